@@ -1,0 +1,11 @@
+"""What the compiler needs to know about the processor."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The vector unit that tiles are sized for. The default suits SSE2 and NEON alike."""
+
+    vector_bytes: int = 16
+    vector_registers: int = 16
