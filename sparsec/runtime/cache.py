@@ -1,0 +1,243 @@
+"""The disk cache: records of bytes and shared libraries, private to one user.
+
+A record starts with a checksum of its key and payload. A library cannot carry one without breaking
+its code signature on macOS, so it is named after its checksum and a record points to it. Files
+appear by rename and are never rewritten, so processes need no locks and a mapped library stays whole.
+"""
+
+import atexit
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from sparsec import resources
+from sparsec.errors import ToolchainError
+
+SIZE_LIMIT = 256 << 20
+ADVICE = "Set SPARSEC_CACHE_DIR to a folder that you can write to, has free space and is not mounted noexec."
+
+# An entry lives in the shard named by its first hex digit. Each shard keeps to its share of the
+# limit, so a write scans a sixteenth of the cache.
+_SHARDS = "0123456789abcdef"
+_BLOCK_BYTES = 4096
+_CHECKSUM_BYTES = 32
+_HOUR = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One file of the cache: a library (`.so`) or a record (`.bin`)."""
+
+    path: Path
+    size: int
+    last_used: float
+
+
+def directory() -> Path:
+    """The folder that holds the entries, created if need be. Only this user can enter it."""
+    chosen = os.environ.get("SPARSEC_CACHE_DIR")
+    name = f"sparsec-{os.geteuid()}"
+    if chosen:
+        # A sub-folder lets users share the setting, and keeps `clear` away from their own files.
+        folder = Path(os.path.abspath(os.path.expanduser(chosen)), name)
+        with _reporting(folder):
+            return _make_private(folder)
+    for locate in (_in_home, lambda: Path(tempfile.gettempdir(), name)):
+        with suppress(OSError):
+            folder = _make_private(locate())
+            if os.access(folder, os.W_OK):
+                return folder
+    with _reporting("a temporary folder"):
+        return _make_private(_throwaway(os.getpid()))
+
+
+def fetch(key: str) -> bytes | None:
+    """What was stored under `key`, or None if that is missing or damaged."""
+    name = _hash_text(key)
+    content = _read(_locate(f"{name}.bin"))
+    checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return payload if checksum == _checksum(name, payload) else None
+
+
+def store(key: str, payload: bytes) -> None:
+    """Keep `payload` under `key`, which may be any text."""
+    name = _hash_text(key)
+    _publish(_locate(f"{name}.bin"), _checksum(name, payload) + payload)
+
+
+def fetch_library(key: str) -> Path | None:
+    """The library that was stored under `key`, or None if it is missing or damaged."""
+    record = fetch(f"library {key}")
+    if record is None:
+        return None
+    path = _locate(record.decode())
+    return path if hashlib.sha256(_read(path)).hexdigest() == path.stem else None
+
+
+def store_library(key: str, image: bytes) -> Path:
+    """Keep a shared library under `key`, and return the file to load it from."""
+    path = _locate(f"{hashlib.sha256(image).hexdigest()}.so")
+    _publish(path, image)
+    store(f"library {key}", path.name.encode())
+    return path
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """A short-lived folder inside the cache, to build and try libraries in."""
+    root = directory()
+    with _reporting(root):
+        if os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0):
+            raise OSError("its file system is mounted noexec")
+        _sweep(root)
+        folder = tempfile.mkdtemp(prefix="build-", dir=root)
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def entries() -> list[Entry]:
+    """Every file of the cache, the most recently used first."""
+    root = directory()
+    found = [entry for shard in _SHARDS for entry in _scan(root / shard)]
+    return sorted(found, key=lambda entry: -entry.last_used)
+
+
+def clear() -> None:
+    """Remove every entry. Kernels that are already loaded keep working."""
+    with _reporting(directory()):
+        for entry in entries():
+            entry.path.unlink(missing_ok=True)
+
+
+@cache
+def code_version() -> str:
+    """A fingerprint of sparsec's own files, for the keys of anything that its code computed."""
+    facts = []
+    for root in {resources.PACKAGE, resources.folder("grammar"), resources.folder("csrc_runtime")}:
+        for parent, folders, names in os.walk(root):
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            for name in names:
+                if name.endswith((".py", ".lark", ".h")) and not name.startswith("."):
+                    status = os.stat(f"{parent}/{name}")
+                    facts.append(f"{parent}/{name} {status.st_size} {status.st_mtime_ns}")
+    return _hash_text("\n".join(sorted(facts)))[:32]
+
+
+@contextmanager
+def _reporting(place: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or error
+        raise ToolchainError(f"The kernel cache cannot use {place}: {reason}. {ADVICE}") from error
+
+
+def _in_home() -> Path:
+    configured = os.environ.get("XDG_CACHE_HOME", "")
+    if os.path.isabs(configured):
+        return Path(configured, "sparsec")
+    home = Path(os.path.expanduser("~"))
+    if not (home.is_absolute() and home.is_dir()):
+        raise FileNotFoundError("there is no home folder")
+    return home / ".cache" / "sparsec"
+
+
+@cache
+def _throwaway(owner: int) -> Path:
+    """A folder that lasts as long as the process `owner`, whose forked children must not remove it."""
+    folder = tempfile.mkdtemp(prefix="sparsec-")
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
+    return Path(folder)
+
+
+def _make_private(folder: Path) -> Path:
+    """Create `folder`, or check it: whoever can write there can run code in this process."""
+    if not os.path.lexists(folder):
+        folder.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if stat.S_ISLNK(status.st_mode) and status.st_uid == os.geteuid():
+        return _make_private(Path(os.path.realpath(folder, strict=True)))
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+        raise PermissionError("it is not a folder of your own")
+    around = folder.parent.stat().st_mode
+    if status.st_mode & stat.S_IWOTH or (around & stat.S_IWOTH and not around & stat.S_ISVTX):
+        raise PermissionError("other users can write to it, or to the folder around it")
+    if status.st_mode & 0o077:
+        folder.chmod(0o700)
+    return folder
+
+
+def _hash_text(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()
+
+
+def _locate(name: str) -> Path:
+    return directory() / name[0] / name
+
+
+def _read(path: Path) -> bytes:
+    """The content of an entry, which now counts as used; nothing if it cannot be read."""
+    content = b""
+    with suppress(OSError), path.open("rb") as file:
+        content = file.read()
+        if time.time() - os.fstat(file.fileno()).st_mtime > _HOUR:
+            os.utime(path)
+    return content
+
+
+def _publish(path: Path, content: bytes) -> None:
+    # No fsync: an entry that a power cut tears fails its checksum and is rebuilt.
+    root = path.parent.parent
+    with _reporting(root):
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(prefix="build-", dir=root)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _trim(path.parent, keep=path)
+
+
+def _scan(shard: Path) -> Iterator[Entry]:
+    with suppress(FileNotFoundError), os.scandir(shard) as files:
+        for file in files:
+            with suppress(FileNotFoundError):  # Another process may be trimming too.
+                status = file.stat()
+                yield Entry(Path(file.path), status.st_size, status.st_mtime)
+
+
+def _trim(shard: Path, keep: Path) -> None:
+    """Remove the least recently used entries that exceed this shard's share of the limit."""
+    room = SIZE_LIMIT // len(_SHARDS)
+    for entry in sorted(_scan(shard), key=lambda entry: (entry.path != keep, -entry.last_used)):
+        room -= max(entry.size, _BLOCK_BYTES)
+        if room < 0 and entry.path != keep:
+            entry.path.unlink(missing_ok=True)
+
+
+def _sweep(root: Path) -> None:
+    """Remove what killed processes left half built."""
+    for path in root.glob("build-*"):
+        with suppress(OSError):
+            if time.time() - path.lstat().st_mtime > 24 * _HOUR:
+                if path.is_dir():
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()

@@ -1,0 +1,256 @@
+import gc
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from sparsec import resources
+from sparsec.errors import ToolchainError
+from sparsec.runtime import cache, loader, toolchain
+from sparsec.target import Target
+
+SUM = """
+#include <stdint.h>
+int sum(int64_t n, const double *x, double *total) {
+  for (int64_t i = 0; i < n; i++) *total += x[i];
+  return 7;
+}
+"""
+IOTA = """
+#include <stdint.h>
+#include <stdlib.h>
+int iota(int64_t n, int64_t *address) {
+  int32_t *values = malloc(n * sizeof *values + 1);
+  for (int64_t i = 0; i < n; i++) values[i] = i;
+  *address = (intptr_t)values;
+  return 0;
+}
+"""
+ANSWER = "int answer(void) { return 42; }\n"
+
+
+@pytest.fixture(autouse=True)
+def no_extra_flags(monkeypatch):
+    monkeypatch.delenv("SPARSEC_CFLAGS", raising=False)
+
+
+@pytest.fixture
+def wrap_compiler(tmp_path, monkeypatch):
+    """Point CC at a script that runs `prelude` and then the real compiler; returns a count of its runs."""
+    real = toolchain.current().command[0]
+    monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path / "cache"))
+    script, log = tmp_path / "wrapped cc", tmp_path / "runs"
+
+    def wrap(prelude=""):
+        script.write_text(f'#!/bin/sh\necho run >> "{log}"\n{prelude}\nexec "{real}" "$@"\n')
+        script.chmod(0o755)
+        log.write_text("")
+        monkeypatch.setenv("CC", f"'{script}' -DFROM_CC=5")
+        return lambda: len(log.read_text().split())
+
+    return wrap
+
+
+def in_new_process(script):
+    script = f"import os, sys; from sparsec.runtime import loader, toolchain\n{script}"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=resources.PACKAGE.parent, capture_output=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode().strip()
+
+
+def total_of(x):
+    total = np.zeros(1)
+    function = loader.load(SUM, "sum", ["int64", "pointer", "pointer"])
+    assert function(x.size, loader.pointer(x), loader.pointer(total)) == 7
+    return total[0]
+
+
+def allocate(count):
+    address = np.zeros(1, np.int64)
+    loader.load(IOTA, "iota", ["int64", "pointer"])(count, loader.pointer(address))
+    return address[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*no working OpenMP")
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_each_compiler_builds_without_warnings(compiler, monkeypatch):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("SPARSEC_CFLAGS", "-Wall -Wextra -Werror")
+    assert total_of(np.arange(5.0)) == 10
+    assert toolchain.describe()["compiler"].endswith(compiler)
+    assert toolchain.target().vector_bytes in (16, 32, 64)
+    assert np.float64(5e-324) * 2 > 0, "loading made the processor flush subnormals"
+
+
+def test_pointers_to_read_only_empty_and_null():
+    assert total_of(np.frombuffer(np.ones((2, 3)).tobytes()).reshape(2, 3)) == 6
+    assert total_of(np.empty((0, 3))) == 0
+    assert loader.load(SUM, "sum", ["int64", "pointer", "pointer"])(0, loader.NULL, loader.NULL) == 7
+    with pytest.raises(ValueError, match="contiguous"):
+        loader.pointer(np.ones(4)[::2])
+
+
+def test_adopted_memory_is_freed_with_its_last_view(monkeypatch):
+    freed, free = [], loader._free
+    monkeypatch.setattr(loader, "_free", lambda memory: freed.append(free(memory)))
+    view = loader.adopt(allocate(5), 5, np.int32)[2:]
+    gc.collect()
+    view += 1
+    assert (view.tolist(), len(freed)) == ([3, 4, 5], 0)
+    del view
+    assert len(freed) == 1
+    assert loader.adopt(allocate(0), 0, np.int32).shape == (0,)
+    assert len(freed) == 2
+
+
+def test_adopting_no_memory():
+    assert loader.adopt(0, 0, np.complex64).dtype == np.complex64
+    with pytest.raises(MemoryError):
+        loader.adopt(0, 3, np.float64)
+
+
+def test_scipy_takes_adopted_arrays_without_a_copy():
+    data, indices, indptr = (loader.adopt(allocate(n), n, np.int32) for n in (3, 3, 4))
+    A = scipy.sparse.csr_array((data, indices, indptr), shape=(3, 3))
+    assert A.diagonal().tolist() == [0, 1, 2]
+    assert np.shares_memory(A.data, data)
+
+
+def test_a_warm_process_runs_no_compiler_and_damage_is_repaired(wrap_compiler):
+    runs = wrap_compiler()
+    script = f"print(loader.load({ANSWER!r}, 'answer', [])(), 'pycparser' in sys.modules)"
+    assert in_new_process(script) == "42 False"
+    cold = runs()
+    assert cold == 2 or toolchain.current().shortcomings()
+    assert (in_new_process(script), runs()) == ("42 False", cold)
+    (library,) = (entry.path for entry in cache.entries() if entry.path.suffix == ".so")
+    library.write_bytes(library.read_bytes()[:1000])
+    assert (in_new_process(script), runs()) == ("42 False", cold + 1)
+
+
+def test_threads_share_one_build(wrap_compiler):
+    runs = wrap_compiler()
+    toolchain.current()
+    probes = runs()
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: loader.load(ANSWER, "answer", [])(), range(4))) == [42] * 4
+    assert runs() == probes + 1
+
+
+@pytest.mark.parametrize("stage", ["", "toolchain.current()"], ids=["probing", "building"])
+def test_a_fork_during_a_build_leaves_no_lock_held(stage, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path))
+    script = f"""
+import signal, threading
+{stage}
+source, run, started = {ANSWER!r}, toolchain._run, threading.Event()
+toolchain._run = lambda *arguments: (started.set(), threading.Event().wait())
+threading.Thread(target=loader.load, args=(source, "answer", []), daemon=True).start()
+started.wait()
+toolchain._run = run
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(loader.load(source, "answer", [])())
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert in_new_process(script) == "42"
+
+
+def test_calls_release_the_gil():
+    source = "int wait_for(volatile char *flags) { flags[0] = 1; while (!flags[1]) {} return 0; }"
+    script = f"""
+import numpy, threading
+flags = numpy.zeros(2, "int8")
+function = loader.load({source!r}, "wait_for", ["pointer"])
+threading.Thread(target=function, args=[loader.pointer(flags)]).start()
+while not flags[0]:
+    pass
+flags[1] = 1
+print("ran meanwhile")
+"""
+    assert in_new_process(script) == "ran meanwhile"
+
+
+def test_flags_reach_the_compiler_and_the_key(wrap_compiler, monkeypatch):
+    wrap_compiler()
+    for value in (1, 2):
+        monkeypatch.setenv("SPARSEC_CFLAGS", f"-DVALUE={value}")
+        assert loader.load("int f(void) { return FROM_CC + VALUE; }", "f", [])() == 5 + value
+
+
+@pytest.mark.parametrize("change", ["processor", "compiler"])
+def test_nothing_is_reused_after_a_change_of(change, wrap_compiler, monkeypatch):
+    runs = wrap_compiler()
+    loader.load(ANSWER, "answer", [])
+    cold = runs()
+    monkeypatch.setattr(toolchain, "_known", {})
+    if change == "processor":
+        monkeypatch.setattr(toolchain, "_processor", lambda: "another")
+    else:
+        os.utime(toolchain._find_compiler()[0], (0, 0))
+    loader.load(ANSWER, "answer", [])
+    assert runs() == 2 * cold
+
+
+@pytest.mark.parametrize(
+    ("refused", "message"),
+    [("*-fopenmp*", "one thread"), ("*=native*", "baseline"), ("*-fopenmp*|*=native*", "thread.*baseline")],
+)
+def test_a_lesser_compiler_works_with_one_warning(refused, message, wrap_compiler):
+    wrap_compiler(f'case "$*" in {refused}) exit 1;; esac')
+    with pytest.warns(RuntimeWarning, match=message) as caught:
+        assert total_of(np.ones(3)) == 3
+        assert loader.load(ANSWER, "answer", [])() == 42
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("variable", ["CC", "PATH"])
+def test_a_missing_compiler_says_how_to_install_one(variable, tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv(variable, str(tmp_path / "nothing"))
+    with pytest.raises(ToolchainError, match="install one with `"):
+        loader.load(ANSWER, "answer", [])
+    assert toolchain.target() == Target()
+    assert "found" in toolchain.describe()["problem"]
+
+
+@pytest.mark.parametrize(
+    ("prelude", "message"),
+    [
+        ("echo 'stdlib.h: missing' >&2; exit 1", "stdlib.h: missing"),
+        ("exit 0", "wrote no library"),
+        ("echo 'No space left on device' >&2; exit 1", "SPARSEC_CACHE_DIR"),
+    ],
+)
+def test_a_failing_compiler_is_reported(prelude, message, wrap_compiler):
+    wrap_compiler(prelude)
+    with pytest.raises(ToolchainError, match=message):
+        loader.load(ANSWER, "answer", [])
+
+
+def test_a_hung_compiler_is_stopped(wrap_compiler, monkeypatch):
+    wrap_compiler("sleep 600")
+    monkeypatch.setattr(toolchain, "TIME_LIMIT_SECONDS", 0.1)
+    with pytest.raises(ToolchainError, match="did not finish"):
+        loader.load(ANSWER, "answer", [])
+
+
+def test_bad_c_shows_the_compilers_message():
+    with pytest.raises(ToolchainError, match=r"kernel\.c:1.*undeclared"):
+        loader.load("int f(void) { return nowhere; }", "f", [])
+
+
+@pytest.mark.parametrize("flags", ["-ffast-math", "-g -Ofast", "'unclosed"])
+def test_harmful_flags_are_refused(flags, monkeypatch):
+    monkeypatch.setenv("SPARSEC_CFLAGS", flags)
+    with pytest.raises(ToolchainError, match="SPARSEC_CFLAGS"):
+        loader.load(ANSWER, "answer", [])
