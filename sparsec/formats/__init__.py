@@ -1,0 +1,1 @@
+"""Storage formats as data: levels, and a map from dimensions to levels."""

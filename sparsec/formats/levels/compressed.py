@@ -1,0 +1,29 @@
+"""Segments of coordinates, bounded by an array of positions."""
+
+from typing import Any
+
+import numpy as np
+
+from sparsec.formats.levels.base import Fields, Indices, Level, Packed, Packing, running_total
+from sparsec.loops import nodes as ir
+
+
+class Compressed(Level):
+    arrays = ("pos", "crd")
+    takes_properties = True
+    packer = "sc_pack_compressed"
+
+    def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
+        return ir.index(fields["pos"][parent])
+
+    def gate(self, fields: Fields, parents: ir.Expr) -> tuple[str, tuple[ir.Expr, ...]]:
+        return f"sc_vet_compressed_{fields['crd'][0].dtype}", (fields["pos"], fields["crd"], parents)
+
+    def pack(self, entries: Packing) -> Packed:
+        starts = entries.starts()
+        pos = running_total(entries.parents[starts], entries.parent_count)
+        return Packed({"pos": pos, "crd": entries.coordinates[starts]}, np.cumsum(starts) - 1, int(pos[-1]))
+
+    def unpack(self, fields: dict[str, Any], parent_count: int, extent: int) -> tuple[Indices, Indices]:
+        pos = fields["pos"]
+        return np.repeat(np.arange(parent_count), np.diff(pos)), fields["crd"][: pos[-1]]

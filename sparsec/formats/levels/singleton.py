@@ -1,0 +1,39 @@
+"""One coordinate for each position of the level above."""
+
+from typing import Any
+
+import numpy as np
+
+from sparsec.errors import FormatError
+from sparsec.formats.levels.base import Fields, Indices, Level, Packed, Packing
+from sparsec.loops import nodes as ir
+
+
+class Singleton(Level):
+    arrays = ("crd",)
+    follows_parent = True
+    takes_properties = True
+    packer = "sc_pack_singleton"
+
+    def objection(self, above: tuple[Level, ...]) -> str | None:
+        if not above or not above[-1].is_packed:
+            return "a singleton level must follow a dense, compressed or singleton one"
+        return None
+
+    def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
+        return parent
+
+    def gate(self, fields: Fields, parents: ir.Expr) -> tuple[str, tuple[ir.Expr, ...]]:
+        return f"sc_vet_singleton_{fields['crd'][0].dtype}", (fields["crd"], parents)
+
+    def pack(self, entries: Packing) -> Packed:
+        starts = entries.starts()
+        if not np.array_equal(entries.parents[starts], np.arange(entries.parent_count)):
+            raise FormatError(
+                "a singleton level holds exactly one coordinate for each position above it, and these "
+                "entries do not fit; put compressed(nonunique) above it, or use compressed in its place"
+            )
+        return Packed({"crd": entries.coordinates[starts]}, entries.parents, entries.parent_count)
+
+    def unpack(self, fields: dict[str, Any], parent_count: int, extent: int) -> tuple[Indices, Indices]:
+        return np.arange(parent_count), fields["crd"][:parent_count]

@@ -1,0 +1,92 @@
+"""The arrays of a tensor in some format, and packing entries into and out of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsec.formats.format import Format
+from sparsec.formats.levels.base import Indices, Packing
+
+# Past this count or extent, index arrays are int64.
+NARROW_LIMIT = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Entries:
+    """Stored entries in any order. Duplicates mean their sum."""
+
+    shape: tuple[int, ...]
+    coordinates: Sequence[Indices]
+    values: NDArray[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    format: Format
+    shape: tuple[int, ...]
+    levels: tuple[dict[str, Any], ...]  # each level's arrays and numbers
+    values: NDArray[Any]  # contiguous
+    index_type: str = "int32"
+    checked: bool = True  # the indices are known to be in range, sorted and free of duplicates
+
+    @property
+    def extents(self) -> list[int]:
+        return [slot.extent(self.shape[slot.dimension]) for slot in self.format.slots]
+
+
+def _sort_order(keys: list[Indices], extents: list[int]) -> Indices:
+    if math.prod(extents) >= 2**63:
+        return np.lexsort(keys[::-1])
+    combined = np.zeros(len(keys[0]), np.int64)
+    for key, extent in zip(keys, extents, strict=True):
+        combined = combined * extent + key
+    return np.argsort(combined, kind="stable")
+
+
+def pack(entries: Entries, layout: Format, index_type: str = "int32") -> Storage:
+    """Sort the entries, add up duplicates and build each level. Nothing is shared with `entries`."""
+    extents = [slot.extent(entries.shape[slot.dimension]) for slot in layout.slots]
+    keys = [slot.coordinate(entries.coordinates[slot.dimension].astype(np.int64)) for slot in layout.slots]
+    order = _sort_order(keys, extents)
+    keys, values = [key[order] for key in keys], entries.values[order]
+    distinct = np.ones(len(values), bool)
+    distinct[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+    if not distinct.all():
+        with np.errstate(all="ignore"):
+            values = np.add.reduceat(values, np.flatnonzero(distinct), dtype=values.dtype)
+        keys = [key[distinct] for key in keys]
+
+    positions, count, levels = np.zeros(len(values), np.int64), 1, []
+    for number, slot in enumerate(layout.slots):
+        packed = slot.level.pack(Packing(positions, count, keys[number], extents[number], layout.repeats(number)))
+        positions, count = packed.positions, packed.count
+        levels.append(packed.fields)
+    if max(count, *entries.shape) > NARROW_LIMIT:
+        index_type = "int64"
+    for slot, fields in zip(layout.slots, levels, strict=True):
+        fields.update({name: np.ascontiguousarray(fields[name], index_type) for name in slot.level.arrays})
+    stored = np.zeros(count, values.dtype)
+    stored[positions] = values
+    return Storage(layout, entries.shape, tuple(levels), stored, index_type)
+
+
+def unpack(storage: Storage) -> Entries:
+    """The stored entries in storage order, without the padding that lies outside the shape."""
+    coordinates: dict[int, Indices] = {}
+    used, count = np.ones(1, bool), 1
+    for slot, fields, extent in zip(storage.format.slots, storage.levels, storage.extents, strict=True):
+        parents, found = slot.level.unpack(fields, count, extent)
+        coordinates = {dimension: above[parents] for dimension, above in coordinates.items()}
+        scale = slot.block if slot.part == "//" else 1
+        coordinates[slot.dimension] = coordinates.get(slot.dimension, 0) + found.astype(np.int64) * scale
+        used, count = used[parents] & (found >= 0), len(parents)
+    for dimension, size in enumerate(storage.shape):
+        used &= coordinates[dimension] < size
+    kept = [coordinates[dimension][used] for dimension in range(len(storage.shape))]
+    return Entries(storage.shape, kept, storage.values.reshape(-1)[:count][used])

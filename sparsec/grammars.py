@@ -1,0 +1,53 @@
+"""Runs the Lark grammars, and words their syntax errors for users."""
+
+from functools import cache
+from typing import Any
+
+from sparsec import limits, resources
+from sparsec.errors import Error, Span, pointing
+
+_TERMINALS = {
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "INTEGER": "an integer",
+    "LABEL": "a letter",
+    "EQUALS": "'='",
+    "COLON": "':'",
+    "COMMA": "','",
+    "LPAR": "'('",
+    "RPAR": "')'",
+    "CLOSE": "')'",
+    "CLOSE_PARENTHESIS": "')'",
+    "CLOSE_BRACKET": "']'",
+    "ELSE": "'else'",
+    "STAR": "an operator",
+}
+
+
+@cache
+def _parser(grammar: str, starts: tuple[str, ...]) -> Any:
+    import lark  # late, since a process with a warm cache never parses
+
+    return lark.Lark(resources.grammar(grammar), parser="lalr", start=list(starts))
+
+
+def parse(grammar: str, text: str, error: type[Error], what: str, shown: str | None = None) -> Any:
+    """The parse tree of `text`. Errors point into `shown`, where `text` is that with blanks put in."""
+    import lark
+
+    if not isinstance(text, str):
+        raise error(f"the {what} must be a string, not {type(text).__name__}")
+    if len(text) > limits.TEXT_LENGTH:
+        raise error(f"the {what} has {len(text):,} characters; the limit is {limits.TEXT_LENGTH:,}")
+    try:
+        return _parser(grammar, ("program" if grammar == "notation" else "start",)).parse(text)
+    except lark.UnexpectedInput as failure:
+        token = getattr(failure, "token", None)
+        ended = token is not None and token.type == "$END"
+        start = len(text.rstrip()) if ended else failure.pos_in_stream or 0
+        span = Span(shown or text, start, start + (len(token) if token else 1))
+        found = "ends too soon" if ended else f"has an unexpected {str(span)[:20]!r}"
+        allowed = getattr(failure, "accepts", None) or getattr(failure, "allowed", None) or ()
+        expected = dict.fromkeys(words for name, words in _TERMINALS.items() if name in allowed)
+        hint = f"; expected {' or '.join(expected)}" if expected else ""
+        raise error(pointing(f"the {what} {found}{hint}", span)) from None

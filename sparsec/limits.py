@@ -1,0 +1,14 @@
+"""Limits far above real use. Past one, the refusal is quick instead of a hung compiler."""
+
+TEXT_LENGTH = 100_000
+NESTING = 100
+STATEMENTS = 200
+ACCESSES = 500
+ORDER = 16
+LOOP_DEPTH = 48
+STEPS = 1_000
+BLOCK_SIZE = 2**16
+CONSTANT = 2**40  # subscript constants, coefficients and split factors
+EXTENT = 2**62
+UNROLL = 256  # iterations of one loop that are written out; longer loops are unrolled in part
+C_STATEMENTS = 50_000

@@ -1,0 +1,84 @@
+"""Chooses how a block's target is stored: dense, on an operand's pattern, or assembled."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparsec import algebra
+from sparsec.formats import format as formats
+from sparsec.formats.format import Format, Slot
+from sparsec.notation import nodes
+from sparsec.notation.nodes import Access, Stored
+from sparsec.notation.support import Support, stored_accesses
+from sparsec.plan.conversions import in_loop_order
+from sparsec.plan.nodes import Block, Context, Pattern
+
+
+def choose_layout(block: Block, order: Sequence[str], context: Context) -> None:
+    """Record the format of the target of `block`, whose loops run over the indices `order`."""
+    target, tensor = block.target, context.tensors[block.target.tensor]
+    if not tensor.partial or not tensor.shape or (tensor.format and tensor.format.is_dense):
+        return context.update(tensor.name, format=tensor.format or formats.dense(len(tensor.shape)))
+    present = context.support(block.value)
+    for atom in present.required if target.is_plain else ():
+        found = _borrowed(target, atom.access, present, context) if isinstance(atom, Stored) else None
+        if found and tensor.format in (None, found[0]) and (tensor.role != "output" or _is_exact(found[1], present, context)):
+            return context.update(tensor.name, format=found[0], pattern=found[1])
+    if tensor.format is not None:
+        return None
+    driven = sparse_indices(present, context) - {block.scan}
+    spread = [bool(driven & set(nodes.variables_of(subscript))) for subscript in target.subscripts]
+    if sum(spread) > 1 or not target.is_plain or any(map(context.is_huge, tensor.shape)):
+        return context.update(tensor.name, format=in_loop_order(target, order, context))
+    return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
+
+
+def sparse_indices(present: Support, context: Context) -> set[str]:
+    """The indices that lead to or through a sparse level of the accesses in `present`."""
+    found: set[str] = set()
+    for access in stored_accesses(present):
+        slots = list(context.tensors[access.tensor].layout.slots)
+        while slots and slots[-1].level.is_dense:
+            slots.pop()
+        found.update(name for slot in slots for name in nodes.variables_of(access.subscripts[slot.dimension]))
+    return found
+
+
+def _borrowed(target: Access, source: Access, present: Support, context: Context) -> tuple[Format, Pattern] | None:
+    """The leading levels of `source` with dense ones after them, if that can hold `target`."""
+    tensor, slots = context.tensors[source.tensor], list[Slot]()
+    for slot in tensor.layout.slots:
+        name = source.plain[slot.dimension]
+        if name is None or name not in target.plain or source.plain.count(name) > 1:
+            break
+        slots.append(replace(slot, dimension=target.plain.index(name)))
+    while len(slots) < len(tensor.layout.slots) and slots and slots[-1].level.is_dense:
+        slots.pop()
+    halves = [slot.dimension for slot in slots if slot.part]
+    if all(slot.level.is_dense for slot in slots) or any(halves.count(d) != 2 for d in halves):
+        return None
+    rest = [d for d in range(len(target.plain)) if all(slot.dimension != d for slot in slots)]
+    if any(target.plain[dimension] in sparse_indices(present, context) for dimension in rest):
+        return None
+    if tensor.pattern is not None:
+        pattern = Pattern(tensor.pattern.owner, min(len(slots), tensor.pattern.levels))
+    else:
+        pattern = Pattern(tensor.name, len(slots))
+    return Format((*slots, *(Slot(formats.DENSE, dimension) for dimension in rest))), pattern
+
+
+def _is_exact(pattern: Pattern, present: Support, context: Context) -> bool:
+    """Whether a result may take an operand's whole pattern: it would drop only the operand's own zeros."""
+    owner = context.tensors[pattern.owner]
+    if owner.role != "input" or pattern.levels != len(owner.layout.slots):
+        return False
+    sources = stored_accesses(present)
+
+    def borrows(access: Access) -> bool:
+        return access.tensor == owner.name or context.tensors[access.tensor].pattern == pattern
+
+    tests = [atom for atom in present.atoms() if not isinstance(atom, Stored)]
+    return (
+        len({access.subscripts for access in sources}) == 1
+        and all(map(borrows, sources))
+        and all(test in sources or (nodes.is_call(test, algebra.CAST) and nodes.children(test)[0] in sources) for test in tests)
+    )

@@ -1,0 +1,164 @@
+"""A plan: the tensors of a program, and the blocks that compute them, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from sparsec import algebra
+from sparsec.algebra import Monoid
+from sparsec.formats.format import Format
+from sparsec.notation import nodes
+from sparsec.notation.affine import Affine, fresh, numbered
+from sparsec.notation.nodes import Access, Expr, Subscript
+from sparsec.notation.printer import show
+from sparsec.notation.support import Support, support
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """The leading levels that a tensor borrows from another, so that only its values are stored."""
+
+    owner: str
+    levels: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    dtype: str
+    shape: tuple[Affine, ...]
+    role: Literal["input", "output", "temporary"] = "temporary"
+    format: Format | None = None  # None until the loop order suggests one
+    partial: bool = False  # entries can be absent
+    pattern: Pattern | None = None
+    label: str = ""  # the user's name, which differs for an overwritten value
+    index_type: str = "int32"
+    checked: bool = True  # an input whose indices need no vetting
+    prepared: bool = False  # an input that is repacked once, ahead of all calls
+    is_state: bool = False  # of a scan
+    double_buffered: bool = False
+    scratch: bool = False  # kept zero between uses by a block that clears it
+
+    @property
+    def layout(self) -> Format:
+        assert self.format is not None
+        return self.format
+
+    @property
+    def is_assembled(self) -> bool:
+        return self.role != "input" and self.pattern is None and not self.layout.is_dense
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """`target = value`, or with a monoid, `target = target op value` wherever `value` is present.
+
+    `init` is what each element of the target holds before any update, and where nothing is written.
+    It is None once another block sees to that. Helpers are the compiler's own bookkeeping.
+    """
+
+    name: str
+    target: Access
+    value: Expr
+    monoid: Monoid | None = None
+    init: Expr | None = None
+    role: Literal["compute", "helper", "init", "clear"] = "compute"
+    scan: str | None = None
+    inside: str | None = None  # the block whose expression this reduction was part of
+    reassociates: bool = False  # it combines partial results, which it may do in any order
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.target, self.value) if self.init is None else (self.target, self.value, self.init)
+
+    @property
+    def reads(self) -> list[Access]:
+        return nodes.accesses(*self.expressions)[1:]
+
+    @property
+    def indices(self) -> tuple[str, ...]:
+        return nodes.free_indices(self.target, self.value)
+
+    @property
+    def identity(self) -> Expr:
+        return nodes.literal((self.monoid or algebra.SUM).identity(self.target.dtype), self.target.dtype)
+
+    def substitute(self, values: Mapping[str, Subscript]) -> Block:
+        target, value = nodes.substitute_access(self.target, values), nodes.substitute(self.value, values)
+        return replace(self, target=target, value=value, init=self.init and nodes.substitute(self.init, values))
+
+    def __str__(self) -> str:
+        operator = {None: "", algebra.SUM: "+", algebra.PROD: "*"}.get(self.monoid, self.monoid and self.monoid.name)
+        return f"{show(self.target)} {operator}= {show(self.value)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """A scalar `flag` that is set when a subscript read from `source` falls outside `extent`."""
+
+    flag: str
+    source: Expr
+    tensor: str
+    extent: Affine
+
+
+@dataclass
+class Context:
+    """The declarations that blocks refer to. A pass works on a `copy`, and adds to it."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    extents: dict[str, Affine] = field(default_factory=dict)  # of each variable
+    faults: tuple[Fault, ...] = ()
+    conversions: tuple[str, ...] = ()  # in words, for explain()
+    huge: frozenset[str] = frozenset()  # extents that dwarf the entries: nothing may be allocated by them
+    multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent
+    index_type: str = "int32"
+    observes_storage: bool = False  # the program asks what is stored, so no padding may be added
+
+    def copy(self) -> Context:
+        return replace(self, tensors=dict(self.tensors), extents=dict(self.extents))
+
+    @property
+    def sparse(self) -> set[str]:
+        return {name for name, tensor in self.tensors.items() if tensor.partial}
+
+    def support(self, value: Expr) -> Support:
+        return support(value, self.sparse)
+
+    def is_huge(self, extent: Affine) -> bool:
+        return any(name in self.huge for name in extent.names)
+
+    def variable(self, name: str, extent: Affine) -> str:
+        variable = fresh(name, self.extents)
+        self.extents[variable] = extent
+        return variable
+
+    def twins(self, variables: Iterable[str]) -> dict[str, Subscript]:
+        """A renaming to new variables with the same names and extents."""
+        return {name: Affine.of(self.variable(name, self.extents[name])) for name in variables}
+
+    def whole(self, tensor: str, like: Access | None = None) -> Access:
+        """An access to all of `tensor` by new variables, named after the subscripts of `like`."""
+        found = self.tensors[tensor]
+        names: list[str] = []
+        for dimension in range(len(found.shape)):
+            plain = like.plain[dimension] if like else None
+            names.append(numbered(plain.partition("#")[0] if plain else f"d{dimension}", names))
+        return nodes.access_of(tensor, map(self.variable, names, found.shape), found.dtype)
+
+    def temporary(self, name: str, indices: Iterable[str], dtype: str, partial: bool) -> Access:
+        """Declare a temporary over `indices`, under `name` or a numbered variant of it."""
+        name, indices = numbered(name, self.tensors), tuple(indices)
+        self.tensors[name] = Tensor(name, dtype, tuple(self.extents[i] for i in indices), partial=partial)
+        return nodes.access_of(name, indices, dtype)
+
+    def update(self, name: str, **changes: object) -> None:
+        self.tensors[name] = replace(self.tensors[name], **changes)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    context: Context
+    blocks: tuple[Block, ...]

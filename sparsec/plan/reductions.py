@@ -1,0 +1,95 @@
+"""Lets a reduction visit only stored entries, by accounting for the others in its init."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+
+from sparsec import algebra, dtypes
+from sparsec.notation import nodes
+from sparsec.notation.nodes import Apply, Coordinate, Expr, Reduce
+from sparsec.notation.support import as_condition, background, stored_accesses, structure, truth
+from sparsec.plan.nodes import Context
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction:
+    """Starting from `init`, combine `value` wherever it is present."""
+
+    value: Expr
+    init: Expr
+
+
+def filled(value: Expr, context: Context) -> Expr:
+    return value if context.support(value).always else nodes.apply(algebra.FILLED, value)
+
+
+def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:
+    if not conditions:
+        extents: list[Expr] = [Coordinate(context.extents[index]) for index in node.indices]
+        return reduce(lambda a, b: nodes.apply(algebra.MULTIPLY, a, b), extents)
+    ones = Reduce(algebra.SUM, node.indices, nodes.where(nodes.literal(1, "int64"), *conditions), "int64")
+    return nodes.substitute(ones, context.twins(node.indices))
+
+
+def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -> Reduction:
+    """`tally` gives a count, which is a reduction too, a block of its own."""
+    monoid, dtype = node.monoid, node.dtype
+    identity = nodes.literal(monoid.identity(dtype), dtype)
+    if monoid.ignores_zero(dtype) and not context.support(node.body).always:
+        return Reduction(node.body, identity)
+    body, conditions = nodes.split_where(node.body)
+    every_point = Reduction(nodes.where(filled(body, context), *conditions), identity)
+    found = background(body, context.sparse)
+    if found is None or not structure(truth(nodes.conjoin(conditions) or nodes.literal(1, "bool"), context.sparse)).always:
+        return every_point
+    rest, varying = nodes.literal(found[0], dtype), structure(found[1])
+    if not set(node.indices) & set(nodes.free_indices(*stored_accesses(varying))):
+        return every_point
+    conditions_met = [as_condition(varying), *conditions]
+    value = nodes.where(filled(body, context), *conditions_met)
+    if rest == identity:
+        return Reduction(value, identity)
+    annihilates = monoid.zero_annihilates and rest.value == 0
+    once = annihilates or monoid.idempotent or dtype == "bool"
+    if not once and monoid.repeat is None:
+        return every_point
+
+    # Counted in floating point where the product of several extents could overflow.
+    visited, total = tally(_count(node, conditions_met, context)), tally(_count(node, conditions, context))
+    if len(node.indices) > 1 and not conditions and (once or dtype in dtypes.INEXACT):
+        visited, total = nodes.cast(visited, "float64"), _in_floats(total)
+    some_left = nodes.apply(algebra.LESS, visited, total)
+    folded: Expr = rest
+    if not once and monoid.repeat is not None:
+        left = nodes.apply(algebra.SUBTRACT, total, visited)
+        wide = dtypes.promote(dtype, "float64") if dtype in dtypes.INEXACT else "uint64"
+        folded = nodes.cast(nodes.apply(monoid.repeat, nodes.cast(rest, wide), nodes.cast(left, wide)), dtype)
+    if annihilates:  # an absent factor gives zero even against NaN, so the stored ones must not run
+        value = nodes.where(value, nodes.apply(algebra.INVERT, some_left))
+    return Reduction(value, nodes.apply(algebra.SELECT, folded, some_left, identity))
+
+
+def _in_floats(product: Expr) -> Expr:
+    if isinstance(product, Apply):
+        return nodes.apply(product.operator, *map(_in_floats, product.arguments))
+    return nodes.cast(product, "float64")
+
+
+def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
+    """An argmax or argmin over `body`, as the first coordinate at which the extremum is met."""
+    (index,), (_, conditions) = node.indices, nodes.split_where(node.body)
+    masked = nodes.apply(algebra.WHERE, body, c) if (c := nodes.conjoin(conditions)) else _unmasked(body, context)
+    extremum = nodes.substitute(Reduce(node.monoid, node.indices, masked, body.dtype), context.twins(node.indices))
+    met: Expr = nodes.apply(algebra.EQUAL, body, extremum)
+    if body.dtype in dtypes.INEXACT:
+        met = nodes.apply(algebra.OR, met, Apply(algebra.ISNAN, (body,), "bool"))
+    coordinate, present = Coordinate(nodes.Affine.of(index)), structure(context.support(body))
+    if not conditions and not present.always:
+        # Among n entries, the first coordinate that has none is at most n.
+        near = nodes.apply(algebra.LESS_EQUAL, coordinate, _count(node, [as_condition(present)], context))
+        conditions = [nodes.apply(algebra.OR, as_condition(present), near)]
+    return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, met), "int64")
+
+
+def _unmasked(body: Expr, context: Context) -> Expr:
+    return filled(body, context) if nodes.is_call(body, algebra.WHERE) else body

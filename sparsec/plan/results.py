@@ -1,0 +1,55 @@
+"""Whether a statement's result is sparse, and in which format. Formats and literals alone decide."""
+
+from collections.abc import Mapping
+
+from sparsec import algebra
+from sparsec.formats import format as formats
+from sparsec.formats.format import Format
+from sparsec.notation import nodes
+from sparsec.notation.nodes import Access, Apply, Expr, Statement
+from sparsec.notation.support import background, is_zero, stored_accesses, structure
+from sparsec.plan.nodes import Context
+
+
+def _terms(value: Expr) -> list[Expr]:
+    if isinstance(value, Apply) and value.operator in (algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.CAST):
+        return [term for argument in value.arguments for term in _terms(argument)]
+    return [value]
+
+
+def is_sparse(statement: Statement, context: Context) -> bool:
+    target, sparse = statement.target, context.sparse
+    if len(target.subscripts) < 2 or statement.is_slice or statement.combiner not in (None, algebra.SUM):
+        return False
+    if statement.previous is not None and statement.previous not in sparse:
+        return False
+    plain = [name for name in target.plain if name is not None]
+    if len(set(plain)) < len(plain):
+        return True
+    terms = [term for term in _terms(statement.value) if not is_zero(term)]
+    wanted = set(nodes.free_indices(target)) - {statement.scan}
+    for term in terms:
+        found = background(term, sparse)
+        sources = stored_accesses(structure(found[1])) if found and found[0] == 0 else []
+        if not sources or not wanted <= set(nodes.free_indices(*sources)):
+            return False
+    return bool(terms)
+
+
+def sparse_format(statement: Statement, context: Context, inherited: Mapping[str, Format]) -> Format:
+    """`inherited` has the tensors whose format a result may take over."""
+    read = nodes.accesses(statement.value)
+    if statement.previous is not None:
+        read.append(Access(statement.previous, statement.target.subscripts))
+    sparse = {(access.tensor, access.subscripts) for access in read if access.tensor in context.sparse}
+    if len(sparse) == 1:
+        name, subscripts = sparse.pop()
+        if subscripts == statement.target.subscripts and name in inherited:
+            return inherited[name]
+    order = len(statement.target.subscripts)
+    return formats.CSR if order == 2 else formats.coo(order)
+
+
+def buildable(layout: Format) -> Format:
+    """`layout`, or else the nearest format that a kernel can assemble. The runtime repacks from it."""
+    return layout if layout.assembles and layout.is_sparse else formats.compressed(layout.dimensions, layout.slots[0].level.is_dense)

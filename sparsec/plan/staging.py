@@ -1,0 +1,233 @@
+"""Splits typed statements into blocks that have at most one reduction, at their top."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Literal
+
+from sparsec import algebra, dtypes
+from sparsec.notation import nodes
+from sparsec.notation.affine import label, numbered
+from sparsec.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Statement, Stored
+from sparsec.notation.support import (
+    EVERYWHERE,
+    Support,
+    all_of,
+    background,
+    masked,
+    stored_accesses,
+    structure,
+    truth,
+    vanishes,
+)
+from sparsec.plan import reductions
+from sparsec.plan.nodes import Block, Context, Fault
+from sparsec.plan.products import gather_sums
+
+_Role = Literal["compute", "helper"]
+
+
+class Stager:
+    """Builds the blocks of one statement. Inner reductions come first, as temporaries."""
+
+    def __init__(self, context: Context, name: str, scan: str | None) -> None:
+        self.context, self.name, self.scan = context, name, scan
+        self.blocks: list[Block] = []
+        self.extracted: dict[tuple[Expr, Support], Expr] = {}
+
+    def statement(self, statement: Statement) -> list[Block]:
+        target, value = statement.target, statement.value
+        if statement.combiner is not None:
+            self._scatter(statement)
+        elif self.context.tensors[target.tensor].partial:
+            self._sparse_assignment(target, value)
+        elif isinstance(top := self._normalised(value), Reduce):
+            self._reduce(target, top, self._skip_absent(top))
+        else:
+            self._emit(Block(target.tensor, target, self.extract(top, EVERYWHERE, target.tensor)))
+        return self.blocks
+
+    def _normalised(self, value: Expr) -> Expr:
+        value = gather_sums(value)
+        if not isinstance(value, Reduce):
+            return value
+        if any(self.context.extents[index].value == 0 for index in value.indices):
+            monoid = algebra.FIRST if value.locates else value.monoid
+            empty = nodes.literal(monoid.identity(value.dtype), value.dtype)
+            if empty.value != 0:
+                return empty
+        if not value.locates:
+            return value
+        body, conditions = nodes.split_where(value.body)
+        if body.dtype in dtypes.INEXACT and not isinstance(body, Access):
+            # It is compared with its own extremum, so it must not be computed twice with two roundings.
+            body = self._store("value", nodes.where(body, *conditions), "helper")
+        return reductions.locate(value, body, self.context)
+
+    def _skip_absent(self, node: Reduce) -> reductions.Reduction:
+        return reductions.skip_absent(node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper"))
+
+    def _sparse_assignment(self, target: Access, value: Expr) -> None:
+        present = structure(self.context.support(value))
+        top = self._normalised(value)
+        if isinstance(top, Reduce) and top.monoid == algebra.SUM and not present.always:
+            return self._reduce(target, top, self._skip_absent(top))
+        found = background(value, self.context.sparse) if present.always else None
+        mask = structure(found[1]) if found and found[0] == 0 else EVERYWHERE
+        value = masked(self.extract(top, mask, target.tensor), mask)
+        if present.always and mask.always:  # a dense value in a sparse format keeps its nonzeros
+            value = nodes.where(value, nodes.cast(value, "bool"))
+        return self._emit(Block(target.tensor, target, value))
+
+    def _scatter(self, statement: Statement) -> None:
+        context, combiner, value = self.context, statement.combiner, statement.value
+        target, tensor = statement.target, self.context.tensors[statement.target.tensor]
+        assert combiner is not None
+        whole = context.whole(target.tensor, target)
+        old = None
+        if statement.previous is not None:
+            before = replace(whole, tensor=statement.previous, dtype=context.tensors[statement.previous].dtype)
+            old = nodes.cast(before, target.dtype)
+        if tensor.partial and old is not None:
+            adds = combiner == algebra.SUM
+            name = context.temporary(f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, adds).tensor
+            self._scatter(replace(statement, target=replace(target, tensor=name), previous=None if adds else statement.previous))
+            scattered: Expr = replace(whole, tensor=name)
+            return self._sparse_assignment(whole, nodes.apply(algebra.ADD, old, scattered) if adds else scattered)
+        if old is not None:
+            self._emit(Block(f"{target.tensor}_init", whole, old, role="init"))
+        if combiner != algebra.SUM:
+            body, conditions = nodes.split_where(value)
+            value = nodes.where(reductions.filled(body, context), *conditions)
+        elif isinstance(top := gather_sums(value), Reduce) and top.monoid == algebra.SUM:
+            value = self._spanning(top, top.body)
+        block = Block(target.tensor, target, self.extract(value, EVERYWHERE, target.tensor), combiner)
+        return self._emit(block if old is not None else replace(block, init=block.identity))
+
+    def _spanning(self, node: Reduce, value: Expr) -> Expr:
+        """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
+        unused = [index for index in node.indices if index not in nodes.free_indices(value)]
+        always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(nodes.Affine.of(i)), nodes.literal(0, "int64")) for i in unused)
+        return nodes.where(value, *always) if unused else value
+
+    def _reduce(self, target: Access, node: Reduce, reduction: reductions.Reduction, role: _Role = "compute", inside: str | None = None) -> None:
+        value = self.extract(self._spanning(node, reduction.value), EVERYWHERE, target.tensor)
+        self._emit(Block(target.tensor, target, value, node.monoid, reduction.init, role, inside=inside))
+
+    def extract(self, node: Expr, needed: Support, inside: str | None, role: _Role = "compute") -> Expr:
+        """`node` with its reductions in temporaries, each computed only where it is `needed`."""
+        if isinstance(node, Reduce):
+            mask = _mask_for(node, needed)
+            if (node, mask) not in self.extracted:
+                self.extracted[node, mask] = self._extract_reduction(node, mask, inside, role)
+            return self.extracted[node, mask]
+        if not isinstance(node, Apply) or not any(isinstance(part, Reduce) for part in nodes.walk(node)):
+            return node
+        needs = (all_of([needed, need]) for need in self._needs(node))
+        return replace(node, arguments=tuple(self.extract(a, n, inside) for a, n in zip(node.arguments, needs, strict=True)))
+
+    def _needs(self, node: Apply) -> Iterator[Support]:
+        """For each argument, where the others let it matter."""
+        for number in range(len(node.arguments)):
+            if number != 1 and node.operator in (algebra.WHERE, algebra.SELECT):
+                condition = node.arguments[1]
+                yield truth(nodes.apply(algebra.INVERT, condition) if number else condition, self.context.sparse)
+            else:
+                yield all_of(self.context.support(node.arguments[n]) for n in node.operator.annihilators if n != number)
+
+    def _extract_reduction(self, node: Reduce, mask: Support, inside: str | None, role: _Role) -> Expr:
+        top = self._normalised(node)
+        if not isinstance(top, Reduce):
+            return top
+        reduction = self._skip_absent(top)
+        value, identity = masked(reduction.value, mask), nodes.literal(top.monoid.identity(top.dtype), top.dtype)
+        partial = not self.context.support(value).always and (vanishes(top) or not mask.always)
+        kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
+        target = self._declare(kind, replace(top, body=value), partial)
+        self._reduce(target, top, reductions.Reduction(value, identity if partial else reduction.init), role, inside)
+        self._detach()
+        if not partial or (reduction.init == identity and identity.value == 0):
+            return target
+        # A partial tensor holds nothing where no point was visited, so the init is folded in afterwards.
+        if vanishes(top):
+            return nodes.where(nodes.apply(top.monoid.operator, target, reduction.init), Stored(target))
+        visited = nodes.apply(algebra.SELECT, target, Stored(target), identity)
+        return reductions.filled(nodes.apply(top.monoid.operator, visited, reduction.init), self.context)
+
+    def _store(self, kind: str, value: Expr, role: _Role) -> Access:
+        value = self.extract(value, EVERYWHERE, None)
+        target = self._declare(kind, value, not self.context.support(value).always)
+        self._emit(Block(target.tensor, target, value, role=role))
+        self._detach()
+        return target
+
+    def _declare(self, kind: str, value: Expr, partial: bool) -> Access:
+        """A temporary for `value`, with its dimensions in the order that its loops will have."""
+        tensors, free = self.context.tensors, nodes.free_indices(value)
+        order = [self.scan, *(i for a in nodes.accesses(value) if tensors[a.tensor].partial for i in _storage_order(a, self.context))]
+        indices = dict.fromkeys(index for index in (*order, *free) if index in free and index is not None)
+        name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
+        return self.context.temporary(name, indices, value.dtype, partial)
+
+    def _detach(self) -> None:
+        """Give the latest block variables of its own."""
+        block = self.blocks.pop()
+        own = [index for index in block.indices if index != self.scan]
+        self.blocks.append(_distinct_labels(block.substitute(self.context.twins(own)), self.context))
+
+    def _emit(self, block: Block) -> None:
+        for gather, tensor, conditions in dict.fromkeys(g for e in block.expressions for g in _gathers(e, ())):
+            self._check(gather, tensor, conditions)
+        block = replace(block, init=block.init or (block.identity if block.monoid is None else None))
+        self.blocks.append(replace(block, scan=self.scan if self.scan in block.indices else None))
+
+    def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
+        """Add a block that raises a flag if the subscript is out of range where it is used."""
+        index, extent = (nodes.cast(side, "uint64") for side in (gather.index, Coordinate(gather.extent)))
+        outside = nodes.where(nodes.apply(algebra.GREATER_EQUAL, index, extent), *conditions)
+        flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), "bool", False)
+        self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
+        scan = self.scan if self.scan in nodes.free_indices(outside) else None
+        self.blocks.append(Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, "bool"), "helper", scan))
+        self._detach()
+
+
+def _storage_order(access: Access, context: Context) -> list[str]:
+    layout = context.tensors[access.tensor].format
+    dimensions = layout.dimensions if layout else range(len(access.subscripts))
+    return [name for dimension in dimensions for name in nodes.variables_of(access.subscripts[dimension])]
+
+
+def _distinct_labels(block: Block, context: Context) -> Block:
+    seen: list[str] = []
+    for index in block.indices:
+        if label(index) in seen:
+            renamed = context.variable(numbered(label(index), [*seen, *map(label, block.indices)]), context.extents[index])
+            block, index = block.substitute(nodes.renaming([index], [renamed])), renamed
+        seen.append(label(index))
+    return block
+
+
+def _mask_for(node: Reduce, needed: Support) -> Support:
+    """The part of `needed` that speaks only of the indices that `node` leaves free.
+
+    Tests of values save little, and are taken along only to keep a gather from being checked
+    where it is not used.
+    """
+    free, gathers = set(nodes.free_indices(node)), any(True for _ in _gathers(node, ()))
+    mask = needed.keep(
+        lambda atom: set(nodes.free_indices(atom)) <= free
+        and (isinstance(atom, Stored) or (gathers and not any(isinstance(part, Reduce) for part in nodes.walk(atom))))
+    )
+    return mask if gathers or stored_accesses(mask) else EVERYWHERE
+
+
+def _gathers(node: Expr, conditions: tuple[Expr, ...]) -> Iterator[tuple[Gather, str, tuple[Expr, ...]]]:
+    """Each gather, with the tensor that it subscripts and the conditions under which it is read."""
+    if isinstance(node, Access):
+        yield from ((s, node.tensor, conditions) for s in node.subscripts if isinstance(s, Gather))
+    for number, child in enumerate(nodes.children(node)):
+        extra: tuple[Expr, ...] = ()
+        if isinstance(node, Apply) and node.operator in (algebra.WHERE, algebra.SELECT) and number != 1:
+            extra = (nodes.apply(algebra.INVERT, node.arguments[1]) if number else node.arguments[1],)
+        yield from _gathers(child, conditions + extra)
