@@ -31,6 +31,7 @@ def copy_block(access: Access, layout: Format, writer: Block | None, context: Co
     context.conversions += (f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}",)
     read = context.whole(source.name, access)
     scan = writer.scan if writer and not source.is_state else None
+    context.update(name, lends=scan is None)
     if writer and scan:
         kept = (Affine.of(scan) if plain == scan else s for plain, s in zip(writer.target.plain, read.subscripts, strict=True))
         read = replace(read, subscripts=tuple(kept))

@@ -46,6 +46,8 @@ def sparse_indices(present: Support, context: Context) -> set[str]:
 def _borrowed(target: Access, source: Access, present: Support, context: Context) -> tuple[Format, Pattern] | None:
     """The leading levels of `source` with dense ones after them, if that can hold `target`."""
     tensor, slots = context.tensors[source.tensor], list[Slot]()
+    if not tensor.lends and tensor.pattern is None:
+        return None
     for slot in tensor.layout.slots:
         name = source.plain[slot.dimension]
         if name is None or name not in target.plain or source.plain.count(name) > 1:

@@ -37,6 +37,8 @@ class Tensor:
     index_type: str = "int32"
     checked: bool = True  # an input whose indices need no vetting
     prepared: bool = False  # an input that is repacked once, ahead of all calls
+    lends: bool = False  # it outlives all loops, so other tensors may borrow its pattern
+    raw: bool = False  # an input whose entries are taken one by one, in any order
     is_state: bool = False  # of a scan
     double_buffered: bool = False
     scratch: bool = False  # kept zero between uses by a block that clears it
@@ -112,6 +114,7 @@ class Context:
     extents: dict[str, Affine] = field(default_factory=dict)  # of each variable
     faults: tuple[Fault, ...] = ()
     conversions: tuple[str, ...] = ()  # in words, for explain()
+    scans: frozenset[str] = frozenset()  # the variables that scans step through
     huge: frozenset[str] = frozenset()  # extents that dwarf the entries: nothing may be allocated by them
     multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent
     index_type: str = "int32"

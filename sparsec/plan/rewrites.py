@@ -41,6 +41,15 @@ def read_statement(text: str, context: Context, definitions: Collection[Definiti
     return resolver.target(syntax.parts[0]), resolver.expression(syntax.parts[1])
 
 
+def read_access(text: str, context: Context) -> tuple[str, Access | None]:
+    """The tensor that `A` or `A[i,j]` names, and in the second case the access. An operand's name wins."""
+    name = text.partition("[")[0]
+    name = next((t.name for t in context.tensors.values() if t.role == "input" and t.label == name), name)
+    if "[" not in text:
+        return name, None
+    return name, replace(read_statement(f"{text} = 0", context, ())[0], tensor=name)
+
+
 def precompute(plan: Plan, target: Access, value: Expr) -> Plan:
     """Give the sub-expression `value` a temporary, summed over the indices that `target` leaves out.
 

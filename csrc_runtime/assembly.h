@@ -1,0 +1,188 @@
+// Assembling a sparse tensor: parts of entries, which are joined and then packed into levels.
+// `sc_index` is the kernel's type for stored coordinates and positions.
+
+#define SC_MAX_LEVELS 32
+
+typedef struct {
+  int64_t count, capacity;
+  sc_index *crd[SC_MAX_LEVELS];
+  void *values;
+} sc_entries;
+
+// Coordinates are kept for the levels from `first_level` on. After sc_join, part 0 has all entries.
+typedef struct {
+  int64_t first_level, levels, value_size;
+  int64_t parts, allocated_parts;
+  sc_entries *part;
+  int64_t positions;                 // in the level that was packed last
+  sc_buffer parent;                  // each entry's position there, as int64_t
+  sc_buffer pos[SC_MAX_LEVELS];
+  int64_t pos_count[SC_MAX_LEVELS], crd_count[SC_MAX_LEVELS];
+} sc_assembly;
+
+// An array that the caller now owns. A result is pos and crd for each level, and then the values.
+typedef struct {
+  void *data;
+  int64_t count;
+} sc_array;
+
+#ifndef SC_MAX_POSITION
+#define SC_MAX_POSITION (sizeof(sc_index) == 4 ? INT32_MAX : INT64_MAX)
+#endif
+
+SC_INLINE sc_entries *sc_part(const sc_assembly *assembly, int64_t number) { return &assembly->part[number]; }
+
+SC_INLINE sc_index *sc_coordinates(const sc_entries *entries, int64_t level) { return entries->crd[level]; }
+
+SC_INLINE sc_index *sc_positions(const sc_assembly *assembly, int64_t level) { return (sc_index *)assembly->pos[level].data; }
+
+static void sc_free_entries(sc_context *context, const sc_assembly *assembly, sc_entries *entries) {
+  for (int64_t level = 0; level < assembly->levels; level++) sc_free(context, entries->crd[level]);
+  sc_free(context, entries->values);
+  __builtin_memset(entries, 0, sizeof *entries);
+}
+
+static void sc_discard(sc_context *context, sc_assembly *assembly) {
+  for (int64_t n = 0; n < assembly->allocated_parts; n++) sc_free_entries(context, assembly, &assembly->part[n]);
+  for (int64_t level = 0; level < assembly->levels; level++) sc_release(context, &assembly->pos[level]);
+  sc_release(context, &assembly->parent);
+  sc_free(context, assembly->part);
+  __builtin_memset(assembly, 0, sizeof *assembly);
+}
+
+static void sc_add_parts(sc_context *context, sc_assembly *assembly, int64_t parts) {
+  if (parts > assembly->allocated_parts) {
+    sc_entries *more = (sc_entries *)sc_resize(context, assembly->part, parts, sizeof *more);
+    if (!more) return;
+    __builtin_memset(more + assembly->allocated_parts, 0, (parts - assembly->allocated_parts) * sizeof *more);
+    assembly->part = more, assembly->allocated_parts = parts;
+  }
+  if (parts > assembly->parts) assembly->parts = parts;
+}
+
+// Start again with no entries. What was allocated before is used again.
+static inline void sc_begin(sc_context *context, sc_assembly *assembly, int64_t first_level, int64_t levels, int64_t value_size) {
+  assembly->first_level = first_level, assembly->levels = levels, assembly->value_size = value_size;
+  assembly->parts = 0, assembly->positions = 1;
+  sc_add_parts(context, assembly, 1);
+  for (int64_t n = 0; n < assembly->allocated_parts; n++) assembly->part[n].count = 0;
+}
+
+static bool sc_set_capacity(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t capacity) {
+  for (int64_t level = assembly->first_level; level < assembly->levels; level++) {
+    void *crd = sc_resize(context, entries->crd[level], capacity, sizeof(sc_index));
+    if (!crd) return false;
+    entries->crd[level] = (sc_index *)crd;
+  }
+  void *values = sc_resize(context, entries->values, capacity, assembly->value_size);
+  if (values) entries->values = values, entries->capacity = capacity;
+  return values != 0;
+}
+
+static __attribute__((noinline)) bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t needed) {
+  return sc_ok(context) && sc_set_capacity(context, assembly, entries, needed < 128 ? 256 : 2 * needed);
+}
+
+// Place the parts by a prefix sum of their counts, and fill one array of the exact size from them.
+static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads) {
+  if (!sc_ok(context)) return;
+  int64_t total = 0, size = assembly->value_size;
+  for (int64_t n = 0; n < assembly->parts; n++) total += assembly->part[n].count;
+  if (total > SC_MAX_POSITION) sc_fail(context, SC_TOO_MANY);
+  if (!sc_ok(context) || (total == assembly->part[0].count && assembly->part[0].capacity)) return;
+  sc_entries whole = {total, 0, {0}, 0};
+  if (!sc_set_capacity(context, assembly, &whole, total ? total : 1)) return sc_free_entries(context, assembly, &whole);
+  for (int64_t n = 0, start = 0; n < assembly->parts; start += assembly->part[n++].count) assembly->part[n].capacity = start;
+  threads = sc_team(threads, total / 4, 1);
+  SC_OMP(parallel for schedule(dynamic) num_threads(threads))
+  for (int64_t n = 0; n < assembly->parts; n++) {
+    sc_entries *part = &assembly->part[n];
+    for (int64_t level = assembly->first_level; part->count && level < assembly->levels; level++)
+      __builtin_memcpy(whole.crd[level] + part->capacity, part->crd[level], part->count * sizeof(sc_index));
+    if (part->count) __builtin_memcpy((char *)whole.values + part->capacity * size, part->values, part->count * size);
+    sc_free_entries(context, assembly, part);
+  }
+  assembly->part[0] = whole;
+}
+
+// Where rows are dense, their lengths are all that has to be recorded of them.
+static inline sc_index *sc_row_lengths(sc_context *context, sc_assembly *assembly, int64_t rows) {
+  int64_t last = assembly->levels - 1, count = rows < INT64_MAX ? rows + 1 : rows;
+  sc_index *pos = (sc_index *)sc_reserve(context, &assembly->pos[last], count, sizeof(sc_index));
+  assembly->pos_count[last] = count;
+  return pos ? (sc_index *)__builtin_memset(pos, 0, count * sizeof(sc_index)) + 1 : 0;
+}
+
+static inline void sc_pack_rows(sc_context *context, sc_assembly *assembly) {
+  if (!sc_ok(context)) return;
+  int64_t last = assembly->levels - 1;
+  sc_index *pos = sc_positions(assembly, last), total = 0;
+  for (int64_t row = 1; row < assembly->pos_count[last]; row++) pos[row] = total += pos[row];
+  assembly->positions = assembly->crd_count[last] = total;
+}
+
+// The positions of the entries in the level above `level`.
+static int64_t *sc_parents(sc_context *context, sc_assembly *assembly, int64_t level) {
+  if (!sc_ok(context)) return 0;
+  int64_t count = assembly->part[0].count;
+  int64_t *parent = (int64_t *)sc_reserve(context, &assembly->parent, count, sizeof *parent);
+  return parent && level == 0 ? (int64_t *)__builtin_memset(parent, 0, count * sizeof *parent) : parent;
+}
+
+static void sc_pack_dense(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, bool repeats) {
+  int64_t *parent = sc_parents(context, assembly, level);
+  (void)repeats;
+  if (!parent) return;
+  assembly->positions = sc_product(assembly->positions, extent);
+  if (assembly->positions == INT64_MAX) return sc_fail(context, SC_NO_MEMORY);
+  for (int64_t p = 0; p < assembly->part[0].count; p++) parent[p] = parent[p] * extent + assembly->part[0].crd[level][p];
+}
+
+static void sc_pack_compressed(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, bool repeats) {
+  int64_t *parent = sc_parents(context, assembly, level), parents = assembly->positions, count = 0, previous = -1;
+  sc_index *pos = parent ? (sc_index *)sc_reserve(context, &assembly->pos[level], parents + 1, sizeof *pos) : 0;
+  (void)extent;
+  if (!pos) return;
+  sc_index *crd = assembly->part[0].crd[level];
+  __builtin_memset(pos, 0, (parents + 1) * sizeof *pos);
+  for (int64_t p = 0; p < assembly->part[0].count; p++) {
+    if (repeats || parent[p] != previous || crd[p] != crd[count - 1]) crd[count++] = crd[p], pos[parent[p] + 1]++;
+    previous = parent[p], parent[p] = count - 1;
+  }
+  for (int64_t n = 0; n < parents; n++) pos[n + 1] += pos[n];
+  assembly->pos_count[level] = parents + 1, assembly->positions = assembly->crd_count[level] = count;
+}
+
+static void sc_pack_singleton(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, bool repeats) {
+  (void)context, (void)extent, (void)repeats;
+  assembly->crd_count[level] = assembly->positions;
+}
+
+// Spread the values out if the last levels are dense.
+static void sc_pack_values(sc_context *context, sc_assembly *assembly) {
+  if (!sc_ok(context) || assembly->positions == assembly->part[0].count) return;
+  sc_entries *entries = &assembly->part[0];
+  int64_t size = assembly->value_size, *parent = (int64_t *)assembly->parent.data;
+  char *values = (char *)sc_zeroed(context, assembly->positions > entries->capacity ? assembly->positions : entries->capacity, size);
+  if (!values) return;
+  for (int64_t p = 0; p < entries->count; p++) __builtin_memcpy(values + parent[p] * size, (char *)entries->values + p * size, size);
+  sc_free(context, entries->values);
+  entries->values = values;
+}
+
+static sc_array sc_take(sc_context *context, void *data, int64_t count, int64_t size) {
+  sc_context shrinking = {context->allocator, SC_OK}; // failing to shrink does no harm
+  void *exact = data ? sc_resize(&shrinking, data, count, size) : 0;
+  return (sc_array){exact ? exact : data, count};
+}
+
+static void sc_hand_over(sc_context *context, sc_assembly *assembly, sc_array *result) {
+  sc_entries *entries = &assembly->part[0];
+  for (int64_t level = 0; level < assembly->levels; level++) {
+    *result++ = sc_take(context, assembly->pos[level].data, assembly->pos_count[level], sizeof(sc_index));
+    *result++ = sc_take(context, entries->crd[level], assembly->crd_count[level], sizeof(sc_index));
+    assembly->pos[level].data = entries->crd[level] = 0;
+  }
+  *result = sc_take(context, entries->values, assembly->positions, assembly->value_size);
+  entries->values = 0;
+}

@@ -1,0 +1,81 @@
+// NumPy's elementwise functions, where C has none or means something else.
+// A name that ends in INTEGER, FLOAT, COMPLEX or SCALAR is a template for those types.
+
+SC_INLINE SCALAR_t sc_load_if_SCALAR(bool present, const SCALAR_t *array, int64_t position) {
+  static const SCALAR_t zero = 0;
+  return *(present ? array + position : &zero);
+}
+
+SC_INLINE INTEGER_t sc_maximum_INTEGER(INTEGER_t a, INTEGER_t b) { return a > b ? a : b; }
+
+SC_INLINE INTEGER_t sc_minimum_INTEGER(INTEGER_t a, INTEGER_t b) { return a < b ? a : b; }
+
+SC_INLINE INTEGER_t sc_first_INTEGER(INTEGER_t a, INTEGER_t b) { return (uint64_t)a < (uint64_t)b ? a : b; }
+
+SC_INLINE INTEGER_t sc_sign_INTEGER(INTEGER_t x) { return x > 0 ? 1 : -(x != 0); }
+
+SC_INLINE INTEGER_t sc_abs_INTEGER(INTEGER_t x) { return x > 0 ? (uint64_t)x : 0 - (uint64_t)x; }
+
+// A negative power is the quotient rounded towards zero, and 0 where that does not exist.
+static inline INTEGER_t sc_power_INTEGER(INTEGER_t base, INTEGER_t exponent) {
+  if (!(exponent > 0 || exponent == 0)) return base == 1 || base == (INTEGER_t)-1 ? (exponent & 1 ? base : 1) : 0;
+  uint64_t result = 1, square = base;
+  for (uint64_t bits = exponent; bits; bits /= 2, square *= square)
+    if (bits & 1) result *= square;
+  return result;
+}
+
+SC_INLINE SCALAR_t sc_relu_SCALAR(SCALAR_t x) { return sc_maximum_SCALAR(x, 0); }
+
+SC_INLINE bool sc_isnan_FLOAT(FLOAT_t x) { return x != x; }
+
+SC_INLINE FLOAT_t sc_maximum_FLOAT(FLOAT_t a, FLOAT_t b) { return sc_unlikely(b != b) ? b : b > a ? b : a; }
+
+SC_INLINE FLOAT_t sc_minimum_FLOAT(FLOAT_t a, FLOAT_t b) { return sc_unlikely(b != b) ? b : b < a ? b : a; }
+
+SC_INLINE FLOAT_t sc_sign_FLOAT(FLOAT_t x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
+
+SC_INLINE FLOAT_t sc_sigmoid_FLOAT(FLOAT_t x) { return 1 / (1 + LIBM(exp)(-x)); }
+
+SC_INLINE COMPLEX_t sc_make_COMPLEX(ELEMENT_t real, ELEMENT_t imaginary) { return __builtin_complex(real, imaginary); }
+
+SC_INLINE bool sc_isnan_COMPLEX(COMPLEX_t z) { return __real__ z != __real__ z || __imag__ z != __imag__ z; }
+
+// Complex numbers are ordered by their real parts first.
+SC_INLINE bool sc_less_COMPLEX(COMPLEX_t a, COMPLEX_t b) {
+  if (sc_isnan_COMPLEX(a) || sc_isnan_COMPLEX(b)) return false;
+  return __real__ a < __real__ b || (__real__ a == __real__ b && __imag__ a < __imag__ b);
+}
+
+SC_INLINE bool sc_less_equal_COMPLEX(COMPLEX_t a, COMPLEX_t b) { return sc_less_COMPLEX(a, b) || a == b; }
+
+SC_INLINE bool sc_greater_COMPLEX(COMPLEX_t a, COMPLEX_t b) { return sc_less_COMPLEX(b, a); }
+
+SC_INLINE bool sc_greater_equal_COMPLEX(COMPLEX_t a, COMPLEX_t b) { return sc_less_equal_COMPLEX(b, a); }
+
+SC_INLINE COMPLEX_t sc_maximum_COMPLEX(COMPLEX_t a, COMPLEX_t b) { return sc_isnan_COMPLEX(a) || sc_less_equal_COMPLEX(b, a) ? a : b; }
+
+SC_INLINE COMPLEX_t sc_minimum_COMPLEX(COMPLEX_t a, COMPLEX_t b) { return sc_isnan_COMPLEX(a) || sc_less_equal_COMPLEX(a, b) ? a : b; }
+
+SC_INLINE COMPLEX_t sc_sign_COMPLEX(COMPLEX_t z) { return z == 0 ? 0 : z / LIBM(cabs)(z); }
+
+SC_INLINE COMPLEX_t sc_sigmoid_COMPLEX(COMPLEX_t z) { return 1 / (1 + LIBM(cexp)(-z)); }
+
+SC_INLINE COMPLEX_t sc_log1p_COMPLEX(COMPLEX_t z) { return LIBM(clog)(1 + z); }
+
+static inline COMPLEX_t sc_expm1_COMPLEX(COMPLEX_t z) {
+  ELEMENT_t x = __real__ z, y = __imag__ z, half = LIBM(sin)(y / 2);
+  return sc_make_COMPLEX(LIBM(expm1)(x) * LIBM(cos)(y) - 2 * half * half, LIBM(exp)(x) * LIBM(sin)(y));
+}
+
+// Small integer powers are multiplied out, which keeps them exact.
+static inline COMPLEX_t sc_power_COMPLEX(COMPLEX_t base, COMPLEX_t exponent) {
+  ELEMENT_t n = __real__ exponent;
+  if (exponent == 0) return 1;
+  if (base == 0) return n > 0 ? 0 : sc_make_COMPLEX(LIBM(nan)(""), LIBM(nan)(""));
+  if (__imag__ exponent != 0 || !(n > -100 && n < 100) || n != (int)n) return LIBM(cpow)(base, exponent);
+  COMPLEX_t result = 1;
+  for (int bits = n < 0 ? -n : n; bits; bits /= 2, base *= base)
+    if (bits & 1) result *= base;
+  return n < 0 ? 1 / result : result;
+}

@@ -1,0 +1,25 @@
+// Finding coordinates in sorted segments.
+
+// The first position in [start, end) whose coordinate is at least `target`, else `end`.
+static inline int64_t sc_search_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t target) {
+  while (start < end) {
+    int64_t middle = start + (end - start) / 2;
+    if (crd[middle] < target) start = middle + 1;
+    else end = middle;
+  }
+  return start;
+}
+
+// The same for a target that is probably near: a few single steps, and then galloping.
+static inline int64_t sc_seek_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t target) {
+  for (int steps = 0; steps < 8; steps++, start++)
+    if (start >= end || crd[start] >= target) return start;
+  int64_t stride = 8;
+  for (; start + stride < end && crd[start + stride] < target; stride *= 2) start += stride;
+  return sc_search_INTEGER(crd, start, start + stride < end ? start + stride : end, target);
+}
+
+// A subscript that is safe to use. One that is out of range is reported elsewhere.
+SC_INLINE int64_t sc_clamp(int64_t index, int64_t extent) {
+  return (uint64_t)index < (uint64_t)extent ? index : 0;
+}

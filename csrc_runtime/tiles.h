@@ -1,0 +1,49 @@
+// The built-in intrinsics. Each takes the extents, and then a pointer and strides for each operand.
+// They are always inlined into a call whose extents are constant, so their tests and short loops vanish.
+
+// Up to 6 rows by 4 vectors of C stay in registers while k runs.
+SC_INLINE void sc_gemm_registers_VECTOR(int64_t rows, int64_t vectors, int64_t k, ELEMENT_t *C, int64_t C_m,
+                                        const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k) {
+  VECTOR_t sums[6][4] = {0};
+  SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
+    SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++) sums[i][v] = *(VECTOR_t *)&C[i * C_m + v * LANES];
+  for (int64_t p = 0; p < k; p++)
+    SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
+      SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++)
+        sums[i][v] += sc_splat_VECTOR(A[i * A_m + p * A_k]) * *(const VECTOR_t *)&B[p * B_k + v * LANES];
+  SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
+    SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++) *(VECTOR_t *)&C[i * C_m + v * LANES] = sums[i][v];
+}
+
+SC_INLINE void sc_dot_VECTOR(int64_t k, ELEMENT_t *s, const ELEMENT_t *x, int64_t x_k, const ELEMENT_t *y, int64_t y_k) {
+  int64_t whole = x_k == 1 && y_k == 1 ? k / LANES * LANES : 0;
+  VECTOR_t sums = {0};
+  for (int64_t p = 0; p < whole; p += LANES) sums += *(const VECTOR_t *)&x[p] * *(const VECTOR_t *)&y[p];
+  ELEMENT_t sum = whole ? sc_fold_add_VECTOR(sums) : 0;
+  for (int64_t p = whole; p < k; p++) sum += x[p * x_k] * y[p * y_k];
+  *s += sum;
+}
+
+SC_INLINE void sc_gemm_VECTOR(int64_t m, int64_t n, int64_t k, ELEMENT_t *C, int64_t C_m, int64_t C_n,
+                              const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k, int64_t B_n) {
+  int64_t vectors = C_n == 1 && B_n == 1 ? n / LANES : 0, tall = m < 6 ? m : 6, wide = tall <= 3 ? 4 : tall == 4 ? 3 : 2;
+  for (int64_t i = 0; i < m; i += tall) {
+    int64_t rows = m % tall && i + tall > m ? m % tall : tall;
+    for (int64_t v = 0; v + wide <= vectors; v += wide)
+      sc_gemm_registers_VECTOR(rows, wide, k, C + i * C_m + v * LANES, C_m, A + i * A_m, A_m, A_k, B + v * LANES, B_k);
+    int64_t done = vectors / wide * wide * LANES;
+    if (vectors % wide) sc_gemm_registers_VECTOR(rows, vectors % wide, k, C + i * C_m + done, C_m, A + i * A_m, A_m, A_k, B + done, B_k);
+  }
+  for (int64_t i = 0; i < m; i++)
+    for (int64_t j = vectors * LANES; j < n; j++) sc_dot_VECTOR(k, C + i * C_m + j * C_n, A + i * A_m, A_k, B + j * B_n, B_k);
+}
+
+// With contiguous columns of A this is a gemm of one row; otherwise it is a dot for each row.
+SC_INLINE void sc_gemv_VECTOR(int64_t m, int64_t k, ELEMENT_t *y, int64_t y_m, const ELEMENT_t *A, int64_t A_m, int64_t A_k,
+                              const ELEMENT_t *x, int64_t x_k) {
+  sc_gemm_VECTOR(1, m, k, y, 0, y_m, x, 0, x_k, A, A_k, A_m);
+}
+
+SC_INLINE void sc_axpy_VECTOR(int64_t n, ELEMENT_t *y, int64_t y_n, const ELEMENT_t *a, const ELEMENT_t *x, int64_t x_n) {
+  sc_gemm_VECTOR(1, n, 1, y, 0, y_n, a, 0, 0, x, 0, x_n);
+}

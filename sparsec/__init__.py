@@ -1,0 +1,36 @@
+"""A sparse tensor algebra compiler: index notation on SciPy and NumPy operands becomes tuned C."""
+
+from sparsec.api import compile, einsum, evaluate, tensor
+from sparsec.definitions import Function, Intrinsic, Monoid
+from sparsec.errors import (
+    Error,
+    FormatError,
+    NotationError,
+    OperandError,
+    ScheduleError,
+    ShapeError,
+    ToolchainError,
+)
+from sparsec.runtime.kernel import Kernel
+from sparsec.runtime.tensor import Tensor
+from sparsec.schedule.language import Schedule
+
+__all__ = [
+    "Error",
+    "FormatError",
+    "Function",
+    "Intrinsic",
+    "Kernel",
+    "Monoid",
+    "NotationError",
+    "OperandError",
+    "Schedule",
+    "ScheduleError",
+    "ShapeError",
+    "Tensor",
+    "ToolchainError",
+    "compile",
+    "einsum",
+    "evaluate",
+    "tensor",
+]

@@ -1,0 +1,37 @@
+"""The calling convention of a kernel: its parameters and the statuses that it returns."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+ENTRY_POINT = "sparsec_kernel"
+
+
+class Status(IntEnum):
+    """As in csrc_runtime/context.h."""
+
+    OK = 0
+    NO_MEMORY = 1
+    CORRUPT = 2  # an operand's index arrays are out of range
+    TOO_MANY = 3  # a result has too many entries for 32-bit positions
+    OUTSIDE = 1000  # plus the number of a gather or scatter whose subscript was out of range
+    UNSORTED = 2000  # plus the number of an operand that has to be made canonical
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One argument, in the order of the C signature.
+
+    `name` is the symbol of an extent, or else a tensor. A level has the "array"s and "number"s that
+    its kind declares, and a "length" of its coordinates if it is to be vetted. A "result" is an
+    array of `sc_array`, which receives a tensor that the kernel assembles.
+    """
+
+    kind: Literal["extent", "array", "number", "length", "values", "result", "allocator", "threads"]
+    name: str = ""
+    level: int = 0
+    field: str = ""
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.kind in ("array", "values", "result", "allocator")

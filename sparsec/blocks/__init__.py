@@ -1,0 +1,1 @@
+"""The block IR: loops over coordinates around blocks. It holds no positions and no `while`."""

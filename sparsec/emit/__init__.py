@@ -1,0 +1,1 @@
+"""The printers. Only they produce C text."""

@@ -1,0 +1,40 @@
+"""Drops what nothing uses, so that lowering may name every position that could be wanted."""
+
+from sparsec.loops import nodes as ir
+
+
+def simplify(body: ir.Body) -> ir.Body:
+    while (smaller := _prune(body, _used(body))) != body:
+        body = smaller
+    return body
+
+
+def _used(body: ir.Body) -> set[ir.Expr]:
+    """The variables that are read, other than to update themselves."""
+    used: set[ir.Expr] = set()
+    for statement in ir.statements(body):
+        if isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Var):
+            used.update(e for e in ir.walk(statement.value) if isinstance(e, ir.Var) and e != statement.target)
+        else:
+            used.update(e for e in ir.walk(*ir.expressions(statement)) if isinstance(e, ir.Var))
+    return used
+
+
+def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
+    kept: list[ir.Stmt] = []
+    for statement in body:
+        statement = ir.map_bodies(statement, lambda inner: _prune(inner, used))
+        match statement:
+            case ir.Let() | ir.Array() if statement.var not in used and statement.var.dtype not in ("sc_buffer", "sc_assembly"):
+                pass
+            case ir.Assign(ir.Var() as target) if target not in used:
+                pass
+            case ir.For(body=()) | ir.Section(body=()) | ir.If(body=(), otherwise=()):
+                pass
+            case ir.Section(title=""):
+                kept += statement.body
+            case ir.If(body=(ir.If(otherwise=()) as inner,), otherwise=()):
+                kept.append(ir.If(ir.both(statement.condition, inner.condition), inner.body))
+            case _:
+                kept.append(statement)
+    return tuple(kept)

@@ -1,0 +1,188 @@
+"""Rewrites marked loops to work on explicit vectors.
+
+Relying on the C compiler would leave it to chance whether a tile stays in registers. What has no
+vector form is computed lane by lane; a loop that cannot be rewritten at all is left as a hint.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from sparsec import dtypes
+from sparsec.loops import nodes as ir
+from sparsec.target import Target
+
+NewVariable = Callable[[str, str], ir.Var]
+
+_REAL = dtypes.FLOATS + dtypes.INTEGERS
+_ARITHMETIC = ("add", "subtract", "multiply", "negative", "maximum", "minimum", "relu", "abs", "and", "or", "invert")
+_FLOATING = ("divide", "exp", "sigmoid", "tanh", "log")
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_LOGICAL = {"both": "and", "either": "or", "and": "and", "or": "or", "invert": "invert"}
+_UNROLLED = 16
+
+
+class _NotVectorError(Exception):
+    pass
+
+
+def vectorize(body: ir.Body, target: Target, new: NewVariable) -> ir.Body:
+    result: list[ir.Stmt] = []
+    for statement in body:
+        statement = ir.map_bodies(statement, lambda inner: vectorize(inner, target, new))
+        try:
+            if isinstance(statement, ir.For) and statement.mode in ("vector", "fold"):
+                result += (_widen if statement.mode == "vector" else _fold)(statement, target, new)
+                continue
+        except _NotVectorError:
+            pass
+        result.append(statement)
+    return tuple(result)
+
+
+def _lanes(loop: ir.For, target: Target) -> int:
+    stored = [s.target.dtype for s in ir.statements(loop.body) if isinstance(s, ir.Assign) and s.target.dtype in _REAL]
+    if not stored:
+        raise _NotVectorError
+    return target.vector_bytes // max(map(dtypes.itemsize, stored))
+
+
+def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
+    """Whole vectors first. A constant remainder takes narrower ones, and what is left runs as scalars."""
+    lanes, trips, start = _lanes(loop, target), ir.constant(loop.stop - loop.start), loop.start
+    if trips is None:
+        stop = new(f"{loop.var.name.partition('#')[0]}_vectors", ir.INDEX)
+        whole = ir.Let(stop, loop.stop - ir.remainder(ir.maximum(loop.stop - start, ir.ZERO), lanes))
+        vectors = ir.For(loop.var, start, stop, _Widener(loop.var, lanes, new).body(loop.body), step=lanes)
+        return whole, vectors, replace(loop, start=stop, mode="remainder")
+    result: list[ir.Stmt] = []
+    while trips:
+        if count := trips // lanes:
+            body = _Widener(loop.var, lanes, new).body(loop.body) if lanes > 1 else loop.body
+            result.append(ir.For(loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes))
+            start, trips = start + count * lanes, trips - count * lanes
+        lanes //= 2
+    return tuple(result)
+
+
+def _fold(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
+    """Combine partial results as a tree: first vector with vector, then across the lanes."""
+    trips = ir.constant(loop.stop - loop.start)
+    match loop.body:
+        case (ir.Assign(total, ir.Op("add" | "multiply" | "maximum" | "minimum" as name, (old, ir.Load() as part))),) if total == old:
+            lanes = min(_lanes(loop, target), trips or 0)
+        case _:
+            raise _NotVectorError
+    if not trips or lanes < 2 or lanes & (lanes - 1) or trips % lanes or trips > lanes * _UNROLLED or _stride(part.offset, loop.var) != 1:
+        raise _NotVectorError
+    wide = f"{part.dtype}x{lanes}"
+    vectors: list[ir.Expr] = [ir.Load(part.array, ir.substitute(part.offset, {loop.var: loop.start + n}) + 0, wide) for n in range(0, trips, lanes)]
+    while len(vectors) > 1:
+        vectors = [*vectors[2:], ir.Op(name, (vectors[0], vectors[1]), wide)]
+    return (ir.Assign(total, ir.Op(name, (total, ir.Op(f"fold:{name}", (vectors[0],), part.dtype)), part.dtype)),)
+
+
+def _stride(offset: ir.Expr, var: ir.Var) -> int | None:
+    terms = ir.terms(offset)
+    return None if any(atom != var and var in ir.walk(atom) for atom in terms) else terms.get(var, 0)
+
+
+class _Widener:
+    def __init__(self, var: ir.Var, lanes: int, new: NewVariable) -> None:
+        self.var, self.lanes, self.new = var, lanes, new
+        self.inlined: dict[ir.Var, ir.Expr] = {}  # constants that differ between lanes
+        self.vectors: dict[ir.Expr, ir.Var] = {}  # variables that each lane has for itself
+
+    def body(self, body: ir.Body) -> ir.Body:
+        return tuple(wide for statement in body for wide in self._statement(statement))
+
+    def _varies(self, *nodes: ir.Expr) -> bool:
+        return any(node == self.var or node in self.vectors for node in ir.walk(*nodes) if isinstance(node, ir.Var))
+
+    def _uniform(self, node: ir.Expr) -> ir.Expr:
+        node = ir.substitute(node, self.inlined)
+        if self._varies(node):
+            raise _NotVectorError
+        return node
+
+    def _statement(self, statement: ir.Stmt) -> list[ir.Stmt]:
+        match statement:
+            case ir.Let(var, ir.Expr() as value, False):
+                value = ir.substitute(value, self.inlined)
+                if not self._varies(value):
+                    return [ir.Let(var, value)]
+                if any(node in self.vectors for node in ir.walk(value)):
+                    raise _NotVectorError
+                self.inlined[var] = value
+                return []
+            case ir.Let(var, ir.Const() as value, True) if var.dtype in _REAL:
+                self.vectors[var] = self.new(var.name, self._type(var.dtype))
+                return [ir.Let(self.vectors[var], self._vector(value), mutable=True)]
+            case ir.Assign():
+                return [self._assign(*(ir.substitute(side, self.inlined) for side in (statement.target, statement.value)))]
+            case ir.For() if statement.step == 1:
+                return [replace(statement, start=self._uniform(statement.start), stop=self._uniform(statement.stop), body=self.body(statement.body))]
+            case ir.If():
+                return [ir.If(self._uniform(statement.condition), self.body(statement.body), self.body(statement.otherwise))]
+            case ir.Section():
+                return [replace(statement, body=self.body(statement.body))]
+        raise _NotVectorError
+
+    def _assign(self, target: ir.Expr, value: ir.Expr) -> ir.Stmt:
+        if not self._varies(target):
+            if target.dtype != "bool" or target in ir.walk(value):  # only a flag may be set by all lanes at once
+                raise _NotVectorError
+            return ir.Assign(target, self._uniform(value))
+        if target not in self.vectors and not self._is_contiguous(target):
+            raise _NotVectorError
+        return ir.Assign(self._vector(target), self._vector(value))
+
+    def _is_contiguous(self, node: ir.Expr) -> bool:
+        if not isinstance(node, ir.Load) or node.dtype not in _REAL or any(e in self.vectors for e in ir.walk(node)):
+            return False
+        return _stride(node.offset, self.var) == 1 and not self._varies(node.array)
+
+    def _type(self, dtype: str) -> str:
+        if dtype not in _REAL:
+            raise _NotVectorError
+        return f"{dtype}x{self.lanes}"
+
+    def _vector(self, node: ir.Expr) -> ir.Expr:
+        wide = self._type(node.dtype)
+        if not self._varies(node):
+            return ir.Op("splat", (node,), wide)
+        if node in self.vectors:
+            return self.vectors[node]
+        if isinstance(node, ir.Load) and self._is_contiguous(node):
+            return replace(node, dtype=wide)
+        if isinstance(node, ir.Op):
+            first = node.arguments[0]
+            if node.name in _ARITHMETIC or (node.name in _FLOATING and node.dtype in dtypes.FLOATS):
+                return ir.Op(node.name, tuple(map(self._vector, node.arguments)), wide)
+            if node.name == "cast" and first.dtype in _REAL:
+                return ir.Op("cast", (self._vector(first),), wide)
+            if node.name in ("select", "blend") and not self._varies(first):
+                return ir.Op("select", (first, *map(self._vector, node.arguments[1:])), wide)
+            if node.name == "blend":
+                return ir.Op("blend", (self._mask(first, node.dtype), *map(self._vector, node.arguments[1:])), wide)
+        return self._by_lane(node, wide)
+
+    def _mask(self, node: ir.Expr, dtype: str) -> ir.Expr:
+        """All ones where `node` is true, in lanes as wide as `dtype`."""
+        integer = f"int{8 * dtypes.itemsize(dtype)}"
+        wide = self._type(integer)
+        if isinstance(node, ir.Op) and self._varies(node):
+            name, arguments = node.name, node.arguments
+            if name == "cast" and arguments[0].dtype in _REAL:
+                name, arguments = "not_equal", (arguments[0], ir.Const(0, arguments[0].dtype))
+            if name in _COMPARISONS and arguments[0].dtype in _REAL:
+                own = self._type(f"int{8 * dtypes.itemsize(arguments[0].dtype)}")
+                return ir.cast(ir.Op(name, tuple(map(self._vector, arguments)), own), wide)
+            # The second test of a short-circuit is safe here, as the blend that it guards is.
+            if name in _LOGICAL:
+                return ir.Op(_LOGICAL[name], tuple(self._mask(argument, dtype) for argument in arguments), wide)
+        return ir.Op("negative", (self._vector(ir.cast(node, integer)),), wide)
+
+    def _by_lane(self, node: ir.Expr, wide: str) -> ir.Expr:
+        if any(part in self.vectors for part in ir.walk(node)):
+            raise _NotVectorError
+        return ir.Op("lanes", tuple(ir.substitute(node, {self.var: self.var + lane}) for lane in range(self.lanes)), wide)

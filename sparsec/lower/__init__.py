@@ -1,0 +1,1 @@
+"""Blocks become loops: here coordinates turn into positions, and domains into co-iteration."""

@@ -1,0 +1,86 @@
+"""Walks the tree of loops and blocks, allocating each temporary where it is first needed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, read, written
+from sparsec.loops import nodes as ir
+from sparsec.lower import assembly, cursors, memory, tiles
+from sparsec.lower.iteration import Iteration
+from sparsec.lower.scope import Scope
+from sparsec.lower.statements import lower_block
+from sparsec.plan.nodes import Block
+
+
+def lower_body(scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...], only: slice = slice(None)) -> None:
+    """Lower the children `only` of the node at `path`."""
+    analysis, numbers = scope.analysis, range(len(body))[only]
+    local = [b for b in analysis.buffers.values() if b.scope == path and b.tensor.role != "input"]
+    uses = {n: read(body[n]) | written(body[n]) for n in numbers}
+    releases: dict[str, list[ir.Stmt]] = {}
+    for number in numbers:
+        node, assembled = body[number], []
+        for buffer in local:
+            name, is_pipelined = buffer.tensor.name, buffer.tensor.double_buffered and not buffer.tensor.is_state
+            if name in written(node) and name not in releases and not is_pipelined:
+                releases[name] = [assembly.begin(scope, buffer)] if buffer.is_assembled else memory.allocate(scope, buffer)
+                assembled += [name] * buffer.is_assembled
+        site = Site(node, (*path, number), above)
+        serial = [name for name in assembled if not _has_parallel_loop(analysis.writers[name], len(path))]
+        cursors.resolve(scope, analysis.routes(node))
+        inner = scope.child() if serial else scope
+        for name in serial:
+            assembly.open_part(inner, name, ir.ZERO)
+        lower_node(inner, site)
+        for name in serial:
+            assembly.close_part(inner, name)
+        if serial:
+            scope.emit(ir.Section(f"Assemble {', '.join(serial)}.", inner.body))
+        for name in assembled:
+            assembly.finish(scope, name, ir.ONE if name in serial else scope.unit.threads)
+        for name in [name for name in releases if not path and not any(name in uses[n] for n in numbers if n > number)]:
+            tensor = analysis.buffers[name].tensor
+            if tensor.role == "temporary" and not tensor.lends and number != numbers[-1]:
+                scope.emit(*releases[name])
+                releases[name] = []
+
+
+def _has_parallel_loop(writer: Site, depth: int) -> bool:
+    return any(loop.mode == "parallel" for loop in writer.loops(depth))
+
+
+def lower_node(scope: Scope, site: Site) -> None:
+    """Lower a node, with what opens and closes a row or an entry of a sparse tensor around it."""
+    lower: Callable[[Scope], None] = partial(_lower_plain, site=site)
+    for name, stream in scope.streams.items():
+        if scope.analysis.writers[name].is_within(site.path):
+            depth, how = len(site.above), stream.strategy
+            if depth == how.element_depth and not isinstance(site.node, Block):
+                lower = partial(_wrapped, assembly.around_entry, name, lower)
+            if depth == how.row_depth and (how.counts_rows or how.kind == "workspace"):
+                lower = partial(_wrapped, assembly.around_row, name, lower)
+    lower(scope)
+
+
+def _wrapped(around: Callable[[Scope, str, Callable[[Scope], None]], None], name: str, inner: Callable[[Scope], None], scope: Scope) -> None:
+    around(scope, name, inner)
+
+
+def _lower_plain(scope: Scope, site: Site) -> None:
+    node = site.node
+    if isinstance(node, Block):
+        loops = site.loops()
+        return lower_block(scope, node, branchless=bool(loops) and loops[-1].mode in ("vectorize", "unroll"))
+    if isinstance(node, Group):
+        inner = scope.child()
+        lower_body(inner, node.body, site.path, (*site.above, node))
+        return scope.emit(ir.Section(f"Block {node.name}{', a complete reduction' * node.inner_init}.", inner.body))
+    if node.intrinsic is None or (node.phase == "init" and node.intrinsic.init == "built in"):
+        return Iteration(scope, site, lower_body).lower()
+
+    def remainder(rest: Scope) -> None:
+        lower_body(rest, node.otherwise, (*site.path, -1), site.above)
+        Iteration(rest, replace(site, node=replace(node, otherwise=())), lower_body).lower()
+
+    return tiles.lower_tile(scope, site, remainder)

@@ -1,0 +1,108 @@
+"""A scheduled function becomes one procedure: parameters, the gate, the loops, and the results."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sparsec import limits
+from sparsec.abi import ENTRY_POINT, Parameter, Status
+from sparsec.blocks.axes import Entries
+from sparsec.blocks.domains import Analysis
+from sparsec.blocks.nodes import blocks_in
+from sparsec.errors import NotationError
+from sparsec.formats.levels.base import Fields
+from sparsec.loops import nodes as ir
+from sparsec.loops.simplify import simplify
+from sparsec.loops.vectorize import vectorize
+from sparsec.lower import assembly, cursors, gate, ranges
+from sparsec.lower.nest import lower_body
+from sparsec.lower.scope import Memory, Owner, Scope, Unit
+from sparsec.notation import nodes
+from sparsec.notation.affine import Affine
+from sparsec.plan.nodes import Tensor
+from sparsec.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Lowered:
+    procedure: ir.Procedure
+    parameters: tuple[Parameter, ...]
+    ordered: frozenset[str]  # the unchecked operands that must be canonical
+
+
+def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Sequence[str]) -> Lowered:
+    """`symbols` are the extents that the caller passes."""
+    unit, context = Unit(analysis, target), analysis.context
+    top, parameters = Scope(unit, Owner()), dict[Parameter, ir.Var]()
+
+    def declare(parameter: Parameter, name: str, dtype: str = ir.INDEX) -> ir.Var:
+        return parameters.setdefault(parameter, unit.var(name, dtype))
+
+    top.values = {symbol: declare(Parameter("extent", symbol), symbol) for symbol in symbols} | {"threads": unit.threads}
+    inputs = [tensor for tensor in context.tensors.values() if tensor.role == "input"]
+    for tensor in inputs:
+        top.memory[tensor.name] = _input(top, tensor, declare)
+    for name, tensor in context.tensors.items():
+        if tensor.role == "output" and analysis.buffers[name].is_assembled:
+            top.memory[name] = Memory(declare(Parameter("result", name), name, "sc_array*"))
+        elif tensor.role == "output":
+            top.memory[name] = Memory(declare(Parameter("values", name), f"{name}_vals" if tensor.pattern else name, f"{tensor.dtype}*"))
+    declare(Parameter("allocator"), "allocator", "const sc_allocator*")
+    parameters[Parameter("threads")] = unit.threads
+
+    main = top.child()
+    _guard_gathers(main)
+    for symbol, axis in analysis.function.bounds.items():
+        main.values[symbol] = main.let(symbol, ranges.natural(main, axis, lambda entries: _most_entries(main, entries)))
+    lower_body(main, analysis.function.body, (), ())
+    for number, fault in enumerate(context.faults):
+        gate.fail(main, main.memory[fault.flag].values, ir.Const(Status.OUTSIDE + number))
+    main.emit(*unit.results)
+    body = simplify(vectorize(simplify(main.body), target, unit.var))
+    if sum(1 for _ in ir.statements(body)) > limits.C_STATEMENTS:
+        raise NotationError(f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program")
+
+    unchecked = [tensor for tensor in inputs if not tensor.checked and tensor.layout.is_sparse]
+    ordered = frozenset(t.name for t in unchecked if t.name in {a.tensor for b in blocks_in(*analysis.function.body) for a in b.reads} and gate.needs_order(top, t, body))
+    for tensor in unchecked:
+        lengths = {p.level: var for p, var in parameters.items() if p.kind == "length" and p.name == tensor.name}
+        gate.vet(top, tensor, inputs.index(tensor), lengths, tensor.name in ordered and not tensor.raw)
+    body = simplify((*top.owner.setup, *top.body, *body))
+    if any(unit.threads in ir.walk(*ir.expressions(statement)) for statement in ir.statements(body)):
+        body = (ir.Assign(unit.threads, ir.Call("sc_threads", (unit.threads,))), *body)
+    procedure = ir.Procedure(ENTRY_POINT, tuple(title), tuple(parameters.values()), unit.status, body, tuple(top.owner.cleanup), tuple(unit.routines.values()), context.index_type)
+    return Lowered(procedure, tuple(parameters), ordered)
+
+
+def _input(scope: Scope, tensor: Tensor, declare: Callable[[Parameter, str, str], ir.Var]) -> Memory:
+    name, levels = tensor.name, []
+    for number, slot in enumerate(() if tensor.layout.is_dense else tensor.layout.slots):
+        named: dict[str, ir.Expr] = {}
+        for field in slot.level.arrays:
+            named[field] = declare(Parameter("array", name, number, field), f"{name}_{field}{number}", f"const {tensor.index_type}*")
+        for field in slot.level.numbers:
+            named[field] = declare(Parameter("number", name, number, field), f"{name}_{field}{number}", ir.INDEX)
+        if slot.level.arrays and not tensor.checked:
+            declare(Parameter("length", name, number), f"{name}_length{number}", ir.INDEX)
+        levels.append(Fields(named, assembly.level_extent(scope, scope.analysis.buffers[name], slot)))
+    suffix = "_vals" if levels else "" if tensor.shape else "_value"
+    stored = declare(Parameter("values", name), name + suffix, f"const {tensor.dtype}*")
+    return Memory(stored if tensor.shape else scope.let(name, stored[0]), levels=tuple(levels))
+
+
+def _most_entries(scope: Scope, entries: Entries) -> ir.Expr:
+    """A bound on the entries that an axis counts, which holds wherever its loop stands."""
+    route, most = scope.analysis.route(entries.access), ir.ONE + 0
+    if len(entries.axes) > 1 and route is not None and scope.unit.context.tensors[route.owner].role == "input":
+        return cursors.descend(scope, route.prefix(entries.level + 1), -1, ir.ONE)
+    for axis in entries.axes:
+        most = most * ranges.natural(scope, axis, lambda inner: _most_entries(scope, inner))
+    return most
+
+
+def _guard_gathers(scope: Scope) -> None:
+    """A subscript that is out of range is read as 0, so an empty dimension has to be refused first."""
+    context = scope.unit.context
+    for number, fault in enumerate(context.faults):
+        extents: list[Affine] = [extent for access in nodes.accesses(fault.source) for extent in context.tensors[access.tensor].shape]
+        used = (ir.less(ir.ZERO, scope.least(extent)) for extent in extents)
+        gate.fail(scope, ir.both(ir.less(scope.least(fault.extent), ir.ONE), *used), ir.Const(Status.OUTSIDE + number))

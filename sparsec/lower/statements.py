@@ -1,0 +1,36 @@
+"""The statement that a block becomes, once all its loops are in place."""
+
+from sparsec.loops import nodes as ir
+from sparsec.lower import assembly, borders, values
+from sparsec.lower.scope import Scope
+from sparsec.notation import nodes
+from sparsec.plan.nodes import Block
+
+
+def lower_block(scope: Scope, block: Block, branchless: bool) -> None:
+    """With `branchless`, an update that may be absent is computed anyway and then blended in, where that is safe."""
+    inner, name = scope.child(), block.target.tensor
+    present, source = scope.unit.context.support(block.value), nodes.split_where(block.value)[0]
+    inner.guard(values.condition(inner, scope.analysis.home(block)))
+    if name in inner.streams:
+        inner.guard(values.present(inner, present))
+        assembly.write(inner, inner.streams[name], values.value(inner, source))
+        return scope.emit(*inner.body)
+
+    element, flag = values.element(inner, block.target), values.flag(inner, block.target)
+    if block.init is not None:
+        inner.emit(ir.Assign(element, values.choose(inner, present, source, values.value(inner, block.init))))
+        if flag is not None:
+            inner.emit(ir.Assign(flag, values.present(inner.child(), present)))
+    elif branchless and flag is None and block.monoid and block.name not in inner.borders and values.is_harmless(inner, present):
+        contribution = values.choose(inner, present, source, values.value(inner, block.identity))
+        inner.emit(ir.Assign(element, values.combine(inner, block.monoid, element, contribution)))
+    else:
+        inner.guard(values.present(inner, present))
+        if block.name in inner.borders:
+            borders.update(inner, inner.borders[block.name], element, values.value(inner, source))
+        else:
+            inner.emit(ir.Assign(element, values.combine(inner, block.monoid, element, values.value(inner, source))))
+        if flag is not None:
+            inner.emit(ir.Assign(flag, ir.Const(block.role not in ("init", "clear"), "bool")))
+    return scope.emit(*inner.body)

@@ -1,0 +1,99 @@
+"""The compiler: its passes, in order."""
+
+from dataclasses import dataclass
+from textwrap import indent
+
+from sparsec.artifact import Artifact, Output, Outside
+from sparsec.blocks.nodes import block_sites
+from sparsec.blocks.outputs import strategy
+from sparsec.blocks.printer import show_function
+from sparsec.emit.c import print_c
+from sparsec.emit.listing import print_loops
+from sparsec.lower.procedure import Lowered, lower
+from sparsec.notation import nodes
+from sparsec.notation.affine import label
+from sparsec.notation.extents import Extents
+from sparsec.notation.nodes import Program
+from sparsec.notation.printer import show, show_statement
+from sparsec.plan.build import Typed, build_plan
+from sparsec.plan.cost import Estimator
+from sparsec.plan.nodes import Fault
+from sparsec.schedule.apply import Scheduled, apply_schedule
+from sparsec.schedule.auto import choose_schedule
+from sparsec.schedule.language import Schedule
+from sparsec.variant import Variant
+
+STAGES = ("notation", "graph", "blocks", "loops", "c")
+
+
+@dataclass(frozen=True, slots=True)
+class Compilation:
+    variant: Variant
+    typed: Typed
+    scheduled: Scheduled
+    lowered: Lowered
+
+    def stage(self, name: str) -> str:
+        """One of the `STAGES`, as text."""
+        match name:
+            case "notation":
+                return "\n".join(map(show_statement, self.typed.statements))
+            case "graph":
+                return "\n".join(map(str, self.scheduled.graphs))
+            case "blocks":
+                return show_function(self.scheduled.state.function)
+            case "loops":
+                return print_loops(self.lowered.procedure)
+        return print_c(self.lowered.procedure)
+
+
+def compile_variant(program: Program, extents: Extents, variant: Variant) -> Compilation:
+    typed, plan = build_plan(program, extents, variant)
+    if variant.schedule is None:
+        scheduled = choose_schedule(plan, variant)
+    else:
+        scheduled = apply_schedule(plan, Schedule(variant.schedule)._steps, variant.definitions)
+    tensors = [t for t in scheduled.analysis.context.tensors.values() if t.role != "temporary"]
+    title = [*map(show_statement, typed.statements), "", *(f"{t.name}: {t.dtype}, {t.layout}" for t in tensors)]
+    symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
+    return Compilation(variant, typed, scheduled, lower(scheduled.analysis, symbols, variant.target, title))
+
+
+def artifact_of(compilation: Compilation) -> Artifact:
+    scheduled, context = compilation.scheduled, compilation.scheduled.analysis.context
+    results = [context.tensors[name] for name in compilation.variant.outputs]
+    return Artifact(
+        source=compilation.stage("c"),
+        parameters=compilation.lowered.parameters,
+        formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
+        outputs=tuple(Output(t.name, t.dtype, t.layout, compilation.typed.formats[t.name], t.pattern and t.pattern.owner) for t in results),
+        ordered=compilation.lowered.ordered,
+        outside=tuple(map(_outside, context.faults)),
+        ranges=compilation.typed.ranges,
+        schedule="\n".join(map(str, scheduled.steps)),
+        explanation=_explanation(compilation),
+        loops={s.block.name: tuple(label(loop.axis.name) for loop in s.loops()) for s in block_sites(scheduled.state.body)},
+    )
+
+
+def _outside(fault: Fault) -> Outside:
+    sources, extent = nodes.accesses(fault.source), fault.extent
+    is_direct = len(sources) == 1 and show(sources[0]) == show(fault.source, casts=False)
+    return Outside(show(fault.source, casts=False), sources[0].tensor if is_direct else None, fault.tensor, extent.names[0] if extent.names else extent.constant)
+
+
+def _explanation(compilation: Compilation) -> str:
+    scheduled, analysis = compilation.scheduled, compilation.scheduled.analysis
+    estimator = Estimator(analysis.context, compilation.variant, [graph.block for graph in scheduled.graphs])
+    estimates = (f"{graph.block}  # about {estimator.points(graph.block.value, graph.block.indices):.2g} steps" for graph in scheduled.graphs)
+    computed = [b.tensor for b in analysis.buffers.values() if b.tensor.role == "output" or b.layout and b.tensor.role != "input"]
+    sections = {
+        "Statements": compilation.stage("notation"),
+        "Plan": "\n".join(estimates),
+        "Conversions": "\n".join(analysis.context.conversions),
+        "Iteration graph": compilation.stage("graph"),
+        "Schedule": "\n".join(map(str, scheduled.steps)),
+        "Loops": compilation.stage("blocks"),
+        "Output strategy": "\n".join(f"{t.name} ({t.layout}): {strategy(t.name, analysis)}" for t in computed),
+    }
+    return "\n".join(f"{title}:\n{indent(text or 'none', '  ')}" for title, text in sections.items())

@@ -1,0 +1,113 @@
+"""A program and the types of its operands become a plan."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from sparsec.errors import FormatError
+from sparsec.formats import format as formats
+from sparsec.formats.format import Format
+from sparsec.notation import nodes
+from sparsec.notation.affine import Affine, numbered
+from sparsec.notation.extents import Extents
+from sparsec.notation.nodes import Program, Statement, Stored
+from sparsec.notation.types import Typer, type_statements
+from sparsec.plan import results
+from sparsec.plan.nodes import Block, Context, Plan, Tensor
+from sparsec.plan.staging import Stager
+from sparsec.variant import Variant
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    statements: list[Statement]
+    ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
+    formats: dict[str, Format] = field(default_factory=dict)  # in which each result is handed over
+
+
+def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Typed, Plan]:
+    constants = {symbol: Affine.of(value) for symbol, value in variant.constants}
+    context = Context(
+        extents={index: Affine.of(symbol).substitute(constants) for index, symbol in extents.of_index.items()},
+        scans=frozenset(statement.scan for statement in program.statements if statement.scan),
+        huge=frozenset(variant.huge),
+        multiples=dict(variant.multiples),
+        index_type=variant.index_type,
+        observes_storage=any(isinstance(n, Stored) for s in program.statements for n in nodes.walk(s.value)),
+    )
+    shapes = {name: tuple(Affine.of(s).substitute(constants) for s in symbols) for name, symbols in extents.of_tensor.items()}
+    typer = Typer({operand.tensor: operand.dtype for operand in variant.operands}, shapes)
+    if variant.dtype is not None:
+        typer.casts = {name: variant.dtype for name in typer.types if name not in program.index_tensors}
+    typed = Typed(type_statements(program, typer), typer.ranges)
+
+    for operand in variant.operands:
+        name = operand.tensor
+        context.tensors[name] = Tensor(
+            name,
+            typer.access(nodes.Access(name, shapes[name])).dtype,
+            shapes[name],
+            "input",
+            operand.format,
+            partial=operand.format.is_sparse,
+            label=program.names[name],
+            index_type=operand.index_type,
+            checked=operand.checked,
+            prepared=operand.prepared,
+            raw=operand.raw,
+            lends=True,
+        )
+    for statement in typed.statements:  # so that no temporary takes the name of a later statement
+        name = statement.target.tensor
+        context.tensors[name] = Tensor(name, statement.target.dtype, shapes[name], label=program.names[name])
+    inherited = {operand.tensor: operand.format for operand in variant.operands if operand.heritable}
+    blocks: list[Block] = []
+    for statement in typed.statements:
+        _declare(statement, context, variant, inherited, typed.formats)
+        blocks += _stage(statement, context)
+    return typed, Plan(context, _live(blocks, context))
+
+
+def _declare(statement: Statement, context: Context, variant: Variant, inherited: dict[str, Format], handed: dict[str, Format]) -> None:
+    name, order = statement.target.tensor, len(statement.target.subscripts)
+    asked: Mapping[str, Format] = dict(variant.formats)
+    natural = results.sparse_format(statement, context, inherited) if results.is_sparse(statement, context) else None
+    layout = handed[name] = asked.get(name) or natural or formats.dense(order)
+    if statement.is_slice and not layout.is_dense:
+        raise FormatError(f"{context.tensors[name].label} is the state of a scan, so it is dense")
+    if natural is not None and layout.is_sparse:
+        inherited[name] = layout
+    is_output = name in variant.outputs
+    if not layout.is_dense:
+        layout = results.buildable(layout) if layout.is_sparse else formats.dense(order)
+    context.update(
+        name,
+        role="output" if is_output else "temporary",
+        format=layout if is_output or name in asked else None,
+        partial=layout.is_sparse,
+        is_state=statement.is_slice,
+    )
+
+
+def _stage(statement: Statement, context: Context) -> list[Block]:
+    name = statement.target.tensor
+    blocks = Stager(context, name, statement.scan).statement(statement)
+    if not statement.is_slice or statement.scan is not None:
+        return blocks
+    # A scan's update keeps the state's name, and the blocks of its first slices take another.
+    start = {name: f"{name}_start"}
+    return [replace(b, name=start.get(b.name, b.name), inside=start.get(b.inside or "", b.inside)) for b in blocks]
+
+
+def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
+    """The blocks that an output depends on, each with a name of its own."""
+    needed = {name for name, tensor in context.tensors.items() if tensor.role == "output"}
+    needed |= {fault.flag for fault in context.faults}
+    while more := {a.tensor for b in blocks if b.target.tensor in needed for a in b.reads} - needed:
+        needed |= more
+    for name in [name for name, tensor in context.tensors.items() if name not in needed and tensor.role != "input"]:
+        del context.tensors[name]
+    kept: list[Block] = []
+    for block in reversed(blocks):
+        if block.target.tensor in needed:
+            kept.append(replace(block, name=numbered(block.name, [b.name for b in kept])))
+    return tuple(reversed(kept))

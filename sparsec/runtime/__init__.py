@@ -1,0 +1,1 @@
+"""Operands in, results out, and the toolchain and caches between them."""

@@ -1,0 +1,125 @@
+"""`Kernel`: a compiled program, for operands of any extents, types and formats."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sparsec.artifact import Artifact
+from sparsec.errors import OperandError
+from sparsec.formats.format import Format
+from sparsec.runtime import destination, threads
+from sparsec.runtime.dispatch import Dispatcher, Request, conformed
+from sparsec.runtime.operands import Value, adapt, converted
+from sparsec.runtime.options import CALL_OPTIONS, shapes_of, sizes_of
+from sparsec.runtime.variants import Description, Family, describe
+from sparsec.schedule.language import Schedule
+from sparsec.variant import Variant
+
+
+def merged(operands: Mapping[str, Any] | None, keywords: Mapping[str, Any], inputs: Mapping[str, str], options: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The operands and the options of a call. A keyword that names an input is that operand."""
+    if operands is not None and not isinstance(operands, Mapping):
+        raise OperandError(f"operands are passed by name, as keywords or in a dict, not as a bare {type(operands).__name__}")
+    found, rest = dict(operands or {}), {}
+    for name, value in keywords.items():
+        if name in options and (name not in inputs or name in found):
+            rest[name] = value
+        elif name in found:
+            raise OperandError(f"{name} is passed twice")
+        else:
+            found[name] = value
+    for name in found:
+        if name not in inputs:
+            raise OperandError(f"{name} is not an operand of this program, whose operands are {', '.join(inputs) or 'none'}")
+    return found, rest
+
+
+class Kernel:
+    """Made by `sparsec.compile`. Call it with its operands by name."""
+
+    def __init__(self, family: Family, examples: Mapping[str, Description], bound: Mapping[str, Value], defaults: Mapping[str, Any]) -> None:
+        """`defaults` are the `sizes`, `shapes` and `threads` of calls that do not give them."""
+        self._family, self._examples, self._bound, self._defaults = family, dict(examples), dict(bound), dict(defaults)
+        self._request = Request(sizes_of(defaults.get("sizes")), shapes_of(defaults.get("shapes")))
+        self._key, self._threads = self._request.key, defaults.get("threads")
+        threads.resolve(self._threads)
+        self._dispatch = Dispatcher(family, self._bound, self._required())
+        self._names = self._dispatch.names
+
+    def _required(self) -> dict[str, Format]:
+        """A schedule names the loops of the formats that it was compiled for, so those are then fixed."""
+        fixed = self._examples if self._family.options.schedule is not None else {}
+        return {name: example.operand.format for name, example in fixed.items()} | self._family.input_formats
+
+    def __call__(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Any:
+        """Run the program. The options are `out`, `threads`, `sizes` and `shapes`."""
+        if operands is None and len(keywords) == len(self._names):
+            try:
+                values = [keywords[name] for name in self._names]
+            except KeyError:
+                pass
+            else:
+                return self._dispatch(values, self._request, self._key, self._threads)
+        given, options = merged(operands, keywords, self._family.program.inputs, CALL_OPTIONS)
+        return self._run(given, options)
+
+    def _run(self, given: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+        if again := [name for name in given if name in self._bound]:
+            raise OperandError(f"{again[0]} is bound already; bind it anew to change it")
+        if missing := [name for name in self._names if name not in given]:
+            raise OperandError(f"the operand {missing[0]} is missing; pass {', '.join(f'{name}=' for name in missing)}")
+        out = options.get("out")
+        outs = () if out is None else destination.destinations(out, len(self._family.outputs))
+        filled = {self._family.program.names[t] for t, item in zip(self._family.outputs, outs, strict=False) if item is not None}
+        shapes = {name: shape for name, shape in self._request.shapes.items() if name not in filled}
+        request = Request({**self._request.sizes, **sizes_of(options.get("sizes"))}, shapes | shapes_of(options.get("shapes")), outs)
+        count = options.get("threads")
+        return self._dispatch([given[name] for name in self._names], request, request.key, self._threads if count is None else count)
+
+    def bind(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
+        """A kernel of the remaining operands. These are copied, checked and repacked once."""
+        inputs, required, bound = self._family.program.inputs, self._required(), dict(self._bound)
+        for name, operand in merged(operands, keywords, inputs, ())[0].items():
+            value = adapt(name, operand)
+            self._family.solve([describe(inputs[name], value)], {}, {}, complete=False)
+            fitted = conformed(name, value, required.get(name))
+            bound[name] = replace(converted(name, value, value.storage.format) if fitted is value else fitted, prepared=True)
+        kernel = Kernel(self._family, self._examples, bound, self._defaults)
+        kernel._artifact()
+        return kernel
+
+    def _variant(self) -> Variant:
+        """The variant for the examples and the bound operands."""
+        family, request = self._family, self._request
+        known = self._examples | {name: describe(family.program.inputs[name], value) for name, value in self._bound.items()}
+        if any(name in self._examples and self._examples[name].shape != value.storage.shape for name, value in self._bound.items()):
+            known = {name: found if name in self._bound else replace(found, shape=None) for name, found in known.items()}
+            request = Request()
+        described = [known.get(name) or family.without_example(name) for name in family.program.inputs]
+        return family.variant(described, family.solve(described, request.sizes, request.shapes, complete=False), {})
+
+    def _artifact(self) -> Artifact:
+        return self._family.artifact(self._variant())
+
+    def _loops(self) -> dict[str, tuple[str, ...]]:
+        return self._artifact().loops
+
+    @property
+    def source(self) -> str:
+        """The C, as one translation unit."""
+        return self._artifact().source
+
+    @property
+    def schedule(self) -> Schedule:
+        """The schedule, given or chosen. It can be passed back as `schedule=`."""
+        return Schedule(self._artifact().schedule)
+
+    def explain(self) -> str:
+        """The statements, plan, conversions, iteration graph, schedule, loops and output strategy."""
+        return self._artifact().explanation
+
+    def __repr__(self) -> str:
+        bound = f", with {', '.join(self._bound)} bound" * bool(self._bound)
+        return f"<sparsec.Kernel {' '.join(self._family.text.strip().replace(chr(10), '; ').split())!r} of {', '.join(self._names) or 'no operands'}{bound}>"

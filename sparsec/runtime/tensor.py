@@ -1,0 +1,116 @@
+"""`Tensor`: an immutable, checked tensor in any format. Also turns storage into SciPy's and NumPy's types."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsec.errors import FormatError
+from sparsec.formats import format as formats
+from sparsec.formats.format import Format
+from sparsec.formats.storage import Storage, pack, unpack
+
+
+class Tensor:
+    """Made by `sparsec.tensor`, and returned for results in formats that SciPy lacks."""
+
+    __slots__ = ("_storage",)
+
+    def __init__(self, storage: Storage) -> None:
+        if not isinstance(storage, Storage):
+            raise FormatError("make a Tensor with sparsec.tensor(obj, format)")
+        for array in (storage.values, *(field for level in storage.levels for field in level.values())):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+        self._storage = storage
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._storage.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._storage.values.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries. Explicit zeros count, and padding that is never read does not."""
+        return self._storage.values.size if self._storage.format.is_dense else len(unpack(self._storage).values)
+
+    @property
+    def format(self) -> str:
+        return str(self._storage.format)
+
+    def toarray(self) -> NDArray[Any]:
+        """A new dense array."""
+        if self._storage.format.is_dense:
+            return dense_view(self._storage).copy()
+        entries, array = unpack(self._storage), np.zeros(self.shape, self.dtype)
+        array[tuple(entries.coordinates)] = entries.values
+        return array
+
+    def to_scipy(self) -> Any:
+        """A new SciPy array: in this format if SciPy has it, else CSR, or COO at orders other than 2."""
+        storage = self._storage
+        if not self.shape:
+            raise FormatError("SciPy has no sparse array of order 0; use toarray()")
+        layout = storage.format if scipy_format(storage) else formats.CSR if self.ndim == 2 else formats.coo(self.ndim)
+        return as_scipy(pack(unpack(storage), layout, storage.index_type))
+
+    def __repr__(self) -> str:
+        return f"<sparsec.Tensor of shape {self.shape}, {self.dtype}, {self.nnz} stored entries, format {self.format!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from sparsec.runtime.operands import restore_tensor
+
+        entries = unpack(self._storage) if self.shape else None
+        coordinates, values = (list(entries.coordinates), entries.values) if entries else ([], self._storage.values)
+        return restore_tensor, (1, self.format, self.shape, coordinates, values)
+
+
+def dense_view(storage: Storage) -> NDArray[Any]:
+    order = storage.format.dimensions
+    return storage.values.reshape([storage.shape[d] for d in order]).transpose(np.argsort(order))
+
+
+def scipy_format(storage: Storage) -> str | None:
+    """SciPy's name for the format of `storage`, if it can hold it as it is."""
+    layout, order = storage.format, len(storage.shape)
+    blocks = [slot.block for slot in layout.slots[2:]]
+    if order == len(blocks) == 2 and layout == formats.bsr(*blocks):
+        return "bsr" if not any(size % block for size, block in zip(storage.shape, blocks, strict=True)) else None
+    known: dict[Format, str] = {formats.CSR: "csr", formats.CSC: "csc", formats.coo(order): "coo"}
+    return known.get(layout)
+
+
+def as_scipy(storage: Storage, as_matrix: bool = False) -> Any:
+    """Wrap canonical storage without copying it, or checking it again."""
+    name, values = scipy_format(storage), storage.values.reshape(-1)
+    kind = getattr(sp, f"{name}_{'matrix' if as_matrix and len(storage.shape) == 2 else 'array'}")
+    result = kind.__new__(kind)
+    # SciPy's constructors scan the indices to narrow them, which would cost as much as some kernels.
+    vars(result).update(_blank(kind))
+    result._shape = storage.shape
+    if name == "coo":
+        result.coords, result.data = tuple(level["crd"] for level in storage.levels), values
+    else:
+        result.indptr, result.indices = storage.levels[1]["pos"], storage.levels[1]["crd"]
+        result.data = values.reshape(-1, *(slot.block for slot in storage.format.slots[2:]))
+    result.has_canonical_format = True
+    return result
+
+
+_BLANKS: dict[type, dict[str, Any]] = {}
+
+
+def _blank(kind: type) -> dict[str, Any]:
+    if kind not in _BLANKS:
+        _BLANKS[kind] = vars(kind((1, 1)))
+    return _BLANKS[kind]

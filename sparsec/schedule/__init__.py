@@ -1,0 +1,1 @@
+"""Schedules: pure, checked rewrites of the plan and of the block IR."""

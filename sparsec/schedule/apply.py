@@ -1,0 +1,95 @@
+"""Applies a schedule step by step, and verifies the function after each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from sparsec.blocks.build import ordered_graphs, plain_nest
+from sparsec.blocks.domains import Analysis
+from sparsec.blocks.verify import misordered, verify
+from sparsec.definitions import Definition
+from sparsec.errors import FormatError, NotationError, ScheduleError
+from sparsec.formats.parser import parse_format
+from sparsec.plan import rewrites
+from sparsec.plan.graph import Graph
+from sparsec.plan.nodes import Plan
+from sparsec.schedule import blockize, loops, reductions, stages
+from sparsec.schedule.language import Step
+from sparsec.schedule.state import State
+
+_PLAN_STEPS = ("precompute", "convert", "compute_inline")
+_LOOP_STEPS: dict[str, Callable[..., State]] = {
+    step.__name__: step  # type: ignore[misc]
+    for step in (
+        *(loops.split, loops.fuse, loops.reorder, loops.parallel, loops.vectorize, loops.unroll, loops.prefetch),
+        *(reductions.rfactor, reductions.cache_write, reductions.decompose_reduction),
+        *(blockize.blockize, blockize.tensorize),
+        *(stages.compute_at, stages.compute_root, stages.compute_with, stages.cache_read, stages.double_buffer),
+    )
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Scheduled:
+    graphs: Sequence[Graph]
+    state: State
+    analysis: Analysis  # of the function with its inits placed
+    steps: tuple[Step, ...]
+
+    def then(self, step: Step) -> "Scheduled":
+        """With one more step on its loops."""
+        with _blamed(step):
+            state = _LOOP_STEPS[step.name](self.state, *step.arguments, **dict(step.keywords))
+            analysis = verify(state.function)
+            if step.name in ("reorder", "compute_at", "compute_with"):
+                known = misordered(self.state.analysis)
+                for key, message in misordered(state.analysis).items():
+                    if key not in known:
+                        raise ScheduleError(message)
+        return Scheduled(self.graphs, state, analysis, (*self.steps, step))
+
+
+@contextmanager
+def _blamed(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except (ScheduleError, NotationError, FormatError) as error:
+        raise ScheduleError(f"{step}: {error}") from None
+
+
+def rewrite(plan: Plan, step: Step, definitions: Sequence[Definition]) -> Plan:
+    """Apply one of the steps that change which blocks there are."""
+    subject = str(step.arguments[0])
+    with _blamed(step):
+        if step.name == "precompute":
+            return rewrites.precompute(plan, *rewrites.read_statement(subject, plan.context, definitions))
+        name, access = rewrites.read_access(subject, plan.context) if step.name == "convert" else (subject, None)
+        if name not in plan.context.tensors:
+            raise ScheduleError(f"there is no tensor {name}; the tensors are {', '.join(plan.context.tensors)}")
+        if step.name == "compute_inline":
+            return rewrites.inline(plan, name)
+        layout = parse_format(step.arguments[1], len(plan.context.tensors[name].shape), name)
+        return rewrites.convert(plan, name, access, layout)
+
+
+def start(plan: Plan, definitions: Sequence[Definition], steps: Sequence[Step] = ()) -> Scheduled:
+    """The plain nest of `plan`, to which `steps` led."""
+    context, graphs = ordered_graphs(plan)
+    state = State(plain_nest(context, graphs), tuple(definitions))
+    return Scheduled(graphs, state, verify(state.function), tuple(steps))
+
+
+def apply_schedule(plan: Plan, steps: Sequence[Step], definitions: Sequence[Definition]) -> Scheduled:
+    """Steps on the plan go first, wherever they stand, since the loops are built from their outcome."""
+    born: dict[str, int] = {}
+    for number, step in enumerate(steps):
+        if step.name in _PLAN_STEPS:
+            before = {block.name for block in plan.blocks}
+            plan = rewrite(plan, step, definitions)
+            born |= {block.name: number for block in plan.blocks if block.name not in before}
+    scheduled = start(plan, definitions)
+    for number, step in enumerate(steps):
+        if step.name not in _PLAN_STEPS:
+            unborn = frozenset(name for name, birth in born.items() if birth > number)
+            scheduled = replace(scheduled, state=replace(scheduled.state, unborn=unborn)).then(step)
+    return replace(scheduled, steps=tuple(steps))

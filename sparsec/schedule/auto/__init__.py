@@ -1,0 +1,3 @@
+from sparsec.schedule.apply import start
+def choose_schedule(plan, variant):
+    return start(plan, variant.definitions)

@@ -1,0 +1,36 @@
+"""Everything about a call that the generated code depends on. Calls that agree on it share a kernel."""
+
+from dataclasses import dataclass
+
+from sparsec.definitions import Definition
+from sparsec.formats.format import Format
+from sparsec.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    tensor: str
+    dtype: str
+    format: Format
+    index_type: str = "int32"
+    checked: bool = False  # its indices need no vetting
+    prepared: bool = False  # it is bound, so repacking it costs a call nothing
+    heritable: bool = True  # a result subscripted like it may take its format
+    raw: bool = False  # its entries are known to be unsorted or repeated
+    counts: tuple[int, ...] = ()  # of the positions in each level, coarsely; empty without an example
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    operands: tuple[Operand, ...]
+    outputs: tuple[str, ...]
+    formats: tuple[tuple[str, Format], ...] = ()  # asked of results and temporaries
+    dtype: str | None = None
+    constants: tuple[tuple[str, int], ...] = ()  # small dense extents
+    multiples: tuple[tuple[str, int], ...] = ()  # extents that a block size is known to divide
+    sizes: tuple[tuple[str, int], ...] = ()  # the other extents, coarsely
+    huge: tuple[str, ...] = ()
+    index_type: str = "int32"  # of the sparse tensors that the kernel assembles
+    schedule: str | None = None
+    definitions: tuple[Definition, ...] = ()
+    target: Target = Target()  # noqa: RUF009 (it is frozen)
