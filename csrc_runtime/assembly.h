@@ -79,7 +79,7 @@ static bool sc_set_capacity(sc_context *context, const sc_assembly *assembly, sc
   return values != 0;
 }
 
-static __attribute__((noinline)) bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t needed) {
+static bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t needed) {
   return sc_ok(context) && sc_set_capacity(context, assembly, entries, needed < 128 ? 256 : 2 * needed);
 }
 

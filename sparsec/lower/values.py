@@ -58,13 +58,11 @@ def flag(scope: Scope, access: Access) -> ir.Expr | None:
 
 def condition(scope: Scope, formula: Presence) -> ir.Expr:
     """Whether `formula` holds, as far as the loops so far can tell. `scope` goes on to assume it."""
-    if formula in scope.facts:
-        return ir.TRUE
     parts = []
     for part in formula.parts:
         inner = scope.child() if formula.is_union else scope
         parts.append(condition(inner, part) if isinstance(part, Formula) else _atom(inner, part))
-    result = scope.unless_known(ir.either(*parts) if formula.is_union else ir.both(*parts))
+    result = scope.unless_known(ir.either(*parts)) if formula.is_union else ir.both(*parts)
     scope.assume(result)
     return result
 
