@@ -3,8 +3,10 @@
 Tensors are taken to be independent, with their entries spread evenly.
 """
 
+import copy
 import math
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
@@ -28,6 +30,12 @@ class Estimator:
         self._long = {name for t in inputs for extent in (t.shape if t.partial else t.shape[:1]) for name in extent.names}
         self._entries: dict[str, float] = {}
 
+    def within(self, context: Context) -> "Estimator":
+        """This estimator, for a later state of the same program."""
+        later = copy.copy(self)
+        later.context = replace(context, tensors=self.context.tensors | context.tensors)
+        return later
+
     def size(self, extent: Affine) -> float:
         def guess(name: str) -> int:
             return self.sizes.get(name, _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT)
@@ -49,7 +57,7 @@ class Estimator:
             self._entries[name] = max(1.0, count)
         return self._entries[name]
 
-    def _fraction(self, access: Access, bound: Collection[str]) -> float:
+    def fraction(self, access: Access, bound: Collection[str]) -> float:
         """The share of the values of `bound` beneath which `access` has an entry."""
         tensor, operand = self.context.tensors[access.tensor], self.operands.get(access.tensor)
         fixed = [d for d, s in enumerate(access.subscripts) if all(name in bound for name in nodes.variables_of(s))]
@@ -60,7 +68,7 @@ class Estimator:
 
     def density(self, formula: Support, bound: Collection[str]) -> float:
         parts = [
-            self.density(part, bound) if isinstance(part, Formula) else self._fraction(part.access, bound) if isinstance(part, Stored) else 1.0
+            self.density(part, bound) if isinstance(part, Formula) else self.fraction(part.access, bound) if isinstance(part, Stored) else 1.0
             for part in formula.parts
         ]
         return min(1.0, sum(parts)) if formula.is_union else math.prod(parts)

@@ -1,0 +1,53 @@
+"""A schedule that is being chosen. Rules propose steps, and the verifier has the last word."""
+
+from dataclasses import dataclass
+
+from sparsec.blocks.nodes import Loop, Site, loop_sites
+from sparsec.errors import ScheduleError
+from sparsec.notation.affine import label, numbered
+from sparsec.plan.cost import Estimator
+from sparsec.schedule.apply import Scheduled
+from sparsec.schedule.language import Schedule
+from sparsec.schedule.state import State
+from sparsec.target import Target
+
+STEPS = Schedule()
+
+
+@dataclass
+class Draft:
+    scheduled: Scheduled
+    _estimator: Estimator
+    target: Target
+
+    @property
+    def state(self) -> State:
+        return self.scheduled.state
+
+    @property
+    def estimator(self) -> Estimator:
+        return self._estimator.within(self.state.context)
+
+    def attempt(self, steps: Schedule) -> bool:
+        """Apply all of `steps`, or none if one is refused."""
+        scheduled = self.scheduled
+        try:
+            for step in steps._steps:
+                scheduled = scheduled.then(step)
+        except ScheduleError:
+            return False
+        self.scheduled = scheduled
+        return True
+
+    def halves(self, site: Site, loop: Loop) -> tuple[str, str]:
+        """Names for the two parts of `loop`, which lies around the block at `site`."""
+        taken = {label(other.loop.axis.name) for other in loop_sites(self.state.body) if other.path[0] == site.path[0]}
+        return numbered(f"{label(loop.axis.name)}o", taken), numbered(f"{label(loop.axis.name)}i", taken)
+
+    def work(self, site: Site) -> float:
+        return self.estimator.points(site.block.value, site.block.indices)
+
+
+def ref(site: Site, loop: Loop | str) -> str:
+    """How a step names a loop around the block at `site`."""
+    return f"{site.block.name}.{loop if isinstance(loop, str) else label(loop.axis.name)}"

@@ -1,0 +1,138 @@
+"""The planner: the order of contraction, as `precompute` steps, and the formats to go with it, as `convert` steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sparsec import algebra, dtypes
+from sparsec.blocks.build import ordered_graphs
+from sparsec.errors import ScheduleError
+from sparsec.formats import format as formats
+from sparsec.formats.format import Format
+from sparsec.notation import nodes
+from sparsec.notation.affine import label, numbered
+from sparsec.notation.nodes import Access, Expr, Literal, Stored
+from sparsec.notation.printer import show
+from sparsec.plan.cost import Estimator
+from sparsec.plan.graph import iteration_graph
+from sparsec.plan.nodes import Block, Context, Plan
+from sparsec.plan.ordering import Ordering, best_ordering
+from sparsec.plan.products import Product, product_of
+from sparsec.schedule.apply import rewrite
+from sparsec.schedule.auto.draft import STEPS
+from sparsec.schedule.language import Step
+from sparsec.variant import Variant
+
+_EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
+_STORE = 0.3  # the cost of one element of a temporary
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    plan: Plan
+    steps: tuple[Step, ...]
+    cost: float
+
+
+def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], dict[str, tuple[str, ...]]]:
+    """The rewritten plan, the steps that led to it, and the order of each block's sparse loops."""
+    steps: tuple[Step, ...] = ()
+    for block in plan.blocks:
+        if block.monoid == algebra.SUM and next(_eliminations(block, plan.context), None):
+            best = _factored(_Candidate(plan, steps, _cost(plan, block.name, variant)), block.name, variant)
+            plan, steps = best.plan, best.steps
+    orders = {}
+    for name in [block.name for block in plan.blocks if block.role == "compute"]:
+        ordering = _orderings(plan, variant, name)[0]
+        orders[name] = tuple(map(label, ordering.indices))
+        for step in _conversions(plan, name, ordering, variant):
+            try:
+                plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
+            except ScheduleError:
+                continue
+    return plan, steps, orders
+
+
+def _orderings(plan: Plan, variant: Variant, name: str, with_parts: bool = False) -> list[Ordering]:
+    """Of the block `name`, and if asked, of the temporaries that were factored out of it."""
+    context = ordered_graphs(plan)[0]
+    estimator = Estimator(context, variant, plan.blocks)
+    chosen = [b for b in plan.blocks if b.name == name or (with_parts and b.name.startswith(f"{name}_part"))]
+    found = [best_ordering(iteration_graph(block, context), estimator) for block in chosen]
+    sizes = [estimator.entries(block.target.tensor) * (block.name != name) for block in chosen]
+    return [replace(ordering, cost=ordering.cost + size * _STORE) for ordering, size in zip(found, sizes, strict=True)]
+
+
+def _cost(plan: Plan, name: str, variant: Variant) -> float:
+    return sum(ordering.cost for ordering in _orderings(plan, variant, name, with_parts=True))
+
+
+def _factored(current: _Candidate, name: str, variant: Variant) -> _Candidate:
+    """The cheapest way to go on eliminating the summed indices of the block `name`."""
+    block, candidates = next(b for b in current.plan.blocks if b.name == name), []
+    for statement in dict.fromkeys(_eliminations(block, current.plan.context)):
+        (step,) = STEPS.precompute(statement)._steps
+        try:
+            plan = rewrite(current.plan, step, variant.definitions)
+        except ScheduleError:
+            continue
+        candidates.append(_Candidate(plan, (*current.steps, step), _cost(plan, name, variant)))
+    if len(set(block.indices) - set(nodes.free_indices(block.target))) > _EXHAUSTIVE:
+        candidates = sorted(candidates, key=lambda candidate: candidate.cost)[:1]
+    best = min((_factored(candidate, name, variant) for candidate in candidates), key=lambda c: c.cost, default=current)
+    return best if best.cost < 0.95 * current.cost else current
+
+
+def _can_be_written(node: Expr) -> bool:
+    return not any(nodes.is_call(part, algebra.FILLED) or (isinstance(part, Literal) and part.dtype in dtypes.COMPLEX) for part in nodes.walk(node))
+
+
+def _eliminations(block: Block, context: Context) -> Iterator[str]:
+    """For each summed index, a statement that sums it over just the factors that use it, under their masks."""
+    whole, kept = product_of(block.value), nodes.free_indices(block.target)
+
+    def using(parts: tuple[Expr, ...], index: str, wanted: bool) -> tuple[Expr, ...]:
+        return tuple(part for part in parts if (index in nodes.free_indices(part)) == wanted)
+
+    for index in (index for index in block.indices if index not in kept and index != block.scan):
+        inner, outer = (Product(*(using(parts, index, wanted) for parts in (whole.factors, whole.denominators, whole.conditions))) for wanted in (True, False))
+        used, needed = nodes.free_indices(*inner.parts), {*kept, *nodes.free_indices(*outer.parts)}
+        indices = [i for i in used if i in needed]
+        if not inner.factors or not (outer.factors or outer.denominators or set(kept) - set(used)) or not all(map(_can_be_written, inner.parts)):
+            continue
+        required = context.support(outer.expression(block.value.dtype)).required
+        masks = tuple(atom for atom in required if isinstance(atom, Stored) and atom.access.subscripts and set(nodes.free_indices(atom)) <= set(indices))
+        value = (inner * Product(conditions=masks)).expression(block.value.dtype)
+        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if context.tensors[a.tensor].partial))
+        target = nodes.access_of(numbered(f"{block.name}_part", context.tensors), sorted(indices, key=lambda i: (*leading, *used).index(i)), "")
+        yield f"{show(target)} = {show(value, casts=False)}"
+
+
+def _conversions(plan: Plan, name: str, ordering: Ordering, variant: Variant) -> Iterator[Step]:
+    """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree of them."""
+    block, copies = next(b for b in plan.blocks if b.name == name), dict(ordering.copies)
+    reads = [access for other in plan.blocks for access in other.reads]
+    for access in nodes.accesses(block.value):
+        tensor = plan.context.tensors[access.tensor]
+        if tensor.prepared and access not in copies and tensor.layout.is_sparse and tensor.layout.repeats(0) and not tensor.layout.is_blocked:
+            is_huge = plan.context.is_huge(tensor.shape[tensor.layout.dimensions[0]])
+            yield from STEPS.convert(tensor.name, str(formats.compressed(tensor.layout.dimensions, not is_huge)))._steps
+        elif access not in copies and (layout := _rows_contiguous(access, ordering, plan, variant)):
+            copies[access] = layout
+    for access, layout in copies.items():
+        spellings = {show(read) for read in reads if read.tensor == access.tensor}
+        yield from STEPS.convert(show(access) if len(spellings) > 1 else access.tensor, str(layout))._steps
+
+
+def _rows_contiguous(access: Access, ordering: Ordering, plan: Plan, variant: Variant) -> Format | None:
+    """A layout for a dense operand whose rows are fetched entry by entry, if they lie scattered in memory."""
+    tensor = plan.context.tensors[access.tensor]
+    if tensor.role != "input" or not tensor.layout.is_dense or not access.is_plain:
+        return None
+    inner = [d for d in tensor.layout.dimensions if access.plain[d] not in ordering.indices]
+    last = tensor.layout.dimensions[-1]
+    if not inner or last in inner or access.plain[last] != ordering.indices[-1]:
+        return None
+    # Transposing takes one pass, so it pays only if each element is then read several times.
+    if not tensor.prepared and ordering.cost < 2 * Estimator(plan.context, variant, ()).entries(tensor.name):
+        return None
+    return formats.dense(len(tensor.shape), [*(d for d in tensor.layout.dimensions if d not in inner), *inner])
