@@ -1,7 +1,7 @@
 // Vectors, by the extension that GCC and Clang share. It needs no header and serves any processor.
 // A name that ends in VECTOR is a template, with LANES lanes of ELEMENT_t and comparisons of MASK_t.
 
-typedef ELEMENT_t sc_VECTOR __attribute__((vector_size(LANES * sizeof(ELEMENT_t)), aligned(sizeof(ELEMENT_t)), may_alias));
+typedef ELEMENT_t sc_VECTOR __attribute__((vector_size(LANES * sizeof(ELEMENT_t)), aligned(sizeof(ELEMENT_t))));
 #pragma GCC diagnostic ignored "-Wpsabi"
 
 SC_INLINE VECTOR_t sc_splat_VECTOR(ELEMENT_t x) { return (VECTOR_t){EACH_LANE(x)}; }

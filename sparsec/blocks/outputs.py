@@ -41,8 +41,11 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     parallel = [d for d, node in enumerate(site.above) if d >= start and isinstance(node, Loop) and node.mode == "parallel"]
     if buffer.layout.is_blocked or any(site.loops(start, depth) for depth in parallel):
         return Strategy("collect")
-    depths = _in_order(site, start, [site.block.target.plain[slot.dimension] for slot in slots], buffer.bindings)
+    indices = [site.block.target.plain[slot.dimension] for slot in slots]
+    depths = _in_order(site, start, indices, buffer.bindings)
     row = depths[len(slots) - 1] if len(depths) >= len(slots) else None
+    if row is not None and indices[-1] not in indices[:-1] and indices[-1] in site.bindings(row).known:
+        row = None  # a fused loop runs across rows, so no node produces just one
     whole_rows = row is not None and all(depth < row for depth in parallel)
     regular = all(slot.level.is_dense for slot in slots[:-1]) and "pos" in slots[-1].level.arrays
     if len(depths) > len(slots) and all(depth < depths[-1] for depth in parallel):

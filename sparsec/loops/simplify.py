@@ -25,6 +25,8 @@ def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
     for statement in body:
         statement = ir.map_bodies(statement, lambda inner: _prune(inner, used))
         match statement:
+            case ir.Let(var, ir.Call(arguments=(ir.Op(dtype="sc_context*"), *_)) as call) if var not in used:
+                kept.append(ir.Do(call))  # a call that takes the context has an effect
             case ir.Let() | ir.Array() if statement.var not in used and statement.var.dtype not in ("sc_buffer", "sc_assembly"):
                 pass
             case ir.Assign(ir.Var() as target) if target not in used:

@@ -19,6 +19,7 @@ from sparsec.variant import Variant
 _USUAL_SPARSE_EXTENT = 2**16
 _USUAL_DENSE_EXTENT = 32
 _USUAL_ROW = 16
+_CLUSTERING = 0.5
 
 
 class Estimator:
@@ -61,7 +62,8 @@ class Estimator:
         """The share of the values of `bound` beneath which `access` has an entry."""
         tensor, operand = self.context.tensors[access.tensor], self.operands.get(access.tensor)
         fixed = [d for d, s in enumerate(access.subscripts) if all(name in bound for name in nodes.variables_of(s))]
-        count = self.entries(access.tensor)
+        # Where several dimensions are fixed and others are not, entries tend to share them.
+        count = self.entries(access.tensor) * (_CLUSTERING if 1 < len(fixed) < len(tensor.shape) else 1)
         if operand and operand.counts and fixed and not operand.format.is_blocked and set(operand.format.dimensions[: len(fixed)]) == set(fixed):
             count = min(count, operand.counts[len(fixed) - 1])
         return min(1.0, count / math.prod(self.size(tensor.shape[d]) for d in fixed))

@@ -13,6 +13,7 @@ from sparsec.plan.cost import Estimator
 from sparsec.plan.graph import Graph
 from sparsec.plan.layouts import sparse_indices
 from sparsec.plan.nodes import Block
+from sparsec.plan.products import product_of
 
 # Costs, in units of one multiply-add on a stored entry.
 _SORT = 25
@@ -64,7 +65,7 @@ def _priced(block: Block, order: tuple[str, ...], iterated: Sequence[Access], es
             cost += 0 if is_free else _SORT * estimator.entries(access.tensor)
     steps = sum(_loop_steps(block, order[: depth + 1], copies, estimator) for depth in range(len(order)))
     points = estimator.points(value, block.indices)
-    steps += points * (len(nodes.accesses(value)) / 2) * (_VECTOR if len(every) > len(order) else 1)
+    steps += points * max(1, len(product_of(value).factors + product_of(value).denominators) - 1) * (_VECTOR if len(every) > len(order) else 1)
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
     target = context.tensors[block.target.tensor]

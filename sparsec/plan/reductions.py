@@ -23,6 +23,15 @@ def filled(value: Expr, context: Context) -> Expr:
     return value if context.support(value).always else nodes.apply(algebra.FILLED, value)
 
 
+def without_empty(value: Expr, context: Context) -> Expr:
+    """`value` with each reduction over no point as its identity, where that is not the zero that absence gives."""
+    if isinstance(value, Reduce) and any(context.extents[index].value == 0 for index in value.indices):
+        identity = nodes.literal((algebra.FIRST if value.locates else value.monoid).identity(value.dtype), value.dtype)
+        if identity.value != 0:
+            return identity
+    return nodes.map_children(value, lambda child: without_empty(child, context))
+
+
 def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:
     if not conditions:
         extents: list[Expr] = [Coordinate(context.extents[index]) for index in node.indices]

@@ -36,6 +36,7 @@ class Stager:
         self.extracted: dict[tuple[Expr, Support], Expr] = {}
 
     def statement(self, statement: Statement) -> list[Block]:
+        statement = replace(statement, value=reductions.without_empty(statement.value, self.context))
         target, value = statement.target, statement.value
         if statement.combiner is not None:
             self._scatter(statement)
@@ -49,14 +50,7 @@ class Stager:
 
     def _normalised(self, value: Expr) -> Expr:
         value = gather_sums(value)
-        if not isinstance(value, Reduce):
-            return value
-        if any(self.context.extents[index].value == 0 for index in value.indices):
-            monoid = algebra.FIRST if value.locates else value.monoid
-            empty = nodes.literal(monoid.identity(value.dtype), value.dtype)
-            if empty.value != 0:
-                return empty
-        if not value.locates:
+        if not isinstance(value, Reduce) or not value.locates:
             return value
         body, conditions = nodes.split_where(value.body)
         if body.dtype in dtypes.INEXACT and not isinstance(body, Access):

@@ -36,19 +36,28 @@ class _Candidate:
 def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], dict[str, tuple[str, ...]]]:
     """The rewritten plan, the steps that led to it, and the order of each block's sparse loops."""
     steps: tuple[Step, ...] = ()
+    # Repacking a bound operand costs a call nothing, and its temporaries inherit the order, so that comes first.
+    if any(operand.prepared for operand in variant.operands):
+        plan, steps, _ = _ordered(plan, steps, variant, only_bound=True)
     for block in plan.blocks:
         if block.monoid == algebra.SUM and next(_eliminations(block, plan.context), None):
             best = _factored(_Candidate(plan, steps, _cost(plan, block.name, variant)), block.name, variant)
             plan, steps = best.plan, best.steps
+    return _ordered(plan, steps, variant, only_bound=False)
+
+
+def _ordered(plan: Plan, steps: tuple[Step, ...], variant: Variant, only_bound: bool) -> tuple[Plan, tuple[Step, ...], dict[str, tuple[str, ...]]]:
     orders = {}
     for name in [block.name for block in plan.blocks if block.role == "compute"]:
         ordering = _orderings(plan, variant, name)[0]
         orders[name] = tuple(map(label, ordering.indices))
         for step in _conversions(plan, name, ordering, variant):
             try:
-                plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
+                converted = rewrite(plan, step, variant.definitions)
             except ScheduleError:
                 continue
+            if converted is not plan and (not only_bound or converted.blocks == plan.blocks):
+                plan, steps = converted, (*steps, step)
     return plan, steps, orders
 
 
@@ -79,7 +88,7 @@ def _factored(current: _Candidate, name: str, variant: Variant) -> _Candidate:
     if len(set(block.indices) - set(nodes.free_indices(block.target))) > _EXHAUSTIVE:
         candidates = sorted(candidates, key=lambda candidate: candidate.cost)[:1]
     best = min((_factored(candidate, name, variant) for candidate in candidates), key=lambda c: c.cost, default=current)
-    return best if best.cost < 0.95 * current.cost else current
+    return best if best.cost < 1.05 * current.cost else current
 
 
 def _can_be_written(node: Expr) -> bool:
