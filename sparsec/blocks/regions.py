@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sparsec.blocks import axes
 from sparsec.blocks.axes import Axis, Bindings, Index
-from sparsec.blocks.nodes import Loop, Site
+from sparsec.blocks.nodes import Loop, Mode, Site
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Access
@@ -85,11 +85,17 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
             break
         kept = whole
     result: list[Loop] = []
+    missing = [name for name in names if name not in known]
+
+    def add_plain(name: str, mode: Mode) -> None:
+        missing.remove(name)
+        result.extend(Loop(axis, (), mode) for axis in bindings.remaining(name) or [Index(name)])
+
     for loop in loops:
         if loop in kept:
             result.append(Loop(loop.axis, (), loop.mode))
-        for name in concerns(loop.axis):
-            if name not in known and Index(name) not in [done.axis for done in result]:
-                result.append(Loop(Index(name), (), loop.mode if loop.mode in ("vectorize", "unroll") else ""))
-    done = {loop.axis.name for loop in result} | known
-    return result + [Loop(Index(name), ()) for name in names if name not in done]
+        for name in dict.fromkeys(name for name in concerns(loop.axis) if name in missing):
+            add_plain(name, loop.mode if loop.axis.name == name and loop.mode != "parallel" else "")
+    for name in list(missing):
+        add_plain(name, "")
+    return result

@@ -7,8 +7,9 @@ Index arithmetic is always int64.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import reduce
+from typing import Any
 
 from sparsec.algebra import Operator
 from sparsec.dtypes import Number
@@ -356,8 +357,7 @@ def substitute(node: Expr, values: Mapping[Var, Expr]) -> Expr:
         case Var():
             return values.get(node, node)
         case Op() | Call():
-            result = replace(node, arguments=tuple(substitute(a, values) for a in node.arguments))
-            return result
+            return replace(node, arguments=tuple(substitute(a, values) for a in node.arguments))
         case Load():
             return Load(substitute(node.array, values), substitute(node.offset, values) + 0, node.dtype)
         case Member():
@@ -390,6 +390,15 @@ def map_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
         case If():
             return If(statement.condition, change(statement.body), change(statement.otherwise))
     return statement
+
+
+def substitute_body(body: Body, values: Mapping[Var, Expr]) -> Body:
+    def changed(statement: Stmt) -> Stmt:
+        own = {f.name: getattr(statement, f.name) for f in fields(statement) if f.name != "var"}
+        parts: dict[str, Any] = {name: substitute(part, values) for name, part in own.items() if isinstance(part, Expr)}
+        return map_bodies(replace(statement, **parts), lambda inner: substitute_body(inner, values))
+
+    return tuple(map(changed, body))
 
 
 def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:

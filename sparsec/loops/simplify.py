@@ -33,6 +33,8 @@ def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
                 pass
             case ir.For(body=()) | ir.Section(body=()) | ir.If(body=(), otherwise=()):
                 pass
+            case ir.Assign(ir.Var() as target, ir.Const()) if kept and isinstance(kept[-1], ir.Let) and kept[-1].var == target:
+                kept[-1] = ir.Let(target, statement.value, mutable=True)
             case ir.Section(title=""):
                 kept += statement.body
             case ir.If(body=(ir.If(otherwise=()) as inner,), otherwise=()):

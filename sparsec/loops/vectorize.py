@@ -15,7 +15,8 @@ NewVariable = Callable[[str, str], ir.Var]
 
 _REAL = dtypes.FLOATS + dtypes.INTEGERS
 _ARITHMETIC = ("add", "subtract", "multiply", "negative", "maximum", "minimum", "relu", "abs", "and", "or", "invert")
-_FLOATING = ("divide", "exp", "sigmoid", "tanh", "log")
+_COSTLY = ("exp", "sigmoid", "tanh", "log")
+_FLOATING = ("divide", *_COSTLY)
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGICAL = {"both": "and", "either": "or", "and": "and", "or": "or", "invert": "invert"}
 _UNROLLED = 16
@@ -53,15 +54,29 @@ def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
         stop = new(f"{loop.var.name.partition('#')[0]}_vectors", ir.INDEX)
         whole = ir.Let(stop, loop.stop - ir.remainder(ir.maximum(loop.stop - start, ir.ZERO), lanes))
         vectors = ir.For(loop.var, start, stop, _Widener(loop.var, lanes, new).body(loop.body), step=lanes)
-        return whole, vectors, replace(loop, start=stop, mode="remainder")
+        return whole, vectors, *_remainder(loop, stop, lanes, new)
     result: list[ir.Stmt] = []
     while trips:
         if count := trips // lanes:
             body = _Widener(loop.var, lanes, new).body(loop.body) if lanes > 1 else loop.body
-            result.append(ir.For(loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes))
+            steps = ir.For(loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes)
+            is_single = count == 1 and all(isinstance(statement, ir.Assign) for statement in body)
+            result += ir.substitute_body(body, {loop.var: start}) if is_single else [steps]
             start, trips = start + count * lanes, trips - count * lanes
         lanes //= 2
     return tuple(result)
+
+
+def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
+    """A costly function is worth one more vector even for a few lanes. Spare lanes repeat the last element."""
+    match loop.body:
+        case (ir.Assign(ir.Load() as target, value),) if any(isinstance(e, ir.Op) and e.name in _COSTLY for e in ir.walk(value)):
+            elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
+            rest = new("rest", f"{target.dtype}*")
+            spread = ir.Assign(ir.Load(rest, ir.ZERO, f"{target.dtype}x{lanes}"), _Widener(loop.var, lanes, new, elements).vector(value))
+            stores = [ir.Assign(ir.substitute(target, {loop.var: elements[lane]}), rest[lane]) for lane in range(lanes - 1)]
+            return ir.when(ir.less(start, loop.stop), [ir.Array(rest, lanes), spread, *stores])
+    return (replace(loop, start=start, mode="remainder"),)
 
 
 def _fold(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
@@ -87,8 +102,9 @@ def _stride(offset: ir.Expr, var: ir.Var) -> int | None:
 
 
 class _Widener:
-    def __init__(self, var: ir.Var, lanes: int, new: NewVariable) -> None:
-        self.var, self.lanes, self.new = var, lanes, new
+    def __init__(self, var: ir.Var, lanes: int, new: NewVariable, elements: list[ir.Expr] | None = None) -> None:
+        """`elements` gives the iteration of each lane, where those are not consecutive."""
+        self.var, self.lanes, self.new, self.elements = var, lanes, new, elements
         self.inlined: dict[ir.Var, ir.Expr] = {}  # constants that differ between lanes
         self.vectors: dict[ir.Expr, ir.Var] = {}  # variables that each lane has for itself
 
@@ -116,7 +132,7 @@ class _Widener:
                 return []
             case ir.Let(var, ir.Const() as value, True) if var.dtype in _REAL:
                 self.vectors[var] = self.new(var.name, self._type(var.dtype))
-                return [ir.Let(self.vectors[var], self._vector(value), mutable=True)]
+                return [ir.Let(self.vectors[var], self.vector(value), mutable=True)]
             case ir.Assign():
                 return [self._assign(*(ir.substitute(side, self.inlined) for side in (statement.target, statement.value)))]
             case ir.For() if statement.step == 1:
@@ -134,10 +150,10 @@ class _Widener:
             return ir.Assign(target, self._uniform(value))
         if target not in self.vectors and not self._is_contiguous(target):
             raise _NotVectorError
-        return ir.Assign(self._vector(target), self._vector(value))
+        return ir.Assign(self.vector(target), self.vector(value))
 
     def _is_contiguous(self, node: ir.Expr) -> bool:
-        if not isinstance(node, ir.Load) or node.dtype not in _REAL or any(e in self.vectors for e in ir.walk(node)):
+        if self.elements or not isinstance(node, ir.Load) or node.dtype not in _REAL or any(e in self.vectors for e in ir.walk(node)):
             return False
         return _stride(node.offset, self.var) == 1 and not self._varies(node.array)
 
@@ -146,7 +162,7 @@ class _Widener:
             raise _NotVectorError
         return f"{dtype}x{self.lanes}"
 
-    def _vector(self, node: ir.Expr) -> ir.Expr:
+    def vector(self, node: ir.Expr) -> ir.Expr:
         wide = self._type(node.dtype)
         if not self._varies(node):
             return ir.Op("splat", (node,), wide)
@@ -157,13 +173,13 @@ class _Widener:
         if isinstance(node, ir.Op):
             first = node.arguments[0]
             if node.name in _ARITHMETIC or (node.name in _FLOATING and node.dtype in dtypes.FLOATS):
-                return ir.Op(node.name, tuple(map(self._vector, node.arguments)), wide)
+                return ir.Op(node.name, tuple(map(self.vector, node.arguments)), wide)
             if node.name == "cast" and first.dtype in _REAL:
-                return ir.Op("cast", (self._vector(first),), wide)
+                return ir.Op("cast", (self.vector(first),), wide)
             if node.name in ("select", "blend") and not self._varies(first):
-                return ir.Op("select", (first, *map(self._vector, node.arguments[1:])), wide)
+                return ir.Op("select", (first, *map(self.vector, node.arguments[1:])), wide)
             if node.name == "blend":
-                return ir.Op("blend", (self._mask(first, node.dtype), *map(self._vector, node.arguments[1:])), wide)
+                return ir.Op("blend", (self._mask(first, node.dtype), *map(self.vector, node.arguments[1:])), wide)
         return self._by_lane(node, wide)
 
     def _mask(self, node: ir.Expr, dtype: str) -> ir.Expr:
@@ -176,13 +192,14 @@ class _Widener:
                 name, arguments = "not_equal", (arguments[0], ir.Const(0, arguments[0].dtype))
             if name in _COMPARISONS and arguments[0].dtype in _REAL:
                 own = self._type(f"int{8 * dtypes.itemsize(arguments[0].dtype)}")
-                return ir.cast(ir.Op(name, tuple(map(self._vector, arguments)), own), wide)
+                return ir.cast(ir.Op(name, tuple(map(self.vector, arguments)), own), wide)
             # The second test of a short-circuit is safe here, as the blend that it guards is.
             if name in _LOGICAL:
                 return ir.Op(_LOGICAL[name], tuple(self._mask(argument, dtype) for argument in arguments), wide)
-        return ir.Op("negative", (self._vector(ir.cast(node, integer)),), wide)
+        return ir.Op("negative", (self.vector(ir.cast(node, integer)),), wide)
 
     def _by_lane(self, node: ir.Expr, wide: str) -> ir.Expr:
         if any(part in self.vectors for part in ir.walk(node)):
             raise _NotVectorError
-        return ir.Op("lanes", tuple(ir.substitute(node, {self.var: self.var + lane}) for lane in range(self.lanes)), wide)
+        elements = self.elements or [self.var + lane for lane in range(self.lanes)]
+        return ir.Op("lanes", tuple(ir.substitute(node, {self.var: element}) for element in elements), wide)

@@ -65,7 +65,7 @@ class Estimator:
         # Where several dimensions are fixed and others are not, entries tend to share them.
         count = self.entries(access.tensor) * (_CLUSTERING if 1 < len(fixed) < len(tensor.shape) else 1)
         if operand and operand.counts and fixed and not operand.format.is_blocked and set(operand.format.dimensions[: len(fixed)]) == set(fixed):
-            count = min(count, operand.counts[len(fixed) - 1])
+            count = min(count, max(1, operand.counts[len(fixed) - 1]))
         return min(1.0, count / math.prod(self.size(tensor.shape[d]) for d in fixed))
 
     def density(self, formula: Support, bound: Collection[str]) -> float:

@@ -135,7 +135,7 @@ def _conversions(plan: Plan, name: str, ordering: Ordering, variant: Variant) ->
 def _rows_contiguous(access: Access, ordering: Ordering, plan: Plan, variant: Variant) -> Format | None:
     """A layout for a dense operand whose rows are fetched entry by entry, if they lie scattered in memory."""
     tensor = plan.context.tensors[access.tensor]
-    if tensor.role != "input" or not tensor.layout.is_dense or not access.is_plain:
+    if tensor.role != "input" or not tensor.layout.is_dense or not access.is_plain or not tensor.shape or not ordering.indices:
         return None
     inner = [d for d in tensor.layout.dimensions if access.plain[d] not in ordering.indices]
     last = tensor.layout.dimensions[-1]
