@@ -23,17 +23,24 @@ def tensor(obj: Any, format: str | None = None) -> Tensor:
     return make_tensor(obj, format)
 
 
-def _arguments(program: str, operands: Mapping[str, Any] | None, keywords: dict[str, Any]) -> tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]:
+def _arguments(
+    program: str, operands: Mapping[str, Any] | None, keywords: dict[str, Any]
+) -> tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]:
     """The names that the program is read with, the operands, and the options."""
     if not isinstance(program, str):
         raise NotationError(f"the program must be a string, not {type(program).__name__}")
-    names = [*(operands if isinstance(operands, Mapping) else ()), *(name for name in keywords if name not in _OPTIONS)]
+    names = [
+        *(operands if isinstance(operands, Mapping) else ()),
+        *(name for name in keywords if name not in _OPTIONS),
+    ]
     passed = tuple(sorted({name for name in names if isinstance(name, str)}))
     definitions = keywords.get("definitions")
     # An operand that happens to be called "definitions" is an array, never a list of them.
     is_option = not hasattr(definitions, "shape") and not isinstance(definitions, int | float | complex)
     options = compile_options({"definitions": definitions if is_option else None})
-    return passed, *merged(operands, keywords, front_end(program, passed, options.definitions)[0].inputs, _OPTIONS)
+    return passed, *merged(
+        operands, keywords, front_end(program, passed, options.definitions)[0].inputs, _OPTIONS
+    )
 
 
 def compile(program: str, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
@@ -51,7 +58,10 @@ def compile(program: str, operands: Mapping[str, Any] | None = None, /, **keywor
         examples[name] = describe(name_in_program, conformed(name, value, family.input_formats.get(name)))
     defaults = {name: options[name] for name in ("sizes", "shapes", "threads") if name in options}
     if hasattr(options.get("out"), "shape") and len(family.outputs) == 1:
-        defaults["shapes"] = {family.program.names[family.outputs[0]]: options["out"].shape, **(defaults.get("shapes") or {})}
+        defaults["shapes"] = {
+            family.program.names[family.outputs[0]]: options["out"].shape,
+            **(defaults.get("shapes") or {}),
+        }
     kernel = Kernel(family, examples, {}, defaults)
     kernel._artifact()
     return kernel
@@ -69,7 +79,13 @@ def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywo
 
 
 @lru_cache(maxsize=256)
-def _einsum_kernel(subscripts: str, kinds: tuple[tuple[tuple[int, ...], Any], ...], dtype: Any, format: str | None, schedule: str | None) -> Kernel:
+def _einsum_kernel(
+    subscripts: str,
+    kinds: tuple[tuple[tuple[int, ...], Any], ...],
+    dtype: Any,
+    format: str | None,
+    schedule: str | None,
+) -> Kernel:
     units = tuple(tuple(size == 1 for size in shape) for shape, _ in kinds)
 
     def translated() -> str:
@@ -78,12 +94,24 @@ def _einsum_kernel(subscripts: str, kinds: tuple[tuple[tuple[int, ...], Any], ..
         return translate(subscripts, units)
 
     # As in NumPy, all operands take one type before anything is multiplied.
-    common = dtype or np.result_type(*(np.promote_types(t, "float32") if t == np.float16 else t for _, t in kinds)).name
+    common = (
+        dtype
+        or np.result_type(*(np.promote_types(t, "float32") if t == np.float16 else t for _, t in kinds)).name
+    )
     options = compile_options({"dtype": common, "formats": {"out": format}, "schedule": schedule})
     return _cached(remembered(("einsum", subscripts, units), translated), (), options)
 
 
-def einsum(subscripts: Any, *operands: Any, out: Any = None, dtype: Any = None, format: str | None = None, schedule: Any = None, threads: int | None = None, optimize: Any = None) -> Any:
+def einsum(
+    subscripts: Any,
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    format: str | None = None,
+    schedule: Any = None,
+    threads: int | None = None,
+    optimize: Any = None,
+) -> Any:
     """`numpy.einsum` on sparse and dense operands. `format` is the result's. `optimize` is accepted, and always on."""
     if not isinstance(subscripts, str):
         from sparsec.notation.einsum import from_sublists

@@ -54,7 +54,11 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
     else:
         scheduled = apply_schedule(plan, Schedule(variant.schedule)._steps, variant.definitions)
     tensors = [t for t in scheduled.analysis.context.tensors.values() if t.role != "temporary"]
-    title = [*map(show_statement, typed.statements), "", *(f"{t.name}: {t.dtype}, {t.layout}" for t in tensors)]
+    title = [
+        *map(show_statement, typed.statements),
+        "",
+        *(f"{t.name}: {t.dtype}, {t.layout}" for t in tensors),
+    ]
     symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
     return Compilation(variant, typed, scheduled, lower(scheduled.analysis, symbols, variant.target, title))
 
@@ -66,27 +70,47 @@ def artifact_of(compilation: Compilation) -> Artifact:
         source=compilation.stage("c"),
         parameters=compilation.lowered.parameters,
         formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
-        outputs=tuple(Output(t.name, t.dtype, t.layout, compilation.typed.formats[t.name], t.pattern and t.pattern.owner) for t in results),
+        outputs=tuple(
+            Output(
+                t.name, t.dtype, t.layout, compilation.typed.formats[t.name], t.pattern and t.pattern.owner
+            )
+            for t in results
+        ),
         ordered=compilation.lowered.ordered,
         outside=tuple(map(_outside, context.faults)),
         ranges=compilation.typed.ranges,
         schedule="\n".join(map(str, scheduled.steps)),
         explanation=_explanation(compilation),
-        loops={s.block.name: tuple(label(loop.axis.name) for loop in s.loops()) for s in block_sites(scheduled.state.body)},
+        loops={
+            s.block.name: tuple(label(loop.axis.name) for loop in s.loops())
+            for s in block_sites(scheduled.state.body)
+        },
     )
 
 
 def _outside(fault: Fault) -> Outside:
     sources, extent = nodes.accesses(fault.source), fault.extent
     is_direct = len(sources) == 1 and show(sources[0]) == show(fault.source, casts=False)
-    return Outside(show(fault.source, casts=False), sources[0].tensor if is_direct else None, fault.tensor, extent.names[0] if extent.names else extent.constant)
+    return Outside(
+        show(fault.source, casts=False),
+        sources[0].tensor if is_direct else None,
+        fault.tensor,
+        extent.names[0] if extent.names else extent.constant,
+    )
 
 
 def _explanation(compilation: Compilation) -> str:
     scheduled, analysis = compilation.scheduled, compilation.scheduled.analysis
     estimator = Estimator(analysis.context, compilation.variant, [graph.block for graph in scheduled.graphs])
-    estimates = (f"{graph.block}  # about {estimator.points(graph.block.value, graph.block.indices):.2g} steps" for graph in scheduled.graphs)
-    computed = [b.tensor for b in analysis.buffers.values() if b.tensor.role == "output" or b.layout and b.tensor.role != "input"]
+    estimates = (
+        f"{graph.block}  # about {estimator.points(graph.block.value, graph.block.indices):.2g} steps"
+        for graph in scheduled.graphs
+    )
+    computed = [
+        b.tensor
+        for b in analysis.buffers.values()
+        if b.tensor.role == "output" or (b.layout and b.tensor.role != "input")
+    ]
     sections = {
         "Statements": compilation.stage("notation"),
         "Plan": "\n".join(estimates),
@@ -94,6 +118,8 @@ def _explanation(compilation: Compilation) -> str:
         "Iteration graph": compilation.stage("graph"),
         "Schedule": "\n".join(map(str, scheduled.steps)),
         "Loops": compilation.stage("blocks"),
-        "Output strategy": "\n".join(f"{t.name} ({t.layout}): {strategy(t.name, analysis)}" for t in computed),
+        "Output strategy": "\n".join(
+            f"{t.name} ({t.layout}): {strategy(t.name, analysis)}" for t in computed
+        ),
     }
     return "\n".join(f"{title}:\n{indent(text or 'none', '  ')}" for title, text in sections.items())

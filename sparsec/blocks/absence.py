@@ -19,7 +19,9 @@ from sparsec.plan.nodes import Block, Context
 def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
     context, blocks = function.context, blocks_in(*function.body)
     writers = {block.target.tensor: block for block in blocks if block.role in ("compute", "helper")}
-    candidates = [name for name in writers if context.tensors[name].partial and not buffers[name].is_assembled]
+    candidates = [
+        name for name in writers if context.tensors[name].partial and not buffers[name].is_assembled
+    ]
     residues: dict[str, Support] = {}
     for name in candidates:
         residues[name] = _residue(writers[name], buffers, residues, context)
@@ -27,7 +29,10 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
     for block in reversed(blocks):
         exact = block.target.tensor in flagged or buffers[block.target.tensor].is_assembled
         certain = _certain(context.support(block.value), writers, residues)
-        shown = [(a, certain) for a in _exposed(block.value, context) + stored_accesses(context.support(block.value)) * exact]
+        shown = [
+            (a, certain)
+            for a in _exposed(block.value, context) + stored_accesses(context.support(block.value)) * exact
+        ]
         shown += ((a, set()) for a in _exposed(block.init, context)) if block.init else ()
         for access, known in shown:
             if access.tensor in residues and not _holds(_at(access, writers, residues), known):
@@ -38,7 +43,9 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
     return result
 
 
-def _residue(writer: Block, buffers: dict[str, Buffer], residues: dict[str, Support], context: Context) -> Support:
+def _residue(
+    writer: Block, buffers: dict[str, Buffer], residues: dict[str, Support], context: Context
+) -> Support:
     """What must hold, beyond its borrowed pattern, for an element of the writer's target to be present."""
     present, own = context.support(writer.value), buffers[writer.target.tensor].route(writer.target)
     if own is None or present.is_union:
@@ -50,7 +57,11 @@ def _residue(writer: Block, buffers: dict[str, Buffer], residues: dict[str, Supp
             return False
         free = set(nodes.free_indices(atom)) - kept
         others = (a for a in present.atoms() if a != atom)
-        below = {name for step in route.trimmed().steps[len(own.steps) :] for name in nodes.variables_of(step.subscript)}
+        below = {
+            name
+            for step in route.trimmed().steps[len(own.steps) :]
+            for name in nodes.variables_of(step.subscript)
+        }
         return (
             (route.extends(own) or own.extends(route))
             and residues.get(atom.access.tensor, EVERYWHERE).always
@@ -74,19 +85,25 @@ def _at(access: Access, writers: dict[str, Block], residues: dict[str, Support])
     return residue.map(lambda atom: nodes.substitute(atom, mapping))
 
 
-def _certain(present: Support, writers: dict[str, Block], residues: dict[str, Support]) -> set[Expr | Support]:
+def _certain(
+    present: Support, writers: dict[str, Block], residues: dict[str, Support]
+) -> set[Expr | Support]:
     """The parts of `present` that a block really tests. Whether a tensor without flags is stored is not one."""
     if present.is_union:
         return set()
     return {
         part
         for part in present.parts
-        if not any(a.tensor in residues and not residues[a.tensor].always for a in stored_accesses(all_of([part])))
+        if not any(
+            a.tensor in residues and not residues[a.tensor].always for a in stored_accesses(all_of([part]))
+        )
     }
 
 
 def _holds(formula: Support | None, known: set[Expr | Support]) -> bool:
-    return formula is not None and (formula in known or (not formula.is_union and known.issuperset(formula.parts)))
+    return formula is not None and (
+        formula in known or (not formula.is_union and known.issuperset(formula.parts))
+    )
 
 
 def _exposed(value: Expr, context: Context) -> list[Access]:
@@ -95,10 +112,16 @@ def _exposed(value: Expr, context: Context) -> list[Access]:
     for node in nodes.walk(value):
         if isinstance(node, Stored):
             found.append(node.access)
-        elif isinstance(node, Apply) and node.operator != algebra.WHERE and (node.dtype in dtypes.INEXACT or node.operator.code):
+        elif (
+            isinstance(node, Apply)
+            and node.operator != algebra.WHERE
+            and (node.dtype in dtypes.INEXACT or node.operator.code)
+        ):
             for number in node.operator.annihilators:
                 others = [a for n, a in enumerate(node.arguments) if n != number]
-                if not all(isinstance(a, Literal) and cmath.isfinite(a.value) and a.value != 0 for a in others):
+                if not all(
+                    isinstance(a, Literal) and cmath.isfinite(a.value) and a.value != 0 for a in others
+                ):
                     found += stored_accesses(context.support(node.arguments[number]))
     return found
 
@@ -117,4 +140,8 @@ def _dimensions(writer: Block, buffers: dict[str, Buffer], context: Context) -> 
     used = {name for atom in present.atoms() for name in deciding(atom)}
     computed_with = set(nodes.free_indices(writer.value))
     # A dimension that the value does not mention numbers the parts of a reduction, which differ.
-    return tuple(d for d, name in enumerate(writer.target.plain) if name in used or name not in computed_with or not writer.target.is_plain)
+    return tuple(
+        d
+        for d, name in enumerate(writer.target.plain)
+        if name in used or name not in computed_with or not writer.target.is_plain
+    )

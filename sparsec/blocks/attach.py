@@ -31,7 +31,9 @@ def stage_of(function: Function, tensor: str) -> set[str]:
 
 
 def _shares_loop(site: Site, every: Sequence[Site], members: set[str]) -> bool:
-    shared = (s.loops(0, len(nodes.common_path([site, s]))) for s in every if s.block.target.tensor in members)
+    shared = (
+        s.loops(0, len(nodes.common_path([site, s]))) for s in every if s.block.target.tensor in members
+    )
     return any(not axes.is_scan(loop.axis) for loops in shared for loop in loops)
 
 
@@ -40,7 +42,9 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     context, members = function.context, stage_of(function, tensor)
     writers = [site for site in block_sites(function.body) if site.block.target.tensor == tensor]
     if context.tensors[tensor].is_state or context.tensors[tensor].lends or context.tensors[tensor].scratch:
-        raise ScheduleError(f"{tensor} is a scan's state, a converted operand or a cache, and those stay where they are")
+        raise ScheduleError(
+            f"{tensor} is a scan's state, a converted operand or a cache, and those stay where they are"
+        )
     if not all(site.block.target.is_plain for site in writers):
         raise ScheduleError(f"{tensor} is scattered, or is computed on a window, so it cannot be moved")
     stage = map_blocks(function.body, lambda b: b if b.target.tensor in members else None)
@@ -53,12 +57,19 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     shared = [loop.axis for s in writers for loop in s.loops() if not nodes.written(loop) <= members]
     if any(not is_foreign(axis) and not used.issuperset(axes.roots(axis)) for axis in shared):
         raise ScheduleError(f"{tensor} lies under a fused loop that covers more than its own indices")
-    plain = {root: [Index(root, root in context.scans)] for axis in shared if axes.entries_of(axis) for root in axes.roots(axis)}
+    plain = {
+        root: [Index(root, root in context.scans)]
+        for axis in shared
+        if axes.entries_of(axis)
+        for root in axes.roots(axis)
+    }
     stage = _reloop(stage, {root: [] for axis in shared if is_foreign(axis) for root in axes.roots(axis)})
     return _reloop(stage, plain, lenient=True), rest
 
 
-def _reloop(body: Body, loops: dict[str, list[Axis]], lenient: bool = False, done: frozenset[str] = frozenset()) -> Body:
+def _reloop(
+    body: Body, loops: dict[str, list[Axis]], lenient: bool = False, done: frozenset[str] = frozenset()
+) -> Body:
     """Replace all loops over each index in `loops` by the given axes, where the first of them stood."""
     result: list[Node] = []
     for node in body:
@@ -73,7 +84,9 @@ def _reloop(body: Body, loops: dict[str, list[Axis]], lenient: bool = False, don
         if not lenient and not all(root in loops for root in found):
             raise ScheduleError(f"the fused loop {label(node.axis.name)} would be cut in two")
         new = [axis for root in found if root not in done for axis in loops.get(root, [])]
-        result += nodes.nest([Loop(axis, ()) for axis in new], *_reloop(node.body, loops, lenient, done | set(found)))
+        result += nodes.nest(
+            [Loop(axis, ()) for axis in new], *_reloop(node.body, loops, lenient, done | set(found))
+        )
     return tuple(result)
 
 
@@ -81,11 +94,19 @@ def compute_root(function: Function, tensor: str) -> Function:
     """Outside all loops but those of a scan, and in front of the first reader."""
     context = function.context.copy()
     writer = next(s for s in block_sites(function.body) if s.block.target.tensor == tensor)
-    steps = [depth for depth, node in enumerate(writer.above) if isinstance(node, Loop) and axes.is_scan(node.axis)]
+    steps = [
+        depth for depth, node in enumerate(writer.above) if isinstance(node, Loop) and axes.is_scan(node.axis)
+    ]
     stage, rest = detach(function, tensor)
     stage = _reloop(stage, {root: [] for root in context.scans})
     indices = {index for block in blocks_in(*stage) for index in block.indices} - context.scans
-    twins = context.twins(index for index in sorted(indices) if not any(index == s.loop.axis.name and isinstance(s.loop.axis, axes.Part) for s in nodes.loop_sites(stage)))
+    twins = context.twins(
+        index
+        for index in sorted(indices)
+        if not any(
+            index == s.loop.axis.name and isinstance(s.loop.axis, axes.Part) for s in nodes.loop_sites(stage)
+        )
+    )
     stage = tuple(nodes.substitute(node, twins) for node in stage)
     path = writer.path[: steps[-1] + 1] if steps else ()
     return replace(function, context=context, body=_before_readers(rest, path, stage, tensor))
@@ -108,7 +129,9 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
     if not readers:
         raise ScheduleError(f"nothing under the loop {name} reads {tensor}")
     stage, rest = detach(function, tensor)
-    moved = next(s for s in block_sites(rest) if s.block.name == readers[0].block.name).ancestor(len(site.above))
+    moved = next(s for s in block_sites(rest) if s.block.name == readers[0].block.name).ancestor(
+        len(site.above)
+    )
     bindings = moved.bindings().bind(moved.loop.axis)
     target = next(block.target for block in blocks_in(*stage) if block.target.tensor == tensor)
     reads = [access for s in readers for access in s.block.reads if access.tensor == tensor]
@@ -139,9 +162,16 @@ def _needed(
         elif index not in looped:
             continue  # it numbers the parts of a reduction, and all of them are needed
         elif len(subscripts) == 1 and bindings.knows(*notation.variables_of(first)):
-            if not isinstance(first, Gather) or all(notation.takes_gather(e, index) for b in blocks_in(*stage) for e in b.expressions):
+            if not isinstance(first, Gather) or all(
+                notation.takes_gather(e, index) for b in blocks_in(*stage) for e in b.expressions
+            ):
                 values[index], loops[index] = first, []
-        elif len(subscripts) == 1 and isinstance(first, Affine) and first.plain and first not in values.values():
+        elif (
+            len(subscripts) == 1
+            and isinstance(first, Affine)
+            and first.plain
+            and first not in values.values()
+        ):
             values[index] = first
             if remaining := bindings.remaining(first.plain):
                 loops[index] = remaining
@@ -151,7 +181,9 @@ def _needed(
     return values, loops
 
 
-def _window(subscripts: Sequence[Subscript], bindings: Bindings, context: Context) -> tuple[Affine, Affine] | None:
+def _window(
+    subscripts: Sequence[Subscript], bindings: Bindings, context: Context
+) -> tuple[Affine, Affine] | None:
     """The start and length of the stretch that a stencil reads, where all of it is sure to be in bounds."""
     affine = [s for s in subscripts if isinstance(s, Affine)]
     if len(affine) < len(subscripts) or any(bindings.remaining(name) for s in affine for name in s.variables):
@@ -159,7 +191,11 @@ def _window(subscripts: Sequence[Subscript], bindings: Bindings, context: Contex
     parts = [bindings.separate(s) for s in affine]
     bases = {known - known.constant for known, _ in parts}
     spans = [(free + known.constant).span(context.extents) for known, free in parts]
-    if len(bases) > 1 or not next(iter(bases)).variables or any(end.value is None for span in spans for end in span):
+    if (
+        len(bases) > 1
+        or not next(iter(bases)).variables
+        or any(end.value is None for span in spans for end in span)
+    ):
         return None
     if any(context.extents[name].value == 0 for _, free in parts for name in free.names):
         return None

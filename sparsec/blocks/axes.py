@@ -119,7 +119,10 @@ def substitute(axis: Axis, values: Mapping[str, Subscript]) -> Axis:
             axes = tuple(substitute(inner, values) for inner in axis.axes)
             return Entries(name(axis.name), axes, substitute_access(axis.access, values), axis.level)
     split = axis.split
-    return Part(Split(substitute(split.parent, values), name(split.outer), name(split.inner), split.factor), axis.is_outer)
+    return Part(
+        Split(substitute(split.parent, values), name(split.outer), name(split.inner), split.factor),
+        axis.is_outer,
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,7 +162,9 @@ class Bindings:
 
     def expand(self, value: Affine) -> Affine:
         """`value` with each variable that is split, and not yet known, written in its parts."""
-        while parts := {n: self.splits[n].formula for n in value.names if n in self.splits and n not in self.known}:
+        while parts := {
+            n: self.splits[n].formula for n in value.names if n in self.splits and n not in self.known
+        }:
             value = value.substitute(parts)
         return value
 
@@ -175,4 +180,9 @@ class Bindings:
         if split is None or name in self.known:
             return []
         parts = [Part(split, True), Part(split, False)]
-        return [axis for part in parts if part.name not in self.known for axis in self.remaining(part.name) or [part]]
+        return [
+            axis
+            for part in parts
+            if part.name not in self.known
+            for axis in self.remaining(part.name) or [part]
+        ]

@@ -33,7 +33,11 @@ def ordered_graphs(plan: Plan) -> tuple[Context, list[Graph]]:
             add(copy)
             return add(redirect(block, access.__eq__, copy.name))
         if block.role == "init":
-            context.update(block.target.tensor, format=context.tensors[block.target.tensor].format or formats.dense(len(block.target.subscripts)))
+            context.update(
+                block.target.tensor,
+                format=context.tensors[block.target.tensor].format
+                or formats.dense(len(block.target.subscripts)),
+            )
         elif not any(g.block.target.tensor == block.target.tensor for g in graphs):
             choose_layout(block, indices, context)
         graphs.append(graph)
@@ -71,10 +75,14 @@ def _loops(graph: Graph, context: Context, bounds: dict[str, Axis]) -> list[Loop
     halves: dict[tuple[str, str], Axis] = {}
     for index, size in graph.blocking.items():
         names = (context.variable(f"{label(index)}_{half}", Affine()) for half in ("outer", "inner"))
-        halves[index, "//"], halves[index, "%"] = split_axis(Split(Index(index), next(names), next(names), size), context, bounds)
+        halves[index, "//"], halves[index, "%"] = split_axis(
+            Split(Index(index), next(names), next(names), size), context, bounds
+        )
     order = [vertex for vertex in graph.order()[0] if vertex.index != graph.block.scan]
     if len(order) > limits.LOOP_DEPTH:
-        raise NotationError(f"{graph.block.name} needs more than {limits.LOOP_DEPTH} nested loops; split the statement")
+        raise NotationError(
+            f"{graph.block.name} needs more than {limits.LOOP_DEPTH} nested loops; split the statement"
+        )
     return [Loop(halves.get((vertex.index, vertex.part), Index(vertex.index)), ()) for vertex in order]
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 from sparsec import algebra
 from sparsec.blocks.absence import with_flags
-from sparsec.blocks.axes import Axis, Bindings
+from sparsec.blocks.axes import Axis, Bindings, is_scan
 from sparsec.blocks.nodes import Function, Node, Path, Site, block_sites, blocks_in, written
 from sparsec.blocks.routes import Route
 from sparsec.blocks.storage import Buffer, allocate
@@ -112,7 +112,9 @@ class Analysis:
         def atom(test: Expr) -> Expr | Presence:
             if not isinstance(test, Stored):
                 return test
-            return all_of([self._pattern(test.access), *[test] * (self.buffers[test.access.tensor].flags is not None)])
+            return all_of(
+                [self._pattern(test.access), *[test] * (self.buffers[test.access.tensor].flags is not None)]
+            )
 
         return formula.map(atom)  # type: ignore[arg-type]
 
@@ -145,19 +147,25 @@ class Analysis:
                 return ANYWHERE
             producer = self.writers[test.access.tensor].block
             same = producer.target == test.access and self.is_private(test.access.tensor, path)
-            return all_of([self.home(producer), self._foreseen(producer, path, changing)]) if same else ANYWHERE
+            return (
+                all_of([self.home(producer), self._foreseen(producer, path, changing)]) if same else ANYWHERE
+            )
 
         return self.context.support(block.value).map(atom)  # type: ignore[arg-type]
 
     def domain(self, site: Site, needed: Presence | None = None) -> Domain:
         axis, before = site.loop.axis, site.bindings()
         needed = self.needed(site) if needed is None else needed
+        if is_scan(axis):  # every step writes its slices
+            return Domain(all_of([]))
         drivers = needed.map(lambda atom: self._driver(atom, axis, before))
         if drivers.is_union:
             return Domain(drivers)
         # What the whole formula requires is tested outside the loop, or ends it.
         limits = tuple(part.limit for part in drivers.parts if isinstance(part, Below))
-        return Domain(all_of(part for part in drivers.parts if not isinstance(part, Below | Whenever)), limits)
+        return Domain(
+            all_of(part for part in drivers.parts if not isinstance(part, Below | Whenever)), limits
+        )
 
     def _driver(self, atom: Route | Expr, axis: Axis, before: Bindings) -> Driver | Formula[Driver]:
         if isinstance(atom, Route):
@@ -173,7 +181,9 @@ class Analysis:
             if left == Coordinate(Affine.of(axis.name)) and before.knows(*nodes.free_indices(right)):
                 limit = nodes.apply(algebra.MINIMUM, right, Coordinate(self.context.extents[axis.name]))
                 inclusive = atom.operator == algebra.LESS_EQUAL
-                return Below(nodes.apply(algebra.ADD, limit, nodes.literal(1, "int64")) if inclusive else right)
+                return Below(
+                    nodes.apply(algebra.ADD, limit, nodes.literal(1, "int64")) if inclusive else right
+                )
         return all_of([])
 
     def walk(self, route: Route, axis: Axis, before: Bindings) -> Walk | None:
@@ -190,8 +200,12 @@ class Analysis:
         rest = free - Affine.of(axis.name) * stride
         if stride <= 0 or not all(name in self.context.extents for name in rest.names):
             return None
-        return Walk(route.prefix(length), stride, offset, *rest.span(self.context.extents), 1 if half else step.block)
+        return Walk(
+            route.prefix(length), stride, offset, *rest.span(self.context.extents), 1 if half else step.block
+        )
 
     def skips(self, site: Site, block: Block) -> bool:
         """Whether the loop at `site` passes over elements that the target of `block` has room for."""
-        return replace(self.domain(site), limits=()) != self.domain(site, self.home(block)) or bool(self.domain(site).limits)
+        return replace(self.domain(site), limits=()) != self.domain(site, self.home(block)) or bool(
+            self.domain(site).limits
+        )

@@ -53,10 +53,14 @@ def misses(site: Site, depth: int, analysis: Analysis) -> bool:
     own, scope = analysis.route(target), analysis.buffers[target.tensor].bindings
     for entries in axes.entries_of(loop.axis):
         route = analysis.route(entries.access)
-        if entries.name not in scope.splits and not (own and route and own.extends(route.prefix(entries.level + 1))):
+        if entries.name not in scope.splits and not (
+            own and route and own.extends(route.prefix(entries.level + 1))
+        ):
             return True
     is_share = isinstance(loop.axis, Part) and loop.axis.is_outer and loop.axis.split.factor is None
-    numbers_parts = any(a.name in target.plain and not isinstance(a, axes.Index) for a in axes.lineage(loop.axis))
+    numbers_parts = any(
+        a.name in target.plain and not isinstance(a, axes.Index) for a in axes.lineage(loop.axis)
+    )
     return numbers_parts and not is_share
 
 
@@ -68,7 +72,11 @@ def _depth(site: Site, analysis: Analysis) -> int:
         if isinstance(node, Group):
             if not node.inner_init and site.block.monoid is not None:
                 return depth
-        elif node.intrinsic or misses(site, depth, analysis) or analysis.skips(site.ancestor(depth), site.block):
+        elif (
+            node.intrinsic
+            or misses(site, depth, analysis)
+            or analysis.skips(site.ancestor(depth), site.block)
+        ):
             return depth
     return max(earliest, latest)
 
@@ -102,7 +110,9 @@ def place_inits(function: Function) -> Function:
         for number, node in enumerate(body):
             here = (*path, number)
             result += before.get(here, ())
-            result += instead.get(here) or [node if isinstance(node, Block) else replace(node, body=rebuilt(node.body, here))]
+            result += instead.get(here) or [
+                node if isinstance(node, Block) else replace(node, body=rebuilt(node.body, here))
+            ]
         return tuple(result)
 
     return replace(function, context=context, body=rebuilt(function.body, ()), inits_placed=True)
@@ -111,14 +121,32 @@ def place_inits(function: Function) -> Function:
 def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
     """Whether the first visit can use an intrinsic's `compute`: nothing but the loops may pass one over."""
     block = site.block
-    if not any(loop.intrinsic and loop.intrinsic.compute for loop in site.loops(depth)) or not block.init or not is_zero(block.init):
+    if (
+        not any(loop.intrinsic and loop.intrinsic.compute for loop in site.loops(depth))
+        or not block.init
+        or not is_zero(block.init)
+    ):
         return False
-    if any(len(node.body) > 1 for node in site.above[depth:]) or analysis.buffers[block.target.tensor].flags is not None:
+    if (
+        any(len(node.body) > 1 for node in site.above[depth:])
+        or analysis.buffers[block.target.tensor].flags is not None
+    ):
         return False
     atoms = list(analysis.presence(analysis.context.support(block.value)).atoms())
-    sparse_steps = sum(not step.level.is_dense for atom in atoms if isinstance(atom, Route) for step in atom.steps)
-    segments = sum(analysis.domain(site.ancestor(d)).kind == "segment" for d, n in enumerate(site.above) if isinstance(n, Loop))
-    return len(atoms) <= 1 and all(isinstance(atom, Route) for atom in atoms) and sparse_steps == segments and block.target.is_plain
+    sparse_steps = sum(
+        not step.level.is_dense for atom in atoms if isinstance(atom, Route) for step in atom.steps
+    )
+    segments = sum(
+        analysis.domain(site.ancestor(d)).kind == "segment"
+        for d, n in enumerate(site.above)
+        if isinstance(n, Loop)
+    )
+    return (
+        len(atoms) <= 1
+        and all(isinstance(atom, Route) for atom in atoms)
+        and sparse_steps == segments
+        and block.target.is_plain
+    )
 
 
 def _overwriting(site: Site, depth: int, analysis: Analysis, context: Context, name: str) -> Body:
@@ -137,6 +165,11 @@ def _overwriting(site: Site, depth: int, analysis: Analysis, context: Context, n
     if regions.is_spatial(axis, site.block.target, context):
         if kind == "range" and not misses(site, depth, analysis):
             return (replace(node, body=_overwriting(site, depth + 1, analysis, context, name)),)
-    elif kind != "merge" and not node.mode and not set(axes.roots(axis)) & set(site.block.target.plain) and not isinstance(axis, axes.Fused):
+    elif (
+        kind != "merge"
+        and not node.mode
+        and not set(axes.roots(axis)) & set(site.block.target.plain)
+        and not isinstance(axis, axes.Fused)
+    ):
         return (replace(node, first=_overwriting(site, depth + 1, analysis, context, name), otherwise=init),)
     return (*init, node)

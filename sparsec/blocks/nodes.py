@@ -53,7 +53,9 @@ class Function:
 
     context: Context
     body: Body
-    bounds: Mapping[str, Axis] = field(default_factory=dict)  # extents defined as the most that an axis can run
+    bounds: Mapping[str, Axis] = field(
+        default_factory=dict
+    )  # extents defined as the most that an axis can run
     inits_placed: bool = False
 
 
@@ -105,7 +107,9 @@ def loop_sites(body: Body) -> list[Site]:
 
 
 def blocks_in(*nodes: Node) -> list[Block]:
-    return [block for node in nodes for block in ([node] if isinstance(node, Block) else blocks_in(*node.body))]
+    return [
+        block for node in nodes for block in ([node] if isinstance(node, Block) else blocks_in(*node.body))
+    ]
 
 
 def written(*nodes: Node) -> set[str]:

@@ -38,7 +38,11 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     if not buffer.is_assembled or buffer.layout is None:
         return Strategy("pattern" if buffer.layout else "dense")
     site, slots, start = analysis.writers[tensor], buffer.layout.slots, len(buffer.scope)
-    parallel = [d for d, node in enumerate(site.above) if d >= start and isinstance(node, Loop) and node.mode == "parallel"]
+    parallel = [
+        d
+        for d, node in enumerate(site.above)
+        if d >= start and isinstance(node, Loop) and node.mode == "parallel"
+    ]
     if buffer.layout.is_blocked or any(site.loops(start, depth) for depth in parallel):
         return Strategy("collect")
     indices = [site.block.target.plain[slot.dimension] for slot in slots]
@@ -64,7 +68,9 @@ def _in_order(site: Site, depth: int, indices: Sequence[str | None], bindings: B
             node = site.above[depth]
             if isinstance(node, Loop):
                 names, digits = _digits(node.axis)
-                if names != list(indices[number : number + len(names)]) or (last is not None and digits <= last):
+                if names != list(indices[number : number + len(names)]) or (
+                    last is not None and digits <= last
+                ):
                     return depths
                 bindings, last = bindings.bind(node.axis), digits
             depth += 1

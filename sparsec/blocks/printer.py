@@ -29,7 +29,10 @@ def _body(body: Body, path: Path, above: tuple[Loop | Group, ...], analysis: Ana
         if isinstance(node, Block):
             yield from (indent + line for line in _block(site, analysis))
             continue
-        yield from (indent + line for line in (_loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis)))
+        yield from (
+            indent + line
+            for line in (_loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis))
+        )
         yield from _body(node.body, site.path, (*above, node), analysis)
 
 
@@ -61,7 +64,12 @@ def _extent(axis: Axis, analysis: Analysis) -> str:
         return f"{_extent(axis.outer, analysis)} * {_extent(axis.inner, analysis)}"
     if isinstance(axis, Part) and axis.split.factor is None and not axis.is_outer:
         return f"share of {_extent(axis.split.parent, analysis)}"
-    if isinstance(axis, Part) and axis.is_outer and axis.split.factor and analysis.context.extents[axis.name].value is None:
+    if (
+        isinstance(axis, Part)
+        and axis.is_outer
+        and axis.split.factor
+        and analysis.context.extents[axis.name].value is None
+    ):
         return f"{_extent(axis.split.parent, analysis)} / {axis.split.factor}"
     return str(analysis.context.extents[axis.name])
 
@@ -74,7 +82,9 @@ def _relations(axis: Axis, before: Bindings) -> Iterator[str]:
             continue
         split = after.splits.get(ancestor.name) if ancestor is not axis else None
         number = str(split.formula) if split else label(ancestor.name)
-        if names := ", ".join(label(parent.name) for parent in axes.parents(ancestor) if not isinstance(ancestor, Part)):
+        if names := ", ".join(
+            label(parent.name) for parent in axes.parents(ancestor) if not isinstance(ancestor, Part)
+        ):
             yield f"{names} = {'entry' if isinstance(ancestor, Entries) else 'unfuse'}({number})"
         elif split:
             yield f"{label(ancestor.name)} = {number}"
@@ -82,12 +92,19 @@ def _relations(axis: Axis, before: Bindings) -> Iterator[str]:
 
 def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
     loop, domain = site.loop, analysis.domain(site)
-    over = f"range({_extent(loop.axis, analysis)})" if domain.kind == "range" else f"{domain.kind}({_drivers(domain.drivers)})"
+    over = (
+        f"range({_extent(loop.axis, analysis)})"
+        if domain.kind == "range"
+        else f"{domain.kind}({_drivers(domain.drivers)})"
+    )
     marks = [loop.mode] * bool(loop.mode) + ["scan"] * axes.is_scan(loop.axis)
     marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
     marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]
     relations = "; ".join(_relations(loop.axis, site.bindings()))
-    yield f"{''.join(f'{mark} ' for mark in marks)}for {label(loop.axis.name)} in {over}:" + f"  # {relations}" * bool(relations)
+    yield (
+        f"{''.join(f'{mark} ' for mark in marks)}for {label(loop.axis.name)} in {over}:"
+        + f"  # {relations}" * bool(relations)
+    )
 
 
 def _variables(spatial: list[str], reduced: list[str]) -> str:
@@ -108,7 +125,11 @@ def _block(site: Site, analysis: Analysis) -> Iterator[str]:
 def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
     def stretch(subscript: nodes.Subscript, extent: Affine) -> str:
         if not isinstance(subscript, Affine):
-            return show(subscript.index, casts=False) if bindings.knows(*nodes.variables_of(subscript)) else f"0:{extent}"
+            return (
+                show(subscript.index, casts=False)
+                if bindings.knows(*nodes.variables_of(subscript))
+                else f"0:{extent}"
+            )
         known, free = bindings.separate(subscript)
         low, high = free.span(analysis.context.extents)
         return f"{known + low}:{known + high + 1}" if free.terms else str(known)
@@ -120,9 +141,19 @@ def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
 def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
     bindings = site.bindings()
     blocks = [block for block in blocks_in(group) if not analysis.is_private(block.target.tensor, site.path)]
-    reads = [a for block in blocks_in(group) for a in block.reads if not analysis.is_private(a.tensor, site.path)]
+    reads = [
+        a for block in blocks_in(group) for a in block.reads if not analysis.is_private(a.tensor, site.path)
+    ]
     outer = [loop.axis for loop in site.loops()]
-    spatial = [a.name for a in outer if all(regions.is_spatial(a, b.target, analysis.context) or analysis.is_private(b.target.tensor, site.path[: 1 + outer.index(a)]) for b in blocks)]
+    spatial = [
+        a.name
+        for a in outer
+        if all(
+            regions.is_spatial(a, b.target, analysis.context)
+            or analysis.is_private(b.target.tensor, site.path[: 1 + outer.index(a)])
+            for b in blocks
+        )
+    ]
     yield f"block {group.name}({_variables(spatial, [a.name for a in outer if a.name not in spatial])}):"
     for verb, accesses in (("reads", reads), ("writes", [block.target for block in blocks])):
         yield f"  {verb} {', '.join(dict.fromkeys(_region(access, bindings, analysis) for access in accesses))}"

@@ -51,8 +51,16 @@ def opened(target: Access, bindings: Bindings, context: Context) -> Access:
     if not scatters(target, context):
         return target
     whole = context.whole(target.tensor, target)
-    fixed = (bindings.knows(*nodes.variables_of(subscript)) and bool(bindings.known) for subscript in target.subscripts)
-    return replace(target, subscripts=tuple(a if keep else b for a, b, keep in zip(target.subscripts, whole.subscripts, fixed, strict=True)))
+    fixed = (
+        bindings.knows(*nodes.variables_of(subscript)) and bool(bindings.known)
+        for subscript in target.subscripts
+    )
+    return replace(
+        target,
+        subscripts=tuple(
+            a if keep else b for a, b, keep in zip(target.subscripts, whole.subscripts, fixed, strict=True)
+        ),
+    )
 
 
 def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loop]:
@@ -76,7 +84,9 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
     kept = [
         loop
         for loop in loops
-        if concerns(loop.axis) and axes.is_determined(loop.axis, fixed) and (is_complete(loop.axis) or (is_under_way(loop.axis) and loop.axis.name not in names))
+        if concerns(loop.axis)
+        and axes.is_determined(loop.axis, fixed)
+        and (is_complete(loop.axis) or (is_under_way(loop.axis) and loop.axis.name not in names))
     ]
     while True:
         known = bindings.bind(*(loop.axis for loop in kept)).known

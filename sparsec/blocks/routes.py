@@ -39,9 +39,17 @@ class Route:
     steps: tuple[Step, ...]
 
     @staticmethod
-    def through(owner: str, layout: Format, access: Access, levels: int | None = None, raw: bool = False) -> Route:
+    def through(
+        owner: str, layout: Format, access: Access, levels: int | None = None, raw: bool = False
+    ) -> Route:
         def step(number: int, slot: Slot) -> Step:
-            return Step(access.subscripts[slot.dimension], slot.level, slot.part, slot.block, layout.repeats(number) and not raw)
+            return Step(
+                access.subscripts[slot.dimension],
+                slot.level,
+                slot.part,
+                slot.block,
+                layout.repeats(number) and not raw,
+            )
 
         return Route(owner, tuple(step(number, slot) for number, slot in enumerate(layout.slots[:levels])))
 
@@ -62,7 +70,9 @@ class Route:
 
     def known(self, bindings: Bindings) -> Route:
         """The longest prefix whose coordinates are known."""
-        return self.prefix(next((n for n, step in enumerate(self.steps) if not step.is_known(bindings)), len(self.steps)))
+        return self.prefix(
+            next((n for n, step in enumerate(self.steps) if not step.is_known(bindings)), len(self.steps))
+        )
 
     def extends(self, other: Route) -> bool:
         return self.prefix(len(other.steps)) == other

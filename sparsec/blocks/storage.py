@@ -48,7 +48,9 @@ class Buffer:
 
     @property
     def flag_windows(self) -> tuple[Window, ...]:
-        return tuple(window for window in self.windows if window.dimension in (self.flags or ()) or window.counter)
+        return tuple(
+            window for window in self.windows if window.dimension in (self.flags or ()) or window.counter
+        )
 
     def route(self, access: Access) -> Route | None:
         if self.layout is None:
@@ -66,17 +68,24 @@ def allocate(function: Function) -> dict[str, Buffer]:
     buffers = {}
     for name, tensor in context.tensors.items():
         found = uses.get(name, [])
-        is_local = tensor.role == "temporary" and name not in pinned and not tensor.lends and not tensor.is_state
+        is_local = (
+            tensor.role == "temporary" and name not in pinned and not tensor.lends and not tensor.is_state
+        )
         scope = common_path(site for site, _ in found) if is_local else ()
         if found or tensor.role == "input":
-            buffers[name] = _buffer(Buffer(tensor, scope, found[0][0].bindings(len(scope)) if found else Bindings()), found, context)
+            buffers[name] = _buffer(
+                Buffer(tensor, scope, found[0][0].bindings(len(scope)) if found else Bindings()),
+                found,
+                context,
+            )
     return buffers
 
 
 def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Context) -> Buffer:
     tensor, layout = buffer.tensor, buffer.tensor.layout
     windows = {
-        d: _window(d, [access.subscripts[d] for _, access in uses], buffer, context) for d in layout.dimensions
+        d: _window(d, [access.subscripts[d] for _, access in uses], buffer, context)
+        for d in layout.dimensions
     }
 
     def held(dimensions: Sequence[int]) -> tuple[Window, ...]:
@@ -99,16 +108,21 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
     writer = next(site.block for site, access in uses if access is site.block.target)
     driven = sparse_indices(context.support(writer.value), context)
     if not any(
-        (driven & set(variables_of(writer.target.subscripts[d])) or writer.target.plain[d] is None) and window.size.value is None
+        (driven & set(variables_of(writer.target.subscripts[d])) or writer.target.plain[d] is None)
+        and window.size.value is None
         for d in left
         if (window := windows[d])
     ):
         return replace(buffer, windows=held(left))
-    whole_rows = layout.slots[0].level.is_dense and windows[layout.dimensions[0]] == Window(left[0], tensor.shape[left[0]])
+    whole_rows = layout.slots[0].level.is_dense and windows[layout.dimensions[0]] == Window(
+        left[0], tensor.shape[left[0]]
+    )
     return replace(buffer, layout=formats.compressed(left, whole_rows), levels=len(left))
 
 
-def _window(dimension: int, subscripts: Sequence[Subscript], buffer: Buffer, context: Context) -> Window | None:
+def _window(
+    dimension: int, subscripts: Sequence[Subscript], buffer: Buffer, context: Context
+) -> Window | None:
     """None if the scope fixes the coordinate."""
     tensor, bindings = buffer.tensor, buffer.bindings
     whole = Window(dimension, tensor.shape[dimension])
@@ -127,7 +141,11 @@ def _window(dimension: int, subscripts: Sequence[Subscript], buffer: Buffer, con
     parts = [bindings.separate(Affine.of(counter) if counter else s) for s in affine]
     bases = {known - known.constant for known, _ in parts}
     spans = [(free + known.constant).span(context.extents) for known, free in parts]
-    if len(bases) > 1 or not next(iter(bases)).variables or any(end.value is None for span in spans for end in span):
+    if (
+        len(bases) > 1
+        or not next(iter(bases)).variables
+        or any(end.value is None for span in spans for end in span)
+    ):
         return whole
     low, high = min(low.constant for low, _ in spans), max(high.constant for _, high in spans)
     if counter is None and whole.size.value is not None and high - low + 1 >= whole.size.value:

@@ -17,7 +17,9 @@ def _is_linear(value: Expr, access: Access) -> bool:
     if operator == algebra.CAST:
         fits = argument.dtype in dtypes.INEXACT and value.dtype in dtypes.INEXACT
     else:
-        fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or (operator in (algebra.DIVIDE, algebra.WHERE) and number == 0)
+        fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or (
+            operator in (algebra.DIVIDE, algebra.WHERE) and number == 0
+        )
     return fits and _is_linear(argument, access)
 
 
@@ -26,27 +28,55 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
 
     The lowering adds the last condition: that nothing searches the tensor.
     """
-    uses = [(site, access) for site in analysis.sites for access in site.block.reads if access.tensor == tensor]
+    uses = [
+        (site, access) for site in analysis.sites for access in site.block.reads if access.tensor == tensor
+    ]
     borrowed = any(t.pattern and t.pattern.owner == tensor for t in analysis.context.tensors.values())
     if len(uses) != 1 or borrowed:
         return False
     site, access = uses[0]
     block, route, buffer = site.block, analysis.route(access), analysis.buffers[site.block.target.tensor]
-    if route is None or block.monoid != algebra.SUM or buffer.layout is not None or not _is_linear(block.value, access):
+    if (
+        route is None
+        or block.monoid != algebra.SUM
+        or buffer.layout is not None
+        or not _is_linear(block.value, access)
+    ):
         return False
-    sparse = {name for step in route.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)}
+    sparse = {
+        name for step in route.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)
+    }
     for depth, node in enumerate(site.above):
         if not isinstance(node, Loop) or not sparse & set(axes.roots(node.axis)):
             continue
         here = site.ancestor(depth)
         walked = [entries.access for entries in axes.entries_of(node.axis)] == [access]
         sole, known = analysis.domain(here).sole, route.known(here.bindings().bind(node.axis))
-        within_block = len(known.trimmed().steps) == len(route.known(here.bindings()).trimmed().steps) == len(route.trimmed().steps)
+        within_block = (
+            len(known.trimmed().steps)
+            == len(route.known(here.bindings()).trimmed().steps)
+            == len(route.trimmed().steps)
+        )
         if not (walked or within_block or (sole and sole.is_plain and route.extends(sole.route))):
             return False
-        collides = node.mode in ("parallel", "vectorize") and not within_block and bool(sparse & set(block.target.plain) & set(axes.roots(node.axis)))
-        others = [s for s in analysis.sites if s.is_within(here.path) and s != site and not analysis.is_private(s.block.target.tensor, here.path)]
+        collides = (
+            node.mode in ("parallel", "vectorize")
+            and not within_block
+            and bool(sparse & set(block.target.plain) & set(axes.roots(node.axis)))
+        )
+        others = [
+            s
+            for s in analysis.sites
+            if s.is_within(here.path)
+            and s != site
+            and not analysis.is_private(s.block.target.tensor, here.path)
+        ]
         if collides or others or analysis.is_private(block.target.tensor, here.path):
             return False
     # Cutting a reduction into numbered parts assumes that no segment is longer than its extent.
-    return all(name in analysis.context.extents and name in nodes.free_indices(block.value) or analysis.context.extents[name].value is not None or "threads" in analysis.context.extents[name].names for name in nodes.free_indices(block.target))
+    return all(
+        (name in analysis.context.extents and name in nodes.free_indices(block.value))
+        or analysis.context.extents[name].value is not None
+        or "threads" in analysis.context.extents[name].names
+        for name in nodes.free_indices(block.target)
+    )

@@ -59,12 +59,23 @@ def pattern_of(intrinsic: Intrinsic) -> Pattern:
     try:
         syntax, *others = parse(intrinsic.expression)
         resolver = Resolver(syntax, Vocabulary.of([], []))
-        pattern = Pattern(resolver.target(syntax.parts[0]), resolver.expression(syntax.parts[1]), algebra.UPDATES.get(syntax.text, algebra.SUM))
+        pattern = Pattern(
+            resolver.target(syntax.parts[0]),
+            resolver.expression(syntax.parts[1]),
+            algebra.UPDATES.get(syntax.text, algebra.SUM),
+        )
     except NotationError as error:
         raise ScheduleError(f"in the intrinsic {intrinsic.name}: {error}") from None
     names = [access.tensor for access in pattern.operands] + [label(index) for index in pattern.indices]
-    if others or not all(a.is_plain for a in pattern.operands) or len(set(names)) < len(names) or not "".join(names).isascii():
-        raise ScheduleError(f"the intrinsic {intrinsic.name} needs one statement, with plain subscripts and each tensor once")
+    if (
+        others
+        or not all(a.is_plain for a in pattern.operands)
+        or len(set(names)) < len(names)
+        or not "".join(names).isascii()
+    ):
+        raise ScheduleError(
+            f"the intrinsic {intrinsic.name} needs one statement, with plain subscripts and each tensor once"
+        )
     return pattern
 
 
@@ -78,7 +89,12 @@ def _pairings(pattern: Expr, node: Expr) -> Iterator[dict[Access, Access]]:
         for arguments in (node.arguments, node.arguments[::-1])[: 1 + commutes]:
             found: list[dict[Access, Access]] = [{}]
             for ours, theirs in zip(pattern.arguments, arguments, strict=True):
-                found = [a | b for a in found for b in _pairings(ours, theirs) if all(a.get(k, v) == v for k, v in b.items())]
+                found = [
+                    a | b
+                    for a in found
+                    for b in _pairings(ours, theirs)
+                    if all(a.get(k, v) == v for k, v in b.items())
+                ]
             yield from found
 
 
@@ -102,37 +118,71 @@ def match_tile(site: Site, analysis: Analysis) -> Tile:
         _check_dense(loop, block, conditions, site, analysis)
     if site.loop.phase == "init":
         ours = {pattern.target: block.target}
-        return Tile(block, [s.loop for s in loops], ours, _assign(pattern, ours, inner, intrinsic, analysis) or {})
+        return Tile(
+            block, [s.loop for s in loops], ours, _assign(pattern, ours, inner, intrinsic, analysis) or {}
+        )
     dtype = block.target.dtype
-    if intrinsic.dtype not in (None, dtype) or (intrinsic in BUILT_IN.values() and dtype in ("bool", *dtypes.COMPLEX)):
+    if intrinsic.dtype not in (None, dtype) or (
+        intrinsic in BUILT_IN.values() and dtype in ("bool", *dtypes.COMPLEX)
+    ):
         raise ScheduleError(f"{intrinsic.name} does not work on {dtype}")
     for pairing in _pairings(pattern.value, value) if (block.monoid or algebra.SUM) == pattern.monoid else ():
         operands = {pattern.target: block.target} | pairing
         if (assigned := _assign(pattern, operands, inner, intrinsic, analysis)) is not None:
             return Tile(block, [s.loop for s in loops], operands, assigned)
     extents = ", ".join(f"{label(axis.name)} < {context.extents[axis.name]}" for axis in inner)
-    raise ScheduleError(f"{block} over {extents} does not match {intrinsic.name}, which is {intrinsic.expression}")
+    raise ScheduleError(
+        f"{block} over {extents} does not match {intrinsic.name}, which is {intrinsic.expression}"
+    )
 
 
 def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, analysis: Analysis) -> None:
     axis, name = loop.loop.axis, label(loop.loop.axis.name)
     if analysis.context.extents[axis.name].value is None:
-        raise ScheduleError(f"a tile's loops must be dense and of constant extent, and {name} is not; split it first")
-    if loop.loop.mode == "parallel" or not all(isinstance(a, axes.Index | axes.Part) for a in axes.lineage(axis)):
-        raise ScheduleError(f"a tile's loops must be dense and serial, and {name} is parallel, fused or runs over entries")
+        raise ScheduleError(
+            f"a tile's loops must be dense and of constant extent, and {name} is not; split it first"
+        )
+    if loop.loop.mode == "parallel" or not all(
+        isinstance(a, axes.Index | axes.Part) for a in axes.lineage(axis)
+    ):
+        raise ScheduleError(
+            f"a tile's loops must be dense and serial, and {name} is parallel, fused or runs over entries"
+        )
     if any(ancestor.name in nodes.free_indices(*conditions) for ancestor in axes.lineage(axis)):
         raise ScheduleError(f"a tile must be dense, and a condition varies along {name}")
     for access in nodes.accesses(block.target, block.value):
         buffer, route = analysis.buffers[access.tensor], analysis.route(access)
         pending = route.steps[len(route.known(top.bindings()).steps) :] if route else ()
-        gathered = [s for s in access.subscripts if not isinstance(s, Affine) and not top.bindings().knows(*nodes.variables_of(s))]
-        irregular = any(not step.level.is_dense or (step.part and not step.half(top.bindings().opening(axis).bind(*(x.axis for x in loop.loops())))) and _moves(axis, Access("", (step.subscript,))) for step in pending)
+        gathered = [
+            s
+            for s in access.subscripts
+            if not isinstance(s, Affine) and not top.bindings().knows(*nodes.variables_of(s))
+        ]
+        irregular = any(
+            not step.level.is_dense
+            or (
+                (
+                    step.part
+                    and not step.half(top.bindings().opening(axis).bind(*(x.axis for x in loop.loops())))
+                )
+                and _moves(axis, Access("", (step.subscript,)))
+            )
+            for step in pending
+        )
         flagged = any(_moves(axis, Access("", (access.subscripts[d],))) for d in buffer.flags or ())
         if irregular or gathered or flagged or (buffer.is_assembled and access is block.target):
-            raise ScheduleError(f"a tile's loops must be dense and of constant extent, and {show(access)} is not dense along {name}")
+            raise ScheduleError(
+                f"a tile's loops must be dense and of constant extent, and {show(access)} is not dense along {name}"
+            )
 
 
-def _assign(pattern: Pattern, operands: dict[Access, Access], loops: list[Axis], intrinsic: Intrinsic, analysis: Analysis) -> dict[str, Axis] | None:
+def _assign(
+    pattern: Pattern,
+    operands: dict[Access, Access],
+    loops: list[Axis],
+    intrinsic: Intrinsic,
+    analysis: Analysis,
+) -> dict[str, Axis] | None:
     """Pair each loop with an index that moves the same operands."""
     extents, assigned = analysis.context.extents, dict[str, Axis]()
     wanted = dict(intrinsic.extents)
@@ -150,4 +200,6 @@ def _assign(pattern: Pattern, operands: dict[Access, Access], loops: list[Axis],
         elif size != 1:
             return None
     relevant = nodes.free_indices(*operands)
-    return assigned if all(index in assigned or wanted.get(label(index), 1) == 1 for index in relevant) else None
+    return (
+        assigned if all(index in assigned or wanted.get(label(index), 1) == 1 for index in relevant) else None
+    )

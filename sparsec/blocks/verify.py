@@ -4,7 +4,18 @@ from sparsec import limits
 from sparsec.blocks import axes, inits, regions
 from sparsec.blocks.axes import Axis, Entries, Part
 from sparsec.blocks.domains import Analysis, Presence
-from sparsec.blocks.nodes import Function, Group, Loop, Site, blocks_in, common_path, loop_sites, read, sites, written
+from sparsec.blocks.nodes import (
+    Function,
+    Group,
+    Loop,
+    Site,
+    blocks_in,
+    common_path,
+    loop_sites,
+    read,
+    sites,
+    written,
+)
 from sparsec.blocks.routes import Route
 from sparsec.blocks.tiles import match_tile
 from sparsec.errors import ScheduleError
@@ -53,8 +64,12 @@ def _check_block(site: Site, analysis: Analysis) -> None:
         return
     earliest = inits.earliest_depth(site, analysis)
     scope = len(analysis.buffers[block.target.tensor].scope)
-    if earliest > inits.latest_depth(site, analysis) or any(inits.misses(site, d, analysis) for d in range(scope, earliest)):
-        raise ScheduleError(f"the init of {block.name} reads a temporary that would be computed too late for it")
+    if earliest > inits.latest_depth(site, analysis) or any(
+        inits.misses(site, d, analysis) for d in range(scope, earliest)
+    ):
+        raise ScheduleError(
+            f"the init of {block.name} reads a temporary that would be computed too late for it"
+        )
 
 
 def _check_inner_init(site: Site, analysis: Analysis) -> None:
@@ -63,7 +78,9 @@ def _check_inner_init(site: Site, analysis: Analysis) -> None:
         depth = regions.first_reduction(inner, scope, analysis.context)
         if depth < len(site.above):
             outside = _name(inner.ancestor(depth).loop.axis)
-            raise ScheduleError(f"inner_init=True needs the whole reduction inside the block, and {outside} lies outside it")
+            raise ScheduleError(
+                f"inner_init=True needs the whole reduction inside the block, and {outside} lies outside it"
+            )
 
 
 def _check_dependences(analysis: Analysis) -> None:
@@ -75,40 +92,70 @@ def _check_dependences(analysis: Analysis) -> None:
                 continue
             is_state = context.tensors[access.tensor].is_state
             buffer = analysis.buffers[access.tensor]
-            for writer in (s for s in analysis.sites if s.block.target.tensor == access.tensor and s.block.role != "clear"):
+            for writer in (
+                s
+                for s in analysis.sites
+                if s.block.target.tensor == access.tensor and s.block.role != "clear"
+            ):
                 shared = writer.loops(len(buffer.scope), len(common_path([reader, writer])))
                 shared = [loop for loop in shared if not axes.is_scan(loop.axis)]
-                same = {n for n, theirs in zip(writer.block.target.plain, access.plain, strict=True) if n and n == theirs}
-                in_step = all(axes.is_determined(loop.axis, same) for loop in shared) and not (shared and buffer.is_assembled)
+                same = {
+                    n
+                    for n, theirs in zip(writer.block.target.plain, access.plain, strict=True)
+                    if n and n == theirs
+                }
+                in_step = all(axes.is_determined(loop.axis, same) for loop in shared) and not (
+                    shared and buffer.is_assembled
+                )
                 if is_state and (writer.block.target != access or not shared):
                     continue  # a step reads earlier slices, which the front end has checked
                 if not in_step or writer.path >= reader.path:
-                    raise ScheduleError(f"{reader.block.name} would read {show(access)} before {writer.block.name} has finished it")
+                    raise ScheduleError(
+                        f"{reader.block.name} would read {show(access)} before {writer.block.name} has finished it"
+                    )
 
 
 def _implies(formula: Presence, route: Route) -> bool:
-    parts = (_implies(p, route) if isinstance(p, Formula) else isinstance(p, Route) and p.extends(route) for p in formula.parts)
+    parts = (
+        _implies(p, route) if isinstance(p, Formula) else isinstance(p, Route) and p.extends(route)
+        for p in formula.parts
+    )
     return all(parts) if formula.is_union else any(parts)
 
 
 def _check_axis(site: Site, analysis: Analysis) -> None:
     axis, before = site.loop.axis, site.bindings()
     for ancestor in axes.lineage(axis):
-        if isinstance(ancestor, Part) and not ancestor.is_outer and ancestor.split.factor is None and not before.knows(ancestor.split.outer):
-            raise ScheduleError(f"{_name(ancestor)} runs over one thread's part, so it stays inside {label(ancestor.split.outer)}")
+        if (
+            isinstance(ancestor, Part)
+            and not ancestor.is_outer
+            and ancestor.split.factor is None
+            and not before.knows(ancestor.split.outer)
+        ):
+            raise ScheduleError(
+                f"{_name(ancestor)} runs over one thread's part, so it stays inside {label(ancestor.split.outer)}"
+            )
         if not isinstance(ancestor, Entries):
             continue
         route = analysis.route(ancestor.access) if ancestor.access.tensor in analysis.buffers else None
         if route is None or len(route.steps) <= ancestor.level or route.steps[ancestor.level].level.is_dense:
-            raise ScheduleError(f"{_name(axis)} runs over the entries of {show(ancestor.access)}, which would be gone")
+            raise ScheduleError(
+                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, which would be gone"
+            )
         route = route.prefix(ancestor.level + 1)
         if len(route.known(before).steps) < len(route.steps) - len(ancestor.axes):
-            raise ScheduleError(f"{_name(axis)} runs over entries of {show(ancestor.access)}: a level is visited before its parent")
+            raise ScheduleError(
+                f"{_name(axis)} runs over entries of {show(ancestor.access)}: a level is visited before its parent"
+            )
         if len(route.known(before).steps) > len(route.steps) - len(ancestor.axes):
-            raise ScheduleError(f"{_name(axis)} runs over entries of {show(ancestor.access)} that outer loops would fix")
+            raise ScheduleError(
+                f"{_name(axis)} runs over entries of {show(ancestor.access)} that outer loops would fix"
+            )
         # Beneath a loop that began this split, the iterations have been narrowed to these entries already.
         if ancestor.name not in before.splits and not _implies(analysis.needed(site), route):
-            raise ScheduleError(f"{_name(axis)} runs over the entries of {show(ancestor.access)}, but its body needs other points too")
+            raise ScheduleError(
+                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, but its body needs other points too"
+            )
 
 
 def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:
@@ -124,48 +171,94 @@ def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:
             for number, step in enumerate(route.steps):
                 walks = not step.level.is_dense and isinstance(step.subscript, Affine)
                 if walks and scope < known[number] < max(known[:number], default=0):
-                    child, parent = (_name(site.ancestor(depth - 1).loop.axis) for depth in (known[number], max(known[:number])))
-                    found[site.block.name, access.tensor] = f"{child} would run outside {parent}: a level of {show(access)} is visited before its parent"
+                    child, parent = (
+                        _name(site.ancestor(depth - 1).loop.axis)
+                        for depth in (known[number], max(known[:number]))
+                    )
+                    found[site.block.name, access.tensor] = (
+                        f"{child} would run outside {parent}: a level of {show(access)} is visited before its parent"
+                    )
     return found
 
 
 def border_index(site: Site, block: Block, analysis: Analysis) -> str | None:
     """The row index, if the loop runs over chunks of fused entries that collide only in rows that they cut."""
     axis = site.loop.axis
-    while isinstance(axis, Part) and axis.is_outer and not site.bindings().knows(axis.split.inner) and axis.split.inner not in site.bindings().splits:
+    while (
+        isinstance(axis, Part)
+        and axis.is_outer
+        and not site.bindings().knows(axis.split.inner)
+        and axis.split.inner not in site.bindings().splits
+    ):
         axis = axis.split.parent
     buffer = analysis.buffers[block.target.tensor]
-    if site.loop.mode != "parallel" or not isinstance(axis, Entries) or len(axis.axes) < 2 or block.monoid is None:
+    if (
+        site.loop.mode != "parallel"
+        or not isinstance(axis, Entries)
+        or len(axis.axes) < 2
+        or block.monoid is None
+    ):
         return None
     row, raw = axis.axes[0].name, analysis.context.tensors[axis.access.tensor].raw
-    return row if row in block.target.plain and block.target.is_plain and not raw and (buffer.layout is None or buffer.is_assembled) else None
+    return (
+        row
+        if row in block.target.plain
+        and block.target.is_plain
+        and not raw
+        and (buffer.layout is None or buffer.is_assembled)
+        else None
+    )
 
 
 def _check_races(site: Site, analysis: Analysis) -> None:
     loop, context = site.loop, analysis.context
     if axes.is_scan(loop.axis):
         raise ScheduleError(f"each step of the scan {_name(loop.axis)} depends on the one before")
-    repeated = {name for a in nodes.accesses(*(b.value for b in blocks_in(loop))) if context.tensors[a.tensor].raw for name in nodes.free_indices(a)}
+    repeated = {
+        name
+        for a in nodes.accesses(*(b.value for b in blocks_in(loop)))
+        if context.tensors[a.tensor].raw
+        for name in nodes.free_indices(a)
+    }
     for block in blocks_in(loop):
         target = block.target
         if analysis.is_private(target.tensor, site.path) or border_index(site, block, analysis):
             continue
-        collects = analysis.buffers[target.tensor].is_assembled and not target.is_plain and loop.mode == "parallel"
+        collects = (
+            analysis.buffers[target.tensor].is_assembled and not target.is_plain and loop.mode == "parallel"
+        )
         if collects and axes.is_determined(loop.axis, nodes.free_indices(target)):
             continue  # each part collects its own entries, and collisions are combined afterwards
         if not axes.is_determined(loop.axis, regions.distinguishing(target, context) - repeated):
-            raise ScheduleError(f"iterations of {_name(loop.axis)} would race on {show(target)}; rfactor it first")
+            raise ScheduleError(
+                f"iterations of {_name(loop.axis)} would race on {show(target)}; rfactor it first"
+            )
 
 
 def _check_pipeline(name: str, analysis: Analysis) -> None:
     buffer, writer = analysis.buffers[name], analysis.writers[name]
     site = writer.ancestor(len(buffer.scope) - 1) if buffer.scope else None
-    if site is None or not isinstance(site.node, Loop) or site.loop.mode in ("parallel", "vectorize") or axes.is_scan(site.loop.axis):
-        raise ScheduleError(f"{name} must be a scan's state, or be computed under a serial loop that is not a scan's")
+    if (
+        site is None
+        or not isinstance(site.node, Loop)
+        or site.loop.mode in ("parallel", "vectorize")
+        or axes.is_scan(site.loop.axis)
+    ):
+        raise ScheduleError(
+            f"{name} must be a scan's state, or be computed under a serial loop that is not a scan's"
+        )
     if analysis.domain(site).kind == "merge" or buffer.fixed_levels < buffer.levels or site.loop.first:
-        raise ScheduleError(f"{name} must have a fixed size, under a loop whose next iteration is known: not a merge")
+        raise ScheduleError(
+            f"{name} must have a fixed size, under a loop whose next iteration is known: not a merge"
+        )
     last = max(n for n, node in enumerate(site.loop.body) if name in written(node))
     ahead, behind = site.loop.body[: last + 1], site.loop.body[last + 1 :]
-    shared = [t for t in written(*ahead) & (read(*behind) | written(*behind)) if not analysis.context.tensors[t].double_buffered]
+    shared = [
+        t
+        for t in written(*ahead) & (read(*behind) | written(*behind))
+        if not analysis.context.tensors[t].double_buffered
+    ]
     if shared or buffer.tensor.scratch or not behind:
-        raise ScheduleError(f"{(shared or [name])[0]} is in use throughout an iteration of {_name(site.loop.axis)}, so the next cannot start early")
+        raise ScheduleError(
+            f"{(shared or [name])[0]} is in use throughout an iteration of {_name(site.loop.axis)}, so the next cannot start early"
+        )

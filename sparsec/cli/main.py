@@ -16,10 +16,37 @@ def _parser() -> argparse.ArgumentParser:
         epilog='example: sparsec "y[i] = A[i,j] * x[j]" -f A=csr -t float32 -s "parallel(i)"',
     )
     parser.add_argument("program", help='index notation, such as "y[i] = A[i,j] * x[j]"')
-    parser.add_argument("-f", "--format", action="append", default=[], metavar="NAME=FORMAT", help="a tensor's format; operands are dense by default")
-    parser.add_argument("-t", "--type", action="append", default=[], metavar="[NAME=]DTYPE", help="the type of all values, or of one operand; float64 by default")
-    parser.add_argument("-s", "--schedule", action="append", metavar="STEPS", help='schedule steps; "" is the plain nest, and by default sparsec chooses')
-    parser.add_argument("-n", "--size", action="append", default=[], metavar="INDEX=EXTENT", help="an index's extent; small dense ones become constants")
+    parser.add_argument(
+        "-f",
+        "--format",
+        action="append",
+        default=[],
+        metavar="NAME=FORMAT",
+        help="a tensor's format; operands are dense by default",
+    )
+    parser.add_argument(
+        "-t",
+        "--type",
+        action="append",
+        default=[],
+        metavar="[NAME=]DTYPE",
+        help="the type of all values, or of one operand; float64 by default",
+    )
+    parser.add_argument(
+        "-s",
+        "--schedule",
+        action="append",
+        metavar="STEPS",
+        help='schedule steps; "" is the plain nest, and by default sparsec chooses',
+    )
+    parser.add_argument(
+        "-n",
+        "--size",
+        action="append",
+        default=[],
+        metavar="INDEX=EXTENT",
+        help="an index's extent; small dense ones become constants",
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here instead of to standard output")
     parser.add_argument("--stage", choices=STAGES, default="c", help="what to print; c by default")
     return parser

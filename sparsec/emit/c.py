@@ -26,13 +26,22 @@ def print_c(procedure: ir.Procedure) -> str:
 def _routine(routine: ir.Routine) -> str:
     parameters = ", ".join(declaration(var.dtype, var.name) for var in routine.parameters)
     unused = " ".join(f"(void){var.name};" for var in routine.parameters)
-    body = routine.code.strip() if routine.result == "void" else f"return {routine.code.strip()}\n  ;" if "//" in routine.code else f"return {routine.code.strip()};"
+    body = (
+        routine.code.strip()
+        if routine.result == "void"
+        else f"return {routine.code.strip()}\n  ;"
+        if "//" in routine.code
+        else f"return {routine.code.strip()};"
+    )
     return f"static inline {c_type(routine.result)} {routine.name}({parameters}) {{\n  {unused}\n  {body}\n}}"
 
 
 def _procedure(procedure: ir.Procedure) -> Iterator[str]:
     names = Names()
-    parameters = [declaration(v.dtype, "restrict " * v.dtype.endswith("*") + names.declare(v)) for v in procedure.parameters]
+    parameters = [
+        declaration(v.dtype, "restrict " * v.dtype.endswith("*") + names.declare(v))
+        for v in procedure.parameters
+    ]
     lines = [f"int {procedure.name}("]
     for number, parameter in enumerate(parameters):
         text = parameter + (", " if number < len(parameters) - 1 else ") {")
@@ -42,8 +51,12 @@ def _procedure(procedure: ir.Procedure) -> Iterator[str]:
     yield from lines
     allocator, context = names.given[procedure.parameters[-2]], names.declare(procedure.context)
     yield f"  sc_context {context} = {{{allocator}, SC_OK}};"
-    used = {node for statement in ir.statements(procedure.body) for node in ir.walk(*ir.expressions(statement))}
-    if unused := [names.given[var] for var in procedure.parameters if var not in used and names.given[var] != allocator]:
+    used = {
+        node for statement in ir.statements(procedure.body) for node in ir.walk(*ir.expressions(statement))
+    }
+    if unused := [
+        names.given[var] for var in procedure.parameters if var not in used and names.given[var] != allocator
+    ]:
         yield f"  {' '.join(f'(void){name};' for name in unused)}"
     yield from _indented(Printer(names, "done", count(1)).guarded(procedure.body, procedure.cleanup))
     yield f"  return {context}.status;"
@@ -57,7 +70,11 @@ def _indented(lines: Iterator[str]) -> Iterator[str]:
 def _bails(body: ir.Body) -> bool:
     """Whether a statement jumps to this body's own cleanup. A parallel loop has one of its own."""
     return any(
-        statement == ir.Jump("bail") or (not isinstance(statement, ir.Parallel) and any(_bails(getattr(statement, f, ())) for f in ("body", "otherwise")))
+        statement == ir.Jump("bail")
+        or (
+            not isinstance(statement, ir.Parallel)
+            and any(_bails(getattr(statement, f, ())) for f in ("body", "otherwise"))
+        )
         for statement in body
     )
 
@@ -82,7 +99,11 @@ class Printer:
 
     def _braced(self, head: str, body: ir.Body, inner: "Printer | None" = None) -> Iterator[str]:
         lines = list((inner or self._inner()).body(body))
-        if len(lines) == 1 and isinstance(body[0], ir.Jump | ir.Assign | ir.Do) and len(head) + len(lines[0]) < 90:
+        if (
+            len(lines) == 1
+            and isinstance(body[0], ir.Jump | ir.Assign | ir.Do)
+            and len(head) + len(lines[0]) < 90
+        ):
             yield f"{head} {lines[0]}"
         else:
             yield from (f"{head} {{".lstrip(), *_indented(iter(lines)), "}")
@@ -90,7 +111,11 @@ class Printer:
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:
             case ir.Let(var, value, mutable):
-                text = "{0}" if value is None else self.text(value.arguments[0] if _converts_itself(value) else value)  # type: ignore[attr-defined]
+                text = (
+                    "{0}"
+                    if value is None
+                    else self.text(value.arguments[0] if _converts_itself(value) else value)
+                )  # type: ignore[attr-defined]
                 qualifier = "" if mutable or var.dtype.endswith("*") else "const "
                 yield f"{qualifier}{declaration(var.dtype, self.names.declare(var))} = {text};"
             case ir.Array(var, size):
@@ -104,7 +129,9 @@ class Printer:
             case ir.For():
                 yield from self._for(statement)
             case ir.While():
-                yield from [f"// {statement.mode}: the C compiler's to do, as the trip count is not known"] * bool(statement.mode)
+                yield from [
+                    f"// {statement.mode}: the C compiler's to do, as the trip count is not known"
+                ] * bool(statement.mode)
                 yield from self._braced(f"while ({self.text(statement.condition)})", statement.body)
             case ir.If():
                 yield from self._if(statement)
@@ -115,7 +142,12 @@ class Printer:
                 yield from self._parallel(statement)
 
     def _assignment(self, target: ir.Expr, value: ir.Expr) -> str:
-        if isinstance(value, ir.Op) and value.name in _COMPOUND and value.arguments[0] == target and target.dtype != "bool":
+        if (
+            isinstance(value, ir.Op)
+            and value.name in _COMPOUND
+            and value.arguments[0] == target
+            and target.dtype != "bool"
+        ):
             if value.name == "add" and value.arguments[1] == ir.ONE and isinstance(target, ir.Var):
                 return f"{self.text(target)}++;"
             return f"{self.text(target)} {_COMPOUND[value.name]} {self.text(value.arguments[1])};"
@@ -142,20 +174,33 @@ class Printer:
         elif loop.mode == "vector":
             yield "// vectorize: left to the C compiler"
         advance = f"{name}++" if loop.step == 1 else f"{name} += {loop.step}"
-        yield from self._braced(f"for (int64_t {name} = {start}; {name} < {self.text(stop, 5)}; {advance})", loop.body, inner)
+        yield from self._braced(
+            f"for (int64_t {name} = {start}; {name} < {self.text(stop, 5)}; {advance})", loop.body, inner
+        )
 
     def _parallel(self, region: ir.Parallel) -> Iterator[str]:
-        thread, team = self._inner(f"part_done{'' if (n := next(self.labels)) == 1 else n}"), self.text(region.threads)
+        thread, team = (
+            self._inner(f"part_done{'' if (n := next(self.labels)) == 1 else n}"),
+            self.text(region.threads),
+        )
         setup = list(thread.body(region.setup))
         inner = thread._inner()
         part = inner.names.declare(region.part)
         schedule = "schedule(dynamic)" if region.dynamic else "schedule(static)"
-        loop = [f"for (int64_t {part} = 0; {part} < {self.text(region.parts)}; {part}++) {{", *_indented(inner.guarded(region.body, ())), "}"]
+        loop = [
+            f"for (int64_t {part} = 0; {part} < {self.text(region.parts)}; {part}++) {{",
+            *_indented(inner.guarded(region.body, ())),
+            "}",
+        ]
         if not setup:
             yield from (f"SC_OMP(parallel for {schedule} num_threads({team}))", *loop)
             return
         yield f"SC_OMP(parallel num_threads({team}))"
-        yield from ("{", *_indented(iter([*setup, f"SC_OMP(for {schedule} nowait)", *loop, *thread.body(region.cleanup)])), "}")
+        yield from (
+            "{",
+            *_indented(iter([*setup, f"SC_OMP(for {schedule} nowait)", *loop, *thread.body(region.cleanup)])),
+            "}",
+        )
 
 
 def _unrolled(body: ir.Body) -> int:
@@ -164,10 +209,17 @@ def _unrolled(body: ir.Body) -> int:
     for statement in body:
         inner = max(_unrolled(getattr(statement, field, ())) for field in ("body", "otherwise"))
         if isinstance(statement, ir.For) and statement.mode == "unroll":
-            inner *= min(limits.UNROLL, -(-(ir.constant(statement.stop - statement.start) or 4) // statement.step))
+            inner *= min(
+                limits.UNROLL, -(-(ir.constant(statement.stop - statement.start) or 4) // statement.step)
+            )
         copies = max(copies, inner)
     return copies
 
 
 def _converts_itself(value: ir.Expr) -> bool:
-    return isinstance(value, ir.Op) and value.name == "cast" and value.dtype == ir.INDEX and not vector_parts(value.arguments[0].dtype)
+    return (
+        isinstance(value, ir.Op)
+        and value.name == "cast"
+        and value.dtype == ir.INDEX
+        and not vector_parts(value.arguments[0].dtype)
+    )

@@ -8,7 +8,13 @@ from sparsec.dtypes import Number
 from sparsec.emit.names import Names
 from sparsec.loops import nodes as ir
 
-_SCALARS = {"bool": "bool", "float32": "float", "float64": "double", "complex64": "float _Complex", "complex128": "double _Complex"}
+_SCALARS = {
+    "bool": "bool",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "float _Complex",
+    "complex128": "double _Complex",
+}
 _SCALARS |= {name: f"{name}_t" for name in dtypes.INTEGERS}
 
 _TERNARY, _OR, _AND, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)
@@ -20,7 +26,9 @@ _INFIX = {
     "quotient": ("/", _PRODUCT), "remainder": ("%", _PRODUCT),
 }  # fmt: skip
 _ON_BOOL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
-_LIBM = {"abs": "fabs", "power": "pow"} | {name: name for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")}
+_LIBM = {"abs": "fabs", "power": "pow"} | {
+    name: name for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
+}
 _COMPLEX_LIBM = {"abs": "cabs", "power": "cpow", "conj": "conj", "real": "creal", "imag": "cimag"}
 _COMPLEX_LIBM |= {name: f"c{name}" for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")}
 
@@ -54,11 +62,17 @@ def number(value: Number, dtype: str) -> str:
         real, suffix = float(value.real), "f" * (dtype == "float32")
         if math.isfinite(real):
             return f"{real!r}{suffix}"
-        return f'__builtin_nan{suffix}("")' if math.isnan(real) else f"{'-' * (real < 0)}__builtin_inf{suffix}()"
+        return (
+            f'__builtin_nan{suffix}("")' if math.isnan(real) else f"{'-' * (real < 0)}__builtin_inf{suffix}()"
+        )
     whole = int(value.real)
     if dtype == "int64" and abs(whole) >= 2**63 - 1:
         return "INT64_MAX" if whole > 0 else f"(-INT64_MAX - {-whole - 2**63 + 1})"
-    return f"{whole}{'ull' if dtype == 'uint64' else 'u' * (dtype == 'uint32')}" if whole != -(2**31) or dtype != "int32" else "INT32_MIN"
+    return (
+        f"{whole}{'ull' if dtype == 'uint64' else 'u' * (dtype == 'uint32')}"
+        if whole != -(2**31) or dtype != "int32"
+        else "INT32_MIN"
+    )
 
 
 class Expressions:
@@ -81,13 +95,25 @@ class Expressions:
                 return self.names.given[node], _ATOM
             case ir.Load():
                 element = f"{self.text(node.array, _ATOM)}[{self.text(_widened(node.offset))}]"
-                return (f"*({c_type(node.dtype)} *)&{element}", _UNARY) if vector_parts(node.dtype) else (element, _ATOM)
+                return (
+                    (f"*({c_type(node.dtype)} *)&{element}", _UNARY)
+                    if vector_parts(node.dtype)
+                    else (element, _ATOM)
+                )
             case ir.Member():
                 member = f"{self.text(node.owner, _ATOM)}->{node.name}"
-                return (f"({c_type(node.dtype)}){member}", _UNARY) if node.dtype.endswith("*") else (member, _ATOM)
+                return (
+                    (f"({c_type(node.dtype)}){member}", _UNARY)
+                    if node.dtype.endswith("*")
+                    else (member, _ATOM)
+                )
             case ir.Call():
                 text = self._call(node.function, node.arguments)[0]
-                return (f"({c_type(node.dtype)}){text}", _UNARY) if node.function.startswith("sc_reserve") else (text, _ATOM)
+                return (
+                    (f"({c_type(node.dtype)}){text}", _UNARY)
+                    if node.function.startswith("sc_reserve")
+                    else (text, _ATOM)
+                )
         assert isinstance(node, ir.Op)
         return self._operation(node)
 
@@ -115,7 +141,9 @@ class Expressions:
         if name == "invert" and first.dtype.endswith("*"):
             return f"!{self.text(first, _UNARY)}", _UNARY
         if name in ("negative", "invert"):
-            return self._narrowed(f"{'-' if name == 'negative' else '~'}{self.text(first, _ATOM)}", _UNARY, node.dtype)
+            return self._narrowed(
+                f"{'-' if name == 'negative' else '~'}{self.text(first, _ATOM)}", _UNARY, node.dtype
+            )
         if name in _INFIX and not (first.dtype in dtypes.COMPLEX and name.startswith(("less", "greater"))):
             return self._infix(node, *_INFIX[name])
         return self._function(name, node)
@@ -124,25 +152,49 @@ class Expressions:
         test, chosen, otherwise = node.arguments
         is_zero = isinstance(otherwise, ir.Const) and otherwise.value == 0
         # Choosing between two addresses needs no branch, which matters in a merge.
-        if isinstance(chosen, ir.Load) and isinstance(test, ir.Var) and is_zero and node.name == "select" and node.dtype in dtypes.FLOATS:
+        if (
+            isinstance(chosen, ir.Load)
+            and isinstance(test, ir.Var)
+            and is_zero
+            and node.name == "select"
+            and node.dtype in dtypes.FLOATS
+        ):
             return self._call(f"sc_load_if_{node.dtype}", (test, chosen.array, chosen.offset))
         return f"{self.text(test, _OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}", _TERNARY
 
     def _typed(self, node: ir.Expr) -> str:
         """With the type of a wide constant spelled out, since C would take it as an int."""
-        is_wide = isinstance(node, ir.Const) and node.dtype == "int64" and node != ir.ZERO and abs(node.value) < 2**31
+        is_wide = (
+            isinstance(node, ir.Const)
+            and node.dtype == "int64"
+            and node != ir.ZERO
+            and abs(node.value) < 2**31
+        )
         return f"(int64_t){self.text(node, _UNARY)}" if is_wide else self.text(node, _OR)
 
     def _infix(self, node: ir.Op, symbol: str, precedence: int) -> tuple[str, int]:
         left, right = node.arguments
         # Mixed logical, bitwise and comparison operators get parentheses, as compilers ask.
-        context = precedence if precedence >= _SUM else _COMPARE if precedence < _BITS else _SUM + (precedence == _BITS)
+        context = (
+            precedence
+            if precedence >= _SUM
+            else _COMPARE
+            if precedence < _BITS
+            else _SUM + (precedence == _BITS)
+        )
         same = isinstance(left, ir.Op) and left.name == node.name and precedence != _COMPARE
-        if precedence == _COMPARE and not any(isinstance(side, ir.Const) for side in node.arguments) and left.dtype == ir.INDEX:
+        if (
+            precedence == _COMPARE
+            and not any(isinstance(side, ir.Const) for side in node.arguments)
+            and left.dtype == ir.INDEX
+        ):
             left, right = _widened(left), _widened(right)
         if node.dtype == ir.INDEX and isinstance(left, ir.Const) and isinstance(right, ir.Const):
             return f"{self._typed(left)} {symbol} {self.text(right, _UNARY)}", precedence
-        sides = [self.text(left, precedence if same else context), self.text(right, max(context, precedence + 1))]
+        sides = [
+            self.text(left, precedence if same else context),
+            self.text(right, max(context, precedence + 1)),
+        ]
         if precedence in (_BITS, _COMPARE):
             sides = [f"({side})" if side.startswith("!") else side for side in sides]
         return self._narrowed(f"{sides[0]} {symbol} {sides[1]}", precedence, node.dtype)
@@ -155,22 +207,32 @@ class Expressions:
         return text, precedence
 
     def _function(self, name: str, node: ir.Op) -> tuple[str, int]:
-        first, dtype = node.arguments[0], node.dtype if name in ("splat", "blend") else node.arguments[0].dtype
+        first, dtype = (
+            node.arguments[0],
+            node.dtype if name in ("splat", "blend") else node.arguments[0].dtype,
+        )
         suffix = "f" * (dtype in ("float32", "complex64"))
         if dtype in dtypes.COMPLEX:
             builtin = _COMPLEX_LIBM.get(name) if name != "power" else None
-            return self._call(f"__builtin_{builtin}{suffix}" if builtin else f"sc_{name}_{dtype}", node.arguments)
+            return self._call(
+                f"__builtin_{builtin}{suffix}" if builtin else f"sc_{name}_{dtype}", node.arguments
+            )
         if name in ("real", "conj") or (dtype == "bool" and name == "abs"):
             return self._text(first)
-        if name == "imag" or (name == "isnan" and dtype not in dtypes.FLOATS):
-            return number(0, node.dtype), _ATOM
         if dtype in dtypes.FLOATS and name in (*_LIBM, "isnan"):
-            return self._call(f"__builtin_{_LIBM[name]}{suffix}" if name in _LIBM else "sc_isnan_" + dtype, node.arguments)
+            return self._call(
+                f"__builtin_{_LIBM[name]}{suffix}" if name in _LIBM else "sc_isnan_" + dtype, node.arguments
+            )
         return self._call(f"sc_{name}_{dtype}", node.arguments)
 
 
 def _widened(node: ir.Expr) -> ir.Expr:
     """Without a cast to int64 at its top, for places where C widens by itself."""
-    if isinstance(node, ir.Op) and node.name == "cast" and node.dtype == ir.INDEX and node.arguments[0].dtype == "int32":
+    if (
+        isinstance(node, ir.Op)
+        and node.name == "cast"
+        and node.dtype == ir.INDEX
+        and node.arguments[0].dtype == "int32"
+    ):
         return node.arguments[0]
     return node

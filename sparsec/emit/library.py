@@ -11,7 +11,10 @@ from sparsec import dtypes, resources
 from sparsec.emit.expressions import c_type, vector_parts
 
 _NAME = re.compile(r"\b(?:sc|SC)_\w+")
-_DEFINED = re.compile(r"^(?:#\s*define\s+(\w+)|(?:static|SC_INLINE)[^=;(]*?(\w+)\(|typedef[^;{]*?(\w+)(?: __attribute__.*)?;|\} (\w+);|  (SC_\w+)(?: = \d+)?,)", re.M)
+_DEFINED = re.compile(
+    r"^(?:#\s*define\s+(\w+)|(?:static|SC_INLINE)[^=;(]*?(\w+)\(|typedef[^;{]*?(\w+)(?: __attribute__.*)?;|\} (\w+);|  (SC_\w+)(?: = \d+)?,)",
+    re.M,
+)
 
 
 @cache
@@ -28,7 +31,12 @@ def _placeholders(dtype: str) -> list[str]:
     """The template suffixes that cover `dtype`, the most specific first."""
     if parts := vector_parts(dtype):
         return [f"{parts[0].upper()}_VECTOR", *["FLOAT_VECTOR"] * (parts[0] in dtypes.FLOATS), "VECTOR"]
-    kinds = {"FLOAT": dtypes.FLOATS, "COMPLEX": dtypes.COMPLEX, "INTEGER": dtypes.INTEGERS, "SCALAR": dtypes.SUPPORTED}
+    kinds = {
+        "FLOAT": dtypes.FLOATS,
+        "COMPLEX": dtypes.COMPLEX,
+        "INTEGER": dtypes.INTEGERS,
+        "SCALAR": dtypes.SUPPORTED,
+    }
     return [kind for kind, members in kinds.items() if dtype in members]
 
 
@@ -37,7 +45,10 @@ def _instantiate(name: str) -> str | None:
     suffix = next((s for s in _placeholders(dtype) if f"{stem}_{s}" in _definitions()), None)
     if suffix is None:
         return None
-    element, lanes = vector_parts(dtype) or (dtype.replace("complex64", "float32").replace("complex128", "float64"), 1)
+    element, lanes = vector_parts(dtype) or (
+        dtype.replace("complex64", "float32").replace("complex128", "float64"),
+        1,
+    )
     integer = f"int{8 * dtypes.itemsize(element)}"
     words = {
         "MASK": f"{integer}x{lanes}",
@@ -51,7 +62,9 @@ def _instantiate(name: str) -> str | None:
         text = re.sub(rf"(\bsc_(?:\w+?_)??){word}\b", rf"\g<1>{replacement}", text)
     text = re.sub(r"\bLIBM\((\w+)\)", rf"__builtin_\1{'f' * (element == 'float32')}", text)
     text = re.sub(r"\bEACH_LANE\((\w+)\)", lambda found: ", ".join([found[1]] * lanes), text)
-    text = re.sub(r"#if LANES > 2\n(.*?)#else\n(.*?)#endif\n", r"\1" if lanes > 2 else r"\2", text, flags=re.S)
+    text = re.sub(
+        r"#if LANES > 2\n(.*?)#else\n(.*?)#endif\n", r"\1" if lanes > 2 else r"\2", text, flags=re.S
+    )
     return re.sub(r"\bLANES\b", str(lanes), text)
 
 

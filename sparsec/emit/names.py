@@ -14,12 +14,16 @@ _KEYWORDS = """
     and and_eq bitand bitor catch compl not not_eq or or_eq xor xor_eq export mutable typename
 """.split()  # noqa: SIM905
 # Whatever could be a macro or a type of the headers that a kernel includes, or of its own runtime.
-_TAKEN = re.compile(r"(sc|SC|omp|OMP|sparsec|M|FP|SNAN|HUGE)_[A-Z0-9].*|(sc|omp|sparsec)_.*|[A-Z][A-Z0-9_]{2,}|\w*(int|size)\w*_t|[fiu]\d+x\d+|SNAN\w*")
+_TAKEN = re.compile(
+    r"(sc|SC|omp|OMP|sparsec|M|FP|SNAN|HUGE)_[A-Z0-9].*|(sc|omp|sparsec)_.*|[A-Z][A-Z0-9_]{2,}|\w*(int|size)\w*_t|[fiu]\d+x\d+|SNAN\w*"
+)
 
 
 def identifier(wish: str) -> str:
     plain = unicodedata.normalize("NFKD", wish.partition("#")[0])
-    name = re.sub(r"_+", "_", "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"u{ord(c):x}" for c in plain))[:48]
+    name = re.sub(
+        r"_+", "_", "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"u{ord(c):x}" for c in plain)
+    )[:48]
     if not name[:1].isalpha():
         return f"v{name}"
     return f"v_{name}" if name in _KEYWORDS or _TAKEN.fullmatch(name) else name
@@ -45,5 +49,7 @@ class Names:
 
 def comment(text: str) -> str:
     """`text` with nothing left that could end a comment, continue it on the next line or form a trigraph."""
-    safe = "".join(c if c.isascii() and (c.isalnum() or c in " _[](),.+-*/<>=!&|~%:;\"") else "_" for c in text)
+    safe = "".join(
+        c if c.isascii() and (c.isalnum() or c in ' _[](),.+-*/<>=!&|~%:;"') else "_" for c in text
+    )
     return "// " + safe.replace("*/", "* /").replace("/*", "/ *").rstrip()

@@ -85,7 +85,9 @@ class Format:
         return shares and bool(below) and below[0].level.follows_parent
 
     def with_levels(self, levels: Sequence[Level]) -> Format:
-        return Format(tuple(replace(slot, level=level) for slot, level in zip(self.slots, levels, strict=True)))
+        return Format(
+            tuple(replace(slot, level=level) for slot, level in zip(self.slots, levels, strict=True))
+        )
 
     def __str__(self) -> str:
         """The abbreviation where there is one, else the general form."""
@@ -94,11 +96,18 @@ class Format:
             return "dense"
         if self.order == len(blocks) == 2 and self == bsr(*blocks):
             return f"bsr({blocks[0]},{blocks[1]})"
-        known = {CSR: "csr", CSC: "csc", coo(self.order): "coo", csf(self.order): "dcsr" if self.order == 2 else "csf"}
+        known = {
+            CSR: "csr",
+            CSC: "csc",
+            coo(self.order): "coo",
+            csf(self.order): "dcsr" if self.order == 2 else "csf",
+        }
         if self in known:
             return known[self]
         names = "ijklmnopqrstuvwxyz"[: self.order]
-        levels = [f"{names[s.dimension]}{f' {s.part} {s.block}' if s.part else ''}: {s.level}" for s in self.slots]
+        levels = [
+            f"{names[s.dimension]}{f' {s.part} {s.block}' if s.part else ''}: {s.level}" for s in self.slots
+        ]
         text = f"({', '.join(names)}) -> ({', '.join(levels)})"
         return next((name for name, general in SPELLED_OUT.items() if general == text), text)
 
@@ -110,7 +119,9 @@ def dense(order: int, dimensions: Iterable[int] | None = None) -> Format:
 def coo(order: int, dimensions: Iterable[int] | None = None) -> Format:
     if order < 2:
         return csf(order)
-    return Format.of([Compressed(unique=False), *[Singleton(unique=False)] * (order - 2), Singleton()], dimensions)
+    return Format.of(
+        [Compressed(unique=False), *[Singleton(unique=False)] * (order - 2), Singleton()], dimensions
+    )
 
 
 def csf(order: int, dimensions: Iterable[int] | None = None) -> Format:

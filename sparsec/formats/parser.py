@@ -89,7 +89,9 @@ def _map(tree: Any, text: str) -> Format:
             raise _at(text, name, f"the dimension {name} is named twice")
         own = [slot for slot in slots if slot.dimension == dimension]
         if sorted(slot.part for slot in own) not in ([""], ["%", "//"]) or own[0].block != own[-1].block:
-            message = f"{name} must be stored once, or as one matching pair such as {name} // 2 and {name} % 2"
+            message = (
+                f"{name} must be stored once, or as one matching pair such as {name} // 2 and {name} % 2"
+            )
             raise _at(text, name, message)
     return Format(tuple(slots))
 

@@ -64,7 +64,9 @@ def pack(entries: Entries, layout: Format, index_type: str = "int32") -> Storage
 
     positions, count, levels = np.zeros(len(values), np.int64), 1, []
     for number, slot in enumerate(layout.slots):
-        packed = slot.level.pack(Packing(positions, count, keys[number], extents[number], layout.repeats(number)))
+        packed = slot.level.pack(
+            Packing(positions, count, keys[number], extents[number], layout.repeats(number))
+        )
         positions, count = packed.positions, packed.count
         levels.append(packed.fields)
     if max(count, *entries.shape) > NARROW_LIMIT:

@@ -233,7 +233,9 @@ def _from_terms(found: dict[Expr, int]) -> Expr:
     result: Expr | None = None
     for atom, scale in sorted(found.items(), key=lambda term: (term[0] == ONE, term[1] < 0)):
         size = scale if result is None else abs(scale)
-        term = Const(size) if atom == ONE else atom if size == 1 else Op("multiply", (atom, Const(size)), INDEX)
+        term = (
+            Const(size) if atom == ONE else atom if size == 1 else Op("multiply", (atom, Const(size)), INDEX)
+        )
         if scale:
             result = term if result is None else Op("add" if scale > 0 else "subtract", (result, term), INDEX)
     return result or ZERO
@@ -395,7 +397,9 @@ def map_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
 def substitute_body(body: Body, values: Mapping[Var, Expr]) -> Body:
     def changed(statement: Stmt) -> Stmt:
         own = {f.name: getattr(statement, f.name) for f in fields(statement) if f.name != "var"}
-        parts: dict[str, Any] = {name: substitute(part, values) for name, part in own.items() if isinstance(part, Expr)}
+        parts: dict[str, Any] = {
+            name: substitute(part, values) for name, part in own.items() if isinstance(part, Expr)
+        }
         return map_bodies(replace(statement, **parts), lambda inner: substitute_body(inner, values))
 
     return tuple(map(changed, body))

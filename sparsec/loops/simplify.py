@@ -14,7 +14,9 @@ def _used(body: ir.Body) -> set[ir.Expr]:
     used: set[ir.Expr] = set()
     for statement in ir.statements(body):
         if isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Var):
-            used.update(e for e in ir.walk(statement.value) if isinstance(e, ir.Var) and e != statement.target)
+            used.update(
+                e for e in ir.walk(statement.value) if isinstance(e, ir.Var) and e != statement.target
+            )
         else:
             used.update(e for e in ir.walk(*ir.expressions(statement)) if isinstance(e, ir.Var))
     return used
@@ -27,13 +29,18 @@ def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
         match statement:
             case ir.Let(var, ir.Call(arguments=(ir.Op(dtype="sc_context*"), *_)) as call) if var not in used:
                 kept.append(ir.Do(call))  # a call that takes the context has an effect
-            case ir.Let() | ir.Array() if statement.var not in used and statement.var.dtype not in ("sc_buffer", "sc_assembly"):
+            case ir.Let() | ir.Array() if statement.var not in used and statement.var.dtype not in (
+                "sc_buffer",
+                "sc_assembly",
+            ):
                 pass
             case ir.Assign(ir.Var() as target) if target not in used:
                 pass
             case ir.For(body=()) | ir.Section(body=()) | ir.If(body=(), otherwise=()):
                 pass
-            case ir.Assign(ir.Var() as target, ir.Const()) if kept and isinstance(kept[-1], ir.Let) and kept[-1].var == target:
+            case ir.Assign(ir.Var() as target, ir.Const()) if (
+                kept and isinstance(kept[-1], ir.Let) and kept[-1].var == target
+            ):
                 kept[-1] = ir.Let(target, statement.value, mutable=True)
             case ir.Section(title=""):
                 kept += statement.body

@@ -14,7 +14,19 @@ from sparsec.target import Target
 NewVariable = Callable[[str, str], ir.Var]
 
 _REAL = dtypes.FLOATS + dtypes.INTEGERS
-_ARITHMETIC = ("add", "subtract", "multiply", "negative", "maximum", "minimum", "relu", "abs", "and", "or", "invert")
+_ARITHMETIC = (
+    "add",
+    "subtract",
+    "multiply",
+    "negative",
+    "maximum",
+    "minimum",
+    "relu",
+    "abs",
+    "and",
+    "or",
+    "invert",
+)
 _COSTLY = ("exp", "sigmoid", "tanh", "log")
 _FLOATING = ("divide", *_COSTLY)
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -41,7 +53,11 @@ def vectorize(body: ir.Body, target: Target, new: NewVariable) -> ir.Body:
 
 
 def _lanes(loop: ir.For, target: Target) -> int:
-    stored = [s.target.dtype for s in ir.statements(loop.body) if isinstance(s, ir.Assign) and s.target.dtype in _REAL]
+    stored = [
+        s.target.dtype
+        for s in ir.statements(loop.body)
+        if isinstance(s, ir.Assign) and s.target.dtype in _REAL
+    ]
     if not stored:
         raise _NotVectorError
     return target.vector_bytes // max(map(dtypes.itemsize, stored))
@@ -59,7 +75,9 @@ def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
     while trips:
         if count := trips // lanes:
             body = _Widener(loop.var, lanes, new).body(loop.body) if lanes > 1 else loop.body
-            steps = ir.For(loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes)
+            steps = ir.For(
+                loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes
+            )
             is_single = count == 1 and all(isinstance(statement, ir.Assign) for statement in body)
             result += ir.substitute_body(body, {loop.var: start}) if is_single else [steps]
             start, trips = start + count * lanes, trips - count * lanes
@@ -70,11 +88,19 @@ def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
 def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
     """A costly function is worth one more vector even for a few lanes. Spare lanes repeat the last element."""
     match loop.body:
-        case (ir.Assign(ir.Load() as target, value),) if any(isinstance(e, ir.Op) and e.name in _COSTLY for e in ir.walk(value)):
+        case (ir.Assign(ir.Load() as target, value),) if any(
+            isinstance(e, ir.Op) and e.name in _COSTLY for e in ir.walk(value)
+        ):
             elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
             rest = new("rest", f"{target.dtype}*")
-            spread = ir.Assign(ir.Load(rest, ir.ZERO, f"{target.dtype}x{lanes}"), _Widener(loop.var, lanes, new, elements).vector(value))
-            stores = [ir.Assign(ir.substitute(target, {loop.var: elements[lane]}), rest[lane]) for lane in range(lanes - 1)]
+            spread = ir.Assign(
+                ir.Load(rest, ir.ZERO, f"{target.dtype}x{lanes}"),
+                _Widener(loop.var, lanes, new, elements).vector(value),
+            )
+            stores = [
+                ir.Assign(ir.substitute(target, {loop.var: elements[lane]}), rest[lane])
+                for lane in range(lanes - 1)
+            ]
             return ir.when(ir.less(start, loop.stop), [ir.Array(rest, lanes), spread, *stores])
     return (replace(loop, start=start, mode="remainder"),)
 
@@ -83,17 +109,33 @@ def _fold(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
     """Combine partial results as a tree: first vector with vector, then across the lanes."""
     trips = ir.constant(loop.stop - loop.start)
     match loop.body:
-        case (ir.Assign(total, ir.Op("add" | "multiply" | "maximum" | "minimum" as name, (old, ir.Load() as part))),) if total == old:
+        case (
+            ir.Assign(
+                total, ir.Op("add" | "multiply" | "maximum" | "minimum" as name, (old, ir.Load() as part))
+            ),
+        ) if total == old:
             lanes = min(_lanes(loop, target), trips or 0)
         case _:
             raise _NotVectorError
-    if not trips or lanes < 2 or lanes & (lanes - 1) or trips % lanes or trips > lanes * _UNROLLED or _stride(part.offset, loop.var) != 1:
+    if (
+        not trips
+        or lanes < 2
+        or lanes & (lanes - 1)
+        or trips % lanes
+        or trips > lanes * _UNROLLED
+        or _stride(part.offset, loop.var) != 1
+    ):
         raise _NotVectorError
     wide = f"{part.dtype}x{lanes}"
-    vectors: list[ir.Expr] = [ir.Load(part.array, ir.substitute(part.offset, {loop.var: loop.start + n}) + 0, wide) for n in range(0, trips, lanes)]
+    vectors: list[ir.Expr] = [
+        ir.Load(part.array, ir.substitute(part.offset, {loop.var: loop.start + n}) + 0, wide)
+        for n in range(0, trips, lanes)
+    ]
     while len(vectors) > 1:
         vectors = [*vectors[2:], ir.Op(name, (vectors[0], vectors[1]), wide)]
-    return (ir.Assign(total, ir.Op(name, (total, ir.Op(f"fold:{name}", (vectors[0],), part.dtype)), part.dtype)),)
+    return (
+        ir.Assign(total, ir.Op(name, (total, ir.Op(f"fold:{name}", (vectors[0],), part.dtype)), part.dtype)),
+    )
 
 
 def _stride(offset: ir.Expr, var: ir.Var) -> int | None:
@@ -102,7 +144,9 @@ def _stride(offset: ir.Expr, var: ir.Var) -> int | None:
 
 
 class _Widener:
-    def __init__(self, var: ir.Var, lanes: int, new: NewVariable, elements: list[ir.Expr] | None = None) -> None:
+    def __init__(
+        self, var: ir.Var, lanes: int, new: NewVariable, elements: list[ir.Expr] | None = None
+    ) -> None:
         """`elements` gives the iteration of each lane, where those are not consecutive."""
         self.var, self.lanes, self.new, self.elements = var, lanes, new, elements
         self.inlined: dict[ir.Var, ir.Expr] = {}  # constants that differ between lanes
@@ -112,7 +156,9 @@ class _Widener:
         return tuple(wide for statement in body for wide in self._statement(statement))
 
     def _varies(self, *nodes: ir.Expr) -> bool:
-        return any(node == self.var or node in self.vectors for node in ir.walk(*nodes) if isinstance(node, ir.Var))
+        return any(
+            node == self.var or node in self.vectors for node in ir.walk(*nodes) if isinstance(node, ir.Var)
+        )
 
     def _uniform(self, node: ir.Expr) -> ir.Expr:
         node = ir.substitute(node, self.inlined)
@@ -134,18 +180,37 @@ class _Widener:
                 self.vectors[var] = self.new(var.name, self._type(var.dtype))
                 return [ir.Let(self.vectors[var], self.vector(value), mutable=True)]
             case ir.Assign():
-                return [self._assign(*(ir.substitute(side, self.inlined) for side in (statement.target, statement.value)))]
+                return [
+                    self._assign(
+                        *(ir.substitute(side, self.inlined) for side in (statement.target, statement.value))
+                    )
+                ]
             case ir.For() if statement.step == 1:
-                return [replace(statement, start=self._uniform(statement.start), stop=self._uniform(statement.stop), body=self.body(statement.body))]
+                return [
+                    replace(
+                        statement,
+                        start=self._uniform(statement.start),
+                        stop=self._uniform(statement.stop),
+                        body=self.body(statement.body),
+                    )
+                ]
             case ir.If():
-                return [ir.If(self._uniform(statement.condition), self.body(statement.body), self.body(statement.otherwise))]
+                return [
+                    ir.If(
+                        self._uniform(statement.condition),
+                        self.body(statement.body),
+                        self.body(statement.otherwise),
+                    )
+                ]
             case ir.Section():
                 return [replace(statement, body=self.body(statement.body))]
         raise _NotVectorError
 
     def _assign(self, target: ir.Expr, value: ir.Expr) -> ir.Stmt:
         if not self._varies(target):
-            if target.dtype != "bool" or target in ir.walk(value):  # only a flag may be set by all lanes at once
+            if target.dtype != "bool" or target in ir.walk(
+                value
+            ):  # only a flag may be set by all lanes at once
                 raise _NotVectorError
             return ir.Assign(target, self._uniform(value))
         if target not in self.vectors and not self._is_contiguous(target):
@@ -153,7 +218,12 @@ class _Widener:
         return ir.Assign(self.vector(target), self.vector(value))
 
     def _is_contiguous(self, node: ir.Expr) -> bool:
-        if self.elements or not isinstance(node, ir.Load) or node.dtype not in _REAL or any(e in self.vectors for e in ir.walk(node)):
+        if (
+            self.elements
+            or not isinstance(node, ir.Load)
+            or node.dtype not in _REAL
+            or any(e in self.vectors for e in ir.walk(node))
+        ):
             return False
         return _stride(node.offset, self.var) == 1 and not self._varies(node.array)
 
@@ -179,7 +249,9 @@ class _Widener:
             if node.name in ("select", "blend") and not self._varies(first):
                 return ir.Op("select", (first, *map(self.vector, node.arguments[1:])), wide)
             if node.name == "blend":
-                return ir.Op("blend", (self._mask(first, node.dtype), *map(self.vector, node.arguments[1:])), wide)
+                return ir.Op(
+                    "blend", (self._mask(first, node.dtype), *map(self.vector, node.arguments[1:])), wide
+                )
         return self._by_lane(node, wide)
 
     def _mask(self, node: ir.Expr, dtype: str) -> ir.Expr:
@@ -195,7 +267,9 @@ class _Widener:
                 return ir.cast(ir.Op(name, tuple(map(self.vector, arguments)), own), wide)
             # The second test of a short-circuit is safe here, as the blend that it guards is.
             if name in _LOGICAL:
-                return ir.Op(_LOGICAL[name], tuple(self._mask(argument, dtype) for argument in arguments), wide)
+                return ir.Op(
+                    _LOGICAL[name], tuple(self._mask(argument, dtype) for argument in arguments), wide
+                )
         return ir.Op("negative", (self.vector(ir.cast(node, integer)),), wide)
 
     def _by_lane(self, node: ir.Expr, wide: str) -> ir.Expr:

@@ -52,7 +52,9 @@ class Stream:
     row_lengths: ir.Expr | None
     tail: Tail | None = None
     workspace: Workspace | None = None
-    pending: ir.Var | None = None  # how many coordinates the row has touched, or whether the entry has a value
+    pending: ir.Var | None = (
+        None  # how many coordinates the row has touched, or whether the entry has a value
+    )
     total: ir.Var | None = None  # of the entry being reduced
 
     @property
@@ -66,7 +68,11 @@ class Stream:
 
 
 def level_extent(scope: Scope, buffer: Buffer, slot: Slot) -> ir.Expr:
-    return ir.Const(slot.block) if slot.part == "%" else ir.ceiling(scope.least(buffer.tensor.shape[slot.dimension]), slot.block)
+    return (
+        ir.Const(slot.block)
+        if slot.part == "%"
+        else ir.ceiling(scope.least(buffer.tensor.shape[slot.dimension]), slot.block)
+    )
 
 
 def _array(function: str, dtype: str, *arguments: ir.Expr | int) -> ir.Expr:
@@ -83,18 +89,34 @@ def begin(scope: Scope, buffer: Buffer) -> ir.Stmt:
     release = ir.Do(unit.call("sc_discard", assembly))
     scope.owner.setup.append(ir.Let(holder, None, mutable=True))
     scope.owner.cleanup.append(release)
-    scope.emit(ir.Do(unit.call("sc_begin", assembly, (order - 1) * how.counts_rows, order, dtypes.itemsize(buffer.tensor.dtype))))
+    scope.emit(
+        ir.Do(
+            unit.call(
+                "sc_begin",
+                assembly,
+                (order - 1) * how.counts_rows,
+                order,
+                dtypes.itemsize(buffer.tensor.dtype),
+            )
+        )
+    )
     lengths = None
     if how.counts_rows:
         rows = memory.product([level_extent(scope, buffer, slot) for slot in buffer.layout.slots[:-1]])
-        lengths = scope.let(f"{name}_lengths", unit.call("sc_row_lengths", assembly, rows, dtype=f"{unit.context.index_type}*"))
+        lengths = scope.let(
+            f"{name}_lengths",
+            unit.call("sc_row_lengths", assembly, rows, dtype=f"{unit.context.index_type}*"),
+        )
     scope.emit(*ir.bail_unless(unit.succeeding))
     scope.streams[name] = Stream(buffer, block, how, route, assembly, lengths)
     return release
 
 
 def add_parts(scope: Scope, name: str, parts: ir.Expr) -> None:
-    scope.emit(ir.Do(scope.unit.call("sc_add_parts", scope.streams[name].assembly, parts)), *ir.bail_unless(scope.unit.succeeding))
+    scope.emit(
+        ir.Do(scope.unit.call("sc_add_parts", scope.streams[name].assembly, parts)),
+        *ir.bail_unless(scope.unit.succeeding),
+    )
 
 
 def open_part(scope: Scope, name: str, number: ir.Expr) -> None:
@@ -105,14 +127,27 @@ def open_part(scope: Scope, name: str, number: ir.Expr) -> None:
         part,
         scope.variable(f"{name}_count", ir.Member(part, "count")),
         scope.variable(f"{name}_capacity", ir.Member(part, "capacity")),
-        {level: scope.variable(f"{name}_crd{level}", _array("sc_coordinates", index_type, part, level)) for level in levels},
+        {
+            level: scope.variable(f"{name}_crd{level}", _array("sc_coordinates", index_type, part, level))
+            for level in levels
+        },
         scope.variable(f"{name}_vals", ir.Member(part, "values", f"{stream.buffer.tensor.dtype}*")),
     )
     workspace = None
     if stream.strategy.kind == "workspace":
         width = level_extent(scope, stream.buffer, stream.slots[-1])
-        arrays = [("row", stream.buffer.tensor.dtype, width), ("seen", "bool", width), ("touched", index_type, width + 1), ("bitmap", "uint64", ir.Call("sc_bitmap_words", (width,)))]
-        workspace = Workspace(*(memory.heap(scope, f"{name}_{role}", dtype, count, zeroed=True)[0] for role, dtype, count in arrays))
+        arrays = [
+            ("row", stream.buffer.tensor.dtype, width),
+            ("seen", "bool", width),
+            ("touched", index_type, width + 1),
+            ("bitmap", "uint64", ir.Call("sc_bitmap_words", (width,))),
+        ]
+        workspace = Workspace(
+            *(
+                memory.heap(scope, f"{name}_{role}", dtype, count, zeroed=True)[0]
+                for role, dtype, count in arrays
+            )
+        )
     scope.streams[name] = replace(stream, tail=tail, workspace=workspace)
 
 
@@ -128,10 +163,18 @@ def _make_room(scope: Scope, stream: Stream, entries: ir.Expr) -> Tail:
     grow = scope.unit.call("sc_grow", stream.assembly, tail.part, tail.count + entries, dtype="bool")
     reloads = [
         ir.Assign(tail.capacity, ir.Member(tail.part, "capacity")),
-        *(ir.Assign(var, _array("sc_coordinates", var[0].dtype, tail.part, level)) for level, var in tail.coordinates.items()),
+        *(
+            ir.Assign(var, _array("sc_coordinates", var[0].dtype, tail.part, level))
+            for level, var in tail.coordinates.items()
+        ),
         ir.Assign(tail.values, ir.Member(tail.part, "values", tail.values.dtype)),
     ]
-    scope.emit(ir.If(ir.Call("sc_unlikely", (ir.less(tail.capacity, tail.count + entries),), "bool"), (*ir.bail_unless(grow), *reloads)))
+    scope.emit(
+        ir.If(
+            ir.Call("sc_unlikely", (ir.less(tail.capacity, tail.count + entries),), "bool"),
+            (*ir.bail_unless(grow), *reloads),
+        )
+    )
     return tail
 
 
@@ -139,7 +182,11 @@ def _store_coordinates(scope: Scope, stream: Stream, at: ir.Expr, levels: int) -
     assert stream.tail is not None
     for level, array in stream.tail.coordinates.items():
         if level < levels:
-            scope.emit(ir.Assign(array[at], ir.cast(cursors.wanted(scope, stream.route.prefix(level + 1)), array[0].dtype)))
+            scope.emit(
+                ir.Assign(
+                    array[at], ir.cast(cursors.wanted(scope, stream.route.prefix(level + 1)), array[0].dtype)
+                )
+            )
 
 
 def _append(scope: Scope, stream: Stream, value: ir.Expr) -> None:
@@ -151,7 +198,10 @@ def _append(scope: Scope, stream: Stream, value: ir.Expr) -> None:
 def write(scope: Scope, stream: Stream, value: ir.Expr) -> None:
     monoid, workspace, pending = stream.block.monoid, stream.workspace, stream.pending
     if stream.total is not None and pending is not None:
-        scope.emit(ir.Assign(stream.total, values.combine(scope, monoid, stream.total, value)), ir.Assign(pending, ir.TRUE))
+        scope.emit(
+            ir.Assign(stream.total, values.combine(scope, monoid, stream.total, value)),
+            ir.Assign(pending, ir.TRUE),
+        )
     elif workspace is not None and pending is not None:
         at = scope.let("column", cursors.wanted(scope, stream.route))
         updated = values.combine(scope, monoid, workspace.values[at], value)
@@ -193,8 +243,14 @@ def around_row(scope: Scope, name: str, produce: Callable[[Scope], None]) -> Non
     if stream.row_lengths is not None and stream.tail is not None:
         row: ir.Expr = ir.ZERO
         for level, slot in enumerate(stream.slots[:-1]):
-            row = row * level_extent(inner, stream.buffer, slot) + cursors.wanted(inner, stream.route.prefix(level + 1))
-        inner.emit(ir.Assign(stream.row_lengths[row], ir.cast(stream.tail.count - start, stream.row_lengths[0].dtype)))
+            row = row * level_extent(inner, stream.buffer, slot) + cursors.wanted(
+                inner, stream.route.prefix(level + 1)
+            )
+        inner.emit(
+            ir.Assign(
+                stream.row_lengths[row], ir.cast(stream.tail.count - start, stream.row_lengths[0].dtype)
+            )
+        )
     scope.emit(*inner.body)
 
 
@@ -203,7 +259,15 @@ def _drain(scope: Scope, stream: Stream) -> None:
     assert workspace is not None and length is not None
     tail = _make_room(scope, stream, length)
     width, columns = level_extent(scope, stream.buffer, stream.slots[-1]), tail.coordinates[last]
-    scope.emit(ir.Do(ir.Call("sc_sort_touched", (workspace.touched, length, workspace.bitmap, width, columns, tail.count), "void")))
+    scope.emit(
+        ir.Do(
+            ir.Call(
+                "sc_sort_touched",
+                (workspace.touched, length, workspace.bitmap, width, columns, tail.count),
+                "void",
+            )
+        )
+    )
     at, inner = scope.unit.var("p"), scope.child()
     column = inner.let("column", ir.index(columns[at]))
     _store_coordinates(inner, stream, at, last)
@@ -212,7 +276,9 @@ def _drain(scope: Scope, stream: Stream) -> None:
         ir.Assign(workspace.values[column], values.zero(tail.values[0].dtype)),
         ir.Assign(workspace.seen[column], ir.FALSE),
     )
-    scope.emit(ir.For(at, tail.count, tail.count + length, inner.body), ir.Assign(tail.count, tail.count + length))
+    scope.emit(
+        ir.For(at, tail.count, tail.count + length, inner.body), ir.Assign(tail.count, tail.count + length)
+    )
 
 
 def finish(scope: Scope, name: str, threads: ir.Expr) -> None:
@@ -228,23 +294,49 @@ def finish(scope: Scope, name: str, threads: ir.Expr) -> None:
         if stream.block.monoid is not None:
             scope.emit(*ir.bail_unless(unit.succeeding))
             at, stored = unit.var("p"), scope.let(f"{name}_vals", ir.Member(joined, "values", f"{dtype}*"))
-            add = ir.Assign(stored[at], values.combine(scope, stream.block.monoid, stored[at - 1], stored[at]))
-            scope.emit(ir.For(at, ir.ONE, ir.Member(joined, "count"), ir.when(ir.Call("sc_repeats", (assembly, at), "bool"), [add])))
+            add = ir.Assign(
+                stored[at], values.combine(scope, stream.block.monoid, stored[at - 1], stored[at])
+            )
+            scope.emit(
+                ir.For(
+                    at,
+                    ir.ONE,
+                    ir.Member(joined, "count"),
+                    ir.when(ir.Call("sc_repeats", (assembly, at), "bool"), [add]),
+                )
+            )
             scope.emit(ir.Do(ir.Call("sc_keep_last", (assembly,), "void")))
     if stream.row_lengths is not None:
         scope.emit(ir.Do(unit.call("sc_pack_rows", assembly)))
     else:
         for level, slot in enumerate(stream.slots):
-            scope.emit(ir.Do(unit.call(str(slot.level.packer), assembly, level, extents[level], ir.Const(layout.repeats(level), "bool"))))
+            scope.emit(
+                ir.Do(
+                    unit.call(
+                        str(slot.level.packer),
+                        assembly,
+                        level,
+                        extents[level],
+                        ir.Const(layout.repeats(level), "bool"),
+                    )
+                )
+            )
         scope.emit(ir.Do(unit.call("sc_pack_values", assembly)))
     scope.emit(*ir.bail_unless(unit.succeeding))
 
     def array(role: str, level: int) -> ir.Expr:
         source = ("sc_positions", assembly) if role == "pos" else ("sc_coordinates", joined)
-        return scope.let(f"{name}_{role}{level}", _array(source[0], f"const {unit.context.index_type}", source[1], level))
+        return scope.let(
+            f"{name}_{role}{level}", _array(source[0], f"const {unit.context.index_type}", source[1], level)
+        )
 
-    levels = tuple(Fields({role: array(role, n) for role in slot.level.arrays}, extents[n]) for n, slot in enumerate(stream.slots))
+    levels = tuple(
+        Fields({role: array(role, n) for role in slot.level.arrays}, extents[n])
+        for n, slot in enumerate(stream.slots)
+    )
     result = scope.memory.get(name)
-    scope.memory[name] = Memory(scope.let(f"{name}_vals", ir.Member(joined, "values", f"const {dtype}*")), levels=levels)
+    scope.memory[name] = Memory(
+        scope.let(f"{name}_vals", ir.Member(joined, "values", f"const {dtype}*")), levels=levels
+    )
     if stream.buffer.tensor.role == "output" and result is not None:
         unit.results.append(ir.Do(unit.call("sc_hand_over", assembly, result.values)))

@@ -54,7 +54,10 @@ def open_part(scope: Scope, border: Border, loop: Loop, part: ir.Expr, start: ir
 
 def update(scope: Scope, border: Border, element: ir.Expr, value: ir.Expr) -> None:
     carry = border.carries[values.offset(scope, border.block.target, border.others, border.part)]
-    updates = ([ir.Assign(place, values.combine(scope, border.block.monoid, place, value))] for place in (carry, element))
+    updates = (
+        [ir.Assign(place, values.combine(scope, border.block.monoid, place, value))]
+        for place in (carry, element)
+    )
     scope.emit(*ir.when(ir.equal(scope.values[border.index], border.row), *updates))
 
 
@@ -65,6 +68,17 @@ def fix_up(scope: Scope, border: Border, parts: ir.Expr) -> None:
     inner = memory.product([scope.least(window.size) for window in windows[place + 1 :]])
     row = border.rows[part] - scope.least(windows[place].base)
     outer, within = (ir.quotient(at, inner), ir.remainder(at, inner)) if place else (ir.ZERO, at)
-    element = scope.memory[target.tensor].values[(outer * scope.least(windows[place].size) + row) * inner + within]
-    add = ir.Assign(element, values.combine(scope, border.block.monoid, element, border.carries[part * border.size + at]))
-    scope.emit(ir.For(part, ir.ZERO, parts, ir.when(ir.less(ir.Const(-1), border.rows[part]), [ir.For(at, ir.ZERO, border.size, (add,))])))
+    element = scope.memory[target.tensor].values[
+        (outer * scope.least(windows[place].size) + row) * inner + within
+    ]
+    add = ir.Assign(
+        element, values.combine(scope, border.block.monoid, element, border.carries[part * border.size + at])
+    )
+    scope.emit(
+        ir.For(
+            part,
+            ir.ZERO,
+            parts,
+            ir.when(ir.less(ir.Const(-1), border.rows[part]), [ir.For(at, ir.ZERO, border.size, (add,))]),
+        )
+    )

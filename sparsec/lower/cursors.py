@@ -23,11 +23,17 @@ def segment(scope: Scope, route: Route) -> tuple[ir.Expr, ir.Expr]:
 
 
 def coordinate_at(scope: Scope, route: Route, position: ir.Expr) -> ir.Expr:
-    return ir.index(route.last.level.coordinate(scope.fields(route), scope.position(route.parent).start, position))
+    return ir.index(
+        route.last.level.coordinate(scope.fields(route), scope.position(route.parent).start, position)
+    )
 
 
-def find(scope: Scope, route: Route, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str = "search") -> ir.Expr:
-    return route.last.level.search(scope.fields(route), scope.position(route.parent).start, start, end, target, how)
+def find(
+    scope: Scope, route: Route, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str = "search"
+) -> ir.Expr:
+    return route.last.level.search(
+        scope.fields(route), scope.position(route.parent).start, start, end, target, how
+    )
 
 
 def wanted(scope: Scope, route: Route) -> ir.Expr:
@@ -39,7 +45,9 @@ def wanted(scope: Scope, route: Route) -> ir.Expr:
     return ir.remainder(whole, step.block) if step.part == "%" else ir.quotient(whole, step.block)
 
 
-def settle(scope: Scope, route: Route, start: ir.Expr, end: ir.Expr, target: ir.Expr, present: ir.Expr | None = None) -> None:
+def settle(
+    scope: Scope, route: Route, start: ir.Expr, end: ir.Expr, target: ir.Expr, present: ir.Expr | None = None
+) -> None:
     """Record what a search for `target` found at `start`."""
     if present is None:
         present = ir.both(ir.less(start, end), ir.equal(coordinate_at(scope, route, start), target))
@@ -53,7 +61,9 @@ def settle(scope: Scope, route: Route, start: ir.Expr, end: ir.Expr, target: ir.
 def resolve(scope: Scope, routes: Iterable[Route]) -> None:
     """Locate every level whose coordinate is now known. What goes unused is dropped later."""
     # A subscript that is read from a sparse tensor needs that tensor's position first.
-    for route in sorted(routes, key=lambda r: sum(not isinstance(step.subscript, values.Affine) for step in r.steps)):
+    for route in sorted(
+        routes, key=lambda r: sum(not isinstance(step.subscript, values.Affine) for step in r.steps)
+    ):
         if route.owner not in scope.memory or not scope.memory[route.owner].levels:
             continue
         for length in range(1, len(route.known(scope.bindings).steps) + 1):
@@ -115,7 +125,9 @@ class Cursor:
 
     def seek(self, scope: Scope, iteration: ir.Expr) -> None:
         target = lowest(scope, self.walk, iteration)
-        scope.emit(ir.Assign(self.position, find(scope, self.walk.route, self.position, self.end, target, "seek")))
+        scope.emit(
+            ir.Assign(self.position, find(scope, self.walk.route, self.position, self.end, target, "seek"))
+        )
 
     def arrive(self, scope: Scope, present: ir.Expr | None = None) -> None:
         """After the loop's variable is bound: take the position, if the coordinate is now known."""

@@ -24,7 +24,9 @@ _PARTS_PER_THREAD = 8
 
 
 class LowerBody(Protocol):
-    def __call__(self, scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...], only: slice = ...) -> None: ...
+    def __call__(
+        self, scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...], only: slice = ...
+    ) -> None: ...
 
 
 class Iteration:
@@ -36,13 +38,22 @@ class Iteration:
         self.needed = analysis.needed(site)
         self.domain = analysis.domain(site, self.needed)
         self.routes = analysis.routes(self.loop)
-        self.pipelined: list[Buffer] = [b for b in analysis.buffers.values() if b.scope == site.path and b.tensor.double_buffered]
+        self.pipelined: list[Buffer] = [
+            b for b in analysis.buffers.values() if b.scope == site.path and b.tensor.double_buffered
+        ]
         after = scope.bindings.bind(self.axis)
-        walks = (analysis.walk(route, self.axis, scope.bindings) for route in self.routes if route.owner not in written(self.loop))
+        walks = (
+            analysis.walk(route, self.axis, scope.bindings)
+            for route in self.routes
+            if route.owner not in written(self.loop)
+        )
         self.followers = [
             walk
             for walk in dict.fromkeys(walks)
-            if walk and walk != self.domain.sole and not walk.route.last.level.is_dense and walk.route.last.is_known(after)
+            if walk
+            and walk != self.domain.sole
+            and not walk.route.last.level.is_dense
+            and walk.route.last.is_known(after)
         ]
 
     def lower(self) -> None:
@@ -55,8 +66,14 @@ class Iteration:
             start, end = cursors.segment(scope, sole.route)
             end = scope.let(cursors.name_of(sole.route, "p", "_end"), end)
             if not self._sees_whole(sole):
-                start = scope.let(cursors.name_of(sole.route, "p", "_start"), cursors.find(scope, sole.route, start, end, cursors.lowest(scope, sole, ir.ZERO)))
-                end = scope.let(cursors.name_of(sole.route, "p", "_stop"), cursors.find(scope, sole.route, start, end, cursors.lowest(scope, sole, stop)))
+                start = scope.let(
+                    cursors.name_of(sole.route, "p", "_start"),
+                    cursors.find(scope, sole.route, start, end, cursors.lowest(scope, sole, ir.ZERO)),
+                )
+                end = scope.let(
+                    cursors.name_of(sole.route, "p", "_stop"),
+                    cursors.find(scope, sole.route, start, end, cursors.lowest(scope, sole, stop)),
+                )
             stop = end
         stop = scope.let(f"{label(self.axis.name)}_stop", stop)
         if self.loop.mode == "parallel":
@@ -70,10 +87,21 @@ class Iteration:
         if not walk.is_plain:
             return False
         if isinstance(axis, Part):
-            return axis.is_outer and bool(walk.route.last.part) and scope.least(Affine.of(axis.split.inner)) == ir.ZERO
+            return (
+                axis.is_outer
+                and bool(walk.route.last.part)
+                and scope.least(Affine.of(axis.split.inner)) == ir.ZERO
+            )
         return ranges.stop(scope, axis) == scope.fields(walk.route).extent
 
-    def _enter(self, scope: Scope, iteration: ir.Expr, arrive: Callable[[Scope], None], body: Body | None = None, only: slice = slice(None)) -> None:
+    def _enter(
+        self,
+        scope: Scope,
+        iteration: ir.Expr,
+        arrive: Callable[[Scope], None],
+        body: Body | None = None,
+        only: slice = slice(None),
+    ) -> None:
         inner, body = scope.child(), body or self.loop.body
         ranges.bind(inner, self.axis, iteration, partition.thread_shares(self.loop))
         arrive(inner)
@@ -85,11 +113,20 @@ class Iteration:
         self.lower_body(inner, body, self.site.path, (*self.site.above, self.loop), only)
         scope.emit(*inner.body)
 
-    def _turn(self, scope: Scope, counter: ir.Expr, followers: list[Cursor], body: Body | None = None, only: slice = slice(None)) -> ir.Body:
+    def _turn(
+        self,
+        scope: Scope,
+        counter: ir.Expr,
+        followers: list[Cursor],
+        body: Body | None = None,
+        only: slice = slice(None),
+    ) -> ir.Body:
         """One iteration of a counted loop."""
         inner, sole, iteration = scope.child(), self.domain.sole, counter
         if sole is not None:
-            iteration = inner.let(self.axis.name, cursors.coordinate_at(inner, sole.route, counter) - inner.least(sole.offset))
+            iteration = inner.let(
+                self.axis.name, cursors.coordinate_at(inner, sole.route, counter) - inner.least(sole.offset)
+            )
             inner.positions[sole.route] = Position(counter, counter + 1)
         for cursor in followers:
             cursor.seek(inner, iteration)
@@ -104,7 +141,9 @@ class Iteration:
     def _run(self, scope: Scope, start: ir.Expr, stop: ir.Expr) -> None:
         loop, sole = self.loop, self.domain.sole
         if self.domain.kind == "merge":
-            merged = merge(scope, self.axis.name, self.domain.drivers, self.followers, start, stop, self._enter)
+            merged = merge(
+                scope, self.axis.name, self.domain.drivers, self.followers, start, stop, self._enter
+            )
             return scope.emit(replace(merged, mode=_MODES.get(loop.mode, "")))
         counter = scope.unit.var(cursors.name_of(sole.route, "p") if sole else self.axis.name)
         if self.pipelined:
@@ -116,7 +155,9 @@ class Iteration:
             ranges.track_rows(scope, self.axis, start)
         if loop.first:
             first, empty = scope.child(), scope.child()
-            first.emit(ir.Section("The first visit overwrites.", self._turn(first, start, followers, loop.first)))
+            first.emit(
+                ir.Section("The first visit overwrites.", self._turn(first, start, followers, loop.first))
+            )
             self._count(first, counter, start + 1, stop, followers)
             self.lower_body(empty, loop.otherwise, (*self.site.path, -1), self.site.above)
             scope.emit(*ir.when(ir.less(start, stop), first.body, empty.body))
@@ -124,29 +165,66 @@ class Iteration:
             self._count(scope, counter, start, stop, followers)
         return outer.emit(*scope.body)
 
-    def _count(self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr, followers: list[Cursor]) -> None:
+    def _count(
+        self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr, followers: list[Cursor]
+    ) -> None:
         """The loop itself. A tile's tail is peeled off, so that whole tiles have constant extents."""
         mode, axis = _MODES.get(self.loop.mode, ""), self.axis
         block = self.loop.body[0]
-        if len(self.loop.body) == 1 and isinstance(block, Block) and block.reassociates and axis.name not in block.target.plain and mode != "vector":
+        if (
+            len(self.loop.body) == 1
+            and isinstance(block, Block)
+            and block.reassociates
+            and axis.name not in block.target.plain
+            and mode != "vector"
+        ):
             mode = "fold" if not mode and axis.name in block.indices else mode
-        if isinstance(axis, Part) and not axis.is_outer and mode == "unroll" and ir.constant(stop) is None and axis.split.factor and not self.domain.sole:
+        if (
+            isinstance(axis, Part)
+            and not axis.is_outer
+            and mode == "unroll"
+            and ir.constant(stop) is None
+            and axis.split.factor
+            and not self.domain.sole
+        ):
             # A constant bound with an early exit still unrolls, which keeps a tile in registers.
             leave = ir.when(ir.negate(ir.less(counter, stop)), [ir.Jump("break")])
-            return scope.emit(ir.For(counter, start, ir.Const(axis.split.factor), leave + self._turn(scope, counter, followers), mode))
+            return scope.emit(
+                ir.For(
+                    counter,
+                    start,
+                    ir.Const(axis.split.factor),
+                    leave + self._turn(scope, counter, followers),
+                    mode,
+                )
+            )
         if not self._peels(scope):
             return self._emit_for(scope, counter, start, stop, followers, mode)
         assert isinstance(axis, Part) and axis.split.factor
         extent, tiles = ranges.stop(scope, axis.split.parent), scope.child()
-        whole = scope.let(f"{label(axis.name)}_whole", ir.quotient(ir.maximum(extent, ir.ZERO) if isinstance(axis.split.parent, Part) else extent, axis.split.factor))
+        whole = scope.let(
+            f"{label(axis.name)}_whole",
+            ir.quotient(
+                ir.maximum(extent, ir.ZERO) if isinstance(axis.split.parent, Part) else extent,
+                axis.split.factor,
+            ),
+        )
         tiles.whole[axis.split] = extent
         covers_all = start == ir.ZERO and not self.domain.limits and self.loop.mode != "parallel"
-        self._emit_for(tiles, counter, start, whole if covers_all else ir.minimum(stop, whole), followers, mode)
+        self._emit_for(
+            tiles, counter, start, whole if covers_all else ir.minimum(stop, whole), followers, mode
+        )
         scope.emit(*tiles.body)
-        has_tail = ir.both(ir.negate(ir.less(whole, start)) if start != ir.ZERO else ir.TRUE, ir.less(whole * axis.split.factor, extent), ir.TRUE if covers_all else ir.less(whole, stop))
+        has_tail = ir.both(
+            ir.negate(ir.less(whole, start)) if start != ir.ZERO else ir.TRUE,
+            ir.less(whole * axis.split.factor, extent),
+            ir.TRUE if covers_all else ir.less(whole, stop),
+        )
         return scope.emit(*ir.when(has_tail, [ir.Section("The tail.", self._turn(scope, whole, followers))]))
 
-    def _emit_for(self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr, followers: list[Cursor], mode: str) -> None:
+    def _emit_for(
+        self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr, followers: list[Cursor], mode: str
+    ) -> None:
         trips = ir.constant(stop - start)
         if trips == 1:
             scope.emit(ir.Section("", self._turn(scope, start, followers)))
@@ -157,10 +235,16 @@ class Iteration:
         axis = self.axis
         if not isinstance(axis, Part) or not axis.is_outer or not axis.split.factor or self.domain.sole:
             return False
-        if axis.split.inner in scope.bindings.known or axis.split.inner in scope.bindings.splits or len(scope.whole) >= 3:
+        if (
+            axis.split.inner in scope.bindings.known
+            or axis.split.inner in scope.bindings.splits
+            or len(scope.whole) >= 3
+        ):
             return False
         tiled = (s for s in loop_sites(self.loop.body) if axis.sibling in axes.lineage(s.loop.axis))
-        is_fixed = any(s.loop.mode in _MODES or any(outer.intrinsic for outer in (*s.loops(), s.loop)) for s in tiled)
+        is_fixed = any(
+            s.loop.mode in _MODES or any(outer.intrinsic for outer in (*s.loops(), s.loop)) for s in tiled
+        )
         return is_fixed and not ranges.divides(scope, axis.split, ranges.stop(scope, axis.split.parent))
 
     def _pipeline(self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr) -> None:
@@ -172,7 +256,10 @@ class Iteration:
         for buffer in self.pipelined:
             memory.allocate(scope, buffer, copies=2)
         body: list[ir.Stmt] = []
-        for at, only, runs in ((counter + 1, slice(cut), ir.less(counter + 1, stop)), (counter, slice(cut, None), ir.less(start - 1, counter))):
+        for at, only, runs in (
+            (counter + 1, slice(cut), ir.less(counter + 1, stop)),
+            (counter, slice(cut, None), ir.less(start - 1, counter)),
+        ):
             half = scope.child()
             for buffer in self.pipelined:
                 memory.use_copy(half, buffer, ir.remainder(at, 2))
@@ -189,17 +276,24 @@ class Iteration:
         grain = work.grain
         if isinstance(axis, Part) and is_share:
             whole = partition.workload(scope, self.loop, axis.split.parent)
-            amount, grain = whole.before(ranges.stop(scope, axis.split.parent)) - whole.before(ir.ZERO), whole.grain
+            amount, grain = (
+                whole.before(ranges.stop(scope, axis.split.parent)) - whole.before(ir.ZERO),
+                whole.grain,
+            )
         streams = [name for name in scope.streams if name in written(self.loop)]
         team = scope.let("team", ir.Call("sc_team", (unit.threads, amount, grain)))
         dynamic = not is_share and (work.is_rough or bool(streams))
-        parts = scope.let("parts", ir.select(ir.less(ir.ONE, team), team * _PARTS_PER_THREAD, ir.ONE) if dynamic else team)
+        parts = scope.let(
+            "parts", ir.select(ir.less(ir.ONE, team), team * _PARTS_PER_THREAD, ir.ONE) if dynamic else team
+        )
         for name in streams:
             assembly.add_parts(scope, name, parts)
         cut = [
             borders.allocate(scope, block, index, parts)
             for block in blocks_in(self.loop)
-            if not scope.analysis.is_private(block.target.tensor, self.site.path) and block.target.tensor not in streams and (index := border_index(self.site, block, scope.analysis))
+            if not scope.analysis.is_private(block.target.tensor, self.site.path)
+            and block.target.tensor not in streams
+            and (index := border_index(self.site, block, scope.analysis))
         ]
 
         part, inner = unit.var("part"), replace(scope.child(), owner=Owner())
@@ -211,9 +305,14 @@ class Iteration:
         self._run(inner, first, last)
         for name in streams:
             assembly.close_part(inner, name)
-        region = ir.Parallel(part, parts, team, dynamic, tuple(inner.owner.setup), inner.body, tuple(inner.owner.cleanup))
+        region = ir.Parallel(
+            part, parts, team, dynamic, tuple(inner.owner.setup), inner.body, tuple(inner.owner.cleanup)
+        )
         scope.emit(region)
-        if any(isinstance(statement, ir.Jump) and statement.kind == "bail" for statement in ir.statements(inner.body)):
+        if any(
+            isinstance(statement, ir.Jump) and statement.kind == "bail"
+            for statement in ir.statements(inner.body)
+        ):
             scope.emit(*ir.bail_unless(unit.succeeding))
         for border in cut:
             borders.fix_up(scope, border, parts)

@@ -17,11 +17,17 @@ def product(sizes: Sequence[ir.Expr]) -> ir.Expr:
     result: ir.Expr = ir.ONE
     for size in sizes:
         a, b = ir.constant(result), ir.constant(size)
-        result = result * size if 1 in (a, b) or (a is not None and b is not None and a * b < 2**62) else ir.Call("sc_product", (result, size))
+        result = (
+            result * size
+            if 1 in (a, b) or (a is not None and b is not None and a * b < 2**62)
+            else ir.Call("sc_product", (result, size))
+        )
     return result
 
 
-def heap(scope: Scope, name: str, dtype: str, count: ir.Expr, zeroed: bool = False) -> tuple[ir.Expr, ir.Stmt]:
+def heap(
+    scope: Scope, name: str, dtype: str, count: ir.Expr, zeroed: bool = False
+) -> tuple[ir.Expr, ir.Stmt]:
     """A pointer to `count` elements, and the statement that frees them.
 
     The buffer belongs to the thread and only grows, so a loop allocates next to never. If `zeroed`,
@@ -33,12 +39,19 @@ def heap(scope: Scope, name: str, dtype: str, count: ir.Expr, zeroed: bool = Fal
     scope.owner.cleanup.append(release)
     function = "sc_reserve_zeroed" if zeroed else "sc_reserve"
     pointer = unit.var(name, f"{dtype}*")
-    scope.emit(ir.Let(pointer, unit.call(function, ir.address(holder), count, dtypes.itemsize(dtype), dtype=pointer.dtype)))
+    scope.emit(
+        ir.Let(
+            pointer,
+            unit.call(function, ir.address(holder), count, dtypes.itemsize(dtype), dtype=pointer.dtype),
+        )
+    )
     scope.emit(*ir.bail_unless(pointer))
     return pointer, release
 
 
-def _array(scope: Scope, name: str, dtype: str, sizes: Sequence[ir.Expr], zeroed: bool, releases: list[ir.Stmt]) -> ir.Expr:
+def _array(
+    scope: Scope, name: str, dtype: str, sizes: Sequence[ir.Expr], zeroed: bool, releases: list[ir.Stmt]
+) -> ir.Expr:
     if not sizes:
         return scope.variable(name, values.zero(dtype))
     count = ir.constant(product(sizes))
@@ -58,7 +71,10 @@ def _positions(scope: Scope, buffer: Buffer) -> tuple[ir.Expr, list[ir.Expr]]:
         return ir.ZERO, []
     parent = scope.position(route.prefix(buffer.fixed_levels))
     there = scope.unless_known(parent.present)
-    start, end = (ir.select(there, cursors.descend(scope, route, buffer.fixed_levels - 1, p), ir.ZERO) for p in (parent.start, parent.end))
+    start, end = (
+        ir.select(there, cursors.descend(scope, route, buffer.fixed_levels - 1, p), ir.ZERO)
+        for p in (parent.start, parent.end)
+    )
     start = scope.let(f"{buffer.tensor.name}_base", start) if buffer.fixed_levels else ir.ZERO
     return start, [end - start]
 
@@ -70,9 +86,15 @@ def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
     leading += [ir.Const(copies)] * (copies > 1)
 
     def array(name: str, dtype: str, windows: Sequence[Window]) -> ir.Expr:
-        return _array(scope, name, dtype, [*leading, *(scope.least(w.size) for w in windows)], tensor.scratch, releases)
+        return _array(
+            scope, name, dtype, [*leading, *(scope.least(w.size) for w in windows)], tensor.scratch, releases
+        )
 
-    stored = scope.memory[tensor.name].values if tensor.role == "output" else array(tensor.name, tensor.dtype, buffer.windows)
+    stored = (
+        scope.memory[tensor.name].values
+        if tensor.role == "output"
+        else array(tensor.name, tensor.dtype, buffer.windows)
+    )
     flags = None if buffer.flags is None else array(f"{tensor.name}_present", "bool", buffer.flag_windows)
     scope.memory[tensor.name] = Memory(stored, flags, base=base)
     return releases
@@ -83,7 +105,11 @@ def use_copy(scope: Scope, buffer: Buffer, copy: ir.Expr) -> None:
     memory = scope.memory[buffer.tensor.name]
 
     def shifted(array: ir.Expr, windows: Sequence[Window]) -> ir.Expr:
-        return scope.let(buffer.tensor.name, ir.address(array[copy * product([scope.least(w.size) for w in windows])]))
+        return scope.let(
+            buffer.tensor.name, ir.address(array[copy * product([scope.least(w.size) for w in windows])])
+        )
 
     flags = memory.flags and shifted(memory.flags, buffer.flag_windows)
-    scope.memory[buffer.tensor.name] = replace(memory, values=shifted(memory.values, buffer.windows), flags=flags)
+    scope.memory[buffer.tensor.name] = replace(
+        memory, values=shifted(memory.values, buffer.windows), flags=flags
+    )

@@ -18,7 +18,15 @@ def _next(formula: Formula[Driver], head: Callable[[Driver], ir.Expr]) -> ir.Exp
     return (ir.minimum if formula.is_union else ir.maximum)(*heads) if heads else ir.END
 
 
-def merge(scope: Scope, name: str, drivers: Formula[Driver], followers: Sequence[Walk], start: ir.Expr, stop: ir.Expr, enter: Enter) -> ir.While:
+def merge(
+    scope: Scope,
+    name: str,
+    drivers: Formula[Driver],
+    followers: Sequence[Walk],
+    start: ir.Expr,
+    stop: ir.Expr,
+    enter: Enter,
+) -> ir.While:
     """The loop over the iterations in `[start, stop)` that `drivers` allows."""
     walks = [driver for driver in dict.fromkeys(drivers.atoms()) if isinstance(driver, Walk)]
     opened = {walk: Cursor.open(scope, walk, start) for walk in dict.fromkeys([*walks, *followers])}
@@ -33,7 +41,9 @@ def merge(scope: Scope, name: str, drivers: Formula[Driver], followers: Sequence
         if isinstance(driver, Walk):
             if upcoming is not None:
                 opened[driver].seek(turn, upcoming)
-            heads[driver] = turn.let(cursors.name_of(driver.route, "head_"), opened[driver].head(turn, upcoming))
+            heads[driver] = turn.let(
+                cursors.name_of(driver.route, "head_"), opened[driver].head(turn, upcoming)
+            )
         else:
             assert upcoming is not None
             is_open = ir.less(upcoming, settled[driver]) if isinstance(driver, Below) else settled[driver]
@@ -50,7 +60,9 @@ def merge(scope: Scope, name: str, drivers: Formula[Driver], followers: Sequence
         if stepping and walk in walks:
             head = heads[walk] if walk in leading else cursor.head(turn)
             alone = drivers == all_of([walk])
-            present[walk] = turn.let(cursors.name_of(walk.route, "has_"), ir.TRUE if alone else ir.equal(head, iteration))
+            present[walk] = turn.let(
+                cursors.name_of(walk.route, "has_"), ir.TRUE if alone else ir.equal(head, iteration)
+            )
 
     advances: list[ir.Stmt] = [ir.Assign(upcoming, iteration + 1)] if upcoming else []
     runs: dict[Walk, ir.Expr] = {}
@@ -58,14 +70,23 @@ def merge(scope: Scope, name: str, drivers: Formula[Driver], followers: Sequence
         cursor = opened[walk]
         after = cursor.position + has if has != ir.TRUE else cursor.position + 1
         if walk.route.last.repeats:
-            following = cursors.find(turn, walk.route, cursor.position, cursor.end, cursors.lowest(turn, walk, iteration + 1), "seek")
+            following = cursors.find(
+                turn,
+                walk.route,
+                cursor.position,
+                cursor.end,
+                cursors.lowest(turn, walk, iteration + 1),
+                "seek",
+            )
             after = runs[walk] = turn.let(cursors.name_of(walk.route, "p", "_next"), following)
         advances.append(ir.Assign(cursor.position, after))
 
     def arrive(inner: Scope) -> None:
         for walk, cursor in opened.items():
             if walk in present:
-                inner.positions[walk.route] = cursors.Position(cursor.position, runs.get(walk, cursor.position + 1), present[walk])
+                inner.positions[walk.route] = cursors.Position(
+                    cursor.position, runs.get(walk, cursor.position + 1), present[walk]
+                )
             else:
                 cursor.arrive(inner)
         if stepping and len(leading) == len(present):

@@ -13,7 +13,9 @@ from sparsec.lower.statements import lower_block
 from sparsec.plan.nodes import Block
 
 
-def lower_body(scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...], only: slice = slice(None)) -> None:
+def lower_body(
+    scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...], only: slice = slice(None)
+) -> None:
     """Lower the children `only` of the node at `path`."""
     analysis, numbers = scope.analysis, range(len(body))[only]
     local = [b for b in analysis.buffers.values() if b.scope == path and b.tensor.role != "input"]
@@ -22,9 +24,14 @@ def lower_body(scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, 
     for number in numbers:
         node, assembled = body[number], []
         for buffer in local:
-            name, is_pipelined = buffer.tensor.name, buffer.tensor.double_buffered and not buffer.tensor.is_state
+            name, is_pipelined = (
+                buffer.tensor.name,
+                buffer.tensor.double_buffered and not buffer.tensor.is_state,
+            )
             if name in written(node) and name not in releases and not is_pipelined:
-                releases[name] = [assembly.begin(scope, buffer)] if buffer.is_assembled else memory.allocate(scope, buffer)
+                releases[name] = (
+                    [assembly.begin(scope, buffer)] if buffer.is_assembled else memory.allocate(scope, buffer)
+                )
                 assembled += [name] * buffer.is_assembled
         site = Site(node, (*path, number), above)
         serial = [name for name in assembled if not _has_parallel_loop(analysis.writers[name], len(path))]
@@ -39,7 +46,9 @@ def lower_body(scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, 
             scope.emit(ir.Section(f"Assemble {', '.join(serial)}.", inner.body))
         for name in assembled:
             assembly.finish(scope, name, ir.ONE if name in serial else scope.unit.threads)
-        for name in [name for name in releases if not path and not any(name in uses[n] for n in numbers if n > number)]:
+        for name in [
+            name for name in releases if not path and not any(name in uses[n] for n in numbers if n > number)
+        ]:
             tensor = analysis.buffers[name].tensor
             if tensor.role == "temporary" and not tensor.lends and number != numbers[-1]:
                 scope.emit(*releases[name])
@@ -63,7 +72,12 @@ def lower_node(scope: Scope, site: Site) -> None:
     lower(scope)
 
 
-def _wrapped(around: Callable[[Scope, str, Callable[[Scope], None]], None], name: str, inner: Callable[[Scope], None], scope: Scope) -> None:
+def _wrapped(
+    around: Callable[[Scope, str, Callable[[Scope], None]], None],
+    name: str,
+    inner: Callable[[Scope], None],
+    scope: Scope,
+) -> None:
     around(scope, name, inner)
 
 
@@ -75,7 +89,9 @@ def _lower_plain(scope: Scope, site: Site) -> None:
     if isinstance(node, Group):
         inner = scope.child()
         lower_body(inner, node.body, site.path, (*site.above, node))
-        return scope.emit(ir.Section(f"Block {node.name}{', a complete reduction' * node.inner_init}.", inner.body))
+        return scope.emit(
+            ir.Section(f"Block {node.name}{', a complete reduction' * node.inner_init}.", inner.body)
+        )
     if node.intrinsic is None or (node.phase == "init" and node.intrinsic.init == "built in"):
         return Iteration(scope, site, lower_body).lower()
 

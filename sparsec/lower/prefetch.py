@@ -18,19 +18,41 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
     """`scope` is inside `loop`. A sparse loop looks past the end of its segment, into the next rows."""
     name = [a.name for a in axes.lineage(loop.axis) if a.name in scope.bindings.known][-1]
     ahead = scope.child()
-    walked = [r for r in scope.positions if not r.last.level.is_dense and name in (r.last.half(scope.bindings), getattr(r.last.subscript, "plain", None))]
+    walked = [
+        r
+        for r in scope.positions
+        if not r.last.level.is_dense
+        and name in (r.last.half(scope.bindings), getattr(r.last.subscript, "plain", None))
+    ]
     if route := next((r for r in walked if scope.unless_known(scope.positions[r].present) == ir.TRUE), None):
         position = scope.positions[route].start + distance
-        end = cursors.descend(scope, route, -1, ir.ONE) if route.last.level.is_packed else cursors.segment(scope, route)[1]
+        end = (
+            cursors.descend(scope, route, -1, ir.ONE)
+            if route.last.level.is_packed
+            else cursors.segment(scope, route)[1]
+        )
         ahead.guard(ir.less(position, end))
         ahead.values[route.last.half(scope.bindings) or name] = cursors.coordinate_at(scope, route, position)
     else:
-        ahead.guard(ir.less(scope.values[name] + distance, ranges.natural(scope, next(a for a in axes.lineage(loop.axis) if a.name == name))))
+        ahead.guard(
+            ir.less(
+                scope.values[name] + distance,
+                ranges.natural(scope, next(a for a in axes.lineage(loop.axis) if a.name == name)),
+            )
+        )
         ahead.values[name] = scope.values[name] + distance
     every = (access for block in blocks_in(loop) for access in nodes.accesses(*block.expressions))
     for access in dict.fromkeys(access for access in every if access.tensor == tensor):
         for element in _lines(ahead, access, distance):
-            ahead.emit(ir.Do(ir.Call("sc_prefetch", (element.array, element.offset * dtypes.itemsize(element.dtype)), "void")))
+            ahead.emit(
+                ir.Do(
+                    ir.Call(
+                        "sc_prefetch",
+                        (element.array, element.offset * dtypes.itemsize(element.dtype)),
+                        "void",
+                    )
+                )
+            )
     scope.emit(*ahead.body)
 
 
@@ -40,13 +62,20 @@ def _lines(scope: Scope, access: Access, distance: int) -> list[ir.Load]:
     sources = nodes.accesses(*nodes.children(access))
     if memory is None or not memory.values.dtype.endswith("*") or access.tensor in scope.streams:
         return []
-    if any(scope.unit.context.tensors[s.tensor].role != "input" or not s.is_plain or scope.analysis.route(s) for s in sources):
+    if any(
+        scope.unit.context.tensors[s.tensor].role != "input" or not s.is_plain or scope.analysis.route(s)
+        for s in sources
+    ):
         return []  # only a dense operand can safely be read ahead for a subscript
     if route := scope.analysis.route(access):
         known = route.known(scope.bindings)
         if known not in scope.positions or known.trimmed() != route.trimmed() or buffer.windows:
             return []
-        return [memory.values[cursors.descend(scope, route, len(known.steps) - 1, scope.positions[known].start + distance)]]
+        return [
+            memory.values[
+                cursors.descend(scope, route, len(known.steps) - 1, scope.positions[known].start + distance)
+            ]
+        ]
     length = 1
     for window in reversed(buffer.windows):
         subscript = access.subscripts[window.dimension]

@@ -37,7 +37,9 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
     def declare(parameter: Parameter, name: str, dtype: str = ir.INDEX) -> ir.Var:
         return parameters.setdefault(parameter, unit.var(name, dtype))
 
-    top.values = {symbol: declare(Parameter("extent", symbol), symbol) for symbol in symbols} | {"threads": unit.threads}
+    top.values = {symbol: declare(Parameter("extent", symbol), symbol) for symbol in symbols} | {
+        "threads": unit.threads
+    }
     inputs = [tensor for tensor in context.tensors.values() if tensor.role == "input"]
     for tensor in inputs:
         top.memory[tensor.name] = _input(top, tensor, declare)
@@ -45,31 +47,55 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
         if tensor.role == "output" and analysis.buffers[name].is_assembled:
             top.memory[name] = Memory(declare(Parameter("result", name), name, "sc_array*"))
         elif tensor.role == "output":
-            top.memory[name] = Memory(declare(Parameter("values", name), f"{name}_vals" if tensor.pattern else name, f"{tensor.dtype}*"))
+            top.memory[name] = Memory(
+                declare(
+                    Parameter("values", name), f"{name}_vals" if tensor.pattern else name, f"{tensor.dtype}*"
+                )
+            )
     declare(Parameter("allocator"), "allocator", "const sc_allocator*")
     parameters[Parameter("threads")] = unit.threads
 
     main = top.child()
     _guard_gathers(main)
     for symbol, axis in analysis.function.bounds.items():
-        main.values[symbol] = main.let(symbol, ranges.natural(main, axis, lambda entries: _most_entries(main, entries)))
+        main.values[symbol] = main.let(
+            symbol, ranges.natural(main, axis, lambda entries: _most_entries(main, entries))
+        )
     lower_body(main, analysis.function.body, (), ())
     for number, fault in enumerate(context.faults):
         gate.fail(main, main.memory[fault.flag].values, ir.Const(Status.OUTSIDE + number))
     main.emit(*unit.results)
     body = simplify(vectorize(simplify(main.body), target, unit.var))
     if sum(1 for _ in ir.statements(body)) > limits.C_STATEMENTS:
-        raise NotationError(f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program")
+        raise NotationError(
+            f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program"
+        )
 
     unchecked = [tensor for tensor in inputs if not tensor.checked and tensor.layout.is_sparse]
-    ordered = frozenset(t.name for t in unchecked if t.name in {a.tensor for b in blocks_in(*analysis.function.body) for a in b.reads} and gate.needs_order(top, t, body))
+    ordered = frozenset(
+        t.name
+        for t in unchecked
+        if t.name in {a.tensor for b in blocks_in(*analysis.function.body) for a in b.reads}
+        and gate.needs_order(top, t, body)
+    )
     for tensor in unchecked:
-        lengths = {p.level: var for p, var in parameters.items() if p.kind == "length" and p.name == tensor.name}
+        lengths = {
+            p.level: var for p, var in parameters.items() if p.kind == "length" and p.name == tensor.name
+        }
         gate.vet(top, tensor, inputs.index(tensor), lengths, tensor.name in ordered and not tensor.raw)
     body = simplify((*top.owner.setup, *top.body, *body))
     if any(unit.threads in ir.walk(*ir.expressions(statement)) for statement in ir.statements(body)):
         body = (ir.Assign(unit.threads, ir.Call("sc_threads", (unit.threads,))), *body)
-    procedure = ir.Procedure(ENTRY_POINT, tuple(title), tuple(parameters.values()), unit.status, body, tuple(top.owner.cleanup), tuple(unit.routines.values()), context.index_type)
+    procedure = ir.Procedure(
+        ENTRY_POINT,
+        tuple(title),
+        tuple(parameters.values()),
+        unit.status,
+        body,
+        tuple(top.owner.cleanup),
+        tuple(unit.routines.values()),
+        context.index_type,
+    )
     return Lowered(procedure, tuple(parameters), ordered)
 
 
@@ -78,9 +104,15 @@ def _input(scope: Scope, tensor: Tensor, declare: Callable[[Parameter, str, str]
     for number, slot in enumerate(() if tensor.layout.is_dense else tensor.layout.slots):
         named: dict[str, ir.Expr] = {}
         for field in slot.level.arrays:
-            named[field] = declare(Parameter("array", name, number, field), f"{name}_{field}{number}", f"const {tensor.index_type}*")
+            named[field] = declare(
+                Parameter("array", name, number, field),
+                f"{name}_{field}{number}",
+                f"const {tensor.index_type}*",
+            )
         for field in slot.level.numbers:
-            named[field] = declare(Parameter("number", name, number, field), f"{name}_{field}{number}", ir.INDEX)
+            named[field] = declare(
+                Parameter("number", name, number, field), f"{name}_{field}{number}", ir.INDEX
+            )
         if slot.level.arrays and not tensor.checked:
             declare(Parameter("length", name, number), f"{name}_length{number}", ir.INDEX)
         levels.append(Fields(named, assembly.level_extent(scope, scope.analysis.buffers[name], slot)))
@@ -92,7 +124,11 @@ def _input(scope: Scope, tensor: Tensor, declare: Callable[[Parameter, str, str]
 def _most_entries(scope: Scope, entries: Entries) -> ir.Expr:
     """A bound on the entries that an axis counts, which holds wherever its loop stands."""
     route, most = scope.analysis.route(entries.access), ir.ONE + 0
-    if len(entries.axes) > 1 and route is not None and scope.unit.context.tensors[route.owner].role == "input":
+    if (
+        len(entries.axes) > 1
+        and route is not None
+        and scope.unit.context.tensors[route.owner].role == "input"
+    ):
         return cursors.descend(scope, route.prefix(entries.level + 1), -1, ir.ONE)
     for axis in entries.axes:
         most = most * ranges.natural(scope, axis, lambda inner: _most_entries(scope, inner))
@@ -103,6 +139,14 @@ def _guard_gathers(scope: Scope) -> None:
     """A subscript that is out of range is read as 0, so an empty dimension has to be refused first."""
     context = scope.unit.context
     for number, fault in enumerate(context.faults):
-        extents: list[Affine] = [extent for access in nodes.accesses(fault.source) for extent in context.tensors[access.tensor].shape]
+        extents: list[Affine] = [
+            extent
+            for access in nodes.accesses(fault.source)
+            for extent in context.tensors[access.tensor].shape
+        ]
         used = (ir.less(ir.ZERO, scope.least(extent)) for extent in extents)
-        gate.fail(scope, ir.both(ir.less(scope.least(fault.extent), ir.ONE), *used), ir.Const(Status.OUTSIDE + number))
+        gate.fail(
+            scope,
+            ir.both(ir.less(scope.least(fault.extent), ir.ONE), *used),
+            ir.Const(Status.OUTSIDE + number),
+        )

@@ -23,7 +23,13 @@ def _levels(scope: Scope, entries: Entries) -> list[tuple[Route, ir.Expr, ir.Exp
     start, end = cursors.segment(scope, route.prefix(top + 1))
     there = scope.unless_known(scope.position(route.prefix(top)).present)
     return [
-        (prefix, *(ir.select(there, cursors.descend(scope, prefix, top, bound), ir.ZERO) for bound in (start, end)))  # type: ignore[misc]
+        (
+            prefix,
+            *(
+                ir.select(there, cursors.descend(scope, prefix, top, bound), ir.ZERO)
+                for bound in (start, end)
+            ),
+        )  # type: ignore[misc]
         for prefix in map(route.prefix, range(top + 1, len(route.steps) + 1))
     ]
 
@@ -31,7 +37,10 @@ def _levels(scope: Scope, entries: Entries) -> list[tuple[Route, ir.Expr, ir.Exp
 def span(scope: Scope, entries: Entries) -> tuple[ir.Expr, ir.Expr]:
     if entries.name not in scope.spans:
         route, start, end = _levels(scope, entries)[-1]
-        scope.spans[entries.name] = scope.let(cursors.name_of(route, "p", "_start"), start), scope.let(cursors.name_of(route, "p", "_end"), end)
+        scope.spans[entries.name] = (
+            scope.let(cursors.name_of(route, "p", "_start"), start),
+            scope.let(cursors.name_of(route, "p", "_end"), end),
+        )
     return scope.spans[entries.name]
 
 
@@ -46,12 +55,22 @@ def natural(scope: Scope, axis: Axis, count: Callable[[Entries], ir.Expr] | None
             return count(axis) if count else span(scope, axis)[1] - span(scope, axis)[0]
     if axis.split.factor is None:
         return scope.unit.threads if axis.is_outer else natural(scope, axis.split.parent, count)
-    return ir.ceiling(natural(scope, axis.split.parent, count), axis.split.factor) if axis.is_outer else ir.Const(axis.split.factor)
+    return (
+        ir.ceiling(natural(scope, axis.split.parent, count), axis.split.factor)
+        if axis.is_outer
+        else ir.Const(axis.split.factor)
+    )
 
 
 def divides(scope: Scope, split: Split, extent: ir.Expr) -> bool:
-    multiples = {scope.values[name]: factor for name, factor in scope.unit.context.multiples.items() if name in scope.values}
-    even = all(scale * multiples.get(atom, 1) % (split.factor or 1) == 0 for atom, scale in ir.terms(extent).items())
+    multiples = {
+        scope.values[name]: factor
+        for name, factor in scope.unit.context.multiples.items()
+        if name in scope.values
+    }
+    even = all(
+        scale * multiples.get(atom, 1) % (split.factor or 1) == 0 for atom, scale in ir.terms(extent).items()
+    )
     return even or scope.whole.get(split) == extent
 
 
@@ -61,11 +80,17 @@ def stop(scope: Scope, axis: Axis) -> ir.Expr:
         return natural(scope, axis)
     split = axis.split
     if split.factor is None:
-        return scope.unit.threads if axis.is_outer else scope.spans[split.outer][1] - scope.spans[split.outer][0]
+        return (
+            scope.unit.threads if axis.is_outer else scope.spans[split.outer][1] - scope.spans[split.outer][0]
+        )
     whole, other = stop(scope, split.parent), scope.least(Affine.of(axis.sibling.name))
     if axis.is_outer:
         return ir.ceiling(whole if divides(scope, split, whole) else whole - other, split.factor)
-    if divides(scope, split, whole) and (split.outer in scope.bindings.known or ir.constant(whole) not in (None, 0)) and _is_final(scope, split):
+    if (
+        divides(scope, split, whole)
+        and (split.outer in scope.bindings.known or ir.constant(whole) not in (None, 0))
+        and _is_final(scope, split)
+    ):
         return ir.Const(split.factor)
     return ir.minimum(ir.Const(split.factor), whole - other * split.factor)
 
@@ -114,11 +139,15 @@ def _parents(scope: Scope, entries: Entries, number: ir.Expr) -> list[ir.Expr]:
         if level.follows_parent:
             positions.insert(0, child)
         elif row := scope.trackers.get((entries.name, depth)):
-            scope.emit(ir.While(ir.negate(ir.less(child, level.first(fields, row + 1))), (ir.Assign(row, row + 1),)))
+            scope.emit(
+                ir.While(ir.negate(ir.less(child, level.first(fields, row + 1))), (ir.Assign(row, row + 1),))
+            )
             positions.insert(0, row)
         else:
             row = scope.variable(cursors.name_of(above, "p"), start)
-            bisect(scope, row, end - 1, lambda middle: ir.negate(ir.less(child, level.first(fields, middle + 1))))  # noqa: B023
+            bisect(
+                scope, row, end - 1, lambda middle: ir.negate(ir.less(child, level.first(fields, middle + 1)))
+            )
             positions.insert(0, row)
     return positions
 
@@ -132,12 +161,19 @@ def bisect(scope: Scope, low: ir.Var, end: ir.Expr, is_before: Callable[[ir.Expr
 
 
 def _bind_entry(scope: Scope, entries: Entries, number: ir.Expr, share: Share) -> None:
-    for axis, (route, _, _), position in zip(entries.axes, _levels(scope, entries), _parents(scope, entries, number), strict=True):
+    for axis, (route, _, _), position in zip(
+        entries.axes, _levels(scope, entries), _parents(scope, entries, number), strict=True
+    ):
         found = scope.let(axis.name, cursors.coordinate_at(scope, route, position))
         scope.positions[route] = Position(position, position + 1)
         if route.last.repeats:  # others that share this row need its whole run
             start, end = cursors.segment(scope, route)
-            run = (scope.let(cursors.name_of(route, "p", suffix), cursors.find(scope, route, start, end, found + n)) for n, suffix in enumerate(("", "_next")))
+            run = (
+                scope.let(
+                    cursors.name_of(route, "p", suffix), cursors.find(scope, route, start, end, found + n)
+                )
+                for n, suffix in enumerate(("", "_next"))
+            )
             scope.positions[route] = Position(next(run), next(run))
         bind(scope, axis, found, share)
 
@@ -147,10 +183,16 @@ def track_rows(scope: Scope, axis: Axis, start: ir.Expr) -> None:
     entries = axis
     while isinstance(entries, Part):
         entries = entries.split.parent
-    if not isinstance(entries, Entries) or len(entries.axes) < 2 or entries.name not in scope.bindings.bind(axis).known:
+    if (
+        not isinstance(entries, Entries)
+        or len(entries.axes) < 2
+        or entries.name not in scope.bindings.bind(axis).known
+    ):
         return
     known, free = scope.bindings.opening(axis).separate(Affine.of(entries.name))
-    number = sum((scope.values[name] * scale for name, scale in known.terms), start * free.coefficient(axis.name))
+    number = sum(
+        (scope.values[name] * scale for name, scale in known.terms), start * free.coefficient(axis.name)
+    )
     for depth, position in enumerate(_parents(scope, entries, number)[:-1]):
         below = driver(scope, entries).steps[depth + 1 - len(entries.axes)]
         if isinstance(position, ir.Var) and not below.level.follows_parent:

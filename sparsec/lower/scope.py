@@ -68,7 +68,11 @@ class Unit:
 
     def call(self, function: str, *arguments: ir.Expr | int, dtype: str = "void") -> ir.Call:
         """A call of a runtime function that can allocate or fail."""
-        return ir.Call(function, (ir.address(self.status), *(ir.Const(a) if isinstance(a, int) else a for a in arguments)), dtype)
+        return ir.Call(
+            function,
+            (ir.address(self.status), *(ir.Const(a) if isinstance(a, int) else a for a in arguments)),
+            dtype,
+        )
 
     @property
     def succeeding(self) -> ir.Expr:
@@ -89,8 +93,12 @@ class Scope:
     positions: dict[Route, Position] = field(default_factory=dict)
     memory: dict[str, Memory] = field(default_factory=dict)
     facts: set[object] = field(default_factory=set)  # conditions and atoms that are known to hold
-    spans: dict[str, tuple[ir.Expr, ir.Expr]] = field(default_factory=dict)  # positions of entries; a thread's share
-    whole: dict[Split, ir.Expr] = field(default_factory=dict)  # splits of this extent whose tail was peeled off
+    spans: dict[str, tuple[ir.Expr, ir.Expr]] = field(
+        default_factory=dict
+    )  # positions of entries; a thread's share
+    whole: dict[Split, ir.Expr] = field(
+        default_factory=dict
+    )  # splits of this extent whose tail was peeled off
     bounded: dict[Split, ir.Expr] = field(default_factory=dict)  # the extent that limited each outer part
     trackers: dict[tuple[str, int], ir.Var] = field(default_factory=dict)  # the current row of fused entries
     streams: dict[str, Stream] = field(default_factory=dict)
@@ -126,7 +134,11 @@ class Scope:
     def body(self) -> ir.Body:
         body: list[ir.Stmt] = []
         for statement in reversed(self._statements):
-            body = list(ir.when(statement.condition, body)) if isinstance(statement, _Guard) else [statement, *body]
+            body = (
+                list(ir.when(statement.condition, body))
+                if isinstance(statement, _Guard)
+                else [statement, *body]
+            )
         return tuple(body)
 
     def let(self, name: str, value: ir.Expr) -> ir.Expr:

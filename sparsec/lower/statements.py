@@ -22,7 +22,13 @@ def lower_block(scope: Scope, block: Block, branchless: bool) -> None:
         inner.emit(ir.Assign(element, values.choose(inner, present, source, values.value(inner, block.init))))
         if flag is not None:
             inner.emit(ir.Assign(flag, values.present(inner.child(), present)))
-    elif branchless and flag is None and block.monoid and block.name not in inner.borders and values.is_harmless(inner, present):
+    elif (
+        branchless
+        and flag is None
+        and block.monoid
+        and block.name not in inner.borders
+        and values.is_harmless(inner, present)
+    ):
         contribution = values.choose(inner, present, source, values.value(inner, block.identity))
         inner.emit(ir.Assign(element, values.combine(inner, block.monoid, element, contribution)))
     else:
@@ -30,7 +36,9 @@ def lower_block(scope: Scope, block: Block, branchless: bool) -> None:
         if block.name in inner.borders:
             borders.update(inner, inner.borders[block.name], element, values.value(inner, source))
         else:
-            inner.emit(ir.Assign(element, values.combine(inner, block.monoid, element, values.value(inner, source))))
+            inner.emit(
+                ir.Assign(element, values.combine(inner, block.monoid, element, values.value(inner, source)))
+            )
         if flag is not None:
             inner.emit(ir.Assign(flag, ir.Const(block.role not in ("init", "clear"), "bool")))
     return scope.emit(*inner.body)

@@ -15,7 +15,9 @@ def _at(scope: Scope, site: Site, tile: Tile, moved: str | None = None) -> Scope
     """The scope at the tile's first element, or one step along the loop `moved` from there."""
     inner = scope.child()
     for loop in tile.loops:
-        ranges.bind(inner, loop.axis, ir.Const(int(loop.axis.name == moved)), partition.thread_shares(site.loop))
+        ranges.bind(
+            inner, loop.axis, ir.Const(int(loop.axis.name == moved)), partition.thread_shares(site.loop)
+        )
     cursors.resolve(inner, scope.analysis.routes(tile.block))
     return inner
 
@@ -45,16 +47,24 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
 
     arguments: dict[ir.Var, ir.Expr] = {}
     for index in dict.fromkeys(name for ours in tile.operands for name in ours.plain if name):
-        arguments[ir.Var(label(index))] = scope.least(extents[tile.axes[index].name]) if index in tile.axes else ir.ONE
+        arguments[ir.Var(label(index))] = (
+            scope.least(extents[tile.axes[index].name]) if index in tile.axes else ir.ONE
+        )
     for ours, theirs in tile.operands.items():
         qualifier = "" if ours == pattern_of(intrinsic).target else "const "
-        arguments[ir.Var(ours.tensor, f"{qualifier}{theirs.dtype}*")] = ir.address(values.element(origin, theirs))
-        arguments |= {ir.Var(f"{ours.tensor}_{label(index)}"): stride(theirs, index) for index in ours.plain if index}
+        arguments[ir.Var(ours.tensor, f"{qualifier}{theirs.dtype}*")] = ir.address(
+            values.element(origin, theirs)
+        )
+        arguments |= {
+            ir.Var(f"{ours.tensor}_{label(index)}"): stride(theirs, index) for index in ours.plain if index
+        }
     if intrinsic in BUILT_IN.values():
         function = f"sc_{intrinsic.name}_{dtype}x{scope.unit.lanes(dtype)}"
     else:
         function = f"sc_user_{intrinsic.name}_{phase}_{dtype}"
-        scope.unit.routines[function] = ir.Routine(function, tuple(arguments), "void", getattr(intrinsic, phase))
+        scope.unit.routines[function] = ir.Routine(
+            function, tuple(arguments), "void", getattr(intrinsic, phase)
+        )
     origin.emit(ir.Do(ir.Call(function, tuple(arguments.values()), "void")))
     if (flag := values.flag(origin, tile.block.target)) is not None:
         origin.emit(ir.Assign(flag, ir.Const(phase != "init", "bool")))

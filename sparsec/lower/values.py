@@ -31,8 +31,12 @@ def coordinate(scope: Scope, subscript: Subscript) -> ir.Expr:
 def offset(scope: Scope, access: Access, windows: Sequence[Window], start: ir.Expr = ir.ZERO) -> ir.Expr:
     for window in windows:
         size = scope.least(window.size)
-        index = coordinate(scope, Affine.of(window.counter) if window.counter else access.subscripts[window.dimension])
-        start = start * size + (ir.remainder(index, size) if window.wraps else index - scope.least(window.base))
+        index = coordinate(
+            scope, Affine.of(window.counter) if window.counter else access.subscripts[window.dimension]
+        )
+        start = start * size + (
+            ir.remainder(index, size) if window.wraps else index - scope.least(window.base)
+        )
     return start
 
 
@@ -47,13 +51,19 @@ def _at(scope: Scope, access: Access, array: ir.Expr, windows: Sequence[Window])
 
 
 def element(scope: Scope, access: Access) -> ir.Expr:
-    return _at(scope, access, scope.memory[access.tensor].values, scope.analysis.buffers[access.tensor].windows)
+    return _at(
+        scope, access, scope.memory[access.tensor].values, scope.analysis.buffers[access.tensor].windows
+    )
 
 
 def flag(scope: Scope, access: Access) -> ir.Expr | None:
     """Where the presence of an element is recorded, if it is."""
     flags = scope.memory[access.tensor].flags
-    return None if flags is None else _at(scope, access, flags, scope.analysis.buffers[access.tensor].flag_windows)
+    return (
+        None
+        if flags is None
+        else _at(scope, access, flags, scope.analysis.buffers[access.tensor].flag_windows)
+    )
 
 
 def condition(scope: Scope, formula: Presence) -> ir.Expr:
@@ -93,7 +103,11 @@ def choose(scope: Scope, formula: Support, node: Expr, otherwise: ir.Expr) -> ir
     """`node` where `formula` holds."""
     inner = scope.child()
     test = present(inner, formula)
-    chosen = element(inner, node) if isinstance(node, Access) and formula == scope.unit.context.support(node) else value(inner, node)
+    chosen = (
+        element(inner, node)
+        if isinstance(node, Access) and formula == scope.unit.context.support(node)
+        else value(inner, node)
+    )
     return ir.select(test, chosen, otherwise, "blend" if is_harmless(scope, formula) else "select")
 
 
@@ -108,7 +122,11 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
         case Stored():
             return present(scope.child(), context.support(node))
         case Access():
-            return choose(scope, context.support(node), node, zero(node.dtype)) if context.tensors[node.tensor].partial else element(scope, node)
+            return (
+                choose(scope, context.support(node), node, zero(node.dtype))
+                if context.tensors[node.tensor].partial
+                else element(scope, node)
+            )
     assert isinstance(node, Apply)
     operator, arguments = node.operator, node.arguments
     if operator == algebra.FILLED:
@@ -118,7 +136,11 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
     if operator == algebra.SELECT:
         return choose(scope, truth(arguments[1], context.sparse), arguments[0], value(scope, arguments[2]))
     # Zero times an integer is zero anyway; times a float, it could be NaN.
-    needed: Support = all_of(context.support(arguments[n]) for n in operator.annihilators if node.dtype in dtypes.INEXACT or operator.code)
+    needed: Support = all_of(
+        context.support(arguments[n])
+        for n in operator.annihilators
+        if node.dtype in dtypes.INEXACT or operator.code
+    )
     inner = scope.child() if needed.parts else scope
     test = present(inner, needed)
     result = operate(inner, operator, [value(inner, argument) for argument in arguments], node.dtype)
@@ -126,6 +148,11 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
 
 
 def operate(scope: Scope, operator: Operator, arguments: Sequence[ir.Expr], dtype: str) -> ir.Expr:
+    kind = arguments[0].dtype
+    if (operator == algebra.IMAG and kind not in dtypes.COMPLEX) or (
+        operator == algebra.ISNAN and kind not in dtypes.INEXACT
+    ):
+        return zero(dtype)
     if not operator.code:
         return ir.Op(operator.name, tuple(arguments), dtype)
     routine = ir.Routine.of(operator, dtype)

@@ -15,9 +15,13 @@ def from_sublists(arguments: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
     """The subscripts and operands of the form `einsum(A, [0, 1], x, [1], [0])`."""
     pairs = len(arguments) // 2
     if not pairs:
-        raise NotationError("einsum takes subscripts and operands, or operands each followed by a list of labels")
+        raise NotationError(
+            "einsum takes subscripts and operands, or operands each followed by a list of labels"
+        )
     text = ",".join(map(_sublist, arguments[1::2]))
-    return (f"{text}->{_sublist(arguments[-1])}" if len(arguments) % 2 else text), tuple(arguments[: 2 * pairs : 2])
+    return (f"{text}->{_sublist(arguments[-1])}" if len(arguments) % 2 else text), tuple(
+        arguments[: 2 * pairs : 2]
+    )
 
 
 def _sublist(labels: Any) -> str:
@@ -41,13 +45,23 @@ def translate(subscripts: str, units: Sequence[Sequence[bool]]) -> str:
         raise NotationError(f"{subscripts!r} describes {len(terms)} operands, but {len(units)} were passed")
     for term in terms + [output.children for output in tree.children[1:]]:
         if term.count("...") > 1:
-            raise _at(subscripts, [token for token in term if token == "..."][1], "a term may have only one '...'")
-    ranks = [_hidden_rank(term, len(unit), number) for number, (term, unit) in enumerate(zip(terms, units, strict=True))]
+            raise _at(
+                subscripts, [token for token in term if token == "..."][1], "a term may have only one '...'"
+            )
+    ranks = [
+        _hidden_rank(term, len(unit), number)
+        for number, (term, unit) in enumerate(zip(terms, units, strict=True))
+    ]
     hidden = [f"d{number}" for number in range(max(ranks))]
     inputs = [_expand(term, hidden[len(hidden) - rank :]) for term, rank in zip(terms, ranks, strict=True)]
     output = _output(subscripts, tree, inputs, hidden)
 
-    wide = {name for labels, unit in zip(inputs, units, strict=True) for name, one in zip(labels, unit, strict=True) if not one}
+    wide = {
+        name
+        for labels, unit in zip(inputs, units, strict=True)
+        for name, one in zip(labels, unit, strict=True)
+        if not one
+    }
     factors = []
     for number, (labels, unit) in enumerate(zip(inputs, units, strict=True)):
         # A repeated label takes a diagonal, and NumPy does not broadcast within one.
@@ -67,7 +81,9 @@ def _access(name: str, subscripts: Sequence[str]) -> str:
 def _hidden_rank(term: Sequence[str], order: int, number: int) -> int:
     rank = order - sum(token != "..." for token in term)
     if rank < 0 or (rank and "..." not in term):
-        raise ShapeError(f"operand {number} has {order} dimensions, which the subscripts {''.join(term)!r} do not fit")
+        raise ShapeError(
+            f"operand {number} has {order} dimensions, which the subscripts {''.join(term)!r} do not fit"
+        )
     return rank
 
 

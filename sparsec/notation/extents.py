@@ -39,9 +39,13 @@ class Extents:
 
     @property
     def symbols(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.of_index.values(), *(s for d in self.of_tensor.values() for s in d)]))
+        return tuple(
+            dict.fromkeys([*self.of_index.values(), *(s for d in self.of_tensor.values() for s in d)])
+        )
 
-    def solve(self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int], complete: bool = True) -> dict[str, int]:
+    def solve(
+        self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int], complete: bool = True
+    ) -> dict[str, int]:
         """The value of every symbol, or of as many as are determined if not `complete`."""
         values = self._given(shapes, sizes)
         while self._derive(values) or self._borrow(values):
@@ -60,8 +64,13 @@ class Extents:
         for tensor, shape in shapes.items():
             name, symbols = self.names[tensor], self.of_tensor[tensor]
             if len(shape) != len(symbols):
-                raise ShapeError(f"{name} has shape {shape}, but the program gives it {len(symbols)} subscripts")
-            claims += ((s, n, f"dimension {d} of {name}, whose shape is {shape}") for d, (s, n) in enumerate(zip(symbols, shape, strict=True)))
+                raise ShapeError(
+                    f"{name} has shape {shape}, but the program gives it {len(symbols)} subscripts"
+                )
+            claims += (
+                (s, n, f"dimension {d} of {name}, whose shape is {shape}")
+                for d, (s, n) in enumerate(zip(symbols, shape, strict=True))
+            )
         for index, size in sizes.items():
             symbols = tuple(s for variable, s in self.of_index.items() if label(variable) == index)
             if not symbols:
@@ -113,7 +122,9 @@ class Extents:
     def _borrow(self, values: dict[str, int]) -> bool:
         """As a last resort, an index takes the one extent that its name has elsewhere."""
         for variable, symbol in self.of_index.items():
-            others = {values[s] for v, s in self.of_index.items() if label(v) == label(variable) and s in values}
+            others = {
+                values[s] for v, s in self.of_index.items() if label(v) == label(variable) and s in values
+            }
             if symbol not in values and len(others) == 1:
                 values[symbol] = others.pop()
                 return True
@@ -141,7 +152,9 @@ class Extents:
                 raise ShapeError(pointing(message, use.access.span))
         for variable, symbol in self.of_index.items():
             if symbol not in values:
-                raise ShapeError(f"no operand fixes the extent of {label(variable)}: pass sizes={{{label(variable)!r}: ...}}")
+                raise ShapeError(
+                    f"no operand fixes the extent of {label(variable)}: pass sizes={{{label(variable)!r}: ...}}"
+                )
 
 
 def infer_extents(program: Program) -> Extents:

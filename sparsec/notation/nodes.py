@@ -146,7 +146,9 @@ def map_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
             assert isinstance(access, Access)
             return Stored(access)
         case Access():
-            subscripts = (Gather(change(s.index), s.extent) if isinstance(s, Gather) else s for s in node.subscripts)
+            subscripts = (
+                Gather(change(s.index), s.extent) if isinstance(s, Gather) else s for s in node.subscripts
+            )
             return Access(node.tensor, tuple(subscripts), node.dtype, node.span)
     return node
 

@@ -45,7 +45,9 @@ def mark_scans(statements: Sequence[Statement]) -> list[Statement]:
         if not advances:
             return result
         name = label(next(iter(advances.values()))[1])
-        result = _mark(result, _one_recurrence(result, {n: a for n, a in advances.items() if label(a[1]) == name}))
+        result = _mark(
+            result, _one_recurrence(result, {n: a for n, a in advances.items() if label(a[1]) == name})
+        )
 
 
 def _one_recurrence(
@@ -84,7 +86,9 @@ def _mark(statements: list[Statement], advances: dict[int, tuple[int, str, int]]
     for statement in statements[last + 1 :]:
         for access in nodes.accesses(statement.value):
             if access.tensor in stepped:
-                raise _fail(access, f"{access.tensor} changes in each step; subscript it by {label(variable)}")
+                raise _fail(
+                    access, f"{access.tensor} changes in each step; subscript it by {label(variable)}"
+                )
     return before + step + statements[last + 1 :]
 
 
@@ -111,8 +115,13 @@ def _check_step(
     written: dict[str, int] = {}  # tensor -> the dimension that the variable subscripts
     for statement in before + step:
         target = statement.target
-        if target.tensor in states and sum(name is not None for name in set(target.plain)) < len(target.plain) - 1:
-            raise _fail(target, f"apart from the slice, {target.tensor} must be written with distinct indices")
+        if (
+            target.tensor in states
+            and sum(name is not None for name in set(target.plain)) < len(target.plain) - 1
+        ):
+            raise _fail(
+                target, f"apart from the slice, {target.tensor} must be written with distinct indices"
+            )
     for name, (dimension, offset) in states.items():
         starts = [s.target for s in before if s.target.tensor == name]
         if sorted(_constant(start.subscripts[dimension]) or 0 for start in starts) != list(range(offset)):
@@ -121,7 +130,11 @@ def _check_step(
         for access in nodes.accesses(statement.value):
             if access.tensor in states:
                 dimension = states[access.tensor][0]
-                done = [s.target.subscripts[dimension] for s in before[:number] if s.target.tensor == access.tensor]
+                done = [
+                    s.target.subscripts[dimension]
+                    for s in before[:number]
+                    if s.target.tensor == access.tensor
+                ]
                 if access.subscripts[dimension] not in done:
                     raise _fail(access, f"{show(access)} is read before it is computed")
     for statement in step:
@@ -131,7 +144,9 @@ def _check_step(
             elif access.tensor in written and access.plain[written[access.tensor]] != variable:
                 raise _fail(access, f"inside a step, {access.tensor} can be read only at {label(variable)}")
         target = statement.target
-        written[target.tensor] = next(d for d, s in enumerate(target.subscripts) if variable in nodes.variables_of(s))
+        written[target.tensor] = next(
+            d for d, s in enumerate(target.subscripts) if variable in nodes.variables_of(s)
+        )
 
 
 def _check_read(access: Access, dimension: int, offset: int, variable: str, advanced: bool) -> None:

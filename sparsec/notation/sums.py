@@ -58,7 +58,9 @@ def _place(node: Expr, candidates: Collection[str]) -> Expr:
 def _ambiguous(node: Apply | Reduce | Stored, argument: Expr, index: str) -> NotationError:
     outside = show(_sum([index], node))
     if isinstance(node, Stored):
-        return NotationError(pointing(f"say how {label(index)} is reduced, as in {outside}", node.access.span))
+        return NotationError(
+            pointing(f"say how {label(index)} is reduced, as in {outside}", node.access.span)
+        )
     inside = show(map_children(node, lambda child: _sum([index], child) if child is argument else child))
     message = f"the sum over {label(index)} has two readings here; write {inside} or {outside}"
     return NotationError(pointing(message, node.span))

@@ -158,7 +158,9 @@ def stored_accesses(formula: Support) -> list[Access]:
 def as_condition(formula: Support) -> Expr:
     parts = [as_condition(part) if isinstance(part, Formula) else part for part in formula.parts]
     operator = algebra.OR if formula.is_union else algebra.AND
-    return reduce(lambda a, b: nodes.apply(operator, a, b), parts) if parts else Literal(formula.always, "bool")
+    return (
+        reduce(lambda a, b: nodes.apply(operator, a, b), parts) if parts else Literal(formula.always, "bool")
+    )
 
 
 def masked(value: Expr, mask: Support) -> Expr:

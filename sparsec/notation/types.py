@@ -39,7 +39,9 @@ class Typer:
             return extent + subscript if (subscript.value or 0) < 0 else subscript
         index = self.value(subscript.index)
         if index.dtype not in dtypes.INTEGERS:
-            raise OperandError(f"{show(subscript.index)} is a subscript, so it must hold integers, not {index.dtype}")
+            raise OperandError(
+                f"{show(subscript.index)} is a subscript, so it must hold integers, not {index.dtype}"
+            )
         return Gather(nodes.cast(index, "int64"), extent)
 
     def _type(self, node: Expr) -> Expr:
@@ -96,9 +98,16 @@ class Typer:
         inputs, result = _signature(node, types)
         typed = tuple(self._cast(argument, t, node) for argument, t in zip(arguments, inputs, strict=True))
         exponent = typed[-1]
-        if operator == algebra.POWER and result in dtypes.INTEGERS and isinstance(exponent, Literal) and exponent.value.real < 0:
+        if (
+            operator == algebra.POWER
+            and result in dtypes.INTEGERS
+            and isinstance(exponent, Literal)
+            and exponent.value.real < 0
+        ):
             if not all(t in dtypes.WEAK for t in types):
-                raise NotationError(pointing("an integer cannot be raised to a negative integer power", node.span))
+                raise NotationError(
+                    pointing("an integer cannot be raised to a negative integer power", node.span)
+                )
             return Apply(operator, tuple(nodes.cast(a, "float64") for a in typed), "float", node.span)
         if operator.symbol and all(t in dtypes.WEAK for t in types):
             result = next((weak for weak, t in dtypes.WEAK.items() if t == result), result)
@@ -107,7 +116,10 @@ class Typer:
     def _integer_comparison(self, node: Apply, arguments: list[Expr]) -> Expr:
         """NumPy compares integers by value, whatever their types."""
         big = [isinstance(a, Literal) and a.value.real >= 2**63 for a in arguments]
-        arguments = [self._cast(a, "uint64" if b else dtypes.strong(a.dtype)) for a, b in zip(arguments, big, strict=True)]
+        arguments = [
+            self._cast(a, "uint64" if b else dtypes.strong(a.dtype))
+            for a, b in zip(arguments, big, strict=True)
+        ]
         common = dtypes.promote(*(a.dtype for a in arguments))
         if common in dtypes.INTEGERS:
             return nodes.apply(node.operator, *(nodes.cast(a, common) for a in arguments))
@@ -142,7 +154,9 @@ def _signature(node: Apply, types: list[str]) -> tuple[list[str], str]:
     except TypeError:
         what = operator.symbol or operator.name
         hint = "; compare first, as in (x != 0)" if what in "&|~" else "; cast first, as in int64(x)"
-        raise NotationError(pointing(f"{what} is not defined for {' and '.join(types)}{hint}", node.span)) from None
+        raise NotationError(
+            pointing(f"{what} is not defined for {' and '.join(types)}{hint}", node.span)
+        ) from None
     names = ["float32" if dtype == np.float16 else dtype.name for dtype in found]
     return names[:-1], names[-1]
 
@@ -171,7 +185,9 @@ def type_statements(program: Program, typer: Typer) -> list[Statement]:
             if statement.is_slice:
                 states[name] = value.dtype if value.dtype in dtypes.WEAK and name not in states else dtype
                 typer.types[name] = states[name]
-            typed.append(replace(statement, target=typer.access(statement.target), value=typer._cast(value, dtype)))
+            typed.append(
+                replace(statement, target=typer.access(statement.target), value=typer._cast(value, dtype))
+            )
         states = {name: dtypes.strong(dtype) for name, dtype in states.items()}
         if states == before:
             return typed

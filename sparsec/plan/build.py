@@ -27,14 +27,19 @@ class Typed:
 def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Typed, Plan]:
     constants = {symbol: Affine.of(value) for symbol, value in variant.constants}
     context = Context(
-        extents={index: Affine.of(symbol).substitute(constants) for index, symbol in extents.of_index.items()},
+        extents={
+            index: Affine.of(symbol).substitute(constants) for index, symbol in extents.of_index.items()
+        },
         scans=frozenset(statement.scan for statement in program.statements if statement.scan),
         huge=frozenset(variant.huge),
         multiples=dict(variant.multiples),
         index_type=variant.index_type,
         observes_storage=any(isinstance(n, Stored) for s in program.statements for n in nodes.walk(s.value)),
     )
-    shapes = {name: tuple(Affine.of(s).substitute(constants) for s in symbols) for name, symbols in extents.of_tensor.items()}
+    shapes = {
+        name: tuple(Affine.of(s).substitute(constants) for s in symbols)
+        for name, symbols in extents.of_tensor.items()
+    }
     typer = Typer({operand.tensor: operand.dtype for operand in variant.operands}, shapes)
     if variant.dtype is not None:
         typer.casts = {name: variant.dtype for name in typer.types if name not in program.index_tensors}
@@ -67,10 +72,20 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
     return typed, Plan(context, _live(blocks, context))
 
 
-def _declare(statement: Statement, context: Context, variant: Variant, inherited: dict[str, Format], handed: dict[str, Format]) -> None:
+def _declare(
+    statement: Statement,
+    context: Context,
+    variant: Variant,
+    inherited: dict[str, Format],
+    handed: dict[str, Format],
+) -> None:
     name, order = statement.target.tensor, len(statement.target.subscripts)
     asked: Mapping[str, Format] = dict(variant.formats)
-    natural = results.sparse_format(statement, context, inherited) if results.is_sparse(statement, context) else None
+    natural = (
+        results.sparse_format(statement, context, inherited)
+        if results.is_sparse(statement, context)
+        else None
+    )
     layout = handed[name] = asked.get(name) or natural or formats.dense(order)
     if statement.is_slice and not layout.is_dense:
         raise FormatError(f"{context.tensors[name].label} is the state of a scan, so it is dense")
@@ -95,7 +110,9 @@ def _stage(statement: Statement, context: Context) -> list[Block]:
         return blocks
     # A scan's update keeps the state's name, and the blocks of its first slices take another.
     start = {name: f"{name}_start"}
-    return [replace(b, name=start.get(b.name, b.name), inside=start.get(b.inside or "", b.inside)) for b in blocks]
+    return [
+        replace(b, name=start.get(b.name, b.name), inside=start.get(b.inside or "", b.inside)) for b in blocks
+    ]
 
 
 def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
@@ -104,7 +121,9 @@ def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
     needed |= {fault.flag for fault in context.faults}
     while more := {a.tensor for b in blocks if b.target.tensor in needed for a in b.reads} - needed:
         needed |= more
-    for name in [name for name, tensor in context.tensors.items() if name not in needed and tensor.role != "input"]:
+    for name in [
+        name for name, tensor in context.tensors.items() if name not in needed and tensor.role != "input"
+    ]:
         del context.tensors[name]
     kept: list[Block] = []
     for block in reversed(blocks):

@@ -17,23 +17,34 @@ def in_loop_order(access: Access, order: Sequence[str], context: Context) -> For
     """A format whose levels `access` can walk in loops over the indices `order`."""
 
     def depth(dimension: int) -> int:
-        return max((order.index(name) for name in nodes.variables_of(access.subscripts[dimension])), default=-1)
+        return max(
+            (order.index(name) for name in nodes.variables_of(access.subscripts[dimension])), default=-1
+        )
 
     dimensions = sorted(range(len(access.subscripts)), key=depth)
-    return formats.compressed(dimensions, not context.is_huge(context.tensors[access.tensor].shape[dimensions[0]]))
+    return formats.compressed(
+        dimensions, not context.is_huge(context.tensors[access.tensor].shape[dimensions[0]])
+    )
 
 
 def copy_block(access: Access, layout: Format, writer: Block | None, context: Context) -> Block:
     """The block that copies the tensor of `access`, which `writer` computes, into `layout`."""
     source = context.tensors[access.tensor]
     name = numbered(f"{source.name}_copy", context.tensors)
-    context.tensors[name] = Tensor(name, source.dtype, source.shape, format=layout, partial=source.partial or layout.is_sparse)
-    context.conversions += (f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}",)
+    context.tensors[name] = Tensor(
+        name, source.dtype, source.shape, format=layout, partial=source.partial or layout.is_sparse
+    )
+    context.conversions += (
+        f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}",
+    )
     read = context.whole(source.name, access)
     scan = writer.scan if writer and not source.is_state else None
     context.update(name, lends=scan is None)
     if writer and scan:
-        kept = (Affine.of(scan) if plain == scan else s for plain, s in zip(writer.target.plain, read.subscripts, strict=True))
+        kept = (
+            Affine.of(scan) if plain == scan else s
+            for plain, s in zip(writer.target.plain, read.subscripts, strict=True)
+        )
         read = replace(read, subscripts=tuple(kept))
     value = nodes.where(read, nodes.cast(read, "bool")) if layout.is_sparse and not source.partial else read
     block = Block(name, replace(read, tensor=name), value, role="helper", scan=scan)

@@ -28,7 +28,12 @@ class Estimator:
         self.operands = {operand.tensor: operand for operand in variant.operands}
         self.writers = {block.target.tensor: block for block in blocks if block.role != "init"}
         inputs = [context.tensors[name] for name in self.operands]
-        self._long = {name for t in inputs for extent in (t.shape if t.partial else t.shape[:1]) for name in extent.names}
+        self._long = {
+            name
+            for t in inputs
+            for extent in (t.shape if t.partial else t.shape[:1])
+            for name in extent.names
+        }
         self._entries: dict[str, float] = {}
 
     def within(self, context: Context) -> "Estimator":
@@ -49,10 +54,18 @@ class Estimator:
     def entries(self, name: str) -> float:
         """How many elements a tensor stores."""
         if name not in self._entries:
-            tensor, operand, writer = self.context.tensors[name], self.operands.get(name), self.writers.get(name)
+            tensor, operand, writer = (
+                self.context.tensors[name],
+                self.operands.get(name),
+                self.writers.get(name),
+            )
             count = math.prod(map(self.size, tensor.shape))
             if tensor.partial and operand:
-                count = operand.counts[-1] if operand.counts else min(count, _USUAL_ROW * max(map(self.size, tensor.shape)))
+                count = (
+                    operand.counts[-1]
+                    if operand.counts
+                    else min(count, _USUAL_ROW * max(map(self.size, tensor.shape)))
+                )
             elif tensor.partial and writer:
                 count = min(count, self.points(writer.value, nodes.free_indices(writer.target)))
             self._entries[name] = max(1.0, count)
@@ -61,16 +74,28 @@ class Estimator:
     def fraction(self, access: Access, bound: Collection[str]) -> float:
         """The share of the values of `bound` beneath which `access` has an entry."""
         tensor, operand = self.context.tensors[access.tensor], self.operands.get(access.tensor)
-        fixed = [d for d, s in enumerate(access.subscripts) if all(name in bound for name in nodes.variables_of(s))]
+        fixed = [
+            d for d, s in enumerate(access.subscripts) if all(name in bound for name in nodes.variables_of(s))
+        ]
         # Where several dimensions are fixed and others are not, entries tend to share them.
         count = self.entries(access.tensor) * (_CLUSTERING if 1 < len(fixed) < len(tensor.shape) else 1)
-        if operand and operand.counts and fixed and not operand.format.is_blocked and set(operand.format.dimensions[: len(fixed)]) == set(fixed):
+        if (
+            operand
+            and operand.counts
+            and fixed
+            and not operand.format.is_blocked
+            and set(operand.format.dimensions[: len(fixed)]) == set(fixed)
+        ):
             count = min(count, max(1, operand.counts[len(fixed) - 1]))
         return min(1.0, count / math.prod(self.size(tensor.shape[d]) for d in fixed))
 
     def density(self, formula: Support, bound: Collection[str]) -> float:
         parts = [
-            self.density(part, bound) if isinstance(part, Formula) else self.fraction(part.access, bound) if isinstance(part, Stored) else 1.0
+            self.density(part, bound)
+            if isinstance(part, Formula)
+            else self.fraction(part.access, bound)
+            if isinstance(part, Stored)
+            else 1.0
             for part in formula.parts
         ]
         return min(1.0, sum(parts)) if formula.is_union else math.prod(parts)

@@ -37,7 +37,11 @@ class Graph:
 
     def order(self) -> tuple[list[Vertex], list[Access]]:
         """The plain loop order, and the accesses that lost a conflict with one further left."""
-        pinned = [(Vertex(self.block.scan), v) for v in self.vertices if self.block.scan not in (None, v.index)] if self.block.scan else []
+        pinned = (
+            [(Vertex(self.block.scan), v) for v in self.vertices if self.block.scan not in (None, v.index)]
+            if self.block.scan
+            else []
+        )
         accepted, losers = list(pinned), []
         for access, edges in self.edges.items():
             if _sorted(self.vertices, [*accepted, *edges]) is None:
@@ -65,7 +69,9 @@ def _sorted(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> list[Vertex] |
 
 
 def _halves(indices: Iterable[str], blocking: dict[str, int]) -> list[Vertex]:
-    return [Vertex(index, part) for index in indices for part in (("//", "%") if index in blocking else ("",))]
+    return [
+        Vertex(index, part) for index in indices for part in (("//", "%") if index in blocking else ("",))
+    ]
 
 
 def _level_vertices(access: Access, slot: Slot, blocking: dict[str, int]) -> list[Vertex]:

@@ -21,7 +21,11 @@ def choose_layout(block: Block, order: Sequence[str], context: Context) -> None:
     present = context.support(block.value)
     for atom in present.required if target.is_plain else ():
         found = _borrowed(target, atom.access, present, context) if isinstance(atom, Stored) else None
-        if found and tensor.format in (None, found[0]) and (tensor.role != "output" or _is_exact(found[1], present, context)):
+        if (
+            found
+            and tensor.format in (None, found[0])
+            and (tensor.role != "output" or _is_exact(found[1], present, context))
+        ):
             return context.update(tensor.name, format=found[0], pattern=found[1])
     if tensor.format is not None:
         return None
@@ -43,7 +47,9 @@ def sparse_indices(present: Support, context: Context) -> set[str]:
     return found
 
 
-def _borrowed(target: Access, source: Access, present: Support, context: Context) -> tuple[Format, Pattern] | None:
+def _borrowed(
+    target: Access, source: Access, present: Support, context: Context
+) -> tuple[Format, Pattern] | None:
     """The leading levels of `source` with dense ones after them, if that can hold `target`."""
     tensor, slots = context.tensors[source.tensor], list[Slot]()
     if not tensor.lends and tensor.pattern is None:
@@ -82,5 +88,8 @@ def _is_exact(pattern: Pattern, present: Support, context: Context) -> bool:
     return (
         len({access.subscripts for access in sources}) == 1
         and all(map(borrows, sources))
-        and all(test in sources or (nodes.is_call(test, algebra.CAST) and nodes.children(test)[0] in sources) for test in tests)
+        and all(
+            test in sources or (nodes.is_call(test, algebra.CAST) and nodes.children(test)[0] in sources)
+            for test in tests
+        )
     )

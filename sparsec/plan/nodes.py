@@ -89,10 +89,14 @@ class Block:
 
     def substitute(self, values: Mapping[str, Subscript]) -> Block:
         target, value = nodes.substitute_access(self.target, values), nodes.substitute(self.value, values)
-        return replace(self, target=target, value=value, init=self.init and nodes.substitute(self.init, values))
+        return replace(
+            self, target=target, value=value, init=self.init and nodes.substitute(self.init, values)
+        )
 
     def __str__(self) -> str:
-        operator = {None: "", algebra.SUM: "+", algebra.PROD: "*"}.get(self.monoid, self.monoid and self.monoid.name)
+        operator = {None: "", algebra.SUM: "+", algebra.PROD: "*"}.get(
+            self.monoid, self.monoid and self.monoid.name
+        )
         return f"{show(self.target)} {operator}= {show(self.value)}"
 
 

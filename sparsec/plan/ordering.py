@@ -38,23 +38,39 @@ def best_ordering(graph: Graph, estimator: Estimator) -> Ordering:
     sparse, iterated = sparse_indices(present, context), list(graph.edges)
     plain = tuple(dict.fromkeys(v.index for v in graph.order()[0] if v.index in sparse))
     best = _priced(block, plain, iterated, estimator)
-    if graph.blocking or block.scan in sparse or len(plain) > _MOST_PERMUTED or not all(a.is_plain for a in iterated):
+    if (
+        graph.blocking
+        or block.scan in sparse
+        or len(plain) > _MOST_PERMUTED
+        or not all(a.is_plain for a in iterated)
+    ):
         return Ordering(plain, {}, best.cost)
-    other = min((_priced(block, order, iterated, estimator) for order in permutations(plain)), key=lambda o: o.cost)
+    other = min(
+        (_priced(block, order, iterated, estimator) for order in permutations(plain)), key=lambda o: o.cost
+    )
     return other if other.cost < 0.8 * best.cost else best
 
 
 def _follows(access: Access, layout: Format, order: Sequence[str]) -> bool:
     depth = -1
     for slot in layout.slots:
-        own = max((order.index(name) for name in nodes.variables_of(access.subscripts[slot.dimension]) if name in order), default=depth)
+        own = max(
+            (
+                order.index(name)
+                for name in nodes.variables_of(access.subscripts[slot.dimension])
+                if name in order
+            ),
+            default=depth,
+        )
         if own < depth and not slot.level.is_dense:
             return False
         depth = max(depth, own)
     return True
 
 
-def _priced(block: Block, order: tuple[str, ...], iterated: Sequence[Access], estimator: Estimator) -> Ordering:
+def _priced(
+    block: Block, order: tuple[str, ...], iterated: Sequence[Access], estimator: Estimator
+) -> Ordering:
     context, value = estimator.context, block.value
     every, cost, copies = [*order, *(i for i in block.indices if i not in order)], 0.0, {}
     for access in iterated:
@@ -65,7 +81,11 @@ def _priced(block: Block, order: tuple[str, ...], iterated: Sequence[Access], es
             cost += 0 if is_free else _SORT * estimator.entries(access.tensor)
     steps = sum(_loop_steps(block, order[: depth + 1], copies, estimator) for depth in range(len(order)))
     points = estimator.points(value, block.indices)
-    steps += points * max(1, len(product_of(value).factors + product_of(value).denominators) - 1) * (_VECTOR if len(every) > len(order) else 1)
+    steps += (
+        points
+        * max(1, len(product_of(value).factors + product_of(value).denominators) - 1)
+        * (_VECTOR if len(every) > len(order) else 1)
+    )
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
     target = context.tensors[block.target.tensor]
@@ -73,23 +93,34 @@ def _priced(block: Block, order: tuple[str, ...], iterated: Sequence[Access], es
         rows = [block.target.plain[dimension] for dimension in target.layout.dimensions]
         if target.role != "output":  # a temporary takes the order of its loops
             rows.sort(key=lambda name: every.index(name) if name else len(every))
-        steps += 0 if every[: len(rows)] == rows else points * (_WORKSPACE if every[: len(rows) - 1] == rows[:-1] else _SORT)
+        steps += (
+            0
+            if every[: len(rows)] == rows
+            else points * (_WORKSPACE if every[: len(rows) - 1] == rows[:-1] else _SORT)
+        )
     return Ordering(order, copies, cost + steps)
 
 
-def _loop_steps(block: Block, bound: tuple[str, ...], copies: dict[Access, Format], estimator: Estimator) -> float:
+def _loop_steps(
+    block: Block, bound: tuple[str, ...], copies: dict[Access, Format], estimator: Estimator
+) -> float:
     """The steps of the innermost of the loops `bound`, where an intersection pays for all that it passes over."""
     context, present = estimator.context, estimator.context.support(block.value)
 
     def is_driver(access: Access) -> bool:
         slots = copies.get(access, context.tensors[access.tensor].layout).slots
-        return any(not slot.level.is_dense and bound[-1] in nodes.variables_of(access.subscripts[slot.dimension]) for slot in slots)
+        return any(
+            not slot.level.is_dense and bound[-1] in nodes.variables_of(access.subscripts[slot.dimension])
+            for slot in slots
+        )
 
     drivers = [access for access in stored_accesses(present) if is_driver(access)]
     if not drivers:
         return estimator.volume(bound) * estimator.density(present, bound[:-1])
     if len(drivers) == 1 or not all(Stored(access) in present.required for access in drivers):
-        return estimator.volume(bound) * estimator.density(present, bound) * (_MERGE if len(drivers) > 1 else 1)
+        return (
+            estimator.volume(bound) * estimator.density(present, bound) * (_MERGE if len(drivers) > 1 else 1)
+        )
     # A segment that the next loop out leaves unchanged is scattered once, and then only looked up.
     moving = [access for access in drivers if set(bound[-2:-1]) & set(nodes.free_indices(access))] or drivers
     outer = estimator.volume(bound) * estimator.density(present, bound[:-1])

@@ -19,7 +19,11 @@ class Product:
         return self.factors + self.denominators + self.conditions
 
     def __mul__(self, other: "Product") -> "Product":
-        return Product(self.factors + other.factors, self.denominators + other.denominators, self.conditions + other.conditions)
+        return Product(
+            self.factors + other.factors,
+            self.denominators + other.denominators,
+            self.conditions + other.conditions,
+        )
 
     def expression(self, dtype: str) -> Expr:
         factors = self.factors or (nodes.literal(1, dtype),)
@@ -39,7 +43,9 @@ def product_of(value: Expr) -> Product:
             return product_of(first) * Product(conditions=tuple(nodes.conjuncts(last)))
         if value.operator == algebra.CAST and _widens(first.dtype, value.dtype):
             inner = product_of(first)
-            factors, denominators = (tuple(nodes.cast(p, value.dtype) for p in ps) for ps in (inner.factors, inner.denominators))
+            factors, denominators = (
+                tuple(nodes.cast(p, value.dtype) for p in ps) for ps in (inner.factors, inner.denominators)
+            )
             return Product(factors, denominators, inner.conditions)
     return Product((value,))
 

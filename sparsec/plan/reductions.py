@@ -26,7 +26,9 @@ def filled(value: Expr, context: Context) -> Expr:
 def without_empty(value: Expr, context: Context) -> Expr:
     """`value` with each reduction over no point as its identity, where that is not the zero that absence gives."""
     if isinstance(value, Reduce) and any(context.extents[index].value == 0 for index in value.indices):
-        identity = nodes.literal((algebra.FIRST if value.locates else value.monoid).identity(value.dtype), value.dtype)
+        identity = nodes.literal(
+            (algebra.FIRST if value.locates else value.monoid).identity(value.dtype), value.dtype
+        )
         if identity.value != 0:
             return identity
     return nodes.map_children(value, lambda child: without_empty(child, context))
@@ -49,7 +51,10 @@ def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -
     body, conditions = nodes.split_where(node.body)
     every_point = Reduction(nodes.where(filled(body, context), *conditions), identity)
     found = background(body, context.sparse)
-    if found is None or not structure(truth(nodes.conjoin(conditions) or nodes.literal(1, "bool"), context.sparse)).always:
+    if (
+        found is None
+        or not structure(truth(nodes.conjoin(conditions) or nodes.literal(1, "bool"), context.sparse)).always
+    ):
         return every_point
     rest, varying = nodes.literal(found[0], dtype), structure(found[1])
     if not set(node.indices) & set(nodes.free_indices(*stored_accesses(varying))):
@@ -87,8 +92,12 @@ def _in_floats(product: Expr) -> Expr:
 def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
     """An argmax or argmin over `body`, as the first coordinate at which the extremum is met."""
     (index,), (_, conditions) = node.indices, nodes.split_where(node.body)
-    masked = nodes.apply(algebra.WHERE, body, c) if (c := nodes.conjoin(conditions)) else _unmasked(body, context)
-    extremum = nodes.substitute(Reduce(node.monoid, node.indices, masked, body.dtype), context.twins(node.indices))
+    masked = (
+        nodes.apply(algebra.WHERE, body, c) if (c := nodes.conjoin(conditions)) else _unmasked(body, context)
+    )
+    extremum = nodes.substitute(
+        Reduce(node.monoid, node.indices, masked, body.dtype), context.twins(node.indices)
+    )
     met: Expr = nodes.apply(algebra.EQUAL, body, extremum)
     if body.dtype in dtypes.INEXACT:
         met = nodes.apply(algebra.OR, met, Apply(algebra.ISNAN, (body,), "bool"))

@@ -12,7 +12,12 @@ from sparsec.plan.nodes import Context
 
 
 def _terms(value: Expr) -> list[Expr]:
-    if isinstance(value, Apply) and value.operator in (algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.CAST):
+    if isinstance(value, Apply) and value.operator in (
+        algebra.ADD,
+        algebra.SUBTRACT,
+        algebra.NEGATIVE,
+        algebra.CAST,
+    ):
         return [term for argument in value.arguments for term in _terms(argument)]
     return [value]
 
@@ -52,4 +57,8 @@ def sparse_format(statement: Statement, context: Context, inherited: Mapping[str
 
 def buildable(layout: Format) -> Format:
     """`layout`, or else the nearest format that a kernel can assemble. The runtime repacks from it."""
-    return layout if layout.assembles and layout.is_sparse else formats.compressed(layout.dimensions, layout.slots[0].level.is_dense)
+    return (
+        layout
+        if layout.assembles and layout.is_sparse
+        else formats.compressed(layout.dimensions, layout.slots[0].level.is_dense)
+    )

@@ -60,10 +60,15 @@ def precompute(plan: Plan, target: Access, value: Expr) -> Plan:
     while isinstance(value, Reduce) and value.monoid == algebra.SUM:
         value = value.body
     # A temporary named after a block goes to that block, should several hold the expression.
-    ranked = sorted(plan.blocks, key=lambda b: (-len(b.name) * target.tensor.startswith(f"{b.name}_"), b.role != "compute"))
+    ranked = sorted(
+        plan.blocks,
+        key=lambda b: (-len(b.name) * target.tensor.startswith(f"{b.name}_"), b.role != "compute"),
+    )
     for block in ranked:
         context = plan.context.copy()
-        if pair := _split_product(block, target, value, context) or _split_subtree(block, target, value, context):
+        if pair := _split_product(block, target, value, context) or _split_subtree(
+            block, target, value, context
+        ):
             producer, consumer = pair
             own = [index for index in producer.indices if index != block.scan]
             scan = block.scan if block.scan in producer.indices else None
@@ -83,7 +88,9 @@ def _declare(block: Block, target: Access, value: Expr, context: Context) -> Acc
     return context.temporary(target.tensor, indices, value.dtype, not context.support(value).always)
 
 
-def _take(wanted: Sequence[Expr], available: Sequence[Expr]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]] | None:
+def _take(
+    wanted: Sequence[Expr], available: Sequence[Expr]
+) -> tuple[tuple[Expr, ...], tuple[Expr, ...]] | None:
     taken, left = [], list(available)
     for part in wanted:
         match = next((candidate for candidate in left if spelling(candidate) == spelling(part)), None)
@@ -101,25 +108,44 @@ def _split_product(block: Block, target: Access, value: Expr, context: Context) 
     implied = tuple(context.support(block.value).required)
     # Conditions were parsed untyped, where `&` is not yet known to be logical.
     masks = [part for condition in wanted.conditions for part in _operands_of_and(condition)]
-    factors, denominators = _take(wanted.factors, whole.factors), _take(wanted.denominators, whole.denominators)
+    factors, denominators = (
+        _take(wanted.factors, whole.factors),
+        _take(wanted.denominators, whole.denominators),
+    )
     conditions = _take(masks, tuple(dict.fromkeys(whole.conditions + implied)))
     if factors is None or denominators is None or conditions is None:
         return None
     inner = Product(factors[0], denominators[0], conditions[0]).expression(block.value.dtype)
     temporary = _declare(block, target, inner, context)
     summed = set(nodes.free_indices(inner)) - set(nodes.free_indices(temporary))
-    outer = Product((*factors[1], temporary), denominators[1], tuple(c for c in whole.conditions if c not in conditions[0] or not summed & set(nodes.free_indices(c))))
+    outer = Product(
+        (*factors[1], temporary),
+        denominators[1],
+        tuple(
+            c for c in whole.conditions if c not in conditions[0] or not summed & set(nodes.free_indices(c))
+        ),
+    )
     if stuck := summed & set(nodes.free_indices(block.target, *outer.parts)):
-        raise ScheduleError(f"{label(min(stuck))} is used outside this product, so {target.tensor} must keep it")
+        raise ScheduleError(
+            f"{label(min(stuck))} is used outside this product, so {target.tensor} must keep it"
+        )
     producer = Block(temporary.tensor, temporary, inner, algebra.SUM if summed else None)
     consumer = replace(block, value=outer.expression(block.value.dtype))
-    if block.init == block.identity and block.target.is_plain and set(consumer.indices) == set(block.target.plain):
+    if (
+        block.init == block.identity
+        and block.target.is_plain
+        and set(consumer.indices) == set(block.target.plain)
+    ):
         consumer = replace(consumer, monoid=None)
     return producer, consumer
 
 
 def _operands_of_and(node: Expr) -> list[Expr]:
-    return [p for a in nodes.children(node) for p in _operands_of_and(a)] if nodes.is_call(node, algebra.AND) else [node]
+    return (
+        [p for a in nodes.children(node) for p in _operands_of_and(a)]
+        if nodes.is_call(node, algebra.AND)
+        else [node]
+    )
 
 
 def _split_subtree(block: Block, target: Access, value: Expr, context: Context) -> tuple[Block, Block] | None:
@@ -161,7 +187,10 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
 
     def expression(access: Access) -> Expr:
         mapping = dict(zip(nodes.free_indices(producer.target), access.subscripts, strict=True))
-        if any(isinstance(s, nodes.Gather) and not nodes.takes_gather(producer.value, i) for i, s in mapping.items()):
+        if any(
+            isinstance(s, nodes.Gather) and not nodes.takes_gather(producer.value, i)
+            for i, s in mapping.items()
+        ):
             raise ScheduleError(f"{name} is gathered from along an index that it computes with")
         indices = []
         for index in reduced:
@@ -171,16 +200,26 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
         if local.monoid is None or local.init is None:
             return local.value
         total = Reduce(local.monoid, tuple(indices), local.value, access.dtype)
-        return total if local.init == local.identity else nodes.apply(local.monoid.operator, total, local.init)
+        return (
+            total if local.init == local.identity else nodes.apply(local.monoid.operator, total, local.init)
+        )
 
     def change(node: Expr, linear: bool) -> Expr:
         if isinstance(node, Stored) and node.access.tensor == name:
             if partial and reduced:
-                raise ScheduleError(f"what {name} stores is asked for, and a reduction cannot tell that inline")
+                raise ScheduleError(
+                    f"what {name} stores is asked for, and a reduction cannot tell that inline"
+                )
             return as_condition(context.support(expression(node.access)) if partial else EVERYWHERE)
-        if isinstance(node, Access) and reduced and any(a.tensor == name for a in nodes.accesses(*nodes.children(node))):
+        if (
+            isinstance(node, Access)
+            and reduced
+            and any(a.tensor == name for a in nodes.accesses(*nodes.children(node)))
+        ):
             raise ScheduleError(f"{name} is a reduction that serves as a subscript")
-        node = nodes.map_children(node, lambda child: change(child, linear and nodes.is_call(node, algebra.MULTIPLY, algebra.WHERE)))
+        node = nodes.map_children(
+            node, lambda child: change(child, linear and nodes.is_call(node, algebra.MULTIPLY, algebra.WHERE))
+        )
         if isinstance(node, Access) and node.tensor == name:
             return expression(node) if partial or linear else filled(expression(node), context)
         return node
@@ -206,19 +245,33 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
 
     reads = [read for block in plan.blocks for read in block.reads if read.tensor == name]
     if not any(map(chosen, reads)) or tensor.is_state:
-        raise ScheduleError(f"{name} is the state of a scan" if tensor.is_state else "no statement reads that")
-    if context.observes_storage and layout.is_sparse and (layout.pads or not tensor.partial) and layout != tensor.format:
+        raise ScheduleError(
+            f"{name} is the state of a scan" if tensor.is_state else "no statement reads that"
+        )
+    if (
+        context.observes_storage
+        and layout.is_sparse
+        and (layout.pads or not tensor.partial)
+        and layout != tensor.format
+    ):
         raise ScheduleError(f"{layout} would change what {name} stores, which the program asks with stored()")
     if layout == tensor.format:
         return plan
     like = tensor.partial == layout.is_sparse
     buildable_here = layout.is_dense or (layout.assembles and layout.is_sparse)
-    if tensor.role == "input" and like and all(map(chosen, reads)) and (tensor.prepared or not buildable_here):
+    if (
+        tensor.role == "input"
+        and like
+        and all(map(chosen, reads))
+        and (tensor.prepared or not buildable_here)
+    ):
         context.update(name, format=layout, checked=True)
         context.conversions += (f"{name} is repacked from {tensor.format} to {layout} ahead of the kernel",)
         return Plan(context, plan.blocks)
     writer = next((b for b in reversed(plan.blocks) if b.target.tensor == name), None)
-    copy = copy_block(next(filter(chosen, reads)), layout if buildable_here else buildable(layout), writer, context)
+    copy = copy_block(
+        next(filter(chosen, reads)), layout if buildable_here else buildable(layout), writer, context
+    )
     changes: dict[Block, list[Block]] = {}
     for block in plan.blocks:
         if any(map(chosen, block.reads)):

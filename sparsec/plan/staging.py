@@ -59,7 +59,9 @@ class Stager:
         return reductions.locate(value, body, self.context)
 
     def _skip_absent(self, node: Reduce) -> reductions.Reduction:
-        return reductions.skip_absent(node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper"))
+        return reductions.skip_absent(
+            node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper")
+        )
 
     def _sparse_assignment(self, target: Access, value: Expr) -> None:
         present = structure(self.context.support(value))
@@ -80,14 +82,26 @@ class Stager:
         whole = context.whole(target.tensor, target)
         old = None
         if statement.previous is not None:
-            before = replace(whole, tensor=statement.previous, dtype=context.tensors[statement.previous].dtype)
+            before = replace(
+                whole, tensor=statement.previous, dtype=context.tensors[statement.previous].dtype
+            )
             old = nodes.cast(before, target.dtype)
         if tensor.partial and old is not None:
             adds = combiner == algebra.SUM
-            name = context.temporary(f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, adds).tensor
-            self._scatter(replace(statement, target=replace(target, tensor=name), previous=None if adds else statement.previous))
+            name = context.temporary(
+                f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, adds
+            ).tensor
+            self._scatter(
+                replace(
+                    statement,
+                    target=replace(target, tensor=name),
+                    previous=None if adds else statement.previous,
+                )
+            )
             scattered: Expr = replace(whole, tensor=name)
-            return self._sparse_assignment(whole, nodes.apply(algebra.ADD, old, scattered) if adds else scattered)
+            return self._sparse_assignment(
+                whole, nodes.apply(algebra.ADD, old, scattered) if adds else scattered
+            )
         if old is not None:
             self._emit(Block(f"{target.tensor}_init", whole, old, role="init"))
         if combiner != algebra.SUM:
@@ -101,10 +115,20 @@ class Stager:
     def _spanning(self, node: Reduce, value: Expr) -> Expr:
         """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
         unused = [index for index in node.indices if index not in nodes.free_indices(value)]
-        always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(nodes.Affine.of(i)), nodes.literal(0, "int64")) for i in unused)
+        always = (
+            nodes.apply(algebra.GREATER_EQUAL, Coordinate(nodes.Affine.of(i)), nodes.literal(0, "int64"))
+            for i in unused
+        )
         return nodes.where(value, *always) if unused else value
 
-    def _reduce(self, target: Access, node: Reduce, reduction: reductions.Reduction, role: _Role = "compute", inside: str | None = None) -> None:
+    def _reduce(
+        self,
+        target: Access,
+        node: Reduce,
+        reduction: reductions.Reduction,
+        role: _Role = "compute",
+        inside: str | None = None,
+    ) -> None:
         value = self.extract(self._spanning(node, reduction.value), EVERYWHERE, target.tensor)
         self._emit(Block(target.tensor, target, value, node.monoid, reduction.init, role, inside=inside))
 
@@ -118,27 +142,39 @@ class Stager:
         if not isinstance(node, Apply) or not any(isinstance(part, Reduce) for part in nodes.walk(node)):
             return node
         needs = (all_of([needed, need]) for need in self._needs(node))
-        return replace(node, arguments=tuple(self.extract(a, n, inside) for a, n in zip(node.arguments, needs, strict=True)))
+        return replace(
+            node,
+            arguments=tuple(self.extract(a, n, inside) for a, n in zip(node.arguments, needs, strict=True)),
+        )
 
     def _needs(self, node: Apply) -> Iterator[Support]:
         """For each argument, where the others let it matter."""
         for number in range(len(node.arguments)):
             if number != 1 and node.operator in (algebra.WHERE, algebra.SELECT):
                 condition = node.arguments[1]
-                yield truth(nodes.apply(algebra.INVERT, condition) if number else condition, self.context.sparse)
+                yield truth(
+                    nodes.apply(algebra.INVERT, condition) if number else condition, self.context.sparse
+                )
             else:
-                yield all_of(self.context.support(node.arguments[n]) for n in node.operator.annihilators if n != number)
+                yield all_of(
+                    self.context.support(node.arguments[n]) for n in node.operator.annihilators if n != number
+                )
 
     def _extract_reduction(self, node: Reduce, mask: Support, inside: str | None, role: _Role) -> Expr:
         top = self._normalised(node)
         if not isinstance(top, Reduce):
             return top
         reduction = self._skip_absent(top)
-        value, identity = masked(reduction.value, mask), nodes.literal(top.monoid.identity(top.dtype), top.dtype)
+        value, identity = (
+            masked(reduction.value, mask),
+            nodes.literal(top.monoid.identity(top.dtype), top.dtype),
+        )
         partial = not self.context.support(value).always and (vanishes(top) or not mask.always)
         kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
         target = self._declare(kind, replace(top, body=value), partial)
-        self._reduce(target, top, reductions.Reduction(value, identity if partial else reduction.init), role, inside)
+        self._reduce(
+            target, top, reductions.Reduction(value, identity if partial else reduction.init), role, inside
+        )
         self._detach()
         if not partial or (reduction.init == identity and identity.value == 0):
             return target
@@ -158,7 +194,15 @@ class Stager:
     def _declare(self, kind: str, value: Expr, partial: bool) -> Access:
         """A temporary for `value`, with its dimensions in the order that its loops will have."""
         tensors, free = self.context.tensors, nodes.free_indices(value)
-        order = [self.scan, *(i for a in nodes.accesses(value) if tensors[a.tensor].partial for i in _storage_order(a, self.context))]
+        order = [
+            self.scan,
+            *(
+                i
+                for a in nodes.accesses(value)
+                if tensors[a.tensor].partial
+                for i in _storage_order(a, self.context)
+            ),
+        ]
         indices = dict.fromkeys(index for index in (*order, *free) if index in free and index is not None)
         name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
         return self.context.temporary(name, indices, value.dtype, partial)
@@ -170,7 +214,9 @@ class Stager:
         self.blocks.append(_distinct_labels(block.substitute(self.context.twins(own)), self.context))
 
     def _emit(self, block: Block) -> None:
-        for gather, tensor, conditions in dict.fromkeys(g for e in block.expressions for g in _gathers(e, ())):
+        for gather, tensor, conditions in dict.fromkeys(
+            g for e in block.expressions for g in _gathers(e, ())
+        ):
             self._check(gather, tensor, conditions)
         block = replace(block, init=block.init or (block.identity if block.monoid is None else None))
         self.blocks.append(replace(block, scan=self.scan if self.scan in block.indices else None))
@@ -182,7 +228,9 @@ class Stager:
         flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), "bool", False)
         self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
         scan = self.scan if self.scan in nodes.free_indices(outside) else None
-        self.blocks.append(Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, "bool"), "helper", scan))
+        self.blocks.append(
+            Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, "bool"), "helper", scan)
+        )
         self._detach()
 
 
@@ -196,7 +244,9 @@ def _distinct_labels(block: Block, context: Context) -> Block:
     seen: list[str] = []
     for index in block.indices:
         if label(index) in seen:
-            renamed = context.variable(numbered(label(index), [*seen, *map(label, block.indices)]), context.extents[index])
+            renamed = context.variable(
+                numbered(label(index), [*seen, *map(label, block.indices)]), context.extents[index]
+            )
             block, index = block.substitute(nodes.renaming([index], [renamed])), renamed
         seen.append(label(index))
     return block
@@ -210,8 +260,13 @@ def _mask_for(node: Reduce, needed: Support) -> Support:
     """
     free, gathers = set(nodes.free_indices(node)), any(True for _ in _gathers(node, ()))
     mask = needed.keep(
-        lambda atom: set(nodes.free_indices(atom)) <= free
-        and (isinstance(atom, Stored) or (gathers and not any(isinstance(part, Reduce) for part in nodes.walk(atom))))
+        lambda atom: (
+            set(nodes.free_indices(atom)) <= free
+            and (
+                isinstance(atom, Stored)
+                or (gathers and not any(isinstance(part, Reduce) for part in nodes.walk(atom)))
+            )
+        )
     )
     return mask if gathers or stored_accesses(mask) else EVERYWHERE
 

@@ -21,8 +21,14 @@ def destinations(out: Any, count: int) -> tuple[Any, ...]:
         raise OperandError(f"out= needs one array for each of the {count} outputs, not {len(given)}")
     for item in given:
         is_sparse = sp.issparse(item) and item.format in ("csr", "csc", "coo", "bsr")
-        if item is not None and not is_sparse and (not isinstance(item, np.ndarray) or isinstance(item, np.ma.MaskedArray)):
-            raise OperandError(f"out= takes a NumPy array or an earlier sparse result, not a {type(item).__name__}")
+        if (
+            item is not None
+            and not is_sparse
+            and (not isinstance(item, np.ndarray) or isinstance(item, np.ma.MaskedArray))
+        ):
+            raise OperandError(
+                f"out= takes a NumPy array or an earlier sparse result, not a {type(item).__name__}"
+            )
     return given
 
 
@@ -35,25 +41,40 @@ def check(out: Any, output: Output) -> None:
     array = out if isinstance(out, np.ndarray) else out.data
     if not array.flags.writeable:
         raise OperandError("out= is read-only")
-    if any(stride == 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True)) and array.size:
+    if (
+        any(stride == 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True))
+        and array.size
+    ):
         raise OperandError("out= is a broadcast view, whose elements share memory")
     if array.dtype.kind not in "biufc" or not np.can_cast(output.dtype, array.dtype):
-        raise OperandError(f"{output.tensor} is {output.dtype}, which cannot safely be cast to the {array.dtype} of out=")
+        raise OperandError(
+            f"{output.tensor} is {output.dtype}, which cannot safely be cast to the {array.dtype} of out="
+        )
     if isinstance(out, np.ndarray) != output.handed.is_dense:
         raise OperandError(f"{output.tensor} is asked for as {output.handed}, which out= is not")
 
 
-def writes_directly(out: Any, blank: tuple[tuple[int, ...], np.dtype[Any]], output: Output, others: Sequence[NDArray[Any]]) -> bool:
+def writes_directly(
+    out: Any, blank: tuple[tuple[int, ...], np.dtype[Any]], output: Output, others: Sequence[NDArray[Any]]
+) -> bool:
     """Whether the kernel can write straight into `out`."""
     if type(out) is not np.ndarray or str(output.layout) != "dense" or (out.shape, out.dtype) != blank:
         return False
-    return out.flags.c_contiguous and out.flags.aligned and not any(np.may_share_memory(out, other) for other in others)
+    return (
+        out.flags.c_contiguous
+        and out.flags.aligned
+        and not any(np.may_share_memory(out, other) for other in others)
+    )
 
 
 def check_pattern(out: Any, result: Storage) -> None:
     held = adapt("out", out).storage
     same = held.format == result.format and all(
-        np.array_equal(ours[field], theirs[field]) for ours, theirs in zip(result.levels, held.levels, strict=True) for field in ours
+        np.array_equal(ours[field], theirs[field])
+        for ours, theirs in zip(result.levels, held.levels, strict=True)
+        for field in ours
     )
     if not same:
-        raise OperandError("out= is sparse, so it must have the result's pattern, as an earlier result on the same patterns has")
+        raise OperandError(
+            "out= is sparse, so it must have the result's pattern, as an earlier result on the same patterns has"
+        )

@@ -87,7 +87,9 @@ class Dispatcher:
             if out is not None:
                 asked[tensor] = destination.format_of(out) or formats.dense(program.orders[tensor])
                 if shapes.setdefault(program.names[tensor], out.shape) != out.shape:
-                    raise ShapeError(f"out= has shape {out.shape}, but shapes= asks for {shapes[program.names[tensor]]}")
+                    raise ShapeError(
+                        f"out= has shape {out.shape}, but shapes= asks for {shapes[program.names[tensor]]}"
+                    )
         every = given | self.bound
         described = [describe(tensor, every[name]) for name, tensor in program.inputs.items()]
         extents = family.solve(described, request.sizes, shapes, complete=True)
@@ -103,8 +105,17 @@ class Dispatcher:
                 if (name, layout) not in self._repacked:
                     self._repacked[name, layout] = converted(name, value, layout)
                 every[name] = self._repacked[name, layout]
-        result_shapes = {tensor: tuple(extents[symbol] for symbol in family.extents.of_tensor[tensor]) for tensor in family.outputs}
-        launch = Launch(artifact, {program.inputs[name]: value for name, value in every.items()}, extents, result_shapes, variant.index_type)
+        result_shapes = {
+            tensor: tuple(extents[symbol] for symbol in family.extents.of_tensor[tensor])
+            for tensor in family.outputs
+        }
+        launch = Launch(
+            artifact,
+            {program.inputs[name]: value for name, value in every.items()},
+            extents,
+            result_shapes,
+            variant.index_type,
+        )
         launch.repacks = any(every[name] is not value for name, value in given.items())
         return launch, [array for name in self.bound for array in of_value(every[name])[1]]
 
@@ -115,10 +126,14 @@ class Dispatcher:
             tensor = self.family.program.inputs[name]
             for dtype in launch.artifact.ranges.get(tensor, ()):
                 if not np.iinfo(dtype).min <= value.storage.values.item() <= np.iinfo(dtype).max:
-                    raise OperandError(f"{name} is {value.storage.values.item()}, which does not fit in {dtype}")
+                    raise OperandError(
+                        f"{name} is {value.storage.values.item()}, which does not fit in {dtype}"
+                    )
             if name in given:
                 layout = launch.artifact.formats[tensor]
-                arrays += of_value(value if layout == value.storage.format else converted(name, value, layout))[1]
+                arrays += of_value(
+                    value if layout == value.storage.format else converted(name, value, layout)
+                )[1]
         return arrays
 
     def _lend(self, launch: Launch, arrays: list[Any], outs: tuple[Any, ...]) -> None:
@@ -128,11 +143,16 @@ class Dispatcher:
             if out is not None:
                 destination.check(out, output)
             # A gather can fail halfway, and a failed call leaves `out` as it was.
-            is_direct = not launch.artifact.outside and destination.writes_directly(out, blank, output, arrays)
+            is_direct = not launch.artifact.outside and destination.writes_directly(
+                out, blank, output, arrays
+            )
             arrays.append(out if is_direct else np.empty(*blank))
 
     def _results(self, launch: Launch, arrays: list[Any], outs: tuple[Any, ...]) -> Any:
-        stored = {output.tensor: (output, held) for output, held in zip(launch.artifact.outputs, launch.results(arrays), strict=True)}
+        stored = {
+            output.tensor: (output, held)
+            for output, held in zip(launch.artifact.outputs, launch.results(arrays), strict=True)
+        }
         results = []
         for tensor, out in zip(self.family.outputs, outs or [None] * len(self.family.outputs), strict=True):
             output, held = stored[tensor]
@@ -145,7 +165,9 @@ class Dispatcher:
             results.append(launch.handed(output, held) if out is None else out)
         return tuple(results) if self.is_tuple else results[0]
 
-    def _after(self, status: int, launch: Launch, values: list[Value], request: Request) -> tuple[list[Value], Request]:
+    def _after(
+        self, status: int, launch: Launch, values: list[Value], request: Request
+    ) -> tuple[list[Value], Request]:
         """Raise what `status` means, or else give what to try next."""
         program = self.family.program
         if status == Status.NO_MEMORY:
@@ -165,7 +187,10 @@ class Dispatcher:
         fault = launch.artifact.outside[status - Status.OUTSIDE]
         extent = launch.extents[fault.extent] if isinstance(fault.extent, str) else fault.extent
         message = f"{fault.subscript} is out of range as a subscript of {program.names.get(fault.tensor, fault.tensor)}: it must lie in [0, {extent})"
-        source = next((value for name, value in (given | self.bound).items() if program.inputs[name] == fault.source), None)
+        source = next(
+            (value for name, value in (given | self.bound).items() if program.inputs[name] == fault.source),
+            None,
+        )
         if source is not None and source.storage.format.is_dense:
             array = dense_view(source.storage)
             for position in np.argwhere((array < 0) | (array >= extent))[:1]:
@@ -177,8 +202,12 @@ class Dispatcher:
         value, family = given[name], self.family
         if value.storage.format.repeats(0) and family.options.schedule is None:
             every = given | self.bound | {name: replace(value, raw=True)}
-            described = [describe(tensor, every[operand]) for operand, tensor in family.program.inputs.items()]
-            asked = {output.tensor: output.handed for output in launch.artifact.outputs if output.handed.is_dense}
+            described = [
+                describe(tensor, every[operand]) for operand, tensor in family.program.inputs.items()
+            ]
+            asked = {
+                output.tensor: output.handed for output in launch.artifact.outputs if output.handed.is_dense
+            }
             if len(asked) == len(launch.artifact.outputs):
                 artifact = family.artifact(family.variant(described, launch.extents, asked))
                 if family.program.inputs[name] not in artifact.ordered:
@@ -193,4 +222,8 @@ def differs(value: Value, layout: Format | None) -> bool:
 
 
 def conformed(name: str, value: Value, layout: Format | None) -> Value:
-    return replace(converted(name, value, layout), heritable=True) if layout and differs(value, layout) else value
+    return (
+        replace(converted(name, value, layout), heritable=True)
+        if layout and differs(value, layout)
+        else value
+    )

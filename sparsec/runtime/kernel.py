@@ -18,10 +18,17 @@ from sparsec.schedule.language import Schedule
 from sparsec.variant import Variant
 
 
-def merged(operands: Mapping[str, Any] | None, keywords: Mapping[str, Any], inputs: Mapping[str, str], options: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+def merged(
+    operands: Mapping[str, Any] | None,
+    keywords: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    options: tuple[str, ...],
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The operands and the options of a call. A keyword that names an input is that operand."""
     if operands is not None and not isinstance(operands, Mapping):
-        raise OperandError(f"operands are passed by name, as keywords or in a dict, not as a bare {type(operands).__name__}")
+        raise OperandError(
+            f"operands are passed by name, as keywords or in a dict, not as a bare {type(operands).__name__}"
+        )
     found, rest = dict(operands or {}), {}
     for name, value in keywords.items():
         if name in options and (name not in inputs or name in found):
@@ -32,16 +39,29 @@ def merged(operands: Mapping[str, Any] | None, keywords: Mapping[str, Any], inpu
             found[name] = value
     for name in found:
         if name not in inputs:
-            raise OperandError(f"{name} is not an operand of this program, whose operands are {', '.join(inputs) or 'none'}")
+            raise OperandError(
+                f"{name} is not an operand of this program, whose operands are {', '.join(inputs) or 'none'}"
+            )
     return found, rest
 
 
 class Kernel:
     """Made by `sparsec.compile`. Call it with its operands by name."""
 
-    def __init__(self, family: Family, examples: Mapping[str, Description], bound: Mapping[str, Value], defaults: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        family: Family,
+        examples: Mapping[str, Description],
+        bound: Mapping[str, Value],
+        defaults: Mapping[str, Any],
+    ) -> None:
         """`defaults` are the `sizes`, `shapes` and `threads` of calls that do not give them."""
-        self._family, self._examples, self._bound, self._defaults = family, dict(examples), dict(bound), dict(defaults)
+        self._family, self._examples, self._bound, self._defaults = (
+            family,
+            dict(examples),
+            dict(bound),
+            dict(defaults),
+        )
         self._request = Request(sizes_of(defaults.get("sizes")), shapes_of(defaults.get("shapes")))
         self._key, self._threads = self._request.key, defaults.get("threads")
         threads.resolve(self._threads)
@@ -69,14 +89,29 @@ class Kernel:
         if again := [name for name in given if name in self._bound]:
             raise OperandError(f"{again[0]} is bound already; bind it anew to change it")
         if missing := [name for name in self._names if name not in given]:
-            raise OperandError(f"the operand {missing[0]} is missing; pass {', '.join(f'{name}=' for name in missing)}")
+            raise OperandError(
+                f"the operand {missing[0]} is missing; pass {', '.join(f'{name}=' for name in missing)}"
+            )
         out = options.get("out")
         outs = () if out is None else destination.destinations(out, len(self._family.outputs))
-        filled = {self._family.program.names[t] for t, item in zip(self._family.outputs, outs, strict=False) if item is not None}
+        filled = {
+            self._family.program.names[t]
+            for t, item in zip(self._family.outputs, outs, strict=False)
+            if item is not None
+        }
         shapes = {name: shape for name, shape in self._request.shapes.items() if name not in filled}
-        request = Request({**self._request.sizes, **sizes_of(options.get("sizes"))}, shapes | shapes_of(options.get("shapes")), outs)
+        request = Request(
+            {**self._request.sizes, **sizes_of(options.get("sizes"))},
+            shapes | shapes_of(options.get("shapes")),
+            outs,
+        )
         count = options.get("threads")
-        return self._dispatch([given[name] for name in self._names], request, request.key, self._threads if count is None else count)
+        return self._dispatch(
+            [given[name] for name in self._names],
+            request,
+            request.key,
+            self._threads if count is None else count,
+        )
 
     def bind(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
         """A kernel of the remaining operands. These are copied, checked and repacked once."""
@@ -85,7 +120,9 @@ class Kernel:
             value = adapt(name, operand)
             self._family.solve([describe(inputs[name], value)], {}, {}, complete=False)
             fitted = conformed(name, value, required.get(name))
-            bound[name] = replace(converted(name, value, value.storage.format) if fitted is value else fitted, prepared=True)
+            bound[name] = replace(
+                converted(name, value, value.storage.format) if fitted is value else fitted, prepared=True
+            )
         kernel = Kernel(self._family, self._examples, bound, self._defaults)
         kernel._artifact()
         return kernel
@@ -93,12 +130,22 @@ class Kernel:
     def _variant(self) -> Variant:
         """The variant for the examples and the bound operands."""
         family, request = self._family, self._request
-        known = self._examples | {name: describe(family.program.inputs[name], value) for name, value in self._bound.items()}
-        if any(name in self._examples and self._examples[name].shape != value.storage.shape for name, value in self._bound.items()):
-            known = {name: found if name in self._bound else replace(found, shape=None) for name, found in known.items()}
+        known = self._examples | {
+            name: describe(family.program.inputs[name], value) for name, value in self._bound.items()
+        }
+        if any(
+            name in self._examples and self._examples[name].shape != value.storage.shape
+            for name, value in self._bound.items()
+        ):
+            known = {
+                name: found if name in self._bound else replace(found, shape=None)
+                for name, found in known.items()
+            }
             request = Request()
         described = [known.get(name) or family.without_example(name) for name in family.program.inputs]
-        return family.variant(described, family.solve(described, request.sizes, request.shapes, complete=False), {})
+        return family.variant(
+            described, family.solve(described, request.sizes, request.shapes, complete=False), {}
+        )
 
     def _artifact(self) -> Artifact:
         return self._family.artifact(self._variant())

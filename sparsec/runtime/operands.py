@@ -33,13 +33,19 @@ class Value:
 
 def _values(name: str, array: Any) -> NDArray[Any]:
     if isinstance(array, np.ma.MaskedArray):
-        raise OperandError(f"{name} is a masked array; fill it first, or pass the mask as an operand and use `where`")
+        raise OperandError(
+            f"{name} is a masked array; fill it first, or pass the mask as an operand and use `where`"
+        )
     array = np.asarray(array)
     if array.dtype.name == "float16":
         return array.astype(np.float32)
     if array.dtype.name not in dtypes.SUPPORTED:
-        kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, array.dtype.name)
-        raise OperandError(f"{name} holds {kind} values; the supported types are {', '.join(dtypes.SUPPORTED)}")
+        kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(
+            array.dtype.kind, array.dtype.name
+        )
+        raise OperandError(
+            f"{name} holds {kind} values; the supported types are {', '.join(dtypes.SUPPORTED)}"
+        )
     if array.ndim > limits.ORDER:
         raise OperandError(f"{name} has {array.ndim} dimensions; the limit is {limits.ORDER}")
     return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.name)
@@ -49,7 +55,9 @@ def _dense(array: NDArray[Any]) -> Storage:
     order = list(range(array.ndim))
     if not array.flags.c_contiguous:
         by_stride = sorted(order, key=lambda dimension: -array.strides[dimension])
-        order, array = (by_stride, array) if array.transpose(by_stride).flags.c_contiguous else (order, array.copy())
+        order, array = (
+            (by_stride, array) if array.transpose(by_stride).flags.c_contiguous else (order, array.copy())
+        )
     return Storage(formats.dense(array.ndim, order), array.shape, ({},) * array.ndim, array.transpose(order))
 
 
@@ -67,29 +75,57 @@ def _compressed(name: str, matrix: Any) -> Storage:
     pos, crd = _indices(name, {"indptr": matrix.indptr, "indices": matrix.indices})
     if data.ndim != (3 if matrix.format == "bsr" else 1) or len(data) != len(crd):
         raise OperandError(f"{name} is corrupt: data has shape {data.shape}, for {len(crd)} indices")
-    if matrix.format == "bsr" and not all(0 < block <= limits.BLOCK_SIZE and size % block == 0 for size, block in zip(shape, data.shape[1:], strict=True)):
+    if matrix.format == "bsr" and not all(
+        0 < block <= limits.BLOCK_SIZE and size % block == 0
+        for size, block in zip(shape, data.shape[1:], strict=True)
+    ):
         raise OperandError(f"{name} is corrupt: blocks of {data.shape[1:]} do not tile the shape {shape}")
-    layout = formats.bsr(*data.shape[1:]) if data.ndim == 3 else formats.csf(1) if len(shape) == 1 else formats.CSC if matrix.format == "csc" else formats.CSR
+    layout = (
+        formats.bsr(*data.shape[1:])
+        if data.ndim == 3
+        else formats.csf(1)
+        if len(shape) == 1
+        else formats.CSC
+        if matrix.format == "csc"
+        else formats.CSR
+    )
     levels = tuple({"pos": pos, "crd": crd} if slot.level.arrays else {} for slot in layout.slots)
     storage = Storage(layout, shape, levels, data, pos.dtype.name, checked=False)
     if len(pos) != (wanted := 2 if len(shape) == 1 else storage.extents[0] + 1):
-        raise OperandError(f"{name} is corrupt: indptr has {len(pos)} entries, and the shape {shape} needs {wanted}")
+        raise OperandError(
+            f"{name} is corrupt: indptr has {len(pos)} entries, and the shape {shape} needs {wanted}"
+        )
     return storage
 
 
 def _coordinates(name: str, shape: tuple[int, ...], coords: Any, data: Any) -> Storage:
     data = np.ascontiguousarray(_values(name, data))
     arrays = _indices(name, {f"coords[{number}]": array for number, array in enumerate(coords)})
-    if len(arrays) != len(shape) or not 0 < len(shape) <= limits.ORDER or any(array.shape != data.shape for array in arrays):
-        raise OperandError(f"{name} is corrupt: coords of lengths {[len(a) for a in arrays]} do not fit data of shape {data.shape} and the shape {shape}")
+    if (
+        len(arrays) != len(shape)
+        or not 0 < len(shape) <= limits.ORDER
+        or any(array.shape != data.shape for array in arrays)
+    ):
+        raise OperandError(
+            f"{name} is corrupt: coords of lengths {[len(a) for a in arrays]} do not fit data of shape {data.shape} and the shape {shape}"
+        )
     if len(data) >= 2**31:
         arrays = [array.astype(np.int64) for array in arrays]
-    levels = ({"pos": np.array([0, len(data)], arrays[0].dtype), "crd": arrays[0]}, *({"crd": array} for array in arrays[1:]))
-    return Storage(formats.coo(len(shape)), tuple(map(int, shape)), levels, data, arrays[0].dtype.name, checked=False)
+    levels = (
+        {"pos": np.array([0, len(data)], arrays[0].dtype), "crd": arrays[0]},
+        *({"crd": array} for array in arrays[1:]),
+    )
+    return Storage(
+        formats.coo(len(shape)), tuple(map(int, shape)), levels, data, arrays[0].dtype.name, checked=False
+    )
 
 
 def _diagonals(name: str, matrix: Any) -> Storage:
-    data, (offsets,), (rows, columns) = _values(name, matrix.data), _indices(name, {"offsets": matrix.offsets}), matrix.shape
+    data, (offsets,), (rows, columns) = (
+        _values(name, matrix.data),
+        _indices(name, {"offsets": matrix.offsets}),
+        matrix.shape,
+    )
     if data.ndim != 2 or len(data) != len(offsets):
         raise OperandError(f"{name} is corrupt: data has shape {data.shape}, for {len(offsets)} offsets")
     data = data[:, :columns]
@@ -107,8 +143,15 @@ def _lists(name: str, matrix: Any) -> Storage:
             coords = list(np.array(list(matrix.keys()), np.int64).reshape(-1, len(shape)).T)
             data = np.array(list(matrix.values()), matrix.dtype)
         else:
-            lengths = [len(row) for row, values in zip(matrix.rows, matrix.data, strict=True) if len(row) == len(values)]
-            coords = [np.repeat(np.arange(shape[0]), lengths), np.array([j for row in matrix.rows for j in row], np.int64)]
+            lengths = [
+                len(row)
+                for row, values in zip(matrix.rows, matrix.data, strict=True)
+                if len(row) == len(values)
+            ]
+            coords = [
+                np.repeat(np.arange(shape[0]), lengths),
+                np.array([j for row in matrix.rows for j in row], np.int64),
+            ]
             data = np.array([value for row in matrix.data for value in row], matrix.dtype)
     except (TypeError, ValueError, OverflowError):
         raise OperandError(f"{name} is corrupt: its coordinates and values do not match") from None
@@ -119,7 +162,9 @@ def _lists(name: str, matrix: Any) -> Storage:
 def _stacked(name: str, matrices: Any) -> Value:
     parts = [adapt(f"{name}[{number}]", matrix) for number, matrix in enumerate(matrices)]
     if len({part.storage.shape for part in parts}) > 1 or len(parts[0].storage.shape) != 2:
-        raise ShapeError(f"the matrices of {name} must have one shape, not {list(dict.fromkeys(part.storage.shape for part in parts))}")
+        raise ShapeError(
+            f"the matrices of {name} must have one shape, not {list(dict.fromkeys(part.storage.shape for part in parts))}"
+        )
     entries = [entries_of(f"{name}[{number}]", part.storage) for number, part in enumerate(parts)]
     first = np.repeat(np.arange(len(parts)), [len(e.values) for e in entries])
     coordinates = [first, *(np.concatenate([e.coordinates[d] for e in entries]) for d in (0, 1))]
@@ -138,17 +183,29 @@ def adapt(name: str, operand: Any) -> Value:
         if matrix.format == "coo":
             storage = _coordinates(name, matrix.shape, matrix.coords, matrix.data)
         else:
-            storage = {"dia": _diagonals, "lil": _lists, "dok": _lists}.get(matrix.format, _compressed)(name, matrix)
-        return Value(storage, storage.values.dtype.name, not storage.checked, isinstance(operand, sp.spmatrix))
+            storage = {"dia": _diagonals, "lil": _lists, "dok": _lists}.get(matrix.format, _compressed)(
+                name, matrix
+            )
+        return Value(
+            storage, storage.values.dtype.name, not storage.checked, isinstance(operand, sp.spmatrix)
+        )
     if isinstance(operand, bool | int | float | complex) and not isinstance(operand, np.generic):
         dtype = dtypes.of_number(operand)
         if isinstance(operand, int) and not -(2**63) <= operand < 2**63:
-            raise OperandError(f"{name} is {operand}, which does not fit in int64; pass a float or a NumPy scalar")
+            raise OperandError(
+                f"{name} is {operand}, which does not fit in int64; pass a float or a NumPy scalar"
+            )
         return Value(_dense(np.array(operand, dtypes.strong(dtype))), dtype)
-    if isinstance(operand, list | tuple) and any(sp.issparse(item) or isinstance(item, Tensor) for item in operand):
+    if isinstance(operand, list | tuple) and any(
+        sp.issparse(item) or isinstance(item, Tensor) for item in operand
+    ):
         return _stacked(name, operand)
-    if not isinstance(operand, np.ndarray | np.generic | list | tuple | range | memoryview) and not hasattr(operand, "__array__"):
-        raise OperandError(f"{name} is a {type(operand).__name__}; pass a NumPy array, a SciPy sparse array, a Tensor or a scalar")
+    if not isinstance(operand, np.ndarray | np.generic | list | tuple | range | memoryview) and not hasattr(
+        operand, "__array__"
+    ):
+        raise OperandError(
+            f"{name} is a {type(operand).__name__}; pass a NumPy array, a SciPy sparse array, a Tensor or a scalar"
+        )
     try:
         array = _values(name, operand)
     except OperandError:
@@ -185,15 +242,27 @@ def make_tensor(operand: Any, format: str | None) -> Tensor:
     layout = storage.format if format is None else parse_format(format, len(storage.shape), "the tensor")
     if isinstance(operand, Tensor) and layout == storage.format:
         return operand
-    return Tensor(canonical("the tensor", storage, formats.dense(layout.order) if format is None and layout.is_dense else layout))
+    return Tensor(
+        canonical(
+            "the tensor",
+            storage,
+            formats.dense(layout.order) if format is None and layout.is_dense else layout,
+        )
+    )
 
 
-def restore_tensor(version: int, format: str, shape: tuple[int, ...], coordinates: list[NDArray[Any]], values: NDArray[Any]) -> Tensor:
+def restore_tensor(
+    version: int, format: str, shape: tuple[int, ...], coordinates: list[NDArray[Any]], values: NDArray[Any]
+) -> Tensor:
     """Pickles name this function, so its place and its arguments are fixed. They hold entries, not levels."""
     if version != 1:
-        raise OperandError(f"this Tensor was pickled in version {version} of the layout; upgrade sparsec to read it")
+        raise OperandError(
+            f"this Tensor was pickled in version {version} of the layout; upgrade sparsec to read it"
+        )
     if not shape:
         return make_tensor(values, None)
     for dimension, size in enumerate(shape):
         check_range("the pickled Tensor", f"coords[{dimension}]", coordinates[dimension], size)
-    return Tensor(pack(Entries(shape, coordinates, values), parse_format(format, len(shape), "the pickled Tensor")))
+    return Tensor(
+        pack(Entries(shape, coordinates, values), parse_format(format, len(shape), "the pickled Tensor"))
+    )

@@ -47,17 +47,27 @@ def compile_options(given: Mapping[str, Any]) -> Options:
     if not isinstance(schedule, str | Schedule | None):
         raise ScheduleError(f"schedule= takes text or a sparsec.Schedule, not {type(schedule).__name__}")
     if outputs is not None and not isinstance(outputs, str):
-        if not isinstance(outputs, list | tuple) or not outputs or not all(isinstance(name, str) for name in outputs):
+        if (
+            not isinstance(outputs, list | tuple)
+            or not outputs
+            or not all(isinstance(name, str) for name in outputs)
+        ):
             raise OperandError(f"outputs= takes a list of the names of assigned tensors, not {outputs!r:.60}")
         outputs = tuple(outputs)
-    formats = tuple((name, text) for name, text in _items(given.get("formats"), "formats", FormatError) if text is not None)
+    formats = tuple(
+        (name, text)
+        for name, text in _items(given.get("formats"), "formats", FormatError)
+        if text is not None
+    )
     for name, text in formats:
         if not isinstance(text, str):
             raise FormatError(f"the format of {name} must be a string, not {type(text).__name__}")
     return Options(
         formats,
         None if given.get("dtype") is None else dtype_name(given["dtype"]),
-        tuple((name, dtype_name(dtype)) for name, dtype in _items(given.get("dtypes"), "dtypes", OperandError)),
+        tuple(
+            (name, dtype_name(dtype)) for name, dtype in _items(given.get("dtypes"), "dtypes", OperandError)
+        ),
         checked(given.get("definitions")),
         None if schedule is None else str(schedule),
         outputs,
@@ -80,6 +90,9 @@ def sizes_of(given: Any) -> dict[str, int]:
 
 def shapes_of(given: Any) -> dict[str, tuple[int, ...]]:
     return {
-        name: tuple(_extent(size, f"an extent of {name}") for size in (shape if isinstance(shape, list | tuple) else [shape]))
+        name: tuple(
+            _extent(size, f"an extent of {name}")
+            for size in (shape if isinstance(shape, list | tuple) else [shape])
+        )
         for name, shape in _items(given, "shapes", ShapeError)
     }

@@ -24,12 +24,19 @@ def of_value(value: Value) -> Probe:
 
 def _array(array: Any) -> Probe | None:
     dtype = array.dtype
-    return ((dtype, array.shape), (array,)) if array.flags.num & _READY == _READY and dtype in _VALUE_TYPES else None
+    return (
+        ((dtype, array.shape), (array,))
+        if array.flags.num & _READY == _READY and dtype in _VALUE_TYPES
+        else None
+    )
 
 
 def _compressed(matrix: Any) -> Probe | None:
     pos, crd, data = matrix.indptr, matrix.indices, matrix.data
-    if not type(pos) is type(crd) is type(data) is np.ndarray or pos.flags.num & crd.flags.num & data.flags.num & _READY != _READY:
+    if (
+        not type(pos) is type(crd) is type(data) is np.ndarray
+        or pos.flags.num & crd.flags.num & data.flags.num & _READY != _READY
+    ):
         return None
     width, dtype = pos.dtype, data.dtype
     if width != crd.dtype or width not in _INDEX_TYPES or dtype not in _VALUE_TYPES:
@@ -53,5 +60,9 @@ PROBES: dict[type, Callable[[Any], Probe | None]] = {
     float: _float,
     Tensor: _tensor,
     Value: of_value,
-    **{getattr(sp, f"{name}_{kind}"): _compressed for name in ("csr", "csc", "bsr") for kind in ("array", "matrix")},
+    **{
+        getattr(sp, f"{name}_{kind}"): _compressed
+        for name in ("csr", "csc", "bsr")
+        for kind in ("array", "matrix")
+    },
 }

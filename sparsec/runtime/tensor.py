@@ -42,7 +42,9 @@ class Tensor:
     @property
     def nnz(self) -> int:
         """The number of stored entries. Explicit zeros count, and padding that is never read does not."""
-        return self._storage.values.size if self._storage.format.is_dense else len(unpack(self._storage).values)
+        return (
+            self._storage.values.size if self._storage.format.is_dense else len(unpack(self._storage).values)
+        )
 
     @property
     def format(self) -> str:
@@ -61,7 +63,13 @@ class Tensor:
         storage = self._storage
         if not self.shape:
             raise FormatError("SciPy has no sparse array of order 0; use toarray()")
-        layout = storage.format if scipy_format(storage) else formats.CSR if self.ndim == 2 else formats.coo(self.ndim)
+        layout = (
+            storage.format
+            if scipy_format(storage)
+            else formats.CSR
+            if self.ndim == 2
+            else formats.coo(self.ndim)
+        )
         return as_scipy(pack(unpack(storage), layout, storage.index_type))
 
     def __repr__(self) -> str:
@@ -71,7 +79,9 @@ class Tensor:
         from sparsec.runtime.operands import restore_tensor
 
         entries = unpack(self._storage) if self.shape else None
-        coordinates, values = (list(entries.coordinates), entries.values) if entries else ([], self._storage.values)
+        coordinates, values = (
+            (list(entries.coordinates), entries.values) if entries else ([], self._storage.values)
+        )
         return restore_tensor, (1, self.format, self.shape, coordinates, values)
 
 
@@ -85,7 +95,11 @@ def scipy_format(storage: Storage) -> str | None:
     layout, order = storage.format, len(storage.shape)
     blocks = [slot.block for slot in layout.slots[2:]]
     if order == len(blocks) == 2 and layout == formats.bsr(*blocks):
-        return "bsr" if not any(size % block for size, block in zip(storage.shape, blocks, strict=True)) else None
+        return (
+            "bsr"
+            if not any(size % block for size, block in zip(storage.shape, blocks, strict=True))
+            else None
+        )
     known: dict[Format, str] = {formats.CSR: "csr", formats.CSC: "csc", formats.coo(order): "coo"}
     return known.get(layout)
 

@@ -23,9 +23,16 @@ def validate(name: str, storage: Storage) -> None:
             pos = fields["pos"]
             if pos[0] != 0:
                 raise OperandError(f"{name} is corrupt: indptr[0] is {pos[0]}, not 0")
-            for bad, fault in ((np.r_[False, pos[1:] < pos[:-1]], "less than the one before"), (pos > len(fields["crd"]), f"past the {len(fields['crd'])} stored entries")):
+            for bad, fault in (
+                (np.r_[False, pos[1:] < pos[:-1]], "less than the one before"),
+                (pos > len(fields["crd"]), f"past the {len(fields['crd'])} stored entries"),
+            ):
                 if bad.any():
-                    raise OperandError(f"{name} is corrupt: indptr[{bad.argmax()}] is {pos[bad.argmax()]}, {fault}")
+                    raise OperandError(
+                        f"{name} is corrupt: indptr[{bad.argmax()}] is {pos[bad.argmax()]}, {fault}"
+                    )
             count = int(pos[-1])
         if "crd" in fields:
-            check_range(name, f"coords[{number}]" if is_coordinate_list else "indices", fields["crd"][:count], extent)
+            check_range(
+                name, f"coords[{number}]" if is_coordinate_list else "indices", fields["crd"][:count], extent
+            )

@@ -54,7 +54,9 @@ def remembered(key: tuple[object, ...], compute: Callable[[], _Result]) -> _Resu
 
 
 @lru_cache(maxsize=256)
-def front_end(text: str, passed: tuple[str, ...], definitions: tuple[Definition, ...]) -> tuple[Program, Extents]:
+def front_end(
+    text: str, passed: tuple[str, ...], definitions: tuple[Definition, ...]
+) -> tuple[Program, Extents]:
     def read() -> tuple[Program, Extents]:
         from sparsec.notation.extents import infer_extents
         from sparsec.notation.program import read_program
@@ -82,7 +84,17 @@ def describe(tensor: str, value: Value) -> Description:
     for fields, extent in zip(held.levels, held.extents, strict=True):
         count = len(fields["crd"]) if "crd" in fields else count * fields.get("width", extent)
         counts.append(count)
-    operand = Operand(tensor, value.dtype, held.format, held.index_type, held.checked, value.prepared, value.heritable, value.raw, tuple(counts))
+    operand = Operand(
+        tensor,
+        value.dtype,
+        held.format,
+        held.index_type,
+        held.checked,
+        value.prepared,
+        value.heritable,
+        value.raw,
+        tuple(counts),
+    )
     return Description(operand, held.shape)
 
 
@@ -96,7 +108,9 @@ class Family:
         self.program, self.extents = front_end(text, passed, options.definitions)
         program = self.program
         names = options.outputs or program.names[program.statements[-1].target.tensor]
-        self.outputs = tuple(self.assigned(name, "outputs") for name in ((names,) if isinstance(names, str) else names))
+        self.outputs = tuple(
+            self.assigned(name, "outputs") for name in ((names,) if isinstance(names, str) else names)
+        )
         self.input_formats: dict[str, Format] = {}
         self.result_formats: dict[str, Format] = {}
         for name, text in options.formats:
@@ -117,7 +131,9 @@ class Family:
     def assigned(self, name: str, option: str) -> str:
         if name not in self.program.assigned:
             error = ShapeError if option == "shapes" else OperandError
-            raise error(f"{option}= names {name}, which the program does not assign; it assigns {', '.join(self.program.assigned)}")
+            raise error(
+                f"{option}= names {name}, which the program does not assign; it assigns {', '.join(self.program.assigned)}"
+            )
         return self.program.assigned[name]
 
     def without_example(self, name: str) -> Description:
@@ -125,46 +141,84 @@ class Family:
         default = "int64" if tensor in self.program.index_tensors else self.options.dtype or "float64"
         layout = self.input_formats.get(name) or formats.dense(self.program.orders[tensor])
         # What SciPy can hold arrives unchecked. Any other format is built, and so checked, by sparsec.
-        vetted = all(slot.level.packer for slot in layout.slots) and sum("pos" in slot.level.arrays for slot in layout.slots) == 1
-        return Description(Operand(tensor, dict(self.options.dtypes).get(name, default), layout, checked=not vetted))
+        vetted = (
+            all(slot.level.packer for slot in layout.slots)
+            and sum("pos" in slot.level.arrays for slot in layout.slots) == 1
+        )
+        return Description(
+            Operand(tensor, dict(self.options.dtypes).get(name, default), layout, checked=not vetted)
+        )
 
-    def solve(self, described: list[Description], sizes: Mapping[str, int], shapes: Mapping[str, tuple[int, ...]], complete: bool) -> dict[str, int]:
+    def solve(
+        self,
+        described: list[Description],
+        sizes: Mapping[str, int],
+        shapes: Mapping[str, tuple[int, ...]],
+        complete: bool,
+    ) -> dict[str, int]:
         known = {d.operand.tensor: d.shape for d in described if d.shape is not None}
-        return self.extents.solve(known | {self.assigned(name, "shapes"): shape for name, shape in shapes.items()}, sizes, complete)
+        return self.extents.solve(
+            known | {self.assigned(name, "shapes"): shape for name, shape in shapes.items()}, sizes, complete
+        )
 
-    def variant(self, described: list[Description], values: Mapping[str, int], asked: Mapping[str, Format], wide: bool = False) -> Variant:
+    def variant(
+        self,
+        described: list[Description],
+        values: Mapping[str, int],
+        asked: Mapping[str, Format],
+        wide: bool = False,
+    ) -> Variant:
         options, operands = self.options, [d.operand for d in described]
         for operand in operands:
             is_complex = dtypes.strong(operand.dtype) in dtypes.COMPLEX
             if is_complex and options.dtype not in (None, *dtypes.COMPLEX):
-                raise OperandError(f"{self.program.names[operand.tensor]} is complex, so it cannot be cast to {options.dtype}; take real() of it")
+                raise OperandError(
+                    f"{self.program.names[operand.tensor]} is complex, so it cannot be cast to {options.dtype}; take real() of it"
+                )
         sparse, backed, multiples = set[str](), set[str](), dict[str, int]()
         for operand in operands:
             symbols, slots = self.extents.of_tensor[operand.tensor], operand.format.slots
             last = max((n for n, slot in enumerate(slots) if not slot.level.is_dense), default=-1)
             sparse.update(symbols[slot.dimension] for slot in slots[: last + 1])
-            backed.update(symbols[slot.dimension] for slot in slots if slot.level.is_dense and slot.part != "%")
+            backed.update(
+                symbols[slot.dimension] for slot in slots if slot.level.is_dense and slot.part != "%"
+            )
             for slot in slots:
                 if slot.part and values.get(symbol := symbols[slot.dimension], 1) % slot.block == 0:
                     multiples[symbol] = math.lcm(multiples.get(symbol, 1), slot.block)
         sparse.update(symbol for step in self.extents.steps for symbol in step[:2])
         constants = {s: n for s, n in values.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
-        if options.schedule is None and len(self._constants) >= _CONSTANT_VARIANTS and tuple(constants.items()) not in self._constants:
+        if (
+            options.schedule is None
+            and len(self._constants) >= _CONSTANT_VARIANTS
+            and tuple(constants.items()) not in self._constants
+        ):
             constants = {s: n for s, n in constants.items() if n == 0}
         elif options.schedule is None:
             self._constants.add(tuple(constants.items()))
         entries = sum(operand.counts[-1] for operand in operands if operand.counts)
-        is_wide = wide or any(o.index_type == "int64" for o in operands) or max(values.values(), default=0) > storage.NARROW_LIMIT
+        is_wide = (
+            wide
+            or any(o.index_type == "int64" for o in operands)
+            or max(values.values(), default=0) > storage.NARROW_LIMIT
+        )
         plans = options.schedule is None
         return Variant(
-            operands=tuple(replace(o, counts=tuple(map(_coarse, o.counts)) if plans and o.format.is_sparse else ()) for o in operands),
+            operands=tuple(
+                replace(o, counts=tuple(map(_coarse, o.counts)) if plans and o.format.is_sparse else ())
+                for o in operands
+            ),
             outputs=tuple(dict.fromkeys(self.outputs)),
             formats=tuple({**asked, **self.result_formats}.items()),
             dtype=options.dtype,
             constants=tuple(sorted(constants.items())),
             multiples=tuple(sorted(item for item in multiples.items() if item[0] not in constants)),
             sizes=tuple(sorted((s, _coarse(n)) for s, n in values.items() if plans and s not in constants)),
-            huge=tuple(sorted(s for s, n in values.items() if n > max(_HUGE_EXTENT, 16 * entries) and s not in backed)),
+            huge=tuple(
+                sorted(
+                    s for s, n in values.items() if n > max(_HUGE_EXTENT, 16 * entries) and s not in backed
+                )
+            ),
             index_type="int64" if is_wide else "int32",
             schedule=options.schedule,
             definitions=options.definitions,

@@ -21,10 +21,24 @@ _PLAN_STEPS = ("precompute", "convert", "compute_inline")
 _LOOP_STEPS: dict[str, Callable[..., State]] = {
     step.__name__: step  # type: ignore[misc]
     for step in (
-        *(loops.split, loops.fuse, loops.reorder, loops.parallel, loops.vectorize, loops.unroll, loops.prefetch),
+        *(
+            loops.split,
+            loops.fuse,
+            loops.reorder,
+            loops.parallel,
+            loops.vectorize,
+            loops.unroll,
+            loops.prefetch,
+        ),
         *(reductions.rfactor, reductions.cache_write, reductions.decompose_reduction),
         *(blockize.blockize, blockize.tensorize),
-        *(stages.compute_at, stages.compute_root, stages.compute_with, stages.cache_read, stages.double_buffer),
+        *(
+            stages.compute_at,
+            stages.compute_root,
+            stages.compute_with,
+            stages.cache_read,
+            stages.double_buffer,
+        ),
     )
 }
 
@@ -63,9 +77,13 @@ def rewrite(plan: Plan, step: Step, definitions: Sequence[Definition]) -> Plan:
     with _blamed(step):
         if step.name == "precompute":
             return rewrites.precompute(plan, *rewrites.read_statement(subject, plan.context, definitions))
-        name, access = rewrites.read_access(subject, plan.context) if step.name == "convert" else (subject, None)
+        name, access = (
+            rewrites.read_access(subject, plan.context) if step.name == "convert" else (subject, None)
+        )
         if name not in plan.context.tensors:
-            raise ScheduleError(f"there is no tensor {name}; the tensors are {', '.join(plan.context.tensors)}")
+            raise ScheduleError(
+                f"there is no tensor {name}; the tensors are {', '.join(plan.context.tensors)}"
+            )
         if step.name == "compute_inline":
             return rewrites.inline(plan, name)
         layout = parse_format(step.arguments[1], len(plan.context.tensors[name].shape), name)

@@ -99,7 +99,16 @@ class Schedule:
         """Read a tensor, or one access such as `"A[j,i]"`, from a copy in another format."""
         return self._then("convert", _name(tensor, _ACCESS), _quoted(format, "the format"))
 
-    def split(self, loop: str, outer: str, inner: str, factor: int | None = None, *, by: str | None = None, parts: str | None = None) -> Schedule:
+    def split(
+        self,
+        loop: str,
+        outer: str,
+        inner: str,
+        factor: int | None = None,
+        *,
+        by: str | None = None,
+        parts: str | None = None,
+    ) -> Schedule:
         """Give `inner` `factor` iterations, or with `parts="threads"`, one thread's balanced share."""
         if (factor is None) == (parts is None):
             raise ScheduleError('split takes either a factor or parts="threads"')
@@ -137,7 +146,11 @@ class Schedule:
 
     def rfactor(self, loop: str, axis: int | None = None) -> Schedule:
         """Keep a partial result for each iteration of a reduction loop, along `axis` of a new tensor."""
-        return self._then("rfactor", _name(loop), axis=None if axis is None else _integer(axis, "the axis", -limits.ORDER - 1))
+        return self._then(
+            "rfactor",
+            _name(loop),
+            axis=None if axis is None else _integer(axis, "the axis", -limits.ORDER - 1),
+        )
 
     def decompose_reduction(self, loop: str) -> Schedule:
         """Make the init a block of its own, in front of the loop."""
@@ -151,7 +164,9 @@ class Schedule:
 
     def tensorize(self, loop: str, intrinsic: str) -> Schedule:
         """Replace the dense nest from `loop` inward by a call of a micro-kernel."""
-        return self._then("tensorize", _name(loop), _quoted(getattr(intrinsic, "name", intrinsic), "the intrinsic"))
+        return self._then(
+            "tensorize", _name(loop), _quoted(getattr(intrinsic, "name", intrinsic), "the intrinsic")
+        )
 
     def compute_at(self, tensor: str, loop: str) -> Schedule:
         """Compute, in each iteration of `loop`, the part of a temporary that the iteration reads."""
@@ -171,7 +186,12 @@ class Schedule:
 
     def cache_read(self, tensor: str, loop: str, format: str | None = None) -> Schedule:
         """Copy what each iteration of `loop` reads of a tensor, or of one access, to local storage."""
-        return self._then("cache_read", _name(tensor, _ACCESS), _name(loop), format=None if format is None else _quoted(format, "the format"))
+        return self._then(
+            "cache_read",
+            _name(tensor, _ACCESS),
+            _name(loop),
+            format=None if format is None else _quoted(format, "the format"),
+        )
 
     def cache_write(self, tensor: str, loop: str) -> Schedule:
         """Accumulate what each iteration of `loop` writes in local storage, and store it once."""

@@ -32,19 +32,38 @@ def _over_entries(state: State, site: Site) -> Entries | None:
     return Entries("", (axis,), access, len(walk.route.steps) - 1)
 
 
-def split(state: State, loop: str, outer: str, inner: str, factor: int | None = None, by: str | None = None, parts: str | None = None) -> State:
+def split(
+    state: State,
+    loop: str,
+    outer: str,
+    inner: str,
+    factor: int | None = None,
+    by: str | None = None,
+    parts: str | None = None,
+) -> State:
     """`for j: B` becomes `for jo: for ji < factor: B`. What was marked on the loop goes to `jo`, if parallel, else to `ji`."""
     site, context, bounds = state.loop(loop), state.context.copy(), dict(state.function.bounds)
     old = _unmarked(site)
     state.check_new(site, outer, inner)
     parent: Axis = old.axis
     if by is None and (entries := _over_entries(state, site)):
-        parent = replace(entries, name=context.variable(f"{label(parent.name)}_entry", context.extents[parent.name]))
+        parent = replace(
+            entries, name=context.variable(f"{label(parent.name)}_entry", context.extents[parent.name])
+        )
     relation = Split(parent, context.variable(outer, Affine()), context.variable(inner, Affine()), factor)
     outer_axis, inner_axis = split_axis(relation, context, bounds)
     is_parallel = old.mode == "parallel"
-    new = Loop(outer_axis, (replace(old, axis=inner_axis, mode="" if is_parallel else old.mode),), "parallel" if is_parallel else "")
-    return replace(state, function=replace(state.function, context=context, bounds=bounds, body=replaced(state.body, site.path, new)))
+    new = Loop(
+        outer_axis,
+        (replace(old, axis=inner_axis, mode="" if is_parallel else old.mode),),
+        "parallel" if is_parallel else "",
+    )
+    return replace(
+        state,
+        function=replace(
+            state.function, context=context, bounds=bounds, body=replaced(state.body, site.path, new)
+        ),
+    )
 
 
 def fuse(state: State, outer: str, inner: str, fused: str) -> State:
@@ -68,8 +87,15 @@ def fuse(state: State, outer: str, inner: str, fused: str) -> State:
         context.extents[name] = Affine.of(sizes[0] * sizes[1])
     else:
         declare_bound(axis, context, bounds)
-    new = replace(second.loop, axis=axis, mode=first.loop.mode if first.loop.mode == "parallel" else second.loop.mode)
-    return replace(state, function=replace(state.function, context=context, bounds=bounds, body=replaced(state.body, first.path, new)))
+    new = replace(
+        second.loop, axis=axis, mode=first.loop.mode if first.loop.mode == "parallel" else second.loop.mode
+    )
+    return replace(
+        state,
+        function=replace(
+            state.function, context=context, bounds=bounds, body=replaced(state.body, first.path, new)
+        ),
+    )
 
 
 def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...]:
@@ -82,8 +108,18 @@ def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...
         above = state.analysis.route(axis.access)
         return axis.axes if above and above.prefix(axis.level + 1) == route.prefix(entries.level) else ()
     walk = state.analysis.walk(route, axis, site.bindings())
-    whole = isinstance(axis, Index) or (isinstance(axis, Part) and axis.is_outer and axis.split.inner not in site.bindings().known)
-    return (axis,) if whole and walk and walk.is_plain and len(walk.route.steps) == entries.level and walk.route.last.level.is_packed else ()
+    whole = isinstance(axis, Index) or (
+        isinstance(axis, Part) and axis.is_outer and axis.split.inner not in site.bindings().known
+    )
+    return (
+        (axis,)
+        if whole
+        and walk
+        and walk.is_plain
+        and len(walk.route.steps) == entries.level
+        and walk.route.last.level.is_packed
+        else ()
+    )
 
 
 def reorder(state: State, *loops: str) -> State:
@@ -105,7 +141,9 @@ def reorder(state: State, *loops: str) -> State:
         if axes.is_scan(node.axis):
             raise ScheduleError(f"each step of the scan {label(node.axis.name)} depends on the one before")
         if node is not chain[-1] and len(node.body) > 1:
-            raise ScheduleError(f"only perfectly nested loops can be reordered, and {label(node.axis.name)} holds several blocks; move those with compute_root or compute_at")
+            raise ScheduleError(
+                f"only perfectly nested loops can be reordered, and {label(node.axis.name)} holds several blocks; move those with compute_root or compute_at"
+            )
     _unmarked(bottom)
     arranged = [node for node in chain if isinstance(node, Loop)]
     for place, new in moves:

@@ -30,12 +30,20 @@ def _reducing(state: State, loop: str) -> list[Site]:
     ]
 
 
-def _stage_through(site: Site, name: str, subscripts: tuple[notation.Subscript, ...], shape: tuple[Affine, ...], context: Context) -> Block:
+def _stage_through(
+    site: Site,
+    name: str,
+    subscripts: tuple[notation.Subscript, ...],
+    shape: tuple[Affine, ...],
+    context: Context,
+) -> Block:
     """The block at `site`, accumulating from its identity into a new temporary."""
     block = site.block
     partial = not context.support(block.value).always
     context.tensors[name] = Tensor(name, block.target.dtype, shape, partial=partial)
-    staged = replace(block, target=Access(name, subscripts, block.target.dtype), init=block.identity, inside=None)
+    staged = replace(
+        block, target=Access(name, subscripts, block.target.dtype), init=block.identity, inside=None
+    )
     order = [root for loop in site.loops() for root in (*axes.roots(loop.axis), loop.axis.name)]
     choose_layout(staged, [*order, *staged.indices], context)
     return staged
@@ -64,7 +72,9 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
     if any(loop.intrinsic for loop in site.loops()):
         raise ScheduleError(f"{block.name} is tensorized")
     if order >= limits.ORDER or (position is not None and not -order - 1 <= position <= order):
-        raise ScheduleError(f"the axis must be from {-order - 1} to {order}, and a tensor has at most {limits.ORDER} dimensions")
+        raise ScheduleError(
+            f"the axis must be from {-order - 1} to {order}, and a tensor has at most {limits.ORDER} dimensions"
+        )
     depth = regions.first_reduction(site, _scope(state, site), context)
     if any(axes.is_scan(loop.axis) for loop in site.loops(depth)):
         raise ScheduleError(f"{block.name} reduces over the steps of a scan")
@@ -77,7 +87,9 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
         return (*items[:position], item, *items[position:])
 
     tensor, part = context.tensors[target.tensor], Affine.of(factored.name)
-    name = numbered(f"{block.name.partition('_rf')[0]}_rf", [*context.tensors, *(b.name for b in blocks_in(*state.body))])
+    name = numbered(
+        f"{block.name.partition('_rf')[0]}_rf", [*context.tensors, *(b.name for b in blocks_in(*state.body))]
+    )
     shape = (*tensor.shape[:position], context.extents[factored.name], *tensor.shape[position:])
     staged = replace(_stage_through(site, name, inserted(target.subscripts, part), shape, context), name=name)
 
@@ -95,16 +107,26 @@ def _in_storage_order(loops: list[Loop], source: Access, context: Context) -> li
     layout = context.tensors[source.tensor].layout
     if not layout.is_sparse:
         return loops
-    order = [name for dimension in layout.dimensions for name in notation.variables_of(source.subscripts[dimension])]
-    return sorted(loops, key=lambda loop: min(order.index(a.name) for a in axes.lineage(loop.axis) if a.name in order))
+    order = [
+        name
+        for dimension in layout.dimensions
+        for name in notation.variables_of(source.subscripts[dimension])
+    ]
+    return sorted(
+        loops, key=lambda loop: min(order.index(a.name) for a in axes.lineage(loop.axis) if a.name in order)
+    )
 
 
 def cache_write(state: State, tensor: str, loop: str) -> State:
     """`for i: for j: Y[i] += e` becomes `for i: (for j: Y_local[i] += e); Y[i] = Y_local[i]`."""
     under, context = state.loop(loop), state.context.copy()
     state.tensor(tensor)
-    writers = [s for s in state.analysis.sites if s.is_within(under.path) and s.block.role in ("compute", "helper")]
-    found = [s for s in writers if s.block.name == tensor] or [s for s in writers if s.block.target.tensor == tensor]
+    writers = [
+        s for s in state.analysis.sites if s.is_within(under.path) and s.block.role in ("compute", "helper")
+    ]
+    found = [s for s in writers if s.block.name == tensor] or [
+        s for s in writers if s.block.target.tensor == tensor
+    ]
     if not found:
         raise ScheduleError(f"nothing under the loop {loop} writes {tensor}")
     site, depth = found[0], len(under.path)
@@ -113,22 +135,37 @@ def cache_write(state: State, tensor: str, loop: str) -> State:
         raise ScheduleError(f"{tensor} is local to a loop inside {loop} already, or {loop} is part of a tile")
     taken = [*context.tensors, *(b.name for b in blocks_in(*state.body))]
     name = numbered(f"{tensor}_local", taken)
-    staged = _stage_through(site, name, block.target.subscripts, context.tensors[block.target.tensor].shape, context)
+    staged = _stage_through(
+        site, name, block.target.subscripts, context.tensors[block.target.tensor].shape, context
+    )
     if not state.analysis.buffers[block.target.tensor].is_assembled and context.tensors[name].is_assembled:
         context.update(name, format=formats.dense(len(block.target.subscripts)))
 
     bindings = site.bindings(depth)
     target = regions.opened(block.target, bindings, context)
-    accumulates = regions.first_reduction(site, _scope(state, site), context) < depth or block.init != block.identity
+    accumulates = (
+        regions.first_reduction(site, _scope(state, site), context) < depth or block.init != block.identity
+    )
     monoid = block.monoid if accumulates or regions.scatters(block.target, context) else None
-    store = replace(block, name=numbered(f"{tensor}_store", taken), target=target, value=replace(target, tensor=name), monoid=monoid, role="helper")
-    loops = _in_storage_order(regions.cover(target, site.loops(depth), bindings), replace(target, tensor=name), context)
+    store = replace(
+        block,
+        name=numbered(f"{tensor}_store", taken),
+        target=target,
+        value=replace(target, tensor=name),
+        monoid=monoid,
+        role="helper",
+    )
+    loops = _in_storage_order(
+        regions.cover(target, site.loops(depth), bindings), replace(target, tensor=name), context
+    )
     return state.with_body(_with_follower(state, site, depth, staged, nest(loops, store)), context)
 
 
 def decompose_reduction(state: State, loop: str) -> State:
     """`for i: for j: (init y[i] = 0) y[i] += e` at `i` becomes `for i: y[i] = 0`, then `for i: for j: y[i] += e`."""
-    names = [s.block.name for s in state.owners(loop) if s.block.monoid is not None and s.block.init is not None]
+    names = [
+        s.block.name for s in state.owners(loop) if s.block.monoid is not None and s.block.init is not None
+    ]
     if not names:
         raise ScheduleError(f"there is no reduction with an init under {loop}")
     axis = state.loop(loop).loop.axis
@@ -139,13 +176,26 @@ def decompose_reduction(state: State, loop: str) -> State:
         if buffer.is_assembled or buffer.tensor.scratch:
             raise ScheduleError(f"{name} is assembled entry by entry, so it has no init to lift")
         if depth > inits.latest_depth(site, analysis):
-            raise ScheduleError(f"the init must come before every update, and a reduction loop or a scatter lies outside {label(axis.name)}")
+            raise ScheduleError(
+                f"the init must come before every update, and a reduction loop or a scatter lies outside {label(axis.name)}"
+            )
         if depth < inits.earliest_depth(site, analysis):
             raise ScheduleError(f"{name} exists only inside the loop {label(axis.name)}")
         # Rows that a loop over entries never reaches need their init too, so it goes in front of that loop.
-        depth = next((d for d in range(inits.earliest_depth(site, analysis), depth) if inits.misses(site, d, analysis)), depth)
+        depth = next(
+            (
+                d
+                for d in range(inits.earliest_depth(site, analysis), depth)
+                if inits.misses(site, d, analysis)
+            ),
+            depth,
+        )
         top = site.ancestor(depth)
-        init = inits.init_nest(site, depth, context, numbered(f"{name}_init", [b.name for b in blocks_in(*state.body)]))
-        updates = nodes.body_at(replaced(state.body, site.path, replace(site.block, init=None)), top.path[:-1])[top.path[-1]]
+        init = inits.init_nest(
+            site, depth, context, numbered(f"{name}_init", [b.name for b in blocks_in(*state.body)])
+        )
+        updates = nodes.body_at(
+            replaced(state.body, site.path, replace(site.block, init=None)), top.path[:-1]
+        )[top.path[-1]]
         state = state.with_body(replaced(state.body, top.path, *init, updates), context)
     return state

@@ -29,10 +29,22 @@ def _remembering(before: State, after: State) -> State:
     old = {block.name: block for block in blocks_in(*before.body)}
     aliases = dict(after.aliases)
     for block in blocks_in(*after.body):
-        pairs = zip(notation.accesses(*old[block.name].expressions), notation.accesses(*block.expressions), strict=False) if block.name in old else ()
+        pairs = (
+            zip(
+                notation.accesses(*old[block.name].expressions),
+                notation.accesses(*block.expressions),
+                strict=False,
+            )
+            if block.name in old
+            else ()
+        )
         for was, now in pairs:
             if was.tensor == now.tensor:
-                aliases |= {(block.name, label(a)): b for a, b in zip(was.plain, now.plain, strict=True) if a and b and label(a) != label(b)}
+                aliases |= {
+                    (block.name, label(a)): b
+                    for a, b in zip(was.plain, now.plain, strict=True)
+                    if a and b and label(a) != label(b)
+                }
     return replace(after, aliases=aliases)
 
 
@@ -40,7 +52,9 @@ def compute_at(state: State, tensor: str, loop: str) -> State:
     """`for i: T[i] = e; for i: Y[i] = T[i]` becomes `for i: (T[i] = e; Y[i] = T[i])`, with one element of T."""
     name = _temporary(state, tensor)
     if "." not in loop:  # the producer's own loops are no candidates
-        readers = [block.name for block in blocks_in(*state.body) if any(a.tensor == name for a in block.reads)]
+        readers = [
+            block.name for block in blocks_in(*state.body) if any(a.tensor == name for a in block.reads)
+        ]
         if readers and any(label(outer.axis.name) == loop for outer in state.block(readers[0]).loops()):
             loop = f"{readers[0]}.{loop}"
     site = state.loop(loop)
@@ -62,7 +76,12 @@ def _alike(a: Axis, b: Axis, state: State, renamed: dict[str, notation.Subscript
         renamed[b.sibling.name] = Affine.of(a.sibling.name)
         if (a.is_outer, a.split.factor) != (b.is_outer, b.split.factor):
             return False
-    elif type(a) is not type(b) or len(axes.parents(a)) != len(axes.parents(b)) or axes.is_scan(a) or axes.is_scan(b):
+    elif (
+        type(a) is not type(b)
+        or len(axes.parents(a)) != len(axes.parents(b))
+        or axes.is_scan(a)
+        or axes.is_scan(b)
+    ):
         return False
     if isinstance(a, Index):
         return state.context.extents[a.name] == state.context.extents[b.name]
@@ -83,9 +102,13 @@ def compute_with(state: State, first: str, second: str) -> State:
         if not isinstance(x, Loop) or not isinstance(y, Loop) or x.intrinsic or y.intrinsic:
             raise ScheduleError("a loop inside a blockized nest cannot be shared")
         if not _alike(x.axis, y.axis, state, renamed):
-            raise ScheduleError(f"the loops {label(x.axis.name)} and {label(y.axis.name)} do not run over one domain")
+            raise ScheduleError(
+                f"the loops {label(x.axis.name)} and {label(y.axis.name)} do not run over one domain"
+            )
     siblings = nodes.body_at(state.body, a.path[:depth])
-    moved = nodes.substitute(siblings[b.path[depth]], {old: new for old, new in renamed.items() if Affine.of(old) != new})
+    moved = nodes.substitute(
+        siblings[b.path[depth]], {old: new for old, new in renamed.items() if Affine.of(old) != new}
+    )
     siblings = (*siblings[: b.path[depth]], moved, *siblings[b.path[depth] + 1 :])
     fused = _merged(siblings, list(zip(a.path[depth:], b.path[depth:], strict=True)))
     return _remembering(state, state.with_body(nodes.with_body(state.body, a.path[:depth], fused)))
@@ -102,7 +125,9 @@ def _merged(body: Body, pairs: list[tuple[int, int]]) -> Body:
     earlier: list[nodes.Node] = []
     later: list[nodes.Node] = []
     for node in body[first + 1 : second]:
-        depends = nodes.written(x, *later) & (nodes.read(node) | nodes.written(node)) or nodes.read(x, *later) & nodes.written(node)
+        depends = nodes.written(x, *later) & (nodes.read(node) | nodes.written(node)) or nodes.read(
+            x, *later
+        ) & nodes.written(node)
         (later if depends else earlier).append(node)
     if needed := nodes.written(*later) & (nodes.read(y) | nodes.written(y)):
         raise ScheduleError(f"{min(needed)} has to be computed between the two loops")
@@ -123,13 +148,23 @@ def cache_read(state: State, tensor: str, loop: str, format: str | None = None) 
 
     reads = [access for block in blocks_in(site.node) for access in block.reads if chosen(access)]
     if not reads or name in nodes.written(site.node):
-        raise ScheduleError(f"{name} is computed under the loop {loop}" if reads else f"nothing under the loop {loop} reads {tensor}")
+        raise ScheduleError(
+            f"{name} is computed under the loop {loop}"
+            if reads
+            else f"nothing under the loop {loop} reads {tensor}"
+        )
     if any(outer.intrinsic for outer in (*site.loops(), site.loop)):
         raise ScheduleError(f"{loop} is part of a tensorized tile")
     source, whole = context.tensors[name], context.whole(name, reads[0])
     local = numbered(f"{name}_local", context.tensors)
     scatters = format == "dense" and source.partial
-    context.tensors[local] = Tensor(local, source.dtype, source.shape, format=formats.dense(len(source.shape)) if format else None, partial=source.partial)
+    context.tensors[local] = Tensor(
+        local,
+        source.dtype,
+        source.shape,
+        format=formats.dense(len(source.shape)) if format else None,
+        partial=source.partial,
+    )
     copy = Block(local, replace(whole, tensor=local), whole, role="helper")
     order = [str(whole.plain[dimension]) for dimension in source.layout.dimensions]
     choose_layout(copy, order, context)
@@ -138,7 +173,9 @@ def cache_read(state: State, tensor: str, loop: str, format: str | None = None) 
 
     reading = map_blocks((site.node,), lambda block: redirect(block, chosen, local))
     stage = nest([Loop(Index(index), ()) for index in order], replace(copy, init=copy.identity))
-    function = replace(state.function, context=context, body=(*stage, *nodes.replaced(state.body, site.path, *reading)))
+    function = replace(
+        state.function, context=context, body=(*stage, *nodes.replaced(state.body, site.path, *reading))
+    )
     moved = next(s for s in nodes.loop_sites(function.body) if s.path == (site.path[0] + 1, *site.path[1:]))
     state = replace(state, function=attach.compute_at(function, local, moved))
     return _cleared_after_use(state, local) if scatters else state
@@ -151,9 +188,14 @@ def _cleared_after_use(state: State, local: str) -> State:
     context.update(local, scratch=True)
     block = writer.block
     assert isinstance(block.value, Access)
-    clear = Block(f"{local}_clear", block.target, notation.where(block.identity, Stored(block.value)), role="clear")
+    clear = Block(
+        f"{local}_clear", block.target, notation.where(block.identity, Stored(block.value)), role="clear"
+    )
     siblings = nodes.body_at(state.body, writer.path[:depth])
-    return state.with_body(nodes.with_body(state.body, writer.path[:depth], (*siblings, *nest(writer.loops(depth), clear))), context)
+    return state.with_body(
+        nodes.with_body(state.body, writer.path[:depth], (*siblings, *nest(writer.loops(depth), clear))),
+        context,
+    )
 
 
 def double_buffer(state: State, tensor: str) -> State:
@@ -171,10 +213,18 @@ def needs_all_slices(state: State, name: str) -> str | None:
     if tensor.role == "output":
         return f"all slices of {name} are returned"
     update = next(s for s in reversed(every) if s.block.target.tensor == name)
-    dimension = next(d for d, s in enumerate(update.block.target.subscripts) if state.context.scans & set(notation.variables_of(s)))
+    dimension = next(
+        d
+        for d, s in enumerate(update.block.target.subscripts)
+        if state.context.scans & set(notation.variables_of(s))
+    )
     for site in every:
-        for subscript in (access.subscripts[dimension] for access in site.block.reads if access.tensor == name):
-            in_step = site.path[0] == update.path[0] and state.context.scans & set(notation.variables_of(subscript))
+        for subscript in (
+            access.subscripts[dimension] for access in site.block.reads if access.tensor == name
+        ):
+            in_step = site.path[0] == update.path[0] and state.context.scans & set(
+                notation.variables_of(subscript)
+            )
             is_last = site.path[0] > update.path[0] and subscript == tensor.shape[dimension] - 1
             if not (in_step or is_last or site.path[0] < update.path[0]):
                 return f"{site.block.name} reads a slice of {name} other than the last"

@@ -18,7 +18,9 @@ class State:
     function: Function
     definitions: tuple[Definition, ...] = ()
     unborn: frozenset[str] = frozenset()  # blocks of precompute steps that stand later in the schedule
-    aliases: Mapping[tuple[str, str], str] = field(default_factory=dict)  # (block, its old loop name) -> variable
+    aliases: Mapping[tuple[str, str], str] = field(
+        default_factory=dict
+    )  # (block, its old loop name) -> variable
 
     @property
     def context(self) -> Context:
@@ -47,12 +49,16 @@ class State:
 
     def tensor(self, name: str) -> str:
         if name not in self.context.tensors:
-            raise ScheduleError(f"there is no tensor {name}; the tensors are {', '.join(self.context.tensors)}")
+            raise ScheduleError(
+                f"there is no tensor {name}; the tensors are {', '.join(self.context.tensors)}"
+            )
         return name
 
     def _answers(self, site: Site, name: str) -> bool:
         axis = site.loop.axis
-        return label(axis.name) == name or any(self.aliases.get((b.name, name)) == axis.name for b in blocks_in(site.node))
+        return label(axis.name) == name or any(
+            self.aliases.get((b.name, name)) == axis.name for b in blocks_in(site.node)
+        )
 
     def loop(self, reference: str) -> Site:
         """The loop `j` or `T.j`. Loops of the compiler's helper blocks yield to the others."""
@@ -71,7 +77,9 @@ class State:
             raise ScheduleError(f"several loops are named {name}; write {choices}")
         if not found:
             names = ", ".join(dict.fromkeys(label(site.loop.axis.name) for site in every)) or "none"
-            raise ScheduleError(f"there is no loop {reference}; the loops{f' of {owner}' * bool(owner)} are {names}")
+            raise ScheduleError(
+                f"there is no loop {reference}; the loops{f' of {owner}' * bool(owner)} are {names}"
+            )
         return found[0]
 
     def owners(self, reference: str) -> list[Site]:
@@ -79,7 +87,9 @@ class State:
         site, owner = self.loop(reference), reference.rpartition(".")[0]
         if owner:
             return [self.block(owner)]
-        inside = [s for s in self.analysis.sites if s.is_within(site.path) and s.block.role in ("compute", "helper")]
+        inside = [
+            s for s in self.analysis.sites if s.is_within(site.path) and s.block.role in ("compute", "helper")
+        ]
         return [s for s in inside if not self.analysis.is_private(s.block.target.tensor, site.path)]
 
     def check_new(self, site: Site, *names: str) -> None:
@@ -88,4 +98,8 @@ class State:
         taken = {label(loop.axis.name) for loop in around if isinstance(loop, Loop)}
         for number, name in enumerate(names):
             if "." in name or name in taken or name in names[:number]:
-                raise ScheduleError(f"{name} cannot name a new loop here: it is in use" if "." not in name else f"a new loop's name has no dot, unlike {name}")
+                raise ScheduleError(
+                    f"{name} cannot name a new loop here: it is in use"
+                    if "." not in name
+                    else f"a new loop's name has no dot, unlike {name}"
+                )

@@ -38,7 +38,9 @@ class Packing:
         """Whether each entry opens a new position."""
         starts = np.ones(len(self.parents), bool)
         if not self.repeats:
-            starts[1:] = (self.parents[1:] != self.parents[:-1]) | (self.coordinates[1:] != self.coordinates[:-1])
+            starts[1:] = (self.parents[1:] != self.parents[:-1]) | (
+                self.coordinates[1:] != self.coordinates[:-1]
+            )
         return starts
 
 
@@ -92,7 +94,9 @@ class Level:
     def coordinate(self, fields: Fields, parent: ir.Expr, position: ir.Expr) -> ir.Expr:
         return fields["crd"][position]
 
-    def search(self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str) -> ir.Expr:
+    def search(
+        self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str
+    ) -> ir.Expr:
         """The first position in `[start, end)` whose coordinate is at least `target`, else `end`."""
         return search(how, fields["crd"], start, end, target)
 

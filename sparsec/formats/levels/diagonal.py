@@ -25,19 +25,25 @@ class Diagonal(Level):
 
     def segment(self, fields: Fields, parent: ir.Expr, parent_end: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         slots = self.first(fields, parent), self.first(fields, parent + 1)
-        return self.search(fields, parent, *slots, ir.ZERO, "seek"), self.search(fields, parent, *slots, fields.extent, "search")
+        return self.search(fields, parent, *slots, ir.ZERO, "seek"), self.search(
+            fields, parent, *slots, fields.extent, "search"
+        )
 
     def coordinate(self, fields: Fields, parent: ir.Expr, position: ir.Expr) -> ir.Expr:
         return parent + fields["shift"][position - self.first(fields, parent)]
 
-    def search(self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str) -> ir.Expr:
+    def search(
+        self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str
+    ) -> ir.Expr:
         first = self.first(fields, parent)
         return first + search(how, fields["shift"], start - first, end - first, target - parent)
 
     def pack(self, entries: Packing) -> Packed:
         shifts, slots = np.unique(entries.coordinates - entries.parents, return_inverse=True)
         width = len(shifts)
-        return Packed({"shift": shifts, "width": width}, entries.parents * width + slots, entries.parent_count * width)
+        return Packed(
+            {"shift": shifts, "width": width}, entries.parents * width + slots, entries.parent_count * width
+        )
 
     def unpack(self, fields: dict[str, Any], parent_count: int, extent: int) -> tuple[Indices, Indices]:
         parents = np.repeat(np.arange(parent_count), fields["width"])

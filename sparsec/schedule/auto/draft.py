@@ -41,7 +41,11 @@ class Draft:
 
     def halves(self, site: Site, loop: Loop) -> tuple[str, str]:
         """Names for the two parts of `loop`, which lies around the block at `site`."""
-        taken = {label(other.loop.axis.name) for other in loop_sites(self.state.body) if other.path[0] == site.path[0]}
+        taken = {
+            label(other.loop.axis.name)
+            for other in loop_sites(self.state.body)
+            if other.path[0] == site.path[0]
+        }
         return numbered(f"{label(loop.axis.name)}o", taken), numbered(f"{label(loop.axis.name)}i", taken)
 
     def work(self, site: Site) -> float:

@@ -32,32 +32,60 @@ def look_up_instead_of_merging(draft: Draft) -> None:
     for name in [block.name for block in blocks_in(*draft.state.body) if block.role == "compute"]:
         site, analysis = draft.state.block(name), draft.state.analysis
         for depth in (d for d, node in enumerate(site.above) if isinstance(node, Loop) and d >= 2):
-            walks = [walk for walk in analysis.domain(site.ancestor(depth)).drivers.required if isinstance(walk, Walk)]
-            steady = [a for a in nodes.accesses(site.block.value) for walk in walks if analysis.route(a) == walk.route and _fixed_at(site, walk) < depth - 1]
+            walks = [
+                walk
+                for walk in analysis.domain(site.ancestor(depth)).drivers.required
+                if isinstance(walk, Walk)
+            ]
+            steady = [
+                a
+                for a in nodes.accesses(site.block.value)
+                for walk in walks
+                if analysis.route(a) == walk.route and _fixed_at(site, walk) < depth - 1
+            ]
             if len(walks) > 1 and steady and len(steady) < len(walks) and (access := steady[0]).is_plain:
-                tensor, walk = draft.state.context.tensors[access.tensor], next(w for w in walks if w.route == analysis.route(access))
-                if _fixed_at(site, walk) >= 0 and not draft.state.context.is_huge(tensor.shape[tensor.layout.dimensions[-1]]):
-                    draft.attempt(STEPS.cache_read(show(access), ref(site, site.ancestor(_fixed_at(site, walk)).loop), format="dense"))
+                tensor, walk = (
+                    draft.state.context.tensors[access.tensor],
+                    next(w for w in walks if w.route == analysis.route(access)),
+                )
+                if _fixed_at(site, walk) >= 0 and not draft.state.context.is_huge(
+                    tensor.shape[tensor.layout.dimensions[-1]]
+                ):
+                    draft.attempt(
+                        STEPS.cache_read(
+                            show(access), ref(site, site.ancestor(_fixed_at(site, walk)).loop), format="dense"
+                        )
+                    )
                     break
 
 
 def _fixed_at(site: Site, walk: Walk) -> int:
     """The depth of the loop that fixes the walk's segment."""
     parent = walk.route.parent
-    return next(depth for depth in range(len(site.above) + 1) if parent.known(site.bindings(depth)) == parent) - 1
+    return (
+        next(depth for depth in range(len(site.above) + 1) if parent.known(site.bindings(depth)) == parent)
+        - 1
+    )
 
 
 def fuse_producers(draft: Draft) -> None:
     """Compute each temporary under the innermost loop in which it runs in step with all its readers."""
     for block in reversed(blocks_in(*draft.state.body)):
         name, buffer = block.target.tensor, draft.state.analysis.buffers[block.target.tensor]
-        if buffer.tensor.role != "temporary" or buffer.tensor.lends or buffer.tensor.scratch or buffer.tensor.is_state:
+        if (
+            buffer.tensor.role != "temporary"
+            or buffer.tensor.lends
+            or buffer.tensor.scratch
+            or buffer.tensor.is_state
+        ):
             continue
         site = shared_loop(draft.state.function, name)
         while site is not None and len(site.path) > len(buffer.scope) and not axes.is_scan(site.loop.axis):
             reader = next(b for b in blocks_in(site.node) if any(a.tensor == name for a in b.reads))
             # Beneath the last loop over a dense row, the producer could no longer work on vectors.
-            if not _is_row_loop(draft, site, block.name) and draft.attempt(STEPS.compute_at(name, ref(draft.state.block(reader.name), site.loop))):
+            if not _is_row_loop(draft, site, block.name) and draft.attempt(
+                STEPS.compute_at(name, ref(draft.state.block(reader.name), site.loop))
+            ):
                 break
             site = site.ancestor(len(site.above) - 1) if site.above else None
 
@@ -65,13 +93,23 @@ def fuse_producers(draft: Draft) -> None:
 def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
     own = draft.state.block(producer)
     is_dense = draft.state.analysis.domain(site).kind == "range" and not draft.state.analysis.routes(own.node)
-    return is_dense and len(site.above) + 1 == len(own.block.target.subscripts) > 1 and own.block.monoid is not None
+    return (
+        is_dense
+        and len(site.above) + 1 == len(own.block.target.subscripts) > 1
+        and own.block.monoid is not None
+    )
 
 
 def share_among_threads(draft: Draft) -> None:
     """Make each outermost loop parallel. One that reduces gets a partial result for each thread first."""
-    tops = [s for s in loop_sites(draft.state.body) if not axes.is_scan(s.loop.axis) and all(axes.is_scan(o.axis) for o in s.loops())]
-    for name, loop in [([b for b in blocks_in(top.node) if b.role != "clear"][-1].name, top.loop) for top in tops]:
+    tops = [
+        s
+        for s in loop_sites(draft.state.body)
+        if not axes.is_scan(s.loop.axis) and all(axes.is_scan(o.axis) for o in s.loops())
+    ]
+    for name, loop in [
+        ([b for b in blocks_in(top.node) if b.role != "clear"][-1].name, top.loop) for top in tops
+    ]:
         site = draft.state.block(name)
         work = sum(draft.work(draft.state.block(block.name)) for block in blocks_in(loop))
         if work < _WORTH_THREADS:
@@ -86,12 +124,18 @@ def share_among_threads(draft: Draft) -> None:
 def _has_few_rows(draft: Draft, site: Site, loop: Loop, work: float) -> bool:
     """Share the entries rather than the rows, where there are too few rows to go round."""
     inner, context = loop.body[0], draft.state.context
-    if draft.estimator.size(context.extents[loop.axis.name]) > 16 or work < 16 * _WORTH_THREADS or not isinstance(inner, Loop):
+    if (
+        draft.estimator.size(context.extents[loop.axis.name]) > 16
+        or work < 16 * _WORTH_THREADS
+        or not isinstance(inner, Loop)
+    ):
         return False
     if regions.is_spatial(inner.axis, site.block.target, context) or not draft.state.analysis.routes(loop):
         return False
     chunk, entry = draft.halves(site, inner)
-    fused = STEPS.fuse(ref(site, loop), ref(site, inner), "entries").split(ref(site, "entries"), chunk, entry, 4096)
+    fused = STEPS.fuse(ref(site, loop), ref(site, inner), "entries").split(
+        ref(site, "entries"), chunk, entry, 4096
+    )
     return draft.attempt(fused.parallel(ref(site, chunk)))
 
 
@@ -99,7 +143,9 @@ def _reduce_by_thread(draft: Draft, site: Site, loop: Loop) -> None:
     outer, inner = draft.halves(site, loop)
     before = set(draft.state.context.tensors)
     trial = Draft(draft.scheduled, draft.estimator, draft.target)
-    if not trial.attempt(STEPS.split(ref(site, loop), outer, inner, parts="threads").rfactor(ref(site, outer))):
+    if not trial.attempt(
+        STEPS.split(ref(site, loop), outer, inner, parts="threads").rfactor(ref(site, outer))
+    ):
         return
     (partials,) = set(trial.state.context.tensors) - before
     if trial.attempt(STEPS.parallel(f"{partials}.{outer}")):
@@ -107,8 +153,14 @@ def _reduce_by_thread(draft: Draft, site: Site, loop: Loop) -> None:
         own = write_back.loops()[len(site.loops(0, site.above.index(loop))) :]
         if len(own) > 1:  # in strips, so that each partial result is added as a run of vectors
             strip, within = trial.halves(write_back, own[-2])
-            steps = STEPS.split(ref(write_back, own[-2]), strip, within, 1024).reorder(ref(write_back, outer), ref(write_back, within))
-            trial.attempt(steps.parallel(ref(write_back, own[0] if len(own) > 2 else strip)).vectorize(ref(write_back, within)))
+            steps = STEPS.split(ref(write_back, own[-2]), strip, within, 1024).reorder(
+                ref(write_back, outer), ref(write_back, within)
+            )
+            trial.attempt(
+                steps.parallel(ref(write_back, own[0] if len(own) > 2 else strip)).vectorize(
+                    ref(write_back, within)
+                )
+            )
         draft.scheduled = trial.scheduled
 
 

@@ -46,7 +46,9 @@ def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], d
     return _ordered(plan, steps, variant, only_bound=False)
 
 
-def _ordered(plan: Plan, steps: tuple[Step, ...], variant: Variant, only_bound: bool) -> tuple[Plan, tuple[Step, ...], dict[str, tuple[str, ...]]]:
+def _ordered(
+    plan: Plan, steps: tuple[Step, ...], variant: Variant, only_bound: bool
+) -> tuple[Plan, tuple[Step, ...], dict[str, tuple[str, ...]]]:
     orders = {}
     for name in [block.name for block in plan.blocks if block.role == "compute"]:
         ordering = _orderings(plan, variant, name)[0]
@@ -68,7 +70,10 @@ def _orderings(plan: Plan, variant: Variant, name: str, with_parts: bool = False
     chosen = [b for b in plan.blocks if b.name == name or (with_parts and b.name.startswith(f"{name}_part"))]
     found = [best_ordering(iteration_graph(block, context), estimator) for block in chosen]
     sizes = [estimator.entries(block.target.tensor) * (block.name != name) for block in chosen]
-    return [replace(ordering, cost=ordering.cost + size * _STORE) for ordering, size in zip(found, sizes, strict=True)]
+    return [
+        replace(ordering, cost=ordering.cost + size * _STORE)
+        for ordering, size in zip(found, sizes, strict=True)
+    ]
 
 
 def _cost(plan: Plan, name: str, variant: Variant) -> float:
@@ -87,12 +92,19 @@ def _factored(current: _Candidate, name: str, variant: Variant) -> _Candidate:
         candidates.append(_Candidate(plan, (*current.steps, step), _cost(plan, name, variant)))
     if len(set(block.indices) - set(nodes.free_indices(block.target))) > _EXHAUSTIVE:
         candidates = sorted(candidates, key=lambda candidate: candidate.cost)[:1]
-    best = min((_factored(candidate, name, variant) for candidate in candidates), key=lambda c: c.cost, default=current)
+    best = min(
+        (_factored(candidate, name, variant) for candidate in candidates),
+        key=lambda c: c.cost,
+        default=current,
+    )
     return best if best.cost < 1.05 * current.cost else current
 
 
 def _can_be_written(node: Expr) -> bool:
-    return not any(nodes.is_call(part, algebra.FILLED) or (isinstance(part, Literal) and part.dtype in dtypes.COMPLEX) for part in nodes.walk(node))
+    return not any(
+        nodes.is_call(part, algebra.FILLED) or (isinstance(part, Literal) and part.dtype in dtypes.COMPLEX)
+        for part in nodes.walk(node)
+    )
 
 
 def _eliminations(block: Block, context: Context) -> Iterator[str]:
@@ -103,16 +115,38 @@ def _eliminations(block: Block, context: Context) -> Iterator[str]:
         return tuple(part for part in parts if (index in nodes.free_indices(part)) == wanted)
 
     for index in (index for index in block.indices if index not in kept and index != block.scan):
-        inner, outer = (Product(*(using(parts, index, wanted) for parts in (whole.factors, whole.denominators, whole.conditions))) for wanted in (True, False))
+        inner, outer = (
+            Product(
+                *(
+                    using(parts, index, wanted)
+                    for parts in (whole.factors, whole.denominators, whole.conditions)
+                )
+            )
+            for wanted in (True, False)
+        )
         used, needed = nodes.free_indices(*inner.parts), {*kept, *nodes.free_indices(*outer.parts)}
         indices = [i for i in used if i in needed]
-        if not inner.factors or not (outer.factors or outer.denominators or set(kept) - set(used)) or not all(map(_can_be_written, inner.parts)):
+        if (
+            not inner.factors
+            or not (outer.factors or outer.denominators or set(kept) - set(used))
+            or not all(map(_can_be_written, inner.parts))
+        ):
             continue
         required = context.support(outer.expression(block.value.dtype)).required
-        masks = tuple(atom for atom in required if isinstance(atom, Stored) and atom.access.subscripts and set(nodes.free_indices(atom)) <= set(indices))
+        masks = tuple(
+            atom
+            for atom in required
+            if isinstance(atom, Stored)
+            and atom.access.subscripts
+            and set(nodes.free_indices(atom)) <= set(indices)
+        )
         value = (inner * Product(conditions=masks)).expression(block.value.dtype)
         leading = nodes.free_indices(*(a for a in nodes.accesses(value) if context.tensors[a.tensor].partial))
-        target = nodes.access_of(numbered(f"{block.name}_part", context.tensors), sorted(indices, key=lambda i: (*leading, *used).index(i)), "")
+        target = nodes.access_of(
+            numbered(f"{block.name}_part", context.tensors),
+            sorted(indices, key=lambda i: (*leading, *used).index(i)),
+            "",
+        )
         yield f"{show(target)} = {show(value, casts=False)}"
 
 
@@ -122,9 +156,17 @@ def _conversions(plan: Plan, name: str, ordering: Ordering, variant: Variant) ->
     reads = [access for other in plan.blocks for access in other.reads]
     for access in nodes.accesses(block.value):
         tensor = plan.context.tensors[access.tensor]
-        if tensor.prepared and access not in copies and tensor.layout.is_sparse and tensor.layout.repeats(0) and not tensor.layout.is_blocked:
+        if (
+            tensor.prepared
+            and access not in copies
+            and tensor.layout.is_sparse
+            and tensor.layout.repeats(0)
+            and not tensor.layout.is_blocked
+        ):
             is_huge = plan.context.is_huge(tensor.shape[tensor.layout.dimensions[0]])
-            yield from STEPS.convert(tensor.name, str(formats.compressed(tensor.layout.dimensions, not is_huge)))._steps
+            yield from STEPS.convert(
+                tensor.name, str(formats.compressed(tensor.layout.dimensions, not is_huge))
+            )._steps
         elif access not in copies and (layout := _rows_contiguous(access, ordering, plan, variant)):
             copies[access] = layout
     for access, layout in copies.items():
@@ -135,7 +177,13 @@ def _conversions(plan: Plan, name: str, ordering: Ordering, variant: Variant) ->
 def _rows_contiguous(access: Access, ordering: Ordering, plan: Plan, variant: Variant) -> Format | None:
     """A layout for a dense operand whose rows are fetched entry by entry, if they lie scattered in memory."""
     tensor = plan.context.tensors[access.tensor]
-    if tensor.role != "input" or not tensor.layout.is_dense or not access.is_plain or not tensor.shape or not ordering.indices:
+    if (
+        tensor.role != "input"
+        or not tensor.layout.is_dense
+        or not access.is_plain
+        or not tensor.shape
+        or not ordering.indices
+    ):
         return None
     inner = [d for d in tensor.layout.dimensions if access.plain[d] not in ordering.indices]
     last = tensor.layout.dimensions[-1]
@@ -144,4 +192,6 @@ def _rows_contiguous(access: Access, ordering: Ordering, plan: Plan, variant: Va
     # Transposing takes one pass, so it pays only if each element is then read several times.
     if not tensor.prepared and ordering.cost < 2 * Estimator(plan.context, variant, ()).entries(tensor.name):
         return None
-    return formats.dense(len(tensor.shape), [*(d for d in tensor.layout.dimensions if d not in inner), *inner])
+    return formats.dense(
+        len(tensor.shape), [*(d for d in tensor.layout.dimensions if d not in inner), *inner]
+    )

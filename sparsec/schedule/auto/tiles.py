@@ -54,9 +54,16 @@ class _Nest:
     def is_dense(self, loop: Loop) -> bool:
         """Whether the loop is a range that no sparse level depends on."""
         analysis, before = self.draft.state.analysis, self.site.bindings(self.site.above.index(loop))
-        pending = (route.trimmed().steps[len(route.known(before).steps) :] for route in analysis.routes(self.site.node))
+        pending = (
+            route.trimmed().steps[len(route.known(before).steps) :]
+            for route in analysis.routes(self.site.node)
+        )
         sparse = {name for steps in pending for step in steps for name in nodes.variables_of(step.subscript)}
-        return self.kind(loop) == "range" and not axes.entries_of(loop.axis) and not sparse & set(axes.roots(loop.axis))
+        return (
+            self.kind(loop) == "range"
+            and not axes.entries_of(loop.axis)
+            and not sparse & set(axes.roots(loop.axis))
+        )
 
     def is_contiguous(self, loop: Loop, access: Access) -> bool:
         slots = self.draft.state.context.tensors[access.tensor].layout.slots
@@ -68,13 +75,19 @@ class _Nest:
         moved = [access for access in nodes.accesses(block.target, block.value) if self.moves(loop, access)]
         if loop.mode == "parallel" and len(self.own) > 1:
             return False
-        return self.is_dense(loop) and all(self.is_contiguous(loop, access) for access in moved) and (self.extent(loop) or 4) >= 4
+        return (
+            self.is_dense(loop)
+            and all(self.is_contiguous(loop, access) for access in moved)
+            and (self.extent(loop) or 4) >= 4
+        )
 
     def length(self, loop: Loop) -> float:
         """The iterations of one run of the loop."""
         estimator, block = self.draft.estimator, self.site.block
         outside = self.site.bindings(self.site.above.index(loop))
-        before, after = ([i for i in block.indices if i in b.known] for b in (outside, outside.bind(loop.axis)))
+        before, after = (
+            [i for i in block.indices if i in b.known] for b in (outside, outside.bind(loop.axis))
+        )
         return estimator.points(block.value, after) / estimator.points(block.value, before)
 
 
@@ -82,11 +95,25 @@ def tune_blocks(draft: Draft) -> None:
     for name in [block.name for block in reversed(blocks_in(*draft.state.body))]:
         nest = _Nest(draft, draft.state.block(name))
         block, buffer = nest.site.block, draft.state.analysis.buffers[nest.site.block.target.tensor]
-        if not nest.own or block.reassociates or block.role == "clear" or block.target.dtype not in dtypes.FLOATS + dtypes.INTEGERS:
+        if (
+            not nest.own
+            or block.reassociates
+            or block.role == "clear"
+            or block.target.dtype not in dtypes.FLOATS + dtypes.INTEGERS
+        ):
             continue
         candidates = [loop for loop in reversed(nest.own) if nest.suits_vectors(loop)]
-        spatial = next((loop for loop in candidates if nest.is_spatial(loop) and not buffer.is_assembled), None)
-        summed = next((loop for loop in candidates if not nest.moves(loop, block.target) and (nest.extent(loop) or 64) >= nest.lanes), None)
+        spatial = next(
+            (loop for loop in candidates if nest.is_spatial(loop) and not buffer.is_assembled), None
+        )
+        summed = next(
+            (
+                loop
+                for loop in candidates
+                if not nest.moves(loop, block.target) and (nest.extent(loop) or 64) >= nest.lanes
+            ),
+            None,
+        )
         if spatial is not None and isinstance(spatial.axis, axes.Index):
             _prefetch(nest)
             _register_tile(draft, name, spatial.axis.name)
@@ -123,7 +150,9 @@ def _register_tile(draft: Draft, name: str, column: str) -> None:
     first = own.index(reductions[0]) if reductions else len(own)
     outside, inside = ([loop for loop in part if loop is not vector] for part in (own[:first], own[first:]))
     rows = [loop for loop in inside if nest.is_spatial(loop)]
-    height = math.prod(nest.extent(loop) or _SMALL_BLOCK if nest.is_dense(loop) else _SMALL_BLOCK for loop in rows)
+    height = math.prod(
+        nest.extent(loop) or _SMALL_BLOCK if nest.is_dense(loop) else _SMALL_BLOCK for loop in rows
+    )
     if not reductions or height > 8 or regions.scatters(site.block.target, draft.state.context):
         _vectorize_innermost(nest, vector, outside + inside)
         _keep_local(_Nest(draft, draft.state.block(name)))
@@ -133,10 +162,26 @@ def _register_tile(draft: Draft, name: str, column: str) -> None:
     steps, columns, strips = STEPS, ref(site, vector), []
     if (nest.extent(vector) or math.inf) > width + (height == 1) * nest.lanes * 2:
         outer, inner = draft.halves(site, vector)
-        steps, columns, strips = steps.split(columns, outer, inner, width if nest.extent(vector) else min(width, 4 * nest.lanes)), ref(site, inner), [ref(site, outer)]
-    order = [*(ref(site, loop) for loop in outside), *strips, *(ref(site, loop) for loop in inside if loop not in rows), *(ref(site, loop) for loop in rows), columns]
+        steps, columns, strips = (
+            steps.split(columns, outer, inner, width if nest.extent(vector) else min(width, 4 * nest.lanes)),
+            ref(site, inner),
+            [ref(site, outer)],
+        )
+    order = [
+        *(ref(site, loop) for loop in outside),
+        *strips,
+        *(ref(site, loop) for loop in inside if loop not in rows),
+        *(ref(site, loop) for loop in rows),
+        columns,
+    ]
     steps = steps.reorder(*order).vectorize(columns)
-    for loop in (loop for loop in inside if isinstance(loop.axis, axes.Part) and nest.is_dense(loop) and (nest.extent(loop) or _SMALL_BLOCK) <= 8):
+    for loop in (
+        loop
+        for loop in inside
+        if isinstance(loop.axis, axes.Part)
+        and nest.is_dense(loop)
+        and (nest.extent(loop) or _SMALL_BLOCK) <= 8
+    ):
         steps = steps.unroll(ref(site, loop))
     if draft.attempt(steps):
         _keep_local(_Nest(draft, draft.state.block(name)))
@@ -161,10 +206,22 @@ def _keep_local(nest: _Nest) -> None:
         return
     for depth in range(max(1, len(buffer.scope) + 1), len(site.above)):
         above, loop = site.above[depth - 1], site.above[depth]
-        if not isinstance(above, Loop) or not isinstance(loop, Loop) or nest.is_spatial(loop) or not nest.is_spatial(above):
+        if (
+            not isinstance(above, Loop)
+            or not isinstance(loop, Loop)
+            or nest.is_spatial(loop)
+            or not nest.is_spatial(above)
+        ):
             continue
-        sizes = [nest.extent(inner) if nest.is_dense(inner) or inner.mode == "unroll" else None for inner in site.loops(depth) if nest.is_spatial(inner)]
-        if None not in sizes and math.prod(filter(None, sizes)) <= nest.lanes * nest.draft.target.vector_registers:
+        sizes = [
+            nest.extent(inner) if nest.is_dense(inner) or inner.mode == "unroll" else None
+            for inner in site.loops(depth)
+            if nest.is_spatial(inner)
+        ]
+        if (
+            None not in sizes
+            and math.prod(filter(None, sizes)) <= nest.lanes * nest.draft.target.vector_registers
+        ):
             nest.draft.attempt(STEPS.cache_write(site.block.name, ref(site, above)))
             return
 
@@ -177,7 +234,13 @@ def _share_across_rows(nest: _Nest, vector: Loop, reductions: list[Loop]) -> boo
         return False
     row, depth = outer[-1], reductions[0]
     shared = [a for a in nodes.accesses(block.value) if nest.moves(vector, a)]
-    if not shared or not nest.is_spatial(row) or nest.kind(row) == "merge" or any(nest.moves(row, a) for a in shared) or nest.length(row) < 8:
+    if (
+        not shared
+        or not nest.is_spatial(row)
+        or nest.kind(row) == "merge"
+        or any(nest.moves(row, a) for a in shared)
+        or nest.length(row) < 8
+    ):
         return False
     vectors = min(4 if row not in nest.own else 2, -(-(nest.extent(vector) or 2**20) // nest.lanes))
     height = min(6, draft.target.vector_registers * 3 // 4 // vectors)
@@ -189,7 +252,9 @@ def _share_across_rows(nest: _Nest, vector: Loop, reductions: list[Loop]) -> boo
     steps = steps.split(ref(site, vector), vo, vi, min(vectors * nest.lanes, nest.extent(vector) or 2**20))
     tile = [ref(site, name) for name in (ri, vi)]
     if nest.kind(row) == "range":
-        deep = steps.split(ref(site, depth), do, di, min(_DEPTH_OF_TILE, nest.extent(depth) or _DEPTH_OF_TILE))
+        deep = steps.split(
+            ref(site, depth), do, di, min(_DEPTH_OF_TILE, nest.extent(depth) or _DEPTH_OF_TILE)
+        )
         deep = deep.reorder(ref(site, vo), ref(site, do), ref(site, di), *tile).vectorize(tile[1])
         if draft.attempt(deep.cache_write(block.name, ref(site, vo)).tensorize(ref(site, di), "gemm")):
             return True
@@ -213,12 +278,22 @@ def _partial_sums(nest: _Nest, loop: Loop, count: int, steps: Schedule = STEPS) 
 def _vector_sums(nest: _Nest, name: str) -> None:
     """A dense reduction runs in the lanes of a vector or two, which are combined at the end."""
     site, loop = nest.site, _loop(nest, name)
-    steps = STEPS if loop is nest.own[-1] else STEPS.reorder(*(ref(site, o) for o in nest.own if o is not loop), ref(site, loop))
+    steps = (
+        STEPS
+        if loop is nest.own[-1]
+        else STEPS.reorder(*(ref(site, o) for o in nest.own if o is not loop), ref(site, loop))
+    )
     others = [other for other in nest.own if other is not loop]
-    reduces_outside = any(not nest.is_spatial(other) for other in site.loops(len(nest.draft.state.analysis.buffers[site.block.target.tensor].scope)) if other is not loop)
+    reduces_outside = any(
+        not nest.is_spatial(other)
+        for other in site.loops(len(nest.draft.state.analysis.buffers[site.block.target.tensor].scope))
+        if other is not loop
+    )
     if reduces_outside and any(map(nest.is_spatial, others[-1:])):  # the lanes would be kept for a whole row
         steps = steps.cache_write(site.block.name, ref(site, others[-1]))
-    if lanes := _partial_sums(nest, loop, nest.lanes * (2 if (nest.extent(loop) or 64) >= 16 * nest.lanes else 1), steps):
+    if lanes := _partial_sums(
+        nest, loop, nest.lanes * (2 if (nest.extent(loop) or 64) >= 16 * nest.lanes else 1), steps
+    ):
         nest.draft.attempt(STEPS.vectorize(lanes))
 
 
@@ -234,9 +309,22 @@ def _scalar_loops(nest: _Nest) -> None:
     if nest.kind(nest.own[-1]) != "segment" or buffer.is_assembled or last.mode == "parallel":
         return _keep_local(nest)
     scope = site.loops(len(buffer.scope))
-    first = next((n for n, loop in enumerate(scope) if not regions.is_spatial(loop.axis, site.block.target, draft.state.context)), len(scope))
-    is_innermost_reduction = first < len(scope) and not any(nest.moves(loop, site.block.target) for loop in scope[first:])
-    if is_innermost_reduction and site.block.target.dtype in dtypes.FLOATS and nest.length(nest.own[-1]) >= _LONG_SEGMENT:
+    first = next(
+        (
+            n
+            for n, loop in enumerate(scope)
+            if not regions.is_spatial(loop.axis, site.block.target, draft.state.context)
+        ),
+        len(scope),
+    )
+    is_innermost_reduction = first < len(scope) and not any(
+        nest.moves(loop, site.block.target) for loop in scope[first:]
+    )
+    if (
+        is_innermost_reduction
+        and site.block.target.dtype in dtypes.FLOATS
+        and nest.length(nest.own[-1]) >= _LONG_SEGMENT
+    ):
         if sums := _partial_sums(nest, nest.own[-1], _PARTIAL_SUMS):
             draft.attempt(STEPS.unroll(sums))
         return None
