@@ -56,7 +56,9 @@ def compile(program: str, operands: Mapping[str, Any] | None = None, /, **keywor
         value, name_in_program = adapt(name, operand), family.program.inputs[name]
         family.solve([describe(name_in_program, value)], {}, {}, complete=False)
         examples[name] = describe(name_in_program, conformed(name, value, family.input_formats.get(name)))
-    defaults = {name: options[name] for name in ("sizes", "shapes", "threads") if name in options}
+    defaults: dict[str, Any] = {
+        name: options[name] for name in ("sizes", "shapes", "threads") if name in options
+    }
     if hasattr(options.get("out"), "shape") and len(family.outputs) == 1:
         defaults["shapes"] = {
             family.program.names[family.outputs[0]]: options["out"].shape,
@@ -112,7 +114,10 @@ def einsum(
     threads: int | None = None,
     optimize: Any = None,
 ) -> Any:
-    """`numpy.einsum` on sparse and dense operands. `format` is the result's. `optimize` is accepted, and always on."""
+    """`numpy.einsum` on sparse and dense operands.
+
+    `format` is the result's. `optimize` is accepted, and always on.
+    """
     if not isinstance(subscripts, str):
         from sparsec.notation.einsum import from_sublists
 

@@ -72,7 +72,11 @@ def artifact_of(compilation: Compilation) -> Artifact:
         formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
         outputs=tuple(
             Output(
-                t.name, t.dtype, t.layout, compilation.typed.formats[t.name], t.pattern and t.pattern.owner
+                t.name,
+                t.dtype,
+                t.layout,
+                compilation.typed.formats[t.name],
+                t.pattern.owner if t.pattern else None,
             )
             for t in results
         ),

@@ -11,6 +11,7 @@ from sparsec import algebra, dtypes
 from sparsec.blocks.nodes import Function, blocks_in
 from sparsec.blocks.storage import Buffer
 from sparsec.notation import nodes
+from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.notation.support import EVERYWHERE, Formula, Support, all_of, stored_accesses
 from sparsec.plan.nodes import Block, Context
@@ -78,7 +79,7 @@ def _at(access: Access, writers: dict[str, Block], residues: dict[str, Support])
     target, residue = writers[access.tensor].target, residues[access.tensor]
     if residue.always:
         return residue
-    plain = target.is_plain and all(isinstance(s, nodes.Affine) for s in access.subscripts)
+    plain = target.is_plain and all(isinstance(s, Affine) for s in access.subscripts)
     if not plain or not set(nodes.free_indices(*residue.atoms())) <= set(target.plain):
         return None
     mapping = dict(zip(nodes.free_indices(target), access.subscripts, strict=True))
@@ -88,7 +89,10 @@ def _at(access: Access, writers: dict[str, Block], residues: dict[str, Support])
 def _certain(
     present: Support, writers: dict[str, Block], residues: dict[str, Support]
 ) -> set[Expr | Support]:
-    """The parts of `present` that a block really tests. Whether a tensor without flags is stored is not one."""
+    """The parts of `present` that a block really tests.
+
+    Whether a tensor without flags is stored is not one.
+    """
     if present.is_union:
         return set()
     return {

@@ -57,7 +57,7 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     shared = [loop.axis for s in writers for loop in s.loops() if not nodes.written(loop) <= members]
     if any(not is_foreign(axis) and not used.issuperset(axes.roots(axis)) for axis in shared):
         raise ScheduleError(f"{tensor} lies under a fused loop that covers more than its own indices")
-    plain = {
+    plain: dict[str, list[Axis]] = {
         root: [Index(root, root in context.scans)]
         for axis in shared
         if axes.entries_of(axis)

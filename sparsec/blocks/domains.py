@@ -116,7 +116,7 @@ class Analysis:
                 [self._pattern(test.access), *[test] * (self.buffers[test.access.tensor].flags is not None)]
             )
 
-        return formula.map(atom)  # type: ignore[arg-type]
+        return formula.map(atom)
 
     def _pattern(self, access: Access) -> Presence:
         route = self.route(access)
@@ -151,14 +151,14 @@ class Analysis:
                 all_of([self.home(producer), self._foreseen(producer, path, changing)]) if same else ANYWHERE
             )
 
-        return self.context.support(block.value).map(atom)  # type: ignore[arg-type]
+        return self.context.support(block.value).map(atom)
 
     def domain(self, site: Site, needed: Presence | None = None) -> Domain:
         axis, before = site.loop.axis, site.bindings()
         needed = self.needed(site) if needed is None else needed
         if is_scan(axis):  # every step writes its slices
             return Domain(all_of([]))
-        drivers = needed.map(lambda atom: self._driver(atom, axis, before))
+        drivers: Formula[Driver] = needed.map(lambda atom: self._driver(atom, axis, before))
         if drivers.is_union:
             return Domain(drivers)
         # What the whole formula requires is tested outside the loop, or ends it.

@@ -65,7 +65,9 @@ def misses(site: Site, depth: int, analysis: Analysis) -> bool:
 
 
 def _depth(site: Site, analysis: Analysis) -> int:
-    """As late as it can be without making a sparse loop dense, or entering a block that gave its init away."""
+    """As late as it can be without making a sparse loop dense, or entering a block that gave its init
+    away.
+    """
     earliest, latest = earliest_depth(site, analysis), latest_depth(site, analysis)
     for depth in range(earliest, latest):
         node = site.above[depth]

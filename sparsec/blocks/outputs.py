@@ -60,7 +60,9 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
 
 
 def _in_order(site: Site, depth: int, indices: Sequence[str | None], bindings: Bindings) -> list[int]:
-    """For each prefix of `indices` that the outer loops run through in ascending order, the depth beneath it."""
+    """For each prefix of `indices` that the outer loops run through in ascending order, the depth
+    beneath it.
+    """
     depths = [depth]
     for number, index in enumerate(indices):
         last: tuple[bool, ...] | None = None

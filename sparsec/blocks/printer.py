@@ -156,7 +156,8 @@ def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
     ]
     yield f"block {group.name}({_variables(spatial, [a.name for a in outer if a.name not in spatial])}):"
     for verb, accesses in (("reads", reads), ("writes", [block.target for block in blocks])):
-        yield f"  {verb} {', '.join(dict.fromkeys(_region(access, bindings, analysis) for access in accesses))}"
+        stretches = dict.fromkeys(_region(access, bindings, analysis) for access in accesses)
+        yield f"  {verb} {', '.join(stretches)}"
     for block in blocks:
         if block.monoid is not None and block.init is not None and not group.inner_init:
             yield f"  init {_region(block.target, bindings, analysis)} = {show(block.init)}"

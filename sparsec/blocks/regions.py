@@ -33,7 +33,9 @@ def is_spatial(axis: Axis, target: Access, context: Context) -> bool:
 
 
 def first_reduction(site: Site, start: int, context: Context) -> int:
-    """The depth of the outermost loop from `start` whose iterations write the same elements, else the block's."""
+    """The depth of the outermost loop from `start` whose iterations write the same elements, else the
+    block's.
+    """
     for depth in range(start, len(site.above)):
         node = site.above[depth]
         if isinstance(node, Loop) and not is_spatial(node.axis, site.block.target, context):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparsec.blocks.axes import Bindings
-from sparsec.formats.format import Format, Slot
+from sparsec.formats.format import Format
 from sparsec.formats.levels.base import Level
 from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Access, Subscript, variables_of
@@ -39,19 +40,13 @@ class Route:
     steps: tuple[Step, ...]
 
     @staticmethod
-    def through(
-        owner: str, layout: Format, access: Access, levels: int | None = None, raw: bool = False
-    ) -> Route:
-        def step(number: int, slot: Slot) -> Step:
-            return Step(
-                access.subscripts[slot.dimension],
-                slot.level,
-                slot.part,
-                slot.block,
-                layout.repeats(number) and not raw,
-            )
-
-        return Route(owner, tuple(step(number, slot) for number, slot in enumerate(layout.slots[:levels])))
+    def through(owner: str, layout: Format, access: Access, runs: Sequence[bool]) -> Route:
+        """Through the first levels of `layout`, for each of which `runs` tells whether it repeats."""
+        steps = (
+            Step(access.subscripts[slot.dimension], slot.level, slot.part, slot.block, repeats)
+            for slot, repeats in zip(layout.slots, runs, strict=False)
+        )
+        return Route(owner, tuple(steps))
 
     @property
     def last(self) -> Step:

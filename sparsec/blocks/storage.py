@@ -39,6 +39,7 @@ class Buffer:
     windows: tuple[Window, ...] = ()
     layout: Format | None = None  # of the levels; its slots name the tensor's own dimensions
     levels: int = 0
+    lender: Tensor | None = None  # whose levels those are, if they are borrowed
     fixed_levels: int = 0  # borrowed levels whose position the scope fixes, or a window stands for
     flags: tuple[int, ...] | None = None  # the dimensions on which presence depends, if it is recorded
 
@@ -55,8 +56,10 @@ class Buffer:
     def route(self, access: Access) -> Route | None:
         if self.layout is None:
             return None
-        owner = self.tensor.pattern.owner if self.tensor.pattern else self.tensor.name
-        return Route.through(owner, self.layout, access, self.levels, self.tensor.raw)
+        owner = self.lender or self.tensor
+        stored = self.lender.layout if self.lender else self.layout
+        runs = [stored.repeats(level) and not owner.raw for level in range(self.levels)]
+        return Route.through(owner.name, self.layout, access, runs)
 
 
 def allocate(function: Function) -> dict[str, Buffer]:
@@ -94,7 +97,9 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
     if layout.is_dense:
         return replace(buffer, windows=held(layout.dimensions))
     if tensor.pattern is not None:
-        buffer = replace(buffer, layout=layout, levels=tensor.pattern.levels)
+        buffer = replace(
+            buffer, layout=layout, levels=tensor.pattern.levels, lender=context.tensors[tensor.pattern.owner]
+        )
         tail = held([slot.dimension for slot in layout.slots[buffer.levels :]])
         routes = {route.known(buffer.bindings) for _, access in uses if (route := buffer.route(access))}
         fixed = len(routes.pop().steps) if len(routes) == 1 and buffer.scope else 0

@@ -172,7 +172,8 @@ def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, an
         flagged = any(_moves(axis, Access("", (access.subscripts[d],))) for d in buffer.flags or ())
         if irregular or gathered or flagged or (buffer.is_assembled and access is block.target):
             raise ScheduleError(
-                f"a tile's loops must be dense and of constant extent, and {show(access)} is not dense along {name}"
+                f"a tile's loops must be dense and of constant extent, and {show(access)} is not "
+                f"dense along {name}"
             )
 
 

@@ -111,7 +111,8 @@ def _check_dependences(analysis: Analysis) -> None:
                     continue  # a step reads earlier slices, which the front end has checked
                 if not in_step or writer.path >= reader.path:
                     raise ScheduleError(
-                        f"{reader.block.name} would read {show(access)} before {writer.block.name} has finished it"
+                        f"{reader.block.name} would read {show(access)} before {writer.block.name} "
+                        "has finished it"
                     )
 
 
@@ -133,7 +134,8 @@ def _check_axis(site: Site, analysis: Analysis) -> None:
             and not before.knows(ancestor.split.outer)
         ):
             raise ScheduleError(
-                f"{_name(ancestor)} runs over one thread's part, so it stays inside {label(ancestor.split.outer)}"
+                f"{_name(ancestor)} runs over one thread's part, so it stays inside "
+                f"{label(ancestor.split.outer)}"
             )
         if not isinstance(ancestor, Entries):
             continue
@@ -145,7 +147,8 @@ def _check_axis(site: Site, analysis: Analysis) -> None:
         route = route.prefix(ancestor.level + 1)
         if len(route.known(before).steps) < len(route.steps) - len(ancestor.axes):
             raise ScheduleError(
-                f"{_name(axis)} runs over entries of {show(ancestor.access)}: a level is visited before its parent"
+                f"{_name(axis)} runs over entries of {show(ancestor.access)}: a level is visited "
+                "before its parent"
             )
         if len(route.known(before).steps) > len(route.steps) - len(ancestor.axes):
             raise ScheduleError(
@@ -154,7 +157,8 @@ def _check_axis(site: Site, analysis: Analysis) -> None:
         # Beneath a loop that began this split, the iterations have been narrowed to these entries already.
         if ancestor.name not in before.splits and not _implies(analysis.needed(site), route):
             raise ScheduleError(
-                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, but its body needs other points too"
+                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, but its body "
+                "needs other points too"
             )
 
 
@@ -176,13 +180,16 @@ def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:
                         for depth in (known[number], max(known[:number]))
                     )
                     found[site.block.name, access.tensor] = (
-                        f"{child} would run outside {parent}: a level of {show(access)} is visited before its parent"
+                        f"{child} would run outside {parent}: a level of {show(access)} is visited "
+                        "before its parent"
                     )
     return found
 
 
 def border_index(site: Site, block: Block, analysis: Analysis) -> str | None:
-    """The row index, if the loop runs over chunks of fused entries that collide only in rows that they cut."""
+    """The row index, if the loop runs over chunks of fused entries that collide only in rows that they
+    cut.
+    """
     axis = site.loop.axis
     while (
         isinstance(axis, Part)
@@ -260,5 +267,6 @@ def _check_pipeline(name: str, analysis: Analysis) -> None:
     ]
     if shared or buffer.tensor.scratch or not behind:
         raise ScheduleError(
-            f"{(shared or [name])[0]} is in use throughout an iteration of {_name(site.loop.axis)}, so the next cannot start early"
+            f"{(shared or [name])[0]} is in use throughout an iteration of {_name(site.loop.axis)}, "
+            "so the next cannot start early"
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from sparsec import limits
-from sparsec.emit.expressions import Expressions, c_type, declaration, vector_parts
+from sparsec.emit.expressions import Expressions, c_type, declaration
 from sparsec.emit.library import support_code
 from sparsec.emit.names import Names, comment
 from sparsec.loops import nodes as ir
@@ -111,11 +111,7 @@ class Printer:
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:
             case ir.Let(var, value, mutable):
-                text = (
-                    "{0}"
-                    if value is None
-                    else self.text(value.arguments[0] if _converts_itself(value) else value)
-                )  # type: ignore[attr-defined]
+                text = "{0}" if value is None else self.text(_without_widening(value))
                 qualifier = "" if mutable or var.dtype.endswith("*") else "const "
                 yield f"{qualifier}{declaration(var.dtype, self.names.declare(var))} = {text};"
             case ir.Array(var, size):
@@ -216,10 +212,7 @@ def _unrolled(body: ir.Body) -> int:
     return copies
 
 
-def _converts_itself(value: ir.Expr) -> bool:
-    return (
-        isinstance(value, ir.Op)
-        and value.name == "cast"
-        and value.dtype == ir.INDEX
-        and not vector_parts(value.arguments[0].dtype)
-    )
+def _without_widening(value: ir.Expr) -> ir.Expr:
+    """An initialiser converts by itself."""
+    is_cast = isinstance(value, ir.Op) and value.name == "cast" and value.dtype == ir.INDEX
+    return ir.operands(value)[0] if is_cast else value

@@ -12,8 +12,12 @@ from sparsec.emit.expressions import c_type, vector_parts
 
 _NAME = re.compile(r"\b(?:sc|SC)_\w+")
 _DEFINED = re.compile(
-    r"^(?:#\s*define\s+(\w+)|(?:static|SC_INLINE)[^=;(]*?(\w+)\(|typedef[^;{]*?(\w+)(?: __attribute__.*)?;|\} (\w+);|  (SC_\w+)(?: = \d+)?,)",
-    re.M,
+    r"""^(?: \#\s*define\s+(\w+)
+           | (?:static|SC_INLINE)[^=;(]*?(\w+)\(
+           | typedef[^;{]*?(\w+)(?:\ __attribute__.*)?;
+           | \}\ (\w+);
+           | \ \ (SC_\w+)(?:\ =\ \d+)?, )""",
+    re.MULTILINE | re.VERBOSE,
 )
 
 

@@ -36,7 +36,8 @@ def _statement(statement: ir.Stmt, names: Names) -> Iterator[str]:
         case ir.Jump(kind):
             yield kind
         case ir.For(var, start, stop, body, mode, step):
-            yield f"{mode} for {Names(names).declare(var)} in range({text(start)}, {text(stop)}{f', {step}' * (step > 1)}):".lstrip()
+            bounds = ", ".join([text(start), text(stop), *[str(step)] * (step > 1)])
+            yield f"{mode} for {Names(names).declare(var)} in range({bounds}):".lstrip()
             yield from _body(body, names, var)
         case ir.While() | ir.If():
             yield f"{type(statement).__name__.lower()} {text(statement.condition)}:"

@@ -6,12 +6,13 @@ import unicodedata
 from sparsec.loops.nodes import Var
 
 _KEYWORDS = """
-    alignas alignof asm auto bool break case char complex const constexpr continue default do double else enum errno
-    extern false float for goto i386 if imaginary inline int linux long math_errhandling nullptr register restrict return
-    short signed sizeof static static_assert struct sun switch thread_local true typedef typeof typeof_unqual union unix
-    unsigned vector void volatile while done
-    class delete explicit friend namespace new operator private protected public template this throw try using virtual
-    and and_eq bitand bitor catch compl not not_eq or or_eq xor xor_eq export mutable typename
+    alignas alignof asm auto bool break case char complex const constexpr continue default do double
+    else enum errno extern false float for goto i386 if imaginary inline int linux long math_errhandling
+    nullptr register restrict return short signed sizeof static static_assert struct sun switch
+    thread_local true typedef typeof typeof_unqual union unix unsigned vector void volatile while done
+    class delete explicit friend namespace new operator private protected public template this throw try
+    using virtual and and_eq bitand bitor catch compl not not_eq or or_eq xor xor_eq export mutable
+    typename
 """.split()  # noqa: SIM905
 # Whatever could be a macro or a type of the headers that a kernel includes, or of its own runtime.
 _TAKEN = re.compile(

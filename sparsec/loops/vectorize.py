@@ -86,7 +86,10 @@ def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
 
 
 def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
-    """A costly function is worth one more vector even for a few lanes. Spare lanes repeat the last element."""
+    """A costly function is worth one more vector even for a few lanes.
+
+    Spare lanes repeat the last element.
+    """
     match loop.body:
         case (ir.Assign(ir.Load() as target, value),) if any(
             isinstance(e, ir.Op) and e.name in _COSTLY for e in ir.walk(value)

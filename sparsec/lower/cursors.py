@@ -8,6 +8,7 @@ from sparsec.blocks.routes import Route
 from sparsec.loops import nodes as ir
 from sparsec.lower import values
 from sparsec.lower.scope import Position, Scope
+from sparsec.notation.affine import Affine
 
 
 def name_of(route: Route, prefix: str, suffix: str = "") -> str:
@@ -62,7 +63,7 @@ def resolve(scope: Scope, routes: Iterable[Route]) -> None:
     """Locate every level whose coordinate is now known. What goes unused is dropped later."""
     # A subscript that is read from a sparse tensor needs that tensor's position first.
     for route in sorted(
-        routes, key=lambda r: sum(not isinstance(step.subscript, values.Affine) for step in r.steps)
+        routes, key=lambda r: sum(not isinstance(step.subscript, Affine) for step in r.steps)
     ):
         if route.owner not in scope.memory or not scope.memory[route.owner].levels:
             continue

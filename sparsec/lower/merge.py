@@ -6,7 +6,7 @@ from sparsec.blocks.domains import Below, Driver, Walk
 from sparsec.loops import nodes as ir
 from sparsec.lower import cursors, values
 from sparsec.lower.cursors import Cursor
-from sparsec.lower.scope import Scope
+from sparsec.lower.scope import Position, Scope
 from sparsec.notation.support import Formula, all_of
 
 # Given a scope, the iteration and a function that takes the cursors' positions, it emits the body.
@@ -84,7 +84,7 @@ def merge(
     def arrive(inner: Scope) -> None:
         for walk, cursor in opened.items():
             if walk in present:
-                inner.positions[walk.route] = cursors.Position(
+                inner.positions[walk.route] = Position(
                     cursor.position, runs.get(walk, cursor.position + 1), present[walk]
                 )
             else:

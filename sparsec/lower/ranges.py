@@ -1,6 +1,7 @@
 """How far an axis runs, and recovering indices and positions from the axes that loops bind."""
 
 from collections.abc import Callable
+from functools import partial
 
 from sparsec.blocks.axes import Axis, Bindings, Entries, Fused, Index, Part, Split
 from sparsec.blocks.routes import Route
@@ -135,21 +136,21 @@ def _parents(scope: Scope, entries: Entries, number: ir.Expr) -> list[ir.Expr]:
     levels, positions = _levels(scope, entries), [span(scope, entries)[0] + number]
     for depth in reversed(range(len(levels) - 1)):
         (above, start, end), route = levels[depth], levels[depth + 1][0]
-        level, fields, child = route.last.level, scope.fields(route), positions[0]
-        if level.follows_parent:
+        child = positions[0]
+        if route.last.level.follows_parent:
             positions.insert(0, child)
         elif row := scope.trackers.get((entries.name, depth)):
-            scope.emit(
-                ir.While(ir.negate(ir.less(child, level.first(fields, row + 1))), (ir.Assign(row, row + 1),))
-            )
+            scope.emit(ir.While(_ends_before(scope, route, child, row), (ir.Assign(row, row + 1),)))
             positions.insert(0, row)
         else:
             row = scope.variable(cursors.name_of(above, "p"), start)
-            bisect(
-                scope, row, end - 1, lambda middle: ir.negate(ir.less(child, level.first(fields, middle + 1)))
-            )
+            bisect(scope, row, end - 1, partial(_ends_before, scope, route, child))
             positions.insert(0, row)
     return positions
+
+
+def _ends_before(scope: Scope, route: Route, child: ir.Expr, parent: ir.Expr) -> ir.Expr:
+    return ir.negate(ir.less(child, route.last.level.first(scope.fields(route), parent + 1)))
 
 
 def bisect(scope: Scope, low: ir.Var, end: ir.Expr, is_before: Callable[[ir.Expr], ir.Expr]) -> None:

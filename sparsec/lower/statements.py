@@ -8,7 +8,9 @@ from sparsec.plan.nodes import Block
 
 
 def lower_block(scope: Scope, block: Block, branchless: bool) -> None:
-    """With `branchless`, an update that may be absent is computed anyway and then blended in, where that is safe."""
+    """With `branchless`, an update that may be absent is computed anyway and then blended in, where
+    that is safe.
+    """
     inner, name = scope.child(), block.target.tensor
     present, source = scope.unit.context.support(block.value), nodes.split_where(block.value)[0]
     inner.guard(values.condition(inner, scope.analysis.home(block)))

@@ -140,7 +140,10 @@ class Extents:
         low, high = (end.constant for end in subscript.span(extents))
         if low < (0 if subscript.terms else -size) or high >= size:
             name, reach = self.names[use.access.tensor], low if low < 0 else high
-            message = f"the subscript {subscript} reaches {reach}, but dimension {use.dimension} of {name} has extent {size}"
+            message = (
+                f"the subscript {subscript} reaches {reach}, but dimension {use.dimension} of {name} "
+                f"has extent {size}"
+            )
             raise ShapeError(pointing(message, use.access.span))
 
     def _check_complete(self, values: dict[str, int]) -> None:
@@ -148,12 +151,16 @@ class Extents:
             symbol = self.of_tensor[use.access.tensor][use.dimension]
             if use.is_write and symbol not in values and all(symbol != state for state, _, _ in self.steps):
                 name = self.names[use.access.tensor]
-                message = f"{show(use.access)} scatters, so {name} needs a shape: pass shapes={{{name!r}: (...)}} or out="
+                message = (
+                    f"{show(use.access)} scatters, so {name} needs a shape: pass "
+                    f"shapes={{{name!r}: (...)}} or out="
+                )
                 raise ShapeError(pointing(message, use.access.span))
         for variable, symbol in self.of_index.items():
             if symbol not in values:
                 raise ShapeError(
-                    f"no operand fixes the extent of {label(variable)}: pass sizes={{{label(variable)!r}: ...}}"
+                    f"no operand fixes the extent of {label(variable)}: pass "
+                    f"sizes={{{label(variable)!r}: ...}}"
                 )
 
 

@@ -212,7 +212,7 @@ def substitute_access(access: Access, values: Mapping[str, Subscript]) -> Access
 def _substitute_subscript(subscript: Subscript, values: Mapping[str, Subscript]) -> Subscript:
     if isinstance(subscript, Gather):
         return Gather(substitute(subscript.index, values), subscript.extent)
-    if subscript.plain in values:
+    if subscript.plain is not None and subscript.plain in values:
         return values[subscript.plain]
     affine = {name: value for name in subscript.names if isinstance(value := values.get(name), Affine)}
     assert len(affine) == sum(name in values for name in subscript.names), "a gather inside an affine term"

@@ -83,7 +83,7 @@ def _single_assignment(statements: Sequence[Statement]) -> Program:
             program.inputs[access.tensor] = declare(access)
         return replace(access, tensor=program.assigned.get(access.tensor) or program.inputs[access.tensor])
 
-    result = []
+    result: list[Statement] = []
     for statement, is_new in zip(statements, opens, strict=True):
         name = statement.target.tensor
         previous = read(statement.target).tensor if statement.previous else None

@@ -118,10 +118,11 @@ def _application(node: Apply, sparse: Container[str]) -> Support:
         return all_of([truth(arguments[1], sparse), support(arguments[0], sparse)])
     if operator == algebra.SELECT:
         chosen, other = (NOWHERE if is_zero(a) else support(a, sparse) for a in arguments[::2])
-        either = any_of([all_of([truth(arguments[1], sparse), chosen]), other])
+        taken: Support = all_of([truth(arguments[1], sparse), chosen])
+        either: Support = any_of([taken, other])
         return EVERYWHERE if either.never else either
     parts = [support(argument, sparse) for argument in arguments]
-    annihilated = all_of(parts[number] for number in operator.annihilators)
+    annihilated: Support = all_of(parts[number] for number in operator.annihilators)
     if not annihilated.always:
         return annihilated
     either = any_of(part for part, a in zip(parts, arguments, strict=True) if not isinstance(a, Literal))

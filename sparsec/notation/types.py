@@ -67,7 +67,9 @@ class Typer:
         must_fit = node.dtype == "int" and dtype in dtypes.INTEGERS
         if isinstance(node, Literal):
             if must_fit and not np.iinfo(dtype).min <= node.value.real <= np.iinfo(dtype).max:
-                raise NotationError(pointing(f"{node.value} does not fit in {dtype}", at and at.span))
+                raise NotationError(
+                    pointing(f"{node.value} does not fit in {dtype}", at.span if at else None)
+                )
             return nodes.literal(node.value, dtype)
         assert isinstance(node, Apply)
         if node.operator != algebra.CAST:

@@ -104,7 +104,9 @@ def _priced(
 def _loop_steps(
     block: Block, bound: tuple[str, ...], copies: dict[Access, Format], estimator: Estimator
 ) -> float:
-    """The steps of the innermost of the loops `bound`, where an intersection pays for all that it passes over."""
+    """The steps of the innermost of the loops `bound`, where an intersection pays for all that it
+    passes over.
+    """
     context, present = estimator.context, estimator.context.support(block.value)
 
     def is_driver(access: Access) -> bool:

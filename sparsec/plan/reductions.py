@@ -6,6 +6,7 @@ from functools import reduce
 
 from sparsec import algebra, dtypes
 from sparsec.notation import nodes
+from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Apply, Coordinate, Expr, Reduce
 from sparsec.notation.support import as_condition, background, stored_accesses, structure, truth
 from sparsec.plan.nodes import Context
@@ -24,7 +25,9 @@ def filled(value: Expr, context: Context) -> Expr:
 
 
 def without_empty(value: Expr, context: Context) -> Expr:
-    """`value` with each reduction over no point as its identity, where that is not the zero that absence gives."""
+    """`value` with each reduction over no point as its identity, where that is not the zero that
+    absence gives.
+    """
     if isinstance(value, Reduce) and any(context.extents[index].value == 0 for index in value.indices):
         identity = nodes.literal(
             (algebra.FIRST if value.locates else value.monoid).identity(value.dtype), value.dtype
@@ -101,7 +104,7 @@ def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
     met: Expr = nodes.apply(algebra.EQUAL, body, extremum)
     if body.dtype in dtypes.INEXACT:
         met = nodes.apply(algebra.OR, met, Apply(algebra.ISNAN, (body,), "bool"))
-    coordinate, present = Coordinate(nodes.Affine.of(index)), structure(context.support(body))
+    coordinate, present = Coordinate(Affine.of(index)), structure(context.support(body))
     if not conditions and not present.always:
         # Among n entries, the first coordinate that has none is at most n.
         near = nodes.apply(algebra.LESS_EQUAL, coordinate, _count(node, [as_condition(present)], context))

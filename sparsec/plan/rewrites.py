@@ -83,7 +83,7 @@ def _declare(block: Block, target: Access, value: Expr, context: Context) -> Acc
     if unknown := [name for name in names if name not in variables]:
         raise ScheduleError(f"the right side does not use {unknown[0]}")
     indices = [variables[name] for name in names]
-    if block.scan in variables.values() and block.scan not in indices:
+    if block.scan is not None and block.scan in variables.values() and block.scan not in indices:
         indices.insert(0, block.scan)
     return context.temporary(target.tensor, indices, value.dtype, not context.support(value).always)
 

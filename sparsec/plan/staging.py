@@ -7,7 +7,7 @@ from typing import Literal
 
 from sparsec import algebra, dtypes
 from sparsec.notation import nodes
-from sparsec.notation.affine import label, numbered
+from sparsec.notation.affine import Affine, label, numbered
 from sparsec.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Statement, Stored
 from sparsec.notation.support import (
     EVERYWHERE,
@@ -116,7 +116,7 @@ class Stager:
         """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
         unused = [index for index in node.indices if index not in nodes.free_indices(value)]
         always = (
-            nodes.apply(algebra.GREATER_EQUAL, Coordinate(nodes.Affine.of(i)), nodes.literal(0, "int64"))
+            nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(i)), nodes.literal(0, "int64"))
             for i in unused
         )
         return nodes.where(value, *always) if unused else value
@@ -141,7 +141,7 @@ class Stager:
             return self.extracted[node, mask]
         if not isinstance(node, Apply) or not any(isinstance(part, Reduce) for part in nodes.walk(node)):
             return node
-        needs = (all_of([needed, need]) for need in self._needs(node))
+        needs: list[Support] = [all_of([needed, need]) for need in self._needs(node)]
         return replace(
             node,
             arguments=tuple(self.extract(a, n, inside) for a, n in zip(node.arguments, needs, strict=True)),

@@ -20,7 +20,7 @@ def destinations(out: Any, count: int) -> tuple[Any, ...]:
     if len(given) != count:
         raise OperandError(f"out= needs one array for each of the {count} outputs, not {len(given)}")
     for item in given:
-        is_sparse = sp.issparse(item) and item.format in ("csr", "csc", "coo", "bsr")
+        is_sparse = sp.issparse(item) and getattr(item, "format", None) in ("csr", "csc", "coo", "bsr")
         if (
             item is not None
             and not is_sparse
@@ -76,5 +76,6 @@ def check_pattern(out: Any, result: Storage) -> None:
     )
     if not same:
         raise OperandError(
-            "out= is sparse, so it must have the result's pattern, as an earlier result on the same patterns has"
+            "out= is sparse, so it must have the result's pattern, as an earlier result on the "
+            "same patterns has"
         )

@@ -47,7 +47,8 @@ class Dispatcher:
 
     def __call__(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
         """`operands` go with `names`. `key` stands for `request`."""
-        signature, arrays = [key], []
+        signature = [key]
+        arrays: list[Any] = []
         for name, operand in zip(self.names, operands, strict=False):
             probe = PROBES.get(type(operand))
             found = (probe and probe(operand)) or of_value(adapt(name, operand))
@@ -79,7 +80,9 @@ class Dispatcher:
         return self._results(launch, arrays, request.out)
 
     def _prepare(self, values: list[Value], request: Request) -> tuple[Launch, list[Any]] | list[Value]:
-        """The launch and the arrays of the bound operands; or else the operands, converted as they have to be."""
+        """The launch and the arrays of the bound operands; or else the operands, converted as they
+        have to be.
+        """
         family, program = self.family, self.family.program
         given = dict(zip(self.names, values, strict=True))
         shapes, asked = dict(request.shapes), {}
@@ -186,7 +189,10 @@ class Dispatcher:
             raise OperandError("an operand's index arrays changed during the call")
         fault = launch.artifact.outside[status - Status.OUTSIDE]
         extent = launch.extents[fault.extent] if isinstance(fault.extent, str) else fault.extent
-        message = f"{fault.subscript} is out of range as a subscript of {program.names.get(fault.tensor, fault.tensor)}: it must lie in [0, {extent})"
+        message = (
+            f"{fault.subscript} is out of range as a subscript of "
+            f"{program.names.get(fault.tensor, fault.tensor)}: it must lie in [0, {extent})"
+        )
         source = next(
             (value for name, value in (given | self.bound).items() if program.inputs[name] == fault.source),
             None,
@@ -194,11 +200,16 @@ class Dispatcher:
         if source is not None and source.storage.format.is_dense:
             array = dense_view(source.storage)
             for position in np.argwhere((array < 0) | (array >= extent))[:1]:
-                message += f", but {program.names[str(fault.source)]}[{','.join(map(str, position))}] is {array[tuple(position)]}"
+                message += (
+                    f", but {program.names[str(fault.source)]}[{','.join(map(str, position))}] is "
+                    f"{array[tuple(position)]}"
+                )
         raise OperandError(message)
 
     def _in_order(self, name: str, given: dict[str, Value], launch: Launch) -> Value:
-        """An unsorted operand, marked to be streamed as it is if the program allows, and else as a sorted copy."""
+        """An unsorted operand, marked to be streamed as it is if the program allows, and else as a
+        sorted copy.
+        """
         value, family = given[name], self.family
         if value.storage.format.repeats(0) and family.options.schedule is None:
             every = given | self.bound | {name: replace(value, raw=True)}

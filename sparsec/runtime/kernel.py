@@ -169,4 +169,5 @@ class Kernel:
 
     def __repr__(self) -> str:
         bound = f", with {', '.join(self._bound)} bound" * bool(self._bound)
-        return f"<sparsec.Kernel {' '.join(self._family.text.strip().replace(chr(10), '; ').split())!r} of {', '.join(self._names) or 'no operands'}{bound}>"
+        text = " ".join("; ".join(self._family.text.strip().splitlines()).split())
+        return f"<sparsec.Kernel {text!r} of {', '.join(self._names) or 'no operands'}{bound}>"

@@ -31,12 +31,12 @@ class Value:
     raw: bool = False
 
 
-def _values(name: str, array: Any) -> NDArray[Any]:
-    if isinstance(array, np.ma.MaskedArray):
+def _values(name: str, given: Any) -> NDArray[Any]:
+    if isinstance(given, np.ma.MaskedArray):
         raise OperandError(
             f"{name} is a masked array; fill it first, or pass the mask as an operand and use `where`"
         )
-    array = np.asarray(array)
+    array: NDArray[Any] = np.asarray(given)
     if array.dtype.name == "float16":
         return array.astype(np.float32)
     if array.dtype.name not in dtypes.SUPPORTED:
@@ -67,7 +67,7 @@ def _indices(name: str, arrays: dict[str, Any]) -> list[NDArray[Any]]:
         if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype.kind not in "iu":
             raise OperandError(f"{name} is corrupt: {what} is not a one-dimensional array of integers")
     narrow = all(np.can_cast(array.dtype, np.int32) for array in arrays.values())
-    return [np.require(array, np.int32 if narrow else np.int64, "CA") for array in arrays.values()]
+    return [np.require(array, np.int32 if narrow else np.int64, ["C", "A"]) for array in arrays.values()]
 
 
 def _compressed(name: str, matrix: Any) -> Storage:
@@ -107,7 +107,8 @@ def _coordinates(name: str, shape: tuple[int, ...], coords: Any, data: Any) -> S
         or any(array.shape != data.shape for array in arrays)
     ):
         raise OperandError(
-            f"{name} is corrupt: coords of lengths {[len(a) for a in arrays]} do not fit data of shape {data.shape} and the shape {shape}"
+            f"{name} is corrupt: coords of lengths {[len(a) for a in arrays]} do not fit data of "
+            f"shape {data.shape} and the shape {shape}"
         )
     if len(data) >= 2**31:
         arrays = [array.astype(np.int64) for array in arrays]
@@ -163,7 +164,8 @@ def _stacked(name: str, matrices: Any) -> Value:
     parts = [adapt(f"{name}[{number}]", matrix) for number, matrix in enumerate(matrices)]
     if len({part.storage.shape for part in parts}) > 1 or len(parts[0].storage.shape) != 2:
         raise ShapeError(
-            f"the matrices of {name} must have one shape, not {list(dict.fromkeys(part.storage.shape for part in parts))}"
+            f"the matrices of {name} must have one shape, not "
+            f"{list(dict.fromkeys(part.storage.shape for part in parts))}"
         )
     entries = [entries_of(f"{name}[{number}]", part.storage) for number, part in enumerate(parts)]
     first = np.repeat(np.arange(len(parts)), [len(e.values) for e in entries])
@@ -204,7 +206,8 @@ def adapt(name: str, operand: Any) -> Value:
         operand, "__array__"
     ):
         raise OperandError(
-            f"{name} is a {type(operand).__name__}; pass a NumPy array, a SciPy sparse array, a Tensor or a scalar"
+            f"{name} is a {type(operand).__name__}; pass a NumPy array, a SciPy sparse array, a "
+            "Tensor or a scalar"
         )
     try:
         array = _values(name, operand)

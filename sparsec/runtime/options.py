@@ -34,7 +34,7 @@ def _items(value: Any, option: str, error: type[Error]) -> Iterable[tuple[str, A
 
 def dtype_name(dtype: Any) -> str:
     try:
-        name = np.dtype(dtype).name
+        name: str = np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):
         name = repr(dtype)
     if name not in dtypes.SUPPORTED:

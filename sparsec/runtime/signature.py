@@ -41,7 +41,8 @@ def _compressed(matrix: Any) -> Probe | None:
     width, dtype = pos.dtype, data.dtype
     if width != crd.dtype or width not in _INDEX_TYPES or dtype not in _VALUE_TYPES:
         return None
-    return (type(matrix), matrix._shape, dtype, width, pos.shape, crd.shape, data.shape), (pos, crd, data)
+    key: Any = (type(matrix), matrix._shape, dtype, width, pos.shape, crd.shape, data.shape)
+    return key, (pos, crd, data)
 
 
 def _tensor(tensor: Tensor) -> Probe:

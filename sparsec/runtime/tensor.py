@@ -73,7 +73,10 @@ class Tensor:
         return as_scipy(pack(unpack(storage), layout, storage.index_type))
 
     def __repr__(self) -> str:
-        return f"<sparsec.Tensor of shape {self.shape}, {self.dtype}, {self.nnz} stored entries, format {self.format!r}>"
+        return (
+            f"<sparsec.Tensor of shape {self.shape}, {self.dtype}, {self.nnz} stored entries, format "
+            f"{self.format!r}>"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         from sparsec.runtime.operands import restore_tensor

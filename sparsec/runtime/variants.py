@@ -132,7 +132,8 @@ class Family:
         if name not in self.program.assigned:
             error = ShapeError if option == "shapes" else OperandError
             raise error(
-                f"{option}= names {name}, which the program does not assign; it assigns {', '.join(self.program.assigned)}"
+                f"{option}= names {name}, which the program does not assign; it assigns "
+                f"{', '.join(self.program.assigned)}"
             )
         return self.program.assigned[name]
 
@@ -173,7 +174,8 @@ class Family:
             is_complex = dtypes.strong(operand.dtype) in dtypes.COMPLEX
             if is_complex and options.dtype not in (None, *dtypes.COMPLEX):
                 raise OperandError(
-                    f"{self.program.names[operand.tensor]} is complex, so it cannot be cast to {options.dtype}; take real() of it"
+                    f"{self.program.names[operand.tensor]} is complex, so it cannot be cast to "
+                    f"{options.dtype}; take real() of it"
                 )
         sparse, backed, multiples = set[str](), set[str](), dict[str, int]()
         for operand in operands:

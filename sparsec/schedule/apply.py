@@ -19,7 +19,7 @@ from sparsec.schedule.state import State
 
 _PLAN_STEPS = ("precompute", "convert", "compute_inline")
 _LOOP_STEPS: dict[str, Callable[..., State]] = {
-    step.__name__: step  # type: ignore[misc]
+    step.__name__: step
     for step in (
         *(
             loops.split,

@@ -12,7 +12,10 @@ from sparsec.schedule.state import State
 
 
 def blockize(state: State, loop: str, inner_init: bool = False) -> State:
-    """`for j: B` becomes `block B_outer: for j: B`. The init of B moves to the outer block, unless `inner_init`."""
+    """`for j: B` becomes `block B_outer: for j: B`.
+
+    The init of B moves to the outer block, unless `inner_init`.
+    """
     site = state.loop(loop)
     if axes.is_scan(site.loop.axis) and inner_init:
         raise ScheduleError("the steps of a scan are not a reduction")

@@ -30,7 +30,8 @@ class Step:
         def text(value: Argument) -> str:
             return f'"{value}"' if isinstance(value, Quoted) else str(value)
 
-        return f"{self.name}({', '.join([*map(text, self.arguments), *(f'{k}={text(v)}' for k, v in self.keywords)])})"
+        keywords = (f"{key}={text(value)}" for key, value in self.keywords)
+        return f"{self.name}({', '.join([*map(text, self.arguments), *keywords])})"
 
 
 def _name(value: Any, pattern: re.Pattern[str] = _REFERENCE) -> str:
@@ -56,7 +57,9 @@ def _quoted(value: Any, what: str, *choices: str) -> Quoted:
 
 
 class Schedule:
-    """Steps that rewrite the plain loop nest. Each method returns a longer schedule and leaves this one as it is.
+    """Steps that rewrite the plain loop nest.
+
+    Each method returns a longer schedule and leaves this one as it is.
 
     `Schedule(text)` parses a schedule, and `str()` gives that text back.
     """

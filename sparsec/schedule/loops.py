@@ -20,7 +20,9 @@ def _unmarked(site: Site) -> Loop:
 
 
 def _over_entries(state: State, site: Site) -> Entries | None:
-    """The loop as a count of stored entries, if one level alone drives it and it covers that level's segment."""
+    """The loop as a count of stored entries, if one level alone drives it and it covers that level's
+    segment.
+    """
     walk, axis = state.analysis.domain(site).sole, site.loop.axis
     if walk is None or not walk.is_plain or (isinstance(axis, Part) and not axis.is_outer):
         return None
@@ -41,7 +43,10 @@ def split(
     by: str | None = None,
     parts: str | None = None,
 ) -> State:
-    """`for j: B` becomes `for jo: for ji < factor: B`. What was marked on the loop goes to `jo`, if parallel, else to `ji`."""
+    """`for j: B` becomes `for jo: for ji < factor: B`.
+
+    What was marked on the loop goes to `jo`, if parallel, else to `ji`.
+    """
     site, context, bounds = state.loop(loop), state.context.copy(), dict(state.function.bounds)
     old = _unmarked(site)
     state.check_new(site, outer, inner)
@@ -67,7 +72,9 @@ def split(
 
 
 def fuse(state: State, outer: str, inner: str, fused: str) -> State:
-    """`for i: for j: B` becomes `for ij: B`, which runs over entries if i and j are adjacent levels of j's driver."""
+    """`for i: for j: B` becomes `for ij: B`, which runs over entries if i and j are adjacent levels of
+    j's driver.
+    """
     first, second = state.loop(outer), state.loop(inner)
     if second.path != (*first.path, 0) or len(first.loop.body) > 1:
         raise ScheduleError(f"{inner} must be the only thing directly inside {outer}")
@@ -142,7 +149,8 @@ def reorder(state: State, *loops: str) -> State:
             raise ScheduleError(f"each step of the scan {label(node.axis.name)} depends on the one before")
         if node is not chain[-1] and len(node.body) > 1:
             raise ScheduleError(
-                f"only perfectly nested loops can be reordered, and {label(node.axis.name)} holds several blocks; move those with compute_root or compute_at"
+                f"only perfectly nested loops can be reordered, and {label(node.axis.name)} holds "
+                "several blocks; move those with compute_root or compute_at"
             )
     _unmarked(bottom)
     arranged = [node for node in chain if isinstance(node, Loop)]

@@ -73,7 +73,8 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
         raise ScheduleError(f"{block.name} is tensorized")
     if order >= limits.ORDER or (position is not None and not -order - 1 <= position <= order):
         raise ScheduleError(
-            f"the axis must be from {-order - 1} to {order}, and a tensor has at most {limits.ORDER} dimensions"
+            f"the axis must be from {-order - 1} to {order}, and a tensor has at most "
+            f"{limits.ORDER} dimensions"
         )
     depth = regions.first_reduction(site, _scope(state, site), context)
     if any(axes.is_scan(loop.axis) for loop in site.loops(depth)):
@@ -162,7 +163,9 @@ def cache_write(state: State, tensor: str, loop: str) -> State:
 
 
 def decompose_reduction(state: State, loop: str) -> State:
-    """`for i: for j: (init y[i] = 0) y[i] += e` at `i` becomes `for i: y[i] = 0`, then `for i: for j: y[i] += e`."""
+    """`for i: for j: (init y[i] = 0) y[i] += e` at `i` becomes `for i: y[i] = 0`, then `for i: for j:
+    y[i] += e`.
+    """
     names = [
         s.block.name for s in state.owners(loop) if s.block.monoid is not None and s.block.init is not None
     ]
@@ -177,7 +180,8 @@ def decompose_reduction(state: State, loop: str) -> State:
             raise ScheduleError(f"{name} is assembled entry by entry, so it has no init to lift")
         if depth > inits.latest_depth(site, analysis):
             raise ScheduleError(
-                f"the init must come before every update, and a reduction loop or a scatter lies outside {label(axis.name)}"
+                "the init must come before every update, and a reduction loop or a scatter lies "
+                f"outside {label(axis.name)}"
             )
         if depth < inits.earliest_depth(site, analysis):
             raise ScheduleError(f"{name} exists only inside the loop {label(axis.name)}")

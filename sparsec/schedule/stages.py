@@ -49,7 +49,9 @@ def _remembering(before: State, after: State) -> State:
 
 
 def compute_at(state: State, tensor: str, loop: str) -> State:
-    """`for i: T[i] = e; for i: Y[i] = T[i]` becomes `for i: (T[i] = e; Y[i] = T[i])`, with one element of T."""
+    """`for i: T[i] = e; for i: Y[i] = T[i]` becomes `for i: (T[i] = e; Y[i] = T[i])`, with one element
+    of T.
+    """
     name = _temporary(state, tensor)
     if "." not in loop:  # the producer's own loops are no candidates
         readers = [
@@ -182,7 +184,9 @@ def cache_read(state: State, tensor: str, loop: str, format: str | None = None) 
 
 
 def _cleared_after_use(state: State, local: str) -> State:
-    """Clearing just the entries that were scattered costs their number, where an init would cost the extent."""
+    """Clearing just the entries that were scattered costs their number, where an init would cost the
+    extent.
+    """
     context, writer = state.context.copy(), state.block(local)
     depth = len(state.analysis.buffers[local].scope)
     context.update(local, scratch=True)

@@ -83,7 +83,9 @@ class State:
         return found[0]
 
     def owners(self, reference: str) -> list[Site]:
-        """The block that `reference` names, or else the blocks whose results outlive an iteration of its loop."""
+        """The block that `reference` names, or else the blocks whose results outlive an iteration of
+        its loop.
+        """
         site, owner = self.loop(reference), reference.rpartition(".")[0]
         if owner:
             return [self.block(owner)]

@@ -28,7 +28,9 @@ def follow_orders(draft: Draft, orders: Mapping[str, tuple[str, ...]]) -> None:
 
 
 def look_up_instead_of_merging(draft: Draft) -> None:
-    """In an intersection, a segment that stays the same over an outer loop is scattered once and then looked up."""
+    """In an intersection, a segment that stays the same over an outer loop is scattered once and then
+    looked up.
+    """
     for name in [block.name for block in blocks_in(*draft.state.body) if block.role == "compute"]:
         site, analysis = draft.state.block(name), draft.state.analysis
         for depth in (d for d, node in enumerate(site.above) if isinstance(node, Loop) and d >= 2):

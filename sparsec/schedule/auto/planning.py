@@ -1,4 +1,6 @@
-"""The planner: the order of contraction, as `precompute` steps, and the formats to go with it, as `convert` steps."""
+"""The planner: the order of contraction, as `precompute` steps, and the formats to go with it, as
+`convert` steps.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -108,7 +110,9 @@ def _can_be_written(node: Expr) -> bool:
 
 
 def _eliminations(block: Block, context: Context) -> Iterator[str]:
-    """For each summed index, a statement that sums it over just the factors that use it, under their masks."""
+    """For each summed index, a statement that sums it over just the factors that use it, under their
+    masks.
+    """
     whole, kept = product_of(block.value), nodes.free_indices(block.target)
 
     def using(parts: tuple[Expr, ...], index: str, wanted: bool) -> tuple[Expr, ...]:
@@ -151,7 +155,10 @@ def _eliminations(block: Block, context: Context) -> Iterator[str]:
 
 
 def _conversions(plan: Plan, name: str, ordering: Ordering, variant: Variant) -> Iterator[Step]:
-    """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree of them."""
+    """The copies that `ordering` needs.
+
+    A bound operand also trades a list of coordinates for a tree of them.
+    """
     block, copies = next(b for b in plan.blocks if b.name == name), dict(ordering.copies)
     reads = [access for other in plan.blocks for access in other.reads]
     for access in nodes.accesses(block.value):

@@ -227,7 +227,9 @@ def _keep_local(nest: _Nest) -> None:
 
 
 def _share_across_rows(nest: _Nest, vector: Loop, reductions: list[Loop]) -> bool:
-    """In a dense product, work on several rows at once, so that each vector that is loaded serves them all."""
+    """In a dense product, work on several rows at once, so that each vector that is loaded serves them
+    all.
+    """
     site, draft, block = nest.site, nest.draft, nest.site.block
     outer = [loop for loop in site.loops() if loop is not vector and loop not in reductions]
     if not outer or len(reductions) > 1 or not nest.is_dense(reductions[0]) or block.monoid != algebra.SUM:
