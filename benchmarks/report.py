@@ -1,0 +1,66 @@
+"""Results as Markdown tables and as a chart."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from contenders import OURS
+from race import Heat
+
+Results = Mapping[str, Sequence[Heat]]
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the heading, and all columns but the first are aligned to the right."""
+    first, *others = (max(3, *map(len, column)) for column in zip(*rows, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in others)]
+    lines = ([row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in (rows[0], rule, *rows[1:]))
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def _speedups(heats: Sequence[Heat], contender: str) -> list[float]:
+    return [ratio for heat in heats if (ratio := heat.speedup(contender)) is not None]
+
+
+def details(workload: str, heats: Sequence[Heat]) -> str:
+    """Each contender's milliseconds on each input, and sparsec's speed-ups."""
+    names = list(dict.fromkeys(name for heat in heats for name in heat.seconds))
+    ours = [name for name in OURS if name in names]
+    rows = [[f"{workload} (ms)", *names, *(f"{name} speed-up" for name in ours)]]
+    for heat in heats:
+        times = (f"{1e3 * heat.seconds[name]:.3f}" if name in heat.seconds else "-" for name in names)
+        ratios = ("-" if ratio is None else f"{ratio:.2f}" for ratio in map(heat.speedup, ours))
+        rows.append([heat.input, *times, *ratios])
+    return table(rows)
+
+
+def summary(results: Results) -> str:
+    """The geometric mean of the speed-ups on each workload, and the lowest."""
+    rows = [["speed-up over the fastest peer", *(cell for name in OURS for cell in (name, "at worst"))]]
+    for workload, heats in results.items():
+        rows.append([workload])
+        for ratios in (_speedups(heats, name) for name in OURS):
+            rows[-1] += (f"{of(ratios):.2f}" if ratios else "-" for of in (statistics.geometric_mean, min))
+    return table(rows)
+
+
+def chart(results: Results, path: Path) -> None:
+    """A bar for each mean of the summary, and a dot for each input."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.5 + 0.45 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    for offset, name in zip((-0.2, 0.2), OURS, strict=True):
+        rows = {row + offset: _speedups(heats, name) for row, heats in enumerate(results.values())}
+        means = {y: statistics.geometric_mean(ratios) for y, ratios in rows.items() if ratios}
+        axes.barh(list(means), [mean - 1 for mean in means.values()], height=0.38, left=1, label=name)
+        for y, ratios in rows.items():
+            axes.plot(ratios, [y] * len(ratios), "k.", markersize=4)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlabel("speed-up over the fastest peer (bars: geometric mean; dots: inputs)")
+    axes.set_yticks(range(len(results)), list(results))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    figure.savefig(path, dpi=150)

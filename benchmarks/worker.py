@@ -1,0 +1,115 @@
+"""A contender in a process of its own.
+
+The process is stopped whenever it is not asked something, because the idle threads of OpenMP and
+BLAS spin, and would take cores from whoever is being timed.
+"""
+
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+from multiprocessing.connection import Connection
+from typing import Any
+
+import contenders
+import numpy as np
+import scipy.sparse as sp
+from inputs import Input, values
+from numpy.typing import NDArray
+from workloads import WORKLOADS, UnsuitableInputError
+
+
+class ContenderError(Exception):
+    """A contender raised an error, died, or gave a wrong result."""
+
+
+def _digest(result: Any) -> NDArray[Any]:
+    """A weighted sum of each row, which is cheap to send and depends on where the values are."""
+    if not sp.issparse(result) and np.ndim(result) < 2:
+        return np.atleast_1d(result)
+    weights = values(result.shape[1], dtype=np.float64)
+    # A dense `@` would wake the threads of BLAS just before the timing.
+    return result @ weights if sp.issparse(result) else np.einsum("ij,j->i", result, weights)
+
+
+class _Contender:
+    """The contender's side."""
+
+    def __init__(self, contender: str) -> None:
+        self._contender = contender
+
+    def load(self, name: str, source: Input) -> NDArray[Any] | None:
+        workload = WORKLOADS[name]
+        prepared = contenders.prepare(self._contender, workload, workload.operands(source))
+        if prepared is None:
+            return None
+        self._call, result = prepared
+        return _digest(result)
+
+    def measure(self, seconds: float) -> float:
+        marks = [time.perf_counter()]
+        while len(marks) < 2 or marks[-1] - marks[0] < seconds:
+            self._call()
+            marks.append(time.perf_counter())
+        return statistics.median(np.diff(marks).tolist())
+
+
+def _serve(contender: str, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
+    state = _Contender(contender)
+    while True:
+        method, *arguments = pipe.recv()
+        try:
+            pipe.send(getattr(state, method)(*arguments))
+        except UnsuitableInputError as error:
+            pipe.send(error)
+        except Exception as error:
+            pipe.send(ContenderError(f"{type(error).__name__}: {error}"))
+
+
+class Worker:
+    """The parent's side."""
+
+    def __init__(self, contender: str) -> None:
+        self._contender = contender
+        self._start()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(self._contender, far_end))
+        self._process.start()
+        far_end.close()
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        assert self._process.pid is not None
+        os.kill(self._process.pid, number)
+
+    def _ask(self, *request: Any) -> Any:
+        try:
+            self._signal(signal.SIGCONT)
+            self._pipe.send(request)
+            answer = self._pipe.recv()
+        except (EOFError, OSError):
+            self.close()
+            self._start()
+            raise ContenderError("its process died") from None
+        self._signal(signal.SIGSTOP)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def load(self, workload: str, source: Input) -> NDArray[Any] | None:
+        """Prepare a call, and return a digest of its result. None if the contender lacks the workload."""
+        return self._ask("load", workload, source)
+
+    def measure(self, seconds: float) -> float:
+        """Repeat the loaded call for about that long, and return its median time."""
+        return self._ask("measure", seconds)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
