@@ -80,7 +80,7 @@ static bool sc_set_capacity(sc_context *context, const sc_assembly *assembly, sc
 }
 
 static bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t needed) {
-  return sc_ok(context) && sc_set_capacity(context, assembly, entries, needed < 128 ? 256 : 2 * needed);
+  return sc_ok(context) && sc_set_capacity(context, assembly, entries, (int64_t)1 << (needed < 128 ? 8 : 65 - __builtin_clzll(needed)));
 }
 
 // Place the parts by a prefix sum of their counts, and fill one array of the exact size from them.

@@ -6,6 +6,13 @@ SC_INLINE SCALAR_t sc_load_if_SCALAR(bool present, const SCALAR_t *array, int64_
   return *(present ? array + position : &zero);
 }
 
+// `keep ? x : 0` without a branch.
+SC_INLINE FLOAT_t sc_keep_if_FLOAT(bool keep, FLOAT_t x) {
+  union { FLOAT_t value; MASK_t bits; } masked = {x};
+  masked.bits &= -(MASK_t)keep;
+  return masked.value;
+}
+
 SC_INLINE INTEGER_t sc_maximum_INTEGER(INTEGER_t a, INTEGER_t b) { return a > b ? a : b; }
 
 SC_INLINE INTEGER_t sc_minimum_INTEGER(INTEGER_t a, INTEGER_t b) { return a < b ? a : b; }

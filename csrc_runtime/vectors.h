@@ -28,9 +28,12 @@ SC_INLINE VECTOR_t sc_abs_VECTOR(VECTOR_t x) { return sc_blend_VECTOR((MASK_t)(x
 
 // Lane l is combined with lane l + LANES / 2, and so on down, so the additions form a short tree.
 SC_INLINE ELEMENT_t sc_fold_add_VECTOR(VECTOR_t x) {
-#if LANES > 2
+#if LANES > 4
   union { VECTOR_t whole; HALF_t half[2]; } parts = {x};
   return sc_fold_add_HALF(parts.half[0] + parts.half[1]);
+#elif LANES == 4
+  x += (VECTOR_t){x[2], x[3], x[2], x[3]};
+  return x[0] + x[1];
 #else
   return x[0] + x[1];
 #endif

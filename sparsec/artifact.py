@@ -29,6 +29,7 @@ class Outside:
 class Artifact:
     source: str
     parameters: tuple[Parameter, ...]
+    allocates: bool
     formats: dict[str, Format]  # that each input must have
     outputs: tuple[Output, ...]
     ordered: frozenset[str]  # the unchecked inputs that must be sorted and free of duplicates

@@ -9,6 +9,7 @@ from sparsec.blocks.outputs import strategy
 from sparsec.blocks.printer import show_function
 from sparsec.emit.c import print_c
 from sparsec.emit.listing import print_loops
+from sparsec.loops.nodes import Parallel, statements
 from sparsec.lower.procedure import Lowered, lower
 from sparsec.notation import nodes
 from sparsec.notation.affine import label
@@ -69,6 +70,7 @@ def artifact_of(compilation: Compilation) -> Artifact:
     return Artifact(
         source=compilation.stage("c"),
         parameters=compilation.lowered.parameters,
+        allocates=bool(compilation.lowered.procedure.cleanup) or any(isinstance(s, Parallel) and s.cleanup for s in statements(compilation.lowered.procedure.body)),
         formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
         outputs=tuple(
             Output(

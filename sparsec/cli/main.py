@@ -7,6 +7,9 @@ from pathlib import Path
 
 import sparsec
 from sparsec.pipeline import STAGES
+from sparsec.runtime.kernel import Kernel
+from sparsec.runtime.options import compile_options
+from sparsec.runtime.variants import Family
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -62,22 +65,16 @@ def _pairs(items: Sequence[str], flag: str, shape: str) -> dict[str, str]:
 def _dump(arguments: argparse.Namespace) -> str:
     common = [item for item in arguments.type if "=" not in item]
     sizes = _pairs(arguments.size, "-n", "INDEX=EXTENT")
-    kernel = sparsec.compile(
-        arguments.program,
-        **_options(
-            formats=_pairs(arguments.format, "-f", "NAME=FORMAT, as in A=csr"),
-            dtypes=_pairs([item for item in arguments.type if "=" in item], "-t", "NAME=DTYPE"),
-            dtype=common[-1] if common else None,
-            sizes={index: int(size) if size.isdecimal() else size for index, size in sizes.items()},
-            schedule=None if arguments.schedule is None else "\n".join(arguments.schedule),
-        ),
-    )
-    return kernel._family.compilation(kernel._variant()).stage(arguments.stage).rstrip("\n") + "\n"
-
-
-def _options(**options: object) -> dict[str, object]:
-    """Only those that are set, so that an operand may have the name of another."""
-    return {name: value for name, value in options.items() if value not in (None, {})}
+    options = {
+        "formats": _pairs(arguments.format, "-f", "NAME=FORMAT, as in A=csr"),
+        "dtypes": _pairs([item for item in arguments.type if "=" in item], "-t", "NAME=DTYPE"),
+        "dtype": common[-1] if common else None,
+        "schedule": None if arguments.schedule is None else "\n".join(arguments.schedule),
+    }
+    family = Family(arguments.program, (), compile_options(options))
+    extents = {index: int(size) if size.isdecimal() else size for index, size in sizes.items()}
+    variant = Kernel(family, {}, {}, {"sizes": extents})._variant()
+    return family.compilation(variant).stage(arguments.stage).rstrip("\n") + "\n"
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -55,7 +55,7 @@ def _instantiate(name: str) -> str | None:
     )
     integer = f"int{8 * dtypes.itemsize(element)}"
     words = {
-        "MASK": f"{integer}x{lanes}",
+        "MASK": f"{integer}x{lanes}" if lanes > 1 else integer,
         "ELEMENT": element,
         "HALF": f"{element}x{lanes // 2}",
         suffix: dtype,
@@ -66,9 +66,8 @@ def _instantiate(name: str) -> str | None:
         text = re.sub(rf"(\bsc_(?:\w+?_)??){word}\b", rf"\g<1>{replacement}", text)
     text = re.sub(r"\bLIBM\((\w+)\)", rf"__builtin_\1{'f' * (element == 'float32')}", text)
     text = re.sub(r"\bEACH_LANE\((\w+)\)", lambda found: ", ".join([found[1]] * lanes), text)
-    text = re.sub(
-        r"#if LANES > 2\n(.*?)#else\n(.*?)#endif\n", r"\1" if lanes > 2 else r"\2", text, flags=re.S
-    )
+    cases = r"#if LANES > 4\n(.*?)#elif LANES == 4\n(.*?)#else\n(.*?)#endif\n"
+    text = re.sub(cases, rf"\{1 + (lanes <= 4) + (lanes < 4)}", text, flags=re.DOTALL)
     return re.sub(r"\bLANES\b", str(lanes), text)
 
 

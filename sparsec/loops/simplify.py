@@ -12,11 +12,14 @@ def simplify(body: ir.Body) -> ir.Body:
 def _used(body: ir.Body) -> set[ir.Expr]:
     """The variables that are read, other than to update themselves."""
     used: set[ir.Expr] = set()
+    local = {statement.var for statement in ir.statements(body) if isinstance(statement, ir.Array)}
     for statement in ir.statements(body):
         if isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Var):
             used.update(
                 e for e in ir.walk(statement.value) if isinstance(e, ir.Var) and e != statement.target
             )
+        elif isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Load) and statement.target.array in local:
+            used.update(e for e in ir.walk(statement.target.offset, statement.value) if isinstance(e, ir.Var))
         else:
             used.update(e for e in ir.walk(*ir.expressions(statement)) if isinstance(e, ir.Var))
     return used
@@ -34,7 +37,7 @@ def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
                 "sc_assembly",
             ):
                 pass
-            case ir.Assign(ir.Var() as target) if target not in used:
+            case ir.Assign(ir.Var() as target) | ir.Assign(ir.Load(ir.Var() as target)) if target not in used:
                 pass
             case ir.For(body=()) | ir.Section(body=()) | ir.If(body=(), otherwise=()):
                 pass

@@ -55,7 +55,7 @@ def merge(
     leading = [part for part in drivers.parts if drivers.is_union or len(drivers.parts) == 1]
     present: dict[Walk, ir.Expr] = {}
     for walk, cursor in opened.items():
-        if walk not in leading:
+        if walk not in leading or not walk.is_exact:
             cursor.seek(turn, iteration)
         if stepping and walk in walks:
             head = heads[walk] if walk in leading else cursor.head(turn)

@@ -85,7 +85,7 @@ def _lower_plain(scope: Scope, site: Site) -> None:
     node = site.node
     if isinstance(node, Block):
         loops = site.loops()
-        return lower_block(scope, node, branchless=bool(loops) and loops[-1].mode in ("vectorize", "unroll"))
+        return lower_block(scope, node, in_lanes=bool(loops) and loops[-1].mode in ("vectorize", "unroll"))
     if isinstance(node, Group):
         inner = scope.child()
         lower_body(inner, node.body, site.path, (*site.above, node))

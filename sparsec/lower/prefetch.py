@@ -26,11 +26,8 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
     ]
     if route := next((r for r in walked if scope.unless_known(scope.positions[r].present) == ir.TRUE), None):
         position = scope.positions[route].start + distance
-        end = (
-            cursors.descend(scope, route, -1, ir.ONE)
-            if route.last.level.is_packed
-            else cursors.segment(scope, route)[1]
-        )
+        counts = scope.memory[route.owner].counts if route.last.level.is_packed else ()
+        end = counts[len(route.steps) - 1] if counts else cursors.segment(scope, route)[1]
         ahead.guard(ir.less(position, end))
         ahead.values[route.last.half(scope.bindings) or name] = cursors.coordinate_at(scope, route, position)
     else:

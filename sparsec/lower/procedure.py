@@ -1,7 +1,7 @@
 """A scheduled function becomes one procedure: parameters, the gate, the loops, and the results."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparsec import limits
 from sparsec.abi import ENTRY_POINT, Parameter, Status
@@ -13,7 +13,7 @@ from sparsec.formats.levels.base import Fields
 from sparsec.loops import nodes as ir
 from sparsec.loops.simplify import simplify
 from sparsec.loops.vectorize import vectorize
-from sparsec.lower import assembly, cursors, gate, ranges
+from sparsec.lower import assembly, gate, ranges
 from sparsec.lower.nest import lower_body
 from sparsec.lower.scope import Memory, Owner, Scope, Unit
 from sparsec.notation import nodes
@@ -56,6 +56,8 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
     parameters[Parameter("threads")] = unit.threads
 
     main = top.child()
+    for tensor in inputs:
+        _count_positions(main, tensor)
     _guard_gathers(main)
     for symbol, axis in analysis.function.bounds.items():
         main.values[symbol] = main.let(
@@ -121,15 +123,22 @@ def _input(scope: Scope, tensor: Tensor, declare: Callable[[Parameter, str, str]
     return Memory(stored if tensor.shape else scope.let(name, stored[0]), levels=tuple(levels))
 
 
+def _count_positions(scope: Scope, tensor: Tensor) -> None:
+    memory, counts = scope.memory[tensor.name], [ir.index(1)]
+    for number, (slot, fields) in enumerate(zip(tensor.layout.slots, memory.levels, strict=False)):
+        counts.append(scope.let(f"{tensor.name}_count{number}", slot.level.first(fields, counts[-1])))
+    scope.memory[tensor.name] = replace(memory, counts=tuple(counts[1:]))
+
+
 def _most_entries(scope: Scope, entries: Entries) -> ir.Expr:
     """A bound on the entries that an axis counts, which holds wherever its loop stands."""
-    route, most = scope.analysis.route(entries.access), ir.ONE + 0
+    route, most = scope.analysis.route(entries.access), ir.index(1)
     if (
         len(entries.axes) > 1
         and route is not None
         and scope.unit.context.tensors[route.owner].role == "input"
     ):
-        return cursors.descend(scope, route.prefix(entries.level + 1), -1, ir.ONE)
+        return scope.memory[route.owner].counts[entries.level]
     for axis in entries.axes:
         most = most * ranges.natural(scope, axis, lambda inner: _most_entries(scope, inner))
     return most

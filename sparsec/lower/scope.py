@@ -37,6 +37,7 @@ class Memory:
     values: ir.Expr  # a pointer, or the variable itself for a single element
     flags: ir.Expr | None = None
     levels: tuple[Fields, ...] = ()
+    counts: tuple[ir.Expr, ...] = ()  # of the positions in each level of an operand
     base: ir.Expr = ir.ZERO  # the first position that is held
 
 

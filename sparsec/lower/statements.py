@@ -4,13 +4,12 @@ from sparsec.loops import nodes as ir
 from sparsec.lower import assembly, borders, values
 from sparsec.lower.scope import Scope
 from sparsec.notation import nodes
+from sparsec.notation.support import stored_accesses
 from sparsec.plan.nodes import Block
 
 
-def lower_block(scope: Scope, block: Block, branchless: bool) -> None:
-    """With `branchless`, an update that may be absent is computed anyway and then blended in, where
-    that is safe.
-    """
+def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
+    """In the lanes of a vector or an unrolled loop, an absent update is blended away rather than skipped."""
     inner, name = scope.child(), block.target.tensor
     present, source = scope.unit.context.support(block.value), nodes.split_where(block.value)[0]
     inner.guard(values.condition(inner, scope.analysis.home(block)))
@@ -20,6 +19,8 @@ def lower_block(scope: Scope, block: Block, branchless: bool) -> None:
         return scope.emit(*inner.body)
 
     element, flag = values.element(inner, block.target), values.flag(inner, block.target)
+    # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
+    branchless = in_lanes or any(scope.unit.context.tensors[a.tensor].scratch for a in stored_accesses(present))
     if block.init is not None:
         inner.emit(ir.Assign(element, values.choose(inner, present, source, values.value(inner, block.init))))
         if flag is not None:

@@ -71,7 +71,7 @@ class Dispatcher:
             self._lend(launch, arrays, request.out)
         else:
             for shape, dtype in launch.blanks:
-                arrays.append(np.empty(shape, dtype))
+                arrays.append(launch.empty(shape, dtype))
         if status := launch.run(arrays, threads.resolve(count)):
             operands, request = self._after(status, launch, list(map(adapt, self.names, operands)), request)
             return self(operands, request, request.key, count)
@@ -149,7 +149,7 @@ class Dispatcher:
             is_direct = not launch.artifact.outside and destination.writes_directly(
                 out, blank, output, arrays
             )
-            arrays.append(out if is_direct else np.empty(*blank))
+            arrays.append(out if is_direct else launch.empty(*blank))
 
     def _results(self, launch: Launch, arrays: list[Any], outs: tuple[Any, ...]) -> Any:
         stored = {

@@ -1,6 +1,7 @@
 """One variant, made ready for operands of one signature: its arguments laid out and its results shaped."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from sparsec.abi import ENTRY_POINT, Parameter
 from sparsec.artifact import Artifact, Output
 from sparsec.formats import storage as storages
 from sparsec.formats.storage import Storage, pack, unpack
-from sparsec.runtime.loader import NULL, adopt, load, pointer
+from sparsec.runtime import pool
+from sparsec.runtime.loader import NULL, load, pointer
 from sparsec.runtime.operands import Value
 from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
 
@@ -56,6 +58,11 @@ class Launch:
             self.places[
                 Parameter("values" if output.pattern or output.layout.is_dense else "result", output.tensor)
             ] = len(self.places)
+        is_large = any(math.prod(shape) * dtype.itemsize >= pool.POOLED_BYTES for shape, dtype in self.blanks)
+        self.empty: Callable[..., NDArray[Any]] = pool.shared().empty if is_large else np.empty
+        self.copy: Callable[[NDArray[Any]], NDArray[Any]] = pool.shared().copy if is_large else np.copy
+        if artifact.allocates:
+            numbers[Parameter("allocator")] = pool.shared().allocator
         self.arguments = [numbers.get(parameter, NULL) for parameter in artifact.parameters]
         self.pointers = [
             (n, self.places[parameter])
@@ -82,7 +89,7 @@ class Launch:
             return (source.values.size, *tail), np.dtype(output.dtype)
         if output.layout.is_dense:
             shape = tuple(self.shapes[output.tensor][dimension] for dimension in output.layout.dimensions)
-            if np.prod(shape, dtype=float) >= 2**58:
+            if math.prod(shape) >= 2**58:
                 raise MemoryError(
                     f"{output.tensor} would be a dense array of shape {self.shapes[output.tensor]}"
                 )
@@ -110,6 +117,7 @@ class Launch:
         if layout.is_dense:
             return Storage(layout, shape, ({},) * len(shape), written)
         *indices, (address, count) = written.tolist()
+        adopt = pool.shared().adopt
         owned = [adopt(at, length, self.index_type) for at, length in indices]
         levels = tuple(
             {f: owned[2 * n + (f == "crd")] for f in slot.level.arrays} for n, slot in enumerate(layout.slots)
@@ -122,7 +130,7 @@ class Launch:
         source, levels = self.owners[owner], list[dict[str, Any]]()
         for number, slot in enumerate(output.layout.slots):
             fields: dict[str, Any] = {
-                f: arrays[self.places[Parameter("array", owner, number, f)]].copy() for f in slot.level.arrays
+                f: self.copy(arrays[self.places[Parameter("array", owner, number, f)]]) for f in slot.level.arrays
             }
             fields |= {
                 f: self.arguments[self.artifact.parameters.index(Parameter("number", owner, number, f))]

@@ -65,21 +65,26 @@ def load(source: str, name: str, parameters: Sequence[str]) -> Callable[..., int
     return function
 
 
-def adopt(address: int, count: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
-    """A writable array over memory from `malloc`, which is freed when its last view dies."""
+def at(address: int) -> Any:
+    """The argument for a "pointer" parameter that points to `address`."""
+    return _ffi.cast(_VOID_POINTER, int(address))
+
+
+def adopt(address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], object] = _free) -> npt.NDArray[Any]:
+    """A writable array over memory that goes to `free`, libc's by default, when its last view dies."""
     if count == 0:
-        release(address)
+        free(at(address))
         return np.empty(0, dtype)
     if address == 0:
         raise MemoryError(f"Unable to allocate {count} values of type {np.dtype(dtype)}.")
-    owner = _ffi.gc(_ffi.cast(_VOID_POINTER, int(address)), _free)
+    owner = _ffi.gc(at(address), free)
     memory: Any = _ffi.buffer(owner, int(count) * np.dtype(dtype).itemsize)
     return np.frombuffer(memory, dtype)
 
 
 def release(address: int) -> None:
     """Free memory from `malloc` that no array has adopted. An address of 0 is ignored."""
-    _free(_ffi.cast(_VOID_POINTER, int(address)))
+    _free(at(address))
 
 
 def _open_or_build(tools: toolchain.Toolchain, key: str, source: str) -> _Library:

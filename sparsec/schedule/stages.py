@@ -1,6 +1,7 @@
 """Steps that say where a temporary is computed, and so how large it is."""
 
 from dataclasses import replace
+from itertools import product
 
 from sparsec.blocks import attach, axes, nodes
 from sparsec.blocks.axes import Axis, Index
@@ -10,6 +11,7 @@ from sparsec.formats import format as formats
 from sparsec.notation import nodes as notation
 from sparsec.notation.affine import Affine, label, numbered
 from sparsec.notation.nodes import Access, Stored
+from sparsec.notation.printer import show
 from sparsec.plan.conversions import redirect
 from sparsec.plan.layouts import choose_layout
 from sparsec.plan.nodes import Block, Tensor
@@ -105,15 +107,25 @@ def compute_with(state: State, first: str, second: str) -> State:
             raise ScheduleError("a loop inside a blockized nest cannot be shared")
         if not _alike(x.axis, y.axis, state, renamed):
             raise ScheduleError(
-                f"the loops {label(x.axis.name)} and {label(y.axis.name)} do not run over one domain"
+                f"the loops {label(x.axis.name)} and {label(y.axis.name)} do not run over one domain: their extents or splits may differ"
             )
     siblings = nodes.body_at(state.body, a.path[:depth])
     moved = nodes.substitute(
         siblings[b.path[depth]], {old: new for old, new in renamed.items() if Affine.of(old) != new}
     )
+    _check_in_step(siblings[a.path[depth]], moved, [loop.axis for loop in (*a.loops(depth), a.loop)])
     siblings = (*siblings[: b.path[depth]], moved, *siblings[b.path[depth] + 1 :])
     fused = _merged(siblings, list(zip(a.path[depth:], b.path[depth:], strict=True)))
     return _remembering(state, state.with_body(nodes.with_body(state.body, a.path[:depth], fused)))
+
+
+def _check_in_step(first: nodes.Node, second: nodes.Node, shared: list[Axis]) -> None:
+    """The second nest may read only what the first finishes within the same iteration."""
+    for writer, reader in product(blocks_in(first), blocks_in(second)):
+        for access in (access for access in reader.reads if access.tensor == writer.target.tensor):
+            same = {ours for ours, theirs in zip(writer.target.plain, access.plain, strict=True) if ours == theirs}
+            if not all(axes.is_determined(axis, same) for axis in shared):
+                raise ScheduleError(f"{reader.name} would read {show(access)} before {writer.name} has finished it")
 
 
 def _merged(body: Body, pairs: list[tuple[int, int]]) -> Body:

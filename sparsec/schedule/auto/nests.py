@@ -12,6 +12,7 @@ from sparsec.notation.printer import show
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 
 _WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
+_LEAST_CHUNK = 32
 
 
 def follow_orders(draft: Draft, orders: Mapping[str, tuple[str, ...]]) -> None:
@@ -120,7 +121,7 @@ def share_among_threads(draft: Draft) -> None:
             continue
         buffer = draft.state.analysis.buffers[site.block.target.tensor]
         if buffer.layout is None and 3 * draft.estimator.entries(buffer.tensor.name) < work:
-            _reduce_by_thread(draft, site, loop)
+            _reduce_in_parts(draft, site, loop)
 
 
 def _has_few_rows(draft: Draft, site: Site, loop: Loop, work: float) -> bool:
@@ -141,13 +142,16 @@ def _has_few_rows(draft: Draft, site: Site, loop: Loop, work: float) -> bool:
     return draft.attempt(fused.parallel(ref(site, chunk)))
 
 
-def _reduce_by_thread(draft: Draft, site: Site, loop: Loop) -> None:
+def _reduce_in_parts(draft: Draft, site: Site, loop: Loop) -> None:
+    """Many short chunks balance best. A result larger than a scalar gets one part for each thread, to save memory."""
+    rows = draft.estimator.volume(axes.roots(loop.axis))
+    chunk = max(_LEAST_CHUNK, int(rows) // 1024)
+    is_chunked = rows >= 16 * chunk and not site.block.target.subscripts
     outer, inner = draft.halves(site, loop)
     before = set(draft.state.context.tensors)
     trial = Draft(draft.scheduled, draft.estimator, draft.target)
-    if not trial.attempt(
-        STEPS.split(ref(site, loop), outer, inner, parts="threads").rfactor(ref(site, outer))
-    ):
+    split = STEPS.split(ref(site, loop), outer, inner, chunk if is_chunked else None, parts=None if is_chunked else "threads")
+    if not trial.attempt(split.rfactor(ref(site, outer))):
         return
     (partials,) = set(trial.state.context.tensors) - before
     if trial.attempt(STEPS.parallel(f"{partials}.{outer}")):

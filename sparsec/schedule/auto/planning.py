@@ -38,7 +38,7 @@ class _Candidate:
 def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], dict[str, tuple[str, ...]]]:
     """The rewritten plan, the steps that led to it, and the order of each block's sparse loops."""
     steps: tuple[Step, ...] = ()
-    # Repacking a bound operand costs a call nothing, and its temporaries inherit the order, so that comes first.
+    # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if any(operand.prepared for operand in variant.operands):
         plan, steps, _ = _ordered(plan, steps, variant, only_bound=True)
     for block in plan.blocks:

@@ -9,6 +9,7 @@ from sparsec.blocks.nodes import Loop, Site, blocks_in
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Access
+from sparsec.notation.printer import show
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.language import Schedule
 
@@ -119,6 +120,7 @@ def tune_blocks(draft: Draft) -> None:
             _register_tile(draft, name, spatial.axis.name)
         elif summed is not None and isinstance(summed.axis, axes.Index):
             _prefetch(nest)
+            _keep_rows(_Nest(draft, draft.state.block(name)), summed)
             _vector_sums(_Nest(draft, draft.state.block(name)), summed.axis.name)
         else:
             _scalar_loops(nest)
@@ -138,6 +140,22 @@ def _prefetch(nest: _Nest) -> None:
         is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] == segments[-1].axis.name
         if tensor.layout.is_dense and is_large and is_row:
             draft.attempt(STEPS.prefetch(tensor.name, ref(site, segments[-1]), 8))
+
+
+def _keep_rows(nest: _Nest, vector: Loop) -> None:
+    """Hold a short row in registers if every entry of a segment reads it again."""
+    site, draft, loops = nest.site, nest.draft, nest.site.loops()
+    size = nest.extent(vector)
+    if len(loops) < 3 or nest.kind(loops[-2]) != "segment" or size is None or size > nest.lanes * draft.target.vector_registers // 2:
+        return
+    for access in nodes.accesses(site.block.value):
+        is_input = draft.state.context.tensors[access.tensor].role == "input"
+        if is_input and access.is_plain and nest.moves(vector, access) and not nest.moves(loops[-2], access):
+            before = set(draft.state.context.tensors)
+            if draft.attempt(STEPS.cache_read(show(access), ref(site, loops[-3]))):
+                (local,) = set(draft.state.context.tensors) - before
+                draft.attempt(STEPS.vectorize(ref(draft.state.block(local), draft.state.block(local).loops()[-1])))
+            return
 
 
 def _register_tile(draft: Draft, name: str, column: str) -> None:

@@ -1,0 +1,78 @@
+// The allocator that Python lends to kernels. It keeps a few freed blocks, because faulting in fresh
+// pages costs as much as the arithmetic of a sparse sum. Kernels do not depend on it.
+
+#ifdef __linux__
+#include <sys/mman.h>
+#define SC_ADVISE_HUGE_PAGES(start, bytes) madvise(start, bytes, MADV_HUGEPAGE)
+#else
+#define SC_ADVISE_HUGE_PAGES(start, bytes) ((void)0)
+#endif
+
+enum {
+  SC_POOL_SLOTS = 128,
+  SC_POOL_LEAST = 16384,     // malloc reuses smaller blocks well by itself
+  SC_POOL_MOST = 134217728,  // bytes kept in all
+};
+
+// It stands just before the data, which is aligned to a cache line.
+typedef struct {
+  void *allocation;
+  int64_t capacity, used;
+} sc_header;
+
+// The oldest block comes first. Whoever finds the pool busy does without it, so no one ever waits,
+// not even the child of a fork that left it locked.
+typedef struct {
+  bool busy;
+  int64_t count, bytes;
+  sc_header *blocks[SC_POOL_SLOTS];
+} sc_pool;
+
+static sc_header *sc_pool_remove(sc_pool *pool, int64_t slot) {
+  sc_header *block = pool->blocks[slot];
+  __builtin_memmove(pool->blocks + slot, pool->blocks + slot + 1, (--pool->count - slot) * sizeof block);
+  pool->bytes -= block->capacity;
+  return block;
+}
+
+static bool sc_pool_enter(sc_pool *pool) {
+  for (int tries = 0; tries < 1000; tries++)
+    if (!__atomic_test_and_set(&pool->busy, __ATOMIC_ACQUIRE)) return true;
+  return false;
+}
+
+static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
+  sc_header *block = 0;
+  if (bytes >= SC_POOL_LEAST && sc_pool_enter(pool)) {
+    int64_t best = -1;
+    for (int64_t slot = pool->count - 1; slot >= 0; slot--) {
+      int64_t capacity = pool->blocks[slot]->capacity;
+      if (capacity >= bytes && capacity / 2 <= bytes && (best < 0 || capacity < pool->blocks[best]->capacity)) best = slot;
+    }
+    if (best >= 0) block = sc_pool_remove(pool, best);
+    __atomic_clear(&pool->busy, __ATOMIC_RELEASE);
+  }
+  if (block) return block;
+  char *allocation = (char *)__builtin_malloc(bytes + 128);
+  if (!allocation) return 0;
+  if (bytes >= 4194304) SC_ADVISE_HUGE_PAGES(allocation + (-(uintptr_t)allocation & 4095), bytes - 4096);
+  block = (sc_header *)(allocation + 64 + (-(uintptr_t)allocation & 63)) - 1;
+  *block = (sc_header){allocation, bytes, 0};
+  return block;
+}
+
+static void sc_pool_give(sc_pool *pool, sc_header *block) {
+  if (block->capacity < SC_POOL_LEAST || block->capacity > SC_POOL_MOST / 2 || !sc_pool_enter(pool)) return __builtin_free(block->allocation);
+  while (pool->count == SC_POOL_SLOTS || pool->bytes + block->capacity > SC_POOL_MOST) __builtin_free(sc_pool_remove(pool, 0)->allocation);
+  pool->blocks[pool->count++] = block, pool->bytes += block->capacity;
+  __atomic_clear(&pool->busy, __ATOMIC_RELEASE);
+}
+
+static void *sc_pool_resize(void *state, void *data, int64_t bytes) {
+  sc_header *old = data ? (sc_header *)data - 1 : 0, *block = 0;
+  if (bytes && old && old->capacity >= bytes && old->capacity / 2 <= bytes) return old->used = bytes, data;
+  if (bytes && !(block = sc_pool_take((sc_pool *)state, bytes))) return 0;
+  if (block && old) __builtin_memcpy(block + 1, data, old->used < bytes ? old->used : bytes);
+  if (old) sc_pool_give((sc_pool *)state, old);
+  return block ? (block->used = bytes, (void *)(block + 1)) : 0;
+}

@@ -1,0 +1,66 @@
+"""Memory for large results and for what kernels allocate, reused after it is freed."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsec.runtime import loader
+from sparsec.runtime.variants import remembered
+
+POOLED_BYTES = 2**18  # NumPy allocates smaller results faster
+
+_ENTRY_POINTS = """
+static sc_pool pool;
+static const sc_allocator allocator = {sc_pool_resize, &pool};
+
+int sparsec_allocator(int64_t *address) { return *address = (int64_t)(uintptr_t)&allocator, 0; }
+
+int sparsec_allocate(int64_t *address, int64_t bytes) {
+  return *address = (int64_t)(uintptr_t)sc_pool_resize(&pool, 0, bytes), 0;
+}
+
+int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
+"""
+
+
+class Pool:
+    def __init__(self) -> None:
+        source = remembered(("pool",), _source)
+        address = np.zeros(1, np.int64)
+        loader.load(source, "sparsec_allocator", ["pointer"])(loader.pointer(address))
+        self.allocator = loader.at(int(address[0]))
+        self._allocate = loader.load(source, "sparsec_allocate", ["pointer", "int64"])
+        self._free = loader.load(source, "sparsec_free", ["pointer"])
+
+    def adopt(self, address: int, count: int, dtype: Any) -> NDArray[Any]:
+        """An array over memory that a kernel got from this pool, and that returns to it."""
+        return loader.adopt(address, count, dtype, self._free)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        count = math.prod(shape)
+        if count * dtype.itemsize < POOLED_BYTES:
+            return np.empty(shape, dtype)
+        address = np.zeros(1, np.int64)
+        self._allocate(loader.pointer(address), count * dtype.itemsize)
+        return self.adopt(int(address[0]), count, dtype).reshape(shape)
+
+    def copy(self, array: NDArray[Any]) -> NDArray[Any]:
+        copied = self.empty(array.shape, array.dtype)
+        np.copyto(copied, array)
+        return copied
+
+
+def _source() -> str:
+    from sparsec.emit.library import support_code
+
+    includes = "#include <stdbool.h>\n#include <stdint.h>"
+    return "\n\n".join([includes, *support_code(_ENTRY_POINTS), _ENTRY_POINTS])
+
+
+@cache
+def shared() -> Pool:
+    """It is built on first need, so that a small first call does not wait for it."""
+    return Pool()
