@@ -153,8 +153,6 @@ def operate(scope: Scope, operator: Operator, arguments: Sequence[ir.Expr], dtyp
         operator == algebra.ISNAN and kind not in dtypes.INEXACT
     ):
         return zero(dtype)
-    if operator in algebra.COMPARISONS and (settled := _settled(operator, *arguments)) is not None:
-        return ir.Const(settled, "bool")
     if not operator.code:
         return ir.Op(operator.name, tuple(arguments), dtype)
     routine = ir.Routine.of(operator, dtype)

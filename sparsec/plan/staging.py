@@ -106,6 +106,8 @@ class Stager:
             self._emit(Block(f"{target.tensor}_init", whole, old, role="init"))
         if combiner != algebra.SUM:
             body, conditions = nodes.split_where(value)
+            if combiner.zero_annihilates and statement.previous in context.sparse:  # what is absent stays so
+                conditions.append(Stored(replace(target, tensor=str(statement.previous))))
             value = nodes.where(reductions.filled(body, context), *conditions)
         elif isinstance(top := gather_sums(value), Reduce) and top.monoid == algebra.SUM:
             value = self._spanning(top, top.body)
