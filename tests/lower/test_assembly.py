@@ -1,0 +1,97 @@
+"""The five ways of writing a result, serially and in parallel."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import assert_equal, assert_same_entries, csr, dense, first, large, section
+
+STRATEGIES = {
+    "dense": ("C[i,j] = A[i,j] + 1", lambda A, B: A.toarray() + 1),
+    "on an operand's pattern": ("C[i,j] = 2 * A[i,j]", lambda A, B: 2 * A),
+    "appended in order": ("C[i,j] = A[i,j] - B[i,j]", lambda A, B: A - B),
+    "through a row workspace": ("C[i,k] = A[i,j] * B[j,k]", lambda A, B: A @ B),
+    "collected and sorted": ("C[j,k] = A[i,j] * B[i,k]", lambda A, B: A.T @ B),
+}
+
+
+def operands_of(program, **candidates):
+    return {name: value for name, value in candidates.items() if f"{name}[" in program}
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_explain_names_the_strategy(strategy):
+    program, _ = STRATEGIES[strategy]
+    kernel = sparsec.compile(program, operands_of(program, A=csr(8, 8), B=csr(8, 8)), schedule="")
+    assert section(kernel, "Output strategy").endswith(f"): {strategy}")
+
+
+@pytest.mark.parametrize("strategy", list(STRATEGIES)[1:])
+def test_large_results_are_assembled_in_parallel(strategy):
+    (program, expected), A = STRATEGIES[strategy], large(40_000, 40_000, 200_000)
+    B = large(40_000, 40_000, 100_000, seed=1)
+    operands = operands_of(program, A=A, B=B)
+    kernel = sparsec.compile(program, operands)
+    assert "parallel" in str(kernel.schedule)
+    for threads in (1, 3):
+        assert_same_entries(kernel(operands, threads=threads), expected(A, B))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("format", ["csc", "coo", "dcsr", "bsr(2,4)"])
+def test_parallel_assembly_in_other_formats(format):
+    A, B = large(40_000, 30_000, 150_000), large(40_000, 30_000, 50_000, seed=1)
+    options = {"formats": {"C": format}, "schedule": "parallel(C.i)" if "bsr" not in format else None}
+    C = sparsec.evaluate("C[i,j] = A[i,j] + B[i,j]", A=A, B=B, threads=3, **options)
+    assert_same_entries(C if sp.issparse(C) else C.to_scipy(), A + B)
+
+
+@pytest.mark.long
+def test_a_result_may_be_far_larger_than_its_operands():
+    u, v = sp.csr_array(dense(600, 1)), sp.csr_array(dense(1, 500))
+    assert_equal(sparsec.einsum("ij,jk->ik", u, v), u @ v)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    first(
+        1,
+        [
+            ("Y[j,l] = A[i,j] * D[i,k] * A[k,l]", lambda a, b, d: a.T @ d @ a),
+            ("Y[i,k] = B[i,k] + A[i,j] * D[j,k]", lambda a, b, d: b + a @ d),
+            ("Y[i,k] = A[i,j] * D[j,k] where B[i,k]", lambda a, b, d: (a @ d) * (b != 0)),
+            (
+                "Y[i,k] = (2 * A[j,i] + B[j,i]) * (3 * B[k,j] + D[j,k])",
+                lambda a, b, d: (2 * a + b).T @ (3 * b.T + d),
+            ),
+            ("Y[i,j] = A[i,j] + A[j,i]", lambda a, b, d: a + a.T),
+        ],
+    ),
+)
+def test_sparse_results_that_other_compilers_get_wrong(program, expected):
+    A, B, D = csr(8, 8), csr(8, 8, seed=1), sp.diags_array(dense(8), format="csr")
+    Y = sparsec.evaluate(program, operands_of(program, A=A, B=B, D=D))
+    assert isinstance(Y, sp.csr_array)
+    assert_equal(Y, expected(A.toarray(), B.toarray(), D.toarray()))
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "formats", "result"),
+    first(
+        1,
+        [
+            ("ij,ij->ij", ("ds", "ds"), "sd"),
+            ("ij,jk->ik", ("ss", "sd"), "ss"),
+            ("ijl,kl->ijk", ("sss", "ds:1,0"), "sss"),
+            ("ijk,i->jk", ("sss", "s"), "ss"),
+            ("kli,lj,kj->ij", ("sss:1,2,0", "dd", "dd"), "dense"),
+        ],
+    ),
+)
+def test_level_formats_that_other_compilers_get_wrong(subscripts, formats, result):
+    extents = {"i": 5, "j": 4, "k": 3, "l": 6}
+    shapes = [[extents[index] for index in term] for term in subscripts.partition("->")[0].split(",")]
+    arrays = [np.maximum(dense(*shape, seed=seed), 0) for seed, shape in enumerate(shapes)]
+    Y = sparsec.einsum(subscripts, *map(sparsec.tensor, arrays, formats), format=result)
+    assert_equal(Y, np.einsum(subscripts, *arrays))

@@ -1,0 +1,52 @@
+"""The planner's choices, as `explain()` and the schedule show them."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import assert_equal, dense, large, section
+
+
+def test_agreeing_orders_need_no_conversion():
+    kernel = sparsec.compile("C[i,j] = A[i,j] + B[j,i]", formats={"A": "csr", "B": "csc"})
+    assert section(kernel, "Conversions") == "none"
+
+
+@pytest.mark.parametrize("small", ["A", "B"])
+def test_a_cycle_is_broken_by_copying_the_cheapest_operand(small):
+    operands = dict.fromkeys("AB", large(3000, 3000, 200_000)) | {small: large(3000, 3000, 3000)}
+    kernel = sparsec.compile("s[i] = sum(j, maximum(A[i,j], B[j,i]))", operands)
+    assert [line[0] for line in section(kernel, "Conversions").splitlines()] == [small]
+
+
+@pytest.mark.parametrize("other", ["csr", "bsr(3,2)"])
+def test_blocks_merge_with_other_formats_without_a_conversion(other):
+    kernel = sparsec.compile("y[i] = A[i,j] * B[i,j]", formats={"A": "bsr(2,3)", "B": other}, schedule="")
+    assert section(kernel, "Conversions") == "none"
+
+
+def test_a_chain_is_contracted_in_the_cheap_order():
+    # From left to right, or as one nest, this takes 10**10 steps.
+    u, v, w = (dense(100_000, seed=seed) for seed in range(3))
+    assert_equal(sparsec.einsum("i,j,j->i", u, v, w), u * (v @ w))
+
+
+def test_rgcn_aggregates_first_and_its_schedule_replays():
+    parts = [large(2000, 2000, 5000, seed) for seed in range(3)]
+    operands = {"A": parts, "X": dense(2000, 16), "W": dense(3, 16, 8)}
+    program = "Y[i,o] = A[r,i,j] * X[j,f] * W[r,f,o]"
+    kernel = sparsec.compile(program, operands)
+    assert "precompute" in str(kernel.schedule)
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
+    assert_equal(
+        kernel(operands), sum(A @ operands["X"] @ W for A, W in zip(parts, operands["W"], strict=True))
+    )
+
+
+@pytest.mark.long
+def test_a_mask_limits_a_dense_product_to_its_entries():
+    n = 300_000
+    S, U = sp.eye_array(n, k=1, format="csr"), dense(n, 2)
+    C = sparsec.evaluate("C[i,j] = S[i,j] * (U[i,k] * U[j,k])", S=S, U=U)
+    assert_equal(C.data, np.einsum("ik,ik->i", U[:-1], U[1:]))

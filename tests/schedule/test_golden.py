@@ -1,0 +1,84 @@
+"""Each step's effect on the printed blocks, and on the C.
+
+A file in golden/ has one program's plain nest, then its nest under each schedule. A schedule of two
+steps follows the one with its first step alone, so every step has its before and its after.
+"""
+
+from pathlib import Path
+
+import pytest
+
+import sparsec
+from support.examples import entry_point, section
+
+PROGRAMS = {
+    "spmv": ("y[i] = A[i,j] * x[j]", "csr", {}),
+    "spmm": ("Y[i,k] = A[i,j] * X[j,k]", "csr", {"k": 8}),
+    "block_spmm": ("Y[i,k] = A[i,j] * X[j,k]", "bsr(2,3)", {"k": 8}),
+    "chain": ("Y[i,o] = A[i,j] * X[j,f] * W[f,o]", "csr", {"f": 4}),
+    "layer": ("T[i,f] = A[i,j] * X[j,f]; Y[i,o] = T[i,f] * W[f,o]", "csr", {"f": 4}),
+    "moments": ("s[i] = A[i,j]; q[i] = A[i,j] * A[i,j]; y[i] = q[i] - s[i]", "csr", {}),
+    "power": ("X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]", "csr", {"t": 5}),
+}
+
+
+def read_golden():
+    for name in PROGRAMS:
+        for case in (Path(__file__).parent / "golden" / f"{name}.txt").read_text().split("== ")[1:]:
+            title, _, blocks = case.partition("\n")
+            yield (name, "" if title == "plain" else title), blocks.rstrip("\n")
+
+
+GOLDEN = dict(read_golden())
+
+
+def compiled(name, schedule):
+    program, format, sizes = PROGRAMS[name]
+    return sparsec.compile(program, formats={"A": format}, sizes=sizes, schedule=schedule)
+
+
+@pytest.mark.parametrize(("name", "schedule"), GOLDEN)
+def test_printed_blocks(name, schedule):
+    assert section(compiled(name, schedule), "Loops") == GOLDEN[name, schedule]
+
+
+def test_every_step_has_a_golden_case():
+    shown = {step.strip().partition("(")[0] for _, schedule in GOLDEN for step in schedule.split(";")}
+    assert shown >= {name for name in vars(sparsec.Schedule) if not name.startswith("_")}
+
+
+# In the plain nest, the init already stands where these steps would put it.
+SAME_C = ("decompose_reduction(j)", "blockize")
+
+
+@pytest.mark.parametrize(("name", "schedule"), [key for key in GOLDEN if key[1]])
+def test_a_step_changes_the_blocks_and_the_c(name, schedule):
+    before = schedule.rpartition("; ")[0]
+    assert GOLDEN[name, before] != GOLDEN[name, schedule]
+    if not schedule.startswith(SAME_C):
+        assert entry_point(compiled(name, before)) != entry_point(compiled(name, schedule))
+
+
+@pytest.mark.parametrize(
+    ("name", "schedule", "trace"),
+    [
+        ("spmv", "parallel(i)", "SC_OMP(parallel"),
+        ("spmv", "prefetch(x, j, 8)", "prefetch"),
+        ("spmv", "split(j, jo, ji, 4); rfactor(ji)", "double y_rf[4]"),
+        ("spmv", 'convert(A, "csc")', "A_copy"),
+        ("spmm", "vectorize(k)", "sc_float64x"),
+        ("spmm", "cache_write(Y, i)", "double Y_local[8]"),
+        ("spmm", "cache_read(X, j)", "double X_local[8]"),
+        ("block_spmm", 'tensorize(i_inner, "gemm")', "sc_gemm_float64"),
+        ("layer", "compute_at(T, Y.i)", "double T[4]"),
+    ],
+)
+def test_what_a_step_leaves_in_the_c(name, schedule, trace):
+    assert trace not in entry_point(compiled(name, ""))
+    assert trace in entry_point(compiled(name, schedule))
+
+
+@pytest.mark.parametrize(("name", "schedule"), [*GOLDEN, *((name, None) for name in PROGRAMS)])
+def test_replaying_a_schedule_gives_the_same_c(name, schedule):
+    kernel = compiled(name, schedule)
+    assert compiled(name, str(kernel.schedule)).source == kernel.source
