@@ -1,6 +1,6 @@
 """A sparse tensor algebra compiler: index notation on SciPy and NumPy operands becomes tuned C."""
 
-from sparsec.api import compile, einsum, evaluate, tensor
+from sparsec.api import compile, einsum, evaluate, pattern, tensor
 from sparsec.definitions import Function, Intrinsic, Monoid
 from sparsec.errors import (
     Error,
@@ -32,5 +32,6 @@ __all__ = [
     "compile",
     "einsum",
     "evaluate",
+    "pattern",
     "tensor",
 ]

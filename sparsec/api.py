@@ -11,6 +11,7 @@ from sparsec.runtime.dispatch import conformed
 from sparsec.runtime.kernel import Kernel, merged
 from sparsec.runtime.operands import Value, adapt, make_tensor
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, Options, compile_options, dtype_name
+from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.signature import PROBES
 from sparsec.runtime.tensor import Tensor
 from sparsec.runtime.variants import Family, describe, front_end, remembered
@@ -21,6 +22,11 @@ _OPTIONS = COMPILE_OPTIONS + CALL_OPTIONS
 def tensor(obj: Any, format: str | None = None) -> Tensor:
     """An immutable, checked copy of a NumPy or SciPy object, in `format` or else in its own."""
     return make_tensor(obj, format)
+
+
+def pattern(matrix: Any) -> Pattern:
+    """Where a SciPy sparse array has entries. After `kernel.bind(A=pattern(A))`, calls pass `A.data`."""
+    return Pattern(matrix)
 
 
 def _arguments(

@@ -22,6 +22,7 @@ _TERMINALS = {
     "ELSE": "'else'",
     "STAR": "an operator",
 }
+_SPELLINGS = {"^": "** for a power", "and": "&", "or": "|", "@": "* with a shared index"}
 
 
 @cache
@@ -50,4 +51,6 @@ def parse(grammar: str, text: str, error: type[Error], what: str, shown: str | N
         allowed = getattr(failure, "accepts", None) or getattr(failure, "allowed", None) or ()
         expected = dict.fromkeys(words for name, words in _TERMINALS.items() if name in allowed)
         hint = f"; expected {' or '.join(expected)}" if expected else ""
+        if grammar == "notation" and str(span) in _SPELLINGS:
+            hint = f"; write {_SPELLINGS[str(span)]}"
         raise error(pointing(f"the {what} {found}{hint}", span)) from None

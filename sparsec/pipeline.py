@@ -70,7 +70,8 @@ def artifact_of(compilation: Compilation) -> Artifact:
     return Artifact(
         source=compilation.stage("c"),
         parameters=compilation.lowered.parameters,
-        allocates=bool(compilation.lowered.procedure.cleanup) or any(isinstance(s, Parallel) and s.cleanup for s in statements(compilation.lowered.procedure.body)),
+        allocates=bool(compilation.lowered.procedure.cleanup)
+        or any(isinstance(s, Parallel) and s.cleanup for s in statements(compilation.lowered.procedure.body)),
         formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
         outputs=tuple(
             Output(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sparsec.definitions import Definition
 from sparsec.formats.format import Format
 from sparsec.target import Target
+from sparsec.tuning import Style
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,4 +34,5 @@ class Variant:
     index_type: str = "int32"  # of the sparse tensors that the kernel assembles
     schedule: str | None = None
     definitions: tuple[Definition, ...] = ()
+    style: Style = Style()  # noqa: RUF009 (it is frozen)
     target: Target = Target()  # noqa: RUF009 (it is frozen)

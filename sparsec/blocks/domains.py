@@ -24,6 +24,7 @@ from sparsec.plan.nodes import Block
 # Atoms are routes, `Stored` for the flag of a temporary, and tests of values.
 Presence = Formula[Route | Expr]
 ANYWHERE: Presence = all_of([])
+_BOUNDS = (algebra.LESS, algebra.LESS_EQUAL, algebra.GREATER, algebra.GREATER_EQUAL, algebra.EQUAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +55,10 @@ class Walk:
 
 @dataclass(frozen=True, slots=True)
 class Below:
-    """The iterations before `limit`."""
+    """The iterations before `limit`, or if `only_last`, just the last of those."""
 
     limit: Expr
+    only_last: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,10 +164,9 @@ class Analysis:
         if drivers.is_union:
             return Domain(drivers)
         # What the whole formula requires is tested outside the loop, or ends it.
-        limits = tuple(part.limit for part in drivers.parts if isinstance(part, Below))
-        return Domain(
-            all_of(part for part in drivers.parts if not isinstance(part, Below | Whenever)), limits
-        )
+        ends = [part for part in drivers.parts if isinstance(part, Below) and not part.only_last]
+        kept = (part for part in drivers.parts if part not in ends and not isinstance(part, Whenever))
+        return Domain(all_of(kept), tuple(end.limit for end in ends))
 
     def _driver(self, atom: Route | Expr, axis: Axis, before: Bindings) -> Driver | Formula[Driver]:
         if isinstance(atom, Route):
@@ -176,13 +177,22 @@ class Analysis:
             return Whenever(known.trimmed()) if known.trimmed().steps else all_of([])
         if before.knows(*nodes.free_indices(atom)):
             return Whenever(atom)
-        if isinstance(atom, Apply) and atom.operator in (algebra.LESS, algebra.LESS_EQUAL, algebra.GREATER):
-            left, right = atom.arguments[:: -1 if atom.operator == algebra.GREATER else 1]
-            if left == Coordinate(Affine.of(axis.name)) and before.knows(*nodes.free_indices(right)):
+        for left, right in (
+            (nodes.children(atom), nodes.children(atom)[::-1]) if nodes.is_call(atom, *_BOUNDS) else ()
+        ):
+            assert isinstance(atom, Apply)
+            is_upper = (left is atom.arguments[0]) == (atom.operator in (algebra.LESS, algebra.LESS_EQUAL))
+            is_equal = atom.operator == algebra.EQUAL
+            if (
+                left == Coordinate(Affine.of(axis.name))
+                and before.knows(*nodes.free_indices(right))
+                and (is_upper or is_equal)
+            ):
                 limit = nodes.apply(algebra.MINIMUM, right, Coordinate(self.context.extents[axis.name]))
-                inclusive = atom.operator == algebra.LESS_EQUAL
+                inclusive = atom.operator not in (algebra.LESS, algebra.GREATER)
                 return Below(
-                    nodes.apply(algebra.ADD, limit, nodes.literal(1, "int64")) if inclusive else right
+                    nodes.apply(algebra.ADD, limit, nodes.literal(1, "int64")) if inclusive else limit,
+                    is_equal,
                 )
         return all_of([])
 

@@ -52,7 +52,9 @@ def _drivers(formula: Formula[Driver]) -> str:
             return f"({_drivers(part)})"
         if isinstance(part, Walk):
             return f"{part.route.owner}.{len(part.route.steps) - 1}"
-        return f"range({show(part.limit)})" if isinstance(part, Below) else "all or none"
+        if isinstance(part, Below):
+            return f"{'last of ' * part.only_last}range({show(part.limit)})"
+        return "all or none"
 
     return (" | " if formula.is_union else " & ").join(map(text, formula.parts))
 

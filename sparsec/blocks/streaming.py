@@ -4,6 +4,7 @@ from sparsec import algebra, dtypes
 from sparsec.blocks import axes
 from sparsec.blocks.domains import Analysis
 from sparsec.blocks.nodes import Loop
+from sparsec.blocks.routes import Route
 from sparsec.notation import nodes
 from sparsec.notation.nodes import Access, Apply, Expr
 
@@ -80,3 +81,21 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
         or "threads" in analysis.context.extents[name].names
         for name in nodes.free_indices(block.target)
     )
+
+
+def visits_every_entry(tensor: str, analysis: Analysis) -> bool:
+    """Whether nothing but its own pattern decides which entries of a streamed tensor are read."""
+    (site, access), *_ = ((s, a) for s in analysis.sites for a in s.block.reads if a.tensor == tensor)
+    context, loops = analysis.context, [d for d, node in enumerate(site.above) if isinstance(node, Loop)]
+    route = analysis.route(access)
+    if (
+        route is None
+        or not access.is_plain
+        or any(context.extents[name].value == 0 for name in site.bindings().known if name in context.extents)
+    ):
+        return False
+    needs = [
+        analysis.presence(context.support(site.block.value)),
+        *(analysis.needed(site.ancestor(d)) for d in loops),
+    ]
+    return all(isinstance(atom, Route) and route.extends(atom) for needed in needs for atom in needed.atoms())

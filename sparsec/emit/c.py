@@ -10,7 +10,14 @@ from sparsec.emit.names import Names, comment
 from sparsec.loops import nodes as ir
 
 _COMPOUND = {"add": "+=", "subtract": "-=", "multiply": "*="}
-_COMPARISON_WARNINGS = ("pragmas", "unknown-warning-option", "type-limits", "tautological-compare", "bool-compare", "int-in-bool-context")
+_COMPARISON_WARNINGS = (
+    "pragmas",
+    "unknown-warning-option",
+    "type-limits",
+    "tautological-compare",
+    "bool-compare",
+    "int-in-bool-context",
+)
 
 
 def print_c(procedure: ir.Procedure) -> str:
@@ -19,7 +26,9 @@ def print_c(procedure: ir.Procedure) -> str:
     definitions = support_code("\n".join([*routines, kernel]))
     includes = ["stdbool.h", "stdint.h", *["math.h"] * bool(routines)]
     head = [*map(comment, procedure.title), "", *(f"#include <{name}>" for name in includes)]
-    if _compares_values(procedure):  # a comparison that its types decide, such as bool < 0, is the user's to write
+    if _compares_values(
+        procedure
+    ):  # a comparison that its types decide, such as bool < 0, is the user's to write
         head += ["", *(f'#pragma GCC diagnostic ignored "-W{name}"' for name in _COMPARISON_WARNINGS)]
     if any("sc_index" in definition for definition in definitions):
         head += ["", f"typedef {c_type(procedure.index_type)} sc_index;"]
@@ -27,9 +36,20 @@ def print_c(procedure: ir.Procedure) -> str:
 
 
 def _compares_values(procedure: ir.Procedure) -> bool:
-    every = (node for statement in ir.statements(procedure.body) for node in ir.walk(*ir.expressions(statement)))
-    tests = (node for node in every if isinstance(node, ir.Op) and node.dtype == "bool" and node.name.startswith(("less", "greater", "equal", "not_equal", "cast")))
-    return any(test.arguments[0] == test.arguments[-1] or any(isinstance(side, ir.Const) for side in test.arguments) for test in tests)
+    every = (
+        node for statement in ir.statements(procedure.body) for node in ir.walk(*ir.expressions(statement))
+    )
+    tests = (
+        node
+        for node in every
+        if isinstance(node, ir.Op)
+        and node.dtype == "bool"
+        and node.name.startswith(("less", "greater", "equal", "not_equal", "cast"))
+    )
+    return any(
+        test.arguments[0] == test.arguments[-1] or any(isinstance(side, ir.Const) for side in test.arguments)
+        for test in tests
+    )
 
 
 def _routine(routine: ir.Routine) -> str:

@@ -18,7 +18,11 @@ def _used(body: ir.Body) -> set[ir.Expr]:
             used.update(
                 e for e in ir.walk(statement.value) if isinstance(e, ir.Var) and e != statement.target
             )
-        elif isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Load) and statement.target.array in local:
+        elif (
+            isinstance(statement, ir.Assign)
+            and isinstance(statement.target, ir.Load)
+            and statement.target.array in local
+        ):
             used.update(e for e in ir.walk(statement.target.offset, statement.value) if isinstance(e, ir.Var))
         else:
             used.update(e for e in ir.walk(*ir.expressions(statement)) if isinstance(e, ir.Var))
@@ -45,6 +49,14 @@ def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
                 kept and isinstance(kept[-1], ir.Let) and kept[-1].var == target
             ):
                 kept[-1] = ir.Let(target, statement.value, mutable=True)
+            case ir.Assign(target, ir.Op("add", (old, rest))) if (
+                old == target and _was_zeroed(kept, target) and target not in ir.walk(rest)
+            ):
+                kept[-1] = (
+                    ir.Let(kept[-1].var, rest, mutable=True)
+                    if isinstance(kept[-1], ir.Let)
+                    else ir.Assign(target, rest)
+                )
             case ir.Section(title=""):
                 kept += statement.body
             case ir.If(body=(ir.If(otherwise=()) as inner,), otherwise=()):
@@ -52,3 +64,10 @@ def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
             case _:
                 kept.append(statement)
     return tuple(kept)
+
+
+def _was_zeroed(before: list[ir.Stmt], target: ir.Expr) -> bool:
+    match before[-1:]:
+        case [ir.Assign(place, ir.Const(0)) | ir.Let(place, ir.Const(0))]:
+            return place == target
+    return False

@@ -31,6 +31,7 @@ _COSTLY = ("exp", "sigmoid", "tanh", "log")
 _FLOATING = ("divide", *_COSTLY)
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGICAL = {"both": "and", "either": "or", "and": "and", "or": "or", "invert": "invert"}
+_FOLDS = ("add", "multiply", "maximum", "minimum")
 _UNROLLED = 16
 
 
@@ -39,16 +40,26 @@ class _NotVectorError(Exception):
 
 
 def vectorize(body: ir.Body, target: Target, new: NewVariable) -> ir.Body:
+    widened = _rewritten(body, "vector", lambda loop: _widen(loop, target, new))
+    stores = (s.target for s in ir.statements(widened) if isinstance(s, ir.Assign))
+    in_vectors = {
+        store.array for store in stores if isinstance(store, ir.Load) and store.dtype not in dtypes.SUPPORTED
+    }
+    return _rewritten(widened, "fold", lambda loop: _fold(loop, target, in_vectors))
+
+
+def _rewritten(body: ir.Body, mode: str, rewrite: Callable[[ir.For], ir.Body]) -> ir.Body:
     result: list[ir.Stmt] = []
     for statement in body:
-        statement = ir.map_bodies(statement, lambda inner: vectorize(inner, target, new))
+        statement = ir.map_bodies(statement, lambda inner: _rewritten(inner, mode, rewrite))
         try:
-            if isinstance(statement, ir.For) and statement.mode in ("vector", "fold"):
-                result += (_widen if statement.mode == "vector" else _fold)(statement, target, new)
-                continue
+            result += (
+                rewrite(statement)
+                if isinstance(statement, ir.For) and statement.mode == mode
+                else [statement]
+            )
         except _NotVectorError:
-            pass
-        result.append(statement)
+            result.append(statement)
     return tuple(result)
 
 
@@ -108,37 +119,29 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir
     return (replace(loop, start=start, mode="remainder"),)
 
 
-def _fold(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
-    """Combine partial results as a tree: first vector with vector, then across the lanes."""
+def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
+    """Combine partial results as a tree. They are read as they were written, as vectors or as scalars."""
     trips = ir.constant(loop.stop - loop.start)
     match loop.body:
-        case (
-            ir.Assign(
-                total, ir.Op("add" | "multiply" | "maximum" | "minimum" as name, (old, ir.Load() as part))
-            ),
-        ) if total == old:
-            lanes = min(_lanes(loop, target), trips or 0)
+        case (ir.Assign(total, ir.Op(name, (old, ir.Load() as part))),) if total == old and name in _FOLDS:
+            lanes = min(_lanes(loop, target), trips or 1) if part.array in in_vectors else 1
         case _:
             raise _NotVectorError
     if (
         not trips
-        or lanes < 2
         or lanes & (lanes - 1)
         or trips % lanes
         or trips > lanes * _UNROLLED
         or _stride(part.offset, loop.var) != 1
     ):
         raise _NotVectorError
-    wide = f"{part.dtype}x{lanes}"
-    vectors: list[ir.Expr] = [
-        ir.Load(part.array, ir.substitute(part.offset, {loop.var: loop.start + n}) + 0, wide)
-        for n in range(0, trips, lanes)
-    ]
-    while len(vectors) > 1:
-        vectors = [*vectors[2:], ir.Op(name, (vectors[0], vectors[1]), wide)]
-    return (
-        ir.Assign(total, ir.Op(name, (total, ir.Op(f"fold:{name}", (vectors[0],), part.dtype)), part.dtype)),
-    )
+    dtype = f"{part.dtype}x{lanes}" if lanes > 1 else part.dtype
+    offsets = (ir.substitute(part.offset, {loop.var: loop.start + n}) + 0 for n in range(0, trips, lanes))
+    parts: list[ir.Expr] = [ir.Load(part.array, offset, dtype) for offset in offsets]
+    while len(parts) > 1:
+        parts = [*parts[2:], ir.Op(name, (parts[0], parts[1]), dtype)]
+    folded = ir.Op(f"fold:{name}", (parts[0],), part.dtype) if lanes > 1 else parts[0]
+    return (ir.Assign(total, ir.Op(name, (total, folded), part.dtype)),)
 
 
 def _stride(offset: ir.Expr, var: ir.Var) -> int | None:

@@ -1,69 +1,112 @@
-"""Vets the index arrays of unchecked operands before anything depends on them."""
+"""Vets the index arrays of unchecked operands before anything depends on them.
+
+Positions are always vetted up front. Coordinates are too, in a vectorised pass, unless the loops
+read each of them exactly where it can be checked for next to nothing.
+"""
 
 from collections.abc import Mapping
 
 from sparsec.abi import Status
-from sparsec.blocks.streaming import can_stream
+from sparsec.blocks.streaming import can_stream, visits_every_entry
 from sparsec.loops import nodes as ir
 from sparsec.lower.scope import Scope
 from sparsec.plan.nodes import Tensor
 
 
+def _calls(body: ir.Body) -> list[ir.Call]:
+    every = (node for statement in ir.statements(body) for node in ir.walk(*ir.expressions(statement)))
+    return [node for node in every if isinstance(node, ir.Call)]
+
+
 def needs_order(scope: Scope, tensor: Tensor, body: ir.Body) -> bool:
     """Whether the code in `body` is right only if `tensor` is sorted and free of duplicates."""
     arrays = {array for level in scope.memory[tensor.name].levels for array in level.named.values()}
-    calls = (e for s in ir.statements(body) for e in ir.walk(*ir.expressions(s)) if isinstance(e, ir.Call))
-    searched = any(
-        call.function.startswith(("sc_search", "sc_seek")) and call.arguments[0] in arrays for call in calls
-    )
+    searches = (call for call in _calls(body) if call.function.startswith(("sc_search", "sc_seek")))
+    searched = any(call.arguments[0] in arrays for call in searches)
     return searched or tensor.name in scope.unit.merged or not can_stream(tensor.name, scope.analysis)
 
 
-def vet(scope: Scope, tensor: Tensor, number: int, lengths: Mapping[int, ir.Expr], ordered: bool) -> None:
-    """`lengths` has the number of coordinates that each level's arrays really hold."""
+def checked_in_loops(scope: Scope, tensor: Tensor, body: ir.Body) -> ir.Body | None:
+    """`body` with a check wherever it names a coordinate of the streamed `tensor`, if that covers them
+    all.
+    """
+    levels = scope.memory[tensor.name].levels
+    extents = {fields["crd"]: fields.extent for fields in levels if "crd" in fields.named}
+
+    def named(statement: ir.Stmt) -> ir.Expr | None:
+        """The array of coordinates from which `statement` names one."""
+        value = statement.value if isinstance(statement, ir.Let) else None
+        value = value.arguments[0] if isinstance(value, ir.Op) and value.name == "cast" else value
+        return value.array if isinstance(value, ir.Load) and value.array in extents else None
+
+    def is_prefetch(statement: ir.Stmt) -> bool:
+        return isinstance(statement, ir.Do) and getattr(statement.call, "function", "") == "sc_prefetch"
+
+    others = (s for s in ir.statements(body) if not named(s) and not is_prefetch(s))
+    if any(
+        node in extents for s in others for node in ir.walk(*ir.expressions(s)) if isinstance(node, ir.Var)
+    ):
+        return None
+    if {named(s) for s in ir.statements(body)} - {None} != set(extents) or not visits_every_entry(
+        tensor.name, scope.analysis
+    ):
+        return None
+
+    def checked(statements: ir.Body) -> ir.Body:
+        result: list[ir.Stmt] = []
+        for statement in statements:
+            result.append(ir.map_bodies(statement, checked))
+            if isinstance(statement, ir.Let) and (array := named(statement)):
+                result += _failing(
+                    scope,
+                    ir.Call("sc_is_outside", (statement.var, extents[array]), "bool"),
+                    ir.Const(Status.CORRUPT),
+                )
+            elif isinstance(statement, ir.Parallel) and result[-1] != statement:
+                result += ir.bail_unless(scope.unit.succeeding)
+        return tuple(result)
+
+    return checked(body)
+
+
+def vet(
+    scope: Scope, tensor: Tensor, lengths: Mapping[int, ir.Expr], coordinates: bool, unsorted: int
+) -> None:
+    """`lengths` has how many coordinates each level's arrays really hold.
+
+    `unsorted` is the status for entries that are out of order, or 0 if their order does not matter.
+    """
     unit, levels, layout = scope.unit, scope.memory[tensor.name].levels, tensor.layout
-    unsorted = ir.Const(Status.UNSORTED + number)
     parents: ir.Expr = ir.ONE
     for level, (slot, fields) in enumerate(zip(layout.slots, levels, strict=True)):
-        if gate := slot.level.gate(fields, parents):
-            ascends = ordered and not layout.repeats(level) and not slot.level.follows_parent
-            scope.emit(
-                ir.Do(
-                    unit.call(
-                        gate[0],
-                        *gate[1],
-                        lengths[level],
-                        fields.extent,
-                        unsorted if ascends else 0,
-                        unit.threads,
-                    )
-                )
-            )
+        ascends = not layout.repeats(level) and not slot.level.follows_parent
+        extent = fields.extent if coordinates else None
+        for function, arguments in slot.level.gate(
+            fields, parents, lengths.get(level, ir.ZERO), extent, unsorted * ascends, unit.threads
+        ):
+            scope.emit(ir.Do(unit.call(function, *arguments)))
         parents = slot.level.first(fields, parents)
     scope.emit(*ir.bail_unless(unit.succeeding))
-    if ordered and layout.repeats(0):  # entries in runs are ordered by all their coordinates together
-        at = unit.var("p")
-        test: ir.Expr | None = None
-        for fields in reversed(levels):
-            before, here = fields["crd"][at - 1], fields["crd"][at]
-            rises = ir.Op("less", (before, here), "bool")
-            test = (
-                rises
-                if test is None
-                else ir.Op("or", (rises, ir.Op("and", (ir.equal(before, here), test), "bool")), "bool")
-            )
-        assert test is not None
-        falls = scope.variable(f"{tensor.name}_falls", ir.Const(0, "uint32"))
-        scope.emit(
-            ir.For(
-                at,
-                ir.ONE,
-                parents,
-                (ir.Assign(falls, ir.Op("or", (falls, ir.cast(ir.negate(test), "uint32")), "uint32")),),
-            )
-        )
-        fail(scope, ir.cast(falls, "bool"), unsorted)
+    if unsorted and layout.repeats(0):
+        _vet_runs(scope, [fields["crd"] for fields in levels], parents, unsorted)
+
+
+def _vet_runs(scope: Scope, arrays: list[ir.Expr], count: ir.Expr, unsorted: int) -> None:
+    """Entries that lie in runs are ordered by all their coordinates together."""
+    at = scope.unit.var("p")
+    rises: ir.Expr = ir.Op("less", (arrays[-1][at - 1], arrays[-1][at]), "bool")
+    for array in reversed(arrays[:-1]):
+        ties = ir.Op("and", (ir.equal(array[at - 1], array[at]), rises), "bool")
+        rises = ir.Op("or", (ir.Op("less", (array[at - 1], array[at]), "bool"), ties), "bool")
+    falls = scope.variable("falls", ir.Const(0, "uint32"))
+    update = ir.Assign(falls, ir.Op("or", (falls, ir.cast(ir.negate(rises), "uint32")), "uint32"))
+    scope.emit(ir.For(at, ir.ONE, count, (update,)))
+    fail(scope, ir.cast(falls, "bool"), ir.Const(unsorted))
+
+
+def _failing(scope: Scope, condition: ir.Expr, status: ir.Expr) -> ir.Body:
+    return ir.when(condition, [ir.Do(scope.unit.call("sc_fail", status)), ir.Jump("bail")])
 
 
 def fail(scope: Scope, condition: ir.Expr, status: ir.Expr) -> None:
-    scope.emit(*ir.when(condition, [ir.Do(scope.unit.call("sc_fail", status)), ir.Jump("bail")]))
+    scope.emit(*_failing(scope, condition, status))

@@ -47,7 +47,8 @@ def merge(
         else:
             assert upcoming is not None
             is_open = ir.less(upcoming, settled[driver]) if isinstance(driver, Below) else settled[driver]
-            heads[driver] = ir.select(is_open, upcoming, ir.END)
+            is_single = isinstance(driver, Below) and driver.only_last
+            heads[driver] = ir.select(is_open, settled[driver] - 1 if is_single else upcoming, ir.END)
     iteration = turn.variable(name, _next(drivers, heads.__getitem__))
     turn.emit(*ir.when(ir.negate(ir.less(iteration, stop)), [ir.Jump("break")]))
 

@@ -7,7 +7,7 @@ from sparsec import limits
 from sparsec.abi import ENTRY_POINT, Parameter, Status
 from sparsec.blocks.axes import Entries
 from sparsec.blocks.domains import Analysis
-from sparsec.blocks.nodes import blocks_in
+from sparsec.blocks.nodes import read
 from sparsec.errors import NotationError
 from sparsec.formats.levels.base import Fields
 from sparsec.loops import nodes as ir
@@ -73,18 +73,24 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
             f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program"
         )
 
-    unchecked = [tensor for tensor in inputs if not tensor.checked and tensor.layout.is_sparse]
-    ordered = frozenset(
-        t.name
-        for t in unchecked
-        if t.name in {a.tensor for b in blocks_in(*analysis.function.body) for a in b.reads}
-        and gate.needs_order(top, t, body)
-    )
-    for tensor in unchecked:
+    ordered, used = set[str](), read(*analysis.function.body)
+    for number, tensor in enumerate(inputs):
+        if tensor.checked or not tensor.layout.is_sparse:
+            continue
+        is_ordered = tensor.name in used and gate.needs_order(top, tensor, body)
+        ordered |= {tensor.name} if is_ordered else set()
+        checked = gate.checked_in_loops(top, tensor, body) if tensor.name in used and not is_ordered else None
         lengths = {
             p.level: var for p, var in parameters.items() if p.kind == "length" and p.name == tensor.name
         }
-        gate.vet(top, tensor, inputs.index(tensor), lengths, tensor.name in ordered and not tensor.raw)
+        gate.vet(
+            top,
+            tensor,
+            lengths,
+            checked is None,
+            (Status.UNSORTED + number) * (is_ordered and not tensor.raw),
+        )
+        body = checked or body
     body = simplify((*top.owner.setup, *top.body, *body))
     if any(unit.threads in ir.walk(*ir.expressions(statement)) for statement in ir.statements(body)):
         body = (ir.Assign(unit.threads, ir.Call("sc_threads", (unit.threads,))), *body)
@@ -98,7 +104,7 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
         tuple(unit.routines.values()),
         context.index_type,
     )
-    return Lowered(procedure, tuple(parameters), ordered)
+    return Lowered(procedure, tuple(parameters), frozenset(ordered))
 
 
 def _input(scope: Scope, tensor: Tensor, declare: Callable[[Parameter, str, str], ir.Var]) -> Memory:

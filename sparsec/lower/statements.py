@@ -20,7 +20,9 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
 
     element, flag = values.element(inner, block.target), values.flag(inner, block.target)
     # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
-    branchless = in_lanes or any(scope.unit.context.tensors[a.tensor].scratch for a in stored_accesses(present))
+    branchless = in_lanes or any(
+        scope.unit.context.tensors[a.tensor].scratch for a in stored_accesses(present)
+    )
     if block.init is not None:
         inner.emit(ir.Assign(element, values.choose(inner, present, source, values.value(inner, block.init))))
         if flag is not None:

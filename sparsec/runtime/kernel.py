@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from sparsec.artifact import Artifact
 from sparsec.errors import OperandError
@@ -12,8 +15,10 @@ from sparsec.formats.format import Format
 from sparsec.runtime import destination, threads
 from sparsec.runtime.dispatch import Dispatcher, Request, conformed
 from sparsec.runtime.operands import Value, adapt, converted
-from sparsec.runtime.options import CALL_OPTIONS, shapes_of, sizes_of
-from sparsec.runtime.variants import Description, Family, describe
+from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, shapes_of, sizes_of
+from sparsec.runtime.pattern import Pattern
+from sparsec.runtime.search import fastest_schedule
+from sparsec.runtime.variants import Description, Family, describe, remembered
 from sparsec.schedule.language import Schedule
 from sparsec.variant import Variant
 
@@ -38,6 +43,13 @@ def merged(
         else:
             found[name] = value
     for name in found:
+        if name not in inputs and name in (*COMPILE_OPTIONS, "format"):
+            hint = (
+                "write formats={name: format}"
+                if name == "format"
+                else "it is an option of compile and evaluate"
+            )
+            raise OperandError(f"{name}= is not taken here; {hint}")
         if name not in inputs:
             raise OperandError(
                 f"{name} is not an operand of this program, whose operands are {', '.join(inputs) or 'none'}"
@@ -54,6 +66,7 @@ class Kernel:
         examples: Mapping[str, Description],
         bound: Mapping[str, Value],
         defaults: Mapping[str, Any],
+        patterns: Mapping[str, Pattern] | None = None,
     ) -> None:
         """`defaults` are the `sizes`, `shapes` and `threads` of calls that do not give them."""
         self._family, self._examples, self._bound, self._defaults = (
@@ -65,6 +78,7 @@ class Kernel:
         self._request = Request(sizes_of(defaults.get("sizes")), shapes_of(defaults.get("shapes")))
         self._key, self._threads = self._request.key, defaults.get("threads")
         threads.resolve(self._threads)
+        self._patterns = dict(patterns or {})
         self._dispatch = Dispatcher(family, self._bound, self._required())
         self._names = self._dispatch.names
 
@@ -75,7 +89,7 @@ class Kernel:
 
     def __call__(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Any:
         """Run the program. The options are `out`, `threads`, `sizes` and `shapes`."""
-        if operands is None and len(keywords) == len(self._names):
+        if operands is None and len(keywords) == len(self._names) and not self._patterns:
             try:
                 values = [keywords[name] for name in self._names]
             except KeyError:
@@ -106,8 +120,12 @@ class Kernel:
             outs,
         )
         count = options.get("threads")
+        values = [
+            self._with_pattern(name, given[name]) if name in self._patterns else given[name]
+            for name in self._names
+        ]
         return self._dispatch(
-            [given[name] for name in self._names],
+            values,
             request,
             request.key,
             self._threads if count is None else count,
@@ -116,16 +134,69 @@ class Kernel:
     def bind(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
         """A kernel of the remaining operands. These are copied, checked and repacked once."""
         inputs, required, bound = self._family.program.inputs, self._required(), dict(self._bound)
+        examples, patterns = dict(self._examples), dict(self._patterns)
         for name, operand in merged(operands, keywords, inputs, ())[0].items():
-            value = adapt(name, operand)
+            if isinstance(operand, Pattern) and name not in bound:
+                patterns[name] = operand
+                examples[name] = describe(
+                    inputs[name],
+                    conformed(
+                        name,
+                        operand._filled(name, np.ones(operand._shape, operand._value.dtype)),
+                        required.get(name),
+                    ),
+                )
+                continue
+            value = self._with_pattern(name, operand)
             self._family.solve([describe(inputs[name], value)], {}, {}, complete=False)
             fitted = conformed(name, value, required.get(name))
             bound[name] = replace(
                 converted(name, value, value.storage.format) if fitted is value else fitted, prepared=True
             )
-        kernel = Kernel(self._family, self._examples, bound, self._defaults)
+        kernel = Kernel(self._family, examples, bound, self._defaults, patterns)
         kernel._artifact()
         return kernel
+
+    def tune(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
+        """A kernel with the fastest schedule that `budget` seconds (10 by default) find for these operands.
+
+        The winner is kept in the cache, for operands of these types and about these sizes.
+        """
+        family, names = self._family, ("budget", "threads", "sizes", "shapes")
+        given, options = merged(operands, keywords, family.program.inputs, names)
+        budget = options.pop("budget", 10)
+        if isinstance(budget, bool) or not isinstance(budget, int | float) or not budget >= 0:
+            raise OperandError(f"budget= takes a number of seconds, not {budget!r:.40}")
+        self._run(given, options)  # so that a mistake is reported as it would be for a call
+        required, defaults = self._required(), self._defaults | options
+        examples = {
+            name: describe(
+                family.program.inputs[name],
+                conformed(name, self._with_pattern(name, operand), required.get(name)),
+            )
+            for name, operand in given.items()
+        }
+
+        def scheduled(text: str | None) -> Kernel:
+            again = Family(family.text, family.passed, replace(family.options, schedule=text))
+            return Kernel(again, examples, self._bound, defaults, self._patterns)
+
+        automatic = scheduled(None)
+        variant = automatic._variant()
+        first = family.options.schedule or automatic._artifact().schedule
+        search = partial(
+            fastest_schedule,
+            lambda style: automatic._family.artifact(replace(variant, style=style)).schedule,
+            lambda text: partial(scheduled(text), given),
+            first,
+            budget,
+        )
+        return scheduled(
+            remembered(("tuned", family.text, variant, first, budget, defaults.get("threads")), search)
+        )
+
+    def _with_pattern(self, name: str, operand: Any) -> Value:
+        return self._patterns[name]._filled(name, operand) if name in self._patterns else adapt(name, operand)
 
     def _variant(self) -> Variant:
         """The variant for the examples and the bound operands."""

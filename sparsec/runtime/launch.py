@@ -130,7 +130,8 @@ class Launch:
         source, levels = self.owners[owner], list[dict[str, Any]]()
         for number, slot in enumerate(output.layout.slots):
             fields: dict[str, Any] = {
-                f: self.copy(arrays[self.places[Parameter("array", owner, number, f)]]) for f in slot.level.arrays
+                f: self.copy(arrays[self.places[Parameter("array", owner, number, f)]])
+                for f in slot.level.arrays
             }
             fields |= {
                 f: self.arguments[self.artifact.parameters.index(Parameter("number", owner, number, f))]

@@ -70,7 +70,9 @@ def at(address: int) -> Any:
     return _ffi.cast(_VOID_POINTER, int(address))
 
 
-def adopt(address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], object] = _free) -> npt.NDArray[Any]:
+def adopt(
+    address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], object] = _free
+) -> npt.NDArray[Any]:
     """A writable array over memory that goes to `free`, libc's by default, when its last view dies."""
     if count == 0:
         free(at(address))

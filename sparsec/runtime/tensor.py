@@ -72,6 +72,9 @@ class Tensor:
         )
         return as_scipy(pack(unpack(storage), layout, storage.index_type))
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        raise TypeError("a Tensor is not densified implicitly; call toarray()")
+
     def __repr__(self) -> str:
         return (
             f"<sparsec.Tensor of shape {self.shape}, {self.dtype}, {self.nnz} stored entries, format "

@@ -24,7 +24,8 @@ def validate(name: str, storage: Storage) -> None:
             if pos[0] != 0:
                 raise OperandError(f"{name} is corrupt: indptr[0] is {pos[0]}, not 0")
             for bad, fault in (
-                (pos > len(fields["crd"]), f"past the {len(fields['crd'])} stored entries"), (np.r_[False, pos[1:] < pos[:-1]], "less than the one before"),
+                (pos > len(fields["crd"]), f"past the {len(fields['crd'])} stored entries"),
+                (np.r_[False, pos[1:] < pos[:-1]], "less than the one before"),
             ):
                 if bad.any():
                     raise OperandError(

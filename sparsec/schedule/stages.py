@@ -107,7 +107,8 @@ def compute_with(state: State, first: str, second: str) -> State:
             raise ScheduleError("a loop inside a blockized nest cannot be shared")
         if not _alike(x.axis, y.axis, state, renamed):
             raise ScheduleError(
-                f"the loops {label(x.axis.name)} and {label(y.axis.name)} do not run over one domain: their extents or splits may differ"
+                f"the loops {label(x.axis.name)} and {label(y.axis.name)} do not run over one "
+                "domain: their extents or splits may differ"
             )
     siblings = nodes.body_at(state.body, a.path[:depth])
     moved = nodes.substitute(
@@ -123,9 +124,15 @@ def _check_in_step(first: nodes.Node, second: nodes.Node, shared: list[Axis]) ->
     """The second nest may read only what the first finishes within the same iteration."""
     for writer, reader in product(blocks_in(first), blocks_in(second)):
         for access in (access for access in reader.reads if access.tensor == writer.target.tensor):
-            same = {ours for ours, theirs in zip(writer.target.plain, access.plain, strict=True) if ours == theirs}
+            same = {
+                ours
+                for ours, theirs in zip(writer.target.plain, access.plain, strict=True)
+                if ours and ours == theirs
+            }
             if not all(axes.is_determined(axis, same) for axis in shared):
-                raise ScheduleError(f"{reader.name} would read {show(access)} before {writer.name} has finished it")
+                raise ScheduleError(
+                    f"{reader.name} would read {show(access)} before {writer.name} has finished it"
+                )
 
 
 def _merged(body: Body, pairs: list[tuple[int, int]]) -> Body:

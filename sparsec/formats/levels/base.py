@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sparsec.loops import nodes as ir
 
 Indices = NDArray[Any]
+Check = tuple[str, tuple[ir.Expr, ...]]  # a runtime function and its arguments
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,9 +101,20 @@ class Level:
         """The first position in `[start, end)` whose coordinate is at least `target`, else `end`."""
         return search(how, fields["crd"], start, end, target)
 
-    def gate(self, fields: Fields, parents: ir.Expr) -> tuple[str, tuple[ir.Expr, ...]] | None:
-        """The runtime function, and its own arguments, that vet this level in an unchecked operand."""
-        return None
+    def gate(
+        self,
+        fields: Fields,
+        parents: ir.Expr,
+        length: ir.Expr,
+        extent: ir.Expr | None,
+        unsorted: int,
+        threads: ir.Expr,
+    ) -> list[Check]:
+        """The calls that vet this level in an unchecked operand.
+
+        Without an `extent`, coordinates are let be.
+        """
+        return []
 
     def pack(self, entries: Packing) -> Packed:
         raise NotImplementedError

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.formats.levels.base import Fields, Indices, Level, Packed, Packing, running_total
+from sparsec.formats.levels.base import Check, Fields, Indices, Level, Packed, Packing, running_total
 from sparsec.loops import nodes as ir
 
 
@@ -16,8 +16,22 @@ class Compressed(Level):
     def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
         return ir.index(fields["pos"][parent])
 
-    def gate(self, fields: Fields, parents: ir.Expr) -> tuple[str, tuple[ir.Expr, ...]]:
-        return f"sc_vet_compressed_{fields['crd'][0].dtype}", (fields["pos"], fields["crd"], parents)
+    def gate(
+        self,
+        fields: Fields,
+        parents: ir.Expr,
+        length: ir.Expr,
+        extent: ir.Expr | None,
+        unsorted: int,
+        threads: ir.Expr,
+    ) -> list[Check]:
+        pos, crd, width = fields["pos"], fields["crd"], fields["crd"][0].dtype
+        checks: list[Check] = [(f"sc_vet_positions_{width}", (pos, parents, length))]
+        if extent is not None:
+            checks.append(
+                (f"sc_vet_segments_{width}", (pos, crd, parents, extent, ir.Const(unsorted), threads))
+            )
+        return checks
 
     def pack(self, entries: Packing) -> Packed:
         starts = entries.starts()

@@ -12,11 +12,14 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
     plan, steps, orders = planning.plan_blocks(plan, variant)
     scheduled = start(plan, variant.definitions, steps)
     estimator = Estimator(scheduled.state.context, variant, [graph.block for graph in scheduled.graphs])
-    draft = Draft(scheduled, estimator, variant.target)
+    draft = Draft(scheduled, estimator, variant.target, variant.style)
     nests.follow_orders(draft, orders)
-    nests.look_up_instead_of_merging(draft)
-    nests.fuse_producers(draft)
-    nests.share_among_threads(draft)
+    if variant.style.looks_up:
+        nests.look_up_instead_of_merging(draft)
+    if variant.style.fuses:
+        nests.fuse_producers(draft)
+    if variant.style.threads:
+        nests.share_among_threads(draft)
     tiles.tune_blocks(draft)
     nests.drop_old_slices(draft)
     return draft.scheduled

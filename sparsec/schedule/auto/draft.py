@@ -10,6 +10,7 @@ from sparsec.schedule.apply import Scheduled
 from sparsec.schedule.language import Schedule
 from sparsec.schedule.state import State
 from sparsec.target import Target
+from sparsec.tuning import Style
 
 STEPS = Schedule()
 
@@ -19,6 +20,7 @@ class Draft:
     scheduled: Scheduled
     _estimator: Estimator
     target: Target
+    style: Style
 
     @property
     def state(self) -> State:

@@ -1,10 +1,11 @@
 """Rules for whole nests: their order, what is computed inside them, and their threads."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sparsec.blocks import axes, regions
 from sparsec.blocks.build import shared_loop
-from sparsec.blocks.domains import Walk
+from sparsec.blocks.domains import Below, Walk
 from sparsec.blocks.nodes import Loop, Site, blocks_in, loop_sites
 from sparsec.notation import nodes
 from sparsec.notation.affine import label
@@ -120,7 +121,16 @@ def share_among_threads(draft: Draft) -> None:
         if _has_few_rows(draft, site, loop, work) or draft.attempt(STEPS.parallel(ref(site, loop))):
             continue
         buffer = draft.state.analysis.buffers[site.block.target.tensor]
-        if buffer.layout is None and 3 * draft.estimator.entries(buffer.tensor.name) < work:
+        top = site.ancestor(site.above.index(loop))
+        # Splitting a loop hides a bound that a condition puts on its index.
+        is_narrowed = any(
+            isinstance(driver, Below) for driver in draft.state.analysis.domain(top).drivers.atoms()
+        )
+        if (
+            buffer.layout is None
+            and not is_narrowed
+            and 3 * draft.estimator.entries(buffer.tensor.name) < work
+        ):
             _reduce_in_parts(draft, site, loop)
 
 
@@ -143,14 +153,20 @@ def _has_few_rows(draft: Draft, site: Site, loop: Loop, work: float) -> bool:
 
 
 def _reduce_in_parts(draft: Draft, site: Site, loop: Loop) -> None:
-    """Many short chunks balance best. A result larger than a scalar gets one part for each thread, to save memory."""
+    """Many short chunks balance best.
+
+    A result larger than a scalar gets one part for each thread, to save memory.
+    """
     rows = draft.estimator.volume(axes.roots(loop.axis))
     chunk = max(_LEAST_CHUNK, int(rows) // 1024)
-    is_chunked = rows >= 16 * chunk and not site.block.target.subscripts
+    is_range = draft.state.analysis.domain(site.ancestor(site.above.index(loop))).kind == "range"
+    is_chunked = is_range and rows >= 16 * chunk and not site.block.target.subscripts
     outer, inner = draft.halves(site, loop)
     before = set(draft.state.context.tensors)
-    trial = Draft(draft.scheduled, draft.estimator, draft.target)
-    split = STEPS.split(ref(site, loop), outer, inner, chunk if is_chunked else None, parts=None if is_chunked else "threads")
+    trial = replace(draft)
+    split = STEPS.split(
+        ref(site, loop), outer, inner, chunk if is_chunked else None, parts=None if is_chunked else "threads"
+    )
     if not trial.attempt(split.rfactor(ref(site, outer))):
         return
     (partials,) = set(trial.state.context.tensors) - before

@@ -138,15 +138,20 @@ def _prefetch(nest: _Nest) -> None:
         tensor = draft.state.context.tensors[access.tensor]
         is_large = draft.estimator.entries(tensor.name) * dtypes.itemsize(tensor.dtype) >= _CACHED_BYTES
         is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] == segments[-1].axis.name
-        if tensor.layout.is_dense and is_large and is_row:
-            draft.attempt(STEPS.prefetch(tensor.name, ref(site, segments[-1]), 8))
+        if tensor.layout.is_dense and is_large and is_row and draft.style.prefetch_distance:
+            draft.attempt(STEPS.prefetch(tensor.name, ref(site, segments[-1]), draft.style.prefetch_distance))
 
 
 def _keep_rows(nest: _Nest, vector: Loop) -> None:
     """Hold a short row in registers if every entry of a segment reads it again."""
     site, draft, loops = nest.site, nest.draft, nest.site.loops()
     size = nest.extent(vector)
-    if len(loops) < 3 or nest.kind(loops[-2]) != "segment" or size is None or size > nest.lanes * draft.target.vector_registers // 2:
+    if (
+        len(loops) < 3
+        or nest.kind(loops[-2]) != "segment"
+        or size is None
+        or size > nest.lanes * draft.target.vector_registers // 2
+    ):
         return
     for access in nodes.accesses(site.block.value):
         is_input = draft.state.context.tensors[access.tensor].role == "input"
@@ -154,7 +159,9 @@ def _keep_rows(nest: _Nest, vector: Loop) -> None:
             before = set(draft.state.context.tensors)
             if draft.attempt(STEPS.cache_read(show(access), ref(site, loops[-3]))):
                 (local,) = set(draft.state.context.tensors) - before
-                draft.attempt(STEPS.vectorize(ref(draft.state.block(local), draft.state.block(local).loops()[-1])))
+                draft.attempt(
+                    STEPS.vectorize(ref(draft.state.block(local), draft.state.block(local).loops()[-1]))
+                )
             return
 
 
@@ -176,7 +183,9 @@ def _register_tile(draft: Draft, name: str, column: str) -> None:
         _keep_local(_Nest(draft, draft.state.block(name)))
         return
     registers = draft.target.vector_registers * 3 // 4
-    width = nest.lanes * (min(8, registers) if height == 1 else min(4, max(1, registers // height)))
+    width = nest.lanes * (
+        min(draft.style.tile_vectors, registers) if height == 1 else min(4, max(1, registers // height))
+    )
     steps, columns, strips = STEPS, ref(site, vector), []
     if (nest.extent(vector) or math.inf) > width + (height == 1) * nest.lanes * 2:
         outer, inner = draft.halves(site, vector)
@@ -340,12 +349,9 @@ def _scalar_loops(nest: _Nest) -> None:
     is_innermost_reduction = first < len(scope) and not any(
         nest.moves(loop, site.block.target) for loop in scope[first:]
     )
-    if (
-        is_innermost_reduction
-        and site.block.target.dtype in dtypes.FLOATS
-        and nest.length(nest.own[-1]) >= _LONG_SEGMENT
-    ):
-        if sums := _partial_sums(nest, nest.own[-1], _PARTIAL_SUMS):
+    count = draft.style.partial_sums or (_PARTIAL_SUMS if nest.length(nest.own[-1]) >= _LONG_SEGMENT else 1)
+    if is_innermost_reduction and site.block.target.dtype in dtypes.FLOATS and count > 1:
+        if sums := _partial_sums(nest, nest.own[-1], count):
             draft.attempt(STEPS.unroll(sums))
         return None
     if buffer.tensor.pattern is not None and site.block.monoid is None:

@@ -1,0 +1,78 @@
+"""Combinations that the generators found wrong once."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+
+DENSE = np.array([[0.0, 2, 0, 1], [3, 0, 0, 0], [0, 0, 0, 0], [4, 5, 0, 6]])
+A = sp.csr_array(DENSE)
+
+
+def test_a_strided_read_passes_over_the_entries_between_its_steps():
+    x = np.array([1.0, 2, 3, 4, 5, 0, 7, 8])
+    np.testing.assert_array_equal(sparsec.evaluate("y[i] = 2 * x[3*i + 1]", x=sp.coo_array(x)), 2 * x[1::3])
+
+
+def test_a_fused_loop_appends_across_rows():
+    result = sparsec.evaluate(
+        "C[i,j] = A[i,j] + B[i,j]", A=A, B=sp.csr_array(DENSE.T), schedule="fuse(i, j, ij); parallel(ij)"
+    )
+    np.testing.assert_array_equal(result.toarray(), DENSE + DENSE.T)
+
+
+def test_an_inner_reduction_over_no_point_is_not_absent():
+    result = sparsec.evaluate("y[i] = max(k, min(l, x[i] * B[k,l]))", x=np.ones(2), B=sp.csr_array((3, 0)))
+    np.testing.assert_array_equal(result, [np.inf, np.inf])
+
+
+def test_a_sum_of_matrices_without_rows_has_positions():
+    empty = sp.csr_array((0, 0))
+    assert sparsec.evaluate("C[i,j] = A[i,j] + B[i,j]", A=empty, B=empty).indptr.tolist() == [0]
+
+
+def test_a_temporary_on_the_rows_of_a_coordinate_list_is_found_again():
+    result = sparsec.evaluate("Y[j] = A[j,k] * x[k] + D[0,j]", A=A.tocoo(), x=np.ones(4), D=A.tobsr((2, 1)))
+    np.testing.assert_array_equal(result, DENSE.sum(1) + DENSE[0])
+
+
+def test_an_init_stays_inside_the_window_of_a_fused_half():
+    schedule = "rfactor(j_inner, axis=0); fuse(y_rf.j_outer, y_rf.i_inner, f)"
+    result = sparsec.evaluate("y[i] = A[i,j] * x[j]", A=A.tobsr((2, 2)), x=np.arange(4.0), schedule=schedule)
+    np.testing.assert_array_equal(result, DENSE @ np.arange(4.0))
+
+
+def test_a_scattered_product_leaves_absent_entries_absent():
+    result = sparsec.evaluate("A[3 - i,j] *= X[i,j]", A=A, X=np.full((4, 4), np.inf))
+    np.testing.assert_array_equal(result, np.where(DENSE, np.inf, 0))
+
+
+def test_a_condition_on_an_index_narrows_its_loop():
+    wide = sp.csr_array(([1.0, 4.0], [2**32, 7], [0, 1, 2]), (2, 2**33))
+    assert sparsec.evaluate("y = argmax(j, sum(i, A[i,j]))", A=wide) == 7
+    shifted = sparsec.evaluate("C[i,j] = A[i,j] + (2 where i == j)", A=wide, formats={"C": "csr"})
+    assert shifted.indices.tolist() == [0, 2**32, 1, 7]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sigmoid"])
+def test_vector_functions_agree_with_numpy_over_their_whole_range(name, dtype):
+    info = np.finfo(dtype)
+    special = [0, -0.0, np.inf, -np.inf, np.nan, info.tiny / 8, info.max, -info.max, 1 + info.eps]
+    reach = 1.05 * np.log(info.max)
+    x = np.r_[special, np.linspace(-reach, reach, 2001), np.geomspace(1e-30, 2, 999)].astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = 1 / (1 + np.exp(-x)) if name == "sigmoid" else getattr(np, name)(x)
+    result = sparsec.evaluate(f"y[i] = {name}(x[i])", x=x, schedule="vectorize(i)")
+    np.testing.assert_allclose(result, expected, rtol=8 * info.eps, atol=info.tiny)
+
+
+@pytest.mark.parametrize("layout", ["dense", "csr", "ell", "dia", "bsr(3,3)"])
+def test_a_tensor_survives_pickling(layout):
+    tensor = sparsec.tensor(A, layout)
+    restored = pickle.loads(pickle.dumps(tensor))
+    assert (restored.format, restored.nnz) == (tensor.format, tensor.nnz)
+    np.testing.assert_array_equal(restored.toarray(), DENSE)
