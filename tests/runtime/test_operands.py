@@ -108,9 +108,14 @@ def test_corruption_is_found_on_any_thread_and_after_a_good_call():
     A, x = large(20_000, 3000, 200_000), dense(3000)
     kernel = sparsec.compile(SPMV, A=A, x=x, threads=3)
     assert_equal(kernel(A=A, x=x), A @ x)
-    out = np.full(20_000, 7.0)
     with pytest.raises(sparsec.OperandError, match=r"indices\[190000\] is 3000"):
-        kernel(A=corrupted(A, "indices", 190_000, 3000), x=x, out=out)
+        kernel(A=corrupted(A, "indices", 190_000, 3000), x=x)
+
+
+def test_a_failed_call_leaves_out_as_it_was():
+    A, out = corrupted(csr(6, 5), "indices", -1, 5), np.full(6, 7.0)
+    with pytest.raises(sparsec.OperandError, match="corrupt"):
+        sparsec.evaluate(SPMV, A=A, x=dense(5), out=out)
     assert (out == 7).all()
 
 

@@ -154,11 +154,10 @@ def test_compute_with_keeps_each_identity_and_combiner(one, other):
     assert_equal(z, REDUCTIONS[other](a, axis=1))
 
 
-def test_a_sum_and_a_max_share_one_traversal():
+def test_a_sum_and_a_max_share_one_pass_over_the_rows():
     program = "m[i] = max(j, A[i,j]); z[i] = sum(j, A[i,j])"
-    kernel = sparsec.compile(
-        program, formats={"A": "csr"}, outputs=["m", "z"], schedule="compute_with(m.j, z.j)"
-    )
+    schedule = "compute_with(m.j, z.j); compute_at(m_count1, m.i)"
+    kernel = sparsec.compile(program, formats={"A": "csr"}, outputs=["m", "z"], schedule=schedule)
     assert section(kernel, "Loops").count("for i in") == 1
 
 

@@ -60,11 +60,13 @@ def test_precompute_aggregates_before_the_weights(more):
     assert_equal(Y, np.einsum("rij,jf,rfo->io", a, X, W))
 
 
-@pytest.mark.parametrize("format", ["csc", "bsr(2,4)"])
-def test_the_padding_of_a_conversion_is_never_stored(format):
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [(None, [np.nan, 1, 2, np.inf, 4]), ('convert(A, "bsr(2,4)")', [np.nan, np.nan, np.nan, np.nan, 4])],
+)
+def test_only_padding_that_the_user_asked_for_is_stored(schedule, expected):
     A, x = sp.csr_array(np.eye(5)), np.array([np.nan, 1, 2, np.inf, 4])
-    y = sparsec.evaluate("y[i] = A[i,j] * x[j]", A=A, x=x, schedule=f'convert(A, "{format}")')
-    assert_equal(y, x)
+    assert_equal(sparsec.evaluate("y[i] = A[i,j] * x[j]", A=A, x=x, schedule=schedule), np.array(expected))
 
 
 def test_a_sparse_temporary_under_a_row_loop_is_the_workspace():

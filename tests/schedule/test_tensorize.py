@@ -88,7 +88,8 @@ def test_a_users_intrinsic_resets_empty_rows(intrinsic, phase, format, schedule)
     a, X, out = holey(7, 9), dense(9, 6), np.full((7, 6), np.nan)
     A = sparsec.tensor(a, format)
     kernel = sparsec.compile(SPMM, A=A, X=X, schedule=schedule, definitions=[intrinsic])
-    assert f"row_{phase}" in entry_point(kernel)
+    # Where the loops skip rows, the init is a pass of its own, which leaves `compute` nothing to do.
+    assert (f"row_{phase}" in entry_point(kernel)) == ((format, phase) != ("dcsr", "compute"))
     assert_equal(kernel(A=A, X=X, out=out), a @ X)
 
 
