@@ -20,31 +20,28 @@ static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *cr
   return descents != 0;
 }
 
-// `length` is how many coordinates exist.
-static void sc_vet_positions_INTEGER(sc_context *context, const INTEGER_t *pos, int64_t parents, int64_t length) {
-  if (!sc_ok(context)) return;
-  INTEGER_t falls = pos[0] != 0 || pos[parents] > length;
-  for (int64_t row = 0; row < parents; row++) falls |= pos[row + 1] < pos[row];
-  if (falls) sc_fail(context, SC_CORRUPT);
-}
-
-// 1 for a coordinate that is out of range, and 2 for a segment that does not ascend though it has to.
-static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t extent, bool ordered) {
+// 1 if the segments from `first` to `last` are corrupt, and 2 if they do not ascend though they have to.
+// Without `crd`, only their positions are looked at.
+static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t length, int64_t extent, bool ordered) {
+  INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last;
+  for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row];
+  if (falls || !crd) return falls;
   return sc_outside_INTEGER(crd, pos[first], pos[last], extent) | 2 * (ordered && sc_unsorted_INTEGER(pos, crd, first, last));
 }
 
-// A nonzero `unsorted` is the status for segments that do not ascend.
+// `length` is how many coordinates exist. A nonzero `unsorted` is the status for segments that do not ascend.
 static void sc_vet_segments_INTEGER(sc_context *context, const INTEGER_t *pos, const INTEGER_t *crd, int64_t parents,
-                                    int64_t extent, int unsorted, int64_t threads) {
+                                    int64_t length, int64_t extent, int unsorted, int64_t threads) {
   if (!sc_ok(context)) return;
-  int64_t team = sc_team(threads, pos[parents] / 4 + parents, 1);
-  int faults = team == 1 ? sc_faults_INTEGER(pos, crd, 0, parents, extent, unsorted) : 0;
+  int64_t team = sc_team(threads, (crd ? length / 3 : 0) + parents / 3, 1);
+  int faults = pos[0] != 0;
+  if (team == 1) faults |= sc_faults_INTEGER(pos, crd, 0, parents, length, extent, unsorted);
   if (team > 1) {
     SC_OMP(parallel for schedule(static) num_threads(team) reduction(| : faults))
     for (int64_t part = 0; part < team; part++) {
-      int64_t first = sc_search_INTEGER(pos, 0, parents, sc_share(pos[parents], part, team));
-      int64_t last = sc_search_INTEGER(pos, 0, parents, sc_share(pos[parents], part + 1, team));
-      faults |= sc_faults_INTEGER(pos, crd, first, last, extent, unsorted);
+      int64_t first = part ? sc_search_INTEGER(pos, 0, parents, sc_share(length, part, team)) : 0;
+      int64_t last = part + 1 < team ? sc_search_INTEGER(pos, 0, parents, sc_share(length, part + 1, team)) : parents;
+      faults |= sc_faults_INTEGER(pos, crd, first, last, length, extent, unsorted);
     }
   }
   if (faults) sc_fail(context, faults & 1 ? SC_CORRUPT : unsorted);

@@ -1,9 +1,17 @@
 // NumPy's elementwise functions, where C has none or means something else.
 // A name that ends in INTEGER, FLOAT, COMPLEX or SCALAR is a template for those types.
 
+// Hides how `x` came about, so that the C compiler cannot turn what follows from it into branches.
+SC_INLINE int64_t sc_opaque(int64_t x) {
+  __asm__("" : "+r"(x));
+  return x;
+}
+
+// `present ? array[position] : 0` without a branch.
 SC_INLINE SCALAR_t sc_load_if_SCALAR(bool present, const SCALAR_t *array, int64_t position) {
   static const SCALAR_t zero = 0;
-  return *(present ? array + position : &zero);
+  uintptr_t distance = (uintptr_t)array + position * sizeof zero - (uintptr_t)&zero;
+  return *(const SCALAR_t *)((uintptr_t)&zero + (distance & -(uintptr_t)present));
 }
 
 // `keep ? x : 0` without a branch.

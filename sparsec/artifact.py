@@ -30,6 +30,7 @@ class Artifact:
     source: str
     parameters: tuple[Parameter, ...]
     allocates: bool
+    checks_late: bool  # it may find an operand corrupt after it has begun to write
     formats: dict[str, Format]  # that each input must have
     outputs: tuple[Output, ...]
     ordered: frozenset[str]  # the unchecked inputs that must be sorted and free of duplicates

@@ -72,6 +72,7 @@ def artifact_of(compilation: Compilation) -> Artifact:
         parameters=compilation.lowered.parameters,
         allocates=bool(compilation.lowered.procedure.cleanup)
         or any(isinstance(s, Parallel) and s.cleanup for s in statements(compilation.lowered.procedure.body)),
+        checks_late=compilation.lowered.checks_late,
         formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
         outputs=tuple(
             Output(

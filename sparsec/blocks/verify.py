@@ -87,11 +87,26 @@ def _check_dependences(analysis: Analysis) -> None:
     """Each read comes after every write of the elements that it reads."""
     context = analysis.context
     for reader in analysis.sites:
+        sparse = (
+            a
+            for a in nodes.accesses(*reader.block.expressions)
+            if analysis.route(a) and a is not reader.block.target
+        )
+        subscripting = [source for outer in sparse for source in nodes.accesses(*nodes.children(outer))]
         for access in reader.block.reads:
             if context.tensors[access.tensor].role == "input":
                 continue
             is_state = context.tensors[access.tensor].is_state
             buffer = analysis.buffers[access.tensor]
+            is_shared = any(
+                not axes.is_scan(loop.axis)
+                for loop in reader.loops(0, len(common_path([reader, analysis.writers[access.tensor]])))
+            )
+            if is_shared and access in subscripting:
+                raise ScheduleError(
+                    f"{access.tensor} subscripts a sparse tensor, so it must be whole before the "
+                    "loops that read it"
+                )
             for writer in (
                 s
                 for s in analysis.sites

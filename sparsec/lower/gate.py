@@ -42,6 +42,13 @@ def checked_in_loops(scope: Scope, tensor: Tensor, body: ir.Body) -> ir.Body | N
     def is_prefetch(statement: ir.Stmt) -> bool:
         return isinstance(statement, ir.Do) and getattr(statement.call, "function", "") == "sc_prefetch"
 
+    # In a short scalar loop, one more branch for each entry would crowd the loop's own out of the predictor.
+    loops = [s for s in ir.statements(body) if isinstance(s, ir.For) and any(map(named, s.body))]
+    if not all(
+        any(isinstance(s, ir.For) for s in ir.statements(loop.body)) or loop.mode == "unroll"
+        for loop in loops
+    ):
+        return None
     others = (s for s in ir.statements(body) if not named(s) and not is_prefetch(s))
     if any(
         node in extents for s in others for node in ir.walk(*ir.expressions(s)) if isinstance(node, ir.Var)

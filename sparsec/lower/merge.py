@@ -49,7 +49,8 @@ def merge(
             is_open = ir.less(upcoming, settled[driver]) if isinstance(driver, Below) else settled[driver]
             is_single = isinstance(driver, Below) and driver.only_last
             heads[driver] = ir.select(is_open, settled[driver] - 1 if is_single else upcoming, ir.END)
-    iteration = turn.variable(name, _next(drivers, heads.__getitem__))
+    following = _next(drivers, heads.__getitem__)
+    iteration = turn.variable(name, ir.Call("sc_opaque", (following,)) if len(heads) > 1 else following)
     turn.emit(*ir.when(ir.negate(ir.less(iteration, stop)), [ir.Jump("break")]))
 
     # No head of a pure union lies before the minimum, so only the other cursors have to catch up.

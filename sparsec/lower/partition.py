@@ -55,7 +55,9 @@ def workload(
                 position = cursors.find(scope, walk.route, start, end, target)
             else:
                 position = start + (
-                    target if walk.is_plain else ir.maximum(ir.ZERO, ir.minimum(target, end - start))
+                    target
+                    if walk.is_plain or target == ir.ZERO
+                    else ir.maximum(ir.ZERO, ir.minimum(target, end - start))
                 )
         return cursors.descend(scope, route, len(walk.route.steps) - 1, position)
 

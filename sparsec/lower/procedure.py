@@ -27,6 +27,7 @@ class Lowered:
     procedure: ir.Procedure
     parameters: tuple[Parameter, ...]
     ordered: frozenset[str]  # the unchecked operands that must be canonical
+    checks_late: bool  # it may find an operand corrupt after it has begun to write
 
 
 def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Sequence[str]) -> Lowered:
@@ -73,6 +74,7 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
             f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program"
         )
 
+    checks_late = bool(context.faults)
     ordered, used = set[str](), read(*analysis.function.body)
     for number, tensor in enumerate(inputs):
         if tensor.checked or not tensor.layout.is_sparse:
@@ -90,7 +92,7 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
             checked is None,
             (Status.UNSORTED + number) * (is_ordered and not tensor.raw),
         )
-        body = checked or body
+        body, checks_late = checked or body, checks_late or checked is not None
     body = simplify((*top.owner.setup, *top.body, *body))
     if any(unit.threads in ir.walk(*ir.expressions(statement)) for statement in ir.statements(body)):
         body = (ir.Assign(unit.threads, ir.Call("sc_threads", (unit.threads,))), *body)
@@ -104,7 +106,7 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
         tuple(unit.routines.values()),
         context.index_type,
     )
-    return Lowered(procedure, tuple(parameters), frozenset(ordered))
+    return Lowered(procedure, tuple(parameters), frozenset(ordered), checks_late)
 
 
 def _input(scope: Scope, tensor: Tensor, declare: Callable[[Parameter, str, str], ir.Var]) -> Memory:

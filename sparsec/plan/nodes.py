@@ -123,6 +123,7 @@ class Context:
     multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent
     index_type: str = "int32"
     observes_storage: bool = False  # the program asks what is stored, so no padding may be added
+    _supports: dict[int, tuple[Expr, Support]] = field(default_factory=dict, repr=False, compare=False)
 
     def copy(self) -> Context:
         return replace(self, tensors=dict(self.tensors), extents=dict(self.extents))
@@ -132,7 +133,13 @@ class Context:
         return {name for name, tensor in self.tensors.items() if tensor.partial}
 
     def support(self, value: Expr) -> Support:
-        return support(value, self.sparse)
+        """It is asked for after every step.
+
+        Whether a tensor is partial is settled before anything reads it.
+        """
+        if id(value) not in self._supports:
+            self._supports[id(value)] = value, support(value, self.sparse)
+        return self._supports[id(value)][1]
 
     def is_huge(self, extent: Affine) -> bool:
         return any(name in self.huge for name in extent.names)

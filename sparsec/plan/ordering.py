@@ -18,6 +18,7 @@ from sparsec.plan.products import product_of
 # Costs, in units of one multiply-add on a stored entry.
 _SORT = 25
 _MERGE = 4
+_DIVISION = 4
 _WORKSPACE = 3
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
@@ -80,10 +81,10 @@ def _priced(
             is_free = tensor.prepared and sum(a.tensor == access.tensor for a in iterated) == 1
             cost += 0 if is_free else _SORT * estimator.entries(access.tensor)
     steps = sum(_loop_steps(block, order[: depth + 1], copies, estimator) for depth in range(len(order)))
-    points = estimator.points(value, block.indices)
+    points, product = estimator.points(value, block.indices), product_of(value)
     steps += (
         points
-        * max(1, len(product_of(value).factors + product_of(value).denominators) - 1)
+        * max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
         * (_VECTOR if len(every) > len(order) else 1)
     )
     if order and order[0] not in block.target.plain and block.target.subscripts:

@@ -145,8 +145,8 @@ class Dispatcher:
             out = chosen[output.tensor]
             if out is not None:
                 destination.check(out, output)
-            # A gather can fail halfway, and a failed call leaves `out` as it was.
-            is_direct = not launch.artifact.outside and destination.writes_directly(
+            # A call that finds an operand corrupt leaves `out` as it was.
+            is_direct = not launch.artifact.checks_late and destination.writes_directly(
                 out, blank, output, arrays
             )
             arrays.append(out if is_direct else launch.empty(*blank))

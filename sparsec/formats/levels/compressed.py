@@ -25,13 +25,9 @@ class Compressed(Level):
         unsorted: int,
         threads: ir.Expr,
     ) -> list[Check]:
-        pos, crd, width = fields["pos"], fields["crd"], fields["crd"][0].dtype
-        checks: list[Check] = [(f"sc_vet_positions_{width}", (pos, parents, length))]
-        if extent is not None:
-            checks.append(
-                (f"sc_vet_segments_{width}", (pos, crd, parents, extent, ir.Const(unsorted), threads))
-            )
-        return checks
+        crd = ir.ZERO if extent is None else fields["crd"]
+        arguments = (fields["pos"], crd, parents, length, fields.extent, ir.Const(unsorted), threads)
+        return [(f"sc_vet_segments_{fields['crd'][0].dtype}", arguments)]
 
     def pack(self, entries: Packing) -> Packed:
         starts = entries.starts()

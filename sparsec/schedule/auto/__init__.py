@@ -14,10 +14,10 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
     estimator = Estimator(scheduled.state.context, variant, [graph.block for graph in scheduled.graphs])
     draft = Draft(scheduled, estimator, variant.target, variant.style)
     nests.follow_orders(draft, orders)
-    if variant.style.looks_up:
-        nests.look_up_instead_of_merging(draft)
     if variant.style.fuses:
         nests.fuse_producers(draft)
+    if variant.style.looks_up:  # after fusion, which would drag a scattered row into inner loops
+        nests.look_up_instead_of_merging(draft)
     if variant.style.threads:
         nests.share_among_threads(draft)
     tiles.tune_blocks(draft)

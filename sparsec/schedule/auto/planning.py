@@ -99,7 +99,7 @@ def _factored(current: _Candidate, name: str, variant: Variant) -> _Candidate:
         key=lambda c: c.cost,
         default=current,
     )
-    return best if best.cost < 1.05 * current.cost else current
+    return best if best.cost < 0.97 * current.cost else current
 
 
 def _can_be_written(node: Expr) -> bool:
