@@ -102,4 +102,8 @@ def _single_assignment(statements: Sequence[Statement]) -> Program:
             program.assigned[name] = declare(target)
         target = replace(target, tensor=program.assigned[name])
         result.append(replace(statement, target=target, value=value, previous=previous))
-    return replace(program, statements=tuple(result))
+    # Operands are listed as the text names them, however placing the sums has regrouped them.
+    every = (a for statement in statements for a in nodes.accesses(statement.target, statement.value))
+    written = [access.tensor for access in sorted(every, key=lambda a: a.span.start if a.span else 0)]
+    inputs = {name: program.inputs[name] for name in written if name in program.inputs}
+    return replace(program, statements=tuple(result), inputs=inputs)

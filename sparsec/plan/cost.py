@@ -89,6 +89,13 @@ class Estimator:
             count = min(count, max(1, operand.counts[len(fixed) - 1]))
         return min(1.0, count / math.prod(self.size(tensor.shape[d]) for d in fixed))
 
+    def _pattern(self, part: Expr | Support) -> object:
+        """Equal for accesses that share one pattern, and so are anything but independent."""
+        if not isinstance(part, Stored):
+            return part
+        pattern = self.context.tensors[part.access.tensor].pattern
+        return pattern.owner if pattern else part.access.tensor, part.access.subscripts
+
     def density(self, formula: Support, bound: Collection[str]) -> float:
         parts = [
             self.density(part, bound)
@@ -96,7 +103,7 @@ class Estimator:
             else self.fraction(part.access, bound)
             if isinstance(part, Stored)
             else 1.0
-            for part in formula.parts
+            for part in {self._pattern(part): part for part in formula.parts}.values()
         ]
         return min(1.0, sum(parts)) if formula.is_union else math.prod(parts)
 

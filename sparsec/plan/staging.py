@@ -18,7 +18,6 @@ from sparsec.notation.support import (
     stored_accesses,
     structure,
     truth,
-    vanishes,
 )
 from sparsec.plan import reductions
 from sparsec.plan.nodes import Block, Context, Fault
@@ -171,7 +170,8 @@ class Stager:
             masked(reduction.value, mask),
             nodes.literal(top.monoid.identity(top.dtype), top.dtype),
         )
-        partial = not self.context.support(value).always and (vanishes(top) or not mask.always)
+        vanishes = not self.context.support(top).always
+        partial = not self.context.support(value).always and (vanishes or not mask.always)
         kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
         target = self._declare(kind, replace(top, body=value), partial)
         self._reduce(
@@ -181,7 +181,7 @@ class Stager:
         if not partial or (reduction.init == identity and identity.value == 0):
             return target
         # A partial tensor holds nothing where no point was visited, so the init is folded in afterwards.
-        if vanishes(top):
+        if vanishes:
             return nodes.where(nodes.apply(top.monoid.operator, target, reduction.init), Stored(target))
         visited = nodes.apply(algebra.SELECT, target, Stored(target), identity)
         return reductions.filled(nodes.apply(top.monoid.operator, visited, reduction.init), self.context)

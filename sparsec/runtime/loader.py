@@ -71,9 +71,10 @@ def at(address: int) -> Any:
 
 
 def adopt(
-    address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], object] = _free
+    address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], object] | None = None
 ) -> npt.NDArray[Any]:
     """A writable array over memory that goes to `free`, libc's by default, when its last view dies."""
+    free = free or _free
     if count == 0:
         free(at(address))
         return np.empty(0, dtype)
