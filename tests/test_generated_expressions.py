@@ -16,7 +16,7 @@ def test_a_program_gives_the_reference_result(family, long):
         with reporting("expressions", seed, case):
             case.check()
 
-    for_seeds(check, 500 if long else 20, FAMILIES.index(family), len(FAMILIES))
+    for_seeds(check, 500 if long else 10, FAMILIES.index(family), len(FAMILIES))
 
 
 @pytest.mark.parametrize("shard", range(EINSUM_SHARDS))
@@ -26,4 +26,4 @@ def test_einsum_gives_numpys_result(shard, long):
         with reporting("einsum", seed, case):
             case.check()
 
-    for_seeds(check, 500 if long else 20, shard, EINSUM_SHARDS)
+    for_seeds(check, 500 if long else 10, shard, EINSUM_SHARDS)

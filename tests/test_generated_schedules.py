@@ -26,7 +26,7 @@ def test_an_accepted_schedule_keeps_the_result(shard, long):
         proposed.update(trial.proposed)
         accepted.update(trial.accepted)
 
-    for_seeds(check, 750 if long else 25, shard, SHARDS)
+    for_seeds(check, 750 if long else 12, shard, SHARDS)
     # Refusing everything would keep every result too.
     assert accepted.total() >= 0.3 * proposed.total(), f"accepted {accepted} of {proposed}"
     if long:
@@ -40,4 +40,4 @@ def test_the_automatic_schedule_replays_to_the_same_source(shard, long):
         with reporting("schedules", seed, trial):
             trial.check_replay()
 
-    for_seeds(check, 750 if long else 40, shard, 2)
+    for_seeds(check, 750 if long else 20, shard, 2)

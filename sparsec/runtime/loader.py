@@ -85,11 +85,6 @@ def adopt(
     return np.frombuffer(memory, dtype)
 
 
-def release(address: int) -> None:
-    """Free memory from `malloc` that no array has adopted. An address of 0 is ignored."""
-    _free(at(address))
-
-
 def _open_or_build(tools: toolchain.Toolchain, key: str, source: str) -> _Library:
     if path := cache.fetch_library(key):
         try:
