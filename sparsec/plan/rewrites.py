@@ -1,4 +1,4 @@
-"""Rewrites of whole blocks, made before any loop exists: precompute, inline and convert."""
+"""Rewrites of whole blocks, made before any loop exists: precompute, inline, distribute and convert."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -234,6 +234,36 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
     value = stager.extract(value, EVERYWHERE, block.name)
     init = block.init and stager.extract(change(block.init, False), EVERYWHERE, None)
     return [*stager.blocks, replace(block, target=target, value=value, monoid=monoid, init=init)]
+
+
+def distribute(plan: Plan, name: str) -> Plan:
+    """Multiply out a factor that is a sum, so that each term gets a reduction, and a domain, of its own.
+
+    `y[i] += (A[i,j] + z[i]) * x[j]` becomes `y[i] = sum(j, A[i,j] * x[j]) + sum(j, z[i] * x[j])`.
+    """
+    block, context = next((b for b in plan.blocks if b.name == name), None), plan.context.copy()
+    whole = product_of(block.value) if block else Product()
+    sums = [
+        n for n, factor in enumerate(whole.factors) if nodes.is_call(factor, algebra.ADD, algebra.SUBTRACT)
+    ]
+    if (
+        block is None
+        or not sums
+        or block.monoid != algebra.SUM
+        or block.init != block.identity
+        or not block.target.is_plain
+    ):
+        raise ScheduleError(f"{name} is not a block that sums a product, one of whose factors is a sum")
+    factor, dtype = whole.factors[sums[0]], block.value.dtype
+    indices = tuple(index for index in block.indices if index not in block.target.plain)
+
+    def summed(term: Expr) -> Expr:
+        factors = (*whole.factors[: sums[0]], term, *whole.factors[sums[0] + 1 :])
+        return Reduce(algebra.SUM, indices, replace(whole, factors=factors).expression(dtype), dtype)
+
+    stager = Stager(context, name, block.scan)
+    value = stager.extract(nodes.map_children(factor, summed), EVERYWHERE, name)
+    return _replaced(plan, context, {block: [*stager.blocks, replace(block, value=value, monoid=None)]})
 
 
 def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Plan:

@@ -22,6 +22,7 @@ from sparsec.notation.support import (
 from sparsec.plan import reductions
 from sparsec.plan.nodes import Block, Context, Fault
 from sparsec.plan.products import gather_sums
+from sparsec.plan.selection import with_selections
 
 _Role = Literal["compute", "helper"]
 
@@ -35,7 +36,8 @@ class Stager:
         self.extracted: dict[tuple[Expr, Support], Expr] = {}
 
     def statement(self, statement: Statement) -> list[Block]:
-        statement = replace(statement, value=reductions.without_empty(statement.value, self.context))
+        value = reductions.without_empty(statement.value, self.context)
+        statement = replace(statement, value=with_selections(value, self.context, self._fill_selection))
         target, value = statement.target, statement.value
         if statement.combiner is not None:
             self._scatter(statement)
@@ -46,6 +48,15 @@ class Stager:
         else:
             self._emit(Block(target.tensor, target, self.extract(top, EVERYWHERE, target.tensor)))
         return self.blocks
+
+    def _fill_selection(self, target: Access, source: str) -> None:
+        true, known = nodes.literal(True, "bool"), len(self.context.faults)
+        self._emit(Block(target.tensor, target, true, algebra.ANY, nodes.literal(False, "bool"), "helper"))
+        self._detach()
+        faults = (
+            self.context.faults
+        )  # a subscript that is out of range is so for the tensor that the user wrote
+        self.context.faults = (*faults[:known], replace(faults[known], tensor=source), *faults[known + 1 :])
 
     def _normalised(self, value: Expr) -> Expr:
         value = gather_sums(value)
@@ -226,7 +237,10 @@ class Stager:
     def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
         """Add a block that raises a flag if the subscript is out of range where it is used."""
         index, extent = (nodes.cast(side, "uint64") for side in (gather.index, Coordinate(gather.extent)))
-        outside = nodes.where(nodes.apply(algebra.GREATER_EQUAL, index, extent), *conditions)
+        # A condition on other indices alone would multiply the points to check by all of theirs.
+        own, parts = set(nodes.free_indices(index)), [part for c in conditions for part in nodes.conjuncts(c)]
+        related = (part for part in parts if not (used := set(nodes.free_indices(part))) or used & own)
+        outside = nodes.where(nodes.apply(algebra.GREATER_EQUAL, index, extent), *related)
         flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), "bool", False)
         self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
         scan = self.scan if self.scan in nodes.free_indices(outside) else None

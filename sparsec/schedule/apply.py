@@ -17,7 +17,7 @@ from sparsec.schedule import blockize, loops, reductions, stages
 from sparsec.schedule.language import Step
 from sparsec.schedule.state import State
 
-_PLAN_STEPS = ("precompute", "convert", "compute_inline")
+_PLAN_STEPS = ("precompute", "convert", "compute_inline", "distribute")
 _LOOP_STEPS: dict[str, Callable[..., State]] = {
     step.__name__: step
     for step in (
@@ -77,6 +77,8 @@ def rewrite(plan: Plan, step: Step, definitions: Sequence[Definition]) -> Plan:
     with _blamed(step):
         if step.name == "precompute":
             return rewrites.precompute(plan, *rewrites.read_statement(subject, plan.context, definitions))
+        if step.name == "distribute":
+            return rewrites.distribute(plan, subject)
         name, access = (
             rewrites.read_access(subject, plan.context) if step.name == "convert" else (subject, None)
         )

@@ -98,6 +98,10 @@ class Schedule:
             raise ScheduleError(f"precompute takes one assignment, not {statement!r}")
         return self._then("precompute", statement.strip())
 
+    def distribute(self, block: str) -> Schedule:
+        """Multiply out a factor that is a sum, giving each term a reduction of its own."""
+        return self._then("distribute", _name(block))
+
     def convert(self, tensor: str, format: str) -> Schedule:
         """Read a tensor, or one access such as `"A[j,i]"`, from a copy in another format."""
         return self._then("convert", _name(tensor, _ACCESS), _quoted(format, "the format"))

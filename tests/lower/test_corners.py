@@ -76,3 +76,39 @@ def test_a_tensor_survives_pickling(layout):
     restored = pickle.loads(pickle.dumps(tensor))
     assert (restored.format, restored.nnz) == (tensor.format, tensor.nnz)
     np.testing.assert_array_equal(restored.toarray(), DENSE)
+
+
+def test_an_inner_reduction_sees_the_value_that_absent_entries_give():
+    result = sparsec.evaluate("y[i] = 2 * min(j, exp(A[i,j])) + sum(k, exp(A[i,k]))", A=A)
+    np.testing.assert_allclose(result, 2 * np.exp(DENSE).min(1) + np.exp(DENSE).sum(1))
+
+
+def test_einsum_takes_its_operands_in_the_order_of_its_subscripts():
+    x = np.arange(4.0)
+    assert sparsec.einsum("l,,ll,l->", x, 3.0, A, x) == np.einsum("l,,ll,l->", x, 3.0, DENSE, x)
+
+
+@pytest.mark.parametrize("convert", [sp.csr_array, sp.csc_array, sp.coo_array])
+def test_permuting_a_large_matrix_costs_its_entries(convert):
+    n = 300_000
+    large, p = sp.eye_array(n, k=1, format="csr") * 2, np.random.default_rng(0).permutation(n)
+    result = sparsec.evaluate("C[i,j] = A[p[i],p[j]]", A=convert(large), p=p)
+    assert (result != large[p][:, p]).nnz == 0
+
+
+def test_a_gather_of_columns_names_the_tensor_that_it_overruns():
+    with pytest.raises(sparsec.OperandError, match=r"subscript of A: .* p\[1\] is 4"):
+        sparsec.evaluate("C[i,j] = A[i,p[j]]", A=A, p=np.array([0, 4]))
+
+
+def test_a_sparse_term_in_a_dense_factor_costs_its_entries():
+    n = 300_000
+    large, x = sp.eye_array(n, k=1, format="csr"), np.arange(n) % 3.0
+    kernel = sparsec.compile("y[i] = (A[i,j] - z[i]) * x[j]", A=large, z=x, x=x)
+    assert "distribute(y)" in str(kernel.schedule)
+    np.testing.assert_array_equal(kernel(A=large, z=x, x=x), large @ x - x * x.sum())
+
+
+def test_distribute_needs_a_sum_among_the_factors():
+    with pytest.raises(sparsec.ScheduleError, match="one of whose factors is a sum"):
+        sparsec.compile("y[i] = A[i,j] * x[j]", schedule="distribute(y)")

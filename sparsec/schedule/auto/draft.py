@@ -30,6 +30,11 @@ class Draft:
     def estimator(self) -> Estimator:
         return self._estimator.within(self.state.context)
 
+    @property
+    def newest(self) -> str:
+        """The temporary that the latest step made."""
+        return next(reversed(self.state.context.tensors))
+
     def attempt(self, steps: Schedule) -> bool:
         """Apply all of `steps`, or none if one is refused."""
         scheduled = self.scheduled

@@ -162,14 +162,13 @@ def _reduce_in_parts(draft: Draft, site: Site, loop: Loop) -> None:
     is_range = draft.state.analysis.domain(site.ancestor(site.above.index(loop))).kind == "range"
     is_chunked = is_range and rows >= 16 * chunk and not site.block.target.subscripts
     outer, inner = draft.halves(site, loop)
-    before = set(draft.state.context.tensors)
     trial = replace(draft)
     split = STEPS.split(
         ref(site, loop), outer, inner, chunk if is_chunked else None, parts=None if is_chunked else "threads"
     )
     if not trial.attempt(split.rfactor(ref(site, outer))):
         return
-    (partials,) = set(trial.state.context.tensors) - before
+    partials = trial.newest
     if trial.attempt(STEPS.parallel(f"{partials}.{outer}")):
         write_back = trial.state.block(site.block.name)
         own = write_back.loops()[len(site.loops(0, site.above.index(loop))) :]

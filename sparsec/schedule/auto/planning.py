@@ -25,6 +25,7 @@ from sparsec.schedule.language import Step
 from sparsec.variant import Variant
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
+_WORTH_DISTRIBUTING = 8
 _STORE = 0.3  # the cost of one element of a temporary
 
 
@@ -41,11 +42,34 @@ def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], d
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if any(operand.prepared for operand in variant.operands):
         plan, steps, _ = _ordered(plan, steps, variant, only_bound=True)
+    for name in [block.name for block in plan.blocks if _hides_sparsity(block, plan, variant)]:
+        (step,) = STEPS.distribute(name)._steps
+        plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
     for block in plan.blocks:
         if block.monoid == algebra.SUM and next(_eliminations(block, plan.context), None):
             best = _factored(_Candidate(plan, steps, _cost(plan, block.name, variant)), block.name, variant)
             plan, steps = best.plan, best.steps
     return _ordered(plan, steps, variant, only_bound=False)
+
+
+def _hides_sparsity(block: Block, plan: Plan, variant: Variant) -> bool:
+    """Whether a sum of a sparse term and a smaller dense one makes a large product dense."""
+    context = plan.context
+    factor = next(
+        (f for f in product_of(block.value).factors if nodes.is_call(f, algebra.ADD, algebra.SUBTRACT)), None
+    )
+    if (
+        factor is None
+        or block.monoid != algebra.SUM
+        or block.init != block.identity
+        or not block.target.is_plain
+    ):
+        return False
+    if not context.support(block.value).always or block.scan or set(block.indices) <= set(block.target.plain):
+        return False
+    estimator, indices = Estimator(context, variant, plan.blocks), nodes.free_indices(factor)
+    apart = sum(estimator.points(term, nodes.free_indices(term)) for term in nodes.children(factor))
+    return _WORTH_DISTRIBUTING * apart < estimator.volume(indices)
 
 
 def _ordered(

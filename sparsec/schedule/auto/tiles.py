@@ -156,9 +156,8 @@ def _keep_rows(nest: _Nest, vector: Loop) -> None:
     for access in nodes.accesses(site.block.value):
         is_input = draft.state.context.tensors[access.tensor].role == "input"
         if is_input and access.is_plain and nest.moves(vector, access) and not nest.moves(loops[-2], access):
-            before = set(draft.state.context.tensors)
             if draft.attempt(STEPS.cache_read(show(access), ref(site, loops[-3]))):
-                (local,) = set(draft.state.context.tensors) - before
+                local = draft.newest
                 draft.attempt(
                     STEPS.vectorize(ref(draft.state.block(local), draft.state.block(local).loops()[-1]))
                 )
@@ -295,10 +294,9 @@ def _partial_sums(nest: _Nest, loop: Loop, count: int, steps: Schedule = STEPS) 
     """Split a reduction into `count` interleaved ones. Returns the name of the loop over them."""
     draft, site = nest.draft, nest.site
     outer, inner = draft.halves(site, loop)
-    before = set(draft.state.context.tensors)
     if not draft.attempt(steps.split(ref(site, loop), outer, inner, count).rfactor(ref(site, inner))):
         return None
-    (partials,) = set(draft.state.context.tensors) - before
+    partials = draft.newest
     if (size := nest.extent(loop)) and size <= 16 * count and loop.mode != "parallel":
         draft.attempt(STEPS.unroll(f"{partials}.{outer}"))
     return f"{partials}.{inner}"
