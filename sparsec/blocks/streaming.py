@@ -3,7 +3,7 @@
 from sparsec import algebra, dtypes
 from sparsec.blocks import axes
 from sparsec.blocks.domains import Analysis
-from sparsec.blocks.nodes import Loop
+from sparsec.blocks.nodes import Loop, Site
 from sparsec.blocks.routes import Route
 from sparsec.notation import nodes
 from sparsec.notation.nodes import Access, Apply, Expr
@@ -74,12 +74,20 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
         ]
         if collides or others or analysis.is_private(block.target.tensor, here.path):
             return False
-    # Cutting a reduction into numbered parts assumes that no segment is longer than its extent.
+    # Numbering the parts of a reduction assumes that no segment is longer than its extent.
+    parts = set(nodes.free_indices(block.target)) - set(nodes.free_indices(block.value))
     return all(
-        (name in analysis.context.extents and name in nodes.free_indices(block.value))
-        or analysis.context.extents[name].value is not None
-        or "threads" in analysis.context.extents[name].names
-        for name in nodes.free_indices(block.target)
+        analysis.context.extents[name].names in ((), ("threads",)) or not _counts_entries(name, site)
+        for name in parts
+    )
+
+
+def _counts_entries(name: str, site: Site) -> bool:
+    return any(
+        axes.entries_of(axis)
+        for loop in site.loops()
+        for axis in axes.lineage(loop.axis)
+        if axis.name == name
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from sparsec.abi import Status
 from sparsec.blocks.streaming import can_stream, visits_every_entry
+from sparsec.formats.levels.base import Vetting
 from sparsec.loops import nodes as ir
 from sparsec.lower.scope import Scope
 from sparsec.plan.nodes import Tensor
@@ -87,10 +88,8 @@ def vet(
     parents: ir.Expr = ir.ONE
     for level, (slot, fields) in enumerate(zip(layout.slots, levels, strict=True)):
         ascends = not layout.repeats(level) and not slot.level.follows_parent
-        extent = fields.extent if coordinates else None
-        for function, arguments in slot.level.gate(
-            fields, parents, lengths.get(level, ir.ZERO), extent, unsorted * ascends, unit.threads
-        ):
+        vetting = Vetting(parents, lengths.get(level, ir.ZERO), coordinates, unsorted * ascends, unit.threads)
+        for function, arguments in slot.level.gate(fields, vetting):
             scope.emit(ir.Do(unit.call(function, *arguments)))
         parents = slot.level.first(fields, parents)
     scope.emit(*ir.bail_unless(unit.succeeding))

@@ -13,7 +13,7 @@ from sparsec.notation.affine import Affine, numbered
 from sparsec.notation.nodes import Access, Expr, Gather, Reduce, Stored
 from sparsec.plan.nodes import Context
 
-# Given the target of a selection matrix, and the tensor that it selects from, it adds the block that fills it.
+# Adds the block that fills a selection matrix, given its target and the tensor that it selects from.
 Fill = Callable[[Access, str], None]
 
 

@@ -15,7 +15,7 @@ from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import Value, adapt, converted
 from sparsec.runtime.signature import PROBES, of_value
 from sparsec.runtime.tensor import dense_view
-from sparsec.runtime.validation import validate
+from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Family, describe
 
 _SIGNATURES = 128
@@ -188,23 +188,8 @@ class Dispatcher:
         if status < Status.OUTSIDE:
             raise OperandError("an operand's index arrays changed during the call")
         fault = launch.artifact.outside[status - Status.OUTSIDE]
-        extent = launch.extents[fault.extent] if isinstance(fault.extent, str) else fault.extent
-        message = (
-            f"{fault.subscript} is out of range as a subscript of "
-            f"{program.names.get(fault.tensor, fault.tensor)}: it must lie in [0, {extent})"
-        )
-        source = next(
-            (value for name, value in (given | self.bound).items() if program.inputs[name] == fault.source),
-            None,
-        )
-        if source is not None and source.storage.format.is_dense:
-            array = dense_view(source.storage)
-            for position in np.argwhere((array < 0) | (array >= extent))[:1]:
-                message += (
-                    f", but {program.names[str(fault.source)]}[{','.join(map(str, position))}] is "
-                    f"{array[tuple(position)]}"
-                )
-        raise OperandError(message)
+        held = {program.inputs[name]: value.storage for name, value in (given | self.bound).items()}
+        raise out_of_range(fault, launch.extents, program.names, held.get(fault.source or ""))
 
     def _in_order(self, name: str, given: dict[str, Value], launch: Launch) -> Value:
         """An unsorted operand, marked to be streamed as it is if the program allows, and else as a

@@ -52,6 +52,17 @@ class Packed:
     count: int  # of positions
 
 
+@dataclass(frozen=True, slots=True)
+class Vetting:
+    """What to demand of one level of an operand that is not trusted."""
+
+    parents: ir.Expr  # the number of positions in the level above
+    length: ir.Expr  # how many coordinates the arrays really hold
+    coordinates: bool  # whether to look at them; if not, the loops do
+    unsorted: int  # the status for segments that do not ascend, or 0 if they need not
+    threads: ir.Expr
+
+
 @dataclass(frozen=True)
 class Level:
     """Storage for one coordinate. Each position of the level above owns a segment of positions here.
@@ -101,19 +112,8 @@ class Level:
         """The first position in `[start, end)` whose coordinate is at least `target`, else `end`."""
         return search(how, fields["crd"], start, end, target)
 
-    def gate(
-        self,
-        fields: Fields,
-        parents: ir.Expr,
-        length: ir.Expr,
-        extent: ir.Expr | None,
-        unsorted: int,
-        threads: ir.Expr,
-    ) -> list[Check]:
-        """The calls that vet this level in an unchecked operand.
-
-        Without an `extent`, coordinates are let be.
-        """
+    def gate(self, fields: Fields, vetting: Vetting) -> list[Check]:
+        """The calls that vet this level in an unchecked operand."""
         return []
 
     def pack(self, entries: Packing) -> Packed:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.formats.levels.base import Check, Fields, Indices, Level, Packed, Packing, running_total
+from sparsec.formats.levels.base import Check, Fields, Indices, Level, Packed, Packing, Vetting, running_total
 from sparsec.loops import nodes as ir
 
 
@@ -16,17 +16,10 @@ class Compressed(Level):
     def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
         return ir.index(fields["pos"][parent])
 
-    def gate(
-        self,
-        fields: Fields,
-        parents: ir.Expr,
-        length: ir.Expr,
-        extent: ir.Expr | None,
-        unsorted: int,
-        threads: ir.Expr,
-    ) -> list[Check]:
-        crd = ir.ZERO if extent is None else fields["crd"]
-        arguments = (fields["pos"], crd, parents, length, fields.extent, ir.Const(unsorted), threads)
+    def gate(self, fields: Fields, vetting: Vetting) -> list[Check]:
+        crd = fields["crd"] if vetting.coordinates else ir.ZERO
+        sizes = (vetting.parents, vetting.length, fields.extent)
+        arguments = (fields["pos"], crd, *sizes, ir.Const(vetting.unsorted), vetting.threads)
         return [(f"sc_vet_segments_{fields['crd'][0].dtype}", arguments)]
 
     def pack(self, entries: Packing) -> Packed:

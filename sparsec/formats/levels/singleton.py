@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.errors import FormatError
-from sparsec.formats.levels.base import Check, Fields, Indices, Level, Packed, Packing
+from sparsec.formats.levels.base import Check, Fields, Indices, Level, Packed, Packing, Vetting
 from sparsec.loops import nodes as ir
 
 
@@ -23,19 +23,9 @@ class Singleton(Level):
     def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
         return parent
 
-    def gate(
-        self,
-        fields: Fields,
-        parents: ir.Expr,
-        length: ir.Expr,
-        extent: ir.Expr | None,
-        unsorted: int,
-        threads: ir.Expr,
-    ) -> list[Check]:
-        crd = fields["crd"]
-        return (
-            [] if extent is None else [(f"sc_vet_coordinates_{crd[0].dtype}", (crd, parents, length, extent))]
-        )
+    def gate(self, fields: Fields, vetting: Vetting) -> list[Check]:
+        arguments = (fields["crd"], vetting.parents, vetting.length, fields.extent)
+        return [(f"sc_vet_coordinates_{fields['crd'][0].dtype}", arguments)] * vetting.coordinates
 
     def pack(self, entries: Packing) -> Packed:
         starts = entries.starts()
