@@ -12,7 +12,6 @@ from sparsec.notation.nodes import (
     Expr,
     Literal,
     Reduce,
-    Stored,
     children,
     free_indices,
     is_call,
@@ -47,7 +46,7 @@ def _place(node: Expr, candidates: Collection[str]) -> Expr:
         return map_children(node, lambda child: _place(child, indices))
     if is_call(node, *_PRODUCTS):
         return _place_in_product(node, indices)
-    if isinstance(node, Apply | Reduce | Stored):
+    if isinstance(node, Apply | Reduce):
         for name in indices:
             users = [child for child in children(node) if name in free_indices(child)]
             if len(users) == 1:
@@ -55,12 +54,8 @@ def _place(node: Expr, candidates: Collection[str]) -> Expr:
     return _sum(indices, node)
 
 
-def _ambiguous(node: Apply | Reduce | Stored, argument: Expr, index: str) -> NotationError:
+def _ambiguous(node: Apply | Reduce, argument: Expr, index: str) -> NotationError:
     outside = show(_sum([index], node))
-    if isinstance(node, Stored):
-        return NotationError(
-            pointing(f"say how {label(index)} is reduced, as in {outside}", node.access.span)
-        )
     inside = show(map_children(node, lambda child: _sum([index], child) if child is argument else child))
     message = f"the sum over {label(index)} has two readings here; write {inside} or {outside}"
     return NotationError(pointing(message, node.span))

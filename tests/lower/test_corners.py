@@ -112,3 +112,7 @@ def test_a_sparse_term_in_a_dense_factor_costs_its_entries():
 def test_distribute_needs_a_sum_among_the_factors():
     with pytest.raises(sparsec.ScheduleError, match="one of whose factors is a sum"):
         sparsec.compile("y[i] = A[i,j] * x[j]", schedule="distribute(y)")
+
+
+def test_a_sum_over_stored_has_one_reading():
+    np.testing.assert_array_equal(sparsec.evaluate("y[i] = stored(A[i,j])", A=A), DENSE.any(1))
