@@ -63,14 +63,20 @@ class Stager:
         if not isinstance(value, Reduce) or not value.locates:
             return value
         body, conditions = nodes.split_where(value.body)
-        if body.dtype in dtypes.INEXACT and not isinstance(body, Access):
+        is_nested = any(isinstance(part, Reduce) for part in nodes.walk(body))
+        if is_nested or (body.dtype in dtypes.INEXACT and not isinstance(body, Access)):
             # It is compared with its own extremum, so it must not be computed twice with two roundings.
             body = self._store("value", nodes.where(body, *conditions), "helper")
         return reductions.locate(value, body, self.context)
 
-    def _skip_absent(self, node: Reduce) -> reductions.Reduction:
+    def _skip_absent(self, node: Reduce, mask: Support = EVERYWHERE) -> reductions.Reduction:
+        # Points are counted by what is stored, which for an inner reduction only its temporary can tell.
+        if not node.monoid.ignores_zero(node.dtype) or self.context.support(node.body).always:
+            body = self.extract(node.body, mask, _pending(node))
+            masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
+            node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
         return reductions.skip_absent(
-            node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper")
+            node, self.context, lambda count: self.extract(count, EVERYWHERE, None, "helper")
         )
 
     def _sparse_assignment(self, target: Access, value: Expr) -> None:
@@ -78,9 +84,10 @@ class Stager:
         top = self._normalised(value)
         if isinstance(top, Reduce) and top.monoid == algebra.SUM and not present.always:
             return self._reduce(target, top, self._skip_absent(top))
+        value = self.extract(top, EVERYWHERE, target.tensor)
         found = background(value, self.context.sparse) if present.always else None
         mask = structure(found[1]) if found and found[0] == 0 else EVERYWHERE
-        value = masked(self.extract(top, mask, target.tensor), mask)
+        value = masked(value, mask)
         if present.always and mask.always:  # a dense value in a sparse format keeps its nonzeros
             value = nodes.where(value, nodes.cast(value, "bool"))
         return self._emit(Block(target.tensor, target, value))
@@ -141,6 +148,9 @@ class Stager:
         role: _Role = "compute",
         inside: str | None = None,
     ) -> None:
+        self.blocks = [
+            replace(b, inside=target.tensor) if b.inside == _pending(node) else b for b in self.blocks
+        ]
         value = self.extract(self._spanning(node, reduction.value), EVERYWHERE, target.tensor)
         self._emit(Block(target.tensor, target, value, node.monoid, reduction.init, role, inside=inside))
 
@@ -176,7 +186,7 @@ class Stager:
         top = self._normalised(node)
         if not isinstance(top, Reduce):
             return top
-        reduction = self._skip_absent(top)
+        reduction = self._skip_absent(top, mask)
         value, identity = (
             masked(reduction.value, mask),
             nodes.literal(top.monoid.identity(top.dtype), top.dtype),
@@ -248,6 +258,11 @@ class Stager:
             Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, "bool"), "helper", scan)
         )
         self._detach()
+
+
+def _pending(node: Reduce) -> str:
+    """Stands for the name of the block of `node`, until that has one."""
+    return f"#{','.join(node.indices)}"
 
 
 def _storage_order(access: Access, context: Context) -> list[str]:

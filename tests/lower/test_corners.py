@@ -116,3 +116,19 @@ def test_distribute_needs_a_sum_among_the_factors():
 
 def test_a_sum_over_stored_has_one_reading():
     np.testing.assert_array_equal(sparsec.evaluate("y[i] = stored(A[i,j])", A=A), DENSE.any(1))
+
+
+def test_nested_reductions_count_their_own_points():
+    T = -np.stack([DENSE + 1, DENSE, DENSE * (np.arange(4) < 2)]) * (np.arange(4)[:, None] != 2)
+    tensor = sp.coo_array(T)
+    for program, expected in {
+        "y[i] = max(k, min(l, T[l,i,k]))": T.min(0).max(1),
+        "y[i] = max(k, sum(l, T[l,i,k]))": T.sum(0).max(1),
+        "y[i] = 2 * prod(k, sum(l, T[l,i,k]))": 2 * T.sum(0).prod(1),
+        "y[i] = argmax(k, sum(l, int64(T[l,i,k])))": T.sum(0).argmax(1),
+        "y[i] = sum(k, exp(sum(l, T[l,i,k])))": np.exp(T.sum(0)).sum(1),
+    }.items():
+        np.testing.assert_allclose(sparsec.evaluate(program, T=tensor), expected, err_msg=program)
+    result = sparsec.evaluate("Y[i,k] = log(1 - sum(l, T[l,i,k]))", T=tensor)
+    assert result.nnz == np.count_nonzero(T.sum(0))
+    np.testing.assert_allclose(result.toarray(), np.log(1 - T.sum(0)))
