@@ -17,6 +17,7 @@ PROGRAMS = {
     "block_spmm": ("Y[i,k] = A[i,j] * X[j,k]", "bsr(2,3)", {"k": 8}),
     "chain": ("Y[i,o] = A[i,j] * X[j,f] * W[f,o]", "csr", {"f": 4}),
     "layer": ("T[i,f] = A[i,j] * X[j,f]; Y[i,o] = T[i,f] * W[f,o]", "csr", {"f": 4}),
+    "shifted": ("y[i] = (A[i,j] + z[i]) * x[j]", "csr", {}),
     "moments": ("s[i] = A[i,j]; q[i] = A[i,j] * A[i,j]; y[i] = q[i] - s[i]", "csr", {}),
     "power": ("X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]", "csr", {"t": 5}),
 }
