@@ -14,8 +14,8 @@ ROOT = Path(sparsec.__file__).parent
 ORDER = [
     *("errors", "limits", "resources", "dtypes", "target", "abi", "algebra", "grammars", "definitions"),
     *("loops", "formats", "tuning", "variant", "artifact"),
-    *("notation", "plan", "blocks", "schedule", "lower", "emit", "pipeline"),
-    *("runtime", "api", "__init__", "cli", "__main__"),
+    *("notation", "gradients", "plan", "blocks", "schedule", "lower", "emit", "pipeline"),
+    *("runtime", "files", "blockwise", "api", "nn", "torch", "__init__", "cli", "__main__"),
 ]
 COMPILER = ORDER[ORDER.index("notation") : ORDER.index("runtime")]
 
