@@ -14,6 +14,7 @@ typedef struct {
   int64_t first_level, levels, value_size;
   int64_t parts, allocated_parts;
   sc_entries *part;
+  int64_t usual;                     // a low guess at the entries of a part
   int64_t positions;                 // in the level that was packed last
   sc_buffer parent;                  // each entry's position there, as int64_t
   sc_buffer pos[SC_MAX_LEVELS];
@@ -80,7 +81,14 @@ static bool sc_set_capacity(sc_context *context, const sc_assembly *assembly, sc
 }
 
 static bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t needed) {
+  int64_t usual = __atomic_load_n(&assembly->usual, __ATOMIC_RELAXED); // parts are about equal, so few have to grow twice
+  needed = needed > usual ? needed : usual;
   return sc_ok(context) && sc_set_capacity(context, assembly, entries, (int64_t)1 << (needed < 128 ? 8 : 65 - __builtin_clzll(needed)));
+}
+
+SC_INLINE void sc_close_part(sc_assembly *assembly, sc_entries *entries, int64_t count) {
+  entries->count = count;
+  __atomic_store_n(&assembly->usual, count * 3 / 4, __ATOMIC_RELAXED);
 }
 
 // Place the parts by a prefix sum of their counts, and fill one array of the exact size from them.

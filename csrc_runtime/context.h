@@ -12,6 +12,8 @@
 #define SC_UNROLL(n) SC_PRAGMA(GCC unroll n)
 #endif
 
+#define sc_likely(condition) __builtin_expect(condition, 1)
+
 #define sc_unlikely(condition) __builtin_expect(condition, 0)
 
 enum {
@@ -39,8 +41,9 @@ static inline bool sc_ok(const sc_context *context) {
   return __atomic_load_n(&context->status, __ATOMIC_RELAXED) == SC_OK;
 }
 
-// The first failure is the one that is reported.
-static inline void sc_fail(sc_context *context, int status) {
+// The first failure is the one that is reported. Inlined, this would take registers from the loops that check.
+__attribute__((cold, noinline))
+static void sc_fail(sc_context *context, int status) {
   if (sc_ok(context)) __atomic_store_n(&context->status, status, __ATOMIC_RELAXED);
 }
 

@@ -21,6 +21,11 @@ SC_INLINE FLOAT_t sc_keep_if_FLOAT(bool keep, FLOAT_t x) {
   return masked.value;
 }
 
+// Where the sign of a zero cannot matter, +0.0 stands for "absent", and -0.0 for a zero that is stored.
+SC_INLINE FLOAT_t sc_mark_FLOAT(FLOAT_t x) { return x == 0 ? (FLOAT_t)-0.0 : x; }
+
+SC_INLINE bool sc_is_marked_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != 0; }
+
 SC_INLINE INTEGER_t sc_maximum_INTEGER(INTEGER_t a, INTEGER_t b) { return a > b ? a : b; }
 
 SC_INLINE INTEGER_t sc_minimum_INTEGER(INTEGER_t a, INTEGER_t b) { return a < b ? a : b; }

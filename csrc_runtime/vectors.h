@@ -10,6 +10,8 @@ SC_INLINE VECTOR_t sc_blend_VECTOR(MASK_t mask, VECTOR_t chosen, VECTOR_t otherw
   return (VECTOR_t)((mask & (MASK_t)chosen) | (~mask & (MASK_t)otherwise));
 }
 
+SC_INLINE MASK_t sc_is_marked_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != 0); }
+
 SC_INLINE VECTOR_t sc_maximum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_VECTOR((MASK_t)(b > a), b, a); }
 
 SC_INLINE VECTOR_t sc_minimum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_VECTOR((MASK_t)(b < a), b, a); }
@@ -45,13 +47,27 @@ SC_INLINE ELEMENT_t sc_fold_multiply_VECTOR(VECTOR_t x) {
 }
 
 SC_INLINE ELEMENT_t sc_fold_maximum_VECTOR(VECTOR_t x) {
-  for (int lane = 1; lane < LANES; lane++) x[0] = sc_maximum_ELEMENT(x[0], x[lane]);
-  return x[0];
+#if LANES > 4
+  union { VECTOR_t whole; HALF_t half[2]; } parts = {x};
+  return sc_fold_maximum_HALF(sc_maximum_HALF(parts.half[0], parts.half[1]));
+#elif LANES == 4
+  x = sc_maximum_VECTOR(x, (VECTOR_t){x[2], x[3], x[2], x[3]});
+  return sc_maximum_VECTOR(x, (VECTOR_t){x[1], x[1], x[3], x[3]})[0];
+#else
+  return sc_maximum_ELEMENT(x[0], x[1]);
+#endif
 }
 
 SC_INLINE ELEMENT_t sc_fold_minimum_VECTOR(VECTOR_t x) {
-  for (int lane = 1; lane < LANES; lane++) x[0] = sc_minimum_ELEMENT(x[0], x[lane]);
-  return x[0];
+#if LANES > 4
+  union { VECTOR_t whole; HALF_t half[2]; } parts = {x};
+  return sc_fold_minimum_HALF(sc_minimum_HALF(parts.half[0], parts.half[1]));
+#elif LANES == 4
+  x = sc_minimum_VECTOR(x, (VECTOR_t){x[2], x[3], x[2], x[3]});
+  return sc_minimum_VECTOR(x, (VECTOR_t){x[1], x[1], x[3], x[3]})[0];
+#else
+  return sc_minimum_ELEMENT(x[0], x[1]);
+#endif
 }
 
 // x = n ln 2 + r with a small r, and exp(r) by its series. 2^n is applied in two halves, so that

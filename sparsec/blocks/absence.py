@@ -15,6 +15,7 @@ from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.notation.support import EVERYWHERE, Formula, Support, all_of, stored_accesses
 from sparsec.plan.nodes import Block, Context
+from sparsec.plan.products import product_of
 
 
 def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
@@ -40,8 +41,16 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
                 flagged.add(access.tensor)
     result = dict(buffers)
     for name in (name for name in candidates if name in flagged):
-        result[name] = replace(buffers[name], flags=_dimensions(writers[name], result, context))
+        marks = context.tensors[name].scratch and all(_ignores_sign_of_zero(b, name) for b in blocks)
+        result[name] = replace(buffers[name], flags=_dimensions(writers[name], result, context), marks=marks)
     return result
+
+
+def _ignores_sign_of_zero(block: Block, tensor: str) -> bool:
+    """Whether the block reads `tensor`, if at all, only as a real factor in a sum."""
+    reads = [access for access in block.reads if access.tensor == tensor]
+    factors = product_of(block.value).factors if block.monoid == algebra.SUM else ()
+    return all(a.dtype in dtypes.FLOATS and reads.count(a) == factors.count(a) for a in reads)
 
 
 def _residue(

@@ -42,6 +42,7 @@ class Buffer:
     lender: Tensor | None = None  # whose levels those are, if they are borrowed
     fixed_levels: int = 0  # borrowed levels whose position the scope fixes, or a window stands for
     flags: tuple[int, ...] | None = None  # the dimensions on which presence depends, if it is recorded
+    marks: bool = False  # presence is recorded in the values themselves, by the sign of zero
 
     @property
     def is_assembled(self) -> bool:

@@ -160,7 +160,8 @@ class Expressions:
             and node.dtype in dtypes.FLOATS
         ):
             return self._call(f"sc_load_if_{node.dtype}", (test, chosen.array, chosen.offset))
-        if isinstance(test, ir.Load) and is_zero and node.name == "blend" and node.dtype in dtypes.FLOATS:
+        is_flag = isinstance(test, ir.Load) or (isinstance(test, ir.Op) and test.name == "is_marked")
+        if is_flag and is_zero and node.name == "blend" and node.dtype in dtypes.FLOATS:
             return self._call(f"sc_keep_if_{node.dtype}", (test, chosen))
         return f"{self.text(test, _OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}", _TERNARY
 

@@ -63,7 +63,8 @@ class Op(Expr):
 
     Those are `select` (condition first; it evaluates one branch), `blend` (it may evaluate both),
     `both` and `either` (short-circuit), `quotient` and `remainder` (of non-negative integers),
-    `address`, `lanes` (builds a vector), `splat`, and `fold:OP` (combines a vector's lanes).
+    `address`, `lanes` (builds a vector), `splat`, `fold:OP` (combines a vector's lanes), `mark` (turns
+    +0.0 into -0.0) and `is_marked` (anything but +0.0).
     """
 
     name: str
@@ -113,7 +114,11 @@ class Do:
 
 @dataclass(frozen=True, slots=True)
 class For:
-    """`mode` is "unroll", "vector" (independent iterations), "fold" (any order), or empty."""
+    """`mode` is "unroll", "vector" (independent iterations), "fold" (any order), or empty.
+
+    A vector loop makes at `most` so many trips, where that is known. The iterations from `stop` up
+    to `reach` may be computed too, if what they would store is thrown away.
+    """
 
     var: Var
     start: Expr
@@ -121,6 +126,8 @@ class For:
     body: Body
     mode: str = ""
     step: int = 1
+    most: int | None = None
+    reach: Expr | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -377,7 +384,7 @@ def expressions(statement: Stmt) -> tuple[Expr, ...]:
         case Do():
             return (statement.call,)
         case For():
-            return statement.start, statement.stop
+            return statement.start, statement.stop, *filter(None, [statement.reach])
         case While() | If():
             return (statement.condition,)
         case Parallel():

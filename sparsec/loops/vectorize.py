@@ -59,7 +59,8 @@ def _rewritten(body: ir.Body, mode: str, rewrite: Callable[[ir.For], ir.Body]) -
                 else [statement]
             )
         except _NotVectorError:
-            result.append(statement)
+            assert isinstance(statement, ir.For)
+            result.append(replace(statement, reach=None))
     return tuple(result)
 
 
@@ -77,10 +78,14 @@ def _lanes(loop: ir.For, target: Target) -> int:
 def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
     """Whole vectors first. A constant remainder takes narrower ones, and what is left runs as scalars."""
     lanes, trips, start = _lanes(loop, target), ir.constant(loop.stop - loop.start), loop.start
+    if trips is None and loop.reach is not None and loop.most in (2, 4, 8, 16) and loop.most <= lanes:
+        return _masked(loop, start, loop.most, new)
     if trips is None:
-        stop = new(f"{loop.var.name.partition('#')[0]}_vectors", ir.INDEX)
+        stop = new(f"{_stem(loop.var)}_vectors", ir.INDEX)
         whole = ir.Let(stop, loop.stop - ir.remainder(ir.maximum(loop.stop - start, ir.ZERO), lanes))
         vectors = ir.For(loop.var, start, stop, _Widener(loop.var, lanes, new).body(loop.body), step=lanes)
+        if loop.reach is not None:
+            return whole, vectors, *ir.when(ir.less(stop, loop.stop), _masked(loop, stop, lanes, new))
         return whole, vectors, *_remainder(loop, stop, lanes, new)
     result: list[ir.Stmt] = []
     while trips:
@@ -89,11 +94,23 @@ def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
             steps = ir.For(
                 loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes
             )
-            is_single = count == 1 and all(isinstance(statement, ir.Assign) for statement in body)
+            is_single = count == 1 and not any(isinstance(s, ir.For | ir.Section) for s in ir.statements(body))
             result += ir.substitute_body(body, {loop.var: start}) if is_single else [steps]
             start, trips = start + count * lanes, trips - count * lanes
         lanes //= 2
     return tuple(result)
+
+
+def _masked(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
+    """The iterations from `start` as one vector, unless that would reach too far."""
+    assert loop.reach is not None
+    vector = _Widener(loop.var, lanes, new, active=loop.stop - start).body(loop.body)
+    scalars = ir.For(loop.var, start, loop.stop, loop.body, "remainder")
+    if start == ir.ZERO:  # only with constant subscripts can partial results stay in a register
+        leave = ir.when(ir.negate(ir.less(loop.var, loop.stop)), [ir.Jump("break")])
+        scalars = ir.For(loop.var, start, ir.Const(lanes), (*leave, *loop.body), "unroll")
+    fits = ir.Call("sc_likely", (ir.less(start + (lanes - 1), loop.reach),), "bool")
+    return ir.when(fits, ir.substitute_body(vector, {loop.var: start}), [scalars])
 
 
 def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
@@ -144,6 +161,10 @@ def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
     return (ir.Assign(total, ir.Op(name, (total, folded), part.dtype)),)
 
 
+def _stem(var: ir.Var) -> str:
+    return var.name.partition("#")[0]
+
+
 def _stride(offset: ir.Expr, var: ir.Var) -> int | None:
     terms = ir.terms(offset)
     return None if any(atom != var and var in ir.walk(atom) for atom in terms) else terms.get(var, 0)
@@ -151,11 +172,15 @@ def _stride(offset: ir.Expr, var: ir.Var) -> int | None:
 
 class _Widener:
     def __init__(
-        self, var: ir.Var, lanes: int, new: NewVariable, elements: list[ir.Expr] | None = None
+        self, var: ir.Var, lanes: int, new: NewVariable, elements: list[ir.Expr] | None = None, active: ir.Expr | None = None
     ) -> None:
-        """`elements` gives the iteration of each lane, where those are not consecutive."""
-        self.var, self.lanes, self.new, self.elements = var, lanes, new, elements
+        """`elements` gives the iteration of each lane, where those are not consecutive.
+
+        With `active`, only so many lanes take effect.
+        """
+        self.var, self.lanes, self.new, self.elements, self.active = var, lanes, new, elements, active
         self.inlined: dict[ir.Var, ir.Expr] = {}  # constants that differ between lanes
+        self.scalars: dict[ir.Var, list[ir.Var]] = {}  # those that are loaded, which have a name in each lane
         self.vectors: dict[ir.Expr, ir.Var] = {}  # variables that each lane has for itself
 
     def body(self, body: ir.Body) -> ir.Body:
@@ -163,7 +188,7 @@ class _Widener:
 
     def _varies(self, *nodes: ir.Expr) -> bool:
         return any(
-            node == self.var or node in self.vectors for node in ir.walk(*nodes) if isinstance(node, ir.Var)
+            node == self.var or node in self.vectors or node in self.scalars for node in ir.walk(*nodes) if isinstance(node, ir.Var)
         )
 
     def _uniform(self, node: ir.Expr) -> ir.Expr:
@@ -180,8 +205,12 @@ class _Widener:
                     return [ir.Let(var, value)]
                 if any(node in self.vectors for node in ir.walk(value)):
                     raise _NotVectorError
-                self.inlined[var] = value
-                return []
+                if not any(isinstance(node, ir.Load) for node in ir.walk(value)):
+                    self.inlined[var] = value
+                    return []
+                lanes = self._each_lane(value)
+                self.scalars[var] = [self.new(f"{_stem(var)}{n}", var.dtype) for n in range(self.lanes)]
+                return [ir.Let(own, lane) for own, lane in zip(self.scalars[var], lanes, strict=True)]
             case ir.Let(var, ir.Const() as value, True) if var.dtype in _REAL:
                 self.vectors[var] = self.new(var.name, self._type(var.dtype))
                 return [ir.Let(self.vectors[var], self.vector(value), mutable=True)]
@@ -200,6 +229,9 @@ class _Widener:
                         body=self.body(statement.body),
                     )
                 ]
+            case ir.If(condition, (*_, ir.Jump("bail")) as failing, ()):  # any lane may give up for all
+                test = ir.substitute(condition, self.inlined)
+                return [ir.If(ir.either(*self._each_lane(test)), failing)]
             case ir.If():
                 return [
                     ir.If(
@@ -221,14 +253,23 @@ class _Widener:
             return ir.Assign(target, self._uniform(value))
         if target not in self.vectors and not self._is_contiguous(target):
             raise _NotVectorError
-        return ir.Assign(self.vector(target), self.vector(value))
+        old, new = self.vector(target), self.vector(value)
+        if self.active is None:
+            return ir.Assign(old, new)
+        integer = f"int{8 * dtypes.itemsize(target.dtype)}"
+        numbers = ir.Op("lanes", tuple(ir.Const(n, integer) for n in range(self.lanes)), self._type(integer))
+        mask = ir.Op("less", (numbers, self.vector(ir.cast(self.active, integer))), numbers.dtype)
+        if isinstance(new, ir.Op) and new.name == "add" and new.arguments[0] == old:
+            term = ir.Op("blend", (mask, new.arguments[1], self.vector(ir.Const(0, target.dtype))), old.dtype)
+            return ir.Assign(old, replace(new, arguments=(old, term)))
+        return ir.Assign(old, ir.Op("blend", (mask, new, old), old.dtype))
 
     def _is_contiguous(self, node: ir.Expr) -> bool:
         if (
             self.elements
             or not isinstance(node, ir.Load)
             or node.dtype not in _REAL
-            or any(e in self.vectors for e in ir.walk(node))
+            or any(e in self.vectors or e in self.scalars for e in ir.walk(node))
         ):
             return False
         return _stride(node.offset, self.var) == 1 and not self._varies(node.array)
@@ -271,6 +312,8 @@ class _Widener:
             if name in _COMPARISONS and arguments[0].dtype in _REAL:
                 own = self._type(f"int{8 * dtypes.itemsize(arguments[0].dtype)}")
                 return ir.cast(ir.Op(name, tuple(map(self.vector, arguments)), own), wide)
+            if name == "is_marked" and arguments[0].dtype == dtype:
+                return ir.Op(name, (self.vector(arguments[0]),), wide)
             # The second test of a short-circuit is safe here, as the blend that it guards is.
             if name in _LOGICAL:
                 return ir.Op(
@@ -279,7 +322,13 @@ class _Widener:
         return ir.Op("negative", (self.vector(ir.cast(node, integer)),), wide)
 
     def _by_lane(self, node: ir.Expr, wide: str) -> ir.Expr:
+        return ir.Op("lanes", self._each_lane(node), wide)
+
+    def _each_lane(self, node: ir.Expr) -> tuple[ir.Expr, ...]:
         if any(part in self.vectors for part in ir.walk(node)):
             raise _NotVectorError
         elements = self.elements or [self.var + lane for lane in range(self.lanes)]
-        return ir.Op("lanes", tuple(ir.substitute(node, {self.var: element}) for element in elements), wide)
+        return tuple(
+            ir.substitute(node, {self.var: element} | {var: own[lane] for var, own in self.scalars.items()})
+            for lane, element in enumerate(elements)
+        )

@@ -20,6 +20,8 @@ from sparsec.lower import cursors, memory, values
 from sparsec.lower.scope import Memory, Scope
 from sparsec.plan.nodes import Block
 
+_RANKED = 32  # coordinates that sc_sort_touched may read, however few there are
+
 
 @dataclass(frozen=True, slots=True)
 class Tail:
@@ -139,7 +141,7 @@ def open_part(scope: Scope, name: str, number: ir.Expr) -> None:
         arrays = [
             ("row", stream.buffer.tensor.dtype, width),
             ("seen", "bool", width),
-            ("touched", index_type, width + 1),
+            ("touched", index_type, width + _RANKED),
             ("bitmap", "uint64", ir.Call("sc_bitmap_words", (width,))),
         ]
         workspace = Workspace(
@@ -152,9 +154,9 @@ def open_part(scope: Scope, name: str, number: ir.Expr) -> None:
 
 
 def close_part(scope: Scope, name: str) -> None:
-    tail = scope.streams[name].tail
-    assert tail is not None
-    scope.emit(ir.Assign(ir.Member(tail.part, "count"), tail.count))
+    stream = scope.streams[name]
+    assert stream.tail is not None
+    scope.emit(ir.Do(ir.Call("sc_close_part", (stream.assembly, stream.tail.part, stream.tail.count), "void")))
 
 
 def _make_room(scope: Scope, stream: Stream, entries: ir.Expr) -> Tail:

@@ -46,7 +46,7 @@ def checked_in_loops(scope: Scope, tensor: Tensor, body: ir.Body) -> ir.Body | N
     # In a short scalar loop, one more branch for each entry would crowd the loop's own out of the predictor.
     loops = [s for s in ir.statements(body) if isinstance(s, ir.For) and any(map(named, s.body))]
     if not all(
-        any(isinstance(s, ir.For) for s in ir.statements(loop.body)) or loop.mode == "unroll"
+        any(isinstance(s, ir.For) for s in ir.statements(loop.body)) or loop.mode in ("unroll", "vector")
         for loop in loops
     ):
         return None

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from sparsec.blocks import axes
 from sparsec.blocks.axes import Part
 from sparsec.blocks.domains import Walk
-from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, loop_sites, written
+from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, written
 from sparsec.blocks.storage import Buffer
 from sparsec.blocks.verify import border_index
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, borders, cursors, memory, partition, ranges, values
+from sparsec.lower import assembly, borders, cursors, lookups, memory, overrun, partition, ranges, tails, values
 from sparsec.lower.cursors import Cursor
 from sparsec.lower.merge import merge
 from sparsec.lower.prefetch import prefetch
@@ -110,6 +109,8 @@ class Iteration:
             prefetch(inner, self.loop, tensor, distance)
         if not all(isinstance(node, Block) for node in body):
             inner.guard(values.condition(inner, self.needed))
+        if not any(loop.mode == "vectorize" for loop in (*self.site.loops(), self.loop)):
+            values.hoist(inner, self.loop)
         self.lower_body(inner, body, self.site.path, (*self.site.above, self.loop), only)
         scope.emit(*inner.body)
 
@@ -161,6 +162,11 @@ class Iteration:
             self._count(first, counter, start + 1, stop, followers)
             self.lower_body(empty, loop.otherwise, (*self.site.path, -1), self.site.above)
             scope.emit(*ir.when(ir.less(start, stop), first.body, empty.body))
+        elif not loop.mode and not followers and (lookup := lookups.lookup_at(scope, self.site)):
+            walking = scope.child()
+            self._count(walking, counter, start, stop, [])
+            is_skewed, galloping = lookups.gallop(scope, lookup, lambda at, turn: self._turn(at, turn, []))
+            scope.emit(*ir.when(ir.Call("sc_unlikely", (is_skewed,), "bool"), galloping, walking.body))
         else:
             self._count(scope, counter, start, stop, followers)
         return outer.emit(*scope.body)
@@ -168,7 +174,7 @@ class Iteration:
     def _count(
         self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr, followers: list[Cursor]
     ) -> None:
-        """The loop itself. A tile's tail is peeled off, so that whole tiles have constant extents."""
+        """The loop itself."""
         mode, axis = _MODES.get(self.loop.mode, ""), self.axis
         block = self.loop.body[0]
         if (
@@ -198,29 +204,20 @@ class Iteration:
                     mode,
                 )
             )
-        if not self._peels(scope):
+        if self.domain.sole or not tails.has_tail(scope, self.loop):
             return self._emit_for(scope, counter, start, stop, followers, mode)
-        assert isinstance(axis, Part) and axis.split.factor
-        extent, tiles = ranges.stop(scope, axis.split.parent), scope.child()
-        whole = scope.let(
-            f"{label(axis.name)}_whole",
-            ir.quotient(
-                ir.maximum(extent, ir.ZERO) if isinstance(axis.split.parent, Part) else extent,
-                axis.split.factor,
-            ),
-        )
-        tiles.whole[axis.split] = extent
+        assert isinstance(axis, Part)
         covers_all = start == ir.ZERO and not self.domain.limits and self.loop.mode != "parallel"
-        self._emit_for(
-            tiles, counter, start, whole if covers_all else ir.minimum(stop, whole), followers, mode
-        )
-        scope.emit(*tiles.body)
-        has_tail = ir.both(
-            ir.negate(ir.less(whole, start)) if start != ir.ZERO else ir.TRUE,
-            ir.less(whole * axis.split.factor, extent),
-            ir.TRUE if covers_all else ir.less(whole, stop),
-        )
-        return scope.emit(*ir.when(has_tail, [ir.Section("The tail.", self._turn(scope, whole, followers))]))
+
+        def turn(at: Scope, tile: ir.Expr) -> ir.Body:
+            return self._turn(at, tile, followers)
+
+        def count(at: Scope, end: ir.Expr) -> None:
+            self._emit_for(at, counter, start, end, followers, mode)
+
+        if covers_all and tails.can_stride(scope, self.site):
+            return tails.stride(scope, self.loop, turn)
+        return tails.peel(scope, axis, start, None if covers_all else stop, count, turn)
 
     def _emit_for(
         self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr, followers: list[Cursor], mode: str
@@ -229,23 +226,11 @@ class Iteration:
         if trips == 1:
             scope.emit(ir.Section("", self._turn(scope, start, followers)))
         elif trips is None or trips > 0:
-            scope.emit(ir.For(counter, start, stop, self._turn(scope, counter, followers), mode))
-
-    def _peels(self, scope: Scope) -> bool:
-        axis = self.axis
-        if not isinstance(axis, Part) or not axis.is_outer or not axis.split.factor or self.domain.sole:
-            return False
-        if (
-            axis.split.inner in scope.bindings.known
-            or axis.split.inner in scope.bindings.splits
-            or len(scope.whole) >= 3
-        ):
-            return False
-        tiled = (s for s in loop_sites(self.loop.body) if axis.sibling in axes.lineage(s.loop.axis))
-        is_fixed = any(
-            s.loop.mode in _MODES or any(outer.intrinsic for outer in (*s.loops(), s.loop)) for s in tiled
-        )
-        return is_fixed and not ranges.divides(scope, axis.split, ranges.stop(scope, axis.split.parent))
+            loop = ir.For(counter, start, stop, self._turn(scope, counter, followers), mode)
+            if mode == "vector" and trips is None:
+                most = scope.unit.context.extents[self.axis.name].value
+                loop = replace(loop, most=most, reach=overrun.reach(scope, self.site, self.domain.sole))
+            scope.emit(loop)
 
     def _pipeline(self, scope: Scope, counter: ir.Var, start: ir.Expr, stop: ir.Expr) -> None:
         """Each turn fills the next iteration's copies, and then runs the readers of this one's."""

@@ -76,7 +76,8 @@ def _positions(scope: Scope, buffer: Buffer) -> tuple[ir.Expr, list[ir.Expr]]:
         for p in (parent.start, parent.end)
     )
     start = scope.let(f"{buffer.tensor.name}_base", start) if buffer.fixed_levels else ir.ZERO
-    return start, [end - start]
+    # A masked vector may begin at the last entry.
+    return start, [end - start + (0 if buffer.windows else scope.unit.lanes(buffer.tensor.dtype))]
 
 
 def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
@@ -95,7 +96,8 @@ def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
         if tensor.role == "output"
         else array(tensor.name, tensor.dtype, buffer.windows)
     )
-    flags = None if buffer.flags is None else array(f"{tensor.name}_present", "bool", buffer.flag_windows)
+    has_flags = buffer.flags is not None and not buffer.marks
+    flags = array(f"{tensor.name}_present", "bool", buffer.flag_windows) if has_flags else None
     scope.memory[tensor.name] = Memory(stored, flags, base=base)
     return releases
 

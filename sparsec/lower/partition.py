@@ -1,7 +1,7 @@
 """Shares a loop among threads by the stored entries beneath it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sparsec.blocks.axes import Axis, Part
 from sparsec.blocks.domains import Walk
@@ -140,8 +140,10 @@ def thread_shares(loop: Loop) -> ranges.Share:
     """How `split(parts="threads")` divides an axis beneath `loop`."""
 
     def of_axis(scope: Scope, axis: Axis, part: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-        return share(
-            scope, workload(scope, loop, axis), ir.ZERO, ranges.stop(scope, axis), part, scope.unit.threads
-        )
+        whole = scope.child()  # in which the axis is not yet split, so that it is seen to walk its levels
+        splits = {name: split for name, split in scope.bindings.splits.items() if name != axis.name}
+        whole.bindings = replace(scope.bindings, splits=splits)
+        work = workload(whole, loop, axis)
+        return share(scope, work, ir.ZERO, ranges.stop(scope, axis), part, scope.unit.threads)
 
     return of_axis

@@ -3,6 +3,7 @@
 from sparsec import dtypes
 from sparsec.blocks import axes
 from sparsec.blocks.nodes import Loop, blocks_in
+from sparsec.blocks.routes import Route
 from sparsec.loops import nodes as ir
 from sparsec.lower import cursors, ranges, values
 from sparsec.lower.scope import Scope
@@ -40,7 +41,7 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
         ahead.values[name] = scope.values[name] + distance
     every = (access for block in blocks_in(loop) for access in nodes.accesses(*block.expressions))
     for access in dict.fromkeys(access for access in every if access.tensor == tensor):
-        for element in _lines(ahead, access, distance):
+        for element in _lines(ahead, access, name, distance):
             ahead.emit(
                 ir.Do(
                     ir.Call(
@@ -53,7 +54,19 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
     scope.emit(*ahead.body)
 
 
-def _lines(scope: Scope, access: Access, distance: int) -> list[ir.Load]:
+def _segment_ahead(scope: Scope, route: Route, index: str) -> list[ir.Load]:
+    """The start of the segment that `index` picks out of an operand, from a dense first level."""
+    first, memory = route.steps[0], scope.memory[route.owner]
+    is_row = first.level.is_dense and not first.part and first.subscript == Affine.of(index)
+    if not is_row or len(route.steps) != 2 or not memory.counts or "pos" not in route.last.level.arrays:
+        return []
+    row = scope.values[index]
+    scope.guard(ir.negate(ir.Call("sc_is_outside", (row, memory.levels[0].extent), "bool")))
+    start = scope.let("ahead", route.last.level.first(memory.levels[1], row))
+    return [memory.levels[1]["crd"][start], memory.values[start]]
+
+
+def _lines(scope: Scope, access: Access, name: str, distance: int) -> list[ir.Load]:
     """One element in each cache line of the stretch that inner loops will read."""
     memory, buffer = scope.memory.get(access.tensor), scope.analysis.buffers[access.tensor]
     sources = nodes.accesses(*nodes.children(access))
@@ -65,6 +78,8 @@ def _lines(scope: Scope, access: Access, distance: int) -> list[ir.Load]:
     ):
         return []  # only a dense operand can safely be read ahead for a subscript
     if route := scope.analysis.route(access):
+        if led := _segment_ahead(scope, route, name):
+            return led
         known = route.known(scope.bindings)
         if known not in scope.positions or known.trimmed() != route.trimmed() or buffer.windows:
             return []

@@ -68,7 +68,7 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
     for number, fault in enumerate(context.faults):
         gate.fail(main, main.memory[fault.flag].values, ir.Const(Status.OUTSIDE + number))
     main.emit(*unit.results)
-    body = simplify(vectorize(simplify(main.body), target, unit.var))
+    body = simplify(main.body)
     if sum(1 for _ in ir.statements(body)) > limits.C_STATEMENTS:
         raise NotationError(
             f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program"
@@ -93,7 +93,7 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
             (Status.UNSORTED + number) * (is_ordered and not tensor.raw),
         )
         body, checks_late = checked or body, checks_late or checked is not None
-    body = simplify((*top.owner.setup, *top.body, *body))
+    body = simplify((*top.owner.setup, *top.body, *vectorize(body, target, unit.var)))
     if any(unit.threads in ir.walk(*ir.expressions(statement)) for statement in ir.statements(body)):
         body = (ir.Assign(unit.threads, ir.Call("sc_threads", (unit.threads,))), *body)
     procedure = ir.Procedure(

@@ -13,6 +13,7 @@ from sparsec.blocks.routes import Route
 from sparsec.formats.levels.base import Fields
 from sparsec.loops import nodes as ir
 from sparsec.notation.affine import Affine, label
+from sparsec.notation.nodes import Access
 from sparsec.target import Target
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class Scope:
     values: dict[str, ir.Expr] = field(default_factory=dict)  # of variables and extents
     positions: dict[Route, Position] = field(default_factory=dict)
     memory: dict[str, Memory] = field(default_factory=dict)
+    loaded: dict[Access, ir.Expr] = field(default_factory=dict)  # elements that have a name
     facts: set[object] = field(default_factory=set)  # conditions and atoms that are known to hold
     spans: dict[str, tuple[ir.Expr, ir.Expr]] = field(
         default_factory=dict

@@ -40,6 +40,8 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
         inner.guard(values.present(inner, present))
         if block.name in inner.borders:
             borders.update(inner, inner.borders[block.name], element, values.value(inner, source))
+        elif scope.analysis.buffers[name].marks and block.role != "clear":
+            inner.emit(ir.Assign(element, ir.Op("mark", (values.value(inner, source),), element.dtype)))
         else:
             inner.emit(
                 ir.Assign(element, values.combine(inner, block.monoid, element, values.value(inner, source)))

@@ -10,7 +10,9 @@ from sparsec.blocks.storage import Window
 from sparsec.loops import nodes as ir
 from sparsec.lower.scope import Scope
 from sparsec.notation import nodes
-from sparsec.notation.affine import Affine
+from sparsec.notation.affine import Affine, label
+from sparsec.blocks.nodes import Loop, blocks_in
+from sparsec.plan.nodes import Block
 from sparsec.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Stored, Subscript
 from sparsec.notation.support import Formula, Support, all_of, truth
 
@@ -56,8 +58,24 @@ def element(scope: Scope, access: Access) -> ir.Expr:
     )
 
 
+def hoist(scope: Scope, loop: Loop) -> None:
+    """Inside `loop`, load the elements of operands that its inner loops leave unchanged.
+
+    The C compiler cannot, where it has to fear that a store through a coordinate changes them.
+    """
+    inner = (node for node in loop.body if not isinstance(node, Block))
+    for access in dict.fromkeys(access for block in blocks_in(*inner) for access in block.reads):
+        tensor, route = scope.unit.context.tensors[access.tensor], scope.analysis.route(access)
+        is_fixed = access.is_plain and access.subscripts and scope.bindings.knows(*nodes.free_indices(access))
+        if tensor.role != "input" or not is_fixed or access in scope.loaded:
+            continue
+        if route is None or (route in scope.positions and is_harmless(scope, all_of([Stored(access)]))):
+            name = "_".join([access.tensor, *map(label, nodes.free_indices(access))])
+            scope.loaded[access] = scope.let(name, element(scope, access))
+
+
 def flag(scope: Scope, access: Access) -> ir.Expr | None:
-    """Where the presence of an element is recorded, if it is."""
+    """Where the presence of an element is recorded, if it is recorded apart from the value."""
     flags = scope.memory[access.tensor].flags
     return (
         None
@@ -83,10 +101,16 @@ def _atom(scope: Scope, atom: Route | Expr) -> ir.Expr:
     elif atom in scope.facts or not scope.bindings.knows(*nodes.free_indices(atom)):
         return ir.TRUE
     else:
-        result = (flag(scope, atom.access) or ir.TRUE) if isinstance(atom, Stored) else value(scope, atom)
+        result = _is_stored(scope, atom.access) if isinstance(atom, Stored) else value(scope, atom)
         scope.facts.add(atom)
     scope.assume(result)
     return result
+
+
+def _is_stored(scope: Scope, access: Access) -> ir.Expr:
+    if scope.analysis.buffers[access.tensor].marks:
+        return ir.Op("is_marked", (element(scope, access),), "bool")
+    return flag(scope, access) or ir.TRUE
 
 
 def present(scope: Scope, formula: Support) -> ir.Expr:
@@ -121,6 +145,8 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
             return scope.least(node.value)
         case Stored():
             return present(scope.child(), context.support(node))
+        case Access() if node in scope.loaded:
+            return scope.loaded[node]
         case Access():
             return (
                 choose(scope, context.support(node), node, zero(node.dtype))

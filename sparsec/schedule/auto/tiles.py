@@ -14,6 +14,7 @@ from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.language import Schedule
 
 _PARTIAL_SUMS = 4
+_SHORT_SEGMENT = 3
 _LONG_SEGMENT = 12
 _SMALL_BLOCK = 64  # dense iterations that are worth writing out
 _CACHED_BYTES = 2**19  # an operand that is smaller stays in the cache by itself
@@ -89,7 +90,11 @@ class _Nest:
         before, after = (
             [i for i in block.indices if i in b.known] for b in (outside, outside.bind(loop.axis))
         )
-        return estimator.points(block.value, after) / estimator.points(block.value, before)
+        walk = self.draft.state.analysis.domain(self.site.ancestor(self.site.above.index(loop))).sole
+        routes = {self.draft.state.analysis.route(access): access for access in nodes.accesses(block.value)}
+        driver = routes.get(walk.route, block.value) if walk else block.value
+        before, after = ([i for i in known if i in nodes.free_indices(driver)] for known in (before, after))
+        return estimator.points(driver, after) / estimator.points(driver, before)
 
 
 def tune_blocks(draft: Draft) -> None:
@@ -123,7 +128,8 @@ def tune_blocks(draft: Draft) -> None:
             _keep_rows(_Nest(draft, draft.state.block(name)), summed)
             _vector_sums(_Nest(draft, draft.state.block(name)), summed.axis.name)
         else:
-            _scalar_loops(nest)
+            _prefetch_segments(nest)
+            _scalar_loops(_Nest(draft, draft.state.block(name)))
 
 
 def _loop(nest: _Nest, name: str) -> Loop:
@@ -140,6 +146,20 @@ def _prefetch(nest: _Nest) -> None:
         is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] == segments[-1].axis.name
         if tensor.layout.is_dense and is_large and is_row and draft.style.prefetch_distance:
             draft.attempt(STEPS.prefetch(tensor.name, ref(site, segments[-1]), draft.style.prefetch_distance))
+
+
+def _prefetch_segments(nest: _Nest) -> None:
+    """Request the segments of another level that later entries lead to. Each is too short to be streamed."""
+    site, draft, analysis = nest.site, nest.draft, nest.draft.state.analysis
+    *_, outer, inner = None, None, *site.loops()
+    if outer is None or inner is None or nest.kind(outer) != "segment" or not draft.style.prefetch_distance:
+        return
+    for access in dict.fromkeys(nodes.accesses(site.block.value)):
+        route = analysis.route(access)
+        is_led = route and route.steps[0].subscript == Affine.of(outer.axis.name) and nest.moves(inner, access)
+        if is_led and draft.estimator.entries(access.tensor) * 12 >= _CACHED_BYTES:
+            draft.attempt(STEPS.prefetch(access.tensor, ref(site, outer), draft.style.prefetch_distance // 2))
+            return
 
 
 def _keep_rows(nest: _Nest, vector: Loop) -> None:
@@ -347,10 +367,16 @@ def _scalar_loops(nest: _Nest) -> None:
     is_innermost_reduction = first < len(scope) and not any(
         nest.moves(loop, site.block.target) for loop in scope[first:]
     )
-    count = draft.style.partial_sums or (_PARTIAL_SUMS if nest.length(nest.own[-1]) >= _LONG_SEGMENT else 1)
+    length = nest.length(nest.own[-1])
+    usual = 1 if length < _SHORT_SEGMENT else nest.lanes if length >= _LONG_SEGMENT else _PARTIAL_SUMS
+    count = draft.style.partial_sums or usual
     if is_innermost_reduction and site.block.target.dtype in dtypes.FLOATS and count > 1:
         if sums := _partial_sums(nest, nest.own[-1], count):
-            draft.attempt(STEPS.unroll(sums))
+            draft.attempt(STEPS.vectorize(sums))
+        return None
+    if site.block.monoid is not None and nest.moves(last, site.block.target) and length >= _SHORT_SEGMENT and not buffer.layout:
+        outer, inner = draft.halves(site, last)
+        draft.attempt(STEPS.split(ref(site, last), outer, inner, 4).unroll(ref(site, inner)))
         return None
     if buffer.tensor.pattern is not None and site.block.monoid is None:
         draft.attempt(STEPS.vectorize(ref(site, last)))

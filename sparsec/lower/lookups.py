@@ -1,0 +1,85 @@
+"""Keeps a look-up in a scattered row from costing more than the merge that it stands for.
+
+A loop that walks one segment and looks each coordinate up in a scattered one pays for the whole of
+the first. Where that is by far the longer, it gallops from one scattered coordinate to the next.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sparsec.blocks.axes import Entries, Part
+from sparsec.blocks.nodes import Site, blocks_in
+from sparsec.blocks.routes import Route
+from sparsec.loops import nodes as ir
+from sparsec.lower import cursors, ranges
+from sparsec.lower.scope import Scope
+from sparsec.notation.affine import Affine
+from sparsec.notation.nodes import Access, Stored
+
+_SKEW = 24  # entries that can be looked up in the time of one gallop
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    walked: Route
+    scattered: Route
+    chunk: int | None  # the entries in one iteration, if the loop counts chunks and not positions
+
+
+def lookup_at(scope: Scope, site: Site) -> Lookup | None:
+    """The look-up on which every effect of the loop at `site` depends, if there is one."""
+    analysis, axis, chunk = scope.analysis, site.loop.axis, None
+    if isinstance(axis, Part) and axis.is_outer and isinstance(entries := axis.split.parent, Entries):
+        if len(entries.axes) > 1 or not axis.split.factor or axis.split.inner in scope.bindings.known:
+            return None
+        walked, chunk = ranges.driver(scope, entries), axis.split.factor
+    elif (sole := analysis.domain(site).sole) and sole.is_plain:
+        walked = sole.route
+    else:
+        return None
+    blocks = [b for b in blocks_in(site.node) if not analysis.is_private(b.target.tensor, site.path)]
+    if len(blocks) != 1 or blocks[0].init is not None or walked.last.part or not _is_index(walked):
+        return None
+    for atom in analysis.context.support(blocks[0].value).required:
+        scattered = _source(scope, atom.access, walked) if isinstance(atom, Stored) else None
+        if scattered is not None:
+            return Lookup(walked, scattered, chunk)
+    return None
+
+
+def _is_index(route: Route) -> bool:
+    return isinstance(route.last.subscript, Affine) and route.last.subscript.plain is not None
+
+
+def _source(scope: Scope, access: Access, walked: Route) -> Route | None:
+    """The segment that was scattered into the tensor of `access`, if `walked` subscripts it."""
+    if not scope.unit.context.tensors[access.tensor].scratch:
+        return None
+    copy = scope.analysis.writers[access.tensor].block
+    route = scope.analysis.route(copy.value) if isinstance(copy.value, Access) else None
+    if route is None or route.last.level.is_dense or route.last.part or route.last.repeats:
+        return None
+    pairs = zip(copy.target.subscripts, access.subscripts, strict=True)
+    is_same = (route.last.subscript, walked.last.subscript) in pairs and _is_index(route)
+    return route if is_same and (not route.parent.steps or route.parent in scope.positions) else None
+
+
+def gallop(scope: Scope, lookup: Lookup, turn: Callable[[Scope, ir.Expr], ir.Body]) -> tuple[ir.Expr, ir.Body]:
+    """When to gallop, and the loop that does. `turn` gives one iteration of the loop that it replaces."""
+    scope.unit.merged |= {lookup.walked.owner, lookup.scattered.owner}
+    start, end = cursors.segment(scope, lookup.walked)
+    first, last = cursors.segment(scope, lookup.scattered)
+    outer, entry = scope.child(), scope.unit.var(cursors.name_of(lookup.scattered, "p"))
+    position = outer.variable(cursors.name_of(lookup.walked, "p"), start)
+    inner, wanted = outer.child(), cursors.coordinate_at(scope, lookup.scattered, entry)
+    inner.emit(
+        ir.Assign(position, cursors.find(inner, lookup.walked, position, end, wanted, "seek")),
+        *ir.when(ir.negate(ir.less(position, end)), [ir.Jump("break")]),
+    )
+    if lookup.chunk is None:
+        inner.emit(*turn(inner, position), ir.Assign(position, position + 1))
+    else:
+        chunk = inner.let("chunk", ir.quotient(position - start, lookup.chunk))
+        inner.emit(*turn(inner, chunk), ir.Assign(position, start + (chunk + 1) * lookup.chunk))
+    outer.emit(ir.For(entry, first, last, inner.body))
+    return ir.less((last - first + 2) * _SKEW, end - start), outer.body

@@ -1,0 +1,62 @@
+"""How far a vector loop over entries may run past its end.
+
+The entries that follow a segment are as valid as its own. So a short last vector can be computed
+whole and masked, which spares the branches of a scalar remainder.
+"""
+
+from sparsec.blocks.axes import Entries, Part
+from sparsec.blocks.domains import Walk
+from sparsec.blocks.nodes import Site
+from sparsec.blocks.routes import Route
+from sparsec.loops import nodes as ir
+from sparsec.lower import ranges
+from sparsec.lower.scope import Scope
+from sparsec.notation import nodes
+from sparsec.notation.affine import Affine
+from sparsec.notation.nodes import Access, Apply
+from sparsec.plan.nodes import Block
+
+
+def reach(scope: Scope, site: Site, sole: Walk | None) -> ir.Expr | None:
+    """The counter of the loop at `site` may safely take any value below this."""
+    axis, origin = site.loop.axis, ir.index(0)
+    if isinstance(axis, Part) and not axis.is_outer and isinstance(entries := axis.split.parent, Entries):
+        if len(entries.axes) > 1 or not axis.split.factor or axis.split.outer not in scope.bindings.known:
+            return None
+        route = ranges.driver(scope, entries)
+        origin = ranges.span(scope, entries)[0] + scope.least(Affine.of(entries.name))
+    elif sole is not None and sole.is_plain:
+        route = sole.route
+    else:
+        return None
+    counts = scope.memory[route.owner].counts
+    is_plain = isinstance(route.last.subscript, Affine) and route.last.subscript.plain and not route.last.part
+    if not counts or not is_plain or not route.last.level.is_packed:
+        return None
+    if not all(isinstance(node, Block) and _is_harmless(scope, site, node, route) for node in site.loop.body):
+        return None
+    return counts[len(route.steps) - 1] - origin
+
+
+def _is_harmless(scope: Scope, site: Site, block: Block, route: Route) -> bool:
+    """Whether the block stays in bounds on another segment's entry, and stores where no thread else does."""
+    analysis, target = scope.analysis, scope.analysis.buffers[block.target.tensor]
+    is_shared = any(loop.mode == "parallel" for loop in site.loops(len(target.scope)))
+    if target.tensor.role != "temporary" or target.is_assembled or is_shared:
+        return False
+    index = nodes.variables_of(route.last.subscript)[0]
+    if index in nodes.free_indices(block.target) and analysis.route(block.target) != route:
+        return False  # another segment can repeat a coordinate of this one
+
+    def is_safe(access: Access) -> bool:
+        buffer, own = analysis.buffers[access.tensor], analysis.route(access)
+        if index not in nodes.free_indices(access):
+            return True
+        is_whole = all(w.size == buffer.tensor.shape[w.dimension] and not w.counter for w in buffer.windows)
+        by_position = own == route and not buffer.windows and access.dtype != "bool" and buffer.flags is None
+        return by_position or (own is None and is_whole and (not buffer.scope or buffer.tensor.scratch))
+
+    every = list(nodes.walk(*block.expressions))
+    return all(is_safe(node) for node in every if isinstance(node, Access)) and not any(
+        isinstance(node, Apply) and node.operator.code for node in every
+    )
