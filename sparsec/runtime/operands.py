@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.format import Format
 from sparsec.formats.parser import parse_format
 from sparsec.formats.storage import Entries, Storage, pack, unpack
+from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.tensor import Tensor, dense_view
 from sparsec.runtime.validation import check_range, validate
 
@@ -29,6 +31,14 @@ class Value:
     is_matrix: bool = False  # one of SciPy's `*_matrix` types
     prepared: bool = False
     raw: bool = False
+
+
+class LazyOperandError(OperandError):
+    """An operand is a Dask array. `einsum` and `evaluate` catch this, so other calls pay for no test."""
+
+
+def is_lazy(operand: Any) -> bool:
+    return isinstance(operand, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def _values(name: str, given: Any) -> NDArray[Any]:
@@ -175,22 +185,22 @@ def _stacked(name: str, matrices: Any) -> Value:
     return Value(storage, storage.values.dtype.name, heritable=False)
 
 
+def _sparse(name: str, matrix: Any) -> Value:
+    if matrix.format == "coo":
+        storage = _coordinates(name, matrix.shape, matrix.coords, matrix.data)
+    else:
+        read = {"dia": _diagonals, "lil": _lists, "dok": _lists}.get(matrix.format, _compressed)
+        storage = read(name, matrix)
+    return Value(storage, storage.values.dtype.name, not storage.checked, isinstance(matrix, sp.spmatrix))
+
+
 def adapt(name: str, operand: Any) -> Value:
     if isinstance(operand, Value):
         return operand
     if isinstance(operand, Tensor):
         return Value(operand._storage, operand.dtype.name)
     if sp.issparse(operand):
-        matrix: Any = operand
-        if matrix.format == "coo":
-            storage = _coordinates(name, matrix.shape, matrix.coords, matrix.data)
-        else:
-            storage = {"dia": _diagonals, "lil": _lists, "dok": _lists}.get(matrix.format, _compressed)(
-                name, matrix
-            )
-        return Value(
-            storage, storage.values.dtype.name, not storage.checked, isinstance(operand, sp.spmatrix)
-        )
+        return _sparse(name, operand)
     if isinstance(operand, bool | int | float | complex) and not isinstance(operand, np.generic):
         dtype = dtypes.of_number(operand)
         if isinstance(operand, int) and not -(2**63) <= operand < 2**63:
@@ -199,9 +209,16 @@ def adapt(name: str, operand: Any) -> Value:
             )
         return Value(_dense(np.array(operand, dtypes.strong(dtype))), dtype)
     if isinstance(operand, list | tuple) and any(
-        sp.issparse(item) or isinstance(item, Tensor) for item in operand
+        sp.issparse(item) or isinstance(item, Tensor) or is_pydata(item) or is_lazy(item) for item in operand
     ):
         return _stacked(name, operand)
+    if is_pydata(operand):
+        return _sparse(name, scipy_fields(name, operand)) if operand.ndim else adapt(name, operand.todense())
+    if is_lazy(operand):
+        raise LazyOperandError(
+            f"{name} is a Dask array, which only einsum and evaluate take, and only as a whole operand; "
+            "use one of those, or compute() it first"
+        )
     if not isinstance(operand, np.ndarray | np.generic | list | tuple | range | memoryview) and not hasattr(
         operand, "__array__"
     ):
