@@ -9,7 +9,7 @@ import numpy as np
 from sparsec.errors import NotationError, OperandError
 from sparsec.runtime.dispatch import conformed
 from sparsec.runtime.kernel import Kernel, merged
-from sparsec.runtime.operands import Value, adapt, make_tensor
+from sparsec.runtime.operands import LazyOperandError, Value, adapt, is_lazy, make_tensor
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, Options, compile_options, dtype_name
 from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.signature import PROBES
@@ -83,7 +83,18 @@ def _cached(program: str, passed: tuple[str, ...], options: Options) -> Kernel:
 def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Any:
     """Compile index notation, cache the kernel, and call it. It takes the options of `compile`, and `out`."""
     passed, given, options = _arguments(program, operands, keywords)
-    return _cached(program, passed, compile_options(options))._run(given, options)
+    kernel = _cached(program, passed, compile_options(options))
+    try:
+        return kernel._run(given, options)
+    except LazyOperandError:
+        pass
+    return _by_blocks(kernel, given, options)
+
+
+def _by_blocks(kernel: Kernel, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+    from sparsec.blockwise.lazy import lazy_result
+
+    return lazy_result(kernel._family, operands, options)
 
 
 @lru_cache(maxsize=256)
@@ -130,10 +141,12 @@ def einsum(
         subscripts, operands = from_sublists((subscripts, *operands))
     values, kinds = list(operands), []
     for number, operand in enumerate(operands):
-        if type(operand) in _SHAPED and operand.dtype.kind in "biufc":
+        if (type(operand) in _SHAPED or is_lazy(operand)) and operand.dtype.kind in "biufc":
             kinds.append((operand.shape, operand.dtype))
         else:
-            value = values[number] = _strong(adapt(f"in{number}", operand))
+            # Of a Dask array that gets here, the empty example shows what is wrong with its type.
+            given = operand._meta if is_lazy(operand) else operand
+            value = values[number] = _strong(adapt(f"in{number}", given))
             kinds.append((value.storage.shape, value.storage.values.dtype))
     if not operands:
         raise OperandError("einsum needs at least one operand")
@@ -141,9 +154,13 @@ def einsum(
         options = compile_options({"formats": {"out": format}, "schedule": schedule})
         dtype, schedule = None if dtype is None else dtype_name(dtype), options.schedule
     kernel = _einsum_kernel(subscripts, tuple(kinds), dtype, format, schedule)
-    if out is None:
-        return kernel._dispatch(values, kernel._request, kernel._key, threads)
-    return kernel._run(dict(zip(kernel._names, values, strict=True)), {"out": out, "threads": threads})
+    try:
+        if out is None:
+            return kernel._dispatch(values, kernel._request, kernel._key, threads)
+        return kernel._run(dict(zip(kernel._names, values, strict=True)), {"out": out, "threads": threads})
+    except LazyOperandError:
+        pass
+    return _by_blocks(kernel, dict(zip(kernel._names, values, strict=True)), {"out": out, "threads": threads})
 
 
 def _strong(value: Value) -> Value:
