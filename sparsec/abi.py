@@ -1,5 +1,6 @@
 """The calling convention of a kernel: its parameters and the statuses that it returns."""
 
+import dataclasses
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -31,7 +32,13 @@ class Parameter:
     name: str = ""
     level: int = 0
     field: str = ""
+    dtype: str = dataclasses.field(default="", compare=False)  # of an "array"
 
     @property
     def is_pointer(self) -> bool:
         return self.kind in ("array", "values", "result", "allocator")
+
+
+def pattern_input(result: str) -> str:
+    """The name under which a kernel that refills `result` takes its index arrays."""
+    return f"{result}#pattern"

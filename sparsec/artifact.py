@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sparsec.abi import Parameter
 from sparsec.formats.format import Format
+from sparsec.formats.slicing import Slicing
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +14,10 @@ class Output:
     layout: Format  # in which the kernel writes it
     handed: Format  # in which the caller gets it
     pattern: str | None  # the operand whose index arrays it shares
+
+    @property
+    def is_assembled(self) -> bool:
+        return self.pattern is None and not self.layout.is_dense
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +37,10 @@ class Artifact:
     allocates: bool
     checks_late: bool  # it may find an operand corrupt after it has begun to write
     formats: dict[str, Format]  # that each input must have
+    slicings: tuple[Slicing, ...]  # further inputs, which are made from those
     outputs: tuple[Output, ...]
+    # The inputs whose values can move an entry of an assembled result; None if no result can be refilled.
+    deciding: frozenset[str] | None
     ordered: frozenset[str]  # the unchecked inputs that must be sorted and free of duplicates
     outside: tuple[Outside, ...]
     ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit

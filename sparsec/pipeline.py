@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from textwrap import indent
 
+from sparsec.abi import pattern_input
 from sparsec.artifact import Artifact, Output, Outside
+from sparsec.blocks.domains import Analysis
 from sparsec.blocks.nodes import block_sites
 from sparsec.blocks.outputs import strategy
 from sparsec.blocks.printer import show_function
@@ -16,9 +18,11 @@ from sparsec.notation.affine import label
 from sparsec.notation.extents import Extents
 from sparsec.notation.nodes import Program
 from sparsec.notation.printer import show, show_statement
+from sparsec.notation.support import is_zero
 from sparsec.plan.build import Typed, build_plan
 from sparsec.plan.cost import Estimator
-from sparsec.plan.nodes import Fault
+from sparsec.plan.nodes import Fault, Tensor
+from sparsec.plan.patterns import deciding_operands
 from sparsec.schedule.apply import Scheduled, apply_schedule
 from sparsec.schedule.auto import choose_schedule
 from sparsec.schedule.language import Schedule
@@ -61,7 +65,9 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
         *(f"{t.name}: {t.dtype}, {t.layout}" for t in tensors),
     ]
     symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
-    return Compilation(variant, typed, scheduled, lower(scheduled.analysis, symbols, variant.target, title))
+    return Compilation(
+        variant, typed, scheduled, lower(scheduled.analysis, symbols, variant.target, title, variant.refills)
+    )
 
 
 def artifact_of(compilation: Compilation) -> Artifact:
@@ -74,16 +80,9 @@ def artifact_of(compilation: Compilation) -> Artifact:
         or any(isinstance(s, Parallel) and s.cleanup for s in statements(compilation.lowered.procedure.body)),
         checks_late=compilation.lowered.checks_late,
         formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
-        outputs=tuple(
-            Output(
-                t.name,
-                t.dtype,
-                t.layout,
-                compilation.typed.formats[t.name],
-                t.pattern.owner if t.pattern else None,
-            )
-            for t in results
-        ),
+        slicings=context.slicings,
+        outputs=tuple(_output(tensor, compilation) for tensor in results),
+        deciding=_deciding(results, scheduled.analysis),
         ordered=compilation.lowered.ordered,
         outside=tuple(map(_outside, context.faults)),
         ranges=compilation.typed.ranges,
@@ -94,6 +93,21 @@ def artifact_of(compilation: Compilation) -> Artifact:
             for s in block_sites(scheduled.state.body)
         },
     )
+
+
+def _output(tensor: Tensor, compilation: Compilation) -> Output:
+    pattern = tensor.pattern.owner if tensor.pattern else None
+    if tensor.is_assembled and compilation.variant.refills:
+        pattern = pattern_input(tensor.name)
+    return Output(tensor.name, tensor.dtype, tensor.layout, compilation.typed.formats[tensor.name], pattern)
+
+
+def _deciding(results: list[Tensor], analysis: Analysis) -> frozenset[str] | None:
+    """A refill starts from zeros, so it suits only the results that may."""
+    writers = {tensor.name: analysis.writers[tensor.name].block for tensor in results if tensor.is_assembled}
+    if not writers or not all(is_zero(block.identity) for block in writers.values()):
+        return None
+    return deciding_operands(writers, [site.block for site in analysis.sites], analysis.context)
 
 
 def _outside(fault: Fault) -> Outside:

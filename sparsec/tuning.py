@@ -10,6 +10,7 @@ class Style:
     tile_vectors: int = 8  # in one row of a register tile
     fuses: bool = True
     looks_up: bool = True  # in an intersection, instead of merging
+    repacks: bool = True  # bound operands, into slices or tiles
     threads: bool = True
 
 
@@ -20,5 +21,6 @@ ALTERNATIVES: dict[str, tuple[int, ...]] = {
     "tile_vectors": (4, 12),
     "fuses": (False,),
     "looks_up": (False,),
+    "repacks": (False,),
     "threads": (False,),
 }

@@ -19,6 +19,9 @@ class Operand:
     heritable: bool = True  # a result subscripted like it may take its format
     raw: bool = False  # its entries are known to be unsorted or repeated
     counts: tuple[int, ...] = ()  # of the positions in each level, coarsely; empty without an example
+    # Of a bound operand whose indices all fit in 32 bits: the dimensions whose coordinates fit in 16.
+    short: tuple[int, ...] | None = None
+    longest: tuple[int, ...] = ()  # of a bound matrix: the most entries in a row and in a column, coarsely
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,7 @@ class Variant:
     sizes: tuple[tuple[str, int], ...] = ()  # the other extents, coarsely
     huge: tuple[str, ...] = ()
     index_type: str = "int32"  # of the sparse tensors that the kernel assembles
+    refills: bool = False  # the results that would be assembled have their patterns already
     schedule: str | None = None
     definitions: tuple[Definition, ...] = ()
     style: Style = Style()  # noqa: RUF009 (it is frozen)

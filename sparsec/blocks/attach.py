@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsec.blocks import axes, nodes
-from sparsec.blocks.axes import Axis, Bindings, Index
+from sparsec.blocks.axes import Axis, Bindings, Index, Part
 from sparsec.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, blocks_in, map_blocks
 from sparsec.errors import ScheduleError
 from sparsec.notation import nodes as notation
@@ -84,10 +84,21 @@ def _reloop(
         if not lenient and not all(root in loops for root in found):
             raise ScheduleError(f"the fused loop {label(node.axis.name)} would be cut in two")
         new = [axis for root in found if root not in done for axis in loops.get(root, [])]
+        if _leaves_to_sibling(node.axis, new):
+            result += _reloop(node.body, loops, lenient, done)
+            continue
         result += nodes.nest(
             [Loop(axis, ()) for axis in new], *_reloop(node.body, loops, lenient, done | set(found))
         )
     return tuple(result)
+
+
+def _leaves_to_sibling(old: Axis, new: Sequence[Axis]) -> bool:
+    """Whether `new` is the inner part of a split like that of `old`, and belongs in that one's place."""
+    match old, new:
+        case Part(ours, True), [Part(theirs, False)]:
+            return isinstance(ours.parent, Index) and ours.factor == theirs.factor
+    return False
 
 
 def compute_root(function: Function, tensor: str) -> Function:
@@ -104,7 +115,7 @@ def compute_root(function: Function, tensor: str) -> Function:
         index
         for index in sorted(indices)
         if not any(
-            index == s.loop.axis.name and isinstance(s.loop.axis, axes.Part) for s in nodes.loop_sites(stage)
+            index == s.loop.axis.name and isinstance(s.loop.axis, Part) for s in nodes.loop_sites(stage)
         )
     )
     stage = tuple(nodes.substitute(node, twins) for node in stage)
@@ -188,16 +199,8 @@ def _window(
     affine = [s for s in subscripts if isinstance(s, Affine)]
     if len(affine) < len(subscripts) or any(bindings.remaining(name) for s in affine for name in s.variables):
         return None
-    parts = [bindings.separate(s) for s in affine]
-    bases = {known - known.constant for known, _ in parts}
-    spans = [(free + known.constant).span(context.extents) for known, free in parts]
-    if (
-        len(bases) > 1
-        or not next(iter(bases)).variables
-        or any(end.value is None for span in spans for end in span)
-    ):
+    free = (name for s in affine for name in bindings.separate(s)[1].names)
+    if any(context.extents[name].value == 0 for name in free):
         return None
-    if any(context.extents[name].value == 0 for _, free in parts for name in free.names):
-        return None
-    low, high = min(low.constant for low, _ in spans), max(high.constant for _, high in spans)
-    return bases.pop() + low, Affine.of(high - low + 1)
+    stretch = bindings.stretch(affine, context.extents)
+    return stretch and (stretch[0], Affine.of(stretch[1]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from sparsec.notation.affine import Affine
@@ -155,8 +155,12 @@ class Bindings:
 
     def counter(self, name: str) -> str:
         """The variable that numbers the entries of `name` if they are split here, else `name` itself."""
+        halves = self.splits.get(name)
+        last = (
+            halves.inner if halves and halves.outer in self.known else name
+        )  # a blocked level stores a half
         for split in self.splits.values():
-            if isinstance(split.parent, Entries) and [axis.name for axis in split.parent.axes] == [name]:
+            if isinstance(split.parent, Entries) and [a.name for a in split.parent.axes] in ([name], [last]):
                 return name if name in self.known else split.parent.name
         return name
 
@@ -173,6 +177,16 @@ class Bindings:
         value = self.expand(value)
         free = Affine.total(term for term in value.terms if "#" in term[0] and term[0] not in self.known)
         return value - free, free
+
+    def stretch(self, values: Sequence[Affine], extents: Mapping[str, Affine]) -> tuple[Affine, int] | None:
+        """The start and length of what `values` span from here in, if that has a fixed length."""
+        parts = [self.separate(value) for value in values]
+        base, *others = {known - known.constant for known, _ in parts}
+        spans = [(free + known.constant).span(extents) for known, free in parts]
+        if others or not base.variables or any(end.value is None for span in spans for end in span):
+            return None
+        low, high = min(low.constant for low, _ in spans), max(high.constant for _, high in spans)
+        return base + low, high - low + 1
 
     def remaining(self, name: str) -> list[Axis]:
         """The axes that still have to run for the index `name`, if a split of it is under way."""

@@ -8,15 +8,21 @@ from sparsec.blocks.axes import Axis, Bindings, Index
 from sparsec.blocks.nodes import Loop, Mode, Site
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
-from sparsec.notation.nodes import Access
+from sparsec.notation.nodes import Access, Gather, Subscript
 from sparsec.plan.nodes import Context
+
+
+def _permutes(subscript: Subscript) -> bool:
+    return isinstance(subscript, Gather) and subscript.known == "permutation"
 
 
 def distinguishing(target: Access, context: Context) -> set[str]:
     """The variables that can be told from the element written: their iterations never collide."""
     found: set[str] = set()
     for subscript in target.subscripts:
-        if isinstance(subscript, Affine):
+        if _permutes(subscript):
+            found.update(nodes.variables_of(subscript))
+        elif isinstance(subscript, Affine):
             # Each coefficient must exceed all that the smaller terms can add, as in a mixed radix.
             terms = sorted(((abs(c), name) for name, c in subscript.terms if "#" in name), reverse=True)
             while terms:
@@ -44,8 +50,9 @@ def first_reduction(site: Site, start: int, context: Context) -> int:
 
 
 def scatters(target: Access, context: Context) -> bool:
-    """Whether a write leaves gaps or collides. A slice of a scan's state does neither."""
-    return not target.is_plain and not context.tensors[target.tensor].is_state
+    """Whether a write leaves gaps or collides. A slice of a scan's state does neither, nor a permutation."""
+    is_regular = target.is_plain or any(map(_permutes, target.subscripts))
+    return not is_regular and not context.tensors[target.tensor].is_state
 
 
 def opened(target: Access, bindings: Bindings, context: Context) -> Access:
@@ -75,7 +82,9 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
     fixed = {*names, *bindings.known}
 
     def is_under_way(axis: Axis) -> bool:
-        return any(ancestor.name in bindings.splits for ancestor in axes.lineage(axis))
+        return any(
+            ancestor.name in bindings.splits for ancestor in axes.entries_of(axis) or axes.lineage(axis)
+        )
 
     def is_complete(axis: Axis) -> bool:
         return not axes.entries_of(axis) and fixed.issuperset(axes.roots(axis))

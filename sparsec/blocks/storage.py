@@ -144,16 +144,9 @@ def _window(
         return whole
     counter = bindings.counter(affine[0].plain or "") if len(set(affine)) == 1 else None
     counter = counter if counter and counter != affine[0].plain else None
-    parts = [bindings.separate(Affine.of(counter) if counter else s) for s in affine]
-    bases = {known - known.constant for known, _ in parts}
-    spans = [(free + known.constant).span(context.extents) for known, free in parts]
-    if (
-        len(bases) > 1
-        or not next(iter(bases)).variables
-        or any(end.value is None for span in spans for end in span)
+    stretch = bindings.stretch([Affine.of(counter)] if counter else affine, context.extents)
+    if stretch is None or (
+        counter is None and whole.size.value is not None and stretch[1] >= whole.size.value
     ):
         return whole
-    low, high = min(low.constant for low, _ in spans), max(high.constant for _, high in spans)
-    if counter is None and whole.size.value is not None and high - low + 1 >= whole.size.value:
-        return whole
-    return Window(dimension, Affine.of(max(0, high - low + 1)), bases.pop() + low, counter)
+    return Window(dimension, Affine.of(max(0, stretch[1])), stretch[0], counter)

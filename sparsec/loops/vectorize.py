@@ -94,7 +94,9 @@ def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
             steps = ir.For(
                 loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes
             )
-            is_single = count == 1 and not any(isinstance(s, ir.For | ir.Section) for s in ir.statements(body))
+            is_single = count == 1 and not any(
+                isinstance(s, ir.For | ir.Section) for s in ir.statements(body)
+            )
             result += ir.substitute_body(body, {loop.var: start}) if is_single else [steps]
             start, trips = start + count * lanes, trips - count * lanes
         lanes //= 2
@@ -172,7 +174,12 @@ def _stride(offset: ir.Expr, var: ir.Var) -> int | None:
 
 class _Widener:
     def __init__(
-        self, var: ir.Var, lanes: int, new: NewVariable, elements: list[ir.Expr] | None = None, active: ir.Expr | None = None
+        self,
+        var: ir.Var,
+        lanes: int,
+        new: NewVariable,
+        elements: list[ir.Expr] | None = None,
+        active: ir.Expr | None = None,
     ) -> None:
         """`elements` gives the iteration of each lane, where those are not consecutive.
 
@@ -188,7 +195,9 @@ class _Widener:
 
     def _varies(self, *nodes: ir.Expr) -> bool:
         return any(
-            node == self.var or node in self.vectors or node in self.scalars for node in ir.walk(*nodes) if isinstance(node, ir.Var)
+            node == self.var or node in self.vectors or node in self.scalars
+            for node in ir.walk(*nodes)
+            if isinstance(node, ir.Var)
         )
 
     def _uniform(self, node: ir.Expr) -> ir.Expr:

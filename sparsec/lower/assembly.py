@@ -156,7 +156,9 @@ def open_part(scope: Scope, name: str, number: ir.Expr) -> None:
 def close_part(scope: Scope, name: str) -> None:
     stream = scope.streams[name]
     assert stream.tail is not None
-    scope.emit(ir.Do(ir.Call("sc_close_part", (stream.assembly, stream.tail.part, stream.tail.count), "void")))
+    scope.emit(
+        ir.Do(ir.Call("sc_close_part", (stream.assembly, stream.tail.part, stream.tail.count), "void"))
+    )
 
 
 def _make_room(scope: Scope, stream: Stream, entries: ir.Expr) -> Tail:

@@ -10,7 +10,18 @@ from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, writt
 from sparsec.blocks.storage import Buffer
 from sparsec.blocks.verify import border_index
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, borders, cursors, lookups, memory, overrun, partition, ranges, tails, values
+from sparsec.lower import (
+    assembly,
+    borders,
+    cursors,
+    lookups,
+    memory,
+    overrun,
+    partition,
+    ranges,
+    tails,
+    values,
+)
 from sparsec.lower.cursors import Cursor
 from sparsec.lower.merge import merge
 from sparsec.lower.prefetch import prefetch
@@ -75,7 +86,8 @@ class Iteration:
                 )
             stop = end
         stop = scope.let(f"{label(self.axis.name)}_stop", stop)
-        if self.loop.mode == "parallel":
+        collides = any(known.collides for name, known in scope.refills.items() if name in written(self.loop))
+        if self.loop.mode == "parallel" and not collides:
             self._parallel(scope.let("start", start), stop)
         else:
             self._run(scope, start, stop)
@@ -85,12 +97,10 @@ class Iteration:
         scope, axis = self.scope, self.axis
         if not walk.is_plain:
             return False
+        if isinstance(axis, Part) and not axis.is_outer:
+            return walk.route.last.part == "%" and axis.split.outer in scope.bindings.known
         if isinstance(axis, Part):
-            return (
-                axis.is_outer
-                and bool(walk.route.last.part)
-                and scope.least(Affine.of(axis.split.inner)) == ir.ZERO
-            )
+            return bool(walk.route.last.part) and scope.least(Affine.of(axis.split.inner)) == ir.ZERO
         return ranges.stop(scope, axis) == scope.fields(walk.route).extent
 
     def _enter(

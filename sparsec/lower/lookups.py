@@ -64,7 +64,9 @@ def _source(scope: Scope, access: Access, walked: Route) -> Route | None:
     return route if is_same and (not route.parent.steps or route.parent in scope.positions) else None
 
 
-def gallop(scope: Scope, lookup: Lookup, turn: Callable[[Scope, ir.Expr], ir.Body]) -> tuple[ir.Expr, ir.Body]:
+def gallop(
+    scope: Scope, lookup: Lookup, turn: Callable[[Scope, ir.Expr], ir.Body]
+) -> tuple[ir.Expr, ir.Body]:
     """When to gallop, and the loop that does. `turn` gives one iteration of the loop that it replaces."""
     scope.unit.merged |= {lookup.walked.owner, lookup.scattered.owner}
     start, end = cursors.segment(scope, lookup.walked)

@@ -6,7 +6,7 @@ from functools import partial
 
 from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, read, written
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, cursors, memory, tiles
+from sparsec.lower import assembly, cursors, memory, refill, tiles
 from sparsec.lower.iteration import Iteration
 from sparsec.lower.scope import Scope
 from sparsec.lower.statements import lower_block
@@ -28,7 +28,9 @@ def lower_body(
                 buffer.tensor.name,
                 buffer.tensor.double_buffered and not buffer.tensor.is_state,
             )
-            if name in written(node) and name not in releases and not is_pipelined:
+            if name in written(node) and name in scope.unit.refilled:
+                refill.begin(scope, buffer)
+            elif name in written(node) and name not in releases and not is_pipelined:
                 releases[name] = (
                     [assembly.begin(scope, buffer)] if buffer.is_assembled else memory.allocate(scope, buffer)
                 )
@@ -44,6 +46,8 @@ def lower_body(
             assembly.close_part(inner, name)
         if serial:
             scope.emit(ir.Section(f"Assemble {', '.join(serial)}.", inner.body))
+        for name in [b.tensor.name for b in local if b.tensor.name in scope.refills]:
+            refill.finish(scope, name)
         for name in assembled:
             assembly.finish(scope, name, ir.ONE if name in serial else scope.unit.threads)
         for name in [
@@ -69,6 +73,10 @@ def lower_node(scope: Scope, site: Site) -> None:
                 lower = partial(_wrapped, assembly.around_entry, name, lower)
             if depth == how.row_depth and (how.counts_rows or how.kind == "workspace"):
                 lower = partial(_wrapped, assembly.around_row, name, lower)
+    for name, known in scope.refills.items():
+        is_row = known.by_rows and len(site.above) == known.strategy.row_depth
+        if is_row and scope.analysis.writers[name].is_within(site.path):
+            lower = partial(_wrapped, refill.around_row, name, lower)
     lower(scope)
 
 

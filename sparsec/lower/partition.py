@@ -34,9 +34,8 @@ def workload(
         for route in analysis.routes(loop)
         if route.owner in scope.memory and scope.memory[route.owner].levels
     ]
-    routes = [
-        route for route in dict.fromkeys(routes) if not any(r != route and r.extends(route) for r in routes)
-    ]
+    inner = [route for route in routes if any(r != route and r.extends(route) for r in routes)]
+    routes = [route for route in dict.fromkeys(routes) if route not in inner]
     walks = {route: walk for route in routes if (walk := analysis.walk(route, axis, scope.bindings))}
     walks = {
         route: walk
@@ -80,7 +79,7 @@ def workload(
     return Workload(
         before,
         not walks,
-        is_nested or (bool(nested) and not isinstance(axis, Part)),
+        is_nested or bool(inner) or (bool(nested) and not isinstance(axis, Part)),
         grain * (_NESTED_COST if nested else 1),
     )
 

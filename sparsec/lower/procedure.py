@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from sparsec import limits
-from sparsec.abi import ENTRY_POINT, Parameter, Status
+from sparsec.abi import ENTRY_POINT, Parameter, Status, pattern_input
 from sparsec.blocks.axes import Entries
 from sparsec.blocks.domains import Analysis
 from sparsec.blocks.nodes import read
@@ -21,6 +21,8 @@ from sparsec.notation.affine import Affine
 from sparsec.plan.nodes import Tensor
 from sparsec.target import Target
 
+_Declare = Callable[[Parameter, str, str], ir.Var]
+
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
@@ -30,8 +32,10 @@ class Lowered:
     checks_late: bool  # it may find an operand corrupt after it has begun to write
 
 
-def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Sequence[str]) -> Lowered:
-    """`symbols` are the extents that the caller passes."""
+def lower(
+    analysis: Analysis, symbols: Sequence[str], target: Target, title: Sequence[str], refills: bool
+) -> Lowered:
+    """`symbols` are the extents that the caller passes. With `refills`, so are the results' patterns."""
     unit, context = Unit(analysis, target), analysis.context
     top, parameters = Scope(unit, Owner()), dict[Parameter, ir.Var]()
 
@@ -45,7 +49,13 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
     for tensor in inputs:
         top.memory[tensor.name] = _input(top, tensor, declare)
     for name, tensor in context.tensors.items():
-        if tensor.role == "output" and analysis.buffers[name].is_assembled:
+        if tensor.role == "output" and tensor.is_assembled and refills:
+            levels = _levels(
+                top, replace(tensor, index_type=context.index_type), pattern_input(name), declare
+            )
+            top.memory[name] = Memory(declare(Parameter("values", name), f"{name}_vals", f"{tensor.dtype}*"))
+            unit.refilled[name] = replace(top.memory[name], levels=levels)
+        elif tensor.role == "output" and analysis.buffers[name].is_assembled:
             top.memory[name] = Memory(declare(Parameter("result", name), name, "sc_array*"))
         elif tensor.role == "output":
             top.memory[name] = Memory(
@@ -109,26 +119,33 @@ def lower(analysis: Analysis, symbols: Sequence[str], target: Target, title: Seq
     return Lowered(procedure, tuple(parameters), frozenset(ordered), checks_late)
 
 
-def _input(scope: Scope, tensor: Tensor, declare: Callable[[Parameter, str, str], ir.Var]) -> Memory:
+def _levels(scope: Scope, tensor: Tensor, passed_as: str, declare: _Declare) -> tuple[Fields, ...]:
     name, levels = tensor.name, []
-    for number, slot in enumerate(() if tensor.layout.is_dense else tensor.layout.slots):
+    for number, slot in enumerate(() if tensor.layout.is_dense or tensor.pattern else tensor.layout.slots):
         named: dict[str, ir.Expr] = {}
         for field in slot.level.arrays:
-            named[field] = declare(
-                Parameter("array", name, number, field),
-                f"{name}_{field}{number}",
-                f"const {tensor.index_type}*",
+            dtype = (
+                tensor.coordinate_type(slot.dimension)
+                if field == "crd" and slot.level.is_packed
+                else tensor.index_type
             )
+            parameter = Parameter("array", passed_as, number, field, dtype)
+            named[field] = declare(parameter, f"{name}_{field}{number}", f"const {dtype}*")
         for field in slot.level.numbers:
             named[field] = declare(
-                Parameter("number", name, number, field), f"{name}_{field}{number}", ir.INDEX
+                Parameter("number", passed_as, number, field), f"{name}_{field}{number}", ir.INDEX
             )
         if slot.level.arrays and not tensor.checked:
-            declare(Parameter("length", name, number), f"{name}_length{number}", ir.INDEX)
+            declare(Parameter("length", passed_as, number), f"{name}_length{number}", ir.INDEX)
         levels.append(Fields(named, assembly.level_extent(scope, scope.analysis.buffers[name], slot)))
-    suffix = "_vals" if levels else "" if tensor.shape else "_value"
+    return tuple(levels)
+
+
+def _input(scope: Scope, tensor: Tensor, declare: _Declare) -> Memory:
+    name, levels = tensor.name, _levels(scope, tensor, tensor.name, declare)
+    suffix = "_vals" if levels and tensor.partial else "" if tensor.shape else "_value"
     stored = declare(Parameter("values", name), name + suffix, f"const {tensor.dtype}*")
-    return Memory(stored if tensor.shape else scope.let(name, stored[0]), levels=tuple(levels))
+    return Memory(stored if tensor.shape else scope.let(name, stored[0]), levels=levels)
 
 
 def _count_positions(scope: Scope, tensor: Tensor) -> None:

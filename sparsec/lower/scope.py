@@ -19,6 +19,7 @@ from sparsec.target import Target
 if TYPE_CHECKING:
     from sparsec.lower.assembly import Stream
     from sparsec.lower.borders import Border
+    from sparsec.lower.refill import Refill
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,7 @@ class Unit:
         self.routines: dict[str, ir.Routine] = {}
         self.merged: set[str] = set()  # tensors whose order a merge relies on
         self.results: list[ir.Stmt] = []  # they hand assembled outputs to the caller, once nothing can fail
+        self.refilled: dict[str, Memory] = {}  # outputs whose patterns the caller passes
         self._numbers = count()
 
     def var(self, name: str, dtype: str = ir.INDEX) -> ir.Var:
@@ -105,6 +107,7 @@ class Scope:
     bounded: dict[Split, ir.Expr] = field(default_factory=dict)  # the extent that limited each outer part
     trackers: dict[tuple[str, int], ir.Var] = field(default_factory=dict)  # the current row of fused entries
     streams: dict[str, Stream] = field(default_factory=dict)
+    refills: dict[str, Refill] = field(default_factory=dict)
     borders: dict[str, Border] = field(default_factory=dict)
     _statements: list[ir.Stmt | _Guard] = field(default_factory=list)
 

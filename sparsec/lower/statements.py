@@ -1,7 +1,7 @@
 """The statement that a block becomes, once all its loops are in place."""
 
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, borders, values
+from sparsec.lower import assembly, borders, refill, values
 from sparsec.lower.scope import Scope
 from sparsec.notation import nodes
 from sparsec.notation.support import stored_accesses
@@ -16,6 +16,10 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
     if name in inner.streams:
         inner.guard(values.present(inner, present))
         assembly.write(inner, inner.streams[name], values.value(inner, source))
+        return scope.emit(*inner.body)
+    if name in inner.refills:
+        inner.guard(values.present(inner, present))
+        refill.write(inner, inner.refills[name], values.value(inner, source))
         return scope.emit(*inner.body)
 
     element, flag = values.element(inner, block.target), values.flag(inner, block.target)

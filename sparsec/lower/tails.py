@@ -24,9 +24,15 @@ def has_tail(scope: Scope, loop: Loop) -> bool:
     inner, bindings = axis.split.inner, scope.bindings
     if inner in bindings.known or inner in bindings.splits or len(scope.whole) >= _MOST_NESTED:
         return False
-    tiled = (site for site in loop_sites(loop.body) if axis.sibling in axes.lineage(site.loop.axis))
+    tiled = (
+        site
+        for site in loop_sites(loop.body)
+        if axis.sibling in axes.lineage(site.loop.axis)
+        and axes.entries_of(site.loop.axis) == axes.entries_of(axis)
+    )
     is_fixed = any(
-        site.loop.mode in ("vectorize", "unroll") or any(outer.intrinsic for outer in (*site.loops(), site.loop))
+        site.loop.mode in ("vectorize", "unroll")
+        or any(outer.intrinsic for outer in (*site.loops(), site.loop))
         for site in tiled
     )
     return is_fixed and not ranges.divides(scope, axis.split, ranges.stop(scope, axis.split.parent))

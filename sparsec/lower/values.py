@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from sparsec import algebra, dtypes
 from sparsec.algebra import Monoid, Operator
 from sparsec.blocks.domains import Presence
+from sparsec.blocks.nodes import Loop, blocks_in
 from sparsec.blocks.routes import Route
 from sparsec.blocks.storage import Window
 from sparsec.loops import nodes as ir
 from sparsec.lower.scope import Scope
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine, label
-from sparsec.blocks.nodes import Loop, blocks_in
-from sparsec.plan.nodes import Block
 from sparsec.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Stored, Subscript
 from sparsec.notation.support import Formula, Support, all_of, truth
+from sparsec.plan.nodes import Block
 
 
 def zero(dtype: str) -> ir.Const:
@@ -26,6 +26,8 @@ def coordinate(scope: Scope, subscript: Subscript) -> ir.Expr:
         return scope.least(subscript)
     if not scope.bindings.knows(*nodes.variables_of(subscript)):
         return ir.ZERO
+    if subscript.known:
+        return value(scope, subscript.index)
     # A subscript that is out of range is reported by a block of its own. Here it only has to be safe.
     return ir.Call("sc_clamp", (value(scope, subscript.index), scope.least(subscript.extent)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -29,10 +30,15 @@ class Coordinate:
 
 @dataclass(frozen=True, slots=True)
 class Gather:
-    """A subscript that is read from data. It has to lie in `[0, extent)`."""
+    """A subscript that is read from data. It has to lie in `[0, extent)`.
+
+    Of the compiler's own index arrays, it is `known` that they do, or even that they hold each
+    number there once.
+    """
 
     index: Expr
     extent: Affine = field(default_factory=Affine)
+    known: typing.Literal["", "in range", "permutation"] = ""
 
 
 Subscript = Affine | Gather
@@ -147,7 +153,7 @@ def map_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
             return Stored(access)
         case Access():
             subscripts = (
-                Gather(change(s.index), s.extent) if isinstance(s, Gather) else s for s in node.subscripts
+                replace(s, index=change(s.index)) if isinstance(s, Gather) else s for s in node.subscripts
             )
             return Access(node.tensor, tuple(subscripts), node.dtype, node.span)
     return node
@@ -211,7 +217,7 @@ def substitute_access(access: Access, values: Mapping[str, Subscript]) -> Access
 
 def _substitute_subscript(subscript: Subscript, values: Mapping[str, Subscript]) -> Subscript:
     if isinstance(subscript, Gather):
-        return Gather(substitute(subscript.index, values), subscript.extent)
+        return replace(subscript, index=substitute(subscript.index, values))
     if subscript.plain is not None and subscript.plain in values:
         return values[subscript.plain]
     affine = {name: value for name in subscript.names if isinstance(value := values.get(name), Affine)}

@@ -54,11 +54,8 @@ class Estimator:
     def entries(self, name: str) -> float:
         """How many elements a tensor stores."""
         if name not in self._entries:
-            tensor, operand, writer = (
-                self.context.tensors[name],
-                self.operands.get(name),
-                self.writers.get(name),
-            )
+            tensor, writer = self.context.tensors[name], self.writers.get(name)
+            operand = self.operands.get(tensor.source or name)
             count = math.prod(map(self.size, tensor.shape))
             if tensor.partial and operand:
                 count = (

@@ -85,8 +85,8 @@ def iteration_graph(block: Block, context: Context) -> Graph:
     every = list(dict.fromkeys(nodes.accesses(block.value)))
     layouts = {access: context.tensors[access.tensor].layout for access in every}
     blocking: dict[str, int] = {}
-    for access in every:
-        for slot in layouts[access].slots:
+    for access in (*every, *nodes.accesses(*nodes.children(block.target))):
+        for slot in context.tensors[access.tensor].layout.slots:
             if slot.part and (plain := access.plain[slot.dimension]) and plain != block.scan:
                 blocking.setdefault(plain, slot.block)
 

@@ -9,6 +9,7 @@ from typing import Literal
 from sparsec import algebra
 from sparsec.algebra import Monoid
 from sparsec.formats.format import Format
+from sparsec.formats.slicing import Slicing
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine, fresh, numbered
 from sparsec.notation.nodes import Access, Expr, Subscript
@@ -42,6 +43,11 @@ class Tensor:
     is_state: bool = False  # of a scan
     double_buffered: bool = False
     scratch: bool = False  # kept zero between uses by a block that clears it
+    source: str | None = None  # the operand that this input is made from, or that this copy stands in for
+    short: tuple[int, ...] = ()  # the dimensions of an input whose coordinates take 16 bits
+
+    def coordinate_type(self, dimension: int) -> str:
+        return "uint16" if dimension in self.short else self.index_type
 
     @property
     def layout(self) -> Format:
@@ -118,6 +124,7 @@ class Context:
     extents: dict[str, Affine] = field(default_factory=dict)  # of each variable
     faults: tuple[Fault, ...] = ()
     conversions: tuple[str, ...] = ()  # in words, for explain()
+    slicings: tuple[Slicing, ...] = ()
     scans: frozenset[str] = frozenset()  # the variables that scans step through
     huge: frozenset[str] = frozenset()  # extents that dwarf the entries: nothing may be allocated by them
     multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent

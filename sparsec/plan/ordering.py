@@ -38,7 +38,8 @@ def best_ordering(graph: Graph, estimator: Estimator) -> Ordering:
     present = context.support(block.value)
     sparse, iterated = sparse_indices(present, context), list(graph.edges)
     plain = tuple(dict.fromkeys(v.index for v in graph.order()[0] if v.index in sparse))
-    best = _priced(block, plain, iterated, estimator)
+    # The halves of a blocked index stand apart, so the order of whole indices says nothing about copies.
+    best = _priced(block, plain, [] if graph.blocking else iterated, estimator)
     if (
         graph.blocking
         or block.scan in sparse

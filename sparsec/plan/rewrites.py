@@ -38,13 +38,25 @@ def read_statement(text: str, context: Context, definitions: Collection[Definiti
     if others or syntax.text != "=":
         raise ScheduleError("it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]")
     resolver = Resolver(syntax, Vocabulary.of([*context.tensors, syntax.parts[0].text], definitions))
-    return resolver.target(syntax.parts[0]), resolver.expression(syntax.parts[1])
+    target, value = resolver.target(syntax.parts[0]), resolver.expression(syntax.parts[1])
+    value = nodes.map_accesses(value, lambda read: replace(read, tensor=_stand_in(read.tensor, context)))
+    return target, value
+
+
+def _stand_in(name: str, context: Context) -> str:
+    """A converted operand keeps its name whether it is repacked beforehand or copied by the kernel.
+
+    So one schedule serves before and after `bind`.
+    """
+    copies = (t.name for t in context.tensors.values() if t.source == name and t.role == "temporary")
+    return next(copies, name)
 
 
 def read_access(text: str, context: Context) -> tuple[str, Access | None]:
     """The tensor that `A` or `A[i,j]` names, and in the second case the access. An operand's name wins."""
     name = text.partition("[")[0]
     name = next((t.name for t in context.tensors.values() if t.role == "input" and t.label == name), name)
+    name = _stand_in(name, context)
     if "[" not in text:
         return name, None
     return name, replace(read_statement(f"{text} = 0", context, ())[0], tensor=name)
@@ -302,6 +314,8 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
     copy = copy_block(
         next(filter(chosen, reads)), layout if buildable_here else buildable(layout), writer, context
     )
+    if tensor.role == "input" and like and all(map(chosen, reads)):
+        context.update(copy.name, source=name, label=tensor.label)
     changes: dict[Block, list[Block]] = {}
     for block in plan.blocks:
         if any(map(chosen, block.reads)):

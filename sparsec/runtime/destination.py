@@ -1,6 +1,6 @@
 """The `out=` option: checked before anything is written."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from sparsec.artifact import Output
 from sparsec.errors import OperandError
 from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage
+from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import adapt
+from sparsec.runtime.tensor import dense_view
 
 
 def destinations(out: Any, count: int) -> tuple[Any, ...]:
@@ -37,7 +39,36 @@ def format_of(out: Any) -> Format | None:
     return None if isinstance(out, np.ndarray) else adapt("out", out).storage.format
 
 
-def check(out: Any, output: Output) -> None:
+def lend(launch: Launch, arrays: list[Any], outs: Mapping[str, Any]) -> None:
+    """Add to `arrays` the one that the kernel is to write for each output."""
+    for output, blank in zip(launch.artifact.outputs, launch.blanks, strict=True):
+        out = outs[output.tensor]
+        if out is not None:
+            _check(out, output)
+        # A call that finds an operand corrupt leaves `out` as it was.
+        is_direct = not launch.artifact.checks_late and _writes_directly(out, blank, output, arrays)
+        arrays.append(out if is_direct else launch.empty(*blank))
+
+
+def deliver(
+    launch: Launch, stored: Mapping[str, Storage], tensors: Sequence[str], outs: Sequence[Any]
+) -> tuple[Any, ...]:
+    """The results `tensors`, each in its destination if it has one. All are checked before any is written."""
+    outputs = {output.tensor: output for output in launch.artifact.outputs}
+    pairs = list(zip(tensors, outs or [None] * len(tensors), strict=True))
+    for tensor, out in pairs:
+        if sp.issparse(out):
+            _check_pattern(out, stored[tensor])
+    for tensor, out in pairs:
+        if isinstance(out, np.ndarray):
+            if stored[tensor].values is not out:
+                np.copyto(out, dense_view(stored[tensor]))
+        elif out is not None:
+            np.copyto(out.data, stored[tensor].values.reshape(out.data.shape))
+    return tuple(launch.handed(outputs[t], stored[t]) if out is None else out for t, out in pairs)
+
+
+def _check(out: Any, output: Output) -> None:
     array = out if isinstance(out, np.ndarray) else out.data
     if not array.flags.writeable:
         raise OperandError("out= is read-only")
@@ -54,7 +85,7 @@ def check(out: Any, output: Output) -> None:
         raise OperandError(f"{output.tensor} is asked for as {output.handed}, which out= is not")
 
 
-def writes_directly(
+def _writes_directly(
     out: Any, blank: tuple[tuple[int, ...], np.dtype[Any]], output: Output, others: Sequence[NDArray[Any]]
 ) -> bool:
     """Whether the kernel can write straight into `out`."""
@@ -67,7 +98,7 @@ def writes_directly(
     )
 
 
-def check_pattern(out: Any, result: Storage) -> None:
+def _check_pattern(out: Any, result: Storage) -> None:
     held = adapt("out", out).storage
     same = held.format == result.format and all(
         np.array_equal(ours[field], theirs[field])

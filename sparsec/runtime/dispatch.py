@@ -1,20 +1,21 @@
 """Runs a call: finds its launch by signature, and answers the statuses that ask for a second try."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from sparsec.abi import Status
+from sparsec.abi import Status, pattern_input
+from sparsec.artifact import Artifact
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
-from sparsec.runtime import destination, threads
+from sparsec.formats.storage import Storage
+from sparsec.runtime import destination, inspector, threads
 from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import Value, adapt, converted
-from sparsec.runtime.signature import PROBES, of_value
-from sparsec.runtime.tensor import dense_view
+from sparsec.runtime.signature import PROBES, is_direct, of_value
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Family, describe
 
@@ -37,178 +38,186 @@ class Request:
 
 
 class Dispatcher:
-    def __init__(self, family: Family, bound: Mapping[str, Value], required: Mapping[str, Format]) -> None:
-        """`required` has the formats that operands are converted to, if they have another."""
-        self.family, self.bound, self.required = family, dict(bound), required
-        self.names = [name for name in family.program.inputs if name not in bound]
+    def __init__(
+        self,
+        family: Family,
+        bound: Mapping[str, Value],
+        patterns: Collection[str],
+        required: Mapping[str, Format],
+    ) -> None:
+        """`patterns` names the operands of which just the pattern is bound.
+
+        `required` has the formats that operands are converted to, if they have another.
+        """
+        self.family, self.bound, self.patterns, self.required = family, dict(bound), patterns, required
+        self.inputs = family.program.inputs
+        self.names = [name for name in self.inputs if name not in bound]
         self.is_tuple = isinstance(family.options.outputs, tuple)
-        self._repacked: dict[tuple[str, Format], Value] = {}
-        self._launches: dict[Hashable, tuple[Launch, list[Any]]] = {}
+        self._inspected: dict[Hashable, dict[str, Value]] = {}
+        self._assembled: dict[Hashable, dict[str, Value]] = {}  # patterns of results that cannot change
+        self._launches: dict[Hashable, Launch] = {}
 
     def __call__(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
         """`operands` go with `names`. `key` stands for `request`."""
         signature = [key]
         arrays: list[Any] = []
-        for name, operand in zip(self.names, operands, strict=False):
+        for operand in operands:
             probe = PROBES.get(type(operand))
-            found = (probe and probe(operand)) or of_value(adapt(name, operand))
+            if probe is None or (found := probe(operand)) is None:
+                return self(list(self._values(operands).values()), request, key, count)
             signature.append(found[0])
             arrays += found[1]
-        entry = self._launches.get(tuple(signature))
-        if entry is None:
-            values = list(map(adapt, self.names, operands))
-            prepared = self._prepare(values, request)
-            if isinstance(prepared, list):
-                return self(prepared, request, key, count)
-            if len(self._launches) >= _SIGNATURES:
-                self._launches.clear()
-            entry = self._launches[tuple(signature)] = prepared
-        launch = entry[0]
-        if launch.repacks or launch.artifact.ranges:
-            arrays = self._fitted(launch, operands)
-        arrays += entry[1]
+        launch = self._launches.get(tuple(signature))
+        if launch is None:
+            return self._first_call(operands, request, tuple(signature), count)
+        if launch.refits:
+            arrays = [
+                array
+                for value in self._fitted(launch.artifact, operands).values()
+                for array in of_value(value)[1]
+            ]
         if request.out:
-            self._lend(launch, arrays, request.out)
+            destination.lend(launch, arrays, dict(zip(self.family.outputs, request.out, strict=True)))
         else:
             for shape, dtype in launch.blanks:
                 arrays.append(launch.empty(shape, dtype))
         if status := launch.run(arrays, threads.resolve(count)):
-            operands, request = self._after(status, launch, list(map(adapt, self.names, operands)), request)
+            operands, request = self._after(status, launch, self._values(operands), request)
             return self(operands, request, request.key, count)
         if launch.is_plain and not request.out and not self.is_tuple:
             return arrays[-1]
-        return self._results(launch, arrays, request.out)
+        stored = launch.results(arrays)
+        if launch.settles is not None:
+            self._assembled[launch.settles] = _patterns(stored, launch.artifact)
+            self._launches.pop(tuple(signature), None)
+        results = destination.deliver(launch, stored, self.family.outputs, request.out)
+        return results if self.is_tuple else results[0]
 
-    def _prepare(self, values: list[Value], request: Request) -> tuple[Launch, list[Any]] | list[Value]:
-        """The launch and the arrays of the bound operands; or else the operands, converted as they
-        have to be.
-        """
-        family, program = self.family, self.family.program
-        given = dict(zip(self.names, values, strict=True))
-        shapes, asked = dict(request.shapes), {}
-        for tensor, out in zip(family.outputs, request.out, strict=False):
+    def _values(self, operands: Sequence[Any]) -> dict[str, Value]:
+        return {name: adapt(name, operand) for name, operand in zip(self.names, operands, strict=True)}
+
+    def _first_call(
+        self, operands: Sequence[Any], request: Request, signature: tuple[Hashable, ...], count: int | None
+    ) -> Any:
+        given = self._values(operands)
+        shapes, asked = self._demands(request)
+        every = given | self.bound
+        described = [describe(tensor, every[name]) for name, tensor in self.inputs.items()]
+        extents = self.family.solve(described, request.sizes, shapes, complete=True)
+        if not all(map(is_direct, operands)) or any(
+            differs(v, self.required.get(name)) for name, v in given.items()
+        ):
+            operands = [conformed(name, value, self.required.get(name)) for name, value in given.items()]
+            return self(operands, request, signature[0], count)
+        variant = self.family.variant(described, extents, asked, request.wide)
+        artifact = self.family.artifact(variant)
+        # Whichever variant assembled them, results of these extents and formats have the same patterns.
+        written = tuple(output.layout for output in artifact.outputs)
+        settles = (
+            (tuple(extents.items()), written, variant.index_type)
+            if self._fixes_patterns(artifact, given)
+            else None
+        )
+        fixed = dict(self._assembled.get(settles, {}))
+        if fixed:
+            artifact, settles = self.family.artifact(replace(variant, refills=True)), None
+        for name, value in self.bound.items():
+            form = inspector.form_of(self.inputs[name], artifact)
+            if form not in self._inspected:
+                self._inspected[form] = inspector.fitted(name, self.inputs[name], value, artifact)
+            fixed |= self._inspected[form]
+        of_tensor = self.family.extents.of_tensor
+        result_shapes = {t: tuple(extents[symbol] for symbol in of_tensor[t]) for t in self.family.outputs}
+        launch = Launch(
+            artifact, self._fitted(artifact, operands), fixed, extents, result_shapes, variant.index_type
+        )
+        launch.settles = settles
+        launch.refits = bool(artifact.ranges) or any(
+            inspector.needs_fitting(self.inputs[name], value, artifact) for name, value in given.items()
+        )
+        if len(self._launches) >= _SIGNATURES:
+            self._launches.clear()
+            self._assembled.clear()
+        self._launches[signature] = launch
+        return self(operands, request, signature[0], count)
+
+    def _demands(self, request: Request) -> tuple[dict[str, tuple[int, ...]], dict[str, Format]]:
+        """The shapes and the formats that results must have."""
+        program, shapes, asked = self.family.program, dict(request.shapes), {}
+        for tensor, out in zip(self.family.outputs, request.out, strict=False):
             if out is not None:
                 asked[tensor] = destination.format_of(out) or formats.dense(program.orders[tensor])
                 if shapes.setdefault(program.names[tensor], out.shape) != out.shape:
                     raise ShapeError(
                         f"out= has shape {out.shape}, but shapes= asks for {shapes[program.names[tensor]]}"
                     )
-        every = given | self.bound
-        described = [describe(tensor, every[name]) for name, tensor in program.inputs.items()]
-        extents = family.solve(described, request.sizes, shapes, complete=True)
-        if any(differs(value, self.required.get(name)) for name, value in given.items()):
-            return [conformed(name, value, self.required.get(name)) for name, value in given.items()]
-        variant = family.variant(described, extents, asked, request.wide)
-        artifact = family.artifact(variant)
-        for name, value in every.items():
-            layout = artifact.formats[program.inputs[name]]
-            if layout != value.storage.format and name not in self.bound:
-                every[name] = converted(name, value, layout)
-            elif layout != value.storage.format:
-                if (name, layout) not in self._repacked:
-                    self._repacked[name, layout] = converted(name, value, layout)
-                every[name] = self._repacked[name, layout]
-        result_shapes = {
-            tensor: tuple(extents[symbol] for symbol in family.extents.of_tensor[tensor])
-            for tensor in family.outputs
-        }
-        launch = Launch(
-            artifact,
-            {program.inputs[name]: value for name, value in every.items()},
-            extents,
-            result_shapes,
-            variant.index_type,
+        return shapes, asked
+
+    def _fixes_patterns(self, artifact: Artifact, given: Mapping[str, Value]) -> bool:
+        """Whether nothing that a call passes can move an entry of the results that `artifact` assembles."""
+        return artifact.deciding is not None and not any(
+            self.inputs[name] in artifact.deciding
+            or (value.storage.format.is_sparse and name not in self.patterns)
+            for name, value in given.items()
         )
-        launch.repacks = any(every[name] is not value for name, value in given.items())
-        return launch, [array for name in self.bound for array in of_value(every[name])[1]]
 
-    def _fitted(self, launch: Launch, operands: Sequence[Any]) -> list[Any]:
-        """The operands' arrays, for a kernel that needs one repacked or a Python integer to fit a type."""
-        given, arrays = dict(zip(self.names, map(adapt, self.names, operands), strict=True)), list[Any]()
+    def _fitted(self, artifact: Artifact, operands: Sequence[Any]) -> dict[str, Value]:
+        """The inputs that the operands of a call give. A Python integer has to fit its types."""
+        given, inputs = self._values(operands), dict[str, Value]()
         for name, value in (given | self.bound).items():
-            tensor = self.family.program.inputs[name]
-            for dtype in launch.artifact.ranges.get(tensor, ()):
-                if not np.iinfo(dtype).min <= value.storage.values.item() <= np.iinfo(dtype).max:
-                    raise OperandError(
-                        f"{name} is {value.storage.values.item()}, which does not fit in {dtype}"
-                    )
+            for dtype in artifact.ranges.get(self.inputs[name], ()):
+                if not np.iinfo(dtype).min <= (number := value.storage.values.item()) <= np.iinfo(dtype).max:
+                    raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
             if name in given:
-                layout = launch.artifact.formats[tensor]
-                arrays += of_value(
-                    value if layout == value.storage.format else converted(name, value, layout)
-                )[1]
-        return arrays
-
-    def _lend(self, launch: Launch, arrays: list[Any], outs: tuple[Any, ...]) -> None:
-        chosen = dict(zip(self.family.outputs, outs, strict=True))
-        for output, blank in zip(launch.artifact.outputs, launch.blanks, strict=True):
-            out = chosen[output.tensor]
-            if out is not None:
-                destination.check(out, output)
-            # A call that finds an operand corrupt leaves `out` as it was.
-            is_direct = not launch.artifact.checks_late and destination.writes_directly(
-                out, blank, output, arrays
-            )
-            arrays.append(out if is_direct else launch.empty(*blank))
-
-    def _results(self, launch: Launch, arrays: list[Any], outs: tuple[Any, ...]) -> Any:
-        stored = {
-            output.tensor: (output, held)
-            for output, held in zip(launch.artifact.outputs, launch.results(arrays), strict=True)
-        }
-        results = []
-        for tensor, out in zip(self.family.outputs, outs or [None] * len(self.family.outputs), strict=True):
-            output, held = stored[tensor]
-            if isinstance(out, np.ndarray):
-                if held.values is not out:
-                    np.copyto(out, dense_view(held))
-            elif out is not None:
-                destination.check_pattern(out, held)
-                np.copyto(out.data, held.values.reshape(out.data.shape))
-            results.append(launch.handed(output, held) if out is None else out)
-        return tuple(results) if self.is_tuple else results[0]
+                inputs |= inspector.fitted(name, self.inputs[name], value, artifact)
+        return inputs
 
     def _after(
-        self, status: int, launch: Launch, values: list[Value], request: Request
+        self, status: int, launch: Launch, given: dict[str, Value], request: Request
     ) -> tuple[list[Value], Request]:
         """Raise what `status` means, or else give what to try next."""
-        program = self.family.program
         if status == Status.NO_MEMORY:
             raise MemoryError("there is not enough memory for the result or a workspace")
         if status == Status.TOO_MANY and not request.wide:
-            return values, replace(request, wide=True)
-        given = dict(zip(self.names, values, strict=True))
+            return list(given.values()), replace(request, wide=True)
         for name, value in given.items():
             if not value.storage.checked:
                 validate(name, value.storage)
         if status >= Status.UNSORTED:
-            name = list(program.inputs)[status - Status.UNSORTED]
+            name = list(self.inputs)[status - Status.UNSORTED]
             given[name] = self._in_order(name, given, launch)
             return list(given.values()), request
         if status < Status.OUTSIDE:
             raise OperandError("an operand's index arrays changed during the call")
         fault = launch.artifact.outside[status - Status.OUTSIDE]
-        held = {program.inputs[name]: value.storage for name, value in (given | self.bound).items()}
-        raise out_of_range(fault, launch.extents, program.names, held.get(fault.source or ""))
+        held = {self.inputs[name]: value.storage for name, value in (given | self.bound).items()}
+        raise out_of_range(fault, launch.extents, self.family.program.names, held.get(fault.source or ""))
 
     def _in_order(self, name: str, given: dict[str, Value], launch: Launch) -> Value:
-        """An unsorted operand, marked to be streamed as it is if the program allows, and else as a
-        sorted copy.
-        """
-        value, family = given[name], self.family
-        if value.storage.format.repeats(0) and family.options.schedule is None:
+        """An unsorted operand: marked to be streamed if the program allows, and else a sorted copy."""
+        value, family, outputs = given[name], self.family, launch.artifact.outputs
+        if (
+            value.storage.format.repeats(0)
+            and family.options.schedule is None
+            and all(o.handed.is_dense for o in outputs)
+        ):
             every = given | self.bound | {name: replace(value, raw=True)}
-            described = [
-                describe(tensor, every[operand]) for operand, tensor in family.program.inputs.items()
-            ]
-            asked = {
-                output.tensor: output.handed for output in launch.artifact.outputs if output.handed.is_dense
-            }
-            if len(asked) == len(launch.artifact.outputs):
-                artifact = family.artifact(family.variant(described, launch.extents, asked))
-                if family.program.inputs[name] not in artifact.ordered:
-                    return every[name]
+            described = [describe(tensor, every[operand]) for operand, tensor in self.inputs.items()]
+            variant = family.variant(described, launch.extents, {o.tensor: o.handed for o in outputs})
+            if self.inputs[name] not in family.artifact(variant).ordered:
+                return every[name]
         return converted(name, value, value.storage.format)
+
+
+def _patterns(stored: Mapping[str, Storage], artifact: Artifact) -> dict[str, Value]:
+    """Copies of the index arrays of the assembled results, as inputs of the variant that refills them."""
+    found = {}
+    for name in (output.tensor for output in artifact.outputs if output.is_assembled):
+        held = stored[name]
+        levels = tuple({role: array.copy() for role, array in fields.items()} for fields in held.levels)
+        hollow = replace(held, levels=levels, values=np.broadcast_to(np.False_, held.values.shape))
+        found[pattern_input(name)] = Value(hollow, "bool", is_matrix=True)
+    return found
 
 
 def differs(value: Value, layout: Format | None) -> bool:
@@ -218,6 +227,7 @@ def differs(value: Value, layout: Format | None) -> bool:
 
 
 def conformed(name: str, value: Value, layout: Format | None) -> Value:
+    """`value` in the format that `formats=` or a schedule asks of it, if one does."""
     return (
         replace(converted(name, value, layout), heritable=True)
         if layout and differs(value, layout)

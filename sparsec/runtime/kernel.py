@@ -79,7 +79,7 @@ class Kernel:
         self._key, self._threads = self._request.key, defaults.get("threads")
         threads.resolve(self._threads)
         self._patterns = dict(patterns or {})
-        self._dispatch = Dispatcher(family, self._bound, self._required())
+        self._dispatch = Dispatcher(family, self._bound, self._patterns, self._required())
         self._names = self._dispatch.names
 
     def _required(self) -> dict[str, Format]:

@@ -1,8 +1,9 @@
 """One variant, made ready for operands of one signature: its arguments laid out and its results shaped."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -19,57 +20,53 @@ from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
 
 
 class Launch:
-    """It holds no operand data, so it can be cached and shared among threads."""
+    """It holds only what is the same in every call, so it can be cached and shared among threads."""
 
     def __init__(
         self,
         artifact: Artifact,
-        values: Mapping[str, Value],
+        given: Mapping[str, Value],
+        fixed: Mapping[str, Value],
         extents: Mapping[str, int],
         shapes: Mapping[str, tuple[int, ...]],
         index_type: str,
     ) -> None:
-        """`values` are the operands by tensor, in the order in which their arrays will be passed."""
+        """Inputs are by tensor. Each call passes arrays like those of the `given` ones, in their order."""
         self.artifact, self.extents, self.shapes, self.index_type = artifact, extents, shapes, index_type
         self.function = load(
             artifact.source,
             ENTRY_POINT,
             ["pointer" if p.is_pointer else "int64" for p in artifact.parameters],
         )
+        values = {**given, **fixed}
         sparse = [value for value in values.values() if value.storage.format.is_sparse]
         self.as_matrix = bool(sparse) and all(value.is_matrix for value in sparse)
-        self.repacks = False  # an operand of each call has to be converted first
+        self.refits = False  # an operand of each call has to be converted or looked at first
+        self.settles: Hashable = None  # the key of the results' patterns, if they will never change
         self.places: dict[Parameter, int] = {}  # of each array among those of a call
-        numbers: dict[Parameter, Any] = {
-            Parameter("extent", symbol): size for symbol, size in extents.items()
-        }
+        self.constants: dict[Parameter, Any] = {Parameter("extent", s): size for s, size in extents.items()}
         for name, value in values.items():
-            for level, fields in enumerate(value.storage.levels):
-                for field, content in fields.items():
-                    if isinstance(content, np.ndarray):
-                        self.places[Parameter("array", name, level, field)] = len(self.places)
-                    else:
-                        numbers[Parameter("number", name, level, field)] = content
-                numbers[Parameter("length", name, level)] = len(fields.get("crd", ()))
-            self.places[Parameter("values", name)] = len(self.places)
+            for parameter, content in _contents(name, value.storage):
+                if name in given and isinstance(content, np.ndarray):
+                    self.places[parameter] = len(self.places)
+                else:
+                    self.constants[parameter] = content
         self.count = len(self.places)
         self.blanks = [self._blank(output, values) for output in artifact.outputs]
         for output in artifact.outputs:
-            self.places[
-                Parameter("values" if output.pattern or output.layout.is_dense else "result", output.tensor)
-            ] = len(self.places)
+            self.places[Parameter("result" if output.is_assembled else "values", output.tensor)] = len(
+                self.places
+            )
         is_large = any(math.prod(shape) * dtype.itemsize >= pool.POOLED_BYTES for shape, dtype in self.blanks)
         self.empty: Callable[..., NDArray[Any]] = pool.shared().empty if is_large else np.empty
-        self.copy: Callable[[NDArray[Any]], NDArray[Any]] = pool.shared().copy if is_large else np.copy
-        if artifact.allocates:
-            numbers[Parameter("allocator")] = pool.shared().allocator
-        self.arguments = [numbers.get(parameter, NULL) for parameter in artifact.parameters]
-        self.pointers = [
-            (n, self.places[parameter])
-            for n, parameter in enumerate(artifact.parameters)
-            if parameter in self.places
+        self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
+        steady = [p for p in artifact.parameters[:-1] if p not in self.places]
+        self._steady = [
+            pointer(c) if isinstance(c, np.ndarray) else c for c in map(self.constants.get, steady)
         ]
-        self.owners = {name: replace(v.storage, levels=(), values=np.empty(0)) for name, v in values.items()}
+        order = [*self.places, *steady, artifact.parameters[-1]]
+        self._arrange = itemgetter(*map(order.index, artifact.parameters))
+        self.index_types = {name: value.storage.index_type for name, value in values.items()}
         first = artifact.outputs[0]
         self.is_plain = (
             len(artifact.outputs) == 1
@@ -98,17 +95,13 @@ class Launch:
 
     def run(self, arrays: Sequence[NDArray[Any]], threads: int) -> int:
         """`arrays` are those of the operands, and then one for each output."""
-        arguments = self.arguments.copy()
-        for argument, place in self.pointers:
-            arguments[argument] = pointer(arrays[place])
-        arguments[-1] = threads
-        return self.function(*arguments)
+        return self.function(*self._arrange((*map(pointer, arrays), *self._steady, threads)))
 
-    def results(self, arrays: Sequence[NDArray[Any]]) -> list[Storage]:
-        return [
-            self._storage(output, array, arrays)
+    def results(self, arrays: Sequence[NDArray[Any]]) -> dict[str, Storage]:
+        return {
+            output.tensor: self._storage(output, array, arrays)
             for output, array in zip(self.artifact.outputs, arrays[self.count :], strict=True)
-        ]
+        }
 
     def _storage(self, output: Output, written: NDArray[Any], arrays: Sequence[NDArray[Any]]) -> Storage:
         layout, shape = output.layout, self.shapes[output.tensor]
@@ -127,28 +120,37 @@ class Launch:
     def _on_pattern(
         self, output: Output, owner: str, written: NDArray[Any], arrays: Sequence[NDArray[Any]]
     ) -> Storage:
-        source, levels = self.owners[owner], list[dict[str, Any]]()
+        """It shares the owner's index arrays, until it is `handed` over."""
+        levels = list[dict[str, Any]]()
         for number, slot in enumerate(output.layout.slots):
             fields: dict[str, Any] = {
-                f: self.copy(arrays[self.places[Parameter("array", owner, number, f)]])
-                for f in slot.level.arrays
+                f: self.constants[Parameter("number", owner, number, f)] for f in slot.level.numbers
             }
-            fields |= {
-                f: self.arguments[self.artifact.parameters.index(Parameter("number", owner, number, f))]
-                for f in slot.level.numbers
-            }
+            for parameter in (Parameter("array", owner, number, f) for f in slot.level.arrays):
+                place = self.places.get(parameter)
+                fields[parameter.field] = self.constants[parameter] if place is None else arrays[place]
             if "pos" in fields and (
                 spare := len(fields["crd"]) - int(fields["pos"][-1])
             ):  # SciPy allows room past the end
                 written = written.reshape(len(fields["crd"]), -1)[:-spare].copy()
-                fields["crd"] = fields["crd"][:-spare].copy()
+                fields["crd"] = fields["crd"][:-spare]
             levels.append(fields)
         return Storage(
-            output.layout, self.shapes[output.tensor], tuple(levels), written.reshape(-1), source.index_type
+            output.layout,
+            self.shapes[output.tensor],
+            tuple(levels),
+            written.reshape(-1),
+            self.index_types[owner],
         )
 
     def handed(self, output: Output, storage: Storage) -> Any:
         """A result as the user gets it."""
+        if output.pattern is not None:
+            levels = (
+                {f: self._owned(content, storage.index_type) for f, content in level.items()}
+                for level in storage.levels
+            )
+            storage = replace(storage, levels=tuple(levels))
         if output.handed != storage.format or (
             storage.index_type == "int32"
             and storage.values.size > storages.NARROW_LIMIT
@@ -158,3 +160,21 @@ class Launch:
         if storage.format.is_dense:
             return dense_view(storage)[()] if not storage.shape else dense_view(storage)
         return as_scipy(storage, self.as_matrix) if scipy_format(storage) else Tensor(storage)
+
+    def _owned(self, field: Any, index_type: str) -> Any:
+        if not isinstance(field, np.ndarray):
+            return field
+        copy = self.empty(field.shape, np.dtype(index_type))
+        np.copyto(copy, field)
+        return copy
+
+
+def _contents(name: str, storage: Storage) -> Iterator[tuple[Parameter, Any]]:
+    for level, fields in enumerate(storage.levels):
+        for field, content in fields.items():
+            yield (
+                Parameter("array" if isinstance(content, np.ndarray) else "number", name, level, field),
+                content,
+            )
+        yield Parameter("length", name, level), len(fields.get("crd", ()))
+    yield Parameter("values", name), storage.values

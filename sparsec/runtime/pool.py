@@ -47,11 +47,6 @@ class Pool:
         self._allocate(loader.pointer(address), count * dtype.itemsize)
         return self.adopt(int(address[0]), count, dtype).reshape(shape)
 
-    def copy(self, array: NDArray[Any]) -> NDArray[Any]:
-        copied = self.empty(array.shape, array.dtype)
-        np.copyto(copied, array)
-        return copied
-
 
 def _source() -> str:
     from sparsec.emit.library import support_code

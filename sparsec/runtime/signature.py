@@ -23,26 +23,28 @@ def of_value(value: Value) -> Probe:
 
 
 def _array(array: Any) -> Probe | None:
-    dtype = array.dtype
-    return (
-        ((dtype, array.shape), (array,))
-        if array.flags.num & _READY == _READY and dtype in _VALUE_TYPES
-        else None
-    )
+    return ((array.dtype, array.shape), (array,)) if array.flags.num & _READY == _READY else None
 
 
 def _compressed(matrix: Any) -> Probe | None:
-    pos, crd, data = matrix.indptr, matrix.indices, matrix.data
+    pos, crd, data = arrays = matrix.indptr, matrix.indices, matrix.data
     if (
         not type(pos) is type(crd) is type(data) is np.ndarray
         or pos.flags.num & crd.flags.num & data.flags.num & _READY != _READY
     ):
         return None
-    width, dtype = pos.dtype, data.dtype
-    if width != crd.dtype or width not in _INDEX_TYPES or dtype not in _VALUE_TYPES:
-        return None
-    key: Any = (type(matrix), matrix._shape, dtype, width, pos.shape, crd.shape, data.shape)
-    return key, (pos, crd, data)
+    key: Any = type(matrix), matrix._shape, data.dtype, pos.dtype, crd.dtype, pos.shape, crd.shape, data.shape
+    return key, arrays
+
+
+def is_direct(operand: Any) -> bool:
+    """Whether the arrays that a probe found have types that a kernel takes. One look serves a signature."""
+    if isinstance(operand, np.ndarray):
+        return operand.dtype in _VALUE_TYPES
+    if PROBES[type(operand)] is not _compressed:
+        return True
+    width = operand.indptr.dtype
+    return width == operand.indices.dtype and width in _INDEX_TYPES and operand.data.dtype in _VALUE_TYPES
 
 
 def _tensor(tensor: Tensor) -> Probe:

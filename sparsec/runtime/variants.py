@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import pickle
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from sparsec import dtypes
 from sparsec.artifact import Artifact
@@ -95,7 +98,24 @@ def describe(tensor: str, value: Value) -> Description:
         value.raw,
         tuple(counts),
     )
+    if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
+        short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
+        operand = replace(operand, short=short, longest=_longest(held))
     return Description(operand, held.shape)
+
+
+_LONGEST: dict[int, tuple[int, ...]] = {}
+
+
+def _longest(matrix: storage.Storage) -> tuple[int, ...]:
+    """The most entries in a row and in a column. They are counted once, since bound arrays never change."""
+    if len(matrix.shape) != 2:
+        return ()
+    if (key := id(matrix.values)) not in _LONGEST:
+        counts = (np.unique(along, return_counts=True)[1] for along in storage.unpack(matrix).coordinates)
+        _LONGEST[key] = tuple(_coarse(int(count.max(initial=0))) for count in counts)
+        weakref.finalize(matrix.values, _LONGEST.pop, key, None)
+    return _LONGEST[key]
 
 
 class Family:
@@ -207,7 +227,11 @@ class Family:
         plans = options.schedule is None
         return Variant(
             operands=tuple(
-                replace(o, counts=tuple(map(_coarse, o.counts)) if plans and o.format.is_sparse else ())
+                replace(
+                    o,
+                    counts=tuple(map(_coarse, o.counts)) if plans and o.format.is_sparse else (),
+                    longest=o.longest * plans,
+                )
                 for o in operands
             ),
             outputs=tuple(dict.fromkeys(self.outputs)),

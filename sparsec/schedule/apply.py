@@ -10,14 +10,14 @@ from sparsec.blocks.verify import misordered, verify
 from sparsec.definitions import Definition
 from sparsec.errors import FormatError, NotationError, ScheduleError
 from sparsec.formats.parser import parse_format
-from sparsec.plan import rewrites
+from sparsec.plan import rewrites, slices
 from sparsec.plan.graph import Graph
 from sparsec.plan.nodes import Plan
 from sparsec.schedule import blockize, loops, reductions, stages
 from sparsec.schedule.language import Step
 from sparsec.schedule.state import State
 
-_PLAN_STEPS = ("precompute", "convert", "compute_inline", "distribute")
+_PLAN_STEPS = ("precompute", "convert", "compute_inline", "distribute", "slice_rows")
 _LOOP_STEPS: dict[str, Callable[..., State]] = {
     step.__name__: step
     for step in (
@@ -79,6 +79,8 @@ def rewrite(plan: Plan, step: Step, definitions: Sequence[Definition]) -> Plan:
             return rewrites.precompute(plan, *rewrites.read_statement(subject, plan.context, definitions))
         if step.name == "distribute":
             return rewrites.distribute(plan, subject)
+        if step.name == "slice_rows":
+            return slices.slice_rows(plan, subject, int(step.arguments[1]))
         name, access = (
             rewrites.read_access(subject, plan.context) if step.name == "convert" else (subject, None)
         )

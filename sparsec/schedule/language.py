@@ -40,13 +40,13 @@ def _name(value: Any, pattern: re.Pattern[str] = _REFERENCE) -> str:
     return str(value)
 
 
-def _integer(value: Any, what: str, least: int = 1) -> int:
+def _integer(value: Any, what: str, least: int = 1, most: int = limits.CONSTANT) -> int:
     try:
         number = None if isinstance(value, bool) else operator.index(value)
     except TypeError:
         number = None
-    if number is None or not least <= number <= limits.CONSTANT:
-        raise ScheduleError(f"{what} must be an integer from {least} to {limits.CONSTANT}, not {value!r}")
+    if number is None or not least <= number <= most:
+        raise ScheduleError(f"{what} must be an integer from {least} to {most}, not {value!r}")
     return number
 
 
@@ -105,6 +105,10 @@ class Schedule:
     def convert(self, tensor: str, format: str) -> Schedule:
         """Read a tensor, or one access such as `"A[j,i]"`, from a copy in another format."""
         return self._then("convert", _name(tensor, _ACCESS), _quoted(format, "the format"))
+
+    def slice_rows(self, block: str, height: int = 8) -> Schedule:
+        """Sort the rows that a block reduces by length, and store `height` of them side by side."""
+        return self._then("slice_rows", _name(block), _integer(height, "the height", most=limits.UNROLL))
 
     def split(
         self,

@@ -24,9 +24,12 @@ def _over_entries(state: State, site: Site) -> Entries | None:
     segment.
     """
     walk, axis = state.analysis.domain(site).sole, site.loop.axis
-    if walk is None or not walk.is_plain or (isinstance(axis, Part) and not axis.is_outer):
+    if walk is None or not walk.is_plain:
         return None
-    if isinstance(axis, Part) and site.bindings().separate(Affine.of(axis.split.inner))[0].terms:
+    if isinstance(axis, Part) and not axis.is_outer:
+        if walk.route.last.part != "%" or axis.split.outer not in site.bindings().known:
+            return None
+    elif isinstance(axis, Part) and site.bindings().separate(Affine.of(axis.split.inner))[0].terms:
         return None
     every = (access for block in blocks_in(site.node) for access in notation.accesses(*block.expressions))
     drivers = [a for a in every if (route := state.analysis.route(a)) and route.extends(walk.route)]

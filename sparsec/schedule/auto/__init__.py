@@ -3,7 +3,7 @@
 from sparsec.plan.cost import Estimator
 from sparsec.plan.nodes import Plan
 from sparsec.schedule.apply import Scheduled, start
-from sparsec.schedule.auto import nests, planning, tiles
+from sparsec.schedule.auto import blocks, nests, planning
 from sparsec.schedule.auto.draft import Draft
 from sparsec.variant import Variant
 
@@ -20,6 +20,6 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
         nests.look_up_instead_of_merging(draft)
     if variant.style.threads:
         nests.share_among_threads(draft)
-    tiles.tune_blocks(draft)
+    blocks.tune_blocks(draft)
     nests.drop_old_slices(draft)
     return draft.scheduled

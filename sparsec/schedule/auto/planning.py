@@ -20,6 +20,7 @@ from sparsec.plan.nodes import Block, Context, Plan
 from sparsec.plan.ordering import Ordering, best_ordering
 from sparsec.plan.products import Product, product_of
 from sparsec.schedule.apply import rewrite
+from sparsec.schedule.auto import inspection
 from sparsec.schedule.auto.draft import STEPS
 from sparsec.schedule.language import Step
 from sparsec.variant import Variant
@@ -39,6 +40,7 @@ class _Candidate:
 def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], dict[str, tuple[str, ...]]]:
     """The rewritten plan, the steps that led to it, and the order of each block's sparse loops."""
     steps: tuple[Step, ...] = ()
+    plan, steps = inspection.slice_matrices(*inspection.tile_rows(plan, steps, variant), variant)
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if any(operand.prepared for operand in variant.operands):
         plan, steps, _ = _ordered(plan, steps, variant, only_bound=True)
@@ -49,7 +51,7 @@ def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], d
         if block.monoid == algebra.SUM and next(_eliminations(block, plan.context), None):
             best = _factored(_Candidate(plan, steps, _cost(plan, block.name, variant)), block.name, variant)
             plan, steps = best.plan, best.steps
-    return _ordered(plan, steps, variant, only_bound=False)
+    return _ordered(*inspection.slice_matrices(plan, steps, variant), variant, only_bound=False)
 
 
 def _hides_sparsity(block: Block, plan: Plan, variant: Variant) -> bool:

@@ -1,0 +1,126 @@
+"""Decomposes a matrix into sliced ELL, so that a reduction along its rows runs across them in lanes.
+
+Short rows leave vectors empty and end in a mispredicted branch each. Side by side, they do neither.
+"""
+
+from dataclasses import replace
+
+from sparsec import algebra, dtypes
+from sparsec.errors import ScheduleError
+from sparsec.formats import format as formats
+from sparsec.formats.slicing import Slicing
+from sparsec.notation import nodes
+from sparsec.notation.affine import Affine, label, numbered
+from sparsec.notation.nodes import Access, Coordinate, Expr, Gather, Stored
+from sparsec.plan.nodes import Block, Context, Pattern, Plan, Tensor
+
+
+def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
+    """The matrix along whose rows alone `block` reduces, and the dimension that numbers those."""
+    sparse = {a for a in nodes.accesses(block.value) if context.tensors[a.tensor].partial}
+    if len(sparse) != 1 or block.monoid is None or block.init is None:
+        return None
+    (access,), target = sparse, context.tensors[block.target.tensor]
+    indices = [index for index in block.indices if index != block.scan]
+    kept = [index for index in indices if index in nodes.free_indices(block.target)]
+    fits = (
+        (context.tensors[access.tensor].role == "input") != bool(context.tensors[access.tensor].source)
+        and Stored(access) in context.support(block.value).required
+        and access.is_plain
+        and len(access.plain) == 2
+        and set(access.plain) == set(indices)
+        and len(kept) == 1
+        and (block.target.is_plain or target.is_state)
+        and (target.format is None or target.format.is_dense)
+        and not any(isinstance(s, Gather) for a in nodes.accesses(*block.expressions) for s in a.subscripts)
+        and all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
+    )
+    return (access, access.plain.index(kept[0])) if fits else None
+
+
+def slice_rows(plan: Plan, name: str, height: int) -> Plan:
+    """`y[i] += A[i,j] * x[j]` becomes `y_sliced[p] += A_sliced[p,k] * x[A_columns[p,k]] where k <
+    A_lengths[p]`, and then `y[A_rows[p]] = y_sliced[p]`.
+    """
+    block, context = next((b for b in plan.blocks if b.name == name), None), plan.context.copy()
+    found = sliceable(block, context) if block else None
+    if block is None or found is None:
+        raise ScheduleError(
+            f"{name} is not a block that reduces along the rows of one sparse operand into a dense "
+            "vector, with plain subscripts"
+        )
+    matrix, dimension = found
+    slicing = _declared(
+        context.tensors[context.tensors[matrix.tensor].source or matrix.tensor], dimension, height, context
+    )
+    row, column = (str(matrix.plain[d]) for d in (dimension, 1 - dimension))
+    place = context.variable(f"{label(row)}_place", context.extents[row])
+    rank = context.variable(f"{label(column)}_rank", context.extents[column])
+
+    def read(tensor: str, *indices: str) -> Access:
+        return nodes.access_of(tensor, indices, context.tensors[tensor].dtype)
+
+    def sliced(node: Expr) -> Expr:
+        return read(slicing.values, place, rank) if node == matrix else nodes.map_children(node, sliced)
+
+    lengths = read(slicing.lengths, place)
+    # A mask is cheapest in lanes as wide as the values'.
+    lane = "int64" if dtypes.itemsize(block.target.dtype) > 4 else lengths.dtype
+    is_entry = nodes.apply(
+        algebra.LESS, *(nodes.cast(n, lane) for n in (Coordinate(Affine.of(rank)), lengths))
+    )
+    gathered = replace(block, value=nodes.where(sliced(block.value), is_entry)).substitute(
+        {
+            row: Gather(nodes.cast(read(slicing.rows, place), "int64"), context.extents[row], "permutation"),
+            column: Gather(
+                nodes.cast(read(slicing.columns, place, rank), "int64"), context.extents[column], "in range"
+            ),
+        }
+    )
+    target = context.tensors[block.target.tensor]
+    indices = [*filter(None, [block.scan]), place]
+    lanes = context.temporary(f"{name}_sliced", indices, target.dtype, target.partial)
+    for tensor in (lanes.tensor, target.name):
+        context.update(
+            tensor, format=context.tensors[tensor].format or formats.dense(len(context.tensors[tensor].shape))
+        )
+    producer = replace(gathered, name=lanes.tensor, target=lanes, inside=name)
+    store = replace(gathered, value=lanes, monoid=None, init=block.identity)
+    blocks = (producer.substitute(context.twins([place])), store)
+    return Plan(context, tuple(new for old in plan.blocks for new in (blocks if old is block else [old])))
+
+
+def _declared(matrix: Tensor, dimension: int, height: int, context: Context) -> Slicing:
+    """Blocks that slice one matrix alike share its slices."""
+    for known in context.slicings:
+        if (known.source, known.dimension, known.height) == (matrix.name, dimension, height):
+            return known
+    names = (
+        numbered(f"{matrix.name}_{role}", context.tensors)
+        for role in ("sliced", "columns", "rows", "lengths")
+    )
+    types = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
+    slicing = Slicing(matrix.name, dimension, height, *types, *names)
+    shape = (matrix.shape[dimension], matrix.shape[1 - dimension])
+    common = Tensor(
+        "",
+        matrix.index_type,
+        shape[:1],
+        "input",
+        slicing.row_format,
+        index_type=matrix.index_type,
+        source=matrix.name,
+    )
+    values = replace(common, dtype=matrix.dtype, shape=shape, format=slicing.entry_format, partial=True)
+    declared = {
+        slicing.values: values,
+        slicing.columns: replace(values, dtype=slicing.column_type, pattern=Pattern(slicing.values, 3)),
+        slicing.rows: replace(common, dtype=slicing.row_type),
+        slicing.lengths: common,
+    }
+    context.tensors |= {name: replace(tensor, name=name) for name, tensor in declared.items()}
+    context.slicings += (slicing,)
+    context.conversions += (
+        f"{matrix.name} is sorted by length and sliced, {height} rows at a time, ahead of the kernel",
+    )
+    return slicing

@@ -1,0 +1,82 @@
+"""Rules for bound operands, which can be stored in whatever way suits their loops."""
+
+import math
+
+from sparsec import algebra, dtypes
+from sparsec.formats.format import COMPRESSED, DENSE, Format, Slot
+from sparsec.notation import nodes
+from sparsec.notation.nodes import Access
+from sparsec.plan.cost import Estimator
+from sparsec.plan.nodes import Block, Plan
+from sparsec.plan.slices import sliceable
+from sparsec.schedule.apply import rewrite
+from sparsec.schedule.auto.draft import STEPS
+from sparsec.schedule.language import Step
+from sparsec.variant import Variant
+
+Steps = tuple[Step, ...]
+
+_WORTH_REPACKING = 2048  # entries
+_SLICE_HEIGHT = 8
+_WORTH_SHARING = 128  # elements of a dense matrix that each entry applies
+_TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's entries add to them
+_LEAST_TILES = 16
+
+
+def slice_matrices(plan: Plan, steps: Steps, variant: Variant) -> tuple[Plan, Steps]:
+    """Slice each bound matrix that is reduced along its rows, unless a long row would add much padding."""
+    operands = {operand.tensor: operand for operand in variant.operands}
+    for block in plan.blocks if variant.style.repacks else ():
+        found = sliceable(block, plan.context)
+        operand = operands.get(found[0].tensor) if found else None
+        if not found or not operand or not operand.longest or operand.format.pads:
+            continue
+        is_even = operand.counts[-1] >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * operand.longest[found[1]])
+        if is_even and block.target.dtype in dtypes.FLOATS:
+            (step,) = STEPS.slice_rows(block.name, _SLICE_HEIGHT)._steps
+            plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
+    return plan, steps
+
+
+def tile_rows(plan: Plan, steps: Steps, variant: Variant) -> tuple[Plan, Steps]:
+    """Where one coordinate of each entry picks a dense matrix, group a tile of rows by that coordinate.
+
+    Neighbouring rows then share each vector of the matrix that is loaded.
+    """
+    estimator = Estimator(plan.context, variant, plan.blocks)
+    for block in plan.blocks if variant.style.repacks else ():
+        sparse = [a for a in nodes.accesses(block.value) if plan.context.tensors[a.tensor].partial]
+        if (
+            len(sparse) != 1
+            or block.monoid != algebra.SUM
+            or not (sparse[0].is_plain and block.target.is_plain)
+        ):
+            continue
+        tensor, reads = (
+            plan.context.tensors[sparse[0].tensor],
+            [a.tensor for b in plan.blocks for a in b.reads],
+        )
+        is_free = tensor.prepared and not tensor.layout.pads and reads.count(tensor.name) == 1
+        layout = _tiled(block, sparse[0], estimator) if is_free else None
+        if layout and estimator.entries(tensor.name) >= _WORTH_REPACKING:
+            (step,) = STEPS.convert(tensor.name, str(layout))._steps
+            plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
+    return plan, steps
+
+
+def _tiled(block: Block, access: Access, estimator: Estimator) -> Format | None:
+    own, kept = nodes.free_indices(access), nodes.free_indices(block.target)
+    rows = [index for index in own if index in kept]
+    if len(rows) != 1 or estimator.context.is_huge(estimator.context.extents[rows[0]]):
+        return None
+    for matrix in map(nodes.free_indices, nodes.accesses(block.value)):
+        picks, dense = [i for i in matrix if i in own], [i for i in matrix if i not in own]
+        is_product = set(dense) & set(kept) and set(dense) - set(kept)
+        if len(picks) == 1 and picks != rows and is_product and estimator.volume(dense) >= _WORTH_SHARING:
+            count = estimator.volume(rows)
+            most = min(count / _LEAST_TILES, _TILE_ELEMENTS * count / estimator.volume(kept))
+            size, row, pick = 2 ** max(5, int(math.log2(most))), own.index(rows[0]), own.index(picks[0])
+            rest = (Slot(COMPRESSED, d) for d in range(len(own)) if d not in (row, pick))
+            tile = Slot(DENSE, row, "//", size), Slot(COMPRESSED, pick), Slot(COMPRESSED, row, "%", size)
+            return Format((*tile, *rest))
+    return None

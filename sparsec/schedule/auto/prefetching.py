@@ -1,0 +1,37 @@
+"""Rules that request ahead of time what the coordinates of later entries lead to."""
+
+from sparsec import dtypes
+from sparsec.notation import nodes
+from sparsec.notation.affine import Affine
+from sparsec.schedule.auto.draft import STEPS, ref
+from sparsec.schedule.auto.inner import Nest
+
+_CACHED_BYTES = 2**19  # an operand that is smaller stays in the cache by itself
+
+
+def prefetch_rows(nest: Nest) -> None:
+    """Request the dense rows that later entries of the innermost sparse loop will lead to."""
+    site, draft = nest.site, nest.draft
+    segments = [loop for loop in site.loops() if nest.kind(loop) == "segment"]
+    for access in dict.fromkeys(nodes.accesses(site.block.value)) if segments else ():
+        tensor = draft.state.context.tensors[access.tensor]
+        is_large = draft.estimator.entries(tensor.name) * dtypes.itemsize(tensor.dtype) >= _CACHED_BYTES
+        is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] == segments[-1].axis.name
+        if tensor.layout.is_dense and is_large and is_row and draft.style.prefetch_distance:
+            draft.attempt(STEPS.prefetch(tensor.name, ref(site, segments[-1]), draft.style.prefetch_distance))
+
+
+def prefetch_segments(nest: Nest) -> None:
+    """Request the segments of another level that later entries lead to. Each is too short to be streamed."""
+    site, draft, analysis = nest.site, nest.draft, nest.draft.state.analysis
+    *_, outer, inner = None, None, *site.loops()
+    if outer is None or inner is None or nest.kind(outer) != "segment" or not draft.style.prefetch_distance:
+        return
+    for access in dict.fromkeys(nodes.accesses(site.block.value)):
+        route = analysis.route(access)
+        is_led = (
+            route and route.steps[0].subscript == Affine.of(outer.axis.name) and nest.moves(inner, access)
+        )
+        if is_led and draft.estimator.entries(access.tensor) * 12 >= _CACHED_BYTES:
+            draft.attempt(STEPS.prefetch(access.tensor, ref(site, outer), draft.style.prefetch_distance // 2))
+            return

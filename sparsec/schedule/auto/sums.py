@@ -1,0 +1,140 @@
+"""Rules for innermost loops that reduce, or that run over entries: partial sums, vectors and unrolling."""
+
+import math
+from itertools import dropwhile
+
+from sparsec import dtypes
+from sparsec.blocks.nodes import Loop
+from sparsec.notation import nodes
+from sparsec.notation.affine import label
+from sparsec.notation.printer import show
+from sparsec.schedule.auto.draft import STEPS, ref
+from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
+from sparsec.schedule.auto.tiles import keep_local
+from sparsec.schedule.language import Schedule
+
+_CHUNK = 4  # entries
+_SHORT_SEGMENT = 3
+_LONG_SEGMENT = 12
+
+
+def keep_rows(nest: Nest, vector: Loop) -> None:
+    """Hold a short row in registers if every entry of a segment reads it again."""
+    site, draft, loops = nest.site, nest.draft, nest.site.loops()
+    size = nest.extent(vector)
+    if (
+        len(loops) < 3
+        or nest.kind(loops[-2]) != "segment"
+        or size is None
+        or size > nest.lanes * draft.target.vector_registers // 2
+    ):
+        return
+    for access in nodes.accesses(site.block.value):
+        is_input = draft.state.context.tensors[access.tensor].role == "input"
+        if is_input and access.is_plain and nest.moves(vector, access) and not nest.moves(loops[-2], access):
+            if draft.attempt(STEPS.cache_read(show(access), ref(site, loops[-3]))):
+                local = draft.newest
+                draft.attempt(
+                    STEPS.vectorize(ref(draft.state.block(local), draft.state.block(local).loops()[-1]))
+                )
+            return
+
+
+def _partial_sums(nest: Nest, loop: Loop, count: int, steps: Schedule = STEPS) -> str | None:
+    """Split a reduction into `count` interleaved ones. Returns the name of the loop over them."""
+    draft, site = nest.draft, nest.site
+    outer, inner = draft.halves(site, loop)
+    if not draft.attempt(steps.split(ref(site, loop), outer, inner, count).rfactor(ref(site, inner))):
+        return None
+    partials = draft.newest
+    if (size := nest.extent(loop)) and size <= 16 * count and loop.mode != "parallel":
+        draft.attempt(STEPS.unroll(f"{partials}.{outer}"))
+    return f"{partials}.{inner}"
+
+
+def vector_sums(nest: Nest, name: str) -> None:
+    """A dense reduction runs in the lanes of a vector or two, which are combined at the end."""
+    site, loop = nest.site, nest.loop(name)
+    steps = (
+        STEPS
+        if loop is nest.own[-1]
+        else STEPS.reorder(*(ref(site, o) for o in nest.own if o is not loop), ref(site, loop))
+    )
+    others = [other for other in nest.own if other is not loop]
+    reduces_outside = any(
+        not nest.is_spatial(other)
+        for other in site.loops(len(nest.draft.state.analysis.buffers[site.block.target.tensor].scope))
+        if other is not loop
+    )
+    if reduces_outside and any(map(nest.is_spatial, others[-1:])):  # the lanes would be kept for a whole row
+        steps = steps.cache_write(site.block.name, ref(site, others[-1]))
+    if lanes := _partial_sums(
+        nest, loop, nest.lanes * (2 if (nest.extent(loop) or 64) >= 16 * nest.lanes else 1), steps
+    ):
+        nest.draft.attempt(STEPS.vectorize(lanes))
+
+
+def dense_block(nest: Nest) -> None:
+    """Write out the small dense loops beneath an entry, with the last of them in lanes where that pays."""
+    site, draft, last = nest.site, nest.draft, nest.own[-1]
+    small: list[Loop] = []
+    for loop in reversed(nest.own[1:]):
+        if (
+            not nest.is_dense(loop)
+            or math.prod(nest.extent(o) or math.inf for o in (loop, *small)) > SMALL_BLOCK
+        ):
+            break
+        small.append(loop)
+    width, steps = nest.extent(last) or 1, STEPS
+    for loop in small[1:]:
+        steps = steps.unroll(ref(site, loop))
+    is_dense = not draft.state.analysis.buffers[site.block.target.tensor].is_assembled
+    if small and is_dense and width % nest.lanes == 0 and nest.is_contiguous(last, site.block.target):
+        draft.attempt(steps.vectorize(ref(site, last)))
+    elif small and is_dense and _suits_lanes_of_sums(nest, small):
+        if draft.attempt(steps.rfactor(ref(site, last))):
+            draft.attempt(STEPS.vectorize(f"{draft.newest}.{label(last.axis.name)}"))
+            return
+    elif small:
+        draft.attempt(steps.unroll(ref(site, last)))
+    keep_local(nest.now)
+
+
+def _suits_lanes_of_sums(nest: Nest, small: list[Loop]) -> bool:
+    """Whether a whole block of partial results fits in registers, as whole vectors or halves of them."""
+    last, block = small[0], nest.site.block
+    width, height = nest.extent(last) or 1, math.prod(nest.extent(loop) or 1 for loop in small[1:])
+    vectors = width // nest.lanes + (width % nest.lanes).bit_count()
+    spatial = [nest.is_spatial(loop) for loop in nest.own if loop not in small]
+    return (
+        block.target.dtype in dtypes.FLOATS
+        and not nest.moves(last, block.target)
+        and spatial == sorted(spatial, reverse=True)
+        and nest.is_spatial(nest.site.loops()[0])
+        and width % 2 == 0
+        and height * vectors <= nest.draft.target.vector_registers * 3 // 4
+        and all(nest.is_contiguous(last, a) for a in nodes.accesses(block.value) if nest.moves(last, a))
+    )
+
+
+def segment(nest: Nest) -> None:
+    """The innermost loop runs over entries, and its rows may be short."""
+    site, draft, last, block = nest.site, nest.draft, nest.own[-1], nest.site.block
+    analysis, length = draft.state.analysis, nest.length(last)
+    buffer = analysis.buffers[block.target.tensor]
+    reducing = dropwhile(nest.is_spatial, site.loops(len(buffer.scope)))
+    is_innermost_reduction = {nest.moves(loop, block.target) for loop in reducing} == {False}
+    # Filling lanes by coordinate costs as much as it saves, unless there are several vectors of them.
+    gathers = any(nest.moves(last, a) and not analysis.route(a) for a in nodes.accesses(block.value))
+    usual = nest.lanes if length >= _LONG_SEGMENT else 1 if gathers or length < _SHORT_SEGMENT else _CHUNK
+    count = draft.style.partial_sums or usual
+    if is_innermost_reduction and block.target.dtype in dtypes.FLOATS and count > 1:
+        if sums := _partial_sums(nest, last, count):
+            draft.attempt(STEPS.vectorize(sums))
+        return
+    if buffer.tensor.pattern is not None and block.monoid is None:
+        draft.attempt(STEPS.vectorize(ref(site, last)))
+    elif block.monoid is not None and length >= _SHORT_SEGMENT and not buffer.layout:
+        outer, inner = draft.halves(site, last)
+        draft.attempt(STEPS.split(ref(site, last), outer, inner, _CHUNK).unroll(ref(site, inner)))
+    keep_local(nest.now)

@@ -1,0 +1,125 @@
+"""What `bind` works out once: narrow indices, sliced rows, and the patterns of results."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+
+SPMV = "y[i] = A[i,j] * x[j]"
+
+
+def matrix(rows, columns, density, seed=0):
+    return sp.random_array((rows, columns), density=density, format="csr", rng=seed)
+
+
+@pytest.mark.parametrize(("columns", "width"), [(2**16, "uint16_t"), (2**16 + 1, "int32_t")])
+def test_indices_are_as_narrow_as_their_extent_allows(columns, width):
+    A = sp.csr_array(([2.0, 3.0], np.array([0, columns - 1], np.int64), np.array([0, 1, 2], np.int64)))
+    kernel = sparsec.compile("B[i,j] = A[i,j] * x[j]").bind(A=A)
+    B = kernel(x=np.arange(columns) + 1.0)
+    assert f"const {width} *restrict A_crd1" in kernel.source
+    assert (B.indices.dtype, B.indices.tolist(), B.data.tolist()) == (
+        np.int64,
+        [0, columns - 1],
+        [2, 3 * columns],
+    )
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        SPMV,
+        "y[j] = A[i,j] * x[i]",
+        "y[i] = relu(sum(j, A[i,j] * x[j]) - x[i])",
+        "y[i] = min(j, A[i,j] + x[j] where stored(A[i,j]))",
+        "y[i] = max(j, -A[i,j] * x[j])",
+        "y[i] = A[i,j] * A[j,k] * x[k]",
+        "y[i] = sum(j, A[i,j] * x[j] where A[i,j] > 0.5) / x[i]",
+        "X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]",
+    ],
+)
+def test_sliced_rows_give_the_plain_result(program):
+    A, x = sp.vstack([matrix(1000, 1003, 0.005), sp.csr_array((3, 1003))], "csr"), np.linspace(1, 2, 1003)
+    x[0] = np.nan  # the column that padding points to
+    sizes = {"t": 2} if "t+1" in program else None
+    kernel = sparsec.compile(program, A=A, x=x, sizes=sizes).bind(A=A)
+    assert "slice_rows" in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(x=x), sparsec.evaluate(program, A=A, x=x, sizes=sizes, schedule=""))
+    assert (
+        sparsec.compile(program, A=A, x=x, sizes=sizes, schedule=kernel.schedule).bind(A=A).source
+        == kernel.source
+    )
+
+
+def test_one_long_row_is_not_padded_into_its_neighbours():
+    A = sp.vstack([np.ones((1, 3000)), sp.eye_array(3000)], "csr")
+    assert "slice_rows" not in str(sparsec.compile(SPMV).bind(A=A).schedule)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (5, 4)])
+def test_an_operand_that_is_not_bound_is_sliced_in_each_call(shape):
+    A, x = matrix(*shape, 0.5), np.arange(shape[1]) + 1.0
+    np.testing.assert_allclose(sparsec.evaluate(SPMV, A=A, x=x, schedule="slice_rows(y, 2)"), A @ x)
+
+
+def test_slicing_is_refused_where_rows_are_not_reduced():
+    with pytest.raises(sparsec.ScheduleError, match="reduces along the rows"):
+        sparsec.compile("B[i,j] = 2 * A[i,j]", formats={"A": "csr"}, schedule="slice_rows(B)")
+
+
+def assembles(kernel):
+    """Whether the next call with the operands of the last would work a pattern out."""
+    return any(
+        o.is_assembled for launch in kernel._dispatch._launches.values() for o in launch.artifact.outputs
+    )
+
+
+@pytest.mark.parametrize(
+    ("program", "layout"),
+    [
+        ("C[i,k] = A[i,j] * B[j,k]", "csr"),
+        ("C[i,j] = A[i,j] + B[j,i]", "csr"),
+        ("C[j,k] = A[i,j] * B[i,k]", "coo"),
+        ("C[i,k] = A[i,j] * B[j,k]", "bsr(2,3)"),
+    ],
+)
+def test_a_pattern_that_cannot_change_is_computed_once(program, layout):
+    A, B = matrix(300, 300, 0.05), matrix(300, 300, 0.05, seed=1)
+    kernel = sparsec.compile(program, formats={"C": layout}).bind(A=sparsec.pattern(A), B=B)
+    C = kernel(A=A.data)
+    A.data = -A.data + 2
+    expected = sparsec.evaluate(program, A=A, B=B).toarray()
+    fresh = kernel(A=A.data)
+    assert kernel(A=A.data, out=C) is C
+    assert not assembles(kernel)
+    np.testing.assert_allclose(C.toarray(), expected)
+    np.testing.assert_allclose(fresh.toarray(), expected)
+
+
+def test_elements_are_added_into_the_pattern_of_the_first_assembly():
+    dofs = np.random.default_rng(0).integers(0, 500, (4000, 3))
+    program, shapes = "K[d[e,a], d[e,b]] = E[e,a,b]", {"K": (500, 500)}
+    kernel = sparsec.compile(program, formats={"K": "csr"}, shapes=shapes).bind(d=dofs)
+    # A dense value keeps only its nonzeros in a sparse format, but a scatter stores all that it writes.
+    K, E = kernel(E=np.zeros((4000, 3, 3))), np.random.default_rng(1).random((4000, 3, 3))
+    kernel(E=E, out=K)
+    assert not assembles(kernel)
+    np.testing.assert_allclose(K.toarray(), sparsec.evaluate(program, d=dofs, E=E, shapes=shapes))
+
+
+def test_a_pattern_that_values_decide_is_computed_each_time():
+    A = matrix(20, 20, 0.5)
+    kernel = sparsec.compile("C[i,j] = A[i,j] where A[i,j] > t").bind(A=A)
+    assert [kernel(t=t).nnz for t in (0.9, 0.1, 0.5)] == [(A.data > t).sum() for t in (0.9, 0.1, 0.5)]
+
+
+def test_editing_a_result_does_not_reach_the_next():
+    A = matrix(20, 20, 0.2)
+    kernel = sparsec.compile("C[i,k] = A[i,j] * A[j,k]").bind(A=sparsec.pattern(A))
+    for _ in range(2):
+        edited = kernel(A=A.data)
+        edited.indices[:] = 10**6
+    np.testing.assert_allclose(kernel(A=A.data).toarray(), (A @ A).toarray())
+    with pytest.raises(sparsec.OperandError, match="pattern"):
+        kernel(A=A.data, out=edited)
