@@ -7,12 +7,9 @@ static inline bool sc_outside_INTEGER(const INTEGER_t *crd, int64_t start, int64
   return start < end && (highest > ceiling || (int64_t)highest >= extent);
 }
 
-// Whether a segment of pos[first:last] fails to ascend. Descents between two segments do not count.
-static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last) {
-  int64_t start = pos[first], end = pos[last];
-  uINTEGER_t descents = 0;
-  for (int64_t p = start + 1; p < end; p++) descents += crd[p] <= crd[p - 1];
-  for (int64_t row = first; descents && row < last; row++) {
+// Whether a segment of pos[first:last] fails to ascend, given all the descents. Those between two segments do not count.
+static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t descents) {
+  for (int64_t row = first, start = pos[first]; descents && row < last; row++) {
     bool opens = (pos[row] > start) & (pos[row] < pos[row + 1]);
     int64_t p = opens ? pos[row] : start + 1;
     descents -= opens & (crd[p] <= crd[p - 1]);
@@ -25,8 +22,15 @@ static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *cr
 static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t length, int64_t extent, bool ordered) {
   INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last;
   for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row];
-  if (falls || !crd) return falls;
-  return sc_outside_INTEGER(crd, pos[first], pos[last], extent) | 2 * (ordered && sc_unsorted_INTEGER(pos, crd, first, last));
+  if (falls || !crd || pos[first] == pos[last]) return falls;
+  if (!ordered) return sc_outside_INTEGER(crd, pos[first], pos[last], extent);
+  uINTEGER_t highest = crd[pos[first]], descents = 0;
+  for (int64_t p = pos[first] + 1, end = pos[last]; p < end; p++) {
+    highest = (uINTEGER_t)crd[p] > highest ? (uINTEGER_t)crd[p] : highest;
+    descents += crd[p] <= crd[p - 1];
+  }
+  if (highest > (uINTEGER_t)-1 / 2 || (int64_t)highest >= extent) return 1;
+  return 2 * sc_unsorted_INTEGER(pos, crd, first, last, descents);
 }
 
 // `length` is how many coordinates exist. A nonzero `unsorted` is the status for segments that do not ascend.

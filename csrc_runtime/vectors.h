@@ -41,6 +41,26 @@ SC_INLINE ELEMENT_t sc_fold_add_VECTOR(VECTOR_t x) {
 #endif
 }
 
+// The sums of the lanes of four vectors.
+SC_INLINE QUAD_t sc_fold_four_VECTOR(VECTOR_t a, VECTOR_t b, VECTOR_t c, VECTOR_t d) {
+#if LANES > 4
+  union { VECTOR_t whole; HALF_t half[2]; } p = {a}, q = {b}, r = {c}, s = {d};
+  return sc_fold_four_HALF(p.half[0] + p.half[1], q.half[0] + q.half[1], r.half[0] + r.half[1], s.half[0] + s.half[1]);
+#elif LANES == 4
+  a = SC_SHUFFLE(MASK_t, a, b, 0, 4, 2, 6) + SC_SHUFFLE(MASK_t, a, b, 1, 5, 3, 7);
+  c = SC_SHUFFLE(MASK_t, c, d, 0, 4, 2, 6) + SC_SHUFFLE(MASK_t, c, d, 1, 5, 3, 7);
+  return SC_SHUFFLE(MASK_t, a, c, 0, 1, 4, 5) + SC_SHUFFLE(MASK_t, a, c, 2, 3, 6, 7);
+#else
+  return (QUAD_t){a[0] + a[1], b[0] + b[1], c[0] + c[1], d[0] + d[1]};
+#endif
+}
+
+#ifdef __clang__
+#define SC_SHUFFLE(mask, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SC_SHUFFLE(mask, a, b, ...) __builtin_shuffle(a, b, (mask){__VA_ARGS__})
+#endif
+
 SC_INLINE ELEMENT_t sc_fold_multiply_VECTOR(VECTOR_t x) {
   for (int lane = 1; lane < LANES; lane++) x[0] *= x[lane];
   return x[0];

@@ -58,6 +58,7 @@ def _instantiate(name: str) -> str | None:
         "MASK": f"{integer}x{lanes}" if lanes > 1 else integer,
         "ELEMENT": element,
         "HALF": f"{element}x{lanes // 2}",
+        "QUAD": f"{element}x4",
         suffix: dtype,
     }
     text = _definitions()[f"{stem}_{suffix}"][0]

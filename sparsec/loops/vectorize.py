@@ -80,6 +80,8 @@ def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
     lanes, trips, start = _lanes(loop, target), ir.constant(loop.stop - loop.start), loop.start
     if trips is None and loop.reach is not None and loop.most in (2, 4, 8, 16) and loop.most <= lanes:
         return _masked(loop, start, loop.most, new)
+    if trips is None and loop.most and loop.most < lanes:
+        return (_one_by_one(loop, start, loop.most),)
     if trips is None:
         stop = new(f"{_stem(loop.var)}_vectors", ir.INDEX)
         whole = ir.Let(stop, loop.stop - ir.remainder(ir.maximum(loop.stop - start, ir.ZERO), lanes))
@@ -107,12 +109,16 @@ def _masked(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Bo
     """The iterations from `start` as one vector, unless that would reach too far."""
     assert loop.reach is not None
     vector = _Widener(loop.var, lanes, new, active=loop.stop - start).body(loop.body)
-    scalars = ir.For(loop.var, start, loop.stop, loop.body, "remainder")
-    if start == ir.ZERO:  # only with constant subscripts can partial results stay in a register
-        leave = ir.when(ir.negate(ir.less(loop.var, loop.stop)), [ir.Jump("break")])
-        scalars = ir.For(loop.var, start, ir.Const(lanes), (*leave, *loop.body), "unroll")
     fits = ir.Call("sc_likely", (ir.less(start + (lanes - 1), loop.reach),), "bool")
-    return ir.when(fits, ir.substitute_body(vector, {loop.var: start}), [scalars])
+    return ir.when(fits, ir.substitute_body(vector, {loop.var: start}), [_one_by_one(loop, start, lanes)])
+
+
+def _one_by_one(loop: ir.For, start: ir.Expr, most: int) -> ir.For:
+    if start != ir.ZERO:
+        return ir.For(loop.var, start, loop.stop, loop.body, "remainder")
+    # Only with constant subscripts can partial results stay in registers.
+    leave = ir.when(ir.negate(ir.less(loop.var, loop.stop)), [ir.Jump("break")])
+    return ir.For(loop.var, start, ir.Const(most), (*leave, *loop.body), "unroll")
 
 
 def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
@@ -229,6 +235,8 @@ class _Widener:
                         *(ir.substitute(side, self.inlined) for side in (statement.target, statement.value))
                     )
                 ]
+            case ir.For(mode="fold") if folded := self._fold_each(statement):
+                return [folded]
             case ir.For() if statement.step == 1:
                 return [
                     replace(
@@ -253,7 +261,30 @@ class _Widener:
                 return [replace(statement, body=self.body(statement.body))]
         raise _NotVectorError
 
-    def _assign(self, target: ir.Expr, value: ir.Expr) -> ir.Stmt:
+    def _fold_each(self, loop: ir.For) -> ir.Stmt | None:
+        """Four lanes that each add up a vector of their own share the shuffles."""
+        trips = ir.constant(loop.stop - loop.start)
+        match loop.body:
+            case (ir.Assign(total, ir.Op("add", (old, ir.Load() as part))),) if total == old:
+                if (
+                    self.lanes == 4
+                    and trips in (2, 4, 8, 16)
+                    and _stride(part.offset, loop.var) == 1
+                    and not self.active
+                ):
+                    whole = ir.substitute(
+                        replace(part, dtype=f"{part.dtype}x{trips}"), {loop.var: loop.start}
+                    )
+                    sums = ir.Op(
+                        "fold:four",
+                        self._each_lane(ir.substitute(whole, self.inlined)),
+                        self._type(part.dtype),
+                    )
+                    stored = self._assign(ir.substitute(total, self.inlined), ir.Const(0, part.dtype)).target
+                    return ir.Assign(stored, ir.Op("add", (stored, sums), sums.dtype))
+        return None
+
+    def _assign(self, target: ir.Expr, value: ir.Expr) -> ir.Assign:
         if not self._varies(target):
             if target.dtype != "bool" or target in ir.walk(
                 value

@@ -87,6 +87,12 @@ class Unit:
 class _Guard:
     condition: ir.Expr
 
+    @property
+    def expected(self) -> ir.Expr:
+        """A number that serves as a mask is mostly a stored entry, and few of those are zero."""
+        is_nonzero = isinstance(self.condition, ir.Op) and self.condition.name == "cast"
+        return ir.Call("sc_likely", (self.condition,), "bool") if is_nonzero else self.condition
+
 
 @dataclass
 class Scope:
@@ -141,7 +147,7 @@ class Scope:
         body: list[ir.Stmt] = []
         for statement in reversed(self._statements):
             body = (
-                list(ir.when(statement.condition, body))
+                list(ir.when(statement.expected, body))
                 if isinstance(statement, _Guard)
                 else [statement, *body]
             )

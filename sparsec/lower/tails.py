@@ -82,7 +82,7 @@ def stride(scope: Scope, loop: Loop, turn: Turn) -> None:
     chunks = rest.child()
     chunks.whole[axis.split] = end - position
     # A masked tail takes the last chunk even if that is whole, and so needs no branch of its own.
-    is_masked = any(isinstance(inner, Loop) and inner.mode == "vectorize" for inner in loop.body)
+    is_masked = all(isinstance(inner, Loop) and inner.mode == "vectorize" for inner in loop.body)
     scope.emit(
         ir.While(
             ir.less(position + (factor if is_masked else factor - 1), end),

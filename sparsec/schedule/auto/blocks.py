@@ -35,8 +35,7 @@ def tune_blocks(draft: Draft) -> None:
             prefetching.prefetch_rows(nest)
             tiles.register_tile(draft, name, spatial.axis.name)
         elif summed is not None and isinstance(summed.axis, axes.Index):
-            prefetching.prefetch_rows(nest)
-            sums.keep_rows(nest.now, summed)
+            sums.keep_rows(nest, summed)
             sums.vector_sums(nest.now, summed.axis.name)
         elif nest.kind(nest.own[-1]) == "segment":
             prefetching.prefetch_segments(nest)

@@ -1,6 +1,7 @@
 """Rules that request ahead of time what the coordinates of later entries lead to."""
 
 from sparsec import dtypes
+from sparsec.blocks import axes
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
 from sparsec.schedule.auto.draft import STEPS, ref
@@ -12,11 +13,13 @@ _CACHED_BYTES = 2**19  # an operand that is smaller stays in the cache by itself
 def prefetch_rows(nest: Nest) -> None:
     """Request the dense rows that later entries of the innermost sparse loop will lead to."""
     site, draft = nest.site, nest.draft
-    segments = [loop for loop in site.loops() if nest.kind(loop) == "segment"]
+    segments = [loop for loop in site.loops() if nest.kind(loop) == "segment" or axes.entries_of(loop.axis)]
     for access in dict.fromkeys(nodes.accesses(site.block.value)) if segments else ():
         tensor = draft.state.context.tensors[access.tensor]
         is_large = draft.estimator.entries(tensor.name) * dtypes.itemsize(tensor.dtype) >= _CACHED_BYTES
-        is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] == segments[-1].axis.name
+        is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] in axes.roots(
+            segments[-1].axis
+        )
         if tensor.layout.is_dense and is_large and is_row and draft.style.prefetch_distance:
             draft.attempt(STEPS.prefetch(tensor.name, ref(site, segments[-1]), draft.style.prefetch_distance))
 

@@ -3,13 +3,14 @@
 import math
 from itertools import dropwhile
 
-from sparsec import dtypes
-from sparsec.blocks.nodes import Loop
+from sparsec import algebra, dtypes
+from sparsec.blocks.nodes import Loop, blocks_in
 from sparsec.notation import nodes
 from sparsec.notation.affine import label
 from sparsec.notation.printer import show
 from sparsec.schedule.auto.draft import STEPS, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
+from sparsec.schedule.auto.prefetching import prefetch_rows
 from sparsec.schedule.auto.tiles import keep_local
 from sparsec.schedule.language import Schedule
 
@@ -68,10 +69,32 @@ def vector_sums(nest: Nest, name: str) -> None:
     )
     if reduces_outside and any(map(nest.is_spatial, others[-1:])):  # the lanes would be kept for a whole row
         steps = steps.cache_write(site.block.name, ref(site, others[-1]))
-    if lanes := _partial_sums(
+    lanes = _partial_sums(
         nest, loop, nest.lanes * (2 if (nest.extent(loop) or 64) >= 16 * nest.lanes else 1), steps
-    ):
-        nest.draft.attempt(STEPS.vectorize(lanes))
+    )
+    if lanes is None:
+        return prefetch_rows(nest)
+    partials = lanes.partition(".")[0]
+    nest.draft.attempt(STEPS.vectorize(lanes))
+    _share_folds(nest.now, partials)
+    return prefetch_rows(Nest.of(nest.draft, partials))
+
+
+def _share_folds(nest: Nest, partials: str) -> None:
+    """Where each entry has a sum of its own, combine the lanes of four of them at once."""
+    site, draft, block = nest.site, nest.draft, nest.site.block
+    *_, entries, _ = None, None, *site.loops()
+    buffers = draft.state.analysis.buffers
+    if entries is None or entries.mode or nest.kind(entries) != "segment" or block.monoid != algebra.SUM:
+        return
+    is_whole = {b.target.tensor for b in blocks_in(entries)} == {partials, block.target.tensor}
+    if is_whole and nest.is_spatial(entries) and buffers[block.target.tensor].tensor.pattern:
+        outer, inner = draft.halves(site, entries)
+        steps = STEPS.split(ref(site, entries), outer, inner, _CHUNK).compute_at(partials, ref(site, outer))
+        for local in dict.fromkeys(access.tensor for access in draft.state.block(partials).block.reads):
+            if depth := len(buffers[local].scope):  # it would move along with its only reader
+                steps = steps.compute_at(local, ref(site, site.ancestor(depth - 1).loop))
+        draft.attempt(steps.unroll(f"{partials}.{inner}").vectorize(ref(site, inner)))
 
 
 def dense_block(nest: Nest) -> None:
@@ -124,9 +147,11 @@ def segment(nest: Nest) -> None:
     buffer = analysis.buffers[block.target.tensor]
     reducing = dropwhile(nest.is_spatial, site.loops(len(buffer.scope)))
     is_innermost_reduction = {nest.moves(loop, block.target) for loop in reducing} == {False}
-    # Filling lanes by coordinate costs as much as it saves, unless there are several vectors of them.
-    gathers = any(nest.moves(last, a) and not analysis.route(a) for a in nodes.accesses(block.value))
-    usual = nest.lanes if length >= _LONG_SEGMENT else 1 if gathers or length < _SHORT_SEGMENT else _CHUNK
+    # Filling lanes by coordinate costs as much as it saves, unless rows are long or each needs a mask.
+    gathered = [a for a in nodes.accesses(block.value) if nest.moves(last, a) and not analysis.route(a)]
+    is_masked = any(analysis.context.tensors[access.tensor].scratch for access in gathered)
+    has_chunks = is_masked or (length >= _SHORT_SEGMENT and not gathered)
+    usual = nest.lanes if length >= _LONG_SEGMENT else _CHUNK if has_chunks else 1
     count = draft.style.partial_sums or usual
     if is_innermost_reduction and block.target.dtype in dtypes.FLOATS and count > 1:
         if sums := _partial_sums(nest, last, count):
