@@ -11,9 +11,12 @@ from sparsec.errors import (
     ShapeError,
     ToolchainError,
 )
+from sparsec.files.tensors import load, save
 from sparsec.runtime.kernel import Kernel
 from sparsec.runtime.tensor import Tensor
 from sparsec.schedule.language import Schedule
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Error",
@@ -32,6 +35,8 @@ __all__ = [
     "compile",
     "einsum",
     "evaluate",
+    "load",
     "pattern",
+    "save",
     "tensor",
 ]

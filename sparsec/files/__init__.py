@@ -1,0 +1,1 @@
+"""Tensors in files. `kinds` picks a reader or a writer, and `tensors` has `load` and `save`."""

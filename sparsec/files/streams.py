@@ -1,0 +1,73 @@
+"""Opening files: compressed or not for reading, and all or nothing for writing."""
+
+import bz2
+import gzip
+import os
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from sparsec.errors import OperandError
+
+COMPRESSIONS = (".gz", ".bz2")
+
+
+@contextmanager
+def reading(path: str) -> Iterator[Any]:
+    """The content of a file. Its first bytes tell its compression, as browsers unpack without renaming."""
+    try:
+        with open(path, "rb") as file:
+            # After a peek, reading a whole file copies it once more.
+            magic = os.pread(file.fileno(), 3, 0) if file.seekable() else file.peek(3)[:3]
+            if magic.startswith((b"\x1f\x8b", b"BZh")):
+                with (bz2.open if magic == b"BZh" else gzip.open)(file) as unpacked:
+                    yield unpacked
+            else:
+                yield file
+    except (OSError, EOFError, zlib.error) as error:
+        raise OperandError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def writing(path: str) -> Iterator[Any]:
+    """A stream that is compressed as the name says, and takes the place of `path` once it is complete."""
+    try:
+        with _replacing(path) as file:
+            if path.lower().endswith(".gz"):
+                # With no name and no time in it, equal content gives equal files.
+                with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+                    yield packed
+            elif path.lower().endswith(".bz2"):
+                with bz2.open(file, "wb") as squeezed:
+                    yield squeezed
+            else:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OperandError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[IO[bytes]]:
+    if os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as file:  # A device or a pipe must stay what it is.
+            yield file
+        return
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise PermissionError("it is read-only")
+    draft = os.path.join(os.path.dirname(target), f".sparsec-{os.urandom(6).hex()}")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(OSError):  # The target may be new, and some file systems have no modes.
+                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
