@@ -1,14 +1,22 @@
 """The command line."""
 
+import configparser
+import io
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import sparsec
+from sparsec import pipeline
+from sparsec.cli import internals
 from sparsec.cli.main import main
 
 SPMV = "y[i] = A[i,j] * x[j]"
+ROOT = Path(__file__).parents[2]
 
 
 def test_it_prints_the_kernels_source(capsys):
@@ -54,15 +62,103 @@ def test_an_operand_may_have_the_name_of_an_option(capsys):
         ([SPMV, "-s", "parallel(j)"], "rfactor"),
         ([SPMV, "-n", "j=many"], "many"),
         ([SPMV, "-o", "no/such/folder/spmv.c"], "no/such/folder"),
+        ([], "PROGRAM"),
+        (["docter"], "did you mean doctor?"),
+        (["spmv.txt"], "cannot read spmv.txt"),
+        (["y[i] + A[i,j]"], "^"),
+        (["ij,j->k"], "label k"),
+        (["...j,j->..."], "write the labels"),
+        ([SPMV, "--stage", "d"], "invalid choice"),
+        ([SPMV, "A=a.mtx"], "sparsec run"),
+        ([SPMV, "-i=A:a.mtx"], "sparsec run"),
+        ([SPMV, "-f=B:ds"], "-f names B"),
+        ([SPMV, "-t=B:float"], "-t names B"),
+        ([SPMV, "-t=y:float"], "y is float64, as its operands decide"),
+        ([SPMV, "-n", "k=3"], "-n names 'k'"),
+        ([SPMV, "-n", "j=3,4"], "not a tensor"),
+        ([SPMV, "--results", "z"], "--results names z"),
+        ([SPMV, "-s", "@none"], "cannot read none"),
+        (["-", "-s", "-"], "not both"),
     ],
 )
-def test_a_mistake_gives_one_message_and_status_two(arguments, message, capsys):
-    assert main(arguments) == 2
-    out, err = capsys.readouterr()
-    assert out == "" and message in err and err.count("sparsec: ") == 1
+def test_a_mistake_gives_one_message_and_status_two(arguments, message, refusal):
+    assert message in refusal(*arguments)
 
 
 def test_python_dash_m_passes_the_status_on():
-    done = subprocess.run([sys.executable, "-m", "sparsec", "y[i] = "], capture_output=True, text=True)
+    command = [sys.executable, "-m", "sparsec", "y[i] = "]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("sparsec: ") and "Traceback" not in done.stderr
+
+
+def test_a_closed_pipe_is_no_error():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [sys.executable, "-m", "sparsec", SPMV], stdout=writer, stderr=subprocess.PIPE, cwd=ROOT
+    )
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (["-f=A:ds"], ["-f", "A=csr"]),
+        (["-f=A:ds:1,0", "-f=x:d"], ["-f", "A=csc"]),
+        (["-f", "A=ds:1,0"], ["-f", "A=csc"]),
+        (["-t=A:float", "-t=x:int"], ["-t", "A=float32", "-t", "x=int32"]),
+        (["-t=A:float", "-t=x:float", "-t=y:float"], ["-t", "A=float32", "-t", "x=float32"]),
+        (["-t=A:double"], ["-t", "A=float"]),
+        (["-d=j:8"], ["-n", "j=8"]),
+        (["-d=A:4,8"], ["-n", "i=4", "-n", "j=8"]),
+        (["-s=split(i,i0,i1,32)"], ["-s", "split(i, i0, i1, 32)"]),
+    ],
+)
+def test_tacos_spellings(theirs, ours, output):
+    assert output("y(i)=A(i,j)*x(j)", *theirs) == output(SPMV, *ours)
+
+
+@pytest.mark.parametrize("subscripts", ["ij,j->i", "ij,j", " ij, j -> i\n"])
+def test_einsum_subscripts(subscripts, output):
+    assert output(subscripts, "-f", "in0=csr") == output("out[i] = in0[i,j] * in1[j]", "-f", "in0=csr")
+
+
+@pytest.mark.parametrize(
+    ("program", "schedule"), [("program", "steps.txt"), ("@program", "-"), ("-", "@steps.txt")]
+)
+def test_text_comes_from_a_file_or_standard_input(program, schedule, output, monkeypatch):
+    texts = {"program": f"\ufeff# SpMV\r\n{SPMV}\r\n", "steps.txt": "# rows\nparallel(i)\n"}
+    for name, text in texts.items():
+        Path(name).write_bytes(text.encode())
+    piped = texts["program" if program == "-" else "steps.txt"]
+    monkeypatch.setattr(sys, "stdin", io.StringIO(piped, newline=None))
+    assert output(program, "-s", schedule) == output(SPMV, "-s", "parallel(i)")
+
+
+def test_help_and_version(output):
+    settings = configparser.ConfigParser()
+    settings.read(ROOT / "setup.cfg")
+    assert settings["metadata"]["version"] in (sparsec.__version__, "attr: sparsec.__version__")
+    assert output("--version") == f"sparsec {sparsec.__version__}\n"
+    for command in ("run", "explain", "bench", "doctor", "cache"):
+        assert f"\n  {command} " in output("--help")
+        assert output(command, "--help").startswith(f"usage: sparsec {command}")
+
+
+def test_every_stage_is_offered():
+    assert internals.STAGES == pipeline.STAGES
+
+
+@pytest.mark.parametrize("arguments", [[SPMV], ["explain", SPMV]])
+def test_colour_only_on_a_terminal(arguments, output, monkeypatch):
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    plain = output(*arguments)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    coloured = output(*arguments)
+    assert coloured != plain == re.sub(r"\033\[\d+m", "", coloured)
+    output(*arguments, "-o", "text")
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert output(*arguments) == plain == Path("text").read_text()

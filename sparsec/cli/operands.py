@@ -1,0 +1,80 @@
+"""Loads the operands that a command names."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+import sparsec
+from sparsec.cli import internals
+from sparsec.cli.job import Job, named
+
+
+def sources(job: Job, arguments: argparse.Namespace) -> dict[str, str]:
+    """The file or the number of each operand. Those of an einsum may also go by position."""
+    found: dict[str, str] = {}
+    for item in (*arguments.operands, *arguments.input):
+        pair = None if job.is_einsum and os.path.exists(item) else named(item)
+        if pair is None and not job.is_einsum:
+            raise sparsec.OperandError(f"an operand is given as NAME=FILE or NAME=NUMBER, not as {item!r}")
+        name, source = pair or (next(f"in{n}" for n in range(len(found) + 1) if f"in{n}" not in found), item)
+        if name in found:
+            raise sparsec.OperandError(f"{name} is given twice")
+        if not source:
+            raise sparsec.OperandError(f"{name}= must be followed by a file or a number")
+        found[name] = source
+    return found
+
+
+def _check_names(given: Sequence[str], wanted: Sequence[str]) -> None:
+    for name in given:
+        if name not in wanted:
+            raise sparsec.OperandError(
+                f"{name} is not an operand of this program, whose operands are {', '.join(wanted) or 'none'}"
+            )
+    if missing := [name for name in wanted if name not in given]:
+        pairs = " ".join(f"{name}=FILE" for name in missing)
+        raise sparsec.OperandError(f"the operand {missing[0]} is missing; pass {pairs}")
+
+
+def _number(text: str) -> Any:
+    for kind in (int, float, complex):
+        with suppress(ValueError):
+            return kind(text)
+    return None
+
+
+def _operand(name: str, source: str, order: int | None, format: str | None, dtype: str | None) -> Any:
+    number = None if os.path.exists(source) else _number(source)
+    if number is None:
+        return sparsec.load(os.path.expanduser(source), format, dtype=dtype, ndim=order)
+    if order:
+        raise sparsec.ShapeError(f"{name} has subscripts, so it takes a file, not the number {source}")
+    return number if dtype is None else internals.scalar(number, dtype, name)
+
+
+def load_operands(job: Job, given: dict[str, str]) -> tuple[Job, dict[str, Any]]:
+    """The job in index notation, and its operands in the formats and types that it asks for."""
+    orders: dict[str, int | None]
+    if job.is_einsum:
+        orders = {f"in{n}": order for n, order in enumerate(internals.einsum_orders(job.text))}
+        subscripts = frozenset[str]()
+    else:
+        outline = internals.outline(job.text, list(given))
+        orders, subscripts = dict(outline.operands), outline.subscripts
+    _check_names(list(given), list(orders))
+    # A file does not always tell that its numbers are integers, or that none of them is absent.
+    formats = dict.fromkeys(subscripts, "dense") | job.formats
+    dtypes = dict.fromkeys(subscripts, "int64") | job.dtypes
+    operands = {
+        name: _operand(name, given[name], order, formats.get(name), dtypes.get(name))
+        for name, order in orders.items()
+    }
+    if job.is_einsum:
+        operands = {
+            name: value if hasattr(value, "shape") else np.asarray(value) for name, value in operands.items()
+        }
+    return internals.as_notation(job, list(operands.values())), operands
