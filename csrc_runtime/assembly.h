@@ -7,6 +7,7 @@ typedef struct {
   int64_t count, capacity;
   sc_index *crd[SC_MAX_LEVELS];
   void *values;
+  bool closed;
 } sc_entries;
 
 // Coordinates are kept for the levels from `first_level` on. After sc_join, part 0 has all entries.
@@ -15,6 +16,8 @@ typedef struct {
   int64_t parts, allocated_parts;
   sc_entries *part;
   int64_t usual;                     // a low guess at the entries of a part
+  int64_t joined;                    // the parts whose entries are in part 0
+  bool joining;
   int64_t positions;                 // in the level that was packed last
   sc_buffer parent;                  // each entry's position there, as int64_t
   sc_buffer pos[SC_MAX_LEVELS];
@@ -64,9 +67,9 @@ static void sc_add_parts(sc_context *context, sc_assembly *assembly, int64_t par
 // Start again with no entries. What was allocated before is used again.
 static inline void sc_begin(sc_context *context, sc_assembly *assembly, int64_t first_level, int64_t levels, int64_t value_size) {
   assembly->first_level = first_level, assembly->levels = levels, assembly->value_size = value_size;
-  assembly->parts = 0, assembly->positions = 1;
+  assembly->parts = 0, assembly->positions = assembly->joined = 1;
   sc_add_parts(context, assembly, 1);
-  for (int64_t n = 0; n < assembly->allocated_parts; n++) assembly->part[n].count = 0;
+  for (int64_t n = 0; n < assembly->allocated_parts; n++) assembly->part[n].count = assembly->part[n].closed = 0;
 }
 
 static bool sc_set_capacity(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t capacity) {
@@ -86,31 +89,47 @@ static bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries
   return sc_ok(context) && sc_set_capacity(context, assembly, entries, (int64_t)1 << (needed < 128 ? 8 : 65 - __builtin_clzll(needed)));
 }
 
-SC_INLINE void sc_close_part(sc_assembly *assembly, sc_entries *entries, int64_t count) {
-  entries->count = count;
-  __atomic_store_n(&assembly->usual, count * 3 / 4, __ATOMIC_RELAXED);
+// Move a part's entries to `start` in part 0, which has room for them.
+static void sc_move_part(sc_context *context, const sc_assembly *assembly, sc_entries *part, int64_t start) {
+  int64_t size = assembly->value_size;
+  for (int64_t level = assembly->first_level; part->count && level < assembly->levels; level++)
+    __builtin_memcpy(assembly->part[0].crd[level] + start, part->crd[level], part->count * sizeof(sc_index));
+  if (part->count) __builtin_memcpy((char *)assembly->part[0].values + start * size, part->values, part->count * size);
+  sc_free_entries(context, assembly, part);
 }
 
-// Place the parts by a prefix sum of their counts, and fill one array of the exact size from them.
+// A thread that finishes a part joins up to two of those that are next in line, unless another is at it.
+// They are then still in the cache, and their memory serves later parts.
+static void sc_close_part(sc_context *context, sc_assembly *assembly, sc_entries *entries, int64_t count) {
+  sc_entries *whole = &assembly->part[0];
+  entries->count = count;
+  __atomic_store_n(&assembly->usual, count * 3 / 4, __ATOMIC_RELAXED);
+  __atomic_store_n(&entries->closed, true, __ATOMIC_RELEASE);
+  if (!__atomic_load_n(&whole->closed, __ATOMIC_ACQUIRE) || __atomic_test_and_set(&assembly->joining, __ATOMIC_ACQUIRE)) return;
+  for (int turn = 0; turn < 2 && assembly->joined < assembly->parts; turn++, assembly->joined++) {
+    sc_entries *part = &assembly->part[assembly->joined];
+    if (!__atomic_load_n(&part->closed, __ATOMIC_ACQUIRE)) break;
+    int64_t total = whole->count + part->count, expected = (total / (assembly->joined + 1) + 1) * assembly->parts;
+    sc_context guessing = {context->allocator, SC_OK}; // pages that go unused cost nothing, and a refusal is no failure
+    if (total > whole->capacity && !sc_set_capacity(&guessing, assembly, whole, expected + expected / 2)) break;
+    sc_move_part(context, assembly, part, whole->count);
+    whole->count = total;
+  }
+  __atomic_clear(&assembly->joining, __ATOMIC_RELEASE);
+}
+
+// Place the remaining parts by a prefix sum of their counts, and move them in parallel.
 static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads) {
   if (!sc_ok(context)) return;
-  int64_t total = 0, size = assembly->value_size;
-  for (int64_t n = 0; n < assembly->parts; n++) total += assembly->part[n].count;
-  if (total > SC_MAX_POSITION) sc_fail(context, SC_TOO_MANY);
-  if (!sc_ok(context) || (total == assembly->part[0].count && assembly->part[0].capacity)) return;
-  sc_entries whole = {total, 0, {0}, 0};
-  if (!sc_set_capacity(context, assembly, &whole, total ? total : 1)) return sc_free_entries(context, assembly, &whole);
-  for (int64_t n = 0, start = 0; n < assembly->parts; start += assembly->part[n++].count) assembly->part[n].capacity = start;
-  threads = sc_team(threads, total / 4, 1);
+  sc_entries *whole = &assembly->part[0];
+  int64_t total = whole->count;
+  for (int64_t n = assembly->joined; n < assembly->parts; total += assembly->part[n++].count) assembly->part[n].capacity = total;
+  if (total > SC_MAX_POSITION) return sc_fail(context, SC_TOO_MANY);
+  if ((total > whole->capacity || !total) && !sc_set_capacity(context, assembly, whole, total ? total : 1)) return;
+  threads = sc_team(threads, (total - whole->count) / 4, 1);
   SC_OMP(parallel for schedule(dynamic) num_threads(threads))
-  for (int64_t n = 0; n < assembly->parts; n++) {
-    sc_entries *part = &assembly->part[n];
-    for (int64_t level = assembly->first_level; part->count && level < assembly->levels; level++)
-      __builtin_memcpy(whole.crd[level] + part->capacity, part->crd[level], part->count * sizeof(sc_index));
-    if (part->count) __builtin_memcpy((char *)whole.values + part->capacity * size, part->values, part->count * size);
-    sc_free_entries(context, assembly, part);
-  }
-  assembly->part[0] = whole;
+  for (int64_t n = assembly->joined; n < assembly->parts; n++) sc_move_part(context, assembly, &assembly->part[n], assembly->part[n].capacity);
+  whole->count = total;
 }
 
 // Where rows are dense, their lengths are all that has to be recorded of them.

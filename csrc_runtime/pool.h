@@ -70,7 +70,7 @@ static void sc_pool_give(sc_pool *pool, sc_header *block) {
 
 static void *sc_pool_resize(void *state, void *data, int64_t bytes) {
   sc_header *old = data ? (sc_header *)data - 1 : 0, *block = 0;
-  if (bytes && old && old->capacity >= bytes && old->capacity / 2 <= bytes) return old->used = bytes, data;
+  if (bytes && old && old->capacity >= bytes && old->capacity / 4 <= bytes) return old->used = bytes, data;
   if (bytes && !(block = sc_pool_take((sc_pool *)state, bytes))) return 0;
   if (block && old) __builtin_memcpy(block + 1, data, old->used < bytes ? old->used : bytes);
   if (old) sc_pool_give((sc_pool *)state, old);

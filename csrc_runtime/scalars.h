@@ -26,6 +26,9 @@ SC_INLINE FLOAT_t sc_mark_FLOAT(FLOAT_t x) { return x == 0 ? (FLOAT_t)-0.0 : x; 
 
 SC_INLINE bool sc_is_marked_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != 0; }
 
+// Sliced rows are padded with the NaN that has every bit set.
+SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != -1; }
+
 SC_INLINE INTEGER_t sc_maximum_INTEGER(INTEGER_t a, INTEGER_t b) { return a > b ? a : b; }
 
 SC_INLINE INTEGER_t sc_minimum_INTEGER(INTEGER_t a, INTEGER_t b) { return a < b ? a : b; }

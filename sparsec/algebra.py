@@ -104,6 +104,7 @@ CAST = Operator("cast", 1, _same)
 WHERE = Operator("where", 2, _select, annihilators=(0, 1))  # value where condition
 SELECT = Operator("select", 3, _select)  # value if condition else other
 FILLED = Operator("filled", 1, _same)  # its argument, with absent entries as ordinary zeros
+IS_ENTRY = Operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
 
 COMPARISONS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL)
 BINARY = {op.symbol: op for op in (ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, AND, OR, *COMPARISONS)}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.bindings import Binding
 from support.einsums import einsum_case
 from support.expressions import FAMILIES, expression_case
 from support.seeds import for_seeds, reporting
@@ -27,3 +28,12 @@ def test_einsum_gives_numpys_result(shard, long):
             case.check()
 
     for_seeds(check, 500 if long else 10, shard, EINSUM_SHARDS)
+
+
+def test_binding_operands_keeps_the_result(long):
+    def check(seed):
+        binding = Binding(seed)
+        with reporting("bindings", seed, binding):
+            binding.check()
+
+    for_seeds(check, 1000 if long else 10, 0, 1)

@@ -15,10 +15,10 @@ _PADDING = 1.1  # slots for each entry, past which the window grows
 
 @dataclass(frozen=True, slots=True)
 class Slicing:
-    """The four tensors that stand for the matrix `source`, whose rows lie along `dimension`.
+    """The three tensors that stand for the matrix `source`, whose rows lie along `dimension`.
 
-    Place `p` holds the row `rows[p]`. Its entry `k`, for `k < lengths[p]`, is `values[p,k]` in the
-    column `columns[p,k]`. The slots past those hold column 0, and are masked.
+    Place `p` holds the row `rows[p]`, whose entry `k` is `values[p,k]` in the column `columns[p,k]`.
+    The slots past a row's end hold column 0, and the NaN that has every bit set.
     """
 
     source: str
@@ -29,7 +29,6 @@ class Slicing:
     values: str
     columns: str
     rows: str
-    lengths: str
 
     @property
     def entry_format(self) -> Format:
@@ -64,24 +63,18 @@ def slice_rows(entries: Entries, slicing: Slicing, index_type: str) -> dict[str,
     rank = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
     slots = (pos[place // height] + rank) * height + place % height
 
-    def spread(content: Indices, dtype: str) -> Indices:
-        array = np.zeros(pos[-1] * height, dtype)
-        array[slots] = content[order]
-        return array
-
-    def per_row(content: Indices, dtype: str) -> Storage:
-        padded = np.pad(content, (0, -count % height)).astype(dtype)
-        return Storage(slicing.row_format, (count,), ({}, {}), padded)
-
+    values = np.empty(pos[-1] * height, entries.values.dtype)
+    values.view(np.uint8)[:] = 0xFF
+    values[slots] = np.where(np.isnan(entries.values), np.nan, entries.values)[order]
+    columns = np.full(len(values), 0, slicing.column_type)
+    columns[slots] = entries.coordinates[1 - dimension][order]
+    rows = np.pad(rows, (0, -count % height)).astype(slicing.row_type)
     steps = {
         "pos": pos.astype(index_type),
         "crd": (np.arange(pos[-1]) - np.repeat(pos[:-1], widths)).astype(index_type),
     }
-    values = spread(entries.values, entries.values.dtype.name)
-    columns = spread(entries.coordinates[1 - dimension], slicing.column_type)
     return {
         slicing.values: Storage(slicing.entry_format, (count, extent), ({}, steps, {}), values, index_type),
         slicing.columns: Storage(formats.dense(1), columns.shape, ({},), columns),
-        slicing.rows: per_row(rows, slicing.row_type),
-        slicing.lengths: per_row(lengths[rows], index_type),
+        slicing.rows: Storage(slicing.row_format, (count,), ({}, {}), rows),
     }

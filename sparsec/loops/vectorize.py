@@ -352,7 +352,7 @@ class _Widener:
             if name in _COMPARISONS and arguments[0].dtype in _REAL:
                 own = self._type(f"int{8 * dtypes.itemsize(arguments[0].dtype)}")
                 return ir.cast(ir.Op(name, tuple(map(self.vector, arguments)), own), wide)
-            if name == "is_marked" and arguments[0].dtype == dtype:
+            if name in ("is_marked", "is_entry") and arguments[0].dtype == dtype:
                 return ir.Op(name, (self.vector(arguments[0]),), wide)
             # The second test of a short-circuit is safe here, as the blend that it guards is.
             if name in _LOGICAL:

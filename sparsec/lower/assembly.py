@@ -1,7 +1,7 @@
 """Builds a sparse tensor whose pattern is not known beforehand.
 
-Each part of the loop nest produces and counts its own entries. A prefix sum of the counts places
-the parts, which then fill arrays of the exact size in parallel.
+Each part of the loop nest produces and counts its own entries, and is appended to the first as soon
+as all parts before it are.
 """
 
 from __future__ import annotations
@@ -156,9 +156,7 @@ def open_part(scope: Scope, name: str, number: ir.Expr) -> None:
 def close_part(scope: Scope, name: str) -> None:
     stream = scope.streams[name]
     assert stream.tail is not None
-    scope.emit(
-        ir.Do(ir.Call("sc_close_part", (stream.assembly, stream.tail.part, stream.tail.count), "void"))
-    )
+    scope.emit(ir.Do(scope.unit.call("sc_close_part", stream.assembly, stream.tail.part, stream.tail.count)))
 
 
 def _make_room(scope: Scope, stream: Stream, entries: ir.Expr) -> Tail:

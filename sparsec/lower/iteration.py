@@ -30,7 +30,7 @@ from sparsec.notation.affine import Affine, label
 from sparsec.plan.nodes import Block
 
 _MODES = {"vectorize": "vector", "unroll": "unroll"}
-_PARTS_PER_THREAD = 8
+_PARTS_PER_THREAD = 16
 
 
 class LowerBody(Protocol):

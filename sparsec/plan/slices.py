@@ -10,8 +10,8 @@ from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
 from sparsec.formats.slicing import Slicing
 from sparsec.notation import nodes
-from sparsec.notation.affine import Affine, label, numbered
-from sparsec.notation.nodes import Access, Coordinate, Expr, Gather, Stored
+from sparsec.notation.affine import label, numbered
+from sparsec.notation.nodes import Access, Apply, Expr, Gather, Stored
 from sparsec.plan.nodes import Block, Context, Pattern, Plan, Tensor
 
 
@@ -27,6 +27,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
         (context.tensors[access.tensor].role == "input") != bool(context.tensors[access.tensor].source)
         and Stored(access) in context.support(block.value).required
         and access.is_plain
+        and access.dtype in dtypes.FLOATS
         and len(access.plain) == 2
         and set(access.plain) == set(indices)
         and len(kept) == 1
@@ -39,15 +40,15 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
 
 
 def slice_rows(plan: Plan, name: str, height: int) -> Plan:
-    """`y[i] += A[i,j] * x[j]` becomes `y_sliced[p] += A_sliced[p,k] * x[A_columns[p,k]] where k <
-    A_lengths[p]`, and then `y[A_rows[p]] = y_sliced[p]`.
+    """`y[i] += A[i,j] * x[j]` becomes `y_sliced[p] += A_sliced[p,k] * x[A_columns[p,k]] where that is
+    no padding`, and then `y[A_rows[p]] = y_sliced[p]`.
     """
     block, context = next((b for b in plan.blocks if b.name == name), None), plan.context.copy()
     found = sliceable(block, context) if block else None
     if block is None or found is None:
         raise ScheduleError(
-            f"{name} is not a block that reduces along the rows of one sparse operand into a dense "
-            "vector, with plain subscripts"
+            f"{name} is not a block that reduces along the rows of one sparse operand of floats into a "
+            "dense vector, with plain subscripts"
         )
     matrix, dimension = found
     slicing = _declared(
@@ -63,12 +64,7 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
     def sliced(node: Expr) -> Expr:
         return read(slicing.values, place, rank) if node == matrix else nodes.map_children(node, sliced)
 
-    lengths = read(slicing.lengths, place)
-    # A mask is cheapest in lanes as wide as the values'.
-    lane = "int64" if dtypes.itemsize(block.target.dtype) > 4 else lengths.dtype
-    is_entry = nodes.apply(
-        algebra.LESS, *(nodes.cast(n, lane) for n in (Coordinate(Affine.of(rank)), lengths))
-    )
+    is_entry = Apply(algebra.IS_ENTRY, (read(slicing.values, place, rank),), "bool")
     gathered = replace(block, value=nodes.where(sliced(block.value), is_entry)).substitute(
         {
             row: Gather(nodes.cast(read(slicing.rows, place), "int64"), context.extents[row], "permutation"),
@@ -95,10 +91,7 @@ def _declared(matrix: Tensor, dimension: int, height: int, context: Context) -> 
     for known in context.slicings:
         if (known.source, known.dimension, known.height) == (matrix.name, dimension, height):
             return known
-    names = (
-        numbered(f"{matrix.name}_{role}", context.tensors)
-        for role in ("sliced", "columns", "rows", "lengths")
-    )
+    names = (numbered(f"{matrix.name}_{role}", context.tensors) for role in ("sliced", "columns", "rows"))
     types = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
     slicing = Slicing(matrix.name, dimension, height, *types, *names)
     shape = (matrix.shape[dimension], matrix.shape[1 - dimension])
@@ -116,7 +109,6 @@ def _declared(matrix: Tensor, dimension: int, height: int, context: Context) -> 
         slicing.values: values,
         slicing.columns: replace(values, dtype=slicing.column_type, pattern=Pattern(slicing.values, 3)),
         slicing.rows: replace(common, dtype=slicing.row_type),
-        slicing.lengths: common,
     }
     context.tensors |= {name: replace(tensor, name=name) for name, tensor in declared.items()}
     context.slicings += (slicing,)

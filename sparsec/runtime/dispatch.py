@@ -57,14 +57,14 @@ class Dispatcher:
         self._assembled: dict[Hashable, dict[str, Value]] = {}  # patterns of results that cannot change
         self._launches: dict[Hashable, Launch] = {}
 
-    def __call__(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
+    def call(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
         """`operands` go with `names`. `key` stands for `request`."""
         signature = [key]
         arrays: list[Any] = []
         for operand in operands:
             probe = PROBES.get(type(operand))
             if probe is None or (found := probe(operand)) is None:
-                return self(list(self._values(operands).values()), request, key, count)
+                return self.call(list(self._values(operands).values()), request, key, count)
             signature.append(found[0])
             arrays += found[1]
         launch = self._launches.get(tuple(signature))
@@ -83,7 +83,7 @@ class Dispatcher:
                 arrays.append(launch.empty(shape, dtype))
         if status := launch.run(arrays, threads.resolve(count)):
             operands, request = self._after(status, launch, self._values(operands), request)
-            return self(operands, request, request.key, count)
+            return self.call(operands, request, request.key, count)
         if launch.is_plain and not request.out and not self.is_tuple:
             return arrays[-1]
         stored = launch.results(arrays)
@@ -108,7 +108,7 @@ class Dispatcher:
             differs(v, self.required.get(name)) for name, v in given.items()
         ):
             operands = [conformed(name, value, self.required.get(name)) for name, value in given.items()]
-            return self(operands, request, signature[0], count)
+            return self.call(operands, request, signature[0], count)
         variant = self.family.variant(described, extents, asked, request.wide)
         artifact = self.family.artifact(variant)
         # Whichever variant assembled them, results of these extents and formats have the same patterns.
@@ -139,7 +139,7 @@ class Dispatcher:
             self._launches.clear()
             self._assembled.clear()
         self._launches[signature] = launch
-        return self(operands, request, signature[0], count)
+        return self.call(operands, request, signature[0], count)
 
     def _demands(self, request: Request) -> tuple[dict[str, tuple[int, ...]], dict[str, Format]]:
         """The shapes and the formats that results must have."""

@@ -79,8 +79,9 @@ class Kernel:
         self._key, self._threads = self._request.key, defaults.get("threads")
         threads.resolve(self._threads)
         self._patterns = dict(patterns or {})
-        self._dispatch = Dispatcher(family, self._bound, self._patterns, self._required())
-        self._names = self._dispatch.names
+        self._dispatcher = Dispatcher(family, self._bound, self._patterns, self._required())
+        self._dispatch, self._names = self._dispatcher.call, self._dispatcher.names
+        self._plain_keywords = None if self._patterns else set(self._names)
 
     def _required(self) -> dict[str, Format]:
         """A schedule names the loops of the formats that it was compiled for, so those are then fixed."""
@@ -89,13 +90,8 @@ class Kernel:
 
     def __call__(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Any:
         """Run the program. The options are `out`, `threads`, `sizes` and `shapes`."""
-        if operands is None and len(keywords) == len(self._names) and not self._patterns:
-            try:
-                values = [keywords[name] for name in self._names]
-            except KeyError:
-                pass
-            else:
-                return self._dispatch(values, self._request, self._key, self._threads)
+        if operands is None and keywords.keys() == self._plain_keywords:
+            return self._dispatch([*map(keywords.get, self._names)], self._request, self._key, self._threads)
         given, options = merged(operands, keywords, self._family.program.inputs, CALL_OPTIONS)
         return self._run(given, options)
 

@@ -23,7 +23,7 @@ from sparsec.runtime import cache, toolchain
 _Library: TypeAlias = Any  # cffi's stubs leave its methods untyped.
 
 _ffi = _cffi_backend.FFI()
-_C_TYPES = {"int64": "int64_t", "pointer": "void *"}
+_C_TYPES = {"int": "int", "int64": "int64_t", "pointer": "void *"}
 _VOID_POINTER = _ffi.typeof("void *")
 
 # Unloading the last kernel, even at exit, would unload OpenMP from under its idle threads.
@@ -46,10 +46,10 @@ _warned: dict[str, str] = {}
 os.register_at_fork(after_in_child=_building.clear)
 
 
-def load(source: str, name: str, parameters: Sequence[str]) -> Callable[..., int]:
-    """The function `int name(...)` of the self-contained C `source`, built unless it is cached.
+def load(source: str, name: str, parameters: Sequence[str], result: str = "int") -> Callable[..., Any]:
+    """The function `name` of the self-contained C `source`, built unless it is cached.
 
-    Each parameter is "int64" or "pointer". Calls release the GIL.
+    Each parameter is "int64" or "pointer", and the result "int" or one of those. Calls release the GIL.
     """
     tools = toolchain.current()
     key = hashlib.sha256(f"{tools!r}\n{source}".encode()).hexdigest()
@@ -60,8 +60,10 @@ def load(source: str, name: str, parameters: Sequence[str]) -> Callable[..., int
                 # setdefault picks one winner among the threads that load different kernels at once.
                 if (message := tools.shortcomings()) and _warned.setdefault(message, key) == key:
                     warnings.warn(message, RuntimeWarning, stacklevel=2)
-    signature = _ffi.typeof(f"int(*)({', '.join(_C_TYPES[kind] for kind in parameters) or 'void'})")
-    function: Callable[..., int] = _libraries[key].load_function(signature, name)
+    signature = _ffi.typeof(
+        f"{_C_TYPES[result]}(*)({', '.join(_C_TYPES[kind] for kind in parameters) or 'void'})"
+    )
+    function: Callable[..., Any] = _libraries[key].load_function(signature, name)
     return function
 
 
@@ -78,11 +80,14 @@ def adopt(
     if count == 0:
         free(at(address))
         return np.empty(0, dtype)
-    if address == 0:
-        raise MemoryError(f"Unable to allocate {count} values of type {np.dtype(dtype)}.")
-    owner = _ffi.gc(at(address), free)
-    memory: Any = _ffi.buffer(owner, int(count) * np.dtype(dtype).itemsize)
-    return np.frombuffer(memory, dtype)
+    return np.frombuffer(owned(at(address), int(count) * np.dtype(dtype).itemsize, free), dtype)
+
+
+def owned(memory: Any, size: int, free: Callable[[Any], object]) -> Any:
+    """A buffer of `size` bytes at the pointer `memory`, which goes to `free` when the buffer dies."""
+    if not memory:
+        raise MemoryError(f"Unable to allocate {size:,} bytes.")
+    return _ffi.buffer(_ffi.gc(memory, free), size)
 
 
 def _open_or_build(tools: toolchain.Toolchain, key: str, source: str) -> _Library:

@@ -16,11 +16,9 @@ _ENTRY_POINTS = """
 static sc_pool pool;
 static const sc_allocator allocator = {sc_pool_resize, &pool};
 
-int sparsec_allocator(int64_t *address) { return *address = (int64_t)(uintptr_t)&allocator, 0; }
+const void *sparsec_allocator(void) { return &allocator; }
 
-int sparsec_allocate(int64_t *address, int64_t bytes) {
-  return *address = (int64_t)(uintptr_t)sc_pool_resize(&pool, 0, bytes), 0;
-}
+void *sparsec_allocate(int64_t bytes) { return sc_pool_resize(&pool, 0, bytes); }
 
 int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
 """
@@ -29,10 +27,8 @@ int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
 class Pool:
     def __init__(self) -> None:
         source = remembered(("pool",), _source)
-        address = np.zeros(1, np.int64)
-        loader.load(source, "sparsec_allocator", ["pointer"])(loader.pointer(address))
-        self.allocator = loader.at(int(address[0]))
-        self._allocate = loader.load(source, "sparsec_allocate", ["pointer", "int64"])
+        self.allocator = loader.load(source, "sparsec_allocator", [], "pointer")()
+        self._allocate = loader.load(source, "sparsec_allocate", ["int64"], "pointer")
         self._free = loader.load(source, "sparsec_free", ["pointer"])
 
     def adopt(self, address: int, count: int, dtype: Any) -> NDArray[Any]:
@@ -40,12 +36,10 @@ class Pool:
         return loader.adopt(address, count, dtype, self._free)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        count = math.prod(shape)
-        if count * dtype.itemsize < POOLED_BYTES:
+        size = math.prod(shape) * dtype.itemsize
+        if size < POOLED_BYTES:
             return np.empty(shape, dtype)
-        address = np.zeros(1, np.int64)
-        self._allocate(loader.pointer(address), count * dtype.itemsize)
-        return self.adopt(int(address[0]), count, dtype).reshape(shape)
+        return np.ndarray(shape, dtype, loader.owned(self._allocate(size), size, self._free))
 
 
 def _source() -> str:

@@ -9,7 +9,7 @@ INTRINSICS = {1: ["dot", "axpy"], 2: ["gemv"], 3: ["gemm"]}
 WEIGHTS = {
     "split": 5, "fuse": 2.5, "reorder": 4, "parallel": 3, "vectorize": 2, "unroll": 1.5, "prefetch": 1,
     "rfactor": 2.5, "decompose_reduction": 1.5, "blockize": 2.5, "tensorize": 0.7, "cache_read": 2,
-    "cache_write": 2, "precompute": 1.5, "convert": 0.7, "compute_at": 4, "compute_inline": 1.2,
+    "cache_write": 2, "precompute": 1.5, "convert": 0.7, "slice_rows": 0.7, "compute_at": 4, "compute_inline": 1.2,
     "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5,
 }  # fmt: skip
@@ -64,6 +64,9 @@ class Proposer:
             n = self.extents.get(loop, self.rng.choice(list(self.extents.values())))
             how = self.extents[inner] = self.rng.choice([1, max(min(n, 40), 1), min(n, 40) + 1, 2, 3, 4, 8])
         return f"split({self._at(loop)}, {outer}, {inner}, {how})", outer, inner
+
+    def slice_rows(self):
+        return [f"slice_rows({self.block}, {self.rng.choice([1, 2, 4, 8])})"]
 
     def split(self):
         loop, roll = self.rng.choice(self.loops), self.rng.random()

@@ -21,12 +21,13 @@ from pathlib import Path
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
+from support.bindings import Binding
 from support.checks import MismatchError
 from support.einsums import einsum_case
 from support.expressions import expression_case
 from support.schedules import Trial
 
-SUBJECTS = {"expressions": expression_case, "einsum": einsum_case, "schedules": Trial}
+SUBJECTS = {"expressions": expression_case, "einsum": einsum_case, "schedules": Trial, "bindings": Binding}
 SEEDS_PER_PROCESS = 50
 
 

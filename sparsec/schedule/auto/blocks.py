@@ -42,4 +42,5 @@ def tune_blocks(draft: Draft) -> None:
             if not buffer.is_assembled and nest.own[-1].mode != "parallel":
                 sums.segment(nest.now)
         else:
-            sums.dense_block(nest)
+            prefetching.prefetch_values(nest)
+            sums.dense_block(nest.now)

@@ -38,3 +38,23 @@ def prefetch_segments(nest: Nest) -> None:
         if is_led and draft.estimator.entries(access.tensor) * 12 >= _CACHED_BYTES:
             draft.attempt(STEPS.prefetch(access.tensor, ref(site, outer), draft.style.prefetch_distance // 2))
             return
+
+
+def prefetch_values(nest: Nest) -> None:
+    """Request the values of an operand that each step of a segment takes a cache line of.
+
+    The processor does that too, but not as far ahead as such a rate needs.
+    """
+    site, draft, analysis = nest.site, nest.draft, nest.draft.state.analysis
+    *_, segment, lanes = None, None, *site.loops()
+    if (
+        segment is None
+        or lanes is None
+        or nest.kind(segment) != "segment"
+        or not draft.style.prefetch_distance
+    ):
+        return
+    walk = analysis.domain(site.ancestor(site.above.index(segment))).sole
+    tensor = analysis.context.tensors[walk.route.owner] if walk else None
+    if tensor and tensor.layout.is_blocked and draft.estimator.entries(tensor.name) * 8 >= 2 * _CACHED_BYTES:
+        draft.attempt(STEPS.prefetch(tensor.name, ref(site, segment), 8 * draft.style.prefetch_distance))
