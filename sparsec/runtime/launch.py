@@ -95,7 +95,8 @@ class Launch:
 
     def run(self, arrays: Sequence[NDArray[Any]], threads: int) -> int:
         """`arrays` are those of the operands, and then one for each output."""
-        return self.function(*self._arrange((*map(pointer, arrays), *self._steady, threads)))
+        status: int = self.function(*self._arrange((*map(pointer, arrays), *self._steady, threads)))
+        return status
 
     def results(self, arrays: Sequence[NDArray[Any]]) -> dict[str, Storage]:
         return {

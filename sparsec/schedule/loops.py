@@ -184,6 +184,7 @@ def unroll(state: State, loop: str) -> State:
 def prefetch(state: State, tensor: str, loop: str, distance: int) -> State:
     site = state.loop(loop)
     used = nodes.read(site.node) | nodes.written(site.node)
+    tensor = state.as_read(tensor, site)
     name = next((name for name in sorted(used) if tensor in (name, state.context.tensors[name].label)), None)
     if name is None or state.analysis.is_private(name, site.path):
         raise ScheduleError(f"the loop {loop} does not use a tensor {state.tensor(tensor)} from outside it")

@@ -160,7 +160,8 @@ def cache_read(state: State, tensor: str, loop: str, format: str | None = None) 
     """`for r: B(W[r,f])` becomes `for r: (for f: W_local[r,f] = W[r,f]); B(W_local[r,f])`."""
     site, context = state.loop(loop), state.context.copy()
     name, wanted = read_access(tensor, context)
-    state.tensor(name)
+    name = state.as_read(state.tensor(name), site)
+    wanted = wanted and replace(wanted, tensor=name)
     if format not in (None, "dense"):
         raise ScheduleError('a local copy keeps its format, or takes format="dense"')
 

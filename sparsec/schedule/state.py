@@ -6,7 +6,7 @@ from functools import cached_property
 
 from sparsec.blocks import axes
 from sparsec.blocks.domains import Analysis
-from sparsec.blocks.nodes import Body, Function, Loop, Site, block_sites, blocks_in, loop_sites
+from sparsec.blocks.nodes import Body, Function, Loop, Site, block_sites, blocks_in, loop_sites, read
 from sparsec.definitions import Definition
 from sparsec.errors import ScheduleError
 from sparsec.notation.affine import label
@@ -53,6 +53,13 @@ class State:
                 f"there is no tensor {name}; the tensors are {', '.join(self.context.tensors)}"
             )
         return name
+
+    def as_read(self, name: str, site: Site) -> str:
+        """`name`, or if the node at `site` reads only a copy of that tensor, the copy."""
+        used, copy = read(site.node), name
+        while copy not in used and f"{copy}_copy" in self.context.tensors:
+            copy = f"{copy}_copy"
+        return copy if copy in used else name
 
     def _answers(self, site: Site, name: str) -> bool:
         axis = site.loop.axis

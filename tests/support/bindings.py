@@ -1,4 +1,4 @@
-"""Binds some operands of a case, or just their patterns, and checks a call that follows one on other values."""
+"""Binds some operands of a case, or their patterns, and checks a call that follows one on other values."""
 
 import random
 from contextlib import suppress
