@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +10,7 @@ import dask.array as da
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from sparsec import dtypes
+from sparsec import algebra, dtypes
 from sparsec.blockwise import refusals, tasks
 from sparsec.blockwise.graph import Graph
 from sparsec.blockwise.programs import programs_of
@@ -35,7 +35,6 @@ class _Source:
     given: Any
     example: Value  # the operand itself, or a Dask array's empty stand-in for its chunks
     tiling: Tiling  # once `dtype=` and `formats=` are applied
-    description: Description
 
 
 def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
@@ -47,35 +46,49 @@ def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[st
     count = 1 if options.get("threads") is None else options["threads"]
     threads.resolve(count)
     sources = {tensor: _source(family, name, operands[name]) for name, tensor in program.inputs.items()}
-    described = [source.description for source in sources.values()]
-    values = family.solve(described, sizes_of(options.get("sizes")), shapes_of(options.get("shapes")), True)
-    tilings = {tensor: source.tiling for tensor, source in sources.items()}
-    refusals.check_subscripts(statement, tilings, program.names)
+    sizes, shapes = sizes_of(options.get("sizes")), shapes_of(options.get("shapes"))
+    values = family.solve(_described(sources), sizes, shapes, complete=True)
+    refusals.check_subscripts(statement, {tensor: s.tiling for tensor, s in sources.items()}, program.names)
 
-    extents = {variable: values[symbol] for variable, symbol in family.extents.of_index.items()}
-    staging = stage(statement, tilings, extents, _whole_result(family, described, values))
-    result = _array(family, sources, staging, count)
+    staging = _staging(family, sources, values)
+    if family.options.schedule is not None and not staging.is_one_kernel:
+        raise ScheduleError(
+            "schedule= is for one kernel, but a reduction over several chunks splits this statement into "
+            "more; leave the schedule out, or rechunk the reduced dimension to one chunk"
+        )
+    graph, either = Graph(staging, program.names, count), _of_either_kind(family, sources, values, staging)
+    for tensor, source in sources.items():
+        _add_operand(graph, tensor, source, family, either_kind=tensor in either)
+    result = _array(graph, family, sources)
     return (result,) * len(family.outputs) if isinstance(family.options.outputs, tuple) else result
 
 
 def _source(family: Family, name: str, given: Any) -> _Source:
-    tensor, asked = family.program.inputs[name], family.input_formats.get(name)
     example = adapt(name, given._meta if is_lazy(given) else given)
     chunks = given.chunks if is_lazy(given) else [[size] for size in example.storage.shape]
     if any(math.isnan(length) for lengths in chunks for length in lengths):
         raise ShapeError(f"{name} has unknown chunk sizes; call {name}.compute_chunk_sizes() first")
+    layout, asked = example.storage.format, family.input_formats.get(name)
+    if asked is not None and differs(example, asked):
+        layout = asked
+    cast = None if family.program.inputs[name] in family.program.index_tensors else family.options.dtype
     edges = tuple(edges_of(map(int, lengths)) for lengths in chunks)
-    converts = asked is not None and differs(example, asked)
-    layout = asked if asked and converts else example.storage.format
-    cast = None if tensor in family.program.index_tensors else family.options.dtype
-    tiling = Tiling(cast or example.dtype, layout, edges)
-    operand = Operand(tensor, example.dtype, layout, checked=True, heritable=example.heritable or converts)
-    return _Source(name, given, example, tiling, Description(operand, tiling.shape))
+    return _Source(name, given, example, Tiling(cast or example.dtype, layout, edges))
 
 
-def _whole_result(family: Family, described: list[Description], values: Mapping[str, int]) -> Tiling:
-    """What the call would give in memory, but in a format whose chunks Dask can join."""
-    (output,) = family.artifact(family.variant(described, values, {})).outputs
+def _described(sources: Mapping[str, _Source]) -> list[Description]:
+    described = []
+    for tensor, source in sources.items():
+        example, layout = source.example, source.tiling.format
+        heritable = example.heritable or layout != example.storage.format
+        operand = Operand(tensor, example.dtype, layout, checked=True, heritable=heritable)
+        described.append(Description(operand, source.tiling.shape))
+    return described
+
+
+def _staging(family: Family, sources: Mapping[str, _Source], values: Mapping[str, int]) -> Staging:
+    """Its result is what the call would give in memory, but in a format whose chunks Dask can join."""
+    (output,) = family.artifact(family.variant(_described(sources), values, {})).outputs
     layout, order = output.handed, output.handed.order
     if not layout.is_dense and layout not in (formats.CSR, formats.CSC, formats.coo(order)):
         if output.tensor in family.result_formats:
@@ -83,57 +96,43 @@ def _whole_result(family: Family, described: list[Description], values: Mapping[
                 f"Dask cannot join chunks in the format {layout}; ask for csr, csc, coo or dense"
             )
         layout = usual_format(order)
-    return Tiling(
-        output.dtype, layout, tuple((0, values[s]) for s in family.extents.of_tensor[output.tensor])
+    whole = tuple((0, values[symbol]) for symbol in family.extents.of_tensor[output.tensor])
+    return stage(
+        family.program.statements[0],
+        {tensor: source.tiling for tensor, source in sources.items()},
+        {variable: values[symbol] for variable, symbol in family.extents.of_index.items()},
+        Tiling(output.dtype, layout, whole),
     )
 
 
-def _kind(result: Tiling, sources: Mapping[str, _Source]) -> Kind:
-    sparse = [source for source in sources.values() if source.tiling.format.is_sparse]
-    return Kind(
-        None
-        if result.format.is_dense
-        else {formats.CSR: "csr", formats.CSC: "csc"}.get(result.format, "coo"),
-        bool(sparse) and all(source.example.is_matrix for source in sparse),
-        tuple(s.name for s in sources.values() if is_lazy(s.given) and not s.tiling.format.is_sparse),
-    )
+def _of_either_kind(
+    family: Family, sources: Mapping[str, _Source], values: Mapping[str, int], staging: Staging
+) -> set[str]:
+    """The operands whose chunks may be sparse although their Dask array does not say so, as many do not.
 
-
-def _array(family: Family, sources: Mapping[str, _Source], staging: Staging, count: int) -> Any:
-    *earlier, last = staging.stages
-    target, value = last.statement.target.tensor, last.statement.value
-    locates = isinstance(value, Reduce) and value.locates and last.reduced
-    if family.options.schedule is not None and (earlier or locates):
-        raise ScheduleError(
-            "schedule= is for one kernel, but a reduction over several chunks splits this statement into "
-            "more; leave the schedule out, or rechunk the reduced dimension to one chunk"
-        )
-    graph = Graph(staging, family.program.names, count)
+    A lone kernel adapts to its blocks, except that an absent factor of a `prod` acts beyond its own.
+    Other stages serve if they would have been the same.
+    """
+    first, *others = staging.stages
+    value = first.statement.value
+    if not others and not (isinstance(value, Reduce) and value.monoid.zero_annihilates):
+        return set(sources)
+    flipped: dict[str, _Source] = {}
     for tensor, source in sources.items():
-        _add_operand(graph, tensor, source, family, is_strict=bool(earlier))
-    for step in earlier:
-        graph.add_stage(step, programs_of(step, staging, family.options, fix_format=True))
-    # Many Dask arrays do not declare that their chunks are sparse. A lone kernel whose dense result is not
-    # forced shows whether that matters, where a forced one would densify.
-    result = staging.tilings[target]
-    is_forced = bool(earlier) or result.format.is_sparse or target in family.result_formats
-    kind = _kind(result, sources)
-    graph.add_stage(last, programs_of(last, staging, family.options, fix_format=is_forced), kind)
-
-    name, meta = graph.names[target], kind.meta(len(result.edges), result.dtype)
-    arrays = [source.given for source in sources.values() if is_lazy(source.given)]
-    chunks = tuple(tuple(stop - start for start, stop in pairwise(edges)) for edges in result.edges)
-    layers = HighLevelGraph.from_collections(name, graph.tasks, arrays)
-    array = da.Array(layers, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
-    array._meta = meta  # Dask takes an example that it cannot slice for a NumPy array
-    return array
+        if is_lazy(source.given) and source.tiling.format.is_dense and (order := len(source.tiling.edges)):
+            trial = flipped | {
+                tensor: replace(source, tiling=replace(source.tiling, format=usual_format(order)))
+            }
+            other = _staging(family, {**sources, **trial}, values)
+            if (other.stages, other.computed) == (staging.stages, staging.computed):
+                flipped = trial
+    return set(flipped)
 
 
-def _add_operand(graph: Graph, tensor: str, source: _Source, family: Family, *, is_strict: bool) -> None:
-    """`is_strict` is whether the stages rely on which operands are sparse."""
+def _add_operand(graph: Graph, tensor: str, source: _Source, family: Family, *, either_kind: bool) -> None:
     asked, dtype, example = family.input_formats.get(source.name), source.tiling.dtype, source.example
     if is_lazy(source.given):
-        is_sparse = example.storage.format.is_sparse if is_strict and asked is None else None
+        is_sparse = None if either_kind or asked else example.storage.format.is_sparse
         graph.add_array(
             tensor, source.given, tasks.Intake(source.name, example.dtype, is_sparse, dtype, asked)
         )
@@ -144,3 +143,25 @@ def _add_operand(graph: Graph, tensor: str, source: _Source, family: Family, *, 
         copy = tasks.private_copy(source.name, example, dtype, asked)
         signature, arrays = of_value(adapt(source.name, copy))
         graph.add_value(tensor, copy, tokenize(repr(signature), arrays))
+
+
+def _array(graph: Graph, family: Family, sources: Mapping[str, _Source]) -> Any:
+    staging, (target,) = graph.staging, set(family.outputs)
+    *earlier, last = staging.stages
+    for step in earlier:
+        graph.add_stage(step, programs_of(step, staging, family.options, fix_format=True))
+    result = staging.tilings[target]
+    sparse = [source.example for source in sources.values() if source.tiling.format.is_sparse]
+    kind = Kind(result.format, bool(sparse) and all(example.is_matrix for example in sparse))
+    # Forcing a dense format would densify chunks that turn out sparse, or the old value of a scatter.
+    is_free = result.format.is_dense and (not earlier or last.statement.combiner not in (None, algebra.SUM))
+    is_fixed = target in family.result_formats or not is_free
+    graph.add_stage(last, programs_of(last, staging, family.options, fix_format=is_fixed), kind)
+
+    name, meta = graph.names[target], kind.meta(result.dtype)
+    arrays = [source.given for source in sources.values() if is_lazy(source.given)]
+    chunks = tuple(tuple(stop - start for start, stop in pairwise(edges)) for edges in result.edges)
+    layers = HighLevelGraph.from_collections(name, graph.tasks, arrays)
+    array = da.Array(layers, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
+    array._meta = meta  # Dask takes an example that it cannot slice for a NumPy array
+    return array

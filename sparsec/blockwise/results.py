@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from dask.array.dispatch import concatenate_lookup
 
-from sparsec.blockwise.tasks import wrong_meta
 from sparsec.formats import format as formats
+from sparsec.formats.format import Format
 from sparsec.formats.storage import Entries, pack
-from sparsec.runtime.tensor import as_scipy
+from sparsec.runtime.tensor import Tensor, as_scipy
 
 _COO: Any = sp.coo_array  # which is generic only in its stubs
 
@@ -45,22 +45,24 @@ concatenate_lookup.register(CooChunk, _concatenate)  # type: ignore[no-untyped-c
 class Kind:
     """The type of a result's chunks."""
 
-    format: str | None  # SciPy's name for it; None if it is dense
+    format: Format
     is_matrix: bool
-    suspects: tuple[str, ...]  # the Dask operands that declare dense chunks
 
-    def meta(self, order: int, dtype: str) -> Any:
-        if self.format is None:
-            return np.empty((0,) * order, dtype)
-        return self([sp.coo_array((0,) * order, dtype=np.dtype(dtype))])
+    def meta(self, dtype: str) -> Any:
+        shape = (0,) * self.format.order
+        return np.empty(shape, dtype) if self.format.is_dense else self([_COO(shape, dtype=dtype)])
 
     def __call__(self, outputs: Sequence[Any]) -> Any:
-        """The first of a kernel's outputs as a chunk."""
+        """The first of a kernel's outputs as a chunk.
+
+        It can be sparse where a dense one was declared, if the same is true of an operand.
+        """
         result = outputs[0]
-        if self.format is None:
-            if not isinstance(result, np.ndarray | np.generic):
-                raise wrong_meta(" or ".join(self.suspects), True)
+        if isinstance(result, np.ndarray | np.generic):
             return result
+        if isinstance(result, Tensor):
+            result = result.to_scipy()
         if result.ndim != 2:
             return CooChunk(result)
-        return getattr(sp, f"{self.format}_{'matrix' if self.is_matrix else 'array'}")(result)
+        name = {formats.CSC: "csc", formats.coo(2): "coo"}.get(self.format, "csr")
+        return getattr(sp, f"{name}_{'matrix' if self.is_matrix else 'array'}")(result)

@@ -37,6 +37,17 @@ class Staging:
     tilings: dict[str, Tiling]  # of the operands, the temporaries and the result
     extents: dict[str, int]  # of the variables
 
+    @property
+    def computed(self) -> list[Tiling]:
+        return [self.tilings[stage.statement.target.tensor] for stage in self.stages]
+
+    @property
+    def is_one_kernel(self) -> bool:
+        """Whether each block runs the statement as it stands. An argmax also has to find its value."""
+        only, *others = self.stages
+        value = only.statement.value
+        return not others and not (isinstance(value, Reduce) and value.locates and only.reduced)
+
 
 def usual_format(order: int) -> Format:
     return formats.CSR if order == 2 else formats.coo(order)

@@ -108,18 +108,14 @@ def take_in(intake: Intake, position: tuple[int, ...], shape: tuple[int, ...], c
     if not np.can_cast(dtype, intake.declared):
         raise OperandError(f"{name} holds {dtype}, but the Dask array's dtype is {intake.declared}")
     if intake.is_sparse not in (None, held.format.is_sparse):
-        raise wrong_meta(intake.name, held.format.is_sparse)
+        kind, meta = ("dense", "numpy.empty(0)") if intake.is_sparse else ("sparse", "csr_array((0, 0))")
+        raise OperandError(
+            f"{name} is {kind}, which the Dask array does not declare; build that with a meta= of the same "
+            f"kind, such as {meta}"
+        )
     if value.dtype != intake.dtype or intake.format not in (None, held.format):
         return private_copy(name, value, intake.dtype, intake.format)
     return _plain(held) if held.checked else chunk
-
-
-def wrong_meta(name: str, is_sparse: bool) -> OperandError:
-    kind, meta = ("sparse", "scipy.sparse.csr_array((0, 0))") if is_sparse else ("dense", "numpy.empty(0)")
-    return OperandError(
-        f"a chunk of {name} is {kind}, which the Dask array does not declare; build it with a meta= of that "
-        f"kind, such as {meta}"
-    )
 
 
 def split(name: str, edges: Sequence[Sequence[int]], block: Any) -> dict[tuple[int, ...], Any]:

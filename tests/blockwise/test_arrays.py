@@ -91,24 +91,24 @@ def test_the_padding_of_a_split_block_stays_as_it_was(chunked):
     np.testing.assert_array_equal(result.toarray(), A.toarray() * (x + 1)[:, None])
 
 
-def test_undeclared_sparse_chunks_serve_where_that_changes_nothing():
+def test_undeclared_sparse_chunks_serve_where_the_stages_are_the_same(chunked):
     counts = (A * 10).astype(np.int32)
-    np.testing.assert_allclose(sparsec.evaluate(SPMV, A=undeclared(counts), x=x).compute(), counts @ x)
+    doubled = sparsec.evaluate(DOUBLE, A=undeclared(counts.tobsr((1, 1)))).compute()
+    assert (type(doubled), doubled.dtype, (doubled != 2 * counts).nnz) == (sp.csr_array, np.float64, 0)
+    staged = sparsec.evaluate("y[i] = A[i,j] * x[j] + 1", A=undeclared(A), x=chunked(x, HALVES))
+    np.testing.assert_allclose(staged.compute(), A @ x + 1)
 
 
 @pytest.mark.parametrize(
-    ("text", "chunk", "error", "message"),
+    ("chunk", "error", "message"),
     [
-        (DOUBLE, A, sparsec.OperandError, "a chunk of A is sparse.*meta="),
-        ("y[i] = relu(sum(j, A[i,j] * x[j]))", A, sparsec.OperandError, "a chunk of A is sparse.*meta="),
-        (DOUBLE, A[:5], sparsec.ShapeError, r"chunk \(0, 0\) of A has shape \(5, 6\)"),
-        (DOUBLE, A * 1j, sparsec.OperandError, "holds complex128, but the Dask array's dtype is float64"),
+        (A, sparsec.OperandError, r"chunk \(0, 0\) of A is sparse.*meta="),
+        (A[:5], sparsec.ShapeError, r"has shape \(5, 6\)"),
+        (A * 1j, sparsec.OperandError, "holds complex128, but the Dask array's dtype is float64"),
     ],
 )
-def test_a_chunk_that_is_not_as_declared(text, chunk, error, message, chunked):
-    result = sparsec.evaluate(
-        text, {"A": undeclared(chunk)} | ({"x": chunked(x, HALVES)} if "x" in text else {})
-    )
+def test_a_chunk_that_is_not_as_declared(chunk, error, message, chunked):
+    result = sparsec.evaluate("B[i,j] = A[i,j] * sum(k, x[k])", A=undeclared(chunk), x=chunked(x, HALVES))
     with pytest.raises(error, match=message):
         result.compute(scheduler="sync")
 

@@ -94,6 +94,7 @@ def case(text, *, long=False, **options):
                 ("sum[i] = A[i,j] * z[j]", {}),
                 ("z[i] max= A[i,j] * x[j]", {}),
                 ("Z[to[e],f] max= X[e,f]", {}),
+                ("S[to[e],f] *= N[e,j] * x[j] * x[f]", {}),
                 ("Y[to[e]] = R[j,e] * x[j]", {"shapes": {"Y": (5,)}}),
                 ("y[i] = A[i,j] * x[j] * s + i", {"dtype": "float32"}),
                 ("C[i,k] = A[i,j] * B[j,k]", {"formats": {"C": "dense"}}),
