@@ -77,7 +77,7 @@ def run_example(*arguments, folder):
 
 
 def test_the_example_generates_its_files(tmp_path):
-    assert run_example("--size", "300", folder=tmp_path).startswith("300 x 300 in 8 files")
+    assert run_example("--size", "320", folder=tmp_path).startswith("320 x 320 in 8 files")
 
 
 @pytest.mark.long

@@ -56,23 +56,23 @@ def case(text, *, long=False, **options):
     ("text", "options"),
     [
         case("y[i] = A[i,j] * x[j] + z[i]"),
-        case("y[i] = relu(sum(j, A[i,j] * x[j]))"),
         case("C[i,k] = A[i,j] * B[j,k]"),
         case("C[i,j] = S[i,j] * X[i,k] * X[j,k]"),
         case("y[i] = A[i,j] * x[j] / d[i]"),
         case("t = A[i,i] * s"),
-        case("y[j] = A[-2,j] + A[1,j]"),
         case("C[i,j] = A[i,j] where j < i"),
         case("y[i] = max(j, A[i,j] where stored(A[i,j]))"),
         case("y[i] = argmin(j, A[i,j] where stored(A[i,j]))"),
-        case("y[i] = prod(j, N[i,j])"),
         case("y[i] = largest(j, A[i,j])", definitions=[LARGEST]),
-        case("y[i] = I[i,j] * I[i,j]"),
         case("y[i] = z[i] * v[11 - 2*i + k]", sizes={"k": 2}),
         case("Y[to[e],f] = X[e,f]", shapes={"Y": (5, 4)}),
         *(
             case(text, long=True, **options)
             for text, options in [
+                ("y[i] = I[i,j] * I[i,j]", {}),
+                ("y[i] = prod(j, N[i,j])", {}),
+                ("y[j] = A[-2,j] + A[1,j]", {}),
+                ("y[i] = relu(sum(j, A[i,j] * x[j]))", {}),
                 ("y[i] = max(j, A[i,j])", {}),
                 ("y[i] = argmax(j, N[i,j])", {}),
                 ("y[i] = all(j, A[i,j] < 0) | any(j, A[i,j] > 4)", {}),
