@@ -1,12 +1,14 @@
 """Runs the examples in the README and the docs, and compares what they print.
 
-A `python` block is executed, a `pycon` block is a doctest, and a `console` block holds `sparsec`
-commands with their output. The blocks of a page share their variables.
+A `python` block is executed, a `pycon` block is a doctest, and a `console` block holds shell commands
+with their output, in which `...` stands for anything. The Python blocks of a page share their
+variables, and its commands share a folder.
 """
 
 import doctest
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,11 +16,12 @@ import pytest
 import sparsec
 from sparsec import limits
 from sparsec.cli.main import main
+from sparsec.cli.parsers import COMMANDS, parser_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
-COMMAND = re.compile(r"^\$ sparsec ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.M)
+COMMAND = re.compile(r"^\$ (.*<<'EOF'\n(?:.*\n)*?EOF|(?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.M)
 
 
 def blocks(page, *languages):
@@ -46,21 +49,36 @@ def test_python(page, tmp_path, monkeypatch):
     assert not failures, "".join(failures)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        pytest.param(*command.groups(), id=f"{page.name}:{line}")
-        for page in PAGES
-        for _, code, line in blocks(page, "console")
-        for command in COMMAND.finditer(code)
-    ],
-)
-def test_command(arguments, expected, capsys, tmp_path, monkeypatch):
+def run(command, capsys):
+    """What a command prints. `sparsec` runs in this process, and anything else in a shell."""
+    if not command.startswith("sparsec "):
+        done = subprocess.run(command, shell=True, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+    words = shlex.split(command.replace("\\\n", " "))[1:]
+    words, target = (words[:-2], words[-1]) if words[-2:-1] == [">"] else (words, None)
+    status, (out, err) = main(words), capsys.readouterr()
+    assert status == (2 if err else 0), err
+    if target is None:
+        return out + err
+    Path(target).write_text(out, encoding="utf-8")
+    return err
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=lambda p: p.name)
+def test_commands(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    status = main(shlex.split(arguments.replace("\\\n", " ")))
-    printed = capsys.readouterr()
-    assert printed.out + printed.err == expected
-    assert status == (2 if printed.err else 0)
+    for _, code, line in blocks(page, "console"):
+        for command, expected in COMMAND.findall(code):
+            printed = run(command, capsys)
+            if not re.fullmatch(".*".join(map(re.escape, expected.split("..."))), printed, re.S):
+                assert printed == expected, f"in the block at {page.name}:{line}"
+
+
+def test_every_flag_is_documented():
+    text = (ROOT / "docs" / "cli.md").read_text(encoding="utf-8")
+    spellings = [a.option_strings for command in (None, *COMMANDS) for a in parser_for(command)._actions]
+    assert [flags for flags in spellings if flags and not any(f"`{flag}" in text for flag in flags)] == []
 
 
 @pytest.mark.parametrize(

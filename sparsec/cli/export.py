@@ -129,7 +129,7 @@ class Export:
             return
         for field in self._fields(tensor)[-1 if tensor.pattern else 0 :]:
             name = self._spelled(self._parameter(tensor.key, field.level, field.name))
-            dtype = tensor.dtype if field.level is None else self.kernel.index_type
+            dtype = tensor.dtype if field.level is None else tensor.index_type
             if field.length is None or _is_scalar_operand(tensor):
                 yield _Argument(
                     declaration(dtype if field.length else "int64", name), name, None, field.meaning
@@ -175,7 +175,7 @@ class Export:
         )
         yield f"{self._struct(tensor)} {{"
         for field in self._fields(tensor):
-            dtype = tensor.dtype if field.level is None else self.kernel.index_type
+            dtype = tensor.dtype if field.level is None else tensor.index_type
             yield f"  {_comment(f'[{field.length}] {field.meaning}')}"
             yield f"  {declaration(f'{dtype}*', _member(field))};"
         yield from ("  // the length of vals", "  int64_t nnz;", "};", "")
@@ -305,7 +305,7 @@ class Export:
         }
         for place in range(last + 1):
             if place in members:
-                dtype = c_type(tensor.dtype if place == last else self.kernel.index_type)
+                dtype = c_type(tensor.dtype if place == last else tensor.index_type)
                 yield f"  {result}->{_member(members[place])} = ({dtype} *){arrays}[{place}].data;"
             else:
                 yield f"  __builtin_free({arrays}[{place}].data);"

@@ -15,6 +15,7 @@ class Tensor:
     dtype: str
     layout: Format
     shape: tuple[str, ...]  # the symbols of its extents
+    index_type: str
     is_vetted: bool = False  # the kernel checks its index arrays
     may_be_unsorted: bool = False
     pattern: str | None = None  # the key of the operand whose index arrays it shares

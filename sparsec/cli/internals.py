@@ -211,6 +211,11 @@ class Compiled:
 
     def _tensors(self, artifact: Artifact) -> Iterator[Tensor]:
         names, shapes = self._family.program.names, self._family.extents.of_tensor
+        for slicing in artifact.slicings:
+            raise sparsec.ScheduleError(
+                f"this cannot be exported: slice_rows repacks {names[slicing.source]}, which only Python "
+                "does; leave that step out"
+            )
         for operand in self._compilation.variant.operands:
             key, layout = operand.tensor, artifact.formats[operand.tensor]
             if layout != operand.format:
@@ -221,8 +226,17 @@ class Compiled:
             is_vetted = not operand.checked
             may_be_unsorted = is_vetted and key not in artifact.ordered
             yield Tensor(
-                key, names[key], "operand", operand.dtype, layout, shapes[key], is_vetted, may_be_unsorted
+                key,
+                names[key],
+                "operand",
+                operand.dtype,
+                layout,
+                shapes[key],
+                operand.index_type,
+                is_vetted,
+                may_be_unsorted,
             )
+        index_type = self._compilation.variant.index_type
         for output in artifact.outputs:
             key = output.tensor
             if output.handed != output.layout:
@@ -231,7 +245,14 @@ class Compiled:
                     f'Python repacks it as {output.handed}; ask for -f "{names[key]}={output.layout}"'
                 )
             yield Tensor(
-                key, names[key], "result", output.dtype, output.layout, shapes[key], pattern=output.pattern
+                key,
+                names[key],
+                "result",
+                output.dtype,
+                output.layout,
+                shapes[key],
+                index_type,
+                pattern=output.pattern,
             )
 
 

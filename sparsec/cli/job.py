@@ -96,8 +96,12 @@ def read_job(arguments: argparse.Namespace) -> Job:
         raise sparsec.Error("standard input can give the program or one schedule, not both")
     sizes = _pairs(arguments.size, "-n", "INDEX=EXTENT or TENSOR=EXTENT,EXTENT")
     dtype, dtypes = _types(arguments.type)
+    if (text := _text(arguments.program, "=")).isalpha():
+        raise sparsec.NotationError(
+            f"{text} is neither a program nor a file; einsum subscripts need ',' or '->'"
+        )
     return Job(
-        text=_text(arguments.program, "="),
+        text=text,
         formats=_pairs(arguments.format, "-f", "NAME=FORMAT, as in A=csr"),
         dtype=dtype,
         dtypes=dtypes,

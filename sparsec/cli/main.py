@@ -26,6 +26,8 @@ def _dispatch(words: list[str]) -> int:
     else:
         arguments, extra = parser_for(None).parse_known_args(words)
         if extra:
+            if arguments.program in COMMANDS:
+                raise sparsec.Error(f"the command comes first: sparsec {arguments.program} ...")
             is_operand = re.match(r"-i\b|\w+=", extra[0])
             advice = "to compute on files, use `sparsec run`" if is_operand else "see `sparsec --help`"
             raise sparsec.Error(f"unrecognized arguments: {' '.join(extra)}; {advice}")
@@ -48,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.print_error(str(error) or "there is not enough memory")
     except (OSError, UnicodeEncodeError) as error:  # Commands report their own files, so this is the output.
         _drop_output()
-        terminal.print_error(str(error))
+        terminal.print_error(f"cannot write the output: {getattr(error, 'strerror', error)}")
     return 2
 
 

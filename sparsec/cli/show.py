@@ -26,6 +26,8 @@ def dump(arguments: argparse.Namespace) -> int:
     exports = arguments.name is not None or header is not None
     if exports and arguments.stage != "c":
         raise sparsec.Error(f"--name and --header export C, so they do not go with --stage {arguments.stage}")
+    if header in ("", "-"):
+        raise sparsec.Error("--header takes the name of a file; with only --name, the C includes the header")
     if header is not None and output is not None and Path(header).resolve() == Path(output).resolve():
         raise sparsec.Error(f"-o and --header both name {header}")
     job = internals.as_notation(read_job(arguments))

@@ -16,7 +16,7 @@ _COMMENT = re.compile(
        | %(?: (?<![^\n]%) | (?<![\d.]%)(?![,;")]) | (?=[ \t]*[A-Za-z%]) ).*""",
     re.VERBOSE,
 )
-_PLAIN = {"\N{MINUS SIGN}": b"-", "\N{NO-BREAK SPACE}": b" ", "\r\n": b"\n", "\r": b"\n"}
+_PLAIN = {"\N{MINUS SIGN}": b"-", "\N{NO-BREAK SPACE}": b" ", "\f": b" ", "\r\n": b"\n", "\r": b"\n"}
 
 
 @dataclass(frozen=True, slots=True)

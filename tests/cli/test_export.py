@@ -147,6 +147,12 @@ def test_the_header_documents_every_parameter(export):
     assert "release with spgemm_C_free" in comments and "NOT checked" in comments
 
 
+def test_a_huge_extent_widens_only_the_result(export):
+    header = export("wide", "y[i] = a[i] + b[i]", *f"-f a=s -f b=s -f y=s -n i={2**40}".split())
+    assert "const int32_t *a_crd0" in header and "  int64_t *crd0;" in header
+    build(*toolchain.current().command, "-fsyntax-only", "wide.c")
+
+
 def test_the_name_defaults_to_the_headers(output):
     assert "\nint product(" in output(SPMV, "--header", "product.h")
     assert "\nint product(" in Path("product.h").read_text()
@@ -159,11 +165,13 @@ def test_the_name_defaults_to_the_headers(output):
         *(([SPMV, "--name", name], "keyword") for name in ("int", "class", "main", "sc_free", "NULL")),
         *(([SPMV, "--name", name], "C library") for name in ("free", "exp")),
         ([SPMV, "--stage", "loops"], "--stage loops"),
+        ([SPMV, "--header", "-"], "the name of a file"),
         ([SPMV, "--header", "k.c"], "both name"),
         ([SPMV, "-o", "no/k.c"], "cannot write no/k.c"),
         (["B[i,j] = A[j,i]", "-f", "A=csr", "-f", "B=ell"], "only Python repacks it as ell"),
         (["B[i,j] = A[j,i]", "-f", "A=csr", "-f", "B=dia"], "only Python repacks it as dia"),
         ([SPMV, "-f", "A=csr", "-s", 'convert(A, "ell")'], "converted from csr to ell"),
+        ([SPMV, "-f", "A=csr", "-s", "slice_rows(y)"], "slice_rows repacks A"),
     ],
 )
 def test_what_cannot_be_exported_leaves_no_file(arguments, message, refusal):

@@ -64,6 +64,8 @@ def test_an_operand_may_have_the_name_of_an_option(capsys):
         ([SPMV, "-o", "no/such/folder/spmv.c"], "no/such/folder"),
         ([], "PROGRAM"),
         (["docter"], "did you mean doctor?"),
+        (["explain", "ii"], "need ',' or '->'"),
+        (["-f", "A=csr", "explain", SPMV], "the command comes first"),
         (["spmv.txt"], "cannot read spmv.txt"),
         (["y[i] + A[i,j]"], "^"),
         (["ij,j->k"], "label k"),
