@@ -100,10 +100,9 @@ static void sc_move_part(sc_context *context, const sc_assembly *assembly, sc_en
 
 // A thread that finishes a part joins up to two of those that are next in line, unless another is at it.
 // They are then still in the cache, and their memory serves later parts.
-static void sc_close_part(sc_context *context, sc_assembly *assembly, sc_entries *entries, int64_t count) {
+static void sc_close_part(sc_context *context, sc_assembly *assembly, sc_entries *entries) {
   sc_entries *whole = &assembly->part[0];
-  entries->count = count;
-  __atomic_store_n(&assembly->usual, count * 3 / 4, __ATOMIC_RELAXED);
+  __atomic_store_n(&assembly->usual, entries->count * 3 / 4, __ATOMIC_RELAXED);
   __atomic_store_n(&entries->closed, true, __ATOMIC_RELEASE);
   if (!__atomic_load_n(&whole->closed, __ATOMIC_ACQUIRE) || __atomic_test_and_set(&assembly->joining, __ATOMIC_ACQUIRE)) return;
   for (int turn = 0; turn < 2 && assembly->joined < assembly->parts; turn++, assembly->joined++) {

@@ -40,3 +40,29 @@ class Variant:
     definitions: tuple[Definition, ...] = ()
     style: Style = Style()  # noqa: RUF009 (it is frozen)
     target: Target = Target()  # noqa: RUF009 (it is frozen)
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """The gradient of one operand."""
+
+    operand: str
+    dtype: str
+    format: Format
+
+
+@dataclass(frozen=True, slots=True)
+class Derivative:
+    """Which backward program to make of a program."""
+
+    results: tuple[str, ...]  # that have cotangents
+    wrt: tuple[Wanted, ...]
+
+
+def cotangent_name(result: str) -> str:
+    """Of the operand that a backward program gains. It reads well in a message, and is no user's name."""
+    return f"the cotangent of {result}"
+
+
+def gradient_name(operand: str) -> str:
+    return f"the gradient of {operand}"

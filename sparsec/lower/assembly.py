@@ -153,10 +153,13 @@ def open_part(scope: Scope, name: str, number: ir.Expr) -> None:
     scope.streams[name] = replace(stream, tail=tail, workspace=workspace)
 
 
-def close_part(scope: Scope, name: str) -> None:
+def close_part(scope: Scope, name: str, for_good: bool = False) -> None:
+    """A part that no later iteration of an outer loop opens again can be joined to the others at once."""
     stream = scope.streams[name]
     assert stream.tail is not None
-    scope.emit(ir.Do(scope.unit.call("sc_close_part", stream.assembly, stream.tail.part, stream.tail.count)))
+    scope.emit(ir.Assign(ir.Member(stream.tail.part, "count"), stream.tail.count))
+    if for_good:
+        scope.emit(ir.Do(scope.unit.call("sc_close_part", stream.assembly, stream.tail.part)))
 
 
 def _make_room(scope: Scope, stream: Stream, entries: ir.Expr) -> Tail:

@@ -299,7 +299,7 @@ class Iteration:
             borders.open_part(inner, border, self.loop, part, first, last)
         self._run(inner, first, last)
         for name in streams:
-            assembly.close_part(inner, name)
+            assembly.close_part(inner, name, not self.site.loops(len(scope.analysis.buffers[name].scope)))
         region = ir.Parallel(
             part, parts, team, dynamic, tuple(inner.owner.setup), inner.body, tuple(inner.owner.cleanup)
         )

@@ -96,7 +96,7 @@ class Statement:
 
     A scatter has the `combiner` of its collisions, and the tensor `previous` that it starts from,
     if any. A scan's state is written slice by slice; the statements of its step have its `scan`
-    variable.
+    variable. A statement that `is_derived` is the compiler's own, and its target keeps every absence.
     """
 
     target: Access
@@ -105,6 +105,7 @@ class Statement:
     previous: str | None = None
     is_slice: bool = False
     scan: str | None = None
+    is_derived: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -140,6 +140,8 @@ def _signature(node: Apply, types: list[str]) -> tuple[list[str], str]:
         return [common] * operator.arity, common
     if operator == algebra.WHERE:
         return [dtypes.strong(types[0]), "bool"], dtypes.strong(types[0])
+    if operator == algebra.FILLED:
+        return [dtypes.strong(types[0])], dtypes.strong(types[0])
     if operator == algebra.SELECT:
         common = dtypes.promote(types[0], types[2])
         return [common, "bool", common], common

@@ -9,7 +9,8 @@ from sparsec.formats.format import Format
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine, numbered
 from sparsec.notation.extents import Extents
-from sparsec.notation.nodes import Program, Statement, Stored
+from sparsec.notation.nodes import Expr, Program, Statement, Stored
+from sparsec.notation.support import structure
 from sparsec.notation.types import Typer, type_statements
 from sparsec.plan import results
 from sparsec.plan.nodes import Block, Context, Plan, Tensor
@@ -68,9 +69,19 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
     inherited = {operand.tensor: operand.format for operand in variant.operands if operand.heritable}
     blocks: list[Block] = []
     for statement in typed.statements:
+        if statement.is_derived:
+            statement = replace(statement, value=_without_idle_masks(statement.value, context))
         _declare(statement, context, variant, inherited, typed.formats)
         blocks += _stage(statement, context)
     return typed, Plan(context, _live(blocks, context))
+
+
+def _without_idle_masks(value: Expr, context: Context) -> Expr:
+    """Asking what a dense temporary stores would have it computed for nothing."""
+    value = nodes.map_children(value, lambda child: _without_idle_masks(child, context))
+    body, conditions = nodes.split_where(value)
+    kept = [c for c in conditions if not isinstance(c, Stored) or context.tensors[c.access.tensor].partial]
+    return nodes.where(body, *kept) if conditions else value
 
 
 def _declare(
@@ -82,6 +93,8 @@ def _declare(
 ) -> None:
     name, order = statement.target.tensor, len(statement.target.subscripts)
     asked: Mapping[str, Format] = dict(variant.formats)
+    if statement.is_derived and statement.combiner is None and name not in asked:
+        return context.update(name, partial=not structure(context.support(statement.value)).always)
     natural = (
         results.sparse_format(statement, context, inherited)
         if results.is_sparse(statement, context)
@@ -102,6 +115,7 @@ def _declare(
         partial=layout.is_sparse,
         is_state=statement.is_slice,
     )
+    return None
 
 
 def _stage(statement: Statement, context: Context) -> list[Block]:

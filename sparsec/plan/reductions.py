@@ -1,7 +1,7 @@
 """Lets a reduction visit only stored entries, by accounting for the others in its init."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from sparsec import algebra, dtypes
@@ -10,6 +10,8 @@ from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Apply, Coordinate, Expr, Reduce
 from sparsec.notation.support import as_condition, background, stored_accesses, structure, truth
 from sparsec.plan.nodes import Context
+
+_SCALED = dtypes.INTEGERS + dtypes.FLOATS  # a complex product would turn an infinity into NaN
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,22 @@ def without_empty(value: Expr, context: Context) -> Expr:
         if identity.value != 0:
             return identity
     return nodes.map_children(value, lambda child: without_empty(child, context))
+
+
+def without_idle_indices(value: Expr, context: Context) -> Expr:
+    """`value` with each sum over indices that its body never uses as a product with their extents."""
+    value = nodes.map_children(value, lambda child: without_idle_indices(child, context))
+    if not isinstance(value, Reduce) or value.monoid != algebra.SUM or value.dtype not in _SCALED:
+        return value
+    used = nodes.free_indices(value.body)
+    idle = [index for index in value.indices if index not in used and context.extents[index].value != 0]
+    kept = tuple(index for index in value.indices if index not in idle)
+    result = replace(value, indices=kept) if kept or not idle else value.body
+    for index in idle:
+        result = nodes.apply(
+            algebra.MULTIPLY, result, nodes.cast(Coordinate(context.extents[index]), value.dtype)
+        )
+    return result
 
 
 def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:

@@ -37,6 +37,7 @@ class Stager:
 
     def statement(self, statement: Statement) -> list[Block]:
         value = reductions.without_empty(statement.value, self.context)
+        value = reductions.without_idle_indices(value, self.context)
         statement = replace(statement, value=with_selections(value, self.context, self._fill_selection))
         target, value = statement.target, statement.value
         if statement.combiner is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from sparsec.artifact import Artifact
 from sparsec.errors import OperandError
 from sparsec.formats.format import Format
-from sparsec.runtime import destination, threads
+from sparsec.runtime import destination, threads, vjp
 from sparsec.runtime.dispatch import Dispatcher, Request, conformed
 from sparsec.runtime.operands import Value, adapt, converted
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, shapes_of, sizes_of
@@ -20,7 +20,7 @@ from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.search import fastest_schedule
 from sparsec.runtime.variants import Description, Family, describe, remembered
 from sparsec.schedule.language import Schedule
-from sparsec.variant import Variant
+from sparsec.variant import Derivative, Variant, cotangent_name
 
 
 def merged(
@@ -81,6 +81,7 @@ class Kernel:
         self._patterns = dict(patterns or {})
         self._dispatcher = Dispatcher(family, self._bound, self._patterns, self._required())
         self._dispatch, self._names = self._dispatcher.call, self._dispatcher.names
+        self._backwards: dict[Derivative, Kernel] = {}
         self._plain_keywords = None if self._patterns else set(self._names)
 
     def _required(self) -> dict[str, Format]:
@@ -95,13 +96,16 @@ class Kernel:
         given, options = merged(operands, keywords, self._family.program.inputs, CALL_OPTIONS)
         return self._run(given, options)
 
-    def _run(self, given: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+    def _check_given(self, given: Mapping[str, Any]) -> None:
         if again := [name for name in given if name in self._bound]:
             raise OperandError(f"{again[0]} is bound already; bind it anew to change it")
         if missing := [name for name in self._names if name not in given]:
             raise OperandError(
                 f"the operand {missing[0]} is missing; pass {', '.join(f'{name}=' for name in missing)}"
             )
+
+    def _run(self, given: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+        self._check_given(given)
         out = options.get("out")
         outs = () if out is None else destination.destinations(out, len(self._family.outputs))
         filled = {
@@ -190,6 +194,40 @@ class Kernel:
         return scheduled(
             remembered(("tuned", family.text, variant, first, budget, defaults.get("threads")), search)
         )
+
+    def vjp(
+        self, cotangent: Any, operands: Mapping[str, Any] | None = None, /, **keywords: Any
+    ) -> dict[str, Any]:
+        """The gradient of `sum(result * cotangent)` for each operand that `wrt` names.
+
+        By default, those are the floating-point operands that are passed. The gradient of a sparse
+        operand has that operand's pattern. The other options are `threads`, `sizes` and `shapes`.
+        """
+        family = self._family
+        given, options = merged(
+            operands, keywords, family.program.inputs, ("wrt", "threads", "sizes", "shapes")
+        )
+        self._check_given(given)
+        values = {name: self._with_pattern(name, given[name]) for name in self._names}
+        cotangents = vjp.cotangents_of(cotangent, family)
+        passed = values | {cotangent_name(name): value for name, value in cotangents.items()}
+        vjp.check_real(passed | self._bound)
+        wanted = vjp.wanted_of(options.get("wrt"), values | self._bound, self._names)
+        # In a kernel of its own, each gradient has the bound operands repacked for its own loops.
+        apart = len(family.program.statements) == 1 and any(
+            v.storage.format.is_sparse for v in self._bound.values()
+        )
+        gradients: dict[str, Any] = {}
+        for group in [(one,) for one in wanted] if apart or not wanted else [wanted]:
+            results = self._backward(Derivative(tuple(cotangents), group))._run(passed, options)
+            gradients.update(zip((one.operand for one in group), results, strict=True))
+        return gradients
+
+    def _backward(self, derivative: Derivative) -> Kernel:
+        if derivative not in self._backwards:
+            family = vjp.backward_family(self._family, derivative)
+            self._backwards[derivative] = Kernel(family, {}, self._bound, self._defaults)
+        return self._backwards[derivative]
 
     def _with_pattern(self, name: str, operand: Any) -> Value:
         return self._patterns[name]._filled(name, operand) if name in self._patterns else adapt(name, operand)

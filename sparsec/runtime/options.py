@@ -11,6 +11,7 @@ from sparsec import dtypes
 from sparsec.definitions import Definition, checked
 from sparsec.errors import Error, FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.schedule.language import Schedule
+from sparsec.variant import Derivative
 
 COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs")
 CALL_OPTIONS = ("out", "threads", "sizes", "shapes")
@@ -24,6 +25,7 @@ class Options:
     definitions: tuple[Definition, ...] = ()
     schedule: str | None = None
     outputs: tuple[str, ...] | str | None = None
+    derivative: Derivative | None = None
 
 
 def _items(value: Any, option: str, error: type[Error]) -> Iterable[tuple[str, Any]]:

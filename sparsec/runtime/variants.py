@@ -23,7 +23,7 @@ from sparsec.formats.parser import parse_format
 from sparsec.runtime import cache, toolchain
 from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Options
-from sparsec.variant import Operand, Variant
+from sparsec.variant import Operand, Variant, gradient_name
 
 if TYPE_CHECKING:
     from sparsec.notation.extents import Extents
@@ -126,6 +126,9 @@ class Family:
             raise NotationError(f"the program must be a string, not {type(text).__name__}")
         self.text, self.passed, self.options = text, passed, options
         self.program, self.extents = front_end(text, passed, options.definitions)
+        if options.derivative is not None:
+            key = ("backward", text, passed, options.definitions, options.derivative)
+            self.program, self.extents = remembered(key, self._differentiated)
         program = self.program
         names = options.outputs or program.names[program.statements[-1].target.tensor]
         self.outputs = tuple(
@@ -142,11 +145,19 @@ class Family:
                 self.input_formats[name] = layout
             if name in program.assigned:
                 self.result_formats[tensor] = layout
+        for wanted in options.derivative.wrt if options.derivative else ():
+            self.result_formats[program.assigned[gradient_name(wanted.operand)]] = wanted.format
         for name, _ in options.dtypes:
             if name not in program.inputs:
                 raise OperandError(f"dtypes= names {name}, which is not an operand of the program")
         self._constants: set[object] = set()
         self._artifact = lru_cache(maxsize=64)(self._load)
+
+    def _differentiated(self) -> tuple[Program, Extents]:
+        from sparsec.gradients.reverse import differentiate
+
+        assert self.options.derivative is not None
+        return differentiate(self.program, self.extents, self.options.derivative)
 
     def assigned(self, name: str, option: str) -> str:
         if name not in self.program.assigned:
@@ -265,4 +276,4 @@ class Family:
 
             return artifact_of(self.compilation(variant))
 
-        return remembered(("artifact", self.text, self.passed, variant), build)
+        return remembered(("artifact", self.text, self.passed, self.options.derivative, variant), build)

@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: a program becomes another, which is compiled like any."""

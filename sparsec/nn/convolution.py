@@ -1,0 +1,118 @@
+"""The relational graph convolution in all its variants, as a chain of kernels.
+
+The chain is written once for NumPy and PyTorch. It asks of an array only its `shape` and `reshape`,
+and leaves the calling of each kernel to `apply`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from sparsec.errors import OperandError, ShapeError
+from sparsec.nn.graph import RelationalGraph
+from sparsec.runtime.kernel import Kernel
+from sparsec.runtime.options import Options
+from sparsec.runtime.variants import Family
+
+Apply = Callable[[Kernel, Mapping[str, Any]], Any]
+
+AGGREGATIONS = ("mean", "sum", "add", "max", "min")
+
+
+@dataclass(frozen=True, slots=True)
+class Nodes:
+    """The input of some nodes: a row of `features` each, or else `ids` that pick rows of the weights.
+
+    With neither, each node picks the row of its own number.
+    """
+
+    features: Any = None
+    ids: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    """`W` is `[relations, in, out]`; with `comp`, `[bases, in, out]`; or `[relations, blocks, in, out]` of a block."""
+
+    W: Any
+    comp: Any = None
+    root: Any = None
+    bias: Any = None
+
+
+def check_aggregation(aggr: Any) -> None:
+    if not isinstance(aggr, str) or aggr not in AGGREGATIONS:
+        raise OperandError(f"aggr must be one of {', '.join(map(repr, AGGREGATIONS))}, not {aggr!r:.40}")
+
+
+@cache
+def _compiled(program: str) -> Kernel:
+    """With no examples, so that nothing is compiled for operands that never come."""
+    return Kernel(Family(program, (), Options()), {}, {}, {})
+
+
+def convolve(
+    graph: RelationalGraph, sources: Nodes, own: Nodes, weights: Weights, aggr: str, dtype: str, apply: Apply
+) -> Any:
+    """`own` is the input of the destinations, which the root weight applies to."""
+    W, comp, has_features = weights.W, weights.comp, sources.features is not None
+    if len(W.shape) == 4 and (comp is not None or not has_features):
+        raise ShapeError("block-diagonal weights need features, and cannot be combined with bases")
+    keeps_extreme = aggr in ("max", "min")
+    if comp is not None and (has_features or keeps_extreme):
+        W, comp = apply(_compiled("W[r,f,o] = comp[r,b] * V[b,f,o]"), {"comp": comp, "V": W}), None
+
+    operands = {"X": sources.features, "ids": sources.ids, "W": W, "comp": comp}
+    row = "j" if sources.ids is None else "ids[j]"
+    if keeps_extreme:
+        operands = {"X": _extremes(graph, operands, aggr, dtype, apply), "W": W if has_features else None}
+    if len(W.shape) == 4:
+        kept, message = "b,o", "X[j,b,f] * W[r,b,f,o]"
+        operands["X"] = operands["X"].reshape(operands["X"].shape[0], *W.shape[1:3])
+    elif has_features or keeps_extreme:
+        kept, message = "o", "X[j,f] * W[r,f,o]" if has_features else "X[j,o]"
+    else:
+        kept, message = "o", f"W[r,{row},o]" if comp is None else f"comp[r,b] * W[b,{row},o]"
+
+    terms, width = [f"A[r,i,j] * {message}"], (W.shape[1], W.shape[3]) if len(W.shape) == 4 else (W.shape[2],)
+    if weights.root is not None:
+        operands |= {
+            "root": weights.root.reshape(weights.root.shape[0], *width),
+            "Z": own.features,
+            "own_ids": own.ids,
+        }
+        picked = "i" if own.ids is None else "own_ids[i]"
+        terms.append(f"root[{picked},{kept}]" if own.features is None else f"Z[i,g] * root[g,{kept}]")
+    if weights.bias is not None:
+        operands["bias"] = weights.bias.reshape(*width)
+        terms.append(f"bias[{kept}]")
+    program = f"Y[i,{kept}] = {' + '.join(terms)}"
+
+    def bound() -> Kernel:
+        A = graph._pairs_by_node(dtype) if keeps_extreme else graph._adjacency(aggr == "mean", dtype)
+        return _compiled(program).bind(A=A)
+
+    kernel = graph._kernel((program, aggr, dtype), bound)
+    Y = apply(kernel, {name: operand for name, operand in operands.items() if operand is not None})
+    return Y.reshape(Y.shape[0], width[0] * width[1]) if len(width) == 2 else Y
+
+
+def _extremes(
+    graph: RelationalGraph, operands: Mapping[str, Any], aggr: str, dtype: str, apply: Apply
+) -> Any:
+    """The extreme message of each (relation, destination) pair that has any."""
+    if operands["X"] is not None:
+        names, message = ["X"], "X[src[e],f]"
+    elif operands["ids"] is not None:
+        names, message = ["W", "ids"], "W[rel[e],ids[src[e]],f]"
+    else:
+        names, message = ["W"], "W[rel[e],src[e],f]"
+    weighted = message if graph._weights is None else f"B[p,e] * {message}"
+    program = f"H[p,f] = {aggr}(e, {weighted} where stored(B[p,e]))"
+
+    def bound() -> Kernel:
+        edges = {"src": graph._src} | ({"rel": graph._rel} if "W" in names else {})
+        return _compiled(program).bind(edges, B=graph._edges_by_pair(dtype))
+
+    return apply(graph._kernel((program, dtype), bound), {name: operands[name] for name in names})

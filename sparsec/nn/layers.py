@@ -1,0 +1,91 @@
+"""The layers as functions of NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsec.errors import OperandError, ShapeError
+from sparsec.nn.convolution import Nodes, Weights, check_aggregation, convolve
+from sparsec.nn.graph import RelationalGraph, check_ids
+from sparsec.runtime.operands import adapt
+from sparsec.runtime.tensor import dense_view
+
+
+def rgcn(
+    graph: RelationalGraph,
+    X: Any,
+    W: Any,
+    root: Any = None,
+    bias: Any = None,
+    aggr: str = "mean",
+    *,
+    comp: Any = None,
+) -> NDArray[Any]:
+    """One relational graph convolution: `sum over r of aggr(X[src]) @ W[r]`, plus `X @ root + bias`.
+
+    `W` is `[relations, in, out]`. With `comp` of shape `[relations, bases]` it is `[bases, in, out]`,
+    and with four dimensions it is block-diagonal, `[relations, blocks, in / blocks, out / blocks]`.
+    Nodes without features pass None for `X`, which stands for the identity matrix, or a vector of
+    integers that pick its rows. Where sources and destinations differ, `X` is a pair.
+    """
+    if not isinstance(graph, RelationalGraph):
+        raise OperandError(f"graph must be a RelationalGraph, not a {type(graph).__name__}")
+    check_aggregation(aggr)
+    relations, destinations, sources = graph._shape
+    comp = None if comp is None else _array("comp", comp, (relations, None))
+    W = _array("W", W)
+    if W.ndim not in (3, 4):
+        raise ShapeError(
+            f"W has shape {W.shape}, but must be [relations, in, out], or have blocks after the first"
+        )
+    W, blocks = (
+        _array("W", W, (relations if comp is None else comp.shape[1], *W.shape[1:])),
+        np.prod(W.shape[1:-2], dtype=int),
+    )
+    width_in, width_out = (int(blocks * size) for size in W.shape[-2:])
+    root = None if root is None else _array("root", root, (None, width_out))
+    bias = None if bias is None else _array("bias", bias, (width_out,))
+
+    pair = X if isinstance(X, tuple) and len(X) == 2 else (X, X)
+    theirs = _nodes(pair[0], sources, width_in, "W")
+    own = Nodes() if root is None else _nodes(pair[1], destinations, len(root), "root")
+    values = (array for array in (theirs.features, own.features, W, comp, root, bias) if array is not None)
+    dtype = np.result_type(np.float32, *values).name
+    result: NDArray[Any] = convolve(
+        graph,
+        theirs,
+        own,
+        Weights(W, comp, root, bias),
+        aggr,
+        dtype,
+        lambda kernel, operands: kernel(operands),
+    )
+    return result
+
+
+def _array(name: str, given: Any, shape: tuple[int | None, ...] | None = None) -> NDArray[Any]:
+    storage = adapt(name, given).storage
+    if not storage.format.is_dense or storage.values.dtype.kind == "c":
+        raise OperandError(f"{name} must be a dense array of real numbers")
+    array = dense_view(storage)
+    if shape and (
+        len(shape) != array.ndim or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    ):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ShapeError(
+            f"{name} has shape {array.shape}, but the graph and the other arguments need ({wanted})"
+        )
+    return array
+
+
+def _nodes(X: Any, count: int, rows: int, weight: str) -> Nodes:
+    """The input of `count` nodes, for a `weight` that has `rows` rows."""
+    if X is None:
+        if rows != count:
+            raise ShapeError(f"without X, {weight} needs a row for each of the {count} nodes, not {rows}")
+        return Nodes()
+    if (array := _array("X", X)).ndim == 1 and array.dtype.kind in "iu":
+        check_ids("X", _array("X", array, (count,)), rows, f"rows in {weight}")
+        return Nodes(ids=array)
+    return Nodes(_array("X", array, (count, rows)))
