@@ -1,5 +1,8 @@
 """A sparse tensor algebra compiler: index notation on SciPy and NumPy operands becomes tuned C."""
 
+from importlib import import_module
+from types import ModuleType
+
 from sparsec.api import compile, einsum, evaluate, pattern, tensor
 from sparsec.definitions import Function, Intrinsic, Monoid
 from sparsec.errors import (
@@ -40,3 +43,10 @@ __all__ = [
     "save",
     "tensor",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`sparsec.nn` and `sparsec.torch` are imported at their first use."""
+    if name not in ("nn", "torch"):
+        raise AttributeError(f"module 'sparsec' has no attribute {name!r}")
+    return import_module(f"sparsec.{name}")

@@ -33,7 +33,7 @@ class Nodes:
 
 @dataclass(frozen=True, slots=True)
 class Weights:
-    """`W` is `[relations, in, out]`; with `comp`, `[bases, in, out]`; or `[relations, blocks, in, out]` of a block."""
+    """As `rgcn` takes them."""
 
     W: Any
     comp: Any = None

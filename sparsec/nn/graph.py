@@ -114,7 +114,10 @@ class RelationalGraph:
         return len(self._src)
 
     def __repr__(self) -> str:
-        return f"<RelationalGraph of {self.num_nodes} nodes, {self.num_relations} relations, {self.num_edges} edges>"
+        return (
+            f"<RelationalGraph of {self.num_nodes} nodes, {self.num_relations} relations, "
+            f"{self.num_edges} edges>"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_graph, (1, self._src, self._rel, self._dst, self._shape, self._weights)
@@ -125,7 +128,7 @@ class RelationalGraph:
         return self._kernels[key]
 
     def _pairs(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Of the (relation, destination) pairs that have an edge: an edge of each, each edge's, and their sizes."""
+        """Of the (relation, destination) pairs with edges: an edge of each, each edge's, and their sizes."""
         order = np.lexsort((self._dst, self._rel))
         opens = np.ones(len(order), bool)
         opens[1:] = (np.diff(self._rel[order]) != 0) | (np.diff(self._dst[order]) != 0)

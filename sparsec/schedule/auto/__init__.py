@@ -14,6 +14,7 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
     estimator = Estimator(scheduled.state.context, variant, [graph.block for graph in scheduled.graphs])
     draft = Draft(scheduled, estimator, variant.target, variant.style)
     nests.follow_orders(draft, orders)
+    nests.stream_dense_operands(draft)
     if variant.style.fuses:
         nests.fuse_producers(draft)
     if variant.style.looks_up:  # after fusion, which would drag a scattered row into inner loops

@@ -14,6 +14,7 @@ from sparsec.schedule.auto.draft import STEPS, Draft, ref
 
 _WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK = 32
+_CACHED_ELEMENTS = 2**16
 
 
 def follow_orders(draft: Draft, orders: Mapping[str, tuple[str, ...]]) -> None:
@@ -27,6 +28,32 @@ def follow_orders(draft: Draft, orders: Mapping[str, tuple[str, ...]]) -> None:
             for tensor in [*inner, *[site.block.target.tensor] * (site.block.inside is not None)]:
                 apart = apart.compute_root(tensor)
             _ = draft.attempt(STEPS.reorder(*reorder)) or draft.attempt(apart.reorder(*reorder))
+
+
+def stream_dense_operands(draft: Draft) -> None:
+    """A dense reduction down the rows of its largest operand goes outermost, if its result stays in
+    the cache.
+    """
+    for name in [
+        block.name for block in blocks_in(*draft.state.body) if block.monoid and block.target.subscripts
+    ]:
+        site, estimator = draft.state.block(name), draft.estimator
+        reads = [access for access in site.block.reads if len(access.subscripts) > 1]
+        if not reads or draft.state.analysis.routes(site.node) or site.block.scan:
+            continue
+        largest = max(reads, key=lambda access: estimator.entries(access.tensor))
+        dimensions, kept = (
+            draft.state.context.tensors[largest.tensor].layout.dimensions,
+            site.block.target.plain,
+        )
+        first, last = largest.plain[dimensions[0]], largest.plain[dimensions[-1]]
+        size = estimator.entries(site.block.target.tensor)
+        is_small = len(kept) == 1 or size <= min(_CACHED_ELEMENTS, estimator.entries(largest.tensor) / 8)
+        if first is None or first in kept or last not in kept or not is_small:
+            continue
+        order = sorted(site.block.indices, key=lambda index: (index != first, index == kept[-1]))
+        steps = STEPS.compute_root(site.block.target.tensor) if site.block.inside else STEPS
+        draft.attempt(steps.reorder(*(ref(site, label(index)) for index in order)))
 
 
 def look_up_instead_of_merging(draft: Draft) -> None:
@@ -83,6 +110,8 @@ def fuse_producers(draft: Draft) -> None:
             or buffer.tensor.is_state
         ):
             continue
+        if buffer.scope and _leave_row_loop(draft, block.name, len(buffer.scope) - 1):
+            continue
         site = shared_loop(draft.state.function, name)
         while site is not None and len(site.path) > len(buffer.scope) and not axes.is_scan(site.loop.axis):
             reader = next(b for b in blocks_in(site.node) if any(a.tensor == name for a in b.reads))
@@ -92,6 +121,22 @@ def fuse_producers(draft: Draft) -> None:
             ):
                 break
             site = site.ancestor(len(site.above) - 1) if site.above else None
+
+
+def _leave_row_loop(draft: Draft, name: str, depth: int) -> bool:
+    """The plain nest computes an inner reduction element by element, where a whole row could take vectors."""
+    site = draft.state.block(name)
+    if (
+        not depth
+        or not isinstance(site.above[depth], Loop)
+        or not _is_row_loop(draft, site.ancestor(depth), name)
+    ):
+        return False
+    tensor = site.block.target.tensor
+    reader = next(b for b in blocks_in(site.above[depth]) if any(a.tensor == tensor for a in b.reads))
+    return draft.attempt(
+        STEPS.compute_at(tensor, ref(draft.state.block(reader.name), site.ancestor(depth - 1).loop))
+    )
 
 
 def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
@@ -141,6 +186,7 @@ def _has_few_rows(draft: Draft, site: Site, loop: Loop, work: float) -> bool:
         draft.estimator.size(context.extents[loop.axis.name]) > 16
         or work < 16 * _WORTH_THREADS
         or not isinstance(inner, Loop)
+        or len(site.block.target.subscripts) > 2  # a matrix for each row gains more from register tiles
     ):
         return False
     if regions.is_spatial(inner.axis, site.block.target, context) or not draft.state.analysis.routes(loop):

@@ -27,6 +27,7 @@ from sparsec.variant import Variant
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
 _WORTH_DISTRIBUTING = 8
+_WORTH_TRANSPOSING = 16  # reads of each element
 _STORE = 0.3  # the cost of one element of a temporary
 
 
@@ -200,7 +201,10 @@ def _conversions(plan: Plan, name: str, ordering: Ordering, variant: Variant) ->
             yield from STEPS.convert(
                 tensor.name, str(formats.compressed(tensor.layout.dimensions, not is_huge))
             )._steps
-        elif access not in copies and (layout := _rows_contiguous(access, ordering, plan, variant)):
+        elif access not in copies and (
+            layout := _rows_contiguous(access, ordering, plan, variant)
+            or _columns_last(access, block, ordering, plan, variant)
+        ):
             copies[access] = layout
     for access, layout in copies.items():
         spellings = {show(read) for read in reads if read.tensor == access.tensor}
@@ -228,3 +232,36 @@ def _rows_contiguous(access: Access, ordering: Ordering, plan: Plan, variant: Va
     return formats.dense(
         len(tensor.shape), [*(d for d in tensor.layout.dimensions if d not in inner), *inner]
     )
+
+
+def _columns_last(
+    access: Access, block: Block, ordering: Ordering, plan: Plan, variant: Variant
+) -> Format | None:
+    """A layout for a dense factor that many rows are multiplied by, which lets vectors run along the result.
+
+    Vectors along the reduction would have to be folded for each element.
+    """
+    tensor, kept = plan.context.tensors[access.tensor], block.target.plain
+    if (
+        tensor.partial
+        or tensor.format is None
+        or not (access.is_plain and block.monoid == algebra.SUM and len(kept) > 1)
+    ):
+        return None
+    dimensions, column = tensor.layout.dimensions, kept[-1]
+    if column is None or column in ordering.indices or column not in access.plain:
+        return None
+    last, estimator = access.plain[dimensions[-1]], Estimator(plan.context, variant, plan.blocks)
+    is_shared = estimator.points(block.value, block.indices) >= _WORTH_TRANSPOSING * estimator.entries(
+        tensor.name
+    )
+    is_alone = sum(column in read.plain for read in block.reads) == 1
+    if (
+        last in kept
+        or last in ordering.indices
+        or not is_shared
+        or not is_alone
+        or estimator.volume([column]) < 8
+    ):
+        return None
+    return formats.dense(len(dimensions), sorted(dimensions, key=lambda d: access.plain[d] == column))

@@ -8,14 +8,18 @@ from sparsec.blocks.nodes import Loop
 from sparsec.notation import nodes
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
+from sparsec.schedule.language import Schedule
 
 _DEPTH_OF_TILE = 128  # steps of a dense reduction in one call of gemm
+_STEPS_OF_CHUNK = 32
 
 
 def register_tile(draft: Draft, name: str, column: str) -> None:
     """Move a strip of the target innermost, and keep it in registers while the reduction runs."""
     nest = Nest.of(draft, name)
     reductions = [loop for loop in nest.own if not nest.is_spatial(loop)]
+    if _sum_outer_products(nest, nest.loop(column)):
+        return
     if reductions and _share_across_rows(nest, nest.loop(column), reductions):
         return
     site, vector, own = nest.site, nest.loop(column), nest.own
@@ -121,10 +125,7 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     vectors = min(4 if row not in nest.own else 2, -(-(nest.extent(vector) or 2**20) // nest.lanes))
     height = min(6, draft.target.vector_registers * 3 // 4 // vectors)
     (ro, ri), (vo, vi), (do, di) = (draft.halves(site, loop) for loop in (row, vector, depth))
-    steps = STEPS.split(ref(site, row), ro, ri, height)
-    path = site.path[: site.above.index(row) + 1]
-    for buffer in reversed([b for b in draft.state.analysis.buffers.values() if b.scope == path]):
-        steps = steps.compute_at(buffer.tensor.name, ref(site, ro))
+    steps = _in_chunks(nest, row, ro, ri, height)
     steps = steps.split(ref(site, vector), vo, vi, min(vectors * nest.lanes, nest.extent(vector) or 2**20))
     tile = [ref(site, name) for name in (ri, vi)]
     if nest.kind(row) == "range":
@@ -136,3 +137,41 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
             return True
     steps = steps.reorder(ref(site, vo), ref(site, depth), *tile).unroll(tile[0]).vectorize(tile[1])
     return draft.attempt(steps.cache_write(block.name, ref(site, vo)))
+
+
+def _in_chunks(nest: Nest, loop: Loop, outer: str, inner: str, size: int) -> Schedule:
+    """Split `loop`, with the temporaries that each iteration computes now computed for a whole chunk."""
+    site, steps = nest.site, STEPS.split(ref(nest.site, loop), outer, inner, size)
+    path = site.path[: site.above.index(loop) + 1]
+    for buffer in reversed([b for b in nest.draft.state.analysis.buffers.values() if b.scope == path]):
+        steps = steps.compute_at(buffer.tensor.name, ref(site, outer))
+    return steps
+
+
+def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
+    """Where each step of a reduction updates a whole dense matrix, take a chunk of steps for each tile
+    of it.
+    """
+    site, draft = nest.site, nest.draft
+    *_, depth, row, last = None, None, *site.loops()
+    if (
+        depth is None
+        or row is None
+        or last is not vector
+        or row not in nest.own
+        or site.block.monoid != algebra.SUM
+    ):
+        return False
+    rows, columns = nest.extent(row), nest.extent(vector)
+    fits = nest.is_dense(row) and nest.is_spatial(row) and not nest.is_spatial(depth) and not depth.mode
+    if not fits or nest.kind(depth) == "merge" or (rows or math.inf) <= 8 or nest.length(depth) < 8:
+        return False
+    (do, di), (ro, ri), (vo, vi) = (draft.halves(site, loop) for loop in (depth, row, vector))
+    steps = _in_chunks(nest, depth, do, di, _STEPS_OF_CHUNK).split(
+        ref(site, row), ro, ri, 4 if (rows or 4) % 6 else 6
+    )
+    steps = steps.split(ref(site, vector), vo, vi, min(2 * nest.lanes, columns or 2**20))
+    steps = steps.reorder(*(ref(site, name) for name in (ro, vo, di, ri, vi)))
+    return draft.attempt(
+        steps.unroll(ref(site, ri)).vectorize(ref(site, vi)).cache_write(site.block.name, ref(site, vo))
+    )
