@@ -57,6 +57,7 @@ class Derivative:
 
     results: tuple[str, ...]  # that have cotangents
     wrt: tuple[Wanted, ...]
+    transposes: bool = False  # the program is linear, so this is its transpose, of complex values too
 
 
 def cotangent_name(result: str) -> str:

@@ -30,7 +30,8 @@ class _Term:
 
 def differentiate(program: Program, extents: Extents, derivative: Derivative) -> tuple[Program, Extents]:
     """The program that also takes the cotangents, and assigns the gradients."""
-    _check_real(program)
+    if not derivative.transposes:
+        _check_real(program)
     tape, terms = Tape(program, extents), dict[str, list[_Term]]()
     active = _active(program, {program.inputs[wanted.operand] for wanted in derivative.wrt})
     for name in derivative.results:

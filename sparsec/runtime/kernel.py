@@ -11,8 +11,9 @@ import numpy as np
 
 from sparsec.artifact import Artifact
 from sparsec.errors import OperandError
+from sparsec.formats import format as formats
 from sparsec.formats.format import Format
-from sparsec.runtime import destination, threads, vjp
+from sparsec.runtime import destination, recipes, threads, vjp
 from sparsec.runtime.dispatch import Dispatcher, Request, conformed
 from sparsec.runtime.operands import Value, adapt, converted
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, shapes_of, sizes_of
@@ -20,7 +21,7 @@ from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.search import fastest_schedule
 from sparsec.runtime.variants import Description, Family, describe, remembered
 from sparsec.schedule.language import Schedule
-from sparsec.variant import Derivative, Variant, cotangent_name
+from sparsec.variant import Derivative, Variant, Wanted, cotangent_name
 
 
 def merged(
@@ -142,7 +143,7 @@ class Kernel:
                     inputs[name],
                     conformed(
                         name,
-                        operand._filled(name, np.ones(operand._shape, operand._value.dtype)),
+                        operand._blank(),
                         required.get(name),
                     ),
                 )
@@ -229,11 +230,33 @@ class Kernel:
             self._backwards[derivative] = Kernel(family, {}, self._bound, self._defaults)
         return self._backwards[derivative]
 
+    def as_linear_operator(self) -> Any:
+        """A `scipy.sparse.linalg.LinearOperator`, with its adjoint, if just one dense vector is unbound."""
+        from sparsec.runtime import solvers
+
+        name, family = solvers.check_operator(self._family, self._names), self._family
+        shape = solvers.shape_of(family, name, self._described()[1])
+        results = (family.program.names[family.outputs[0]],)
+
+        def forward(x: Any) -> Any:
+            y = self({name: x})
+            return y[0] if isinstance(y, tuple) else y
+
+        def transposed(y: Any) -> Any:
+            derivative = Derivative(results, (Wanted(name, y.dtype.name, formats.dense(1)),), transposes=True)
+            operands = {name: np.zeros(shape[1], y.dtype), cotangent_name(results[0]): y}
+            return self._backward(derivative)(operands)[0]
+
+        return solvers.linear_operator(shape, self._artifact().outputs[0].dtype, forward, transposed)
+
     def _with_pattern(self, name: str, operand: Any) -> Value:
         return self._patterns[name]._filled(name, operand) if name in self._patterns else adapt(name, operand)
 
     def _variant(self) -> Variant:
-        """The variant for the examples and the bound operands."""
+        return self._family.variant(*self._described(), {})
+
+    def _described(self) -> tuple[list[Description], dict[str, int]]:
+        """The examples and the bound operands, with the extents that they give."""
         family, request = self._family, self._request
         known = self._examples | {
             name: describe(family.program.inputs[name], value) for name, value in self._bound.items()
@@ -248,9 +271,7 @@ class Kernel:
             }
             request = Request()
         described = [known.get(name) or family.without_example(name) for name in family.program.inputs]
-        return family.variant(
-            described, family.solve(described, request.sizes, request.shapes, complete=False), {}
-        )
+        return described, family.solve(described, request.sizes, request.shapes, complete=False)
 
     def _artifact(self) -> Artifact:
         return self._family.artifact(self._variant())
@@ -275,4 +296,17 @@ class Kernel:
     def __repr__(self) -> str:
         bound = f", with {', '.join(self._bound)} bound" * bool(self._bound)
         text = " ".join("; ".join(self._family.text.strip().splitlines()).split())
-        return f"<sparsec.Kernel {text!r} of {', '.join(self._names) or 'no operands'}{bound}>"
+        examples = {name: example.operand for name, example in self._examples.items()}
+        typed = (
+            f"{n}: {examples[n].dtype} {examples[n].format}" if n in examples else n for n in self._names
+        )
+        return f"<sparsec.Kernel {text!r} of {', '.join(typed) or 'no operands'}{bound}>"
+
+    def _repr_html_(self) -> str:
+        from sparsec.runtime.notebook import as_html
+
+        return as_html(repr(self), self.source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = recipes.Parts(self._family, self._examples, self._bound, self._defaults, self._patterns)
+        return recipes.restore_kernel, (recipes.VERSION, recipes.recipe_of(parts))

@@ -41,6 +41,18 @@ class Pattern:
         )
         self._value = replace(value, storage=replace(storage, values=np.empty(0, held.values.dtype)))
 
+    @staticmethod
+    def _of(value: Value, slots: Any, shape: tuple[int, ...]) -> "Pattern":
+        """The pattern of the canonical `value`, for data of `shape` whose elements go to `slots`."""
+        pattern, held = Pattern.__new__(Pattern), value.storage
+        pattern._slots, pattern._count, pattern._shape = slots, held.values.size, shape
+        pattern._value = replace(value, storage=replace(held, values=np.empty(0, held.values.dtype)))
+        return pattern
+
+    def _blank(self) -> Value:
+        """An operand with this pattern."""
+        return self._filled("the pattern", np.zeros(self._shape, self._value.dtype))
+
     def _filled(self, name: str, values: Any) -> Value:
         """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
         if hasattr(values, "nnz"):

@@ -65,7 +65,7 @@ def check_real(operands: Mapping[str, Value]) -> None:
 
 def backward_family(family: Family, derivative: Derivative) -> Family:
     """The forward schedule names loops that the backward program lacks, so that one's is automatic."""
-    if family.options.dtype not in (None, *dtypes.FLOATS):
+    if family.options.dtype not in (None, *dtypes.FLOATS, *dtypes.COMPLEX * derivative.transposes):
         raise OperandError(f"the program computes in {family.options.dtype}, which cannot be differentiated")
     names = [wanted.operand for wanted in derivative.wrt]
     options = replace(
