@@ -1,0 +1,5 @@
+"""sparsec on PyTorch's CPU tensors, with autograd."""
+
+from sparsec.torch.layers import RGCNConv
+
+__all__ = ["RGCNConv"]

@@ -1,0 +1,171 @@
+"""`RGCNConv`: PyTorch Geometric's layer, computed by compiled kernels."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch.nn import Parameter
+
+from sparsec.errors import OperandError, ShapeError
+from sparsec.nn.convolution import Nodes, Weights, check_aggregation, convolve
+from sparsec.nn.graph import check_ids
+from sparsec.torch.autograd import apply
+from sparsec.torch.graphs import prepared
+from sparsec.torch.tensors import as_array, check, dtype_name
+
+_FLOWS = ("source_to_target", "target_to_source")
+_INDEX_TYPES = (torch.int64, torch.int32)
+
+
+class RGCNConv(torch.nn.Module):
+    """The relational graph convolution, with the arguments and the `state_dict` of PyTorch Geometric's.
+
+    For nodes without features, `in_channels` is their number. `is_sorted` changes nothing here.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        num_relations: int,
+        num_bases: int | None = None,
+        num_blocks: int | None = None,
+        aggr: str = "mean",
+        root_weight: bool = True,
+        is_sorted: bool = False,
+        bias: bool = True,
+        *,
+        flow: str = "source_to_target",
+        **unsupported: Any,
+    ) -> None:
+        super().__init__()
+        if unsupported:
+            raise OperandError(f"{min(unsupported)}= is not an option of sparsec's RGCNConv; leave it out")
+        check_aggregation(aggr)
+        if flow not in _FLOWS:
+            raise OperandError(f"flow must be {' or '.join(map(repr, _FLOWS))}, not {flow!r:.40}")
+        is_pair = isinstance(in_channels, tuple | list) and len(in_channels) == 2
+        pair: Any = in_channels if is_pair else (in_channels, in_channels)
+        width_in, width_own = (_size("in_channels", size) for size in pair)
+        width_out, relations = _size("out_channels", out_channels), _size("num_relations", num_relations)
+
+        self.in_channels, self.in_channels_l, self.out_channels = in_channels, width_in, out_channels
+        self.num_relations, self.num_bases, self.num_blocks = num_relations, num_bases, num_blocks
+        self.aggr, self.flow, self.is_sorted = aggr, flow, is_sorted
+
+        self.weight = Parameter(
+            torch.empty(_weight_shape(width_in, width_out, relations, num_bases, num_blocks))
+        )
+        self.comp: Parameter | None
+        self.root: Parameter | None
+        self.bias: Parameter | None
+        for name, shape in {
+            "comp": None if num_bases is None else (relations, len(self.weight)),
+            "root": (width_own, width_out) if root_weight else None,
+            "bias": (width_out,) if bias else None,
+        }.items():
+            self.register_parameter(name, None if shape is None else Parameter(torch.empty(shape)))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Glorot's uniform law, drawn in PyTorch Geometric's order so that a seed gives the same values."""
+        for matrices in (self.weight, self.comp, self.root):
+            if matrices is not None:
+                bound = math.sqrt(6 / sum(matrices.shape[-2:]))
+                torch.nn.init.uniform_(matrices, -bound, bound)
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+
+    def forward(
+        self,
+        x: torch.Tensor | tuple[torch.Tensor | None, torch.Tensor | None] | None,
+        edge_index: torch.Tensor,
+        edge_type: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """`x` is features, indices of rows of the weights, or None; or a pair, for sources and destinations."""
+        weights = Weights(self.weight, self.comp, self.root, self.bias)
+        check("the layer", weights.W)
+        edge_index, edge_type = _edges(edge_index, edge_type)
+        rows_own = None if weights.root is None else len(weights.root)
+        if isinstance(x, tuple) and len(x) == 2:
+            sources, count = self._nodes("x[0]", x[0], self.in_channels_l)
+            own, count_own = self._nodes("x[1]", x[1], rows_own)
+        else:
+            sources, count = own, count_own = self._nodes("x", x, self.in_channels_l)
+            if rows_own not in (None, self.in_channels_l):
+                raise ShapeError(f"in_channels is the pair {self.in_channels}, so x must be a pair too")
+        if self.num_blocks is not None and sources.features is None:
+            raise OperandError("with num_blocks, x must hold floating-point features")
+        shape = (int(self.num_relations), count_own, count)
+        graph = prepared(self, edge_index, edge_type, shape, _FLOWS.index(self.flow))
+        dtype = weights.W.dtype
+        result: torch.Tensor = convolve(graph, sources, own, weights, self.aggr, dtype_name(dtype), apply)
+        return result.to(dtype)
+
+    def _nodes(self, name: str, x: Any, rows: int | None) -> tuple[Nodes, int]:
+        """The input of some nodes, and their number. `rows` are those of the weight that it meets, if any."""
+        if x is None:
+            return Nodes(), self.in_channels_l if rows is None else rows
+        x = _dense(name, x)
+        if x.dtype in _INDEX_TYPES and x.ndim == 1:
+            if rows is not None:
+                check_ids(name, as_array(x), rows, "rows in the weights (in_channels)")
+            return Nodes(ids=x), len(x)
+        if x.dtype != self.weight.dtype and not (x.is_floating_point() and torch.is_autocast_enabled("cpu")):
+            raise OperandError(
+                f"{name} is {x.dtype} of shape {tuple(x.shape)}, but must be a matrix of the layer's "
+                f"{self.weight.dtype}, or a vector of int64 or int32 indices"
+            )
+        if x.ndim != 2 or rows not in (None, x.shape[1]):
+            raise ShapeError(
+                f"{name} has shape {tuple(x.shape)}, but must be (nodes, {rows or 'in_channels'})"
+            )
+        return Nodes(x), len(x)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_relations={self.num_relations})"
+
+
+def _size(name: str, given: Any) -> int:
+    if isinstance(given, torch.Tensor) and given.dtype in _INDEX_TYPES and given.numel() == 1:
+        given = given.item()  # such as edge_type.max() + 1
+    if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 1:
+        raise ShapeError(f"{name} must be a positive integer, not {given!r:.40}")
+    return int(given)
+
+
+def _weight_shape(width_in: int, width_out: int, relations: int, bases: Any, blocks: Any) -> tuple[int, ...]:
+    if blocks is None:
+        return relations if bases is None else _size("num_bases", bases), width_in, width_out
+    if bases is not None:
+        raise OperandError("num_bases and num_blocks cannot be combined; pass one of them")
+    blocks = _size("num_blocks", blocks)
+    if width_in % blocks or width_out % blocks:
+        raise ShapeError(
+            f"num_blocks is {blocks}, which must divide in_channels ({width_in}) and out_channels ({width_out})"
+        )
+    return relations, blocks, width_in // blocks, width_out // blocks
+
+
+def _dense(name: str, given: Any) -> torch.Tensor:
+    if not isinstance(given, torch.Tensor) or given.layout is not torch.strided:
+        found = given.layout if isinstance(given, torch.Tensor) else type(given).__name__
+        raise OperandError(f"{name} must be a dense torch tensor, not {found}")
+    check(name, given)
+    return given
+
+
+def _edges(edge_index: Any, edge_type: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    edge_index, edge_type = _dense("edge_index", edge_index), _dense("edge_type", edge_type)
+    if edge_index.dtype not in _INDEX_TYPES:
+        raise OperandError(f"edge_index must be int64 or int32, not {edge_index.dtype}")
+    if edge_type.is_floating_point() or edge_type.is_complex():
+        raise OperandError(f"edge_type must hold integers, not {edge_type.dtype}")
+    if edge_index.ndim != 2 or len(edge_index) != 2:
+        raise ShapeError(f"edge_index has shape {tuple(edge_index.shape)}, but must be (2, edges)")
+    if edge_type.shape != edge_index.shape[1:]:
+        raise ShapeError(
+            f"edge_type has shape {tuple(edge_type.shape)}, but edge_index has {edge_index.shape[1]} edges"
+        )
+    return edge_index, edge_type
