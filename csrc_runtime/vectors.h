@@ -18,12 +18,24 @@ SC_INLINE VECTOR_t sc_maximum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_V
 
 SC_INLINE VECTOR_t sc_minimum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_VECTOR((MASK_t)(b < a), b, a); }
 
+// A loop over lanes that is to become one instruction. GCC must not unroll it first, and Clang must.
+#ifdef __clang__
+#define SC_BY_LANE
+#else
+#define SC_BY_LANE SC_UNROLL(1)
+#endif
+
+// A NaN in `a` stays, and one in `b` sets every bit.
 SC_INLINE FLOAT_VECTOR_t sc_maximum_FLOAT_VECTOR(FLOAT_VECTOR_t a, FLOAT_VECTOR_t b) {
-  return sc_blend_FLOAT_VECTOR((MASK_t)((b > a) | (b != b)), b, a);
+  FLOAT_VECTOR_t chosen = a;
+  SC_BY_LANE for (int lane = 0; lane < LANES; lane++) chosen[lane] = b[lane] > a[lane] ? b[lane] : a[lane];
+  return (FLOAT_VECTOR_t)((MASK_t)chosen | (MASK_t)(b != b));
 }
 
 SC_INLINE FLOAT_VECTOR_t sc_minimum_FLOAT_VECTOR(FLOAT_VECTOR_t a, FLOAT_VECTOR_t b) {
-  return sc_blend_FLOAT_VECTOR((MASK_t)((b < a) | (b != b)), b, a);
+  FLOAT_VECTOR_t chosen = a;
+  SC_BY_LANE for (int lane = 0; lane < LANES; lane++) chosen[lane] = b[lane] < a[lane] ? b[lane] : a[lane];
+  return (FLOAT_VECTOR_t)((MASK_t)chosen | (MASK_t)(b != b));
 }
 
 SC_INLINE VECTOR_t sc_relu_VECTOR(VECTOR_t x) { return sc_blend_VECTOR((MASK_t)(x < sc_splat_VECTOR(0)), sc_splat_VECTOR(0), x); }

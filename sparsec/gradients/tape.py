@@ -7,7 +7,7 @@ from sparsec import algebra
 from sparsec.notation import nodes
 from sparsec.notation.affine import fresh, label, numbered
 from sparsec.notation.extents import Extents
-from sparsec.notation.nodes import Access, Expr, Program, Reduce, Statement, Subscript
+from sparsec.notation.nodes import Access, Expr, Gather, Program, Reduce, Statement, Subscript
 
 
 class Tape:
@@ -72,7 +72,7 @@ class Tape:
 
         own = renaming(nodes.free_indices(target))
         combiner = None if target.is_plain else algebra.SUM
-        value = rebound(_substitute(value, own))
+        target, value = _checked(target), nodes.map_accesses(rebound(_substitute(value, own)), _checked)
         self.statements.append(
             Statement(nodes.substitute_access(target, own), value, combiner, is_derived=True)
         )
@@ -84,6 +84,12 @@ class Tape:
             self.forward_extents, of_index=self.of_index, of_tensor=self.of_tensor, names=self.names
         )
         return Program(statements, self.inputs, self.assigned, self.names, orders), extents
+
+
+def _checked(access: Access) -> Access:
+    """Each gather here repeats one of the forward program, which still checks its own."""
+    subscripts = (replace(s, known="checked") if isinstance(s, Gather) else s for s in access.subscripts)
+    return replace(access, subscripts=tuple(subscripts))
 
 
 def _substitute(node: Expr, values: Mapping[str, Subscript], rebinds: bool = False) -> Expr:

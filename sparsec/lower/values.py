@@ -26,7 +26,7 @@ def coordinate(scope: Scope, subscript: Subscript) -> ir.Expr:
         return scope.least(subscript)
     if not scope.bindings.knows(*nodes.variables_of(subscript)):
         return ir.ZERO
-    if subscript.known:
+    if subscript.known in ("in range", "permutation"):
         return value(scope, subscript.index)
     # A subscript that is out of range is reported by a block of its own. Here it only has to be safe.
     return ir.Call("sc_clamp", (value(scope, subscript.index), scope.least(subscript.extent)))

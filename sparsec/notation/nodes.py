@@ -32,13 +32,13 @@ class Coordinate:
 class Gather:
     """A subscript that is read from data. It has to lie in `[0, extent)`.
 
-    Of the compiler's own index arrays, it is `known` that they do, or even that they hold each
-    number there once.
+    It may be `known` that another read of it is "checked" for that; or, of the compiler's own index
+    arrays, that they do, or even that they hold each number there once.
     """
 
     index: Expr
     extent: Affine = field(default_factory=Affine)
-    known: typing.Literal["", "in range", "permutation"] = ""
+    known: typing.Literal["", "checked", "in range", "permutation"] = ""
 
 
 Subscript = Affine | Gather

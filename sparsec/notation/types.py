@@ -42,7 +42,7 @@ class Typer:
             raise OperandError(
                 f"{show(subscript.index)} is a subscript, so it must hold integers, not {index.dtype}"
             )
-        return Gather(nodes.cast(index, "int64"), extent)
+        return Gather(nodes.cast(index, "int64"), extent, subscript.known)
 
     def _type(self, node: Expr) -> Expr:
         match node:

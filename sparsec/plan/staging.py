@@ -54,10 +54,11 @@ class Stager:
         true, known = nodes.literal(True, "bool"), len(self.context.faults)
         self._emit(Block(target.tensor, target, true, algebra.ANY, nodes.literal(False, "bool"), "helper"))
         self._detach()
-        faults = (
-            self.context.faults
-        )  # a subscript that is out of range is so for the tensor that the user wrote
-        self.context.faults = (*faults[:known], replace(faults[known], tensor=source), *faults[known + 1 :])
+        # A subscript that is out of range is so for the tensor that the user wrote.
+        faults = enumerate(self.context.faults)
+        self.context.faults = tuple(
+            replace(fault, tensor=source) if n == known else fault for n, fault in faults
+        )
 
     def _normalised(self, value: Expr) -> Expr:
         value = gather_sums(value)
@@ -241,7 +242,8 @@ class Stager:
         for gather, tensor, conditions in dict.fromkeys(
             g for e in block.expressions for g in _gathers(e, ())
         ):
-            self._check(gather, tensor, conditions)
+            if not gather.known:
+                self._check(gather, tensor, conditions)
         block = replace(block, init=block.init or (block.identity if block.monoid is None else None))
         self.blocks.append(replace(block, scan=self.scan if self.scan in block.indices else None))
 

@@ -93,7 +93,8 @@ class Tensor:
 
 def dense_view(storage: Storage) -> NDArray[Any]:
     order = storage.format.dimensions
-    return storage.values.reshape([storage.shape[d] for d in order]).transpose(np.argsort(order))
+    stored = storage.values.reshape([storage.shape[d] for d in order])
+    return stored.transpose([order.index(dimension) for dimension in range(len(order))])
 
 
 def scipy_format(storage: Storage) -> str | None:

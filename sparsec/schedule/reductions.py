@@ -93,6 +93,14 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
     )
     shape = (*tensor.shape[:position], context.extents[factored.name], *tensor.shape[position:])
     staged = replace(_stage_through(site, name, inserted(target.subscripts, part), shape, context), name=name)
+    if (
+        isinstance(factored, axes.Part)
+        and factored.is_outer
+        and not factored.split.factor
+        and tensor.layout.is_dense
+    ):
+        # A copy for each thread is affordable, and far cheaper than sorting what is scattered.
+        context.update(name, format=formats.dense(order + 1), pattern=None)
 
     bindings = site.bindings(depth)
     target = regions.opened(target, bindings, context)

@@ -159,7 +159,12 @@ def segment(nest: Nest) -> None:
         return
     if buffer.tensor.pattern is not None and block.monoid is None:
         draft.attempt(STEPS.vectorize(ref(site, last)))
-    elif block.monoid is not None and length >= _SHORT_SEGMENT and not buffer.layout:
+    elif (
+        block.monoid
+        and length >= _SHORT_SEGMENT
+        and not buffer.layout
+        and (gathered or nest.moves(last, block.target))
+    ):
         outer, inner = draft.halves(site, last)
         draft.attempt(STEPS.split(ref(site, last), outer, inner, _CHUNK).unroll(ref(site, inner)))
     keep_local(nest.now)
