@@ -1,7 +1,7 @@
 """The sparse inputs: generated patterns and files. Values are replaced, so that nothing cancels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isqrt
 from pathlib import Path
 from typing import Any
@@ -71,8 +71,25 @@ class Input:
     name: str
     rows: int = 0
     file: Path | None = None
+    copies: int = 1  # along the diagonal
+
+    def tenfold(self) -> tuple["Input", "Input"]:
+        """Two inputs like this one, of which the second has about ten times the entries."""
+        if self.file is None:
+            return replace(self, rows=max(1, self.rows // 10)), self
+        return self, replace(self, copies=10)
 
     def _pattern(self) -> sp.coo_array:
+        one = self._one_copy()
+        if self.copies == 1:
+            return one
+        *relation, i, j = (np.tile(c, self.copies) for c in one.coords)
+        *relations, rows, columns = one.shape
+        copy = np.arange(self.copies).repeat(one.nnz)
+        shape = *relations, self.copies * rows, self.copies * columns
+        return sp.coo_array((np.ones(len(i)), (*relation, i + copy * rows, j + copy * columns)), shape)
+
+    def _one_copy(self) -> sp.coo_array:
         """Of order 2, or of order 3 for a file of typed edges: [relation, target, source]."""
         if self.file is None:
             return GENERATORS[self.name](self.rows)

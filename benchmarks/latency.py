@@ -9,7 +9,9 @@ import time
 import timeit
 
 import numpy as np
+import report
 import scipy.sparse as sp
+from race import Settings
 
 import sparsec
 
@@ -59,3 +61,17 @@ def first_calls(turns: int) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as cache:
             rounds.append({name: _process_seconds(code, cache) for name, code in scripts.items()})
     return {name: statistics.median(times[name] for times in rounds) for name in scripts}
+
+
+def run(settings: Settings) -> bool:
+    for title, unit, scale, measure in (
+        ("20 x 20 SpMV", "microseconds", 1e6, small_calls),
+        ("new process", "milliseconds", 1e3, first_calls),
+    ):
+        times = measure(settings.turns)
+        baseline = next(iter(times.values()))
+        rows = (
+            [name, f"{scale * seconds:.1f}", f"{seconds / baseline:.2f}"] for name, seconds in times.items()
+        )
+        print(report.table([[title, unit, "ratio"], *rows]), flush=True)
+    return False  # a wrong result raises

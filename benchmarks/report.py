@@ -1,13 +1,16 @@
 """Results as Markdown tables and as a chart."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from contenders import OURS
+from memory import Footprint
 from race import Heat
 
 Results = Mapping[str, Sequence[Heat]]
+MEAN = "geometric mean"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -16,6 +19,44 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in others)]
     lines = ([row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in (rows[0], rule, *rows[1:]))
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def mean_cell(ratios: Iterable[float | None]) -> str:
+    """The geometric mean of those that were measured."""
+    known = [ratio for ratio in ratios if ratio]
+    return cell(statistics.geometric_mean(known) if known else None)
+
+
+def milliseconds(heat: Heat, name: str) -> str:
+    return f"{1e3 * heat.seconds[name]:.3f}" if name in heat.seconds else "-"
+
+
+def megabytes(footprint: Footprint | None) -> str:
+    return cell(None if footprint is None else footprint.added / 1e6)
+
+
+def failures(title: str, heats: Iterable[Heat]) -> bool:
+    """Print them, and say whether there were any."""
+    found = [(heat.input, *failure) for heat in heats for failure in heat.failures.items()]
+    for source, name, reason in found:
+        print(f"{name} failed at {title} on {source}: {reason}", file=sys.stderr)
+    return bool(found)
+
+
+def comparison(
+    title: str, heats: Sequence[Heat], timed: Sequence[str], pairs: Sequence[tuple[str, str]]
+) -> str:
+    """The milliseconds of the `timed` entries, and the ratio of the times of each pair."""
+    rows = [[title, *(f"{name} (ms)" for name in timed), *map(" / ".join, pairs)]]
+    for heat in heats:
+        times = (milliseconds(heat, name) for name in timed)
+        rows.append([heat.input, *times, *(cell(heat.ratio(*pair)) for pair in pairs)])
+    means = (mean_cell(heat.ratio(*pair) for heat in heats) for pair in pairs)
+    return table([*rows, [MEAN, *[""] * len(timed), *means]])
 
 
 def _speedups(heats: Sequence[Heat], contender: str) -> list[float]:
@@ -28,9 +69,8 @@ def details(workload: str, heats: Sequence[Heat]) -> str:
     ours = [name for name in OURS if name in names]
     rows = [[f"{workload} (ms)", *names, *(f"{name} speed-up" for name in ours)]]
     for heat in heats:
-        times = (f"{1e3 * heat.seconds[name]:.3f}" if name in heat.seconds else "-" for name in names)
-        ratios = ("-" if ratio is None else f"{ratio:.2f}" for ratio in map(heat.speedup, ours))
-        rows.append([heat.input, *times, *ratios])
+        times = (milliseconds(heat, name) for name in names)
+        rows.append([heat.input, *times, *map(cell, map(heat.speedup, ours))])
     return table(rows)
 
 

@@ -9,28 +9,38 @@ import os
 import signal
 import statistics
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
 import contenders
+import memory
 import numpy as np
 import scipy.sparse as sp
 from inputs import Input, values
 from numpy.typing import NDArray
-from workloads import WORKLOADS, UnsuitableInputError
+from workloads import UnsuitableInputError, Workload
+
+Digest = list[NDArray[Any]]
 
 
 class ContenderError(Exception):
     """A contender raised an error, died, or gave a wrong result."""
 
 
-def _digest(result: Any) -> NDArray[Any]:
-    """A weighted sum of each row, which is cheap to send and depends on where the values are."""
+def _digest(result: Any) -> Digest:
+    """Of a matrix, a weighted sum of each row, which is cheap to send and depends on where the values are.
+
+    A list of arrays is sent whole.
+    """
+    if isinstance(result, list):
+        return result
     if not sp.issparse(result) and np.ndim(result) < 2:
-        return np.atleast_1d(result)
+        return [np.atleast_1d(result)]
     weights = values(result.shape[1], dtype=np.float64)
     # A dense `@` would wake the threads of BLAS just before the timing.
-    return result @ weights if sp.issparse(result) else np.einsum("ij,j->i", result, weights)
+    return [result @ weights if sp.issparse(result) else np.einsum("ij,j->i", result, weights)]
 
 
 class _Contender:
@@ -39,13 +49,21 @@ class _Contender:
     def __init__(self, contender: str) -> None:
         self._contender = contender
 
-    def load(self, name: str, source: Input) -> NDArray[Any] | None:
-        workload = WORKLOADS[name]
-        prepared = contenders.prepare(self._contender, workload, workload.operands(source))
-        if prepared is None:
+    def _prepare(self, workload: Workload, source: Input) -> bool:
+        self._operands = workload.operands(source)
+        prepared = contenders.prepare(self._contender, workload, self._operands)
+        if prepared is not None:
+            self._call, self._export = prepared
+        return prepared is not None
+
+    def load(self, workload: Workload, source: Input) -> Digest | None:
+        return _digest(self._export(self._call())) if self._prepare(workload, source) else None
+
+    def footprint(self, workload: Workload, source: Input) -> memory.Footprint | None:
+        if not memory.MEASURABLE or not self._prepare(workload, source):
             return None
-        self._call, result = prepared
-        return _digest(result)
+        added, result = memory.added_peak(self._call)
+        return memory.Footprint(added, memory.size(self._export(result)))
 
     def measure(self, seconds: float) -> float:
         marks = [time.perf_counter()]
@@ -72,13 +90,13 @@ class Worker:
     """The parent's side."""
 
     def __init__(self, contender: str) -> None:
-        self._contender = contender
+        self.contender = contender
         self._start()
 
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._contender, far_end))
+        self._process = context.Process(target=_serve, args=(self.contender, far_end))
         self._process.start()
         far_end.close()
         self._signal(signal.SIGSTOP)
@@ -101,9 +119,13 @@ class Worker:
             raise answer
         return answer
 
-    def load(self, workload: str, source: Input) -> NDArray[Any] | None:
+    def load(self, workload: Workload, source: Input) -> Digest | None:
         """Prepare a call, and return a digest of its result. None if the contender lacks the workload."""
         return self._ask("load", workload, source)
+
+    def footprint(self, workload: Workload, source: Input) -> memory.Footprint | None:
+        """Prepare a call, and measure the memory of its first run. None where that cannot be done."""
+        return self._ask("footprint", workload, source)
 
     def measure(self, seconds: float) -> float:
         """Repeat the loaded call for about that long, and return its median time."""
@@ -113,3 +135,10 @@ class Worker:
         self._process.kill()
         self._process.join()
         self._pipe.close()
+
+
+@contextmanager
+def started(*names: str) -> Iterator[list[Worker]]:
+    """A fresh process for each of these contenders."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(closing(Worker(name))) for name in names]

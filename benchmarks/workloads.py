@@ -17,12 +17,18 @@ class UnsuitableInputError(Exception):
     """The workload is not defined on this input."""
 
 
-@dataclass(frozen=True)
+def _no_options(operands: Operands) -> dict[str, Any]:
+    return {}
+
+
+@dataclass(frozen=True, eq=False)
 class Workload:
     operation: str  # the name of the function by which a peer computes it
     program: str
     operands: Callable[[Input], Operands]
     bound: str | None = "A"  # the operand that stays the same from call to call
+    options: Callable[[Operands], dict[str, Any]] = _no_options  # of `sparsec.compile`
+    cancels: bool = False  # its terms have both signs, so rounding is judged against the largest value
 
 
 def _square(source: Input) -> sp.csr_array:
@@ -74,7 +80,11 @@ def _mttkrp(source: Input) -> Operands:
 
 
 def _rgcn(source: Input) -> Operands:
+    """The values make a mean for each relation and target, since PyG's layer takes no edge weights."""
     A = source.relations()
+    pairs = np.ravel_multi_index(A.coords[:2], A.shape[:2])
+    _, pair, degrees = np.unique(pairs, return_inverse=True, return_counts=True)
+    A.data[:] = 1 / degrees[pair]
     return {"A": A, "X": values(A.shape[2], 32), "W": values(A.shape[0], 32, 32, seed=1)}
 
 
@@ -93,11 +103,16 @@ _ATTENTION = """
     Y[i,f] = sum(j, E[i,j] * V[j,f] / z[i] where A[i,j])
 """
 
+
+def spmm(width: int) -> Workload:
+    return Workload("product", _SPMM, partial(_product, width=width))
+
+
 WORKLOADS = {
     "spmv": Workload("product", _SPMV, _product),
     "spmv-transposed": Workload("transposed_product", "Y[j] = A[i,j] * X[i]", _transposed),
-    "spmm32": Workload("product", _SPMM, partial(_product, width=32)),
-    "spmm128": Workload("product", _SPMM, partial(_product, width=128)),
+    "spmm32": spmm(32),
+    "spmm128": spmm(128),
     "bsr-spmv": Workload("block_product", _SPMV, partial(_product, blocked=True)),
     "bsr-spmm": Workload("block_product", _SPMM, partial(_product, width=64, blocked=True)),
     "sddmm": Workload("sddmm", "S[i,j] = A[i,j] * U[i,k] * V[j,k]", _sddmm),

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
@@ -12,8 +13,8 @@ import scipy.sparse as sp
 RUN = Path(__file__).parents[1] / "benchmarks" / "run.py"
 
 
-def run(*arguments, **environment):
-    command = [sys.executable, RUN, *arguments, "--turns", "1", "--peers", "scipy"]
+def run(*arguments, peer="scipy", **environment):
+    command = [sys.executable, RUN, *arguments, "--turns", "1", "--peers", peer]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=600)
 
 
@@ -30,6 +31,14 @@ def tables(text):
 def matrix(tmp_path):
     scipy.io.mmwrite(tmp_path / "tiny.mtx", sp.random_array((31, 31), density=0.2, rng=0))
     return tmp_path / "tiny.mtx"
+
+
+@pytest.fixture
+def graph(tmp_path):
+    """Directed, with parallel edges, an isolated node and an unused relation."""
+    src, dst, rel = np.random.default_rng(0).integers([[20], [20], [3]], size=(3, 150))
+    np.savez(tmp_path / "graph.npz", src=src, dst=dst, rel=rel, num_nodes=21, num_relations=4)
+    return tmp_path / "graph.npz"
 
 
 def test_every_workload_agrees_with_scipy(matrix):
@@ -62,3 +71,38 @@ def test_chart(matrix, tmp_path):
     done = run("spmv", "--files", matrix, "--chart", tmp_path / "chart.png")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.long
+def test_pyg_races_in_rgcn(graph):
+    pytest.importorskip("torch_geometric")
+    done = run("rgcn", "--files", graph, peer="pyg")
+    assert done.returncode == 0, done.stderr
+    assert float(tables(done.stdout)["rgcn (ms)"]["graph"]["pyg"]) > 0
+
+
+@pytest.mark.long
+def test_neighbours_agree_with_scipy_where_a_row_is_empty(graph):
+    done = run("neighbours", "--files", graph)
+    assert done.returncode == 0, done.stderr
+    row = tables(done.stdout)["neighbours"]["graph"]
+    assert all(float(row[f"{name} / spmm32"]) > 0 for name in ("scaled", "relu", "max", "spmm41"))
+
+
+def test_refills_agree_with_scipy(matrix):
+    done = run("refill", "--files", matrix, "--rows", "30")
+    assert done.returncode == 0, done.stderr
+    found = tables(done.stdout)
+    assert float(found["spgemm refill"]["tiny"]["sparsec-refill (ms)"]) > 0
+    assert list(found["assembly refill"]) == ["quadrilaterals", "hexahedra", "geometric mean"]
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
+def test_scaling_sees_the_memory_of_a_result(tmp_path):
+    sp.save_npz(tmp_path / "diagonal.npz", sp.eye_array(2000, format="csr"))
+    done = run("scaling", "--files", tmp_path / "diagonal.npz")
+    assert done.returncode == 0, done.stderr
+    row = tables(done.stdout)["scaling"]["spmm128, diagonal"]
+    assert float(row["result (MB)"]) == pytest.approx(10 * 2000 * 128 * 4 / 1e6)
+    assert 0.9 < float(row["added / result"]) < 1.5

@@ -12,19 +12,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
 from workloads import Operands, Workload
 
 import sparsec
 
 Call = Callable[[], Any]
+Export = Callable[[Any], Any]
 
-OURS = ("sparsec", "sparsec-bound")
+PLAIN, BOUND, REFILL = "sparsec", "sparsec-bound", "sparsec-refill"
+OURS = (PLAIN, BOUND)
 REFERENCE = "scipy"
+PACKAGES = {REFERENCE: "scipy", "torch": "torch", "pyg": "torch_geometric", "graphblas": "graphblas"}
 MKL_LIBRARY = max(Path(sys.prefix, "lib").glob("libmkl_rt.so*"), default=None)
 
 
 def installed_peers() -> list[str]:
-    packages = [name for name in (REFERENCE, "torch", "graphblas") if find_spec(name)]
+    packages = [name for name, package in PACKAGES.items() if find_spec(package)]
     return [*packages, *(["mkl", "mkl-bound"] if MKL_LIBRARY else [])]
 
 
@@ -33,24 +38,37 @@ def is_bound(contender: str) -> bool:
     return contender.endswith("-bound")
 
 
-def prepare(contender: str, workload: Workload, operands: Operands) -> tuple[Call, Any] | None:
-    """The call to time and its exported result, or None if the contender lacks this workload."""
-    if contender in OURS:
-        call = _with_sparsec(workload, operands, is_bound(contender))
-        return None if call is None else (call, call())
-    peer = import_module(f"{__name__}.with_{contender.removesuffix('-bound')}")
+def prepare(contender: str, workload: Workload, operands: Operands) -> tuple[Call, Export] | None:
+    """The call to time and what exports its result, or None if the contender lacks this workload."""
+    if contender in (*OURS, REFILL):
+        call = _with_sparsec(contender, workload, operands)
+        return None if call is None else (call, lambda result: result)
+    peer = import_module(f"{__name__}.with_{contender.removesuffix('-bound').replace('-', '_')}")
     operation = getattr(peer, workload.operation + "_bound" * is_bound(contender), None)
-    if operation is None:
-        return None
-    call = operation(**operands)
-    return call, peer.export(call())
+    return None if operation is None else (operation(**operands), peer.export)
 
 
-def _with_sparsec(workload: Workload, operands: Operands, bind: bool) -> Call | None:
-    kernel = sparsec.compile(workload.program, operands)
-    if bind:
+def _with_sparsec(contender: str, workload: Workload, operands: Operands) -> Call | None:
+    kernel = sparsec.compile(workload.program, operands, **workload.options(operands))
+    if contender == REFILL:
+        return _refilling(kernel, operands)
+    if contender == BOUND:
         if workload.bound is None:
             return None
         kernel = kernel.bind({workload.bound: operands[workload.bound]})
         operands = {name: operand for name, operand in operands.items() if name != workload.bound}
     return lambda: kernel(**operands)
+
+
+def _refilling(kernel: sparsec.Kernel, operands: Operands) -> Call:
+    """Patterns and index arrays are bound, and each call writes into the result of the first."""
+    fixed, varying = {}, {}
+    for name, operand in operands.items():
+        if sp.issparse(operand):
+            fixed[name], varying[name] = sparsec.pattern(operand), operand.data
+        else:
+            (fixed if operand.dtype.kind == "i" else varying)[name] = operand
+    kernel = kernel.bind(fixed)
+    out = kernel(**varying)
+    out.data[:] = np.nan  # so that the check sees only what a refill wrote
+    return lambda: kernel(**varying, out=out)

@@ -23,6 +23,25 @@ def product(A: sp.csr_array, X: Array) -> Call:
 block_product = product
 
 
+def scaled_product(A: sp.csr_array, X: Array, d: Array, e: Array) -> Call:
+    return lambda: d[:, None] * (A @ (e[:, None] * X))
+
+
+def relu_product(A: sp.csr_array, X: Array) -> Call:
+    return lambda: np.maximum(A @ X, 0)
+
+
+def neighbour_max(A: sp.csr_array, X: Array) -> Call:
+    filled = np.diff(A.indptr) > 0
+
+    def call() -> Array:
+        Y = np.full((A.shape[0], X.shape[1]), -np.inf, X.dtype)
+        Y[filled] = np.maximum.reduceat(X[A.indices], A.indptr[:-1][filled])
+        return Y
+
+    return call
+
+
 def transposed_product(A: sp.csr_array, X: Array) -> Call:
     return product(A.T, X)
 
@@ -40,6 +59,12 @@ def sddmm(A: sp.csr_array, U: Array, V: Array) -> Call:
 
 def spgemm(A: sp.csr_array, B: sp.csr_array) -> Call:
     return lambda: A @ B
+
+
+def assembly(d: Array, E: Array) -> Call:
+    rows, columns = (np.broadcast_to(dofs, E.shape).ravel() for dofs in (d[:, :, None], d[:, None, :]))
+    shape = (d.max() + 1,) * 2
+    return lambda: sp.coo_array((E.ravel(), (rows, columns)), shape).tocsr()
 
 
 def sum3(A: sp.csr_array, B: sp.csr_array, C: sp.csr_array) -> Call:

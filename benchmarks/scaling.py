@@ -1,0 +1,48 @@
+"""How the time of a plain call grows with the entries, and what memory it adds on the larger input."""
+
+import report
+from contenders import PLAIN, REFERENCE
+from inputs import Input
+from memory import Footprint
+from race import Entry, Settings, compare, weigh
+from worker import started
+from workloads import WORKLOADS
+
+SMALL, LARGE = "small", "large"
+WARM_UP = Input("stencil", 400)
+PAGE = 4096
+HEADING = [
+    "scaling",
+    "small (ms)",
+    "large (ms)",
+    "large / small",
+    "added (MB)",
+    "result (MB)",
+    "added / result",
+]
+
+
+def _memory_cells(footprint: Footprint | None) -> list[str]:
+    if footprint is None:
+        return ["-"] * 3
+    # Memory comes in pages, so a ratio to a scalar would say nothing.
+    ratio = footprint.added / footprint.result if footprint.result >= PAGE else None
+    return [report.megabytes(footprint), report.cell(footprint.result / 1e6), report.cell(ratio)]
+
+
+def run(settings: Settings) -> bool:
+    rows, failed = [HEADING], False
+    with started(REFERENCE, PLAIN, PLAIN) as (reference, first, second):
+        for name, workload in WORKLOADS.items():
+            for source in settings.sources:
+                small, large = source.tenfold()
+                entries = {SMALL: Entry(first, workload, small), LARGE: Entry(second, workload, large)}
+                if heat := compare(name, reference, entries, source, settings.turns):
+                    times = [report.milliseconds(heat, size) for size in entries]
+                    memory = _memory_cells(weigh(heat, LARGE, entries[LARGE], WARM_UP))
+                    rows.append(
+                        [f"{name}, {source.name}", *times, report.cell(heat.ratio(LARGE, SMALL)), *memory]
+                    )
+                    failed |= report.failures(name, [heat])
+    print(report.table(rows), flush=True)
+    return failed
