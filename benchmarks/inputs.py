@@ -107,13 +107,18 @@ class Input:
         A.data = values(A.nnz, dtype=dtype)
         return A
 
-    def relations(self) -> sp.coo_array:
-        """A float32 tensor of order 3. The entries of a matrix are dealt out among relations at random."""
+    def typed_pattern(self) -> sp.coo_array:
+        """Of order 3, with parallel edges kept. A matrix's entries get relations at random."""
         pattern = self._pattern()
-        coordinates, shape = pattern.coords, pattern.shape
-        if pattern.ndim == 2:
-            coordinates = (np.random.default_rng(2).integers(RELATIONS, size=pattern.nnz), *coordinates)
-            shape = (RELATIONS, *shape)
-        T = sp.coo_array((values(pattern.nnz), tuple(c.astype(np.int32) for c in coordinates)), shape)
+        if pattern.ndim == 3:
+            return pattern
+        relation = np.random.default_rng(2).integers(RELATIONS, size=pattern.nnz)
+        return sp.coo_array((pattern.data, (relation, *pattern.coords)), (RELATIONS, *pattern.shape))
+
+    def relations(self) -> sp.coo_array:
+        """A float32 tensor of order 3."""
+        pattern = self.typed_pattern()
+        coordinates = tuple(c.astype(np.int32) for c in pattern.coords)
+        T = sp.coo_array((values(pattern.nnz), coordinates), pattern.shape)
         T.sum_duplicates()
         return T

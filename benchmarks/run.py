@@ -9,6 +9,7 @@ Beside the workloads, these studies can be named:
   neighbours  variations on SpMM, against SpMM itself
   scaling     the time at ten times the entries, and the memory that a call adds
   refill      sparse results refilled in place, against unbound calls and SciPy
+  training    forward and backward through sparsec.torch.RGCNConv, checked and timed against PyG's
 """
 
 import argparse
@@ -22,6 +23,7 @@ import neighbours
 import refill
 import report
 import scaling
+import training
 from contenders import OURS, REFERENCE, installed_peers
 from inputs import GENERATORS, Input
 from race import Settings, race
@@ -34,6 +36,7 @@ STUDIES = {
     "neighbours": neighbours.run,
     "scaling": scaling.run,
     "refill": refill.run,
+    "training": training.run,
 }
 
 
@@ -68,6 +71,8 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"there is no file {missing[0]}")
     if min(args.rows, args.turns) < 1:
         parser.error("--rows and --turns must be at least 1")
+    if "training" in args.names and training.PYG not in peers:
+        parser.error("training needs PyG: pip install torch torch-geometric")
     if args.chart and not find_spec("matplotlib"):
         parser.error("--chart needs matplotlib: pip install matplotlib")
     if args.chart and set(args.names) <= set(STUDIES):

@@ -106,3 +106,13 @@ def test_scaling_sees_the_memory_of_a_result(tmp_path):
     row = tables(done.stdout)["scaling"]["spmm128, diagonal"]
     assert float(row["result (MB)"]) == pytest.approx(10 * 2000 * 128 * 4 / 1e6)
     assert 0.9 < float(row["added / result"]) < 1.5
+
+
+@pytest.mark.long
+def test_a_training_step_agrees_with_pyg(graph):
+    pytest.importorskip("torch_geometric")
+    done = run("training", "--files", graph)
+    assert done.returncode == 0, done.stderr
+    found = tables(done.stdout)["training"]
+    assert list(found) == ["graph, width 16", "graph, width 64", "geometric mean"]
+    assert all(float(row["speed-up"]) > 0 for row in found.values())

@@ -1,5 +1,6 @@
 """PyTorch Geometric's `RGCNConv`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,13 @@ import torch_geometric
 from numpy.typing import NDArray
 from torch_geometric.nn import RGCNConv
 
-from contenders import Call
+from contenders import Call, training_step
 
 # In some versions that path skips the mean for each relation.
 torch_geometric.backend.use_segment_matmul = False
 
-
-def export(result: torch.Tensor) -> Any:
-    return result.numpy()
+export = training_step.export
+training = partial(training_step.prepare, RGCNConv)
 
 
 def rgcn(A: sp.coo_array, X: NDArray[Any], W: NDArray[Any]) -> Call:
