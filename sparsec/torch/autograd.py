@@ -1,14 +1,19 @@
 """Any kernel as a node of PyTorch's autograd graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 
 from sparsec.errors import OperandError
 from sparsec.runtime.kernel import Kernel
-from sparsec.torch.tensors import as_operand, as_tensor, check
+from sparsec.torch.tensors import as_operand, as_tensor, check, compressed_indices, is_readable
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,40 +37,103 @@ class _Call:
 
     def gradients(
         self, tensors: Sequence[torch.Tensor], cotangents: Sequence[torch.Tensor | None], wrt: list[str]
-    ) -> dict[str, torch.Tensor]:
+    ) -> tuple[torch.Tensor | None, ...]:
         operands, options = self.arguments(tensors)
         given = tuple(None if c is None else as_operand("the gradient of a result", c) for c in cotangents)
-        cotangent = given if isinstance(self.kernel._family.options.outputs, tuple) else given[0]
-        found = self.kernel.vjp(cotangent, operands, wrt=wrt, **options)
-        return {name: as_tensor(gradient) for name, gradient in found.items()}
+        is_tuple = isinstance(self.kernel._family.options.outputs, tuple)
+        found = self.kernel.vjp(given if is_tuple else given[0], operands, wrt=wrt, **options)
+        gradients = {name: as_tensor(gradient) for name, gradient in found.items()}
+        for name, gradient in gradients.items():
+            _check_order(name, tensors[self.names.index(name)], gradient)
+        return tuple(map(gradients.get, self.names))
+
+
+def _check_order(name: str, operand: torch.Tensor, gradient: torch.Tensor) -> None:
+    """Torch gives a compressed tensor's values their gradients in sorted order, whatever their own."""
+    if operand.layout in (torch.sparse_csr, torch.sparse_csc) and not np.array_equal(
+        compressed_indices(operand)[1], compressed_indices(gradient)[1]
+    ):
+        raise OperandError(
+            f"{name} has unsorted or repeated indices, with which torch would misplace its gradient; "
+            "sort them, or pass a COO tensor"
+        )
+
+
+def _readable(cotangent: torch.Tensor | None, sparse_result: torch.Tensor | None) -> torch.Tensor | None:
+    """Autograd chooses a cotangent's layout. That of a sparse embedding, for one, has dense dimensions."""
+    if cotangent is None:
+        return None
+    if sparse_result is not None and cotangent.layout is torch.strided and 0 in cotangent.stride():
+        # `.sum()` expands one number to the dense shape, for which there may be no memory.
+        at = sparse_result.to_sparse().indices()
+        return torch.sparse_coo_tensor(at, cotangent[tuple(at)], cotangent.shape, check_invariants=False)
+    return cotangent if is_readable(cotangent) else cotangent.to_dense()
 
 
 class SparsecKernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: torch.Tensor) -> Any:
+        returned = call.run(tensors)
+        results = returned if isinstance(returned, tuple) else (returned,)
         ctx.call = call
+        ctx.sparse_results = [
+            None if result.layout is torch.strided else result.detach() for result in results
+        ]
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return call.run(tensors)
+        return returned
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
         call = ctx.call
-        if torch.is_grad_enabled():
-            raise OperandError(
-                "sparsec.torch has first derivatives only, so create_graph=True cannot be used"
-            )
+        if all(cotangent is None for cotangent in cotangents):
+            return (None,) * len(ctx.needs_input_grad)
         wrt = [name for name, needed in zip(call.names, ctx.needs_input_grad[1:], strict=True) if needed]
-        is_used = any(cotangent is not None for cotangent in cotangents)
-        found = call.gradients(ctx.saved_tensors, cotangents, wrt) if is_used else {}
-        return None, *map(found.get, call.names)
+        readable = map(_readable, cotangents, ctx.sparse_results)
+        return None, *_apply_gradient(call, wrt, *ctx.saved_tensors, *readable)
+
+
+class SparsecGradient(torch.autograd.Function):
+    """Ties gradients to all that they depend on, so that a second derivative fails instead of being zero.
+
+    Torch's `once_differentiable` ties them to the cotangents alone, which are often constant.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, wrt: list[str], *tensors: Any) -> Any:
+        ctx.set_materialize_grads(False)
+        return call.gradients(tensors[: len(call.names)], tensors[len(call.names) :], wrt)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
+        raise OperandError(
+            "sparsec.torch has first derivatives only; a gradient cannot be differentiated again"
+        )
+
+
+# Torch leaves these untyped.
+_apply_kernel: Callable[..., Any] = SparsecKernel.apply
+_apply_gradient: Callable[..., Any] = SparsecGradient.apply
+_disable: Callable[..., Any] = torch.compiler.disable
 
 
 def apply(kernel: Kernel, operands: Mapping[str, Any], options: Mapping[str, Any] | None = None) -> Any:
     """Call `kernel`. Operands that are not torch tensors are constants."""
+    for name, operand in operands.items():
+        check(name, operand)
     tensors = {name: operand for name, operand in operands.items() if isinstance(operand, torch.Tensor)}
-    for name, tensor in tensors.items():
-        check(name, tensor)
     constants = {name: operand for name, operand in operands.items() if name not in tensors}
-    call = _Call(kernel, tuple(tensors), constants, options or {})
-    return SparsecKernel.apply(call, *tensors.values())  # type: ignore[no-untyped-call]
+    return _apply_kernel(_Call(kernel, tuple(tensors), constants, options or {}), *tensors.values())
+
+
+def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keeps `torch.compile` out of sparsec. `torch.compiler.disable` alone would import the tracer."""
+
+    @wraps(function)
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        if torch.compiler.is_compiling():
+            untraced: Callable[_Arguments, _Result] = _disable(function)
+            return untraced(*arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    return call

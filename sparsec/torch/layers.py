@@ -10,7 +10,7 @@ from torch.nn import Parameter
 from sparsec.errors import OperandError, ShapeError
 from sparsec.nn.convolution import Nodes, Weights, check_aggregation, convolve
 from sparsec.nn.graph import check_ids
-from sparsec.torch.autograd import apply
+from sparsec.torch.autograd import apply, eager
 from sparsec.torch.graphs import prepared
 from sparsec.torch.tensors import as_array, check, dtype_name
 
@@ -77,13 +77,14 @@ class RGCNConv(torch.nn.Module):
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 
+    @eager
     def forward(
         self,
         x: torch.Tensor | tuple[torch.Tensor | None, torch.Tensor | None] | None,
         edge_index: torch.Tensor,
         edge_type: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """`x` is features, indices of rows of the weights, or None; or a pair, for sources and destinations."""
+        """`x` is features, indices of rows of the weights, or None; or a pair of those."""
         weights = Weights(self.weight, self.comp, self.root, self.bias)
         check("the layer", weights.W)
         edge_index, edge_type = _edges(edge_index, edge_type)
@@ -124,7 +125,8 @@ class RGCNConv(torch.nn.Module):
         return Nodes(x), len(x)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, num_relations={self.num_relations})"
+        sizes = f"{self.in_channels}, {self.out_channels}, num_relations={self.num_relations}"
+        return f"{type(self).__name__}({sizes})"
 
 
 def _size(name: str, given: Any) -> int:
@@ -143,7 +145,7 @@ def _weight_shape(width_in: int, width_out: int, relations: int, bases: Any, blo
     blocks = _size("num_blocks", blocks)
     if width_in % blocks or width_out % blocks:
         raise ShapeError(
-            f"num_blocks is {blocks}, which must divide in_channels ({width_in}) and out_channels ({width_out})"
+            f"num_blocks={blocks} must divide in_channels={width_in} and out_channels={width_out}"
         )
     return relations, blocks, width_in // blocks, width_out // blocks
 
@@ -160,7 +162,7 @@ def _edges(edge_index: Any, edge_type: Any) -> tuple[torch.Tensor, torch.Tensor]
     edge_index, edge_type = _dense("edge_index", edge_index), _dense("edge_type", edge_type)
     if edge_index.dtype not in _INDEX_TYPES:
         raise OperandError(f"edge_index must be int64 or int32, not {edge_index.dtype}")
-    if edge_type.is_floating_point() or edge_type.is_complex():
+    if edge_type.is_floating_point() or edge_type.is_complex() or edge_type.dtype == torch.bool:
         raise OperandError(f"edge_type must hold integers, not {edge_type.dtype}")
     if edge_index.ndim != 2 or len(edge_index) != 2:
         raise ShapeError(f"edge_index has shape {tuple(edge_index.shape)}, but must be (2, edges)")

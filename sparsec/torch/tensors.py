@@ -4,7 +4,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from numpy.typing import NDArray
 
@@ -24,25 +23,48 @@ def dtype_name(dtype: torch.dtype) -> str:
     return "float32" if dtype in HALVES else str(dtype).removeprefix("torch.")
 
 
-def check(name: str, tensor: torch.Tensor) -> None:
+def holds_tensors(given: Any) -> bool:
+    return isinstance(given, list | tuple) and any(
+        isinstance(item, torch.Tensor) or holds_tensors(item) for item in given
+    )
+
+
+def check(name: str, operand: Any) -> None:
+    if isinstance(operand, torch.Tensor):
+        _check_tensor(name, operand)
+    elif holds_tensors(operand):
+        raise OperandError(f"{name} is a list of tensors, which would lose their gradients; use torch.stack")
+
+
+def _check_tensor(name: str, tensor: torch.Tensor) -> None:
     if not tensor.is_cpu:
         raise OperandError(f"{name} is on the device {tensor.device}, and sparsec.torch takes CPU tensors")
     if tensor.dtype not in _SUPPORTED:
         raise OperandError(f"{name} is {tensor.dtype}, which is not supported; convert it with .to()")
     if tensor.is_nested:
         raise OperandError(f"{name} is a nested tensor; pad it, or pass its parts one by one")
-    if tensor.layout is torch.strided:
-        return
-    if tensor.layout not in _FORMATS:
-        raise OperandError(f"{name} has the layout {tensor.layout}; pass a dense, CSR, CSC or COO tensor")
-    if tensor.sparse_dim() != tensor.ndim or not tensor.ndim:
+    if not is_readable(tensor):
         raise OperandError(
-            f"{name} has dense or batch dimensions, or none; pass a COO tensor that is sparse in all of them"
+            f"{name} is a {tensor.layout} tensor of shape {tuple(tensor.shape)}; pass one that is dense, "
+            "or CSR, CSC or COO with no batch or dense dimensions"
         )
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided or (
+        tensor.layout in _FORMATS and 0 < tensor.sparse_dim() == tensor.ndim
+    )
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     return (tensor.detach().float() if tensor.dtype in HALVES else tensor).numpy(force=True)
+
+
+def compressed_indices(tensor: torch.Tensor) -> tuple[NDArray[Any], NDArray[Any]]:
+    """SciPy's `indptr` and `indices`."""
+    if tensor.layout is torch.sparse_csr:
+        return as_array(tensor.crow_indices()), as_array(tensor.col_indices())
+    return as_array(tensor.ccol_indices()), as_array(tensor.row_indices())
 
 
 def as_operand(name: str, tensor: torch.Tensor) -> NDArray[Any] | Value:
@@ -54,10 +76,7 @@ def as_operand(name: str, tensor: torch.Tensor) -> NDArray[Any] | Value:
     if fields.format == "coo":
         fields.coords, fields.data = tuple(as_array(tensor._indices())), as_array(tensor._values())
     else:
-        by_rows = fields.format == "csr"
-        fields.indptr = as_array(tensor.crow_indices() if by_rows else tensor.ccol_indices())
-        fields.indices = as_array(tensor.col_indices() if by_rows else tensor.row_indices())
-        fields.data = as_array(tensor.values())
+        (fields.indptr, fields.indices), fields.data = compressed_indices(tensor), as_array(tensor.values())
     return _sparse(name, fields)
 
 
@@ -65,7 +84,7 @@ def as_tensor(result: Any) -> torch.Tensor:
     """A sparse format that torch lacks becomes CSR, or COO at orders other than 2."""
     if isinstance(result, Tensor):
         result = result.toarray() if result._storage.format.is_dense else result.to_scipy()
-    if not sp.issparse(result):
+    if isinstance(result, np.ndarray | np.generic):
         return torch.from_numpy(np.asarray(result))
     return _sparse_tensor(result.tocsr() if result.format == "bsr" else result)
 
