@@ -21,6 +21,7 @@ PATIENCE_SECONDS = 5  # a contender whose calls have taken this long in all gets
 @dataclass(frozen=True)
 class Settings:
     sources: Sequence[Input]
+    chosen: bool  # whether the command named them
     rows: int
     turns: int
 

@@ -57,7 +57,10 @@ def _arguments() -> argparse.Namespace:
         help="inputs in place of generated ones: Matrix Market, SciPy .npz, or an .npz of typed edges",
     )
     parser.add_argument(
-        "--inputs", nargs="+", choices=GENERATORS, default=list(GENERATORS), help="which inputs to generate"
+        "--inputs",
+        nargs="+",
+        choices=GENERATORS,
+        help="which to generate; by default all, but one for scaling",
     )
     parser.add_argument("--rows", type=int, default=50_000, help="the scale of the generated inputs")
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers, help="SciPy always takes part")
@@ -97,7 +100,8 @@ def _races(names: Sequence[str], peers: Sequence[str], settings: Settings, chart
 def main() -> int:
     args = _arguments()
     sources = [Input(file.stem, file=file) for file in args.files]
-    settings = Settings(sources or [Input(name, args.rows) for name in args.inputs], args.rows, args.turns)
+    sources = sources or [Input(name, args.rows) for name in args.inputs or GENERATORS]
+    settings = Settings(sources, bool(args.files or args.inputs), args.rows, args.turns)
     failed = False
     if raced := [name for name in args.names if name in WORKLOADS]:
         failed |= _races(raced, args.peers, settings, args.chart)

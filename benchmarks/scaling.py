@@ -32,9 +32,11 @@ def _memory_cells(footprint: Footprint | None) -> list[str]:
 
 def run(settings: Settings) -> bool:
     rows, failed = [HEADING], False
+    # Each row starts a process, so every workload on every generated input takes minutes.
+    sources = settings.sources if settings.chosen else [Input("power-law", settings.rows)]
     with started(REFERENCE, PLAIN, PLAIN) as (reference, first, second):
         for name, workload in WORKLOADS.items():
-            for source in settings.sources:
+            for source in sources:
                 small, large = source.tenfold()
                 entries = {SMALL: Entry(first, workload, small), LARGE: Entry(second, workload, large)}
                 if heat := compare(name, reference, entries, source, settings.turns):

@@ -57,7 +57,11 @@ class _Contender:
         return prepared is not None
 
     def load(self, workload: Workload, source: Input) -> Digest | None:
-        return _digest(self._export(self._call())) if self._prepare(workload, source) else None
+        if not self._prepare(workload, source):
+            return None
+        if self._contender.startswith(contenders.PLAIN):
+            self._call()  # later calls, which are timed, may compile and run other kernels than the first
+        return _digest(self._export(self._call()))
 
     def footprint(self, workload: Workload, source: Input) -> memory.Footprint | None:
         if not memory.MEASURABLE or not self._prepare(workload, source):

@@ -41,6 +41,7 @@ def graph(tmp_path):
     return tmp_path / "graph.npz"
 
 
+@pytest.mark.long
 def test_every_workload_agrees_with_scipy(matrix):
     done = run("--files", matrix)
     assert done.returncode == 0, done.stderr
@@ -66,6 +67,7 @@ def test_a_failing_contender_is_reported_and_not_timed(matrix, tmp_path):
     assert list(tables(done.stdout)["spmv (ms)"]["tiny"]) == ["scipy"]
 
 
+@pytest.mark.long
 def test_chart(matrix, tmp_path):
     pytest.importorskip("matplotlib")
     done = run("spmv", "--files", matrix, "--chart", tmp_path / "chart.png")

@@ -20,6 +20,8 @@ def prepare(
     edge_index, edge_type, upstream = map(torch.from_numpy, (edges[:2], edges[2], dY))
     x = torch.from_numpy(X).requires_grad_()
     leaves = [x, *map(layer.get_parameter, parameters)]
+    # Given an upstream gradient, autograd first imports SymPy, whose memory belongs to neither layer.
+    torch.autograd.grad(2 * layer.bias, layer.bias, layer.bias.detach())
 
     def call() -> list[torch.Tensor]:
         y = layer(x, edge_index, edge_type)
