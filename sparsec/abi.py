@@ -25,10 +25,23 @@ class Parameter:
 
     `name` is the symbol of an extent, or else a tensor. A level has the "array"s and "number"s that
     its kind declares, and a "length" of its coordinates if it is to be vetted. A "result" is an
-    array of `sc_array`, which receives a tensor that the kernel assembles.
+    array of `sc_array`, which receives a tensor that the kernel assembles. The stages on a GPU
+    also take the "status", each "temporary" and the "step" of a scan from their host.
     """
 
-    kind: Literal["extent", "array", "number", "length", "values", "result", "allocator", "threads"]
+    kind: Literal[
+        "extent",
+        "array",
+        "number",
+        "length",
+        "values",
+        "result",
+        "allocator",
+        "threads",
+        "status",
+        "temporary",
+        "step",
+    ]
     name: str = ""
     level: int = 0
     field: str = ""
@@ -36,7 +49,7 @@ class Parameter:
 
     @property
     def is_pointer(self) -> bool:
-        return self.kind in ("array", "values", "result", "allocator")
+        return self.kind in ("array", "values", "result", "allocator", "status", "temporary")
 
 
 def pattern_input(result: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparsec.errors import NotationError, OperandError
 from sparsec.runtime.dispatch import conformed
-from sparsec.runtime.kernel import Kernel, merged
+from sparsec.runtime.kernel import Kernel, dispatcher_of, merged
 from sparsec.runtime.operands import LazyOperandError, Value, adapt, is_lazy, make_tensor
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, Options, compile_options, dtype_name
 from sparsec.runtime.pattern import Pattern
@@ -52,14 +52,17 @@ def _arguments(
 def compile(program: str, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
     """Compile index notation, for example operands or for none.
 
-    The options are `formats`, `dtype`, `dtypes`, `definitions`, `schedule` and `outputs`, and the
-    `sizes`, `shapes` and `threads` that calls get by default. The C compiler runs at the first call.
+    The options are `formats`, `dtype`, `dtypes`, `definitions`, `schedule`, `outputs` and `target`,
+    and the `sizes`, `shapes` and `threads` that calls get by default. The C compiler runs at the
+    first call.
     """
     passed, given, options = _arguments(program, operands, keywords)
     family = Family(program, passed, compile_options(options))
     examples = {name: family.without_example(name) for name in family.program.inputs}
+    dispatcher = dispatcher_of(family)
     for name, operand in given.items():
-        value, name_in_program = adapt(name, operand), family.program.inputs[name]
+        value, name_in_program = dispatcher.adapt(name, operand), family.program.inputs[name]
+        value = dispatcher.on_host(value) if name in family.input_formats else value
         family.solve([describe(name_in_program, value)], {}, {}, complete=False)
         examples[name] = describe(name_in_program, conformed(name, value, family.input_formats.get(name)))
     defaults: dict[str, Any] = {
@@ -94,6 +97,7 @@ def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywo
 def _by_blocks(kernel: Kernel, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     from sparsec.blockwise.lazy import lazy_result
 
+    kernel._check_on_cpu("Dask")
     return lazy_result(kernel._family, operands, options)
 
 

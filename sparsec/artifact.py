@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sparsec.abi import Parameter
 from sparsec.formats.format import Format
 from sparsec.formats.slicing import Slicing
+from sparsec.stages import Host
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,3 +48,4 @@ class Artifact:
     schedule: str
     explanation: str
     loops: dict[str, tuple[str, ...]]  # of each block, outermost first
+    host: Host | None = None  # of a program for a GPU

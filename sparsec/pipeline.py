@@ -10,8 +10,10 @@ from sparsec.blocks.nodes import block_sites
 from sparsec.blocks.outputs import strategy
 from sparsec.blocks.printer import show_function
 from sparsec.emit.c import print_c
-from sparsec.emit.listing import print_loops
-from sparsec.loops.nodes import Parallel, statements
+from sparsec.emit.cuda import print_cuda
+from sparsec.emit.listing import print_loops, print_stages
+from sparsec.loops.nodes import Parallel, Procedure, statements
+from sparsec.lower.device import Staged, lower_for_device
 from sparsec.lower.procedure import Lowered, lower
 from sparsec.notation import nodes
 from sparsec.notation.affine import label
@@ -36,10 +38,11 @@ class Compilation:
     variant: Variant
     typed: Typed
     scheduled: Scheduled
-    lowered: Lowered
+    lowered: Lowered | Staged
 
     def stage(self, name: str) -> str:
         """One of the `STAGES`, as text."""
+        lowered = self.lowered
         match name:
             case "notation":
                 return "\n".join(map(show_statement, self.typed.statements))
@@ -48,8 +51,12 @@ class Compilation:
             case "blocks":
                 return show_function(self.scheduled.state.function)
             case "loops":
-                return print_loops(self.lowered.procedure)
-        return print_c(self.lowered.procedure)
+                return (
+                    print_stages(lowered.module)
+                    if isinstance(lowered, Staged)
+                    else print_loops(lowered.procedure)
+                )
+        return print_cuda(lowered.module) if isinstance(lowered, Staged) else print_c(lowered.procedure)
 
 
 def compile_variant(program: Program, extents: Extents, variant: Variant) -> Compilation:
@@ -65,6 +72,8 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
         *(f"{t.name}: {t.dtype}, {t.layout}" for t in tensors),
     ]
     symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
+    if variant.device:
+        return Compilation(variant, typed, scheduled, lower_for_device(scheduled.analysis, symbols, title))
     return Compilation(
         variant, typed, scheduled, lower(scheduled.analysis, symbols, variant.target, title, variant.refills)
     )
@@ -72,13 +81,14 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
 
 def artifact_of(compilation: Compilation) -> Artifact:
     scheduled, context = compilation.scheduled, compilation.scheduled.analysis.context
+    lowered = compilation.lowered
     results = [context.tensors[name] for name in compilation.variant.outputs]
     return Artifact(
         source=compilation.stage("c"),
         parameters=compilation.lowered.parameters,
-        allocates=bool(compilation.lowered.procedure.cleanup)
-        or any(isinstance(s, Parallel) and s.cleanup for s in statements(compilation.lowered.procedure.body)),
-        checks_late=compilation.lowered.checks_late,
+        allocates=isinstance(lowered, Lowered) and _allocates(lowered.procedure),
+        checks_late=lowered.checks_late if isinstance(lowered, Lowered) else bool(context.faults),
+        host=lowered.host if isinstance(lowered, Staged) else None,
         formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
         slicings=context.slicings,
         outputs=tuple(_output(tensor, compilation) for tensor in results),
@@ -92,6 +102,12 @@ def artifact_of(compilation: Compilation) -> Artifact:
             s.block.name: tuple(label(loop.axis.name) for loop in s.loops())
             for s in block_sites(scheduled.state.body)
         },
+    )
+
+
+def _allocates(procedure: Procedure) -> bool:
+    return bool(procedure.cleanup) or any(
+        isinstance(s, Parallel) and s.cleanup for s in statements(procedure.body)
     )
 
 

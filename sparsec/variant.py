@@ -38,6 +38,7 @@ class Variant:
     refills: bool = False  # the results that would be assembled have their patterns already
     schedule: str | None = None
     definitions: tuple[Definition, ...] = ()
+    device: bool = False  # it is for a GPU
     style: Style = Style()  # noqa: RUF009 (it is frozen)
     target: Target = Target()  # noqa: RUF009 (it is frozen)
 

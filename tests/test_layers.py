@@ -13,9 +13,9 @@ ROOT = Path(sparsec.__file__).parent
 # A part may import those before it.
 ORDER = [
     *("errors", "limits", "resources", "dtypes", "target", "abi", "algebra", "grammars", "definitions"),
-    *("loops", "formats", "tuning", "variant", "artifact"),
+    *("loops", "formats", "tuning", "variant", "stages", "artifact"),
     *("notation", "gradients", "plan", "blocks", "schedule", "lower", "emit", "pipeline"),
-    *("runtime", "files", "blockwise", "api", "nn", "torch", "__init__", "cli", "__main__"),
+    *("runtime", "cuda", "files", "blockwise", "api", "nn", "torch", "__init__", "cli", "__main__"),
 ]
 COMPILER = ORDER[ORDER.index("notation") : ORDER.index("runtime")]
 

@@ -32,7 +32,7 @@ def init_nest(site: Site, depth: int, context: Context, name: str) -> Body:
 def latest_depth(site: Site, analysis: Analysis) -> int:
     """The deepest ancestor in front of which the init may stand."""
     scope = len(analysis.buffers[site.block.target.tensor].scope)
-    if regions.scatters(site.block.target, analysis.context):
+    if site.block.atomic or regions.scatters(site.block.target, analysis.context):
         return scope
     return regions.first_reduction(site, scope, analysis.context)
 

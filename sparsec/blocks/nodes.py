@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from sparsec.blocks import axes
 from sparsec.blocks.axes import Axis, Bindings
@@ -12,7 +12,9 @@ from sparsec.definitions import Intrinsic
 from sparsec.notation.nodes import Subscript
 from sparsec.plan.nodes import Block, Context
 
-Mode = Literal["", "parallel", "vectorize", "unroll"]
+GridAxis = Literal["blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
+GRID_AXES: tuple[str, ...] = get_args(GridAxis)
+Mode = Literal["", "parallel", "vectorize", "unroll", GridAxis]
 
 
 @dataclass(frozen=True, slots=True)

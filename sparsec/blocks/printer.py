@@ -43,6 +43,7 @@ def _allocation(buffer: Buffer) -> str:
     elif tensor.pattern and buffer.fixed_levels < buffer.levels:
         sizes.insert(0, f"entries of {tensor.pattern.owner}" + " here" * bool(buffer.fixed_levels))
     notes = [", with presence"] * (buffer.flags is not None) + [", double-buffered"] * tensor.double_buffered
+    notes += [", shared"] * tensor.shared
     return f"allocate {tensor.name}: {tensor.dtype}[{', '.join(sizes)}]{''.join(notes)}"
 
 
@@ -121,7 +122,7 @@ def _block(site: Site, analysis: Analysis) -> Iterator[str]:
     moved = any(isinstance(node, Group) and not node.inner_init for node in site.above)
     if block.monoid is not None and block.init is not None and not moved:
         yield f"  init {show(block.target)} = {show(block.init)}"
-    yield f"  {block}"
+    yield f"  {'atomic ' * block.atomic}{block}"
 
 
 def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:

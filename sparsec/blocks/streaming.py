@@ -61,7 +61,8 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
         if not (walked or within_block or (sole and sole.is_plain and route.extends(sole.route))):
             return False
         collides = (
-            node.mode in ("parallel", "vectorize")
+            node.mode not in ("", "unroll")
+            and not block.atomic
             and not within_block
             and bool(sparse & set(block.target.plain) & set(axes.roots(node.axis)))
         )

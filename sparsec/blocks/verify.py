@@ -5,6 +5,7 @@ from sparsec.blocks import axes, inits, regions
 from sparsec.blocks.axes import Axis, Entries, Part
 from sparsec.blocks.domains import Analysis, Presence
 from sparsec.blocks.nodes import (
+    GRID_AXES,
     Function,
     Group,
     Loop,
@@ -38,7 +39,9 @@ def verify(function: Function) -> Analysis:
     _check_dependences(analysis)
     for site in loop_sites(analysis.function.body):
         _check_axis(site, analysis)
-        if site.loop.mode in ("parallel", "vectorize"):
+        if site.loop.mode in GRID_AXES:
+            _check_binding(site, analysis)
+        if site.loop.mode in ("parallel", "vectorize", *GRID_AXES):
             _check_races(site, analysis)
         if site.loop.intrinsic:
             match_tile(site, analysis)
@@ -232,6 +235,31 @@ def border_index(site: Site, block: Block, analysis: Analysis) -> str | None:
     )
 
 
+def _check_binding(site: Site, analysis: Analysis) -> None:
+    loop, context = site.loop, analysis.context
+
+    def is_copy(other: Loop) -> bool:
+        return all(context.tensors[name].shared for name in written(other))
+
+    if analysis.domain(site).kind == "merge":
+        raise ScheduleError(
+            f"{_name(loop.axis)} merges coordinates in order, so threads cannot count them off; fuse it"
+        )
+    if is_copy(loop):
+        return
+    if any(outer.mode == loop.mode for outer in site.loops()):
+        raise ScheduleError(f"{_name(loop.axis)} lies inside another loop that is bound to {loop.mode}")
+    top = next(outer for outer in (*site.loops(), loop) if not axes.is_scan(outer.axis))
+    for other in (s.loop for s in loop_sites((top,)) if s.loop.mode == loop.mode and not is_copy(s.loop)):
+        ours, theirs = (context.extents[bound.axis.name] for bound in (loop, other))
+        if ours != theirs:
+            raise ScheduleError(
+                f"loops that are bound to {loop.mode} must have equal extents, but "
+                f"{_name(loop.axis)} has {ours} "
+                f"and {_name(other.axis)} has {theirs}"
+            )
+
+
 def _check_races(site: Site, analysis: Analysis) -> None:
     loop, context = site.loop, analysis.context
     if axes.is_scan(loop.axis):
@@ -245,6 +273,9 @@ def _check_races(site: Site, analysis: Analysis) -> None:
     for block in blocks_in(loop):
         target = block.target
         if analysis.is_private(target.tensor, site.path) or border_index(site, block, analysis):
+            continue
+        is_shuffled = block.reassociates and loop.mode == "threadIdx.x" and loop.body == (block,)
+        if loop.mode in GRID_AXES and (block.atomic or is_shuffled):
             continue
         collects = (
             analysis.buffers[target.tensor].is_assembled and not target.is_plain and loop.mode == "parallel"

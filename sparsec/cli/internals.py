@@ -98,6 +98,7 @@ def _family(job: Job, passed: Sequence[str]) -> Family:
         "dtype": job.dtype,
         "schedule": job.schedule,
         "outputs": job.results or None,
+        "target": job.target,
     }
     family = Family(job.text, tuple(sorted(passed)), compile_options(options))
     # TACO also takes a result's type. Here that follows from the operands, so it is only compared.
@@ -144,6 +145,7 @@ def kernel(job: Job, operands: Mapping[str, Any]) -> sparsec.Kernel:
         outputs=job.results or None,
         sizes=sizes,
         shapes=shapes,
+        target=job.target,
     )
     if any(_is_only_assigned(name, family) for name in job.dtypes):
         compiled(job, found)
@@ -188,9 +190,12 @@ class Compiled:
 
     def interface(self) -> Interface:
         from sparsec.emit.names import Names
+        from sparsec.lower.procedure import Lowered
 
+        if not isinstance(lowered := self._compilation.lowered, Lowered):
+            raise sparsec.Error("--name and --header export C, so they do not go with --target cuda")
         artifact, names, family = self._artifact(), Names(), self._family
-        spelled = map(names.declare, self._compilation.lowered.procedure.parameters)
+        spelled = map(names.declare, lowered.procedure.parameters)
         parameters = dict(zip(artifact.parameters, spelled, strict=True))
         words = {symbol: str(size) for symbol, size in self._extents.items()}
         words |= {

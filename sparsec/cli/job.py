@@ -31,6 +31,7 @@ class Job:
     schedule: str | None
     extents: dict[str, tuple[int, ...]]  # of indices and of tensors
     results: tuple[str, ...]
+    target: str
 
     @property
     def is_einsum(self) -> bool:
@@ -108,4 +109,5 @@ def read_job(arguments: argparse.Namespace) -> Job:
         schedule="\n".join(_text(item, "(") for item in steps) if steps else None,
         extents={name: _extents(name, text) for name, text in sizes.items()},
         results=tuple(name.strip() for item in arguments.results for name in item.split(",")),
+        target=arguments.target,
     )

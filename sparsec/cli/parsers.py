@@ -105,6 +105,7 @@ def _add_program(parser: _Parser) -> None:
         (["--results"], "NAME,...", "the tensors to compute; by default the last statement's"),
     ):
         parser.add_argument(*flags, action="append", default=[], metavar=metavar, help=text)
+    parser.add_argument("--target", choices=("cpu", "cuda"), default="cpu", help="cuda is for NVIDIA GPUs")
 
 
 def _add_operands(parser: _Parser) -> None:

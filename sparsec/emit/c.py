@@ -1,6 +1,6 @@
 """A procedure as one self-contained C translation unit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 
 from sparsec import limits
@@ -21,7 +21,7 @@ _COMPARISON_WARNINGS = (
 
 
 def print_c(procedure: ir.Procedure) -> str:
-    routines = [_routine(routine) for routine in procedure.routines]
+    routines = [routine_text(routine) for routine in procedure.routines]
     kernel = "\n".join(_procedure(procedure))
     definitions = support_code("\n".join([*routines, kernel]))
     includes = ["stdbool.h", "stdint.h", *["math.h"] * bool(routines)]
@@ -52,7 +52,7 @@ def _compares_values(procedure: ir.Procedure) -> bool:
     )
 
 
-def _routine(routine: ir.Routine) -> str:
+def routine_text(routine: ir.Routine) -> str:
     parameters = ", ".join(declaration(var.dtype, var.name) for var in routine.parameters)
     unused = " ".join(f"(void){var.name};" for var in routine.parameters)
     body = (
@@ -65,19 +65,24 @@ def _routine(routine: ir.Routine) -> str:
     return f"static inline {c_type(routine.result)} {routine.name}({parameters}) {{\n  {unused}\n  {body}\n}}"
 
 
-def _procedure(procedure: ir.Procedure) -> Iterator[str]:
-    names = Names()
-    parameters = [
-        declaration(v.dtype, "restrict " * v.dtype.endswith("*") + names.declare(v))
-        for v in procedure.parameters
-    ]
-    lines = [f"int {procedure.name}("]
-    for number, parameter in enumerate(parameters):
-        text = parameter + (", " if number < len(parameters) - 1 else ") {")
+def signature_lines(
+    head: str, parameters: Sequence[ir.Var], names: Names, restricts: Callable[[ir.Var], bool]
+) -> list[str]:
+    declared = [declaration(v.dtype, "restrict " * restricts(v) + names.declare(v)) for v in parameters]
+    lines = [f"{head}("]
+    for number, parameter in enumerate(declared or [""]):
+        text = parameter + (", " if number < len(declared) - 1 else ") {")
         if len(lines[-1]) + len(text) > 100:
             lines[-1:] = [lines[-1].rstrip(), "    "]
         lines[-1] += text
-    yield from lines
+    return lines
+
+
+def _procedure(procedure: ir.Procedure) -> Iterator[str]:
+    names = Names()
+    yield from signature_lines(
+        f"int {procedure.name}", procedure.parameters, names, lambda v: v.dtype.endswith("*")
+    )
     allocator, context = names.given[procedure.parameters[-2]], names.declare(procedure.context)
     yield f"  sc_context {context} = {{{allocator}, SC_OK}};"
     used = {
@@ -87,12 +92,12 @@ def _procedure(procedure: ir.Procedure) -> Iterator[str]:
         names.given[var] for var in procedure.parameters if var not in used and names.given[var] != allocator
     ]:
         yield f"  {' '.join(f'(void){name};' for name in unused)}"
-    yield from _indented(Printer(names, "done", count(1)).guarded(procedure.body, procedure.cleanup))
+    yield from indented(Printer(names, "done", count(1)).guarded(procedure.body, procedure.cleanup))
     yield f"  return {context}.status;"
     yield "}"
 
 
-def _indented(lines: Iterator[str]) -> Iterator[str]:
+def indented(lines: Iterator[str]) -> Iterator[str]:
     return (line if line.startswith("#") or line.endswith(":;") else f"  {line}" for line in lines)
 
 
@@ -114,7 +119,7 @@ class Printer:
         self.text = Expressions(names).text
 
     def _inner(self, label: str | None = None) -> "Printer":
-        return Printer(Names(self.names), label or self.label, self.labels)
+        return type(self)(Names(self.names), label or self.label, self.labels)
 
     def body(self, body: ir.Body) -> Iterator[str]:
         for statement in body:
@@ -135,7 +140,7 @@ class Printer:
         ):
             yield f"{head} {lines[0]}"
         else:
-            yield from (f"{head} {{".lstrip(), *_indented(iter(lines)), "}")
+            yield from (f"{head} {{".lstrip(), *indented(iter(lines)), "}")
 
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:
@@ -162,7 +167,7 @@ class Printer:
                 yield from self._if(statement)
             case ir.Section():
                 yield comment(statement.title)
-                yield from ("{", *_indented(self._inner().body(statement.body)), "}")
+                yield from ("{", *indented(self._inner().body(statement.body)), "}")
             case ir.Parallel():
                 yield from self._parallel(statement)
 
@@ -183,11 +188,16 @@ class Printer:
         if not statement.otherwise:
             yield from self._braced(head, statement.body)
             return
-        yield from (f"{head} {{", *_indented(self._inner().body(statement.body)), "} else {")
-        yield from (*_indented(self._inner().body(statement.otherwise)), "}")
+        yield from (f"{head} {{", *indented(self._inner().body(statement.body)), "} else {")
+        yield from (*indented(self._inner().body(statement.otherwise)), "}")
+
+    def stride(self, loop: ir.For) -> tuple[ir.Expr, str] | None:
+        """Where this thread starts and how far it steps, if threads share the loop by turns."""
+        return None
 
     def _for(self, loop: ir.For) -> Iterator[str]:
-        start, stop, inner = self.text(loop.start), loop.stop, self._inner()
+        first, step = self.stride(loop) or (loop.start, str(loop.step))
+        start, stop, inner = self.text(first), loop.stop, self._inner()
         name, trips = inner.names.declare(loop.var), ir.constant(loop.stop - loop.start)
         is_small = trips is not None and trips <= 16
         if loop.mode == "unroll" or (loop.mode == "fold" and is_small):
@@ -198,7 +208,7 @@ class Printer:
             yield "SC_UNROLL(1)"
         elif loop.mode == "vector":
             yield "// vectorize: left to the C compiler"
-        advance = f"{name}++" if loop.step == 1 else f"{name} += {loop.step}"
+        advance = f"{name}++" if step == "1" else f"{name} += {step}"
         yield from self._braced(
             f"for (int64_t {name} = {start}; {name} < {self.text(stop, 5)}; {advance})", loop.body, inner
         )
@@ -214,7 +224,7 @@ class Printer:
         schedule = "schedule(dynamic)" if region.dynamic else "schedule(static)"
         loop = [
             f"for (int64_t {part} = 0; {part} < {self.text(region.parts)}; {part}++) {{",
-            *_indented(inner.guarded(region.body, ())),
+            *indented(inner.guarded(region.body, ())),
             "}",
         ]
         if not setup:
@@ -223,7 +233,7 @@ class Printer:
         yield f"SC_OMP(parallel num_threads({team}))"
         yield from (
             "{",
-            *_indented(iter([*setup, f"SC_OMP(for {schedule} nowait)", *loop, *thread.body(region.cleanup)])),
+            *indented(iter([*setup, f"SC_OMP(for {schedule} nowait)", *loop, *thread.body(region.cleanup)])),
             "}",
         )
 

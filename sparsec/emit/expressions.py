@@ -93,6 +93,8 @@ class Expressions:
                 return text, _UNARY if text.startswith("-") else _ATOM
             case ir.Var():
                 return self.names.given[node], _ATOM
+            case ir.Builtin():
+                return node.name, _ATOM
             case ir.Load():
                 element = f"{self.text(node.array, _ATOM)}[{self.text(_widened(node.offset))}]"
                 return (

@@ -22,9 +22,11 @@ _DEFINED = re.compile(
 
 
 @cache
-def _definitions() -> dict[str, tuple[str, int]]:
+def _definitions(dialect: str) -> dict[str, tuple[str, int]]:
     found = {}
-    texts = [text for _, text in sorted(resources.runtime_headers().items())]
+    headers = dict(resources.runtime_headers())
+    device = headers.pop("cuda.h")
+    texts = [*headers.values(), *[device] * (dialect == "cuda")]  # last, so that its definitions prevail
     for number, chunk in enumerate(chunk.strip("\n") for text in texts for chunk in text.split("\n\n")):
         for match in _DEFINED.finditer(chunk):
             found[next(filter(None, match.groups()))] = chunk, number
@@ -44,9 +46,9 @@ def _placeholders(dtype: str) -> list[str]:
     return [kind for kind, members in kinds.items() if dtype in members]
 
 
-def _instantiate(name: str) -> str | None:
+def _instantiate(name: str, dialect: str) -> str | None:
     stem, _, dtype = name.rpartition("_")
-    suffix = next((s for s in _placeholders(dtype) if f"{stem}_{s}" in _definitions()), None)
+    suffix = next((s for s in _placeholders(dtype) if f"{stem}_{s}" in _definitions(dialect)), None)
     if suffix is None:
         return None
     element, lanes = vector_parts(dtype) or (
@@ -61,7 +63,7 @@ def _instantiate(name: str) -> str | None:
         "QUAD": f"{element}x4",
         suffix: dtype,
     }
-    text = _definitions()[f"{stem}_{suffix}"][0]
+    text = _definitions(dialect)[f"{stem}_{suffix}"][0]
     for word, replacement in words.items():
         text = re.sub(rf"\b(u?){word}_t\b", rf"\g<1>{c_type(replacement)}", text)
         text = re.sub(rf"(\bsc_(?:\w+?_)??){word}\b", rf"\g<1>{replacement}", text)
@@ -72,7 +74,7 @@ def _instantiate(name: str) -> str | None:
     return re.sub(r"\bLANES\b", str(lanes), text)
 
 
-def support_code(code: str) -> list[str]:
+def support_code(code: str, dialect: str = "c") -> list[str]:
     """The definitions that `code` needs, each after those that it needs itself."""
     chosen: dict[str, None] = {}
     visited: set[str] = set()
@@ -81,7 +83,11 @@ def support_code(code: str) -> list[str]:
         for name in _NAME.findall(re.sub(r"//.*", "", text)):
             if name not in visited:
                 visited.add(name)
-                chunk = _definitions()[name][0] if name in _definitions() else _instantiate(name)
+                chunk = (
+                    _definitions(dialect)[name][0]
+                    if name in _definitions(dialect)
+                    else _instantiate(name, dialect)
+                )
                 if chunk is not None and chunk != text and chunk not in visited:
                     visited.add(chunk)
                     visit(chunk)

@@ -14,6 +14,17 @@ def print_loops(procedure: ir.Procedure) -> str:
     return "\n".join([head, *_body(procedure.body + procedure.cleanup, names)])
 
 
+def print_stages(module: ir.Module) -> str:
+    lines: list[str] = []
+    for kernel in module.kernels:
+        names = Names()
+        lines += [
+            f"{kernel.name}({', '.join(map(names.declare, kernel.parameters))}):",
+            *_body(kernel.body, names),
+        ]
+    return "\n".join(lines)
+
+
 def _body(body: ir.Body, outer: Names, *declared: ir.Var) -> Iterator[str]:
     names = Names(outer)
     for var in declared:

@@ -51,6 +51,14 @@ class Var(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class Builtin(Expr):
+    """A thread's place along an axis of a GPU's grid."""
+
+    name: str
+    dtype: str = "uint32"
+
+
+@dataclass(frozen=True, slots=True)
 class Load(Expr):
     array: Expr
     offset: Expr
@@ -99,6 +107,7 @@ class Let:
 class Array:
     var: Var
     size: int
+    shared: bool = False  # by the threads of a block on a GPU
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +124,8 @@ class Do:
 @dataclass(frozen=True, slots=True)
 class For:
     """`mode` is "unroll", "vector" (independent iterations), "fold" (any order), or empty.
+
+    On a GPU, it may be the axis whose threads share the iterations, or "grid" for all threads.
 
     A vector loop makes at `most` so many trips, where that is known. The iterations from `stop` up
     to `reach` may be computed too, if what they would store is thrown away.
@@ -201,6 +212,24 @@ class Procedure:
     cleanup: Body
     routines: tuple[Routine, ...]
     index_type: str  # of the sparse tensors that it assembles
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """One stage on a GPU, for thread blocks of the shape `block`."""
+
+    name: str
+    title: str
+    parameters: tuple[Var, ...]
+    body: Body
+    block: tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    title: tuple[str, ...]
+    kernels: tuple[Kernel, ...]
+    routines: tuple[Routine, ...]
 
 
 TRUE, FALSE, ZERO, ONE = Const(True, "bool"), Const(False, "bool"), Const(0), Const(1)

@@ -106,7 +106,7 @@ def _vet_runs(scope: Scope, arrays: list[ir.Expr], count: ir.Expr, unsorted: int
         rises = ir.Op("or", (ir.Op("less", (array[at - 1], array[at]), "bool"), ties), "bool")
     falls = scope.variable("falls", ir.Const(0, "uint32"))
     update = ir.Assign(falls, ir.Op("or", (falls, ir.cast(ir.negate(rises), "uint32")), "uint32"))
-    scope.emit(ir.For(at, ir.ONE, count, (update,)))
+    scope.emit(ir.For(at, ir.ONE, count, (update,), "grid" * scope.unit.is_device))
     fail(scope, ir.cast(falls, "bool"), ir.Const(unsorted))
 
 

@@ -20,6 +20,7 @@ from sparsec.lower import (
     partition,
     ranges,
     tails,
+    threads,
     values,
 )
 from sparsec.lower.cursors import Cursor
@@ -68,6 +69,9 @@ class Iteration:
 
     def lower(self) -> None:
         scope, sole = self.scope, self.domain.sole
+        if (grid := scope.unit.grid) and grid.folded(self.site):
+            threads.shuffle(scope, grid, self.site)
+            return scope.emit(*self._turn(scope, ir.ZERO, []))
         start: ir.Expr = ir.ZERO
         stop = ranges.stop(scope, self.axis)
         if sole is None:
@@ -87,10 +91,12 @@ class Iteration:
             stop = end
         stop = scope.let(f"{label(self.axis.name)}_stop", stop)
         collides = any(known.collides for name, known in scope.refills.items() if name in written(self.loop))
+        if grid and (axis := grid.bound.get(self.site.path)):
+            counter = scope.unit.var(cursors.name_of(sole.route, "p") if sole else self.axis.name)
+            return scope.emit(ir.For(counter, start, stop, self._turn(scope, counter, []), axis))
         if self.loop.mode == "parallel" and not collides:
-            self._parallel(scope.let("start", start), stop)
-        else:
-            self._run(scope, start, stop)
+            return self._parallel(scope.let("start", start), stop)
+        return self._run(scope, start, stop)
 
     def _sees_whole(self, walk: Walk) -> bool:
         """Whether every entry of the walk's segment is in range. A window or a tail would leave some out."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sparsec import dtypes
 from sparsec.blocks.storage import Buffer, Window
 from sparsec.loops import nodes as ir
-from sparsec.lower import cursors, values
+from sparsec.lower import cursors, threads, values
 from sparsec.lower.scope import Memory, Scope
 
 _STACK_BYTES = 16 * 1024
@@ -87,9 +87,10 @@ def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
     leading += [ir.Const(copies)] * (copies > 1)
 
     def array(name: str, dtype: str, windows: Sequence[Window]) -> ir.Expr:
-        return _array(
-            scope, name, dtype, [*leading, *(scope.least(w.size) for w in windows)], tensor.scratch, releases
-        )
+        sizes = [*leading, *(scope.least(w.size) for w in windows)]
+        if grid := scope.unit.grid:
+            return threads.array(scope, grid, buffer, name, dtype, product(sizes) if sizes else None)
+        return _array(scope, name, dtype, sizes, tensor.scratch, releases)
 
     stored = (
         scope.memory[tensor.name].values

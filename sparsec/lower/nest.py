@@ -6,7 +6,7 @@ from functools import partial
 
 from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, read, written
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, cursors, memory, refill, tiles
+from sparsec.lower import assembly, cursors, memory, refill, threads, tiles
 from sparsec.lower.iteration import Iteration
 from sparsec.lower.scope import Scope
 from sparsec.lower.statements import lower_block
@@ -42,6 +42,8 @@ def lower_body(
         for name in serial:
             assembly.open_part(inner, name, ir.ZERO)
         lower_node(inner, site)
+        if (grid := scope.unit.grid) and grid.meets(path, number):
+            scope.emit(threads.barrier(grid, path))
         for name in serial:
             assembly.close_part(inner, name)
         if serial:
@@ -93,7 +95,10 @@ def _lower_plain(scope: Scope, site: Site) -> None:
     node = site.node
     if isinstance(node, Block):
         loops = site.loops()
-        return lower_block(scope, node, in_lanes=bool(loops) and loops[-1].mode in ("vectorize", "unroll"))
+        inner = scope.child()
+        inner.guard(threads.is_first(scope.unit.grid, site) if scope.unit.grid else ir.TRUE)
+        lower_block(inner, node, in_lanes=bool(loops) and loops[-1].mode in ("vectorize", "unroll"))
+        return scope.emit(*inner.body)
     if isinstance(node, Group):
         inner = scope.child()
         lower_body(inner, node.body, site.path, (*site.above, node))

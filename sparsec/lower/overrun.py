@@ -20,6 +20,8 @@ from sparsec.plan.nodes import Block
 def reach(scope: Scope, site: Site, sole: Walk | None) -> ir.Expr | None:
     """The counter of the loop at `site` may safely take any value below this."""
     axis, origin = site.loop.axis, ir.index(0)
+    if scope.unit.is_device:
+        return None
     if isinstance(axis, Part) and not axis.is_outer and isinstance(entries := axis.split.parent, Entries):
         if len(entries.axes) > 1 or not axis.split.factor or axis.split.outer not in scope.bindings.known:
             return None

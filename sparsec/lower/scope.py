@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from sparsec import dtypes
 from sparsec.blocks.axes import Bindings, Split
 from sparsec.blocks.domains import Analysis
+from sparsec.blocks.grid import Grid
 from sparsec.blocks.routes import Route
 from sparsec.formats.levels.base import Fields
 from sparsec.loops import nodes as ir
@@ -57,12 +58,18 @@ class Unit:
     def __init__(self, analysis: Analysis, target: Target) -> None:
         self.analysis, self.context, self.target = analysis, analysis.context, target
         self.status = ir.Var("context#", "sc_context")
+        self.context_pointer = ir.address(self.status)
+        self.grid: Grid | None = None  # of the stage that is being lowered for a GPU
         self.threads = ir.Var("threads#")
         self.routines: dict[str, ir.Routine] = {}
         self.merged: set[str] = set()  # tensors whose order a merge relies on
         self.results: list[ir.Stmt] = []  # they hand assembled outputs to the caller, once nothing can fail
         self.refilled: dict[str, Memory] = {}  # outputs whose patterns the caller passes
         self._numbers = count()
+
+    @property
+    def is_device(self) -> bool:
+        return isinstance(self.context_pointer, ir.Var)
 
     def var(self, name: str, dtype: str = ir.INDEX) -> ir.Var:
         return ir.Var(f"{label(name)}#{next(self._numbers)}", dtype)
@@ -74,7 +81,7 @@ class Unit:
         """A call of a runtime function that can allocate or fail."""
         return ir.Call(
             function,
-            (ir.address(self.status), *(ir.Const(a) if isinstance(a, int) else a for a in arguments)),
+            (self.context_pointer, *(ir.Const(a) if isinstance(a, int) else a for a in arguments)),
             dtype,
         )
 

@@ -1,7 +1,7 @@
 """The statement that a block becomes, once all its loops are in place."""
 
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, borders, refill, values
+from sparsec.lower import assembly, borders, refill, threads, values
 from sparsec.lower.scope import Scope
 from sparsec.notation import nodes
 from sparsec.notation.support import stored_accesses
@@ -35,6 +35,7 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
         branchless
         and flag is None
         and block.monoid
+        and not block.atomic
         and block.name not in inner.borders
         and values.is_harmless(inner, present)
     ):
@@ -44,6 +45,8 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
         inner.guard(values.present(inner, present))
         if block.name in inner.borders:
             borders.update(inner, inner.borders[block.name], element, values.value(inner, source))
+        elif block.atomic and isinstance(element, ir.Load):
+            threads.update(inner, block, element, values.value(inner, source))
         elif scope.analysis.buffers[name].marks and block.role != "clear":
             inner.emit(ir.Assign(element, ir.Op("mark", (values.value(inner, source),), element.dtype)))
         else:

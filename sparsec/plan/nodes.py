@@ -43,6 +43,7 @@ class Tensor:
     is_state: bool = False  # of a scan
     double_buffered: bool = False
     scratch: bool = False  # kept zero between uses by a block that clears it
+    shared: bool = False  # a copy that the threads of a block on a GPU fill together
     source: str | None = None  # the operand that this input is made from, or that this copy stands in for
     short: tuple[int, ...] = ()  # the dimensions of an input whose coordinates take 16 bits
 
@@ -76,6 +77,7 @@ class Block:
     scan: str | None = None
     inside: str | None = None  # the block whose expression this reduction was part of
     reassociates: bool = False  # it combines partial results, which it may do in any order
+    atomic: bool = False  # threads of a GPU may update one element at once
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -19,7 +19,7 @@ from sparsec.runtime.signature import PROBES, is_direct, of_value
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Family, describe
 
-_SIGNATURES = 128
+SIGNATURES = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +29,12 @@ class Request:
     sizes: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     out: tuple[Any, ...] = ()
+    layouts: tuple[Format | None, ...] = ()  # of those
     wide: bool = False
 
     @property
     def key(self) -> Hashable:
-        outs = tuple(None if out is None else (out.shape, destination.format_of(out)) for out in self.out)
+        outs = tuple(None if out is None else tuple(out.shape) for out in self.out), self.layouts
         return tuple(self.sizes.items()), tuple(self.shapes.items()), outs, self.wide
 
 
@@ -56,6 +57,17 @@ class Dispatcher:
         self._inspected: dict[Hashable, dict[str, Value]] = {}
         self._assembled: dict[Hashable, dict[str, Value]] = {}  # patterns of results that cannot change
         self._launches: dict[Hashable, Launch] = {}
+
+    adapt = staticmethod(adapt)
+
+    @staticmethod
+    def on_host(value: Value) -> Value:
+        return value
+
+    def destinations(self, out: Any) -> tuple[tuple[Any, ...], tuple[Format | None, ...]]:
+        """What `out=` gives for each output, and the formats of those that are sparse."""
+        outs = destination.destinations(out, len(self.family.outputs))
+        return outs, tuple(None if item is None else destination.format_of(item) for item in outs)
 
     def call(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
         """`operands` go with `names`. `key` stands for `request`."""
@@ -82,7 +94,9 @@ class Dispatcher:
             for shape, dtype in launch.blanks:
                 arrays.append(launch.empty(shape, dtype))
         if status := launch.run(arrays, threads.resolve(count)):
-            operands, request = self._after(status, launch, self._values(operands), request)
+            operands, request = self._after(
+                status, launch.artifact, launch.extents, self._values(operands), request
+            )
             return self.call(operands, request, request.key, count)
         if launch.is_plain and not request.out and not self.is_tuple:
             return arrays[-1]
@@ -94,7 +108,7 @@ class Dispatcher:
         return results if self.is_tuple else results[0]
 
     def _values(self, operands: Sequence[Any]) -> dict[str, Value]:
-        return {name: adapt(name, operand) for name, operand in zip(self.names, operands, strict=True)}
+        return {name: self.adapt(name, operand) for name, operand in zip(self.names, operands, strict=True)}
 
     def _first_call(
         self, operands: Sequence[Any], request: Request, signature: tuple[Hashable, ...], count: int | None
@@ -126,28 +140,39 @@ class Dispatcher:
             if form not in self._inspected:
                 self._inspected[form] = inspector.fitted(name, self.inputs[name], value, artifact)
             fixed |= self._inspected[form]
-        of_tensor = self.family.extents.of_tensor
-        result_shapes = {t: tuple(extents[symbol] for symbol in of_tensor[t]) for t in self.family.outputs}
         launch = Launch(
-            artifact, self._fitted(artifact, operands), fixed, extents, result_shapes, variant.index_type
+            artifact,
+            self._fitted(artifact, operands),
+            fixed,
+            extents,
+            self._shapes(extents),
+            variant.index_type,
         )
         launch.settles = settles
         launch.refits = bool(artifact.ranges) or any(
             inspector.needs_fitting(self.inputs[name], value, artifact) for name, value in given.items()
         )
-        if len(self._launches) >= _SIGNATURES:
+        if len(self._launches) >= SIGNATURES:
             self._launches.clear()
             self._assembled.clear()
         self._launches[signature] = launch
         return self.call(operands, request, signature[0], count)
 
+    def _shapes(self, extents: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+        of_tensor = self.family.extents.of_tensor
+        return {
+            tensor: tuple(extents[symbol] for symbol in of_tensor[tensor]) for tensor in self.family.outputs
+        }
+
     def _demands(self, request: Request) -> tuple[dict[str, tuple[int, ...]], dict[str, Format]]:
         """The shapes and the formats that results must have."""
         program, shapes, asked = self.family.program, dict(request.shapes), {}
-        for tensor, out in zip(self.family.outputs, request.out, strict=False):
+        for tensor, out, layout in zip(self.family.outputs, request.out, request.layouts, strict=False):
             if out is not None:
-                asked[tensor] = destination.format_of(out) or formats.dense(program.orders[tensor])
-                if shapes.setdefault(program.names[tensor], out.shape) != out.shape:
+                asked[tensor] = (
+                    layout if layout and not layout.is_dense else formats.dense(program.orders[tensor])
+                )
+                if shapes.setdefault(program.names[tensor], tuple(out.shape)) != out.shape:
                     raise ShapeError(
                         f"out= has shape {out.shape}, but shapes= asks for {shapes[program.names[tensor]]}"
                     )
@@ -162,18 +187,27 @@ class Dispatcher:
         )
 
     def _fitted(self, artifact: Artifact, operands: Sequence[Any]) -> dict[str, Value]:
-        """The inputs that the operands of a call give. A Python integer has to fit its types."""
+        """The inputs that the operands of a call give."""
         given, inputs = self._values(operands), dict[str, Value]()
-        for name, value in (given | self.bound).items():
+        self._check_ranges(artifact, given)
+        for name, value in given.items():
+            inputs |= inspector.fitted(name, self.inputs[name], value, artifact)
+        return inputs
+
+    def _check_ranges(self, artifact: Artifact, given: Mapping[str, Value]) -> None:
+        """A Python integer has to fit the types that it meets."""
+        for name, value in {**given, **self.bound}.items():
             for dtype in artifact.ranges.get(self.inputs[name], ()):
                 if not np.iinfo(dtype).min <= (number := value.storage.values.item()) <= np.iinfo(dtype).max:
                     raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
-            if name in given:
-                inputs |= inspector.fitted(name, self.inputs[name], value, artifact)
-        return inputs
 
     def _after(
-        self, status: int, launch: Launch, given: dict[str, Value], request: Request
+        self,
+        status: int,
+        artifact: Artifact,
+        extents: Mapping[str, int],
+        given: dict[str, Value],
+        request: Request,
     ) -> tuple[list[Value], Request]:
         """Raise what `status` means, or else give what to try next."""
         if status == Status.NO_MEMORY:
@@ -185,17 +219,19 @@ class Dispatcher:
                 validate(name, value.storage)
         if status >= Status.UNSORTED:
             name = list(self.inputs)[status - Status.UNSORTED]
-            given[name] = self._in_order(name, given, launch)
+            given[name] = self._in_order(name, given, artifact, extents)
             return list(given.values()), request
         if status < Status.OUTSIDE:
             raise OperandError("an operand's index arrays changed during the call")
-        fault = launch.artifact.outside[status - Status.OUTSIDE]
+        fault = artifact.outside[status - Status.OUTSIDE]
         held = {self.inputs[name]: value.storage for name, value in (given | self.bound).items()}
-        raise out_of_range(fault, launch.extents, self.family.program.names, held.get(fault.source or ""))
+        raise out_of_range(fault, extents, self.family.program.names, held.get(fault.source or ""))
 
-    def _in_order(self, name: str, given: dict[str, Value], launch: Launch) -> Value:
+    def _in_order(
+        self, name: str, given: dict[str, Value], artifact: Artifact, extents: Mapping[str, int]
+    ) -> Value:
         """An unsorted operand: marked to be streamed if the program allows, and else a sorted copy."""
-        value, family, outputs = given[name], self.family, launch.artifact.outputs
+        value, family, outputs = given[name], self.family, artifact.outputs
         if (
             value.storage.format.repeats(0)
             and family.options.schedule is None
@@ -203,7 +239,7 @@ class Dispatcher:
         ):
             every = given | self.bound | {name: replace(value, raw=True)}
             described = [describe(tensor, every[operand]) for operand, tensor in self.inputs.items()]
-            variant = family.variant(described, launch.extents, {o.tensor: o.handed for o in outputs})
+            variant = family.variant(described, extents, {o.tensor: o.handed for o in outputs})
             if self.inputs[name] not in family.artifact(variant).ordered:
                 return every[name]
         return converted(name, value, value.storage.format)

@@ -13,9 +13,9 @@ from sparsec.artifact import Artifact
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
-from sparsec.runtime import destination, recipes, threads, vjp
+from sparsec.runtime import recipes, threads, vjp
 from sparsec.runtime.dispatch import Dispatcher, Request, conformed
-from sparsec.runtime.operands import Value, adapt, converted
+from sparsec.runtime.operands import Value, converted
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.search import fastest_schedule
@@ -58,6 +58,14 @@ def merged(
     return found, rest
 
 
+def dispatcher_of(family: Family) -> type[Dispatcher]:
+    if family.options.target == "cpu":
+        return Dispatcher
+    from sparsec.cuda.dispatch import DeviceDispatcher
+
+    return DeviceDispatcher
+
+
 class Kernel:
     """Made by `sparsec.compile`. Call it with its operands by name."""
 
@@ -80,7 +88,7 @@ class Kernel:
         self._key, self._threads = self._request.key, defaults.get("threads")
         threads.resolve(self._threads)
         self._patterns = dict(patterns or {})
-        self._dispatcher = Dispatcher(family, self._bound, self._patterns, self._required())
+        self._dispatcher = dispatcher_of(family)(family, self._bound, self._patterns, self._required())
         self._dispatch, self._names = self._dispatcher.call, self._dispatcher.names
         self._backwards: dict[Derivative, Kernel] = {}
         self._plain_keywords = None if self._patterns else set(self._names)
@@ -108,7 +116,7 @@ class Kernel:
     def _run(self, given: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         self._check_given(given)
         out = options.get("out")
-        outs = () if out is None else destination.destinations(out, len(self._family.outputs))
+        outs, layouts = ((), ()) if out is None else self._dispatcher.destinations(out)
         filled = {
             self._family.program.names[t]
             for t, item in zip(self._family.outputs, outs, strict=False)
@@ -119,6 +127,7 @@ class Kernel:
             {**self._request.sizes, **sizes_of(options.get("sizes"))},
             shapes | shapes_of(options.get("shapes")),
             outs,
+            layouts,
         )
         count = options.get("threads")
         values = [
@@ -148,7 +157,7 @@ class Kernel:
                     ),
                 )
                 continue
-            value = self._with_pattern(name, operand)
+            value = self._dispatcher.on_host(self._with_pattern(name, operand))
             self._family.solve([describe(inputs[name], value)], {}, {}, complete=False)
             fitted = conformed(name, value, required.get(name))
             bound[name] = replace(
@@ -163,6 +172,7 @@ class Kernel:
 
         The winner is kept in the cache, for operands of these types and about these sizes.
         """
+        self._check_on_cpu("tune")
         family, names = self._family, ("budget", "threads", "sizes", "shapes")
         given, options = merged(operands, keywords, family.program.inputs, names)
         budget = options.pop("budget", 10)
@@ -210,7 +220,7 @@ class Kernel:
         )
         self._check_given(given)
         values = {name: self._with_pattern(name, given[name]) for name in self._names}
-        cotangents = vjp.cotangents_of(cotangent, family)
+        cotangents = vjp.cotangents_of(cotangent, family, self._dispatcher.adapt)
         passed = values | {cotangent_name(name): value for name, value in cotangents.items()}
         vjp.check_real(passed | self._bound)
         wanted = vjp.wanted_of(options.get("wrt"), values | self._bound, self._names)
@@ -234,6 +244,7 @@ class Kernel:
         """A `scipy.sparse.linalg.LinearOperator`, with its adjoint, if just one dense vector is unbound."""
         from sparsec.runtime import solvers
 
+        self._check_on_cpu("as_linear_operator")
         name, family = solvers.check_operator(self._family, self._names), self._family
         shape = solvers.shape_of(family, name, self._described()[1])
         results = (family.program.names[family.outputs[0]],)
@@ -249,8 +260,16 @@ class Kernel:
 
         return solvers.linear_operator(shape, self._artifact().outputs[0].dtype, forward, transposed)
 
+    def _check_on_cpu(self, what: str) -> None:
+        if self._family.options.target != "cpu":
+            raise OperandError(f"{what} works only on kernels for the CPU")
+
     def _with_pattern(self, name: str, operand: Any) -> Value:
-        return self._patterns[name]._filled(name, operand) if name in self._patterns else adapt(name, operand)
+        return (
+            self._patterns[name]._filled(name, operand)
+            if name in self._patterns
+            else self._dispatcher.adapt(name, operand)
+        )
 
     def _variant(self) -> Variant:
         return self._family.variant(*self._described(), {})

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sparsec.abi import ENTRY_POINT, Parameter
 from sparsec.artifact import Artifact, Output
 from sparsec.formats import storage as storages
+from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage, pack, unpack
 from sparsec.runtime import pool
 from sparsec.runtime.loader import NULL, load, pointer
@@ -46,7 +47,7 @@ class Launch:
         self.places: dict[Parameter, int] = {}  # of each array among those of a call
         self.constants: dict[Parameter, Any] = {Parameter("extent", s): size for s, size in extents.items()}
         for name, value in values.items():
-            for parameter, content in _contents(name, value.storage):
+            for parameter, content in contents(name, value.storage):
                 if name in given and isinstance(content, np.ndarray):
                     self.places[parameter] = len(self.places)
                 else:
@@ -152,15 +153,7 @@ class Launch:
                 for level in storage.levels
             )
             storage = replace(storage, levels=tuple(levels))
-        if output.handed != storage.format or (
-            storage.index_type == "int32"
-            and storage.values.size > storages.NARROW_LIMIT
-            and storage.format.is_sparse
-        ):
-            storage = pack(unpack(storage), output.handed, storage.index_type)
-        if storage.format.is_dense:
-            return dense_view(storage)[()] if not storage.shape else dense_view(storage)
-        return as_scipy(storage, self.as_matrix) if scipy_format(storage) else Tensor(storage)
+        return as_result(storage, output.handed, self.as_matrix)
 
     def _owned(self, field: Any, index_type: str) -> Any:
         if not isinstance(field, np.ndarray):
@@ -170,11 +163,24 @@ class Launch:
         return copy
 
 
-def _contents(name: str, storage: Storage) -> Iterator[tuple[Parameter, Any]]:
+def as_result(storage: Storage, layout: Format, as_matrix: bool) -> Any:
+    """`storage` in `layout`, as the type that users get for that."""
+    if layout != storage.format or (
+        storage.index_type == "int32"
+        and storage.values.size > storages.NARROW_LIMIT
+        and storage.format.is_sparse
+    ):
+        storage = pack(unpack(storage), layout, storage.index_type)
+    if storage.format.is_dense:
+        return dense_view(storage)[()] if not storage.shape else dense_view(storage)
+    return as_scipy(storage, as_matrix) if scipy_format(storage) else Tensor(storage)
+
+
+def contents(name: str, storage: Storage) -> Iterator[tuple[Parameter, Any]]:
     for level, fields in enumerate(storage.levels):
         for field, content in fields.items():
             yield (
-                Parameter("array" if isinstance(content, np.ndarray) else "number", name, level, field),
+                Parameter("number" if isinstance(content, int) else "array", name, level, field),
                 content,
             )
         yield Parameter("length", name, level), len(fields.get("crd", ()))

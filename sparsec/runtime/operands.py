@@ -31,6 +31,7 @@ class Value:
     is_matrix: bool = False  # one of SciPy's `*_matrix` types
     prepared: bool = False
     raw: bool = False
+    library: str = ""  # that it came from, if it came on a GPU
 
 
 class LazyOperandError(OperandError):

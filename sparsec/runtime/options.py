@@ -13,7 +13,7 @@ from sparsec.errors import Error, FormatError, OperandError, ScheduleError, Shap
 from sparsec.schedule.language import Schedule
 from sparsec.variant import Derivative
 
-COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs")
+COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs", "target")
 CALL_OPTIONS = ("out", "threads", "sizes", "shapes")
 
 
@@ -25,6 +25,7 @@ class Options:
     definitions: tuple[Definition, ...] = ()
     schedule: str | None = None
     outputs: tuple[str, ...] | str | None = None
+    target: str = "cpu"
     derivative: Derivative | None = None
 
 
@@ -56,6 +57,9 @@ def compile_options(given: Mapping[str, Any]) -> Options:
         ):
             raise OperandError(f"outputs= takes a list of the names of assigned tensors, not {outputs!r:.60}")
         outputs = tuple(outputs)
+    target = "cpu" if given.get("target") is None else given["target"]
+    if not isinstance(target, str) or target not in ("cpu", "cuda"):
+        raise OperandError(f'target= takes "cpu" or "cuda", not {target!r:.40}')
     formats = tuple(
         (name, text)
         for name, text in _items(given.get("formats"), "formats", FormatError)
@@ -73,6 +77,7 @@ def compile_options(given: Mapping[str, Any]) -> Options:
         checked(given.get("definitions")),
         None if schedule is None else str(schedule),
         outputs,
+        target,
     )
 
 

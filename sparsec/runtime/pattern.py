@@ -18,13 +18,13 @@ class Pattern:
 
     __slots__ = ("_count", "_shape", "_slots", "_value")
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, name: str = "the pattern") -> None:
         if not sp.issparse(matrix) or getattr(matrix, "format", None) not in ("csr", "csc", "coo", "bsr"):
             raise OperandError("pattern takes a SciPy sparse array in CSR, CSC, COO or BSR format")
-        value = adapt("the pattern", matrix)
+        value = adapt(name, matrix)
         held = value.storage
         # Numbering the entries, and packing them once, tells where each value goes.
-        entries = entries_of("the pattern", replace(held, values=np.arange(held.values.size)))
+        entries = entries_of(name, replace(held, values=np.arange(held.values.size)))
         storage = pack(
             Entries(held.shape, entries.coordinates, np.ones(len(entries.values), np.int64)),
             held.format,
@@ -56,7 +56,7 @@ class Pattern:
     def _filled(self, name: str, values: Any) -> Value:
         """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
         if hasattr(values, "nnz"):
-            self._check_same(name, Pattern(values))
+            self._check_same(name, Pattern(values, name))
             values = values.data
         given = adapt(name, values).storage
         if given.shape not in (self._shape, (math.prod(self._shape),)):

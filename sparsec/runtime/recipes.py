@@ -50,6 +50,7 @@ def recipe_of(parts: Parts) -> Recipe:
             "dtypes": dict(options.dtypes),
             "schedule": options.schedule,
             "outputs": options.outputs,
+            "target": options.target,
         },
         "definitions": [
             (type(definition).__name__, asdict(definition)) for definition in options.definitions

@@ -23,6 +23,7 @@ from sparsec.formats.parser import parse_format
 from sparsec.runtime import cache, toolchain
 from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Options
+from sparsec.target import Target
 from sparsec.variant import Operand, Variant, gradient_name
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ _Result = TypeVar("_Result")
 _SMALL_EXTENT = 512
 _CONSTANT_VARIANTS = 12  # of one kernel; later shapes share a variant without constants
 _HUGE_EXTENT = 4096
+_FIXED_SIZE_STEPS = ("tensorize", "double_buffer", "bind")  # without constant extents, these could be refused
 
 
 def remembered(key: tuple[object, ...], compute: Callable[[], _Result]) -> _Result:
@@ -221,14 +223,13 @@ class Family:
                     multiples[symbol] = math.lcm(multiples.get(symbol, 1), slot.block)
         sparse.update(symbol for step in self.extents.steps for symbol in step[:2])
         constants = {s: n for s, n in values.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
-        if (
-            options.schedule is None
-            and len(self._constants) >= _CONSTANT_VARIANTS
-            and tuple(constants.items()) not in self._constants
-        ):
-            constants = {s: n for s, n in constants.items() if n == 0}
-        elif options.schedule is None:
+        needs_constants = any(
+            f"{step}(" in (options.schedule or "").replace(" ", "") for step in _FIXED_SIZE_STEPS
+        )
+        if len(self._constants) < _CONSTANT_VARIANTS:
             self._constants.add(tuple(constants.items()))
+        elif not needs_constants and tuple(constants.items()) not in self._constants:
+            constants = {s: n for s, n in constants.items() if n == 0}
         entries = sum(operand.counts[-1] for operand in operands if operand.counts)
         is_wide = (
             wide
@@ -259,7 +260,8 @@ class Family:
             index_type="int64" if is_wide else "int32",
             schedule=options.schedule,
             definitions=options.definitions,
-            target=toolchain.target(),
+            device=options.target == "cuda",
+            target=Target() if options.target == "cuda" else toolchain.target(),
         )
 
     def compilation(self, variant: Variant) -> Compilation:

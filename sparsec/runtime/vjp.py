@@ -1,6 +1,6 @@
 """What a vector-Jacobian product asks for, checked and put in terms of a backward program."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +8,12 @@ from sparsec import dtypes
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
-from sparsec.runtime.operands import Value, adapt
+from sparsec.runtime.operands import Value
 from sparsec.runtime.variants import Family
 from sparsec.variant import Derivative, Wanted, cotangent_name, gradient_name
 
 
-def cotangents_of(given: Any, family: Family) -> dict[str, Value]:
+def cotangents_of(given: Any, family: Family, adapt: Callable[[str, Any], Value]) -> dict[str, Value]:
     """The cotangent of each result that has one."""
     names = [family.program.names[tensor] for tensor in family.outputs]
     if not isinstance(family.options.outputs, tuple):

@@ -13,7 +13,7 @@ from sparsec.formats.parser import parse_format
 from sparsec.plan import rewrites, slices
 from sparsec.plan.graph import Graph
 from sparsec.plan.nodes import Plan
-from sparsec.schedule import blockize, loops, reductions, stages
+from sparsec.schedule import blockize, loops, reductions, stages, threads
 from sparsec.schedule.language import Step
 from sparsec.schedule.state import State
 
@@ -31,7 +31,7 @@ _LOOP_STEPS: dict[str, Callable[..., State]] = {
             loops.prefetch,
         ),
         *(reductions.rfactor, reductions.cache_write, reductions.decompose_reduction),
-        *(blockize.blockize, blockize.tensorize),
+        *(blockize.blockize, blockize.tensorize, threads.bind, threads.atomic),
         *(
             stages.compute_at,
             stages.compute_root,

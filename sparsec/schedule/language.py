@@ -143,6 +143,15 @@ class Schedule:
         """Share the loop among threads, by the entries beneath it."""
         return self._then("parallel", _name(loop))
 
+    def bind(self, loop: str, axis: str) -> Schedule:
+        """Share the loop among a GPU's blocks or threads along an axis, such as `"blockIdx.x"`."""
+        choices = (f"{kind}Idx.{letter}" for kind in ("block", "thread") for letter in "xyz")
+        return self._then("bind", _name(loop), _quoted(axis, "the axis", *choices))
+
+    def atomic(self, block: str) -> Schedule:
+        """Let a GPU's threads collide in a block's updates, which then come in no fixed order."""
+        return self._then("atomic", _name(block))
+
     def vectorize(self, loop: str) -> Schedule:
         """Run the loop's iterations in the lanes of vectors."""
         return self._then("vectorize", _name(loop))
@@ -195,13 +204,16 @@ class Schedule:
         """Make one loop of two sibling loops, and of the loops around them."""
         return self._then("compute_with", _name(first), _name(second))
 
-    def cache_read(self, tensor: str, loop: str, format: str | None = None) -> Schedule:
+    def cache_read(
+        self, tensor: str, loop: str, format: str | None = None, scope: str | None = None
+    ) -> Schedule:
         """Copy what each iteration of `loop` reads of a tensor, or of one access, to local storage."""
         return self._then(
             "cache_read",
             _name(tensor, _ACCESS),
             _name(loop),
             format=None if format is None else _quoted(format, "the format"),
+            scope=None if scope is None else _quoted(scope, "the scope", "local", "shared"),
         )
 
     def cache_write(self, tensor: str, loop: str) -> Schedule:

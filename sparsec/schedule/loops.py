@@ -48,7 +48,7 @@ def split(
 ) -> State:
     """`for j: B` becomes `for jo: for ji < factor: B`.
 
-    What was marked on the loop goes to `jo`, if parallel, else to `ji`.
+    What was marked on the loop goes to `jo`, if parallel or bound to blocks, else to `ji`.
     """
     site, context, bounds = state.loop(loop), state.context.copy(), dict(state.function.bounds)
     old = _unmarked(site)
@@ -60,11 +60,11 @@ def split(
         )
     relation = Split(parent, context.variable(outer, Affine()), context.variable(inner, Affine()), factor)
     outer_axis, inner_axis = split_axis(relation, context, bounds)
-    is_parallel = old.mode == "parallel"
+    is_parallel = old.mode == "parallel" or old.mode.startswith("blockIdx")
     new = Loop(
         outer_axis,
         (replace(old, axis=inner_axis, mode="" if is_parallel else old.mode),),
-        "parallel" if is_parallel else "",
+        old.mode if is_parallel else "",
     )
     return replace(
         state,
@@ -98,7 +98,9 @@ def fuse(state: State, outer: str, inner: str, fused: str) -> State:
     else:
         declare_bound(axis, context, bounds)
     new = replace(
-        second.loop, axis=axis, mode=first.loop.mode if first.loop.mode == "parallel" else second.loop.mode
+        second.loop,
+        axis=axis,
+        mode=first.loop.mode if first.loop.mode in ("parallel", *nodes.GRID_AXES) else second.loop.mode,
     )
     return replace(
         state,
@@ -162,7 +164,7 @@ def reorder(state: State, *loops: str) -> State:
     return state.with_body(replaced(state.body, top.path, *nodes.nest(arranged, *bottom.loop.body)))
 
 
-def _mark(state: State, loop: str, mode: Mode) -> State:
+def mark(state: State, loop: str, mode: Mode) -> State:
     site = state.loop(loop)
     if _unmarked(site).mode not in ("", mode):
         raise ScheduleError(f"{loop} is already marked {site.loop.mode}; split it to do both")
@@ -170,15 +172,15 @@ def _mark(state: State, loop: str, mode: Mode) -> State:
 
 
 def parallel(state: State, loop: str) -> State:
-    return _mark(state, loop, "parallel")
+    return mark(state, loop, "parallel")
 
 
 def vectorize(state: State, loop: str) -> State:
-    return _mark(state, loop, "vectorize")
+    return mark(state, loop, "vectorize")
 
 
 def unroll(state: State, loop: str) -> State:
-    return _mark(state, loop, "unroll")
+    return mark(state, loop, "unroll")
 
 
 def prefetch(state: State, tensor: str, loop: str, distance: int) -> State:

@@ -42,7 +42,11 @@ def _stage_through(
     partial = not context.support(block.value).always
     context.tensors[name] = Tensor(name, block.target.dtype, shape, partial=partial)
     staged = replace(
-        block, target=Access(name, subscripts, block.target.dtype), init=block.identity, inside=None
+        block,
+        target=Access(name, subscripts, block.target.dtype),
+        init=block.identity,
+        inside=None,
+        atomic=False,
     )
     order = [root for loop in site.loops() for root in (*axes.roots(loop.axis), loop.axis.name)]
     choose_layout(staged, [*order, *staged.indices], context)
@@ -162,6 +166,7 @@ def cache_write(state: State, tensor: str, loop: str) -> State:
         target=target,
         value=replace(target, tensor=name),
         monoid=monoid,
+        atomic=block.atomic and monoid is not None,
         role="helper",
     )
     loops = _in_storage_order(

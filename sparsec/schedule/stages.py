@@ -156,7 +156,9 @@ def _merged(body: Body, pairs: list[tuple[int, int]]) -> Body:
     return (*body[:first], *earlier, shared, *later, *body[second + 1 :])
 
 
-def cache_read(state: State, tensor: str, loop: str, format: str | None = None) -> State:
+def cache_read(
+    state: State, tensor: str, loop: str, format: str | None = None, scope: str | None = None
+) -> State:
     """`for r: B(W[r,f])` becomes `for r: (for f: W_local[r,f] = W[r,f]); B(W_local[r,f])`."""
     site, context = state.loop(loop), state.context.copy()
     name, wanted = read_access(tensor, context)
@@ -186,6 +188,7 @@ def cache_read(state: State, tensor: str, loop: str, format: str | None = None) 
         source.shape,
         format=formats.dense(len(source.shape)) if format else None,
         partial=source.partial,
+        shared=scope == "shared",
     )
     copy = Block(local, replace(whole, tensor=local), whole, role="helper")
     order = [str(whole.plain[dimension]) for dimension in source.layout.dimensions]
@@ -200,7 +203,19 @@ def cache_read(state: State, tensor: str, loop: str, format: str | None = None) 
     )
     moved = next(s for s in nodes.loop_sites(function.body) if s.path == (site.path[0] + 1, *site.path[1:]))
     state = replace(state, function=attach.compute_at(function, local, moved))
+    state = _filled_together(state, local) if scope == "shared" else state
     return _cleared_after_use(state, local) if scatters else state
+
+
+def _filled_together(state: State, local: str) -> State:
+    """The last loops of the copy go to the threads of a block, so that neighbours read neighbours."""
+    writer, depth = state.block(local), len(state.analysis.buffers[local].scope)
+    modes: tuple[nodes.Mode, ...] = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+    loops = writer.loops(depth)
+    loops[-3:] = reversed(
+        [replace(loop, mode=mode) for loop, mode in zip(reversed(loops), modes, strict=False)]
+    )
+    return state.with_body(nodes.replaced(state.body, writer.path[: depth + 1], *nest(loops, writer.block)))
 
 
 def _cleared_after_use(state: State, local: str) -> State:

@@ -26,7 +26,7 @@ _LEAST_TILES = 16
 def slice_matrices(plan: Plan, steps: Steps, variant: Variant) -> tuple[Plan, Steps]:
     """Slice each bound matrix that is reduced along its rows, unless a long row would add much padding."""
     operands = {operand.tensor: operand for operand in variant.operands}
-    for block in plan.blocks if variant.style.repacks else ():
+    for block in plan.blocks if variant.style.repacks and not variant.device else ():
         found = sliceable(block, plan.context)
         operand = operands.get(found[0].tensor) if found else None
         if not found or not operand or not operand.longest or operand.format.pads:
@@ -44,7 +44,7 @@ def tile_rows(plan: Plan, steps: Steps, variant: Variant) -> tuple[Plan, Steps]:
     Neighbouring rows then share each vector of the matrix that is loaded.
     """
     estimator = Estimator(plan.context, variant, plan.blocks)
-    for block in plan.blocks if variant.style.repacks else ():
+    for block in plan.blocks if variant.style.repacks and not variant.device else ():
         sparse = [a for a in nodes.accesses(block.value) if plan.context.tensors[a.tensor].partial]
         if (
             len(sparse) != 1

@@ -87,7 +87,11 @@ def _ordered(
                 converted = rewrite(plan, step, variant.definitions)
             except ScheduleError:
                 continue
-            if converted is not plan and (not only_bound or converted.blocks == plan.blocks):
+            if (
+                converted is not plan
+                and (not only_bound or converted.blocks == plan.blocks)
+                and _is_buildable(converted, variant)
+            ):
                 plan, steps = converted, (*steps, step)
     return plan, steps, orders
 
@@ -118,7 +122,8 @@ def _factored(current: _Candidate, name: str, variant: Variant) -> _Candidate:
             plan = rewrite(current.plan, step, variant.definitions)
         except ScheduleError:
             continue
-        candidates.append(_Candidate(plan, (*current.steps, step), _cost(plan, name, variant)))
+        if _is_buildable(plan, variant):
+            candidates.append(_Candidate(plan, (*current.steps, step), _cost(plan, name, variant)))
     if len(set(block.indices) - set(nodes.free_indices(block.target))) > _EXHAUSTIVE:
         candidates = sorted(candidates, key=lambda candidate: candidate.cost)[:1]
     best = min(
@@ -127,6 +132,13 @@ def _factored(current: _Candidate, name: str, variant: Variant) -> _Candidate:
         default=current,
     )
     return best if best.cost < 0.97 * current.cost else current
+
+
+def _is_buildable(plan: Plan, variant: Variant) -> bool:
+    """A GPU assembles nothing."""
+    return not variant.device or not any(
+        t.format and t.is_assembled for t in ordered_graphs(plan)[0].tensors.values()
+    )
 
 
 def _can_be_written(node: Expr) -> bool:

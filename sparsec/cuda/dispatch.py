@@ -1,0 +1,174 @@
+"""Runs a call on a GPU. What has to be sorted or repacked first goes by way of the host."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sparsec.artifact import Artifact, Output
+from sparsec.cuda import arrays, driver
+from sparsec.cuda.launch import DeviceLaunch, trimmed
+from sparsec.errors import OperandError
+from sparsec.formats import format as formats
+from sparsec.formats.format import Format
+from sparsec.formats.storage import Storage
+from sparsec.runtime import inspector
+from sparsec.runtime.dispatch import SIGNATURES, Dispatcher, Request, conformed, differs
+from sparsec.runtime.launch import as_result
+from sparsec.runtime.operands import Value
+from sparsec.runtime.tensor import dense_view
+from sparsec.runtime.variants import describe
+
+
+class DeviceDispatcher(Dispatcher):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._device_launches: dict[Hashable, DeviceLaunch] = {}
+
+    adapt = staticmethod(arrays.adapt)
+    on_host = staticmethod(arrays.on_host)
+
+    def destinations(self, out: Any) -> tuple[tuple[Any, ...], tuple[Format | None, ...]]:
+        outs = tuple(out) if isinstance(out, tuple | list) else (out,)
+        dense = (
+            item is None or (arrays.library_of(item) and self.adapt("out", item).storage.format.is_dense)
+            for item in outs
+        )
+        if len(outs) != len(self.family.outputs) or not all(dense):
+            raise OperandError("on a GPU, out= takes one dense CuPy array or CUDA tensor for each output")
+        return outs, tuple(None if item is None else formats.dense(item.ndim) for item in outs)
+
+    def call(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
+        driver.check_device()
+        given = self._values(operands)
+        signature = (key, driver.cupy().cuda.runtime.getDevice(), *map(_signature, given.values()))
+        launch = self._device_launches.get(signature) or self._new_launch(given, request, signature)
+        artifact = launch.artifact
+        inputs = self._inputs(launch.artifact, given)
+        outs = dict(zip(self.family.outputs, request.out or [None] * len(self.family.outputs), strict=True))
+        targets = {
+            o.tensor: _destination(outs[o.tensor], o) for o in artifact.outputs if outs[o.tensor] is not None
+        }
+        results = {
+            o.tensor: launch.blank(
+                o,
+                inputs,
+                None if artifact.checks_late else _if_direct(targets.get(o.tensor), o, inputs, targets),
+            )
+            for o in artifact.outputs
+        }
+        if status := launch.run(inputs, results):
+            hosted = {name: self._conformed(name, self.on_host(value)) for name, value in given.items()}
+            again, request = self._after(status, artifact, launch.extents, hosted, request)
+            return self.call(again, request, request.key, count)
+        as_torch = any(value.library == "torch" for value in (given | self.bound).values())
+        for name, target in targets.items():
+            if target is not results[name].values:
+                target[...] = dense_view(results[name])
+        made = {
+            o.tensor: _result(o, results[o.tensor], inputs, as_torch)
+            for o in artifact.outputs
+            if o.tensor not in targets
+        }
+        returned = tuple(made.get(tensor, out) for tensor, out in outs.items())
+        return returned if self.is_tuple else returned[0]
+
+    def _conformed(self, name: str, value: Value) -> Value:
+        layout = self.required.get(name)
+        return conformed(name, self.on_host(value), layout) if differs(value, layout) else value
+
+    def _inputs(self, artifact: Artifact, given: Mapping[str, Value]) -> dict[str, Value]:
+        self._check_ranges(artifact, given)
+        inputs: dict[str, Value] = {}
+        for name, value in given.items():
+            tensor, value = self.inputs[name], self._conformed(name, value)
+            needs_host = inspector.needs_fitting(tensor, value, artifact)
+            inputs |= (
+                inspector.fitted(name, tensor, self.on_host(value), artifact)
+                if needs_host
+                else {tensor: value}
+            )
+        return {tensor: arrays.on_device(value) for tensor, value in inputs.items()}
+
+    def _new_launch(self, given: Mapping[str, Value], request: Request, signature: Hashable) -> DeviceLaunch:
+        every = {name: self._conformed(name, value) for name, value in given.items()} | self.bound
+        shapes, asked = self._demands(request)
+        described = [describe(tensor, every[name]) for name, tensor in self.inputs.items()]
+        extents = self.family.solve(described, request.sizes, shapes, complete=True)
+        artifact = self.family.artifact(self.family.variant(described, extents, asked))
+        fixed: dict[str, Value] = {}
+        for name, value in self.bound.items():
+            form = (inspector.form_of(self.inputs[name], artifact), driver.cupy().cuda.runtime.getDevice())
+            if form not in self._inspected:
+                made = inspector.fitted(name, self.inputs[name], value, artifact)
+                self._inspected[form] = {tensor: arrays.on_device(own) for tensor, own in made.items()}
+            fixed |= self._inspected[form]
+        if len(self._device_launches) >= SIGNATURES:
+            self._device_launches.clear()
+        launch = DeviceLaunch(artifact, self._inputs(artifact, given), fixed, extents, self._shapes(extents))
+        # The sizes of what is repacked in each call depend on more than its signature.
+        if not any(
+            inspector.needs_fitting(self.inputs[n], every[n], artifact) or every[n] is not v
+            for n, v in given.items()
+        ):
+            self._device_launches[signature] = launch
+        return launch
+
+
+def _signature(value: Value) -> Hashable:
+    held = value.storage
+    sizes = tuple(
+        field if isinstance(field, int) else len(field) for level in held.levels for field in level.values()
+    )
+    return (
+        held.format,
+        held.shape,
+        value.dtype,
+        held.index_type,
+        sizes,
+        held.checked,
+        value.heritable,
+        value.raw,
+    )
+
+
+def _destination(out: Any, output: Output) -> Any:
+    array = arrays.array_of(out) if arrays.library_of(out) == "torch" else out
+    if not np.can_cast(output.dtype, array.dtype) or not output.handed.is_dense:
+        raise OperandError(
+            f"{output.tensor} is {output.dtype} and {output.handed}, which out= cannot safely hold"
+        )
+    return array
+
+
+def _if_direct(target: Any, output: Output, inputs: Mapping[str, Value], targets: Mapping[str, Any]) -> Any:
+    """`target`, if the stages can write straight into it."""
+    if (
+        target is None
+        or target.dtype != output.dtype
+        or not target.flags.c_contiguous
+        or str(output.layout) != "dense"
+    ):
+        return None
+    held = [value.storage for value in inputs.values()]
+    others = [
+        *(s.values for s in held),
+        *(a for s in held for level in s.levels for a in level.values() if not isinstance(a, int)),
+    ]
+    others += (other for name, other in targets.items() if name != output.tensor)
+    return None if any(driver.cupy().may_share_memory(target, other) for other in others) else target
+
+
+def _result(output: Output, storage: Storage, inputs: Mapping[str, Value], as_torch: bool) -> Any:
+    """On the GPU, unless neither CuPy nor PyTorch has a type for it."""
+    if output.pattern and output.pattern in inputs and not inputs[output.pattern].storage.checked:
+        storage = replace(trimmed(replace(storage, checked=False)), checked=True)
+    if output.handed == storage.format and (result := arrays.handed(storage, as_torch)) is not None:
+        return result
+    held = arrays.on_host(Value(storage, output.dtype, library="cupy")).storage
+    levels = (
+        {f: a if isinstance(a, int) else a.astype(held.index_type) for f, a in level.items()}
+        for level in held.levels
+    )
+    return as_result(replace(held, levels=tuple(levels)), output.handed, as_matrix=False)

@@ -1,0 +1,42 @@
+"""Finds CuPy and a GPU, and compiles modules for it."""
+
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from sparsec.errors import ToolchainError
+
+
+def cupy() -> Any:
+    try:
+        return import_module("cupy")
+    except ImportError:
+        raise ToolchainError(
+            'target="cuda" needs CuPy, which cannot be imported; install the build for your CUDA, such as '
+            "`pip install cupy-cuda12x`"
+        ) from None
+
+
+def check_device() -> None:
+    try:
+        problem = None if cupy().cuda.runtime.getDeviceCount() else "CuPy finds none"
+    except RuntimeError as error:  # as CUDARuntimeError is
+        if isinstance(error, ToolchainError):
+            raise
+        problem = f"CuPy reports {error}"
+    if problem:
+        raise ToolchainError(f'target="cuda" needs an NVIDIA GPU and its driver, and {problem}')
+
+
+@lru_cache(maxsize=256)
+def _module(library: Any, source: str) -> Any:
+    return library.RawModule(code=source, options=("--std=c++17",))
+
+
+def function(source: str, name: str) -> Any:
+    """NVRTC compiles `source` at the first request, and CuPy keeps the result in a cache of its own."""
+    library = cupy()
+    try:
+        return _module(library, source).get_function(name)
+    except library.cuda.compiler.CompileException as error:
+        raise ToolchainError(f"NVRTC could not build the kernel:\n{str(error)[:4000]}") from None
