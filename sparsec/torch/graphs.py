@@ -6,17 +6,16 @@ version counter would do, since writes through `.numpy()` or `.data` change neit
 
 import weakref
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from sparsec.nn.graph import RelationalGraph, check_ids
-from sparsec.runtime.kernel import Kernel
-from sparsec.runtime.options import Options
-from sparsec.runtime.variants import Family
 from sparsec.torch.tensors import as_array
+
+_Edges = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # sources, relations and destinations
 
 _KEPT = 4  # for each layer: enough for the edges of training, validation and testing to alternate
 
@@ -42,40 +41,27 @@ def prepared(
 
     `layer` keeps it until its next call, and after that for as long as `edge_index` lives.
     """
-    ends, types, own = as_array(edge_index), as_array(edge_type), _uses.get(layer, ())
+    ends, own = as_array(edge_index), _uses.get(layer, ())
+    edges = ends[source_row], as_array(edge_type), ends[1 - source_row]
     # keyrefs() takes a snapshot, which other threads' layers cannot disturb.
     others = (use for key in _uses.keyrefs() for use in _uses.get(key() or layer, ()))
     candidates = dict.fromkeys(use.graph for use in (*own, *others))
-    graph = next(
-        (g for g in candidates if g._shape == shape and _has_edges(g, ends, types, source_row)), None
-    )
+    graph = next((g for g in candidates if g._shape == shape and _has_edges(g, edges)), None)
     if graph is None:
-        graph = _built(ends, types, shape, source_row)
+        graph = _built(edges, shape, source_row)
     wanted = (use for use in own if use.graph is not graph and use.edge_index() is not None)
     _uses[layer] = (_Use(graph, weakref.ref(edge_index)), *wanted)[:_KEPT]
     return graph
 
 
-def _built(
-    ends: NDArray[Any], types: NDArray[Any], shape: tuple[int, int, int], source_row: int
-) -> RelationalGraph:
+def _built(edges: _Edges, shape: tuple[int, int, int], source_row: int) -> RelationalGraph:
     relations, destinations, sources = shape
-    src, dst = ends[source_row], ends[1 - source_row]
+    src, types, dst = edges
     check_ids(f"edge_index[{source_row}]", src, sources, "source nodes")
     check_ids(f"edge_index[{1 - source_row}]", dst, destinations, "destination nodes")
     check_ids("edge_type", types, relations, "relations")
     return RelationalGraph(src, types, dst, num_nodes=(sources, destinations), num_relations=relations)
 
 
-@cache
-def _comparison() -> Kernel:
-    program = "n = sum(e, (ends[0,e] != first[e]) | (ends[1,e] != second[e]) | (types[e] != rel[e]))"
-    return Kernel(Family(program, (), Options()), {}, {}, {})
-
-
-def _has_edges(graph: RelationalGraph, ends: NDArray[Any], types: NDArray[Any], source_row: int) -> bool:
-    """A kernel compares int64 with the graph's int32 in one pass, where NumPy would widen it first."""
-    first, second = (graph._dst, graph._src) if source_row else (graph._src, graph._dst)
-    return graph.num_edges == len(types) and not _comparison()(
-        ends=ends, types=types, first=first, second=second, rel=graph._rel, threads=torch.get_num_threads()
-    )
+def _has_edges(graph: RelationalGraph, edges: _Edges) -> bool:
+    return all(map(np.array_equal, (graph._src, graph._rel, graph._dst), edges))
