@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from sparsec import grammars
+from sparsec import grammars, limits
 from sparsec.errors import NotationError, ShapeError, Span, pointing
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -43,6 +43,8 @@ def translate(subscripts: str, units: Sequence[Sequence[bool]]) -> str:
     terms = [term.children for term in tree.children[0].children]
     if len(terms) != len(units):
         raise NotationError(f"{subscripts!r} describes {len(terms)} operands, but {len(units)} were passed")
+    if len(terms) > limits.EINSUM_OPERANDS:
+        raise NotationError(f"einsum takes at most {limits.EINSUM_OPERANDS} operands, not {len(terms)}")
     for term in terms + [output.children for output in tree.children[1:]]:
         if term.count("...") > 1:
             raise _at(

@@ -21,6 +21,7 @@ class Syntax:
     parts: tuple[Syntax, ...]
     span: Span
     depth: int = 1
+    size: int = 1  # in nodes, once chained comparisons are spelled out
 
     def fail(self, message: str) -> NotationError:
         return NotationError(pointing(message, self.span))
@@ -59,9 +60,16 @@ def _build(tree: Any, built: dict[int, Syntax], text: str) -> Syntax:
     span = Span(text, min(s.start for s in spans), max(s.end for s in spans))
     depth = 1 + max((part.depth for part in parts), default=0)
     words = " ".join(tokens) if tree.data == "comparison" else str(tokens[0]) if tokens else ""
-    node = Syntax(str(tree.data), words, parts, span, depth)
+    repeated = parts[1:-1] if tree.data == "comparison" else ()
+    size = 1 + sum(part.size for part in (*parts, *repeated))
+    node = Syntax(str(tree.data), words, parts, span, depth, size)
     if depth > limits.NESTING or len(parts) > limits.NESTING + limits.STATEMENTS:
         raise node.fail(f"operations nest more than {limits.NESTING} deep; split this into statements")
+    if size > limits.OPERATIONS:
+        hint = "; the middle of a < b < c counts twice" * bool(repeated)
+        raise node.fail(
+            f"a program may have at most {limits.OPERATIONS:,} names, numbers and operations{hint}"
+        )
     if node.text in _RESERVED:
         raise node.fail(f"{node.text!r} is reserved; choose another name")
     return node

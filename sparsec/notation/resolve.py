@@ -100,15 +100,15 @@ class Resolver:
     def _access(self, node: Syntax) -> Access:
         if len(node.parts) > limits.ORDER:
             raise node.fail(f"a tensor may have at most {limits.ORDER} dimensions")
+        values = tuple(map(self.expression, node.parts))
         if node.kind == "called" and node.text not in self.vocabulary.tensors:
-            computed = any(_affine(self.expression(part)) is None for part in node.parts)
+            computed = any(_affine(value) is None for value in values)
             if computed and self.bracketed:
                 known = ", ".join(sorted([*self.vocabulary.functions, *self.vocabulary.monoids]))
                 raise node.fail(f"{node.text} is not a function. The functions are {known}")
-        return Access(node.text, tuple(map(self._subscript, node.parts)), span=node.span)
+        return Access(node.text, tuple(map(self._subscript, node.parts, values)), span=node.span)
 
-    def _subscript(self, node: Syntax) -> Subscript:
-        value = self.expression(node)
+    def _subscript(self, node: Syntax, value: Expr) -> Subscript:
         if any(isinstance(part, Reduce) for part in nodes.walk(value)):
             raise node.fail("a subscript cannot hold a reduction; assign it to a tensor first")
         if nodes.accesses(value):

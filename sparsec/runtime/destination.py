@@ -1,5 +1,6 @@
 """The `out=` option: checked before anything is written."""
 
+import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ def destinations(out: Any, count: int) -> tuple[Any, ...]:
     given = tuple(out) if isinstance(out, tuple | list) else (out,)
     if len(given) != count:
         raise OperandError(f"out= needs one array for each of the {count} outputs, not {len(given)}")
-    for item in given:
+    for number, item in enumerate(given):
         is_sparse = sp.issparse(item) and getattr(item, "format", None) in ("csr", "csc", "coo", "bsr")
         if (
             item is not None
@@ -31,7 +32,20 @@ def destinations(out: Any, count: int) -> tuple[Any, ...]:
             raise OperandError(
                 f"out= takes a NumPy array or an earlier sparse result, not a {type(item).__name__}"
             )
+        if is_sparse and not isinstance(item.data, np.ndarray):
+            raise OperandError(f"out= is corrupt: its data is a {type(item.data).__name__}, not an array")
+        if number and item is not None and any(_overlap(item, earlier) for earlier in given[:number]):
+            raise OperandError("two arrays of out= share memory, so one result would overwrite another")
     return given
+
+
+def _written(out: Any) -> NDArray[Any]:
+    array: NDArray[Any] = out if isinstance(out, np.ndarray) else out.data
+    return array
+
+
+def _overlap(out: Any, other: Any) -> bool:
+    return other is not None and np.shares_memory(_written(out), _written(other))
 
 
 def format_of(out: Any) -> Format | None:
@@ -69,7 +83,7 @@ def deliver(
 
 
 def _check(out: Any, output: Output) -> None:
-    array = out if isinstance(out, np.ndarray) else out.data
+    array = _written(out)
     if not array.flags.writeable:
         raise OperandError("out= is read-only")
     if (
@@ -95,7 +109,15 @@ def _writes_directly(
         out.flags.c_contiguous
         and out.flags.aligned
         and not any(np.may_share_memory(out, other) for other in others)
+        and not _is_mapped(out)
     )
+
+
+def _is_mapped(array: Any) -> bool:
+    """Whether `array` lies in a file or in shared memory, which an operand may map at another address."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.base if isinstance(array, np.ndarray) else array.obj
+    return isinstance(array, mmap.mmap)
 
 
 def _check_pattern(out: Any, result: Storage) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from sparsec.formats.parser import parse_format
 from sparsec.formats.storage import Entries, Storage, pack, unpack
 from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.tensor import Tensor, dense_view
-from sparsec.runtime.validation import check_range, validate
+from sparsec.runtime.validation import check_range, dok_coordinates, lil_coordinates, validate
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +43,20 @@ def is_lazy(operand: Any) -> bool:
     return isinstance(operand, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
-def _values(name: str, given: Any) -> NDArray[Any]:
+def _refuse_masks(name: str, given: Any, depth: int = 0) -> None:
+    """NumPy drops the masks of arrays that it converts, also inside lists."""
     if isinstance(given, np.ma.MaskedArray):
         raise OperandError(
-            f"{name} is a masked array; fill it first, or pass the mask as an operand and use `where`"
+            f"{name} {'holds' if depth else 'is'} a masked array; fill it first, or pass the mask as an "
+            "operand and use `where`"
         )
+    if isinstance(given, list | tuple) and depth < limits.ORDER and not set(map(type, given)) <= {int, float}:
+        for item in given:
+            _refuse_masks(name, item, depth + 1)
+
+
+def _values(name: str, given: Any) -> NDArray[Any]:
+    _refuse_masks(name, given)
     array: NDArray[Any] = np.asarray(given)
     if array.dtype.name == "float16":
         return array.astype(np.float32)
@@ -77,8 +87,12 @@ def _indices(name: str, arrays: dict[str, Any]) -> list[NDArray[Any]]:
     for what, array in arrays.items():
         if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype.kind not in "iu":
             raise OperandError(f"{name} is corrupt: {what} is not a one-dimensional array of integers")
+        if isinstance(array, np.ma.MaskedArray):
+            raise OperandError(f"{name} is corrupt: {what} is a masked array")
+        if array.dtype.kind == "u" and array.itemsize == 8:  # as int64, the largest would pass for negative
+            check_range(name, what, array, 2**63)
     narrow = all(np.can_cast(array.dtype, np.int32) for array in arrays.values())
-    return [np.require(array, np.int32 if narrow else np.int64, ["C", "A"]) for array in arrays.values()]
+    return [np.require(array, np.int32 if narrow else np.int64, "CAE") for array in arrays.values()]
 
 
 def _compressed(name: str, matrix: Any) -> Storage:
@@ -150,23 +164,15 @@ def _diagonals(name: str, matrix: Any) -> Storage:
 def _lists(name: str, matrix: Any) -> Storage:
     """SciPy's LIL and DOK, whose own conversions trust what a user may have edited."""
     shape = tuple(map(int, matrix.shape))
+    if matrix.format == "dok":
+        coords, values = dok_coordinates(name, list(matrix.keys()), shape), list(matrix.values())
+    else:
+        coords = lil_coordinates(name, matrix.rows, matrix.data, shape)
+        values = list(chain.from_iterable(matrix.data))
     try:
-        if matrix.format == "dok":
-            coords = list(np.array(list(matrix.keys()), np.int64).reshape(-1, len(shape)).T)
-            data = np.array(list(matrix.values()), matrix.dtype)
-        else:
-            lengths = [
-                len(row)
-                for row, values in zip(matrix.rows, matrix.data, strict=True)
-                if len(row) == len(values)
-            ]
-            coords = [
-                np.repeat(np.arange(shape[0]), lengths),
-                np.array([j for row in matrix.rows for j in row], np.int64),
-            ]
-            data = np.array([value for row in matrix.data for value in row], matrix.dtype)
-    except (TypeError, ValueError, OverflowError):
-        raise OperandError(f"{name} is corrupt: its coordinates and values do not match") from None
+        data = np.array(values, matrix.dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise OperandError(f"{name} is corrupt: its values are not all {matrix.dtype}: {error}") from None
     listed = replace(_coordinates(name, shape, coords, data), index_type="int32")
     return canonical(name, listed, formats.compressed(range(len(shape)), True))
 

@@ -33,7 +33,11 @@ _BASE: Flags = (
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
 )
 # These break NaN and infinity, and most make the library flush subnormals for the whole process.
-_UNSAFE = {"-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-math-only", "-ffp-model=fast"}
+# The probe finds those that a wrapper script adds.
+_UNSAFE = {
+    *("-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-math-only", "-ffp-model=fast"),
+    *("-fno-honor-nans", "-fno-honor-infinities", "-mdaz-ftz", "-mpc32", "-mpc64"),
+}
 
 # The choices for each feature, best first. Tiles are sized for the widest vectors, which Clang
 # would split in two unless told to prefer them.
@@ -50,6 +54,9 @@ _PROBE = r"""
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
+#error "Its flags turn on fast math, which would give wrong results. Remove them."
+#endif
 #if defined(__AVX512F__)
 #define VECTORS "64|32"
 #elif defined(__AVX__)

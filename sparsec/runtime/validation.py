@@ -1,9 +1,11 @@
 """The slow, thorough check of index arrays, which names the first bad position."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
+from itertools import chain, filterfalse
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sparsec.artifact import Outside
 from sparsec.errors import OperandError
@@ -39,6 +41,57 @@ def validate(name: str, storage: Storage) -> None:
             check_range(
                 name, f"coords[{number}]" if is_coordinate_list else "indices", fields["crd"][:count], extent
             )
+
+
+def _is_within(coordinate: Any, extent: int) -> bool:
+    return isinstance(coordinate, int | np.integer) and 0 <= int(coordinate) < extent
+
+
+def _table(listed: list[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | None:
+    """Python's coordinates as an array with a column for each dimension, or None if any is bad."""
+    try:
+        table = np.array(listed).reshape(len(listed), len(shape))
+    except ValueError:
+        return None
+    # A mixture of signed and unsigned NumPy integers arrives as floats.
+    if table.dtype.kind not in "iu":
+        table = np.array(listed, object).reshape(table.shape)
+        if not all(isinstance(coordinate, int | np.integer) for coordinate in table.flat):
+            return None
+    return table.astype(np.int64) if ((table >= 0) & (table < shape)).all() else None
+
+
+def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> list[NDArray[np.int64]]:
+    """The checked coordinates of a LIL matrix."""
+    if not len(rows) == len(data) == shape[0]:
+        raise OperandError(
+            f"{name} is corrupt: rows has {len(rows)} lists and data has {len(data)}, for {shape[0]} rows"
+        )
+    for i, (row, values) in enumerate(zip(rows, data, strict=True)):
+        if not (isinstance(row, Sized) and isinstance(values, Sized) and len(row) == len(values)):
+            raise OperandError(f"{name} is corrupt: rows[{i}] and data[{i}] are not lists of one length")
+    table = _table(list(chain.from_iterable(rows)), shape[1:])
+    if table is None:
+        every = ((i, k, j) for i, row in enumerate(rows) for k, j in enumerate(row))
+        i, k, j = next(found for found in every if not _is_within(found[2], shape[1]))
+        raise OperandError(
+            f"{name} is corrupt: rows[{i}][{k}] is {j!s:.40}, not an integer in [0, {shape[1]})"
+        )
+    return [np.repeat(np.arange(shape[0]), np.fromiter(map(len, rows), np.intp)), table[:, 0]]
+
+
+def dok_coordinates(name: str, keys: list[Any], shape: tuple[int, ...]) -> list[NDArray[np.int64]]:
+    """The checked coordinates of a DOK array."""
+
+    def is_position(key: Any) -> bool:
+        parts = key if len(shape) > 1 and isinstance(key, tuple) else (key,)
+        return len(parts) == len(shape) and all(map(_is_within, parts, shape))
+
+    table = _table(keys, shape)
+    if table is None:
+        key = next(filterfalse(is_position, keys))
+        raise OperandError(f"{name} is corrupt: the key {key!s:.60} is no position in the shape {shape}")
+    return list(table.T)
 
 
 def out_of_range(

@@ -254,3 +254,9 @@ def test_harmful_flags_are_refused(flags, monkeypatch):
     monkeypatch.setenv("SPARSEC_CFLAGS", flags)
     with pytest.raises(ToolchainError, match="SPARSEC_CFLAGS"):
         loader.load(ANSWER, "answer", [])
+
+
+def test_fast_math_from_a_wrapper_is_refused(wrap_compiler):
+    wrap_compiler('set -- "$@" -ffast-math')
+    with pytest.raises(ToolchainError, match="fast math"):
+        toolchain.current()
