@@ -1,9 +1,13 @@
 """Settings for the whole suite."""
 
+import os
 import shutil
 import tempfile
 
 import pytest
+
+# Most of the suite's time is the C compiler's. SPARSEC_CFLAGS="" runs all of it as users would.
+QUICK_FLAGS = "-O0"
 
 
 def pytest_addoption(parser):
@@ -14,12 +18,18 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: runs only with --long")
+    config.addinivalue_line("markers", "shipped_flags: compiles with the flags that users get")
     # xdist's workers inherit the controller's environment, and so share its cache.
     if hasattr(config, "workerinput"):
         return
     folder = tempfile.mkdtemp(prefix="sparsec-tests-")
     patch = pytest.MonkeyPatch()
     patch.setenv("SPARSEC_CACHE_DIR", folder)
+    if "SPARSEC_CFLAGS" not in os.environ and not config.getoption("--long"):
+        patch.setenv("SPARSEC_CFLAGS", QUICK_FLAGS)
+    # Threads that spin while they wait would take the cores of the other workers.
+    if config.getoption("numprocesses", None) and "OMP_WAIT_POLICY" not in os.environ:
+        patch.setenv("OMP_WAIT_POLICY", "passive")
     config.add_cleanup(patch.undo)
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
@@ -28,6 +38,12 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--long"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+@pytest.fixture(autouse=True)
+def _shipped_flags(request, monkeypatch):
+    if request.node.get_closest_marker("shipped_flags") and os.environ.get("SPARSEC_CFLAGS") == QUICK_FLAGS:
+        monkeypatch.delenv("SPARSEC_CFLAGS")
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,9 @@ from sparsec.cli.parsers import COMMANDS, parser_for
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
+OPTIONAL = re.compile(
+    r"^(?:>>> )?(?:import|from) .*?\b(?<!scipy\.)(dask|sparse|torch|torch_geometric)\b", re.M
+)
 COMMAND = re.compile(r"^\$ (.*<<'EOF'\n(?:.*\n)*?EOF|(?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.M)
 
 
@@ -36,6 +39,9 @@ def blocks(page, *languages):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python", "pycon")], ids=lambda p: p.name)
 def test_python(page, tmp_path, monkeypatch):
+    for _, code, _ in blocks(page, "python", "pycon"):
+        for package in OPTIONAL.findall(code):
+            pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
     variables, failures = {}, []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
@@ -85,7 +91,7 @@ def test_every_flag_is_documented():
     ("page", "names"),
     [
         ("api.md", sparsec.__all__),
-        ("api.md", [name for name in vars(limits) if name.isupper()]),
+        ("reliability.md", [name for name in vars(limits) if name.isupper()]),
         ("scheduling.md", [name for name in vars(sparsec.Schedule) if not name.startswith("_")]),
     ],
     ids=["public names", "limits", "steps"],

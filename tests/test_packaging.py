@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import sparsec
+
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHIPPED = {"sparsec": "sparsec", "grammar": "sparsec/grammar", "csrc_runtime": "sparsec/csrc_runtime"}
 
@@ -48,6 +50,10 @@ def files_under(folder):
 def test_the_wheel_holds_every_file(project, installed):
     expected = {f"{place}/{file}" for name, place in SHIPPED.items() for file in files_under(project / name)}
     assert {f"sparsec/{file}" for file in files_under(installed / "sparsec")} == expected
+
+
+def test_the_wheel_has_the_packages_version(installed):
+    assert f"Version: {sparsec.__version__}\n" in next(installed.glob("*.dist-info/METADATA")).read_text()
 
 
 def test_the_wheel_declares_the_command(installed):

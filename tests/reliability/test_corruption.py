@@ -1,0 +1,81 @@
+"""Index arrays that a user has edited are reported, by every way in and on every call."""
+
+import random
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.corruptions import Corruption, check_edits
+from support.examples import assert_equal, csr, dense, holey
+from support.seeds import for_seeds
+
+SPMV = "y[i] = A[i,j] * x[j]"
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "dia", "lil", "dok"])
+def test_an_edit_after_a_good_call(format):
+    a, x = holey(6, 8), dense(8)
+    A = sp.bsr_array(a, blocksize=(3, 2)) if format == "bsr" else sp.csr_array(a).asformat(format)
+    kernel = sparsec.compile(SPMV, A=A, x=x)
+    assert_equal(kernel(A=A, x=x), a @ x)
+    entrances = [
+        ("A", lambda: kernel(A=A, x=x)),
+        ("A", lambda: kernel.bind(A=A)),
+        ("the tensor", lambda: sparsec.tensor(A, "dcsr")),
+        (r"the tensor\[1\]", lambda: sparsec.tensor([csr(6, 8), A])),
+    ]
+    if format in ("csr", "csc", "coo", "bsr"):
+        entrances += [("the pattern", lambda: sparsec.pattern(A))]
+    check_edits(random.Random(0), A, entrances)
+    assert_equal(kernel(A=A, x=x), a @ x)
+
+
+def test_generated_programs_report_edits(long):
+    def check(seed):
+        corruption = Corruption(seed)
+        try:
+            corruption.check()
+        except Exception as error:
+            error.add_note(
+                f"{corruption}\nto repeat it: python tests/support/sanitize.py corruptions:{seed}:1"
+            )
+            raise
+
+    for_seeds(check, 500 if long else 4)
+
+
+def test_an_edit_does_not_reach_a_bound_operand_or_a_tensor():
+    A, x = csr(6, 8), dense(8)
+    kernel, tensor, expected = sparsec.compile(SPMV, A=A, x=x), sparsec.tensor(A), A @ x
+    bound = kernel.bind(A=A)
+    A.indices[:], A.indptr[:] = 10**9, -1
+    assert_equal(bound(x=x), expected)
+    assert_equal(kernel(A=tensor, x=x), expected)
+
+
+def test_a_diagonal_may_have_any_signed_offset():
+    A = sp.dia_array((np.ones((3, 4)), [0, 1, 2]), shape=(4, 4))
+    A.offsets = np.array([0, np.iinfo(np.int64).min, np.iinfo(np.int64).max])
+    assert_equal(sparsec.tensor(A), np.eye(4))
+    A.offsets = np.array([0, 2**64 - 1, 2], np.uint64)
+    with pytest.raises(sparsec.OperandError, match=rf"offsets\[1\] is {2**64 - 1}"):
+        sparsec.tensor(A)
+
+
+def test_an_unsigned_index_is_reported_as_it_is():
+    A = csr(6, 8)
+    A.indices = A.indices.astype(np.uint64)
+    A.indices[2] = 2**64 - 1
+    with pytest.raises(sparsec.OperandError, match=rf"indices\[2\] is {2**64 - 1}"):
+        sparsec.tensor(A)
+
+
+@pytest.mark.parametrize("value", [-1, 5, 2**63 - 1])
+@pytest.mark.parametrize("program", ["y[e] = x[d[e]]", "y[d[e]] = x[e]"])
+def test_a_subscript_out_of_range(program, value):
+    d, out = np.array([0, 4, 1, value, value]), np.full(5, 7.0)
+    with pytest.raises(sparsec.OperandError, match=rf"d\[3\] is {value}"):
+        sparsec.evaluate(program, x=dense(5), d=d, out=out)
+    assert (out == 7).all()

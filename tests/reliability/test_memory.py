@@ -1,0 +1,151 @@
+"""Results too large for 32 bits or for memory, and processes that run for long."""
+
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from sparsec.formats import storage
+from sparsec.runtime import pool
+from support.allocator import CountingPool
+from support.examples import assert_equal, assert_same_entries, dense, first, large
+from support.processes import output_of
+
+SPGEMM = "C[i,k] = A[i,j] * B[j,k]"
+PRELUDE = """
+    import gc, resource, sys, numpy as np, scipy.sparse as sp, sparsec
+    def live_objects():
+        gc.collect()
+        return sys.getallocatedblocks()
+    def peak_megabytes():
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak / 2 ** (20 if sys.platform == "darwin" else 10)
+"""
+
+
+@pytest.mark.parametrize("format", first(2, ["csr", "coo", "csc", "bsr(2,2)", "dcsr", "ell"]))
+def test_a_result_switches_to_int64_past_the_threshold(format, monkeypatch):
+    monkeypatch.setattr(storage, "NARROW_LIMIT", 40)
+    monkeypatch.setenv(
+        "SPARSEC_CFLAGS",
+        f"{os.environ.get('SPARSEC_CFLAGS', '')} -DSC_MAX_POSITION=(sizeof(sc_index)==4?40:INT64_MAX)",
+    )
+    kernel = sparsec.compile(SPGEMM, formats={"A": "csr", "B": "csr", "C": format})
+    for rows, width in ((2, "int32"), (10, "int64"), (2, "int32")):
+        A, B = (sp.csr_array(np.pad(dense(*shape), 1)) for shape in ((rows, 2), (2, 8)))
+        C = kernel(A=A, B=B)
+        assert_equal(C, A @ B)
+        assert sparsec.tensor(C)._storage.index_type == width
+
+
+def test_an_extent_past_32_bits_gives_int64():
+    A = sp.coo_array(([2.0], (np.int32([2**20 - 1]), np.int32([2**20 - 2]))), shape=(2**20, 2**20))
+    y = sparsec.evaluate(f"y[{2**20} * i + j] = A[i,j]", A=A, shapes={"y": 2**40}, formats={"y": "coo"})
+    assert (y.coords[0].tolist(), y.data.tolist()) == ([2**40 - 2], [2.0])
+
+
+def free_gigabytes():
+    return (
+        os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30 if os.path.exists("/proc") else 0
+    )
+
+
+@pytest.mark.long
+@pytest.mark.skipif(free_gigabytes() < 6, reason="it needs 6 GiB of memory")
+def test_offsets_past_32_bits_for_real():
+    n = 46_400
+    A = sp.coo_array((np.int8([3, 5]), (np.int32([0, n - 1]), np.int32([1, n - 1]))), shape=(n, n)).tocsr()
+    Y = sparsec.evaluate("Y[i,j] = A[i,j] + 1", A=A)
+    assert Y.size > 2**31 and (Y[0, 1], Y[-1, -1], Y[-1, -2]) == (4, 6, 1)
+    assert sparsec.evaluate("s = sum(i, j, Y[i,j])", Y=Y) == n * n + 8
+    assert sparsec.evaluate("s = A[i,j] * Y[i,j]", A=A, Y=Y) == 3 * 4 + 5 * 6
+
+
+@pytest.mark.long
+@pytest.mark.skipif(free_gigabytes() < 48, reason="it needs 48 GiB of memory")
+def test_entries_past_32_bits_for_real():
+    n = 46_400
+    C = sparsec.evaluate(SPGEMM, A=sp.csr_array(np.ones((n, 1), bool)), B=sp.csr_array(np.ones((1, n), bool)))
+    assert C.indptr.dtype == np.int64 and C.indptr[-1] == n * n and C.indices[-1] == n - 1
+
+
+@pytest.mark.parametrize(
+    ("program", "options"),
+    [
+        ("Y[i,j] = A[i,j] + 1", {}),
+        ("T[i,j] = A[i,j] + 1; s = T[i,j] * T[j,i]", {"schedule": ""}),
+    ],
+    ids=["result", "workspace"],
+)
+@pytest.mark.parametrize("extent", [2**28, 2**61])
+def test_what_cannot_be_allocated_is_a_memory_error(program, options, extent):
+    A = sp.coo_array(([1.0], ([1], [2])), shape=(extent, extent))
+    with pytest.raises(MemoryError):
+        sparsec.evaluate(program, A=A, **options)
+
+
+@pytest.mark.parametrize("format", first(1, ["csr", "coo", "dcsc"]))
+def test_a_failed_allocation_leaks_nothing(format, monkeypatch):
+    counting = CountingPool()
+    monkeypatch.setattr(pool, "shared", lambda: counting)
+    A = large(3000, 3000, 20_000)
+    kernel, expected = sparsec.compile(SPGEMM, A=A, B=A, formats={"C": format}, threads=3), A @ A
+
+    def check():
+        C = kernel(A=A, B=A)
+        assert_same_entries(C if sp.issparse(C) else C.to_scipy(), expected)
+
+    assert counting.check_starving(check, most=16) > 3
+
+
+def test_many_calls_leave_memory_flat(long):
+    script = f"""
+        A, x = sp.csr_array(np.eye(8)), np.ones(8)
+        spmv = sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=x)
+        spgemm = sparsec.compile({SPGEMM!r}, A=A, B=A)
+        def run(count):
+            for n in range(count):
+                spmv(A=A, x=x)
+                if n % {1 if long else 50} == 0:
+                    spgemm(A=A, B=A), sparsec.einsum("ij,j", A, x)
+        run(1000)
+        before, objects = peak_megabytes(), live_objects()
+        run(100_000)
+        print(peak_megabytes() - before, live_objects() - objects)
+    """
+    megabytes, objects = map(float, output_of(PRELUDE, script).split())
+    assert megabytes < 1 and objects < 1000
+
+
+@pytest.mark.parametrize("schedule", [None])
+def test_many_shapes_leave_the_variants_flat(schedule, monkeypatch):
+    sources = set()
+
+    def note(source, *signature):
+        sources.add(source)
+        return lambda *arguments: 0
+
+    # Compiling is what is counted, so it need not happen.
+    monkeypatch.setattr("sparsec.runtime.launch.load", note)
+    kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", formats={"A": "csr"}, schedule=schedule)
+    for n in range(1, 1001):
+        kernel(A=sp.eye_array(n, 20, format="csr"), X=np.ones((20, n)))
+    assert len(sources) <= 24
+
+
+@pytest.mark.long
+def test_many_shapes_leave_memory_flat():
+    script = """
+        def run(sizes):
+            for n in sizes:
+                A = sp.eye_array(n, format="csr")
+                assert sparsec.einsum("ij,j", A, np.ones(n)).sum() == n
+        run(range(3000, 3400))
+        before, objects = peak_megabytes(), live_objects()
+        run(range(3400, 3400 + 8 * 128))
+        print(peak_megabytes() - before, live_objects() - objects)
+    """
+    megabytes, objects = map(float, output_of(PRELUDE, script).split())
+    assert megabytes < 2 and objects < 5000

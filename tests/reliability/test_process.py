@@ -1,0 +1,140 @@
+"""Kernels among the rest of a process: threads, forks, signals and the floating-point unit."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import sparsec
+from sparsec.runtime import toolchain
+from support.examples import assert_equal, assert_same_entries, dense, large
+from support.processes import output_of
+
+# A kernel that tells how many threads run it.
+TEAM = """
+import os, numpy as np, sparsec
+size = sparsec.Function("size", "({ extern int omp_get_num_threads(void); 0 * x + omp_get_num_threads(); })")
+kernel = sparsec.compile("y[i] = size(x[i])", definitions=[size], schedule="parallel(i)")
+def team(**options):
+    return int(kernel(x=np.zeros(10**6), **options).max())
+"""
+
+
+@pytest.fixture
+def openmp():
+    if not toolchain.current().openmp:
+        pytest.skip("the compiler has no OpenMP")
+
+
+def test_threads_and_threadpoolctl_are_honoured(openmp):
+    names = {}
+    exec(TEAM, names)
+    team = names["team"]
+    assert [team(threads=count) for count in (1, 2, 5)] == [1, 2, 5]
+    for count in (1, 3):
+        with threadpool_limits(count, user_api="openmp"):
+            assert (team(), team(threads=2)) == (count, 2)
+
+
+def test_omp_num_threads_is_honoured(openmp):
+    assert output_of(TEAM, "print(team(), team(threads=2))", OMP_NUM_THREADS="5") == "5 2"
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
+def test_cpu_affinity_is_honoured(openmp):
+    pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    assert output_of(pin, TEAM, "print(team())", OMP_NUM_THREADS=None) == "1"
+
+
+def test_a_forked_child_computes_after_its_parent_used_threads():
+    script = """
+        import multiprocessing, numpy as np, scipy.sparse as sp, sparsec
+        A = sp.diags_array([1.0, 2.0, 3.0], offsets=[-7, 0, 7], shape=(50_000, 50_000), format="csr")
+        def is_right(subscripts):
+            other = A if subscripts == "ij,jk" else np.ones(50_000)
+            return abs(sparsec.einsum(subscripts, A, other, threads=3) - A @ other).max() == 0
+        print(is_right("ij,jk"))
+        with multiprocessing.get_context("fork").Pool(2) as workers:
+            print(*workers.map_async(is_right, ["ij,jk", "ij,j"]).get(600))
+        print(is_right("ij,jk"))
+    """
+    assert output_of(script).split() == ["True"] * 4
+
+
+def test_threads_share_a_kernel_from_its_first_call():
+    count = 6
+    kernel, start = sparsec.compile("C[i,k] = A[i,j] * B[j,k] * 41"), threading.Barrier(count)
+    B = large(500, 500, 4000)
+    kernel = kernel.bind(B=B)
+
+    def work(number):
+        A = large(1000, 500, 8000, seed=number)
+        start.wait()
+        for _ in range(5):
+            assert_same_entries(kernel(A=A, threads=1 + number % 3), 41 * A @ B)
+
+    with ThreadPoolExecutor(count) as workers:
+        list(workers.map(work, range(count)))
+
+
+INTERRUPTIBLE = """
+    import os, signal, numpy as np, sparsec
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    def outcome(call):
+        try:
+            return call()
+        except KeyboardInterrupt:
+            return "interrupted"
+"""
+
+
+def test_ctrl_c_during_a_kernel_is_raised_when_it_returns():
+    script = """
+        stop = sparsec.Function("stop", "({ extern int raise(int); x < 0 ? raise(2) : x; })")
+        kernel = sparsec.compile("y = stop(x)", definitions=[stop])
+        print(outcome(lambda: kernel(x=-1.0)), outcome(lambda: kernel(x=3.0)))
+    """
+    assert output_of(INTERRUPTIBLE, script) == "interrupted 3.0"
+
+
+def test_ctrl_c_ends_the_compiler_and_the_next_call_works(tmp_path):
+    wrapper, trigger = tmp_path / "cc", tmp_path / "trigger"
+    wrapper.write_text(
+        f'#!/bin/sh\nif [ -e "{trigger}" ]; then echo $$ > "{trigger}"; kill -INT $PPID; exec sleep 800; fi\n'
+        f'exec "{toolchain.current().command[0]}" "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    script = f"""
+        from pathlib import Path
+        kernel, trigger = sparsec.compile("y = 2 * x"), Path({str(trigger)!r})
+        trigger.touch()
+        print(outcome(lambda: kernel(x=1.0)))
+        try:
+            os.kill(int(trigger.read_text()), 0)
+        except ProcessLookupError:
+            print("ended")
+        trigger.unlink()
+        print(kernel(x=3.0))
+    """
+    assert output_of(INTERRUPTIBLE, script, CC=str(wrapper)).split() == ["interrupted", "ended", "6.0"]
+
+
+@pytest.mark.shipped_flags
+def test_a_kernel_changes_no_floating_point_mode():
+    def modes():
+        tiny, third = np.float64(5e-324), np.longdouble(1) / 3
+        return (tiny * 3).tobytes(), str(third), str(np.float64(1) / 10), str(np.float64(-1) / 10)
+
+    x = np.tile([5e-324, np.inf, np.nan, -0.0], 50_000)
+    before, expected = modes(), x * 43
+    assert_equal(sparsec.evaluate("y[i] = x[i] * 43", x=x, threads=3).view(np.int64), expected.view(np.int64))
+    assert modes() == before and np.float64(5e-324) * 3 > 0
+
+
+def test_a_kernel_leaves_numpy_no_floating_point_error():
+    with np.errstate(all="raise"):
+        assert np.isinf(sparsec.evaluate("y[i] = x[i] / 0", x=dense(4))).all()
+        assert (dense(4) + 1).shape == (4,)

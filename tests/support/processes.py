@@ -1,0 +1,23 @@
+"""Runs a script in a Python process of its own."""
+
+import os
+import subprocess
+import sys
+from textwrap import dedent
+
+from sparsec import resources
+
+
+def output_of(*parts, **environment):
+    """What the script made of `parts` prints. An environment variable that is None is unset."""
+    settings = {name: value for name, value in (os.environ | environment).items() if value is not None}
+    done = subprocess.run(
+        [sys.executable, "-c", "\n".join(map(dedent, parts))],
+        cwd=resources.PACKAGE.parent,
+        env=settings,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, f"exit status {done.returncode}\n{done.stderr}"
+    return done.stdout.strip()
