@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import sparsec
+from sparsec.cli import taco
 
 # TACO means C's types. NumPy agrees on the others, such as short, long and double.
 _C_TYPES = {
@@ -106,7 +107,7 @@ def read_job(arguments: argparse.Namespace) -> Job:
         formats=_pairs(arguments.format, "-f", "NAME=FORMAT, as in A=csr"),
         dtype=dtype,
         dtypes=dtypes,
-        schedule="\n".join(_text(item, "(") for item in steps) if steps else None,
+        schedule="\n".join(taco.steps(_text(item, "(")) for item in steps) if steps else None,
         extents={name: _extents(name, text) for name, text in sizes.items()},
         results=tuple(name.strip() for item in arguments.results for name in item.split(",")),
         target=arguments.target,

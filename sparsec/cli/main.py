@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import sparsec
-from sparsec.cli import terminal
+from sparsec.cli import taco, terminal
 from sparsec.cli.parsers import COMMANDS, parser_for
 
 
@@ -28,7 +28,7 @@ def _dispatch(words: list[str]) -> int:
         if extra:
             if arguments.program in COMMANDS:
                 raise sparsec.Error(f"the command comes first: sparsec {arguments.program} ...")
-            is_operand = re.match(r"-i\b|\w+=", extra[0])
+            is_operand = re.match(r"-i\b|--threads\b|\w+=", extra[0])
             advice = "to compute on files, use `sparsec run`" if is_operand else "see `sparsec --help`"
             raise sparsec.Error(f"unrecognized arguments: {' '.join(extra)}; {advice}")
     return int(arguments.command(arguments))
@@ -36,7 +36,7 @@ def _dispatch(words: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        status = _dispatch(list(map(taco.flag, sys.argv[1:] if argv is None else argv)))
         sys.stdout.flush()
         return status
     except SystemExit:  # after --help or --version

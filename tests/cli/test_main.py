@@ -73,6 +73,9 @@ def test_an_operand_may_have_the_name_of_an_option(capsys):
         ([SPMV, "--stage", "d"], "invalid choice"),
         ([SPMV, "A=a.mtx"], "sparsec run"),
         ([SPMV, "-i=A:a.mtx"], "sparsec run"),
+        ([SPMV, "-nthreads=2"], "sparsec run"),
+        ([SPMV, "-time=10"], "sparsec bench"),
+        ([SPMV, "-s=parallelize(j,CPUThread,IgnoreRaces)"], "would race"),
         ([SPMV, "-f=B:ds"], "-f names B"),
         ([SPMV, "-t=B:float"], "-t names B"),
         ([SPMV, "-t=y:float"], "y is float64, as its operands decide"),
@@ -116,6 +119,11 @@ def test_a_closed_pipe_is_no_error():
         (["-d=j:8"], ["-n", "j=8"]),
         (["-d=A:4,8"], ["-n", "i=4", "-n", "j=8"]),
         (["-s=split(i,i0,i1,32)"], ["-s", "split(i, i0, i1, 32)"]),
+        (["-s=split(i,a,b,8),parallelize(a,CPUThread,NoRaces)"], ["-s", "split(i, a, b, 8); parallel(a)"]),
+        (["-s=# 1) rows, in lanes\nparallelize(i, CPUVector, IgnoreRaces)"], ["-s", "vectorize(i)"]),
+        (["-cuda"], ["--target", "cuda"]),
+        (["-write-source=-"], []),
+        (["-help"], ["--help"]),
     ],
 )
 def test_tacos_spellings(theirs, ours, output):

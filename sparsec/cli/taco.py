@@ -1,0 +1,47 @@
+"""The habits of TACO's tool that argparse and the schedule grammar would misread."""
+
+import re
+
+import sparsec
+
+# argparse would take -time=5 for -t with the value "ime=5".
+_SAME = {
+    "-help": "--help",
+    "-version": "--version",
+    "-cuda": "--target=cuda",
+    "-nthreads": "--threads",
+    "-write-source": "--output",
+}
+_ADVICE = {
+    "-time": "use `sparsec bench`",
+    "-prefix": "--name names the function",
+    "-schedule": "-s takes the steps",
+    "-g": "operands come from files",
+    "-print-concrete": "use --stage blocks",
+    "-print-iteration-graph": "use `sparsec explain --dot`",
+} | dict.fromkeys(
+    ("-c", "-print-compute", "-print-assembly", "-print-kernels", "-write-compute", "-write-assembly"),
+    "one function both assembles and computes, and it is printed unless -o names a file",
+)
+_UNITS = {"CPUThread": "parallel", "CPUVector": "vectorize"}
+
+
+def flag(word: str) -> str:
+    """A word of the command line, in sparsec's spelling if it is one of TACO's long flags."""
+    name, sign, value = word.partition("=")
+    if name in _ADVICE:
+        raise sparsec.Error(f"TACO's {name} is not a flag here; {_ADVICE[name]}")
+    return _SAME.get(name, name) + sign + value
+
+
+def steps(text: str) -> str:
+    """TACO puts commas between steps. Its strategy for races is dropped, since every race is refused."""
+    depth, pieces = 0, []
+    for piece in re.findall(r"#.*|\n|.", text):
+        depth += (piece == "(") - (piece == ")")
+        pieces.append(";" if piece == "," and depth == 0 else piece)
+    return re.sub(
+        rf"\bparallelize\(\s*([\w.]+)\s*,\s*({'|'.join(_UNITS)})\s*,\s*\w+\s*\)",
+        lambda found: f"{_UNITS[found[2]]}({found[1]})",
+        "".join(pieces),
+    )
