@@ -19,7 +19,7 @@ from sparsec.cli.main import main
 from sparsec.cli.parsers import COMMANDS, parser_for
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 OPTIONAL = re.compile(
     r"^(?:>>> )?(?:import|from) .*?\b(?<!scipy\.)(dask|sparse|torch|torch_geometric)\b", re.M
