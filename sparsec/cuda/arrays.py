@@ -151,9 +151,8 @@ def handed(storage: Storage, as_torch: bool) -> Any:
     kind, levels = scipy_format(storage), storage.levels
     if storage.format.is_dense:
         return import_module("torch").from_dlpack(dense_view(storage)) if as_torch else dense_view(storage)
-    if kind is None or not (
-        as_torch or (kind != "bsr" and len(storage.shape) == 2 and storage.index_type == "int32")
-    ):
+    is_plain = kind != "bsr" and len(storage.shape) == 2 and storage.index_type == "int32"
+    if kind is None or not (as_torch or (is_plain and storage.values.dtype.kind in "bf")):
         return None
     values = storage.values.reshape(-1, *storage.extents[2:] * (kind == "bsr"))
     indices = [level["crd"] for level in levels] if kind == "coo" else [levels[1]["pos"], levels[1]["crd"]]

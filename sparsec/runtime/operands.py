@@ -92,7 +92,7 @@ def _indices(name: str, arrays: dict[str, Any]) -> list[NDArray[Any]]:
         if array.dtype.kind == "u" and array.itemsize == 8:  # as int64, the largest would pass for negative
             check_range(name, what, array, 2**63)
     narrow = all(np.can_cast(array.dtype, np.int32) for array in arrays.values())
-    return [np.require(array, np.int32 if narrow else np.int64, "CAE") for array in arrays.values()]
+    return [np.require(array, np.int32 if narrow else np.int64, ["C", "A", "E"]) for array in arrays.values()]
 
 
 def _compressed(name: str, matrix: Any) -> Storage:
@@ -226,6 +226,8 @@ def adapt(name: str, operand: Any) -> Value:
             f"{name} is a Dask array, which only einsum and evaluate take, and only as a whole operand; "
             "use one of those, or compute() it first"
         )
+    if type(operand).__module__.startswith("cupy") or getattr(operand, "is_cuda", False):
+        raise OperandError(f'{name} is on a GPU; copy it to the host, or compile with target="cuda"')
     if not isinstance(operand, np.ndarray | np.generic | list | tuple | range | memoryview) and not hasattr(
         operand, "__array__"
     ):

@@ -19,6 +19,7 @@ PROGRAMS = {
     "layer": ("T[i,f] = A[i,j] * X[j,f]; Y[i,o] = T[i,f] * W[f,o]", "csr", {"f": 4}),
     "shifted": ("y[i] = (A[i,j] + z[i]) * x[j]", "csr", {}),
     "moments": ("s[i] = A[i,j]; q[i] = A[i,j] * A[i,j]; y[i] = q[i] - s[i]", "csr", {}),
+    "device_scatter": ("y[j] = A[i,j] * x[i]", "csr", {}),
     "power": ("X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]", "csr", {"t": 5}),
 }
 
@@ -35,7 +36,8 @@ GOLDEN = dict(read_golden())
 
 def compiled(name, schedule):
     program, format, sizes = PROGRAMS[name]
-    return sparsec.compile(program, formats={"A": format}, sizes=sizes, schedule=schedule)
+    target = "cuda" if name.startswith("device") else "cpu"
+    return sparsec.compile(program, formats={"A": format}, sizes=sizes, schedule=schedule, target=target)
 
 
 @pytest.mark.parametrize(("name", "schedule"), GOLDEN)

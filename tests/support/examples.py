@@ -82,4 +82,4 @@ def section(kernel, title):
 
 def entry_point(kernel):
     """The C of the kernel itself, without the helpers in front of it."""
-    return kernel.source[kernel.source.rindex("int sparsec_kernel(") :]
+    return kernel.source[re.search(r"^(int|void) sparsec_", kernel.source, re.M).start() :]

@@ -13,11 +13,16 @@ WEIGHTS = {
     "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2, "slice_rows": 0.7,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5,
 }  # fmt: skip
+_FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
+DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not in _FOR_A_CPU} | {
+    "bind": 12, "atomic": 2, "shared_read": 4, "row_groups": 6, "shuffled_reduction": 6,
+}  # fmt: skip
+AXES = [f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xxxyyz"]
 NEED_SEVERAL_BLOCKS = ("compute_at", "compute_inline", "compute_root", "compute_with", "double_buffer")
 
 
 class Proposer:
-    """Each method returns a list of steps. The last four are idioms that single steps rarely reach."""
+    """Each method returns a list of steps: the one of its name, or an idiom that chance rarely reaches."""
 
     def __init__(self, rng, case):
         self.rng, self.case = rng, case
@@ -33,8 +38,9 @@ class Proposer:
             return []
         self.block = self.rng.choice(with_loops)
         self.loops = list(blocks[self.block])
-        forms = [form for form in WEIGHTS if len(blocks) > 1 or form not in NEED_SEVERAL_BLOCKS]
-        (form,) = self.rng.choices(forms, [WEIGHTS[form] for form in forms])
+        weights = DEVICE_WEIGHTS if self.case.options.get("target") == "cuda" else WEIGHTS
+        forms = [form for form in weights if len(blocks) > 1 or form not in NEED_SEVERAL_BLOCKS]
+        (form,) = self.rng.choices(forms, [weights[form] for form in forms])
         return getattr(self, form)()
 
     def _at(self, loop):
@@ -96,6 +102,28 @@ class Proposer:
 
     def parallel(self):
         return [f"parallel({self._often(self.loops[0])})"]
+
+    def bind(self):
+        return [f'bind({self._loop()}, "{self.rng.choice(AXES)}")']
+
+    def atomic(self):
+        return [f"atomic({self.block})"]
+
+    def shared_read(self):
+        return [self.cache_read()[0].removesuffix(")") + ', scope="shared")']
+
+    def row_groups(self):
+        step, outer, inner = self._split(self.loops[0], self.rng.choice([1, 2, 3, 8]))
+        axis = self.rng.choice("xy")
+        return [
+            step,
+            f'bind({self._at(outer)}, "blockIdx.x")',
+            f'bind({self._at(inner)}, "threadIdx.{axis}")',
+        ]
+
+    def shuffled_reduction(self):
+        step, _, inner = self._split(self.loops[-1], self.rng.choice([2, 4, 8, 32]))
+        return [step, f"rfactor({self._at(inner)})", f'bind({self.block}_rf.{inner}, "threadIdx.x")']
 
     def vectorize(self):
         return [f"vectorize({self._often(self.loops[-1])})"]

@@ -23,11 +23,18 @@ if __name__ == "__main__":
 
 from support.bindings import Binding
 from support.checks import MismatchError
+from support.devices import EmulatedTrial
 from support.einsums import einsum_case
 from support.expressions import expression_case
 from support.schedules import Trial
 
-SUBJECTS = {"expressions": expression_case, "einsum": einsum_case, "schedules": Trial, "bindings": Binding}
+SUBJECTS = {
+    "expressions": expression_case,
+    "einsum": einsum_case,
+    "schedules": Trial,
+    "bindings": Binding,
+    "cuda": EmulatedTrial,
+}
 SEEDS_PER_PROCESS = 50
 
 
@@ -57,7 +64,7 @@ def attempt(kind, seed, announce, frames=3):
     try:
         subject = SUBJECTS[kind](seed)
         announce(str(subject))
-        if kind == "schedules":
+        if isinstance(subject, Trial):
             outcome.proposed, outcome.accepted = subject.proposed, subject.accepted
             subject.check(lambda: announce(str(subject)))
             subject.check_replay(lambda: announce(str(subject)))

@@ -34,7 +34,7 @@ def tune_blocks(draft: Draft) -> None:
         if spatial is not None and isinstance(spatial.axis, axes.Index):
             prefetching.prefetch_rows(nest)
             tiles.register_tile(draft, name, spatial.axis.name)
-        elif summed is not None and isinstance(summed.axis, axes.Index):
+        elif summed is not None and (isinstance(summed.axis, axes.Index) or summed is nest.own[-1]):
             sums.keep_rows(nest, summed)
             sums.vector_sums(nest.now, summed.axis.name)
         elif nest.kind(nest.own[-1]) == "segment":

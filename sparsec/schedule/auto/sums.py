@@ -17,6 +17,7 @@ from sparsec.schedule.language import Schedule
 _CHUNK = 4  # entries
 _SHORT_SEGMENT = 3
 _LONG_SEGMENT = 12
+_LONGEST_CHAIN = 16  # of updates to one element; GCC can take minutes to reassociate longer ones
 
 
 def keep_rows(nest: Nest, vector: Loop) -> None:
@@ -118,7 +119,7 @@ def dense_block(nest: Nest) -> None:
         if draft.attempt(steps.rfactor(ref(site, last))):
             draft.attempt(STEPS.vectorize(f"{draft.newest}.{label(last.axis.name)}"))
             return
-    elif small:
+    elif small and (width <= _LONGEST_CHAIN or nest.moves(last, site.block.target)):
         draft.attempt(steps.unroll(ref(site, last)))
     keep_local(nest.now)
 
