@@ -1,5 +1,6 @@
-"""Each example runs as a user would run it, and agrees with SciPy."""
+"""Each example runs as a user would run it, and agrees with SciPy or reaches its goal."""
 
+import os
 import re
 import subprocess
 import sys
@@ -11,16 +12,21 @@ import scipy.io
 import scipy.sparse as sp
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ON_MATRICES = ["spmm", "pagerank", "bellman_ford"]
+ON_MATRICES = ["spmm", "pagerank", "bellman_ford", pytest.param("gcn", marks=pytest.mark.long)]
 ON_GRAPHS = ["rgcn", "rgcn_buckets"]
 
 
-def run(name, *arguments, folder):
+def output_of(name, *arguments, folder, stderr=subprocess.PIPE):
     command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=stderr, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    assert re.fullmatch(r".*: agrees with SciPy\nsparsec +[\d.]+ ms\nSciPy +[\d.]+ ms\n", done.stdout)
     return done.stdout
+
+
+def run(name, *arguments, folder):
+    printed = output_of(name, *arguments, folder=folder)
+    assert re.fullmatch(r".*: agrees with SciPy\nsparsec +[\d.]+ ms\nSciPy +[\d.]+ ms\n", printed)
+    return printed
 
 
 @pytest.mark.parametrize("name", ON_MATRICES + ON_GRAPHS)
@@ -40,3 +46,48 @@ def test_graph_file(name, tmp_path):
     src, rel, dst = np.array([[0, 1, 2, 4, 4], [0, 0, 0, 2, 0], [3, 3, 3, 3, 1]], np.int32)
     np.savez(tmp_path / "g.npz", src=src, rel=rel, dst=dst, num_nodes=6, num_relations=3)
     assert run(name, "g.npz", folder=tmp_path).startswith("6 nodes, 3 relations, 5 edges")
+
+
+def test_cp_decomposition_finds_the_planted_components(tmp_path):
+    assert float(output_of("cp_decomposition", "--size", "100", folder=tmp_path).split()[-1]) > 0.95
+
+
+@pytest.mark.long
+def test_cp_decomposition_of_a_file(tmp_path):
+    (tmp_path / "t.tns").write_text("1 1 1 2.0\n2 3 4 5.0\n")
+    printed = output_of("cp_decomposition", "t.tns", "--rank", "2", folder=tmp_path)
+    assert printed.startswith("2 x 3 x 4 with 2 entries") and float(printed.split()[-1]) > 0.99
+
+
+@pytest.mark.long
+def test_graph_attention(tmp_path):
+    pytest.importorskip("torch")
+    assert output_of("graph_attention", "--size", "300", folder=tmp_path).endswith("agrees with PyTorch\n")
+
+
+def test_entity_classification_learns_and_shows_its_progress_on_a_terminal(tmp_path):
+    pytest.importorskip("torch")
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        printed = output_of(
+            "entity_classification", "--size", "400", "--epochs", "20", folder=tmp_path, stderr=stderr
+        )
+        assert b"] 1/20, loss" in shown.read(4096)
+    assert float(re.search(r"test accuracy ([\d.]+)%", printed)[1]) > 80
+
+
+@pytest.mark.long
+def test_entity_classification_of_a_file_is_level_with_pytorch_geometric(tmp_path):
+    pytest.importorskip("torch_geometric")
+    rng, nodes = np.random.default_rng(0), np.arange(100)
+    src, rel, dst = rng.integers([[100], [3], [100]], size=(3, 400))
+    labels = {
+        "train_idx": nodes[:50],
+        "test_idx": nodes[50:],
+        "train_y": nodes[:50] % 2,
+        "test_y": nodes[50:] % 2,
+    }
+    np.savez(tmp_path / "g.npz", src=src, rel=rel, dst=dst, num_nodes=100, num_relations=3, **labels)
+    options = ["--layer", "sparsec", "pyg", "pyg-fast", "--runs", "2", "--epochs", "5", "--bases", "2"]
+    means = re.findall(r": mean (.*)", output_of("entity_classification", "g.npz", *options, folder=tmp_path))
+    assert means == [means[0]] * 3
