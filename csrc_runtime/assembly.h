@@ -155,16 +155,17 @@ static int64_t *sc_parents(sc_context *context, sc_assembly *assembly, int64_t l
   return parent && level == 0 ? (int64_t *)__builtin_memset(parent, 0, count * sizeof *parent) : parent;
 }
 
-static void sc_pack_dense(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, bool repeats) {
+static void sc_pack_dense(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, int64_t tied) {
   int64_t *parent = sc_parents(context, assembly, level);
-  (void)repeats;
+  (void)tied;
   if (!parent) return;
   assembly->positions = sc_product(assembly->positions, extent);
   if (assembly->positions == INT64_MAX) return sc_fail(context, SC_NO_MEMORY);
   for (int64_t p = 0; p < assembly->part[0].count; p++) parent[p] = parent[p] * extent + assembly->part[0].crd[level][p];
 }
 
-static void sc_pack_compressed(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, bool repeats) {
+// An entry also opens a position if it differs from the last in one of the `tied` levels beneath.
+static void sc_pack_compressed(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, int64_t tied) {
   int64_t *parent = sc_parents(context, assembly, level), parents = assembly->positions, count = 0, previous = -1;
   sc_index *pos = parent ? (sc_index *)sc_reserve(context, &assembly->pos[level], parents + 1, sizeof *pos) : 0;
   (void)extent;
@@ -172,15 +173,22 @@ static void sc_pack_compressed(sc_context *context, sc_assembly *assembly, int64
   sc_index *crd = assembly->part[0].crd[level];
   __builtin_memset(pos, 0, (parents + 1) * sizeof *pos);
   for (int64_t p = 0; p < assembly->part[0].count; p++) {
-    if (repeats || parent[p] != previous || crd[p] != crd[count - 1]) crd[count++] = crd[p], pos[parent[p] + 1]++;
+    bool opens = parent[p] != previous || crd[p] != crd[count - 1];
+    for (int64_t below = level + 1; below <= level + tied && !opens; below++)
+      opens = assembly->part[0].crd[below][p] != assembly->part[0].crd[below][p - 1];
+    if (opens) crd[count++] = crd[p], pos[parent[p] + 1]++;
     previous = parent[p], parent[p] = count - 1;
   }
   for (int64_t n = 0; n < parents; n++) pos[n + 1] += pos[n];
   assembly->pos_count[level] = parents + 1, assembly->positions = assembly->crd_count[level] = count;
 }
 
-static void sc_pack_singleton(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, bool repeats) {
-  (void)context, (void)extent, (void)repeats;
+static void sc_pack_singleton(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, int64_t tied) {
+  int64_t *parent = sc_parents(context, assembly, level), count = assembly->part[0].count;
+  sc_index *crd = assembly->part[0].crd[level];
+  (void)extent, (void)tied;
+  if (parent && assembly->positions < count)
+    for (int64_t p = 0; p < count; p++) crd[parent[p]] = crd[p];
   assembly->crd_count[level] = assembly->positions;
 }
 

@@ -39,10 +39,10 @@ def verify(function: Function) -> Analysis:
     _check_dependences(analysis)
     for site in loop_sites(analysis.function.body):
         _check_axis(site, analysis)
-        if site.loop.mode in GRID_AXES:
-            _check_binding(site, analysis)
         if site.loop.mode in ("parallel", "vectorize", *GRID_AXES):
             _check_races(site, analysis)
+        if site.loop.mode in GRID_AXES:
+            _check_binding(site, analysis)
         if site.loop.intrinsic:
             match_tile(site, analysis)
     for name, buffer in analysis.buffers.items():
@@ -254,9 +254,8 @@ def _check_binding(site: Site, analysis: Analysis) -> None:
         ours, theirs = (context.extents[bound.axis.name] for bound in (loop, other))
         if ours != theirs:
             raise ScheduleError(
-                f"loops that are bound to {loop.mode} must have equal extents, but "
-                f"{_name(loop.axis)} has {ours} "
-                f"and {_name(other.axis)} has {theirs}"
+                f"loops that are bound to {loop.mode} must have equal extents, but {_name(loop.axis)} "
+                f"has {ours} and {_name(other.axis)} has {theirs}"
             )
 
 

@@ -18,6 +18,7 @@ _COMPARISON_WARNINGS = (
     "bool-compare",
     "int-in-bool-context",
 )
+_REGISTER_TILE = 64  # elements
 
 
 def print_c(procedure: ir.Procedure) -> str:
@@ -149,7 +150,9 @@ class Printer:
                 qualifier = "" if mutable or var.dtype.endswith("*") else "const "
                 yield f"{qualifier}{declaration(var.dtype, self.names.declare(var))} = {text};"
             case ir.Array(var, size):
-                yield f"{c_type(var.dtype[:-1])} {self.names.declare(var)}[{size}];"
+                # GCC cannot tell that a partial tile is read only where it was set, and would warn.
+                zeros = " = {0}" if size <= _REGISTER_TILE and not statement.shared else ""
+                yield f"{c_type(var.dtype[:-1])} {self.names.declare(var)}[{size}]{zeros};"
             case ir.Assign():
                 yield self._assignment(statement.target, statement.value)
             case ir.Do():

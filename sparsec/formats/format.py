@@ -84,6 +84,10 @@ class Format:
         shares = not own.unique or (own.follows_parent and self.repeats(number - 1))
         return shares and bool(below) and below[0].level.follows_parent
 
+    def tied(self, number: int) -> int:
+        """How many of the levels beneath level `number` tell its repeated coordinates apart."""
+        return 1 + self.tied(number + 1) if self.repeats(number) else 0
+
     def with_levels(self, levels: Sequence[Level]) -> Format:
         return Format(
             tuple(replace(slot, level=level) for slot, level in zip(self.slots, levels, strict=True))

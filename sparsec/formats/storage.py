@@ -64,9 +64,8 @@ def pack(entries: Entries, layout: Format, index_type: str = "int32") -> Storage
 
     positions, count, levels = np.zeros(len(values), np.int64), 1, []
     for number, slot in enumerate(layout.slots):
-        packed = slot.level.pack(
-            Packing(positions, count, keys[number], extents[number], layout.repeats(number))
-        )
+        tied = keys[number + 1 :][: layout.tied(number)]
+        packed = slot.level.pack(Packing(positions, count, keys[number], extents[number], tied))
         positions, count = packed.positions, packed.count
         levels.append(packed.fields)
     if max(count, *entries.shape) > NARROW_LIMIT:

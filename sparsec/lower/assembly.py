@@ -315,17 +315,8 @@ def finish(scope: Scope, name: str, threads: ir.Expr) -> None:
         scope.emit(ir.Do(unit.call("sc_pack_rows", assembly)))
     else:
         for level, slot in enumerate(stream.slots):
-            scope.emit(
-                ir.Do(
-                    unit.call(
-                        str(slot.level.packer),
-                        assembly,
-                        level,
-                        extents[level],
-                        ir.Const(layout.repeats(level), "bool"),
-                    )
-                )
-            )
+            arguments = (assembly, level, extents[level], layout.tied(level))
+            scope.emit(ir.Do(unit.call(str(slot.level.packer), *arguments)))
         scope.emit(ir.Do(unit.call("sc_pack_values", assembly)))
     scope.emit(*ir.bail_unless(unit.succeeding))
 

@@ -55,7 +55,7 @@ class Pattern:
 
     def _filled(self, name: str, values: Any) -> Value:
         """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
-        if hasattr(values, "nnz"):
+        if hasattr(type(values), "nnz"):
             self._check_same(name, Pattern(values, name))
             values = values.data
         given = adapt(name, values).storage

@@ -24,17 +24,13 @@ def spmv(**options):
 
 
 def test_generated_programs_and_schedules(cupy, long):
-    ran = []
-
     def check(seed):
         trial = DeviceTrial(seed)
         with reporting("cuda", seed, trial):
-            ran.append(trial.check())
-            if ran[-1] and trial.is_automatic:
-                trial.check_replay()
+            trial.check()
+            trial.check_replay()
 
-    for_seeds(check, 500 if long else 12)
-    assert sum(ran) > len(ran) / 3
+    for_seeds(check, 500 if long else 8)
 
 
 def test_operands_and_out_are_passed_without_copies(emulated):
@@ -172,6 +168,11 @@ def test_assembly_is_refused():
 def test_an_illegal_schedule_is_refused(schedule, cause):
     with pytest.raises(sparsec.ScheduleError, match=cause):
         spmv(schedule=schedule)
+
+
+def test_the_steps_of_a_scan_cannot_be_bound():
+    with pytest.raises(sparsec.ScheduleError, match="scan"):
+        sparsec.compile("X[0] = a; X[t+1] = 2 * X[t]", schedule='bind(t, "blockIdx.x")', target="cuda")
 
 
 def test_loops_on_one_axis_need_equal_extents():

@@ -132,3 +132,21 @@ def test_nested_reductions_count_their_own_points():
     result = sparsec.evaluate("Y[i,k] = log(1 - sum(l, T[l,i,k]))", T=tensor)
     assert result.nnz == np.count_nonzero(T.sum(0))
     np.testing.assert_allclose(result.toarray(), np.log(1 - T.sum(0)))
+
+
+@pytest.mark.parametrize("format", ["uqd", "ucd:2,0,1", "ucs", "uqs"])
+def test_levels_beneath_coordinate_lists(format):
+    a = np.arange(64.0).reshape(4, 4, 4) % 5
+    np.testing.assert_array_equal(sparsec.tensor(a, format).toarray(), a)
+    total = sparsec.evaluate("Y[i,j,k] = A[i,j,k] + B[i,j,k]", A=a, B=a, formats={"A": format, "Y": format})
+    np.testing.assert_array_equal(total.toarray(), 2 * a)
+    np.testing.assert_array_equal(sparsec.einsum("ijk,ijk->j", total, a), 2 * (a * a).sum((0, 2)))
+
+
+def test_a_parallel_inner_loop_assembles_each_row_once():
+    A = sp.random_array((40, 3000), density=0.9, format="csr", rng=0)
+    B = sp.random_array((40, 3000), density=0.9, format="csr", rng=1)
+    schedule = 'split(j, jo, ji, 500, by="coordinate"); parallel(jo)'
+    total = sparsec.evaluate("C[i,j] = A[i,j] + B[i,j]", A=A, B=B, schedule=schedule, threads=2)
+    assert total.has_canonical_format
+    np.testing.assert_array_equal(total.toarray(), (A + B).toarray())

@@ -3,6 +3,7 @@
 import sys
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -69,28 +70,33 @@ def call(kernel, operands):
 
 
 class DeviceTrial(Trial):
-    """A program for the CUDA target, under its automatic schedule or under a random one."""
+    """A program that the CUDA target accepts, under its automatic schedule or under a random one."""
 
     def __init__(self, seed):
-        super().__init__(seed)
+        for attempt in count():
+            super().__init__(f"{seed}.{attempt}")
+            self.case.options["target"] = "cuda"
+            if self._is_accepted():
+                break
         self.is_automatic = self.rng.random() < 0.5
-        self.case.options["target"] = "cuda"
 
-    def check(self, on_step=lambda: None):
-        """Whether the case ran. What the target is documented to lack is refused instead."""
+    def _is_accepted(self):
         import sparsec
 
         try:
-            kernel = self.compile() if self.is_automatic else self.grow(on_step)
-            self.case.check(lambda operands: call(kernel, operands))
+            self.compile()
         except (sparsec.FormatError, sparsec.OperandError) as error:
             if "the CUDA target" not in str(error):
                 raise
             return False
         return True
 
+    def check(self, on_step=lambda: None):
+        kernel = self.compile() if self.is_automatic else self.grow(on_step)
+        self.case.check(lambda operands: call(kernel, operands))
+
 
 class EmulatedTrial(DeviceTrial):
     def check(self, on_step=lambda: None):
         with emulation():
-            return super().check(on_step)
+            super().check(on_step)

@@ -33,15 +33,14 @@ class Packing:
     parent_count: int
     coordinates: Indices
     extent: int
-    repeats: bool  # each entry gets a position of its own, because a singleton follows
+    tied: list[Indices]  # the coordinates of the singletons beneath, which need a position each as well
 
     def starts(self) -> Indices:
         """Whether each entry opens a new position."""
         starts = np.ones(len(self.parents), bool)
-        if not self.repeats:
-            starts[1:] = (self.parents[1:] != self.parents[:-1]) | (
-                self.coordinates[1:] != self.coordinates[:-1]
-            )
+        starts[1:] = self.parents[1:] != self.parents[:-1]
+        for key in (self.coordinates, *self.tied):
+            starts[1:] |= key[1:] != key[:-1]
         return starts
 
 
