@@ -144,7 +144,8 @@ def truth(condition: Expr, sparse: Container[str]) -> Support:
         return EVERYWHERE
     if isinstance(condition, Apply) and condition.operator in (algebra.AND, algebra.OR):
         return _combine(condition.operator == algebra.OR, (truth(a, sparse) for a in condition.arguments))
-    return all_of([support(condition, sparse), condition])
+    # The condition implies the tests inside it. Repeating those would double with each level of nesting.
+    return all_of([structure(support(condition, sparse)), condition])
 
 
 def structure(formula: Support) -> Support:
