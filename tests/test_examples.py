@@ -48,6 +48,7 @@ def test_graph_file(name, tmp_path):
     assert run(name, "g.npz", folder=tmp_path).startswith("6 nodes, 3 relations, 5 edges")
 
 
+@pytest.mark.long
 def test_cp_decomposition_finds_the_planted_components(tmp_path):
     assert float(output_of("cp_decomposition", "--size", "100", folder=tmp_path).split()[-1]) > 0.95
 

@@ -88,8 +88,9 @@ def draw(rng, family):
         return torch.cat([y.to_dense().reshape(-1) for y in results if y.dtype == torch.float64])
 
     point = tuple(numbers for numbers, _ in variables.values())
-    if not (function(*point).abs() < LARGEST).all():
-        raise UnspecifiedError("the results are too large, or not finite")
+    results = function(*point)
+    if not results.any() or not (results.abs() < LARGEST).all():
+        raise UnspecifiedError("the results are all zero, too large, or not finite")
     return case, function, point
 
 

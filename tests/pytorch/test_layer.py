@@ -212,7 +212,8 @@ assert "torch_geometric" not in sys.modules
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
-@pytest.mark.parametrize("order", ["sparsec torch", pytest.param("torch sparsec", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("order", ["sparsec torch", "torch sparsec"])
 def test_one_pool_of_threads_is_shared_and_survives_a_data_loader(order):
     done = subprocess.run([sys.executable, "-c", THREADS, *order.split()], capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()
