@@ -6,7 +6,9 @@ from sparsec.blocks.domains import Analysis
 from sparsec.blocks.nodes import Loop, Site
 from sparsec.blocks.routes import Route
 from sparsec.notation import nodes
-from sparsec.notation.nodes import Access, Apply, Expr
+from sparsec.notation.nodes import Access, Apply, Expr, Stored
+from sparsec.plan.nodes import Block
+from sparsec.plan.products import product_of
 
 
 def _is_linear(value: Expr, access: Access) -> bool:
@@ -24,8 +26,16 @@ def _is_linear(value: Expr, access: Access) -> bool:
     return fits and _is_linear(argument, access)
 
 
+def _bears_duplicates(block: Block, access: Access) -> bool:
+    """A sum does if it is linear in them, and a maximum if they only say that an entry is there."""
+    if block.monoid == algebra.SUM:
+        return _is_linear(block.value, access)
+    conditions = product_of(block.value).conditions
+    return block.monoid is not None and block.monoid.idempotent and Stored(access) in conditions
+
+
 def can_stream(tensor: str, analysis: Analysis) -> bool:
-    """Whether the one use of `tensor` is linear, drives its loops alone, and accumulates into dense storage.
+    """Whether the one use of `tensor` bears duplicates, drives its loops alone, and has a dense target.
 
     The lowering adds the last condition: that nothing searches the tensor.
     """
@@ -37,12 +47,7 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
         return False
     site, access = uses[0]
     block, route, buffer = site.block, analysis.route(access), analysis.buffers[site.block.target.tensor]
-    if (
-        route is None
-        or block.monoid != algebra.SUM
-        or buffer.layout is not None
-        or not _is_linear(block.value, access)
-    ):
+    if route is None or buffer.layout is not None or not _bears_duplicates(block, access):
         return False
     sparse = {
         name for step in route.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)

@@ -97,4 +97,7 @@ def _lines(scope: Scope, access: Access, name: str, distance: int) -> list[ir.Lo
         if size is None or size != window.size.value:
             break
     start, step = values.offset(scope, access, buffer.windows), _LINE_BYTES // dtypes.itemsize(access.dtype)
-    return [memory.values[start + offset] for offset in range(0, length, step)[:_MOST_LINES]]
+    offsets = list(range(0, length, step))
+    if length > step and length % step > 1:  # such rows start anywhere in a line, and may end in one more
+        offsets.append(length - 1)
+    return [memory.values[start + offset] for offset in offsets[:_MOST_LINES]]

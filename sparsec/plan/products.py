@@ -80,5 +80,15 @@ def gather_sums(value: Expr, explicit: bool = False) -> Expr:
     arguments = [total.body if n == number else a for n, a in enumerate(value.arguments)]
     if set(total.indices) & set(nodes.free_indices(arguments[1 - number])):
         return value
-    body = nodes.where(*arguments) if masks else nodes.apply(value.operator, *arguments)
+    if masks:
+        body = nodes.where(*arguments)
+    else:
+        body = _prepended(*arguments) if number else nodes.apply(value.operator, *arguments)
     return Reduce(algebra.SUM, total.indices, body, total.dtype, total.implicit)
+
+
+def _prepended(factor: Expr, product: Expr) -> Expr:
+    """`a * (b * c)` as `a * b * c`, the way it was written before the sum was placed."""
+    if isinstance(product, Apply) and product.operator == algebra.MULTIPLY:
+        factor, product = _prepended(factor, product.arguments[0]), product.arguments[1]
+    return nodes.apply(algebra.MULTIPLY, factor, product)

@@ -150,3 +150,12 @@ def test_a_parallel_inner_loop_assembles_each_row_once():
     total = sparsec.evaluate("C[i,j] = A[i,j] + B[i,j]", A=A, B=B, schedule=schedule, threads=2)
     assert total.has_canonical_format
     np.testing.assert_array_equal(total.toarray(), (A + B).toarray())
+
+
+@pytest.mark.parametrize("kind", ["csr", "coo"])
+def test_a_maximum_over_neighbours_takes_duplicates_as_they_come(kind):
+    messy = sp.csr_array(([1.0, -1, 5, 2], [2, 2, 0, 1], [0, 3, 3, 4]), shape=(3, 3))
+    messy = messy if kind == "csr" else sp.coo_array((messy.data, ([0, 0, 0, 2], messy.indices)), (3, 3))
+    X = np.array([[1.0, -9], [2, -8], [3, -10]])
+    Y = sparsec.evaluate("Y[i,k] = max(j, X[j,k] where stored(A[i,j]))", A=messy, X=X)
+    np.testing.assert_array_equal(Y, [[3, -9], [-np.inf, -np.inf], [2, -8]])

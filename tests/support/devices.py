@@ -80,16 +80,26 @@ class DeviceTrial(Trial):
                 break
         self.is_automatic = self.rng.random() < 0.5
 
+    def compile(self):
+        """What the target is documented to lack counts as a refused step."""
+        import sparsec
+
+        try:
+            return super().compile()
+        except (sparsec.FormatError, sparsec.OperandError) as error:
+            if "the CUDA target" in str(error):
+                raise sparsec.ScheduleError(str(error)) from error
+            raise
+
     def _is_accepted(self):
         import sparsec
 
         try:
-            self.compile()
-        except (sparsec.FormatError, sparsec.OperandError) as error:
-            if "the CUDA target" not in str(error):
+            return bool(self.compile())
+        except sparsec.ScheduleError as error:
+            if error.__cause__ is None:
                 raise
             return False
-        return True
 
     def check(self, on_step=lambda: None):
         kernel = self.compile() if self.is_automatic else self.grow(on_step)
