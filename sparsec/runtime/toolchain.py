@@ -334,7 +334,8 @@ def _run(arguments: Flags, environment: dict[str, str], log: Path) -> int:
         timer.cancel()
         stop()
         process.wait()
-    if stopped.is_set():
+    # While this process is suspended, the time can run out on a compiler that has long finished.
+    if stopped.is_set() and process.returncode != 0:
         raise ToolchainError(
             f"{arguments[0]} did not finish within {TIME_LIMIT_SECONDS:g} seconds. "
             "Use smaller unroll and tile factors, or split the program."

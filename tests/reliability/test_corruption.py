@@ -27,7 +27,8 @@ def test_an_edit_after_a_good_call(format):
         (r"the tensor\[1\]", lambda: sparsec.tensor([csr(6, 8), A])),
     ]
     if format in ("csr", "csc", "coo", "bsr"):
-        entrances += [("the pattern", lambda: sparsec.pattern(A))]
+        patterned = kernel.bind(A=sparsec.pattern(A))
+        entrances += [("the pattern", lambda: sparsec.pattern(A)), ("A", lambda: patterned(A=A, x=x))]
     check_edits(random.Random(0), A, entrances)
     assert_equal(kernel(A=A, x=x), a @ x)
 

@@ -119,7 +119,7 @@ def test_many_calls_leave_memory_flat(long):
     assert megabytes < 1 and objects < 1000
 
 
-@pytest.mark.parametrize("schedule", [None])
+@pytest.mark.parametrize("schedule", [None, "parallel(i)"])
 def test_many_shapes_leave_the_variants_flat(schedule, monkeypatch):
     sources = set()
 
