@@ -1,14 +1,10 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from sparsec import resources
 from sparsec.errors import OperandError
 from sparsec.runtime import loader, threads, toolchain
+from support.processes import output_of
 
 TEAM = """
 #include <omp.h>
@@ -42,16 +38,7 @@ def team():
 
 
 def printed_by(script, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", f"TEAM = {TEAM!r}\n{script}"],
-        cwd=resources.PACKAGE.parent,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    assert done.returncode == 0, done.stderr
-    return [int(word) for word in done.stdout.split()]
+    return [int(word) for word in output_of(f"TEAM = {TEAM!r}", script, **environment).split()]
 
 
 @pytest.mark.parametrize(("given", "count"), [(None, 0), (1, 1), (np.int8(3), 3), (10**30, threads.LIMIT)])

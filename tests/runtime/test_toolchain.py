@@ -2,17 +2,18 @@ import gc
 import os
 import shutil
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import scipy.sparse
 
-from sparsec import resources
+import sparsec
 from sparsec.errors import ToolchainError
 from sparsec.runtime import cache, loader, toolchain
 from sparsec.target import Target
+from support.examples import assert_equal, dense, large
+from support.processes import output_of
 
 SUM = """
 #include <stdint.h>
@@ -57,12 +58,7 @@ def wrap_compiler(tmp_path, monkeypatch):
 
 
 def in_new_process(script):
-    script = f"import os, sys; from sparsec.runtime import loader, toolchain\n{script}"
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=resources.PACKAGE.parent, capture_output=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr.decode()
-    return done.stdout.decode().strip()
+    return output_of("import os, sys; from sparsec.runtime import loader, toolchain", script)
 
 
 def total_of(x):
@@ -211,6 +207,28 @@ def test_a_lesser_compiler_works_with_one_warning(refused, message, wrap_compile
         assert total_of(np.ones(3)) == 3
         assert loader.load(ANSWER, "answer", [])() == 42
     assert len(caught) == 1
+
+
+def test_a_parallel_vector_kernel_is_right_with_the_least_compiler(wrap_compiler):
+    wrap_compiler('case "$*" in *-fopenmp*|*=native*) exit 1;; esac')
+    A, X = large(3000, 300, 30_000), dense(300, 21)
+    kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X, threads=3)
+    assert "parallel" in str(kernel.schedule) and "vectorize" in str(kernel.schedule)
+    with pytest.warns(RuntimeWarning, match="one thread"):
+        assert_equal(kernel(A=A, X=X), A @ X)
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="it takes Clang to compile for other processors")
+@pytest.mark.parametrize("processor", ["aarch64", "riscv64"])
+def test_the_c_compiles_for_other_processors(processor, monkeypatch, tmp_path):
+    monkeypatch.setattr(toolchain, "target", lambda: Target(16, 32))
+    program = "Y[i,k] = exp(sum(j, A[i,j] * X[j,k])); y[i] = A[i,j] * x[j]; C[i,k] = A[i,j] * A[j,k]"
+    operands = {"A": large(3000, 3000, 90_000), "X": dense(3000, 21), "x": dense(3000)}
+    source = sparsec.compile(program, operands, outputs=["Y", "y", "C"]).source
+    flags = [f"--target={processor}-linux-gnu", "-ffreestanding", "-Wall", "-Wextra", "-Werror"]
+    command = ["clang", *flags, "-c", "-x", "c", "-", "-o", tmp_path / "kernel.o"]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("variable", ["CC", "PATH"])
