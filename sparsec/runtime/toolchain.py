@@ -113,7 +113,8 @@ class Toolchain:
             try:
                 return _compile((*self.command, *self.flags), source, folder).read_bytes()
             except _RejectedError as error:
-                raise ToolchainError(f"{self.command[0]} could not build the kernel:\n{error}") from None
+                output = _with_function(str(error), source)
+                raise ToolchainError(f"{self.command[0]} could not build the kernel:\n{output}") from None
 
     def shortcomings(self) -> str | None:
         """What this compiler costs in speed, if anything."""
@@ -274,6 +275,16 @@ def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
         with suppress(_RejectedError):
             return attempt(native, choice)
     return best
+
+
+def _with_function(output: str, source: str) -> str:
+    """GCC names the function with the error, which tells a user whose C is at fault. Clang does not."""
+    place = re.search(r"^kernel\.c:(\d+):\d+: error", output, re.MULTILINE)
+    if place is None or "In function" in output:
+        return output
+    above = "\n".join(source.split("\n")[: int(place[1])])
+    functions = re.findall(r"^\w[\w *]*?(?<=[ *])(\w+)\(", above, re.MULTILINE)
+    return f"kernel.c: In function '{functions[-1]}':\n{output}" if functions else output
 
 
 def _sanitizing(arguments: Flags) -> bool:
