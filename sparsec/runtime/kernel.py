@@ -15,7 +15,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.format import Format
 from sparsec.runtime import recipes, threads, vjp
 from sparsec.runtime.dispatch import Dispatcher, Request, conformed
-from sparsec.runtime.operands import Value, converted
+from sparsec.runtime.operands import Value, converted, prepared
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.search import fastest_schedule
@@ -148,21 +148,12 @@ class Kernel:
         for name, operand in merged(operands, keywords, inputs, ())[0].items():
             if isinstance(operand, Pattern) and name not in bound:
                 patterns[name] = operand
-                examples[name] = describe(
-                    inputs[name],
-                    conformed(
-                        name,
-                        operand._blank(),
-                        required.get(name),
-                    ),
-                )
+                examples[name] = describe(inputs[name], conformed(name, operand._blank(), required.get(name)))
                 continue
             value = self._dispatcher.on_host(self._with_pattern(name, operand))
             self._family.solve([describe(inputs[name], value)], {}, {}, complete=False)
-            fitted = conformed(name, value, required.get(name))
-            bound[name] = replace(
-                converted(name, value, value.storage.format) if fitted is value else fitted, prepared=True
-            )
+            own = conformed(name, value, required.get(name))
+            bound[name] = prepared(converted(name, value, value.storage.format) if own is value else own)
         kernel = Kernel(self._family, examples, bound, self._defaults, patterns)
         kernel._artifact()
         return kernel

@@ -31,6 +31,7 @@ class Value:
     heritable: bool = True  # a result subscripted like it may take its format
     is_matrix: bool = False  # one of SciPy's `*_matrix` types
     prepared: bool = False
+    longest: tuple[int, ...] = ()  # of a prepared matrix, the most entries in a row and in a column
     raw: bool = False
     library: str = ""  # that it came from, if it came on a GPU
 
@@ -295,3 +296,11 @@ def restore_tensor(
     return Tensor(
         pack(Entries(shape, coordinates, values), parse_format(format, len(shape), "the pickled Tensor"))
     )
+
+
+def prepared(value: Value) -> Value:
+    """A checked copy as a bound operand, with what the rules for those ask about it."""
+    held = value.storage
+    coordinates = unpack(held).coordinates if held.format.is_sparse and len(held.shape) == 2 else []
+    longest = (int(np.unique(along, return_counts=True)[1].max(initial=0)) for along in coordinates)
+    return replace(value, prepared=True, longest=tuple(longest))

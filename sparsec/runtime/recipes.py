@@ -4,14 +4,14 @@ Pickles name `restore_kernel`, so its place and the meaning of each version are 
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from sparsec import definitions
 from sparsec.errors import OperandError
 from sparsec.formats.parser import parse_format
 from sparsec.formats.storage import Entries, pack, unpack
-from sparsec.runtime.operands import Value, adapt, converted
+from sparsec.runtime.operands import Value, adapt, converted, prepared
 from sparsec.runtime.options import compile_options
 from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.tensor import dense_view
@@ -113,9 +113,7 @@ def restore_kernel(version: int, recipe: Recipe) -> Any:
         layout = parse_format(example["format"], family.program.orders[tensor], name)
         operand = Operand(tensor, format=layout, **{field: example[field] for field in _EXAMPLE_FIELDS})
         examples[name] = Description(operand, example["shape"])
-    bound = {
-        name: replace(_restored(name, stored), prepared=True) for name, stored in recipe["bound"].items()
-    }
+    bound = {name: prepared(_restored(name, stored)) for name, stored in recipe["bound"].items()}
     patterns = {
         name: Pattern._of(_restored(name, stored["operand"]), stored["slots"], stored["shape"])
         for name, stored in recipe["patterns"].items()

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 import pickle
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
-
-import numpy as np
 
 from sparsec import dtypes
 from sparsec.artifact import Artifact
@@ -102,22 +99,8 @@ def describe(tensor: str, value: Value) -> Description:
     )
     if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
         short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
-        operand = replace(operand, short=short, longest=_longest(held))
+        operand = replace(operand, short=short, longest=tuple(map(_coarse, value.longest)))
     return Description(operand, held.shape)
-
-
-_LONGEST: dict[int, tuple[int, ...]] = {}
-
-
-def _longest(matrix: storage.Storage) -> tuple[int, ...]:
-    """The most entries in a row and in a column. They are counted once, since bound arrays never change."""
-    if len(matrix.shape) != 2:
-        return ()
-    if (key := id(matrix.values)) not in _LONGEST:
-        counts = (np.unique(along, return_counts=True)[1] for along in storage.unpack(matrix).coordinates)
-        _LONGEST[key] = tuple(_coarse(int(count.max(initial=0))) for count in counts)
-        weakref.finalize(matrix.values, _LONGEST.pop, key, None)
-    return _LONGEST[key]
 
 
 class Family:
