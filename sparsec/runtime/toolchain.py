@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -316,7 +317,11 @@ def _compile(arguments: Flags, source: str, folder: Path) -> Path:
 
 def _run(arguments: Flags, environment: dict[str, str], log: Path) -> int:
     """Run the compiler to its end, or end it and its helpers at the time limit or on Ctrl-C."""
-    with log.open("wb") as output:
+    started: Future[subprocess.Popen[bytes]] = Future()
+    finished = threading.Event()
+
+    # On a thread of its own, since Ctrl-C inside Popen would lose a compiler that has just started.
+    def run() -> None:
         try:
             process = subprocess.Popen(
                 arguments,
@@ -326,32 +331,34 @@ def _run(arguments: Flags, environment: dict[str, str], log: Path) -> int:
                 env=environment,
                 process_group=0,
             )
-        except OSError as error:
-            raise ToolchainError(f"{arguments[0]} cannot run: {error}. {_install_advice()}") from None
-    stopped = threading.Event()
+        except Exception as error:
+            started.set_exception(error)
+        else:
+            started.set_result(process)
+            process.wait()
+        finished.set()
 
-    def stop() -> None:
-        if process.returncode is None:
-            stopped.set()
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-    # wait(timeout=...) polls, which would add up to 50 ms to every build.
-    timer = threading.Timer(TIME_LIMIT_SECONDS, stop)
+    thread = threading.Thread(target=run)
+    with log.open("wb") as output:
+        try:
+            thread.start()
+            in_time = finished.wait(TIME_LIMIT_SECONDS)
+        finally:
+            if thread.ident is not None and not finished.is_set() and started.exception() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(started.result().pid, signal.SIGKILL)
+                finished.wait()
     try:
-        timer.start()
-        process.wait()
-    finally:
-        timer.cancel()
-        stop()
-        process.wait()
+        status = started.result().returncode
+    except OSError as error:
+        raise ToolchainError(f"{arguments[0]} cannot run: {error}. {_install_advice()}") from None
     # While this process is suspended, the time can run out on a compiler that has long finished.
-    if stopped.is_set() and process.returncode != 0:
+    if not in_time and status != 0:
         raise ToolchainError(
             f"{arguments[0]} did not finish within {TIME_LIMIT_SECONDS:g} seconds. "
             "Use smaller unroll and tile factors, or split the program."
         )
-    return process.returncode
+    return status
 
 
 def _drop_lock() -> None:
