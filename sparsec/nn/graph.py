@@ -175,7 +175,7 @@ def _stacked(matrices: Any) -> Entries:
         raise OperandError(
             "RelationalGraph takes the arrays src, rel and dst, or one list of sparse matrices"
         )
-    return entries_of("the matrices", adapt("the matrices", matrices).storage)
+    return entries_of("the graph", adapt("the graph", matrices).storage)
 
 
 def restore_graph(

@@ -52,16 +52,16 @@ def rgcn(
     own = Nodes() if root is None else _nodes(pair[1], destinations, len(root), "root")
     values = (array for array in (theirs.features, own.features, W, comp, root, bias) if array is not None)
     dtype = np.result_type(np.float32, *values).name
+    # With float weights every product is a float, so integer features do not wrap and bools are counted.
+    weights = Weights(*(w if w is None else _floating(w, dtype) for w in (W, comp, root, bias)))
     result: NDArray[Any] = convolve(
-        graph,
-        theirs,
-        own,
-        Weights(W, comp, root, bias),
-        aggr,
-        dtype,
-        lambda kernel, operands: kernel(operands),
+        graph, theirs, own, weights, aggr, dtype, lambda kernel, operands: kernel(operands)
     )
     return result
+
+
+def _floating(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    return array if array.dtype.kind == "f" else array.astype(dtype)
 
 
 def _array(name: str, given: Any, shape: tuple[int | None, ...] | None = None) -> NDArray[Any]:
