@@ -7,6 +7,10 @@ typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef 
 typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t; typedef unsigned long long uint64_t;
 #define INT32_MIN (-2147483647 - 1)
 #define INT64_MAX 9223372036854775807LL
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+#define M_PI 3.14159265358979323846
+#define M_E 2.7182818284590452354
 #else
 #include <stdint.h>
 #endif
@@ -51,10 +55,17 @@ SC_INLINE SCALAR_t sc_shuffle_SCALAR(SCALAR_t x, int distance, int width) {
   return (SCALAR_t)__shfl_xor_sync(sc_lanes(width), +x, distance, width);
 }
 
-// Store `wanted` if `*place` still holds `*seen`, and otherwise note what it holds.
+SC_INLINE void sc_atomic_add_INTEGER(INTEGER_t *place, INTEGER_t x) {
+  if (sizeof x == 8) atomicAdd((unsigned long long *)place, (unsigned long long)x);
+  else atomicAdd((unsigned *)place, (unsigned)x);
+}
+
+// Store `wanted` if `*place` still holds `*seen`, and otherwise note what it holds. An update that would
+// change nothing counts as made at the time when `*seen` was read.
 SC_INLINE bool sc_exchange_SCALAR(SCALAR_t *place, SCALAR_t *seen, SCALAR_t wanted) {
   union { unsigned long long wide; unsigned narrow; SCALAR_t value; } expected = {0}, desired = {0}, found = {0};
   expected.value = *seen, desired.value = wanted;
+  if (expected.wide == desired.wide) return true;
   if (sizeof wanted == 8) found.wide = atomicCAS((unsigned long long *)place, expected.wide, desired.wide);
   else found.narrow = atomicCAS((unsigned *)place, expected.narrow, desired.narrow);
   *seen = found.value;

@@ -293,7 +293,7 @@ def _check_pipeline(name: str, analysis: Analysis) -> None:
     if (
         site is None
         or not isinstance(site.node, Loop)
-        or site.loop.mode in ("parallel", "vectorize")
+        or site.loop.mode in ("parallel", "vectorize", *GRID_AXES)
         or axes.is_scan(site.loop.axis)
     ):
         raise ScheduleError(

@@ -35,13 +35,14 @@ def adapt(name: str, operand: Any) -> Value:
     if isinstance(operand, Value) or not library:
         return operands.adapt(name, operand)
     storage = _from_torch(name, operand) if library == "torch" else _from_cupy(name, operand)
-    return Value(storage, storage.values.dtype.name, library=library)
+    is_matrix = type(operand).__name__.endswith("_matrix")
+    return Value(storage, storage.values.dtype.name, is_matrix=is_matrix, library=library)
 
 
 def _from_cupy(name: str, operand: Any) -> Storage:
     if isinstance(operand, cupy().ndarray):
         return _dense(name, operand)
-    kind = getattr(operand, "format", None)
+    kind = getattr(operand, "format", None) if len(getattr(operand, "shape", ())) == 2 else None
     if kind == "coo":
         return _coordinates(name, operand.shape, [operand.row, operand.col], operand.data)
     if kind not in _COMPRESSED:
@@ -146,7 +147,7 @@ def on_host(value: Value) -> Value:
     return replace(value, storage=_moved(value.storage, cupy().asnumpy)) if value.library else value
 
 
-def handed(storage: Storage, as_torch: bool) -> Any:
+def handed(storage: Storage, as_torch: bool, as_matrix: bool) -> Any:
     """A result in the library of the operands; or None, if that lacks its format."""
     kind, levels = scipy_format(storage), storage.levels
     if storage.format.is_dense:
@@ -159,7 +160,9 @@ def handed(storage: Storage, as_torch: bool) -> Any:
     indices = [array.astype(storage.index_type) for array in indices]
     if not as_torch:
         parts = (values, tuple(indices)) if kind == "coo" else (values, indices[1], indices[0])
-        return getattr(import_module("cupyx.scipy.sparse"), f"{kind}_matrix")(parts, shape=storage.shape)
+        types = vars(import_module("cupyx.scipy.sparse"))
+        is_array = not as_matrix and f"{kind}_array" in types  # which older versions of CuPy lack
+        return types[f"{kind}_array" if is_array else f"{kind}_matrix"](parts, shape=storage.shape)
     torch = import_module("torch")
     indices = [torch.from_dlpack(array) for array in indices]
     build = getattr(torch, f"sparse_{kind}_tensor")

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,10 @@ class DeviceDispatcher(Dispatcher):
         for name, target in targets.items():
             if target is not results[name].values:
                 target[...] = dense_view(results[name])
+            if arrays.library_of(outs[name]) == "torch":
+                import_module("torch").from_dlpack(target)  # makes PyTorch's stream wait for CuPy's
         made = {
-            o.tensor: _result(o, results[o.tensor], inputs, as_torch)
+            o.tensor: _result(o, results[o.tensor], {**inputs, **launch.fixed}, as_torch)
             for o in artifact.outputs
             if o.tensor not in targets
         }
@@ -139,6 +142,10 @@ def _destination(out: Any, output: Output) -> Any:
         raise OperandError(
             f"{output.tensor} is {output.dtype} and {output.handed}, which out= cannot safely hold"
         )
+    if array.size and any(
+        size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True)
+    ):
+        raise OperandError("out= is broadcast, so its elements share memory")
     return array
 
 
@@ -164,7 +171,9 @@ def _result(output: Output, storage: Storage, inputs: Mapping[str, Value], as_to
     """On the GPU, unless neither CuPy nor PyTorch has a type for it."""
     if output.pattern and output.pattern in inputs and not inputs[output.pattern].storage.checked:
         storage = replace(trimmed(replace(storage, checked=False)), checked=True)
-    if output.handed == storage.format and (result := arrays.handed(storage, as_torch)) is not None:
+    as_matrix = any(value.is_matrix for value in inputs.values())
+    result = arrays.handed(storage, as_torch, as_matrix) if output.handed == storage.format else None
+    if result is not None:
         return result
     held = arrays.on_host(Value(storage, output.dtype, library="cupy")).storage
     levels = (

@@ -40,3 +40,5 @@ def function(source: str, name: str) -> Any:
         return _module(library, source).get_function(name)
     except library.cuda.compiler.CompileException as error:
         raise ToolchainError(f"NVRTC could not build the kernel:\n{str(error)[:4000]}") from None
+    except (ImportError, OSError, RuntimeError) as error:
+        raise ToolchainError(f"CuPy could not load NVRTC or the kernel: {error}") from None

@@ -15,7 +15,7 @@ _COUNTS = {"blockIdx": "gridDim", "threadIdx": "blockDim"}
 _SPELLINGS = (
     (r'__builtin_nanf?\(""\)', "SC_NAN"),
     (r"__builtin_inff?\(\)", "SC_INFINITY"),
-    (r"\b__builtin_(?=[a-z0-9]+\()", ""),
+    (r"\b__builtin_(?=[a-z0-9]+\()", "::"),  # which no operand's name can hide
     (r"\brestrict\b", "__restrict__"),
     (r"(?m)^static inline\b", "static __device__ inline"),
 )

@@ -12,6 +12,7 @@ _KEYWORDS = """
     thread_local true typedef typeof typeof_unqual union unix unsigned vector void volatile while done
     class delete explicit friend namespace new operator private protected public template this throw try
     using virtual and and_eq bitand bitor catch compl not not_eq or or_eq xor xor_eq export mutable
+    decltype noexcept typeid const_cast static_cast dynamic_cast reinterpret_cast wchar_t char16_t char32_t
     typename blockIdx threadIdx blockDim gridDim warpSize atomicAdd
 """.split()  # noqa: SIM905
 # Whatever could be a macro or a type of the headers that a kernel includes, or of its own runtime.

@@ -24,7 +24,7 @@ from sparsec.stages import Host, Repeat, Stage, Temporary, Triple
 from sparsec.target import Target
 
 _MOST_BLOCKS = (2**20, 65535, 65535)
-_GATE = (ir.Const(256), ir.ONE, ir.ONE), (256, 1, 1)
+_SWEEP = (ir.Const(512), ir.ONE, ir.ONE), (256, 1, 1)  # for a pass over whole arrays
 _ALONE = (ir.ONE, ir.ONE, ir.ONE), (1, 1, 1)
 
 
@@ -92,7 +92,7 @@ class _Stager:
         for number, fault in enumerate(self.analysis.context.faults):
             gate.fail(reporting, self.top.memory[fault.flag].values[0], ir.Const(Status.OUTSIDE + number))
         if vetting.body:
-            stages.insert(0, self._stage("Vets the operands", vetting.body, *_GATE))
+            stages.insert(0, self._stage("Vets the operands", vetting.body, *_SWEEP))
             self.kernels.insert(0, self.kernels.pop())
         if reporting.body:
             stages.append(self._stage("Reports subscripts that were out of range", reporting.body, *_ALONE))
@@ -158,18 +158,13 @@ class _Stager:
         )
 
     def _nest(self, scope: Scope, site: Site) -> Stage:
-        grid = self.unit.grid = grid_of(site, self.analysis)
-        for name, dimension in grid.lanes.items():
-            buffer = self.analysis.buffers[name]
-            self.analysis.buffers[name] = replace(
-                buffer, windows=tuple(w for w in buffer.windows if w.dimension != dimension)
-            )
-        outer = scope.child()
-        outer.emit(*ir.bail_unless(self.unit.succeeding) * self.is_gated)
-        inner = self.signature.bounded(outer)
-        cursors.resolve(inner, self.analysis.routes(site.node))
-        lower_node(inner, site)
-        body = simplify((*outer.body, *inner.body))
+        grid, blocks = grid_of(site, self.analysis), blocks_in(site.node)
+        # An init that was lifted out of its nest has no loops for a schedule to name.
+        is_init = isinstance(site.node, Loop) and [block.role for block in blocks] == ["init"]
+        if is_init and all(map(is_thread, grid.bound.values())):
+            body = self._lowered(scope, Grid(site, self.analysis, {}, {}, {}))
+            return self._stage(f"Initialises {blocks[0].target.tensor}", threads.spread(body), *_SWEEP)
+        body = self._lowered(scope, grid)
         shared = (s for s in ir.statements(body) if isinstance(s, ir.Array) and s.shared)
         if sum(s.size * dtypes.itemsize(s.var[0].dtype) for s in shared) > threads.SHARED_BYTES:
             raise ScheduleError(
@@ -177,7 +172,20 @@ class _Stager:
                 "loops further"
             )
         x, y, z = (grid.sizes.get(f"threadIdx.{axis}", 1) for axis in "xyz")
-        return self._stage(f"The block {blocks_in(site.node)[-1].name}", body, self._blocks(grid), (x, y, z))
+        return self._stage(f"Computes {blocks[-1].target.tensor}", body, self._blocks(grid), (x, y, z))
+
+    def _lowered(self, scope: Scope, grid: Grid) -> ir.Body:
+        self.unit.grid, outer = grid, scope.child()
+        for name, dimension in grid.lanes.items():  # each lane holds only its own
+            buffer = self.analysis.buffers[name]
+            windows = tuple(window for window in buffer.windows if window.dimension != dimension)
+            self.analysis.buffers[name] = replace(buffer, windows=windows)
+        if self.is_gated:
+            outer.emit(*ir.bail_unless(self.unit.succeeding))
+        inner = self.signature.bounded(outer)
+        cursors.resolve(inner, self.analysis.routes(grid.top.node))
+        lower_node(inner, grid.top)
+        return simplify((*outer.body, *inner.body))
 
     def _blocks(self, grid: Grid) -> Triple:
         counts = [ir.index(1)] * 3

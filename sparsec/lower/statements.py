@@ -45,7 +45,7 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
         inner.guard(values.present(inner, present))
         if block.name in inner.borders:
             borders.update(inner, inner.borders[block.name], element, values.value(inner, source))
-        elif block.atomic and isinstance(element, ir.Load):
+        elif block.atomic and threads.is_contended(scope, name):
             threads.update(inner, block, element, values.value(inner, source))
         elif scope.analysis.buffers[name].marks and block.role != "clear":
             inner.emit(ir.Assign(element, ir.Op("mark", (values.value(inner, source),), element.dtype)))

@@ -1,5 +1,6 @@
 """What a GPU's threads need besides their loops: shared arrays, barriers, shuffles and atomic updates."""
 
+from dataclasses import replace
 from math import prod
 
 from sparsec import algebra, dtypes
@@ -73,6 +74,33 @@ def shuffle(scope: Scope, grid: Grid, site: Site) -> None:
                 scope.emit(ir.Assign(own, values.combine(scope, monoid, own, other)))
 
 
+def is_contended(scope: Scope, tensor: str) -> bool:
+    """Whether other threads can reach `tensor`. A GPU has no atomics on a thread's own memory."""
+    grid = scope.unit.grid
+    return grid is not None and (grid.is_global(tensor) or grid.is_shared(tensor))
+
+
+def spread(body: ir.Body) -> ir.Body:
+    """Share independent iterations among all threads, numbered so that neighbours write side by side."""
+    return tuple(
+        replace(_collapsed(s), mode="grid") if isinstance(s, ir.For) else ir.map_bodies(s, spread)
+        for s in body
+    )
+
+
+def _collapsed(loop: ir.For) -> ir.For:
+    match loop.body:
+        case (ir.For(start=ir.ZERO, step=1) as inner,) if loop.start == ir.ZERO and loop.step == 1:
+            if loop.var not in ir.walk(inner.stop):
+                places = {
+                    loop.var: ir.quotient(loop.var, inner.stop),
+                    inner.var: ir.remainder(loop.var, inner.stop),
+                }
+                body = ir.substitute_body(inner.body, places)
+                return _collapsed(replace(loop, stop=loop.stop * inner.stop, body=body))
+    return loop
+
+
 def update(scope: Scope, block: Block, element: ir.Expr, value: ir.Expr) -> None:
     """Combine `value` into `element`, which other threads are updating too."""
     monoid: Monoid | None = block.monoid
@@ -80,8 +108,9 @@ def update(scope: Scope, block: Block, element: ir.Expr, value: ir.Expr) -> None
         assert monoid is not None
         changed = ir.Const(not monoid.identity("bool"), "bool")
         scope.emit(*ir.when(value if changed.value else ir.negate(value), [ir.Assign(element, changed)]))
-    elif monoid == algebra.SUM and element.dtype in dtypes.FLOATS:
-        scope.emit(ir.Do(ir.Call("atomicAdd", (ir.address(element), value), "void")))
+    elif monoid == algebra.SUM:
+        adding = "atomicAdd" if element.dtype in dtypes.FLOATS else f"sc_atomic_add_{element.dtype}"
+        scope.emit(ir.Do(ir.Call(adding, (ir.address(element), value), "void")))
     else:
         seen, value = scope.variable("seen", element), scope.let("update", value)
         arguments = (ir.address(element), ir.address(seen), values.combine(scope, monoid, seen, value))

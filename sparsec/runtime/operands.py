@@ -228,7 +228,7 @@ def adapt(name: str, operand: Any) -> Value:
             "use one of those, or compute() it first"
         )
     if type(operand).__module__.startswith("cupy") or getattr(operand, "is_cuda", False):
-        raise OperandError(f'{name} is on a GPU; copy it to the host, or compile with target="cuda"')
+        raise OperandError(f'{name} is on a GPU, where only operands for target="cuda" may be; copy it first')
     if not isinstance(operand, np.ndarray | np.generic | list | tuple | range | memoryview) and not hasattr(
         operand, "__array__"
     ):

@@ -119,19 +119,23 @@ def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...
     if isinstance(axis, Entries):
         above = state.analysis.route(axis.access)
         return axis.axes if above and above.prefix(axis.level + 1) == route.prefix(entries.level) else ()
-    walk = state.analysis.walk(route, axis, site.bindings())
-    whole = isinstance(axis, Index) or (
-        isinstance(axis, Part) and axis.is_outer and axis.split.inner not in site.bindings().known
-    )
-    return (
-        (axis,)
-        if whole
-        and walk
-        and walk.is_plain
-        and len(walk.route.steps) == entries.level
-        and walk.route.last.level.is_packed
-        else ()
-    )
+    # Levels that repeat their coordinates cannot be counted, so fusing them waits for the last one.
+    leading, bindings = _unfused(axis), site.bindings()
+    for depth, own in enumerate(leading, entries.level - len(leading) + 1):
+        walk = state.analysis.walk(route, own, bindings)
+        whole = isinstance(own, Index) or (
+            isinstance(own, Part) and own.is_outer and own.split.inner not in bindings.known
+        )
+        if not (whole and walk and walk.is_plain):
+            return ()
+        if len(walk.route.steps) != depth or not walk.route.last.level.is_packed:
+            return ()
+        bindings = bindings.bind(own)
+    return leading
+
+
+def _unfused(axis: Axis) -> tuple[Axis, ...]:
+    return (*_unfused(axis.outer), *_unfused(axis.inner)) if isinstance(axis, Fused) else (axis,)
 
 
 def reorder(state: State, *loops: str) -> State:

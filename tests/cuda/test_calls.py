@@ -170,6 +170,19 @@ def test_an_illegal_schedule_is_refused(schedule, cause):
         spmv(schedule=schedule)
 
 
+def test_a_bound_loop_has_no_next_iteration_to_compute_ahead():
+    text = "T[i] = A[i,j] * x[j]; y[i] = relu(T[i]) + T[i]"
+    schedule = 'compute_at(T, y.i); bind(y.i, "blockIdx.x"); double_buffer(T)'
+    with pytest.raises(sparsec.ScheduleError, match="serial"):
+        sparsec.compile(text, formats={"A": "csr"}, schedule=schedule, target="cuda")
+
+
+def test_a_broadcast_out_is_refused(emulated):
+    out = emulated.ndarray(np.lib.stride_tricks.as_strided(np.zeros(1), (3,), (0,)))
+    with pytest.raises(sparsec.OperandError, match="broadcast"):
+        spmv()(A=A, x=x, out=out)
+
+
 def test_the_steps_of_a_scan_cannot_be_bound():
     with pytest.raises(sparsec.ScheduleError, match="scan"):
         sparsec.compile("X[0] = a; X[t+1] = 2 * X[t]", schedule='bind(t, "blockIdx.x")', target="cuda")

@@ -1,6 +1,7 @@
 """Familiar kernels on the CUDA target: their results, their source, and that NVIDIA's compilers take it."""
 
 import ctypes
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ BLOCKS = np.kron(sparse(9, 7, density=0.4) != 0, np.ones((4, 4), np.float32)) * 
 T, R = sparse(11, 9, 13), sparse(3, 37, 45, density=0.1)
 x, X, U, W = dense(45), dense(45, 40), dense(37, 40), dense(3, 40, 12)
 B, C, rel, row = dense(9, 16), dense(13, 16), rng.integers(0, 3, 37), rng.integers(0, 8, 37)
-CSR = sp.csr_array(A)
+CSR, TALL = sp.csr_array(A), dense(2100, 5)
 
 
 def attention():
@@ -85,6 +86,23 @@ EXAMPLES = {
         {"T": sparsec.tensor(T, "csf"), "B": B, "C": C},
         np.einsum("ijk,jr,kr->ir", T, B, C),
     ),
+    "mttkrp by entries": Example(
+        "M[i,r] = T[i,j,k] * B[j,r] * C[k,r]",
+        {"T": sp.coo_array(T), "B": B, "C": C},
+        np.einsum("ijk,jr,kr->ir", T, B, C),
+    ),
+    "weight gradient": Example(
+        "W[f,o] = X[i,f] * G[i,o]", {"X": TALL, "G": TALL[:, :2]}, TALL.T @ TALL[:, :2]
+    ),
+    "count": Example("n = float32(sum(i, x[i] > 0))", {"x": TALL[:, 0]}, (TALL[:, 0] > 0).sum(), (SHUFFLE,)),
+    "private sums": Example(
+        SPMM, {"A": CSR, "X": X}, A @ X, (), 'cache_write(Y, i); atomic(Y); bind(i, "blockIdx.x")'
+    ),
+    "names of functions": Example(
+        "y[i] = exp(x[i]) * expf * decltype",
+        {"x": x, "expf": x[0], "decltype": x[1]},
+        np.exp(x) * x[0] * x[1],
+    ),
     "attention": Example(ATTENTION, {"A": CSR, "Q": U, "K": X}, attention(), (SHUFFLE,)),
     "rgcn": Example(
         "Y[i,o] = A[r,i,j] * X[j,f] * W[r,f,o]",
@@ -101,6 +119,8 @@ EXAMPLES = {
         reorder(Z.o, Z.j, Z.f); blockize(Z.j, inner_init=True)
         bind(Z.p, "blockIdx.x"); bind(Z.o, "threadIdx.x")
         atomic(Y); bind(Y.p, "blockIdx.x"); bind(Y.o, "threadIdx.x")
+        atomic(rel_outside); bind(rel_outside.p, "blockIdx.x")
+        atomic(row_outside); bind(row_outside.p, "blockIdx.x")
         """,
     ),
     "a warp for each row": Example(
@@ -139,8 +159,12 @@ def test_result(example, cupy):
 @each_example
 def test_source(example):
     kernel = example.compile()
-    assert [trace for trace in ("blockIdx", "threadIdx", *example.traces) if trace not in kernel.source] == []
-    assert (ATOMIC in kernel.source) == ("atomic(" in str(kernel.schedule))
+    assert [trace for trace in example.traces if trace not in kernel.source] == []
+    assert ATOMIC not in kernel.source or "atomic(" in str(kernel.schedule)
+    stages = kernel.source.split("__global__")[1:]
+    assert [
+        stage for stage in stages if "for (" in stage and not re.search("blockIdx|sc_thread", stage)
+    ] == []
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")

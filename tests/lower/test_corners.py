@@ -159,3 +159,9 @@ def test_a_maximum_over_neighbours_takes_duplicates_as_they_come(kind):
     X = np.array([[1.0, -9], [2, -8], [3, -10]])
     Y = sparsec.evaluate("Y[i,k] = max(j, X[j,k] where stored(A[i,j]))", A=messy, X=X)
     np.testing.assert_array_equal(Y, [[3, -9], [-np.inf, -np.inf], [2, -8]])
+
+
+def test_fusing_all_levels_of_a_coordinate_list_runs_over_its_entries():
+    T = sp.coo_array(([1.0, 2, 4], ([0, 0, 5], [7, 7, 1], [3, 10**6, 3])), shape=(6, 10**7, 10**7))
+    y = sparsec.evaluate("y[i] = T[i,j,k]", T=T, schedule="fuse(i, j, ij); fuse(ij, k, e)")
+    np.testing.assert_array_equal(y, [3, 0, 0, 0, 0, 4])

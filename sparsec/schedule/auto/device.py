@@ -12,6 +12,7 @@ from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 _BLOCK_THREADS = 256
 _FEW_ROWS = 2048  # too few to fill a GPU
 _LEAST_LANES = 4
+_CHUNK = 256
 
 
 def separate_stages(draft: Draft) -> None:
@@ -32,12 +33,12 @@ def bind_blocks(draft: Draft) -> None:
 
 
 def _bind_block(nest: Nest) -> bool:
-    nest = _with_rows(nest)
+    nest = _in_chunks(_with_rows(nest))
     draft, site, rows = nest.draft, nest.site, nest.own[0]
     scatters = regions.scatters(site.block.target, draft.state.context)
     is_raw = any(draft.state.context.tensors[access.tensor].raw for access in site.block.reads)
     collides = site.block.monoid is not None and (scatters or is_raw or not nest.is_spatial(rows))
-    if collides and not draft.attempt(STEPS.atomic(site.block.name)):
+    if collides and not site.block.atomic and not draft.attempt(STEPS.atomic(site.block.name)):
         return False
     width = _lanes_across(nest.now) or _lanes_along(nest.now) or 1
     (outer, inner), height = draft.halves(site, rows), _BLOCK_THREADS // width
@@ -46,29 +47,37 @@ def _bind_block(nest: Nest) -> bool:
 
 
 def _with_rows(nest: Nest) -> Nest:
-    """Fuse the outer loops into one over entries, while they are too short or cannot be counted off."""
-    while len(nest.own) > 1 and not nest.is_dense(nest.own[1]):
-        site, (first, second, *_) = nest.site, nest.own
-        is_merge = nest.kind(first) == "merge" or any(
-            e.level < _last_repeating(nest, e) for e in axes.entries_of(first.axis)
-        )
-        is_short = nest.length(first) < min(_FEW_ROWS, nest.length(second)) and nest.is_spatial(second)
-        trial, name = replace(nest.draft), f"entries{len(nest.own)}"
-        if not (is_merge or is_short) or not trial.attempt(
-            STEPS.fuse(ref(site, first), ref(site, second), name)
-        ):
+    """Fuse the outer loops into one, while they are too short or cannot be counted off."""
+    trial, is_dense = Nest.of(replace(nest.draft), nest.site.block.name), True
+    while len(trial.own) > 1:
+        site, (first, second, *_) = trial.site, trial.own
+        is_done = trial.draft.scheduled is nest.draft.scheduled and trial.kind(first) != "merge"
+        is_short = trial.length(first) < min(_FEW_ROWS, trial.length(second)) and trial.is_spatial(second)
+        is_dense &= trial.kind(first) == trial.kind(second) == "range"
+        steps = STEPS.fuse(ref(site, first), ref(site, second), f"rows{len(trial.own)}")
+        if (is_done and not is_short) or not trial.draft.attempt(steps):
             break
-        if not axes.entries_of(Nest.of(trial, site.block.name).own[0].axis):
-            break
-        nest.draft.scheduled = trial.scheduled
-        nest = nest.now
-    return nest
+        trial = trial.now
+        if is_dense or axes.entries_of(trial.own[0].axis):  # else it runs over absent points, so far
+            nest.draft.scheduled = trial.draft.scheduled
+    return nest.now
 
 
-def _last_repeating(nest: Nest, entries: axes.Entries) -> int:
-    """The level at which a coordinate of the tensor first has one position, and not a run of them."""
-    route = nest.draft.state.analysis.route(entries.access)
-    return sum(step.repeats for step in route.steps) if route else 0
+def _in_chunks(nest: Nest) -> Nest:
+    """A long reduction onto few elements is cut into chunks, each of which updates them once."""
+    site, draft = nest.site, nest.draft
+    reducing = [loop for loop in nest.own if not nest.moves(loop, site.block.target)]
+    if not reducing or draft.estimator.entries(site.block.target.tensor) > _FEW_ROWS:
+        return nest
+    loop = reducing[0]
+    size = _CHUNK // _width(math.prod(map(nest.length, reducing[1:]))) if reducing[1:] else _CHUNK
+    if nest.length(loop) < _FEW_ROWS or nest.kind(loop) != "range":
+        return nest
+    outer, inner = draft.halves(site, loop)
+    order: list[Loop | str] = [outer, *(inner if other is loop else other for other in nest.own)]
+    steps = STEPS.atomic(site.block.name).split(ref(site, loop), outer, inner, size)
+    draft.attempt(steps if loop is nest.own[0] else steps.reorder(*(ref(site, name) for name in order)))
+    return nest.now
 
 
 def _width(length: float) -> int:

@@ -14,6 +14,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+_SHOWN = ("dtype", "shape", "strides", "ndim", "size", "flags", "item", "__dlpack__", "__dlpack_device__")
+
 launches = []  # the name and the arguments of each
 
 
@@ -32,7 +34,7 @@ class ndarray:  # noqa: N801
         self._held = held
 
     def __getattr__(self, name):
-        if name in ("dtype", "shape", "ndim", "size", "flags", "item", "__dlpack__", "__dlpack_device__"):
+        if name in _SHOWN:
             return getattr(self._held, name)
         if name in ("astype", "reshape", "transpose", "copy"):
             return lambda *arguments, **keywords: ndarray(getattr(self._held, name)(*arguments, **keywords))
