@@ -85,13 +85,14 @@ def _body(node: Reduce) -> tuple[Expr, list[Expr]]:
 def _into_product(node: Reduce, adjoint: Expr, around: Sequence[str], name: str, tape: Tape) -> Expr:
     """The product of the other factors. Dividing the whole by each would fail on a zero."""
     masks, (body, conditions) = _masks(adjoint, node), _body(node)
-    is_zero = call("==", body, 0)
-    nonzero = call(algebra.SELECT, 1, is_zero, body)
-    rest = tape.store(
-        f"{name}_nonzeros", where(replace(node, body=where(nonzero, *conditions)), *masks), around
-    )
-    zeros = tape.store(f"{name}_zeros", where(_count(node, *conditions, is_zero), *masks), around)
-    return where(scaled(scaled(adjoint, "*", rest), "/", nonzero), call("==", zeros, is_zero))
+    value = _kept(body, [*conditions, *masks], [*around, *node.indices], name, tape)
+    is_zero = call("==", value, 0)
+    counted = cast(where(value, *conditions), "bool")
+    rest = tape.store(f"{name}_nonzeros", where(replace(node, body=where(value, counted)), *masks), around)
+    zeros = call("-", _count(node, *conditions), _count(node, counted))
+    zeros = tape.store(f"{name}_zeros", where(zeros, *masks), around)
+    others = scaled(scaled(adjoint, "*", rest), "/", call(algebra.SELECT, 1, is_zero, value))
+    return where(others, *conditions, Stored(value), call("==", zeros, is_zero))
 
 
 def through_scatter(statement: Statement, adjoint: str, tape: Tape) -> tuple[Expr, Access, Expr]:

@@ -197,15 +197,15 @@ class Kernel:
             remembered(("tuned", family.text, variant, first, budget, defaults.get("threads")), search)
         )
 
-    def vjp(
-        self, cotangent: Any, operands: Mapping[str, Any] | None = None, /, **keywords: Any
-    ) -> dict[str, Any]:
+    def vjp(self, cotangent: Any = None, operands: Any = None, /, **keywords: Any) -> dict[str, Any]:
         """The gradient of `sum(result * cotangent)` for each operand that `wrt` names.
 
         By default, those are the floating-point operands that are passed. The gradient of a sparse
         operand has that operand's pattern. The other options are `threads`, `sizes` and `shapes`.
         """
-        family = self._family
+        family, cotangent = self._family, keywords.pop("cotangent", None) if cotangent is None else cotangent
+        if isinstance(operands, list | tuple) and "wrt" not in keywords:
+            operands, keywords["wrt"] = None, operands
         given, options = merged(
             operands, keywords, family.program.inputs, ("wrt", "threads", "sizes", "shapes")
         )

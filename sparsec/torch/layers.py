@@ -85,6 +85,8 @@ class RGCNConv(torch.nn.Module):
         edge_type: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """`x` is features, indices of rows of the weights, or None; or a pair of those."""
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            raise OperandError("RGCNConv cannot be traced, since the trace would keep the edges that it saw")
         weights = Weights(self.weight, self.comp, self.root, self.bias)
         check("the layer", weights.W)
         edge_index, edge_type = _edges(edge_index, edge_type)

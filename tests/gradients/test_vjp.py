@@ -122,3 +122,16 @@ def test_what_cannot_be_differentiated_is_refused(program, changes, message):
 def test_a_function_in_c_may_lie_off_the_path():
     kernel = sparsec.compile("y[i] = clip(z[i]) * x[i]", definitions=[CLIP])
     assert kernel.vjp(np.ones(2), x=np.ones(2), z=np.array([0.5, 3]), wrt=["x"])["x"].tolist() == [0.5, 1]
+
+
+def test_the_gradient_of_a_product_visits_only_entries():
+    A = sp.eye_array(10**6, format="csr")
+    kernel = sparsec.compile("y[i] = prod(j, A[i,j])", A=A)
+    assert kernel.vjp(np.ones(10**6), A=A)["A"].count_nonzero() == 0
+    assert kernel.vjp(np.ones(1), A=3 * A[:1, :1])["A"].toarray().tolist() == [[1]]
+
+
+def test_the_arguments_may_be_named_or_not():
+    kernel, x = sparsec.compile("y[i] = x[i] * z[i]"), np.arange(3.0)
+    assert kernel.vjp(x, ["x"], x=x, z=x)["x"].tolist() == [0, 1, 4]
+    assert kernel.vjp(cotangent=x, wrt=["z"], x=x, z=x)["z"].tolist() == [0, 1, 4]

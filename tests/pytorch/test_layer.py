@@ -217,3 +217,10 @@ assert "torch_geometric" not in sys.modules
 def test_one_pool_of_threads_is_shared_and_survives_a_data_loader(order):
     done = subprocess.run([sys.executable, "-c", THREADS, *order.split()], capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracing_is_refused():
+    edges = torch.tensor([[0, 1], [1, 2]]), torch.tensor([0, 1])
+    with pytest.raises(sparsec.OperandError, match="traced"):
+        torch.jit.trace(RGCNConv(2, 2, RELATIONS), (torch.ones(NODES, 2), *edges))

@@ -64,10 +64,11 @@ def test_offsets_past_32_bits_for_real():
 
 
 @pytest.mark.long
-@pytest.mark.skipif(free_gigabytes() < 48, reason="it needs 48 GiB of memory")
+@pytest.mark.skipif(free_gigabytes() < 21, reason="it needs 21 GiB of memory")
 def test_entries_past_32_bits_for_real():
-    n = 46_400
-    C = sparsec.evaluate(SPGEMM, A=sp.csr_array(np.ones((n, 1), bool)), B=sp.csr_array(np.ones((1, n), bool)))
+    n = 46_342
+    column = sp.csr_array(np.ones((n, 1), bool))
+    C = sparsec.evaluate(SPGEMM, A=column, B=column.T.tocsr(), threads=1)
     assert C.indptr.dtype == np.int64 and C.indptr[-1] == n * n and C.indices[-1] == n - 1
 
 

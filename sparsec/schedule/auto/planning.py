@@ -135,9 +135,11 @@ def _factored(current: _Candidate, name: str, variant: Variant) -> _Candidate:
 
 
 def _is_buildable(plan: Plan, variant: Variant) -> bool:
-    """A GPU assembles nothing."""
-    return not variant.device or not any(
-        t.format and t.is_assembled for t in ordered_graphs(plan)[0].tensors.values()
+    """A GPU assembles nothing, and its threads cannot count off the distinct rows of a coordinate list."""
+    tensors = ordered_graphs(plan)[0].tensors if variant.device else {}
+    borrowed = (tensor.pattern for tensor in tensors.values() if tensor.pattern)
+    return not any(tensor.format and tensor.is_assembled for tensor in tensors.values()) and not any(
+        tensors[pattern.owner].layout.repeats(pattern.levels - 1) for pattern in borrowed
     )
 
 
