@@ -7,16 +7,7 @@ from sparsec import algebra
 from sparsec.algebra import Operator
 from sparsec.errors import NotationError, pointing
 from sparsec.notation.affine import label
-from sparsec.notation.nodes import (
-    Apply,
-    Expr,
-    Literal,
-    Reduce,
-    children,
-    free_indices,
-    is_call,
-    map_children,
-)
+from sparsec.notation.nodes import Apply, Expr, Literal, Reduce, children, free_indices, is_call, map_children
 from sparsec.notation.printer import show
 
 _PRODUCTS = (algebra.MULTIPLY, algebra.DIVIDE, algebra.WHERE)

@@ -134,12 +134,7 @@ class Kernel:
             self._with_pattern(name, given[name]) if name in self._patterns else given[name]
             for name in self._names
         ]
-        return self._dispatch(
-            values,
-            request,
-            request.key,
-            self._threads if count is None else count,
-        )
+        return self._dispatch(values, request, request.key, self._threads if count is None else count)
 
     def bind(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
         """A kernel of the remaining operands. These are copied, checked and repacked once."""

@@ -179,9 +179,6 @@ def as_result(storage: Storage, layout: Format, as_matrix: bool) -> Any:
 def contents(name: str, storage: Storage) -> Iterator[tuple[Parameter, Any]]:
     for level, fields in enumerate(storage.levels):
         for field, content in fields.items():
-            yield (
-                Parameter("number" if isinstance(content, int) else "array", name, level, field),
-                content,
-            )
+            yield (Parameter("number" if isinstance(content, int) else "array", name, level, field), content)
         yield Parameter("length", name, level), len(fields.get("crd", ()))
     yield Parameter("values", name), storage.values
