@@ -210,12 +210,8 @@ class Kernel:
         passed = values | {cotangent_name(name): value for name, value in cotangents.items()}
         vjp.check_real(passed | self._bound)
         wanted = vjp.wanted_of(options.get("wrt"), values | self._bound, self._names)
-        # In a kernel of its own, each gradient has the bound operands repacked for its own loops.
-        apart = len(family.program.statements) == 1 and any(
-            v.storage.format.is_sparse for v in self._bound.values()
-        )
         gradients: dict[str, Any] = {}
-        for group in [(one,) for one in wanted] if apart or not wanted else [wanted]:
+        for group in vjp.groups(wanted, family, self._bound):
             results = self._backward(Derivative(tuple(cotangents), group))._run(passed, options)
             gradients.update(zip((one.operand for one in group), results, strict=True))
         return gradients

@@ -4,13 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sparsec import dtypes
+from sparsec import algebra, dtypes
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
+from sparsec.notation import nodes
 from sparsec.runtime.operands import Value
 from sparsec.runtime.variants import Family
 from sparsec.variant import Derivative, Wanted, cotangent_name, gradient_name
+
+_BILINEAR = (algebra.MULTIPLY, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.WHERE, algebra.CAST)
 
 
 def cotangents_of(given: Any, family: Family, adapt: Callable[[str, Any], Value]) -> dict[str, Value]:
@@ -76,3 +79,21 @@ def backward_family(family: Family, derivative: Derivative) -> Family:
         derivative=derivative,
     )
     return Family(family.text, family.passed, options)
+
+
+def groups(
+    wanted: tuple[Wanted, ...], family: Family, bound: Mapping[str, Value]
+) -> list[tuple[Wanted, ...]]:
+    """The gradients that share a kernel.
+
+    In one of its own, each has the bound operands repacked for its own loops. That pays only for a
+    sum of products, whose gradients have no forward values to share.
+    """
+    statement, *others = family.program.statements
+    is_plain = not others and all(
+        node.monoid == algebra.SUM if isinstance(node, nodes.Reduce) else nodes.is_call(node, *_BILINEAR)
+        for node in nodes.walk(statement.value)
+        if isinstance(node, nodes.Reduce | nodes.Apply)
+    )
+    apart = is_plain and any(value.storage.format.is_sparse for value in bound.values())
+    return [(one,) for one in wanted] if apart or not wanted else [wanted]
