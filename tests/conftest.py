@@ -18,6 +18,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: runs only with --long")
+    config.addinivalue_line("markers", "gpu: needs CuPy and an NVIDIA GPU")
     config.addinivalue_line("markers", "shipped_flags: compiles with the flags that users get")
     # xdist's workers inherit the controller's environment, and so share its cache.
     if hasattr(config, "workerinput"):

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries, pack
 from sparsec.runtime.operands import Value, adapt, entries_of
-from sparsec.runtime.tensor import dense_view
+from sparsec.runtime.tensor import Tensor, dense_view
 
 
 class Pattern:
@@ -55,7 +55,7 @@ class Pattern:
 
     def _filled(self, name: str, values: Any) -> Value:
         """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
-        if hasattr(type(values), "nnz"):
+        if hasattr(type(values), "nnz") and not isinstance(values, Tensor):
             self._check_same(name, Pattern(values, name))
             values = values.data
         given = adapt(name, values).storage
@@ -65,7 +65,7 @@ class Pattern:
             )
         data = np.ascontiguousarray(dense_view(given)).reshape(-1)
         if self._slots is not None:
-            data, listed = np.zeros(self._count, data.dtype), data
+            data, listed = np.full(self._count, -0.0).astype(data.dtype), data  # which keeps a zero's sign
             np.add.at(data, self._slots, listed[: len(self._slots)])
         return replace(self._value, storage=replace(self._value.storage, values=data), dtype=data.dtype.name)
 

@@ -5,10 +5,6 @@ import pytest
 from support.devices import emulation
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs CuPy and an NVIDIA GPU")
-
-
 @pytest.fixture
 def emulated():
     with emulation() as cupy:

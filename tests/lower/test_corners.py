@@ -165,3 +165,9 @@ def test_fusing_all_levels_of_a_coordinate_list_runs_over_its_entries():
     T = sp.coo_array(([1.0, 2, 4], ([0, 0, 5], [7, 7, 1], [3, 10**6, 3])), shape=(6, 10**7, 10**7))
     y = sparsec.evaluate("y[i] = T[i,j,k]", T=T, schedule="fuse(i, j, ij); fuse(ij, k, e)")
     np.testing.assert_array_equal(y, [3, 0, 0, 0, 0, 4])
+
+
+def test_values_for_an_unsorted_pattern_keep_the_sign_of_zero():
+    Z = sp.csr_array((np.array([-0.0, 1]), [1, 0], [0, 2]), shape=(1, 2))
+    kernel = sparsec.compile("B[i,j] = 1 / A[i,j] where stored(A[i,j])").bind(A=sparsec.pattern(Z))
+    assert kernel(A=Z.data).data.tolist() == kernel(A=sparsec.tensor(Z.data)).data.tolist() == [1, -np.inf]

@@ -1,6 +1,4 @@
-"""The planner: the order of contraction, as `precompute` steps, and the formats to go with it, as
-`convert` steps.
-"""
+"""The planner: the order of contraction, and the formats to go with it, as steps on the statements."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -27,6 +25,9 @@ from sparsec.variant import Variant
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
 _WORTH_DISTRIBUTING = 8
+_WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
+_LARGE = 4096  # elements
+_MOST_INLINED = 4  # each try plans the whole program again
 _WORTH_TRANSPOSING = 16  # reads of each element
 _STORE = 0.3  # the cost of one element of a temporary
 
@@ -45,6 +46,18 @@ def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], d
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if any(operand.prepared for operand in variant.operands):
         plan, steps, _ = _ordered(plan, steps, variant, only_bound=True)
+    best = _contracted(plan, steps, variant)
+    for name in _large_products(plan, variant):
+        for other, more in _without(name, plan, variant):
+            trial = _contracted(other, (*steps, *more), variant)
+            if _WORTH_INLINING * _total_cost(trial[0], variant) < _total_cost(best[0], variant):
+                plan, steps, best = other, (*steps, *more), trial
+                break
+    return _ordered(*inspection.slice_matrices(*best, variant), variant, only_bound=False)
+
+
+def _contracted(plan: Plan, steps: tuple[Step, ...], variant: Variant) -> tuple[Plan, tuple[Step, ...]]:
+    """With each sum of products in its cheapest order."""
     for name in [block.name for block in plan.blocks if _hides_sparsity(block, plan, variant)]:
         (step,) = STEPS.distribute(name)._steps
         plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
@@ -52,7 +65,54 @@ def plan_blocks(plan: Plan, variant: Variant) -> tuple[Plan, tuple[Step, ...], d
         if block.monoid == algebra.SUM and next(_eliminations(block, plan.context), None):
             best = _factored(_Candidate(plan, steps, _cost(plan, block.name, variant)), block.name, variant)
             plan, steps = best.plan, best.steps
-    return _ordered(*inspection.slice_matrices(plan, steps, variant), variant, only_bound=False)
+    return plan, steps
+
+
+def _large_products(plan: Plan, variant: Variant) -> list[str]:
+    """The temporaries that are far larger than what they are made from, so had better not be formed."""
+    estimator, tensors = Estimator(plan.context, variant, plan.blocks), plan.context.tensors
+    return [
+        block.target.tensor
+        for block in reversed(plan.blocks)
+        if block.role == "compute"
+        and block.monoid in (None, algebra.SUM)
+        and tensors[block.target.tensor].role == "temporary"
+        and not _meets_itself(block.target.tensor, plan)
+        and estimator.entries(block.target.tensor)
+        >= max(_LARGE, _WORTH_INLINING * max((estimator.entries(a.tensor) for a in block.reads), default=0))
+    ][:_MOST_INLINED]
+
+
+def _meets_itself(name: str, plan: Plan) -> bool:
+    """Whether a test may compare two reads of `name`, as with its own maximum. They must round alike."""
+    tests = (node for block in plan.blocks for node in nodes.walk(block.value) if node.dtype == "bool")
+    reads = sum(access.tensor == name for block in plan.blocks for access in block.reads)
+    return reads > 1 and any(
+        access.tensor == name
+        for test in tests
+        if not isinstance(test, Stored)
+        for access in nodes.accesses(test)
+    )
+
+
+def _without(name: str, plan: Plan, variant: Variant) -> Iterator[tuple[Plan, tuple[Step, ...]]]:
+    """The plans in which the readers of `name` compute it, under their masks or among their factors."""
+    readers = [block.name for block in plan.blocks if any(a.tensor == name for a in block.reads)]
+    for schedule in (STEPS, *map(STEPS.distribute, readers[:1])) if readers else ():
+        steps, other = schedule.compute_inline(name)._steps, plan
+        try:
+            for step in steps:
+                other = rewrite(other, step, variant.definitions)
+        except ScheduleError:
+            continue
+        if _is_buildable(other, variant):
+            yield other, steps
+
+
+def _total_cost(plan: Plan, variant: Variant) -> float:
+    context = ordered_graphs(plan)[0]
+    estimator = Estimator(context, variant, plan.blocks)
+    return sum(best_ordering(iteration_graph(block, context), estimator).cost for block in plan.blocks)
 
 
 def _hides_sparsity(block: Block, plan: Plan, variant: Variant) -> bool:

@@ -1,0 +1,57 @@
+"""A large product costs no more for having a name."""
+
+import re
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.checks import densify
+from support.examples import dense, large, section
+
+N = 1500
+OPERANDS = {"A": large(N, N, 8 * N), "U": dense(N, 4), "V": dense(N, 4, seed=1), "x": dense(N)}
+A, U, V, x = map(densify, OPERANDS.values())
+LOW_RANK, SQUARE = "T[i,j] = U[i,k] * V[j,k]; ", "T[i,k] = A[i,j] * A[j,k]; "
+T = U @ V.T
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (LOW_RANK + "y[i] = T[i,j] * x[j]", T @ x),
+        (LOW_RANK + "C[i,j] = T[i,j] * A[i,j]", T * A),
+        (LOW_RANK + "C[i,j] = T[i,j] * T[j,i] * A[i,j]", T * T.T * A),
+        (LOW_RANK + "C[i,j] = relu(T[i,j]) * A[i,j]", np.maximum(T, 0) * A),
+        (
+            LOW_RANK + "R[i,j] = A[i,j] - T[i,j] where A[i,j]; s = R[i,j] * R[i,j]",
+            ((A - T)[A != 0] ** 2).sum(),
+        ),
+        (
+            LOW_RANK + "y[i] = T[i,j] * A[i,j]; z[j] = T[i,j] * A[i,j]; s = y[i] * z[i]",
+            (T * A).sum(1) @ (T * A).sum(0),
+        ),
+        ("y[i] = (A[i,j] + U[i,k] * V[j,k]) * x[j]", (A + T) @ x),
+        (SQUARE + "y[i] = T[i,k] * x[k]", A @ A @ x),
+    ],
+)
+def test_it_is_not_formed(program, expected):
+    operands = {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
+    kernel = sparsec.compile(program, operands)
+    assert "compute_inline" in str(kernel.schedule)
+    assert max(map(float, re.findall(r"about (\S+) steps", section(kernel, "Plan")))) < N * N
+    np.testing.assert_allclose(densify(kernel(operands)), expected, atol=1e-9)
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
+
+
+def test_two_reads_under_a_mask_need_no_dense_memory():
+    ones = np.ones((10**6, 2))
+    identity = sp.eye_array(10**6, format="csr")
+    C = sparsec.evaluate(LOW_RANK + "C[i,j] = T[i,j] * T[j,i] * A[i,j]", A=identity, U=ones, V=ones)
+    assert C.sum() == 4 * 10**6
+
+
+def test_one_that_is_needed_whole_stays():
+    kernel = sparsec.compile(LOW_RANK + "y[i] = max(j, T[i,j] * T[j,i])", U=U, V=V)
+    assert "compute_inline" not in str(kernel.schedule)
