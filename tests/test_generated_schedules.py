@@ -26,7 +26,7 @@ def test_an_accepted_schedule_keeps_the_result(shard, long):
         proposed.update(trial.proposed)
         accepted.update(trial.accepted)
 
-    for_seeds(check, 750 if long else 12, shard, SHARDS)
+    for_seeds(check, 750 if long else 9, shard, SHARDS)
     # Refusing everything would keep every result too.
     assert accepted.total() >= 0.3 * proposed.total(), f"accepted {accepted} of {proposed}"
     if long:

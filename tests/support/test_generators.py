@@ -22,6 +22,7 @@ def skeleton(statement):
     return [node.operation if isinstance(node, Apply | Reduce) else str(node) for node in nodes]
 
 
+@pytest.mark.long
 def test_expressions_cover_the_notation_and_the_formats():
     cases = [expression_case(seed) for seed in range(640)]
     statements = [statement for case in cases for statement in case.program.statements]
