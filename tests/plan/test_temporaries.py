@@ -55,3 +55,9 @@ def test_two_reads_under_a_mask_need_no_dense_memory():
 def test_one_that_is_needed_whole_stays():
     kernel = sparsec.compile(LOW_RANK + "y[i] = max(j, T[i,j] * T[j,i])", U=U, V=V)
     assert "compute_inline" not in str(kernel.schedule)
+
+
+def test_the_zeros_of_a_dense_one_meet_nan():
+    program = "T[i,j] = A[i,k] * V[j,k]; y[i] = T[i,j] * x[j]"
+    y = sparsec.evaluate(program, A=sp.eye_array(N, 4, format="csr"), V=V, x=np.full(N, np.nan))
+    assert np.isnan(y).all()

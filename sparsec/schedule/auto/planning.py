@@ -77,6 +77,8 @@ def _large_products(plan: Plan, variant: Variant) -> list[str]:
         if block.role == "compute"
         and block.monoid in (None, algebra.SUM)
         and tensors[block.target.tensor].role == "temporary"
+        # A dense one stores zeros where its value is absent, and those still meet a NaN.
+        and (tensors[block.target.tensor].partial or plan.context.support(block.value).always)
         and not _meets_itself(block.target.tensor, plan)
         and estimator.entries(block.target.tensor)
         >= max(_LARGE, _WORTH_INLINING * max((estimator.entries(a.tensor) for a in block.reads), default=0))
