@@ -8,7 +8,6 @@ from sparsec import algebra, dtypes
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
-from sparsec.notation import nodes
 from sparsec.runtime.operands import Value
 from sparsec.runtime.variants import Family
 from sparsec.variant import Derivative, Wanted, cotangent_name, gradient_name
@@ -89,6 +88,8 @@ def groups(
     In one of its own, each has the bound operands repacked for its own loops. That pays only for a
     sum of products, whose gradients have no forward values to share.
     """
+    from sparsec.notation import nodes
+
     statement, *others = family.program.statements
     is_plain = not others and all(
         node.monoid == algebra.SUM if isinstance(node, nodes.Reduce) else nodes.is_call(node, *_BILINEAR)
