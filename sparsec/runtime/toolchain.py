@@ -24,6 +24,7 @@ from sparsec.runtime import cache
 from sparsec.target import Target
 
 TIME_LIMIT_SECONDS = 120.0
+_WAKINGS = 1200
 
 Flags = tuple[str, ...]
 
@@ -342,7 +343,8 @@ def _run(arguments: Flags, environment: dict[str, str], log: Path) -> int:
     with log.open("wb") as output:
         try:
             thread.start()
-            in_time = finished.wait(TIME_LIMIT_SECONDS)
+            # In short waits, since a signal that another thread receives does not wake this one.
+            in_time = any(finished.wait(TIME_LIMIT_SECONDS / _WAKINGS) for _ in range(_WAKINGS))
         finally:
             if thread.ident is not None and not finished.is_set() and started.exception() is None:
                 with suppress(ProcessLookupError):
