@@ -2,10 +2,10 @@
 
 from sparsec import dtypes
 from sparsec.blocks import axes
-from sparsec.blocks.nodes import blocks_in
+from sparsec.blocks.nodes import Loop, blocks_in
 from sparsec.schedule.auto import prefetching, sums, tiles
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.inner import Nest
+from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 
 
 def tune_blocks(draft: Draft) -> None:
@@ -34,7 +34,7 @@ def tune_blocks(draft: Draft) -> None:
         if spatial is not None and isinstance(spatial.axis, axes.Index):
             prefetching.prefetch_rows(nest)
             tiles.register_tile(draft, name, spatial.axis.name)
-        elif summed is not None and (isinstance(summed.axis, axes.Index) or summed is nest.own[-1]):
+        elif summed is not None and (isinstance(summed.axis, axes.Index) or _is_chunk(nest, summed)):
             sums.keep_rows(nest, summed)
             sums.vector_sums(nest.now, summed.axis.name)
         elif nest.kind(nest.own[-1]) == "segment":
@@ -44,3 +44,11 @@ def tune_blocks(draft: Draft) -> None:
         else:
             prefetching.prefetch_values(nest)
             sums.dense_block(nest.now)
+
+
+def _is_chunk(nest: Nest, loop: Loop) -> bool:
+    """Whether the loop is a long piece of a split.
+
+    The short rows of a format's blocks have their own rule.
+    """
+    return loop is nest.own[-1] and (nest.extent(loop) or 0) >= SMALL_BLOCK
