@@ -50,3 +50,9 @@ def test_a_mask_limits_a_dense_product_to_its_entries():
     S, U = sp.eye_array(n, k=1, format="csr"), dense(n, 2)
     C = sparsec.evaluate("C[i,j] = S[i,j] * (U[i,k] * U[j,k])", S=S, U=U)
     assert_equal(C.data, np.einsum("ik,ik->i", U[:-1], U[1:]))
+
+
+def test_the_rows_of_small_blocks_are_written_out_whole():
+    A = sp.kron(large(500, 500, 5000), np.ones((6, 6)), format="csr").tobsr((6, 6))
+    schedule = str(sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=dense(3000)).schedule)
+    assert "unroll(y.i_inner)" in schedule and "split(y.j_inner" not in schedule
