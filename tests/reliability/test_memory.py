@@ -64,7 +64,7 @@ def test_offsets_past_32_bits_for_real():
 
 
 @pytest.mark.long
-@pytest.mark.skipif(free_gigabytes() < 21, reason="it needs 21 GiB of memory")
+@pytest.mark.skipif(free_gigabytes() < 48, reason="it needs 48 GiB of memory")
 def test_entries_past_32_bits_for_real():
     n = 46_342
     column = sp.csr_array(np.ones((n, 1), bool))
