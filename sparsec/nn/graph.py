@@ -1,6 +1,5 @@
 """A multi-relational graph, and the sparse tensors that layers bind in its place."""
 
-import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,6 +12,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import NARROW_LIMIT, Entries, pack
 from sparsec.runtime.kernel import Kernel
 from sparsec.runtime.operands import adapt, entries_of
+from sparsec.runtime.options import extent_of
 from sparsec.runtime.tensor import Tensor, dense_view
 
 
@@ -40,13 +40,7 @@ def check_ids(name: str, ids: NDArray[Any], count: int, what: str) -> None:
 def _count(name: str, given: Any, *ids: NDArray[Any]) -> int:
     if given is None:
         return max(int(array.max(initial=0)) + (array.size > 0) for array in ids)
-    try:
-        count = -1 if isinstance(given, bool) else operator.index(given)
-    except TypeError:
-        count = -1
-    if count < 0:
-        raise ShapeError(f"{name} must be a non-negative integer, not {given!r:.40}")
-    return count
+    return extent_of(given, name)
 
 
 class RelationalGraph:

@@ -81,7 +81,7 @@ def compile_options(given: Mapping[str, Any]) -> Options:
     )
 
 
-def _extent(value: Any, what: str) -> int:
+def extent_of(value: Any, what: str) -> int:
     try:
         number = -1 if isinstance(value, bool) else operator.index(value)
     except TypeError:
@@ -92,13 +92,13 @@ def _extent(value: Any, what: str) -> int:
 
 
 def sizes_of(given: Any) -> dict[str, int]:
-    return {name: _extent(size, f"the size of {name}") for name, size in _items(given, "sizes", ShapeError)}
+    return {name: extent_of(size, f"the size of {name}") for name, size in _items(given, "sizes", ShapeError)}
 
 
 def shapes_of(given: Any) -> dict[str, tuple[int, ...]]:
     return {
         name: tuple(
-            _extent(size, f"an extent of {name}")
+            extent_of(size, f"an extent of {name}")
             for size in (shape if isinstance(shape, list | tuple) else [shape])
         )
         for name, shape in _items(given, "shapes", ShapeError)
