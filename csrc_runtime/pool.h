@@ -1,11 +1,13 @@
 // The allocator that Python lends to kernels. It keeps a few freed blocks, because faulting in fresh
 // pages costs as much as the arithmetic of a sparse sum. Kernels do not depend on it.
 
+// The advice covers whole pages on both sides, since realloc can only remap what is one mapping.
 #ifdef __linux__
+#include <malloc.h>
 #include <sys/mman.h>
-#define SC_ADVISE_HUGE_PAGES(start, bytes) madvise(start, bytes, MADV_HUGEPAGE)
+#define SC_ADVISE_HUGE_PAGES(start) madvise((void *)((uintptr_t)(start) & -4096), (uintptr_t)(start) % 4096 + malloc_usable_size(start), MADV_HUGEPAGE)
 #else
-#define SC_ADVISE_HUGE_PAGES(start, bytes) ((void)0)
+#define SC_ADVISE_HUGE_PAGES(start) ((void)0)
 #endif
 
 enum {
@@ -41,6 +43,19 @@ static bool sc_pool_enter(sc_pool *pool) {
   return false;
 }
 
+// A fresh block, or `old` with another size. realloc moves the pages of a large block, so it is never held twice.
+static sc_header *sc_pool_allocate(sc_header *old, int64_t bytes) {
+  int64_t before = old ? (char *)(old + 1) - (char *)old->allocation : 0, used = old ? old->used : 0;
+  char *allocation = (char *)__builtin_realloc(old ? old->allocation : 0, bytes + 128);
+  if (!allocation) return 0;
+  if (bytes >= 4194304) SC_ADVISE_HUGE_PAGES(allocation);
+  char *data = allocation + 64 + (-(uintptr_t)allocation & 63);
+  if (data != allocation + before) __builtin_memmove(data, allocation + before, used < bytes ? used : bytes);
+  sc_header *block = (sc_header *)data - 1;
+  *block = (sc_header){allocation, bytes, bytes};
+  return block;
+}
+
 static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
   sc_header *block = 0;
   if (bytes >= SC_POOL_LEAST && sc_pool_enter(pool)) {
@@ -52,13 +67,7 @@ static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
     if (best >= 0) block = sc_pool_remove(pool, best);
     __atomic_clear(&pool->busy, __ATOMIC_RELEASE);
   }
-  if (block) return block;
-  char *allocation = (char *)__builtin_malloc(bytes + 128);
-  if (!allocation) return 0;
-  if (bytes >= 4194304) SC_ADVISE_HUGE_PAGES(allocation + (-(uintptr_t)allocation & 4095), bytes - 4096);
-  block = (sc_header *)(allocation + 64 + (-(uintptr_t)allocation & 63)) - 1;
-  *block = (sc_header){allocation, bytes, 0};
-  return block;
+  return block ? block : sc_pool_allocate(0, bytes);
 }
 
 static void sc_pool_give(sc_pool *pool, sc_header *block) {
@@ -71,6 +80,7 @@ static void sc_pool_give(sc_pool *pool, sc_header *block) {
 static void *sc_pool_resize(void *state, void *data, int64_t bytes) {
   sc_header *old = data ? (sc_header *)data - 1 : 0, *block = 0;
   if (bytes && old && old->capacity >= bytes && old->capacity / 4 <= bytes) return old->used = bytes, data;
+  if (bytes && old && old->capacity > SC_POOL_MOST / 2) return (block = sc_pool_allocate(old, bytes)) ? block + 1 : 0;
   if (bytes && !(block = sc_pool_take((sc_pool *)state, bytes))) return 0;
   if (block && old) __builtin_memcpy(block + 1, data, old->used < bytes ? old->used : bytes);
   if (old) sc_pool_give((sc_pool *)state, old);

@@ -64,12 +64,14 @@ def test_offsets_past_32_bits_for_real():
 
 
 @pytest.mark.long
-@pytest.mark.skipif(free_gigabytes() < 48, reason="it needs 48 GiB of memory")
-def test_entries_past_32_bits_for_real():
+@pytest.mark.skipif(free_gigabytes() < 21, reason="it needs 21 GiB of memory")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_entries_past_32_bits_for_real(threads):
     n = 46_342
     column = sp.csr_array(np.ones((n, 1), bool))
-    C = sparsec.evaluate(SPGEMM, A=column, B=column.T.tocsr(), threads=1)
-    assert C.indptr.dtype == np.int64 and C.indptr[-1] == n * n and C.indices[-1] == n - 1
+    C = sparsec.evaluate(SPGEMM, A=column, B=column.T.tocsr(), threads=threads)
+    assert C.indptr.dtype == np.int64 and C.indptr[-1] == n * n > 2**31
+    assert np.array_equal(C.indices[-n:], np.arange(n)) and C.data[-n:].all()
 
 
 @pytest.mark.parametrize(
