@@ -18,6 +18,17 @@ SC_INLINE VECTOR_t sc_maximum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_V
 
 SC_INLINE VECTOR_t sc_minimum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_VECTOR((MASK_t)(b < a), b, a); }
 
+// Both elements of a pair come from one load.
+SC_INLINE uint32_t sc_pair(const uint16_t *pair) {
+  uint32_t both;
+  __builtin_memcpy(&both, pair, sizeof both);
+  return __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? both : both << 16 | both >> 16;
+}
+
+SC_INLINE uint16_t sc_first_of_pair(const uint16_t *pair) { return sc_pair(pair); }
+
+SC_INLINE uint16_t sc_second_of_pair(const uint16_t *pair) { return sc_pair(pair) >> 16; }
+
 // A loop over lanes that is to become one instruction. GCC must not unroll it first, and Clang must.
 #ifdef __clang__
 #define SC_BY_LANE

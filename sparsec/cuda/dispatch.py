@@ -19,7 +19,6 @@ from sparsec.runtime.dispatch import SIGNATURES, Dispatcher, Request, conformed,
 from sparsec.runtime.launch import as_result
 from sparsec.runtime.operands import Value
 from sparsec.runtime.tensor import dense_view
-from sparsec.runtime.variants import describe
 
 
 class DeviceDispatcher(Dispatcher):
@@ -29,6 +28,7 @@ class DeviceDispatcher(Dispatcher):
 
     adapt = staticmethod(arrays.adapt)
     on_host = staticmethod(arrays.on_host)
+    on_target = staticmethod(arrays.on_device)
 
     def destinations(self, out: Any) -> tuple[tuple[Any, ...], tuple[Format | None, ...]]:
         outs = tuple(out) if isinstance(out, tuple | list) else (out,)
@@ -41,12 +41,11 @@ class DeviceDispatcher(Dispatcher):
         return outs, tuple(None if item is None else formats.dense(item.ndim) for item in outs)
 
     def call(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
-        driver.check_device()
+        if not self._device_launches:
+            driver.check_device()
         given = self._values(operands)
-        signature = (key, driver.cupy().cuda.runtime.getDevice(), *map(_signature, given.values()))
-        launch = self._device_launches.get(signature) or self._new_launch(given, request, signature)
+        launch, inputs = self._launch(given, request, key)
         artifact = launch.artifact
-        inputs = self._inputs(launch.artifact, given)
         outs = dict(zip(self.family.outputs, request.out or [None] * len(self.family.outputs), strict=True))
         targets = {
             o.tensor: _destination(outs[o.tensor], o) for o in artifact.outputs if outs[o.tensor] is not None
@@ -85,7 +84,7 @@ class DeviceDispatcher(Dispatcher):
         self._check_ranges(artifact, given)
         inputs: dict[str, Value] = {}
         for name, value in given.items():
-            tensor, value = self.inputs[name], self._conformed(name, value)
+            tensor = self.inputs[name]
             needs_host = inspector.needs_fitting(tensor, value, artifact)
             inputs |= (
                 inspector.fitted(name, tensor, self.on_host(value), artifact)
@@ -94,29 +93,28 @@ class DeviceDispatcher(Dispatcher):
             )
         return {tensor: arrays.on_device(value) for tensor, value in inputs.items()}
 
-    def _new_launch(self, given: Mapping[str, Value], request: Request, signature: Hashable) -> DeviceLaunch:
-        every = {name: self._conformed(name, value) for name, value in given.items()} | self.bound
-        shapes, asked = self._demands(request)
-        described = [describe(tensor, every[name]) for name, tensor in self.inputs.items()]
-        extents = self.family.solve(described, request.sizes, shapes, complete=True)
+    def _launch(
+        self, given: Mapping[str, Value], request: Request, key: Hashable
+    ) -> tuple[DeviceLaunch, dict[str, Value]]:
+        """The launch for these operands, and the inputs that they give it."""
+        device = driver.cupy().cuda.runtime.getDevice()
+        signature = (key, device, *map(_signature, given.values()))
+        if launch := self._device_launches.get(signature):
+            return launch, self._inputs(launch.artifact, given)
+        fitting = {name: self._conformed(name, value) for name, value in given.items()}
+        described, extents, asked = self._solved(fitting, request)
         artifact = self.family.artifact(self.family.variant(described, extents, asked))
-        fixed: dict[str, Value] = {}
-        for name, value in self.bound.items():
-            form = (inspector.form_of(self.inputs[name], artifact), driver.cupy().cuda.runtime.getDevice())
-            if form not in self._inspected:
-                made = inspector.fitted(name, self.inputs[name], value, artifact)
-                self._inspected[form] = {tensor: arrays.on_device(own) for tensor, own in made.items()}
-            fixed |= self._inspected[form]
-        if len(self._device_launches) >= SIGNATURES:
-            self._device_launches.clear()
-        launch = DeviceLaunch(artifact, self._inputs(artifact, given), fixed, extents, self._shapes(extents))
+        inputs, fixed = self._inputs(artifact, fitting), self._bound_inputs(artifact, device)
+        launch = DeviceLaunch(artifact, inputs, fixed, extents, self._shapes(extents))
         # The sizes of what is repacked in each call depend on more than its signature.
         if not any(
-            inspector.needs_fitting(self.inputs[n], every[n], artifact) or every[n] is not v
-            for n, v in given.items()
+            inspector.needs_fitting(self.inputs[name], value, artifact) or value is not given[name]
+            for name, value in fitting.items()
         ):
+            if len(self._device_launches) >= SIGNATURES:
+                self._device_launches.clear()
             self._device_launches[signature] = launch
-        return launch
+        return launch, inputs
 
 
 def _signature(value: Value) -> Hashable:

@@ -14,11 +14,20 @@ _PADDING = 1.1  # slots for each entry, past which the window grows
 
 
 @dataclass(frozen=True, slots=True)
-class Slicing:
-    """The three tensors that stand for the matrix `source`, whose rows lie along `dimension`.
+class Steps:
+    """Two tensors with one pattern: entry `k` of place `p` is `values[p,k]`, in the column `columns[p,k]`."""
 
-    Place `p` holds the row `rows[p]`, whose entry `k` is `values[p,k]` in the column `columns[p,k]`.
-    The slots past a row's end hold column 0, and the NaN that has every bit set.
+    values: str
+    columns: str
+
+
+@dataclass(frozen=True, slots=True)
+class Slicing:
+    """The tensors that stand for the matrix `source`, whose rows lie along `dimension`.
+
+    Place `p` holds the row `rows[p]`. `whole` has the steps of a slice in which each of its rows has an
+    entry, and `ragged` the few that follow. There, the slots past a row's end hold column 0, and the NaN
+    that has every bit set.
     """
 
     source: str
@@ -26,8 +35,8 @@ class Slicing:
     height: int
     row_type: str
     column_type: str
-    values: str
-    columns: str
+    whole: Steps
+    ragged: Steps
     rows: str
 
     @property
@@ -40,41 +49,55 @@ class Slicing:
         return Format(tuple(Slot(formats.DENSE, 0, part, self.height) for part in ("//", "%")))
 
 
-def _places(lengths: Indices, height: int) -> tuple[Indices, Indices]:
-    """The row in each place, and the width of each slice."""
+def _places(lengths: Indices, height: int) -> Indices:
+    """The row in each place."""
     window = _WINDOW
     while True:
         rows = np.lexsort((-lengths, np.arange(len(lengths)) // window))
-        widths = np.maximum.reduceat(lengths[rows], np.arange(0, len(rows), height)) if len(rows) else rows
-        if window >= len(rows) or widths.sum() * height <= _PADDING * lengths.sum():
-            return rows, widths
+        slots = _by_slice(np.maximum, lengths[rows], height).sum() * height
+        if window >= len(rows) or slots <= _PADDING * lengths.sum():
+            return rows
         window *= 4
+
+
+def _by_slice(extreme: np.ufunc, lengths: Indices, height: int) -> Indices:
+    return extreme.reduceat(lengths, np.arange(0, len(lengths), height)) if len(lengths) else lengths
 
 
 def slice_rows(entries: Entries, slicing: Slicing, index_type: str) -> dict[str, Storage]:
     """`entries` are distinct. Each row keeps them in the order in which they come."""
     height, dimension = slicing.height, slicing.dimension
-    count, extent = entries.shape[dimension], entries.shape[1 - dimension]
+    shape = entries.shape[dimension], entries.shape[1 - dimension]
     order = np.argsort(entries.coordinates[dimension], kind="stable")
-    row = entries.coordinates[dimension][order]
-    lengths = np.bincount(row, minlength=count)
-    rows, widths = _places(lengths, height)
-    pos, place = np.concatenate([[0], np.cumsum(widths)]), np.argsort(rows)[row]
-    rank = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
-    slots = (pos[place // height] + rank) * height + place % height
+    row, column = (entries.coordinates[d][order] for d in (dimension, 1 - dimension))
+    value = np.where(np.isnan(entries.values), np.nan, entries.values)[order]
+    lengths = np.bincount(row, minlength=shape[0])
+    rows = _places(lengths, height)
+    shortest, longest = (_by_slice(extreme, lengths[rows], height) for extreme in (np.minimum, np.maximum))
+    slices, lanes = np.divmod(np.argsort(rows)[row], height)
+    ranks = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
 
-    values = np.empty(pos[-1] * height, entries.values.dtype)
-    values.view(np.uint8)[:] = 0xFF
-    values[slots] = np.where(np.isnan(entries.values), np.nan, entries.values)[order]
-    columns = np.full(len(values), 0, slicing.column_type)
-    columns[slots] = entries.coordinates[1 - dimension][order]
-    rows = np.pad(rows, (0, -count % height)).astype(slicing.row_type)
-    steps = {
-        "pos": pos.astype(index_type),
-        "crd": (np.arange(pos[-1]) - np.repeat(pos[:-1], widths)).astype(index_type),
-    }
+    def stored(steps: Steps, first: Indices, last: Indices) -> dict[str, Storage]:
+        """The steps of each slice from `first` up to `last`."""
+        pos = np.concatenate([[0], np.cumsum(last - first)])
+        crd = np.arange(pos[-1]) - np.repeat(pos[:-1] - first, last - first)
+        own = (first[slices] <= ranks) & (ranks < last[slices])
+        slots = (((pos[:-1] - first)[slices] + ranks) * height + lanes)[own]
+        values, columns = (
+            np.empty(len(crd) * height, value.dtype),
+            np.zeros(len(crd) * height, slicing.column_type),
+        )
+        values.view(np.uint8)[:] = 0xFF
+        values[slots], columns[slots] = value[own], column[own]
+        level = {"pos": pos.astype(index_type), "crd": crd.astype(index_type)}
+        return {
+            steps.values: Storage(slicing.entry_format, shape, ({}, level, {}), values, index_type),
+            steps.columns: Storage(formats.dense(1), columns.shape, ({},), columns),
+        }
+
+    padded = np.pad(rows, (0, -len(rows) % height)).astype(slicing.row_type)
     return {
-        slicing.values: Storage(slicing.entry_format, (count, extent), ({}, steps, {}), values, index_type),
-        slicing.columns: Storage(formats.dense(1), columns.shape, ({},), columns),
-        slicing.rows: Storage(slicing.row_format, (count,), ({}, {}), rows),
+        **stored(slicing.whole, np.zeros_like(shortest), shortest),
+        **stored(slicing.ragged, shortest, longest),
+        slicing.rows: Storage(slicing.row_format, shape[:1], ({}, {}), padded),
     }

@@ -390,17 +390,21 @@ def walk(*roots: Expr) -> Iterator[Expr]:
         stack.extend(operands(node))
 
 
-def substitute(node: Expr, values: Mapping[Var, Expr]) -> Expr:
+def map_operands(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
     match node:
-        case Var():
-            return values.get(node, node)
         case Op() | Call():
-            return replace(node, arguments=tuple(substitute(a, values) for a in node.arguments))
+            return replace(node, arguments=tuple(map(change, node.arguments)))
         case Load():
-            return Load(substitute(node.array, values), substitute(node.offset, values) + 0, node.dtype)
+            return Load(change(node.array), change(node.offset) + 0, node.dtype)
         case Member():
-            return replace(node, owner=substitute(node.owner, values))
+            return replace(node, owner=change(node.owner))
     return node
+
+
+def substitute(node: Expr, values: Mapping[Var, Expr]) -> Expr:
+    if isinstance(node, Var):
+        return values.get(node, node)
+    return map_operands(node, lambda operand: substitute(operand, values))
 
 
 def expressions(statement: Stmt) -> tuple[Expr, ...]:

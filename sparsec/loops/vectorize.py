@@ -131,16 +131,9 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir
             isinstance(e, ir.Op) and e.name in _COSTLY for e in ir.walk(value)
         ):
             elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
-            rest = new("rest", f"{target.dtype}*")
-            spread = ir.Assign(
-                ir.Load(rest, ir.ZERO, f"{target.dtype}x{lanes}"),
-                _Widener(loop.var, lanes, new, elements).vector(value),
+            return ir.when(
+                ir.less(start, loop.stop), _Widener(loop.var, lanes, new, elements).scatter(target, value)
             )
-            stores = [
-                ir.Assign(ir.substitute(target, {loop.var: elements[lane]}), rest[lane])
-                for lane in range(lanes - 1)
-            ]
-            return ir.when(ir.less(start, loop.stop), [ir.Array(rest, lanes), spread, *stores])
     return (replace(loop, start=start, mode="remainder"),)
 
 
@@ -230,11 +223,10 @@ class _Widener:
                 self.vectors[var] = self.new(var.name, self._type(var.dtype))
                 return [ir.Let(self.vectors[var], self.vector(value), mutable=True)]
             case ir.Assign():
-                return [
-                    self._assign(
-                        *(ir.substitute(side, self.inlined) for side in (statement.target, statement.value))
-                    )
-                ]
+                target, value = (ir.substitute(e, self.inlined) for e in (statement.target, statement.value))
+                if self._is_scatter(target, value):
+                    return self.scatter(target, value)
+                return [self._assign(target, value)]
             case ir.For(mode="fold") if folded := self._fold_each(statement):
                 return [folded]
             case ir.For() if statement.step == 1:
@@ -304,6 +296,24 @@ class _Widener:
             return ir.Assign(old, replace(new, arguments=(old, term)))
         return ir.Assign(old, ir.Op("blend", (mask, new, old), old.dtype))
 
+    def _is_scatter(self, target: ir.Expr, value: ir.Expr) -> bool:
+        """Whether results that are worth computing as a vector go to places that are not side by side."""
+        return (
+            isinstance(target, ir.Load)
+            and isinstance(value, ir.Op)
+            and self.active is None
+            and self._varies(target)
+            and not self._is_contiguous(target)
+            and target.array not in ir.walk(value)
+        )
+
+    def scatter(self, target: ir.Expr, value: ir.Expr) -> list[ir.Stmt]:
+        """Compute all lanes at once, and store them one by one."""
+        results = self.new("results", f"{target.dtype}*")
+        computed = ir.Assign(ir.Load(results, ir.ZERO, self._type(target.dtype)), self.vector(value))
+        stores = (ir.Assign(place, results[lane]) for lane, place in enumerate(self._each_lane(target)))
+        return [ir.Array(results, self.lanes), computed, *stores]
+
     def _is_contiguous(self, node: ir.Expr) -> bool:
         if (
             self.elements
@@ -369,6 +379,18 @@ class _Widener:
             raise _NotVectorError
         elements = self.elements or [self.var + lane for lane in range(self.lanes)]
         return tuple(
-            ir.substitute(node, {self.var: element} | {var: own[lane] for var, own in self.scalars.items()})
+            ir.substitute(
+                self._in_pairs(node, lane),
+                {self.var: element} | {v: own[lane] for v, own in self.scalars.items()},
+            )
             for lane, element in enumerate(elements)
         )
+
+    def _in_pairs(self, node: ir.Expr, lane: int) -> ir.Expr:
+        """Two lanes share each load of 16-bit coordinates, since a gather is bound by its loads."""
+        if isinstance(node, ir.Load) and node.dtype == "uint16" and self._is_contiguous(node):
+            pair = ir.address(replace(node, offset=node.offset - lane % 2))
+            return ir.Call(("sc_first_of_pair", "sc_second_of_pair")[lane % 2], (pair,), node.dtype)
+        if isinstance(node, ir.Op) and node.name in ("select", "both", "either"):
+            return node  # the other lane may have no element there
+        return ir.map_operands(node, lambda operand: self._in_pairs(operand, lane))

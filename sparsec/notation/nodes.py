@@ -28,6 +28,9 @@ class Coordinate:
     dtype: str = "int64"
 
 
+Known = typing.Literal["", "checked", "in range", "permutation"]
+
+
 @dataclass(frozen=True, slots=True)
 class Gather:
     """A subscript that is read from data. It has to lie in `[0, extent)`.
@@ -38,7 +41,7 @@ class Gather:
 
     index: Expr
     extent: Affine = field(default_factory=Affine)
-    known: typing.Literal["", "checked", "in range", "permutation"] = ""
+    known: Known = ""
 
 
 Subscript = Affine | Gather

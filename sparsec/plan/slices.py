@@ -8,10 +8,10 @@ from dataclasses import replace
 from sparsec import algebra, dtypes
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
-from sparsec.formats.slicing import Slicing
+from sparsec.formats.slicing import Slicing, Steps
 from sparsec.notation import nodes
 from sparsec.notation.affine import label, numbered
-from sparsec.notation.nodes import Access, Apply, Expr, Gather, Stored
+from sparsec.notation.nodes import Access, Apply, Expr, Gather, Known, Stored, Subscript
 from sparsec.plan.nodes import Block, Context, Pattern, Plan, Tensor
 
 
@@ -33,6 +33,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
         and len(kept) == 1
         and (block.target.is_plain or target.is_state)
         and (target.format is None or target.format.is_dense)
+        and (block.monoid == algebra.SUM or not target.partial)
         and not any(isinstance(s, Gather) for a in nodes.accesses(*block.expressions) for s in a.subscripts)
         and all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
     )
@@ -40,12 +41,12 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
 
 
 def slice_rows(plan: Plan, name: str, height: int) -> Plan:
-    """`y[i] += A[i,j] * x[j]` becomes `y_sliced[p] += A_sliced[p,k] * x[A_columns[p,k]] where that is
-    no padding`, and then `y[A_rows[p]] = y_sliced[p]`.
+    """`y[i] += A[i,j] * x[j]` becomes `y_sliced[p] += A_sliced[p,k] * x[A_sliced_columns[p,k]]`, the same
+    for `y_ragged` where that is no padding, and then `y[A_rows[p]] = y_sliced[p] + y_ragged[p]`.
     """
     block, context = next((b for b in plan.blocks if b.name == name), None), plan.context.copy()
     found = sliceable(block, context) if block else None
-    if block is None or found is None:
+    if block is None or block.monoid is None or found is None:
         raise ScheduleError(
             f"{name} is not a block that reduces along the rows of one sparse operand of floats into a "
             "dense vector, with plain subscripts"
@@ -56,33 +57,41 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
     )
     row, column = (str(matrix.plain[d]) for d in (dimension, 1 - dimension))
     place = context.variable(f"{label(row)}_place", context.extents[row])
-    rank = context.variable(f"{label(column)}_rank", context.extents[column])
+    target = context.tensors[block.target.tensor]
+    context.update(target.name, format=target.format or formats.dense(len(target.shape)))
 
     def read(tensor: str, *indices: str) -> Access:
         return nodes.access_of(tensor, indices, context.tensors[tensor].dtype)
 
-    def sliced(node: Expr) -> Expr:
-        return read(slicing.values, place, rank) if node == matrix else nodes.map_children(node, sliced)
+    def picked(index: str, coordinates: Access, known: Known) -> dict[str, Subscript]:
+        return {index: Gather(nodes.cast(coordinates, "int64"), context.extents[index], known)}
 
-    is_entry = Apply(algebra.IS_ENTRY, (read(slicing.values, place, rank),), "bool")
-    gathered = replace(block, value=nodes.where(sliced(block.value), is_entry)).substitute(
-        {
-            row: Gather(nodes.cast(read(slicing.rows, place), "int64"), context.extents[row], "permutation"),
-            column: Gather(
-                nodes.cast(read(slicing.columns, place, rank), "int64"), context.extents[column], "in range"
-            ),
-        }
-    )
-    target = context.tensors[block.target.tensor]
-    indices = [*filter(None, [block.scan]), place]
-    lanes = context.temporary(f"{name}_sliced", indices, target.dtype, target.partial)
-    for tensor in (lanes.tensor, target.name):
-        context.update(
-            tensor, format=context.tensors[tensor].format or formats.dense(len(context.tensors[tensor].shape))
-        )
-    producer = replace(gathered, name=lanes.tensor, target=lanes, inside=name)
-    store = replace(gathered, value=lanes, monoid=None, init=block.identity)
-    blocks = (producer.substitute(context.twins([place])), store)
+    rows = picked(row, read(slicing.rows, place), "permutation")
+
+    def reduction(role: str, steps: Steps, start: Block) -> Block:
+        rank = context.variable(f"{label(column)}_rank", context.extents[column])
+        entry = read(steps.values, place, rank)
+
+        def sliced(node: Expr) -> Expr:
+            return entry if node == matrix else nodes.map_children(node, sliced)
+
+        masks = [Apply(algebra.IS_ENTRY, (entry,), "bool")] * (steps == slicing.ragged)
+        indices = [*filter(None, [start.scan]), place]
+        lanes = context.temporary(f"{name}_{role}", indices, target.dtype, target.partial)
+        context.update(lanes.tensor, format=formats.dense(len(indices)))
+        return replace(
+            start,
+            name=lanes.tensor,
+            target=lanes,
+            value=nodes.where(sliced(start.value), *masks),
+            inside=name,
+        ).substitute(rows | picked(column, read(steps.columns, place, rank), "in range"))
+
+    whole = reduction("sliced", slicing.whole, block)
+    ragged = reduction("ragged", slicing.ragged, replace(block, init=block.identity))
+    both = Apply(block.monoid.operator, (whole.target, ragged.target), target.dtype)
+    store = replace(block.substitute(rows), value=both, monoid=None, init=block.identity)
+    blocks = (*(part.substitute(context.twins([place])) for part in (whole, ragged)), store)
     return Plan(context, tuple(new for old in plan.blocks for new in (blocks if old is block else [old])))
 
 
@@ -91,9 +100,13 @@ def _declared(matrix: Tensor, dimension: int, height: int, context: Context) -> 
     for known in context.slicings:
         if (known.source, known.dimension, known.height) == (matrix.name, dimension, height):
             return known
-    names = (numbered(f"{matrix.name}_{role}", context.tensors) for role in ("sliced", "columns", "rows"))
+
+    def named(role: str) -> str:
+        return numbered(f"{matrix.name}_{role}", context.tensors)
+
+    parts = [Steps(named(role), named(f"{role}_columns")) for role in ("sliced", "ragged")]
     types = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
-    slicing = Slicing(matrix.name, dimension, height, *types, *names)
+    slicing = Slicing(matrix.name, dimension, height, *types, parts[0], parts[1], named("rows"))
     shape = (matrix.shape[dimension], matrix.shape[1 - dimension])
     common = Tensor(
         "",
@@ -105,11 +118,10 @@ def _declared(matrix: Tensor, dimension: int, height: int, context: Context) -> 
         source=matrix.name,
     )
     values = replace(common, dtype=matrix.dtype, shape=shape, format=slicing.entry_format, partial=True)
-    declared = {
-        slicing.values: values,
-        slicing.columns: replace(values, dtype=slicing.column_type, pattern=Pattern(slicing.values, 3)),
-        slicing.rows: replace(common, dtype=slicing.row_type),
-    }
+    declared = {slicing.rows: replace(common, dtype=slicing.row_type)}
+    for steps in parts:
+        declared[steps.values] = values
+        declared[steps.columns] = replace(values, dtype=slicing.column_type, pattern=Pattern(steps.values, 3))
     context.tensors |= {name: replace(tensor, name=name) for name, tensor in declared.items()}
     context.slicings += (slicing,)
     context.conversions += (

@@ -17,7 +17,7 @@ from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import Value, adapt, converted
 from sparsec.runtime.signature import PROBES, is_direct, of_value
 from sparsec.runtime.validation import out_of_range, validate
-from sparsec.runtime.variants import Family, describe
+from sparsec.runtime.variants import Description, Family, describe
 
 SIGNATURES = 128
 
@@ -63,6 +63,8 @@ class Dispatcher:
     @staticmethod
     def on_host(value: Value) -> Value:
         return value
+
+    on_target = on_host
 
     def destinations(self, out: Any) -> tuple[tuple[Any, ...], tuple[Format | None, ...]]:
         """What `out=` gives for each output, and the formats of those that are sparse."""
@@ -114,10 +116,7 @@ class Dispatcher:
         self, operands: Sequence[Any], request: Request, signature: tuple[Hashable, ...], count: int | None
     ) -> Any:
         given = self._values(operands)
-        shapes, asked = self._demands(request)
-        every = given | self.bound
-        described = [describe(tensor, every[name]) for name, tensor in self.inputs.items()]
-        extents = self.family.solve(described, request.sizes, shapes, complete=True)
+        described, extents, asked = self._solved(given, request)
         if not all(map(is_direct, operands)) or any(
             differs(v, self.required.get(name)) for name, v in given.items()
         ):
@@ -135,11 +134,7 @@ class Dispatcher:
         fixed = dict(self._assembled.get(settles, {}))
         if fixed:
             artifact, settles = self.family.artifact(replace(variant, refills=True)), None
-        for name, value in self.bound.items():
-            form = inspector.form_of(self.inputs[name], artifact)
-            if form not in self._inspected:
-                self._inspected[form] = inspector.fitted(name, self.inputs[name], value, artifact)
-            fixed |= self._inspected[form]
+        fixed |= self._bound_inputs(artifact)
         launch = Launch(
             artifact,
             self._fitted(artifact, operands),
@@ -157,6 +152,29 @@ class Dispatcher:
             self._assembled.clear()
         self._launches[signature] = launch
         return self.call(operands, request, signature[0], count)
+
+    def _solved(
+        self, given: Mapping[str, Value], request: Request
+    ) -> tuple[list[Description], dict[str, int], dict[str, Format]]:
+        """All the operands, the extents that they and `request` give, and the formats that it asks for."""
+        shapes, asked = self._demands(request)
+        described = self._described(given)
+        return described, self.family.solve(described, request.sizes, shapes, complete=True), asked
+
+    def _described(self, given: Mapping[str, Value]) -> list[Description]:
+        every = {**given, **self.bound}
+        return [describe(tensor, every[name]) for name, tensor in self.inputs.items()]
+
+    def _bound_inputs(self, artifact: Artifact, device: int | None = None) -> dict[str, Value]:
+        """What the bound operands give. Each is repacked once for all the artifacts that want it alike."""
+        inputs: dict[str, Value] = {}
+        for name, value in self.bound.items():
+            form = inspector.form_of(self.inputs[name], artifact), device
+            if form not in self._inspected:
+                made = inspector.fitted(name, self.inputs[name], value, artifact)
+                self._inspected[form] = {tensor: self.on_target(own) for tensor, own in made.items()}
+            inputs |= self._inspected[form]
+        return inputs
 
     def _shapes(self, extents: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
         of_tensor = self.family.extents.of_tensor
@@ -237,11 +255,11 @@ class Dispatcher:
             and family.options.schedule is None
             and all(o.handed.is_dense for o in outputs)
         ):
-            every = given | self.bound | {name: replace(value, raw=True)}
-            described = [describe(tensor, every[operand]) for operand, tensor in self.inputs.items()]
+            raw = replace(value, raw=True)
+            described = self._described(given | {name: raw})
             variant = family.variant(described, extents, {o.tensor: o.handed for o in outputs})
             if self.inputs[name] not in family.artifact(variant).ordered:
-                return every[name]
+                return raw
         return converted(name, value, value.storage.format)
 
 

@@ -15,7 +15,7 @@ from sparsec.formats import storage as storages
 from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage, pack, unpack
 from sparsec.runtime import pool
-from sparsec.runtime.loader import NULL, load, pointer
+from sparsec.runtime.loader import NULL, load, pointer, pointers
 from sparsec.runtime.operands import Value
 from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
 
@@ -96,7 +96,7 @@ class Launch:
 
     def run(self, arrays: Sequence[NDArray[Any]], threads: int) -> int:
         """`arrays` are those of the operands, and then one for each output."""
-        status: int = self.function(*self._arrange((*map(pointer, arrays), *self._steady, threads)))
+        status: int = self.function(*self._arrange([*pointers(arrays), *self._steady, threads]))
         return status
 
     def results(self, arrays: Sequence[NDArray[Any]]) -> dict[str, Storage]:

@@ -8,8 +8,9 @@ import hashlib
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -24,7 +25,7 @@ _Library: TypeAlias = Any  # cffi's stubs leave its methods untyped.
 
 _ffi = _cffi_backend.FFI()
 _C_TYPES = {"int": "int", "int64": "int64_t", "pointer": "void *"}
-_VOID_POINTER = _ffi.typeof("void *")
+_VOID_POINTER, _BYTES = _ffi.typeof("void *"), _ffi.typeof("char[]")
 
 # Unloading the last kernel, even at exit, would unload OpenMP from under its idle threads.
 _OPEN_FLAGS = os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE
@@ -35,8 +36,13 @@ _free = _process.load_function(_ffi.typeof("void(*)(void *)"), "free")
 
 NULL: object = _ffi.NULL
 
-pointer: Callable[[npt.NDArray[Any]], object] = partial(_cffi_backend.from_buffer, _ffi.typeof("char[]"))
+pointer: Callable[[npt.NDArray[Any]], object] = partial(_cffi_backend.from_buffer, _BYTES)
 """The argument for a "pointer" parameter. The array must be C-contiguous, and is kept alive by it."""
+
+pointers: Callable[[Iterable[Any]], Iterator[object]] = partial(
+    map, _cffi_backend.from_buffer, repeat(_BYTES)
+)
+"""`pointer` of each array, in half the time."""
 
 _libraries: dict[str, _Library] = {}
 _building: dict[str, threading.Lock] = {}

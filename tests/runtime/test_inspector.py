@@ -52,6 +52,18 @@ def test_sliced_rows_give_the_plain_result(program):
     )
 
 
+@pytest.mark.parametrize("height", [1, 2, 8])
+@pytest.mark.parametrize(
+    "lengths", [[3] * 8, [0, 5, 5, 5, 1, 2, 9, 4, 4], [0] * 9], ids=["whole", "ragged", "empty"]
+)
+def test_padding_takes_no_part_in_a_slice(lengths, height):
+    A = sp.csr_array(np.arange(1.0, 11) * (np.arange(10) >= 10 - np.array(lengths)[:, None]))
+    x = np.array([np.inf, *range(1, 10)])
+    steps = "; ".join(f"vectorize({block}.i_place_inner)" for block in ("y_sliced", "y_ragged", "y"))
+    kernel = sparsec.compile(SPMV, A=A, x=x, schedule=f"slice_rows(y, {height}); {steps}").bind(A=A)
+    np.testing.assert_array_equal(kernel(x=x), A @ x)
+
+
 def test_one_long_row_is_not_padded_into_its_neighbours():
     A = sp.vstack([np.ones((1, 3000)), sp.eye_array(3000)], "csr")
     assert "slice_rows" not in str(sparsec.compile(SPMV).bind(A=A).schedule)

@@ -3,8 +3,9 @@
 from sparsec import dtypes
 from sparsec.blocks import axes
 from sparsec.blocks.nodes import Loop, blocks_in
+from sparsec.notation.nodes import Gather
 from sparsec.schedule.auto import prefetching, sums, tiles
-from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 
 
@@ -41,6 +42,8 @@ def tune_blocks(draft: Draft) -> None:
             prefetching.prefetch_segments(nest)
             if not buffer.is_assembled and nest.own[-1].mode != "parallel":
                 sums.segment(nest.now)
+        elif _stores_lanes(nest):
+            draft.attempt(STEPS.vectorize(ref(nest.site, nest.own[-1])))
         else:
             prefetching.prefetch_values(nest)
             sums.dense_block(nest.now)
@@ -52,3 +55,14 @@ def _is_chunk(nest: Nest, loop: Loop) -> bool:
     The short rows of a format's blocks have their own rule.
     """
     return loop is nest.own[-1] and (nest.extent(loop) or 0) >= SMALL_BLOCK
+
+
+def _stores_lanes(nest: Nest) -> bool:
+    """Whether the block permutes whole vectors of results, which it computes from contiguous operands."""
+    block, last = nest.site.block, nest.own[-1]
+    return (
+        block.monoid is None
+        and any(isinstance(s, Gather) and s.known == "permutation" for s in block.target.subscripts)
+        and not last.mode
+        and (nest.extent(last) or 1) % nest.lanes == 0
+    )

@@ -4,10 +4,15 @@ from sparsec import dtypes
 from sparsec.blocks import axes
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
-from sparsec.schedule.auto.draft import STEPS, ref
+from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import Nest
 
 _CACHED_BYTES = 2**19  # an operand that is smaller stays in the cache by itself
+_STREAMED_BYTES = 2**23  # one that is smaller streams from the last cache as fast as it is used
+
+
+def _bytes(draft: Draft, tensor: str) -> float:
+    return draft.estimator.entries(tensor) * dtypes.itemsize(draft.state.context.tensors[tensor].dtype)
 
 
 def prefetch_rows(nest: Nest) -> None:
@@ -16,7 +21,7 @@ def prefetch_rows(nest: Nest) -> None:
     segments = [loop for loop in site.loops() if nest.kind(loop) == "segment" or axes.entries_of(loop.axis)]
     for access in dict.fromkeys(nodes.accesses(site.block.value)) if segments else ():
         tensor = draft.state.context.tensors[access.tensor]
-        is_large = draft.estimator.entries(tensor.name) * dtypes.itemsize(tensor.dtype) >= _CACHED_BYTES
+        is_large = _bytes(draft, tensor.name) >= _CACHED_BYTES
         is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] in axes.roots(
             segments[-1].axis
         )
@@ -56,5 +61,5 @@ def prefetch_values(nest: Nest) -> None:
         return
     walk = analysis.domain(site.ancestor(site.above.index(segment))).sole
     tensor = analysis.context.tensors[walk.route.owner] if walk else None
-    if tensor and tensor.layout.is_blocked and draft.estimator.entries(tensor.name) * 8 >= 2 * _CACHED_BYTES:
+    if tensor and tensor.layout.is_blocked and _bytes(draft, tensor.name) >= _STREAMED_BYTES:
         draft.attempt(STEPS.prefetch(tensor.name, ref(site, segment), 8 * draft.style.prefetch_distance))
