@@ -15,6 +15,7 @@ from sparsec.formats.storage import Storage
 from sparsec.runtime import destination, inspector, threads
 from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import Value, adapt, converted
+from sparsec.runtime.shortcut import Shortcut
 from sparsec.runtime.signature import PROBES, is_direct, of_value
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Description, Family, describe
@@ -56,7 +57,8 @@ class Dispatcher:
         self.is_tuple = isinstance(family.options.outputs, tuple)
         self._inspected: dict[Hashable, dict[str, Value]] = {}
         self._assembled: dict[Hashable, dict[str, Value]] = {}  # patterns of results that cannot change
-        self._launches: dict[Hashable, Launch] = {}
+        self._launches: dict[Hashable, tuple[Launch, Shortcut | None]] = {}
+        self.shortcut: Shortcut | None = None  # to the latest call
 
     adapt = staticmethod(adapt)
 
@@ -81,9 +83,10 @@ class Dispatcher:
                 return self.call(list(self._values(operands).values()), request, key, count)
             signature.append(found[0])
             arrays += found[1]
-        launch = self._launches.get(tuple(signature))
-        if launch is None:
+        known = self._launches.get(tuple(signature))
+        if known is None:
             return self._first_call(operands, request, tuple(signature), count)
+        launch, self.shortcut = known
         if launch.refits:
             arrays = [
                 array
@@ -150,7 +153,9 @@ class Dispatcher:
         if len(self._launches) >= SIGNATURES:
             self._launches.clear()
             self._assembled.clear()
-        self._launches[signature] = launch
+        is_plain = launch.is_plain and not (launch.refits or request.out or self.is_tuple)
+        passed = dict(zip(self.names, operands, strict=True))
+        self._launches[signature] = launch, Shortcut(launch, signature[0], passed) if is_plain else None
         return self.call(operands, request, signature[0], count)
 
     def _solved(

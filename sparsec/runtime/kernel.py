@@ -100,6 +100,9 @@ class Kernel:
 
     def __call__(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Any:
         """Run the program. The options are `out`, `threads`, `sizes` and `shapes`."""
+        shortcut = self._dispatcher.shortcut if operands is None else None
+        if shortcut and (result := shortcut.call(keywords, self._key, self._threads)) is not None:
+            return result
         if operands is None and keywords.keys() == self._plain_keywords:
             return self._dispatch([*map(keywords.get, self._names)], self._request, self._key, self._threads)
         given, options = merged(operands, keywords, self._family.program.inputs, CALL_OPTIONS)

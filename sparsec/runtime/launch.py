@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from sparsec.formats import storage as storages
 from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage, pack, unpack
 from sparsec.runtime import pool
-from sparsec.runtime.loader import NULL, load, pointer, pointers
+from sparsec.runtime.loader import BYTES, NULL, from_buffer, load, pointer
 from sparsec.runtime.operands import Value
 from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
 
@@ -61,12 +60,12 @@ class Launch:
         is_large = any(math.prod(shape) * dtype.itemsize >= pool.POOLED_BYTES for shape, dtype in self.blanks)
         self.empty: Callable[..., NDArray[Any]] = pool.shared().empty if is_large else np.empty
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
-        steady = [p for p in artifact.parameters[:-1] if p not in self.places]
-        self._steady = [
-            pointer(c) if isinstance(c, np.ndarray) else c for c in map(self.constants.get, steady)
+        # The C function's arguments, but for the arrays of a call, which go in `slots`, and its threads.
+        self.arguments: list[Any] = [
+            pointer(c) if isinstance(c, np.ndarray) else c
+            for c in map(self.constants.get, artifact.parameters)
         ]
-        order = [*self.places, *steady, artifact.parameters[-1]]
-        self._arrange = itemgetter(*map(order.index, artifact.parameters))
+        self.slots = [artifact.parameters.index(parameter) for parameter in self.places]
         self.index_types = {name: value.storage.index_type for name, value in values.items()}
         first = artifact.outputs[0]
         self.is_plain = (
@@ -96,7 +95,11 @@ class Launch:
 
     def run(self, arrays: Sequence[NDArray[Any]], threads: int) -> int:
         """`arrays` are those of the operands, and then one for each output."""
-        status: int = self.function(*self._arrange([*pointers(arrays), *self._steady, threads]))
+        arguments = self.arguments.copy()
+        for slot, array in zip(self.slots, arrays, strict=True):
+            arguments[slot] = from_buffer(BYTES, array)
+        arguments[-1] = threads
+        status: int = self.function(*arguments)
         return status
 
     def results(self, arrays: Sequence[NDArray[Any]]) -> dict[str, Storage]:

@@ -8,9 +8,8 @@ import hashlib
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,7 +24,7 @@ _Library: TypeAlias = Any  # cffi's stubs leave its methods untyped.
 
 _ffi = _cffi_backend.FFI()
 _C_TYPES = {"int": "int", "int64": "int64_t", "pointer": "void *"}
-_VOID_POINTER, _BYTES = _ffi.typeof("void *"), _ffi.typeof("char[]")
+_VOID_POINTER = _ffi.typeof("void *")
 
 # Unloading the last kernel, even at exit, would unload OpenMP from under its idle threads.
 _OPEN_FLAGS = os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE
@@ -36,13 +35,11 @@ _free = _process.load_function(_ffi.typeof("void(*)(void *)"), "free")
 
 NULL: object = _ffi.NULL
 
-pointer: Callable[[npt.NDArray[Any]], object] = partial(_cffi_backend.from_buffer, _BYTES)
-"""The argument for a "pointer" parameter. The array must be C-contiguous, and is kept alive by it."""
+BYTES = _ffi.typeof("char[]")
+from_buffer: Callable[[Any, npt.NDArray[Any]], object] = _cffi_backend.from_buffer  # type: ignore[assignment]
 
-pointers: Callable[[Iterable[Any]], Iterator[object]] = partial(
-    map, _cffi_backend.from_buffer, repeat(_BYTES)
-)
-"""`pointer` of each array, in half the time."""
+pointer: Callable[[npt.NDArray[Any]], object] = partial(from_buffer, BYTES)
+"""The argument for a "pointer" parameter. The array must be C-contiguous, and is kept alive by it."""
 
 _libraries: dict[str, _Library] = {}
 _building: dict[str, threading.Lock] = {}

@@ -83,7 +83,7 @@ def test_slicing_is_refused_where_rows_are_not_reduced():
 def assembles(kernel):
     """Whether the next call with the operands of the last would work a pattern out."""
     return any(
-        o.is_assembled for launch in kernel._dispatcher._launches.values() for o in launch.artifact.outputs
+        o.is_assembled for launch, _ in kernel._dispatcher._launches.values() for o in launch.artifact.outputs
     )
 
 

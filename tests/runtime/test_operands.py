@@ -143,3 +143,24 @@ def test_one_kernel_takes_other_extents_widths_layouts_types_and_formats():
         (csr(6, 5, dtype=np.int8), x * 1j),
     ]:
         assert_equal(kernel(A=A, x=vector), A.toarray() @ vector)
+
+
+def test_a_repeated_call_notices_what_differs_from_the_last():
+    A, x = sp.csr_array(np.arange(1.0, 13).reshape(3, 4)), np.arange(4.0)
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=x)
+    for B, v in [(A.tocsc(), x), (A[:2], x), (A, x[::-1]), (A, x.astype("f4")), (A, list(x)), (2 * A, -x)]:
+        assert kernel(A=A, x=x) is not kernel(A=A, x=x)
+        np.testing.assert_array_equal(kernel(x=v, A=B), B @ v)
+    for mistake in ({"A": A}, {"A": A, "z": x}, {"A": A, "x": x, "z": x}, {"A": A, "x": x[:3]}):
+        kernel(A=A, x=x)
+        with pytest.raises(sparsec.Error):
+            kernel(**mistake)
+
+
+def test_the_options_of_one_call_do_not_reach_the_next():
+    kernel, x = sparsec.compile("y[d[i]] = x[i]", shapes={"y": 2}), np.ones(2)
+    assert [len(kernel(d=np.arange(2), x=x, **options)) for options in ({}, {"shapes": {"y": 5}}, {})] == [
+        2,
+        5,
+        2,
+    ]
