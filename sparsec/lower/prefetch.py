@@ -13,6 +13,7 @@ from sparsec.notation.nodes import Access
 
 _LINE_BYTES = 64
 _MOST_LINES = 8
+_FAR = 16  # iterations; who looks so far ahead waits for memory, and can spare one more request
 
 
 def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
@@ -98,6 +99,7 @@ def _lines(scope: Scope, access: Access, name: str, distance: int) -> list[ir.Lo
             break
     start, step = values.offset(scope, access, buffer.windows), _LINE_BYTES // dtypes.itemsize(access.dtype)
     offsets = list(range(0, length, step))
-    if length > step and length % step > 1:  # such rows start anywhere in a line, and may end in one more
+    # A row that starts within a line may end in one more. Most do, as NumPy aligns arrays to 16 bytes.
+    if (length > step and length % step > 1) or (distance >= _FAR and length * 4 > step):
         offsets.append(length - 1)
     return [memory.values[start + offset] for offset in offsets[:_MOST_LINES]]

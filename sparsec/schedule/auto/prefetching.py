@@ -8,7 +8,7 @@ from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import Nest
 
 _CACHED_BYTES = 2**19  # an operand that is smaller stays in the cache by itself
-_STREAMED_BYTES = 2**23  # one that is smaller streams from the last cache as fast as it is used
+_STREAMED_BYTES = 2**23  # one that is larger comes from memory, in part, and so takes longer
 
 
 def _bytes(draft: Draft, tensor: str) -> float:
@@ -16,17 +16,26 @@ def _bytes(draft: Draft, tensor: str) -> float:
 
 
 def prefetch_rows(nest: Nest) -> None:
-    """Request the dense rows that later entries of the innermost sparse loop will lead to."""
-    site, draft = nest.site, nest.draft
+    """Request the dense rows that later entries of the innermost sparse loop will lead to.
+
+    Such rows push even a small vector out of the cache, so its elements are requested with them.
+    """
+    site, draft, tensors = nest.site, nest.draft, nest.draft.state.context.tensors
     segments = [loop for loop in site.loops() if nest.kind(loop) == "segment" or axes.entries_of(loop.axis)]
-    for access in dict.fromkeys(nodes.accesses(site.block.value)) if segments else ():
-        tensor = draft.state.context.tensors[access.tensor]
-        is_large = _bytes(draft, tensor.name) >= _CACHED_BYTES
-        is_row = len(tensor.shape) > 1 and access.plain[tensor.layout.dimensions[0]] in axes.roots(
-            segments[-1].axis
-        )
-        if tensor.layout.is_dense and is_large and is_row and draft.style.prefetch_distance:
-            draft.attempt(STEPS.prefetch(tensor.name, ref(site, segments[-1]), draft.style.prefetch_distance))
+    if not segments or not draft.style.prefetch_distance:
+        return
+    picked = dict.fromkeys(
+        access.tensor
+        for access in nodes.accesses(site.block.value)
+        if access.subscripts
+        and (layout := tensors[access.tensor].layout).is_dense
+        and access.plain[layout.dimensions[0]] in axes.roots(segments[-1].axis)
+    )
+    rows = [name for name in picked if len(tensors[name].shape) > 1 and _bytes(draft, name) >= _CACHED_BYTES]
+    vectors = [n for n in picked if len(tensors[n].shape) == 1 and _bytes(draft, n) >= _CACHED_BYTES / 4]
+    for name in rows + vectors if rows else ():
+        distance = draft.style.prefetch_distance * (2 if _bytes(draft, name) >= _STREAMED_BYTES else 1)
+        draft.attempt(STEPS.prefetch(name, ref(site, segments[-1]), distance))
 
 
 def prefetch_segments(nest: Nest) -> None:
