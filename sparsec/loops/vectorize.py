@@ -27,7 +27,7 @@ _ARITHMETIC = (
     "or",
     "invert",
 )
-_COSTLY = ("exp", "sigmoid", "tanh", "log")
+_COSTLY = ("exp", "sigmoid", "tanh", "log", "expm1", "log1p", "sin", "cos")
 _FLOATING = ("divide", *_COSTLY)
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGICAL = {"both": "and", "either": "or", "and": "and", "or": "or", "invert": "invert"}

@@ -58,16 +58,18 @@ def test_a_condition_on_an_index_narrows_its_loop():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sigmoid"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid"])
 def test_vector_functions_agree_with_numpy_over_their_whole_range(name, dtype):
     info = np.finfo(dtype)
     special = [0, -0.0, np.inf, -np.inf, np.nan, info.tiny / 8, info.max, -info.max, 1 + info.eps]
     reach = 1.05 * np.log(info.max)
-    x = np.r_[special, np.linspace(-reach, reach, 2001), np.geomspace(1e-30, 2, 999)].astype(dtype)
+    small, turns = np.geomspace(1e-30, 2, 999), np.rint(np.geomspace(1, 1e7, 999)) * np.pi / 2
+    x = np.r_[special, -1, np.linspace(-reach, reach, 2001), small, -small, turns].astype(dtype)
     with np.errstate(all="ignore"):
         expected = 1 / (1 + np.exp(-x)) if name == "sigmoid" else getattr(np, name)(x)
     result = sparsec.evaluate(f"y[i] = {name}(x[i])", x=x, schedule="vectorize(i)")
     np.testing.assert_allclose(result, expected, rtol=8 * info.eps, atol=info.tiny)
+    assert np.array_equal(np.signbit(result[:2]), np.signbit(expected[:2]))
 
 
 @pytest.mark.parametrize("layout", ["dense", "csr", "ell", "dia", "bsr(3,3)"])
