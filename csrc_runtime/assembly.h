@@ -18,6 +18,8 @@ typedef struct {
   int64_t usual;                     // a low guess at the entries of a part
   int64_t joined;                    // the parts whose entries are in part 0
   bool joining;
+  sc_buffer repeats;                 // after sc_sort, a byte for each entry: whether it has the coordinates of the last
+  int64_t repeated;                  // how many do
   int64_t positions;                 // in the level that was packed last
   sc_buffer parent;                  // each entry's position there, as int64_t
   sc_buffer pos[SC_MAX_LEVELS];
@@ -49,6 +51,7 @@ static void sc_free_entries(sc_context *context, const sc_assembly *assembly, sc
 static void sc_discard(sc_context *context, sc_assembly *assembly) {
   for (int64_t n = 0; n < assembly->allocated_parts; n++) sc_free_entries(context, assembly, &assembly->part[n]);
   for (int64_t level = 0; level < assembly->levels; level++) sc_release(context, &assembly->pos[level]);
+  sc_release(context, &assembly->repeats);
   sc_release(context, &assembly->parent);
   sc_free(context, assembly->part);
   __builtin_memset(assembly, 0, sizeof *assembly);
@@ -147,6 +150,16 @@ static inline void sc_pack_rows(sc_context *context, sc_assembly *assembly) {
   sc_index *pos = sc_positions(assembly, last), total = 0;
   for (int64_t row = 1; row < assembly->pos_count[last]; row++) pos[row] = total += pos[row];
   assembly->positions = assembly->crd_count[last] = total;
+}
+
+// The same from distinct entries in order, whose rows are the coordinates of level 0.
+static void sc_pack_sorted_rows(sc_context *context, sc_assembly *assembly, int64_t rows) {
+  sc_index *ends = sc_ok(context) ? sc_row_lengths(context, assembly, rows) : 0, end = 0;
+  if (!ends) return;
+  const sc_index *row = assembly->part[0].crd[0];
+  const int64_t count = assembly->positions = assembly->crd_count[1] = assembly->part[0].count;
+  for (int64_t p = 0; p < count; p++) ends[row[p]] = p + 1;
+  for (int64_t n = 0; n < rows; n++) ends[n] = end = ends[n] > end ? ends[n] : end;
 }
 
 // The positions of the entries in the level above `level`.

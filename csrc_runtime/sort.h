@@ -1,112 +1,153 @@
-// Putting collected entries, and the touched coordinates of a workspace, in order.
+// Putting collected entries in order. They are dealt into buckets by their first coordinate, and each
+// bucket is then sorted within the cache. Both are stable, and memory never follows an extent.
 
-// Whether entry `a` comes strictly before entry `b`, by the levels from `level` on.
-SC_INLINE bool sc_precedes(const sc_assembly *assembly, int64_t level, int64_t a, int64_t b) {
-  sc_index *const *crd = assembly->part[0].crd;
-  while (level < assembly->levels - 1 && crd[level][a] == crd[level][b]) level++;
-  return crd[level][a] < crd[level][b];
+enum {
+  SC_BUCKETS = 512,        // at most, since dealing writes to all of them at once
+  SC_BUCKET_ENTRIES = 4096,
+  SC_DIGIT_BITS = 12,
+};
+
+// The arrays of the entries are numbered: the coordinates of each level, and then the values.
+SC_INLINE int64_t sc_element_size(const sc_assembly *assembly, int64_t array) {
+  return array < assembly->levels ? (int64_t)sizeof(sc_index) : assembly->value_size;
 }
 
-// A stable radix sort of the entry numbers in `order`, most significant digit first.
-// A digit has about as many values as there are entries, so memory never follows an extent.
-static void sc_sort_range(sc_context *context, const sc_assembly *assembly, int64_t level, sc_index *order, sc_index *spare, int64_t count) {
+SC_INLINE char *sc_elements(const sc_assembly *assembly, const sc_entries *entries, int64_t array, int64_t first) {
+  return (char *)(array < assembly->levels ? (void *)entries->crd[array] : entries->values) + first * sc_element_size(assembly, array);
+}
+
+// Runs a loop with `size` as a constant where it is a common one, so that each memcpy is one move.
+#define SC_WITH_SIZE(bytes, ...)                               \
+  if (bytes == 4) { const int64_t size = 4; __VA_ARGS__ }      \
+  else if (bytes == 8) { const int64_t size = 8; __VA_ARGS__ } \
+  else { const int64_t size = bytes; __VA_ARGS__ }
+
+static void sc_scatter(char *restrict to, const char *restrict from, const sc_index *places, int64_t count, int64_t bytes) {
+  SC_WITH_SIZE(bytes, for (int64_t n = 0; n < count; n++) __builtin_memcpy(to + size * places[n], from + size * n, size);)
+}
+
+static void sc_gather(char *restrict to, const char *restrict from, const sc_index *places, int64_t count, int64_t bytes) {
+  SC_WITH_SIZE(bytes, for (int64_t n = 0; n < count; n++) __builtin_memcpy(to + size * n, from + size * places[n], size);)
+}
+
+// A digit of a coordinate is `(coordinate - low) >> shift`, within a mask.
+typedef struct {
+  sc_index low;
+  int bits; // that tell the coordinates apart, counted from `low`
+} sc_span;
+
+static sc_span sc_span_of(const sc_index *crd, int64_t count) {
+  sc_index low = crd[0], high = low;
+  for (int64_t n = 0; n < count; n++) low = crd[n] < low ? crd[n] : low, high = crd[n] > high ? crd[n] : high;
+  return (sc_span){low, high > low ? 64 - __builtin_clzll(high - low) : 0};
+}
+
+// Sorts the entry numbers in `order` by `crd`, least significant digit first. Returns the one of `order` and `spare` that has them.
+static sc_index *sc_sort_level(const sc_index *crd, sc_index *order, sc_index *spare, int64_t count) {
   int64_t sorted = 1;
-  while (sorted < count && !sc_precedes(assembly, level, order[sorted], order[sorted - 1])) sorted++;
-  if (sorted >= count) return;
-  if (count <= 24) {
-    for (int64_t n = sorted, at; n < count; n++) {
-      sc_index entry = order[n];
-      for (at = n; at > 0 && sc_precedes(assembly, level, entry, order[at - 1]); at--) order[at] = order[at - 1];
-      order[at] = entry;
-    }
-    return;
+  while (sorted < count && crd[order[sorted - 1]] <= crd[order[sorted]]) sorted++;
+  if (sorted >= count) return order;
+  sc_span span = sc_span_of(crd, count);
+  int widest = count >> SC_DIGIT_BITS ? SC_DIGIT_BITS : 64 - __builtin_clzll(count);
+  int passes = (span.bits + widest - 1) / widest, width = (span.bits + passes - 1) / passes;
+  sc_index next[1 << SC_DIGIT_BITS], mask = (1 << width) - 1;
+  for (int shift = 0; shift < span.bits; shift += width) {
+    __builtin_memset(next, 0, sizeof *next << width);
+    for (int64_t n = 0; n < count; n++) next[(crd[n] - span.low) >> shift & mask]++;
+    for (sc_index digit = 0, start = 0, size; digit <= mask; start += size) size = next[digit], next[digit++] = start;
+    for (int64_t n = 0; n < count; n++) spare[next[(crd[order[n]] - span.low) >> shift & mask]++] = order[n];
+    sc_index *result = spare;
+    spare = order, order = result;
   }
-  const sc_index *crd = assembly->part[0].crd[level];
-  int64_t low = crd[order[0]], high = low, shift = 0;
-  for (int64_t n = 1; n < count; n++) low = crd[order[n]] < low ? crd[order[n]] : low, high = crd[order[n]] > high ? crd[order[n]] : high;
-  while ((high - low) >> shift > 2 * count) shift++;
-  int64_t digits = ((high - low) >> shift) + 1;
-  sc_index *end = (sc_index *)sc_zeroed(context, digits + 1, sizeof *end);
-  if (!end) return;
-  for (int64_t n = 0; n < count; n++) end[((crd[order[n]] - low) >> shift) + 1]++;
-  for (int64_t digit = 0; digit < digits; digit++) end[digit + 1] += end[digit];
-  for (int64_t n = 0; n < count; n++) spare[end[(crd[order[n]] - low) >> shift]++] = order[n];
-  __builtin_memcpy(order, spare, count * sizeof *order);
-  for (int64_t digit = 0, start = 0; level + !shift < assembly->levels && digit < digits; start = end[digit++])
-    if (end[digit] - start > 1) sc_sort_range(context, assembly, level + !shift, order + start, spare, end[digit] - start);
-  sc_free(context, end);
+  return order;
 }
 
-// Replace `*data` by its elements in `order`.
-static void sc_permute(sc_context *context, void **data, const sc_index *order, int64_t count, int64_t size) {
-  char *from = (char *)*data, *to = (char *)sc_resize(context, 0, count, size);
-  if (!to) return;
-  if (size == 4) for (int64_t n = 0; n < count; n++) __builtin_memcpy(to + 4 * n, from + 4 * (int64_t)order[n], 4);
-  else if (size == 8) for (int64_t n = 0; n < count; n++) __builtin_memcpy(to + 8 * n, from + 8 * (int64_t)order[n], 8);
-  else for (int64_t n = 0; n < count; n++) __builtin_memcpy(to + size * n, from + size * order[n], size);
-  sc_free(context, from);
-  *data = to;
-}
-
-static void sc_sort(sc_context *context, sc_assembly *assembly) {
-  if (!sc_ok(context) || assembly->part[0].count < 2) return;
+// Moves the entries of `dealt` from `first` on back to part 0, in order. Returns how many of them repeat.
+static int64_t sc_sort_bucket(sc_assembly *assembly, const sc_entries *dealt, int64_t first, int64_t count, sc_index *scratch) {
   sc_entries *entries = &assembly->part[0];
-  int64_t count = entries->count;
-  sc_index *order = (sc_index *)sc_resize(context, 0, 2 * count, sizeof *order);
-  if (!order) return;
+  sc_index *order = scratch;
   for (int64_t n = 0; n < count; n++) order[n] = n;
-  sc_sort_range(context, assembly, 0, order, order + count, count);
-  for (int64_t level = 0; level < assembly->levels; level++) sc_permute(context, (void **)&entries->crd[level], order, count, sizeof(sc_index));
-  sc_permute(context, &entries->values, order, count, assembly->value_size);
-  entries->capacity = count;
-  sc_free(context, order);
+  for (int64_t level = assembly->levels - 1; level >= 0; level--)
+    order = sc_sort_level(dealt->crd[level] + first, order, order == scratch ? scratch + count : scratch, count);
+  for (int64_t array = 0; array <= assembly->levels; array++)
+    sc_gather(sc_elements(assembly, entries, array, first), sc_elements(assembly, dealt, array, first), order, count, sc_element_size(assembly, array));
+  uint8_t *restrict repeats = (uint8_t *)__builtin_memset((uint8_t *)assembly->repeats.data + first, 1, count);
+  sc_index total = repeats[0] = 0;
+  for (int64_t level = 0; level < assembly->levels; level++) {
+    const sc_index *crd = entries->crd[level] + first;
+    for (int64_t n = 1; n < count; n++) repeats[n] &= crd[n] == crd[n - 1];
+  }
+  for (int64_t n = 0; n < count; n++) total += repeats[n];
+  return total;
 }
+
+// Each thread deals its share of part 0 into `dealt`. `next[thread][bucket]` is zero before, and where that share ends after.
+static void sc_deal(const sc_assembly *assembly, sc_entries *dealt, sc_index (*next)[SC_BUCKETS], int bits, int64_t team) {
+  const sc_entries *entries = &assembly->part[0];
+  const sc_index *crd = entries->crd[0];
+  const sc_span span = sc_span_of(crd, entries->count);
+  const int shift = span.bits > bits ? span.bits - bits : 0;
+  SC_OMP(parallel for num_threads(team))
+  for (int64_t thread = 0; thread < team; thread++)
+    for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p++)
+      next[thread][(crd[p] - span.low) >> shift]++;
+  for (sc_index bucket = 0, start = 0, size; bucket < 1 << bits; bucket++)
+    for (int64_t thread = 0; thread < team; start += size) size = next[thread][bucket], next[thread++][bucket] = start;
+  SC_OMP(parallel for num_threads(team))
+  for (int64_t thread = 0; thread < team; thread++)
+    for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p += 2048) {
+      sc_index places[2048];
+      int64_t count = end - p < 2048 ? end - p : 2048;
+      for (int64_t n = 0; n < count; n++) places[n] = next[thread][(crd[p + n] - span.low) >> shift]++;
+      for (int64_t array = 0; array <= assembly->levels; array++)
+        sc_scatter(sc_elements(assembly, dealt, array, 0), sc_elements(assembly, entries, array, p), places, count, sc_element_size(assembly, array));
+    }
+}
+
+static void sc_sort(sc_context *context, sc_assembly *assembly, int64_t threads) {
+  assembly->repeated = 0;
+  if (!sc_ok(context) || assembly->part[0].count < 2) return;
+  int64_t count = assembly->part[0].count, team = sc_team(threads, count, 1), repeated = 0;
+  int bits = 0;
+  while (1 << bits < SC_BUCKETS && count >> bits > SC_BUCKET_ENTRIES) bits++;
+  sc_entries dealt = {0};
+  sc_index(*ends)[SC_BUCKETS] = (sc_index(*)[SC_BUCKETS])sc_zeroed(context, team, sizeof *ends);
+  if (ends && sc_reserve(context, &assembly->repeats, count, 1) && sc_set_capacity(context, assembly, &dealt, count)) {
+    sc_deal(assembly, &dealt, ends, bits, team);
+    SC_OMP(parallel num_threads(team) reduction(+ : repeated))
+    {
+      sc_buffer scratch = {0};
+      SC_OMP(for schedule(dynamic) nowait)
+      for (int bucket = 0; bucket < 1 << bits; bucket++) {
+        int64_t first = bucket ? ends[team - 1][bucket - 1] : 0, size = ends[team - 1][bucket] - first;
+        if (size && sc_reserve(context, &scratch, 2 * size, sizeof(sc_index)))
+          repeated += sc_sort_bucket(assembly, &dealt, first, size, (sc_index *)scratch.data);
+      }
+      sc_release(context, &scratch);
+    }
+  }
+  assembly->repeated = repeated;
+  sc_free_entries(context, assembly, &dealt);
+  sc_free(context, ends);
+}
+
+// How far to look for entries that repeat, which is not at all if none does.
+SC_INLINE int64_t sc_repeats_end(const sc_assembly *assembly) { return assembly->repeated ? assembly->part[0].count : 0; }
 
 // Whether a sorted entry has the coordinates of the one before it.
-static inline bool sc_repeats(const sc_assembly *assembly, int64_t p) { return !sc_precedes(assembly, 0, p - 1, p); }
+SC_INLINE bool sc_repeats(const sc_assembly *assembly, int64_t p) { return ((const uint8_t *)assembly->repeats.data)[p]; }
 
 // Of each run of equal coordinates, keep the last entry.
-static void sc_keep_last(sc_assembly *assembly) {
+static void sc_keep_last(sc_assembly *assembly, int64_t threads) {
   sc_entries *entries = &assembly->part[0];
-  int64_t kept = 0, size = assembly->value_size;
-  for (int64_t p = 0; p < entries->count; p++) {
-    if (p + 1 < entries->count && sc_repeats(assembly, p + 1)) continue;
-    for (int64_t level = 0; level < assembly->levels; level++) entries->crd[level][kept] = entries->crd[level][p];
-    if (kept < p) __builtin_memcpy((char *)entries->values + kept * size, (char *)entries->values + p * size, size);
-    kept++;
+  const int64_t count = sc_repeats_end(assembly);
+  const uint8_t *repeats = (const uint8_t *)assembly->repeats.data;
+  threads = sc_team(threads, count / 4, 1);
+  SC_OMP(parallel for schedule(dynamic) num_threads(threads))
+  for (int64_t array = assembly->levels; array >= 0; array--) {
+    char *data = count ? sc_elements(assembly, entries, array, 0) : 0;
+    SC_WITH_SIZE(sc_element_size(assembly, array),
+                 for (int64_t p = 1, kept = 0; p < count; p++) kept += !repeats[p], __builtin_memmove(data + size * kept, data + size * p, size);)
   }
-  entries->count = kept;
-}
-
-// One bit for each coordinate, and after those one bit for each of their words.
-static inline int64_t sc_bitmap_words(int64_t extent) { return (extent / 4096 + 1) * 65; }
-
-// Each coordinate's rank is counted without a branch, in `most` lanes of which `count` matter.
-SC_INLINE void sc_sort_by_rank(const sc_index *restrict touched, int64_t count, int most, sc_index *restrict sorted) {
-  typedef sc_index lanes __attribute__((vector_size(32), aligned(sizeof(sc_index))));
-  const int width = 32 / sizeof(sc_index);
-  union { lanes vector[sizeof(sc_index)]; sc_index of[32]; } rank = {{{0}}};
-  for (int64_t n = 0; n < count; n++)
-    for (int v = 0; v < most / width; v++) rank.vector[v] -= touched[n] < *(const lanes *)&touched[v * width];
-  for (int64_t n = 0; n < count; n++) sorted[rank.of[n]] = touched[n];
-}
-
-// Write the distinct coordinates in `touched` to crd[start:] in order. `touched` has room for at least
-// 32, and `bitmap` is zero before and after.
-static inline void sc_sort_touched(const sc_index *restrict touched, int64_t count, uint64_t *restrict bitmap, int64_t extent,
-                                   sc_index *restrict crd, int64_t start) {
-  if (count <= 16) return sc_sort_by_rank(touched, count, 16, crd + start);
-  if (count <= 32) return sc_sort_by_rank(touched, count, 32, crd + start);
-  uint64_t *summary = bitmap + (extent / 4096 + 1) * 64, low = extent, high = 0;
-  for (int64_t n = 0; n < count; n++) {
-    uint64_t j = touched[n];
-    bitmap[j / 64] |= 1ull << j % 64, summary[j / 4096] |= 1ull << j / 64 % 64;
-    low = j < low ? j : low, high = j > high ? j : high;
-  }
-  for (uint64_t top = low / 4096; top <= high / 4096; summary[top++] = 0)
-    for (uint64_t words = summary[top]; words; words &= words - 1) {
-      uint64_t word = top * 64 + __builtin_ctzll(words);
-      for (uint64_t bits = bitmap[word]; bits; bits &= bits - 1) crd[start++] = word * 64 + __builtin_ctzll(bits);
-      bitmap[word] = 0;
-    }
+  entries->count -= assembly->repeated;
 }

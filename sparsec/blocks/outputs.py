@@ -8,6 +8,7 @@ from sparsec.blocks import axes
 from sparsec.blocks.axes import Axis, Bindings, Index, Part
 from sparsec.blocks.domains import Analysis
 from sparsec.blocks.nodes import Loop, Site
+from sparsec.formats.format import Format
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +52,17 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     if row is not None and indices[-1] not in indices[:-1] and indices[-1] in site.bindings(row).known:
         row = None  # a fused loop runs across rows, so no node produces just one
     whole_rows = row is not None and all(depth < row for depth in parallel)
-    regular = all(slot.level.is_dense for slot in slots[:-1]) and "pos" in slots[-1].level.arrays
+    regular = has_dense_rows(buffer.layout)
     if len(depths) > len(slots) and all(depth < depths[-1] for depth in parallel):
         return Strategy("append", row, depths[-1], regular and whole_rows)
     if whole_rows and not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension]):
         return Strategy("workspace", row, None, regular)
     return Strategy("collect")
+
+
+def has_dense_rows(layout: Format) -> bool:
+    """Whether only the last level is sparse, so that the lengths of its segments tell all positions."""
+    return all(slot.level.is_dense for slot in layout.slots[:-1]) and "pos" in layout.slots[-1].level.arrays
 
 
 def _in_order(site: Site, depth: int, indices: Sequence[str | None], bindings: Bindings) -> list[int]:

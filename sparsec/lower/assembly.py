@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sparsec import dtypes
-from sparsec.blocks.outputs import Strategy, strategy
+from sparsec.blocks.outputs import Strategy, has_dense_rows, strategy
 from sparsec.blocks.routes import Route
 from sparsec.blocks.storage import Buffer
 from sparsec.formats.format import Slot
@@ -286,6 +286,23 @@ def _drain(scope: Scope, stream: Stream) -> None:
     )
 
 
+def _sort(scope: Scope, stream: Stream, threads: ir.Expr) -> None:
+    """Put collected entries in order, and combine those that have the same coordinates."""
+    unit, assembly, monoid = scope.unit, stream.assembly, stream.block.monoid
+    scope.emit(ir.Do(unit.call("sc_sort", assembly, threads)))
+    if monoid is None:
+        return
+    scope.emit(*ir.bail_unless(unit.succeeding))
+    joined, at = _array("sc_part", "sc_entries", assembly, 0), unit.var("p")
+    stored = scope.let(f"{stream.name}_vals", ir.Member(joined, "values", f"{stream.buffer.tensor.dtype}*"))
+    combine = ir.Assign(stored[at], values.combine(scope, monoid, stored[at - 1], stored[at]))
+    end = scope.let(f"{stream.name}_end", ir.Call("sc_repeats_end", (assembly,)))
+    scope.emit(
+        ir.For(at, ir.ONE, end, ir.when(ir.Call("sc_repeats", (assembly, at), "bool"), [combine])),
+        ir.Do(ir.Call("sc_keep_last", (assembly, threads), "void")),
+    )
+
+
 def finish(scope: Scope, name: str, threads: ir.Expr) -> None:
     """Join the parts, build the levels, and make the tensor readable."""
     stream, unit = scope.streams.pop(name), scope.unit
@@ -295,24 +312,11 @@ def finish(scope: Scope, name: str, threads: ir.Expr) -> None:
     joined = _array("sc_part", "sc_entries", assembly, 0)
     scope.emit(ir.Do(unit.call("sc_join", assembly, threads)))
     if stream.strategy.kind == "collect":
-        scope.emit(ir.Do(unit.call("sc_sort", assembly)))
-        if stream.block.monoid is not None:
-            scope.emit(*ir.bail_unless(unit.succeeding))
-            at, stored = unit.var("p"), scope.let(f"{name}_vals", ir.Member(joined, "values", f"{dtype}*"))
-            add = ir.Assign(
-                stored[at], values.combine(scope, stream.block.monoid, stored[at - 1], stored[at])
-            )
-            scope.emit(
-                ir.For(
-                    at,
-                    ir.ONE,
-                    ir.Member(joined, "count"),
-                    ir.when(ir.Call("sc_repeats", (assembly, at), "bool"), [add]),
-                )
-            )
-            scope.emit(ir.Do(ir.Call("sc_keep_last", (assembly,), "void")))
+        _sort(scope, stream, threads)
     if stream.row_lengths is not None:
         scope.emit(ir.Do(unit.call("sc_pack_rows", assembly)))
+    elif len(extents) == 2 and has_dense_rows(layout):
+        scope.emit(ir.Do(unit.call("sc_pack_sorted_rows", assembly, extents[0])))
     else:
         for level, slot in enumerate(stream.slots):
             arguments = (assembly, level, extents[level], layout.tied(level))
