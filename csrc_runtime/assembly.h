@@ -5,6 +5,7 @@
 
 typedef struct {
   int64_t count, capacity;
+  int64_t start; // of its place in part 0
   sc_index *crd[SC_MAX_LEVELS];
   void *values;
   bool closed;
@@ -17,7 +18,8 @@ typedef struct {
   sc_entries *part;
   int64_t usual;                     // a low guess at the entries of a part
   int64_t joined;                    // the parts whose entries are in part 0
-  bool joining;
+  bool placing;                      // a thread is giving a part its place in part 0
+  int64_t moving;                    // the parts that are on their way there, so that it must not move itself
   sc_buffer repeats;                 // after sc_sort, a byte for each entry: whether it has the coordinates of the last
   int64_t repeated;                  // how many do
   int64_t positions;                 // in the level that was packed last
@@ -94,32 +96,40 @@ static bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries
   return sc_ok(context) && sc_set_capacity(context, assembly, entries, needed >> 26 ? needed + needed / 8 : ample);
 }
 
-// Move a part's entries to `start` in part 0, which has room for them.
-static void sc_move_part(sc_context *context, const sc_assembly *assembly, sc_entries *part, int64_t start) {
-  int64_t size = assembly->value_size;
+// Move a part's entries to their place in part 0.
+static void sc_move_part(sc_context *context, const sc_assembly *assembly, sc_entries *part) {
+  int64_t size = assembly->value_size, start = part->start;
   for (int64_t level = assembly->first_level; part->count && level < assembly->levels; level++)
     __builtin_memcpy(assembly->part[0].crd[level] + start, part->crd[level], part->count * sizeof(sc_index));
   if (part->count) __builtin_memcpy((char *)assembly->part[0].values + start * size, part->values, part->count * size);
   sc_free_entries(context, assembly, part);
 }
 
-// A thread that finishes a part joins up to two of those that are next in line, unless another is at it.
-// They are then still in the cache, and their memory serves later parts.
-static void sc_close_part(sc_context *context, sc_assembly *assembly, sc_entries *entries) {
-  sc_entries *whole = &assembly->part[0];
-  __atomic_store_n(&assembly->usual, entries->count * 3 / 4, __ATOMIC_RELAXED);
-  __atomic_store_n(&entries->closed, true, __ATOMIC_RELEASE);
-  if (!__atomic_load_n(&whole->closed, __ATOMIC_ACQUIRE) || __atomic_test_and_set(&assembly->joining, __ATOMIC_ACQUIRE)) return;
-  for (int turn = 0; turn < 2 && assembly->joined < assembly->parts; turn++, assembly->joined++) {
+// Gives the part that is next in line its place in part 0, if it is finished and no other thread is placing one.
+static sc_entries *sc_place_part(sc_context *context, sc_assembly *assembly) {
+  sc_entries *whole = &assembly->part[0], *placed = 0;
+  if (!__atomic_load_n(&whole->closed, __ATOMIC_ACQUIRE) || __atomic_test_and_set(&assembly->placing, __ATOMIC_ACQUIRE)) return 0;
+  if (assembly->joined < assembly->parts && __atomic_load_n(&assembly->part[assembly->joined].closed, __ATOMIC_ACQUIRE)) {
     sc_entries *part = &assembly->part[assembly->joined];
-    if (!__atomic_load_n(&part->closed, __ATOMIC_ACQUIRE)) break;
     int64_t total = whole->count + part->count, expected = (total / (assembly->joined + 1) + 1) * assembly->parts;
     sc_context guessing = {context->allocator, SC_OK}; // pages that go unused cost nothing, and a refusal is no failure
-    if (total > whole->capacity && !sc_set_capacity(&guessing, assembly, whole, expected + expected / 2)) break;
-    sc_move_part(context, assembly, part, whole->count);
-    whole->count = total;
+    if (total <= whole->capacity ||
+        (!__atomic_load_n(&assembly->moving, __ATOMIC_ACQUIRE) && sc_set_capacity(&guessing, assembly, whole, expected + expected / 2))) {
+      placed = part, part->start = whole->count, whole->count = total, assembly->joined++;
+      __atomic_add_fetch(&assembly->moving, 1, __ATOMIC_RELAXED);
+    }
   }
-  __atomic_clear(&assembly->joining, __ATOMIC_RELEASE);
+  __atomic_clear(&assembly->placing, __ATOMIC_RELEASE);
+  return placed;
+}
+
+// A thread that finishes a part joins those that are next in line. They are then still in the cache, and
+// their memory serves later parts.
+static void sc_close_part(sc_context *context, sc_assembly *assembly, sc_entries *entries) {
+  __atomic_store_n(&assembly->usual, entries->count * 3 / 4, __ATOMIC_RELAXED);
+  __atomic_store_n(&entries->closed, true, __ATOMIC_RELEASE);
+  for (sc_entries *part; (part = sc_place_part(context, assembly)); __atomic_sub_fetch(&assembly->moving, 1, __ATOMIC_RELEASE))
+    sc_move_part(context, assembly, part);
 }
 
 // Place the remaining parts by a prefix sum of their counts, and move them in parallel.
@@ -127,12 +137,12 @@ static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads)
   if (!sc_ok(context)) return;
   sc_entries *whole = &assembly->part[0];
   int64_t total = whole->count;
-  for (int64_t n = assembly->joined; n < assembly->parts; total += assembly->part[n++].count) assembly->part[n].capacity = total;
+  for (int64_t n = assembly->joined; n < assembly->parts; total += assembly->part[n++].count) assembly->part[n].start = total;
   if (total > SC_MAX_POSITION) return sc_fail(context, SC_TOO_MANY);
   if ((total > whole->capacity || !total) && !sc_set_capacity(context, assembly, whole, total ? total : 1)) return;
   threads = sc_team(threads, (total - whole->count) / 4, 1);
   SC_OMP(parallel for schedule(dynamic) num_threads(threads))
-  for (int64_t n = assembly->joined; n < assembly->parts; n++) sc_move_part(context, assembly, &assembly->part[n], assembly->part[n].capacity);
+  for (int64_t n = assembly->joined; n < assembly->parts; n++) sc_move_part(context, assembly, &assembly->part[n]);
   whole->count = total;
 }
 
