@@ -13,6 +13,7 @@ from contextlib import suppress
 import numpy as np
 
 from sparsec.errors import OperandError
+from sparsec.runtime.threadpool import requested
 
 # OpenMP ends the process when it cannot start a thread, so a mistaken count must not reach it.
 LIMIT = max(64, 4 * (os.cpu_count() or 1))
@@ -24,7 +25,8 @@ _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 def resolve(threads: int | None) -> int:
     """The count to pass to a kernel: 0 for OpenMP's own choice, 1 for no OpenMP call at all."""
     if threads is None:
-        return 1 if _serial else 0
+        threads = requested.get()
+        return 1 if _serial else threads if threads < LIMIT else LIMIT
     if not isinstance(threads, _INTEGERS) or isinstance(threads, bool) or threads < 1:
         raise OperandError(f"threads must be a positive integer, or None for the default, not {threads!r}.")
     return 1 if _serial else int(threads) if threads < LIMIT else LIMIT

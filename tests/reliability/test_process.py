@@ -39,6 +39,16 @@ def test_threads_and_threadpoolctl_are_honoured(openmp):
             assert (team(), team(threads=2)) == (count, 2)
 
 
+def test_threadpoolctl_reaches_the_first_call(openmp):
+    script = """
+        from threadpoolctl import threadpool_limits
+        with threadpool_limits(1):
+            print(team(), end=" ")
+        print(team())
+    """
+    assert output_of(TEAM, script, OMP_NUM_THREADS="3") == "1 3"
+
+
 def test_omp_num_threads_is_honoured(openmp):
     assert output_of(TEAM, "print(team(), team(threads=2))", OMP_NUM_THREADS="5") == "5 2"
 
