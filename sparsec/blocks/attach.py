@@ -16,11 +16,15 @@ from sparsec.plan.nodes import Block, Context
 def stage_of(function: Function, tensor: str) -> set[str]:
     """`tensor`, and the temporaries that are computed among its loops for it alone."""
     members, every = {tensor}, block_sites(function.body)
+    readers_of: dict[str, set[str]] = {}
+    for site in every:
+        for access in site.block.reads:
+            readers_of.setdefault(access.tensor, set()).add(site.block.target.tensor)
     while True:
         tops = {site.path[0] for site in every if site.block.target.tensor in members}
         for site in reversed(every):
             name = site.block.target.tensor
-            readers = {s.block.target.tensor for s in every if any(a.tensor == name for a in s.block.reads)}
+            readers = readers_of.get(name)
             feeds_it = readers and readers <= members and function.context.tensors[name].role == "temporary"
             is_part = name.startswith(f"{tensor}_rf") or (site.path[0] in tops and site.block.scan is None)
             if name not in members and feeds_it and (is_part or _shares_loop(site, every, members)):

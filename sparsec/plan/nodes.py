@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from sparsec import algebra
@@ -60,7 +61,7 @@ class Tensor:
         return self.role != "input" and self.pattern is None and not self.layout.is_dense
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Block:
     """`target = value`, or with a monoid, `target = target op value` wherever `value` is present.
 
@@ -83,11 +84,11 @@ class Block:
     def expressions(self) -> tuple[Expr, ...]:
         return (self.target, self.value) if self.init is None else (self.target, self.value, self.init)
 
-    @property
-    def reads(self) -> list[Access]:
-        return nodes.accesses(*self.expressions)[1:]
+    @cached_property
+    def reads(self) -> tuple[Access, ...]:
+        return tuple(nodes.accesses(*self.expressions)[1:])
 
-    @property
+    @cached_property
     def indices(self) -> tuple[str, ...]:
         return nodes.free_indices(self.target, self.value)
 

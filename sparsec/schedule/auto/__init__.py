@@ -5,12 +5,13 @@ from sparsec.plan.nodes import Plan
 from sparsec.schedule.apply import Scheduled, start
 from sparsec.schedule.auto import blocks, device, nests, planning
 from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.proposal import Proposal
 from sparsec.variant import Variant
 
 
 def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
-    plan, steps, orders = planning.plan_blocks(plan, variant)
-    scheduled = start(plan, variant.definitions, steps)
+    planned, orders = planning.plan_blocks(Proposal(plan, variant))
+    scheduled = start(planned.plan, variant.definitions, planned.steps)
     estimator = Estimator(scheduled.state.context, variant, [graph.block for graph in scheduled.graphs])
     draft = Draft(scheduled, estimator, variant.target, variant.style)
     if variant.device:

@@ -7,14 +7,10 @@ from sparsec.formats.format import COMPRESSED, DENSE, Format, Slot
 from sparsec.notation import nodes
 from sparsec.notation.nodes import Access
 from sparsec.plan.cost import Estimator
-from sparsec.plan.nodes import Block, Plan
+from sparsec.plan.nodes import Block
 from sparsec.plan.slices import sliceable
-from sparsec.schedule.apply import rewrite
 from sparsec.schedule.auto.draft import STEPS
-from sparsec.schedule.language import Step
-from sparsec.variant import Variant
-
-Steps = tuple[Step, ...]
+from sparsec.schedule.auto.proposal import Proposal
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
@@ -23,29 +19,32 @@ _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's 
 _LEAST_TILES = 16
 
 
-def slice_matrices(plan: Plan, steps: Steps, variant: Variant) -> tuple[Plan, Steps]:
+def _repackable(proposal: Proposal) -> tuple[Block, ...]:
+    return proposal.plan.blocks if proposal.variant.style.repacks and not proposal.variant.device else ()
+
+
+def slice_matrices(proposal: Proposal) -> Proposal:
     """Slice each bound matrix that is reduced along its rows, unless a long row would add much padding."""
-    operands = {operand.tensor: operand for operand in variant.operands}
-    for block in plan.blocks if variant.style.repacks and not variant.device else ():
-        found = sliceable(block, plan.context)
+    operands = {operand.tensor: operand for operand in proposal.variant.operands}
+    for block in _repackable(proposal):
+        found = sliceable(block, proposal.plan.context)
         operand = operands.get(found[0].tensor) if found else None
         if not found or not operand or not operand.longest or operand.format.pads:
             continue
         is_even = operand.counts[-1] >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * operand.longest[found[1]])
         if is_even and block.target.dtype in dtypes.FLOATS:
-            (step,) = STEPS.slice_rows(block.name, _SLICE_HEIGHT)._steps
-            plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
-    return plan, steps
+            proposal = proposal.then(STEPS.slice_rows(block.name, _SLICE_HEIGHT))
+    return proposal
 
 
-def tile_rows(plan: Plan, steps: Steps, variant: Variant) -> tuple[Plan, Steps]:
+def tile_rows(proposal: Proposal) -> Proposal:
     """Where one coordinate of each entry picks a dense matrix, group a tile of rows by that coordinate.
 
     Neighbouring rows then share each vector of the matrix that is loaded.
     """
-    estimator = Estimator(plan.context, variant, plan.blocks)
-    for block in plan.blocks if variant.style.repacks and not variant.device else ():
-        sparse = [a for a in nodes.accesses(block.value) if plan.context.tensors[a.tensor].partial]
+    estimator = proposal.estimator()
+    for block in _repackable(proposal):
+        sparse = [a for a in nodes.accesses(block.value) if proposal.plan.context.tensors[a.tensor].partial]
         if (
             len(sparse) != 1
             or block.monoid != algebra.SUM
@@ -53,15 +52,14 @@ def tile_rows(plan: Plan, steps: Steps, variant: Variant) -> tuple[Plan, Steps]:
         ):
             continue
         tensor, reads = (
-            plan.context.tensors[sparse[0].tensor],
-            [a.tensor for b in plan.blocks for a in b.reads],
+            proposal.plan.context.tensors[sparse[0].tensor],
+            [a.tensor for b in proposal.plan.blocks for a in b.reads],
         )
         is_free = tensor.prepared and not tensor.layout.pads and reads.count(tensor.name) == 1
         layout = _tiled(block, sparse[0], estimator) if is_free else None
         if layout and estimator.entries(tensor.name) >= _WORTH_REPACKING:
-            (step,) = STEPS.convert(tensor.name, str(layout))._steps
-            plan, steps = rewrite(plan, step, variant.definitions), (*steps, step)
-    return plan, steps
+            proposal = proposal.then(STEPS.convert(tensor.name, str(layout)))
+    return proposal
 
 
 def _tiled(block: Block, access: Access, estimator: Estimator) -> Format | None:
