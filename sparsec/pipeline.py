@@ -12,7 +12,8 @@ from sparsec.blocks.printer import show_function
 from sparsec.emit.c import print_c
 from sparsec.emit.cuda import print_cuda
 from sparsec.emit.listing import print_loops, print_stages
-from sparsec.loops.nodes import Parallel, Procedure, statements
+from sparsec.loops.nodes import Parallel, Procedure
+from sparsec.loops.traversal import statements
 from sparsec.lower.device import Staged, lower_for_device
 from sparsec.lower.procedure import Lowered, lower
 from sparsec.notation import nodes
@@ -141,7 +142,7 @@ def _explanation(compilation: Compilation) -> str:
     scheduled, analysis = compilation.scheduled, compilation.scheduled.analysis
     estimator = Estimator(analysis.context, compilation.variant, [graph.block for graph in scheduled.graphs])
     estimates = (
-        f"{graph.block}  # about {estimator.points(graph.block.value, graph.block.indices):.2g} steps"
+        f"{graph.block}  # about {estimator.points(graph.block.value, graph.block.indices):.2g} updates"
         for graph in scheduled.graphs
     )
     computed = [

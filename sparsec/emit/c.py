@@ -8,6 +8,7 @@ from sparsec.emit.expressions import Expressions, c_type, declaration
 from sparsec.emit.library import support_code
 from sparsec.emit.names import Names, comment
 from sparsec.loops import nodes as ir
+from sparsec.loops import traversal
 
 _COMPOUND = {"add": "+=", "subtract": "-=", "multiply": "*="}
 _COMPARISON_WARNINGS = (
@@ -38,7 +39,9 @@ def print_c(procedure: ir.Procedure) -> str:
 
 def _compares_values(procedure: ir.Procedure) -> bool:
     every = (
-        node for statement in ir.statements(procedure.body) for node in ir.walk(*ir.expressions(statement))
+        node
+        for statement in traversal.statements(procedure.body)
+        for node in traversal.walk(*traversal.expressions(statement))
     )
     tests = (
         node
@@ -87,7 +90,9 @@ def _procedure(procedure: ir.Procedure) -> Iterator[str]:
     allocator, context = names.given[procedure.parameters[-2]], names.declare(procedure.context)
     yield f"  sc_context {context} = {{{allocator}, SC_OK}};"
     used = {
-        node for statement in ir.statements(procedure.body) for node in ir.walk(*ir.expressions(statement))
+        node
+        for statement in traversal.statements(procedure.body)
+        for node in traversal.walk(*traversal.expressions(statement))
     }
     if unused := [
         names.given[var] for var in procedure.parameters if var not in used and names.given[var] != allocator
@@ -257,4 +262,4 @@ def _unrolled(body: ir.Body) -> int:
 def _without_widening(value: ir.Expr) -> ir.Expr:
     """An initialiser converts by itself."""
     is_cast = isinstance(value, ir.Op) and value.name == "cast" and value.dtype == ir.INDEX
-    return ir.operands(value)[0] if is_cast else value
+    return traversal.operands(value)[0] if is_cast else value

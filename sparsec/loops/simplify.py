@@ -1,6 +1,7 @@
 """Drops what nothing uses, so that lowering may name every position that could be wanted."""
 
 from sparsec.loops import nodes as ir
+from sparsec.loops import traversal
 
 
 def simplify(body: ir.Body) -> ir.Body:
@@ -12,27 +13,29 @@ def simplify(body: ir.Body) -> ir.Body:
 def _used(body: ir.Body) -> set[ir.Expr]:
     """The variables that are read, other than to update themselves."""
     used: set[ir.Expr] = set()
-    local = {statement.var for statement in ir.statements(body) if isinstance(statement, ir.Array)}
-    for statement in ir.statements(body):
+    local = {statement.var for statement in traversal.statements(body) if isinstance(statement, ir.Array)}
+    for statement in traversal.statements(body):
         if isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Var):
             used.update(
-                e for e in ir.walk(statement.value) if isinstance(e, ir.Var) and e != statement.target
+                e for e in traversal.walk(statement.value) if isinstance(e, ir.Var) and e != statement.target
             )
         elif (
             isinstance(statement, ir.Assign)
             and isinstance(statement.target, ir.Load)
             and statement.target.array in local
         ):
-            used.update(e for e in ir.walk(statement.target.offset, statement.value) if isinstance(e, ir.Var))
+            used.update(
+                e for e in traversal.walk(statement.target.offset, statement.value) if isinstance(e, ir.Var)
+            )
         else:
-            used.update(e for e in ir.walk(*ir.expressions(statement)) if isinstance(e, ir.Var))
+            used.update(e for e in traversal.walk(*traversal.expressions(statement)) if isinstance(e, ir.Var))
     return used
 
 
 def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
     kept: list[ir.Stmt] = []
     for statement in body:
-        statement = ir.map_bodies(statement, lambda inner: _prune(inner, used))
+        statement = traversal.map_bodies(statement, lambda inner: _prune(inner, used))
         match statement:
             case ir.Let(var, ir.Call(arguments=(ir.Op(dtype="sc_context*"), *_)) as call) if var not in used:
                 kept.append(ir.Do(call))  # a call that takes the context has an effect
@@ -50,7 +53,7 @@ def _prune(body: ir.Body, used: set[ir.Expr]) -> ir.Body:
             ):
                 kept[-1] = ir.Let(target, statement.value, mutable=True)
             case ir.Assign(target, ir.Op("add", (old, rest))) if (
-                old == target and _was_zeroed(kept, target) and target not in ir.walk(rest)
+                old == target and _was_zeroed(kept, target) and target not in traversal.walk(rest)
             ):
                 kept[-1] = (
                     ir.Let(kept[-1].var, rest, mutable=True)

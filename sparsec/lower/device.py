@@ -13,6 +13,7 @@ from sparsec.blocks.storage import Buffer
 from sparsec.blocks.tiles import BUILT_IN
 from sparsec.errors import FormatError, OperandError, ScheduleError
 from sparsec.loops import nodes as ir
+from sparsec.loops import traversal
 from sparsec.loops.simplify import simplify
 from sparsec.lower import cursors, gate, memory, partition, ranges, threads
 from sparsec.lower.nest import lower_node
@@ -165,7 +166,7 @@ class _Stager:
             body = self._lowered(scope, Grid(site, self.analysis, {}, {}, {}))
             return self._stage(f"Initialises {blocks[0].target.tensor}", threads.spread(body), *_SWEEP)
         body = self._lowered(scope, grid)
-        shared = (s for s in ir.statements(body) if isinstance(s, ir.Array) and s.shared)
+        shared = (s for s in traversal.statements(body) if isinstance(s, ir.Array) and s.shared)
         if sum(s.size * dtypes.itemsize(s.var[0].dtype) for s in shared) > threads.SHARED_BYTES:
             raise ScheduleError(
                 f"a stage may have {threads.SHARED_BYTES // 1024} KiB of shared memory; split its "
@@ -200,8 +201,12 @@ class _Stager:
         return counts[0], counts[1], counts[2]
 
     def _stage(self, wish: str, body: ir.Body, grid: Triple, block: tuple[int, int, int]) -> Stage:
-        body = simplify(ir.substitute_body((*self.top.body, *body), {self.unit.threads: ir.ONE}))
-        used = {node for statement in ir.statements(body) for node in ir.walk(*ir.expressions(statement))}
+        body = simplify(traversal.substitute_body((*self.top.body, *body), {self.unit.threads: ir.ONE}))
+        used = {
+            node
+            for statement in traversal.statements(body)
+            for node in traversal.walk(*traversal.expressions(statement))
+        }
         own = {parameter: var for parameter, var in self.signature.parameters.items() if var in used}
         name = f"sparsec_stage{len(self.kernels)}"
         self.kernels.append(ir.Kernel(name, wish, tuple(own.values()), body, block))

@@ -10,6 +10,7 @@ from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, writt
 from sparsec.blocks.storage import Buffer
 from sparsec.blocks.verify import border_index
 from sparsec.loops import nodes as ir
+from sparsec.loops import traversal
 from sparsec.lower import (
     assembly,
     borders,
@@ -312,7 +313,7 @@ class Iteration:
         scope.emit(region)
         if any(
             isinstance(statement, ir.Jump) and statement.kind == "bail"
-            for statement in ir.statements(inner.body)
+            for statement in traversal.statements(inner.body)
         ):
             scope.emit(*ir.bail_unless(unit.succeeding))
         for border in cut:

@@ -9,6 +9,7 @@ from sparsec.blocks.domains import Analysis
 from sparsec.blocks.nodes import GRID_AXES, loop_sites, read
 from sparsec.errors import NotationError, ScheduleError
 from sparsec.loops import nodes as ir
+from sparsec.loops import traversal
 from sparsec.loops.simplify import simplify
 from sparsec.loops.vectorize import vectorize
 from sparsec.lower import gate
@@ -42,7 +43,7 @@ def lower(
         gate.fail(main, main.memory[fault.flag].values, ir.Const(Status.OUTSIDE + number))
     main.emit(*unit.results)
     body = simplify(main.body)
-    if sum(1 for _ in ir.statements(body)) > limits.C_STATEMENTS:
+    if sum(1 for _ in traversal.statements(body)) > limits.C_STATEMENTS:
         raise NotationError(
             f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program"
         )
@@ -56,7 +57,10 @@ def lower(
         signature.vet(top, tensor, checked is None, is_ordered)
         body, checks_late = checked or body, checks_late or checked is not None
     body = simplify((*top.owner.setup, *top.body, *vectorize(body, target, unit.var)))
-    if any(unit.threads in ir.walk(*ir.expressions(statement)) for statement in ir.statements(body)):
+    if any(
+        unit.threads in traversal.walk(*traversal.expressions(statement))
+        for statement in traversal.statements(body)
+    ):
         body = (ir.Assign(unit.threads, ir.Call("sc_threads", (unit.threads,))), *body)
     procedure = ir.Procedure(
         ENTRY_POINT,

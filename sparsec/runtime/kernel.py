@@ -51,6 +51,8 @@ def merged(
                 else "it is an option of compile and evaluate"
             )
             raise OperandError(f"{name}= is not taken here; {hint}")
+        if name not in inputs and name in CALL_OPTIONS:
+            raise OperandError(f"{name}= is not taken here; pass it when you call the kernel")
         if name not in inputs:
             raise OperandError(
                 f"{name} is not an operand of this program, whose operands are {', '.join(inputs) or 'none'}"

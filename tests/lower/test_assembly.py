@@ -95,3 +95,20 @@ def test_level_formats_that_other_compilers_get_wrong(subscripts, formats, resul
     arrays = [np.maximum(dense(*shape, seed=seed), 0) for seed, shape in enumerate(shapes)]
     Y = sparsec.einsum(subscripts, *map(sparsec.tensor, arrays, formats), format=result)
     assert_equal(Y, np.einsum(subscripts, *arrays))
+
+
+@pytest.mark.parametrize(("dtype", "threads"), [("float64", 1), ("int16", 3), ("complex128", 2)])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(3000, 50), (1, 2**20), (2**40, 2**50)], ids=["repeats", "one-row", "huge"]
+)
+def test_many_collected_entries_are_sorted_and_combined(rows, columns, dtype, threads):
+    rng, count = np.random.default_rng(0), 60_000
+    i, j, x = rng.integers(0, rows, count), rng.integers(0, columns, count), rng.integers(1, 9, count)
+    expected = sp.coo_array((x.astype(dtype), (i, j)), (rows, columns))
+    options = {"shapes": {"K": (rows, columns)}, "formats": {"K": "coo" if rows > count else "csr"}}
+    K = sparsec.evaluate(
+        "K[i[e], j[e]] = x[e]", i=i, j=j, x=expected.data, threads=threads, **options
+    ).tocoo()
+    expected.sum_duplicates()
+    for found, wanted in zip((*K.coords, K.data), (*expected.coords, expected.data), strict=True):
+        np.testing.assert_array_equal(found, wanted)

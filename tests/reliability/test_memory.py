@@ -1,6 +1,7 @@
 """Results too large for 32 bits or for memory, and processes that run for long."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -20,6 +21,8 @@ PRELUDE = """
         gc.collect()
         return sys.getallocatedblocks()
     def peak_megabytes():
+        if sys.platform == "linux":  # whose ru_maxrss starts from the parent's
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**10
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak / 2 ** (20 if sys.platform == "darwin" else 10)
 """
@@ -44,6 +47,16 @@ def test_an_extent_past_32_bits_gives_int64():
     A = sp.coo_array(([2.0], (np.int32([2**20 - 1]), np.int32([2**20 - 2]))), shape=(2**20, 2**20))
     y = sparsec.evaluate(f"y[{2**20} * i + j] = A[i,j]", A=A, shapes={"y": 2**40}, formats={"y": "coo"})
     assert (y.coords[0].tolist(), y.data.tolist()) == ([2**40 - 2], [2.0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux's realloc is known to move pages")
+def test_a_large_result_is_never_held_twice():
+    script = f"""
+        column, before = sp.csr_array(np.ones((8200, 1))), peak_megabytes()  # just past a growth
+        C = sparsec.evaluate({SPGEMM!r}, A=column, B=column.T.tocsr(), threads=1)
+        print((peak_megabytes() - before) * 2**20 / (C.data.nbytes + C.indices.nbytes))
+    """
+    assert float(output_of(PRELUDE, script)) < 1.4
 
 
 def free_gigabytes():
