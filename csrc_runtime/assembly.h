@@ -20,7 +20,7 @@ typedef struct {
   int64_t joined;                    // the parts whose entries are in part 0
   bool placing;                      // a thread is giving a part its place in part 0
   int64_t moving;                    // the parts that are on their way there, so that it must not move itself
-  sc_buffer repeats;                 // after sc_sort, a byte for each entry: whether it has the coordinates of the last
+  sc_buffer repeats;                 // after sc_sort, a byte for each entry: whether it has the coordinates of the one before
   int64_t repeated;                  // how many do
   int64_t positions;                 // in the level that was packed last
   sc_buffer parent;                  // each entry's position there, as int64_t

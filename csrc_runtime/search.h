@@ -19,6 +19,22 @@ static inline int64_t sc_seek_INTEGER(const INTEGER_t *crd, int64_t start, int64
   return sc_search_INTEGER(crd, start, start + stride < end ? start + stride : end, target);
 }
 
+// Where the searches of the last call ended, in their order. A hint is checked, so it may hold anything.
+typedef struct {
+  sc_index *next, *end;
+} sc_hints;
+
+SC_INLINE sc_hints sc_hints_in(sc_index *array, int64_t length) { return (sc_hints){array, array + length}; }
+
+// sc_search, for a search that the last call has probably made too.
+SC_INLINE int64_t sc_recall_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t target, sc_hints *hints) {
+  if (hints->next == hints->end) return sc_search_INTEGER(crd, start, end, target);
+  int64_t p = __atomic_load_n(hints->next++, __ATOMIC_RELAXED); // calls on other threads share the array
+  if (sc_likely(start <= p && p < end && crd[p] == target)) return p;
+  __atomic_store_n(hints->next - 1, p = sc_search_INTEGER(crd, start, end, target), __ATOMIC_RELAXED);
+  return p;
+}
+
 // A subscript that is safe to use. One that is out of range is reported elsewhere.
 SC_INLINE int64_t sc_clamp(int64_t index, int64_t extent) {
   return (uint64_t)index < (uint64_t)extent ? index : 0;

@@ -1,10 +1,12 @@
-// Putting collected entries in order. They are dealt into buckets by their first coordinate, and each
-// bucket is then sorted within the cache. Both are stable, and memory never follows an extent.
+// Putting collected entries in order. They are dealt into buckets by their first coordinate, and one
+// thread then sorts each bucket, which fits the cache unless the entries crowd into few rows.
+// Both are stable, and memory never follows an extent.
 
 enum {
   SC_BUCKETS = 512,        // at most, since dealing writes to all of them at once
   SC_BUCKET_ENTRIES = 4096,
   SC_DIGIT_BITS = 12,
+  SC_BATCH = 2048, // entries whose places are worked out before their arrays are moved
 };
 
 // The arrays of the entries are numbered: the coordinates of each level, and then the values.
@@ -30,7 +32,6 @@ static void sc_gather(char *restrict to, const char *restrict from, const sc_ind
   SC_WITH_SIZE(bytes, for (int64_t n = 0; n < count; n++) __builtin_memcpy(to + size * n, from + size * places[n], size);)
 }
 
-// A digit of a coordinate is `(coordinate - low) >> shift`, within a mask.
 typedef struct {
   sc_index low;
   int bits; // that tell the coordinates apart, counted from `low`
@@ -72,11 +73,12 @@ static int64_t sc_sort_bucket(sc_assembly *assembly, const sc_entries *dealt, in
   for (int64_t array = 0; array <= assembly->levels; array++)
     sc_gather(sc_elements(assembly, entries, array, first), sc_elements(assembly, dealt, array, first), order, count, sc_element_size(assembly, array));
   uint8_t *restrict repeats = (uint8_t *)__builtin_memset((uint8_t *)assembly->repeats.data + first, 1, count);
-  sc_index total = repeats[0] = 0;
+  repeats[0] = 0; // since buckets differ in their first coordinate
   for (int64_t level = 0; level < assembly->levels; level++) {
     const sc_index *crd = entries->crd[level] + first;
     for (int64_t n = 1; n < count; n++) repeats[n] &= crd[n] == crd[n - 1];
   }
+  sc_index total = 0;
   for (int64_t n = 0; n < count; n++) total += repeats[n];
   return total;
 }
@@ -95,9 +97,9 @@ static void sc_deal(const sc_assembly *assembly, sc_entries *dealt, sc_index (*n
     for (int64_t thread = 0; thread < team; start += size) size = next[thread][bucket], next[thread++][bucket] = start;
   SC_OMP(parallel for num_threads(team))
   for (int64_t thread = 0; thread < team; thread++)
-    for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p += 2048) {
-      sc_index places[2048];
-      int64_t count = end - p < 2048 ? end - p : 2048;
+    for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p += SC_BATCH) {
+      sc_index places[SC_BATCH];
+      int64_t count = end - p < SC_BATCH ? end - p : SC_BATCH;
       for (int64_t n = 0; n < count; n++) places[n] = next[thread][(crd[p + n] - span.low) >> shift]++;
       for (int64_t array = 0; array <= assembly->levels; array++)
         sc_scatter(sc_elements(assembly, dealt, array, 0), sc_elements(assembly, entries, array, p), places, count, sc_element_size(assembly, array));

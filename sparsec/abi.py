@@ -55,3 +55,9 @@ class Parameter:
 def pattern_input(result: str) -> str:
     """The name under which a kernel that refills `result` takes its index arrays."""
     return f"{result}#pattern"
+
+
+def hint_parameters(result: str) -> tuple[Parameter, Parameter]:
+    """An array in which such a kernel notes, for its next call, where it found each entry; and its length."""
+    name = pattern_input(result)
+    return Parameter("array", name, field="hints"), Parameter("number", name, field="room")

@@ -120,6 +120,9 @@ FUNCTIONS = {
     )
 }
 
+# The functions that cost tens of operations, and so gain from a vector even if it is half empty.
+COSTLY = ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid")
+
 SUM = Monoid("sum", ADD, 0, repeat=MULTIPLY)
 PROD = Monoid("prod", MULTIPLY, 1, zero_annihilates=True, repeat=POWER)
 MAX = Monoid("max", MAXIMUM, "least", idempotent=True)

@@ -68,28 +68,30 @@ def slice_rows(entries: Entries, slicing: Slicing, index_type: str) -> dict[str,
     """`entries` are distinct. Each row keeps them in the order in which they come."""
     height, dimension = slicing.height, slicing.dimension
     shape = entries.shape[dimension], entries.shape[1 - dimension]
-    order = np.argsort(entries.coordinates[dimension], kind="stable")
-    row, column = (entries.coordinates[d][order] for d in (dimension, 1 - dimension))
-    value = np.where(np.isnan(entries.values), np.nan, entries.values)[order]
+    row, column = entries.coordinates[dimension], entries.coordinates[1 - dimension]
+    order = None if (row[:-1] <= row[1:]).all() else np.argsort(row, kind="stable")
     lengths = np.bincount(row, minlength=shape[0])
     rows = _places(lengths, height)
     shortest, longest = (_by_slice(extreme, lengths[rows], height) for extreme in (np.minimum, np.maximum))
-    slices, lanes = np.divmod(np.argsort(rows)[row], height)
-    ranks = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
+    # By slice and lane: where the row's entries start and end, once they are in order.
+    ends, sizes = (
+        np.pad(of_row[rows], (0, -len(rows) % height)).astype(index_type).reshape(-1, height)
+        for of_row in (np.cumsum(lengths), lengths)
+    )
 
     def stored(steps: Steps, first: Indices, last: Indices) -> dict[str, Storage]:
         """The steps of each slice from `first` up to `last`."""
-        pos = np.concatenate([[0], np.cumsum(last - first)])
-        crd = np.arange(pos[-1]) - np.repeat(pos[:-1] - first, last - first)
-        own = (first[slices] <= ranks) & (ranks < last[slices])
-        slots = (((pos[:-1] - first)[slices] + ranks) * height + lanes)[own]
-        values, columns = (
-            np.empty(len(crd) * height, value.dtype),
-            np.zeros(len(crd) * height, slicing.column_type),
-        )
-        values.view(np.uint8)[:] = 0xFF
-        values[slots], columns[slots] = value[own], column[own]
-        level = {"pos": pos.astype(index_type), "crd": crd.astype(index_type)}
+        widths = last - first
+        pos = np.concatenate([[0], np.cumsum(widths)]).astype(index_type)
+        crd = (np.arange(pos[-1]) - np.repeat(pos[:-1] - first, widths)).astype(index_type)
+        is_padding = (crd[:, None] >= np.repeat(sizes, widths, axis=0)).reshape(-1)
+        sources = (np.repeat(ends - sizes, widths, axis=0) + crd[:, None]).reshape(-1)
+        sources[is_padding] = 0
+        sources = sources if order is None else order[sources]
+        values, columns = entries.values[sources], column.astype(slicing.column_type)[sources]
+        values[np.isnan(values)] = np.nan  # so that none is taken for padding
+        values.view(f"i{values.itemsize}")[is_padding], columns[is_padding] = -1, 0
+        level = {"pos": pos, "crd": crd}
         return {
             steps.values: Storage(slicing.entry_format, shape, ({}, level, {}), values, index_type),
             steps.columns: Storage(formats.dense(1), columns.shape, ({},), columns),

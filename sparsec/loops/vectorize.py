@@ -7,10 +7,10 @@ cannot be rewritten is left as a hint.
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec import dtypes
+from sparsec import algebra, dtypes
 from sparsec.loops import nodes as ir
 from sparsec.loops import traversal
-from sparsec.loops.widen import COSTLY, REAL, NewVariable, NotVectorError, Widener, stem, stride
+from sparsec.loops.widen import REAL, NewVariable, NotVectorError, Widener, stem, stride
 from sparsec.target import Target
 
 _FOLDS = ("add", "multiply", "maximum", "minimum")
@@ -108,7 +108,7 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir
     """
     match loop.body:
         case (ir.Assign(ir.Load() as target, value),) if any(
-            isinstance(e, ir.Op) and e.name in COSTLY for e in traversal.walk(value)
+            isinstance(e, ir.Op) and e.name in algebra.COSTLY for e in traversal.walk(value)
         ):
             elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
             return ir.when(

@@ -6,7 +6,7 @@ What has no vector form is computed lane by lane.
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec import dtypes
+from sparsec import algebra, dtypes
 from sparsec.loops import nodes as ir
 from sparsec.loops import traversal
 
@@ -26,8 +26,7 @@ _ARITHMETIC = (
     "or",
     "invert",
 )
-COSTLY = ("exp", "sigmoid", "tanh", "log", "expm1", "log1p", "sin", "cos")
-_FLOATING = ("divide", *COSTLY)
+_FLOATING = ("divide", *algebra.COSTLY)
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGICAL = {"both": "and", "either": "or", "and": "and", "or": "or", "invert": "invert"}
 
@@ -265,7 +264,10 @@ class Widener:
         )
 
     def _in_pairs(self, node: ir.Expr, lane: int) -> ir.Expr:
-        """Two lanes share each load of 16-bit coordinates, since a gather is bound by its loads."""
+        """Neighbouring lanes share each load of 16-bit integers, since a gather is bound by its loads.
+
+        Lanes come in powers of two, so each has a neighbour.
+        """
         if isinstance(node, ir.Load) and node.dtype == "uint16" and self._is_contiguous(node):
             pair = ir.address(replace(node, offset=node.offset - lane % 2))
             return ir.Call(("sc_first_of_pair", "sc_second_of_pair")[lane % 2], (pair,), node.dtype)

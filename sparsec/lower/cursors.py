@@ -85,7 +85,11 @@ def _locate(scope: Scope, route: Route) -> None:
         return
     start, end = segment(scope, route)
     end = scope.let(name_of(route, "p", "_end"), end)
-    settle(scope, route, scope.let(name_of(route, "p"), find(scope, route, start, end, target)), end, target)
+    found, hints = find(scope, route, start, end, target), scope.memory[route.owner].hints
+    if hints is not None and not route.last.repeats:  # a hint could point into the middle of a run
+        crd = scope.fields(route)["crd"]
+        found = ir.Call(f"sc_recall_{crd[0].dtype}", (crd, start, end, target, hints))
+    settle(scope, route, scope.let(name_of(route, "p"), found), end, target)
 
 
 def descend(scope: Scope, route: Route, level: int, position: ir.Expr) -> ir.Expr:

@@ -100,6 +100,7 @@ def _lines(scope: Scope, access: Access, name: str, distance: int) -> list[ir.Lo
     start, step = values.offset(scope, access, buffer.windows), _LINE_BYTES // dtypes.itemsize(access.dtype)
     offsets = list(range(0, length, step))
     # A row that starts within a line may end in one more. Most do, as NumPy aligns arrays to 16 bytes.
-    if (length > step and length % step > 1) or (distance >= _FAR and length * 4 > step):
+    drifts, is_wide = length > step and length % step > 1, length > step // 4
+    if drifts or (is_wide and distance >= _FAR):
         offsets.append(length - 1)
     return [memory.values[start + offset] for offset in offsets[:_MOST_LINES]]

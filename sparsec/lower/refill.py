@@ -16,7 +16,8 @@ from sparsec.plan.nodes import Block
 class Refill:
     """Where loops produce whole rows, each is summed in a dense one and read off along its pattern.
 
-    Otherwise each entry is searched for.
+    Entries that come once and in order are stored one after another. Otherwise each is searched for,
+    first where the last call found it.
     """
 
     block: Block
@@ -25,6 +26,7 @@ class Refill:
     memory: Memory
     by_rows: bool
     row: ir.Expr | None = None
+    position: ir.Var | None = None  # of the next entry, where they come in order
 
     @property
     def collides(self) -> bool:
@@ -61,6 +63,8 @@ def _located(scope: Scope, refill: Refill) -> Scope:
 
 
 def write(scope: Scope, refill: Refill, value: ir.Expr) -> None:
+    if (at := refill.position) is not None:
+        return scope.emit(ir.Assign(refill.memory.values[at], value), ir.Assign(at, at + 1))
     inner = scope.child() if refill.row else _located(scope, refill)
     if refill.row:
         element = refill.row[cursors.wanted(inner, refill.route)]
@@ -69,11 +73,18 @@ def write(scope: Scope, refill: Refill, value: ir.Expr) -> None:
         # A subscript that is out of range is read as 0, and has no entry. The call fails on it later.
         inner.guard(inner.position(refill.route).present)
     inner.emit(ir.Assign(element, values.combine(inner, refill.block.monoid, element, value)))
-    scope.emit(*inner.body)
+    return scope.emit(*inner.body)
 
 
 def around_row(scope: Scope, name: str, produce: Callable[[Scope], None]) -> None:
     refill, inner = scope.refills[name], scope.child()
+    if refill.strategy.kind == "append" and refill.block.monoid is None:
+        located = _located(inner, refill)
+        at = located.variable(cursors.name_of(refill.route, "p"), cursors.segment(located, refill.route)[0])
+        inner.emit(*located.body)
+        inner.refills[name] = replace(refill, position=at)
+        produce(inner)
+        return scope.emit(*inner.body)
     dtype, width = refill.block.target.dtype, refill.memory.levels[-1].extent
     row = memory.heap(inner, f"{name}_row", dtype, width, zeroed=True)[0]
     inner.refills[name] = replace(refill, row=row)
@@ -84,4 +95,4 @@ def around_row(scope: Scope, name: str, produce: Callable[[Scope], None]) -> Non
     column = entry.let("column", cursors.coordinate_at(entry, refill.route, at))
     entry.emit(ir.Assign(refill.memory.values[at], row[column]), ir.Assign(row[column], values.zero(dtype)))
     drain.emit(ir.For(at, start, drain.let(f"{name}_row_end", end), entry.body))
-    scope.emit(*inner.body, *drain.body)
+    return scope.emit(*inner.body, *drain.body)

@@ -42,6 +42,7 @@ class Memory:
     levels: tuple[Fields, ...] = ()
     counts: tuple[ir.Expr, ...] = ()  # of the positions in each level of an operand
     base: ir.Expr = ir.ZERO  # the first position that is held
+    hints: ir.Expr | None = None  # where the last call's searches for its entries ended
 
 
 @dataclass

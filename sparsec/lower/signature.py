@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sparsec.abi import Parameter, Status, pattern_input
+from sparsec.abi import Parameter, Status, hint_parameters, pattern_input
 from sparsec.blocks.axes import Entries
 from sparsec.blocks.domains import Analysis
+from sparsec.blocks.outputs import strategy
 from sparsec.formats.levels.base import Fields
 from sparsec.loops import nodes as ir
 from sparsec.lower import assembly, gate, ranges
@@ -40,13 +41,23 @@ class Signature:
                 self.declare(Parameter("values", name), spelling, f"{tensor.dtype}*")
             )
             if levels:
-                unit.refilled[name] = replace(self.top.memory[name], levels=levels)
+                hints = self._hints(name) if strategy(name, analysis).kind == "collect" else None
+                unit.refilled[name] = replace(self.top.memory[name], levels=levels, hints=hints)
 
     def declare(self, parameter: Parameter, name: str, dtype: str = ir.INDEX) -> ir.Var:
         return self.parameters.setdefault(parameter, self.top.unit.var(name, dtype))
 
     def length(self, tensor: Tensor, level: int) -> ir.Var:
         return self.declare(Parameter("length", tensor.name, level), f"{tensor.name}_length{level}")
+
+    def _hints(self, result: str) -> ir.Expr:
+        array, room = hint_parameters(result)
+        index_type = self.top.unit.context.index_type
+        passed = (
+            self.declare(array, f"{result}_places", f"{index_type}*"),
+            self.declare(room, f"{result}_room"),
+        )
+        return ir.address(self.top.variable(f"{result}_hints", ir.Call("sc_hints_in", passed, "sc_hints")))
 
     def _levels(self, tensor: Tensor, passed_as: str) -> tuple[Fields, ...]:
         name, levels = tensor.name, []

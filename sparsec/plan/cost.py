@@ -20,6 +20,7 @@ _USUAL_SPARSE_EXTENT = 2**16
 _USUAL_DENSE_EXTENT = 32
 _USUAL_ROW = 16
 _CLUSTERING = 0.5
+_RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
 
 
 class Estimator:
@@ -63,6 +64,8 @@ class Estimator:
                     if operand.counts
                     else min(count, _USUAL_ROW * max(map(self.size, tensor.shape)))
                 )
+                if any(name == slicing.ragged.values for slicing in self.context.slicings):
+                    count *= _RAGGED
             elif tensor.partial and writer:
                 count = min(count, self.points(writer.value, nodes.free_indices(writer.target)))
             self._entries[name] = max(1.0, count)

@@ -33,6 +33,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
         and len(kept) == 1
         and (block.target.is_plain or target.is_state)
         and (target.format is None or target.format.is_dense)
+        # Two partial results are combined, and only a sum takes an absent one as its identity.
         and (block.monoid == algebra.SUM or not target.partial)
         and not any(isinstance(s, Gather) for a in nodes.accesses(*block.expressions) for s in a.subscripts)
         and all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
@@ -75,7 +76,7 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
         def sliced(node: Expr) -> Expr:
             return entry if node == matrix else nodes.map_children(node, sliced)
 
-        masks = [Apply(algebra.IS_ENTRY, (entry,), "bool")] * (steps == slicing.ragged)
+        masks = [Apply(algebra.IS_ENTRY, (entry,), "bool")] if steps == slicing.ragged else []
         indices = [*filter(None, [start.scan]), place]
         lanes = context.temporary(f"{name}_{role}", indices, target.dtype, target.partial)
         context.update(lanes.tensor, format=formats.dense(len(indices)))

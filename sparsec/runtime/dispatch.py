@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.abi import Status, pattern_input
+from sparsec.abi import Status
 from sparsec.artifact import Artifact
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
-from sparsec.formats.storage import Storage
-from sparsec.runtime import destination, inspector, threads
+from sparsec.runtime import destination, inspector, refills, threads
 from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import Value, adapt, converted
 from sparsec.runtime.shortcut import Shortcut
@@ -107,7 +106,7 @@ class Dispatcher:
             return arrays[-1]
         stored = launch.results(arrays)
         if launch.settles is not None:
-            self._assembled[launch.settles] = _patterns(stored, launch.artifact)
+            self._assembled[launch.settles] = refills.patterns_of(stored, launch.artifact)
             self._launches.pop(tuple(signature), None)
         results = destination.deliver(launch, stored, self.family.outputs, request.out)
         return results if self.is_tuple else results[0]
@@ -130,13 +129,13 @@ class Dispatcher:
         # Whichever variant assembled them, results of these extents and formats have the same patterns.
         written = tuple(output.layout for output in artifact.outputs)
         settles = (
-            (tuple(extents.items()), written, variant.index_type)
-            if self._fixes_patterns(artifact, given)
-            else None
+            (tuple(extents.items()), written, variant.index_type) if self.fixes_patterns(artifact) else None
         )
         fixed = dict(self._assembled.get(settles, {}))
         if fixed:
             artifact, settles = self.family.artifact(replace(variant, refills=True)), None
+            largest = max((value.storage.values.size for value in (given | self.bound).values()), default=0)
+            fixed = refills.with_hints(fixed, artifact, largest)
         fixed |= self._bound_inputs(artifact)
         launch = Launch(
             artifact,
@@ -201,12 +200,12 @@ class Dispatcher:
                     )
         return shapes, asked
 
-    def _fixes_patterns(self, artifact: Artifact, given: Mapping[str, Value]) -> bool:
+    def fixes_patterns(self, artifact: Artifact) -> bool:
         """Whether nothing that a call passes can move an entry of the results that `artifact` assembles."""
         return artifact.deciding is not None and not any(
             self.inputs[name] in artifact.deciding
-            or (value.storage.format.is_sparse and name not in self.patterns)
-            for name, value in given.items()
+            or (artifact.formats[self.inputs[name]].is_sparse and name not in self.patterns)
+            for name in self.names
         )
 
     def _fitted(self, artifact: Artifact, operands: Sequence[Any]) -> dict[str, Value]:
@@ -266,17 +265,6 @@ class Dispatcher:
             if self.inputs[name] not in family.artifact(variant).ordered:
                 return raw
         return converted(name, value, value.storage.format)
-
-
-def _patterns(stored: Mapping[str, Storage], artifact: Artifact) -> dict[str, Value]:
-    """Copies of the index arrays of the assembled results, as inputs of the variant that refills them."""
-    found = {}
-    for name in (output.tensor for output in artifact.outputs if output.is_assembled):
-        held = stored[name]
-        levels = tuple({role: array.copy() for role, array in fields.items()} for fields in held.levels)
-        hollow = replace(held, levels=levels, values=np.broadcast_to(np.False_, held.values.shape))
-        found[pattern_input(name)] = Value(hollow, "bool", is_matrix=True)
-    return found
 
 
 def differs(value: Value, layout: Format | None) -> bool:

@@ -297,7 +297,11 @@ class Kernel:
 
     def explain(self) -> str:
         """The statements, plan, conversions, iteration graph, schedule, loops and output strategy."""
-        return self._artifact().explanation
+        artifact = self._artifact()
+        refills = self._dispatcher.fixes_patterns(artifact)
+        return artifact.explanation + (
+            "\n  only in the first call; later ones refill its patterns" if refills else ""
+        )
 
     def __repr__(self) -> str:
         bound = f", with {', '.join(self._bound)} bound" * bool(self._bound)

@@ -61,6 +61,7 @@ class Launch:
         self.empty: Callable[..., NDArray[Any]] = pool.shared().empty if is_large else np.empty
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
         # The C function's arguments, but for the arrays of a call, which go in `slots`, and its threads.
+        # Those arrays are the operands', in their order, and then the outputs'.
         self.arguments: list[Any] = [
             pointer(c) if isinstance(c, np.ndarray) else c
             for c in map(self.constants.get, artifact.parameters)

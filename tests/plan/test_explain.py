@@ -26,6 +26,13 @@ def test_blocks_merge_with_other_formats_without_a_conversion(other):
     assert section(kernel, "Conversions") == "none"
 
 
+def test_a_costly_function_takes_vectors_even_in_short_rows():
+    A, x = large(3000, 3000, 15_000), dense(3000)
+    kernel = sparsec.compile("y[i] = sum(j, A[i,j] * sin(x[j]))", A=A, x=x)
+    assert "vectorize(y_rf" in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(A=A, x=x), A @ np.sin(x), atol=1e-12)
+
+
 def test_a_chain_is_contracted_in_the_cheap_order():
     # From left to right, or as one nest, this takes 10**10 steps.
     u, v, w = (dense(100_000, seed=seed) for seed in range(3))

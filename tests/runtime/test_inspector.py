@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.abi import hint_parameters
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -120,9 +121,28 @@ def test_elements_are_added_into_the_pattern_of_the_first_assembly():
     np.testing.assert_allclose(K.toarray(), sparsec.evaluate(program, d=dofs, E=E, shapes=shapes))
 
 
+@pytest.mark.parametrize("layout", ["csr", "coo", "dcsc"])
+def test_refills_are_right_with_hints_that_are_stale_or_run_out(layout, monkeypatch):
+    monkeypatch.setattr("sparsec.runtime.refills._HINTS", 1)
+    dofs, x = np.random.default_rng(0).integers(0, 30, (500, 4)), np.random.default_rng(1).random((500, 4))
+    program, options = "K[d[e,a], d[e,b]] = x[e,a] * x[e,b]", {"shapes": {"K": (30, 30)}}
+    kernel = sparsec.compile(program, formats={"K": layout}, **options).bind(d=dofs)
+    assert "later ones refill" in kernel.explain()
+    for scale in range(1, 6):
+        K = kernel(x=scale * x)
+        np.testing.assert_allclose(K.toarray(), sparsec.evaluate(program, d=dofs, x=scale * x, **options))
+        if scale == 3:
+            ((launch, _),) = kernel._dispatcher._launches.values()
+            hints = launch.constants[hint_parameters("K")[0]]
+            assert hints.any()
+            hints[:] = np.random.default_rng(2).integers(-1000, 1000, len(hints))
+    assert not assembles(kernel)
+
+
 def test_a_pattern_that_values_decide_is_computed_each_time():
     A = matrix(20, 20, 0.5)
     kernel = sparsec.compile("C[i,j] = A[i,j] where A[i,j] > t").bind(A=A)
+    assert "refill" not in kernel.explain()
     assert [kernel(t=t).nnz for t in (0.9, 0.1, 0.5)] == [(A.data > t).sum() for t in (0.9, 0.1, 0.5)]
 
 

@@ -32,8 +32,10 @@ def prefetch_rows(nest: Nest) -> None:
         and access.plain[layout.dimensions[0]] in axes.roots(segments[-1].axis)
     )
     rows = [name for name in picked if len(tensors[name].shape) > 1 and _bytes(draft, name) >= _CACHED_BYTES]
+    if not rows:
+        return
     vectors = [n for n in picked if len(tensors[n].shape) == 1 and _bytes(draft, n) >= _CACHED_BYTES / 4]
-    for name in rows + vectors if rows else ():
+    for name in (*rows, *vectors):
         distance = draft.style.prefetch_distance * (2 if _bytes(draft, name) >= _STREAMED_BYTES else 1)
         draft.attempt(STEPS.prefetch(name, ref(site, segments[-1]), distance))
 

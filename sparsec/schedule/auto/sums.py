@@ -151,8 +151,11 @@ def segment(nest: Nest) -> None:
     # Filling lanes by coordinate costs as much as it saves, unless rows are long or each needs a mask.
     gathered = [a for a in nodes.accesses(block.value) if nest.moves(last, a) and not analysis.route(a)]
     is_masked = any(analysis.context.tensors[access.tensor].scratch for access in gathered)
-    has_chunks = is_masked or (length >= _SHORT_SEGMENT and not gathered)
-    usual = nest.lanes if length >= _LONG_SEGMENT else _CHUNK if has_chunks else 1
+    is_costly = any(
+        isinstance(n, nodes.Apply) and n.operator.name in algebra.COSTLY for n in nodes.walk(block.value)
+    )
+    has_chunks = is_masked or is_costly or (length >= _SHORT_SEGMENT and not gathered)
+    usual = nest.lanes if length >= (_CHUNK if is_costly else _LONG_SEGMENT) else _CHUNK if has_chunks else 1
     count = draft.style.partial_sums or usual
     if is_innermost_reduction and block.target.dtype in dtypes.FLOATS and count > 1:
         if sums := _partial_sums(nest, last, count):
