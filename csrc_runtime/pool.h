@@ -12,8 +12,11 @@
 
 enum {
   SC_POOL_SLOTS = 128,
-  SC_POOL_LEAST = 16384,     // malloc reuses smaller blocks well by itself
-  SC_POOL_MOST = 134217728,  // bytes kept in all
+  SC_POOL_LEAST = 16384,        // malloc reuses smaller blocks well by itself
+  SC_POOL_LARGEST = 67108864,   // of the blocks that are kept
+  SC_POOL_MOST = 134217728,     // bytes kept in all
+  SC_POOL_HUGE = 4194304,       // from here on, a block asks for huge pages
+  SC_LINE = 64,
 };
 
 // It stands just before the data, which is aligned to a cache line.
@@ -30,6 +33,14 @@ typedef struct {
   sc_header *blocks[SC_POOL_SLOTS];
 } sc_pool;
 
+static bool sc_pool_enter(sc_pool *pool) {
+  for (int tries = 0; tries < 1000; tries++)
+    if (!__atomic_test_and_set(&pool->busy, __ATOMIC_ACQUIRE)) return true;
+  return false;
+}
+
+static void sc_pool_leave(sc_pool *pool) { __atomic_clear(&pool->busy, __ATOMIC_RELEASE); }
+
 static sc_header *sc_pool_remove(sc_pool *pool, int64_t slot) {
   sc_header *block = pool->blocks[slot];
   __builtin_memmove(pool->blocks + slot, pool->blocks + slot + 1, (--pool->count - slot) * sizeof block);
@@ -37,25 +48,30 @@ static sc_header *sc_pool_remove(sc_pool *pool, int64_t slot) {
   return block;
 }
 
-static bool sc_pool_enter(sc_pool *pool) {
-  for (int tries = 0; tries < 1000; tries++)
-    if (!__atomic_test_and_set(&pool->busy, __ATOMIC_ACQUIRE)) return true;
-  return false;
+static void sc_pool_empty(sc_pool *pool) {
+  if (!sc_pool_enter(pool)) return;
+  while (pool->count) __builtin_free(sc_pool_remove(pool, pool->count - 1)->allocation);
+  sc_pool_leave(pool);
 }
 
 // A fresh block, or `old` with another size. realloc moves the pages of a large block, so it is never held twice.
-static sc_header *sc_pool_allocate(sc_header *old, int64_t bytes) {
-  int64_t before = old ? (char *)(old + 1) - (char *)old->allocation : 0, used = old ? old->used : 0;
-  char *allocation = (char *)__builtin_realloc(old ? old->allocation : 0, bytes + 128);
-  if (!allocation) return 0;
-  if (bytes >= 4194304) SC_ADVISE_HUGE_PAGES(allocation);
-  char *data = allocation + 64 + (-(uintptr_t)allocation & 63);
-  if (data != allocation + before) __builtin_memmove(data, allocation + before, used < bytes ? used : bytes);
+static sc_header *sc_pool_allocate(sc_pool *pool, sc_header *old, int64_t bytes) {
+  void *before = old ? old->allocation : 0;
+  int64_t offset = old ? (char *)(old + 1) - (char *)before : 0, used = old ? old->used : 0;
+  char *allocation = (char *)__builtin_realloc(before, bytes + 2 * SC_LINE);
+  if (!allocation) {
+    sc_pool_empty(pool);
+    if (!(allocation = (char *)__builtin_realloc(before, bytes + 2 * SC_LINE))) return 0;
+  }
+  if (bytes >= SC_POOL_HUGE) SC_ADVISE_HUGE_PAGES(allocation);
+  char *data = allocation + SC_LINE + -(uintptr_t)allocation % SC_LINE;
+  if (data != allocation + offset) __builtin_memmove(data, allocation + offset, used < bytes ? used : bytes);
   sc_header *block = (sc_header *)data - 1;
   *block = (sc_header){allocation, bytes, bytes};
   return block;
 }
 
+// The smallest block that is at least half filled by `bytes`, or else a fresh one.
 static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
   sc_header *block = 0;
   if (bytes >= SC_POOL_LEAST && sc_pool_enter(pool)) {
@@ -65,24 +81,32 @@ static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
       if (capacity >= bytes && capacity / 2 <= bytes && (best < 0 || capacity < pool->blocks[best]->capacity)) best = slot;
     }
     if (best >= 0) block = sc_pool_remove(pool, best);
-    __atomic_clear(&pool->busy, __ATOMIC_RELEASE);
+    sc_pool_leave(pool);
   }
-  return block ? block : sc_pool_allocate(0, bytes);
+  return block ? block : sc_pool_allocate(pool, 0, bytes);
 }
 
 static void sc_pool_give(sc_pool *pool, sc_header *block) {
-  if (block->capacity < SC_POOL_LEAST || block->capacity > SC_POOL_MOST / 2 || !sc_pool_enter(pool)) return __builtin_free(block->allocation);
+  if (block->capacity < SC_POOL_LEAST || block->capacity > SC_POOL_LARGEST || !sc_pool_enter(pool)) return __builtin_free(block->allocation);
   while (pool->count == SC_POOL_SLOTS || pool->bytes + block->capacity > SC_POOL_MOST) __builtin_free(sc_pool_remove(pool, 0)->allocation);
   pool->blocks[pool->count++] = block, pool->bytes += block->capacity;
-  __atomic_clear(&pool->busy, __ATOMIC_RELEASE);
+  sc_pool_leave(pool);
 }
 
+// The `resize` of an sc_allocator.
 static void *sc_pool_resize(void *state, void *data, int64_t bytes) {
+  sc_pool *pool = (sc_pool *)state;
   sc_header *old = data ? (sc_header *)data - 1 : 0, *block = 0;
-  if (bytes && old && old->capacity >= bytes && old->capacity / 4 <= bytes) return old->used = bytes, data;
-  if (bytes && old && old->capacity > SC_POOL_MOST / 2) return (block = sc_pool_allocate(old, bytes)) ? block + 1 : 0;
-  if (bytes && !(block = sc_pool_take((sc_pool *)state, bytes))) return 0;
-  if (block && old) __builtin_memcpy(block + 1, data, old->used < bytes ? old->used : bytes);
-  if (old) sc_pool_give((sc_pool *)state, old);
-  return block ? (block->used = bytes, (void *)(block + 1)) : 0;
+  if (!bytes) {
+    if (old) sc_pool_give(pool, old);
+  } else if (old && old->capacity >= bytes && old->capacity / 4 <= bytes) {
+    block = old; // not too wasteful to keep
+  } else if (old && old->capacity > SC_POOL_LARGEST) {
+    block = sc_pool_allocate(pool, old, bytes);
+  } else if ((block = sc_pool_take(pool, bytes)) && old) {
+    __builtin_memcpy(block + 1, data, old->used < bytes ? old->used : bytes);
+    sc_pool_give(pool, old);
+  }
+  if (block) block->used = bytes;
+  return block ? block + 1 : 0;
 }

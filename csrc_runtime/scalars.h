@@ -7,6 +7,9 @@ SC_INLINE int64_t sc_opaque(int64_t x) {
   return x;
 }
 
+// NumPy takes any byte but 0 for true, whereas a C bool that holds 255 is undefined.
+SC_INLINE bool sc_truth(const bool *array, int64_t position) { return ((const uint8_t *)array)[position] != 0; }
+
 // `present ? array[position] : 0` without a branch.
 SC_INLINE SCALAR_t sc_load_if_SCALAR(bool present, const SCALAR_t *array, int64_t position) {
   static const SCALAR_t zero = 0;

@@ -20,6 +20,7 @@ static inline int64_t sc_seek_INTEGER(const INTEGER_t *crd, int64_t start, int64
 }
 
 // Where the searches of the last call ended, in their order. A hint is checked, so it may hold anything.
+// One thread goes through them: a refill that searches has no parallel loop.
 typedef struct {
   sc_index *next, *end;
 } sc_hints;

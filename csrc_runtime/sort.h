@@ -18,7 +18,7 @@ SC_INLINE char *sc_elements(const sc_assembly *assembly, const sc_entries *entri
   return (char *)(array < assembly->levels ? (void *)entries->crd[array] : entries->values) + first * sc_element_size(assembly, array);
 }
 
-// Runs a loop with `size` as a constant where it is a common one, so that each memcpy is one move.
+// Declares `size`, equal to `bytes`, for a loop. The common ones are constants, so that a memcpy is one move.
 #define SC_WITH_SIZE(bytes, ...)                               \
   if (bytes == 4) { const int64_t size = 4; __VA_ARGS__ }      \
   else if (bytes == 8) { const int64_t size = 8; __VA_ARGS__ } \
@@ -43,6 +43,13 @@ static sc_span sc_span_of(const sc_index *crd, int64_t count) {
   return (sc_span){low, high > low ? 64 - __builtin_clzll(high - low) : 0};
 }
 
+// One step of a prefix sum: replaces a count by `start`, and returns where the next range starts.
+SC_INLINE sc_index sc_open(sc_index *count, sc_index start) {
+  sc_index end = start + *count;
+  *count = start;
+  return end;
+}
+
 // Sorts the entry numbers in `order` by `crd`, least significant digit first. Returns the one of `order` and `spare` that has them.
 static sc_index *sc_sort_level(const sc_index *crd, sc_index *order, sc_index *spare, int64_t count) {
   int64_t sorted = 1;
@@ -55,7 +62,7 @@ static sc_index *sc_sort_level(const sc_index *crd, sc_index *order, sc_index *s
   for (int shift = 0; shift < span.bits; shift += width) {
     __builtin_memset(next, 0, sizeof *next << width);
     for (int64_t n = 0; n < count; n++) next[(crd[n] - span.low) >> shift & mask]++;
-    for (sc_index digit = 0, start = 0, size; digit <= mask; start += size) size = next[digit], next[digit++] = start;
+    for (sc_index digit = 0, start = 0; digit <= mask; digit++) start = sc_open(&next[digit], start);
     for (int64_t n = 0; n < count; n++) spare[next[(crd[order[n]] - span.low) >> shift & mask]++] = order[n];
     sc_index *result = spare;
     spare = order, order = result;
@@ -93,8 +100,8 @@ static void sc_deal(const sc_assembly *assembly, sc_entries *dealt, sc_index (*n
   for (int64_t thread = 0; thread < team; thread++)
     for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p++)
       next[thread][(crd[p] - span.low) >> shift]++;
-  for (sc_index bucket = 0, start = 0, size; bucket < 1 << bits; bucket++)
-    for (int64_t thread = 0; thread < team; start += size) size = next[thread][bucket], next[thread++][bucket] = start;
+  for (sc_index bucket = 0, start = 0; bucket < 1 << bits; bucket++)
+    for (int64_t thread = 0; thread < team; thread++) start = sc_open(&next[thread][bucket], start);
   SC_OMP(parallel for num_threads(team))
   for (int64_t thread = 0; thread < team; thread++)
     for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p += SC_BATCH) {
@@ -148,8 +155,10 @@ static void sc_keep_last(sc_assembly *assembly, int64_t threads) {
   SC_OMP(parallel for schedule(dynamic) num_threads(threads))
   for (int64_t array = assembly->levels; array >= 0; array--) {
     char *data = count ? sc_elements(assembly, entries, array, 0) : 0;
-    SC_WITH_SIZE(sc_element_size(assembly, array),
-                 for (int64_t p = 1, kept = 0; p < count; p++) kept += !repeats[p], __builtin_memmove(data + size * kept, data + size * p, size);)
+    SC_WITH_SIZE(sc_element_size(assembly, array), for (int64_t p = 1, kept = 0; p < count; p++) {
+      kept += !repeats[p];
+      __builtin_memmove(data + size * kept, data + size * p, size);
+    })
   }
   entries->count -= assembly->repeated;
 }

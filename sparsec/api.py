@@ -145,8 +145,10 @@ def einsum(
         subscripts, operands = from_sublists((subscripts, *operands))
     values, kinds = list(operands), []
     for number, operand in enumerate(operands):
-        if (type(operand) in _SHAPED or is_lazy(operand)) and operand.dtype.kind in "biufc":
-            kinds.append((operand.shape, operand.dtype))
+        # A SciPy matrix has none if its data was replaced by something other than an array.
+        own = getattr(operand, "dtype", None) if type(operand) in _SHAPED or is_lazy(operand) else None
+        if own is not None and own.kind in "biufc":
+            kinds.append((operand.shape, own))
         else:
             # Of a Dask array that gets here, the empty example shows what is wrong with its type.
             given = operand._meta if is_lazy(operand) else operand

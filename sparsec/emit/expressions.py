@@ -86,6 +86,9 @@ class Expressions:
     def _call(self, function: str, arguments: tuple[ir.Expr, ...]) -> tuple[str, int]:
         return f"{function}({', '.join(self.text(_widened(a)) for a in arguments)})", _ATOM
 
+    def _element(self, node: ir.Load) -> str:
+        return f"{self.text(node.array, _ATOM)}[{self.text(_widened(node.offset))}]"
+
     def _text(self, node: ir.Expr) -> tuple[str, int]:
         match node:
             case ir.Const():
@@ -95,8 +98,10 @@ class Expressions:
                 return self.names.given[node], _ATOM
             case ir.Builtin():
                 return node.name, _ATOM
+            case ir.Load() if node.array.dtype == "const bool*":
+                return self._call("sc_truth", (node.array, node.offset))
             case ir.Load():
-                element = f"{self.text(node.array, _ATOM)}[{self.text(_widened(node.offset))}]"
+                element = self._element(node)
                 return (
                     (f"*({c_type(node.dtype)} *)&{element}", _UNARY)
                     if vector_parts(node.dtype)
@@ -123,7 +128,10 @@ class Expressions:
         name, arguments, first = node.name, node.arguments, node.arguments[0]
         is_vector = vector_parts(node.dtype) is not None
         if name == "address":
-            return f"&{self.text(first, _UNARY)}", _UNARY
+            return (
+                f"&{self._element(first) if isinstance(first, ir.Load) else self.text(first, _UNARY)}",
+                _UNARY,
+            )
         if name == "lanes":
             return f"({c_type(node.dtype)}){{{', '.join(map(self.text, arguments))}}}", _UNARY
         if name == "cast":

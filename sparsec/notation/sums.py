@@ -52,12 +52,18 @@ def _ambiguous(node: Apply | Reduce, argument: Expr, index: str) -> NotationErro
     return NotationError(pointing(message, node.span))
 
 
-def _factors(node: Expr) -> list[_Factor]:
+def _factors(node: Expr, indices: Collection[str] = ()) -> list[_Factor]:
+    """A quotient stays whole if a sum over `indices` would part it, which could change its type."""
     if not isinstance(node, Apply) or node.operator not in _PRODUCTS:
         return [_Factor(algebra.MULTIPLY, node)]
     left, right = node.arguments
+    above, below = (any(name in indices for name in free_indices(side)) for side in (left, right))
+    if node.operator == algebra.DIVIDE and below and not above:
+        return [_Factor(algebra.MULTIPLY, node)]
     multiplies = node.operator == algebra.MULTIPLY
-    return _factors(left) + (_factors(right) if multiplies else [_Factor(node.operator, right)])
+    return _factors(left, indices) + (
+        _factors(right, indices) if multiplies else [_Factor(node.operator, right)]
+    )
 
 
 def _descend(node: Expr, indices: list[str]) -> Expr:
@@ -73,19 +79,24 @@ def _descend(node: Expr, indices: list[str]) -> Expr:
 
 
 def _place_in_product(node: Expr, indices: list[str]) -> Expr:
-    uses = [free_indices(factor.value) for factor in _factors(node)]
-    covers = {name: frozenset(n for n, used in enumerate(uses) if name in used) for name in indices}
-    node = _descend(node, [name for name in indices if len(covers[name]) == 1])
-    covers = {name: cover for name, cover in covers.items() if len(cover) > 1}
-    if all(len(cover) == len(uses) for cover in _nested(covers).values()):
+    lone = [name for name, cover in _covers(_factors(node), indices).items() if len(cover) == 1]
+    node, shared = _descend(node, lone), [name for name in indices if name not in lone]
+    factors = _factors(node, shared)
+    covers = _nested(_covers(factors, shared))
+    if all(len(cover) == len(factors) for cover in covers.values()):
         return _sum(list(covers), node)
-    groups = {frozenset([n]): factor for n, factor in enumerate(_factors(node))}
-    covers = _nested(covers)
+    groups = {frozenset([n]): factor for n, factor in enumerate(factors)}
     for cover in sorted(dict.fromkeys(covers.values()), key=len):
         members = sorted((group for group in groups if group <= cover), key=min)
         body = _product([groups.pop(group) for group in members])
         groups[cover] = _Factor(algebra.MULTIPLY, _sum([i for i in covers if covers[i] == cover], body))
     return _product([groups[group] for group in sorted(groups, key=min)])
+
+
+def _covers(factors: list[_Factor], indices: list[str]) -> dict[str, frozenset[int]]:
+    """The numbers of the factors that use each index."""
+    uses = [free_indices(factor.value) for factor in factors]
+    return {name: frozenset(n for n, used in enumerate(uses) if name in used) for name in indices}
 
 
 def _nested(covers: dict[str, frozenset[int]]) -> dict[str, frozenset[int]]:

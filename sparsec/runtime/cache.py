@@ -6,8 +6,10 @@ appear by rename and are never rewritten, so processes need no locks and a mappe
 """
 
 import atexit
+import grp
 import hashlib
 import os
+import pwd
 import shutil
 import stat
 import tempfile
@@ -171,11 +173,24 @@ def _make_private(folder: Path) -> Path:
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
         raise PermissionError("it is not a folder of your own")
     around = folder.parent.stat().st_mode
-    if status.st_mode & stat.S_IWOTH or (around & stat.S_IWOTH and not around & stat.S_ISVTX):
+    # Where the umask lets groups write, each user has a group to themselves. Any other group is others.
+    is_shared = status.st_mode & stat.S_IWOTH or (
+        status.st_mode & stat.S_IWGRP and not _is_own_group(status.st_gid)
+    )
+    if is_shared or (around & stat.S_IWOTH and not around & stat.S_ISVTX):
         raise PermissionError("other users can write to it, or to the folder around it")
     if status.st_mode & 0o077:
         folder.chmod(0o700)
     return folder
+
+
+def _is_own_group(group: int) -> bool:
+    """Whether `group` is named after this user, and lists no other."""
+    try:
+        user, entry = pwd.getpwuid(os.geteuid()).pw_name, grp.getgrgid(group)
+    except KeyError:
+        return False
+    return entry.gr_name == user and set(entry.gr_mem) <= {user}
 
 
 def _hash_text(text: str) -> str:

@@ -55,13 +55,13 @@ def format_of(out: Any) -> Format | None:
 
 def lend(launch: Launch, arrays: list[Any], outs: Mapping[str, Any]) -> None:
     """Add to `arrays` the one that the kernel is to write for each output."""
-    for output, blank in zip(launch.artifact.outputs, launch.blanks, strict=True):
+    for number, (output, blank) in enumerate(zip(launch.artifact.outputs, launch.blanks, strict=True)):
         out = outs[output.tensor]
         if out is not None:
             _check(out, output)
         # A call that finds an operand corrupt leaves `out` as it was.
         is_direct = not launch.artifact.checks_late and _writes_directly(out, blank, output, arrays)
-        arrays.append(out if is_direct else launch.empty(*blank))
+        arrays.append(out if is_direct else launch.blank(number))
 
 
 def deliver(
@@ -86,17 +86,24 @@ def _check(out: Any, output: Output) -> None:
     array = _written(out)
     if not array.flags.writeable:
         raise OperandError("out= is read-only")
-    if (
-        any(stride == 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True))
-        and array.size
-    ):
-        raise OperandError("out= is a broadcast view, whose elements share memory")
+    if _overlaps_itself(array):
+        raise OperandError("out= is a broadcast or windowed view, whose elements share memory")
     if array.dtype.kind not in "biufc" or not np.can_cast(output.dtype, array.dtype):
         raise OperandError(
             f"{output.tensor} is {output.dtype}, which cannot safely be cast to the {array.dtype} of out="
         )
     if isinstance(out, np.ndarray) != output.handed.is_dense:
         raise OperandError(f"{output.tensor} is asked for as {output.handed}, which out= is not")
+
+
+def _overlaps_itself(array: NDArray[Any]) -> bool:
+    """Whether a stride is less than the smaller ones span, which no slice of an array has."""
+    span = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < span and array.size:
+            return True
+        span += stride * (size - 1)
+    return False
 
 
 def _writes_directly(

@@ -11,7 +11,7 @@ from sparsec.artifact import Artifact
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
-from sparsec.runtime import destination, inspector, refills, threads
+from sparsec.runtime import destination, inspector, pool, refills, threads
 from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import Value, adapt, converted
 from sparsec.runtime.shortcut import Shortcut
@@ -73,7 +73,10 @@ class Dispatcher:
         return outs, tuple(None if item is None else destination.format_of(item) for item in outs)
 
     def call(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
-        """`operands` go with `names`. `key` stands for `request`."""
+        """`operands` go with `names`. `key` stands for `request`.
+
+        It calls itself again with operands or a request that need one conversion fewer, so that ends.
+        """
         signature = [key]
         arrays: list[Any] = []
         for operand in operands:
@@ -95,8 +98,7 @@ class Dispatcher:
         if request.out:
             destination.lend(launch, arrays, dict(zip(self.family.outputs, request.out, strict=True)))
         else:
-            for shape, dtype in launch.blanks:
-                arrays.append(launch.empty(shape, dtype))
+            arrays += map(launch.blank, range(len(launch.blanks)))
         if status := launch.run(arrays, threads.resolve(count)):
             operands, request = self._after(
                 status, launch.artifact, launch.extents, self._values(operands), request
@@ -134,8 +136,7 @@ class Dispatcher:
         fixed = dict(self._assembled.get(settles, {}))
         if fixed:
             artifact, settles = self.family.artifact(replace(variant, refills=True)), None
-            largest = max((value.storage.values.size for value in (given | self.bound).values()), default=0)
-            fixed = refills.with_hints(fixed, artifact, largest)
+            fixed = refills.with_hints(fixed, artifact)
         fixed |= self._bound_inputs(artifact)
         launch = Launch(
             artifact,
@@ -233,6 +234,8 @@ class Dispatcher:
     ) -> tuple[list[Value], Request]:
         """Raise what `status` means, or else give what to try next."""
         if status == Status.NO_MEMORY:
+            if artifact.allocates:
+                pool.shared().release()
             raise MemoryError("there is not enough memory for the result or a workspace")
         if status == Status.TOO_MANY and not request.wide:
             return list(given.values()), replace(request, wide=True)

@@ -87,12 +87,18 @@ class Launch:
             return (source.values.size, *tail), np.dtype(output.dtype)
         if output.layout.is_dense:
             shape = tuple(self.shapes[output.tensor][dimension] for dimension in output.layout.dimensions)
-            if math.prod(shape) >= 2**58:
+            if math.prod(filter(None, shape)) >= 2**58:  # NumPy refuses even an empty one
                 raise MemoryError(
                     f"{output.tensor} would be a dense array of shape {self.shapes[output.tensor]}"
                 )
             return shape, np.dtype(output.dtype)
         return (2 * len(output.layout.slots) + 1, 2), np.dtype(np.int64)
+
+    def blank(self, number: int) -> NDArray[Any]:
+        """A new array for the kernel to write that output to."""
+        shape, dtype = self.blanks[number]
+        is_assembled = self.artifact.outputs[number].is_assembled
+        return pool.shared().descriptors(shape[0]) if is_assembled else self.empty(shape, dtype)
 
     def run(self, arrays: Sequence[NDArray[Any]], threads: int) -> int:
         """`arrays` are those of the operands, and then one for each output."""
@@ -115,13 +121,12 @@ class Launch:
             return self._on_pattern(output, output.pattern, written, arrays)
         if layout.is_dense:
             return Storage(layout, shape, ({},) * len(shape), written)
-        *indices, (address, count) = written.tolist()
-        adopt = pool.shared().adopt
-        owned = [adopt(at, length, self.index_type) for at, length in indices]
+        assert isinstance(written, pool.Descriptors)
+        *owned, values = written.taken([*[self.index_type] * (len(written) - 1), output.dtype])
         levels = tuple(
             {f: owned[2 * n + (f == "crd")] for f in slot.level.arrays} for n, slot in enumerate(layout.slots)
         )
-        return Storage(layout, shape, levels, adopt(address, count, output.dtype), self.index_type)
+        return Storage(layout, shape, levels, values, self.index_type)
 
     def _on_pattern(
         self, output: Output, owner: str, written: NDArray[Any], arrays: Sequence[NDArray[Any]]

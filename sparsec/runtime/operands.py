@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -58,7 +59,10 @@ def _refuse_masks(name: str, given: Any, depth: int = 0) -> None:
 
 def _values(name: str, given: Any) -> NDArray[Any]:
     _refuse_masks(name, given)
-    array: NDArray[Any] = np.asarray(given)
+    try:
+        array: NDArray[Any] = np.asarray(given)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise OperandError(f"{name} cannot be read as an array: {error}") from None
     if array.dtype.name == "float16":
         return array.astype(np.float32)
     if array.dtype.name not in dtypes.SUPPORTED:
@@ -126,6 +130,8 @@ def _compressed(name: str, matrix: Any) -> Storage:
 
 def _coordinates(name: str, shape: tuple[int, ...], coords: Any, data: Any) -> Storage:
     data = np.ascontiguousarray(_values(name, data))
+    if not isinstance(coords, Iterable):
+        raise OperandError(f"{name} is corrupt: coords is not a tuple of arrays")
     arrays = _indices(name, {f"coords[{number}]": array for number, array in enumerate(coords)})
     if (
         len(arrays) != len(shape)
@@ -170,6 +176,8 @@ def _lists(name: str, matrix: Any) -> Storage:
     else:
         coords = lil_coordinates(name, matrix.rows, matrix.data, shape)
         values = list(chain.from_iterable(matrix.data))
+    if any(value is None for value in values):  # which NumPy would take for NaN
+        raise OperandError(f"{name} is corrupt: one of its values is None")
     try:
         data = np.array(values, matrix.dtype)
     except (TypeError, ValueError, OverflowError) as error:
@@ -236,12 +244,7 @@ def adapt(name: str, operand: Any) -> Value:
             f"{name} is a {type(operand).__name__}; pass a NumPy array, a SciPy sparse array, a "
             "Tensor or a scalar"
         )
-    try:
-        array = _values(name, operand)
-    except OperandError:
-        raise
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise OperandError(f"{name} cannot be read as an array: {error}") from None
+    array = _values(name, operand)
     return Value(_dense(array), array.dtype.name)
 
 

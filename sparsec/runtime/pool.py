@@ -1,6 +1,7 @@
 """Memory for large results and for what kernels allocate, reused after it is freed."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,8 @@ const void *sparsec_allocator(void) { return &allocator; }
 
 void *sparsec_allocate(int64_t bytes) { return sc_pool_resize(&pool, 0, bytes); }
 
+int sparsec_release(void) { return sc_pool_empty(&pool), 0; }
+
 int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
 """
 
@@ -30,16 +33,45 @@ class Pool:
         self.allocator = loader.load(source, "sparsec_allocator", [], "pointer")()
         self._allocate = loader.load(source, "sparsec_allocate", ["int64"], "pointer")
         self._free = loader.load(source, "sparsec_free", ["pointer"])
+        self.release = loader.load(source, "sparsec_release", [])  # all that it keeps
 
     def adopt(self, address: int, count: int, dtype: Any) -> NDArray[Any]:
         """An array over memory that a kernel got from this pool, and that returns to it."""
         return loader.adopt(address, count, dtype, self._free)
+
+    def descriptors(self, count: int) -> "Descriptors":
+        found = Descriptors((count, 2), np.int64)
+        found.fill(0)
+        found.pool = self
+        return found
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         size = math.prod(shape) * dtype.itemsize
         if size < POOLED_BYTES:
             return np.empty(shape, dtype)
         return np.ndarray(shape, dtype, loader.owned(self._allocate(size), size, self._free))
+
+
+class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
+    """The addresses and lengths of the arrays that a kernel assembles.
+
+    They own that memory until it is taken, since Ctrl-C is raised just as the kernel returns.
+    """
+
+    pool: Pool | None = None  # a view owns nothing
+
+    def taken(self, dtypes: Sequence[str]) -> list[NDArray[Any]]:
+        assert self.pool is not None
+        arrays = []
+        for row, ((address, count), dtype) in enumerate(zip(self.tolist(), dtypes, strict=True)):
+            self[row] = 0
+            arrays.append(self.pool.adopt(address, count, dtype))
+        self.pool = None
+        return arrays
+
+    def __del__(self) -> None:
+        if self.pool is not None:
+            self.taken(["int8"] * len(self))
 
 
 def _source() -> str:

@@ -10,7 +10,8 @@ from sparsec.artifact import Artifact
 from sparsec.formats.storage import Storage
 from sparsec.runtime.operands import Value
 
-_HINTS = 8  # for each element of the largest tensor; those that go unused are never touched
+# Room for hints: so many for each entry, and so many more. What goes unused is never touched.
+_HINTS, _MORE_HINTS = 16, 2**20
 
 
 def patterns_of(stored: Mapping[str, Storage], artifact: Artifact) -> dict[str, Value]:
@@ -24,15 +25,18 @@ def patterns_of(stored: Mapping[str, Storage], artifact: Artifact) -> dict[str, 
     return found
 
 
-def with_hints(patterns: Mapping[str, Value], artifact: Artifact, largest: int) -> dict[str, Value]:
-    """With room for `artifact` to note where it finds entries. An operand has up to `largest` elements."""
+def with_hints(patterns: Mapping[str, Value], artifact: Artifact) -> dict[str, Value]:
+    """With room for `artifact` to note where it finds entries."""
     inputs = dict(patterns)
     for output in artifact.outputs:
         array, room = hint_parameters(output.tensor)
         if array in artifact.parameters:
             held = patterns[array.name].storage
-            count = _HINTS * max(largest, held.values.size)
-            first = {**held.levels[0], array.field: np.zeros(count, held.index_type), room.field: count}
+            try:
+                hints = np.zeros(_HINTS * held.values.size + _MORE_HINTS, held.index_type)
+            except MemoryError:
+                hints = np.zeros(1, held.index_type)
+            first = {**held.levels[0], array.field: hints, room.field: len(hints)}
             inputs[array.name] = replace(
                 patterns[array.name], storage=replace(held, levels=(first, *held.levels[1:]))
             )

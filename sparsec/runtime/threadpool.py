@@ -5,10 +5,15 @@ So sparsec answers for a library that is always there.
 """
 
 import os
+import threading
 from contextlib import suppress
-from contextvars import ContextVar
 
-requested: ContextVar[int] = ContextVar("threads", default=0)  # by each thread for itself; 0 for no limit
+
+class _Request(threading.local):
+    threads = 0  # no limit; as in OpenMP, each thread has its own
+
+
+requested = _Request()
 
 
 def _usual() -> int:
@@ -26,10 +31,11 @@ with suppress(ImportError):
         user_api, internal_api, filename_prefixes = "openmp", "sparsec", ("_cffi_backend",)
 
         def get_num_threads(self) -> int:
-            return requested.get() or _usual()
+            return requested.threads or _usual()
 
         def set_num_threads(self, num_threads: int) -> None:
-            requested.set(0 if num_threads == _usual() else max(1, int(num_threads)))
+            # Leaving a context sets the count that it found. That hands the choice back to OpenMP.
+            requested.threads = 0 if num_threads == _usual() else max(1, int(num_threads))
 
         def get_version(self) -> None:
             return None

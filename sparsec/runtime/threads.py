@@ -25,7 +25,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 def resolve(threads: int | None) -> int:
     """The count to pass to a kernel: 0 for OpenMP's own choice, 1 for no OpenMP call at all."""
     if threads is None:
-        threads = requested.get()
+        threads = requested.threads
         return 1 if _serial else threads if threads < LIMIT else LIMIT
     if not isinstance(threads, _INTEGERS) or isinstance(threads, bool) or threads < 1:
         raise OperandError(f"threads must be a positive integer, or None for the default, not {threads!r}.")

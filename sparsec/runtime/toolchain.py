@@ -83,6 +83,8 @@ int sparsec_team(void) {
 const char sparsec_facts[] = "sparsec-facts|" VECTORS "|" OPENMP "|" __VERSION__;
 """
 _FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([01])\|([^\0]*)\0")
+# The start-up routines that such flags link in, as the symbol table names them.
+_MODE_SETTERS = re.compile(rb"\0(set_fast_math|set_precision)\0")
 
 _INSTALL_COMMANDS = {
     "apt-get": "sudo apt-get install build-essential",
@@ -252,6 +254,10 @@ def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
         facts = _FACTS.search(library.read_bytes())
         if facts is None:
             raise _RejectedError("Its output is not the library that was asked for.")
+        if _MODE_SETTERS.search(library.read_bytes()):
+            raise _RejectedError(
+                "Its flags would change the floating-point modes of the process. Remove them."
+            )
         threaded = facts[3] == b"1"
         if threaded and not _sanitizing((*command, *flags)):
             try:  # An OpenMP runtime that the linker finds may still be hidden from the loader.
@@ -342,7 +348,12 @@ def _run(arguments: Flags, environment: dict[str, str], log: Path) -> int:
     thread = threading.Thread(target=run)
     with log.open("wb") as output:
         try:
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError as error:
+                raise ToolchainError(
+                    f"{arguments[0]} cannot run, as this process is at its limits: {error}"
+                ) from None
             # In short waits, since a signal that another thread receives does not wake this one.
             in_time = any(finished.wait(TIME_LIMIT_SECONDS / _WAKINGS) for _ in range(_WAKINGS))
         finally:

@@ -63,6 +63,8 @@ def _table(listed: list[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | Non
 
 def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> list[NDArray[np.int64]]:
     """The checked coordinates of a LIL matrix."""
+    if not all(isinstance(lists, Sized) for lists in (rows, data)):
+        raise OperandError(f"{name} is corrupt: rows and data are not both arrays of lists")
     if not len(rows) == len(data) == shape[0]:
         raise OperandError(
             f"{name} is corrupt: rows has {len(rows)} lists and data has {len(data)}, for {shape[0]} rows"

@@ -177,3 +177,10 @@ def test_a_users_monoid_skips_absent_entries_by_its_laws():
 def test_a_users_bad_c_is_reported_with_its_name():
     with pytest.raises(sparsec.Error, match="broken"):
         sparsec.evaluate("y[i] = broken(x[i])", x=x, definitions=[sparsec.Function("broken", "x +* 2")])
+
+
+def test_a_sum_does_not_part_a_quotient_from_its_type():
+    A, x = np.int8([[3, 7]]), np.float32([1, 2])
+    y = sparsec.evaluate("y[i] = 2.0 / A[i,j] * x[j]", A=A, x=x)
+    assert y.dtype == np.float64
+    np.testing.assert_allclose(y, 2.0 / A @ x, rtol=1e-14)

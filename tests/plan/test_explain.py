@@ -33,6 +33,14 @@ def test_a_costly_function_takes_vectors_even_in_short_rows():
     np.testing.assert_allclose(kernel(A=A, x=x), A @ np.sin(x), atol=1e-12)
 
 
+def test_a_scatter_into_a_sparse_tensor_sums_before_it_collects():
+    d, B = np.random.default_rng(0).integers(0, 50, (300, 3)), dense(300, 9, 3)
+    program, options = "K[d[e,a], d[e,b]] = B[e,q,a] * B[e,q,b]", {"d": d, "B": B, "shapes": {"K": (50, 50)}}
+    kernel = sparsec.compile(program, formats={"K": "csr"}, **options)
+    assert "precompute(K_part[e,a,b] =" in str(kernel.schedule)
+    assert_equal(kernel(d=d, B=B).toarray(), sparsec.evaluate(program, **options))
+
+
 def test_a_chain_is_contracted_in_the_cheap_order():
     # From left to right, or as one nest, this takes 10**10 steps.
     u, v, w = (dense(100_000, seed=seed) for seed in range(3))

@@ -171,3 +171,16 @@ def test_integers_wrap_and_never_trap(dtype):
 def test_a_value_that_no_integer_holds_is_cast_without_a_trap():
     x = sp.coo_array(np.array([np.nan, np.inf, -np.inf, 1e300, -2.5, 7.9]))
     assert sparsec.evaluate("y[i] = int32(x[i])", x=x)[-2:].tolist() == [-2, 7]
+
+
+def test_any_byte_but_zero_is_true():
+    mask, X = np.uint8([2, 0, 255, 1]).view(bool), np.arange(8.0).reshape(4, 2)
+    assert sparsec.evaluate("s = sum(i, m[i])", m=mask) == 3
+    assert sparsec.evaluate("y[i] = ~m[i]", m=mask).view("u1").tolist() == [0, 1, 0, 0]
+    assert sparsec.evaluate("y[j] = X[i,j] where m[i]", X=X, m=mask).tolist() == [10, 13]
+
+
+def test_an_out_that_overlaps_itself_is_refused():
+    out = np.lib.stride_tricks.as_strided(np.zeros(5), (3, 3), (8, 8))
+    with pytest.raises(sparsec.OperandError, match="share memory"):
+        sparsec.evaluate("Y[i,j] = x[i] * x[j]", x=np.ones(3), out=out)

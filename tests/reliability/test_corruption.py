@@ -80,3 +80,20 @@ def test_a_subscript_out_of_range(program, value):
     with pytest.raises(sparsec.OperandError, match=rf"d\[3\] is {value}"):
         sparsec.evaluate(program, x=dense(5), d=d, out=out)
     assert (out == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("format", "field", "content"),
+    [
+        ("coo", "coords", None),
+        ("lil", "rows", None),
+        ("lil", "data", [[None], [1.0]]),
+        ("csr", "data", None),
+        ("csr", "data", [[1.0], [1.0, 2.0]]),
+    ],
+)
+def test_a_field_that_is_no_array_is_refused(format, field, content):
+    A = sp.eye_array(2, format=format)
+    setattr(A, field, content)
+    with pytest.raises(sparsec.OperandError, match="in0"):
+        sparsec.einsum("ij,j", A, np.ones(2))

@@ -59,6 +59,24 @@ def test_a_large_result_is_never_held_twice():
     assert float(output_of(PRELUDE, script)) < 1.4
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+def test_memory_that_is_kept_for_reuse_makes_way():
+    script = """
+        kernel, x = sparsec.compile("Y[i,j] = x[i] * x[j]", threads=1), np.ones(4000)
+        kernel(x=x), kernel(x=x[:2000])
+        sparsec.runtime.pool.shared().release()
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + 170 * 2**20, resource.RLIM_INFINITY))
+        print(len([kernel(x=x[:2000]) for _ in range(3)]), len(kernel(x=x)))
+    """
+    assert output_of(PRELUDE, script) == "3 4000"
+
+
+def test_an_empty_result_that_numpy_cannot_shape_is_a_memory_error():
+    with pytest.raises(MemoryError):
+        sparsec.evaluate("Y[i,j] = A[i,j] + 1", A=sp.coo_array((0, 2**62)))
+
+
 def free_gigabytes():
     return (
         os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30 if os.path.exists("/proc") else 0

@@ -1,6 +1,7 @@
 """Kernels among the rest of a process: threads, forks, signals and the floating-point unit."""
 
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,6 +109,21 @@ def test_ctrl_c_during_a_kernel_is_raised_when_it_returns():
         print(outcome(lambda: kernel(x=-1.0)), outcome(lambda: kernel(x=3.0)))
     """
     assert output_of(INTERRUPTIBLE, script) == "interrupted 3.0"
+
+
+def test_ctrl_c_during_a_kernel_frees_its_sparse_result():
+    script = """
+        import scipy.sparse as sp
+        from sparsec.runtime import pool
+        from support.allocator import CountingPool
+        counting = CountingPool()
+        pool.shared = lambda: counting
+        stop = sparsec.Function("stop", "({ extern int raise(int); x < 0 ? raise(2) : x; })")
+        kernel = sparsec.compile("C[i,j] = stop(x) * A[i,j] + A[j,i]", definitions=[stop])
+        A = sp.eye_array(3, format="csr")
+        print(outcome(lambda: kernel(A=A, x=-1.0)), counting._live())
+    """
+    assert output_of(INTERRUPTIBLE, script, PYTHONPATH=os.pathsep.join(sys.path)) == "interrupted 0"
 
 
 def test_ctrl_c_ends_the_compiler_and_the_next_call_works(tmp_path):

@@ -104,6 +104,13 @@ def test_a_folder_that_others_can_write_to_is_refused(depth):
         cache.fetch("key")
 
 
+def test_a_folder_that_a_shared_group_can_write_to_is_refused(monkeypatch):
+    cache.directory().chmod(0o770)
+    monkeypatch.setattr("grp.getgrgid", lambda group: SimpleNamespace(gr_name="staff", gr_mem=[]))
+    with pytest.raises(ToolchainError, match="other users"):
+        cache.fetch("key")
+
+
 def test_a_folder_of_another_user_is_refused(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     with pytest.raises(ToolchainError, match=r"your own.*SPARSEC_CACHE_DIR"):

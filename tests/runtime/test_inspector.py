@@ -124,6 +124,7 @@ def test_elements_are_added_into_the_pattern_of_the_first_assembly():
 @pytest.mark.parametrize("layout", ["csr", "coo", "dcsc"])
 def test_refills_are_right_with_hints_that_are_stale_or_run_out(layout, monkeypatch):
     monkeypatch.setattr("sparsec.runtime.refills._HINTS", 1)
+    monkeypatch.setattr("sparsec.runtime.refills._MORE_HINTS", 0)
     dofs, x = np.random.default_rng(0).integers(0, 30, (500, 4)), np.random.default_rng(1).random((500, 4))
     program, options = "K[d[e,a], d[e,b]] = x[e,a] * x[e,b]", {"shapes": {"K": (30, 30)}}
     kernel = sparsec.compile(program, formats={"K": layout}, **options).bind(d=dofs)

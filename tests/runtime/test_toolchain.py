@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -272,6 +273,14 @@ def test_harmful_flags_are_refused(flags, monkeypatch):
     monkeypatch.setenv("SPARSEC_CFLAGS", flags)
     with pytest.raises(ToolchainError, match="SPARSEC_CFLAGS"):
         loader.load(ANSWER, "answer", [])
+
+
+def test_a_wrapper_may_not_link_in_a_change_of_floating_point_modes(wrap_compiler):
+    wrap_compiler('set -- "$@" -funsafe-math-optimizations -fno-associative-math')
+    tiny = np.float64(5e-324)
+    with suppress(ToolchainError):  # Newer compilers link no such thing into a library.
+        toolchain.current()
+    assert tiny * 2 > 0
 
 
 def test_fast_math_from_a_wrapper_is_refused(wrap_compiler):

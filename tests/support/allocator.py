@@ -46,6 +46,7 @@ class CountingPool(pool.Pool):
         self.allocator = loader.load(_SOURCE, "get_allocator", [], "pointer")()
         self._allocate = loader.load(_SOURCE, "allocate", ["int64"], "pointer")
         self._free = loader.load(_SOURCE, "release", ["pointer"])
+        self.release = lambda: None
         self._live = loader.load(_SOURCE, "count_live", [], "int64")
         self._requests = loader.load(_SOURCE, "count_requests", [], "int64")
         self._refuse = loader.load(_SOURCE, "refuse", ["int64"])

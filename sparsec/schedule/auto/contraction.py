@@ -33,6 +33,8 @@ def contract(proposal: Proposal) -> Proposal:
     for name in [block.name for block in proposal.plan.blocks if _hides_sparsity(block, proposal)]:
         proposal = proposal.then(STEPS.distribute(name))
     for block in proposal.plan.blocks:
+        proposal = _summed_first(block, proposal) or proposal
+    for block in proposal.plan.blocks:
         if block.monoid == algebra.SUM and next(_eliminations(block, proposal.plan.context), None):
             (whole,), _ = proposal.orderings([block.name])
             proposal = _factored(_Factoring(proposal, 0, whole.cost), block.name).proposal
@@ -57,6 +59,23 @@ def _hides_sparsity(block: Block, proposal: Proposal) -> bool:
     estimator, indices = proposal.estimator(), nodes.free_indices(factor)
     apart = sum(estimator.points(term, nodes.free_indices(term)) for term in nodes.children(factor))
     return _WORTH_DISTRIBUTING * apart < estimator.volume(indices)
+
+
+def _summed_first(block: Block, proposal: Proposal) -> Proposal | None:
+    """A scatter into a sparse tensor would collect and sort every term of its sums."""
+    context, kept = proposal.plan.context, nodes.free_indices(block.target)
+    used = nodes.free_indices(block.value)
+    is_scatter = not block.target.is_plain and context.tensors[block.target.tensor].partial
+    if (
+        not is_scatter
+        or block.monoid != algebra.SUM
+        or set(used) <= set(kept)
+        or not _can_be_written(block.value)
+    ):
+        return None
+    name = numbered(f"{block.name}_part", context.tensors)
+    target = nodes.access_of(name, [index for index in kept if index in used], "")
+    return proposal.attempt(STEPS.precompute(f"{show(target)} = {show(block.value, casts=False)}"))
 
 
 def _factored(current: _Factoring, name: str) -> _Factoring:
