@@ -22,6 +22,7 @@ class Operand:
     # Of a bound operand whose indices all fit in 32 bits: the dimensions whose coordinates fit in 16.
     short: tuple[int, ...] | None = None
     longest: tuple[int, ...] = ()  # of a bound matrix: the most entries in a row and in a column, coarsely
+    full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,7 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
             label=program.names[name],
             index_type=operand.index_type if operand.short is None else "int32",
             short=operand.short or (),
+            full=operand.full,
             checked=operand.checked,
             prepared=operand.prepared,
             raw=operand.raw,

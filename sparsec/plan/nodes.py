@@ -47,6 +47,7 @@ class Tensor:
     shared: bool = False  # a copy that the threads of a block on a GPU fill together
     source: str | None = None  # the operand that this input is made from, or that this copy stands in for
     short: tuple[int, ...] = ()  # the dimensions of an input whose coordinates take 16 bits
+    full: tuple[int, ...] = ()  # those in which every coordinate has an entry
 
     def coordinate_type(self, dimension: int) -> str:
         return "uint16" if dimension in self.short else self.index_type

@@ -97,7 +97,16 @@ def _declare(block: Block, target: Access, value: Expr, context: Context) -> Acc
     indices = [variables[name] for name in names]
     if block.scan is not None and block.scan in variables.values() and block.scan not in indices:
         indices.insert(0, block.scan)
-    return context.temporary(target.tensor, indices, value.dtype, not context.support(value).always)
+    return context.temporary(target.tensor, indices, value.dtype, _can_be_absent(value, indices, context))
+
+
+def _can_be_absent(value: Expr, kept: Sequence[str], context: Context) -> bool:
+    """Whether `value`, summed over all but the indices `kept`, can be. A matrix may have no empty row."""
+    present = context.support(value)
+    match list(present.atoms()):
+        case [Stored(access)] if access.is_plain and set(access.plain) == set(nodes.free_indices(value)):
+            return not any(list(kept) == [access.plain[d]] for d in context.tensors[access.tensor].full)
+    return not present.always
 
 
 def _take(

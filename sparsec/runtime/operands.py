@@ -33,6 +33,7 @@ class Value:
     is_matrix: bool = False  # one of SciPy's `*_matrix` types
     prepared: bool = False
     longest: tuple[int, ...] = ()  # of a prepared matrix, the most entries in a row and in a column
+    full: tuple[int, ...] = ()  # and the dimensions in which no coordinate lacks an entry
     raw: bool = False
     library: str = ""  # that it came from, if it came on a GPU
 
@@ -305,5 +306,7 @@ def prepared(value: Value) -> Value:
     """A checked copy as a bound operand, with what the rules for those ask about it."""
     held = value.storage
     coordinates = unpack(held).coordinates if held.format.is_sparse and len(held.shape) == 2 else []
-    longest = (int(np.unique(along, return_counts=True)[1].max(initial=0)) for along in coordinates)
-    return replace(value, prepared=True, longest=tuple(longest))
+    counts = [np.unique(along, return_counts=True)[1] for along in coordinates]
+    longest = tuple(int(along.max(initial=0)) for along in counts)
+    full = tuple(d for d, along in enumerate(counts) if len(along) == held.shape[d])
+    return replace(value, prepared=True, longest=longest, full=full)

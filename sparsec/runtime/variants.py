@@ -99,7 +99,7 @@ def describe(tensor: str, value: Value) -> Description:
     )
     if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
         short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
-        operand = replace(operand, short=short, longest=tuple(map(_coarse, value.longest)))
+        operand = replace(operand, short=short, longest=tuple(map(_coarse, value.longest)), full=value.full)
     return Description(operand, held.shape)
 
 

@@ -65,6 +65,19 @@ def test_padding_takes_no_part_in_a_slice(lengths, height):
     np.testing.assert_array_equal(kernel(x=x), A @ x)
 
 
+@pytest.mark.parametrize("empty", [0, 1])
+def test_a_chain_tracks_absence_only_if_a_row_is_empty(empty):
+    A, x = (
+        (matrix(1000, 1000, 0.005) + sp.eye_array(1000, k=1) + sp.eye_array(1000, k=-999)).tolil(),
+        np.ones(1000),
+    )
+    A[1 : 1 + empty], A[0, 1] = 0, np.inf
+    program, A = "y[i] = A[i,j] * A[j,k] * A[k,l] * x[l]", A.tocsr()
+    kernel = sparsec.compile(program).bind(A=A)
+    assert ("with presence" in kernel.explain()) == bool(empty)
+    np.testing.assert_allclose(kernel(x=x), ((A @ A) @ A) @ x)
+
+
 def test_one_long_row_is_not_padded_into_its_neighbours():
     A = sp.vstack([np.ones((1, 3000)), sp.eye_array(3000)], "csr")
     assert "slice_rows" not in str(sparsec.compile(SPMV).bind(A=A).schedule)
