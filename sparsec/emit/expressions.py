@@ -98,7 +98,7 @@ class Expressions:
                 return self.names.given[node], _ATOM
             case ir.Builtin():
                 return node.name, _ATOM
-            case ir.Load() if node.array.dtype == "const bool*":
+            case ir.Load() if (node.array.dtype, node.dtype) == ("const bool*", "bool"):
                 return self._call("sc_truth", (node.array, node.offset))
             case ir.Load():
                 element = self._element(node)

@@ -44,6 +44,10 @@ def stride(offset: ir.Expr, var: ir.Var) -> int | None:
     return None if any(atom != var and var in traversal.walk(atom) for atom in terms) else terms.get(var, 0)
 
 
+def _is_lazy(node: ir.Expr) -> bool:
+    return isinstance(node, ir.Op) and node.name in ("select", "both", "either")
+
+
 class Widener:
     def __init__(
         self,
@@ -160,9 +164,12 @@ class Widener:
             ):  # only a flag may be set by all lanes at once
                 raise NotVectorError
             return ir.Assign(target, self._uniform(value))
-        if target not in self.vectors and not self._is_contiguous(target):
+        if bytes_ := self._as_bytes(target):
+            old, new = bytes_, self._truths(value)
+        elif target in self.vectors or self._is_contiguous(target):
+            old, new = self.vector(target), self.vector(value)
+        else:
             raise NotVectorError
-        old, new = self.vector(target), self.vector(value)
         if self.active is None:
             return ir.Assign(old, new)
         integer = f"int{8 * dtypes.itemsize(target.dtype)}"
@@ -179,6 +186,7 @@ class Widener:
             isinstance(target, ir.Load)
             and isinstance(value, ir.Op)
             and self.active is None
+            and target.dtype in REAL
             and self._varies(target)
             and not self._is_contiguous(target)
             and target.array not in traversal.walk(value)
@@ -200,6 +208,23 @@ class Widener:
         ):
             return False
         return stride(node.offset, self.var) == 1 and not self._varies(node.array)
+
+    def _as_bytes(self, node: ir.Expr) -> ir.Expr | None:
+        """Bools that lie side by side, as one vector."""
+        if (
+            isinstance(node, ir.Load)
+            and node.dtype == "bool"
+            and self._is_contiguous(replace(node, dtype="int8"))
+        ):
+            return replace(node, dtype=self._type("int8"))
+        return None
+
+    def _truths(self, node: ir.Expr) -> ir.Expr:
+        """1 in the lanes where `node` holds, and 0 in the others."""
+        # No blend guards this, so the second test of a short-circuit may not be safe to make.
+        if not self._varies(node) or any(_is_lazy(part) for part in traversal.walk(node)):
+            return self.vector(ir.cast(node, "int8"))
+        return ir.Op("negative", (self._mask(node, "int8"),), self._type("int8"))
 
     def _type(self, dtype: str) -> str:
         if dtype not in REAL:
@@ -232,6 +257,8 @@ class Widener:
         """All ones where `node` is true, in lanes as wide as `dtype`."""
         integer = f"int{8 * dtypes.itemsize(dtype)}"
         wide = self._type(integer)
+        if bytes_ := self._as_bytes(node):
+            return ir.cast(ir.Op("not_equal", (bytes_, self.vector(ir.Const(0, "int8"))), bytes_.dtype), wide)
         if isinstance(node, ir.Op) and self._varies(node):
             name, arguments = node.name, node.arguments
             if name == "cast" and arguments[0].dtype in REAL:
@@ -271,6 +298,6 @@ class Widener:
         if isinstance(node, ir.Load) and node.dtype == "uint16" and self._is_contiguous(node):
             pair = ir.address(replace(node, offset=node.offset - lane % 2))
             return ir.Call(("sc_first_of_pair", "sc_second_of_pair")[lane % 2], (pair,), node.dtype)
-        if isinstance(node, ir.Op) and node.name in ("select", "both", "either"):
+        if _is_lazy(node):
             return node  # the other lane may have no element there
         return traversal.map_operands(node, lambda operand: self._in_pairs(operand, lane))

@@ -97,7 +97,7 @@ def _lower_plain(scope: Scope, site: Site) -> None:
         loops = site.loops()
         inner = scope.child()
         inner.guard(threads.is_first(scope.unit.grid, site) if scope.unit.grid else ir.TRUE)
-        lower_block(inner, node, in_lanes=bool(loops) and loops[-1].mode in ("vectorize", "unroll"))
+        lower_block(inner, node, loops[-1] if loops else None)
         return scope.emit(*inner.body)
     if isinstance(node, Group):
         inner = scope.child()

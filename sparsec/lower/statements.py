@@ -1,5 +1,7 @@
 """The statement that a block becomes, once all its loops are in place."""
 
+from sparsec.blocks import axes
+from sparsec.blocks.nodes import Loop
 from sparsec.loops import nodes as ir
 from sparsec.lower import assembly, borders, refill, threads, values
 from sparsec.lower.scope import Scope
@@ -8,8 +10,11 @@ from sparsec.notation.support import stored_accesses
 from sparsec.plan.nodes import Block
 
 
-def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
-    """In the lanes of a vector or an unrolled loop, an absent update is blended away rather than skipped."""
+def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:
+    """In the lanes of a vector or an unrolled loop, an absent update is blended away rather than skipped.
+
+    `last` is the innermost loop around the block.
+    """
     inner, name = scope.child(), block.target.tensor
     present, source = scope.unit.context.support(block.value), nodes.split_where(block.value)[0]
     inner.guard(values.condition(inner, scope.analysis.home(block)))
@@ -24,7 +29,7 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
 
     element, flag = values.element(inner, block.target), values.flag(inner, block.target)
     # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
-    branchless = in_lanes or any(
+    branchless = (last is not None and last.mode in ("vectorize", "unroll")) or any(
         scope.unit.context.tensors[a.tensor].scratch for a in stored_accesses(present)
     )
     if block.init is not None:
@@ -33,7 +38,7 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
             inner.emit(ir.Assign(flag, values.present(inner.child(), present)))
     elif (
         branchless
-        and flag is None
+        and (flag is None or _has_flags_in_lanes(scope, block, last))
         and block.monoid
         and not block.atomic
         and block.name not in inner.borders
@@ -41,6 +46,8 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
     ):
         contribution = values.choose(inner, present, source, values.value(inner, block.identity))
         inner.emit(ir.Assign(element, values.combine(inner, block.monoid, element, contribution)))
+        if flag is not None:
+            inner.emit(ir.Assign(flag, ir.Op("or", (flag, values.present(inner.child(), present)), "bool")))
     else:
         inner.guard(values.present(inner, present))
         if block.name in inner.borders:
@@ -56,3 +63,11 @@ def lower_block(scope: Scope, block: Block, in_lanes: bool) -> None:
         if flag is not None:
             inner.emit(ir.Assign(flag, ir.Const(block.role not in ("init", "clear"), "bool")))
     return scope.emit(*inner.body)
+
+
+def _has_flags_in_lanes(scope: Scope, block: Block, last: Loop | None) -> bool:
+    """Whether each lane of a vector is present or absent for itself. Otherwise one branch serves them all."""
+    if last is None or last.mode != "vectorize":
+        return False
+    flagged = (block.target.plain[d] for d in scope.analysis.buffers[block.target.tensor].flags or ())
+    return not {axis.name for axis in axes.lineage(last.axis)}.isdisjoint(flagged)

@@ -41,6 +41,22 @@ def test_a_scatter_into_a_sparse_tensor_sums_before_it_collects():
     assert_equal(kernel(d=d, B=B).toarray(), sparsec.evaluate(program, **options))
 
 
+def test_presence_that_differs_by_lane_is_tracked_in_vectors():
+    A, X, W = large(500, 500, 1000), dense(500, 8), dense(8, 4)
+    W[0] = np.nan  # which reaches a row only through an element that passes the mask
+    kernel = sparsec.compile(
+        "Y[i,o] = A[i,j] * X[j,f] * W[f,o] where X[j,f] > 0",
+        A=A,
+        X=X,
+        W=W,
+        schedule="precompute(T[i,f] = A[i,j] * X[j,f] where X[j,f] > 0); reorder(T.j, T.f); vectorize(T.f)",
+    )
+    assert "left to the C compiler" not in kernel.source
+    expected = (A @ np.maximum(X, 0))[:, 1:] @ W[1:]
+    expected[np.add.reduceat(np.r_[X[A.indices, 0] > 0, 0], A.indptr[:-1]) * np.diff(A.indptr) > 0] = np.nan
+    assert_equal(kernel(A=A, X=X, W=W), expected)
+
+
 def test_a_chain_is_contracted_in_the_cheap_order():
     # From left to right, or as one nest, this takes 10**10 steps.
     u, v, w = (dense(100_000, seed=seed) for seed in range(3))
