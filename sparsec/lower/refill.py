@@ -16,8 +16,8 @@ from sparsec.plan.nodes import Block
 class Refill:
     """Where loops produce whole rows, each is summed in a dense one and read off along its pattern.
 
-    Entries that come once and in order are stored one after another. Otherwise each is searched for,
-    first where the last call found it.
+    Otherwise each entry is searched for, first where the last call found it. Neither way can write outside
+    the pattern, should a mask's rounding ever differ from the first call's.
     """
 
     block: Block
@@ -26,7 +26,6 @@ class Refill:
     memory: Memory
     by_rows: bool
     row: ir.Expr | None = None
-    position: ir.Var | None = None  # of the next entry, where they come in order
 
     @property
     def collides(self) -> bool:
@@ -63,8 +62,6 @@ def _located(scope: Scope, refill: Refill) -> Scope:
 
 
 def write(scope: Scope, refill: Refill, value: ir.Expr) -> None:
-    if (at := refill.position) is not None:
-        return scope.emit(ir.Assign(refill.memory.values[at], value), ir.Assign(at, at + 1))
     inner = scope.child() if refill.row else _located(scope, refill)
     if refill.row:
         element = refill.row[cursors.wanted(inner, refill.route)]
@@ -73,18 +70,11 @@ def write(scope: Scope, refill: Refill, value: ir.Expr) -> None:
         # A subscript that is out of range is read as 0, and has no entry. The call fails on it later.
         inner.guard(inner.position(refill.route).present)
     inner.emit(ir.Assign(element, values.combine(inner, refill.block.monoid, element, value)))
-    return scope.emit(*inner.body)
+    scope.emit(*inner.body)
 
 
 def around_row(scope: Scope, name: str, produce: Callable[[Scope], None]) -> None:
     refill, inner = scope.refills[name], scope.child()
-    if refill.strategy.kind == "append" and refill.block.monoid is None:
-        located = _located(inner, refill)
-        at = located.variable(cursors.name_of(refill.route, "p"), cursors.segment(located, refill.route)[0])
-        inner.emit(*located.body)
-        inner.refills[name] = replace(refill, position=at)
-        produce(inner)
-        return scope.emit(*inner.body)
     dtype, width = refill.block.target.dtype, refill.memory.levels[-1].extent
     row = memory.heap(inner, f"{name}_row", dtype, width, zeroed=True)[0]
     inner.refills[name] = replace(refill, row=row)
@@ -95,4 +85,4 @@ def around_row(scope: Scope, name: str, produce: Callable[[Scope], None]) -> Non
     column = entry.let("column", cursors.coordinate_at(entry, refill.route, at))
     entry.emit(ir.Assign(refill.memory.values[at], row[column]), ir.Assign(row[column], values.zero(dtype)))
     drain.emit(ir.For(at, start, drain.let(f"{name}_row_end", end), entry.body))
-    return scope.emit(*inner.body, *drain.body)
+    scope.emit(*inner.body, *drain.body)

@@ -87,7 +87,8 @@ class Launch:
             return (source.values.size, *tail), np.dtype(output.dtype)
         if output.layout.is_dense:
             shape = tuple(self.shapes[output.tensor][dimension] for dimension in output.layout.dimensions)
-            if math.prod(filter(None, shape)) >= 2**58:  # NumPy refuses even an empty one
+            # NumPy refuses such a shape even if it is empty.
+            if math.prod(filter(None, shape)) * np.dtype(output.dtype).itemsize >= 2**62:
                 raise MemoryError(
                     f"{output.tensor} would be a dense array of shape {self.shapes[output.tensor]}"
                 )

@@ -9,6 +9,7 @@ get the threads, vectors, prefetches and repacked operands of large ones.
 import argparse
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,7 @@ THRESHOLDS = {
     "schedule.auto.sums._LONG_SEGMENT": 2,
     "schedule.auto.sums._SHORT_SEGMENT": 1,
     "schedule.auto.prefetching._CACHED_BYTES": 0,
+    "schedule.auto.prefetching._STREAMED_BYTES": 0,
     "schedule.auto.inspection._WORTH_REPACKING": 0,
     "schedule.auto.inspection._WORTH_SHARING": 0,
     "lower.lookups._SKEW": 1,
@@ -73,6 +75,8 @@ def _lower_thresholds():
     headers = dict(resources.runtime_headers())
     assert _EAGER_TEAM in headers["threads.h"], "sc_team has changed; update _EAGER_TEAM"
     headers["threads.h"] = headers["threads.h"].replace(_EAGER_TEAM, f"{_EAGER_TEAM}\n  amount = INT32_MAX;")
+    headers["sort.h"], found = re.subn(r"(SC_BUCKET_ENTRIES =) \d+", r"\1 3", headers["sort.h"])
+    assert found, "SC_BUCKET_ENTRIES is gone"
     resources.runtime_headers = lambda: headers
 
 
