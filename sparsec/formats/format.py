@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 from sparsec.formats.levels.base import Indices, Level
@@ -31,8 +32,10 @@ class Slot:
         return value % self.block if self.part == "%" else value // self.block if self.part else value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Format:
+    """What every call asks about its results' formats is cached."""
+
     slots: tuple[Slot, ...]
 
     @staticmethod
@@ -44,12 +47,12 @@ class Format:
     def order(self) -> int:
         return sum(slot.part != "%" for slot in self.slots)
 
-    @property
+    @cached_property
     def is_dense(self) -> bool:
         """Whether this is a plain array, with its dimensions in any order."""
         return all(slot.level.is_dense and not slot.part for slot in self.slots)
 
-    @property
+    @cached_property
     def is_sparse(self) -> bool:
         return not all(slot.level.is_dense for slot in self.slots)
 
@@ -57,10 +60,18 @@ class Format:
     def is_blocked(self) -> bool:
         return any(slot.part for slot in self.slots)
 
-    @property
+    @cached_property
     def dimensions(self) -> tuple[int, ...]:
         """The dimensions in storage order."""
         return tuple(dict.fromkeys(slot.dimension for slot in self.slots))
+
+    @cached_property
+    def scipy_name(self) -> str | None:
+        """Of the SciPy type that has the same arrays."""
+        blocks = [slot.block for slot in self.slots[2:]]
+        if self.order == len(blocks) == 2 and self == bsr(*blocks):
+            return "bsr"
+        return {CSR: "csr", CSC: "csc", coo(self.order): "coo"}.get(self)
 
     @property
     def pads(self) -> bool:

@@ -175,7 +175,7 @@ class Launch:
 
 def as_result(storage: Storage, layout: Format, as_matrix: bool) -> Any:
     """`storage` in `layout`, as the type that users get for that."""
-    if layout != storage.format or (
+    if (layout is not storage.format and layout != storage.format) or (
         storage.index_type == "int32"
         and storage.values.size > storages.NARROW_LIMIT
         and storage.format.is_sparse

@@ -62,12 +62,8 @@ class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
 
     def taken(self, dtypes: Sequence[str]) -> list[NDArray[Any]]:
         assert self.pool is not None
-        arrays = []
-        for row, ((address, count), dtype) in enumerate(zip(self.tolist(), dtypes, strict=True)):
-            self[row] = 0
-            arrays.append(self.pool.adopt(address, count, dtype))
-        self.pool = None
-        return arrays
+        adopt, rows, self.pool = self.pool.adopt, self.tolist(), None
+        return [adopt(address, count, dtype) for (address, count), dtype in zip(rows, dtypes, strict=True)]
 
     def __del__(self) -> None:
         if self.pool is not None:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage, pack, unpack
 
 
@@ -99,16 +98,10 @@ def dense_view(storage: Storage) -> NDArray[Any]:
 
 def scipy_format(storage: Storage) -> str | None:
     """SciPy's name for the format of `storage`, if it can hold it as it is."""
-    layout, order = storage.format, len(storage.shape)
-    blocks = [slot.block for slot in layout.slots[2:]]
-    if order == len(blocks) == 2 and layout == formats.bsr(*blocks):
-        return (
-            "bsr"
-            if not any(size % block for size, block in zip(storage.shape, blocks, strict=True))
-            else None
-        )
-    known: dict[Format, str] = {formats.CSR: "csr", formats.CSC: "csc", formats.coo(order): "coo"}
-    return known.get(layout)
+    name, slots = storage.format.scipy_name, storage.format.slots
+    if name == "bsr" and any(size % slot.block for size, slot in zip(storage.shape, slots[2:], strict=True)):
+        return None
+    return name
 
 
 def as_scipy(storage: Storage, as_matrix: bool = False) -> Any:
