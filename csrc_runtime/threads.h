@@ -23,6 +23,9 @@ static inline int64_t sc_team(int64_t threads, int64_t amount, int64_t grain) {
   return useful < 1 ? 1 : useful < threads ? useful : threads;
 }
 
+// From one thread's `count` elements to the next's. The gap is wide, as processors fetch several lines ahead.
+static inline int64_t sc_apart(int64_t count, int64_t size) { return count > INT64_MAX / 2 ? count : count + 512 / size; }
+
 // total * part / parts, without overflow.
 static inline int64_t sc_share(int64_t total, int64_t part, int64_t parts) {
   return total <= 0 ? 0 : total / parts * part + total % parts * part / parts;

@@ -20,6 +20,7 @@ from sparsec.lower import (
     overrun,
     partition,
     ranges,
+    shares,
     tails,
     threads,
     values,
@@ -73,8 +74,7 @@ class Iteration:
         if (grid := scope.unit.grid) and grid.folded(self.site):
             threads.shuffle(scope, grid, self.site)
             return scope.emit(*self._turn(scope, ir.ZERO, []))
-        start: ir.Expr = ir.ZERO
-        stop = ranges.stop(scope, self.axis)
+        start, stop = shares.first_turn(scope, self.loop), ranges.stop(scope, self.axis)
         if sole is None:
             stop = ir.minimum(stop, *(values.value(scope, limit) for limit in self.domain.limits))
         else:
@@ -121,6 +121,7 @@ class Iteration:
         inner, body = scope.child(), body or self.loop.body
         ranges.bind(inner, self.axis, iteration, partition.thread_shares(self.loop))
         arrive(inner)
+        shares.pick(inner, self.loop)
         cursors.resolve(inner, self.routes)
         for tensor, distance in self.loop.prefetches:
             prefetch(inner, self.loop, tensor, distance)
@@ -275,7 +276,7 @@ class Iteration:
         is_share = isinstance(axis, Part) and axis.is_outer and axis.split.factor is None
         work = partition.workload(scope, self.loop, axis, self.domain.sole, self.domain.kind != "merge")
         amount = work.before(stop) - work.before(start)
-        grain = work.grain
+        grain = work.grain * shares.weight(scope, self.loop)
         if isinstance(axis, Part) and is_share:
             whole = partition.workload(scope, self.loop, axis.split.parent)
             amount, grain = (

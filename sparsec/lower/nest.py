@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, read, written
+from sparsec.blocks.storage import Buffer
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, cursors, memory, refill, threads, tiles
+from sparsec.lower import assembly, cursors, memory, refill, shares, threads, tiles
 from sparsec.lower.iteration import Iteration
 from sparsec.lower.scope import Scope
 from sparsec.lower.statements import lower_block
@@ -23,17 +24,18 @@ def lower_body(
     releases: dict[str, list[ir.Stmt]] = {}
     for number in numbers:
         node, assembled = body[number], []
-        for buffer in local:
+        if shares.is_needless(scope, node):
+            continue
+        filled = written(node) | shares.hosts(scope, node)
+        for buffer in (buffer for buffer in local if buffer.tensor.name in filled):
             name, is_pipelined = (
                 buffer.tensor.name,
                 buffer.tensor.double_buffered and not buffer.tensor.is_state,
             )
-            if name in written(node) and name in scope.unit.refilled:
+            if name in scope.unit.refilled:
                 refill.begin(scope, buffer)
-            elif name in written(node) and name not in releases and not is_pipelined:
-                releases[name] = (
-                    [assembly.begin(scope, buffer)] if buffer.is_assembled else memory.allocate(scope, buffer)
-                )
+            elif name not in releases and not is_pipelined:
+                releases[name] = _allocate(scope, buffer)
                 assembled += [name] * buffer.is_assembled
         site = Site(node, (*path, number), above)
         serial = [name for name in assembled if not _has_parallel_loop(analysis.writers[name], len(path))]
@@ -59,6 +61,14 @@ def lower_body(
             if tensor.role == "temporary" and not tensor.lends and number != numbers[-1]:
                 scope.emit(*releases[name])
                 releases[name] = []
+
+
+def _allocate(scope: Scope, buffer: Buffer) -> list[ir.Stmt]:
+    if buffer.is_assembled:
+        return [assembly.begin(scope, buffer)]
+    if buffer.tensor.name in scope.unit.shares:
+        return shares.allocate(scope, buffer)
+    return memory.allocate(scope, buffer)
 
 
 def _has_parallel_loop(writer: Site, depth: int) -> bool:

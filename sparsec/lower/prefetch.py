@@ -97,7 +97,8 @@ def _lines(scope: Scope, access: Access, name: str, distance: int) -> list[ir.Lo
         length *= size or 1
         if size is None or size != window.size.value:
             break
-    start, step = values.offset(scope, access, buffer.windows), _LINE_BYTES // dtypes.itemsize(access.dtype)
+    start = values.offset(scope, access, values.windows_of(scope, access.tensor))
+    step = _LINE_BYTES // dtypes.itemsize(access.dtype)
     offsets = list(range(0, length, step))
     # A row that starts within a line may end in one more. Most do, as NumPy aligns arrays to 16 bytes.
     drifts, is_wide = length > step and length % step > 1, length > step // 4

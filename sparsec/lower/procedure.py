@@ -7,6 +7,7 @@ from sparsec import limits
 from sparsec.abi import ENTRY_POINT, Parameter, Status
 from sparsec.blocks.domains import Analysis
 from sparsec.blocks.nodes import GRID_AXES, loop_sites, read
+from sparsec.blocks.shares import find_shares
 from sparsec.errors import NotationError, ScheduleError
 from sparsec.loops import nodes as ir
 from sparsec.loops import traversal
@@ -35,6 +36,7 @@ def lower(
     top, unit, parameters = signature.top, signature.top.unit, signature.parameters
     signature.declare(Parameter("allocator"), "allocator", "const sc_allocator*")
     parameters[Parameter("threads")] = unit.threads
+    unit.shares = find_shares(analysis)
 
     main = signature.bounded(top)
     guard_gathers(main)

@@ -11,6 +11,7 @@ from sparsec.blocks.axes import Bindings, Split
 from sparsec.blocks.domains import Analysis
 from sparsec.blocks.grid import Grid
 from sparsec.blocks.routes import Route
+from sparsec.blocks.shares import Shares
 from sparsec.formats.levels.base import Fields
 from sparsec.loops import nodes as ir
 from sparsec.notation.affine import Affine, label
@@ -43,6 +44,8 @@ class Memory:
     counts: tuple[ir.Expr, ...] = ()  # of the positions in each level of an operand
     base: ir.Expr = ir.ZERO  # the first position that is held
     hints: ir.Expr | None = None  # where the last call's searches for its entries ended
+    stride: ir.Expr | None = None  # from one thread's share to the next
+    picked: int = 0  # leading dimensions that the pointer has been moved along
 
 
 @dataclass
@@ -66,6 +69,7 @@ class Unit:
         self.merged: set[str] = set()  # tensors whose order a merge relies on
         self.results: list[ir.Stmt] = []  # they hand assembled outputs to the caller, once nothing can fail
         self.refilled: dict[str, Memory] = {}  # outputs whose patterns the caller passes
+        self.shares: dict[str, Shares] = {}  # temporaries that have one for each thread
         self._numbers = count()
 
     @property

@@ -54,10 +54,12 @@ def _at(scope: Scope, access: Access, array: ir.Expr, windows: Sequence[Window])
     return array[offset(scope, access, windows, start)]
 
 
+def windows_of(scope: Scope, tensor: str) -> Sequence[Window]:
+    return scope.analysis.buffers[tensor].windows[scope.memory[tensor].picked :]
+
+
 def element(scope: Scope, access: Access) -> ir.Expr:
-    return _at(
-        scope, access, scope.memory[access.tensor].values, scope.analysis.buffers[access.tensor].windows
-    )
+    return _at(scope, access, scope.memory[access.tensor].values, windows_of(scope, access.tensor))
 
 
 def hoist(scope: Scope, loop: Loop) -> None:
