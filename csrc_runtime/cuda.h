@@ -74,6 +74,8 @@ SC_INLINE bool sc_exchange_SCALAR(SCALAR_t *place, SCALAR_t *seen, SCALAR_t want
 
 SC_INLINE int64_t sc_opaque(int64_t x) { return x; }
 
+SC_INLINE bool sc_foreseen(bool x) { return x; }
+
 SC_INLINE SCALAR_t sc_load_if_SCALAR(bool present, const SCALAR_t *array, int64_t position) { return present ? array[position] : 0; }
 
 SC_INLINE FLOAT_t sc_keep_if_FLOAT(bool keep, FLOAT_t x) { return keep ? x : 0; }

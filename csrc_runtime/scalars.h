@@ -7,6 +7,13 @@ SC_INLINE int64_t sc_opaque(int64_t x) {
   return x;
 }
 
+// `x` by way of a branch, so that the processor goes on with its prediction and does not wait for it.
+SC_INLINE bool sc_foreseen(bool x) {
+  if (!x) return false;
+  __asm__ volatile("");
+  return true;
+}
+
 // NumPy takes any byte but 0 for true, whereas a C bool that holds 255 is undefined.
 SC_INLINE bool sc_truth(const bool *array, int64_t position) { return ((const uint8_t *)array)[position] != 0; }
 

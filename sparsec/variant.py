@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sparsec.definitions import Definition
 from sparsec.formats.format import Format
+from sparsec.formats.locality import Locality
 from sparsec.target import Target
 from sparsec.tuning import Style
 
@@ -23,6 +24,7 @@ class Operand:
     short: tuple[int, ...] | None = None
     longest: tuple[int, ...] = ()  # of a bound matrix: the most entries in a row and in a column, coarsely
     full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
+    localities: tuple[Locality, ...] = ()  # of an example's levels
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from sparsec.blocks.axes import Axis, Bindings, is_scan
 from sparsec.blocks.nodes import Function, Node, Path, Site, block_sites, blocks_in, written
 from sparsec.blocks.routes import Route
 from sparsec.blocks.storage import Buffer, allocate
+from sparsec.formats.locality import Locality
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Access, Apply, Coordinate, Expr, Stored
@@ -105,6 +106,11 @@ class Analysis:
     def routes(self, *within: Node) -> list[Route]:
         every = (access for block in blocks_in(*within) for access in nodes.accesses(*block.expressions))
         return list(dict.fromkeys(route for access in every if (route := self.route(access))))
+
+    def locality(self, route: Route) -> Locality:
+        """Of the last level of `route`."""
+        known = self.context.tensors[route.owner].localities
+        return known[len(route.steps) - 1] if known else "scattered"
 
     def is_private(self, tensor: str, path: Path) -> bool:
         """Whether each iteration of the loop at `path` has a `tensor` of its own."""

@@ -55,16 +55,17 @@ def merge(
 
     # No head of a pure union lies before the minimum, so only the other cursors have to catch up.
     leading = [part for part in drivers.parts if drivers.is_union or len(drivers.parts) == 1]
+    # The rows of stencils interleave alike, so there a predicted branch beats waiting for each comparison.
+    is_regular = drivers.is_union and all(scope.analysis.locality(walk.route) == "regular" for walk in walks)
     present: dict[Walk, ir.Expr] = {}
     for walk, cursor in opened.items():
         if walk not in leading or not walk.is_exact:
             cursor.seek(turn, iteration)
         if stepping and walk in walks:
             head = heads[walk] if walk in leading else cursor.head(turn)
-            alone = drivers == all_of([walk])
-            present[walk] = turn.let(
-                cursors.name_of(walk.route, "has_"), ir.TRUE if alone else ir.equal(head, iteration)
-            )
+            has = ir.TRUE if drivers == all_of([walk]) else ir.equal(head, iteration)
+            has = ir.Call("sc_foreseen", (has,), "bool") if is_regular else has
+            present[walk] = turn.let(cursors.name_of(walk.route, "has_"), has)
 
     advances: list[ir.Stmt] = [ir.Assign(upcoming, iteration + 1)] if upcoming else []
     runs: dict[Walk, ir.Expr] = {}

@@ -59,6 +59,7 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
             index_type=operand.index_type if operand.short is None else "int32",
             short=operand.short or (),
             full=operand.full,
+            localities=operand.localities,
             checked=operand.checked,
             prepared=operand.prepared,
             raw=operand.raw,

@@ -10,6 +10,7 @@ from typing import Literal
 from sparsec import algebra
 from sparsec.algebra import Monoid
 from sparsec.formats.format import Format
+from sparsec.formats.locality import Locality
 from sparsec.formats.slicing import Slicing
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine, fresh, numbered
@@ -48,6 +49,7 @@ class Tensor:
     source: str | None = None  # the operand that this input is made from, or that this copy stands in for
     short: tuple[int, ...] = ()  # the dimensions of an input whose coordinates take 16 bits
     full: tuple[int, ...] = ()  # those in which every coordinate has an entry
+    localities: tuple[Locality, ...] = ()  # of an input's levels
 
     def coordinate_type(self, dimension: int) -> str:
         return "uint16" if dimension in self.short else self.index_type

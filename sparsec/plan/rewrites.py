@@ -316,7 +316,7 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
         and all(map(chosen, reads))
         and (tensor.prepared or not buildable_here)
     ):
-        context.update(name, format=layout, checked=True)
+        context.update(name, format=layout, checked=True, localities=())
         context.conversions += (f"{name} is repacked from {tensor.format} to {layout} ahead of the kernel",)
         return Plan(context, plan.blocks)
     writer = next((b for b in reversed(plan.blocks) if b.target.tensor == name), None)

@@ -25,7 +25,7 @@ Recipe = dict[str, Any]
 _DEFINITIONS = {
     kind.__name__: kind for kind in (definitions.Function, definitions.Monoid, definitions.Intrinsic)
 }
-_EXAMPLE_FIELDS = ("dtype", "index_type", "checked", "heritable", "counts")
+_EXAMPLE_FIELDS = ("dtype", "index_type", "checked", "heritable", "counts", "localities")
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +111,8 @@ def restore_kernel(version: int, recipe: Recipe) -> Any:
     for name, example in recipe["examples"].items():
         tensor = family.program.inputs[name]
         layout = parse_format(example["format"], family.program.orders[tensor], name)
-        operand = Operand(tensor, format=layout, **{field: example[field] for field in _EXAMPLE_FIELDS})
-        examples[name] = Description(operand, example["shape"])
+        fields = {field: example[field] for field in _EXAMPLE_FIELDS if field in example}
+        examples[name] = Description(Operand(tensor, format=layout, **fields), example["shape"])
     bound = {name: prepared(_restored(name, stored)) for name, stored in recipe["bound"].items()}
     patterns = {
         name: Pattern._of(_restored(name, stored["operand"]), stored["slots"], stored["shape"])

@@ -16,6 +16,7 @@ from sparsec.errors import FormatError, NotationError, OperandError, ShapeError,
 from sparsec.formats import format as formats
 from sparsec.formats import storage
 from sparsec.formats.format import Format
+from sparsec.formats.locality import localities
 from sparsec.formats.parser import parse_format
 from sparsec.runtime import cache, toolchain
 from sparsec.runtime.operands import Value
@@ -96,6 +97,7 @@ def describe(tensor: str, value: Value) -> Description:
         value.heritable,
         value.raw,
         tuple(counts),
+        localities=localities(held),
     )
     if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
         short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)

@@ -2,6 +2,7 @@
 
 from sparsec import dtypes
 from sparsec.blocks import axes
+from sparsec.blocks.nodes import Loop
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
@@ -15,6 +16,17 @@ def _bytes(draft: Draft, tensor: str) -> float:
     return draft.estimator.entries(tensor) * dtypes.itemsize(draft.state.context.tensors[tensor].dtype)
 
 
+def _is_local(nest: Nest, segment: Loop) -> bool:
+    """Whether the loop's coordinates stay close to earlier ones, which the processor foresees by itself."""
+    analysis, indices = nest.draft.state.analysis, set(axes.roots(segment.axis))
+    return any(
+        analysis.locality(route.prefix(length)) != "scattered"
+        and not indices.isdisjoint(nodes.variables_of(step.subscript))
+        for route in analysis.routes(nest.site.node)
+        for length, step in enumerate(route.steps, 1)
+    )
+
+
 def prefetch_rows(nest: Nest) -> None:
     """Request the dense rows that later entries of the innermost sparse loop will lead to.
 
@@ -22,7 +34,7 @@ def prefetch_rows(nest: Nest) -> None:
     """
     site, draft, tensors = nest.site, nest.draft, nest.draft.state.context.tensors
     segments = [loop for loop in site.loops() if nest.kind(loop) == "segment" or axes.entries_of(loop.axis)]
-    if not segments or not draft.style.prefetch_distance:
+    if not segments or not draft.style.prefetch_distance or _is_local(nest, segments[-1]):
         return
     picked = dict.fromkeys(
         access.tensor
