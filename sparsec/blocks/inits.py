@@ -32,9 +32,13 @@ def init_nest(site: Site, depth: int, context: Context, name: str) -> Body:
 def latest_depth(site: Site, analysis: Analysis) -> int:
     """The deepest ancestor in front of which the init may stand."""
     scope = len(analysis.buffers[site.block.target.tensor].scope)
-    if site.block.atomic or regions.scatters(site.block.target, analysis.context):
+    if regions.scatters(site.block.target, analysis.context):
         return scope
-    return regions.first_reduction(site, scope, analysis.context)
+    latest = regions.first_reduction(site, scope, analysis.context)
+    if not site.block.atomic:
+        return latest
+    # Outside the threads, but within a scan, whose slices may take turns in one buffer.
+    return min(latest, max(scope, sum(axes.is_scan(loop.axis) for loop in site.loops())))
 
 
 def earliest_depth(site: Site, analysis: Analysis) -> int:

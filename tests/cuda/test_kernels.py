@@ -145,6 +145,11 @@ EXAMPLES = {
         {"A": CSR[:, :37], "x": x[:37], "c": np.full(3, 0.5, np.float32)},
         np.linalg.matrix_power(A[:, :37] / 2, 3) @ x[:37],
     ),
+    "scattering recurrence": Example(
+        "X[0,i] = x[i]; X[t+1,j] = A[i,j] * X[t,i] * c[t]; y[i] = X[-1,i]",
+        {"A": CSR[:, :37], "x": x[:37], "c": np.full(3, 0.5, np.float32)},
+        x[:37] @ np.linalg.matrix_power(A[:, :37] / 2, 3),
+    ),
 }
 each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 
