@@ -17,6 +17,7 @@ from sparsec.schedule.language import Schedule
 _CHUNK = 4  # entries
 _SHORT_SEGMENT = 3
 _LONG_SEGMENT = 12
+_CACHED_BLOCK = 4096  # partial results that stay in the innermost cache
 _LONGEST_CHAIN = 16  # of updates to one element; GCC can take minutes to reassociate longer ones
 
 
@@ -101,21 +102,14 @@ def _share_folds(nest: Nest, partials: str) -> None:
 def dense_block(nest: Nest) -> None:
     """Write out the small dense loops beneath an entry, with the last of them in lanes where that pays."""
     site, draft, last = nest.site, nest.draft, nest.own[-1]
-    small: list[Loop] = []
-    for loop in reversed(nest.own[1:]):
-        if (
-            not nest.is_dense(loop)
-            or math.prod(nest.extent(o) or math.inf for o in (loop, *small)) > SMALL_BLOCK
-        ):
-            break
-        small.append(loop)
+    small = _dense_loops(nest, SMALL_BLOCK)
     width, steps = nest.extent(last) or 1, STEPS
     for loop in small[1:]:
         steps = steps.unroll(ref(site, loop))
     is_dense = not draft.state.analysis.buffers[site.block.target.tensor].is_assembled
     if small and is_dense and width % nest.lanes == 0 and nest.is_contiguous(last, site.block.target):
         draft.attempt(steps.vectorize(ref(site, last)))
-    elif small and is_dense and _suits_lanes_of_sums(nest, small):
+    elif small and is_dense and _suits_lanes_of_sums(nest):
         if draft.attempt(steps.rfactor(ref(site, last))):
             draft.attempt(STEPS.vectorize(f"{draft.newest}.{label(last.axis.name)}"))
             return
@@ -124,19 +118,29 @@ def dense_block(nest: Nest) -> None:
     keep_local(nest.now)
 
 
-def _suits_lanes_of_sums(nest: Nest, small: list[Loop]) -> bool:
-    """Whether a whole block of partial results fits in registers, as whole vectors or halves of them."""
-    last, block = small[0], nest.site.block
-    width, height = nest.extent(last) or 1, math.prod(nest.extent(loop) or 1 for loop in small[1:])
-    vectors = width // nest.lanes + (width % nest.lanes).bit_count()
-    spatial = [nest.is_spatial(loop) for loop in nest.own if loop not in small]
+def _dense_loops(nest: Nest, most: int) -> list[Loop]:
+    """The innermost ones, from the last outward, as far as they have `most` iterations together."""
+    found: list[Loop] = []
+    for loop in reversed(nest.own[1:]):
+        if not nest.is_dense(loop) or math.prod(nest.extent(o) or math.inf for o in (loop, *found)) > most:
+            break
+        found.append(loop)
+    return found
+
+
+def _suits_lanes_of_sums(nest: Nest) -> bool:
+    """Whether to keep a whole block of partial results, which are combined once its entries are through."""
+    last, block, dense = nest.own[-1], nest.site.block, _dense_loops(nest, _CACHED_BLOCK)
+    width, outside = nest.extent(last) or 1, [loop for loop in nest.own if loop not in dense]
+    spatial = [nest.is_spatial(loop) for loop in outside]
+    # A row of odd width ends in a scalar, which a few short rows do not repay.
+    is_repaid = width % 2 == 0 or (width > 1 and width * nest.length(outside[-1]) >= 2 * _CHUNK)
     return (
         block.target.dtype in dtypes.FLOATS
         and not nest.moves(last, block.target)
         and spatial == sorted(spatial, reverse=True)
         and nest.is_spatial(nest.site.loops()[0])
-        and width % 2 == 0
-        and height * vectors <= nest.draft.target.vector_registers * 3 // 4
+        and is_repaid
         and all(nest.is_contiguous(last, a) for a in nodes.accesses(block.value) if nest.moves(last, a))
     )
 
