@@ -34,18 +34,35 @@ def _bears_duplicates(block: Block, access: Access) -> bool:
     return block.monoid is not None and block.monoid.idempotent and Stored(access) in conditions
 
 
+def _uses(tensor: str, analysis: Analysis) -> list[tuple[Site, Access]]:
+    return [
+        (site, access) for site in analysis.sites for access in site.block.reads if access.tensor == tensor
+    ]
+
+
 def can_stream(tensor: str, analysis: Analysis) -> bool:
-    """Whether the one use of `tensor` bears duplicates, drives its loops alone, and has a dense target.
+    """Whether each use of `tensor` bears duplicates, drives its loops alone, and has a dense target.
 
     The lowering adds the last condition: that nothing searches the tensor.
     """
-    uses = [
-        (site, access) for site in analysis.sites for access in site.block.reads if access.tensor == tensor
-    ]
+    uses = _uses(tensor, analysis)
     borrowed = any(t.pattern and t.pattern.owner == tensor for t in analysis.context.tensors.values())
-    if len(uses) != 1 or borrowed:
-        return False
-    site, access = uses[0]
+    are_apart = len({site.path for site, _ in uses}) == len(uses)
+    return not borrowed and are_apart and all(_streams(site, access, analysis) for site, access in uses)
+
+
+def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
+    """The block that takes the updates at `site` out of `loop`, by way of accumulators within it."""
+    block = site.block
+    if not analysis.is_private(block.target.tensor, loop.path):
+        return site
+    match _uses(block.target.tensor, analysis):
+        case [(reader, access)] if reader.block.value == access and reader.block.monoid == block.monoid:
+            return _passed_on(reader, loop, analysis)
+    return None
+
+
+def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
     block, route, buffer = site.block, analysis.route(access), analysis.buffers[site.block.target.tensor]
     if route is None or buffer.layout is not None or not _bears_duplicates(block, access):
         return False
@@ -65,20 +82,23 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
         )
         if not (walked or within_block or (sole and sole.is_plain and route.extends(sole.route))):
             return False
+        last = _passed_on(site, here, analysis)
+        if last is None or analysis.buffers[last.block.target.tensor].layout is not None:
+            return False
         collides = (
             node.mode not in ("", "unroll")
-            and not block.atomic
+            and not last.block.atomic
             and not within_block
-            and bool(sparse & set(block.target.plain) & set(axes.roots(node.axis)))
+            and bool(sparse & set(last.block.target.plain) & set(axes.roots(node.axis)))
         )
         others = [
             s
             for s in analysis.sites
             if s.is_within(here.path)
-            and s != site
+            and s != last
             and not analysis.is_private(s.block.target.tensor, here.path)
         ]
-        if collides or others or analysis.is_private(block.target.tensor, here.path):
+        if collides or others:
             return False
     # Numbering the parts of a reduction assumes that no segment is longer than its extent.
     parts = set(nodes.free_indices(block.target)) - set(nodes.free_indices(block.value))
@@ -99,7 +119,10 @@ def _counts_entries(name: str, site: Site) -> bool:
 
 def visits_every_entry(tensor: str, analysis: Analysis) -> bool:
     """Whether nothing but its own pattern decides which entries of a streamed tensor are read."""
-    (site, access), *_ = ((s, a) for s in analysis.sites for a in s.block.reads if a.tensor == tensor)
+    return all(_visits_all(site, access, analysis) for site, access in _uses(tensor, analysis))
+
+
+def _visits_all(site: Site, access: Access, analysis: Analysis) -> bool:
     context, loops = analysis.context, [d for d, node in enumerate(site.above) if isinstance(node, Loop)]
     route = analysis.route(access)
     if (

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.formats.format import Format
-from sparsec.formats.levels.base import Indices, Packing
+from sparsec.formats.format import COMPRESSED, Format
+from sparsec.formats.levels.base import Indices, Packing, running_total
 
 # Past this count or extent, index arrays are int64.
 NARROW_LIMIT = 2**31 - 1
@@ -40,28 +40,47 @@ class Storage:
         return [slot.extent(self.shape[slot.dimension]) for slot in self.format.slots]
 
 
-def _sort_order(keys: list[Indices], extents: list[int]) -> Indices:
+def _sort_order(keys: list[Indices], extents: list[int]) -> Indices | None:
+    """A stable one, or None if the keys are in order already."""
     if math.prod(extents) >= 2**63:
         return np.lexsort(keys[::-1])
     combined = np.zeros(len(keys[0]), np.int64)
     for key, extent in zip(keys, extents, strict=True):
-        combined = combined * extent + key
-    return np.argsort(combined, kind="stable")
+        combined *= extent
+        combined += key
+    if (combined[:-1] <= combined[1:]).all():
+        return None
+    bits = len(combined).bit_length()
+    if math.prod(extents) << bits >= 2**63:
+        return np.argsort(combined, kind="stable")
+    # NumPy sorts numbers several times as fast as it finds their order, so each carries its place along.
+    combined <<= bits
+    combined |= np.arange(len(combined))
+    combined.sort()
+    combined &= 2**bits - 1
+    return combined
+
+
+def _distinct(
+    keys: list[Indices], extents: list[int], values: NDArray[Any]
+) -> tuple[list[Indices], NDArray[Any]]:
+    """The keys in order and each once, with the sums of their values."""
+    if (order := _sort_order(keys, extents)) is not None:
+        keys, values = [key[order] for key in keys], values[order]
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
+    if is_new.all():
+        return keys, values
+    with np.errstate(all="ignore"):
+        sums = np.add.reduceat(values, np.flatnonzero(is_new), dtype=values.dtype)
+    return [key[is_new] for key in keys], sums
 
 
 def pack(entries: Entries, layout: Format, index_type: str = "int32") -> Storage:
     """Sort the entries, add up duplicates and build each level. Nothing is shared with `entries`."""
     extents = [slot.extent(entries.shape[slot.dimension]) for slot in layout.slots]
     keys = [slot.coordinate(entries.coordinates[slot.dimension].astype(np.int64)) for slot in layout.slots]
-    order = _sort_order(keys, extents)
-    keys, values = [key[order] for key in keys], entries.values[order]
-    distinct = np.ones(len(values), bool)
-    distinct[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
-    if not distinct.all():
-        with np.errstate(all="ignore"):
-            values = np.add.reduceat(values, np.flatnonzero(distinct), dtype=values.dtype)
-        keys = [key[distinct] for key in keys]
-
+    keys, values = _distinct(keys, extents, entries.values)
     positions, count, levels = np.zeros(len(values), np.int64), 1, []
     for number, slot in enumerate(layout.slots):
         tied = keys[number + 1 :][: layout.tied(number)]
@@ -75,6 +94,26 @@ def pack(entries: Entries, layout: Format, index_type: str = "int32") -> Storage
     stored = np.zeros(count, values.dtype)
     stored[positions] = values
     return Storage(layout, entries.shape, tuple(levels), stored, index_type)
+
+
+def in_order(storage: Storage) -> Storage:
+    """A canonical copy in the same format. The indices must be in range.
+
+    Where only one level is sparse, whatever lies beneath each of its entries moves as a whole.
+    """
+    layout, extents = storage.format, storage.extents
+    sparse = [number for number, slot in enumerate(layout.slots) if not slot.level.is_dense]
+    if len(sparse) != 1 or layout.slots[sparse[0]].level != COMPRESSED:
+        return pack(unpack(storage), layout, storage.index_type)
+    (number,) = sparse
+    count, extent, beneath = math.prod(extents[:number]), extents[number], math.prod(extents[number + 1 :])
+    parents, found = COMPRESSED.unpack(storage.levels[number], count, extent)
+    blocks = storage.values.reshape(-1)[: len(found) * beneath].reshape(len(found), beneath)
+    (parents, found), blocks = _distinct([parents, found], [count, extent], blocks)
+    index_type = "int64" if max(blocks.size, *storage.shape) > NARROW_LIMIT else storage.index_type
+    fields = {"pos": running_total(parents, count).astype(index_type), "crd": found.astype(index_type)}
+    levels = tuple(fields if own == number else {} for own in range(len(extents)))
+    return Storage(layout, storage.shape, levels, blocks.flatten(), index_type)
 
 
 def unpack(storage: Storage) -> Entries:

@@ -17,7 +17,7 @@ from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
 from sparsec.formats.parser import parse_format
-from sparsec.formats.storage import Entries, Storage, pack, unpack
+from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
 from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.tensor import Tensor, dense_view
 from sparsec.runtime.validation import check_range, dok_coordinates, lil_coordinates, validate
@@ -264,7 +264,11 @@ def canonical(name: str, storage: Storage, layout: Format) -> Storage:
     if storage.format.is_dense and layout.is_dense:
         values = dense_view(storage).transpose(layout.dimensions).copy(order="C")
         return Storage(layout, storage.shape, storage.levels, values)
-    return pack(entries_of(name, storage), layout, storage.index_type)
+    if layout != storage.format:
+        return pack(entries_of(name, storage), layout, storage.index_type)
+    if not storage.checked:
+        validate(name, storage)
+    return in_order(storage)
 
 
 def converted(name: str, value: Value, layout: Format) -> Value:

@@ -1,0 +1,58 @@
+"""Unsorted and repeated entries, as SciPy's `@`, `tobsr` and indexing leave them."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import assert_equal, dense, first, large
+
+
+def jumbled(block, rows=40):
+    """Its rows descend, and hold each block twice."""
+    pattern = large(rows, rows, 10 * rows)
+    segments = np.split(pattern.indices, pattern.indptr[1:-1])
+    indices = np.concatenate([np.tile(segment[::-1], 2) for segment in segments])
+    data, shape = dense(len(indices), block, block), (rows * block,) * 2
+    if block == 1:
+        return sp.csr_array((data.ravel(), indices, 2 * pattern.indptr), shape)
+    return sp.bsr_array((data, indices, 2 * pattern.indptr), shape)
+
+
+@pytest.mark.parametrize(
+    ("program", "block", "reference"),
+    first(
+        4,
+        [
+            ("y[i,k] = A[i,j] * x[j,k]", 16, lambda a, x: a @ x),
+            ("y[j] = A[i,j] * x[i,0]", 4, lambda a, x: a.T @ x[:, 0]),
+            ("y[i] = A[i,j] * A[j,l] * x[l,0]", 1, lambda a, x: a @ (a @ x[:, 0])),
+            ("t[i,k] = A[i,j] * x[j,k]; y[j,k] = A[i,j] * t[i,k]", 1, lambda a, x: a.T @ (a @ x)),
+            ("y[i,k] = A[i,j] * x[j,k]", 9, lambda a, x: a @ x),
+        ],
+    ),
+)
+def test_linear_uses_need_no_sorted_copy(program, block, reference):
+    A = jumbled(block, 200 // block)
+    x = dense(A.shape[0], 32)
+    kernel = sparsec.compile(program, A=A, x=x)
+    assert not kernel._artifact().ordered
+    assert_equal(kernel(A=A, x=x), reference(A.toarray(), x))
+
+
+@pytest.mark.parametrize("block", [1, 3])
+def test_a_second_use_that_is_not_linear_sees_the_sums(block):
+    A = jumbled(block)
+    a, before = A.toarray(), A.indices.copy()
+    y = sparsec.evaluate("s[i] = A[i,j]; q[i] = sum(j, abs(A[i,j])); y[i] = s[i] + q[i]", A=A)
+    assert_equal(y, a.sum(axis=1) + abs(a).sum(axis=1))
+    assert_equal(A.indices, before)
+
+
+@pytest.mark.parametrize("block", [1, 3])
+def test_a_tensor_is_a_canonical_copy(block):
+    A = jumbled(block)
+    held = sparsec.tensor(A).to_scipy()
+    assert_equal(held, A.toarray())
+    assert held.nnz == A.nnz // 2
+    assert not np.shares_memory(held.data, A.data)
