@@ -74,6 +74,11 @@ SC_INLINE COMPLEX_t sc_make_COMPLEX(ELEMENT_t real, ELEMENT_t imaginary) { retur
 
 SC_INLINE bool sc_isnan_COMPLEX(COMPLEX_t z) { return __real__ z != __real__ z || __imag__ z != __imag__ z; }
 
+// As NumPy multiplies. C's own product tests each result for NaN, which keeps loops from using vectors.
+SC_INLINE COMPLEX_t sc_multiply_COMPLEX(COMPLEX_t a, COMPLEX_t b) {
+  return sc_make_COMPLEX(__real__ a * __real__ b - __imag__ a * __imag__ b, __real__ a * __imag__ b + __imag__ a * __real__ b);
+}
+
 // Complex numbers are ordered by their real parts first.
 SC_INLINE bool sc_less_COMPLEX(COMPLEX_t a, COMPLEX_t b) {
   if (sc_isnan_COMPLEX(a) || sc_isnan_COMPLEX(b)) return false;

@@ -154,7 +154,8 @@ class Expressions:
             return self._narrowed(
                 f"{'-' if name == 'negative' else '~'}{self.text(first, _ATOM)}", _UNARY, node.dtype
             )
-        if name in _INFIX and not (first.dtype in dtypes.COMPLEX and name.startswith(("less", "greater"))):
+        is_own = first.dtype in dtypes.COMPLEX and name.startswith(("less", "greater", "multiply"))
+        if name in _INFIX and not is_own:
             return self._infix(node, *_INFIX[name])
         return self._function(name, node)
 

@@ -173,3 +173,9 @@ def test_values_for_an_unsorted_pattern_keep_the_sign_of_zero():
     Z = sp.csr_array((np.array([-0.0, 1]), [1, 0], [0, 2]), shape=(1, 2))
     kernel = sparsec.compile("B[i,j] = 1 / A[i,j] where stored(A[i,j])").bind(A=sparsec.pattern(Z))
     assert kernel(A=Z.data).data.tolist() == kernel(A=sparsec.tensor(Z.data)).data.tolist() == [1, -np.inf]
+
+
+def test_a_complex_product_recovers_no_infinity_from_nan():
+    z, w = np.array([complex(np.inf, np.nan), 1 + 2j]), np.array([1 + 0j, 3 - 1j])
+    y = sparsec.evaluate("y[i] = z[i] * w[i]", z=z, w=w)
+    np.testing.assert_array_equal([y.real, y.imag], [[np.nan, 5], [np.nan, 5]])
