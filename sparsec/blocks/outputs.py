@@ -54,7 +54,7 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     whole_rows = row is not None and all(depth < row for depth in parallel)
     regular = has_dense_rows(buffer.layout)
     if len(depths) > len(slots) and all(depth < depths[-1] for depth in parallel):
-        return Strategy("append", row, depths[-1], regular and whole_rows)
+        return Strategy("append", row if whole_rows else None, depths[-1], regular and whole_rows)
     if whole_rows and not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension]):
         return Strategy("workspace", row, None, regular)
     return Strategy("collect")

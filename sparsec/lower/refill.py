@@ -39,7 +39,7 @@ def begin(scope: Scope, buffer: Buffer) -> None:
     route, held = buffer.route(block.target), scope.unit.refilled[name]
     assert route is not None and buffer.layout is not None
     width = buffer.tensor.shape[buffer.layout.slots[-1].dimension]
-    by_rows = how.counts_rows and not scope.unit.context.is_huge(width)
+    by_rows = how.row_depth is not None and not scope.unit.context.is_huge(width)
     if not by_rows:
         count, at = ir.index(1), scope.unit.var("p")
         for step, fields in zip(route.steps, held.levels, strict=True):
