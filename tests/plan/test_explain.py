@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, dense, large, section
+from support.examples import assert_equal, dense, first, large, section
 
 
 def test_agreeing_orders_need_no_conversion():
@@ -83,7 +83,26 @@ def test_a_mask_limits_a_dense_product_to_its_entries():
     assert_equal(C.data, np.einsum("ik,ik->i", U[:-1], U[1:]))
 
 
-def test_the_rows_of_small_blocks_are_written_out_whole():
-    A = sp.kron(large(500, 500, 5000), np.ones((6, 6)), format="csr").tobsr((6, 6))
-    schedule = str(sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=dense(3000)).schedule)
-    assert "unroll(y.i_inner)" in schedule and "split(y.j_inner" not in schedule
+@pytest.mark.parametrize("size", first(2, [6, 9, 3, 16]))
+def test_the_rows_of_blocks_are_summed_in_lanes(size):
+    A, x = sp.kron(large(100, 100, 1000), dense(size, size), format="bsr"), dense(100 * size)
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=x)
+    assert "vectorize(y_rf.j_inner)" in str(kernel.schedule)
+    assert ("unroll(y.i_inner)" in str(kernel.schedule)) == (size <= 8)
+    assert_equal(kernel(A=A, x=x), A @ x)
+
+
+def test_a_dense_matrix_times_a_sparse_one_runs_along_rows():
+    A, X = large(500, 400, 8000), dense(16, 500)
+    kernel = sparsec.compile("Y[k,j] = X[k,i] * A[i,j]", A=A, X=X)
+    assert "Y_rows[j,k] += X_copy[k,i] * A[i,j]" in section(kernel, "Plan")
+    Y = kernel(A=A, X=X)
+    assert Y.flags.c_contiguous
+    assert_equal(Y, X @ A)
+
+
+def test_a_bound_list_of_coordinates_still_lends_its_pattern():
+    A, U = large(200, 200, 3000).tocoo(), dense(200, 8)
+    kernel = sparsec.compile("S[i,j] = A[i,j] * U[i,k] * U[j,k]", A=A, U=U).bind(A=A)
+    assert "S (coo): on an operand's pattern" in section(kernel, "Output strategy")
+    assert_equal(kernel(U=U), A.toarray() * (U @ U.T))

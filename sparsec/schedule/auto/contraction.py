@@ -70,7 +70,7 @@ def _summed_first(block: Block, proposal: Proposal) -> Proposal | None:
         not is_scatter
         or block.monoid != algebra.SUM
         or set(used) <= set(kept)
-        or not _can_be_written(block.value)
+        or not can_be_written(block.value)
     ):
         return None
     name = numbered(f"{block.name}_part", context.tensors)
@@ -100,7 +100,7 @@ def _priced(trial: Proposal, before: _Factoring, name: str) -> _Factoring:
     return _Factoring(trial, before.parts + stores + sum(part.cost for part in parts), rest.cost)
 
 
-def _can_be_written(node: Expr) -> bool:
+def can_be_written(node: Expr) -> bool:
     return not any(
         nodes.is_call(part, algebra.FILLED) or (isinstance(part, Literal) and part.dtype in dtypes.COMPLEX)
         for part in nodes.walk(node)
@@ -131,7 +131,7 @@ def _eliminations(block: Block, context: Context) -> Iterator[str]:
         if (
             not inner.factors
             or not (outer.factors or outer.denominators or set(kept) - set(used))
-            or not all(map(_can_be_written, inner.parts))
+            or not all(map(can_be_written, inner.parts))
         ):
             continue
         required = context.support(outer.expression(block.value.dtype)).required

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 
 from sparsec import algebra
+from sparsec.blocks.build import ordered_graphs
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
 from sparsec.notation import nodes
-from sparsec.notation.affine import label
+from sparsec.notation.affine import label, numbered
 from sparsec.notation.nodes import Access
 from sparsec.notation.printer import show
+from sparsec.plan.layouts import sparse_indices
 from sparsec.plan.nodes import Block
 from sparsec.plan.ordering import Ordering
+from sparsec.schedule.auto.contraction import can_be_written
 from sparsec.schedule.auto.draft import STEPS
 from sparsec.schedule.auto.proposal import Proposal
 from sparsec.schedule.language import Schedule
@@ -18,11 +21,15 @@ from sparsec.schedule.language import Schedule
 Orders = dict[str, tuple[str, ...]]  # of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
+_LEAST_ROW = 4  # elements; fewer fill no vector
 
 
 def order_loops(proposal: Proposal, only_bound: bool = False) -> tuple[Proposal, Orders]:
     """With `only_bound`, just the conversions are made that need no block, and so cost a call nothing."""
     orders = {}
+    if not only_bound and not proposal.variant.device:
+        for block in proposal.plan.blocks:
+            proposal = _in_rows(proposal, block) or proposal
     for name in [block.name for block in proposal.plan.blocks if block.role == "compute"]:
         (ordering,), _ = proposal.orderings([name])
         orders[name] = tuple(map(label, ordering.indices))
@@ -31,6 +38,24 @@ def order_loops(proposal: Proposal, only_bound: bool = False) -> tuple[Proposal,
             if trial and trial.plan is not plan and (not only_bound or trial.plan.blocks == plan.blocks):
                 proposal = trial
     return proposal, orders
+
+
+def _in_rows(proposal: Proposal, block: Block) -> Proposal | None:
+    """Where each entry would update a column of a dense result, sum into its transpose and copy that."""
+    context, target = ordered_graphs(proposal.plan)[0], block.target
+    tensor, sparse = context.tensors[target.tensor], sparse_indices(context.support(block.value), context)
+    is_product = block.monoid == algebra.SUM and block.init == block.identity and not block.scan
+    if not (is_product and target.is_plain and tensor.layout.is_dense and can_be_written(block.value)):
+        return None
+    stored = [nodes.free_indices(target)[dimension] for dimension in tensor.layout.dimensions]
+    picked, along = ([i for i in stored if (i in sparse) == wanted] for wanted in (True, False))
+    estimator = proposal.estimator()
+    if not along or stored[-1] in along or estimator.volume(along) < _LEAST_ROW:
+        return None
+    if estimator.points(block.value, block.indices) < 2 * estimator.volume(stored):
+        return None
+    rows = nodes.access_of(numbered(f"{block.name}_rows", context.tensors), [*picked, *along], "")
+    return proposal.attempt(STEPS.precompute(f"{show(rows)} = {show(block.value, casts=False)}"))
 
 
 def _conversions(proposal: Proposal, name: str, ordering: Ordering) -> Iterator[Schedule]:
@@ -48,6 +73,7 @@ def _conversions(proposal: Proposal, name: str, ordering: Ordering) -> Iterator[
             and tensor.layout.is_sparse
             and tensor.layout.repeats(0)
             and not tensor.layout.is_blocked
+            and not _lends_to_result(tensor.name, proposal)
         ):
             is_huge = plan.context.is_huge(tensor.shape[tensor.layout.dimensions[0]])
             yield STEPS.convert(tensor.name, str(formats.compressed(tensor.layout.dimensions, not is_huge)))
@@ -59,6 +85,12 @@ def _conversions(proposal: Proposal, name: str, ordering: Ordering) -> Iterator[
     for access, layout in copies.items():
         spellings = {show(read) for read in reads if read.tensor == access.tensor}
         yield STEPS.convert(show(access) if len(spellings) > 1 else access.tensor, str(layout))
+
+
+def _lends_to_result(name: str, proposal: Proposal) -> bool:
+    """Whether a result has the pattern of `name`, which it would have to assemble from another format."""
+    tensors = ordered_graphs(proposal.plan)[0].tensors.values()
+    return any(t.role == "output" and t.pattern and t.pattern.owner == name for t in tensors)
 
 
 def _rows_contiguous(access: Access, ordering: Ordering, proposal: Proposal) -> Format | None:
@@ -74,7 +106,7 @@ def _rows_contiguous(access: Access, ordering: Ordering, proposal: Proposal) -> 
         return None
     inner = [d for d in tensor.layout.dimensions if access.plain[d] not in ordering.indices]
     last = tensor.layout.dimensions[-1]
-    if not inner or last in inner or access.plain[last] != ordering.indices[-1]:
+    if not inner or last in inner or access.plain[last] not in ordering.indices:
         return None
     # Transposing takes one pass, so it pays only if each element is then read several times.
     if not tensor.prepared and ordering.cost < 2 * proposal.estimator().entries(tensor.name):
