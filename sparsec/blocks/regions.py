@@ -35,7 +35,10 @@ def distinguishing(target: Access, context: Context) -> set[str]:
 
 
 def is_spatial(axis: Axis, target: Access, context: Context) -> bool:
-    return axes.is_determined(axis, distinguishing(target, context))
+    """Entries that come in any order can meet on an element, whatever their coordinates tell."""
+    known = distinguishing(target, context)
+    is_raw = any(context.tensors[entries.access.tensor].raw for entries in axes.entries_of(axis))
+    return axis.name in known if is_raw else axes.is_determined(axis, known)
 
 
 def first_reduction(site: Site, start: int, context: Context) -> int:

@@ -89,6 +89,7 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
             node.mode not in ("", "unroll")
             and not last.block.atomic
             and not within_block
+            and node.axis.name not in last.block.target.plain
             and bool(sparse & set(last.block.target.plain) & set(axes.roots(node.axis)))
         )
         others = [

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.formats.format import COMPRESSED, Format
+from sparsec.formats.format import COMPRESSED, Format, coo
 from sparsec.formats.levels.base import Indices, Packing, running_total
 
 # Past this count or extent, index arrays are int64.
@@ -97,23 +97,32 @@ def pack(entries: Entries, layout: Format, index_type: str = "int32") -> Storage
 
 
 def in_order(storage: Storage) -> Storage:
-    """A canonical copy in the same format. The indices must be in range.
-
-    Where only one level is sparse, whatever lies beneath each of its entries moves as a whole.
-    """
-    layout, extents = storage.format, storage.extents
+    """A canonical copy in the same format. The indices must be in range."""
+    layout = storage.format
     sparse = [number for number, slot in enumerate(layout.slots) if not slot.level.is_dense]
-    if len(sparse) != 1 or layout.slots[sparse[0]].level != COMPRESSED:
+    if len(sparse) == 1 and layout.slots[sparse[0]].level == COMPRESSED:
+        levels, values = _segments_in_order(storage, sparse[0])
+    elif layout == coo(layout.order, layout.dimensions):
+        count = int(storage.levels[0]["pos"][1])
+        keys = [fields["crd"][:count] for fields in storage.levels]
+        (first, *others), values = _distinct(keys, storage.extents, storage.values[:count])
+        levels = [{"pos": np.array([0, len(first)]), "crd": first}, *({"crd": key} for key in others)]
+    else:
         return pack(unpack(storage), layout, storage.index_type)
-    (number,) = sparse
-    count, extent, beneath = math.prod(extents[:number]), extents[number], math.prod(extents[number + 1 :])
-    parents, found = COMPRESSED.unpack(storage.levels[number], count, extent)
+    index_type = "int64" if max(values.size, *storage.shape) > NARROW_LIMIT else storage.index_type
+    copies = tuple({name: array.astype(index_type) for name, array in fields.items()} for fields in levels)
+    return Storage(layout, storage.shape, copies, values.flatten(), index_type)
+
+
+def _segments_in_order(storage: Storage, level: int) -> tuple[list[dict[str, Indices]], NDArray[Any]]:
+    """`level` is the only sparse one, so whatever lies beneath each of its entries moves as a whole."""
+    extents = storage.extents
+    count, extent, beneath = math.prod(extents[:level]), extents[level], math.prod(extents[level + 1 :])
+    parents, found = COMPRESSED.unpack(storage.levels[level], count, extent)
     blocks = storage.values.reshape(-1)[: len(found) * beneath].reshape(len(found), beneath)
     (parents, found), blocks = _distinct([parents, found], [count, extent], blocks)
-    index_type = "int64" if max(blocks.size, *storage.shape) > NARROW_LIMIT else storage.index_type
-    fields = {"pos": running_total(parents, count).astype(index_type), "crd": found.astype(index_type)}
-    levels = tuple(fields if own == number else {} for own in range(len(extents)))
-    return Storage(layout, storage.shape, levels, blocks.flatten(), index_type)
+    fields = {"pos": running_total(parents, count), "crd": found}
+    return [fields if own == level else {} for own in range(len(extents))], blocks
 
 
 def unpack(storage: Storage) -> Entries:

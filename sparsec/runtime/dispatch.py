@@ -239,13 +239,13 @@ class Dispatcher:
             raise MemoryError("there is not enough memory for the result or a workspace")
         if status == Status.TOO_MANY and not request.wide:
             return list(given.values()), replace(request, wide=True)
-        for name, value in given.items():
-            if not value.storage.checked:
-                validate(name, value.storage)
         if status >= Status.UNSORTED:
             name = list(self.inputs)[status - Status.UNSORTED]
             given[name] = self._in_order(name, given, artifact, extents)
             return list(given.values()), request
+        for name, value in given.items():
+            if not value.storage.checked:
+                validate(name, value.storage)
         if status < Status.OUTSIDE:
             raise OperandError("an operand's index arrays changed during the call")
         fault = artifact.outside[status - Status.OUTSIDE]

@@ -1,5 +1,7 @@
 """Unsorted and repeated entries, as SciPy's `@`, `tobsr` and indexing leave them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -56,3 +58,18 @@ def test_a_tensor_is_a_canonical_copy(block):
     assert_equal(held, A.toarray())
     assert held.nnz == A.nnz // 2
     assert not np.shares_memory(held.data, A.data)
+
+
+@pytest.mark.parametrize("width", [(), (32,)])
+def test_a_shuffled_list_of_edges_is_streamed_by_all_threads(width):
+    A = large(300, 300, 40_000).tocoo()
+    order = np.random.default_rng(0).integers(A.nnz, size=A.nnz)
+    A, x = sp.coo_array((A.data[order], (A.row[order], A.col[order])), A.shape), dense(300, *width)
+    kernel = sparsec.compile("y[i,k] = A[i,j] * x[j,k]" if width else "y[i] = A[i,j] * x[j]", A=A, x=x)
+    for threads in (1, 3):
+        assert_equal(kernel(A=A, x=x, threads=threads), A @ x)
+    variant = kernel._variant()
+    raw = tuple(replace(operand, raw=operand.format.is_sparse) for operand in variant.operands)
+    streaming = kernel._family.artifact(replace(variant, operands=raw))
+    assert not streaming.ordered
+    assert "parallel(y_rf" in streaming.schedule

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sparsec.blocks.nodes import Loop, Site, loop_sites
+from sparsec.blocks.streaming import can_stream
 from sparsec.errors import ScheduleError
 from sparsec.notation.affine import label, numbered
 from sparsec.plan.cost import Estimator
@@ -36,12 +37,15 @@ class Draft:
         return next(reversed(self.state.context.tensors))
 
     def attempt(self, steps: Schedule) -> bool:
-        """Apply all of `steps`, or none if one is refused."""
+        """Apply all of `steps`, or none if one is refused or an unsorted operand would have to be sorted."""
         scheduled = self.scheduled
         try:
             for step in steps._steps:
                 scheduled = scheduled.then(step)
         except ScheduleError:
+            return False
+        raw = (name for name, tensor in self.state.context.tensors.items() if tensor.raw)
+        if not all(can_stream(name, scheduled.analysis) for name in raw):
             return False
         self.scheduled = scheduled
         return True
