@@ -106,3 +106,12 @@ def test_a_bound_list_of_coordinates_still_lends_its_pattern():
     kernel = sparsec.compile("S[i,j] = A[i,j] * U[i,k] * U[j,k]", A=A, U=U).bind(A=A)
     assert "S (coo): on an operand's pattern" in section(kernel, "Output strategy")
     assert_equal(kernel(U=U), A.toarray() * (U @ U.T))
+
+
+def test_a_sparse_vector_is_scattered_once_and_stays_absent_elsewhere():
+    A, v = large(300, 300, 3000), dense(300) * (np.arange(300) % 3 == 0)
+    expected = A @ v
+    A.data[A.indices % 3 > 0] = np.nan
+    kernel = sparsec.compile("y[i] = A[i,j] * v[j]", A=A, v=sp.coo_array(v))
+    assert 'convert(v, "dense")' in str(kernel.schedule)
+    assert_equal(kernel(A=A, v=sp.coo_array(v)), expected)

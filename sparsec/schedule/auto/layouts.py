@@ -8,7 +8,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.format import Format
 from sparsec.notation import nodes
 from sparsec.notation.affine import label, numbered
-from sparsec.notation.nodes import Access
+from sparsec.notation.nodes import Access, Stored
 from sparsec.notation.printer import show
 from sparsec.plan.layouts import sparse_indices
 from sparsec.plan.nodes import Block
@@ -21,6 +21,7 @@ from sparsec.schedule.language import Schedule
 Orders = dict[str, tuple[str, ...]]  # of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
+_GALLOP = 8  # look-ups that cost as much as one search
 _LEAST_ROW = 4  # elements; fewer fill no vector
 
 
@@ -80,6 +81,7 @@ def _conversions(proposal: Proposal, name: str, ordering: Ordering) -> Iterator[
         elif access not in copies and (
             layout := _rows_contiguous(access, ordering, proposal)
             or _columns_last(access, block, ordering, proposal)
+            or _looked_up(access, block, ordering, proposal)
         ):
             copies[access] = layout
     for access, layout in copies.items():
@@ -114,6 +116,22 @@ def _rows_contiguous(access: Access, ordering: Ordering, proposal: Proposal) -> 
     return formats.dense(
         len(tensor.shape), [*(d for d in tensor.layout.dimensions if d not in inner), *inner]
     )
+
+
+def _looked_up(access: Access, block: Block, ordering: Ordering, proposal: Proposal) -> Format | None:
+    """A dense layout for a sparse vector that each segment of another operand would be merged with."""
+    context, estimator, outer = proposal.plan.context, proposal.estimator(), ordering.indices[:-1]
+    tensor, required = context.tensors[access.tensor], context.support(block.value).required
+    is_vector = tensor.role == "input" and tensor.layout.is_sparse and access.plain == ordering.indices[-1:]
+    if not is_vector or not outer or Stored(access) not in required or context.is_huge(tensor.shape[0]):
+        return None
+    others = (atom.access for atom in required if isinstance(atom, Stored) and atom.access != access)
+    lengths = [
+        estimator.points(other, ordering.indices) / estimator.points(other, outer)
+        for other in others
+        if ordering.indices[-1] in other.plain
+    ]
+    return formats.dense(1) if lengths and min(lengths) < _GALLOP * estimator.entries(tensor.name) else None
 
 
 def _columns_last(access: Access, block: Block, ordering: Ordering, proposal: Proposal) -> Format | None:
