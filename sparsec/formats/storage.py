@@ -40,6 +40,10 @@ class Storage:
         return [slot.extent(self.shape[slot.dimension]) for slot in self.format.slots]
 
 
+def index_type_for(count: int, shape: Sequence[int], least: str = "int32") -> str:
+    return "int64" if max([count, *shape]) > NARROW_LIMIT else least
+
+
 def _sort_order(keys: list[Indices], extents: list[int]) -> Indices | None:
     """A stable one, or None if the keys are in order already."""
     if math.prod(extents) >= 2**63:
@@ -87,8 +91,7 @@ def pack(entries: Entries, layout: Format, index_type: str = "int32") -> Storage
         packed = slot.level.pack(Packing(positions, count, keys[number], extents[number], tied))
         positions, count = packed.positions, packed.count
         levels.append(packed.fields)
-    if max(count, *entries.shape) > NARROW_LIMIT:
-        index_type = "int64"
+    index_type = index_type_for(count, entries.shape, index_type)
     for slot, fields in zip(layout.slots, levels, strict=True):
         fields.update({name: np.ascontiguousarray(fields[name], index_type) for name in slot.level.arrays})
     stored = np.zeros(count, values.dtype)
@@ -109,7 +112,7 @@ def in_order(storage: Storage) -> Storage:
         levels = [{"pos": np.array([0, len(first)]), "crd": first}, *({"crd": key} for key in others)]
     else:
         return pack(unpack(storage), layout, storage.index_type)
-    index_type = "int64" if max(values.size, *storage.shape) > NARROW_LIMIT else storage.index_type
+    index_type = index_type_for(values.size, storage.shape, storage.index_type)
     copies = tuple({name: array.astype(index_type) for name, array in fields.items()} for fields in levels)
     return Storage(layout, storage.shape, copies, values.flatten(), index_type)
 

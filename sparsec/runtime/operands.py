@@ -17,7 +17,7 @@ from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.format import Format
 from sparsec.formats.parser import parse_format
-from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
+from sparsec.formats.storage import Entries, Storage, in_order, index_type_for, pack, unpack
 from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.tensor import Tensor, dense_view
 from sparsec.runtime.validation import check_range, dok_coordinates, lil_coordinates, validate
@@ -162,11 +162,22 @@ def _diagonals(name: str, matrix: Any) -> Storage:
     )
     if data.ndim != 2 or len(data) != len(offsets):
         raise OperandError(f"{name} is corrupt: data has shape {data.shape}, for {len(offsets)} offsets")
-    data = data[:, :columns]
-    j = np.broadcast_to(np.arange(data.shape[1]), data.shape)
-    i = j - offsets[:, None]
-    inside = (i >= 0) & (i < rows)
-    return pack(Entries(matrix.shape, (i[inside], j[inside]), data[inside]), parse_format("dia", 2, name))
+    stretches = [
+        (-offset, max(0, offset), min(columns, rows + offset, len(diagonal)), diagonal)
+        for offset, diagonal in zip(offsets.tolist(), data, strict=True)
+    ]
+    shifts = sorted({shift for shift, start, stop, _ in stretches if start < stop})
+    slots, written = {shift: slot for slot, shift in enumerate(shifts)}, set()
+    values = np.zeros((columns, len(shifts)), data.dtype)
+    for shift, start, stop, diagonal in stretches:
+        if start < stop:
+            own, part = values[start:stop, slots[shift]], diagonal[start:stop]
+            with np.errstate(all="ignore"):
+                own[:] = own + part if shift in written else part
+            written.add(shift)
+    index_type = index_type_for(values.size, matrix.shape)
+    levels: tuple[dict[str, Any], ...] = {}, {"shift": np.array(shifts, index_type), "width": len(shifts)}
+    return Storage(parse_format("dia", 2, name), (rows, columns), levels, values.reshape(-1), index_type)
 
 
 def _lists(name: str, matrix: Any) -> Storage:

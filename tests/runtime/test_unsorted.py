@@ -73,3 +73,10 @@ def test_a_shuffled_list_of_edges_is_streamed_by_all_threads(width):
     streaming = kernel._family.artifact(replace(variant, operands=raw))
     assert not streaming.ordered
     assert "parallel(y_rf" in streaming.schedule
+
+
+def test_diagonals_may_repeat_stop_short_or_miss_the_matrix():
+    A = sp.dia_array((dense(5, 4), [2, -1, 0, 9, -4]), shape=(4, 6))
+    expected = A.toarray() + np.diag(A.data[2], 0) @ np.eye(4, 6)
+    A.offsets, A.data = np.r_[A.offsets, 0], np.vstack([A.data, A.data[2]])
+    assert_equal(sparsec.evaluate("B[i,j] = A[i,j]", A=A), expected)
