@@ -145,11 +145,6 @@ EXAMPLES = {
         {"A": CSR[:, :37], "x": x[:37], "c": np.full(3, 0.5, np.float32)},
         np.linalg.matrix_power(A[:, :37] / 2, 3) @ x[:37],
     ),
-    "scattering recurrence": Example(
-        "X[0,i] = x[i]; X[t+1,j] = A[i,j] * X[t,i] * c[t]; y[i] = X[-1,i]",
-        {"A": CSR[:, :37], "x": x[:37], "c": np.full(3, 0.5, np.float32)},
-        x[:37] @ np.linalg.matrix_power(A[:, :37] / 2, 3),
-    ),
 }
 each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 
@@ -159,6 +154,17 @@ def test_result(example, cupy):
     result = call(example.compile(), example.operands)
     assert result.dtype == np.float32
     np.testing.assert_allclose(densify(result), example.expected, rtol=1e-3, atol=1e-3)
+
+
+def test_each_step_of_a_scattering_recurrence_starts_from_zero(cupy):
+    program, operands = (
+        "X[0,i] = x[i]; X[t+1,j] = A[i,j] * X[t,i]; y[i] = X[-1,i]",
+        {"A": CSR[:, :37], "x": x[:37]},
+    )
+    kernel = sparsec.compile(program, operands, sizes={"t": 3}, target="cuda")
+    assert "atomic(X)" in str(kernel.schedule) and "double_buffer(X)" in str(kernel.schedule)
+    expected = x[:37] @ np.linalg.matrix_power(A[:, :37], 3)
+    np.testing.assert_allclose(densify(call(kernel, operands)), expected, rtol=1e-3, atol=1e-3)
 
 
 @each_example
