@@ -74,9 +74,9 @@ def details(workload: str, heats: Sequence[Heat]) -> str:
     return table(rows)
 
 
-def summary(results: Results) -> str:
+def summary(results: Results, title: str = "speed-up over the fastest peer") -> str:
     """The geometric mean of the speed-ups on each workload, and the lowest."""
-    rows = [["speed-up over the fastest peer", *(cell for name in OURS for cell in (name, "at worst"))]]
+    rows = [[title, *(cell for name in OURS for cell in (name, "at worst"))]]
     for workload, heats in results.items():
         rows.append([workload])
         for ratios in (_speedups(heats, name) for name in OURS):

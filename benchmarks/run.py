@@ -5,6 +5,7 @@ fails. `sparsec` calls a kernel on the SciPy operands; `sparsec-bound` binds the
 Peers get their operands in their own types, and those of order 3 as matrices, ahead of the timing.
 
 Beside the workloads, these studies can be named:
+  forms       other formats, orders and types of operands, against SciPy
   latency     a call on a tiny matrix, and the first call in a new process
   neighbours  variations on SpMM, against SpMM itself
   scaling     the time at ten times the entries, and the memory that a call adds
@@ -18,6 +19,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+import forms
 import latency
 import neighbours
 import refill
@@ -32,6 +34,7 @@ from workloads import WORKLOADS
 
 # Each prints its tables, and returns whether a contender failed.
 STUDIES = {
+    "forms": forms.run,
     "latency": latency.run,
     "neighbours": neighbours.run,
     "scaling": scaling.run,

@@ -91,6 +91,15 @@ def test_neighbours_agree_with_scipy_where_a_row_is_empty(graph):
     assert all(float(row[f"{name} / spmm32"]) > 0 for name in ("scaled", "relu", "max", "spmm41"))
 
 
+@pytest.mark.long
+def test_other_forms_agree_with_scipy(matrix):
+    done = run("forms", "--files", matrix)
+    assert done.returncode == 0, done.stderr
+    found = tables(done.stdout)["speed-up over SciPy"]
+    assert {"spmv, DIA", "transpose"} <= set(found)
+    assert "-" not in [row["sparsec"] for row in found.values()]
+
+
 def test_refills_agree_with_scipy(matrix):
     done = run("refill", "--files", matrix, "--rows", "30")
     assert done.returncode == 0, done.stderr

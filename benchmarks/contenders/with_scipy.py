@@ -46,6 +46,14 @@ def transposed_product(A: sp.csr_array, X: Array) -> Call:
     return product(A.T, X)
 
 
+def left_product(A: sp.csr_array, X: Array) -> Call:
+    return lambda: X @ A
+
+
+def transpose(A: sp.csr_array) -> Call:
+    return lambda: A.T.tocsr()
+
+
 def _sampled(A: sp.csr_array, U: Array, V: Array) -> Call:
     """The values of `U @ V.T` at the entries of `A`."""
     rows = A.tocoo().row
