@@ -172,6 +172,8 @@ class Iteration:
         if loop.mode != "vectorize":  # cursors and trackers carry state from one iteration to the next
             followers = [Cursor.open(scope, walk, ir.ZERO) for walk in self.followers]
             ranges.track_rows(scope, self.axis, start)
+        if followers and sole:  # they only move forward
+            scope.unit.merged.add(sole.route.owner)
         if loop.first:
             first, empty = scope.child(), scope.child()
             first.emit(

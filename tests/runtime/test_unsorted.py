@@ -80,3 +80,10 @@ def test_diagonals_may_repeat_stop_short_or_miss_the_matrix():
     expected = A.toarray() + np.diag(A.data[2], 0) @ np.eye(4, 6)
     A.offsets, A.data = np.r_[A.offsets, 0], np.vstack([A.data, A.data[2]])
     assert_equal(sparsec.evaluate("B[i,j] = A[i,j]", A=A), expected)
+
+
+@pytest.mark.parametrize("schedule", ["", None])
+def test_a_cursor_does_not_follow_unsorted_entries(schedule):
+    D, A = sp.csr_array(([1.0, 2, 3], [2, 0, 1], [0, 3]), (1, 3)), sp.csr_array([[10.0, 20, 30]])
+    y = sparsec.evaluate("y[i] = D[i,j] * (A[i,j] + 1)", D=D, A=A, schedule=schedule)
+    assert y.tolist() == [1 * 31 + 2 * 11 + 3 * 21]
