@@ -6,6 +6,7 @@ from support.bindings import Binding
 from support.einsums import einsum_case
 from support.expressions import FAMILIES, expression_case
 from support.seeds import for_seeds, reporting
+from support.streams import Stream
 
 EINSUM_SHARDS = 2
 
@@ -35,5 +36,14 @@ def test_binding_operands_keeps_the_result(long):
         binding = Binding(seed)
         with reporting("bindings", seed, binding):
             binding.check()
+
+    for_seeds(check, 1000 if long else 10, 0, 1)
+
+
+def test_an_unsorted_operand_gives_the_reference_result(long):
+    def check(seed):
+        stream = Stream(seed)
+        with reporting("streams", seed, stream):
+            stream.check()
 
     for_seeds(check, 1000 if long else 10, 0, 1)

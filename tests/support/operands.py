@@ -105,6 +105,9 @@ def laid_out(rng, data):
     return Operand(LAYOUTS[layout](data), Value(data), f"{layout} ndarray")
 
 
+MESSINESS = 0.3  # the share of operands that are unsorted
+
+
 def _entries(rng, data, mask, messy):
     """Coordinates and values. Messy ones are shuffled, and some are split into duplicates."""
     coordinates, values = np.array(np.nonzero(mask), np.int32), data[mask]
@@ -173,8 +176,8 @@ def _widen_indices(raw):
         raw.indices, raw.indptr = raw.indices.astype(np.int64), raw.indptr.astype(np.int64)
 
 
-def _scipy(rng, kind, data, mask):
-    messy = kind in ("csr", "csc", "coo", "bsr") and rng.random() < 0.3
+def _scipy(rng, kind, data, mask, messiness=MESSINESS):
+    messy = kind in ("csr", "csc", "coo", "bsr") and rng.random() < messiness
     label, stored, possible = "messy " * messy + kind, mask, mask
     if kind == "coo":
         raw = _coo(rng, data, mask, messy)
@@ -235,7 +238,7 @@ KINDS = {
 }
 
 
-def sparse_operand(rng, shape, dtype, extreme=False, kind=None):
+def sparse_operand(rng, shape, dtype, extreme=False, kind=None, messiness=MESSINESS):
     kind = kind or rng.choice(KINDS[len(shape)])
     data, mask = small_numbers(rng, shape, dtype, extreme), sparse_pattern(rng, shape)
     data[~mask | random_mask(rng, shape, rng.choice([0, 0, 0.2]))] = 0
@@ -243,4 +246,4 @@ def sparse_operand(rng, shape, dtype, extreme=False, kind=None):
         return _tensor(rng, data, mask)
     if kind == "list":
         return _matrix_list(rng, data, mask) if shape[0] else _scipy(rng, "coo", data, mask)
-    return _scipy(rng, kind, data, mask)
+    return _scipy(rng, kind, data, mask, messiness)

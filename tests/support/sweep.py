@@ -27,12 +27,14 @@ from support.devices import EmulatedTrial
 from support.einsums import einsum_case
 from support.expressions import expression_case
 from support.schedules import Trial
+from support.streams import Stream
 
 SUBJECTS = {
     "expressions": expression_case,
     "einsum": einsum_case,
     "schedules": Trial,
     "bindings": Binding,
+    "streams": Stream,
     "cuda": EmulatedTrial,
 }
 SEEDS_PER_PROCESS = 50
@@ -175,7 +177,7 @@ def show(kind, seed):
 
     def announce(text):
         last_line = text.rpartition("\n")[2]
-        if kind == "schedules" and last_line != heard[-1]:
+        if isinstance(subject, Trial) and last_line != heard[-1]:
             heard.append(last_line)
             print("trying", last_line, flush=True)
 
