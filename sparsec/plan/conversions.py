@@ -27,10 +27,14 @@ def in_loop_order(access: Access, order: Sequence[str], context: Context) -> For
     )
 
 
+def copy_name(tensor: str, context: Context) -> str:
+    return numbered(f"{tensor}_copy", context.tensors)
+
+
 def copy_block(access: Access, layout: Format, writer: Block | None, context: Context) -> Block:
     """The block that copies the tensor of `access`, which `writer` computes, into `layout`."""
     source = context.tensors[access.tensor]
-    name = numbered(f"{source.name}_copy", context.tensors)
+    name = copy_name(source.name, context)
     context.tensors[name] = Tensor(
         name, source.dtype, source.shape, format=layout, partial=source.partial or layout.is_sparse
     )

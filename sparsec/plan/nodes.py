@@ -55,6 +55,11 @@ class Tensor:
         return "uint16" if dimension in self.short else self.index_type
 
     @property
+    def stands_for(self) -> str | None:
+        """The operand whose place this copy takes, and which would itself be repacked if it were bound."""
+        return self.source if self.role == "temporary" else None
+
+    @property
     def layout(self) -> Format:
         assert self.format is not None
         return self.format

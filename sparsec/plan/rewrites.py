@@ -14,7 +14,7 @@ from sparsec.notation.parser import parse
 from sparsec.notation.printer import show
 from sparsec.notation.resolve import Resolver, Vocabulary
 from sparsec.notation.support import EVERYWHERE, as_condition
-from sparsec.plan.conversions import copy_block, redirect
+from sparsec.plan.conversions import copy_block, copy_name, redirect
 from sparsec.plan.nodes import Block, Context, Plan
 from sparsec.plan.products import Product, gather_sums, product_of
 from sparsec.plan.reductions import filled
@@ -48,8 +48,14 @@ def _stand_in(name: str, context: Context) -> str:
 
     So one schedule serves before and after `bind`.
     """
-    copies = (t.name for t in context.tensors.values() if t.source == name and t.role == "temporary")
-    return next(copies, name)
+    name = operand_of(name, context) or name
+    return next((t.name for t in context.tensors.values() if t.stands_for == name), name)
+
+
+def operand_of(copy: str, context: Context) -> str | None:
+    """The bound operand that makes a copy of this name needless, since it is repacked beforehand."""
+    bound = (t.name for t in context.tensors.values() if t.prepared and copy_name(t.name, context) == copy)
+    return next(bound, None)
 
 
 def read_access(text: str, context: Context) -> tuple[str, Access | None]:

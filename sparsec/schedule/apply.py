@@ -12,7 +12,7 @@ from sparsec.errors import FormatError, NotationError, ScheduleError
 from sparsec.formats.parser import parse_format
 from sparsec.plan import rewrites, slices
 from sparsec.plan.graph import Graph
-from sparsec.plan.nodes import Plan
+from sparsec.plan.nodes import Context, Plan
 from sparsec.schedule import blockize, loops, reductions, stages, threads
 from sparsec.schedule.language import Step
 from sparsec.schedule.state import State
@@ -111,7 +111,13 @@ def apply_schedule(plan: Plan, steps: Sequence[Step], definitions: Sequence[Defi
             born |= {block.name: number for block in plan.blocks if block.name not in before}
     scheduled = start(plan, definitions)
     for number, step in enumerate(steps):
-        if step.name not in _PLAN_STEPS:
+        if step.name not in _PLAN_STEPS and not _is_on_spared_copy(step, scheduled.state.context):
             unborn = frozenset(name for name, birth in born.items() if birth > number)
             scheduled = replace(scheduled, state=replace(scheduled.state, unborn=unborn)).then(step)
     return replace(scheduled, steps=tuple(steps))
+
+
+def _is_on_spared_copy(step: Step, context: Context) -> bool:
+    """Whether the step schedules the copying of an operand that is bound, and so converted beforehand."""
+    block = str(step.arguments[0]).rpartition(".")[0]
+    return rewrites.operand_of(block, context) is not None

@@ -180,7 +180,7 @@ def cache_read(
     if any(outer.intrinsic for outer in (*site.loops(), site.loop)):
         raise ScheduleError(f"{loop} is part of a tensorized tile")
     source, whole = context.tensors[name], context.whole(name, reads[0])
-    local = numbered(f"{name}_local", context.tensors)
+    local = numbered(f"{source.stands_for or name}_local", context.tensors)
     scatters = format == "dense" and source.partial
     context.tensors[local] = Tensor(
         local,

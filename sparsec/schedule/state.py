@@ -11,6 +11,7 @@ from sparsec.definitions import Definition
 from sparsec.errors import ScheduleError
 from sparsec.notation.affine import label
 from sparsec.plan.nodes import Block, Context
+from sparsec.plan.rewrites import operand_of
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class State:
 
     def as_read(self, name: str, site: Site) -> str:
         """`name`, or if the node at `site` reads only a copy of that tensor, the copy."""
+        name = operand_of(name, self.context) or name
         used, copy = read(site.node), name
         while copy not in used and f"{copy}_copy" in self.context.tensors:
             copy = f"{copy}_copy"

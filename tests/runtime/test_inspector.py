@@ -169,3 +169,15 @@ def test_editing_a_result_does_not_reach_the_next():
     np.testing.assert_allclose(kernel(A=A.data).toarray(), (A @ A).toarray())
     with pytest.raises(sparsec.OperandError, match="pattern"):
         kernel(A=A.data, out=edited)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    ["cache_read(U[i,k], S.i); vectorize(U_local.k)", "vectorize(U_copy.k); prefetch(U_copy, S.i)"],
+)
+def test_a_schedule_that_converts_an_operand_serves_before_and_after_binding_it(steps):
+    A, U, V = matrix(9, 7, 0.5), np.arange(72.0).reshape(8, 9).T, np.arange(56.0).reshape(7, 8)
+    schedule = f'convert(U, "dense"); {steps}'
+    kernel = sparsec.compile("S[i,j] = A[i,j] * U[i,k] * V[j,k]", A=A, U=U, V=V, schedule=schedule)
+    for S in (kernel(A=A, U=U, V=V), kernel.bind(U=U)(A=A, V=V)):
+        np.testing.assert_allclose(S.toarray(), A.toarray() * (U @ V.T))

@@ -41,7 +41,9 @@ class Binding:
             for name, x in arguments.items()
             if self.roles[name] != "bound"
         }
-        kernel = self.case.compile().bind(fixed)
+        unbound = self.case.compile()
+        self.case.compile(schedule=unbound.schedule).bind(fixed)  # a schedule that is kept must still apply
+        kernel = unbound.bind(fixed)
         replayed = self.case.compile(schedule=kernel.schedule).bind(fixed)
         assert replayed.source == kernel.source, "replaying the schedule of a bound kernel gives other C"
         with suppress(sparsec.OperandError):  # a zero can put a subscript out of range
