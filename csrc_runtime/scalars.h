@@ -36,6 +36,15 @@ SC_INLINE FLOAT_t sc_mark_FLOAT(FLOAT_t x) { return x == 0 ? (FLOAT_t)-0.0 : x; 
 
 SC_INLINE bool sc_is_marked_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != 0; }
 
+// In a sum, -0.0 stands for "absent": it starts from that, and no term that is present may be it.
+SC_INLINE bool sc_is_summed_FLOAT(FLOAT_t x) {
+  union { FLOAT_t value; MASK_t bits; } both = {x}, absent = {-0.0};
+  return both.bits != absent.bits;
+}
+
+// `keep ? x : -0.0` without a branch.
+SC_INLINE FLOAT_t sc_sum_if_FLOAT(bool keep, FLOAT_t x) { return -sc_keep_if_FLOAT(keep, -x); }
+
 // Sliced rows are padded with the NaN that has every bit set.
 SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != -1; }
 

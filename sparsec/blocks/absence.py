@@ -8,14 +8,14 @@ import cmath
 from dataclasses import replace
 
 from sparsec import algebra, dtypes
-from sparsec.blocks.nodes import Function, blocks_in
+from sparsec.blocks.marks import mark_of
+from sparsec.blocks.nodes import Function, block_sites, blocks_in
 from sparsec.blocks.storage import Buffer
 from sparsec.notation import nodes
 from sparsec.notation.affine import Affine
 from sparsec.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.notation.support import EVERYWHERE, Formula, Support, all_of, stored_accesses
 from sparsec.plan.nodes import Block, Context
-from sparsec.plan.products import product_of
 
 
 def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
@@ -39,18 +39,11 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
         for access, known in shown:
             if access.tensor in residues and not _holds(_at(access, writers, residues), known):
                 flagged.add(access.tensor)
-    result = dict(buffers)
+    result, sites = dict(buffers), block_sites(function.body)
     for name in (name for name in candidates if name in flagged):
-        marks = context.tensors[name].scratch and all(_ignores_sign_of_zero(b, name) for b in blocks)
-        result[name] = replace(buffers[name], flags=_dimensions(writers[name], result, context), marks=marks)
+        buffer = replace(buffers[name], flags=_dimensions(writers[name], result, context))
+        result[name] = replace(buffer, mark=mark_of(buffer, sites, result, context))
     return result
-
-
-def _ignores_sign_of_zero(block: Block, tensor: str) -> bool:
-    """Whether the block reads `tensor`, if at all, only as a real factor in a sum."""
-    reads = [access for access in block.reads if access.tensor == tensor]
-    factors = product_of(block.value).factors if block.monoid == algebra.SUM else ()
-    return all(a.dtype in dtypes.FLOATS and reads.count(a) == factors.count(a) for a in reads)
 
 
 def _residue(

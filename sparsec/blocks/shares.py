@@ -44,7 +44,8 @@ def _is_plain(buffer: Buffer) -> bool:
     """Whether it is one dense array, which starts anew whenever its scope is entered."""
     tensor = buffer.tensor
     is_special = tensor.is_state or tensor.double_buffered or tensor.scratch
-    return tensor.role != "input" and buffer.layout is None and buffer.flags is None and not is_special
+    has_flags = buffer.flags is not None and not buffer.mark
+    return tensor.role != "input" and buffer.layout is None and not has_flags and not is_special
 
 
 def _is_by_thread(buffer: Buffer) -> bool:
@@ -79,6 +80,7 @@ def _only_combines(reader: Site, buffer: Buffer, analysis: Analysis) -> bool:
     return (
         _is_plain(target)
         and not _is_by_thread(target)
+        and target.mark == buffer.mark
         and target.scope == buffer.scope
         and layout(block.target, target) == layout(source, buffer)[1:]
         and inits(target) == inits(buffer) == [block.identity]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from sparsec.blocks.axes import Bindings
 from sparsec.blocks.nodes import Function, Path, Site, block_sites, common_path
@@ -42,7 +43,7 @@ class Buffer:
     lender: Tensor | None = None  # whose levels those are, if they are borrowed
     fixed_levels: int = 0  # borrowed levels whose position the scope fixes, or a window stands for
     flags: tuple[int, ...] | None = None  # the dimensions on which presence depends, if it is recorded
-    marks: bool = False  # presence is recorded in the values themselves, by the sign of zero
+    mark: Literal["+0", "-0"] | None = None  # the zero that stands for "absent", in place of flags
 
     @property
     def is_assembled(self) -> bool:

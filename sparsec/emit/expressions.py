@@ -171,9 +171,14 @@ class Expressions:
             and node.dtype in dtypes.FLOATS
         ):
             return self._call(f"sc_load_if_{node.dtype}", (test, chosen.array, chosen.offset))
-        is_flag = isinstance(test, ir.Load) or (isinstance(test, ir.Op) and test.name == "is_marked")
-        if is_flag and is_zero and node.name == "blend" and node.dtype in dtypes.FLOATS:
-            return self._call(f"sc_keep_if_{node.dtype}", (test, chosen))
+        is_flag = isinstance(test, ir.Load) or (
+            isinstance(test, ir.Op) and test.name in ("is_marked", "is_summed")
+        )
+        if is_flag and node.name == "blend" and node.dtype in dtypes.FLOATS:
+            if is_zero:
+                return self._call(f"sc_keep_if_{node.dtype}", (test, chosen))
+            if otherwise == ir.minus_zero(node.dtype):
+                return self._call(f"sc_sum_if_{node.dtype}", (test, chosen))
         return f"{self.text(test, _OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}", _TERNARY
 
     def _typed(self, node: ir.Expr) -> str:

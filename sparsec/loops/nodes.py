@@ -280,6 +280,11 @@ def cast(value: Expr, dtype: str) -> Expr:
     return value if value.dtype == dtype else Op("cast", (value,), dtype)
 
 
+def minus_zero(dtype: str) -> Expr:
+    """It is no constant, which would compare equal to zero."""
+    return Op("negative", (Const(0.0, dtype),), dtype)
+
+
 def address(value: Expr) -> Expr:
     return Op("address", (value,), f"{value.dtype}*")
 

@@ -176,7 +176,9 @@ class Widener:
         numbers = ir.Op("lanes", tuple(ir.Const(n, integer) for n in range(self.lanes)), self._type(integer))
         mask = ir.Op("less", (numbers, self.vector(ir.cast(self.active, integer))), numbers.dtype)
         if isinstance(new, ir.Op) and new.name == "add" and new.arguments[0] == old:
-            term = ir.Op("blend", (mask, new.arguments[1], self.vector(ir.Const(0, target.dtype))), old.dtype)
+            is_marked = ir.minus_zero(target.dtype) in traversal.walk(value)
+            nothing = ir.minus_zero(target.dtype) if is_marked else ir.Const(0, target.dtype)
+            term = ir.Op("blend", (mask, new.arguments[1], self.vector(nothing)), old.dtype)
             return ir.Assign(old, replace(new, arguments=(old, term)))
         return ir.Assign(old, ir.Op("blend", (mask, new, old), old.dtype))
 
@@ -266,7 +268,7 @@ class Widener:
             if name in _COMPARISONS and arguments[0].dtype in REAL:
                 own = self._type(f"int{8 * dtypes.itemsize(arguments[0].dtype)}")
                 return ir.cast(ir.Op(name, tuple(map(self.vector, arguments)), own), wide)
-            if name in ("is_marked", "is_entry") and arguments[0].dtype == dtype:
+            if name in ("is_marked", "is_summed", "is_entry") and arguments[0].dtype == dtype:
                 return ir.Op(name, (self.vector(arguments[0]),), wide)
             # The second test of a short-circuit is safe here, as the blend that it guards is.
             if name in _LOGICAL:

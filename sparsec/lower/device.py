@@ -155,7 +155,8 @@ class _Stager:
             else array(tensor.name, tensor.dtype, held)
         )
         return Memory(
-            stored, None if buffer.flags is None else array(f"{tensor.name}_present", "bool", flagged)
+            stored,
+            None if buffer.flags is None or buffer.mark else array(f"{tensor.name}_present", "bool", flagged),
         )
 
     def _nest(self, scope: Scope, site: Site) -> Stage:

@@ -97,7 +97,7 @@ def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
         if tensor.role == "output"
         else array(tensor.name, tensor.dtype, buffer.windows)
     )
-    has_flags = buffer.flags is not None and not buffer.marks
+    has_flags = buffer.flags is not None and not buffer.mark
     flags = array(f"{tensor.name}_present", "bool", buffer.flag_windows) if has_flags else None
     scope.memory[tensor.name] = Memory(stored, flags, base=base)
     return releases

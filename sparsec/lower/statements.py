@@ -6,6 +6,7 @@ from sparsec.loops import nodes as ir
 from sparsec.lower import assembly, borders, refill, threads, values
 from sparsec.lower.scope import Scope
 from sparsec.notation import nodes
+from sparsec.notation.nodes import Access
 from sparsec.notation.support import stored_accesses
 from sparsec.plan.nodes import Block
 
@@ -32,7 +33,10 @@ def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:
     branchless = (last is not None and last.mode in ("vectorize", "unroll")) or any(
         scope.unit.context.tensors[a.tensor].scratch for a in stored_accesses(present)
     )
-    if block.init is not None:
+    mark = scope.analysis.buffers[name].mark
+    if mark == "-0":
+        _write_summed(inner, block, element)
+    elif block.init is not None:
         inner.emit(ir.Assign(element, values.choose(inner, present, source, values.value(inner, block.init))))
         if flag is not None:
             inner.emit(ir.Assign(flag, values.present(inner.child(), present)))
@@ -54,7 +58,7 @@ def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:
             borders.update(inner, inner.borders[block.name], element, values.value(inner, source))
         elif block.atomic and threads.is_contended(scope, name):
             threads.update(inner, block, element, values.value(inner, source))
-        elif scope.analysis.buffers[name].marks and block.role != "clear":
+        elif mark and block.role != "clear":
             inner.emit(ir.Assign(element, ir.Op("mark", (values.value(inner, source),), element.dtype)))
         else:
             inner.emit(
@@ -63,6 +67,25 @@ def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:
         if flag is not None:
             inner.emit(ir.Assign(flag, ir.Const(block.role not in ("init", "clear"), "bool")))
     return scope.emit(*inner.body)
+
+
+def _write_summed(scope: Scope, block: Block, element: ir.Expr) -> None:
+    """Write to a tensor in which -0.0 stands for "absent". Adding 0.0 keeps a term from looking so."""
+    source, dtype = nodes.split_where(block.value)[0], element.dtype
+    if block.role == "init":
+        return scope.emit(ir.Assign(element, ir.minus_zero(dtype)))
+    if (
+        source == block.value
+        and isinstance(source, Access)
+        and scope.analysis.buffers[source.tensor].mark == "-0"
+    ):
+        term = values.element(scope, source)
+    else:
+        inner, present = scope.child(), scope.unit.context.support(block.value)
+        test, is_harmless = values.present(inner, present), values.is_harmless(scope, present)
+        unsigned = ir.Op("add", (values.value(inner, source), values.zero(dtype)), dtype)
+        term = ir.select(test, unsigned, ir.minus_zero(dtype), "blend" if is_harmless else "select")
+    return scope.emit(ir.Assign(element, values.combine(scope, block.monoid, element, term)))
 
 
 def _has_flags_in_lanes(scope: Scope, block: Block, last: Loop | None) -> bool:

@@ -112,8 +112,8 @@ def _atom(scope: Scope, atom: Route | Expr) -> ir.Expr:
 
 
 def _is_stored(scope: Scope, access: Access) -> ir.Expr:
-    if scope.analysis.buffers[access.tensor].marks:
-        return ir.Op("is_marked", (element(scope, access),), "bool")
+    if mark := scope.analysis.buffers[access.tensor].mark:
+        return ir.Op("is_marked" if mark == "+0" else "is_summed", (element(scope, access),), "bool")
     return flag(scope, access) or ir.TRUE
 
 

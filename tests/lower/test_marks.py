@@ -1,0 +1,31 @@
+"""Sums that record their presence by the sign of zero."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+
+SUM = "sum(k, B[j,k] * x[k])"
+
+
+def operands(dtype):
+    """Rows whose sums are empty, cancel, have the one term -0.0, and give 3."""
+    B = sp.csr_array(np.array([[0, 0, 0], [1, -1, 0], [0, 0, -1], [3, 0, 0]], dtype))
+    return {"w": np.full(4, np.inf, dtype), "B": B, "x": np.array([1, 1, 0], dtype)}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_an_empty_sum_is_told_from_a_zero_one_without_flags(dtype, layout):
+    given = operands(dtype)
+    given["B"] = given["B"].asformat(layout)
+    kernel = sparsec.compile(f"y[j] = w[j] * {SUM}", **given)
+    assert "_present" not in kernel.source
+    np.testing.assert_array_equal(kernel(**given), [0, np.nan, np.nan, np.inf])
+
+
+def test_a_sum_that_is_marked_absent_reads_as_a_positive_zero():
+    given = operands(np.float64) | {"w": np.zeros(4)}
+    y = sparsec.evaluate(f"y[j] = w[j] * {SUM} + 1 / {SUM}", **given)
+    np.testing.assert_array_equal(y, [np.inf, np.inf, np.inf, 1 / 3])
