@@ -1,14 +1,14 @@
 // Elementary functions of vectors, as templates like those of vectors.h. Each errs by a few units in the last place.
 
-// x = n ln 2 + r with a small r, and exp(r) by its series. 2^n is applied in two halves, so that
-// overflow gives infinity and underflow is gradual.
+// x = n ln 2 + r with a small r, and exp(r) by its series, two terms at a time because a short row waits for it.
+// 2^n is applied in two halves, so that overflow gives infinity and underflow is gradual.
 SC_INLINE FLOAT32_VECTOR_t sc_exp_FLOAT32_VECTOR(FLOAT32_VECTOR_t x) {
   x = sc_blend_FLOAT32_VECTOR((MASK_t)(x > 89.0f), sc_splat_FLOAT32_VECTOR(89.0f), x);
   x = sc_blend_FLOAT32_VECTOR((MASK_t)(x < -104.0f), sc_splat_FLOAT32_VECTOR(-104.0f), x);
   FLOAT32_VECTOR_t shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
-  FLOAT32_VECTOR_t r = x - n * 0.693145752f - n * 1.42860677e-6f;
-  FLOAT32_VECTOR_t e = 1 / 720.0f + r * (1 / 5040.0f);
-  e = 1 + r * (1 + r * (0.5f + r * (1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * e)))));
+  FLOAT32_VECTOR_t r = x - n * 0.693145752f - n * 1.42860677e-6f, s = r * r;
+  FLOAT32_VECTOR_t e = 1 / 24.0f + r * (1 / 120.0f) + s * (1 / 720.0f + r * (1 / 5040.0f));
+  e = 1 + (r + s * (0.5f + r * (1 / 6.0f) + s * e));
   MASK_t power = ((MASK_t)shifted & 1023) - ((MASK_t)shifted & 512) * 2, half = power >> 1;
   return e * (FLOAT32_VECTOR_t)(((half + 127) & 255) << 23) * (FLOAT32_VECTOR_t)(((power - half + 127) & 255) << 23);
 }

@@ -137,12 +137,7 @@ class Widener:
         trips = ir.constant(loop.stop - loop.start)
         match loop.body:
             case (ir.Assign(total, ir.Op("add", (old, ir.Load() as part))),) if total == old:
-                if (
-                    self.lanes == 4
-                    and trips in (2, 4, 8, 16)
-                    and stride(part.offset, loop.var) == 1
-                    and not self.active
-                ):
+                if self.lanes == 4 and trips in (2, 4, 8, 16) and stride(part.offset, loop.var) == 1:
                     whole = traversal.substitute(
                         replace(part, dtype=f"{part.dtype}x{trips}"), {loop.var: loop.start}
                     )
@@ -151,10 +146,10 @@ class Widener:
                         self._each_lane(traversal.substitute(whole, self.inlined)),
                         self._type(part.dtype),
                     )
-                    stored = self._assign(
-                        traversal.substitute(total, self.inlined), ir.Const(0, part.dtype)
-                    ).target
-                    return ir.Assign(stored, ir.Op("add", (stored, sums), sums.dtype))
+                    total = traversal.substitute(total, self.inlined)
+                    stored = self._assign(total, ir.Const(0, part.dtype)).target
+                    added = ir.Op("add", (stored, sums), sums.dtype)
+                    return ir.Assign(stored, self._if_active(added, stored, total.dtype))
         return None
 
     def _assign(self, target: ir.Expr, value: ir.Expr) -> ir.Assign:
@@ -170,17 +165,25 @@ class Widener:
             old, new = self.vector(target), self.vector(value)
         else:
             raise NotVectorError
-        if self.active is None:
-            return ir.Assign(old, new)
-        integer = f"int{8 * dtypes.itemsize(target.dtype)}"
-        numbers = ir.Op("lanes", tuple(ir.Const(n, integer) for n in range(self.lanes)), self._type(integer))
-        mask = ir.Op("less", (numbers, self.vector(ir.cast(self.active, integer))), numbers.dtype)
-        if isinstance(new, ir.Op) and new.name == "add" and new.arguments[0] == old:
+        if (
+            self.active is not None
+            and isinstance(new, ir.Op)
+            and new.name == "add"
+            and new.arguments[0] == old
+        ):
             is_marked = ir.minus_zero(target.dtype) in traversal.walk(value)
             nothing = ir.minus_zero(target.dtype) if is_marked else ir.Const(0, target.dtype)
-            term = ir.Op("blend", (mask, new.arguments[1], self.vector(nothing)), old.dtype)
+            term = self._if_active(new.arguments[1], self.vector(nothing), target.dtype)
             return ir.Assign(old, replace(new, arguments=(old, term)))
-        return ir.Assign(old, ir.Op("blend", (mask, new, old), old.dtype))
+        return ir.Assign(old, self._if_active(new, old, target.dtype))
+
+    def _if_active(self, chosen: ir.Expr, otherwise: ir.Expr, dtype: str) -> ir.Expr:
+        if self.active is None:
+            return chosen
+        integer = f"int{8 * dtypes.itemsize(dtype)}"
+        numbers = ir.Op("lanes", tuple(ir.Const(n, integer) for n in range(self.lanes)), self._type(integer))
+        mask = ir.Op("less", (numbers, self.vector(ir.cast(self.active, integer))), numbers.dtype)
+        return ir.Op("blend", (mask, chosen, otherwise), otherwise.dtype)
 
     def _is_scatter(self, target: ir.Expr, value: ir.Expr) -> bool:
         """Whether results that are worth computing as a vector go to places that are not side by side."""

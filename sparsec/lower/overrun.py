@@ -4,10 +4,11 @@ The entries that follow a segment are as valid as its own. So a short last vecto
 whole and masked, which spares the branches of a scalar remainder.
 """
 
-from sparsec.blocks.axes import Entries, Part
+from sparsec.blocks.axes import Axis, Entries, Part, entries_of
 from sparsec.blocks.domains import Walk
-from sparsec.blocks.nodes import Site
+from sparsec.blocks.nodes import Loop, Node, Site, blocks_in
 from sparsec.blocks.routes import Route
+from sparsec.blocks.storage import Buffer
 from sparsec.loops import nodes as ir
 from sparsec.lower import ranges
 from sparsec.lower.scope import Scope
@@ -35,9 +36,31 @@ def reach(scope: Scope, site: Site, sole: Walk | None) -> ir.Expr | None:
     is_plain = isinstance(route.last.subscript, Affine) and route.last.subscript.plain and not route.last.part
     if not counts or not is_plain or not route.last.level.is_packed:
         return None
-    if not all(isinstance(node, Block) and _is_harmless(scope, site, node, route) for node in site.loop.body):
+    if not all(map(_is_flat, site.loop.body)):
+        return None
+    if not all(_is_harmless(scope, site, block, route) for block in blocks_in(site.node)):
         return None
     return counts[len(route.steps) - 1] - origin
+
+
+def _is_flat(node: Node) -> bool:
+    """A block, or a plain loop around one, such as folds an entry's partial sums."""
+    if isinstance(node, Loop):
+        is_plain = node == Loop(node.axis, node.body[:1], node.mode) and not entries_of(node.axis)
+        return is_plain and all(isinstance(inner, Block) for inner in node.body)
+    return isinstance(node, Block)
+
+
+def _holds_chunk(buffer: Buffer, access: Access, index: str, axis: Axis) -> bool:
+    """Whether the buffer has room for a whole chunk of the entries that `axis` runs over, even a short one.
+
+    Only a power of two is sure to be a whole number of vectors.
+    """
+    if not isinstance(axis, Part) or not (factor := axis.split.factor) or factor & (factor - 1):
+        return False
+    varying = [w for w in buffer.windows if index in nodes.variables_of(access.subscripts[w.dimension])]
+    chunk = (axis.split.parent.name, factor)
+    return [(w.counter, w.size.value) for w in varying] == [chunk] and buffer.flags is None
 
 
 def _is_harmless(scope: Scope, site: Site, block: Block, route: Route) -> bool:
@@ -54,6 +77,8 @@ def _is_harmless(scope: Scope, site: Site, block: Block, route: Route) -> bool:
         buffer, own = analysis.buffers[access.tensor], analysis.route(access)
         if index not in nodes.free_indices(access):
             return True
+        if own in (None, route) and _holds_chunk(buffer, access, index, site.loop.axis):
+            return access.dtype != "bool"
         is_whole = all(w.size == buffer.tensor.shape[w.dimension] and not w.counter for w in buffer.windows)
         by_position = own == route and not buffer.windows and access.dtype != "bool" and buffer.flags is None
         return by_position or (own is None and is_whole and (not buffer.scope or buffer.tensor.scratch))

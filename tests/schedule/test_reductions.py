@@ -181,3 +181,23 @@ def test_threads_share_one_huge_row(program, expected, split):
     schedule = f"fuse(Y.i, Y.j, ij); split(ij, chunk, entry, {split}); parallel(chunk)"
     for threads in (1, 2, 7):
         assert_equal(sparsec.evaluate(program, A=A, X=X, schedule=schedule, threads=threads), expected(A, X))
+
+
+@pytest.mark.parametrize("placement", first(1, ["compute_at(S, y.i)", "", "parallel(S.i)"]))
+def test_a_short_chunk_of_partial_sums_is_folded_as_one_vector(placement):
+    """Rows have every length up to 9, and the last has no entries after it for a vector to run into."""
+    lengths = np.array([*range(10), 1])
+    a = (np.arange(9) < lengths[:, None]).astype(np.float32)
+    U, V = dense(11, 8).astype(np.float32), dense(9, 8).astype(np.float32)
+    program = "S[i,j] = sum(k, U[i,k] * V[j,k]) where A[i,j]; y[i] = sum(j, abs(S[i,j]))"
+    schedule = f"""
+        {placement}
+        split(S.k, ko, ki, 4); rfactor(S.ki); vectorize(S_rf.ki)
+        split(S.j, jo, ji, 4); compute_at(S_rf, S.jo); vectorize(S.ji)
+    """
+    operands = {"A": sp.csr_array(a), "U": U, "V": V}
+    kernel = sparsec.compile(program, operands, schedule=schedule)
+    assert_equal(kernel(operands), abs(U @ V.T * a).sum(1))
+    # Threads must not store into each other's rows, so they fold the tail lane by lane.
+    folds = kernel.source.partition("int sparsec_kernel")[2].count("sc_fold_four")
+    assert folds == (1 if "parallel" in placement else 2)
