@@ -55,7 +55,8 @@ def _stand_in(name: str, context: Context) -> str:
 def operand_of(copy: str, context: Context) -> str | None:
     """The bound operand that makes a copy of this name needless, since it is repacked beforehand."""
     bound = (t.name for t in context.tensors.values() if t.prepared and copy_name(t.name, context) == copy)
-    return next(bound, None)
+    is_second = copy.endswith("_copy_copy") and copy not in context.tensors
+    return operand_of(copy.removesuffix("_copy"), context) if is_second else next(bound, None)
 
 
 def read_access(text: str, context: Context) -> tuple[str, Access | None]:

@@ -18,6 +18,8 @@ from sparsec.schedule.language import Step
 from sparsec.schedule.state import State
 
 _PLAN_STEPS = ("precompute", "convert", "compute_inline", "distribute", "slice_rows")
+_BLOCK_STEPS = ("compute_at", "compute_root", "double_buffer")  # their first argument names a block
+_NEW_LOOPS = {"split": slice(1, 3), "fuse": slice(2, 3)}  # the arguments that name one
 _LOOP_STEPS: dict[str, Callable[..., State]] = {
     step.__name__: step
     for step in (
@@ -110,14 +112,21 @@ def apply_schedule(plan: Plan, steps: Sequence[Step], definitions: Sequence[Defi
             plan = rewrite(plan, step, definitions)
             born |= {block.name: number for block in plan.blocks if block.name not in before}
     scheduled = start(plan, definitions)
-    for number, step in enumerate(steps):
-        if step.name not in _PLAN_STEPS and not _is_on_spared_copy(step, scheduled.state.context):
-            unborn = frozenset(name for name, birth in born.items() if birth > number)
-            scheduled = replace(scheduled, state=replace(scheduled.state, unborn=unborn)).then(step)
+    for number, step in _loop_steps(steps, scheduled.state.context):
+        unborn = frozenset(name for name, birth in born.items() if birth > number)
+        scheduled = replace(scheduled, state=replace(scheduled.state, unborn=unborn)).then(step)
     return replace(scheduled, steps=tuple(steps))
 
 
-def _is_on_spared_copy(step: Step, context: Context) -> bool:
-    """Whether the step schedules the copying of an operand that is bound, and so converted beforehand."""
-    block = str(step.arguments[0]).rpartition(".")[0]
-    return rewrites.operand_of(block, context) is not None
+def _loop_steps(steps: Sequence[Step], context: Context) -> Iterator[tuple[int, Step]]:
+    """The steps on loops, less those on the copying of an operand that is bound, and so converted before."""
+    spared: set[str] = set()  # loops that the skipped steps would have made
+    for number, step in enumerate(steps):
+        subject = str(step.arguments[0])
+        block = subject if step.name in _BLOCK_STEPS else subject.rpartition(".")[0]
+        made = {str(name) for name in step.arguments[_NEW_LOOPS.get(step.name, slice(0))]}
+        if subject in spared or rewrites.operand_of(block, context):
+            spared |= made
+        elif step.name not in _PLAN_STEPS:
+            spared -= made
+            yield number, step
