@@ -14,6 +14,8 @@ SC_INLINE MASK_t sc_is_marked_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != 
 
 SC_INLINE MASK_t sc_is_summed_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != (MASK_t)sc_splat_VECTOR(-0.0)); }
 
+SC_INLINE VECTOR_t sc_term_VECTOR(VECTOR_t x) { return (VECTOR_t)((MASK_t)x & sc_is_summed_VECTOR(x)); }
+
 SC_INLINE MASK_t sc_is_entry_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != -1); }
 
 SC_INLINE VECTOR_t sc_maximum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_VECTOR((MASK_t)(b > a), b, a); }

@@ -25,7 +25,7 @@ def mark_of(
     is_signless = all(_ignores_sign_of_zero(site.block, tensor.name) for site in sites)
     if tensor.scratch:
         return "+0" if is_signless else None
-    # A term that underflows may pass for absent, which must not decide a pattern.
+    # In a process that flushes subnormals, a tiny sum may pass for absent, which must not decide a pattern.
     decides = context.observes_storage or any(other.is_assembled for other in buffers.values())
     is_plain = tensor.role == "temporary" and not tensor.is_state and buffer.layout is None
     # One flag for a whole row is cheaper than a mark on each element.
@@ -46,7 +46,10 @@ def _ignores_sign_of_zero(block: Block, tensor: str) -> bool:
 
 
 def _keeps_marks(site: Site, is_signless: bool, buffers: Mapping[str, Buffer]) -> bool:
-    """Whether the block starts from zero, and never has to store a -0.0 that is present. No sum is one."""
+    """Whether the block starts from zero, and may store +0.0 where it computes -0.0.
+
+    A sum may: it would start from +0.0, and so never end as -0.0.
+    """
     block = site.block
     if block.atomic or (block.init is not None and not is_zero(block.init)):
         return False

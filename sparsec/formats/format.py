@@ -34,7 +34,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Format:
-    """What every call asks about its results' formats is cached."""
+    """A tensor's levels, outermost first. Some properties are cached, because every call reads them."""
 
     slots: tuple[Slot, ...]
 

@@ -281,7 +281,7 @@ def cast(value: Expr, dtype: str) -> Expr:
 
 
 def minus_zero(dtype: str) -> Expr:
-    """It is no constant, which would compare equal to zero."""
+    """A negation, because Const(-0.0) would equal Const(0.0) and be simplified as it is."""
     return Op("negative", (Const(0.0, dtype),), dtype)
 
 

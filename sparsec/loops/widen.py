@@ -26,7 +26,7 @@ _ARITHMETIC = (
     "or",
     "invert",
 )
-_FLOATING = ("divide", *algebra.COSTLY)
+_FLOATING = ("divide", "term", *algebra.COSTLY)
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGICAL = {"both": "and", "either": "or", "and": "and", "or": "or", "invert": "invert"}
 
@@ -171,7 +171,7 @@ class Widener:
             and new.name == "add"
             and new.arguments[0] == old
         ):
-            is_marked = ir.minus_zero(target.dtype) in traversal.walk(value)
+            is_marked = any(isinstance(e, ir.Op) and e.name == "term" for e in traversal.walk(value))
             nothing = ir.minus_zero(target.dtype) if is_marked else ir.Const(0, target.dtype)
             term = self._if_active(new.arguments[1], self.vector(nothing), target.dtype)
             return ir.Assign(old, replace(new, arguments=(old, term)))

@@ -70,7 +70,7 @@ def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:
 
 
 def _write_summed(scope: Scope, block: Block, element: ir.Expr) -> None:
-    """Write to a tensor in which -0.0 stands for "absent". Adding 0.0 keeps a term from looking so."""
+    """Write to a tensor in which -0.0 stands for "absent". A term of -0.0 is added as +0.0."""
     source, dtype = nodes.split_where(block.value)[0], element.dtype
     if block.role == "init":
         return scope.emit(ir.Assign(element, ir.minus_zero(dtype)))
@@ -83,7 +83,7 @@ def _write_summed(scope: Scope, block: Block, element: ir.Expr) -> None:
     else:
         inner, present = scope.child(), scope.unit.context.support(block.value)
         test, is_harmless = values.present(inner, present), values.is_harmless(scope, present)
-        unsigned = ir.Op("add", (values.value(inner, source), values.zero(dtype)), dtype)
+        unsigned = ir.Op("term", (values.value(inner, source),), dtype)
         term = ir.select(test, unsigned, ir.minus_zero(dtype), "blend" if is_harmless else "select")
     return scope.emit(ir.Assign(element, values.combine(scope, block.monoid, element, term)))
 

@@ -29,3 +29,23 @@ def test_a_sum_that_is_marked_absent_reads_as_a_positive_zero():
     given = operands(np.float64) | {"w": np.zeros(4)}
     y = sparsec.evaluate(f"y[j] = w[j] * {SUM} + 1 / {SUM}", **given)
     np.testing.assert_array_equal(y, [np.inf, np.inf, np.inf, 1 / 3])
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_negative_multiple_of_a_zero_that_is_present_is_present(dtype):
+    A = sp.csr_array(np.array([[-1], [1], [0]], dtype))
+    v = sp.coo_array((np.zeros(1, dtype), ([0],)), shape=(1,))
+    B, x, w = sp.csr_array(np.array([[1, -1]], dtype)), np.ones(2, dtype), np.full(3, np.nan, dtype)
+    stored = sparsec.evaluate("y[i] = w[i] * sum(j, A[i,j] * v[j])", w=w, A=A, v=v)
+    cancelled = sparsec.evaluate(f"y[i] = w[i] * sum(j, A[i,j] * {SUM})", w=w, A=A, B=B, x=x)
+    np.testing.assert_array_equal([stored, cancelled], [[np.nan, np.nan, 0]] * 2)
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize("schedule", [None, "", "split(k, ko, ki, 4); rfactor(ki)"])
+def test_a_term_that_underflows_is_present(schedule):
+    B = sp.csr_array(np.array([[-1e-30] * 6, [1e-30] * 6, [0] * 6], np.float32))
+    x, w = np.full(6, 1e-30, np.float32), np.full(3, np.nan, np.float32)
+    y = sparsec.evaluate(f"y[j] = w[j] * {SUM}", w=w, B=B, x=x, schedule=schedule)
+    np.testing.assert_array_equal(y, [np.nan, np.nan, 0])
