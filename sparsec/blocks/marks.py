@@ -22,7 +22,7 @@ def mark_of(
 ) -> Literal["+0", "-0"] | None:
     """The zero that can stand for absence in `buffer`. `buffers` has the marks of its sources."""
     tensor = buffer.tensor
-    is_signless = all(_ignores_sign_of_zero(site.block, tensor.name) for site in sites)
+    is_signless = all(ignores_sign_of_zero(site.block, tensor.name) for site in sites)
     if tensor.scratch:
         return "+0" if is_signless else None
     # In a process that flushes subnormals, a tiny sum may pass for absent, which must not decide a pattern.
@@ -38,7 +38,7 @@ def mark_of(
     return "-0" if all(_keeps_marks(site, is_signless, buffers) for site in writers) else None
 
 
-def _ignores_sign_of_zero(block: Block, tensor: str) -> bool:
+def ignores_sign_of_zero(block: Block, tensor: str) -> bool:
     """Whether the block reads `tensor`, if at all, only as a real factor in a sum."""
     reads = [access for access in block.reads if access.tensor == tensor]
     factors = product_of(block.value).factors if block.monoid == algebra.SUM else ()

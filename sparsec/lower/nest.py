@@ -7,7 +7,7 @@ from functools import partial
 from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, read, written
 from sparsec.blocks.storage import Buffer
 from sparsec.loops import nodes as ir
-from sparsec.lower import assembly, cursors, memory, refill, shares, threads, tiles
+from sparsec.lower import assembly, cursors, memory, refill, shares, speculation, threads, tiles
 from sparsec.lower.iteration import Iteration
 from sparsec.lower.scope import Scope
 from sparsec.lower.statements import lower_block
@@ -115,6 +115,8 @@ def _lower_plain(scope: Scope, site: Site) -> None:
         return scope.emit(
             ir.Section(f"Block {node.name}{', a complete reduction' * node.inner_init}.", inner.body)
         )
+    if speculation.applies(scope, site):
+        return speculation.speculate(scope, site, lambda at: Iteration(at, site, lower_body).lower())
     if node.intrinsic is None or (node.phase == "init" and node.intrinsic.init == "built in"):
         return Iteration(scope, site, lower_body).lower()
 

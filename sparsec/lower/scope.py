@@ -127,6 +127,7 @@ class Scope:
     streams: dict[str, Stream] = field(default_factory=dict)
     refills: dict[str, Refill] = field(default_factory=dict)
     borders: dict[str, Border] = field(default_factory=dict)
+    is_speculative: bool = False  # sums that are marked absent count as plain zeros
     _statements: list[ir.Stmt | _Guard] = field(default_factory=list)
 
     @property
@@ -182,6 +183,10 @@ class Scope:
         """`value`, with zero for each variable that no loop has bound yet."""
         known, _ = self.bindings.separate(value)
         return sum((self.values[name] * scale for name, scale in known.terms), ir.index(known.constant))
+
+    def mark(self, tensor: str) -> str | None:
+        mark = self.analysis.buffers[tensor].mark
+        return None if mark == "-0" and self.is_speculative else mark
 
     def fields(self, route: Route) -> Fields:
         return self.memory[route.owner].levels[len(route.steps) - 1]

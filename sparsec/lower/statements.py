@@ -33,7 +33,7 @@ def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:
     branchless = (last is not None and last.mode in ("vectorize", "unroll")) or any(
         scope.unit.context.tensors[a.tensor].scratch for a in stored_accesses(present)
     )
-    mark = scope.analysis.buffers[name].mark
+    mark = scope.mark(name)
     if mark == "-0":
         _write_summed(inner, block, element)
     elif block.init is not None:

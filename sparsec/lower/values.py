@@ -112,7 +112,7 @@ def _atom(scope: Scope, atom: Route | Expr) -> ir.Expr:
 
 
 def _is_stored(scope: Scope, access: Access) -> ir.Expr:
-    if mark := scope.analysis.buffers[access.tensor].mark:
+    if mark := scope.mark(access.tensor):
         return ir.Op("is_marked" if mark == "+0" else "is_summed", (element(scope, access),), "bool")
     return flag(scope, access) or ir.TRUE
 

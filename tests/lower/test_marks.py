@@ -49,3 +49,21 @@ def test_a_term_that_underflows_is_present(schedule):
     x, w = np.full(6, 1e-30, np.float32), np.full(3, np.nan, np.float32)
     y = sparsec.evaluate(f"y[j] = w[j] * {SUM}", w=w, B=B, x=x, schedule=schedule)
     np.testing.assert_array_equal(y, [np.nan, np.nan, 0])
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize("seed", range(3))
+def test_a_chain_that_first_ignores_marks_still_leaves_out_empty_sums(seed):
+    """Small integers cancel often, many rows are empty, and some entries are infinite."""
+    rng, n = np.random.default_rng(seed), 3000
+    A = sp.random_array((n, n), density=1.5 / n, format="csr", random_state=rng)
+    A.data = rng.choice([-1, 0, 1, np.inf], A.nnz, p=[0.4, 0.1, 0.4, 0.1])
+    x = rng.choice([-1.0, 0.0, 1.0], n)
+    program = "y[i] = A[i,j] * sum(k, A[j,k] * sum(l, A[k,l] * x[l]))"
+    kernel = sparsec.compile(program, A=A, x=x)
+    assert "heeding what is absent" in kernel.source
+    expected, present = x, np.ones(n, bool)
+    for _ in range(3):
+        columns = np.flatnonzero(present)
+        expected, present = A[:, columns] @ expected[columns], np.diff(A[:, columns].indptr) > 0
+    np.testing.assert_array_equal(kernel(A=A, x=x), expected)

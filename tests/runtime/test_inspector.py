@@ -178,12 +178,12 @@ def test_editing_a_result_does_not_reach_the_next():
         "vectorize(U_copy.k); prefetch(U_copy, S.i)",
         "split(U_copy.k, p, q, 4); unroll(q); split(S.k, ko, ki, 2); unroll(ki)",
         "compute_root(U_copy)",
-        'convert(U_copy, "csr"); split(U_copy_copy.i, p, q, 2)',
+        'convert(A, "csc"); convert(A_copy, "csr"); split(A_copy_copy.j, p, q, 2)',
     ],
 )
 def test_a_schedule_that_converts_an_operand_serves_before_and_after_binding_it(steps):
     A, U, V = matrix(9, 7, 0.5), np.arange(72.0).reshape(8, 9).T, np.arange(56.0).reshape(7, 8)
     schedule = f'convert(U, "dense"); {steps}'
     kernel = sparsec.compile("S[i,j] = A[i,j] * U[i,k] * V[j,k]", A=A, U=U, V=V, schedule=schedule)
-    for S in (kernel(A=A, U=U, V=V), kernel.bind(U=U)(A=A, V=V)):
+    for S in (kernel(A=A, U=U, V=V), kernel.bind(A=A, U=U)(V=V)):
         np.testing.assert_allclose(S.toarray(), A.toarray() * (U @ V.T))
