@@ -101,6 +101,13 @@ def test_a_dense_matrix_times_a_sparse_one_runs_along_rows():
     assert_equal(Y, X @ A)
 
 
+def test_a_dense_matrix_is_transposed_rather_than_gathered_by_columns():
+    A, X = large(500, 400, 2000), dense(16, 500)
+    kernel = sparsec.compile("Y[k,j] = X[k,i] * A[i,j]", A=A, X=X).bind(A=A)
+    assert "X_copy[k,i] * A[i,j]" in section(kernel, "Plan")
+    assert_equal(kernel(X=X), X @ A)
+
+
 def test_a_bound_list_of_coordinates_still_lends_its_pattern():
     A, U = large(200, 200, 3000).tocoo(), dense(200, 8)
     kernel = sparsec.compile("S[i,j] = A[i,j] * U[i,k] * U[j,k]", A=A, U=U).bind(A=A)

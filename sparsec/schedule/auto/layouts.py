@@ -79,7 +79,7 @@ def _conversions(proposal: Proposal, name: str, ordering: Ordering) -> Iterator[
             is_huge = plan.context.is_huge(tensor.shape[tensor.layout.dimensions[0]])
             yield STEPS.convert(tensor.name, str(formats.compressed(tensor.layout.dimensions, not is_huge)))
         elif access not in copies and (
-            layout := _rows_contiguous(access, ordering, proposal)
+            layout := _rows_contiguous(access, block, ordering, proposal)
             or _columns_last(access, block, ordering, proposal)
             or _looked_up(access, block, ordering, proposal)
         ):
@@ -95,7 +95,7 @@ def _lends_to_result(name: str, proposal: Proposal) -> bool:
     return any(t.role == "output" and t.pattern and t.pattern.owner == name for t in tensors)
 
 
-def _rows_contiguous(access: Access, ordering: Ordering, proposal: Proposal) -> Format | None:
+def _rows_contiguous(access: Access, block: Block, ordering: Ordering, proposal: Proposal) -> Format | None:
     """A layout for a dense operand whose rows are fetched entry by entry, if they lie scattered in memory."""
     tensor = proposal.plan.context.tensors[access.tensor]
     if (
@@ -111,7 +111,10 @@ def _rows_contiguous(access: Access, ordering: Ordering, proposal: Proposal) -> 
     if not inner or last in inner or access.plain[last] not in ordering.indices:
         return None
     # Transposing takes one pass, so it pays only if each element is then read several times.
-    if not tensor.prepared and ordering.cost < 2 * proposal.estimator().entries(tensor.name):
+    # Rows that come in no order take a cache line for each element, where the cost counts vectors.
+    estimator, is_in_order = proposal.estimator(), access.plain[last] == ordering.indices[0]
+    reads = ordering.cost if is_in_order else estimator.points(block.value, block.indices)
+    if not tensor.prepared and reads < 2 * estimator.entries(tensor.name):
         return None
     return formats.dense(
         len(tensor.shape), [*(d for d in tensor.layout.dimensions if d not in inner), *inner]
