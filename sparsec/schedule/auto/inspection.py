@@ -31,9 +31,12 @@ def slice_matrices(proposal: Proposal) -> Proposal:
         operand = operands.get(found[0].tensor) if found else None
         if not found or not operand or not operand.longest or operand.format.pads:
             continue
-        is_even = operand.counts[-1] >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * operand.longest[found[1]])
-        if is_even and block.target.dtype in dtypes.FLOATS:
-            proposal = proposal.then(STEPS.slice_rows(block.name, _SLICE_HEIGHT))
+        entries, longest, dtype = operand.counts[-1], operand.longest[found[1]], block.target.dtype
+        if entries >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) and dtype in dtypes.FLOATS:
+            # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
+            lanes = proposal.variant.target.vector_bytes // dtypes.itemsize(dtype)
+            is_doubled = lanes <= _SLICE_HEIGHT and entries >= 16 * _SLICE_HEIGHT * longest
+            proposal = proposal.then(STEPS.slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled)))
     return proposal
 
 
