@@ -168,6 +168,8 @@ def _diagonals(name: str, matrix: Any) -> Storage:
     ]
     shifts = sorted({shift for shift, start, stop, _ in stretches if start < stop})
     slots, written = {shift: slot for slot, shift in enumerate(shifts)}, set()
+    if columns * max(1, len(shifts)) * data.itemsize >= 2**62:  # NumPy would raise a ValueError
+        raise MemoryError(f"the diagonals of {name} would need {columns:,} positions each")
     values = np.zeros((columns, len(shifts)), data.dtype)
     for shift, start, stop, diagonal in stretches:
         if start < stop:

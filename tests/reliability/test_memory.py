@@ -120,6 +120,12 @@ def test_what_cannot_be_allocated_is_a_memory_error(program, options, extent):
         sparsec.evaluate(program, A=A, **options)
 
 
+def test_diagonals_that_cannot_be_allocated_are_a_memory_error():
+    A = sp.dia_array((np.ones((1, 2)), [0]), shape=(4, 2**61))
+    with pytest.raises(MemoryError, match="diagonals of A"):
+        sparsec.evaluate("y[i] = sum(j, A[i,j])", A=A)
+
+
 @pytest.mark.parametrize("format", first(1, ["csr", "coo", "dcsc"]))
 def test_a_failed_allocation_leaks_nothing(format, monkeypatch):
     counting = CountingPool()
