@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from sparsec import dtypes
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -9,3 +11,6 @@ class Target:
 
     vector_bytes: int = 16
     vector_registers: int = 16
+
+    def lanes(self, dtype: str) -> int:
+        return self.vector_bytes // dtypes.itemsize(dtype)

@@ -45,6 +45,12 @@ def ignores_sign_of_zero(block: Block, tensor: str) -> bool:
     return all(a.dtype in dtypes.FLOATS and reads.count(a) == factors.count(a) for a in reads)
 
 
+def marked_source(block: Block, buffers: Mapping[str, Buffer]) -> Access | None:
+    """The block's value if that is just an element of a marked sum, which brings its mark along."""
+    value = block.value
+    return value if isinstance(value, Access) and buffers[value.tensor].mark == "-0" else None
+
+
 def _keeps_marks(site: Site, is_signless: bool, buffers: Mapping[str, Buffer]) -> bool:
     """Whether the block starts from zero, and may store +0.0 where it computes -0.0.
 
@@ -59,5 +65,5 @@ def _keeps_marks(site: Site, is_signless: bool, buffers: Mapping[str, Buffer]) -
         return False  # an intrinsic adds as it likes, and so do the borders between chunks of entries
     if block.role == "init":
         return is_zero(block.value)
-    is_copy = isinstance(block.value, Access) and buffers[block.value.tensor].mark == "-0"
+    is_copy = marked_source(block, buffers) is not None
     return block.monoid == algebra.SUM or (block.monoid is None and (is_copy or is_signless))

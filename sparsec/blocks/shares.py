@@ -44,8 +44,7 @@ def _is_plain(buffer: Buffer) -> bool:
     """Whether it is one dense array, which starts anew whenever its scope is entered."""
     tensor = buffer.tensor
     is_special = tensor.is_state or tensor.double_buffered or tensor.scratch
-    has_flags = buffer.flags is not None and not buffer.mark
-    return tensor.role != "input" and buffer.layout is None and not has_flags and not is_special
+    return tensor.role != "input" and buffer.layout is None and not buffer.has_flag_array and not is_special
 
 
 def _is_by_thread(buffer: Buffer) -> bool:

@@ -50,6 +50,10 @@ class Buffer:
         return self.layout is not None and self.tensor.pattern is None and self.tensor.role != "input"
 
     @property
+    def has_flag_array(self) -> bool:
+        return self.flags is not None and not self.mark
+
+    @property
     def flag_windows(self) -> tuple[Window, ...]:
         return tuple(
             window for window in self.windows if window.dimension in (self.flags or ()) or window.counter

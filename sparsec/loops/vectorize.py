@@ -50,7 +50,7 @@ def _lanes(loop: ir.For, target: Target) -> int:
     ]
     if not stored:
         raise NotVectorError
-    return target.vector_bytes // max(map(dtypes.itemsize, stored))
+    return min(map(target.lanes, stored))
 
 
 def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:

@@ -155,8 +155,7 @@ class _Stager:
             else array(tensor.name, tensor.dtype, held)
         )
         return Memory(
-            stored,
-            None if buffer.flags is None or buffer.mark else array(f"{tensor.name}_present", "bool", flagged),
+            stored, array(f"{tensor.name}_present", "bool", flagged) if buffer.has_flag_array else None
         )
 
     def _nest(self, scope: Scope, site: Site) -> Stage:

@@ -77,7 +77,7 @@ def _positions(scope: Scope, buffer: Buffer) -> tuple[ir.Expr, list[ir.Expr]]:
     )
     start = scope.let(f"{buffer.tensor.name}_base", start) if buffer.fixed_levels else ir.ZERO
     # A masked vector may begin at the last entry.
-    return start, [end - start + (0 if buffer.windows else scope.unit.lanes(buffer.tensor.dtype))]
+    return start, [end - start + (0 if buffer.windows else scope.unit.target.lanes(buffer.tensor.dtype))]
 
 
 def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
@@ -97,8 +97,7 @@ def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
         if tensor.role == "output"
         else array(tensor.name, tensor.dtype, buffer.windows)
     )
-    has_flags = buffer.flags is not None and not buffer.mark
-    flags = array(f"{tensor.name}_present", "bool", buffer.flag_windows) if has_flags else None
+    flags = array(f"{tensor.name}_present", "bool", buffer.flag_windows) if buffer.has_flag_array else None
     scope.memory[tensor.name] = Memory(stored, flags, base=base)
     return releases
 

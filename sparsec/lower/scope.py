@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING
 
-from sparsec import dtypes
 from sparsec.blocks.axes import Bindings, Split
 from sparsec.blocks.domains import Analysis
 from sparsec.blocks.grid import Grid
@@ -78,9 +77,6 @@ class Unit:
 
     def var(self, name: str, dtype: str = ir.INDEX) -> ir.Var:
         return ir.Var(f"{label(name)}#{next(self._numbers)}", dtype)
-
-    def lanes(self, dtype: str) -> int:
-        return self.target.vector_bytes // dtypes.itemsize(dtype)
 
     def call(self, function: str, *arguments: ir.Expr | int, dtype: str = "void") -> ir.Call:
         """A call of a runtime function that can allocate or fail."""

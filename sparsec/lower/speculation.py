@@ -19,7 +19,7 @@ from sparsec.plan.nodes import Block
 def applies(scope: Scope, site: Site) -> bool:
     """Whether the loop adds up one whole index into a register, and marks would slow that."""
     index = axes.roots(site.loop.axis)
-    if scope.is_speculative or len(index) > 1 or not _is_serial(site.loop, index):
+    if len(index) > 1 or not _is_serial(site.loop, index):
         return False
     (block,) = blocks_in(site.node)
     buffers, memory = scope.analysis.buffers, scope.memory.get(block.target.tensor)

@@ -1,12 +1,12 @@
 """The statement that a block becomes, once all its loops are in place."""
 
 from sparsec.blocks import axes
+from sparsec.blocks.marks import marked_source
 from sparsec.blocks.nodes import Loop
 from sparsec.loops import nodes as ir
 from sparsec.lower import assembly, borders, refill, threads, values
 from sparsec.lower.scope import Scope
 from sparsec.notation import nodes
-from sparsec.notation.nodes import Access
 from sparsec.notation.support import stored_accesses
 from sparsec.plan.nodes import Block
 
@@ -74,12 +74,8 @@ def _write_summed(scope: Scope, block: Block, element: ir.Expr) -> None:
     source, dtype = nodes.split_where(block.value)[0], element.dtype
     if block.role == "init":
         return scope.emit(ir.Assign(element, ir.minus_zero(dtype)))
-    if (
-        source == block.value
-        and isinstance(source, Access)
-        and scope.analysis.buffers[source.tensor].mark == "-0"
-    ):
-        term = values.element(scope, source)
+    if copied := marked_source(block, scope.analysis.buffers):
+        term = values.element(scope, copied)
     else:
         inner, present = scope.child(), scope.unit.context.support(block.value)
         test, is_harmless = values.present(inner, present), values.is_harmless(scope, present)

@@ -59,7 +59,7 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
             ir.Var(f"{ours.tensor}_{label(index)}"): stride(theirs, index) for index in ours.plain if index
         }
     if intrinsic in BUILT_IN.values():
-        function = f"sc_{intrinsic.name}_{dtype}x{scope.unit.lanes(dtype)}"
+        function = f"sc_{intrinsic.name}_{dtype}x{scope.unit.target.lanes(dtype)}"
     else:
         function = f"sc_user_{intrinsic.name}_{phase}_{dtype}"
         scope.unit.routines[function] = ir.Routine(

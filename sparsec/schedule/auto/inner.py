@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec import dtypes
 from sparsec.blocks import axes, regions
 from sparsec.blocks.nodes import Loop, Site, blocks_in
 from sparsec.notation import nodes
@@ -45,7 +44,7 @@ class Nest:
 
     @property
     def lanes(self) -> int:
-        return self.draft.target.vector_bytes // dtypes.itemsize(self.site.block.target.dtype)
+        return self.draft.target.lanes(self.site.block.target.dtype)
 
     def kind(self, loop: Loop) -> str:
         return self.draft.state.analysis.domain(self.site.ancestor(self.site.above.index(loop))).kind

@@ -34,7 +34,7 @@ def slice_matrices(proposal: Proposal) -> Proposal:
         entries, longest, dtype = operand.counts[-1], operand.longest[found[1]], block.target.dtype
         if entries >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) and dtype in dtypes.FLOATS:
             # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
-            lanes = proposal.variant.target.vector_bytes // dtypes.itemsize(dtype)
+            lanes = proposal.variant.target.lanes(dtype)
             is_doubled = lanes <= _SLICE_HEIGHT and entries >= 16 * _SLICE_HEIGHT * longest
             proposal = proposal.then(STEPS.slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled)))
     return proposal
