@@ -14,7 +14,7 @@ from sparsec.errors import (
     ShapeError,
     ToolchainError,
 )
-from sparsec.files.tensors import load, save
+from sparsec.interop.files.tensors import load, save
 from sparsec.runtime.kernel import Kernel
 from sparsec.runtime.tensor import Tensor
 from sparsec.schedule.language import Schedule

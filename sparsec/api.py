@@ -95,7 +95,7 @@ def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywo
 
 
 def _by_blocks(kernel: Kernel, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    from sparsec.blockwise.lazy import lazy_result
+    from sparsec.interop.dask.lazy import lazy_result
 
     kernel._check_on_cpu("Dask")
     return lazy_result(kernel._family, operands, options)
@@ -112,7 +112,7 @@ def _einsum_kernel(
     units = tuple(tuple(size == 1 for size in shape) for shape, _ in kinds)
 
     def translated() -> str:
-        from sparsec.notation.einsum import translate
+        from sparsec.frontend.einsum import translate
 
         return translate(subscripts, units)
 
@@ -140,7 +140,7 @@ def einsum(
     `format` is the result's. `optimize` is accepted, and always on.
     """
     if not isinstance(subscripts, str):
-        from sparsec.notation.einsum import from_sublists
+        from sparsec.frontend.einsum import from_sublists
 
         subscripts, operands = from_sublists((subscripts, *operands))
     values, kinds = list(operands), []

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sparsec import algebra, dtypes
-from sparsec.dtypes import Number
 from sparsec.errors import Error, NotationError, ScheduleError
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.dtypes import Number
 
 
 def _check_name(name: object, what: str, error: type[Error] = NotationError) -> None:

@@ -3,33 +3,33 @@
 from dataclasses import dataclass
 from textwrap import indent
 
-from sparsec.abi import pattern_input
-from sparsec.artifact import Artifact, Output, Outside
-from sparsec.blocks.domains import Analysis
-from sparsec.blocks.nodes import block_sites
-from sparsec.blocks.outputs import strategy
-from sparsec.blocks.printer import show_function
-from sparsec.emit.c import print_c
-from sparsec.emit.cuda import print_cuda
-from sparsec.emit.listing import print_loops, print_stages
-from sparsec.loops.nodes import Parallel, Procedure
-from sparsec.loops.traversal import statements
+from sparsec.analysis.cost import Estimator
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import strategy
+from sparsec.analysis.patterns import deciding_operands
+from sparsec.analysis.printer import show_function
+from sparsec.backends.artifact import Artifact, Output, Outside
+from sparsec.backends.c.listing import print_loops, print_stages
+from sparsec.backends.c.printer import print_c
+from sparsec.backends.cuda.printer import print_cuda
+from sparsec.frontend.extents import Extents
+from sparsec.ir.abi import pattern_input
+from sparsec.ir.affine import label
+from sparsec.ir.blocks.nodes import block_sites
+from sparsec.ir.blocks.plan import Fault, Tensor
+from sparsec.ir.loops.nodes import Parallel, Procedure
+from sparsec.ir.loops.visit import statements
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Program
+from sparsec.ir.notation.printer import show, show_statement
+from sparsec.ir.notation.support import is_zero
+from sparsec.ir.variant import Variant
 from sparsec.lower.device import Staged, lower_for_device
 from sparsec.lower.procedure import Lowered, lower
-from sparsec.notation import nodes
-from sparsec.notation.affine import label
-from sparsec.notation.extents import Extents
-from sparsec.notation.nodes import Program
-from sparsec.notation.printer import show, show_statement
-from sparsec.notation.support import is_zero
 from sparsec.plan.build import Typed, build_plan
-from sparsec.plan.cost import Estimator
-from sparsec.plan.nodes import Fault, Tensor
-from sparsec.plan.patterns import deciding_operands
 from sparsec.schedule.apply import Scheduled, apply_schedule
 from sparsec.schedule.auto import choose_schedule
 from sparsec.schedule.language import Schedule
-from sparsec.variant import Variant
 
 STAGES = ("notation", "graph", "blocks", "loops", "c")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sparsec.cli.interface import Tensor
-from sparsec.formats.format import Slot
+from sparsec.ir.formats import Slot
 
 
 @dataclass(frozen=True, slots=True)

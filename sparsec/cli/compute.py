@@ -38,7 +38,7 @@ def _destinations(items: Sequence[str], job: Job, outline: internals.Outline) ->
 
 def _check(destinations: list[tuple[str, str]], outline: internals.Outline) -> None:
     """Mistakes in them must not cost a long computation."""
-    from sparsec.files.kinds import check_destination
+    from sparsec.interop.files.kinds import check_destination
 
     paths = [os.path.realpath(path) for _, path in destinations if path != "-"]
     for name, path in destinations:
@@ -56,7 +56,7 @@ def _check(destinations: list[tuple[str, str]], outline: internals.Outline) -> N
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from sparsec.files.kinds import show
+    from sparsec.interop.files.kinds import show
 
     job = read_job(arguments)
     job, operands = load_operands(job, sources(job, arguments))

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import sparsec
-from sparsec.abi import ENTRY_POINT, Parameter, Status
+from sparsec.backends.c.expressions import c_type, declaration
+from sparsec.backends.c.names import comment, identifier
 from sparsec.cli.arrays import Field, fields
 from sparsec.cli.interface import Interface, Tensor
-from sparsec.emit.expressions import c_type, declaration
-from sparsec.emit.names import comment, identifier
+from sparsec.ir.abi import ENTRY_POINT, Parameter, Status
 
 _WIDTH = 100
 _THREADS = Parameter("threads")

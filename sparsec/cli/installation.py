@@ -9,7 +9,7 @@ import scipy
 
 import sparsec
 from sparsec.cli import internals, terminal
-from sparsec.files.text import counted
+from sparsec.interop.files.text import counted
 
 
 def _size(count: int) -> str:

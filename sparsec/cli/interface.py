@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sparsec.abi import Parameter
-from sparsec.formats.format import Format
+from sparsec.ir.abi import Parameter
+from sparsec.ir.formats import Format
 
 
 @dataclass(frozen=True, slots=True)

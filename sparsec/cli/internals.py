@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import sparsec
+from sparsec.backends import cache
+from sparsec.backends.c import toolchain
 from sparsec.cli.interface import Interface, Tensor
 from sparsec.cli.job import Job
-from sparsec.files.content import cast
-from sparsec.runtime import cache, toolchain
+from sparsec.interop.files.content import cast
 from sparsec.runtime.options import compile_options, dtype_name
 from sparsec.runtime.variants import Family
 
 if TYPE_CHECKING:
-    from sparsec.artifact import Artifact
+    from sparsec.backends.artifact import Artifact
     from sparsec.pipeline import Compilation
 
 STAGES = ("notation", "graph", "blocks", "loops", "c")
@@ -78,7 +79,7 @@ def as_notation(job: Job, operands: Sequence[Any] | None = None) -> Job:
     """The job with its einsum subscripts, if it has any, translated."""
     if not job.is_einsum:
         return job
-    from sparsec.notation.einsum import translate
+    from sparsec.frontend.einsum import translate
 
     subscripts = job.text.strip()
     if operands is not None:
@@ -174,7 +175,7 @@ class Compiled:
         return artifact_of(self._compilation)
 
     def graphs(self) -> list[Graph]:
-        from sparsec.notation.printer import show
+        from sparsec.ir.notation.printer import show
 
         return [
             Graph(
@@ -189,7 +190,7 @@ class Compiled:
         ]
 
     def interface(self) -> Interface:
-        from sparsec.emit.names import Names
+        from sparsec.backends.c.names import Names
         from sparsec.lower.procedure import Lowered
 
         if not isinstance(lowered := self._compilation.lowered, Lowered):
@@ -304,7 +305,7 @@ def _meaning(symbol: str, family: Family) -> str:
 
 def _conditions(family: Family, fixed: Mapping[str, int], words: Mapping[str, str]) -> Iterator[str]:
     """What `Extents.solve` checks before a call from Python, as C on the extents' names in `words`."""
-    from sparsec.notation.affine import Affine
+    from sparsec.ir.affine import Affine
 
     extents = family.extents
 

@@ -9,7 +9,7 @@ import sparsec
 from sparsec.cli import internals, terminal
 from sparsec.cli.job import read_job
 from sparsec.cli.operands import load_operands, sources
-from sparsec.files.streams import writing
+from sparsec.interop.files.streams import writing
 
 
 def _write(texts: dict[str, str]) -> None:

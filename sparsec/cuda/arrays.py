@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sparsec import dtypes, limits
+from sparsec import limits
 from sparsec.cuda.driver import cupy
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage
+from sparsec.ir import dtypes
+from sparsec.ir.formats import Format
 from sparsec.runtime import operands
 from sparsec.runtime.operands import Value
 from sparsec.runtime.tensor import dense_view, scipy_format

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.artifact import Artifact, Output
+from sparsec.backends.artifact import Artifact, Output
 from sparsec.cuda import arrays, driver
 from sparsec.cuda.launch import DeviceLaunch, trimmed
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage
+from sparsec.ir.formats import Format
 from sparsec.runtime import inspector
 from sparsec.runtime.dispatch import SIGNATURES, Dispatcher, Request, conformed, differs
 from sparsec.runtime.launch import as_result

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.abi import Parameter
-from sparsec.artifact import Artifact, Output
+from sparsec.backends.artifact import Artifact, Output
 from sparsec.cuda import driver
 from sparsec.formats.storage import Storage
-from sparsec.loops import nodes as ir
+from sparsec.ir.abi import Parameter
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.loops.stages import Repeat, Stage
 from sparsec.runtime.launch import contents
 from sparsec.runtime.operands import Value
-from sparsec.stages import Repeat, Stage
 
 _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,

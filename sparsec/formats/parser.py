@@ -3,13 +3,13 @@
 from functools import lru_cache
 from typing import Any
 
-from sparsec import grammars, limits
+from sparsec import limits
 from sparsec.errors import FormatError, Span, pointing
 from sparsec.formats import format as formats
-from sparsec.formats import levels
-from sparsec.formats.format import Format, Slot
 from sparsec.formats.levels.compressed import Compressed
 from sparsec.formats.levels.singleton import Singleton
+from sparsec.frontend import grammars
+from sparsec.ir.formats import LEVELS, MATRICES, Format, Slot
 
 _ANY_ORDER = {"dense": formats.dense, "coo": formats.coo, "csf": formats.csf}
 _MATRICES = {"csr": formats.CSR, "csc": formats.CSC, "dcsr": formats.csf(2), "dcsc": formats.csf(2, (1, 0))}
@@ -71,8 +71,8 @@ def _abbreviation(tree: Any, text: str, order: int) -> Format:
         if len(rest) != 1 or len(rest[0].children) != 2:
             raise _at(text, token, "bsr needs its block size, as in bsr(2,3)")
         return formats.bsr(*(_block(text, number) for number in rest[0].children))
-    if not rest and name in (*_ANY_ORDER, *_MATRICES, *formats.SPELLED_OUT):
-        return _parse(formats.SPELLED_OUT.get(name, name), order)
+    if not rest and name in (*_ANY_ORDER, *_MATRICES, *MATRICES):
+        return _parse(MATRICES.get(name, name), order)
     if not set(name) <= set(_LETTERS) or (rest and rest[0] != ":"):
         raise _at(text, token, f"{text.strip()!r} is not a format; {_CHOICES}")
     dimensions = [int(number) for number in rest[1].children] if rest else list(range(len(name)))
@@ -101,9 +101,9 @@ def _slot(tokens: list[Any], names: list[str], text: str) -> Slot:
     (dimension, *blocking), (name, *properties) = tokens[:colon], tokens[colon + 1 :]
     if dimension not in names:
         raise _at(text, dimension, f"{dimension} is not one of the dimensions on the left")
-    if name not in levels.names():
-        raise _at(text, name, f"{name} is not a level; the levels are {', '.join(levels.names())}")
-    kind = levels.kind(name)
+    if name not in LEVELS:
+        raise _at(text, name, f"{name} is not a level; the levels are {', '.join(sorted(LEVELS))}")
+    kind = LEVELS[name]
     for word in properties:
         if not kind.takes_properties or word not in ("nonunique", "unordered"):
             raise _at(text, word, f"a {name} level cannot be {word}")

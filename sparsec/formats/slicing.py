@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format, Slot
-from sparsec.formats.levels.base import Indices
 from sparsec.formats.storage import Entries, Storage
+from sparsec.ir.formats import Format, Indices, Slot
 
 _WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
 _PADDING = 1.1  # slots for each entry, past which the window grows

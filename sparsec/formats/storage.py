@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.formats.format import COMPRESSED, Format, coo
-from sparsec.formats.levels.base import Indices, Packing, running_total
+from sparsec.formats.format import COMPRESSED, coo
+from sparsec.ir.formats import Format, Indices, Packing, running_total
 
 # Past this count or extent, index arrays are int64.
 NARROW_LIMIT = 2**31 - 1

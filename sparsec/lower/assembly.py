@@ -9,16 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from sparsec import dtypes
-from sparsec.blocks.outputs import Strategy, has_dense_rows, strategy
-from sparsec.blocks.routes import Route
-from sparsec.blocks.storage import Buffer
-from sparsec.formats.format import Slot
-from sparsec.formats.levels.base import Fields
-from sparsec.loops import nodes as ir
+from sparsec.analysis.outputs import Strategy, has_dense_rows, strategy
+from sparsec.analysis.paths import Route
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import dtypes
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.formats import Fields, Slot
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import cursors, memory, values
 from sparsec.lower.scope import Memory, Scope
-from sparsec.plan.nodes import Block
 
 _RANKED = 32  # coordinates that sc_sort_touched may read, however few there are
 

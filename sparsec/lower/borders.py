@@ -6,14 +6,14 @@ and the carries are added afterwards, in order.
 
 from dataclasses import dataclass, replace
 
-from sparsec.blocks import axes
-from sparsec.blocks.nodes import Loop
-from sparsec.blocks.storage import Window
-from sparsec.loops import nodes as ir
+from sparsec.analysis.storage import Window
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import memory, partition, ranges, values
 from sparsec.lower.scope import Scope
-from sparsec.notation.affine import Affine
-from sparsec.plan.nodes import Block
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sparsec.blocks.domains import Walk
-from sparsec.blocks.routes import Route
-from sparsec.loops import nodes as ir
+from sparsec.analysis.domains import Walk
+from sparsec.analysis.paths import Route
+from sparsec.ir.affine import Affine
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import values
 from sparsec.lower.scope import Position, Scope
-from sparsec.notation.affine import Affine
 
 
 def name_of(route: Route, prefix: str, suffix: str = "") -> str:

@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sparsec import dtypes
-from sparsec.abi import Parameter, Status
-from sparsec.blocks import axes
-from sparsec.blocks.domains import Analysis
-from sparsec.blocks.grid import Grid, grid_of, is_thread
-from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, loop_sites, read
-from sparsec.blocks.storage import Buffer
-from sparsec.blocks.tiles import BUILT_IN
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.grid import Grid, grid_of, is_thread
+from sparsec.analysis.storage import Buffer
+from sparsec.analysis.tiles import BUILT_IN
 from sparsec.errors import FormatError, OperandError, ScheduleError
-from sparsec.loops import nodes as ir
-from sparsec.loops import traversal
-from sparsec.loops.simplify import simplify
+from sparsec.ir import dtypes
+from sparsec.ir.abi import Parameter, Status
+from sparsec.ir.affine import label
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, loop_sites, read
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.loops import visit
+from sparsec.ir.loops.stages import Host, Repeat, Stage, Temporary, Triple
+from sparsec.ir.notation import nodes
+from sparsec.ir.target import Target
 from sparsec.lower import cursors, gate, memory, partition, ranges, threads
 from sparsec.lower.nest import lower_node
 from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.signature import Signature, guard_gathers, most_entries
-from sparsec.notation import nodes
-from sparsec.notation.affine import label
-from sparsec.stages import Host, Repeat, Stage, Temporary, Triple
-from sparsec.target import Target
+from sparsec.passes.simplify import simplify
 
 _MOST_BLOCKS = (2**20, 65535, 65535)
 _SWEEP = (ir.Const(512), ir.ONE, ir.ONE), (256, 1, 1)  # for a pass over whole arrays
@@ -166,7 +166,7 @@ class _Stager:
             body = self._lowered(scope, Grid(site, self.analysis, {}, {}, {}))
             return self._stage(f"Initialises {blocks[0].target.tensor}", threads.spread(body), *_SWEEP)
         body = self._lowered(scope, grid)
-        shared = (s for s in traversal.statements(body) if isinstance(s, ir.Array) and s.shared)
+        shared = (s for s in visit.statements(body) if isinstance(s, ir.Array) and s.shared)
         if sum(s.size * dtypes.itemsize(s.var[0].dtype) for s in shared) > threads.SHARED_BYTES:
             raise ScheduleError(
                 f"a stage may have {threads.SHARED_BYTES // 1024} KiB of shared memory; split its "
@@ -201,11 +201,9 @@ class _Stager:
         return counts[0], counts[1], counts[2]
 
     def _stage(self, wish: str, body: ir.Body, grid: Triple, block: tuple[int, int, int]) -> Stage:
-        body = simplify(traversal.substitute_body((*self.top.body, *body), {self.unit.threads: ir.ONE}))
+        body = simplify(visit.substitute_body((*self.top.body, *body), {self.unit.threads: ir.ONE}))
         used = {
-            node
-            for statement in traversal.statements(body)
-            for node in traversal.walk(*traversal.expressions(statement))
+            node for statement in visit.statements(body) for node in visit.walk(*visit.expressions(statement))
         }
         own = {parameter: var for parameter, var in self.signature.parameters.items() if var in used}
         name = f"sparsec_stage{len(self.kernels)}"

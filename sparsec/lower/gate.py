@@ -6,20 +6,18 @@ read each of them exactly where it can be checked for next to nothing.
 
 from collections.abc import Mapping
 
-from sparsec.abi import Status
-from sparsec.blocks.streaming import can_stream, visits_every_entry
-from sparsec.formats.levels.base import Vetting
-from sparsec.loops import nodes as ir
-from sparsec.loops import traversal
+from sparsec.analysis.streaming import can_stream, visits_every_entry
+from sparsec.ir.abi import Status
+from sparsec.ir.blocks.plan import Tensor
+from sparsec.ir.formats import Vetting
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.loops import visit
 from sparsec.lower.scope import Scope
-from sparsec.plan.nodes import Tensor
 
 
 def _calls(body: ir.Body) -> list[ir.Call]:
     every = (
-        node
-        for statement in traversal.statements(body)
-        for node in traversal.walk(*traversal.expressions(statement))
+        node for statement in visit.statements(body) for node in visit.walk(*visit.expressions(statement))
     )
     return [node for node in every if isinstance(node, ir.Call)]
 
@@ -49,22 +47,21 @@ def checked_in_loops(scope: Scope, tensor: Tensor, body: ir.Body) -> ir.Body | N
         return isinstance(statement, ir.Do) and getattr(statement.call, "function", "") == "sc_prefetch"
 
     # In a short scalar loop, one more branch for each entry would crowd the loop's own out of the predictor.
-    loops = [s for s in traversal.statements(body) if isinstance(s, ir.For) and any(map(named, s.body))]
+    loops = [s for s in visit.statements(body) if isinstance(s, ir.For) and any(map(named, s.body))]
     if not all(
-        any(isinstance(s, ir.For) for s in traversal.statements(loop.body))
-        or loop.mode in ("unroll", "vector")
+        any(isinstance(s, ir.For) for s in visit.statements(loop.body)) or loop.mode in ("unroll", "vector")
         for loop in loops
     ):
         return None
-    others = (s for s in traversal.statements(body) if not named(s) and not is_prefetch(s))
+    others = (s for s in visit.statements(body) if not named(s) and not is_prefetch(s))
     if any(
         node in extents
         for s in others
-        for node in traversal.walk(*traversal.expressions(s))
+        for node in visit.walk(*visit.expressions(s))
         if isinstance(node, ir.Var)
     ):
         return None
-    if {named(s) for s in traversal.statements(body)} - {None} != set(extents) or not visits_every_entry(
+    if {named(s) for s in visit.statements(body)} - {None} != set(extents) or not visits_every_entry(
         tensor.name, scope.analysis
     ):
         return None
@@ -72,7 +69,7 @@ def checked_in_loops(scope: Scope, tensor: Tensor, body: ir.Body) -> ir.Body | N
     def checked(statements: ir.Body) -> ir.Body:
         result: list[ir.Stmt] = []
         for statement in statements:
-            result.append(traversal.map_bodies(statement, checked))
+            result.append(visit.map_bodies(statement, checked))
             if isinstance(statement, ir.Let) and (array := named(statement)):
                 result += _failing(
                     scope,

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from sparsec.blocks.axes import Part
-from sparsec.blocks.domains import Walk
-from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, written
-from sparsec.blocks.storage import Buffer
-from sparsec.blocks.verify import border_index
-from sparsec.loops import nodes as ir
-from sparsec.loops import traversal
+from sparsec.analysis.domains import Walk
+from sparsec.analysis.storage import Buffer
+from sparsec.ir.affine import Affine, label
+from sparsec.ir.blocks.axes import Part
+from sparsec.ir.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, written
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.loops import visit
 from sparsec.lower import (
     assembly,
     borders,
@@ -29,8 +30,7 @@ from sparsec.lower.cursors import Cursor
 from sparsec.lower.merge import merge
 from sparsec.lower.prefetch import prefetch
 from sparsec.lower.scope import Owner, Position, Scope
-from sparsec.notation.affine import Affine, label
-from sparsec.plan.nodes import Block
+from sparsec.schedule.verify import border_index
 
 _MODES = {"vectorize": "vector", "unroll": "unroll"}
 _PARTS_PER_THREAD = 16
@@ -316,7 +316,7 @@ class Iteration:
         scope.emit(region)
         if any(
             isinstance(statement, ir.Jump) and statement.kind == "bail"
-            for statement in traversal.statements(inner.body)
+            for statement in visit.statements(inner.body)
         ):
             scope.emit(*ir.bail_unless(unit.succeeding))
         for border in cut:

@@ -7,14 +7,14 @@ the first. Where that is by far the longer, it gallops from one scattered coordi
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sparsec.blocks.axes import Entries, Part
-from sparsec.blocks.nodes import Site, blocks_in
-from sparsec.blocks.routes import Route
-from sparsec.loops import nodes as ir
+from sparsec.analysis.paths import Route
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.axes import Entries, Part
+from sparsec.ir.blocks.nodes import Site, blocks_in
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
-from sparsec.notation.affine import Affine
-from sparsec.notation.nodes import Access, Stored
 
 _SKEW = 24  # entries that can be looked up in the time of one gallop
 

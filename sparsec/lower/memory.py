@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sparsec import dtypes
-from sparsec.blocks.storage import Buffer, Window
-from sparsec.loops import nodes as ir
+from sparsec.analysis.storage import Buffer, Window
+from sparsec.ir import dtypes
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import cursors, threads, values
 from sparsec.lower.scope import Memory, Scope
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from sparsec.blocks.domains import Below, Driver, Walk
-from sparsec.loops import nodes as ir
+from sparsec.analysis.domains import Below, Driver, Walk
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation.support import Formula, all_of
 from sparsec.lower import cursors, values
 from sparsec.lower.cursors import Cursor
 from sparsec.lower.scope import Position, Scope
-from sparsec.notation.support import Formula, all_of
 
 # Given a scope, the iteration and a function that takes the cursors' positions, it emits the body.
 Enter = Callable[[Scope, ir.Expr, Callable[[Scope], None]], None]

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from sparsec.blocks.nodes import Body, Group, Loop, Path, Site, read, written
-from sparsec.blocks.storage import Buffer
-from sparsec.loops import nodes as ir
+from sparsec.analysis.storage import Buffer
+from sparsec.ir.blocks.nodes import Body, Group, Loop, Path, Site, read, written
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import assembly, cursors, memory, refill, shares, speculation, threads, tiles
 from sparsec.lower.iteration import Iteration
 from sparsec.lower.scope import Scope
 from sparsec.lower.statements import lower_block
-from sparsec.plan.nodes import Block
 
 
 def lower_body(

@@ -4,18 +4,18 @@ The entries that follow a segment are as valid as its own. So a short last vecto
 whole and masked, which spares the branches of a scalar remainder.
 """
 
-from sparsec.blocks.axes import Axis, Entries, Part, entries_of
-from sparsec.blocks.domains import Walk
-from sparsec.blocks.nodes import Loop, Node, Site, blocks_in
-from sparsec.blocks.routes import Route
-from sparsec.blocks.storage import Buffer
-from sparsec.loops import nodes as ir
+from sparsec.analysis.domains import Walk
+from sparsec.analysis.paths import Route
+from sparsec.analysis.storage import Buffer
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.axes import Axis, Entries, Part, entries_of
+from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply
 from sparsec.lower import ranges
 from sparsec.lower.scope import Scope
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine
-from sparsec.notation.nodes import Access, Apply
-from sparsec.plan.nodes import Block
 
 
 def reach(scope: Scope, site: Site, sole: Walk | None) -> ir.Expr | None:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from sparsec.blocks.axes import Axis, Part
-from sparsec.blocks.domains import Walk
-from sparsec.blocks.nodes import Loop, blocks_in
-from sparsec.blocks.routes import Route
-from sparsec.loops import nodes as ir
+from sparsec.analysis.domains import Walk
+from sparsec.analysis.paths import Route
+from sparsec.ir.blocks.axes import Axis, Part
+from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation import nodes
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
-from sparsec.notation import nodes
 
 _ROW_COST = 4  # an iteration's own overhead, in entries
 _NESTED_COST = 8  # a guess at the length of a segment that an entry leads to in another tensor

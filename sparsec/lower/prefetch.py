@@ -1,15 +1,15 @@
 """Requests what a later iteration of a loop will read."""
 
-from sparsec import dtypes
-from sparsec.blocks import axes
-from sparsec.blocks.nodes import Loop, blocks_in
-from sparsec.blocks.routes import Route
-from sparsec.loops import nodes as ir
+from sparsec.analysis.paths import Route
+from sparsec.ir import dtypes
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, ranges, values
 from sparsec.lower.scope import Scope
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine
-from sparsec.notation.nodes import Access
 
 _LINE_BYTES = 64
 _MOST_LINES = 8

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparsec import limits
-from sparsec.abi import ENTRY_POINT, Parameter, Status
-from sparsec.blocks.domains import Analysis
-from sparsec.blocks.nodes import GRID_AXES, loop_sites, read
-from sparsec.blocks.shares import find_shares
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.partials import find_shares
 from sparsec.errors import NotationError, ScheduleError
-from sparsec.loops import nodes as ir
-from sparsec.loops import traversal
-from sparsec.loops.simplify import simplify
-from sparsec.loops.vectorize import vectorize
+from sparsec.ir.abi import ENTRY_POINT, Parameter, Status
+from sparsec.ir.blocks.nodes import GRID_AXES, loop_sites, read
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.loops import visit
+from sparsec.ir.target import Target
 from sparsec.lower import gate
 from sparsec.lower.nest import lower_body
 from sparsec.lower.signature import Signature, guard_gathers
-from sparsec.target import Target
+from sparsec.passes.simplify import simplify
+from sparsec.passes.vectorize import vectorize
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ def lower(
         gate.fail(main, main.memory[fault.flag].values, ir.Const(Status.OUTSIDE + number))
     main.emit(*unit.results)
     body = simplify(main.body)
-    if sum(1 for _ in traversal.statements(body)) > limits.C_STATEMENTS:
+    if sum(1 for _ in visit.statements(body)) > limits.C_STATEMENTS:
         raise NotationError(
             f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program"
         )
@@ -59,10 +59,7 @@ def lower(
         signature.vet(top, tensor, checked is None, is_ordered)
         body, checks_late = checked or body, checks_late or checked is not None
     body = simplify((*top.owner.setup, *top.body, *vectorize(body, target, unit.var)))
-    if any(
-        unit.threads in traversal.walk(*traversal.expressions(statement))
-        for statement in traversal.statements(body)
-    ):
+    if any(unit.threads in visit.walk(*visit.expressions(statement)) for statement in visit.statements(body)):
         body = (ir.Assign(unit.threads, ir.Call("sc_threads", (unit.threads,))), *body)
     procedure = ir.Procedure(
         ENTRY_POINT,

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from sparsec.blocks.axes import Axis, Bindings, Entries, Fused, Index, Part, Split
-from sparsec.blocks.routes import Route
-from sparsec.loops import nodes as ir
+from sparsec.analysis.paths import Route
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Fused, Index, Part, Split
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import cursors
 from sparsec.lower.scope import Position, Scope
-from sparsec.notation.affine import Affine
 
 
 def driver(scope: Scope, entries: Entries) -> Route:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from sparsec.blocks.outputs import Strategy, strategy
-from sparsec.blocks.routes import Route
-from sparsec.blocks.storage import Buffer
-from sparsec.loops import nodes as ir
+from sparsec.analysis.outputs import Strategy, strategy
+from sparsec.analysis.paths import Route
+from sparsec.analysis.storage import Buffer
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import cursors, memory, values
 from sparsec.lower.scope import Memory, Scope
-from sparsec.plan.nodes import Block
 
 
 @dataclass(frozen=True, slots=True)

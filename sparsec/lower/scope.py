@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING
 
-from sparsec.blocks.axes import Bindings, Split
-from sparsec.blocks.domains import Analysis
-from sparsec.blocks.grid import Grid
-from sparsec.blocks.routes import Route
-from sparsec.blocks.shares import Shares
-from sparsec.formats.levels.base import Fields
-from sparsec.loops import nodes as ir
-from sparsec.notation.affine import Affine, label
-from sparsec.notation.nodes import Access
-from sparsec.target import Target
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.grid import Grid
+from sparsec.analysis.partials import Shares
+from sparsec.analysis.paths import Route
+from sparsec.ir.affine import Affine, label
+from sparsec.ir.blocks.axes import Bindings, Split
+from sparsec.ir.formats import Fields
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation.nodes import Access
+from sparsec.ir.target import Target
 
 if TYPE_CHECKING:
     from sparsec.lower.assembly import Stream

@@ -6,10 +6,10 @@ The first is the result itself where it can be, which spares one share's memory 
 
 from dataclasses import replace
 
-from sparsec import dtypes
-from sparsec.blocks.nodes import Loop, Node, blocks_in, read, written
-from sparsec.blocks.storage import Buffer
-from sparsec.loops import nodes as ir
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import dtypes
+from sparsec.ir.blocks.nodes import Loop, Node, blocks_in, read, written
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import memory
 from sparsec.lower.scope import Memory, Scope
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sparsec.abi import Parameter, Status, hint_parameters, pattern_input
-from sparsec.blocks.axes import Entries
-from sparsec.blocks.domains import Analysis
-from sparsec.blocks.outputs import strategy
-from sparsec.formats.levels.base import Fields
-from sparsec.loops import nodes as ir
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import strategy
+from sparsec.ir.abi import Parameter, Status, hint_parameters, pattern_input
+from sparsec.ir.blocks.axes import Entries
+from sparsec.ir.blocks.plan import Tensor
+from sparsec.ir.formats import Fields
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation import nodes
+from sparsec.ir.target import Target
 from sparsec.lower import assembly, gate, ranges
 from sparsec.lower.scope import Memory, Owner, Scope, Unit
-from sparsec.notation import nodes
-from sparsec.plan.nodes import Tensor
-from sparsec.target import Target
 
 
 class Signature:

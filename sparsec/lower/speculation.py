@@ -6,14 +6,14 @@ right, and one that is not zero either is present. Testing every term costs more
 
 from collections.abc import Callable
 
-from sparsec import algebra, dtypes
-from sparsec.blocks import axes
-from sparsec.blocks.marks import ignores_sign_of_zero
-from sparsec.blocks.nodes import Loop, Node, Site, blocks_in
-from sparsec.loops import nodes as ir
+from sparsec.analysis.marks import ignores_sign_of_zero
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import values
 from sparsec.lower.scope import Scope
-from sparsec.plan.nodes import Block
 
 
 def applies(scope: Scope, site: Site) -> bool:

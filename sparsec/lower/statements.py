@@ -1,14 +1,14 @@
 """The statement that a block becomes, once all its loops are in place."""
 
-from sparsec.blocks import axes
-from sparsec.blocks.marks import marked_source
-from sparsec.blocks.nodes import Loop
-from sparsec.loops import nodes as ir
+from sparsec.analysis.marks import marked_source
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.support import stored_accesses
 from sparsec.lower import assembly, borders, refill, threads, values
 from sparsec.lower.scope import Scope
-from sparsec.notation import nodes
-from sparsec.notation.support import stored_accesses
-from sparsec.plan.nodes import Block
 
 
 def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from sparsec.blocks import axes
-from sparsec.blocks.axes import Entries, Part
-from sparsec.blocks.nodes import Loop, Site, blocks_in, loop_sites
-from sparsec.loops import nodes as ir
+from sparsec.ir.affine import label
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.axes import Entries, Part
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, loop_sites
+from sparsec.ir.loops import nodes as ir
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
-from sparsec.notation.affine import label
 
 Turn = Callable[[Scope, ir.Expr], ir.Body]  # gives one iteration
 Count = Callable[[Scope, ir.Expr], None]  # emits the loop, as far as the given stop

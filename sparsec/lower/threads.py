@@ -3,17 +3,17 @@
 from dataclasses import replace
 from math import prod
 
-from sparsec import algebra, dtypes
-from sparsec.algebra import Monoid
-from sparsec.blocks.grid import LANES, Grid, is_thread
-from sparsec.blocks.nodes import Path, Site, blocks_in
-from sparsec.blocks.storage import Buffer
+from sparsec.analysis.grid import LANES, Grid, is_thread
+from sparsec.analysis.storage import Buffer
 from sparsec.errors import ScheduleError
-from sparsec.loops import nodes as ir
-from sparsec.loops import traversal
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.algebra import Monoid
+from sparsec.ir.blocks.nodes import Path, Site, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.loops import visit
 from sparsec.lower import values
 from sparsec.lower.scope import Scope
-from sparsec.plan.nodes import Block
 
 _LOCAL_BYTES = 16 * 1024
 SHARED_BYTES = 48 * 1024
@@ -84,7 +84,7 @@ def is_contended(scope: Scope, tensor: str) -> bool:
 def spread(body: ir.Body) -> ir.Body:
     """Share independent iterations among all threads, numbered so that neighbours write side by side."""
     return tuple(
-        replace(_collapsed(s), mode="grid") if isinstance(s, ir.For) else traversal.map_bodies(s, spread)
+        replace(_collapsed(s), mode="grid") if isinstance(s, ir.For) else visit.map_bodies(s, spread)
         for s in body
     )
 
@@ -92,12 +92,12 @@ def spread(body: ir.Body) -> ir.Body:
 def _collapsed(loop: ir.For) -> ir.For:
     match loop.body:
         case (ir.For(start=ir.ZERO, step=1) as inner,) if loop.start == ir.ZERO and loop.step == 1:
-            if loop.var not in traversal.walk(inner.stop):
+            if loop.var not in visit.walk(inner.stop):
                 places = {
                     loop.var: ir.quotient(loop.var, inner.stop),
                     inner.var: ir.remainder(loop.var, inner.stop),
                 }
-                body = traversal.substitute_body(inner.body, places)
+                body = visit.substitute_body(inner.body, places)
                 return _collapsed(replace(loop, stop=loop.stop * inner.stop, body=body))
     return loop
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from sparsec.blocks.nodes import Site
-from sparsec.blocks.tiles import BUILT_IN, Tile, match_tile, pattern_of
-from sparsec.loops import nodes as ir
+from sparsec.analysis.tiles import BUILT_IN, Tile, match_tile, pattern_of
+from sparsec.ir.affine import label
+from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, partition, ranges, values
 from sparsec.lower.scope import Scope
-from sparsec.notation.affine import label
-from sparsec.notation.nodes import Access
 
 
 def _at(scope: Scope, site: Site, tile: Tile, moved: str | None = None) -> Scope:

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from sparsec import algebra, dtypes
-from sparsec.algebra import Monoid, Operator
-from sparsec.blocks.domains import Presence
-from sparsec.blocks.nodes import Loop, blocks_in
-from sparsec.blocks.routes import Route
-from sparsec.blocks.storage import Window
-from sparsec.loops import nodes as ir
+from sparsec.analysis.domains import Presence
+from sparsec.analysis.paths import Route
+from sparsec.analysis.storage import Window
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Affine, label
+from sparsec.ir.algebra import Monoid, Operator
+from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.loops import nodes as ir
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Stored, Subscript
+from sparsec.ir.notation.support import Formula, Support, all_of, truth
 from sparsec.lower.scope import Scope
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine, label
-from sparsec.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Stored, Subscript
-from sparsec.notation.support import Formula, Support, all_of, truth
-from sparsec.plan.nodes import Block
 
 
 def zero(dtype: str) -> ir.Const:

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine, numbered
-from sparsec.notation.extents import Extents
-from sparsec.notation.nodes import Expr, Program, Statement, Stored
-from sparsec.notation.support import structure
-from sparsec.notation.types import Typer, type_statements
+from sparsec.frontend.extents import Extents
+from sparsec.frontend.types import Typer, type_statements
+from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.blocks.plan import Block, Context, Plan, Tensor
+from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Expr, Program, Statement, Stored
+from sparsec.ir.notation.support import structure
+from sparsec.ir.variant import Variant
 from sparsec.plan import results
-from sparsec.plan.nodes import Block, Context, Plan, Tensor
 from sparsec.plan.staging import Stager
-from sparsec.variant import Variant
 
 
 @dataclass(frozen=True, slots=True)

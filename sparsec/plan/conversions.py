@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from sparsec import algebra
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine, numbered
-from sparsec.notation.nodes import Access, Expr, Stored
-from sparsec.notation.printer import show
-from sparsec.plan.nodes import Block, Context, Tensor
+from sparsec.ir import algebra
+from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.blocks.plan import Block, Context, Tensor
+from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Expr, Stored
+from sparsec.ir.notation.printer import show
 
 
 def in_loop_order(access: Access, order: Sequence[str], context: Context) -> Format:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sparsec import algebra
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format, Slot
-from sparsec.notation import nodes
-from sparsec.notation.nodes import Access, Stored
-from sparsec.notation.support import Support, stored_accesses
+from sparsec.ir import algebra
+from sparsec.ir.blocks.plan import Block, Context, Pattern
+from sparsec.ir.formats import Format, Slot
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
-from sparsec.plan.nodes import Block, Context, Pattern
 
 
 def choose_layout(block: Block, order: Sequence[str], context: Context) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from sparsec import algebra, dtypes
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine
-from sparsec.notation.nodes import Apply, Coordinate, Expr, Reduce
-from sparsec.notation.support import as_condition, background, stored_accesses, structure, truth
-from sparsec.plan.nodes import Context
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Apply, Coordinate, Expr, Reduce
+from sparsec.ir.notation.support import as_condition, background, stored_accesses, structure, truth
 
 _SCALED = dtypes.INTEGERS + dtypes.FLOATS  # a complex product would turn an infinity into NaN
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from sparsec import algebra
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
-from sparsec.notation import nodes
-from sparsec.notation.nodes import Access, Apply, Expr, Statement
-from sparsec.notation.support import background, is_zero, stored_accesses, structure
-from sparsec.plan.nodes import Context
+from sparsec.ir import algebra
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Statement
+from sparsec.ir.notation.support import background, is_zero, stored_accesses, structure
 
 
 def _terms(value: Expr) -> list[Expr]:

@@ -3,20 +3,20 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from sparsec import algebra
 from sparsec.definitions import Definition
 from sparsec.errors import ScheduleError
-from sparsec.formats.format import Format
-from sparsec.notation import nodes
-from sparsec.notation.affine import label, numbered
-from sparsec.notation.nodes import Access, Expr, Literal, Reduce, Stored
-from sparsec.notation.parser import parse
-from sparsec.notation.printer import show
-from sparsec.notation.resolve import Resolver, Vocabulary
-from sparsec.notation.support import EVERYWHERE, as_condition
+from sparsec.frontend.parser import parse
+from sparsec.frontend.resolve import Resolver, Vocabulary
+from sparsec.ir import algebra
+from sparsec.ir.affine import label, numbered
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.products import Product, gather_sums, product_of
+from sparsec.ir.notation.support import EVERYWHERE, as_condition
 from sparsec.plan.conversions import copy_block, copy_name, redirect
-from sparsec.plan.nodes import Block, Context, Plan
-from sparsec.plan.products import Product, gather_sums, product_of
 from sparsec.plan.reductions import filled
 from sparsec.plan.results import buildable
 from sparsec.plan.staging import Stager

@@ -7,11 +7,11 @@ is `sum(c, A[i,c] where stored(P[c,j]))`, which costs the entries.
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec import algebra
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine, numbered
-from sparsec.notation.nodes import Access, Expr, Gather, Reduce, Stored
-from sparsec.plan.nodes import Context
+from sparsec.ir import algebra
+from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Reduce, Stored
 
 # Adds the block that fills a selection matrix, given its target and the tensor that it selects from.
 Fill = Callable[[Access, str], None]

@@ -5,14 +5,14 @@ Short rows leave vectors empty and end in a mispredicted branch each. Side by si
 
 from dataclasses import replace
 
-from sparsec import algebra, dtypes
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
 from sparsec.formats.slicing import Slicing, Steps
-from sparsec.notation import nodes
-from sparsec.notation.affine import label, numbered
-from sparsec.notation.nodes import Access, Apply, Expr, Gather, Known, Stored, Subscript
-from sparsec.plan.nodes import Block, Context, Pattern, Plan, Tensor
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import label, numbered
+from sparsec.ir.blocks.plan import Block, Context, Pattern, Plan, Tensor
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Known, Stored, Subscript
 
 
 def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:

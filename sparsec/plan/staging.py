@@ -5,11 +5,13 @@ from dataclasses import replace
 from itertools import count
 from typing import Literal
 
-from sparsec import algebra, dtypes
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine, label, numbered
-from sparsec.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Statement, Stored
-from sparsec.notation.support import (
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Affine, label, numbered
+from sparsec.ir.blocks.plan import Block, Context, Fault
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Statement, Stored
+from sparsec.ir.notation.products import gather_sums
+from sparsec.ir.notation.support import (
     EVERYWHERE,
     Support,
     all_of,
@@ -20,8 +22,6 @@ from sparsec.notation.support import (
     truth,
 )
 from sparsec.plan import reductions
-from sparsec.plan.nodes import Block, Context, Fault
-from sparsec.plan.products import gather_sums
 from sparsec.plan.selection import with_selections
 
 _Role = Literal["compute", "helper"]

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsec.artifact import Output
+from sparsec.backends.artifact import Output
 from sparsec.errors import OperandError
-from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage
+from sparsec.ir.formats import Format
 from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import adapt
 from sparsec.runtime.tensor import dense_view

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.abi import Status
-from sparsec.artifact import Artifact
+from sparsec.backends.artifact import Artifact
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
+from sparsec.ir.abi import Status
+from sparsec.ir.formats import Format
 from sparsec.runtime import destination, inspector, pool, refills, threads
 from sparsec.runtime.launch import Launch
 from sparsec.runtime.operands import Value, adapt, converted

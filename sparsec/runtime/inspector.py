@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from sparsec.artifact import Artifact
+from sparsec.backends.artifact import Artifact
 from sparsec.formats.slicing import slice_rows
 from sparsec.formats.storage import Storage
 from sparsec.runtime.operands import Value, converted, entries_of

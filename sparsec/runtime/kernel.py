@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.artifact import Artifact
+from sparsec.backends.artifact import Artifact
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
+from sparsec.ir.formats import Format
+from sparsec.ir.variant import Derivative, Variant, Wanted, cotangent_name
 from sparsec.runtime import recipes, threads, vjp
 from sparsec.runtime.dispatch import Dispatcher, Request, conformed
 from sparsec.runtime.operands import Value, converted, prepared
@@ -21,7 +22,6 @@ from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.search import fastest_schedule
 from sparsec.runtime.variants import Description, Family, describe, remembered
 from sparsec.schedule.language import Schedule
-from sparsec.variant import Derivative, Variant, Wanted, cotangent_name
 
 
 def merged(

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.abi import ENTRY_POINT, Parameter
-from sparsec.artifact import Artifact, Output
+from sparsec.backends.artifact import Artifact, Output
+from sparsec.backends.c.loader import BYTES, NULL, from_buffer, load, pointer
 from sparsec.formats import storage as storages
-from sparsec.formats.format import Format
 from sparsec.formats.storage import Storage, pack, unpack
+from sparsec.ir.abi import ENTRY_POINT, Parameter
+from sparsec.ir.formats import Format
 from sparsec.runtime import pool
-from sparsec.runtime.loader import BYTES, NULL, from_buffer, load, pointer
 from sparsec.runtime.operands import Value
 from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
 

@@ -4,7 +4,7 @@ import html
 from importlib import import_module
 from importlib.util import find_spec
 
-from sparsec.abi import ENTRY_POINT
+from sparsec.ir.abi import ENTRY_POINT
 
 
 def as_html(title: str, source: str) -> str:

@@ -12,12 +12,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsec import dtypes, limits
+from sparsec import limits
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
 from sparsec.formats.parser import parse_format
 from sparsec.formats.storage import Entries, Storage, in_order, index_type_for, pack, unpack
+from sparsec.ir import dtypes
+from sparsec.ir.formats import Format
 from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.tensor import Tensor, dense_view
 from sparsec.runtime.validation import check_range, dok_coordinates, lil_coordinates, validate

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sparsec import dtypes
 from sparsec.definitions import Definition, checked
 from sparsec.errors import Error, FormatError, OperandError, ScheduleError, ShapeError
+from sparsec.ir import dtypes
+from sparsec.ir.variant import Derivative
 from sparsec.schedule.language import Schedule
-from sparsec.variant import Derivative
 
 COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs", "target")
 CALL_OPTIONS = ("out", "threads", "sizes", "shapes")

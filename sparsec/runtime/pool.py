@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.runtime import loader
+from sparsec.backends.c import loader
 from sparsec.runtime.variants import remembered
 
 POOLED_BYTES = 2**18  # NumPy allocates smaller results faster
@@ -71,7 +71,7 @@ class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
 
 
 def _source() -> str:
-    from sparsec.emit.library import support_code
+    from sparsec.backends.c.support import support_code
 
     includes = "#include <stdbool.h>\n#include <stdint.h>"
     return "\n\n".join([includes, *support_code(_ENTRY_POINTS), _ENTRY_POINTS])

@@ -11,13 +11,13 @@ from sparsec import definitions
 from sparsec.errors import OperandError
 from sparsec.formats.parser import parse_format
 from sparsec.formats.storage import Entries, pack, unpack
+from sparsec.ir.variant import Operand
 from sparsec.runtime.operands import Value, adapt, converted, prepared
 from sparsec.runtime.options import compile_options
 from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.tensor import dense_view
 from sparsec.runtime.validation import check_range
 from sparsec.runtime.variants import Description, Family
-from sparsec.variant import Operand
 
 VERSION = 1
 Recipe = dict[str, Any]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparsec.abi import hint_parameters, pattern_input
-from sparsec.artifact import Artifact
+from sparsec.backends.artifact import Artifact
 from sparsec.formats.storage import Storage
+from sparsec.ir.abi import hint_parameters, pattern_input
 from sparsec.runtime.operands import Value
 
 # Room for hints: so many for each entry, and so many more. What goes unused is never touched.

@@ -9,9 +9,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from sparsec.backends.c.loader import BYTES, from_buffer
 from sparsec.runtime import threads
 from sparsec.runtime.launch import Launch
-from sparsec.runtime.loader import BYTES, from_buffer
 from sparsec.runtime.signature import PROBES
 
 

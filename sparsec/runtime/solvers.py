@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from sparsec.errors import OperandError, ShapeError
-from sparsec.gradients.linearity import check_linear
+from sparsec.frontend.gradients.linearity import check_linear
 from sparsec.runtime.variants import Family
 
 Vector = NDArray[Any]

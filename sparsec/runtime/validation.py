@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.artifact import Outside
+from sparsec.backends.artifact import Outside
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Storage
 from sparsec.runtime.tensor import dense_view

@@ -9,24 +9,25 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
-from sparsec import dtypes
-from sparsec.artifact import Artifact
+from sparsec.backends import cache
+from sparsec.backends.artifact import Artifact
+from sparsec.backends.c import toolchain
 from sparsec.definitions import Definition
 from sparsec.errors import FormatError, NotationError, OperandError, ShapeError, ToolchainError
 from sparsec.formats import format as formats
 from sparsec.formats import storage
-from sparsec.formats.format import Format
 from sparsec.formats.locality import localities
 from sparsec.formats.parser import parse_format
-from sparsec.runtime import cache, toolchain
+from sparsec.ir import dtypes
+from sparsec.ir.formats import Format
+from sparsec.ir.target import Target
+from sparsec.ir.variant import Operand, Variant, gradient_name
 from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Options
-from sparsec.target import Target
-from sparsec.variant import Operand, Variant, gradient_name
 
 if TYPE_CHECKING:
-    from sparsec.notation.extents import Extents
-    from sparsec.notation.nodes import Program
+    from sparsec.frontend.extents import Extents
+    from sparsec.ir.notation.nodes import Program
     from sparsec.pipeline import Compilation
 
 _Result = TypeVar("_Result")
@@ -61,8 +62,8 @@ def front_end(
     text: str, passed: tuple[str, ...], definitions: tuple[Definition, ...]
 ) -> tuple[Program, Extents]:
     def read() -> tuple[Program, Extents]:
-        from sparsec.notation.extents import infer_extents
-        from sparsec.notation.program import read_program
+        from sparsec.frontend.extents import infer_extents
+        from sparsec.frontend.program import read_program
 
         program = read_program(text, passed, definitions)
         return program, infer_extents(program)
@@ -141,7 +142,7 @@ class Family:
         self._artifact = lru_cache(maxsize=64)(self._load)
 
     def _differentiated(self) -> tuple[Program, Extents]:
-        from sparsec.gradients.reverse import differentiate
+        from sparsec.frontend.gradients.reverse import differentiate
 
         assert self.options.derivative is not None
         return differentiate(self.program, self.extents, self.options.derivative)

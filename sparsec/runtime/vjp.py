@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from sparsec import algebra, dtypes
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.formats import Format
+from sparsec.ir.variant import Derivative, Wanted, cotangent_name, gradient_name
 from sparsec.runtime.operands import Value
 from sparsec.runtime.variants import Family
-from sparsec.variant import Derivative, Wanted, cotangent_name, gradient_name
 
 _BILINEAR = (algebra.MULTIPLY, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.WHERE, algebra.CAST)
 
@@ -88,7 +88,7 @@ def groups(
     In one of its own, each has the bound operands repacked for its own loops. That pays only for a
     sum of products, whose gradients have no forward values to share.
     """
-    from sparsec.notation import nodes
+    from sparsec.ir.notation import nodes
 
     statement, *others = family.program.statements
     is_plain = not others and all(

@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from sparsec.blocks.build import ordered_graphs, plain_nest
-from sparsec.blocks.domains import Analysis
-from sparsec.blocks.verify import misordered, verify
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.graph import Graph
 from sparsec.definitions import Definition
 from sparsec.errors import FormatError, NotationError, ScheduleError
 from sparsec.formats.parser import parse_format
+from sparsec.ir.blocks.plan import Context, Plan
 from sparsec.plan import rewrites, slices
-from sparsec.plan.graph import Graph
-from sparsec.plan.nodes import Context, Plan
+from sparsec.plan.nests import ordered_graphs, plain_nest
 from sparsec.schedule import blockize, loops, reductions, stages, threads
 from sparsec.schedule.language import Step
 from sparsec.schedule.state import State
+from sparsec.schedule.verify import misordered, verify
 
 _PLAN_STEPS = ("precompute", "convert", "compute_inline", "distribute", "slice_rows")
 _BLOCK_STEPS = ("compute_at", "compute_root", "double_buffer")  # their first argument names a block

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from sparsec.blocks import axes
-from sparsec.blocks.nodes import Group, blocks_in, loop_sites, replaced, sites
-from sparsec.blocks.tiles import BUILT_IN
+from sparsec.analysis.tiles import BUILT_IN
 from sparsec.definitions import Intrinsic
 from sparsec.errors import ScheduleError
-from sparsec.notation.affine import numbered
+from sparsec.ir.affine import numbered
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Group, blocks_in, loop_sites, replaced, sites
 from sparsec.schedule.state import State
 
 

@@ -8,8 +8,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from sparsec import grammars, limits
+from sparsec import limits
 from sparsec.errors import ScheduleError, Span, pointing
+from sparsec.frontend import grammars
 
 Argument = str | int | bool
 _REFERENCE = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)?")

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from sparsec.blocks import axes, nodes
-from sparsec.blocks.axes import Axis, Entries, Fused, Index, Part, Split
-from sparsec.blocks.build import declare_bound, split_axis
-from sparsec.blocks.nodes import Loop, Mode, Site, blocks_in, replaced
 from sparsec.errors import ScheduleError
-from sparsec.notation import nodes as notation
-from sparsec.notation.affine import Affine, label
+from sparsec.ir.affine import Affine, label
+from sparsec.ir.blocks import axes, nodes
+from sparsec.ir.blocks.axes import Axis, Entries, Fused, Index, Part, Split
+from sparsec.ir.blocks.nodes import Loop, Mode, Site, blocks_in, replaced
+from sparsec.ir.notation import nodes as notation
+from sparsec.plan.nests import declare_bound, split_axis
 from sparsec.schedule.state import State
 
 

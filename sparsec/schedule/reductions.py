@@ -3,15 +3,17 @@
 from dataclasses import replace
 
 from sparsec import limits
-from sparsec.blocks import axes, inits, nodes, regions
-from sparsec.blocks.nodes import Body, Loop, Site, blocks_in, map_blocks, nest, replaced
+from sparsec.analysis import regions
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
-from sparsec.notation import nodes as notation
-from sparsec.notation.affine import Affine, label, numbered
-from sparsec.notation.nodes import Access
+from sparsec.ir.affine import Affine, label, numbered
+from sparsec.ir.blocks import axes, nodes
+from sparsec.ir.blocks.nodes import Body, Loop, Site, blocks_in, map_blocks, nest, replaced
+from sparsec.ir.blocks.plan import Block, Context, Tensor
+from sparsec.ir.notation import nodes as notation
+from sparsec.ir.notation.nodes import Access
 from sparsec.plan.layouts import choose_layout
-from sparsec.plan.nodes import Block, Context, Tensor
+from sparsec.schedule import inits
 from sparsec.schedule.state import State
 
 

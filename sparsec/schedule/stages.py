@@ -3,18 +3,19 @@
 from dataclasses import replace
 from itertools import product
 
-from sparsec.blocks import attach, axes, nodes
-from sparsec.blocks.axes import Axis, Index
-from sparsec.blocks.nodes import Body, Loop, block_sites, blocks_in, map_blocks, nest
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
-from sparsec.notation import nodes as notation
-from sparsec.notation.affine import Affine, label, numbered
-from sparsec.notation.nodes import Access, Stored
-from sparsec.notation.printer import show
+from sparsec.ir.affine import Affine, label, numbered
+from sparsec.ir.blocks import axes, nodes
+from sparsec.ir.blocks.axes import Axis, Index
+from sparsec.ir.blocks.nodes import Body, Loop, block_sites, blocks_in, map_blocks, nest
+from sparsec.ir.blocks.plan import Block, Tensor
+from sparsec.ir.notation import nodes as notation
+from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.printer import show
+from sparsec.plan import attach
 from sparsec.plan.conversions import redirect
 from sparsec.plan.layouts import choose_layout
-from sparsec.plan.nodes import Block, Tensor
 from sparsec.plan.rewrites import read_access, spelling
 from sparsec.schedule.state import State
 

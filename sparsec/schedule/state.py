@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from sparsec.blocks import axes
-from sparsec.blocks.domains import Analysis
-from sparsec.blocks.nodes import Body, Function, Loop, Site, block_sites, blocks_in, loop_sites, read
+from sparsec.analysis.domains import Analysis
 from sparsec.definitions import Definition
 from sparsec.errors import ScheduleError
-from sparsec.notation.affine import label
-from sparsec.plan.nodes import Block, Context
+from sparsec.ir.affine import label
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Body, Function, Loop, Site, block_sites, blocks_in, loop_sites, read
+from sparsec.ir.blocks.plan import Block, Context
 from sparsec.plan.rewrites import operand_of
 
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import cast
 
-from sparsec import algebra, dtypes
-from sparsec.blocks.nodes import Mode, replaced
 from sparsec.errors import ScheduleError
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.blocks.nodes import Mode, replaced
 from sparsec.schedule.loops import mark
 from sparsec.schedule.state import State
 

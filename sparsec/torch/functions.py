@@ -40,7 +40,7 @@ def einsum(
     """`sparsec.einsum`, with autograd and without `out`. What is not a torch tensor is a constant."""
     _refuse_out(out)
     if not isinstance(subscripts, str):
-        from sparsec.notation.einsum import from_sublists
+        from sparsec.frontend.einsum import from_sublists
 
         subscripts, operands = from_sublists((subscripts, *operands))
     if len(operands) == 1 and holds_tensors(operands[0]):

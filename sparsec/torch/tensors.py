@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sparsec import dtypes
 from sparsec.errors import OperandError
+from sparsec.ir import dtypes
 from sparsec.runtime.operands import Value, _sparse
 from sparsec.runtime.tensor import Tensor
 

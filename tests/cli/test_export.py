@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sparsec.runtime import toolchain
+from sparsec.backends.c import toolchain
 
 SPMV = "y[i] = A[i,j] * x[j]"
 FLAGS = ["-O1", "-fwrapv", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"]

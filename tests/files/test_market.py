@@ -9,7 +9,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsec
-from sparsec.files import plain, table
+from sparsec.interop.files import plain, table
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = BANNER + "2 3 3\n1 1 1.5\n2 3 -250\n1 2 0.125\n"

@@ -13,8 +13,8 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsec
-from sparsec import dtypes
-from sparsec.files import rows
+from sparsec.interop.files import rows
+from sparsec.ir import dtypes
 
 SUFFIXES = [".mtx", ".tns", ".npz", ".npy", ".csv", ".txt"]
 MATRIX = np.array([[1.5, 0, 0, 2], [0, 0, -3, 0], [0, 4, 0, 0], [0, 0, 0, 0]])
@@ -239,4 +239,4 @@ def test_importing_sparsec_loads_no_reader():
     root = Path(sparsec.__file__).parents[1]
     command = [sys.executable, "-c", "import sys, sparsec; print(*sys.modules)"]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True, cwd=root).stdout.split()
-    assert not {"scipy.io", "sparsec.files.kinds"} & set(loaded)
+    assert not {"scipy.io", "sparsec.interop.files.kinds"} & set(loaded)

@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import sparsec
-from sparsec.runtime import toolchain
+from sparsec.backends.c import toolchain
 from support.examples import assert_equal, assert_same_entries, dense, large
 from support.processes import output_of
 

@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 
 import sparsec
 from sparsec import limits
-from sparsec.emit.names import comment, identifier
-from sparsec.notation.einsum import translate
-from sparsec.notation.parser import parse
-from sparsec.notation.program import read_program
-from sparsec.runtime import toolchain
+from sparsec.backends.c import toolchain
+from sparsec.backends.c.names import comment, identifier
+from sparsec.frontend.einsum import translate
+from sparsec.frontend.parser import parse
+from sparsec.frontend.program import read_program
 from support.examples import assert_equal, csr, dense
 from support.texts import GRAMMARS
 

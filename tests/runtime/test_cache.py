@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from sparsec import resources
+from sparsec.backends import cache
 from sparsec.errors import ToolchainError
-from sparsec.runtime import cache
 
 DAMAGE = {
     "emptied": lambda content: b"",

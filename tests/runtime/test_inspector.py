@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from sparsec.abi import hint_parameters
+from sparsec.ir.abi import hint_parameters
 
 SPMV = "y[i] = A[i,j] * x[j]"
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+from sparsec.backends.c import loader, toolchain
 from sparsec.errors import OperandError
-from sparsec.runtime import loader, threads, toolchain
+from sparsec.runtime import threads
 from support.processes import output_of
 
 TEAM = """
@@ -22,7 +23,7 @@ IN_CHILD = """
 import multiprocessing, signal
 def child():
     signal.alarm(60)
-    from sparsec.runtime import loader, threads
+    from sparsec.backends.c import loader; from sparsec.runtime import threads
     print(loader.load(TEAM, "team", ["int64"])(threads.resolve(3)), flush=True)
 process = multiprocessing.get_context("fork").Process(target=child)
 process.start()
@@ -60,7 +61,7 @@ def test_threadpoolctl_sets_the_default_only(team):
 
 def test_a_child_is_safe_after_the_parent_used_threads(team):
     script = f"""
-from sparsec.runtime import loader, threads
+from sparsec.backends.c import loader; from sparsec.runtime import threads
 team = loader.load(TEAM, "team", ["int64"])
 print(team(threads.resolve(None)), flush=True)
 {IN_CHILD}

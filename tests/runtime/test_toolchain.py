@@ -10,9 +10,10 @@ import pytest
 import scipy.sparse
 
 import sparsec
+from sparsec.backends import cache
+from sparsec.backends.c import loader, toolchain
 from sparsec.errors import ToolchainError
-from sparsec.runtime import cache, loader, toolchain
-from sparsec.target import Target
+from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, large
 from support.processes import output_of
 
@@ -59,7 +60,7 @@ def wrap_compiler(tmp_path, monkeypatch):
 
 
 def in_new_process(script):
-    return output_of("import os, sys; from sparsec.runtime import loader, toolchain", script)
+    return output_of("import os, sys; from sparsec.backends.c import loader, toolchain", script)
 
 
 def total_of(x):

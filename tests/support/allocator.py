@@ -5,7 +5,8 @@ Each block is exactly what malloc gave, so AddressSanitizer sees overruns that t
 
 import gc
 
-from sparsec.runtime import loader, pool
+from sparsec.backends.c import loader
+from sparsec.runtime import pool
 
 _SOURCE = """
 #include <stdint.h>

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from hypothesis import strategies as st
 
 import sparsec
-from sparsec import algebra, dtypes
+from sparsec.ir import algebra, dtypes
 from support.examples import holey
 from support.workloads import WORKLOADS
 
@@ -239,7 +239,7 @@ def try_einsum(text, run):
         if run:
             sparsec.einsum(text, *operands)
         else:
-            from sparsec.notation.einsum import translate
+            from sparsec.frontend.einsum import translate
 
             sparsec.compile(translate(text, [[False] * order for order in orders]))
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.formats.levels.base import Check, Fields, Indices, Level, Packed, Packing, Vetting, running_total
-from sparsec.loops import nodes as ir
+from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Vetting, running_total
+from sparsec.ir.loops import nodes as ir
 
 
 class Compressed(Level):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from sparsec.errors import FormatError
-from sparsec.formats.levels.base import Check, Fields, Indices, Level, Packed, Packing, Vetting
-from sparsec.loops import nodes as ir
+from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Vetting
+from sparsec.ir.loops import nodes as ir
 
 
 class Singleton(Level):

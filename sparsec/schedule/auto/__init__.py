@@ -1,12 +1,12 @@
 """The automatic scheduler. It uses only the public steps, so what it chooses can be replayed as text."""
 
-from sparsec.plan.cost import Estimator
-from sparsec.plan.nodes import Plan
+from sparsec.analysis.cost import Estimator
+from sparsec.ir.blocks.plan import Plan
+from sparsec.ir.variant import Variant
 from sparsec.schedule.apply import Scheduled, start
 from sparsec.schedule.auto import blocks, device, nests, planning
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.proposal import Proposal
-from sparsec.variant import Variant
 
 
 def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:

@@ -1,9 +1,9 @@
 """Chooses, for each block, the rule that suits its innermost loops."""
 
-from sparsec import dtypes
-from sparsec.blocks import axes
-from sparsec.blocks.nodes import Loop, blocks_in
-from sparsec.notation.nodes import Gather
+from sparsec.ir import dtypes
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.notation.nodes import Gather
 from sparsec.schedule.auto import prefetching, sums, tiles
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest

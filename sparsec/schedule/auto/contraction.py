@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sparsec import algebra, dtypes
-from sparsec.notation import nodes
-from sparsec.notation.affine import numbered
-from sparsec.notation.nodes import Expr, Literal, Stored
-from sparsec.notation.printer import show
-from sparsec.plan.nodes import Block, Context
-from sparsec.plan.products import Product, product_of
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import numbered
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Expr, Literal, Stored
+from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.products import Product, product_of
 from sparsec.schedule.auto.draft import STEPS
 from sparsec.schedule.auto.proposal import Proposal
 

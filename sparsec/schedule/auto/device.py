@@ -3,9 +3,10 @@
 import math
 from dataclasses import replace
 
-from sparsec.blocks import axes, regions
-from sparsec.blocks.grid import LANES, WARP
-from sparsec.blocks.nodes import Loop, blocks_in
+from sparsec.analysis import regions
+from sparsec.analysis.grid import LANES, WARP
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop, blocks_in
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from sparsec.blocks.nodes import Loop, Site, loop_sites
-from sparsec.blocks.streaming import can_stream
+from sparsec.analysis.cost import Estimator
+from sparsec.analysis.streaming import can_stream
 from sparsec.errors import ScheduleError
-from sparsec.notation.affine import label, numbered
-from sparsec.plan.cost import Estimator
+from sparsec.ir.affine import label, numbered
+from sparsec.ir.blocks.nodes import Loop, Site, loop_sites
+from sparsec.ir.target import Target
 from sparsec.schedule.apply import Scheduled
 from sparsec.schedule.language import Schedule
 from sparsec.schedule.state import State
-from sparsec.target import Target
 from sparsec.tuning import Style
 
 STEPS = Schedule()

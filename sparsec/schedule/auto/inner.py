@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.blocks import axes, regions
-from sparsec.blocks.nodes import Loop, Site, blocks_in
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine
-from sparsec.notation.nodes import Access
+from sparsec.analysis import regions
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.schedule.auto.draft import Draft
 
 SMALL_BLOCK = 64  # dense iterations that are worth writing out

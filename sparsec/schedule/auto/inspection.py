@@ -2,12 +2,13 @@
 
 import math
 
-from sparsec import algebra, dtypes
-from sparsec.formats.format import COMPRESSED, DENSE, Format, Slot
-from sparsec.notation import nodes
-from sparsec.notation.nodes import Access
-from sparsec.plan.cost import Estimator
-from sparsec.plan.nodes import Block
+from sparsec.analysis.cost import Estimator
+from sparsec.formats.format import COMPRESSED, DENSE
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.formats import Format, Slot
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.plan.slices import sliceable
 from sparsec.schedule.auto.draft import STEPS
 from sparsec.schedule.auto.proposal import Proposal

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from sparsec import algebra
-from sparsec.blocks.build import ordered_graphs
 from sparsec.formats import format as formats
-from sparsec.formats.format import Format
-from sparsec.notation import nodes
-from sparsec.notation.affine import label, numbered
-from sparsec.notation.nodes import Access, Stored
-from sparsec.notation.printer import show
+from sparsec.ir import algebra
+from sparsec.ir.affine import label, numbered
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.printer import show
 from sparsec.plan.layouts import sparse_indices
-from sparsec.plan.nodes import Block
-from sparsec.plan.ordering import Ordering
+from sparsec.plan.nests import ordered_graphs
 from sparsec.schedule.auto.contraction import can_be_written
 from sparsec.schedule.auto.draft import STEPS
+from sparsec.schedule.auto.ordering import Ordering
 from sparsec.schedule.auto.proposal import Proposal
 from sparsec.schedule.language import Schedule
 

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sparsec.blocks import axes, regions
-from sparsec.blocks.build import shared_loop
-from sparsec.blocks.domains import Below, Walk
-from sparsec.blocks.nodes import Loop, Site, blocks_in, loop_sites
-from sparsec.notation import nodes
-from sparsec.notation.affine import label
-from sparsec.notation.printer import show
+from sparsec.analysis import regions
+from sparsec.analysis.domains import Below, Walk
+from sparsec.ir.affine import label
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, loop_sites
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.printer import show
+from sparsec.plan.nests import shared_loop
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 
 _WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any

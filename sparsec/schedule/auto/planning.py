@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from sparsec import algebra
-from sparsec.notation import nodes
-from sparsec.notation.nodes import Stored
-from sparsec.plan.nodes import Plan
+from sparsec.ir import algebra
+from sparsec.ir.blocks.plan import Plan
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Stored
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import STEPS
 from sparsec.schedule.auto.inspection import slice_matrices, tile_rows

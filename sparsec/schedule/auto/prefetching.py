@@ -1,10 +1,10 @@
 """Rules that request ahead of time what the coordinates of later entries lead to."""
 
-from sparsec import dtypes
-from sparsec.blocks import axes
-from sparsec.blocks.nodes import Loop
-from sparsec.notation import nodes
-from sparsec.notation.affine import Affine
+from sparsec.ir import dtypes
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop
+from sparsec.ir.notation import nodes
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import Nest
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sparsec.blocks.build import ordered_graphs
+from sparsec.analysis.cost import Estimator
+from sparsec.analysis.graph import iteration_graph
 from sparsec.errors import ScheduleError
-from sparsec.plan.cost import Estimator
-from sparsec.plan.graph import iteration_graph
-from sparsec.plan.nodes import Block, Plan
-from sparsec.plan.ordering import Ordering, best_ordering
+from sparsec.ir.blocks.plan import Block, Plan
+from sparsec.ir.variant import Variant
+from sparsec.plan.nests import ordered_graphs
 from sparsec.schedule.apply import rewrite
+from sparsec.schedule.auto.ordering import Ordering, best_ordering
 from sparsec.schedule.language import Schedule, Step
-from sparsec.variant import Variant
 
 
 @dataclass(frozen=True, slots=True)

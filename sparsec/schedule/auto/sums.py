@@ -3,11 +3,11 @@
 import math
 from itertools import dropwhile
 
-from sparsec import algebra, dtypes
-from sparsec.blocks.nodes import Loop, blocks_in
-from sparsec.notation import nodes
-from sparsec.notation.affine import label
-from sparsec.notation.printer import show
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import label
+from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.printer import show
 from sparsec.schedule.auto.draft import STEPS, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.auto.prefetching import prefetch_rows

@@ -2,10 +2,11 @@
 
 import math
 
-from sparsec import algebra
-from sparsec.blocks import axes, regions
-from sparsec.blocks.nodes import Loop
-from sparsec.notation import nodes
+from sparsec.analysis import regions
+from sparsec.ir import algebra
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop
+from sparsec.ir.notation import nodes
 from sparsec.schedule.auto.draft import STEPS, Draft, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.language import Schedule

@@ -1,0 +1,1 @@
+"""Questions about blocks that change nothing: presence, domains, storage, regions and cost."""

@@ -1,0 +1,113 @@
+"""Estimates how many points a loop nest visits, from extents and entry counts.
+
+Tensors are taken to be independent, with their entries spread evenly.
+"""
+
+import copy
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Expr, Stored
+from sparsec.ir.notation.support import Formula, Support
+from sparsec.ir.variant import Variant
+
+# For a kernel that is compiled without examples.
+_USUAL_SPARSE_EXTENT = 2**16
+_USUAL_DENSE_EXTENT = 32
+_USUAL_ROW = 16
+_CLUSTERING = 0.5
+_RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
+
+
+class Estimator:
+    def __init__(self, context: Context, variant: Variant, blocks: Iterable[Block]) -> None:
+        self.context, self.sizes = context, dict(variant.sizes)
+        self.operands = {operand.tensor: operand for operand in variant.operands}
+        self.writers = {block.target.tensor: block for block in blocks if block.role != "init"}
+        inputs = [context.tensors[name] for name in self.operands]
+        self._long = {
+            name
+            for t in inputs
+            for extent in (t.shape if t.partial else t.shape[:1])
+            for name in extent.names
+        }
+        self._entries: dict[str, float] = {}
+
+    def within(self, context: Context) -> "Estimator":
+        """This estimator, for a later state of the same program."""
+        later = copy.copy(self)
+        later.context = replace(context, tensors=self.context.tensors | context.tensors)
+        return later
+
+    def size(self, extent: Affine) -> float:
+        def guess(name: str) -> int:
+            return self.sizes.get(name, _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT)
+
+        return max(1.0, extent.constant + sum(scale * guess(name) for name, scale in extent.terms))
+
+    def volume(self, indices: Iterable[str]) -> float:
+        return math.prod(self.size(self.context.extents[index]) for index in indices)
+
+    def entries(self, name: str) -> float:
+        """How many elements a tensor stores."""
+        if name not in self._entries:
+            tensor, writer = self.context.tensors[name], self.writers.get(name)
+            operand = self.operands.get(tensor.source or name)
+            count = math.prod(map(self.size, tensor.shape))
+            if tensor.partial and operand:
+                count = (
+                    operand.counts[-1]
+                    if operand.counts
+                    else min(count, _USUAL_ROW * max(map(self.size, tensor.shape)))
+                )
+                if any(name == slicing.ragged.values for slicing in self.context.slicings):
+                    count *= _RAGGED
+            elif tensor.partial and writer:
+                count = min(count, self.points(writer.value, nodes.free_indices(writer.target)))
+            self._entries[name] = max(1.0, count)
+        return self._entries[name]
+
+    def fraction(self, access: Access, bound: Collection[str]) -> float:
+        """The share of the values of `bound` beneath which `access` has an entry."""
+        tensor, operand = self.context.tensors[access.tensor], self.operands.get(access.tensor)
+        fixed = [
+            d for d, s in enumerate(access.subscripts) if all(name in bound for name in nodes.variables_of(s))
+        ]
+        # Where several dimensions are fixed and others are not, entries tend to share them.
+        count = self.entries(access.tensor) * (_CLUSTERING if 1 < len(fixed) < len(tensor.shape) else 1)
+        if (
+            operand
+            and operand.counts
+            and fixed
+            and not operand.format.is_blocked
+            and set(operand.format.dimensions[: len(fixed)]) == set(fixed)
+        ):
+            count = min(count, max(1, operand.counts[len(fixed) - 1]))
+        return min(1.0, count / math.prod(self.size(tensor.shape[d]) for d in fixed))
+
+    def _pattern(self, part: Expr | Support) -> object:
+        """Equal for accesses that share one pattern, and so are anything but independent."""
+        if not isinstance(part, Stored):
+            return part
+        pattern = self.context.tensors[part.access.tensor].pattern
+        return pattern.owner if pattern else part.access.tensor, part.access.subscripts
+
+    def density(self, formula: Support, bound: Collection[str]) -> float:
+        parts = [
+            self.density(part, bound)
+            if isinstance(part, Formula)
+            else self.fraction(part.access, bound)
+            if isinstance(part, Stored)
+            else 1.0
+            for part in {self._pattern(part): part for part in formula.parts}.values()
+        ]
+        return min(1.0, sum(parts)) if formula.is_union else math.prod(parts)
+
+    def points(self, value: Expr, indices: Collection[str]) -> float:
+        """At how many values of `indices` there is something of `value` present."""
+        present, every = self.context.support(value), set(nodes.free_indices(value)) | set(indices)
+        return max(1.0, min(self.volume(some) * self.density(present, some) for some in (indices, every)))

@@ -1,0 +1,109 @@
+"""The iteration graph: which loops have to enclose which, and the loop order that follows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sparsec.ir.affine import Affine, label
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.formats import Slot
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.support import stored_accesses
+
+
+@dataclass(frozen=True, slots=True)
+class Vertex:
+    """An index, or one half of an index that a blocked format splits."""
+
+    index: str
+    part: str = ""  # "", "//" or "%"
+
+    def __str__(self) -> str:
+        return label(self.index) + {"": "", "//": "_outer", "%": "_inner"}[self.part]
+
+
+Edge = tuple[Vertex, Vertex]
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """Hard edges lead into each level that is iterated. `vertices` are in the order that locality favours."""
+
+    block: Block
+    vertices: tuple[Vertex, ...]
+    edges: dict[Access, tuple[Edge, ...]]
+    blocking: dict[str, int]
+
+    def order(self) -> tuple[list[Vertex], list[Access]]:
+        """The plain loop order, and the accesses that lost a conflict with one further left."""
+        pinned = (
+            [(Vertex(self.block.scan), v) for v in self.vertices if self.block.scan not in (None, v.index)]
+            if self.block.scan
+            else []
+        )
+        accepted, losers = list(pinned), []
+        for access, edges in self.edges.items():
+            if _sorted(self.vertices, [*accepted, *edges]) is None:
+                losers.append(access)
+            else:
+                accepted += edges
+        return _sorted(self.vertices, accepted) or [], losers
+
+    def __str__(self) -> str:
+        lines = [f"{self.block.name}: loops {', '.join(map(str, self.order()[0])) or 'none'}"]
+        for access, edges in self.edges.items():
+            lines.append(f"  {show(access)}: {', '.join(f'{a} -> {b}' for a, b in edges) or 'any order'}")
+        return "\n".join(lines)
+
+
+def _sorted(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> list[Vertex] | None:
+    order: list[Vertex] = []
+    while len(order) < len(vertices):
+        blocked = {b for a, b in edges if a not in order}
+        ready = next((v for v in vertices if v not in order and v not in blocked), None)
+        if ready is None:
+            return None
+        order.append(ready)
+    return order
+
+
+def _halves(indices: Iterable[str], blocking: dict[str, int]) -> list[Vertex]:
+    return [
+        Vertex(index, part) for index in indices for part in (("//", "%") if index in blocking else ("",))
+    ]
+
+
+def _level_vertices(access: Access, slot: Slot, blocking: dict[str, int]) -> list[Vertex]:
+    plain = access.plain[slot.dimension]
+    if plain is not None and slot.part and blocking.get(plain) == slot.block:
+        return [Vertex(plain, slot.part)]
+    return _halves(nodes.variables_of(access.subscripts[slot.dimension]), blocking)
+
+
+def iteration_graph(block: Block, context: Context) -> Graph:
+    every = list(dict.fromkeys(nodes.accesses(block.value)))
+    layouts = {access: context.tensors[access.tensor].layout for access in every}
+    blocking: dict[str, int] = {}
+    for access in (*every, *nodes.accesses(*nodes.children(block.target))):
+        for slot in context.tensors[access.tensor].layout.slots:
+            if slot.part and (plain := access.plain[slot.dimension]) and plain != block.scan:
+                blocking.setdefault(plain, slot.block)
+
+    preferred: list[Vertex] = [Vertex(block.scan)] if block.scan else []
+    edges: dict[Access, tuple[Edge, ...]] = {}
+    iterated = stored_accesses(context.support(block.value))
+    for access in every:
+        if not context.tensors[access.tensor].partial and layouts[access].is_dense:
+            continue
+        above: list[Vertex] = []
+        own: list[Edge] = []
+        for slot in layouts[access].slots:
+            new = [v for v in _level_vertices(access, slot, blocking) if v not in above]
+            if not slot.level.is_dense and isinstance(access.subscripts[slot.dimension], Affine):
+                own += ((a, b) for a in above for b in new if b.index != block.scan)
+            above += new
+        preferred += above
+        if access in iterated and layouts[access].is_sparse:
+            edges[access] = tuple(own)
+    return Graph(block, tuple(dict.fromkeys(preferred + _halves(block.indices, blocking))), edges, blocking)

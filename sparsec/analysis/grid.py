@@ -1,0 +1,220 @@
+"""How one nest lies on a GPU's grid: the shape of a thread block, who holds each temporary, and barriers.
+
+Threads along an axis that no loop around a block is bound to all reach that block. They all compute
+what is private to them, and only the first of them writes anything else.
+"""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from sparsec.analysis import regions
+from sparsec.analysis.domains import Analysis
+from sparsec.errors import ScheduleError
+from sparsec.ir.affine import label
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import GRID_AXES, Loop, Path, Site, blocks_in, read, sites, written
+
+WARP = 32
+LANES = "threadIdx.x"
+_MOST_THREADS = 1024
+_MOST_DEEP = 64  # along threadIdx.z
+
+
+def is_thread(axis: str) -> bool:
+    return axis.startswith("threadIdx")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Of the nest at `top`, which is one stage."""
+
+    top: Site
+    analysis: Analysis
+    bound: dict[Path, str]  # the axis of each loop that is spread over one
+    sizes: dict[str, int]  # of the thread axes
+    lanes: dict[str, int]  # partial results, of which each lane holds one -> the dimension that numbers them
+
+    @property
+    def inside(self) -> list[Site]:
+        return [site for site in sites(self.analysis.function.body) if site.is_within(self.top.path)]
+
+    def taken(self, path: Path, start: int = 0) -> list[str]:
+        """The axes of the loops from depth `start` down to the node at `path`, and its own."""
+        return [self.bound[path[:n]] for n in range(start + 1, len(path) + 1) if path[:n] in self.bound]
+
+    def free(self, path: Path) -> list[str]:
+        """The axes along which all threads run the body of the node at `path` together."""
+        return [axis for axis in GRID_AXES if axis in self.bound.values() and axis not in self.taken(path)]
+
+    def is_global(self, tensor: str) -> bool:
+        return self.analysis.buffers[tensor].scope[: len(self.top.path)] != self.top.path
+
+    def is_shared(self, tensor: str) -> bool:
+        """Whether the threads of a block fill this temporary together."""
+        if self.is_global(tensor) or tensor in self.lanes:
+            return False
+        depth = len(self.analysis.buffers[tensor].scope)
+        writers = (s for s in self.analysis.sites if s.block.target.tensor == tensor)
+        return any(self.taken(writer.path, depth) for writer in writers)
+
+    def idle(self, site: Site) -> list[str]:
+        """The axes along which only the first thread may run the block at `site`."""
+        tensor = site.block.target.tensor
+        if self.is_global(tensor):
+            return self.free(site.path)
+        if not self.is_shared(tensor):
+            return []
+        return [axis for axis in self.free(site.path) if is_thread(axis)]
+
+    def folded(self, site: Site) -> str | None:
+        """The partial results that the loop at `site` combines, if those lie in the lanes of a warp."""
+        blocks = blocks_in(site.node)
+        found = [a for a in blocks[0].reads if a.tensor in self.lanes] if blocks[0].reassociates else []
+        is_theirs = found and found[0].plain[self.lanes[found[0].tensor]] == site.loop.axis.name
+        return found[0].tensor if is_theirs else None
+
+    def meets(self, path: Path, number: int) -> bool:
+        """Whether threads have to meet after child `number` of the node at `path`."""
+        children = [site for site in self.inside if site.path[:-1] == path]
+        if len(path) < len(self.top.path) or not children:
+            return False
+        node = children[number].node
+        others = [child.node for child in children if child.node is not node]
+        clashes = written(node) & (read(*others) | written(*others)) | read(node) & written(*others)
+        common = {tensor for tensor in clashes if self.is_global(tensor) or self.is_shared(tensor)}
+        # Even after the last child: the next turn of the loop may write what that one read.
+        if any(map(self.is_shared, common)) or (common and number < len(children) - 1):
+            return self._needs_barrier(path, common)
+        return self._revisits(children[number])
+
+    def _revisits(self, site: Site) -> bool:
+        """Whether a later turn of an outer loop can give another thread the elements that `site` wrote."""
+        if site.path not in self.bound:
+            return False
+        context, loop = self.analysis.context, site.loop
+        is_steady = self.analysis.domain(site).kind == "range" and not axes.entries_of(loop.axis)
+        for block in (block for block in blocks_in(loop) if not block.atomic):
+            tensor, scope = block.target.tensor, len(self.analysis.buffers[block.target.tensor].scope)
+            outer = site.loops(max(scope, len(self.top.above)))
+            repeats = any(not regions.is_spatial(o.axis, block.target, context) for o in outer)
+            is_own = (
+                is_steady
+                and set(axes.roots(loop.axis)) <= set(block.target.plain)
+                and not self.analysis.route(block.target)
+            )
+            if repeats and not is_own and scope < len(site.path) and tensor not in self.lanes:
+                return self._needs_barrier(site.path[:-1], {tensor})
+        return False
+
+    def _needs_barrier(self, path: Path, tensors: set[str]) -> bool:
+        free = self.free(path)
+        below = {axis for at, axis in self.bound.items() if at[: len(path)] == path and at != path}
+        threads, outside = [a for a in free if is_thread(a)], [a for a in self.taken(path) if is_thread(a)]
+        spans_blocks = any(
+            not is_thread(axis) for axis in (free if any(map(self.is_global, tensors)) else below)
+        )
+        is_warp = threads == [LANES] and WARP % self.sizes[LANES] == 0
+        if spans_blocks or (threads and outside and not is_warp):
+            raise ScheduleError(
+                f"threads that cannot wait for each other would pass {min(tensors)} between them; bind the "
+                "outer loops to blocks, or move an init or a temporary out with "
+                "decompose_reduction or compute_root"
+            )
+        return bool(threads)
+
+
+def grid_of(top: Site, analysis: Analysis) -> Grid:
+    context = analysis.context
+    marked = [
+        s
+        for s in sites(analysis.function.body)
+        if s.is_within(top.path) and isinstance(s.node, Loop) and s.loop.mode in GRID_AXES
+    ]
+    # The loops of a shared copy take whichever threads the others have, and go without the rest.
+    copies = [s for s in marked if all(context.tensors[name].shared for name in written(s.node))]
+    own = {site.path: site.loop.mode for site in marked if site not in copies}
+    extents: dict[str, int | None] = {
+        site.loop.mode: context.extents[site.loop.axis.name].value for site in marked if site.path in own
+    }
+    grid = Grid(top, analysis, dict(own), _block_shape(extents), {})
+    for site in copies:
+        if site.loop.mode in grid.free(site.path):
+            grid.bound[site.path] = site.loop.mode
+    grid = replace(
+        grid, lanes={name: d for name in written(top.node) if (d := _lane_dimension(name, grid)) is not None}
+    )
+    for site in [site for site in marked if grid.folded(site)]:
+        del grid.bound[site.path]
+    _check(grid)
+    return grid
+
+
+def _block_shape(extents: dict[str, int | None]) -> dict[str, int]:
+    """As many threads as a loop has iterations, where that is known and fits. The loops stride otherwise."""
+    sizes: dict[str, int] = {}
+    for axis in sorted(filter(is_thread, extents)):
+        room = min(_MOST_THREADS // prod(sizes.values()), _MOST_DEEP if axis.endswith("z") else _MOST_THREADS)
+        extent = extents[axis]
+        sizes[axis] = extent if extent and extent <= room else min(room, WARP if axis == LANES else 4)
+    return sizes
+
+
+def _lane_dimension(tensor: str, grid: Grid) -> int | None:
+    """The dimension of the partial results `tensor` that the lanes of a warp number, one each."""
+    analysis, width = grid.analysis, grid.sizes.get(LANES, 0)
+    readers = [s for s in analysis.sites if any(a.tensor == tensor for a in s.block.reads)]
+    buffer = analysis.buffers[tensor]
+    if (
+        grid.is_global(tensor)
+        or len(readers) != 1
+        or not readers[0].block.reassociates
+        or not width
+        or WARP % width
+    ):
+        return None
+    fold, source = readers[0].above[-1], readers[0].block.reads[0]
+    if (
+        not isinstance(fold, Loop)
+        or len(fold.body) > 1
+        or fold.axis.name not in source.plain
+        or source.tensor != tensor
+    ):
+        return None
+    dimension = source.plain.index(fold.axis.name)
+
+    def is_by_lane(writer: Site) -> bool:
+        paths = [
+            writer.path[:n]
+            for n in range(len(buffer.scope) + 1, len(writer.path))
+            if writer.path[:n] in grid.bound
+        ]
+        loops = [writer.ancestor(len(path) - 1).loop for path in paths]
+        return [(loop.mode, loop.axis.name) for loop in loops] == [
+            (LANES, writer.block.target.plain[dimension])
+        ]
+
+    is_whole = any(
+        w.dimension == dimension and w.size.value == width and not w.counter for w in buffer.windows
+    )
+    writers = [s for s in analysis.sites if s.block.target.tensor == tensor]
+    is_together = LANES not in grid.taken(readers[0].path[:-2])
+    return dimension if is_whole and is_together and all(map(is_by_lane, writers)) else None
+
+
+def _check(grid: Grid) -> None:
+    for site in (s for s in grid.analysis.sites if s.is_within(grid.top.path)):
+        tensor = site.block.target.tensor
+        depth = len(grid.analysis.buffers[tensor].scope)
+        if not grid.is_global(tensor) and not all(map(is_thread, grid.taken(site.path, depth))):
+            raise ScheduleError(
+                f"several thread blocks would fill one copy of {tensor}; move it with compute_at or "
+                "compute_root"
+            )
+        fold = site.above[-1] if site.path[:-1] in grid.bound else None
+        if not isinstance(fold, Loop) or not site.block.reassociates or site.block.atomic:
+            continue
+        if not regions.is_spatial(fold.axis, site.block.target, grid.analysis.context):
+            raise ScheduleError(
+                f"iterations of {label(fold.axis.name)} would race on {tensor}: partial results are shuffled "
+                f"only where 2, 4, 8, 16 or 32 of them are computed along {LANES}"
+            )

@@ -1,0 +1,72 @@
+"""The way that an access takes down the levels of a tensor. Accesses that share one share its cursors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.axes import Bindings
+from sparsec.ir.formats import Format, Level
+from sparsec.ir.notation.nodes import Access, Subscript, variables_of
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    subscript: Subscript
+    level: Level
+    part: str
+    block: int
+    repeats: bool
+
+    def half(self, bindings: Bindings) -> str | None:
+        """The loop variable that is this blocked coordinate, if its index is split by the block size."""
+        plain = self.subscript.plain if isinstance(self.subscript, Affine) else None
+        split = bindings.splits.get(plain or "")
+        if not self.part or split is None or split.factor != self.block:
+            return None
+        return split.outer if self.part == "//" else split.inner
+
+    def is_known(self, bindings: Bindings) -> bool:
+        return self.half(bindings) in bindings.known or bindings.knows(*variables_of(self.subscript))
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """As an atom of a formula: `owner` stores something at the end of these steps."""
+
+    owner: str
+    steps: tuple[Step, ...]
+
+    @staticmethod
+    def through(owner: str, layout: Format, access: Access, runs: Sequence[bool]) -> Route:
+        """Through the first levels of `layout`, for each of which `runs` tells whether it repeats."""
+        steps = (
+            Step(access.subscripts[slot.dimension], slot.level, slot.part, slot.block, repeats)
+            for slot, repeats in zip(layout.slots, runs, strict=False)
+        )
+        return Route(owner, tuple(steps))
+
+    @property
+    def last(self) -> Step:
+        return self.steps[-1]
+
+    @property
+    def parent(self) -> Route:
+        return self.prefix(len(self.steps) - 1)
+
+    def prefix(self, length: int) -> Route:
+        return Route(self.owner, self.steps[:length])
+
+    def trimmed(self) -> Route:
+        """Without the dense levels at its end, which are present whenever their parent is."""
+        return self.parent.trimmed() if self.steps and self.last.level.is_dense else self
+
+    def known(self, bindings: Bindings) -> Route:
+        """The longest prefix whose coordinates are known."""
+        return self.prefix(
+            next((n for n, step in enumerate(self.steps) if not step.is_known(bindings)), len(self.steps))
+        )
+
+    def extends(self, other: Route) -> bool:
+        return self.prefix(len(other.steps)) == other

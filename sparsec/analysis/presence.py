@@ -1,0 +1,153 @@
+"""Decides which tensors must record where they are present.
+
+An absent element of a dense temporary holds its monoid's identity, which is usually all that a
+reader needs. A flag is kept only where the difference shows, as in a product with a possible NaN.
+"""
+
+import cmath
+from dataclasses import replace
+
+from sparsec.analysis.marks import mark_of
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.nodes import Function, block_sites, blocks_in
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
+from sparsec.ir.notation.support import EVERYWHERE, Formula, Support, all_of, stored_accesses
+
+
+def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
+    context, blocks = function.context, blocks_in(*function.body)
+    writers = {block.target.tensor: block for block in blocks if block.role in ("compute", "helper")}
+    candidates = [
+        name for name in writers if context.tensors[name].partial and not buffers[name].is_assembled
+    ]
+    residues: dict[str, Support] = {}
+    for name in candidates:
+        residues[name] = _residue(writers[name], buffers, residues, context)
+    flagged: set[str] = set()
+    for block in reversed(blocks):
+        exact = block.target.tensor in flagged or buffers[block.target.tensor].is_assembled
+        certain = _certain(context.support(block.value), writers, residues)
+        shown = [
+            (a, certain)
+            for a in _exposed(block.value, context) + stored_accesses(context.support(block.value)) * exact
+        ]
+        shown += ((a, set()) for a in _exposed(block.init, context)) if block.init else ()
+        for access, known in shown:
+            if access.tensor in residues and not _holds(_at(access, writers, residues), known):
+                flagged.add(access.tensor)
+    result, sites = dict(buffers), block_sites(function.body)
+    for name in (name for name in candidates if name in flagged):
+        buffer = replace(buffers[name], flags=_dimensions(writers[name], result, context))
+        result[name] = replace(buffer, mark=mark_of(buffer, sites, result, context))
+    return result
+
+
+def _residue(
+    writer: Block, buffers: dict[str, Buffer], residues: dict[str, Support], context: Context
+) -> Support:
+    """What must hold, beyond its borrowed pattern, for an element of the writer's target to be present."""
+    present, own = context.support(writer.value), buffers[writer.target.tensor].route(writer.target)
+    if own is None or present.is_union:
+        return present
+    kept = set(writer.target.plain)
+
+    def follows_from_pattern(atom: Expr | Support) -> bool:
+        if not isinstance(atom, Stored) or not (route := buffers[atom.access.tensor].route(atom.access)):
+            return False
+        free = set(nodes.free_indices(atom)) - kept
+        others = (a for a in present.atoms() if a != atom)
+        below = {
+            name
+            for step in route.trimmed().steps[len(own.steps) :]
+            for name in nodes.variables_of(step.subscript)
+        }
+        return (
+            (route.extends(own) or own.extends(route))
+            and residues.get(atom.access.tensor, EVERYWHERE).always
+            and atom.access.is_plain
+            and not below & kept
+            and not free & set(nodes.free_indices(*others))
+        )
+
+    return all_of(part for part in present.parts if not follows_from_pattern(part))
+
+
+def _at(access: Access, writers: dict[str, Block], residues: dict[str, Support]) -> Support | None:
+    """The residue of the tensor of `access` in the reader's variables, if it can be said in them."""
+    target, residue = writers[access.tensor].target, residues[access.tensor]
+    if residue.always:
+        return residue
+    plain = target.is_plain and all(isinstance(s, Affine) for s in access.subscripts)
+    if not plain or not set(nodes.free_indices(*residue.atoms())) <= set(target.plain):
+        return None
+    mapping = dict(zip(nodes.free_indices(target), access.subscripts, strict=True))
+    return residue.map(lambda atom: nodes.substitute(atom, mapping))
+
+
+def _certain(
+    present: Support, writers: dict[str, Block], residues: dict[str, Support]
+) -> set[Expr | Support]:
+    """The parts of `present` that a block really tests.
+
+    Whether a tensor without flags is stored is not one.
+    """
+    if present.is_union:
+        return set()
+    return {
+        part
+        for part in present.parts
+        if not any(
+            a.tensor in residues and not residues[a.tensor].always for a in stored_accesses(all_of([part]))
+        )
+    }
+
+
+def _holds(formula: Support | None, known: set[Expr | Support]) -> bool:
+    return formula is not None and (
+        formula in known or (not formula.is_union and known.issuperset(formula.parts))
+    )
+
+
+def _exposed(value: Expr, context: Context) -> list[Access]:
+    """The accesses whose absence would give another result than a stored zero."""
+    found: list[Access] = []
+    for node in nodes.walk(value):
+        if isinstance(node, Stored):
+            found.append(node.access)
+        elif (
+            isinstance(node, Apply)
+            and node.operator != algebra.WHERE
+            and (node.dtype in dtypes.INEXACT or node.operator.code)
+        ):
+            for number in node.operator.annihilators:
+                others = [a for n, a in enumerate(node.arguments) if n != number]
+                if not all(
+                    isinstance(a, Literal) and cmath.isfinite(a.value) and a.value != 0 for a in others
+                ):
+                    found += stored_accesses(context.support(node.arguments[number]))
+    return found
+
+
+def _dimensions(writer: Block, buffers: dict[str, Buffer], context: Context) -> tuple[int, ...]:
+    def deciding(atom: Expr) -> tuple[str, ...]:
+        if not isinstance(atom, Stored):
+            return nodes.free_indices(atom)
+        buffer = buffers[atom.access.tensor]
+        route = buffer.route(atom.access)
+        subscripts = [step.subscript for step in route.trimmed().steps] if route else []
+        subscripts += (atom.access.subscripts[d] for d in buffer.flags or ())
+        return tuple(name for subscript in subscripts for name in nodes.variables_of(subscript))
+
+    present: Formula[Expr] = context.support(writer.value)
+    used = {name for atom in present.atoms() for name in deciding(atom)}
+    computed_with = set(nodes.free_indices(writer.value))
+    # A dimension that the value does not mention numbers the parts of a reduction, which differ.
+    return tuple(
+        d
+        for d, name in enumerate(writer.target.plain)
+        if name in used or name not in computed_with or not writer.target.is_plain
+    )

@@ -1,0 +1,167 @@
+"""The block IR as text."""
+
+from collections.abc import Iterator
+
+from sparsec.analysis import regions
+from sparsec.analysis.domains import Analysis, Below, Driver, Walk
+from sparsec.analysis.storage import Buffer
+from sparsec.ir.affine import Affine, label
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Fused, Part
+from sparsec.ir.blocks.nodes import Body, Function, Group, Loop, Path, Site, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.support import Formula
+
+
+def show_function(function: Function) -> str:
+    return "\n".join(_body(function.body, (), (), Analysis(function)))
+
+
+def _body(body: Body, path: Path, above: tuple[Loop | Group, ...], analysis: Analysis) -> Iterator[str]:
+    indent = "  " * len(path)
+    for buffer in analysis.buffers.values():
+        if buffer.scope == path and buffer.tensor.role == "temporary":
+            yield indent + _allocation(buffer)
+    for number, node in enumerate(body):
+        site = Site(node, (*path, number), above)
+        if isinstance(node, Block):
+            yield from (indent + line for line in _block(site, analysis))
+            continue
+        yield from (
+            indent + line
+            for line in (_loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis))
+        )
+        yield from _body(node.body, site.path, (*above, node), analysis)
+
+
+def _allocation(buffer: Buffer) -> str:
+    tensor, sizes = buffer.tensor, [str(window.size) for window in buffer.windows]
+    if buffer.is_assembled and buffer.layout is not None:
+        sizes = [f"{tensor.shape[slot.dimension]}: {slot.level}" for slot in buffer.layout.slots]
+    elif tensor.pattern and buffer.fixed_levels < buffer.levels:
+        sizes.insert(0, f"entries of {tensor.pattern.owner}" + " here" * bool(buffer.fixed_levels))
+    notes = [", with presence"] * (buffer.flags is not None) + [", double-buffered"] * tensor.double_buffered
+    notes += [", shared"] * tensor.shared
+    return f"allocate {tensor.name}: {tensor.dtype}[{', '.join(sizes)}]{''.join(notes)}"
+
+
+def _drivers(formula: Formula[Driver]) -> str:
+    def text(part: Driver | Formula[Driver]) -> str:
+        if isinstance(part, Formula):
+            return f"({_drivers(part)})"
+        if isinstance(part, Walk):
+            return f"{part.route.owner}.{len(part.route.steps) - 1}"
+        if isinstance(part, Below):
+            return f"{'last of ' * part.only_last}range({show(part.limit)})"
+        return "all or none"
+
+    return (" | " if formula.is_union else " & ").join(map(text, formula.parts))
+
+
+def _extent(axis: Axis, analysis: Analysis) -> str:
+    if isinstance(axis, Entries):
+        return f"entries({axis.access.tensor}.{axis.level})"
+    if isinstance(axis, Fused):
+        return f"{_extent(axis.outer, analysis)} * {_extent(axis.inner, analysis)}"
+    if isinstance(axis, Part) and axis.split.factor is None and not axis.is_outer:
+        return f"share of {_extent(axis.split.parent, analysis)}"
+    if (
+        isinstance(axis, Part)
+        and axis.is_outer
+        and axis.split.factor
+        and analysis.context.extents[axis.name].value is None
+    ):
+        return f"{_extent(axis.split.parent, analysis)} / {axis.split.factor}"
+    return str(analysis.context.extents[axis.name])
+
+
+def _relations(axis: Axis, before: Bindings) -> Iterator[str]:
+    """How the variables that this loop completes are recovered."""
+    after = before.bind(axis)
+    for ancestor in dict.fromkeys(a.split.parent if isinstance(a, Part) else a for a in axes.lineage(axis)):
+        if ancestor.name in before.known or ancestor.name not in after.known:
+            continue
+        split = after.splits.get(ancestor.name) if ancestor is not axis else None
+        number = str(split.formula) if split else label(ancestor.name)
+        if names := ", ".join(
+            label(parent.name) for parent in axes.parents(ancestor) if not isinstance(ancestor, Part)
+        ):
+            yield f"{names} = {'entry' if isinstance(ancestor, Entries) else 'unfuse'}({number})"
+        elif split:
+            yield f"{label(ancestor.name)} = {number}"
+
+
+def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
+    loop, domain = site.loop, analysis.domain(site)
+    over = (
+        f"range({_extent(loop.axis, analysis)})"
+        if domain.kind == "range"
+        else f"{domain.kind}({_drivers(domain.drivers)})"
+    )
+    marks = [loop.mode] * bool(loop.mode) + ["scan"] * axes.is_scan(loop.axis)
+    marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
+    marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]
+    relations = "; ".join(_relations(loop.axis, site.bindings()))
+    yield (
+        f"{''.join(f'{mark} ' for mark in marks)}for {label(loop.axis.name)} in {over}:"
+        + f"  # {relations}" * bool(relations)
+    )
+
+
+def _variables(spatial: list[str], reduced: list[str]) -> str:
+    kinds = {"spatial": spatial, "reduce": reduced}
+    return "; ".join(f"{kind} {', '.join(map(label, names))}" for kind, names in kinds.items() if names)
+
+
+def _block(site: Site, analysis: Analysis) -> Iterator[str]:
+    block = site.block
+    spatial = [index for index in block.indices if index in nodes.free_indices(block.target)]
+    yield f"block {block.name}({_variables(spatial, [i for i in block.indices if i not in spatial])}):"
+    moved = any(isinstance(node, Group) and not node.inner_init for node in site.above)
+    if block.monoid is not None and block.init is not None and not moved:
+        yield f"  init {show(block.target)} = {show(block.init)}"
+    yield f"  {'atomic ' * block.atomic}{block}"
+
+
+def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
+    def stretch(subscript: nodes.Subscript, extent: Affine) -> str:
+        if not isinstance(subscript, Affine):
+            return (
+                show(subscript.index, casts=False)
+                if bindings.knows(*nodes.variables_of(subscript))
+                else f"0:{extent}"
+            )
+        known, free = bindings.separate(subscript)
+        low, high = free.span(analysis.context.extents)
+        return f"{known + low}:{known + high + 1}" if free.terms else str(known)
+
+    stretches = map(stretch, access.subscripts, analysis.context.tensors[access.tensor].shape)
+    return f"{access.tensor}[{', '.join(stretches)}]" if access.subscripts else access.tensor
+
+
+def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
+    bindings = site.bindings()
+    blocks = [block for block in blocks_in(group) if not analysis.is_private(block.target.tensor, site.path)]
+    reads = [
+        a for block in blocks_in(group) for a in block.reads if not analysis.is_private(a.tensor, site.path)
+    ]
+    outer = [loop.axis for loop in site.loops()]
+    spatial = [
+        a.name
+        for a in outer
+        if all(
+            regions.is_spatial(a, b.target, analysis.context)
+            or analysis.is_private(b.target.tensor, site.path[: 1 + outer.index(a)])
+            for b in blocks
+        )
+    ]
+    yield f"block {group.name}({_variables(spatial, [a.name for a in outer if a.name not in spatial])}):"
+    for verb, accesses in (("reads", reads), ("writes", [block.target for block in blocks])):
+        stretches = dict.fromkeys(_region(access, bindings, analysis) for access in accesses)
+        yield f"  {verb} {', '.join(stretches)}"
+    for block in blocks:
+        if block.monoid is not None and block.init is not None and not group.inner_init:
+            yield f"  init {_region(block.target, bindings, analysis)} = {show(block.init)}"

@@ -1,0 +1,157 @@
+"""Where each tensor lives, and how little of it has to exist there at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sparsec.analysis.paths import Route
+from sparsec.formats import format as formats
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.axes import Bindings
+from sparsec.ir.blocks.nodes import Function, Path, Site, block_sites, common_path
+from sparsec.ir.blocks.plan import Context, Tensor
+from sparsec.ir.formats import Format
+from sparsec.ir.notation.nodes import Access, Subscript, variables_of
+from sparsec.plan.layouts import sparse_indices
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The stretch of one dense dimension that is held: `size` elements from `base`.
+
+    With a `counter`, elements are numbered by entry rather than by coordinate. With `wraps`, the
+    dimension is a ring.
+    """
+
+    dimension: int
+    size: Affine
+    base: Affine = Affine()  # noqa: RUF009 (it is frozen)
+    counter: str | None = None
+    wraps: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """Values are indexed by the position in `levels`, if there are any, and then by the `windows`."""
+
+    tensor: Tensor
+    scope: Path
+    bindings: Bindings  # at the scope
+    windows: tuple[Window, ...] = ()
+    layout: Format | None = None  # of the levels; its slots name the tensor's own dimensions
+    levels: int = 0
+    lender: Tensor | None = None  # whose levels those are, if they are borrowed
+    fixed_levels: int = 0  # borrowed levels whose position the scope fixes, or a window stands for
+    flags: tuple[int, ...] | None = None  # the dimensions on which presence depends, if it is recorded
+    mark: Literal["+0", "-0"] | None = None  # the zero that stands for "absent", in place of flags
+
+    @property
+    def is_assembled(self) -> bool:
+        return self.layout is not None and self.tensor.pattern is None and self.tensor.role != "input"
+
+    @property
+    def has_flag_array(self) -> bool:
+        return self.flags is not None and not self.mark
+
+    @property
+    def flag_windows(self) -> tuple[Window, ...]:
+        return tuple(
+            window for window in self.windows if window.dimension in (self.flags or ()) or window.counter
+        )
+
+    def route(self, access: Access) -> Route | None:
+        if self.layout is None:
+            return None
+        owner = self.lender or self.tensor
+        stored = self.lender.layout if self.lender else self.layout
+        runs = [stored.repeats(level) and not owner.raw for level in range(self.levels)]
+        return Route.through(owner.name, self.layout, access, runs)
+
+
+def allocate(function: Function) -> dict[str, Buffer]:
+    context, uses = function.context, dict[str, list[tuple[Site, Access]]]()
+    for site in block_sites(function.body):
+        for access in (site.block.target, *site.block.reads):
+            uses.setdefault(access.tensor, []).append((site, access))
+    pinned = {fault.flag for fault in context.faults}
+    buffers = {}
+    for name, tensor in context.tensors.items():
+        found = uses.get(name, [])
+        is_local = (
+            tensor.role == "temporary" and name not in pinned and not tensor.lends and not tensor.is_state
+        )
+        scope = common_path(site for site, _ in found) if is_local else ()
+        if found or tensor.role == "input":
+            buffers[name] = _buffer(
+                Buffer(tensor, scope, found[0][0].bindings(len(scope)) if found else Bindings()),
+                found,
+                context,
+            )
+    return buffers
+
+
+def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Context) -> Buffer:
+    tensor, layout = buffer.tensor, buffer.tensor.layout
+    windows = {
+        d: _window(d, [access.subscripts[d] for _, access in uses], buffer, context)
+        for d in layout.dimensions
+    }
+
+    def held(dimensions: Sequence[int]) -> tuple[Window, ...]:
+        return tuple(window for d in dimensions if (window := windows[d]) is not None)
+
+    if layout.is_dense:
+        return replace(buffer, windows=held(layout.dimensions))
+    if tensor.pattern is not None:
+        buffer = replace(
+            buffer, layout=layout, levels=tensor.pattern.levels, lender=context.tensors[tensor.pattern.owner]
+        )
+        tail = held([slot.dimension for slot in layout.slots[buffer.levels :]])
+        routes = {route.known(buffer.bindings) for _, access in uses if (route := buffer.route(access))}
+        fixed = len(routes.pop().steps) if len(routes) == 1 and buffer.scope else 0
+        last = windows[layout.slots[buffer.levels - 1].dimension]
+        if fixed == buffer.levels - 1 and last is not None and last.counter:
+            return replace(buffer, fixed_levels=buffer.levels, windows=(last, *tail))
+        return replace(buffer, fixed_levels=fixed, windows=tail)
+    left = [d for d in layout.dimensions if windows[d] is not None]
+    if not buffer.scope or all(windows[d] == Window(d, tensor.shape[d]) for d in layout.dimensions):
+        return replace(buffer, layout=layout, levels=len(layout.slots))
+    writer = next(site.block for site, access in uses if access is site.block.target)
+    driven = sparse_indices(context.support(writer.value), context)
+    if not any(
+        (driven & set(variables_of(writer.target.subscripts[d])) or writer.target.plain[d] is None)
+        and window.size.value is None
+        for d in left
+        if (window := windows[d])
+    ):
+        return replace(buffer, windows=held(left))
+    whole_rows = layout.slots[0].level.is_dense and windows[layout.dimensions[0]] == Window(
+        left[0], tensor.shape[left[0]]
+    )
+    return replace(buffer, layout=formats.compressed(left, whole_rows), levels=len(left))
+
+
+def _window(
+    dimension: int, subscripts: Sequence[Subscript], buffer: Buffer, context: Context
+) -> Window | None:
+    """None if the scope fixes the coordinate."""
+    tensor, bindings = buffer.tensor, buffer.bindings
+    whole = Window(dimension, tensor.shape[dimension])
+    if tensor.is_state and tensor.double_buffered:
+        ahead = [s.constant for s in subscripts if isinstance(s, Affine) and context.scans & set(s.variables)]
+        return Window(dimension, Affine.of(max(ahead) + 1), wraps=True) if ahead else whole
+    if not buffer.scope:
+        return whole
+    if len(set(subscripts)) == 1 and bindings.knows(*variables_of(subscripts[0])):
+        return None
+    affine = [s for s in subscripts if isinstance(s, Affine)]
+    if len(affine) < len(subscripts):
+        return whole
+    counter = bindings.counter(affine[0].plain or "") if len(set(affine)) == 1 else None
+    counter = counter if counter and counter != affine[0].plain else None
+    stretch = bindings.stretch([Affine.of(counter)] if counter else affine, context.extents)
+    if stretch is None or (
+        counter is None and whole.size.value is not None and stretch[1] >= whole.size.value
+    ):
+        return whole
+    return Window(dimension, Affine.of(max(0, stretch[1])), stretch[0], counter)

@@ -1,0 +1,139 @@
+"""Which operands can be read entry by entry, unsorted and with duplicates."""
+
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.paths import Route
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Loop, Site
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
+from sparsec.ir.notation.products import product_of
+
+
+def _is_linear(value: Expr, access: Access) -> bool:
+    """Whether `value` for a sum of duplicates is the sum of its values for each."""
+    if not isinstance(value, Apply):
+        return value == access
+    (number,) = (n for n, argument in enumerate(value.arguments) if access in nodes.accesses(argument))
+    argument, operator = value.arguments[number], value.operator
+    if operator == algebra.CAST:
+        fits = argument.dtype in dtypes.INEXACT and value.dtype in dtypes.INEXACT
+    else:
+        fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or (
+            operator in (algebra.DIVIDE, algebra.WHERE) and number == 0
+        )
+    return fits and _is_linear(argument, access)
+
+
+def _bears_duplicates(block: Block, access: Access) -> bool:
+    """A sum does if it is linear in them, and a maximum if they only say that an entry is there."""
+    if block.monoid == algebra.SUM:
+        return _is_linear(block.value, access)
+    conditions = product_of(block.value).conditions
+    return block.monoid is not None and block.monoid.idempotent and Stored(access) in conditions
+
+
+def _uses(tensor: str, analysis: Analysis) -> list[tuple[Site, Access]]:
+    return [
+        (site, access) for site in analysis.sites for access in site.block.reads if access.tensor == tensor
+    ]
+
+
+def can_stream(tensor: str, analysis: Analysis) -> bool:
+    """Whether each use of `tensor` bears duplicates, drives its loops alone, and has a dense target.
+
+    The lowering adds the last condition: that nothing searches the tensor.
+    """
+    uses = _uses(tensor, analysis)
+    borrowed = any(t.pattern and t.pattern.owner == tensor for t in analysis.context.tensors.values())
+    are_apart = len({site.path for site, _ in uses}) == len(uses)
+    return not borrowed and are_apart and all(_streams(site, access, analysis) for site, access in uses)
+
+
+def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
+    """The block that takes the updates at `site` out of `loop`, by way of accumulators within it."""
+    block = site.block
+    if not analysis.is_private(block.target.tensor, loop.path):
+        return site
+    match _uses(block.target.tensor, analysis):
+        case [(reader, access)] if reader.block.value == access and reader.block.monoid == block.monoid:
+            return _passed_on(reader, loop, analysis)
+    return None
+
+
+def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
+    block, route, buffer = site.block, analysis.route(access), analysis.buffers[site.block.target.tensor]
+    if route is None or buffer.layout is not None or not _bears_duplicates(block, access):
+        return False
+    sparse = {
+        name for step in route.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)
+    }
+    for depth, node in enumerate(site.above):
+        if not isinstance(node, Loop) or not sparse & set(axes.roots(node.axis)):
+            continue
+        here = site.ancestor(depth)
+        walked = [entries.access for entries in axes.entries_of(node.axis)] == [access]
+        sole, known = analysis.domain(here).sole, route.known(here.bindings().bind(node.axis))
+        within_block = (
+            len(known.trimmed().steps)
+            == len(route.known(here.bindings()).trimmed().steps)
+            == len(route.trimmed().steps)
+        )
+        if not (walked or within_block or (sole and sole.is_plain and route.extends(sole.route))):
+            return False
+        last = _passed_on(site, here, analysis)
+        if last is None or analysis.buffers[last.block.target.tensor].layout is not None:
+            return False
+        collides = (
+            node.mode not in ("", "unroll")
+            and not last.block.atomic
+            and not within_block
+            and node.axis.name not in last.block.target.plain
+            and bool(sparse & set(last.block.target.plain) & set(axes.roots(node.axis)))
+        )
+        others = [
+            s
+            for s in analysis.sites
+            if s.is_within(here.path)
+            and s != last
+            and not analysis.is_private(s.block.target.tensor, here.path)
+        ]
+        if collides or others:
+            return False
+    # Numbering the parts of a reduction assumes that no segment is longer than its extent.
+    parts = set(nodes.free_indices(block.target)) - set(nodes.free_indices(block.value))
+    return all(
+        analysis.context.extents[name].names in ((), ("threads",)) or not _counts_entries(name, site)
+        for name in parts
+    )
+
+
+def _counts_entries(name: str, site: Site) -> bool:
+    return any(
+        axes.entries_of(axis)
+        for loop in site.loops()
+        for axis in axes.lineage(loop.axis)
+        if axis.name == name
+    )
+
+
+def visits_every_entry(tensor: str, analysis: Analysis) -> bool:
+    """Whether nothing but its own pattern decides which entries of a streamed tensor are read."""
+    return all(_visits_all(site, access, analysis) for site, access in _uses(tensor, analysis))
+
+
+def _visits_all(site: Site, access: Access, analysis: Analysis) -> bool:
+    context, loops = analysis.context, [d for d, node in enumerate(site.above) if isinstance(node, Loop)]
+    route = analysis.route(access)
+    if (
+        route is None
+        or not access.is_plain
+        or any(context.extents[name].value == 0 for name in site.bindings().known if name in context.extents)
+    ):
+        return False
+    needs = [
+        analysis.presence(context.support(site.block.value)),
+        *(analysis.needed(site.ancestor(d)) for d in loops),
+    ]
+    return all(isinstance(atom, Route) and route.extends(atom) for needed in needs for atom in needed.atoms())

@@ -1,0 +1,1 @@
+"""What is particular to a target: its printer, its toolchain and its launch."""

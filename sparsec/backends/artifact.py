@@ -1,0 +1,51 @@
+"""What compiling one variant leaves behind: all that is needed to call it, and nothing of the compiler."""
+
+from dataclasses import dataclass
+
+from sparsec.formats.slicing import Slicing
+from sparsec.ir.abi import Parameter
+from sparsec.ir.formats import Format
+from sparsec.ir.loops.stages import Host
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    tensor: str
+    dtype: str
+    layout: Format  # in which the kernel writes it
+    handed: Format  # in which the caller gets it
+    pattern: str | None  # the operand whose index arrays it shares
+
+    @property
+    def is_assembled(self) -> bool:
+        return self.pattern is None and not self.layout.is_dense
+
+
+@dataclass(frozen=True, slots=True)
+class Outside:
+    """What to say when a gather or scatter is out of range."""
+
+    subscript: str
+    source: str | None  # the tensor that holds the subscript as it is
+    tensor: str
+    extent: str | int
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    source: str
+    parameters: tuple[Parameter, ...]
+    allocates: bool
+    checks_late: bool  # it may find an operand corrupt after it has begun to write
+    formats: dict[str, Format]  # that each input must have
+    slicings: tuple[Slicing, ...]  # further inputs, which are made from those
+    outputs: tuple[Output, ...]
+    # The inputs whose values can move an entry of an assembled result; None if no result can be refilled.
+    deciding: frozenset[str] | None
+    ordered: frozenset[str]  # the unchecked inputs that must be sorted and free of duplicates
+    outside: tuple[Outside, ...]
+    ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
+    schedule: str
+    explanation: str
+    loops: dict[str, tuple[str, ...]]  # of each block, outermost first
+    host: Host | None = None  # of a program for a GPU

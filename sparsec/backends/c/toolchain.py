@@ -1,0 +1,383 @@
+"""Finds the C compiler, learns once what it can do, and runs it."""
+
+import ctypes
+import errno
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from sparsec.backends import cache
+from sparsec.errors import ToolchainError
+from sparsec.ir.target import Target
+
+TIME_LIMIT_SECONDS = 120.0
+_WAKINGS = 1200
+
+Flags = tuple[str, ...]
+
+# None of these changes a value, except that a multiply and an add may round once. Without
+# -fno-trapping-math GCC will not vectorise a floating-point select.
+_BASE: Flags = (
+    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
+)
+# These break NaN and infinity, and most make the library flush subnormals for the whole process.
+# The probe finds those that a wrapper script adds.
+_UNSAFE = {
+    *("-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-math-only", "-ffp-model=fast"),
+    *("-fno-honor-nans", "-fno-honor-infinities", "-mdaz-ftz", "-mpc32", "-mpc64"),
+}
+
+# The choices for each feature, best first. Tiles are sized for the widest vectors, which Clang
+# would split in two unless told to prefer them.
+_NATIVE: Sequence[Flags] = (
+    (("-march=native", "-mprefer-vector-width=512"), ("-march=native",))
+    if platform.machine().lower() in ("x86_64", "amd64")
+    else (("-mcpu=native",), ("-march=native",))
+)
+_OPENMP: Sequence[Flags] = (("-fopenmp",), ("-fopenmp-simd", "-Wno-unknown-pragmas"))
+
+# The answers are read out of the library's bytes, so one run shows both that the flags link and
+# what they resolve to.
+_PROBE = r"""
+#include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
+#error "Its flags turn on fast math, which would give wrong results. Remove them."
+#endif
+#if defined(__AVX512F__)
+#define VECTORS "64|32"
+#elif defined(__AVX__)
+#define VECTORS "32|16"
+#elif defined(__aarch64__) || defined(__VSX__)
+#define VECTORS "16|32"
+#else
+#define VECTORS "16|16"
+#endif
+#ifdef _OPENMP
+#include <omp.h>
+#define OPENMP "1"
+int sparsec_team(void) {
+  int size = 0;
+#pragma omp parallel reduction(+ : size)
+  size += omp_get_max_threads() > 0;
+  return size;
+}
+#else
+#define OPENMP "0"
+#endif
+const char sparsec_facts[] = "sparsec-facts|" VECTORS "|" OPENMP "|" __VERSION__;
+"""
+_FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([01])\|([^\0]*)\0")
+# The start-up routines that such flags link in, as the symbol table names them.
+_MODE_SETTERS = re.compile(rb"\0(set_fast_math|set_precision)\0")
+
+_INSTALL_COMMANDS = {
+    "apt-get": "sudo apt-get install build-essential",
+    "dnf": "sudo dnf install gcc",
+    "yum": "sudo yum install gcc",
+    "zypper": "sudo zypper install gcc",
+    "pacman": "sudo pacman -S gcc",
+    "apk": "apk add build-base",
+    "pkg": "pkg install gcc",
+}
+_CPU_FIELDS = ("vendor_id", "cpu", "model", "flags", "Features", "CPU implementer", "CPU part", "isa")
+
+
+@dataclass(frozen=True, slots=True)
+class Toolchain:
+    """A compiler with the flags that work for it. Its repr covers all that decides a library's code."""
+
+    command: Flags
+    flags: Flags
+    version: str
+    fingerprint: str
+    processor: str
+    target: Target
+    openmp: bool
+    native: bool
+
+    def build(self, source: str) -> bytes:
+        """The shared library that `source` compiles to."""
+        with cache.workspace() as folder:
+            try:
+                return _compile((*self.command, *self.flags), source, folder).read_bytes()
+            except _RejectedError as error:
+                output = _with_function(str(error), source)
+                raise ToolchainError(f"{self.command[0]} could not build the kernel:\n{output}") from None
+
+    def shortcomings(self) -> str | None:
+        """What this compiler costs in speed, if anything."""
+        problems = []
+        if not self.openmp:
+            problems.append("has no working OpenMP, so kernels run on one thread")
+        if not self.native:
+            problems.append("cannot target this processor, so kernels use only its baseline instructions")
+        if not problems:
+            return None
+        return f"{self.command[0]} {', and '.join(problems)}. Set CC to GCC, or to a Clang that has libomp."
+
+
+class _Findings(NamedTuple):
+    """What a probe learns; it is kept on disk as JSON."""
+
+    flags: Sequence[str]
+    version: str
+    vectors: Sequence[int]
+    openmp: bool
+    native: bool
+
+
+class _RejectedError(Exception):
+    """The compiler refused its input or its flags; the message is its output."""
+
+
+_known: dict[tuple[str | None, ...], Toolchain] = {}
+_probing = threading.Lock()
+
+
+def current() -> Toolchain:
+    """The toolchain that CC and SPARSEC_CFLAGS select. Only its first use on a machine runs it."""
+    settings = tuple(os.environ.get(name) for name in ("CC", "SPARSEC_CFLAGS", "PATH"))
+    if settings not in _known:
+        with _probing:
+            if settings not in _known:
+                _known[settings] = _recall_or_probe(_find_compiler(), _words("SPARSEC_CFLAGS"))
+    return _known[settings]
+
+
+def target() -> Target:
+    """The vector unit to generate code for: the default one where no compiler works."""
+    try:
+        return current().target
+    except ToolchainError:
+        return Target()
+
+
+def describe() -> dict[str, str]:
+    """Facts for a person who is diagnosing an installation. A problem is one of them, not an error."""
+    facts = {}
+    try:
+        facts["cache"] = str(cache.directory())
+        found = current()
+    except ToolchainError as error:
+        return facts | {"problem": str(error)}
+    return facts | {
+        "compiler": shlex.join(found.command),
+        "version": found.version,
+        "flags": shlex.join(found.flags),
+        "openmp": "yes" if found.openmp else "no",
+        "native": "yes" if found.native else "no",
+        "vectors": f"{found.target.vector_registers} registers of {found.target.vector_bytes} bytes",
+    }
+
+
+def _words(variable: str) -> Flags:
+    try:
+        words = tuple(shlex.split(os.environ.get(variable, "")))
+    except ValueError as error:
+        raise ToolchainError(f"{variable} cannot be split into words: {error}.") from None
+    if unsafe := _UNSAFE.intersection(words):
+        raise ToolchainError(f"{variable} holds {min(unsafe)}, which would give wrong results. Remove it.")
+    return words
+
+
+def _find_compiler() -> Flags:
+    chosen = _words("CC")
+    for name in chosen[:1] or ("cc", "gcc", "clang"):
+        if path := shutil.which(name):
+            return (os.path.abspath(path), *chosen[1:])
+    problem = f"CC names {chosen[0]!r}, which was not found" if chosen else "No C compiler was found"
+    raise ToolchainError(f"{problem}. {_install_advice()}")
+
+
+def _install_advice() -> str:
+    if sys.platform == "darwin":
+        command = "xcode-select --install"
+    else:
+        available = (line for manager, line in _INSTALL_COMMANDS.items() if shutil.which(manager))
+        command = next(available, _INSTALL_COMMANDS["apt-get"])
+    return f"sparsec needs GCC or Clang: install one with `{command}`, or set CC to one that you have."
+
+
+def _fingerprint(command: Flags) -> str:
+    """Changes when the compiler is replaced, also behind a launcher as in CC="ccache gcc"."""
+    programs = filter(None, (shutil.which(word) for word in command if not word.startswith("-")))
+    files = {path: os.stat(path) for path in map(os.path.realpath, programs)}
+    return " ".join(f"{path}:{status.st_size}:{status.st_mtime_ns}" for path, status in files.items())
+
+
+def _processor() -> str:
+    """What "native" means here. Machines that share a home folder must not share machine code."""
+    facts = []
+    with suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+        for line in lines:
+            if not line.strip():
+                break
+            if line.partition(":")[0].strip() in _CPU_FIELDS:
+                facts.append(" ".join(line.split()))
+    return "; ".join([platform.machine(), *(facts or [platform.node()])])
+
+
+def _recall_or_probe(command: Flags, extra: Flags) -> Toolchain:
+    fingerprint, processor = _fingerprint(command), _processor()
+    key = repr(("toolchain", command, extra, fingerprint, processor, _BASE, _NATIVE, _OPENMP, _PROBE))
+    record = cache.fetch(key)
+    if record is None:
+        with cache.workspace() as folder:
+            record = json.dumps(_probe(command, extra, folder)).encode()
+        cache.store(key, record)
+    flags, version, vectors, openmp, native = _Findings(*json.loads(record))
+    return Toolchain(command, tuple(flags), version, fingerprint, processor, Target(*vectors), openmp, native)
+
+
+def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
+    """Find the best flags that work. A compiler that lacks nothing runs once."""
+
+    def attempt(native: Flags, openmp: Flags) -> _Findings:
+        flags = (*_BASE, *native, *openmp, *extra)
+        library = _compile((*command, *flags), _PROBE, folder)
+        facts = _FACTS.search(library.read_bytes())
+        if facts is None:
+            raise _RejectedError("Its output is not the library that was asked for.")
+        if _MODE_SETTERS.search(library.read_bytes()):
+            raise _RejectedError(
+                "Its flags would change the floating-point modes of the process. Remove them."
+            )
+        threaded = facts[3] == b"1"
+        if threaded and not _sanitizing((*command, *flags)):
+            try:  # An OpenMP runtime that the linker finds may still be hidden from the loader.
+                ctypes.CDLL(str(library))
+            except OSError as error:
+                raise _RejectedError(str(error)) from None
+        version = facts[4].decode(errors="replace").strip()
+        return _Findings(flags, version, (int(facts[1]), int(facts[2])), threaded, bool(native))
+
+    with suppress(_RejectedError):
+        return attempt(_NATIVE[0], _OPENMP[0])
+    try:
+        best = attempt((), ())
+    except _RejectedError as error:
+        line = shlex.join((*command, *extra))
+        raise ToolchainError(f"`{line}` cannot build a library:\n{error}\n{_install_advice()}") from None
+    native: Flags = ()
+    for choice in _NATIVE:
+        with suppress(_RejectedError):
+            best, native = attempt(choice, ()), choice
+            break
+    for choice in _OPENMP:
+        with suppress(_RejectedError):
+            return attempt(native, choice)
+    return best
+
+
+def _with_function(output: str, source: str) -> str:
+    """GCC names the function with the error, which tells a user whose C is at fault. Clang does not."""
+    place = re.search(r"^kernel\.c:(\d+):\d+: error", output, re.MULTILINE)
+    if place is None or "In function" in output:
+        return output
+    above = "\n".join(source.split("\n")[: int(place[1])])
+    functions = re.findall(r"^\w[\w *]*?(?<=[ *])(\w+)\(", above, re.MULTILINE)
+    return f"kernel.c: In function '{functions[-1]}':\n{output}" if functions else output
+
+
+def _sanitizing(arguments: Flags) -> bool:
+    return any(word.startswith("-fsanitize=") for word in arguments)
+
+
+def _compile(arguments: Flags, source: str, folder: Path) -> Path:
+    # Files, not pipes: a child that another thread forks meanwhile would hold a pipe open.
+    code, library, log = folder / "kernel.c", folder / "kernel.so", folder / "log"
+    code.write_text(source, encoding="utf-8")
+    library.unlink(missing_ok=True)
+    environment = os.environ | {"TMPDIR": str(folder), "LC_ALL": "C"}
+    if _sanitizing(arguments):  # The preloaded sanitizer is for the kernels; it would fail the compiler.
+        environment.pop("LD_PRELOAD", None)
+    status = _run((*arguments, str(code), "-o", str(library), "-lm"), environment, log)
+    if status == 0 and library.exists():
+        return library
+    output = log.read_text(errors="replace").replace(f"{folder}/", "")
+    # On a full disk the log may be empty too. The workspace turns this error into advice.
+    if shutil.disk_usage(folder).free < 1 << 16:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        if os.strerror(number) in output:
+            raise OSError(number, os.strerror(number))
+    if status < 0:  # Says nothing about the flags, so the probe must not remember it.
+        raise ToolchainError(f"{arguments[0]} was ended by signal {-status}.")
+    raise _RejectedError(output[:4000].strip() or f"It wrote no library, and exited with status {status}.")
+
+
+def _run(arguments: Flags, environment: dict[str, str], log: Path) -> int:
+    """Run the compiler to its end, or end it and its helpers at the time limit or on Ctrl-C."""
+    started: Future[subprocess.Popen[bytes]] = Future()
+    finished = threading.Event()
+
+    # On a thread of its own, since Ctrl-C inside Popen would lose a compiler that has just started.
+    def run() -> None:
+        try:
+            process = subprocess.Popen(
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=environment,
+                process_group=0,
+            )
+        except Exception as error:
+            started.set_exception(error)
+        else:
+            started.set_result(process)
+            process.wait()
+        finished.set()
+
+    thread = threading.Thread(target=run)
+    with log.open("wb") as output:
+        try:
+            try:
+                thread.start()
+            except RuntimeError as error:
+                raise ToolchainError(
+                    f"{arguments[0]} cannot run, as this process is at its limits: {error}"
+                ) from None
+            # In short waits, since a signal that another thread receives does not wake this one.
+            in_time = any(finished.wait(TIME_LIMIT_SECONDS / _WAKINGS) for _ in range(_WAKINGS))
+        finally:
+            if thread.ident is not None and not finished.is_set() and started.exception() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(started.result().pid, signal.SIGKILL)
+                finished.wait()
+    try:
+        status = started.result().returncode
+    except OSError as error:
+        raise ToolchainError(f"{arguments[0]} cannot run: {error}. {_install_advice()}") from None
+    # While this process is suspended, the time can run out on a compiler that has long finished.
+    if not in_time and status != 0:
+        raise ToolchainError(
+            f"{arguments[0]} did not finish within {TIME_LIMIT_SECONDS:g} seconds. "
+            "Use smaller unroll and tile factors, or split the program."
+        )
+    return status
+
+
+def _drop_lock() -> None:
+    """The thread that held the lock does not exist in a forked child."""
+    global _probing
+    _probing = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_drop_lock)

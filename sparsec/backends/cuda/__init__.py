@@ -1,0 +1,1 @@
+"""The GPU target: CUDA, built by NVRTC and launched through CuPy."""

@@ -1,1 +1,0 @@
-"""The printers. Only they produce C text."""

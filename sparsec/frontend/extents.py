@@ -1,0 +1,212 @@
+"""Which extents must be equal, and their values for given operands."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from sparsec import limits
+from sparsec.errors import ShapeError, pointing
+from sparsec.frontend.scans import step_of
+from sparsec.ir.affine import Affine, label, numbered
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Program, Reduce
+from sparsec.ir.notation.printer import show
+
+_Member = str | tuple[str, int]  # a variable, or a tensor's dimension
+
+
+@dataclass(frozen=True, slots=True)
+class _Use:
+    """A subscript other than a plain variable."""
+
+    access: Access
+    dimension: int
+    is_write: bool
+
+    @property
+    def subscript(self) -> nodes.Subscript:
+        return self.access.subscripts[self.dimension]
+
+
+@dataclass(frozen=True, slots=True)
+class Extents:
+    """A symbol for each class of extents that must be equal."""
+
+    of_index: dict[str, str]
+    of_tensor: dict[str, tuple[str, ...]]
+    names: dict[str, str]  # tensor -> the user's name
+    uses: tuple[_Use, ...]
+    steps: tuple[tuple[str, str, int], ...]  # a state's slices = its scan's steps + the offset
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return tuple(
+            dict.fromkeys([*self.of_index.values(), *(s for d in self.of_tensor.values() for s in d)])
+        )
+
+    def solve(
+        self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int], complete: bool = True
+    ) -> dict[str, int]:
+        """The value of every symbol, or of as many as are determined if not `complete`."""
+        values = self._given(shapes, sizes)
+        while self._derive(values) or self._borrow(values):
+            pass
+        for use in self.uses:
+            self._check_bounds(use, values)
+        for state, steps, offset in self.steps:
+            if state in values and values.get(steps, 0) + offset != values[state]:
+                raise ShapeError(f"a scan of {values[steps]} steps does not give {values[state]} slices")
+        if complete:
+            self._check_complete(values)
+        return values
+
+    def _given(self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int]) -> dict[str, int]:
+        claims: list[tuple[str, int, str]] = []
+        for tensor, shape in shapes.items():
+            name, symbols = self.names[tensor], self.of_tensor[tensor]
+            if len(shape) != len(symbols):
+                raise ShapeError(
+                    f"{name} has shape {shape}, but the program gives it {len(symbols)} subscripts"
+                )
+            claims += (
+                (s, n, f"dimension {d} of {name}, whose shape is {shape}")
+                for d, (s, n) in enumerate(zip(symbols, shape, strict=True))
+            )
+        for index, size in sizes.items():
+            symbols = tuple(s for variable, s in self.of_index.items() if label(variable) == index)
+            if not symbols:
+                raise ShapeError(f"sizes= names {index!r}, which is not an index of the program")
+            claims += ((symbol, size, "sizes=") for symbol in symbols)
+        found: dict[str, tuple[int, str]] = {}
+        for symbol, size, source in claims:
+            if size > limits.EXTENT:
+                raise ShapeError(f"the extent {size} in {source} is too large")
+            known, origin = found.setdefault(symbol, (size, source))
+            if known != size:
+                index = next((f" of {label(v)}" for v, s in self.of_index.items() if s == symbol), "")
+                raise ShapeError(f"the extent{index} is {known} in {origin}, but {size} in {source}")
+        return {symbol: size for symbol, (size, _) in found.items()}
+
+    def _derive(self, values: dict[str, int]) -> bool:
+        """Determine one more symbol, from a scan or from affine reads."""
+        for state, steps, offset in self.steps:
+            if steps in values and state not in values:
+                values[state] = values[steps] + offset
+                return True
+            if state in values and steps not in values:
+                values[steps] = max(0, values[state] - offset)
+                return True
+        for symbol in self.of_index.values():
+            if symbol not in values and (reaches := list(self._reaches(symbol, values))):
+                values[symbol] = min(reaches)
+                return True
+        return False
+
+    def _reaches(self, symbol: str, values: dict[str, int]) -> Iterator[int]:
+        """For each affine read that only `symbol` leaves open, how far it can run from 0."""
+        for use in self.uses:
+            subscript, size = use.subscript, values.get(self.of_tensor[use.access.tensor][use.dimension])
+            if use.is_write or size is None or not isinstance(subscript, Affine):
+                continue
+            unknown = [name for name in subscript.names if self.of_index[name] not in values]
+            if not unknown or any(self.of_index[name] != symbol for name in unknown):
+                continue
+            rest = subscript.substitute(dict.fromkeys(unknown, Affine()))
+            low, high = rest.span({v: Affine.of(max(1, values[self.of_index[v]])) for v in rest.names})
+            rising = sum(max(0, subscript.coefficient(name)) for name in unknown)
+            falling = sum(max(0, -subscript.coefficient(name)) for name in unknown)
+            if rising:
+                yield max(0, (size - 1 - high.constant) // rising + 1)
+            if falling:
+                yield max(0, low.constant // falling + 1)
+
+    def _borrow(self, values: dict[str, int]) -> bool:
+        """As a last resort, an index takes the one extent that its name has elsewhere."""
+        for variable, symbol in self.of_index.items():
+            others = {
+                values[s] for v, s in self.of_index.items() if label(v) == label(variable) and s in values
+            }
+            if symbol not in values and len(others) == 1:
+                values[symbol] = others.pop()
+                return True
+        return False
+
+    def _check_bounds(self, use: _Use, values: dict[str, int]) -> None:
+        subscript, size = use.subscript, values.get(self.of_tensor[use.access.tensor][use.dimension])
+        if size is None or not isinstance(subscript, Affine):
+            return
+        extents = {name: Affine.of(values.get(self.of_index[name], 0)) for name in subscript.names}
+        if not all(extent.constant for extent in extents.values()):
+            return
+        low, high = (end.constant for end in subscript.span(extents))
+        if low < (0 if subscript.terms else -size) or high >= size:
+            name, reach = self.names[use.access.tensor], low if low < 0 else high
+            message = (
+                f"the subscript {subscript} reaches {reach}, but dimension {use.dimension} of {name} "
+                f"has extent {size}"
+            )
+            raise ShapeError(pointing(message, use.access.span))
+
+    def _check_complete(self, values: dict[str, int]) -> None:
+        for use in self.uses:
+            symbol = self.of_tensor[use.access.tensor][use.dimension]
+            if use.is_write and symbol not in values and all(symbol != state for state, _, _ in self.steps):
+                name = self.names[use.access.tensor]
+                message = (
+                    f"{show(use.access)} scatters, so {name} needs a shape: pass "
+                    f"shapes={{{name!r}: (...)}} or out="
+                )
+                raise ShapeError(pointing(message, use.access.span))
+        for variable, symbol in self.of_index.items():
+            if symbol not in values:
+                raise ShapeError(
+                    f"no operand fixes the extent of {label(variable)}: pass "
+                    f"sizes={{{label(variable)!r}: ...}}"
+                )
+
+
+def infer_extents(program: Program) -> Extents:
+    parents: dict[_Member, _Member] = {}
+
+    def find(member: _Member) -> _Member:
+        while parents.setdefault(member, member) != member:
+            member = parents[member]
+        return member
+
+    def unite(a: _Member, b: _Member) -> None:
+        root = find(a)
+        parents[find(b)] = root
+
+    uses: list[_Use] = []
+    orders = dict(program.orders)
+    for statement in program.statements:
+        target = statement.target
+        for node in nodes.walk(target, statement.value):
+            for variable in node.indices if isinstance(node, Reduce) else nodes.free_indices(node):
+                find(variable)
+            for dimension, plain in enumerate(node.plain if isinstance(node, Access) else ()):
+                assert isinstance(node, Access)
+                is_state = any(s.is_slice and s.target.tensor == node.tensor for s in program.statements)
+                if plain is None or (plain == statement.scan and is_state):
+                    uses.append(_Use(node, dimension, node is target))
+                else:
+                    unite(plain, (node.tensor, dimension))
+        for dimension in range(len(target.subscripts) if statement.previous else 0):
+            unite((target.tensor, dimension), (str(statement.previous), dimension))
+
+    symbols: dict[_Member, str] = {}
+
+    def symbol(member: _Member) -> str:
+        if find(member) not in symbols:
+            name = label(member) if isinstance(member, str) else f"{member[0]}{member[1]}"
+            symbols[find(member)] = numbered(f"n_{name}", symbols.values())
+        return symbols[find(member)]
+
+    of_index = {member: symbol(member) for member in list(parents) if isinstance(member, str)}
+    of_tensor = {name: tuple(symbol((name, d)) for d in range(order)) for name, order in orders.items()}
+    steps = [
+        (of_tensor[s.target.tensor][dimension], of_index[step[0]], step[1])
+        for s in program.statements
+        for dimension, subscript in enumerate(s.target.subscripts)
+        if s.is_slice and (step := step_of(subscript)) and step[0] == s.scan
+    ]
+    return Extents(of_index, of_tensor, program.names, tuple(uses), tuple(steps))

@@ -1,0 +1,76 @@
+"""Whether a program is linear in one operand. Its backward program is then its transpose."""
+
+from sparsec.errors import NotationError, pointing
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Program, Reduce
+from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.support import is_zero
+
+_ADDITIVE = (algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE)
+
+
+def check_linear(program: Program, operand: str, result: str) -> None:
+    """Raise at the first place where the tensor `result` fails to be linear in the tensor `operand`."""
+    needed, varying = _closure(program, result, forwards=False), _closure(program, operand, forwards=True)
+
+    def varies(*parts: Expr) -> bool:
+        return any(access.tensor in varying for access in nodes.accesses(*parts))
+
+    def refusal(node: Access | Apply | Reduce) -> NotationError:
+        return NotationError(pointing(f"{show(node)} is not linear in {program.names[operand]}", node.span))
+
+    def check(node: Expr) -> None:
+        if not isinstance(node, Access | Apply | Reduce):
+            return
+        linear = _linear_parts(node, [varies(child) for child in nodes.children(node)])
+        for number, child in enumerate(nodes.children(node)):
+            if varies(child) != (number in linear) and not is_zero(child):
+                raise refusal(node)
+            if number in linear:
+                check(child)
+
+    for statement in program.statements:
+        target = statement.target
+        if target.tensor in needed and (target.tensor in varying or target.tensor == result):
+            is_sum = statement.combiner in (None, algebra.SUM) and statement.previous in (None, *varying)
+            if (
+                not is_sum
+                or varies(*nodes.children(target))
+                or not (varies(statement.value) or is_zero(statement.value))
+            ):
+                raise refusal(target)
+            check(statement.value)
+
+
+def _linear_parts(node: Expr, varying: list[bool]) -> list[int]:
+    """The children that have to be linear if `node` is to be. The others have to be constant."""
+    if isinstance(node, Reduce):
+        return [0] * (node.monoid == algebra.SUM)
+    if not isinstance(node, Apply) or not any(varying):
+        return []
+    if node.operator in _ADDITIVE or (node.operator == algebra.CAST and node.dtype in dtypes.INEXACT):
+        return list(range(len(varying)))
+    chosen = {
+        algebra.MULTIPLY: [varying.index(True)],
+        algebra.DIVIDE: [0],
+        algebra.WHERE: [0],
+        algebra.SELECT: [0, 2],
+    }
+    return chosen.get(node.operator, [])
+
+
+def _closure(program: Program, tensor: str, forwards: bool) -> set[str]:
+    """The tensors that depend on `tensor`, or else those that it depends on."""
+    edges = [
+        (source, s.target.tensor) if forwards else (s.target.tensor, source)
+        for s in program.statements
+        for source in (
+            *(a.tensor for a in nodes.accesses(*nodes.children(s.target), s.value)),
+            *filter(None, [s.previous]),
+        )
+    ]
+    found = {tensor}
+    while more := {to for start, to in edges if start in found} - found:
+        found |= more
+    return found

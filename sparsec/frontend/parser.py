@@ -1,0 +1,76 @@
+"""Text to syntax trees. What each name means is decided afterwards."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from sparsec import limits
+from sparsec.errors import NotationError, Span, pointing
+from sparsec.frontend import grammars
+
+_RESERVED = ("where", "if", "else")
+# A line break is white space inside brackets, and after an operator that still lacks an operand.
+_BREAKS = re.compile(r"#[^\n]*|\\\r?\n|[^\s#]|\n")
+
+
+@dataclass(frozen=True, slots=True)
+class Syntax:
+    kind: str  # the grammar's rule
+    text: str  # the name, number or operator
+    parts: tuple[Syntax, ...]
+    span: Span
+    depth: int = 1
+    size: int = 1  # in nodes, once chained comparisons are spelled out
+
+    def fail(self, message: str) -> NotationError:
+        return NotationError(pointing(message, self.span))
+
+
+def parse(text: str) -> tuple[Syntax, ...]:
+    """The statements of `text`."""
+    joined = _join_lines(text) if isinstance(text, str) and len(text) <= limits.TEXT_LENGTH else text
+    tree = grammars.parse("notation", joined, NotationError, "program", text)
+    if len(tree.children) > limits.STATEMENTS:
+        raise NotationError(f"a program may have at most {limits.STATEMENTS} statements")
+    built: dict[int, Syntax] = {}
+    for subtree in tree.iter_subtrees():  # bottom up and without recursion, so any depth gets its message
+        built[id(subtree)] = _build(subtree, built, text)
+    return built[id(tree)].parts
+
+
+def _join_lines(text: str) -> str:
+    characters, depth, last = list(text), 0, ""
+    for found in _BREAKS.finditer(text):
+        token = found.group()
+        if token.startswith("#") or (token.startswith("\\") and len(token) > 1):
+            characters[found.start() : found.end()] = " " * len(token)
+        elif token != "\n":
+            depth += (token in "([") - (token in ")]")
+            last = token
+        elif depth > 0 or (last and last in "+-*/&|=<>"):
+            characters[found.start()] = " "
+    return "".join(characters)
+
+
+def _build(tree: Any, built: dict[int, Syntax], text: str) -> Syntax:
+    tokens = [child for child in tree.children if isinstance(child, str)]
+    parts = tuple(built[id(child)] for child in tree.children if not isinstance(child, str))
+    spans = [Span(text, t.start_pos, t.end_pos) for t in tokens] + [part.span for part in parts]  # type: ignore[attr-defined]
+    span = Span(text, min(s.start for s in spans), max(s.end for s in spans))
+    depth = 1 + max((part.depth for part in parts), default=0)
+    words = " ".join(tokens) if tree.data == "comparison" else str(tokens[0]) if tokens else ""
+    repeated = parts[1:-1] if tree.data == "comparison" else ()
+    size = 1 + sum(part.size for part in (*parts, *repeated))
+    node = Syntax(str(tree.data), words, parts, span, depth, size)
+    if depth > limits.NESTING or len(parts) > limits.NESTING + limits.STATEMENTS:
+        raise node.fail(f"operations nest more than {limits.NESTING} deep; split this into statements")
+    if size > limits.OPERATIONS:
+        hint = "; the middle of a < b < c counts twice" * bool(repeated)
+        raise node.fail(
+            f"a program may have at most {limits.OPERATIONS:,} names, numbers and operations{hint}"
+        )
+    if node.text in _RESERVED:
+        raise node.fail(f"{node.text!r} is reserved; choose another name")
+    return node

@@ -1,0 +1,197 @@
+"""Gives every expression its NumPy type, with each conversion made an explicit cast."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sparsec.errors import NotationError, OperandError, pointing
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Affine
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Literal, Program, Reduce, Statement, Stored
+from sparsec.ir.notation.printer import show
+
+_PYTHON = {"int": int, "float": float, "complex": complex}
+
+
+class Typer:
+    """Types expressions over the tensors in `types`, and fixes subscripts that depend on `shapes`."""
+
+    def __init__(self, types: Mapping[str, str], shapes: Mapping[str, tuple[Affine, ...]]) -> None:
+        self.types = dict(types)
+        self.shapes = shapes
+        self.casts: dict[str, str] = {}  # operands that the dtype option converts
+        self.ranges: dict[str, set[str]] = {}  # Python int operand -> the types that it has to fit
+
+    def value(self, node: Expr) -> Expr:
+        """`node` with a concrete type, as it would be stored."""
+        typed = self._type(node)
+        return self._cast(typed, dtypes.strong(typed.dtype))
+
+    def access(self, node: Access) -> Access:
+        subscripts = tuple(map(self._subscript, node.subscripts, self.shapes[node.tensor]))
+        return Access(node.tensor, subscripts, dtypes.strong(self.types[node.tensor]), node.span)
+
+    def _subscript(self, subscript: nodes.Subscript, extent: Affine) -> nodes.Subscript:
+        if isinstance(subscript, Affine):
+            return extent + subscript if (subscript.value or 0) < 0 else subscript
+        index = self.value(subscript.index)
+        if index.dtype not in dtypes.INTEGERS:
+            raise OperandError(
+                f"{show(subscript.index)} is a subscript, so it must hold integers, not {index.dtype}"
+            )
+        return Gather(nodes.cast(index, "int64"), extent, subscript.known)
+
+    def _type(self, node: Expr) -> Expr:
+        match node:
+            case Access():
+                access = self.access(node)
+                if node.tensor in self.casts:
+                    return nodes.cast(access, self.casts[node.tensor])
+                weak = self.types[node.tensor] in dtypes.WEAK
+                return Apply(algebra.CAST, (access,), self.types[node.tensor]) if weak else access
+            case Stored():
+                return Stored(self.access(node.access))
+            case Reduce():
+                return self._reduction(node)
+            case Apply():
+                return _fold(self._application(node, [self._type(argument) for argument in node.arguments]))
+        return node
+
+    def _cast(self, node: Expr, dtype: str, at: Apply | None = None) -> Expr:
+        """Cast `node`. A weak integer has to fit, as NumPy demands."""
+        if node.dtype not in dtypes.WEAK:
+            return nodes.cast(node, dtype)
+        must_fit = node.dtype == "int" and dtype in dtypes.INTEGERS
+        if isinstance(node, Literal):
+            if must_fit and not np.iinfo(dtype).min <= node.value.real <= np.iinfo(dtype).max:
+                raise NotationError(
+                    pointing(f"{node.value} does not fit in {dtype}", at.span if at else None)
+                )
+            return nodes.literal(node.value, dtype)
+        assert isinstance(node, Apply)
+        if node.operator != algebra.CAST:
+            return nodes.cast(replace(node, dtype=dtypes.strong(node.dtype)), dtype)
+        if must_fit and isinstance(node.arguments[0], Access):
+            self.ranges.setdefault(node.arguments[0].tensor, set()).add(dtype)
+        return nodes.cast(node.arguments[0], dtype)
+
+    def _reduction(self, node: Reduce) -> Expr:
+        body = self.value(node.body)
+        dtype = node.monoid.operator.dtype or body.dtype
+        if node.monoid in (algebra.ANY, algebra.ALL):
+            dtype = "bool"
+        elif node.monoid in (algebra.SUM, algebra.PROD) and not node.implicit:
+            dtype = np.zeros(0, dtype).sum().dtype.name
+        value, conditions = nodes.split_where(body)
+        body = nodes.cast(value, dtype)
+        if condition := nodes.conjoin(conditions):
+            body = nodes.apply(algebra.WHERE, body, condition)
+        return replace(node, body=body, dtype="int64" if node.locates else dtype)
+
+    def _application(self, node: Apply, arguments: list[Expr]) -> Expr:
+        operator, types = node.operator, [argument.dtype for argument in arguments]
+        if operator == algebra.CAST:
+            return nodes.cast(self._cast(arguments[0], dtypes.strong(types[0])), node.dtype)
+        if operator in algebra.COMPARISONS and set(types) <= {*dtypes.INTEGERS, "int"}:
+            return self._integer_comparison(node, arguments)
+        inputs, result = _signature(node, types)
+        typed = tuple(self._cast(argument, t, node) for argument, t in zip(arguments, inputs, strict=True))
+        exponent = typed[-1]
+        if (
+            operator == algebra.POWER
+            and result in dtypes.INTEGERS
+            and isinstance(exponent, Literal)
+            and exponent.value.real < 0
+        ):
+            if not all(t in dtypes.WEAK for t in types):
+                raise NotationError(
+                    pointing("an integer cannot be raised to a negative integer power", node.span)
+                )
+            return Apply(operator, tuple(nodes.cast(a, "float64") for a in typed), "float", node.span)
+        if operator.symbol and all(t in dtypes.WEAK for t in types):
+            result = next((weak for weak, t in dtypes.WEAK.items() if t == result), result)
+        return Apply(operator, typed, result, node.span)
+
+    def _integer_comparison(self, node: Apply, arguments: list[Expr]) -> Expr:
+        """NumPy compares integers by value, whatever their types."""
+        big = [isinstance(a, Literal) and a.value.real >= 2**63 for a in arguments]
+        arguments = [
+            self._cast(a, "uint64" if b else dtypes.strong(a.dtype))
+            for a, b in zip(arguments, big, strict=True)
+        ]
+        common = dtypes.promote(*(a.dtype for a in arguments))
+        if common in dtypes.INTEGERS:
+            return nodes.apply(node.operator, *(nodes.cast(a, common) for a in arguments))
+        signed = next(a for a in arguments if a.dtype != "uint64")
+        if_negative = node.operator.evaluate([-(a is signed) for a in arguments], ["int64"] * 2, "bool")
+        unsigned = nodes.apply(node.operator, *(nodes.cast(a, "uint64") for a in arguments))
+        positive = _fold(nodes.apply(algebra.GREATER_EQUAL, signed, nodes.literal(0, signed.dtype)))
+        return nodes.apply(algebra.SELECT, unsigned, positive, Literal(bool(if_negative), "bool"))
+
+
+def _signature(node: Apply, types: list[str]) -> tuple[list[str], str]:
+    """The types that an operator's arguments are cast to, and the type of its result."""
+    operator = node.operator
+    if operator.code:
+        common = operator.dtype or dtypes.promote(*types)
+        return [common] * operator.arity, common
+    if operator == algebra.WHERE:
+        return [dtypes.strong(types[0]), "bool"], dtypes.strong(types[0])
+    if operator == algebra.FILLED:
+        return [dtypes.strong(types[0])], dtypes.strong(types[0])
+    if operator == algebra.SELECT:
+        common = dtypes.promote(types[0], types[2])
+        return [common, "bool", common], common
+    if operator == algebra.RELU:
+        common = dtypes.promote(types[0], "int")
+        return [common], common
+    if operator in (algebra.REAL, algebra.IMAG):
+        return [dtypes.strong(types[0])], np.zeros(0, dtypes.strong(types[0])).real.dtype.name
+    ufunc: Any = np.exp if operator == algebra.SIGMOID else operator.model
+    if all(t in dtypes.WEAK for t in types):
+        types = [dtypes.strong(t) for t in types]
+    try:
+        found = ufunc.resolve_dtypes((*(_PYTHON.get(t) or np.dtype(t) for t in types), None))
+    except TypeError:
+        what = operator.symbol or operator.name
+        hint = "; compare first, as in (x != 0)" if what in "&|~" else "; cast first, as in int64(x)"
+        raise NotationError(
+            pointing(f"{what} is not defined for {' and '.join(types)}{hint}", node.span)
+        ) from None
+    names = ["float32" if dtype == np.float16 else dtype.name for dtype in found]
+    return names[:-1], names[-1]
+
+
+def _fold(node: Expr) -> Expr:
+    if not isinstance(node, Apply) or node.operator == algebra.WHERE or node.operator.model is None:
+        return node
+    constants = [argument for argument in node.arguments if isinstance(argument, Literal)]
+    if len(constants) < len(node.arguments):
+        return node
+    value = node.operator.evaluate([c.value for c in constants], [c.dtype for c in constants], node.dtype)
+    return node if value is None else Literal(value, node.dtype)
+
+
+def type_statements(program: Program, typer: Typer) -> list[Statement]:
+    """Type each statement in turn. A scan's states widen until its step gives what it reads."""
+    states: dict[str, str] = {}
+    while True:
+        before, typed = dict(states), []
+        for statement in program.statements:
+            name, value = statement.target.tensor, typer._type(statement.value)
+            others = [states.get(name) or value.dtype] if statement.is_slice else []
+            if statement.previous is not None:
+                others = [typer.casts.get(statement.previous) or typer.types[statement.previous]]
+            dtype = typer.types[name] = dtypes.promote(value.dtype, *others)
+            if statement.is_slice:
+                states[name] = value.dtype if value.dtype in dtypes.WEAK and name not in states else dtype
+                typer.types[name] = states[name]
+            typed.append(
+                replace(statement, target=typer.access(statement.target), value=typer._cast(value, dtype))
+            )
+        states = {name: dtypes.strong(dtype) for name, dtype in states.items()}
+        if states == before:
+            return typed

@@ -1,0 +1,1 @@
+"""Bridges to files and to other libraries."""

@@ -1,0 +1,167 @@
+"""A call with Dask operands becomes a lazy Dask array. No chunk is touched here."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import dask.array as da
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+
+from sparsec.errors import FormatError, OperandError, ScheduleError, ShapeError
+from sparsec.formats import format as formats
+from sparsec.interop.dask import refusals, tasks
+from sparsec.interop.dask.graph import Graph
+from sparsec.interop.dask.programs import programs_of
+from sparsec.interop.dask.results import Kind
+from sparsec.interop.dask.stages import Staging, stage, usual_format
+from sparsec.interop.dask.tiling import Tiling, edges_of
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.notation.nodes import Reduce
+from sparsec.ir.variant import Operand
+from sparsec.runtime import threads
+from sparsec.runtime.dispatch import differs
+from sparsec.runtime.operands import Value, adapt, is_lazy
+from sparsec.runtime.options import shapes_of, sizes_of
+from sparsec.runtime.signature import of_value
+from sparsec.runtime.variants import Description, Family
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    name: str
+    given: Any
+    example: Value  # the operand itself, or a Dask array's empty stand-in for its chunks
+    tiling: Tiling  # once `dtype=` and `formats=` are applied
+
+
+def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+    """`options` are those of a call."""
+    program, statement = family.program, refusals.only_statement(family.program)
+    if options.get("out") is not None:
+        raise OperandError("out= cannot be used with Dask arrays, since the result is lazy; use its store()")
+    # Dask runs a task on each core already.
+    count = 1 if options.get("threads") is None else options["threads"]
+    threads.resolve(count)
+    sources = {tensor: _source(family, name, operands[name]) for name, tensor in program.inputs.items()}
+    sizes, shapes = sizes_of(options.get("sizes")), shapes_of(options.get("shapes"))
+    values = family.solve(_described(sources), sizes, shapes, complete=True)
+    refusals.check_subscripts(statement, {tensor: s.tiling for tensor, s in sources.items()}, program.names)
+
+    staging = _staging(family, sources, values)
+    if family.options.schedule is not None and not staging.is_one_kernel:
+        raise ScheduleError(
+            "schedule= is for one kernel, but a reduction over several chunks splits this statement into "
+            "more; leave the schedule out, or rechunk the reduced dimension to one chunk"
+        )
+    graph, either = Graph(staging, program.names, count), _of_either_kind(family, sources, values, staging)
+    for tensor, source in sources.items():
+        _add_operand(graph, tensor, source, family, either_kind=tensor in either)
+    result = _array(graph, family, sources)
+    return (result,) * len(family.outputs) if isinstance(family.options.outputs, tuple) else result
+
+
+def _source(family: Family, name: str, given: Any) -> _Source:
+    example = adapt(name, given._meta if is_lazy(given) else given)
+    chunks = given.chunks if is_lazy(given) else [[size] for size in example.storage.shape]
+    if any(math.isnan(length) for lengths in chunks for length in lengths):
+        raise ShapeError(f"{name} has unknown chunk sizes; call {name}.compute_chunk_sizes() first")
+    layout, asked = example.storage.format, family.input_formats.get(name)
+    if asked is not None and differs(example, asked):
+        layout = asked
+    cast = None if family.program.inputs[name] in family.program.index_tensors else family.options.dtype
+    edges = tuple(edges_of(map(int, lengths)) for lengths in chunks)
+    return _Source(name, given, example, Tiling(cast or example.dtype, layout, edges))
+
+
+def _described(sources: Mapping[str, _Source]) -> list[Description]:
+    described = []
+    for tensor, source in sources.items():
+        example, layout = source.example, source.tiling.format
+        heritable = example.heritable or layout != example.storage.format
+        operand = Operand(tensor, example.dtype, layout, checked=True, heritable=heritable)
+        described.append(Description(operand, source.tiling.shape))
+    return described
+
+
+def _staging(family: Family, sources: Mapping[str, _Source], values: Mapping[str, int]) -> Staging:
+    """Its result is what the call would give in memory, but in a format whose chunks Dask can join."""
+    (output,) = family.artifact(family.variant(_described(sources), values, {})).outputs
+    layout, order = output.handed, output.handed.order
+    if not layout.is_dense and layout not in (formats.CSR, formats.CSC, formats.coo(order)):
+        if output.tensor in family.result_formats:
+            raise FormatError(
+                f"Dask cannot join chunks in the format {layout}; ask for csr, csc, coo or dense"
+            )
+        layout = usual_format(order)
+    whole = tuple((0, values[symbol]) for symbol in family.extents.of_tensor[output.tensor])
+    return stage(
+        family.program.statements[0],
+        {tensor: source.tiling for tensor, source in sources.items()},
+        {variable: values[symbol] for variable, symbol in family.extents.of_index.items()},
+        Tiling(output.dtype, layout, whole),
+    )
+
+
+def _of_either_kind(
+    family: Family, sources: Mapping[str, _Source], values: Mapping[str, int], staging: Staging
+) -> set[str]:
+    """The operands whose chunks may be sparse although their Dask array does not say so, as many do not.
+
+    A lone kernel adapts to its blocks, except that an absent factor of a `prod` acts beyond its own.
+    Other stages serve if they would have been the same.
+    """
+    first, *others = staging.stages
+    value = first.statement.value
+    if not others and not (isinstance(value, Reduce) and value.monoid.zero_annihilates):
+        return set(sources)
+    flipped: dict[str, _Source] = {}
+    for tensor, source in sources.items():
+        if is_lazy(source.given) and source.tiling.format.is_dense and (order := len(source.tiling.edges)):
+            trial = flipped | {
+                tensor: replace(source, tiling=replace(source.tiling, format=usual_format(order)))
+            }
+            other = _staging(family, {**sources, **trial}, values)
+            if (other.stages, other.computed) == (staging.stages, staging.computed):
+                flipped = trial
+    return set(flipped)
+
+
+def _add_operand(graph: Graph, tensor: str, source: _Source, family: Family, *, either_kind: bool) -> None:
+    asked, dtype, example = family.input_formats.get(source.name), source.tiling.dtype, source.example
+    if is_lazy(source.given):
+        is_sparse = None if either_kind or asked else example.storage.format.is_sparse
+        graph.add_array(
+            tensor, source.given, tasks.Intake(source.name, example.dtype, is_sparse, dtype, asked)
+        )
+    elif dtype in dtypes.WEAK:
+        graph.add_value(tensor, source.given, tokenize(dtype, repr(source.given)))
+    else:
+        # Later changes to the caller's array must not reach a result that is named by its contents.
+        copy = tasks.private_copy(source.name, example, dtype, asked)
+        signature, arrays = of_value(adapt(source.name, copy))
+        graph.add_value(tensor, copy, tokenize(repr(signature), arrays))
+
+
+def _array(graph: Graph, family: Family, sources: Mapping[str, _Source]) -> Any:
+    staging, (target,) = graph.staging, set(family.outputs)
+    *earlier, last = staging.stages
+    for step in earlier:
+        graph.add_stage(step, programs_of(step, staging, family.options, fix_format=True))
+    result = staging.tilings[target]
+    sparse = [source.example for source in sources.values() if source.tiling.format.is_sparse]
+    kind = Kind(result.format, bool(sparse) and all(example.is_matrix for example in sparse))
+    # Forcing a dense format would densify chunks that turn out sparse, or the old value of a scatter.
+    is_free = result.format.is_dense and (not earlier or last.statement.combiner not in (None, algebra.SUM))
+    is_fixed = target in family.result_formats or not is_free
+    graph.add_stage(last, programs_of(last, staging, family.options, fix_format=is_fixed), kind)
+
+    name, meta = graph.names[target], kind.meta(result.dtype)
+    arrays = [source.given for source in sources.values() if is_lazy(source.given)]
+    chunks = tuple(tuple(stop - start for start, stop in pairwise(edges)) for edges in result.edges)
+    layers = HighLevelGraph.from_collections(name, graph.tasks, arrays)
+    array = da.Array(layers, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
+    array._meta = meta  # Dask takes an example that it cannot slice for a NumPy array
+    return array

@@ -1,0 +1,218 @@
+"""Writes the programs that tasks run: a stage on one block, and the combination of two partial results."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparsec.definitions import Function, Intrinsic
+from sparsec.interop.dask import presence
+from sparsec.interop.dask.stages import Stage, Staging
+from sparsec.interop.dask.tasks import Recipe
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Literal, Reduce, Subscript
+from sparsec.ir.notation.printer import show, show_statement
+from sparsec.runtime.options import Options
+
+_BUILT_IN = frozenset([*algebra.FUNCTIONS, *algebra.MONOIDS, *algebra.LOCATORS, *dtypes.SUPPORTED, "stored"])
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """The block of a tensor that a task takes."""
+
+    tensor: str
+    along: tuple[str | int, ...]  # for each dimension, the variable that picks the block, or its number
+
+
+@dataclass(frozen=True, slots=True)
+class Programs:
+    block: Recipe  # of the blocks in `reads`, in order
+    reads: tuple[Read, ...]
+    variables: tuple[str, ...]  # whose extents the block's kernel is told
+    combine: Recipe | None
+
+
+def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format: bool) -> Programs:
+    """`options` has the user's definitions and schedule."""
+    statement, writer = stage.statement, _Writer(stage, staging)
+    name, result = (
+        writer.fresh(_unshadowing(statement.target.tensor)),
+        staging.tilings[statement.target.tensor],
+    )
+    if statement.previous is not None:
+        writer.names[writer.read(replace(statement.target, tensor=statement.previous))] = name
+    target = Access(name, tuple(map(writer.subscript, statement.target.subscripts)))
+    value, mask = statement.value, [stage.mask] if stage.mask else []
+    reduction = value if isinstance(value, Reduce) and stage.reduced else None
+    outputs: tuple[str, ...] = (name,)
+    if reduction and reduction.locates:
+        outputs = (name, writer.fresh("extremum"))
+        text = writer.located(reduction, target, outputs[1])
+    else:
+        text = show_statement(replace(statement, target=target, value=writer.masked(value)))
+    layout = str(result.format) if fix_format else None
+    definitions = tuple(
+        d if isinstance(d, Intrinsic) else replace(d, name=_unshadowing(d.name)) for d in options.definitions
+    )
+    block = Recipe(
+        text,
+        Options(
+            _formats(outputs, layout), definitions=definitions, schedule=options.schedule, outputs=outputs
+        ),
+        tuple(writer.names.values()),
+        writer.origin if writer.shifts else None,
+        name if statement.combiner else None,
+    )
+    bound = [i for part in nodes.walk(value, *mask) if isinstance(part, Reduce) for i in part.indices]
+    is_masked = stage.mask is not None and result.format.is_sparse
+    return Programs(
+        block,
+        tuple(writer.names),
+        tuple(dict.fromkeys([*nodes.free_indices(statement.target), *bound])),
+        _combination(reduction, result.dtype, len(result.edges), layout, is_masked) if reduction else None,
+    )
+
+
+def _unshadowing(name: str) -> str:
+    """A user's name may hide a built-in one that their text does without, and the block's does not."""
+    return f"{name}_" if name in _BUILT_IN else name
+
+
+def _formats(names: Sequence[str], layout: str | None) -> tuple[tuple[str, str], ...]:
+    return () if layout is None else tuple((name, layout) for name in names)
+
+
+def _combination(node: Reduce, dtype: str, order: int, layout: str | None, is_masked: bool) -> Recipe:
+    """Under a mask, a reduction that can be nonzero over absent entries is stored at all its points."""
+    monoid, indices = node.monoid, [f"i{dimension}#0" for dimension in range(order)]
+
+    def at(name: str) -> Access:
+        return nodes.access_of(name, indices, "")
+
+    operator, definitions = monoid.operator, list[Function]()
+    if operator.code:
+        keeps_zero = is_masked or monoid.ignores_zero(dtype) or monoid.idempotent or monoid.zero_annihilates
+        definitions = [Function("combine", operator.code, ("x", "y"), preserves_zero=keeps_zero, dtype=dtype)]
+        operator = definitions[0]._operator()
+    text = f"{show(at('both'))} = {show(Apply(operator, (at('left'), at('right'))))}"
+    if not node.locates:
+        options = Options(_formats(["both"], layout), definitions=tuple(definitions), outputs=("both",))
+        return Recipe(text, options, ("left", "right"))
+    # The left part has the lower coordinates, so it wins a tie, unless it had no point.
+    left, both, first, second = (show(at(name)) for name in ("left", "both", "first", "second"))
+    text += f"\n{show(at('place'))} = {first} if ({first} >= 0) & (({left} == {both}) | ({left} != {left}))"
+    text += f" else {second}" + f" where stored({first})" * is_masked
+    outputs = ("place", "both")
+    return Recipe(
+        text, Options(_formats(outputs, layout), outputs=outputs), ("first", "left", "second", "right")
+    )
+
+
+class _Writer:
+    """Rewrites expressions for one block, in such a way that their text reads back as they mean."""
+
+    def __init__(self, stage: Stage, staging: Staging) -> None:
+        self.stage, self.tilings = stage, staging.tilings
+        self.names: dict[Read, str] = {}
+        self._taken: set[str] = set()
+        self.origin = self.fresh("origin")  # the operand that holds where the block starts along each cut
+        self.shifts = False  # whether that is read
+
+    def fresh(self, name: str) -> str:
+        name = numbered(name, self._taken)
+        self._taken.add(name)
+        return name
+
+    def masked(self, node: Expr) -> Expr:
+        return self._expression(Apply(algebra.WHERE, (node, self.stage.mask)) if self.stage.mask else node)
+
+    def located(self, node: Reduce, target: Access, extremum: str) -> str:
+        """An argmax or argmin as a coordinate of the whole tensor, and the value that is found there."""
+        inside = replace(target, tensor=self.fresh("inside"))
+        found = Apply(algebra.GREATER_EQUAL, (inside, Literal(0, "int")))
+        place = Apply(algebra.ADD, (inside, Apply(algebra.MULTIPLY, (self._start(node.indices[0]), found))))
+        mask = self.stage.mask and self._expression(self.stage.mask)
+        return (
+            f"{show(replace(target, tensor=extremum))} = {show(self.masked(replace(node, locates=False)))}\n"
+            f"{show(inside)} = {show(self.masked(node))}\n"
+            f"{show(target)} = {show(Apply(algebra.WHERE, (place, mask)) if mask else place)}"
+        )
+
+    def read(self, access: Access) -> Read:
+        along: list[str | int] = []
+        for subscript, edges in zip(access.subscripts, self.tilings[access.tensor].edges, strict=True):
+            if isinstance(subscript, Affine) and subscript.plain in self.stage.cuts:
+                along.append(subscript.names[0])
+            elif isinstance(subscript, Affine) and not subscript.terms:
+                along.append(bisect_right(edges, subscript.constant % edges[-1]) - 1)
+            else:
+                along.append(0)
+        return Read(access.tensor, tuple(along))
+
+    def subscript(self, subscript: Subscript) -> Subscript:
+        if isinstance(subscript, Gather):
+            return Gather(self._expression(subscript.index))
+        if subscript.plain or self.stage.cuts.keys().isdisjoint(subscript.names):
+            return subscript
+        # The dimension is whole while the variable starts anew in each block. As a gather, one kernel serves.
+        return Gather(self._coordinate(subscript))
+
+    def _start(self, variable: str) -> Expr:
+        self.shifts = True
+        return Access(self.origin, (Affine.of(list(self.stage.cuts).index(variable)),))
+
+    def _coordinate(self, value: Affine) -> Expr:
+        result: Expr = Coordinate(value)
+        for variable, factor in value.terms:
+            if variable in self.stage.cuts:
+                start = self._start(variable)
+                scaled = start if factor == 1 else Apply(algebra.MULTIPLY, (Literal(factor, "int"), start))
+                result = Apply(algebra.ADD, (result, scaled))
+        return result
+
+    def _access(self, node: Access) -> Access:
+        read, subscripts = self.read(node), list(map(self.subscript, node.subscripts))
+        if read not in self.names:
+            self.names[read] = self.fresh(node.tensor)
+        for dimension, (number, edges) in enumerate(
+            zip(read.along, self.tilings[node.tensor].edges, strict=True)
+        ):
+            subscript = subscripts[dimension]
+            if isinstance(number, int) and isinstance(subscript, Affine) and not subscript.terms:
+                subscripts[dimension] = Affine.of(subscript.constant % edges[-1] - edges[number])
+        # Inside a subscript, a bare name would be an index.
+        return Access(self.names[read] + "[]" * (not subscripts), tuple(subscripts))
+
+    def _expression(self, node: Expr) -> Expr:
+        if isinstance(node, Access):
+            return self._access(node)
+        if isinstance(node, Coordinate):
+            return self._coordinate(node.value)
+        written = nodes.map_children(node, self._expression)
+        match written:
+            case Apply(operator=algebra.CAST):
+                return _cast(written.arguments[0], written.dtype)
+            case Apply() if written.operator.code:
+                return replace(
+                    written, operator=replace(written.operator, name=_unshadowing(written.operator.name))
+                )
+            case Reduce() if written.monoid.operator.code:
+                return replace(
+                    written, monoid=replace(written.monoid, name=_unshadowing(written.monoid.name))
+                )
+            case Reduce(implicit=True):
+                # Once it is written out, a sum widens.
+                dtype = presence.typed(node, self.tilings).dtype
+                if dtype == "bool":
+                    return replace(written, monoid=algebra.ANY)
+                return written if np.zeros(0, dtype).sum().dtype == dtype else _cast(written, dtype)
+        return written
+
+
+def _cast(node: Expr, dtype: str) -> Expr:
+    """As a function, since the printer leaves casts out of conditions and subscripts."""
+    return Apply(algebra.Operator(dtype, 1), (node,))

@@ -1,0 +1,60 @@
+"""What cannot be computed block by block."""
+
+from collections.abc import Mapping
+
+from sparsec.errors import NotationError, OperandError, pointing
+from sparsec.interop.dask.tiling import Tiling, cuts, is_cut
+from sparsec.ir.affine import label
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Gather, Program, Statement
+from sparsec.ir.notation.printer import show
+
+
+def only_statement(program: Program) -> Statement:
+    first, *others = program.statements
+    if slices := [statement for statement in program.statements if statement.is_slice]:
+        message = "a scan cannot be split by blocks; on Dask arrays, evaluate each step in a Python loop"
+        raise NotationError(pointing(message, slices[0].target.span))
+    if others:
+        message = "several statements cannot be split by blocks; on Dask arrays, evaluate them one by one"
+        raise NotationError(pointing(message, others[0].target.span))
+    return first
+
+
+def all_reads(statement: Statement) -> list[Access]:
+    """With the old value that a scatter updates, which is subscripted as its target is."""
+    target = statement.target
+    old = [Access(statement.previous, target.subscripts, span=target.span)] if statement.previous else []
+    return [*old, *nodes.accesses(*nodes.children(target), statement.value)]
+
+
+def check_subscripts(statement: Statement, tilings: Mapping[str, Tiling], names: Mapping[str, str]) -> None:
+    """Raise if a block of the work would need several blocks of one tensor."""
+    reads, target = all_reads(statement), statement.target
+    for access in reads:
+        is_updated = statement.previous is not None and access is reads[0]
+        for dimension, subscript in enumerate(access.subscripts):
+            if access.plain[dimension] or not is_cut(tilings[access.tensor].edges[dimension]):
+                continue
+            if is_updated or isinstance(subscript, Gather) or subscript.terms:
+                name = names[access.tensor]
+                what = (
+                    "a scatter"
+                    if is_updated
+                    else "a gather"
+                    if isinstance(subscript, Gather)
+                    else "an affine read"
+                )
+                message = (
+                    f"{what} along dimension {dimension} of {name} cannot be split by blocks, since that "
+                    f"dimension has several chunks; pass {name}.rechunk({{{dimension}: -1}})"
+                )
+                raise OperandError(pointing(message, access.span))
+    for variable in cuts(reads, tilings):
+        if variable in nodes.free_indices(target) and target.plain.count(variable) != 1:
+            what = "diagonal write" if variable in target.plain else "scatter"
+            message = (
+                f"the {what} {show(target)} cannot be split by blocks along {label(variable)}; rechunk the "
+                f"dimensions that {label(variable)} subscripts to one chunk"
+            )
+            raise OperandError(pointing(message, target.span))

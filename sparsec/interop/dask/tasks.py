@@ -1,0 +1,142 @@
+"""What runs on a worker. A task holds text and options, never a kernel, so each worker builds its own."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise, product
+from typing import Any
+
+import numpy as np
+
+from sparsec.errors import OperandError, ShapeError
+from sparsec.formats import format as formats
+from sparsec.formats.storage import Entries, Storage, pack
+from sparsec.ir.formats import Format
+from sparsec.runtime.dispatch import conformed
+from sparsec.runtime.kernel import Kernel
+from sparsec.runtime.operands import Value, adapt, canonical, entries_of
+from sparsec.runtime.options import Options
+from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
+from sparsec.runtime.variants import Family
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """A program whose outputs are a tuple."""
+
+    text: str
+    options: Options
+    operands: tuple[str, ...]
+    origin: str | None = None  # a further operand: where the block starts along each cut
+    scattered: str | None = None  # the output that has to be told its shape
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The part of the work that one task does."""
+
+    starts: Mapping[str, int]  # of the indices that are cut
+    sizes: Mapping[str, int]  # of all indices
+    shape: tuple[int, ...]  # of the result
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name} in [{start}, {start + self.sizes[name]})" for name, start in self.starts.items()
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Intake:
+    """What the graph was built to expect of an operand's chunks, and what it turns them into."""
+
+    name: str
+    declared: str  # the dtype
+    is_sparse: bool | None  # None if either will do
+    dtype: str
+    format: Format | None
+
+
+@lru_cache(maxsize=256)
+def _kernel(text: str, options: Options) -> Kernel:
+    return Kernel(Family(text, (), options), {}, {}, {})
+
+
+def run_block(recipe: Recipe, threads: int, window: Window, *blocks: Any) -> Any:
+    operands = dict(zip(recipe.operands, blocks, strict=True))
+    if recipe.origin is not None:
+        operands[recipe.origin] = np.array(list(window.starts.values()), np.int64)
+    shapes = {recipe.scattered: window.shape} if recipe.scattered else {}
+    try:
+        return _kernel(recipe.text, recipe.options)(
+            operands, sizes=window.sizes, shapes=shapes, threads=threads
+        )
+    except OperandError as error:
+        if not window.starts:
+            raise
+        raise OperandError(f"{error} (positions count from the start of the block with {window})") from None
+
+
+def combine(recipe: Recipe, threads: int, left: Sequence[Any], right: Sequence[Any]) -> Any:
+    operands = dict(zip(recipe.operands, (*left, *right), strict=True))
+    return _kernel(recipe.text, recipe.options)(operands, threads=threads)
+
+
+def _plain(storage: Storage) -> Any:
+    """Checked storage as an array, where possible of a type whose size Dask can tell."""
+    if storage.format.is_dense:
+        return dense_view(storage)
+    return as_scipy(storage) if scipy_format(storage) else Tensor(storage)
+
+
+def private_copy(name: str, value: Value, dtype: str, layout: Format | None) -> Any:
+    # Duplicates are added up before the cast, as a kernel would.
+    held = conformed(name, value, layout).storage
+    if held is value.storage:
+        held = canonical(name, held, held.format)
+    with np.errstate(all="ignore"):
+        return _plain(replace(held, values=held.values.astype(dtype, copy=False)))
+
+
+def take_in(intake: Intake, position: tuple[int, ...], shape: tuple[int, ...], chunk: Any) -> Any:
+    """A chunk as the kernels take it. Dask does not hold chunks to what their array declares."""
+    name = f"chunk {position} of {intake.name}"
+    value = adapt(name, chunk)
+    held, dtype = value.storage, value.storage.values.dtype.name
+    if held.shape != shape:
+        raise ShapeError(f"{name} has shape {held.shape}, but the Dask array's chunks say {shape}")
+    if not np.can_cast(dtype, intake.declared):
+        raise OperandError(f"{name} holds {dtype}, but the Dask array's dtype is {intake.declared}")
+    if intake.is_sparse not in (None, held.format.is_sparse):
+        kind, meta = ("dense", "numpy.empty(0)") if intake.is_sparse else ("sparse", "csr_array((0, 0))")
+        raise OperandError(
+            f"{name} is {kind}, which the Dask array does not declare; build that with a meta= of the same "
+            f"kind, such as {meta}"
+        )
+    if value.dtype != intake.dtype or intake.format not in (None, held.format):
+        return private_copy(name, value, intake.dtype, intake.format)
+    return _plain(held) if held.checked else chunk
+
+
+def split(name: str, edges: Sequence[Sequence[int]], block: Any) -> dict[tuple[int, ...], Any]:
+    """The pieces of a block by position, from one pass over its entries. Explicit zeros stay stored."""
+    held = adapt(name, block).storage
+    positions = list(product(*(range(len(along) - 1) for along in edges)))
+    bounds = list(product(*map(pairwise, edges)))
+    if held.format.is_dense:
+        array = dense_view(held)
+        pieces = [np.ascontiguousarray(array[tuple(slice(*ends) for ends in box)]) for box in bounds]
+        return dict(zip(positions, pieces, strict=True))
+    entries = entries_of(name, held)
+    owner = np.zeros(len(entries.values), np.int64)
+    for along, coordinates in zip(edges, entries.coordinates, strict=True):
+        owner = owner * (len(along) - 1) + np.searchsorted(along, coordinates, "right") - 1
+    ends = np.cumsum(np.bincount(owner, minlength=math.prod(len(along) - 1 for along in edges)))
+    # A format with padding would pad each piece anew, and so store other entries.
+    layout = formats.compressed(range(len(edges)), True) if held.format.pads else held.format
+    pieces = []
+    for box, own in zip(bounds, np.split(np.argsort(owner, kind="stable"), ends[:-1]), strict=True):
+        inside = [all_[own] - start for all_, (start, _) in zip(entries.coordinates, box, strict=True)]
+        piece = Entries(tuple(stop - start for start, stop in box), inside, entries.values[own])
+        pieces.append(_plain(pack(piece, layout, held.index_type)))
+    return dict(zip(positions, pieces, strict=True))

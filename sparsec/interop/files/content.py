@@ -1,0 +1,60 @@
+"""What a file holds, a dense array or a list of entries, and the changes that keep its values."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from sparsec.errors import OperandError
+from sparsec.formats.storage import NARROW_LIMIT, Entries
+from sparsec.ir import dtypes
+
+Content = NDArray[Any] | Entries
+
+
+def reshaped(content: Content, shape: tuple[int, ...]) -> Content:
+    """`shape` differs from the content's only in extents of 1, or both are empty."""
+    if content.shape == shape:
+        return content
+    if not isinstance(content, Entries):
+        return content.reshape(shape)
+    if not shape:
+        return np.asarray(content.values.sum(dtype=content.values.dtype))
+    kept = (indices for indices, size in zip(content.coordinates, content.shape, strict=True) if size != 1)
+    zeros = np.zeros(len(content.values), np.int64)
+    return Entries(shape, [zeros if size == 1 else next(kept, zeros) for size in shape], content.values)
+
+
+def cast(values: NDArray[Any], dtype: str, place: str) -> NDArray[Any]:
+    """Values may be rounded to a floating-point type. Anything else that would change one is refused."""
+    if values.dtype == dtype or dtype in dtypes.COMPLEX:
+        return values.astype(dtype, copy=False)
+    with np.errstate(all="ignore"):
+        result = values.real.astype(dtype)
+    changed = values.imag != 0 if dtype in dtypes.FLOATS else result != values
+    if changed.any():
+        raise OperandError(f"{place}: the value {values[changed][0]} cannot be read as {dtype}")
+    return result
+
+
+def retyped(content: Content, dtype: str, place: str) -> Content:
+    if isinstance(content, Entries):
+        return replace(content, values=cast(content.values, dtype, place))
+    return cast(content, dtype, place)
+
+
+def as_coo(entries: Entries) -> Any:
+    index_type = np.int32 if max(*entries.shape, len(entries.values)) <= NARROW_LIMIT else np.int64
+    coordinates: Any = tuple(indices.astype(index_type, copy=False) for indices in entries.coordinates)
+    return sp.coo_array((entries.values, coordinates), entries.shape)
+
+
+def as_dense(content: Content) -> NDArray[Any]:
+    """Entries must be free of duplicates."""
+    if not isinstance(content, Entries):
+        return content
+    array = np.zeros(content.shape, content.values.dtype)
+    array[tuple(content.coordinates)] = content.values
+    return array

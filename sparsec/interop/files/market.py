@@ -1,0 +1,205 @@
+"""Matrix Market files."""
+
+import io
+import math
+import re
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import scipy.io
+from numpy.typing import NDArray
+
+from sparsec import limits
+from sparsec.formats.storage import Entries
+from sparsec.interop.files.content import Content, as_coo, reshaped, retyped
+from sparsec.interop.files.dialect import find_dialect
+from sparsec.interop.files.notes import Note, find_note
+from sparsec.interop.files.plain import plain_entries
+from sparsec.interop.files.table import Table, read_table
+from sparsec.interop.files.text import Text, shown
+
+_BANNER = re.compile(rb"^[ \t]*%+[ \t]*MatrixMarket[ \t]+(.*)", re.IGNORECASE | re.MULTILINE)
+_WORDS = {
+    "object": ("matrix", "vector"),
+    "format": ("coordinate", "array"),
+    "field": ("real", "integer", "complex", "pattern", "double", "unsigned-integer"),
+    "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
+}
+_SYNONYMS = {"double": "real", "unsigned-integer": "integer"}
+_VALUES = {
+    "real": ("value",),
+    "integer": ("value",),
+    "complex": ("real part", "imaginary part"),
+    "pattern": (),
+}
+_DTYPES = {"real": "float64", "integer": "int64", "complex": "complex128"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    is_array: bool
+    field: str
+    symmetry: str
+    shape: tuple[int, ...]
+    count: int  # of the lines of data
+    line: int  # that gives the sizes
+
+
+def banner(text: Text) -> re.Match[bytes] | None:
+    first = next(text.lines(), None)
+    return _BANNER.search(text.data, 0, first.start if first else len(text.data))
+
+
+def _banner_words(text: Text) -> list[str]:
+    found = banner(text)
+    if found is None:
+        raise text.error(1, "a banner such as '%%MatrixMarket matrix coordinate real general' is missing")
+    words, number = (
+        re.split(rb"[%#]", found[1])[0].lower().split()[: len(_WORDS)],
+        text.number_at(found.start()),
+    )
+    if len(words) != len(_WORDS):
+        raise text.error(number, f"the banner must give four words: the {', '.join(_WORDS)}")
+    for word, (what, choices) in zip(words, _WORDS.items(), strict=True):
+        if word.decode("latin-1") not in choices:
+            raise text.error(number, f"the {what} is {shown(word)}, and must be one of {', '.join(choices)}")
+    if words[1:3] == [b"array", b"pattern"]:
+        raise text.error(number, "an array has values, so its field cannot be pattern")
+    return [_SYNONYMS.get(word.decode(), word.decode()) for word in words]
+
+
+def _header(text: Text) -> tuple[_Header, Text]:
+    kind, layout, field, symmetry = _banner_words(text)
+    line = next(text.lines(), None)
+    names = [*(["rows", "columns"] if kind == "matrix" else ["length"]), *["entries"] * (layout != "array")]
+    if line is None:
+        raise text.error(text.number_at(len(text.data) - 1), f"the file ends before its {', '.join(names)}")
+    words = re.findall(rb"[^\s,;]+", line.content)
+    if len(words) != len(names) or not all(re.fullmatch(rb"\+?\d{1,19}", word) for word in words):
+        raise text.error(line.number, f"{shown(line.content)} should give the {', '.join(names)}")
+    sizes = tuple(map(int, words))
+    shape = sizes[: 1 + (kind == "matrix")]
+    if max(sizes) > limits.EXTENT:
+        raise text.error(line.number, f"the size {max(sizes)} is too large")
+    if symmetry != "general" and shape != (shape[0], shape[0]):
+        raise text.error(line.number, f"the shape is {shape}, but only a square matrix can be {symmetry}")
+    side = shape[0] - (symmetry == "skew-symmetric")
+    values = math.prod(shape) if symmetry == "general" else side * (side + 1) // 2
+    count = values if layout == "array" else sizes[-1]
+    return _Header(layout == "array", field, symmetry, shape, count, line.number), text.at(
+        line.end
+    ).past_comments()
+
+
+def _table(text: Text, header: _Header, indices: tuple[str, ...]) -> Table:
+    fields = (*indices, *_VALUES[header.field])
+    table = read_table(find_dialect(text, is_column=len(fields) == 1), fields)
+    table.check_count(header.count, header.line)
+    return table
+
+
+def _values(table: Table, field: str) -> NDArray[Any]:
+    if field == "pattern":
+        return np.ones(len(table.values))
+    if field == "integer":
+        return table.integers(table.values.shape[1] - 1, "in an integer file, the value")
+    if field == "complex":
+        return np.ascontiguousarray(table.values[:, -2:]).view(np.complex128)[:, 0]
+    return np.ascontiguousarray(table.values[:, -1])
+
+
+def _mirrored(values: NDArray[Any], header: _Header, text: Text) -> NDArray[Any]:
+    if header.symmetry != "skew-symmetric":
+        return values.conj() if header.symmetry == "hermitian" else values
+    if header.field == "integer" and (values.dtype.kind == "u" or (values == -(2**63)).any()):
+        raise text.error(header.line, "the matrix is skew-symmetric, but int64 cannot negate all its values")
+    return -values
+
+
+def _array(text: Text, header: _Header) -> NDArray[Any]:
+    values = _values(_table(text, header, ()), header.field)
+    if header.symmetry == "general":
+        return np.ascontiguousarray(values.reshape(header.shape, order="F"))
+    columns, rows = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
+    array = np.zeros(header.shape, values.dtype)
+    array[columns, rows] = _mirrored(values, header, text)
+    array[rows, columns] = values
+    return array
+
+
+def _listed(text: Text, header: _Header) -> Entries:
+    """The entries, one for each line."""
+    text = text.without_comments()
+    if len(header.shape) == 2 and (entries := plain_entries(text, header.field, header.shape, header.count)):
+        return entries
+    names = ("row index", "column index") if len(header.shape) == 2 else ("index",)
+    table = _table(text, header, names)
+    coordinates = [table.coordinates(n, name, header.shape[n]) for n, name in enumerate(names)]
+    return Entries(header.shape, coordinates, _values(table, header.field))
+
+
+def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns: NDArray[Any]) -> None:
+    """An entry that is given on both sides might be meant once or twice, so it is refused."""
+    if (rows >= columns).all() or (rows <= columns).all():
+        return
+    low, high, is_upper = np.minimum(rows, columns), np.maximum(rows, columns), rows < columns
+    order = np.lexsort((high, low))
+    a, b = order[:-1], order[1:]
+    twins = (low[a] == low[b]) & (high[a] == high[b]) & (is_upper[a] != is_upper[b])
+    for first, second in zip(a[twins][:1], b[twins][:1], strict=True):
+        raise text.error(
+            text.line(second).number,
+            f"entry ({rows[second] + 1}, {columns[second] + 1}) mirrors the one on line "
+            f"{text.line(first).number}, but a {header.symmetry} file holds only one triangle; "
+            "if both are there, write general in the banner",
+        )
+
+
+def _entries(text: Text, header: _Header) -> Entries:
+    entries = _listed(text, header)
+    if header.symmetry == "general":
+        return entries
+    rows, columns = entries.coordinates
+    _check_one_triangle(text, header, rows, columns)
+    off = rows != columns
+    return Entries(
+        header.shape,
+        [np.concatenate([rows, columns[off]]), np.concatenate([columns, rows[off]])],
+        np.concatenate([entries.values, _mirrored(entries.values[off], header, text)]),
+    )
+
+
+def read(text: Text) -> Content:
+    header, body = _header(text)
+    content = (_array if header.is_array else _entries)(body, header)
+    if note := find_note(body):
+        note.check_shape(content.shape)
+        return retyped(reshaped(content, note.shape), note.dtype, note.place)
+    return content
+
+
+def write(file: IO[bytes], content: Content) -> None:
+    values = content.values if isinstance(content, Entries) else content
+    field = {"f": "real", "c": "complex"}.get(values.dtype.kind, "integer")
+    note = Note(values.dtype.name, content.shape)
+    needs_note = note.dtype != _DTYPES[field] or len(note.shape) != 2
+    # Values are widened, since the short spelling of a float32 is another number to other readers.
+    wide = "uint64" if note.dtype == "uint64" and values.max(initial=0) >= 2**63 else _DTYPES[field]
+    matrix = retyped(reshaped(content, (*content.shape, 1, 1)[:2]), wide, "")
+    is_sparse = isinstance(matrix, Entries)
+    sizes = " ".join(map(str, [*matrix.shape, *[values.size] * is_sparse]))
+    lines = [f"%%MatrixMarket matrix {'coordinate' if is_sparse else 'array'} {field} general"]
+    file.write("\n".join([*lines, *[f"% {note}"] * needs_note, sizes, ""]).encode())
+    if values.size:
+        file.write(_body(matrix))
+
+
+def _body(matrix: Content) -> memoryview:
+    """SciPy writes the numbers. Its header calls every empty matrix real, and has a field of its own."""
+    buffer = io.BytesIO()
+    scipy.io.mmwrite(buffer, as_coo(matrix) if isinstance(matrix, Entries) else matrix, symmetry="general")
+    buffer.seek(0)
+    while buffer.readline().startswith(b"%"):
+        pass
+    return buffer.getbuffer()[buffer.tell() :]

@@ -1,0 +1,141 @@
+"""Rows of numbers in a text. Whatever is wrong with one is reported with its line."""
+
+import io
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsec import limits
+from sparsec.errors import OperandError
+from sparsec.interop.files.dialect import Dialect
+from sparsec.interop.files.plain import plain_table, with_e_exponents
+from sparsec.interop.files.text import counted, shown
+
+_EXACT = 2**53  # Below this, a float64 holds every integer.
+_UNSIGNED = rb"(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|inf(?:inity)?|nan)"
+_REAL = re.compile(rb"[-+]?" + _UNSIGNED, re.IGNORECASE)
+_COMPLEX = re.compile(rb"(\()?[-+]?%s(?:(?:[-+]%s)?(?-i:j))?(?(1)\))" % (_UNSIGNED, _UNSIGNED), re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    dialect: Dialect
+    values: NDArray[Any]  # float64 or complex128, with a row for each line
+
+    def error(self, row: int, cause: str) -> OperandError:
+        return self.dialect.text.error(self.dialect.text.line(row).number, cause)
+
+    def _cell(self, row: int, column: int) -> str:
+        return shown(self.dialect.cells(self.dialect.text.line(row))[column])
+
+    def _cells(self, columns: slice) -> list[bytes]:
+        return [cell for line in self.dialect.text.lines() for cell in self.dialect.cells(line)[columns]]
+
+    def integers(self, column: int, what: str) -> NDArray[Any]:
+        """A column, exactly: in int64, or in uint64 if only that holds it."""
+        values = self.values[:, column]
+        for row in np.flatnonzero(~np.isfinite(values) | (values != np.trunc(values.real)))[:1]:
+            raise self.error(row, f"{what} must be an integer, not {self._cell(row, column)}")
+        if np.abs(values).max(initial=0) < _EXACT:
+            return values.real.astype(np.int64)
+        cells = self._cells(slice(column, column + 1))
+        exact = [
+            int(Decimal(with_e_exponents(cell).decode()) if _REAL.fullmatch(cell) else value.real)
+            for cell, value in zip(cells, values, strict=True)
+        ]
+        if (array := _in_64_bits(exact)) is None:
+            row = next(row for row, number in enumerate(exact) if not -(2**63) <= number < 2**63)
+            raise self.error(row, f"{self._cell(row, column)} does not fit in int64")
+        return array
+
+    def numbers(self, columns: slice) -> NDArray[Any]:
+        """Columns as floats; or as integers, if all are written so and floats might round some."""
+        values = self.values[:, columns]
+        if values.dtype.kind == "f" and _EXACT <= max(values.max(initial=0), -values.min(initial=0)) <= 2**64:
+            cells = self._cells(columns)
+            if all(cell.lstrip(b"+-").isdigit() for cell in cells):
+                exact = _in_64_bits(list(map(int, cells)))
+                return values if exact is None else exact.reshape(values.shape)
+        return values
+
+    def coordinates(self, column: int, what: str, extent: int | None) -> NDArray[Any]:
+        """A column of indices that count from 1, made to count from 0."""
+        indices, last = self.integers(column, f"the {what}"), limits.EXTENT if extent is None else extent
+        for row in np.flatnonzero((indices < 1) | (indices > last))[:1]:
+            rule = "indices start at 1" if indices[row] < 1 else f"the last is {last}"
+            raise self.error(row, f"the {what} {indices[row]} is out of range: {rule}")
+        return indices.astype(np.int64, copy=False) - 1
+
+    def check_count(self, count: int, number: int) -> None:
+        """Line `number` has announced `count` rows."""
+        found, entries = len(self.values), counted(count, "entry", "entries")
+        if found > count:
+            raise self.error(
+                count, f"line {number} announces {entries}, but there are {found}; this is the first extra"
+            )
+        if found < count:
+            raise self.dialect.text.error(
+                number, f"this announces {entries}, but the file ends after {found}"
+            )
+
+
+def _in_64_bits(numbers: list[int]) -> NDArray[Any] | None:
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= min(numbers) and max(numbers) <= np.iinfo(dtype).max:
+            return np.array(numbers, dtype)
+    return None
+
+
+def read_table(dialect: Dialect, fields: tuple[str, ...] = ()) -> Table:
+    """`fields` names the real numbers that each row holds. Without it, all rows are like the first."""
+    text, delimiter = dialect.text, dialect.delimiter
+    first = next(text.lines(), None)
+    if first is None:
+        return Table(dialect, np.zeros((0, len(fields))))
+    width = len(fields or dialect.cells(first))
+    is_complex = not fields and text.has(b"j")
+    values: NDArray[Any] | None = plain_table(text, delimiter, width)
+    if values is None:
+        values = _parsed(dialect, is_complex)
+    if values is None or values.shape[1] != width:
+        rule = f"an entry has {width}: {', '.join(fields)}" if fields else f"line {first.number} has {width}"
+        raise _first_fault(dialect, width, rule, _COMPLEX if is_complex else _REAL)
+    return Table(dialect, values)
+
+
+def _parsed(dialect: Dialect, is_complex: bool) -> NDArray[Any] | None:
+    body, delimiter = with_e_exponents(dialect.text.body), dialect.delimiter
+    if delimiter:  # Spreadsheets pad rows, and whole empty ones, with separators.
+        body = b"\n".join(line.rstrip(b" \t" + delimiter) for line in body.split(b"\n"))
+    try:
+        return np.loadtxt(
+            io.BytesIO(body),
+            complex if is_complex else float,
+            comments=None,
+            delimiter=delimiter.decode() if delimiter else None,
+            ndmin=2,
+            encoding="ascii",
+        )
+    except ValueError:
+        return None
+
+
+def _first_fault(dialect: Dialect, width: int, rule: str, number: re.Pattern[bytes]) -> OperandError:
+    text = dialect.text
+    for line in text.lines():
+        cells = dialect.cells(line)
+        for column, cell in enumerate(cells, 1):
+            if not cell:
+                return text.error(
+                    line.number, f"column {column} is empty; write 0 or nan, whichever is meant"
+                )
+            if not number.fullmatch(cell):
+                return text.error(line.number, f"{shown(cell)} in column {column} is not a number")
+        if len(cells) != width:
+            return text.error(line.number, f"this has {counted(len(cells), 'number')}, but {rule}")
+    stray = re.compile(rb"[^\s\w.+()%s-]" % (dialect.delimiter or b"")).search(text.data, text.start)
+    return text.error(text.number_at(stray.start() if stray else text.start), "this is not a row of numbers")

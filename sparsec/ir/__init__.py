@@ -1,0 +1,1 @@
+"""The three intermediate representations (notation, blocks and loops), with their types and algebra."""

@@ -1,0 +1,180 @@
+"""The tree of loops and blocks, and ways to find and replace its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+from sparsec.definitions import Intrinsic
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.axes import Axis, Bindings
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.notation.nodes import Subscript
+
+GridAxis = Literal["blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
+GRID_AXES: tuple[str, ...] = get_args(GridAxis)
+Mode = Literal["", "parallel", "vectorize", "unroll", GridAxis]
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """`first`, where given, replaces `body` in the first iteration, and `otherwise` runs if there is none.
+
+    A loop with an `intrinsic` is the top of a tile. The intrinsic's `phase` runs on a whole tile;
+    the remainder of one runs `otherwise` and then the loops themselves.
+    """
+
+    axis: Axis
+    body: Body
+    mode: Mode = ""
+    prefetches: tuple[tuple[str, int], ...] = ()
+    intrinsic: Intrinsic | None = None
+    phase: Literal["update", "compute", "init"] = "update"
+    first: Body = ()
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """An outer block, made by `blockize`."""
+
+    name: str
+    body: Body
+    inner_init: bool
+
+
+Node = Loop | Group | Block
+Body = tuple[Node, ...]
+Path = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """Temporaries are allocated at the innermost node that encloses all their uses."""
+
+    context: Context
+    body: Body
+    bounds: Mapping[str, Axis] = field(
+        default_factory=dict
+    )  # extents defined as the most that an axis can run
+    inits_placed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A node with the nodes that enclose it, outermost first."""
+
+    node: Node
+    path: Path
+    above: tuple[Loop | Group, ...]
+
+    @property
+    def block(self) -> Block:
+        assert isinstance(self.node, Block)
+        return self.node
+
+    @property
+    def loop(self) -> Loop:
+        assert isinstance(self.node, Loop)
+        return self.node
+
+    def loops(self, start: int = 0, stop: int | None = None) -> list[Loop]:
+        return [node for node in self.above[start:stop] if isinstance(node, Loop)]
+
+    def bindings(self, depth: int | None = None) -> Bindings:
+        return Bindings().bind(*(loop.axis for loop in self.loops(0, depth)))
+
+    def ancestor(self, depth: int) -> Site:
+        """The site of the enclosing node at `depth`, or this one at its own depth."""
+        return Site((*self.above, self.node)[depth], self.path[: depth + 1], self.above[:depth])
+
+    def is_within(self, path: Path) -> bool:
+        return self.path[: len(path)] == path
+
+
+def sites(body: Body, path: Path = (), above: tuple[Loop | Group, ...] = ()) -> Iterator[Site]:
+    for number, node in enumerate(body):
+        yield Site(node, (*path, number), above)
+        if not isinstance(node, Block):
+            yield from sites(node.body, (*path, number), (*above, node))
+
+
+def block_sites(body: Body) -> list[Site]:
+    return [site for site in sites(body) if isinstance(site.node, Block)]
+
+
+def loop_sites(body: Body) -> list[Site]:
+    return [site for site in sites(body) if isinstance(site.node, Loop)]
+
+
+def blocks_in(*nodes: Node) -> list[Block]:
+    return [
+        block for node in nodes for block in ([node] if isinstance(node, Block) else blocks_in(*node.body))
+    ]
+
+
+def written(*nodes: Node) -> set[str]:
+    return {block.target.tensor for block in blocks_in(*nodes)}
+
+
+def read(*nodes: Node) -> set[str]:
+    return {access.tensor for block in blocks_in(*nodes) for access in block.reads}
+
+
+def body_at(body: Body, path: Path) -> Body:
+    for number in path:
+        node = body[number]
+        assert not isinstance(node, Block)
+        body = node.body
+    return body
+
+
+def with_body(body: Body, path: Path, new: Iterable[Node]) -> Body:
+    """`body` with the children of the node at `path` replaced. A loop that is left empty goes."""
+    if not path:
+        return tuple(new)
+    node = body[path[0]]
+    assert not isinstance(node, Block)
+    inner = with_body(node.body, path[1:], new)
+    return (*body[: path[0]], *([replace(node, body=inner)] if inner else []), *body[path[0] + 1 :])
+
+
+def replaced(body: Body, path: Path, *new: Node) -> Body:
+    siblings = body_at(body, path[:-1])
+    return with_body(body, path[:-1], (*siblings[: path[-1]], *new, *siblings[path[-1] + 1 :]))
+
+
+def nest(loops: Sequence[Loop], *body: Node) -> Body:
+    """`body` inside `loops`, whose own bodies are ignored."""
+    for loop in reversed(loops):
+        body = (replace(loop, body=body),)
+    return body
+
+
+def map_blocks(body: Body, change: Callable[[Block], Block | None]) -> Body:
+    """Replace each block. Those that become None go, along with loops that are left empty."""
+    result: list[Node] = []
+    for node in body:
+        if isinstance(node, Block):
+            result += filter(None, [change(node)])
+        elif inner := map_blocks(node.body, change):
+            result.append(replace(node, body=inner))
+    return tuple(result)
+
+
+def substitute(node: Node, values: Mapping[str, Subscript]) -> Node:
+    if isinstance(node, Block):
+        return node.substitute(values)
+    node = replace(node, body=tuple(substitute(child, values) for child in node.body))
+    return replace(node, axis=axes.substitute(node.axis, values)) if isinstance(node, Loop) else node
+
+
+def common_path(found: Iterable[Site]) -> Path:
+    """The path of the innermost node that encloses them all."""
+    shared: list[int] = []
+    for numbers in zip(*(site.path[:-1] for site in found), strict=False):
+        if len(set(numbers)) > 1:
+            break
+        shared.append(numbers[0])
+    return tuple(shared)

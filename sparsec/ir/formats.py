@@ -1,0 +1,255 @@
+"""A format is data: levels, each of which stores one dimension or one half of a blocked dimension."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparsec.ir.loops import nodes as ir
+
+Indices = NDArray[Any]
+Check = tuple[str, tuple[ir.Expr, ...]]  # a runtime function and its arguments
+
+
+@dataclass(frozen=True, slots=True)
+class Fields:
+    """A level's arrays and numbers as the generated code sees them."""
+
+    named: dict[str, ir.Expr]
+    extent: ir.Expr
+
+    def __getitem__(self, name: str) -> ir.Expr:
+        return self.named[name]
+
+
+@dataclass(frozen=True, slots=True)
+class Packing:
+    """Distinct entries in sorted order, on their way into a level."""
+
+    parents: Indices  # each entry's position in the level above
+    parent_count: int
+    coordinates: Indices
+    extent: int
+    tied: list[Indices]  # the coordinates of the singletons beneath, which need a position each as well
+
+    def starts(self) -> Indices:
+        """Whether each entry opens a new position."""
+        starts = np.ones(len(self.parents), bool)
+        starts[1:] = self.parents[1:] != self.parents[:-1]
+        for key in (self.coordinates, *self.tied):
+            starts[1:] |= key[1:] != key[:-1]
+        return starts
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    fields: dict[str, Any]
+    positions: Indices  # of each entry
+    count: int  # of positions
+
+
+@dataclass(frozen=True, slots=True)
+class Vetting:
+    """What to demand of one level of an operand that is not trusted."""
+
+    parents: ir.Expr  # the number of positions in the level above
+    length: ir.Expr  # how many coordinates the arrays really hold
+    coordinates: bool  # whether to look at them; if not, the loops do
+    unsorted: int  # the status for segments that do not ascend, or 0 if they need not
+    threads: ir.Expr
+
+
+@dataclass(frozen=True)
+class Level:
+    """Storage for one coordinate. Each position of the level above owns a segment of positions here.
+
+    Within a segment, coordinates ascend.
+    """
+
+    unique: bool = True
+    ordered: bool = True
+
+    arrays: ClassVar[tuple[str, ...]] = ()
+    numbers: ClassVar[tuple[str, ...]] = ()
+    is_dense: ClassVar[bool] = False  # every coordinate is present, at a position found by arithmetic
+    follows_parent: ClassVar[bool] = False  # its positions are its parent's
+    is_packed: ClassVar[bool] = True  # no unused positions lie between segments
+    pads: ClassVar[bool] = False  # packing stores zeros that were not among the entries
+    takes_properties: ClassVar[bool] = False
+    # The runtime function that builds this level inside a kernel. Without one, `pack` builds it afterwards.
+    packer: ClassVar[str | None] = None
+
+    def __init_subclass__(cls) -> None:
+        LEVELS[cls.__name__.lower()] = cls
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def __str__(self) -> str:
+        properties = ["nonunique"] * (not self.unique) + ["unordered"] * (not self.ordered)
+        return self.name + (f"({', '.join(properties)})" if properties else "")
+
+    def objection(self, above: tuple[Level, ...]) -> str | None:
+        """Why this level cannot stand beneath the levels `above`, if it cannot."""
+        return None
+
+    def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
+        """The number of positions that belong to the parents before `parent`."""
+        raise NotImplementedError
+
+    def segment(self, fields: Fields, parent: ir.Expr, parent_end: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        """The positions beneath a run of parents. The run is longer than one only above a singleton."""
+        return self.first(fields, parent), self.first(fields, parent_end)
+
+    def coordinate(self, fields: Fields, parent: ir.Expr, position: ir.Expr) -> ir.Expr:
+        return fields["crd"][position]
+
+    def search(
+        self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str
+    ) -> ir.Expr:
+        """The first position in `[start, end)` whose coordinate is at least `target`, else `end`."""
+        return search(how, fields["crd"], start, end, target)
+
+    def gate(self, fields: Fields, vetting: Vetting) -> list[Check]:
+        """The calls that vet this level in an unchecked operand."""
+        return []
+
+    def pack(self, entries: Packing) -> Packed:
+        raise NotImplementedError
+
+    def unpack(self, fields: dict[str, Any], parent_count: int, extent: int) -> tuple[Indices, Indices]:
+        """The parent and the coordinate of every position. An unused position has the coordinate -1."""
+        raise NotImplementedError
+
+
+LEVELS: dict[str, type[Level]] = {}  # every subclass, under the name by which format text asks for it
+
+
+def search(how: str, array: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr) -> ir.Expr:
+    """`how` is "search" for bisection, or "seek" for galloping when the target is likely near."""
+    return ir.Call(f"sc_{how}_{array[0].dtype}", (array, start, end, target))
+
+
+def running_total(parents: Indices, parent_count: int) -> Indices:
+    return np.concatenate([[0], np.cumsum(np.bincount(parents, minlength=parent_count))])
+
+
+_Coordinate = TypeVar("_Coordinate", int, Indices)
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """A level, and what it stores: `dimension`, `dimension // block` or `dimension % block`."""
+
+    level: Level
+    dimension: int
+    part: str = ""  # "", "//" or "%"
+    block: int = 1
+
+    def extent(self, size: int) -> int:
+        return self.block if self.part == "%" else -(-size // self.block)
+
+    def coordinate(self, value: _Coordinate) -> _Coordinate:
+        return value % self.block if self.part == "%" else value // self.block if self.part else value
+
+
+@dataclass(frozen=True)
+class Format:
+    """A tensor's levels, outermost first. Some properties are cached, because every call reads them."""
+
+    slots: tuple[Slot, ...]
+
+    @staticmethod
+    def of(levels: Sequence[Level], dimensions: Iterable[int] | None = None) -> Format:
+        order = range(len(levels)) if dimensions is None else dimensions
+        return Format(tuple(Slot(level, dimension) for level, dimension in zip(levels, order, strict=True)))
+
+    @property
+    def order(self) -> int:
+        return sum(slot.part != "%" for slot in self.slots)
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether this is a plain array, with its dimensions in any order."""
+        return all(slot.level.is_dense and not slot.part for slot in self.slots)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        return not all(slot.level.is_dense for slot in self.slots)
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(slot.part for slot in self.slots)
+
+    @cached_property
+    def dimensions(self) -> tuple[int, ...]:
+        """The dimensions in storage order."""
+        return tuple(dict.fromkeys(slot.dimension for slot in self.slots))
+
+    @cached_property
+    def scipy_name(self) -> str | None:
+        """Of the SciPy type that has the same arrays."""
+        name = str(self).partition("(")[0]
+        if name == "csf" and self.order == 1:
+            return "coo"
+        return name if name in ("csr", "csc", "coo", "bsr") else None
+
+    @property
+    def pads(self) -> bool:
+        """Whether packing entries into this format can store more zeros."""
+        return any(slot.level.pads for slot in self.slots[-1:]) or any(
+            slot.level.pads and not slot.level.is_dense for slot in self.slots
+        )
+
+    @property
+    def assembles(self) -> bool:
+        """Whether a kernel can build a tensor in this format, whatever its entries."""
+        return all(
+            slot.level.packer and (not slot.level.follows_parent or self.repeats(number - 1))
+            for number, slot in enumerate(self.slots)
+        )
+
+    def repeats(self, number: int) -> bool:
+        """Whether a coordinate can fill a run of positions in level `number`, as a row does in COO."""
+        below = self.slots[number + 1 :]
+        own = self.slots[number].level
+        shares = not own.unique or (own.follows_parent and self.repeats(number - 1))
+        return shares and bool(below) and below[0].level.follows_parent
+
+    def tied(self, number: int) -> int:
+        """How many of the levels beneath level `number` tell its repeated coordinates apart."""
+        return 1 + self.tied(number + 1) if self.repeats(number) else 0
+
+    def with_levels(self, levels: Sequence[Level]) -> Format:
+        return Format(
+            tuple(replace(slot, level=level) for slot, level in zip(self.slots, levels, strict=True))
+        )
+
+    def __str__(self) -> str:
+        """The abbreviation where there is one, else the general form."""
+        names, kinds = "ijklmnopqrstuvwxyz"[: self.order], [str(slot.level) for slot in self.slots]
+        stored = [names[s.dimension] + (f" {s.part} {s.block}" if s.part else "") for s in self.slots]
+        general = f"({', '.join(names)}) -> ({', '.join(map('{}: {}'.format, stored, kinds))})"
+        blocks = [slot.block for slot in self.slots[2:]]
+        if len(blocks) == 2 and general == _BSR.format(*blocks):
+            return "bsr({},{})".format(*blocks)
+        listed = ["compressed(nonunique)", *["singleton(nonunique)"] * (self.order - 2), "singleton"]
+        families = {"dense": ["dense"] * self.order, "coo": listed, "csf": ["compressed"] * self.order}
+        family = next((name for name, own in families.items() if own == kinds and stored == [*names]), None)
+        return next((name for name, text in MATRICES.items() if text == general), family or general)
+
+
+MATRICES = {
+    "csr": "(i, j) -> (i: dense, j: compressed)",
+    "csc": "(i, j) -> (j: dense, i: compressed)",
+    "dcsr": "(i, j) -> (i: compressed, j: compressed)",
+    "ell": "(i, j) -> (i: dense, j: padded)",
+    "dia": "(i, j) -> (j: dense, i: diagonal)",
+}
+_BSR = "(i, j) -> (i // {0}: dense, j // {1}: compressed, i % {0}: dense, j % {1}: dense)"

@@ -1,0 +1,47 @@
+"""What the host does to run a program on a GPU: it sizes the temporaries, and launches stages in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sparsec.ir.abi import Parameter
+from sparsec.ir.loops import nodes as ir
+
+Triple = tuple[ir.Expr, ir.Expr, ir.Expr]
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """One `__global__` function. Its loops stride over the grid, so any `grid` gives the same result."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    grid: Triple
+    block: tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """The steps of a scan. `step` is the parameter that counts them."""
+
+    step: Parameter
+    count: ir.Expr
+    stages: tuple[Stage | Repeat, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Temporary:
+    parameter: Parameter
+    dtype: str
+    count: ir.Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """Its expressions use the `numbers` that a call passes, and the `lets` that follow from those."""
+
+    numbers: dict[ir.Var, Parameter]
+    lets: tuple[ir.Let, ...]
+    temporaries: tuple[Temporary, ...]
+    stages: tuple[Stage | Repeat, ...]
+    can_fail: bool  # if not, nothing has to wait for its status

@@ -1,0 +1,298 @@
+"""The notation IR: expressions over tensors, subscripted by coordinate. It holds no loops."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from sparsec.errors import Span
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Affine
+from sparsec.ir.algebra import Monoid, Operator
+from sparsec.ir.dtypes import Number
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    value: Number
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Coordinate:
+    """Indices or extents, used as a value."""
+
+    value: Affine
+    dtype: str = "int64"
+
+
+Known = typing.Literal["", "checked", "in range", "permutation"]
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """A subscript that is read from data. It has to lie in `[0, extent)`.
+
+    It may be `known` that another read of it is "checked" for that; or, of the compiler's own index
+    arrays, that they do, or even that they hold each number there once.
+    """
+
+    index: Expr
+    extent: Affine = field(default_factory=Affine)
+    known: Known = ""
+
+
+Subscript = Affine | Gather
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    tensor: str
+    subscripts: tuple[Subscript, ...]
+    dtype: str = ""
+    span: Span | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def plain(self) -> tuple[str | None, ...]:
+        """For each subscript, its variable if it is a variable and nothing more."""
+        return tuple(s.plain if isinstance(s, Affine) else None for s in self.subscripts)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the subscripts are distinct variables."""
+        return len(set(self.plain) - {None}) == len(self.subscripts)
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    access: Access
+    dtype: str = "bool"
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    operator: Operator
+    arguments: tuple[Expr, ...]
+    dtype: str = ""
+    span: Span | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce:
+    monoid: Monoid
+    indices: tuple[str, ...]
+    body: Expr
+    dtype: str = ""
+    implicit: bool = False  # an implicit sum keeps its body's type
+    locates: bool = False  # the result is where the extremum lies: argmax or argmin
+    span: Span | None = field(default=None, compare=False, repr=False)
+
+
+Expr = Literal | Coordinate | Access | Stored | Apply | Reduce
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """`target = value`.
+
+    A scatter has the `combiner` of its collisions, and the tensor `previous` that it starts from,
+    if any. A scan's state is written slice by slice; the statements of its step have its `scan`
+    variable. A statement that `is_derived` is the compiler's own, and its target keeps every absence.
+    """
+
+    target: Access
+    value: Expr
+    combiner: Monoid | None = None
+    previous: str | None = None
+    is_slice: bool = False
+    scan: str | None = None
+    is_derived: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """Statements in which each tensor has one value: a reassigned name gets a tensor for each."""
+
+    statements: tuple[Statement, ...]
+    inputs: dict[str, str]  # operand name -> tensor
+    assigned: dict[str, str]  # assigned name -> the tensor that holds its last value
+    names: dict[str, str]  # tensor -> the user's name
+    orders: dict[str, int]
+
+    @property
+    def index_tensors(self) -> set[str]:
+        """The tensors that gathers and scatters read their subscripts from."""
+        return {
+            source.tensor
+            for statement in self.statements
+            for access in accesses(statement.target, statement.value)
+            for source in accesses(*children(access))
+        }
+
+
+def children(node: Expr) -> tuple[Expr, ...]:
+    match node:
+        case Apply():
+            return node.arguments
+        case Reduce():
+            return (node.body,)
+        case Stored():
+            return (node.access,)
+        case Access():
+            return tuple(s.index for s in node.subscripts if isinstance(s, Gather))
+    return ()
+
+
+def map_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    match node:
+        case Apply():
+            return Apply(node.operator, tuple(map(change, node.arguments)), node.dtype, node.span)
+        case Reduce():
+            return replace(node, body=change(node.body))
+        case Stored():
+            access = change(node.access)
+            assert isinstance(access, Access)
+            return Stored(access)
+        case Access():
+            subscripts = (
+                replace(s, index=change(s.index)) if isinstance(s, Gather) else s for s in node.subscripts
+            )
+            return Access(node.tensor, tuple(subscripts), node.dtype, node.span)
+    return node
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Every node, parents first and from left to right."""
+    stack = list(reversed(roots))
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend(reversed(children(node)))
+
+
+def accesses(*roots: Expr) -> list[Access]:
+    return [node for node in walk(*roots) if isinstance(node, Access)]
+
+
+def map_accesses(node: Expr, change: Callable[[Access], Access]) -> Expr:
+    node = map_children(node, lambda child: map_accesses(child, change))
+    return change(node) if isinstance(node, Access) else node
+
+
+def variables_of(subscript: Subscript) -> tuple[str, ...]:
+    return subscript.variables if isinstance(subscript, Affine) else free_indices(subscript.index)
+
+
+def free_indices(*roots: Expr) -> tuple[str, ...]:
+    """The variables that no reduction binds, as they first appear."""
+    found: list[str] = []
+    for node in roots:
+        match node:
+            case Access():
+                found += (name for subscript in node.subscripts for name in variables_of(subscript))
+            case Coordinate():
+                found += node.value.variables
+            case Reduce():
+                found += (name for name in free_indices(node.body) if name not in node.indices)
+            case _:
+                found += free_indices(*children(node))
+    return tuple(dict.fromkeys(found))
+
+
+def substitute(node: Expr, values: Mapping[str, Subscript]) -> Expr:
+    """Replace variables. One that a reduction binds may only be given another name."""
+    if isinstance(node, Access):
+        return substitute_access(node, values)
+    if isinstance(node, Coordinate):
+        return subscript_value(_substitute_subscript(node.value, values))
+    node = map_children(node, lambda child: substitute(child, values))
+    if isinstance(node, Reduce):
+        renamed = (variables_of(values[name])[0] if name in values else name for name in node.indices)
+        return replace(node, indices=tuple(renamed))
+    return node
+
+
+def substitute_access(access: Access, values: Mapping[str, Subscript]) -> Access:
+    subscripts = tuple(_substitute_subscript(subscript, values) for subscript in access.subscripts)
+    return Access(access.tensor, subscripts, access.dtype, access.span)
+
+
+def _substitute_subscript(subscript: Subscript, values: Mapping[str, Subscript]) -> Subscript:
+    if isinstance(subscript, Gather):
+        return replace(subscript, index=substitute(subscript.index, values))
+    if subscript.plain is not None and subscript.plain in values:
+        return values[subscript.plain]
+    affine = {name: value for name in subscript.names if isinstance(value := values.get(name), Affine)}
+    assert len(affine) == sum(name in values for name in subscript.names), "a gather inside an affine term"
+    return subscript.substitute(affine)
+
+
+def takes_gather(node: Expr, variable: str) -> bool:
+    """Whether `variable` could be replaced by a gather: it appears only as a whole subscript."""
+    for part in walk(node):
+        if isinstance(part, Coordinate) and variable in part.value.names:
+            return False
+        if isinstance(part, Access) and any(
+            isinstance(s, Affine) and variable in s.names and s.plain is None for s in part.subscripts
+        ):
+            return False
+    return True
+
+
+def subscript_value(subscript: Subscript) -> Expr:
+    return Coordinate(subscript) if isinstance(subscript, Affine) else subscript.index
+
+
+def renaming(old: Iterable[str], new: Iterable[str]) -> dict[str, Subscript]:
+    return {a: Affine.of(b) for a, b in zip(old, new, strict=True)}
+
+
+def access_of(tensor: str, indices: Iterable[str], dtype: str) -> Access:
+    return Access(tensor, tuple(map(Affine.of, indices)), dtype)
+
+
+def literal(value: Number, dtype: str) -> Literal:
+    return Literal(dtypes.convert(value, dtype), dtype)
+
+
+def apply(operator: Operator, *arguments: Expr) -> Apply:
+    """An operator on arguments that already have its types."""
+    return Apply(operator, arguments, "bool" if operator in algebra.COMPARISONS else arguments[0].dtype)
+
+
+def is_call(node: Expr, *operators: Operator) -> bool:
+    return isinstance(node, Apply) and node.operator in operators
+
+
+def cast(node: Expr, dtype: str) -> Expr:
+    if node.dtype == dtype:
+        return node
+    if isinstance(node, Literal):
+        return literal(node.value, dtype)
+    return Apply(algebra.CAST, (node,), dtype)
+
+
+def conjoin(conditions: Iterable[Expr]) -> Expr | None:
+    parts = list(dict.fromkeys(conditions))
+    return reduce(lambda a, b: apply(algebra.AND, a, b), parts) if parts else None
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Apply) and condition.operator == algebra.AND and condition.dtype == "bool":
+        return [part for argument in condition.arguments for part in conjuncts(argument)]
+    return [condition]
+
+
+def where(value: Expr, *conditions: Expr) -> Expr:
+    """`value` under all the conditions, with one `where` at its top."""
+    body, inner = split_where(value)
+    condition = conjoin([*inner, *(part for c in conditions for part in conjuncts(c))])
+    return body if condition is None else apply(algebra.WHERE, body, condition)
+
+
+def split_where(value: Expr) -> tuple[Expr, list[Expr]]:
+    if isinstance(value, Apply) and value.operator == algebra.WHERE:
+        return value.arguments[0], conjuncts(value.arguments[1])
+    return value, []

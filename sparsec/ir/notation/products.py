@@ -1,0 +1,94 @@
+"""Products as lists of factors, and sums of products as one reduction."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Apply, Expr, Reduce
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    factors: tuple[Expr, ...] = ()
+    denominators: tuple[Expr, ...] = ()
+    conditions: tuple[Expr, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Expr, ...]:
+        return self.factors + self.denominators + self.conditions
+
+    def __mul__(self, other: "Product") -> "Product":
+        return Product(
+            self.factors + other.factors,
+            self.denominators + other.denominators,
+            self.conditions + other.conditions,
+        )
+
+    def expression(self, dtype: str) -> Expr:
+        factors = self.factors or (nodes.literal(1, dtype),)
+        value = reduce(lambda a, b: nodes.apply(algebra.MULTIPLY, a, b), factors)
+        value = reduce(lambda a, b: nodes.apply(algebra.DIVIDE, a, b), self.denominators, value)
+        return nodes.where(value, *self.conditions)
+
+
+def product_of(value: Expr) -> Product:
+    if isinstance(value, Apply):
+        first, last = value.arguments[0], value.arguments[-1]
+        if value.operator == algebra.MULTIPLY:
+            return product_of(first) * product_of(last)
+        if value.operator == algebra.DIVIDE:
+            return product_of(first) * Product(denominators=(last,))
+        if value.operator == algebra.WHERE:
+            return product_of(first) * Product(conditions=tuple(nodes.conjuncts(last)))
+        if value.operator == algebra.CAST and _widens(first.dtype, value.dtype):
+            inner = product_of(first)
+            factors, denominators = (
+                tuple(nodes.cast(p, value.dtype) for p in ps) for ps in (inner.factors, inner.denominators)
+            )
+            return Product(factors, denominators, inner.conditions)
+    return Product((value,))
+
+
+def _widens(narrow: str, wide: str) -> bool:
+    """Whether a product may as well be taken after the cast: only rounding then differs."""
+    return narrow in dtypes.INEXACT and dtypes.promote(narrow, wide) == wide
+
+
+def gather_sums(value: Expr, explicit: bool = False) -> Expr:
+    """`value` with a sum at its top widened over the factors around it: `a * sum(j, e)` is `sum(j, a * e)`.
+
+    An explicit sum keeps its factors outside, unless `explicit`. A sum never takes in a denominator,
+    which could turn one infinity into the difference of two.
+    """
+    if isinstance(value, Reduce) and value.monoid == algebra.SUM:
+        inner = gather_sums(value.body, explicit)
+        if isinstance(inner, Reduce) and inner.monoid == algebra.SUM:
+            return Reduce(algebra.SUM, value.indices + inner.indices, inner.body, value.dtype, value.implicit)
+    if not isinstance(value, Apply) or value.operator not in (algebra.MULTIPLY, algebra.WHERE):
+        return value
+    masks = value.operator == algebra.WHERE
+    arguments = [gather_sums(a, explicit) for a in value.arguments]
+    sums = [
+        (number, a)
+        for number, a in enumerate(arguments[: 2 - masks])
+        if isinstance(a, Reduce) and a.monoid == algebra.SUM and (a.implicit or explicit or masks)
+    ]
+    if len(sums) != 1:
+        return value
+    number, total = sums[0]
+    arguments = [total.body if n == number else a for n, a in enumerate(value.arguments)]
+    if set(total.indices) & set(nodes.free_indices(arguments[1 - number])):
+        return value
+    if masks:
+        body = nodes.where(*arguments)
+    else:
+        body = _prepended(*arguments) if number else nodes.apply(value.operator, *arguments)
+    return Reduce(algebra.SUM, total.indices, body, total.dtype, total.implicit)
+
+
+def _prepended(factor: Expr, product: Expr) -> Expr:
+    """`a * (b * c)` as `a * b * c`, the way it was written before the sum was placed."""
+    if isinstance(product, Apply) and product.operator == algebra.MULTIPLY:
+        factor, product = _prepended(factor, product.arguments[0]), product.arguments[1]
+    return nodes.apply(algebra.MULTIPLY, factor, product)

@@ -1,0 +1,184 @@
+"""Where an expression can be present: an and/or formula derived from the laws of its operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Generic, TypeVar
+
+from sparsec.ir import algebra
+from sparsec.ir.dtypes import Number
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
+
+Atom = TypeVar("Atom")
+Other = TypeVar("Other")
+
+
+@dataclass(frozen=True, slots=True)
+class Formula(Generic[Atom]):
+    """All of `parts`, or any of them. Nested formulas alternate between the two."""
+
+    is_union: bool
+    parts: tuple[Atom | Formula[Atom], ...]
+
+    @property
+    def always(self) -> bool:
+        return not self.is_union and not self.parts
+
+    @property
+    def never(self) -> bool:
+        return self.is_union and not self.parts
+
+    @property
+    def required(self) -> list[Atom]:
+        """The atoms that hold wherever the formula does, as far as its top shows."""
+        return [] if self.is_union else [part for part in self.parts if not isinstance(part, Formula)]
+
+    def atoms(self) -> Iterator[Atom]:
+        for part in self.parts:
+            if isinstance(part, Formula):
+                yield from part.atoms()
+            else:
+                yield part
+
+    def map(self, change: Callable[[Atom], Other | Formula[Other]]) -> Formula[Other]:
+        parts = (part.map(change) if isinstance(part, Formula) else change(part) for part in self.parts)
+        return _combine(self.is_union, parts)
+
+    def keep(self, wanted: Callable[[Atom], bool]) -> Formula[Atom]:
+        """A weaker formula, in which the other atoms count as true."""
+        return self.map(lambda atom: atom if wanted(atom) else all_of([]))
+
+
+def _combine(is_union: bool, parts: Iterable[Atom | Formula[Atom]]) -> Formula[Atom]:
+    flat: dict[Atom | Formula[Atom], None] = {}
+    for part in parts:
+        if not isinstance(part, Formula):
+            flat[part] = None
+        elif part.is_union == is_union or len(part.parts) == 1:
+            flat.update(dict.fromkeys(part.parts))
+        elif not part.parts:
+            return part
+        else:
+            flat[part] = None
+    # Absorption: a or (a and b) is a.
+    kept = [p for p in flat if not isinstance(p, Formula) or not any(inner in flat for inner in p.parts)]
+    if len(kept) == 1:
+        return kept[0] if isinstance(kept[0], Formula) else Formula(False, (kept[0],))
+    return Formula(is_union, tuple(kept))
+
+
+def all_of(parts: Iterable[Atom | Formula[Atom]]) -> Formula[Atom]:
+    return _combine(False, parts)
+
+
+def any_of(parts: Iterable[Atom | Formula[Atom]]) -> Formula[Atom]:
+    return _combine(True, parts)
+
+
+# The atoms are `Stored` nodes, and any other bool expression as a test of values.
+Support = Formula[Expr]
+EVERYWHERE: Support = Formula(False, ())
+NOWHERE: Support = Formula(True, ())
+
+
+def support(node: Expr, sparse: Container[str]) -> Support:
+    """Where `node` is present, given the tensors that can have absent entries.
+
+    The indices of a reduction stay free in the result, and mean "for some value".
+    """
+    match node:
+        case Access():
+            return all_of([Stored(node)]) if node.tensor in sparse else EVERYWHERE
+        case Stored():
+            return support(node.access, sparse)
+        case Reduce():
+            return support(node.body, sparse) if vanishes(node) else EVERYWHERE
+        case Apply():
+            return _application(node, sparse)
+    return EVERYWHERE
+
+
+def vanishes(node: Reduce) -> bool:
+    """Whether a reduction is zero when its body is absent throughout."""
+    if node.locates:
+        return False
+    counts_zeros = not nodes.is_call(node.body, algebra.WHERE)
+    keeps_zero = node.monoid.idempotent or node.monoid.zero_annihilates
+    return node.monoid.ignores_zero(node.dtype) or (counts_zeros and keeps_zero)
+
+
+def _application(node: Apply, sparse: Container[str]) -> Support:
+    operator, arguments = node.operator, node.arguments
+    if operator == algebra.FILLED:
+        return EVERYWHERE
+    if operator == algebra.WHERE:
+        return all_of([truth(arguments[1], sparse), support(arguments[0], sparse)])
+    if operator == algebra.SELECT:
+        chosen, other = (NOWHERE if is_zero(a) else support(a, sparse) for a in arguments[::2])
+        taken: Support = all_of([truth(arguments[1], sparse), chosen])
+        either: Support = any_of([taken, other])
+        return EVERYWHERE if either.never else either
+    parts = [support(argument, sparse) for argument in arguments]
+    annihilated: Support = all_of(parts[number] for number in operator.annihilators)
+    if not annihilated.always:
+        return annihilated
+    either = any_of(part for part, a in zip(parts, arguments, strict=True) if not isinstance(a, Literal))
+    if either.always or either.never:
+        return EVERYWHERE
+    zeros = [argument.value if isinstance(argument, Literal) else 0 for argument in arguments]
+    return either if operator.evaluate(zeros, [a.dtype for a in arguments], node.dtype) == 0 else EVERYWHERE
+
+
+def is_zero(node: Expr) -> bool:
+    return isinstance(node, Literal) and node.value == 0
+
+
+def truth(condition: Expr, sparse: Container[str]) -> Support:
+    """Exactly where a bool expression is true."""
+    if isinstance(condition, Stored):
+        return support(condition, sparse)
+    if isinstance(condition, Literal) and condition.value:
+        return EVERYWHERE
+    if isinstance(condition, Apply) and condition.operator in (algebra.AND, algebra.OR):
+        return _combine(condition.operator == algebra.OR, (truth(a, sparse) for a in condition.arguments))
+    # The condition implies the tests inside it. Repeating those would double with each level of nesting.
+    return all_of([structure(support(condition, sparse)), condition])
+
+
+def structure(formula: Support) -> Support:
+    """The part of a formula that formats decide, without its tests of values."""
+    return formula.keep(lambda atom: isinstance(atom, Stored))
+
+
+def stored_accesses(formula: Support) -> list[Access]:
+    return list(dict.fromkeys(atom.access for atom in formula.atoms() if isinstance(atom, Stored)))
+
+
+def as_condition(formula: Support) -> Expr:
+    parts = [as_condition(part) if isinstance(part, Formula) else part for part in formula.parts]
+    operator = algebra.OR if formula.is_union else algebra.AND
+    return (
+        reduce(lambda a, b: nodes.apply(operator, a, b), parts) if parts else Literal(formula.always, "bool")
+    )
+
+
+def masked(value: Expr, mask: Support) -> Expr:
+    return value if mask.always else nodes.where(value, as_condition(mask))
+
+
+def background(node: Expr, sparse: Container[str]) -> tuple[Number, Support] | None:
+    """A constant that `node` equals outside a formula, if there is one: 1 for `exp(A[i,j])`."""
+    if isinstance(node, Literal):
+        return node.value, NOWHERE
+    if not (present := support(node, sparse)).always:
+        return nodes.literal(0, node.dtype).value, present
+    if not isinstance(node, Apply):
+        return None
+    parts = [part for argument in node.arguments if (part := background(argument, sparse))]
+    if len(parts) < len(node.arguments):
+        return None
+    value = node.operator.evaluate([v for v, _ in parts], [a.dtype for a in node.arguments], node.dtype)
+    return None if value is None else (value, any_of(formula for _, formula in parts))

@@ -1,0 +1,16 @@
+"""What the compiler needs to know about the processor."""
+
+from dataclasses import dataclass
+
+from sparsec.ir import dtypes
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The vector unit that tiles are sized for. The default suits SSE2 and NEON alike."""
+
+    vector_bytes: int = 16
+    vector_registers: int = 16
+
+    def lanes(self, dtype: str) -> int:
+        return self.vector_bytes // dtypes.itemsize(dtype)

@@ -1,0 +1,73 @@
+"""Everything about a call that the generated code depends on. Calls that agree on it share a kernel."""
+
+from dataclasses import dataclass
+
+from sparsec.definitions import Definition
+from sparsec.formats.locality import Locality
+from sparsec.ir.formats import Format
+from sparsec.ir.target import Target
+from sparsec.tuning import Style
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    tensor: str
+    dtype: str
+    format: Format
+    index_type: str = "int32"
+    checked: bool = False  # its indices need no vetting
+    prepared: bool = False  # it is bound, so repacking it costs a call nothing
+    heritable: bool = True  # a result subscripted like it may take its format
+    raw: bool = False  # its entries are known to be unsorted or repeated
+    counts: tuple[int, ...] = ()  # of the positions in each level, coarsely; empty without an example
+    # Of a bound operand whose indices all fit in 32 bits: the dimensions whose coordinates fit in 16.
+    short: tuple[int, ...] | None = None
+    longest: tuple[int, ...] = ()  # of a bound matrix: the most entries in a row and in a column, coarsely
+    full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
+    localities: tuple[Locality, ...] = ()  # of an example's levels
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    operands: tuple[Operand, ...]
+    outputs: tuple[str, ...]
+    formats: tuple[tuple[str, Format], ...] = ()  # asked of results and temporaries
+    dtype: str | None = None
+    constants: tuple[tuple[str, int], ...] = ()  # small dense extents
+    multiples: tuple[tuple[str, int], ...] = ()  # extents that a block size is known to divide
+    sizes: tuple[tuple[str, int], ...] = ()  # the other extents, coarsely
+    huge: tuple[str, ...] = ()
+    index_type: str = "int32"  # of the sparse tensors that the kernel assembles
+    refills: bool = False  # the results that would be assembled have their patterns already
+    schedule: str | None = None
+    definitions: tuple[Definition, ...] = ()
+    device: bool = False  # it is for a GPU
+    style: Style = Style()  # noqa: RUF009 (it is frozen)
+    target: Target = Target()  # noqa: RUF009 (it is frozen)
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """The gradient of one operand."""
+
+    operand: str
+    dtype: str
+    format: Format
+
+
+@dataclass(frozen=True, slots=True)
+class Derivative:
+    """Which backward program to make of a program."""
+
+    results: tuple[str, ...]  # that have cotangents
+    wrt: tuple[Wanted, ...]
+    transposes: bool = False  # the program is linear, so this is its transpose, of complex values too
+
+
+def cotangent_name(result: str) -> str:
+    """Of the operand that a backward program gains. It reads well in a message, and is no user's name."""
+    return f"the cotangent of {result}"
+
+
+def gradient_name(operand: str) -> str:
+    return f"the gradient of {operand}"

@@ -1,0 +1,182 @@
+"""Gives each init a place: once for each element of the target, before any update."""
+
+from dataclasses import replace
+
+from sparsec.analysis import regions
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.paths import Route
+from sparsec.ir.affine import numbered
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.axes import Part
+from sparsec.ir.blocks.nodes import Body, Function, Group, Loop, Node, Site, nest, written
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.support import is_zero
+from sparsec.plan.reductions import filled
+
+
+def init_nest(site: Site, depth: int, context: Context, name: str) -> Body:
+    """Loops that initialise all that the block at `site` writes beneath its ancestor at `depth`."""
+    block, bindings = site.block, site.bindings(depth)
+    assert block.init is not None
+    target = regions.opened(block.target, bindings, context)
+    loops = regions.cover(target, site.loops(depth), bindings)
+    tile = next((loop for loop in site.loops(depth) if loop.intrinsic and loop.intrinsic.init), None)
+    if tile is not None and is_zero(block.init):
+        inside = [loop.axis for loop in site.loops(site.above.index(tile))]
+        top = next((n for n, loop in enumerate(loops) if loop.axis in inside), None)
+        if top is not None and all(loop.axis in inside for loop in loops[top:]):
+            loops[top] = replace(loops[top], intrinsic=tile.intrinsic, phase="init")
+    return nest(loops, Block(name, target, filled(block.init, context), role="init"))
+
+
+def latest_depth(site: Site, analysis: Analysis) -> int:
+    """The deepest ancestor in front of which the init may stand."""
+    scope = len(analysis.buffers[site.block.target.tensor].scope)
+    if regions.scatters(site.block.target, analysis.context):
+        return scope
+    latest = regions.first_reduction(site, scope, analysis.context)
+    if not site.block.atomic:
+        return latest
+    # Outside the threads, but within a scan, whose slices may take turns in one buffer.
+    return min(latest, max(scope, sum(axes.is_scan(loop.axis) for loop in site.loops())))
+
+
+def earliest_depth(site: Site, analysis: Analysis) -> int:
+    """The outermost one: beneath the target's allocation, and beneath what the init reads."""
+    block = site.block
+    sources = {access.tensor for access in nodes.accesses(block.init)} if block.init else set()
+    inside = [depth + 1 for depth, node in enumerate(site.above) if sources & written(node)]
+    return max(len(analysis.buffers[block.target.tensor].scope), *inside, 0)
+
+
+def misses(site: Site, depth: int, analysis: Analysis) -> bool:
+    """Whether the loop at `depth` can never be made to visit every element of the block's target."""
+    loop, target = site.above[depth], site.block.target
+    if not isinstance(loop, Loop):
+        return False
+    own, scope = analysis.route(target), analysis.buffers[target.tensor].bindings
+    for entries in axes.entries_of(loop.axis):
+        route = analysis.route(entries.access)
+        if entries.name not in scope.splits and not (
+            own and route and own.extends(route.prefix(entries.level + 1))
+        ):
+            return True
+    is_share = isinstance(loop.axis, Part) and loop.axis.is_outer and loop.axis.split.factor is None
+    numbers_parts = any(
+        a.name in target.plain and not isinstance(a, axes.Index) for a in axes.lineage(loop.axis)
+    )
+    return numbers_parts and not is_share
+
+
+def _depth(site: Site, analysis: Analysis) -> int:
+    """As late as it can be without making a sparse loop dense, or entering a block that gave its init
+    away.
+    """
+    earliest, latest = earliest_depth(site, analysis), latest_depth(site, analysis)
+    for depth in range(earliest, latest):
+        node = site.above[depth]
+        if isinstance(node, Group):
+            if not node.inner_init and site.block.monoid is not None:
+                return depth
+        elif (
+            node.intrinsic
+            or misses(site, depth, analysis)
+            or analysis.skips(site.ancestor(depth), site.block)
+        ):
+            return depth
+    return max(earliest, latest)
+
+
+def place_inits(function: Function) -> Function:
+    """Afterwards, a block that still has an init stores it wherever its value is absent."""
+    analysis, context = Analysis(function), function.context.copy()
+    names = [site.block.name for site in analysis.sites]
+    before: dict[tuple[int, ...], Body] = {}
+    instead: dict[tuple[int, ...], Body] = {}
+    for site in analysis.sites:
+        block, buffer = site.block, analysis.buffers[site.block.target.tensor]
+        if block.init is None:
+            continue
+        instead[site.path] = (replace(block, init=None),)
+        if buffer.is_assembled or buffer.tensor.scratch:
+            continue
+        depth = _depth(site, analysis)
+        if block.monoid is None and depth == len(site.above):
+            instead[site.path] = (block,)
+            continue
+        names.append(numbered(f"{block.name}_init", names))
+        top = site.ancestor(depth)
+        if _can_overwrite(site, depth, analysis):
+            instead[top.path] = _overwriting(site, depth, analysis, context, names[-1])
+        else:
+            before[top.path] = before.get(top.path, ()) + init_nest(site, depth, context, names[-1])
+
+    def rebuilt(body: Body, path: tuple[int, ...]) -> Body:
+        result: list[Node] = []
+        for number, node in enumerate(body):
+            here = (*path, number)
+            result += before.get(here, ())
+            result += instead.get(here) or [
+                node if isinstance(node, Block) else replace(node, body=rebuilt(node.body, here))
+            ]
+        return tuple(result)
+
+    return replace(function, context=context, body=rebuilt(function.body, ()), inits_placed=True)
+
+
+def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
+    """Whether the first visit can use an intrinsic's `compute`: nothing but the loops may pass one over."""
+    block = site.block
+    if (
+        not any(loop.intrinsic and loop.intrinsic.compute for loop in site.loops(depth))
+        or not block.init
+        or not is_zero(block.init)
+    ):
+        return False
+    if (
+        any(len(node.body) > 1 for node in site.above[depth:])
+        or analysis.buffers[block.target.tensor].flags is not None
+    ):
+        return False
+    atoms = list(analysis.presence(analysis.context.support(block.value)).atoms())
+    sparse_steps = sum(
+        not step.level.is_dense for atom in atoms if isinstance(atom, Route) for step in atom.steps
+    )
+    segments = sum(
+        analysis.domain(site.ancestor(d)).kind == "segment"
+        for d, n in enumerate(site.above)
+        if isinstance(n, Loop)
+    )
+    return (
+        len(atoms) <= 1
+        and all(isinstance(atom, Route) for atom in atoms)
+        and sparse_steps == segments
+        and block.target.is_plain
+    )
+
+
+def _overwriting(site: Site, depth: int, analysis: Analysis, context: Context, name: str) -> Body:
+    """The nest at `depth`, arranged so that the first visit of each tile overwrites it."""
+    node = site.above[depth]
+    updating = replace(site.block, init=None)
+    for above in reversed(site.above[depth + 1 :]):
+        updating = replace(above, body=(updating,))  # type: ignore[assignment]
+    node = replace(node, body=(updating,))
+    if isinstance(node, Group):
+        return (replace(node, body=_overwriting(site, depth + 1, analysis, context, name)),)
+    init = init_nest(site, depth, context, name)
+    if node.intrinsic:
+        return (replace(node, phase="compute", otherwise=init),)
+    kind, axis = analysis.domain(site.ancestor(depth)).kind, node.axis
+    if regions.is_spatial(axis, site.block.target, context):
+        if kind == "range" and not misses(site, depth, analysis):
+            return (replace(node, body=_overwriting(site, depth + 1, analysis, context, name)),)
+    elif (
+        kind != "merge"
+        and not node.mode
+        and not set(axes.roots(axis)) & set(site.block.target.plain)
+        and not isinstance(axis, axes.Fused)
+    ):
+        return (replace(node, first=_overwriting(site, depth + 1, analysis, context, name), otherwise=init),)
+    return (*init, node)

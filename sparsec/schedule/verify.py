@@ -1,0 +1,319 @@
+"""The rules that every function keeps. A step that would break one is refused with its message."""
+
+from sparsec import limits
+from sparsec.analysis import regions
+from sparsec.analysis.domains import Analysis, Presence
+from sparsec.analysis.paths import Route
+from sparsec.analysis.tiles import match_tile
+from sparsec.errors import ScheduleError
+from sparsec.ir.affine import Affine, label
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.axes import Axis, Entries, Part
+from sparsec.ir.blocks.nodes import (
+    GRID_AXES,
+    Function,
+    Group,
+    Loop,
+    Site,
+    blocks_in,
+    common_path,
+    loop_sites,
+    read,
+    sites,
+    written,
+)
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.support import Formula, stored_accesses
+from sparsec.schedule import inits
+
+
+def verify(function: Function) -> Analysis:
+    """Check `function`, and return the analysis of it with its inits placed, which is what is lowered."""
+    unplaced = Analysis(function)
+    for site in unplaced.sites:
+        _check_block(site, unplaced)
+    for site in sites(function.body):
+        if isinstance(site.node, Group) and site.node.inner_init:
+            _check_inner_init(site, unplaced)
+    analysis = Analysis(inits.place_inits(function))
+    _check_dependences(analysis)
+    for site in loop_sites(analysis.function.body):
+        _check_axis(site, analysis)
+        if site.loop.mode in ("parallel", "vectorize", *GRID_AXES):
+            _check_races(site, analysis)
+        if site.loop.mode in GRID_AXES:
+            _check_binding(site, analysis)
+        if site.loop.intrinsic:
+            match_tile(site, analysis)
+    for name, buffer in analysis.buffers.items():
+        if buffer.tensor.double_buffered and not buffer.tensor.is_state:
+            _check_pipeline(name, analysis)
+    return analysis
+
+
+def _name(axis: Axis) -> str:
+    return label(axis.name)
+
+
+def _check_block(site: Site, analysis: Analysis) -> None:
+    block, loops = site.block, site.loops()
+    if len(loops) > limits.LOOP_DEPTH:
+        raise ScheduleError(f"loops may nest at most {limits.LOOP_DEPTH} deep")
+    if unbound := [index for index in block.indices if index not in site.bindings().known]:
+        raise ScheduleError(f"{block.name} would be left without a loop over {label(unbound[0])}")
+    if sum(loop.mode == "parallel" for loop in loops) > 1:
+        raise ScheduleError("parallel loops cannot nest; fuse them instead")
+    if block.init is None or analysis.buffers[block.target.tensor].is_assembled:
+        return
+    earliest = inits.earliest_depth(site, analysis)
+    scope = len(analysis.buffers[block.target.tensor].scope)
+    if earliest > inits.latest_depth(site, analysis) or any(
+        inits.misses(site, d, analysis) for d in range(scope, earliest)
+    ):
+        raise ScheduleError(
+            f"the init of {block.name} reads a temporary that would be computed too late for it"
+        )
+
+
+def _check_inner_init(site: Site, analysis: Analysis) -> None:
+    for inner in (s for s in analysis.sites if s.is_within(site.path) and s.block.role != "init"):
+        scope = len(analysis.buffers[inner.block.target.tensor].scope)
+        depth = regions.first_reduction(inner, scope, analysis.context)
+        if depth < len(site.above):
+            outside = _name(inner.ancestor(depth).loop.axis)
+            raise ScheduleError(
+                f"inner_init=True needs the whole reduction inside the block, and {outside} lies outside it"
+            )
+
+
+def _check_dependences(analysis: Analysis) -> None:
+    """Each read comes after every write of the elements that it reads."""
+    context = analysis.context
+    for reader in analysis.sites:
+        sparse = (
+            a
+            for a in nodes.accesses(*reader.block.expressions)
+            if analysis.route(a) and a is not reader.block.target
+        )
+        subscripting = [source for outer in sparse for source in nodes.accesses(*nodes.children(outer))]
+        for access in reader.block.reads:
+            if context.tensors[access.tensor].role == "input":
+                continue
+            is_state = context.tensors[access.tensor].is_state
+            buffer = analysis.buffers[access.tensor]
+            is_shared = any(
+                not axes.is_scan(loop.axis)
+                for loop in reader.loops(0, len(common_path([reader, analysis.writers[access.tensor]])))
+            )
+            if is_shared and access in subscripting:
+                raise ScheduleError(
+                    f"{access.tensor} subscripts a sparse tensor, so it must be whole before the "
+                    "loops that read it"
+                )
+            for writer in (
+                s
+                for s in analysis.sites
+                if s.block.target.tensor == access.tensor and s.block.role != "clear"
+            ):
+                shared = writer.loops(len(buffer.scope), len(common_path([reader, writer])))
+                shared = [loop for loop in shared if not axes.is_scan(loop.axis)]
+                same = {
+                    n
+                    for n, theirs in zip(writer.block.target.plain, access.plain, strict=True)
+                    if n and n == theirs
+                }
+                in_step = all(axes.is_determined(loop.axis, same) for loop in shared) and not (
+                    shared and buffer.is_assembled
+                )
+                if is_state and (writer.block.target != access or not shared):
+                    continue  # a step reads earlier slices, which the front end has checked
+                if not in_step or writer.path >= reader.path:
+                    raise ScheduleError(
+                        f"{reader.block.name} would read {show(access)} before {writer.block.name} "
+                        "has finished it"
+                    )
+
+
+def _implies(formula: Presence, route: Route) -> bool:
+    parts = (
+        _implies(p, route) if isinstance(p, Formula) else isinstance(p, Route) and p.extends(route)
+        for p in formula.parts
+    )
+    return all(parts) if formula.is_union else any(parts)
+
+
+def _check_axis(site: Site, analysis: Analysis) -> None:
+    axis, before = site.loop.axis, site.bindings()
+    for ancestor in axes.lineage(axis):
+        if (
+            isinstance(ancestor, Part)
+            and not ancestor.is_outer
+            and ancestor.split.factor is None
+            and not before.knows(ancestor.split.outer)
+        ):
+            raise ScheduleError(
+                f"{_name(ancestor)} runs over one thread's part, so it stays inside "
+                f"{label(ancestor.split.outer)}"
+            )
+        if not isinstance(ancestor, Entries):
+            continue
+        route = analysis.route(ancestor.access) if ancestor.access.tensor in analysis.buffers else None
+        if route is None or len(route.steps) <= ancestor.level or route.steps[ancestor.level].level.is_dense:
+            raise ScheduleError(
+                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, which would be gone"
+            )
+        route = route.prefix(ancestor.level + 1)
+        if len(route.known(before).steps) < len(route.steps) - len(ancestor.axes):
+            raise ScheduleError(
+                f"{_name(axis)} runs over entries of {show(ancestor.access)}: a level is visited "
+                "before its parent"
+            )
+        if len(route.known(before).steps) > len(route.steps) - len(ancestor.axes):
+            raise ScheduleError(
+                f"{_name(axis)} runs over entries of {show(ancestor.access)} that outer loops would fix"
+            )
+        # Beneath a loop that began this split, the iterations have been narrowed to these entries already.
+        if ancestor.name not in before.splits and not _implies(analysis.needed(site), route):
+            raise ScheduleError(
+                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, but its body "
+                "needs other points too"
+            )
+
+
+def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:
+    """The iterated accesses with a sparse level whose loops all come before one of its parents'."""
+    found = {}
+    for site in analysis.sites:
+        for access in stored_accesses(analysis.context.support(site.block.value)):
+            route, scope = analysis.route(access), len(analysis.buffers[access.tensor].scope)
+            if route is None or analysis.buffers[access.tensor].tensor.pattern:
+                continue
+            stages = [site.bindings(depth) for depth in range(len(site.above) + 1)]
+            known = [next(d for d, b in enumerate(stages) if step.is_known(b)) for step in route.steps]
+            for number, step in enumerate(route.steps):
+                walks = not step.level.is_dense and isinstance(step.subscript, Affine)
+                if walks and scope < known[number] < max(known[:number], default=0):
+                    child, parent = (
+                        _name(site.ancestor(depth - 1).loop.axis)
+                        for depth in (known[number], max(known[:number]))
+                    )
+                    found[site.block.name, access.tensor] = (
+                        f"{child} would run outside {parent}: a level of {show(access)} is visited "
+                        "before its parent"
+                    )
+    return found
+
+
+def border_index(site: Site, block: Block, analysis: Analysis) -> str | None:
+    """The row index, if the loop runs over chunks of fused entries that collide only in rows that they
+    cut.
+    """
+    axis = site.loop.axis
+    while (
+        isinstance(axis, Part)
+        and axis.is_outer
+        and not site.bindings().knows(axis.split.inner)
+        and axis.split.inner not in site.bindings().splits
+    ):
+        axis = axis.split.parent
+    buffer = analysis.buffers[block.target.tensor]
+    if (
+        site.loop.mode != "parallel"
+        or not isinstance(axis, Entries)
+        or len(axis.axes) < 2
+        or block.monoid is None
+    ):
+        return None
+    row, raw = axis.axes[0].name, analysis.context.tensors[axis.access.tensor].raw
+    return (
+        row
+        if row in block.target.plain
+        and block.target.is_plain
+        and not raw
+        and (buffer.layout is None or buffer.is_assembled)
+        else None
+    )
+
+
+def _check_binding(site: Site, analysis: Analysis) -> None:
+    loop, context = site.loop, analysis.context
+
+    def is_copy(other: Loop) -> bool:
+        return all(context.tensors[name].shared for name in written(other))
+
+    if analysis.domain(site).kind == "merge":
+        raise ScheduleError(
+            f"{_name(loop.axis)} merges coordinates in order, so threads cannot count them off; fuse it"
+        )
+    if is_copy(loop):
+        return
+    if any(outer.mode == loop.mode for outer in site.loops()):
+        raise ScheduleError(f"{_name(loop.axis)} lies inside another loop that is bound to {loop.mode}")
+    top = next(outer for outer in (*site.loops(), loop) if not axes.is_scan(outer.axis))
+    for other in (s.loop for s in loop_sites((top,)) if s.loop.mode == loop.mode and not is_copy(s.loop)):
+        ours, theirs = (context.extents[bound.axis.name] for bound in (loop, other))
+        if ours != theirs:
+            raise ScheduleError(
+                f"loops that are bound to {loop.mode} must have equal extents, but {_name(loop.axis)} "
+                f"has {ours} and {_name(other.axis)} has {theirs}"
+            )
+
+
+def _check_races(site: Site, analysis: Analysis) -> None:
+    loop, context = site.loop, analysis.context
+    if axes.is_scan(loop.axis):
+        raise ScheduleError(f"each step of the scan {_name(loop.axis)} depends on the one before")
+    repeated = {
+        name
+        for a in nodes.accesses(*(b.value for b in blocks_in(loop)))
+        if context.tensors[a.tensor].raw
+        for name in nodes.free_indices(a)
+    }
+    for block in blocks_in(loop):
+        target = block.target
+        if analysis.is_private(target.tensor, site.path) or border_index(site, block, analysis):
+            continue
+        is_shuffled = block.reassociates and loop.mode == "threadIdx.x" and loop.body == (block,)
+        if loop.mode in GRID_AXES and (block.atomic or is_shuffled):
+            continue
+        collects = (
+            analysis.buffers[target.tensor].is_assembled and not target.is_plain and loop.mode == "parallel"
+        )
+        if collects and axes.is_determined(loop.axis, nodes.free_indices(target)):
+            continue  # each part collects its own entries, and collisions are combined afterwards
+        if not axes.is_determined(loop.axis, regions.distinguishing(target, context) - repeated):
+            raise ScheduleError(
+                f"iterations of {_name(loop.axis)} would race on {show(target)}; rfactor it first"
+            )
+
+
+def _check_pipeline(name: str, analysis: Analysis) -> None:
+    buffer, writer = analysis.buffers[name], analysis.writers[name]
+    site = writer.ancestor(len(buffer.scope) - 1) if buffer.scope else None
+    if (
+        site is None
+        or not isinstance(site.node, Loop)
+        or site.loop.mode in ("parallel", "vectorize", *GRID_AXES)
+        or axes.is_scan(site.loop.axis)
+    ):
+        raise ScheduleError(
+            f"{name} must be a scan's state, or be computed under a serial loop that is not a scan's"
+        )
+    if analysis.domain(site).kind == "merge" or buffer.fixed_levels < buffer.levels or site.loop.first:
+        raise ScheduleError(
+            f"{name} must have a fixed size, under a loop whose next iteration is known: not a merge"
+        )
+    last = max(n for n, node in enumerate(site.loop.body) if name in written(node))
+    ahead, behind = site.loop.body[: last + 1], site.loop.body[last + 1 :]
+    shared = [
+        t
+        for t in written(*ahead) & (read(*behind) | written(*behind))
+        if not analysis.context.tensors[t].double_buffered
+    ]
+    if shared or buffer.tensor.scratch or not behind:
+        raise ScheduleError(
+            f"{(shared or [name])[0]} is in use throughout an iteration of {_name(site.loop.axis)}, "
+            "so the next cannot start early"
+        )
