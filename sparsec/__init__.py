@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from sparsec.api import compile, einsum, evaluate, pattern, tensor
 from sparsec.definitions import Function, Intrinsic, Monoid
@@ -17,7 +18,9 @@ from sparsec.errors import (
 from sparsec.interop.files.tensors import load, save
 from sparsec.runtime.kernel import Kernel
 from sparsec.runtime.tensor import Tensor
-from sparsec.schedule.language import Schedule
+
+if TYPE_CHECKING:
+    from sparsec.schedule.language import Schedule
 
 __version__ = "0.1.0"
 
@@ -45,8 +48,14 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """`sparsec.nn` and `sparsec.torch` are imported at their first use."""
+def __getattr__(name: str) -> Any:
+    """`Schedule`, which brings the compiler along, and `nn` and `torch` are imported at their first use."""
+    if name == "Schedule":
+        return import_module("sparsec.schedule.language").Schedule
     if name not in ("nn", "torch"):
         raise AttributeError(f"module 'sparsec' has no attribute {name!r}")
     return import_module(f"sparsec.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

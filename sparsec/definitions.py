@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsec.errors import Error, NotationError, ScheduleError
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.dtypes import Number
+from sparsec.ir.dtypes import DType, Number
 
 
 def _check_name(name: object, what: str, error: type[Error] = NotationError) -> None:
@@ -62,17 +62,6 @@ class Function:
         if unknown := [name for name in self.annihilators if name not in self.parameters]:
             raise NotationError(f"the annihilator {unknown[0]!r} is not a parameter of {self.name}")
 
-    def _operator(self) -> algebra.Operator:
-        return algebra.Operator(
-            self.name,
-            len(self.parameters),
-            annihilators=tuple(map(self.parameters.index, self.annihilators)),
-            code=self.code,
-            parameters=self.parameters,
-            preserves_zero=self.preserves_zero or bool(self.annihilators),
-            dtype=self.dtype,
-        )
-
 
 @dataclass(frozen=True)
 class Monoid:
@@ -98,13 +87,6 @@ class Monoid:
             object.__setattr__(self, "identity", self.identity.item())
         if not isinstance(self.identity, int | float | complex):
             raise NotationError(f"the identity of {self.name} must be a number, not {self.identity!r}")
-
-    def _monoid(self) -> algebra.Monoid:
-        combine = algebra.Operator(self.name, 2, code=self.code, parameters=("x", "y"), dtype=self.dtype)
-        # An infinite identity means the end of the range, which lets it serve integers too.
-        ends: dict[Number, str] = {-np.inf: "least", np.inf: "greatest"}
-        neutral = ends.get(self.identity, self.identity)
-        return algebra.Monoid(self.name, combine, neutral, self.idempotent, self.zero_annihilates)
 
 
 @dataclass(frozen=True)
@@ -150,3 +132,20 @@ def checked(definitions: Iterable[Definition] | None) -> tuple[Definition, ...]:
         if any(value.name == earlier.name and value != earlier for earlier in values[:number]):
             raise NotationError(f"{value.name} is defined twice")
     return values
+
+
+def operator_of(function: Function) -> algebra.Operator:
+    return algebra.Operator(
+        function.name,
+        len(function.parameters),
+        annihilators=tuple(map(function.parameters.index, function.annihilators)),
+        code=function.code,
+        parameters=function.parameters,
+        preserves_zero=function.preserves_zero or bool(function.annihilators),
+        dtype=function.dtype and DType(function.dtype),
+    )
+
+
+def monoid_of(monoid: Monoid) -> algebra.Monoid:
+    combine = operator_of(Function(monoid.name, monoid.code, ("x", "y"), dtype=monoid.dtype))
+    return algebra.Monoid(monoid.name, combine, monoid.identity, monoid.idempotent, monoid.zero_annihilates)

@@ -8,28 +8,27 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
 from sparsec.analysis.patterns import deciding_operands
 from sparsec.analysis.printer import show_function
-from sparsec.backends.artifact import Artifact, Output, Outside
+from sparsec.backends.artifact import Artifact, Outside, Result
 from sparsec.backends.c.listing import print_loops, print_stages
 from sparsec.backends.c.printer import print_c
 from sparsec.backends.cuda.printer import print_cuda
 from sparsec.frontend.extents import Extents
 from sparsec.ir.abi import pattern_input
-from sparsec.ir.affine import label
 from sparsec.ir.blocks.nodes import block_sites
-from sparsec.ir.blocks.plan import Fault, Tensor
+from sparsec.ir.blocks.plan import Fault
+from sparsec.ir.blocks.tensors import Declaration, Input, Output, Temporary
 from sparsec.ir.loops.nodes import Parallel, Procedure
 from sparsec.ir.loops.visit import statements
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Program
+from sparsec.ir.notation.nodes import Program, is_zero
 from sparsec.ir.notation.printer import show, show_statement
-from sparsec.ir.notation.support import is_zero
 from sparsec.ir.variant import Variant
 from sparsec.lower.device import Staged, lower_for_device
 from sparsec.lower.procedure import Lowered, lower
 from sparsec.plan.build import Typed, build_plan
 from sparsec.schedule.apply import Scheduled, apply_schedule
 from sparsec.schedule.auto import choose_schedule
-from sparsec.schedule.language import Schedule
+from sparsec.schedule.language import read_steps
 
 STAGES = ("notation", "graph", "blocks", "loops", "c")
 
@@ -48,9 +47,9 @@ class Compilation:
             case "notation":
                 return "\n".join(map(show_statement, self.typed.statements))
             case "graph":
-                return "\n".join(map(str, self.scheduled.graphs))
+                return "\n".join(map(str, self.scheduled.loops.graphs))
             case "blocks":
-                return show_function(self.scheduled.state.function)
+                return show_function(self.scheduled.loops.state.function)
             case "loops":
                 return (
                     print_stages(lowered.module)
@@ -65,8 +64,8 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
     if variant.schedule is None:
         scheduled = choose_schedule(plan, variant)
     else:
-        scheduled = apply_schedule(plan, Schedule(variant.schedule)._steps, variant.definitions)
-    tensors = [t for t in scheduled.analysis.context.tensors.values() if t.role != "temporary"]
+        scheduled = apply_schedule(plan, read_steps(variant.schedule), variant.definitions)
+    tensors = [t for t in scheduled.loops.analysis.context.tensors.values() if not isinstance(t, Temporary)]
     title = [
         *map(show_statement, typed.statements),
         "",
@@ -74,14 +73,19 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
     ]
     symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
     if variant.device:
-        return Compilation(variant, typed, scheduled, lower_for_device(scheduled.analysis, symbols, title))
+        return Compilation(
+            variant, typed, scheduled, lower_for_device(scheduled.loops.analysis, symbols, title)
+        )
     return Compilation(
-        variant, typed, scheduled, lower(scheduled.analysis, symbols, variant.target, title, variant.refills)
+        variant,
+        typed,
+        scheduled,
+        lower(scheduled.loops.analysis, symbols, variant.target, title, variant.refills),
     )
 
 
 def artifact_of(compilation: Compilation) -> Artifact:
-    scheduled, context = compilation.scheduled, compilation.scheduled.analysis.context
+    scheduled, context = compilation.scheduled, compilation.scheduled.loops.analysis.context
     lowered = compilation.lowered
     results = [context.tensors[name] for name in compilation.variant.outputs]
     return Artifact(
@@ -90,18 +94,17 @@ def artifact_of(compilation: Compilation) -> Artifact:
         allocates=isinstance(lowered, Lowered) and _allocates(lowered.procedure),
         checks_late=lowered.checks_late if isinstance(lowered, Lowered) else bool(context.faults),
         host=lowered.host if isinstance(lowered, Staged) else None,
-        formats={name: tensor.layout for name, tensor in context.tensors.items() if tensor.role == "input"},
-        slicings=context.slicings,
+        inputs={name: tensor.source for name, tensor in context.inputs.items()},
         outputs=tuple(_output(tensor, compilation) for tensor in results),
-        deciding=_deciding(results, scheduled.analysis),
+        deciding=_deciding(results, scheduled.loops.analysis),
         ordered=compilation.lowered.ordered,
         outside=tuple(map(_outside, context.faults)),
         ranges=compilation.typed.ranges,
         schedule="\n".join(map(str, scheduled.steps)),
         explanation=_explanation(compilation),
         loops={
-            s.block.name: tuple(label(loop.axis.name) for loop in s.loops())
-            for s in block_sites(scheduled.state.body)
+            s.block.name: tuple(loop.axis.name for loop in s.loops())
+            for s in block_sites(scheduled.loops.state.body)
         },
     )
 
@@ -112,14 +115,14 @@ def _allocates(procedure: Procedure) -> bool:
     )
 
 
-def _output(tensor: Tensor, compilation: Compilation) -> Output:
+def _output(tensor: Declaration, compilation: Compilation) -> Result:
     pattern = tensor.pattern.owner if tensor.pattern else None
     if tensor.is_assembled and compilation.variant.refills:
         pattern = pattern_input(tensor.name)
-    return Output(tensor.name, tensor.dtype, tensor.layout, compilation.typed.formats[tensor.name], pattern)
+    return Result(tensor.name, tensor.dtype, tensor.layout, compilation.typed.formats[tensor.name], pattern)
 
 
-def _deciding(results: list[Tensor], analysis: Analysis) -> frozenset[str] | None:
+def _deciding(results: list[Declaration], analysis: Analysis) -> frozenset[str] | None:
     """A refill starts from zeros, so it suits only the results that may."""
     writers = {tensor.name: analysis.writers[tensor.name].block for tensor in results if tensor.is_assembled}
     if not writers or not all(is_zero(block.identity) for block in writers.values()):
@@ -134,21 +137,23 @@ def _outside(fault: Fault) -> Outside:
         show(fault.source, casts=False),
         sources[0].tensor if is_direct else None,
         fault.tensor,
-        extent.names[0] if extent.names else extent.constant,
+        extent.symbols[0] if extent.symbols else extent.constant,
     )
 
 
 def _explanation(compilation: Compilation) -> str:
-    scheduled, analysis = compilation.scheduled, compilation.scheduled.analysis
-    estimator = Estimator(analysis.context, compilation.variant, [graph.block for graph in scheduled.graphs])
+    scheduled, analysis = compilation.scheduled, compilation.scheduled.loops.analysis
+    estimator = Estimator(
+        analysis.context, compilation.variant, [graph.block for graph in scheduled.loops.graphs]
+    )
     estimates = (
         f"{graph.block}  # about {estimator.points(graph.block.value, graph.block.indices):.2g} updates"
-        for graph in scheduled.graphs
+        for graph in scheduled.loops.graphs
     )
     computed = [
         b.tensor
         for b in analysis.buffers.values()
-        if b.tensor.role == "output" or (b.layout and b.tensor.role != "input")
+        if isinstance(b.tensor, Output) or (b.layout and not isinstance(b.tensor, Input))
     ]
     sections = {
         "Statements": compilation.stage("notation"),

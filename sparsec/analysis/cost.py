@@ -8,8 +8,10 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from sparsec.ir.affine import Affine
+from sparsec.formats import sliced
+from sparsec.ir.affine import Affine, Term, Variable
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Declaration, Input, operand_behind
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.support import Formula, Support
@@ -33,7 +35,7 @@ class Estimator:
             name
             for t in inputs
             for extent in (t.shape if t.partial else t.shape[:1])
-            for name in extent.names
+            for name in extent.symbols
         }
         self._entries: dict[str, float] = {}
 
@@ -44,34 +46,33 @@ class Estimator:
         return later
 
     def size(self, extent: Affine) -> float:
-        def guess(name: str) -> int:
-            return self.sizes.get(name, _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT)
+        def guess(name: Term) -> int:
+            return self.sizes.get(
+                str(name), _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT
+            )
 
         return max(1.0, extent.constant + sum(scale * guess(name) for name, scale in extent.terms))
 
-    def volume(self, indices: Iterable[str]) -> float:
+    def volume(self, indices: Iterable[Variable]) -> float:
         return math.prod(self.size(self.context.extents[index]) for index in indices)
 
     def entries(self, name: str) -> float:
         """How many elements a tensor stores."""
         if name not in self._entries:
-            tensor, writer = self.context.tensors[name], self.writers.get(name)
-            operand = self.operands.get(tensor.source or name)
-            count = math.prod(map(self.size, tensor.shape))
-            if tensor.partial and operand:
-                count = (
-                    operand.counts[-1]
-                    if operand.counts
-                    else min(count, _USUAL_ROW * max(map(self.size, tensor.shape)))
-                )
-                if any(name == slicing.ragged.values for slicing in self.context.slicings):
-                    count *= _RAGGED
-            elif tensor.partial and writer:
-                count = min(count, self.points(writer.value, nodes.free_indices(writer.target)))
-            self._entries[name] = max(1.0, count)
+            self._entries[name] = max(1.0, self._count(self.context.tensors[name]))
         return self._entries[name]
 
-    def fraction(self, access: Access, bound: Collection[str]) -> float:
+    def _count(self, tensor: Declaration) -> float:
+        whole, writer = math.prod(map(self.size, tensor.shape)), self.writers.get(tensor.name)
+        if tensor.partial and (operand := self.operands.get(operand_behind(tensor) or tensor.name)):
+            usual = min(whole, _USUAL_ROW * max(map(self.size, tensor.shape)))
+            is_ragged = isinstance(tensor, Input) and tensor.source.component == sliced.RAGGED
+            return (operand.counts[-1] if operand.counts else usual) * (_RAGGED if is_ragged else 1)
+        if tensor.partial and writer:
+            return min(whole, self.points(writer.value, nodes.free_indices(writer.target)))
+        return whole
+
+    def fraction(self, access: Access, bound: Collection[Variable]) -> float:
         """The share of the values of `bound` beneath which `access` has an entry."""
         tensor, operand = self.context.tensors[access.tensor], self.operands.get(access.tensor)
         fixed = [
@@ -96,7 +97,7 @@ class Estimator:
         pattern = self.context.tensors[part.access.tensor].pattern
         return pattern.owner if pattern else part.access.tensor, part.access.subscripts
 
-    def density(self, formula: Support, bound: Collection[str]) -> float:
+    def density(self, formula: Support, bound: Collection[Variable]) -> float:
         parts = [
             self.density(part, bound)
             if isinstance(part, Formula)
@@ -107,7 +108,7 @@ class Estimator:
         ]
         return min(1.0, sum(parts)) if formula.is_union else math.prod(parts)
 
-    def points(self, value: Expr, indices: Collection[str]) -> float:
+    def points(self, value: Expr, indices: Collection[Variable]) -> float:
         """At how many values of `indices` there is something of `value` present."""
         present, every = self.context.support(value), set(nodes.free_indices(value)) | set(indices)
         return max(1.0, min(self.volume(some) * self.density(present, some) for some in (indices, every)))

@@ -9,34 +9,36 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from sparsec.analysis.paths import Route
+from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
 from sparsec.analysis.storage import Buffer, allocate
 from sparsec.formats.locality import Locality
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine
-from sparsec.ir.blocks.axes import Axis, Bindings, is_scan
-from sparsec.ir.blocks.nodes import Function, Node, Path, Site, block_sites, blocks_in, written
+from sparsec.ir.blocks.axes import Axis, Bindings
+from sparsec.ir.blocks.nodes import Address, Function, Node, Site, block_sites, blocks_in, written
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.dtypes import INT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Stored
 from sparsec.ir.notation.support import Formula, Support, all_of, any_of
 
 # Atoms are routes, `Stored` for the flag of a temporary, and tests of values.
-Presence = Formula[Route | Expr]
+Presence = Formula[AccessPath | Expr]
 ANYWHERE: Presence = all_of([])
 _BOUNDS = (algebra.LESS, algebra.LESS_EQUAL, algebra.GREATER, algebra.GREATER_EQUAL, algebra.EQUAL)
 
 
 @dataclass(frozen=True, slots=True)
-class Walk:
-    """A cursor over the last level of `route`.
+class Traversal:
+    """A cursor over the last level of `path`.
 
     Iteration `v` concerns the coordinates `(offset + stride * v + r) // block`, for `r` from `low`
     to `high`: the range that inner loops have yet to add.
     """
 
-    route: Route
+    path: AccessPath
     stride: int
     offset: Affine
     low: Affine
@@ -66,10 +68,10 @@ class Below:
 class Whenever:
     """Every iteration, or none, by a condition that was settled outside the loop."""
 
-    condition: Route | Expr
+    condition: AccessPath | Expr
 
 
-Driver = Walk | Below | Whenever
+Driver = Traversal | Below | Whenever
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +80,10 @@ class Domain:
     limits: tuple[Expr, ...] = ()
 
     @property
-    def sole(self) -> Walk | None:
+    def sole(self) -> Traversal | None:
         """The one level whose entries are the iterations, if there is one."""
         only = self.drivers.parts[0] if len(self.drivers.parts) == 1 else None
-        return only if isinstance(only, Walk) and only.is_exact and not only.route.last.repeats else None
+        return only if isinstance(only, Traversal) and only.is_exact and not only.path.last.repeats else None
 
     @property
     def kind(self) -> Literal["range", "segment", "merge"]:
@@ -100,21 +102,22 @@ class Analysis:
     def buffers(self) -> dict[str, Buffer]:
         return with_flags(self.function, allocate(self.function))
 
-    def route(self, access: Access) -> Route | None:
-        return self.buffers[access.tensor].route(access)
+    def path(self, access: Access) -> AccessPath | None:
+        return self.buffers[access.tensor].path(access)
 
-    def routes(self, *within: Node) -> list[Route]:
+    def paths(self, *within: Node) -> list[AccessPath]:
         every = (access for block in blocks_in(*within) for access in nodes.accesses(*block.expressions))
-        return list(dict.fromkeys(route for access in every if (route := self.route(access))))
+        return list(dict.fromkeys(path for access in every if (path := self.path(access))))
 
-    def locality(self, route: Route) -> Locality:
-        """Of the last level of `route`."""
-        known = self.context.tensors[route.owner].localities
-        return known[len(route.steps) - 1] if known else "scattered"
+    def locality(self, path: AccessPath) -> Locality:
+        """Of the last level of `path`."""
+        owner = self.context.tensors[path.owner]
+        known = owner.traits.localities if isinstance(owner, Input) else ()
+        return known[len(path.steps) - 1] if known else "scattered"
 
-    def is_private(self, tensor: str, path: Path) -> bool:
-        """Whether each iteration of the loop at `path` has a `tensor` of its own."""
-        return self.buffers[tensor].scope[: len(path)] == path
+    def is_private(self, tensor: str, address: Address) -> bool:
+        """Whether each iteration of the loop at `address` has a `tensor` of its own."""
+        return self.buffers[tensor].scope[: len(address)] == address
 
     def presence(self, formula: Support) -> Presence:
         def atom(test: Expr) -> Expr | Presence:
@@ -127,8 +130,8 @@ class Analysis:
         return formula.map(atom)
 
     def _pattern(self, access: Access) -> Presence:
-        route = self.route(access)
-        return all_of([route.trimmed()]) if route and route.trimmed().steps else ANYWHERE
+        path = self.path(access)
+        return all_of([path.trimmed()]) if path and path.trimmed().steps else ANYWHERE
 
     def home(self, block: Block) -> Presence:
         """Where the target has room."""
@@ -136,15 +139,15 @@ class Analysis:
 
     def needed(self, site: Site) -> Presence:
         """Where the body of the loop at `site` has an effect, in terms that hold before that body runs."""
-        blocks = [b for b in blocks_in(site.node) if not self.is_private(b.target.tensor, site.path)]
+        blocks = [b for b in blocks_in(site.node) if not self.is_private(b.target.tensor, site.address)]
         changing = written(site.node)
-        return any_of(self._active(block, site.path, changing) for block in blocks)
+        return any_of(self._active(block, site.address, changing) for block in blocks)
 
-    def _active(self, block: Block, path: Path, changing: set[str]) -> Presence:
+    def _active(self, block: Block, address: Address, changing: set[str]) -> Presence:
         fills = self.function.inits_placed and block.init is not None
-        return all_of([self.home(block), ANYWHERE if fills else self._foreseen(block, path, changing)])
+        return all_of([self.home(block), ANYWHERE if fills else self._foreseen(block, address, changing)])
 
-    def _foreseen(self, block: Block, path: Path, changing: set[str]) -> Presence:
+    def _foreseen(self, block: Block, address: Address, changing: set[str]) -> Presence:
         """Where a block's value can be present. A temporary's domain is its producer's."""
 
         def atom(test: Expr) -> Expr | Presence:
@@ -154,9 +157,11 @@ class Analysis:
             if not isinstance(test, Stored) or inner != [test.access]:
                 return ANYWHERE
             producer = self.writers[test.access.tensor].block
-            same = producer.target == test.access and self.is_private(test.access.tensor, path)
+            same = producer.target == test.access and self.is_private(test.access.tensor, address)
             return (
-                all_of([self.home(producer), self._foreseen(producer, path, changing)]) if same else ANYWHERE
+                all_of([self.home(producer), self._foreseen(producer, address, changing)])
+                if same
+                else ANYWHERE
             )
 
         return self.context.support(block.value).map(atom)
@@ -164,7 +169,7 @@ class Analysis:
     def domain(self, site: Site, needed: Presence | None = None) -> Domain:
         axis, before = site.loop.axis, site.bindings()
         needed = self.needed(site) if needed is None else needed
-        if is_scan(axis):  # every step writes its slices
+        if axis.is_sequential:  # every step writes its slices
             return Domain(all_of([]))
         drivers: Formula[Driver] = needed.map(lambda atom: self._driver(atom, axis, before))
         if drivers.is_union:
@@ -174,12 +179,12 @@ class Analysis:
         kept = (part for part in drivers.parts if part not in ends and not isinstance(part, Whenever))
         return Domain(all_of(kept), tuple(end.limit for end in ends))
 
-    def _driver(self, atom: Route | Expr, axis: Axis, before: Bindings) -> Driver | Formula[Driver]:
-        if isinstance(atom, Route):
+    def _driver(self, atom: AccessPath | Expr, axis: Axis, before: Bindings) -> Driver | Formula[Driver]:
+        if isinstance(atom, AccessPath):
             known = atom.known(before)
-            walk = self.walk(atom, axis, before)
-            if walk is not None and not walk.route.last.level.is_dense:
-                return walk
+            traversal = self.traversal(atom, axis, before)
+            if traversal is not None and not traversal.path.last.level.is_dense:
+                return traversal
             return Whenever(known.trimmed()) if known.trimmed().steps else all_of([])
         if before.knows(*nodes.free_indices(atom)):
             return Whenever(atom)
@@ -188,36 +193,35 @@ class Analysis:
         ):
             assert isinstance(atom, Apply)
             is_upper = (left is atom.arguments[0]) == (atom.operator in (algebra.LESS, algebra.LESS_EQUAL))
-            is_equal = atom.operator == algebra.EQUAL
+            is_equal = atom.operator is algebra.EQUAL
             if (
-                left == Coordinate(Affine.of(axis.name))
+                left == Coordinate(Affine.of(axis.variable))
                 and before.knows(*nodes.free_indices(right))
                 and (is_upper or is_equal)
             ):
-                limit = nodes.apply(algebra.MINIMUM, right, Coordinate(self.context.extents[axis.name]))
+                limit = nodes.apply(algebra.MINIMUM, right, Coordinate(self.context.extents[axis.variable]))
                 inclusive = atom.operator not in (algebra.LESS, algebra.GREATER)
                 return Below(
-                    nodes.apply(algebra.ADD, limit, nodes.literal(1, "int64")) if inclusive else limit,
-                    is_equal,
+                    nodes.apply(algebra.ADD, limit, nodes.literal(1, INT64)) if inclusive else limit, is_equal
                 )
         return all_of([])
 
-    def walk(self, route: Route, axis: Axis, before: Bindings) -> Walk | None:
-        """How a loop over `axis` moves along the first level of `route` that is not yet fixed."""
-        length = len(route.known(before).steps) + 1
-        if length > len(route.steps):
+    def traversal(self, path: AccessPath, axis: Axis, before: Bindings) -> Traversal | None:
+        """How a loop over `axis` moves along the first level of `path` that is not yet fixed."""
+        length = len(path.known(before).steps) + 1
+        if length > len(path.steps):
             return None
-        step, bindings = route.steps[length - 1], before.opening(axis)
+        step, bindings = path.steps[length - 1], before.opening(axis)
         half = step.half(bindings)
         if not isinstance(step.subscript, Affine) or (step.part == "%" and half is None):
             return None
         offset, free = bindings.separate(Affine.of(half) if half else step.subscript)
-        stride = free.coefficient(axis.name)
-        rest = free - Affine.of(axis.name) * stride
-        if stride <= 0 or not all(name in self.context.extents for name in rest.names):
+        stride = free.coefficient(axis.variable)
+        rest = free - Affine.of(axis.variable) * stride
+        if stride <= 0 or not all(variable in self.context.extents for variable in rest.variables):
             return None
-        return Walk(
-            route.prefix(length), stride, offset, *rest.span(self.context.extents), 1 if half else step.block
+        return Traversal(
+            path.prefix(length), stride, offset, *rest.span(self.context.extents), 1 if half else step.block
         )
 
     def skips(self, site: Site, block: Block) -> bool:

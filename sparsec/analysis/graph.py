@@ -3,46 +3,42 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sparsec.ir.affine import Affine, label
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.formats import Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
-from sparsec.ir.notation.support import stored_accesses
+from sparsec.ir.notation.support import Support, stored_accesses
 
 
 @dataclass(frozen=True, slots=True)
 class Vertex:
     """An index, or one half of an index that a blocked format splits."""
 
-    index: str
+    index: Variable
     part: str = ""  # "", "//" or "%"
 
     def __str__(self) -> str:
-        return label(self.index) + {"": "", "//": "_outer", "%": "_inner"}[self.part]
+        return self.index.name + {"": "", "//": "_outer", "%": "_inner"}[self.part]
 
 
 Edge = tuple[Vertex, Vertex]
 
 
 @dataclass(frozen=True, slots=True)
-class Graph:
+class IterationGraph:
     """Hard edges lead into each level that is iterated. `vertices` are in the order that locality favours."""
 
     block: Block
     vertices: tuple[Vertex, ...]
     edges: dict[Access, tuple[Edge, ...]]
-    blocking: dict[str, int]
+    blocking: dict[Variable, int]
 
     def order(self) -> tuple[list[Vertex], list[Access]]:
         """The plain loop order, and the accesses that lost a conflict with one further left."""
-        pinned = (
-            [(Vertex(self.block.scan), v) for v in self.vertices if self.block.scan not in (None, v.index)]
-            if self.block.scan
-            else []
-        )
-        accepted, losers = list(pinned), []
+        outermost = [v for v in self.vertices if v.index.is_sequential]
+        accepted, losers = [(a, b) for a in outermost for b in self.vertices if a != b], []
         for access, edges in self.edges.items():
             if _sorted(self.vertices, [*accepted, *edges]) is None:
                 losers.append(access)
@@ -68,29 +64,29 @@ def _sorted(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> list[Vertex] |
     return order
 
 
-def _halves(indices: Iterable[str], blocking: dict[str, int]) -> list[Vertex]:
+def _halves(indices: Iterable[Variable], blocking: dict[Variable, int]) -> list[Vertex]:
     return [
         Vertex(index, part) for index in indices for part in (("//", "%") if index in blocking else ("",))
     ]
 
 
-def _level_vertices(access: Access, slot: Slot, blocking: dict[str, int]) -> list[Vertex]:
+def _level_vertices(access: Access, slot: Slot, blocking: dict[Variable, int]) -> list[Vertex]:
     plain = access.plain[slot.dimension]
     if plain is not None and slot.part and blocking.get(plain) == slot.block:
         return [Vertex(plain, slot.part)]
     return _halves(nodes.variables_of(access.subscripts[slot.dimension]), blocking)
 
 
-def iteration_graph(block: Block, context: Context) -> Graph:
+def iteration_graph(block: Block, context: Context) -> IterationGraph:
     every = list(dict.fromkeys(nodes.accesses(block.value)))
     layouts = {access: context.tensors[access.tensor].layout for access in every}
-    blocking: dict[str, int] = {}
+    blocking: dict[Variable, int] = {}
     for access in (*every, *nodes.accesses(*nodes.children(block.target))):
         for slot in context.tensors[access.tensor].layout.slots:
-            if slot.part and (plain := access.plain[slot.dimension]) and plain != block.scan:
+            if slot.part and (plain := access.plain[slot.dimension]) and not plain.is_sequential:
                 blocking.setdefault(plain, slot.block)
 
-    preferred: list[Vertex] = [Vertex(block.scan)] if block.scan else []
+    preferred: list[Vertex] = [Vertex(block.sequence)] if block.sequence else []
     edges: dict[Access, tuple[Edge, ...]] = {}
     iterated = stored_accesses(context.support(block.value))
     for access in every:
@@ -101,9 +97,22 @@ def iteration_graph(block: Block, context: Context) -> Graph:
         for slot in layouts[access].slots:
             new = [v for v in _level_vertices(access, slot, blocking) if v not in above]
             if not slot.level.is_dense and isinstance(access.subscripts[slot.dimension], Affine):
-                own += ((a, b) for a in above for b in new if b.index != block.scan)
+                own += ((a, b) for a in above for b in new if not b.index.is_sequential)
             above += new
         preferred += above
         if access in iterated and layouts[access].is_sparse:
             edges[access] = tuple(own)
-    return Graph(block, tuple(dict.fromkeys(preferred + _halves(block.indices, blocking))), edges, blocking)
+    return IterationGraph(
+        block, tuple(dict.fromkeys(preferred + _halves(block.indices, blocking))), edges, blocking
+    )
+
+
+def sparse_indices(present: Support, context: Context) -> set[Variable]:
+    """The indices that lead to or through a sparse level of the accesses in `present`."""
+    found: set[Variable] = set()
+    for access in stored_accesses(present):
+        slots = list(context.tensors[access.tensor].layout.slots)
+        while slots and slots[-1].level.is_dense:
+            slots.pop()
+        found.update(name for slot in slots for name in nodes.variables_of(access.subscripts[slot.dimension]))
+    return found

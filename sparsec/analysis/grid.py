@@ -10,12 +10,11 @@ from math import prod
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
 from sparsec.errors import ScheduleError
-from sparsec.ir.affine import label
-from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.nodes import GRID_AXES, Loop, Path, Site, blocks_in, read, sites, written
+from sparsec.ir.blocks.nodes import GRID_AXES, Address, GridAxis, Loop, Site, blocks_in, read, sites, written
+from sparsec.ir.blocks.tensors import Shared
 
 WARP = 32
-LANES = "threadIdx.x"
+LANES: GridAxis = "threadIdx.x"
 _MOST_THREADS = 1024
 _MOST_DEEP = 64  # along threadIdx.z
 
@@ -30,24 +29,26 @@ class Grid:
 
     top: Site
     analysis: Analysis
-    bound: dict[Path, str]  # the axis of each loop that is spread over one
+    bound: dict[Address, str]  # the axis of each loop that is spread over one
     sizes: dict[str, int]  # of the thread axes
     lanes: dict[str, int]  # partial results, of which each lane holds one -> the dimension that numbers them
 
     @property
     def inside(self) -> list[Site]:
-        return [site for site in sites(self.analysis.function.body) if site.is_within(self.top.path)]
+        return [site for site in sites(self.analysis.function.body) if site.is_within(self.top.address)]
 
-    def taken(self, path: Path, start: int = 0) -> list[str]:
-        """The axes of the loops from depth `start` down to the node at `path`, and its own."""
-        return [self.bound[path[:n]] for n in range(start + 1, len(path) + 1) if path[:n] in self.bound]
+    def taken(self, address: Address, start: int = 0) -> list[str]:
+        """The axes of the loops from depth `start` down to the node at `address`, and its own."""
+        return [
+            self.bound[address[:n]] for n in range(start + 1, len(address) + 1) if address[:n] in self.bound
+        ]
 
-    def free(self, path: Path) -> list[str]:
-        """The axes along which all threads run the body of the node at `path` together."""
-        return [axis for axis in GRID_AXES if axis in self.bound.values() and axis not in self.taken(path)]
+    def free(self, address: Address) -> list[str]:
+        """The axes along which all threads run the body of the node at `address` together."""
+        return [axis for axis in GRID_AXES if axis in self.bound.values() and axis not in self.taken(address)]
 
     def is_global(self, tensor: str) -> bool:
-        return self.analysis.buffers[tensor].scope[: len(self.top.path)] != self.top.path
+        return self.analysis.buffers[tensor].scope[: len(self.top.address)] != self.top.address
 
     def is_shared(self, tensor: str) -> bool:
         """Whether the threads of a block fill this temporary together."""
@@ -55,28 +56,28 @@ class Grid:
             return False
         depth = len(self.analysis.buffers[tensor].scope)
         writers = (s for s in self.analysis.sites if s.block.target.tensor == tensor)
-        return any(self.taken(writer.path, depth) for writer in writers)
+        return any(self.taken(writer.address, depth) for writer in writers)
 
     def idle(self, site: Site) -> list[str]:
         """The axes along which only the first thread may run the block at `site`."""
         tensor = site.block.target.tensor
         if self.is_global(tensor):
-            return self.free(site.path)
+            return self.free(site.address)
         if not self.is_shared(tensor):
             return []
-        return [axis for axis in self.free(site.path) if is_thread(axis)]
+        return [axis for axis in self.free(site.address) if is_thread(axis)]
 
     def folded(self, site: Site) -> str | None:
         """The partial results that the loop at `site` combines, if those lie in the lanes of a warp."""
         blocks = blocks_in(site.node)
         found = [a for a in blocks[0].reads if a.tensor in self.lanes] if blocks[0].reassociates else []
-        is_theirs = found and found[0].plain[self.lanes[found[0].tensor]] == site.loop.axis.name
+        is_theirs = found and found[0].plain[self.lanes[found[0].tensor]] == site.loop.axis.variable
         return found[0].tensor if is_theirs else None
 
-    def meets(self, path: Path, number: int) -> bool:
-        """Whether threads have to meet after child `number` of the node at `path`."""
-        children = [site for site in self.inside if site.path[:-1] == path]
-        if len(path) < len(self.top.path) or not children:
+    def meets(self, address: Address, number: int) -> bool:
+        """Whether threads have to meet after child `number` of the node at `address`."""
+        children = [site for site in self.inside if site.address[:-1] == address]
+        if len(address) < len(self.top.address) or not children:
             return False
         node = children[number].node
         others = [child.node for child in children if child.node is not node]
@@ -84,32 +85,32 @@ class Grid:
         common = {tensor for tensor in clashes if self.is_global(tensor) or self.is_shared(tensor)}
         # Even after the last child: the next turn of the loop may write what that one read.
         if any(map(self.is_shared, common)) or (common and number < len(children) - 1):
-            return self._needs_barrier(path, common)
+            return self._needs_barrier(address, common)
         return self._revisits(children[number])
 
     def _revisits(self, site: Site) -> bool:
         """Whether a later turn of an outer loop can give another thread the elements that `site` wrote."""
-        if site.path not in self.bound:
+        if site.address not in self.bound:
             return False
         context, loop = self.analysis.context, site.loop
-        is_steady = self.analysis.domain(site).kind == "range" and not axes.entries_of(loop.axis)
+        is_steady = self.analysis.domain(site).kind == "range" and not loop.axis.entries
         for block in (block for block in blocks_in(loop) if not block.atomic):
             tensor, scope = block.target.tensor, len(self.analysis.buffers[block.target.tensor].scope)
             outer = site.loops(max(scope, len(self.top.above)))
             repeats = any(not regions.is_spatial(o.axis, block.target, context) for o in outer)
             is_own = (
                 is_steady
-                and set(axes.roots(loop.axis)) <= set(block.target.plain)
-                and not self.analysis.route(block.target)
+                and set(loop.axis.roots) <= set(block.target.plain)
+                and not self.analysis.path(block.target)
             )
-            if repeats and not is_own and scope < len(site.path) and tensor not in self.lanes:
-                return self._needs_barrier(site.path[:-1], {tensor})
+            if repeats and not is_own and scope < len(site.address) and tensor not in self.lanes:
+                return self._needs_barrier(site.address[:-1], {tensor})
         return False
 
-    def _needs_barrier(self, path: Path, tensors: set[str]) -> bool:
-        free = self.free(path)
-        below = {axis for at, axis in self.bound.items() if at[: len(path)] == path and at != path}
-        threads, outside = [a for a in free if is_thread(a)], [a for a in self.taken(path) if is_thread(a)]
+    def _needs_barrier(self, address: Address, tensors: set[str]) -> bool:
+        free = self.free(address)
+        below = {axis for at, axis in self.bound.items() if at[: len(address)] == address and at != address}
+        threads, outside = [a for a in free if is_thread(a)], [a for a in self.taken(address) if is_thread(a)]
         spans_blocks = any(
             not is_thread(axis) for axis in (free if any(map(self.is_global, tensors)) else below)
         )
@@ -128,23 +129,25 @@ def grid_of(top: Site, analysis: Analysis) -> Grid:
     marked = [
         s
         for s in sites(analysis.function.body)
-        if s.is_within(top.path) and isinstance(s.node, Loop) and s.loop.mode in GRID_AXES
+        if s.is_within(top.address) and isinstance(s.node, Loop) and s.loop.mode in GRID_AXES
     ]
     # The loops of a shared copy take whichever threads the others have, and go without the rest.
-    copies = [s for s in marked if all(context.tensors[name].shared for name in written(s.node))]
-    own = {site.path: site.loop.mode for site in marked if site not in copies}
+    copies = [s for s in marked if all(isinstance(context.tensors[name], Shared) for name in written(s.node))]
+    own = {site.address: site.loop.mode for site in marked if site not in copies}
     extents: dict[str, int | None] = {
-        site.loop.mode: context.extents[site.loop.axis.name].value for site in marked if site.path in own
+        site.loop.mode: context.extents[site.loop.axis.variable].value
+        for site in marked
+        if site.address in own
     }
     grid = Grid(top, analysis, dict(own), _block_shape(extents), {})
     for site in copies:
-        if site.loop.mode in grid.free(site.path):
-            grid.bound[site.path] = site.loop.mode
+        if site.loop.mode in grid.free(site.address):
+            grid.bound[site.address] = site.loop.mode
     grid = replace(
         grid, lanes={name: d for name in written(top.node) if (d := _lane_dimension(name, grid)) is not None}
     )
     for site in [site for site in marked if grid.folded(site)]:
-        del grid.bound[site.path]
+        del grid.bound[site.address]
     _check(grid)
     return grid
 
@@ -176,20 +179,20 @@ def _lane_dimension(tensor: str, grid: Grid) -> int | None:
     if (
         not isinstance(fold, Loop)
         or len(fold.body) > 1
-        or fold.axis.name not in source.plain
+        or fold.axis.variable not in source.plain
         or source.tensor != tensor
     ):
         return None
-    dimension = source.plain.index(fold.axis.name)
+    dimension = source.plain.index(fold.axis.variable)
 
     def is_by_lane(writer: Site) -> bool:
-        paths = [
-            writer.path[:n]
-            for n in range(len(buffer.scope) + 1, len(writer.path))
-            if writer.path[:n] in grid.bound
+        addresses = [
+            writer.address[:n]
+            for n in range(len(buffer.scope) + 1, len(writer.address))
+            if writer.address[:n] in grid.bound
         ]
-        loops = [writer.ancestor(len(path) - 1).loop for path in paths]
-        return [(loop.mode, loop.axis.name) for loop in loops] == [
+        loops = [writer.ancestor(len(address) - 1).loop for address in addresses]
+        return [(loop.mode, loop.axis.variable) for loop in loops] == [
             (LANES, writer.block.target.plain[dimension])
         ]
 
@@ -197,24 +200,24 @@ def _lane_dimension(tensor: str, grid: Grid) -> int | None:
         w.dimension == dimension and w.size.value == width and not w.counter for w in buffer.windows
     )
     writers = [s for s in analysis.sites if s.block.target.tensor == tensor]
-    is_together = LANES not in grid.taken(readers[0].path[:-2])
+    is_together = LANES not in grid.taken(readers[0].address[:-2])
     return dimension if is_whole and is_together and all(map(is_by_lane, writers)) else None
 
 
 def _check(grid: Grid) -> None:
-    for site in (s for s in grid.analysis.sites if s.is_within(grid.top.path)):
+    for site in (s for s in grid.analysis.sites if s.is_within(grid.top.address)):
         tensor = site.block.target.tensor
         depth = len(grid.analysis.buffers[tensor].scope)
-        if not grid.is_global(tensor) and not all(map(is_thread, grid.taken(site.path, depth))):
+        if not grid.is_global(tensor) and not all(map(is_thread, grid.taken(site.address, depth))):
             raise ScheduleError(
                 f"several thread blocks would fill one copy of {tensor}; move it with compute_at or "
                 "compute_root"
             )
-        fold = site.above[-1] if site.path[:-1] in grid.bound else None
+        fold = site.above[-1] if site.address[:-1] in grid.bound else None
         if not isinstance(fold, Loop) or not site.block.reassociates or site.block.atomic:
             continue
         if not regions.is_spatial(fold.axis, site.block.target, grid.analysis.context):
             raise ScheduleError(
-                f"iterations of {label(fold.axis.name)} would race on {tensor}: partial results are shuffled "
+                f"iterations of {fold.axis.name} would race on {tensor}: partial results are shuffled "
                 f"only where 2, 4, 8, 16 or 32 of them are computed along {LANES}"
             )

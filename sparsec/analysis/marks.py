@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from sparsec.analysis.storage import Buffer
-from sparsec.ir import algebra, dtypes
-from sparsec.ir.blocks import axes
+from sparsec.ir import algebra
 from sparsec.ir.blocks.nodes import GRID_AXES, Site
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.notation.nodes import Access
+from sparsec.ir.blocks.tensors import Scratch, Temporary
+from sparsec.ir.notation.nodes import Access, is_zero
 from sparsec.ir.notation.products import product_of
-from sparsec.ir.notation.support import is_zero
 
 
 def mark_of(
@@ -23,14 +22,14 @@ def mark_of(
     """The zero that can stand for absence in `buffer`. `buffers` has the marks of its sources."""
     tensor = buffer.tensor
     is_signless = all(ignores_sign_of_zero(site.block, tensor.name) for site in sites)
-    if tensor.scratch:
+    if isinstance(tensor, Scratch):
         return "+0" if is_signless else None
     # In a process that flushes subnormals, a tiny sum may pass for absent, which must not decide a pattern.
     decides = context.observes_storage or any(other.is_assembled for other in buffers.values())
-    is_plain = tensor.role == "temporary" and not tensor.is_state and buffer.layout is None
+    is_plain = isinstance(tensor, Temporary) and not tensor.is_state and buffer.layout is None
     # One flag for a whole row is cheaper than a mark on each element.
     is_by_element = len(buffer.flags or ()) == len(tensor.shape)
-    if decides or not is_plain or not is_by_element or tensor.dtype not in dtypes.FLOATS:
+    if decides or not is_plain or not is_by_element or not tensor.dtype.is_float:
         return None
     if any(loop.mode in GRID_AXES for site in sites for loop in site.loops()):
         return None
@@ -41,8 +40,8 @@ def mark_of(
 def ignores_sign_of_zero(block: Block, tensor: str) -> bool:
     """Whether the block reads `tensor`, if at all, only as a real factor in a sum."""
     reads = [access for access in block.reads if access.tensor == tensor]
-    factors = product_of(block.value).factors if block.monoid == algebra.SUM else ()
-    return all(a.dtype in dtypes.FLOATS and reads.count(a) == factors.count(a) for a in reads)
+    factors = product_of(block.value).factors if block.monoid is algebra.SUM else ()
+    return all(a.dtype.is_float and reads.count(a) == factors.count(a) for a in reads)
 
 
 def marked_source(block: Block, buffers: Mapping[str, Buffer]) -> Access | None:
@@ -59,11 +58,9 @@ def _keeps_marks(site: Site, is_signless: bool, buffers: Mapping[str, Buffer]) -
     block = site.block
     if block.atomic or (block.init is not None and not is_zero(block.init)):
         return False
-    if any(
-        loop.intrinsic or (loop.mode == "parallel" and axes.entries_of(loop.axis)) for loop in site.loops()
-    ):
+    if any(loop.intrinsic or (loop.mode == "parallel" and loop.axis.entries) for loop in site.loops()):
         return False  # an intrinsic adds as it likes, and so do the borders between chunks of entries
     if block.role == "init":
         return is_zero(block.value)
     is_copy = marked_source(block, buffers) is not None
-    return block.monoid == algebra.SUM or (block.monoid is None and (is_copy or is_signless))
+    return block.monoid is algebra.SUM or (block.monoid is None and (is_copy or is_signless))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sparsec.analysis.domains import Analysis
-from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.formats import Format
 
 
@@ -65,7 +66,7 @@ def has_dense_rows(layout: Format) -> bool:
     return all(slot.level.is_dense for slot in layout.slots[:-1]) and "pos" in layout.slots[-1].level.arrays
 
 
-def _in_order(site: Site, depth: int, indices: Sequence[str | None], bindings: Bindings) -> list[int]:
+def _in_order(site: Site, depth: int, indices: Sequence[Variable | None], bindings: Bindings) -> list[int]:
     """For each prefix of `indices` that the outer loops run through in ascending order, the depth
     beneath it.
     """
@@ -88,12 +89,34 @@ def _in_order(site: Site, depth: int, indices: Sequence[str | None], bindings: B
     return depths
 
 
-def _digits(axis: Axis) -> tuple[list[str | None], tuple[bool, ...]]:
+def _digits(axis: Axis) -> tuple[list[Variable | None], tuple[bool, ...]]:
     """The indices that an axis enumerates, most significant first, and its place among their parts."""
     if isinstance(axis, Part):
         names, digits = _digits(axis.split.parent)
         return names, (*digits, not axis.is_outer)
     if isinstance(axis, Index):
-        return [axis.name], ()
-    inner = [_digits(parent) for parent in axes.parents(axis)]
+        return [axis.variable], ()
+    inner = [_digits(parent) for parent in axis.parents]
     return [None if digits else name for names, digits in inner for name in names], ()
+
+
+def border_index(site: Site, block: Block, analysis: Analysis) -> Variable | None:
+    """The row index, if the loop shares out chunks of fused entries, which meet only in the rows they cut."""
+    axis, bindings = site.loop.axis, site.bindings()
+    while (
+        isinstance(axis, Part)
+        and axis.is_outer
+        and axis.split.inner not in (*bindings.known, *bindings.splits)
+    ):
+        axis = axis.split.parent
+    if (
+        site.loop.mode != "parallel"
+        or not isinstance(axis, Entries)
+        or len(axis.axes) < 2
+        or not block.monoid
+    ):
+        return None
+    row, buffer = axis.axes[0].variable, analysis.buffers[block.target.tensor]
+    is_by_row = row in block.target.plain and block.target.is_plain
+    is_sorted = not analysis.context.tensors[axis.access.tensor].is_raw
+    return row if is_by_row and is_sorted and (buffer.layout is None or buffer.is_assembled) else None

@@ -4,23 +4,25 @@ from dataclasses import dataclass
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.storage import Buffer
-from sparsec.ir.affine import Affine
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks.axes import THREADS
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
+from sparsec.ir.blocks.tensors import Input, Scratch
 from sparsec.ir.notation.nodes import Access, Expr
 
 
 @dataclass(frozen=True, slots=True)
-class Shares:
+class Partials:
     """Each iteration of the loops over `indices` has one share of a tensor to itself.
 
     The first share is stored in `host`, if there is one: the tensor into which all are then combined.
     """
 
-    indices: frozenset[str]
+    indices: frozenset[Variable]
     host: str | None = None
 
 
-def find_shares(analysis: Analysis) -> dict[str, Shares]:
+def find_partials(analysis: Analysis) -> dict[str, Partials]:
     """By tensor. The inits have been placed."""
     found = {}
     for name, buffer in analysis.buffers.items():
@@ -35,20 +37,25 @@ def find_shares(analysis: Analysis) -> dict[str, Shares]:
         if all(loops) and all(loop in loops for loop in parallel):
             readers = [site for site, access in uses if access is not site.block.target]
             is_hosted = len(readers) == 1 and _only_combines(readers[0], buffer, analysis)
-            indices = frozenset(loop.axis.name for loop in loops if loop)
-            found[name] = Shares(indices, readers[0].block.target.tensor if is_hosted else None)
+            indices = frozenset(loop.axis.variable for loop in loops if loop)
+            found[name] = Partials(indices, readers[0].block.target.tensor if is_hosted else None)
     return found
 
 
 def _is_plain(buffer: Buffer) -> bool:
     """Whether it is one dense array, which starts anew whenever its scope is entered."""
     tensor = buffer.tensor
-    is_special = tensor.is_state or tensor.double_buffered or tensor.scratch
-    return tensor.role != "input" and buffer.layout is None and not buffer.has_flag_array and not is_special
+    is_special = tensor.is_state or tensor.double_buffered or isinstance(tensor, Scratch)
+    return (
+        not isinstance(tensor, Input)
+        and buffer.layout is None
+        and not buffer.has_flag_array
+        and not is_special
+    )
 
 
 def _is_by_thread(buffer: Buffer) -> bool:
-    return len(buffer.windows) > 1 and buffer.windows[0].size == Affine.of("threads")
+    return len(buffer.windows) > 1 and buffer.windows[0].size == THREADS
 
 
 def _picking(site: Site, access: Access, buffer: Buffer) -> Loop | None:
@@ -56,7 +63,7 @@ def _picking(site: Site, access: Access, buffer: Buffer) -> Loop | None:
     for loop in site.loops():
         if loop.intrinsic or loop.mode == "vectorize":
             break
-        if loop.axis.name == access.plain[buffer.windows[0].dimension]:
+        if loop.axis.variable == access.plain[buffer.windows[0].dimension]:
             return loop
     return None
 

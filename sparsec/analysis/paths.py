@@ -1,28 +1,31 @@
-"""The way that an access takes down the levels of a tensor. Accesses that share one share its cursors."""
+"""Access paths: the levels of a tensor, each with the subscript that an access gives it.
+
+`A[i,j]` in CSR has the path (dense at i, compressed at j). Accesses with one path share its cursors.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sparsec.ir.affine import Affine
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
 from sparsec.ir.formats import Format, Level
 from sparsec.ir.notation.nodes import Access, Subscript, variables_of
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class PathStep:
     subscript: Subscript
     level: Level
     part: str
     block: int
     repeats: bool
 
-    def half(self, bindings: Bindings) -> str | None:
+    def half(self, bindings: Bindings) -> Variable | None:
         """The loop variable that is this blocked coordinate, if its index is split by the block size."""
         plain = self.subscript.plain if isinstance(self.subscript, Affine) else None
-        split = bindings.splits.get(plain or "")
+        split = bindings.splits.get(plain) if plain else None
         if not self.part or split is None or split.factor != self.block:
             return None
         return split.outer if self.part == "//" else split.inner
@@ -32,41 +35,41 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
+class AccessPath:
     """As an atom of a formula: `owner` stores something at the end of these steps."""
 
     owner: str
-    steps: tuple[Step, ...]
+    steps: tuple[PathStep, ...]
 
     @staticmethod
-    def through(owner: str, layout: Format, access: Access, runs: Sequence[bool]) -> Route:
+    def through(owner: str, layout: Format, access: Access, runs: Sequence[bool]) -> AccessPath:
         """Through the first levels of `layout`, for each of which `runs` tells whether it repeats."""
         steps = (
-            Step(access.subscripts[slot.dimension], slot.level, slot.part, slot.block, repeats)
+            PathStep(access.subscripts[slot.dimension], slot.level, slot.part, slot.block, repeats)
             for slot, repeats in zip(layout.slots, runs, strict=False)
         )
-        return Route(owner, tuple(steps))
+        return AccessPath(owner, tuple(steps))
 
     @property
-    def last(self) -> Step:
+    def last(self) -> PathStep:
         return self.steps[-1]
 
     @property
-    def parent(self) -> Route:
+    def parent(self) -> AccessPath:
         return self.prefix(len(self.steps) - 1)
 
-    def prefix(self, length: int) -> Route:
-        return Route(self.owner, self.steps[:length])
+    def prefix(self, length: int) -> AccessPath:
+        return AccessPath(self.owner, self.steps[:length])
 
-    def trimmed(self) -> Route:
+    def trimmed(self) -> AccessPath:
         """Without the dense levels at its end, which are present whenever their parent is."""
         return self.parent.trimmed() if self.steps and self.last.level.is_dense else self
 
-    def known(self, bindings: Bindings) -> Route:
+    def known(self, bindings: Bindings) -> AccessPath:
         """The longest prefix whose coordinates are known."""
         return self.prefix(
             next((n for n, step in enumerate(self.steps) if not step.is_known(bindings)), len(self.steps))
         )
 
-    def extends(self, other: Route) -> bool:
+    def extends(self, other: AccessPath) -> bool:
         return self.prefix(len(other.steps)) == other

@@ -23,5 +23,4 @@ def deciding_operands(results: Iterable[str], blocks: Sequence[Block], context: 
                 patterns.update(access.tensor for access in stored)
                 values.update(access.tensor for access in nodes.accesses(*tests, *subscripts))
         if len(patterns) + len(values) == before:
-            inputs = (context.tensors[name] for name in values if context.tensors[name].role == "input")
-            return frozenset(tensor.source or tensor.name for tensor in inputs)
+            return frozenset(t.source.operand for name, t in context.inputs.items() if name in values)

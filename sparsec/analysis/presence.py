@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from sparsec.analysis.marks import mark_of
 from sparsec.analysis.storage import Buffer
-from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine
+from sparsec.ir import algebra
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.nodes import Function, block_sites, blocks_in
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
@@ -50,23 +50,23 @@ def _residue(
     writer: Block, buffers: dict[str, Buffer], residues: dict[str, Support], context: Context
 ) -> Support:
     """What must hold, beyond its borrowed pattern, for an element of the writer's target to be present."""
-    present, own = context.support(writer.value), buffers[writer.target.tensor].route(writer.target)
+    present, own = context.support(writer.value), buffers[writer.target.tensor].path(writer.target)
     if own is None or present.is_union:
         return present
     kept = set(writer.target.plain)
 
     def follows_from_pattern(atom: Expr | Support) -> bool:
-        if not isinstance(atom, Stored) or not (route := buffers[atom.access.tensor].route(atom.access)):
+        if not isinstance(atom, Stored) or not (path := buffers[atom.access.tensor].path(atom.access)):
             return False
         free = set(nodes.free_indices(atom)) - kept
         others = (a for a in present.atoms() if a != atom)
         below = {
             name
-            for step in route.trimmed().steps[len(own.steps) :]
+            for step in path.trimmed().steps[len(own.steps) :]
             for name in nodes.variables_of(step.subscript)
         }
         return (
-            (route.extends(own) or own.extends(route))
+            (path.extends(own) or own.extends(path))
             and residues.get(atom.access.tensor, EVERYWHERE).always
             and atom.access.is_plain
             and not below & kept
@@ -120,8 +120,8 @@ def _exposed(value: Expr, context: Context) -> list[Access]:
             found.append(node.access)
         elif (
             isinstance(node, Apply)
-            and node.operator != algebra.WHERE
-            and (node.dtype in dtypes.INEXACT or node.operator.code)
+            and node.operator is not algebra.WHERE
+            and (node.dtype.is_inexact or node.operator.code)
         ):
             for number in node.operator.annihilators:
                 others = [a for n, a in enumerate(node.arguments) if n != number]
@@ -133,12 +133,12 @@ def _exposed(value: Expr, context: Context) -> list[Access]:
 
 
 def _dimensions(writer: Block, buffers: dict[str, Buffer], context: Context) -> tuple[int, ...]:
-    def deciding(atom: Expr) -> tuple[str, ...]:
+    def deciding(atom: Expr) -> tuple[Variable, ...]:
         if not isinstance(atom, Stored):
             return nodes.free_indices(atom)
         buffer = buffers[atom.access.tensor]
-        route = buffer.route(atom.access)
-        subscripts = [step.subscript for step in route.trimmed().steps] if route else []
+        path = buffer.path(atom.access)
+        subscripts = [step.subscript for step in path.trimmed().steps] if path else []
         subscripts += (atom.access.subscripts[d] for d in buffer.flags or ())
         return tuple(name for subscript in subscripts for name in nodes.variables_of(subscript))
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from sparsec.analysis import regions
-from sparsec.analysis.domains import Analysis, Below, Driver, Walk
+from sparsec.analysis.domains import Analysis, Below, Driver, Traversal
 from sparsec.analysis.storage import Buffer
-from sparsec.ir.affine import Affine, label
-from sparsec.ir.blocks import axes
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Fused, Part
-from sparsec.ir.blocks.nodes import Body, Function, Group, Loop, Path, Site, blocks_in
+from sparsec.ir.blocks.nodes import Address, Body, Function, Group, Loop, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Shared, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
@@ -20,13 +20,13 @@ def show_function(function: Function) -> str:
     return "\n".join(_body(function.body, (), (), Analysis(function)))
 
 
-def _body(body: Body, path: Path, above: tuple[Loop | Group, ...], analysis: Analysis) -> Iterator[str]:
-    indent = "  " * len(path)
+def _body(body: Body, address: Address, above: tuple[Loop | Group, ...], analysis: Analysis) -> Iterator[str]:
+    indent = "  " * len(address)
     for buffer in analysis.buffers.values():
-        if buffer.scope == path and buffer.tensor.role == "temporary":
+        if buffer.scope == address and isinstance(buffer.tensor, Temporary):
             yield indent + _allocation(buffer)
     for number, node in enumerate(body):
-        site = Site(node, (*path, number), above)
+        site = Site(node, (*address, number), above)
         if isinstance(node, Block):
             yield from (indent + line for line in _block(site, analysis))
             continue
@@ -34,7 +34,7 @@ def _body(body: Body, path: Path, above: tuple[Loop | Group, ...], analysis: Ana
             indent + line
             for line in (_loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis))
         )
-        yield from _body(node.body, site.path, (*above, node), analysis)
+        yield from _body(node.body, site.address, (*above, node), analysis)
 
 
 def _allocation(buffer: Buffer) -> str:
@@ -44,7 +44,7 @@ def _allocation(buffer: Buffer) -> str:
     elif tensor.pattern and buffer.fixed_levels < buffer.levels:
         sizes.insert(0, f"entries of {tensor.pattern.owner}" + " here" * bool(buffer.fixed_levels))
     notes = [", with presence"] * (buffer.flags is not None) + [", double-buffered"] * tensor.double_buffered
-    notes += [", shared"] * tensor.shared
+    notes += [", shared"] * isinstance(tensor, Shared)
     return f"allocate {tensor.name}: {tensor.dtype}[{', '.join(sizes)}]{''.join(notes)}"
 
 
@@ -52,8 +52,8 @@ def _drivers(formula: Formula[Driver]) -> str:
     def text(part: Driver | Formula[Driver]) -> str:
         if isinstance(part, Formula):
             return f"({_drivers(part)})"
-        if isinstance(part, Walk):
-            return f"{part.route.owner}.{len(part.route.steps) - 1}"
+        if isinstance(part, Traversal):
+            return f"{part.path.owner}.{len(part.path.steps) - 1}"
         if isinstance(part, Below):
             return f"{'last of ' * part.only_last}range({show(part.limit)})"
         return "all or none"
@@ -72,26 +72,24 @@ def _extent(axis: Axis, analysis: Analysis) -> str:
         isinstance(axis, Part)
         and axis.is_outer
         and axis.split.factor
-        and analysis.context.extents[axis.name].value is None
+        and analysis.context.extents[axis.variable].value is None
     ):
         return f"{_extent(axis.split.parent, analysis)} / {axis.split.factor}"
-    return str(analysis.context.extents[axis.name])
+    return str(analysis.context.extents[axis.variable])
 
 
 def _relations(axis: Axis, before: Bindings) -> Iterator[str]:
     """How the variables that this loop completes are recovered."""
     after = before.bind(axis)
-    for ancestor in dict.fromkeys(a.split.parent if isinstance(a, Part) else a for a in axes.lineage(axis)):
-        if ancestor.name in before.known or ancestor.name not in after.known:
+    for ancestor in dict.fromkeys(a.split.parent if isinstance(a, Part) else a for a in axis.lineage):
+        if ancestor.variable in before.known or ancestor.variable not in after.known:
             continue
-        split = after.splits.get(ancestor.name) if ancestor is not axis else None
-        number = str(split.formula) if split else label(ancestor.name)
-        if names := ", ".join(
-            label(parent.name) for parent in axes.parents(ancestor) if not isinstance(ancestor, Part)
-        ):
+        split = after.splits.get(ancestor.variable) if ancestor is not axis else None
+        number = str(split.formula) if split else ancestor.name
+        if names := ", ".join(parent.name for parent in ancestor.parents if not isinstance(ancestor, Part)):
             yield f"{names} = {'entry' if isinstance(ancestor, Entries) else 'unfuse'}({number})"
         elif split:
-            yield f"{label(ancestor.name)} = {number}"
+            yield f"{ancestor.name} = {number}"
 
 
 def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
@@ -101,19 +99,19 @@ def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
         if domain.kind == "range"
         else f"{domain.kind}({_drivers(domain.drivers)})"
     )
-    marks = [loop.mode] * bool(loop.mode) + ["scan"] * axes.is_scan(loop.axis)
+    marks = [loop.mode] * bool(loop.mode) + ["sequential"] * loop.is_sequential
     marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
     marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]
     relations = "; ".join(_relations(loop.axis, site.bindings()))
     yield (
-        f"{''.join(f'{mark} ' for mark in marks)}for {label(loop.axis.name)} in {over}:"
+        f"{''.join(f'{mark} ' for mark in marks)}for {loop.axis.name} in {over}:"
         + f"  # {relations}" * bool(relations)
     )
 
 
-def _variables(spatial: list[str], reduced: list[str]) -> str:
+def _variables(spatial: list[Variable], reduced: list[Variable]) -> str:
     kinds = {"spatial": spatial, "reduce": reduced}
-    return "; ".join(f"{kind} {', '.join(map(label, names))}" for kind, names in kinds.items() if names)
+    return "; ".join(f"{kind} {', '.join(map(str, names))}" for kind, names in kinds.items() if names)
 
 
 def _block(site: Site, analysis: Analysis) -> Iterator[str]:
@@ -144,21 +142,26 @@ def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
 
 def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
     bindings = site.bindings()
-    blocks = [block for block in blocks_in(group) if not analysis.is_private(block.target.tensor, site.path)]
+    blocks = [
+        block for block in blocks_in(group) if not analysis.is_private(block.target.tensor, site.address)
+    ]
     reads = [
-        a for block in blocks_in(group) for a in block.reads if not analysis.is_private(a.tensor, site.path)
+        a
+        for block in blocks_in(group)
+        for a in block.reads
+        if not analysis.is_private(a.tensor, site.address)
     ]
     outer = [loop.axis for loop in site.loops()]
     spatial = [
-        a.name
+        a.variable
         for a in outer
         if all(
             regions.is_spatial(a, b.target, analysis.context)
-            or analysis.is_private(b.target.tensor, site.path[: 1 + outer.index(a)])
+            or analysis.is_private(b.target.tensor, site.address[: 1 + outer.index(a)])
             for b in blocks
         )
     ]
-    yield f"block {group.name}({_variables(spatial, [a.name for a in outer if a.name not in spatial])}):"
+    yield f"block {group.name}({_variables(spatial, [a.variable for a in outer if a.variable not in spatial])}):"
     for verb, accesses in (("reads", reads), ("writes", [block.target for block in blocks])):
         stretches = dict.fromkeys(_region(access, bindings, analysis) for access in accesses)
         yield f"  {verb} {', '.join(stretches)}"

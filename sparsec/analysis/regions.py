@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sparsec.ir.affine import Affine
-from sparsec.ir.blocks import axes
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Index
 from sparsec.ir.blocks.nodes import Loop, Mode, Site
 from sparsec.ir.blocks.plan import Context
@@ -12,19 +11,21 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Gather, Subscript
 
 
-def _permutes(subscript: Subscript) -> bool:
+def permutes(subscript: Subscript) -> bool:
     return isinstance(subscript, Gather) and subscript.known == "permutation"
 
 
-def distinguishing(target: Access, context: Context) -> set[str]:
+def distinguishing(target: Access, context: Context) -> set[Variable]:
     """The variables that can be told from the element written: their iterations never collide."""
-    found: set[str] = set()
+    found: set[Variable] = set()
     for subscript in target.subscripts:
-        if _permutes(subscript):
+        if permutes(subscript):
             found.update(nodes.variables_of(subscript))
         elif isinstance(subscript, Affine):
             # Each coefficient must exceed all that the smaller terms can add, as in a mixed radix.
-            terms = sorted(((abs(c), name) for name, c in subscript.terms if "#" in name), reverse=True)
+            terms = sorted(
+                ((abs(subscript.coefficient(v)), v) for v in subscript.variables), key=lambda t: -t[0]
+            )
             while terms:
                 (size, name), terms = terms[0], terms[1:]
                 reach = sum(((context.extents[v] - 1) * c for c, v in terms), Affine()).value
@@ -35,16 +36,14 @@ def distinguishing(target: Access, context: Context) -> set[str]:
 
 
 def is_spatial(axis: Axis, target: Access, context: Context) -> bool:
-    """Entries that come in any order can meet on an element, whatever their coordinates tell."""
+    """Whether different iterations write different elements. Raw entries may repeat their coordinates."""
     known = distinguishing(target, context)
-    is_raw = any(context.tensors[entries.access.tensor].raw for entries in axes.entries_of(axis))
-    return axis.name in known if is_raw else axes.is_determined(axis, known)
+    is_raw = any(context.tensors[entries.access.tensor].is_raw for entries in axis.entries)
+    return axis.variable in known if is_raw else axis.is_determined(known)
 
 
 def first_reduction(site: Site, start: int, context: Context) -> int:
-    """The depth of the outermost loop from `start` whose iterations write the same elements, else the
-    block's.
-    """
+    """The depth of the outermost loop from `start` on that reduces. Without one, the block's own depth."""
     for depth in range(start, len(site.above)):
         node = site.above[depth]
         if isinstance(node, Loop) and not is_spatial(node.axis, site.block.target, context):
@@ -54,7 +53,7 @@ def first_reduction(site: Site, start: int, context: Context) -> int:
 
 def scatters(target: Access, context: Context) -> bool:
     """Whether a write leaves gaps or collides. A slice of a scan's state does neither, nor a permutation."""
-    is_regular = target.is_plain or any(map(_permutes, target.subscripts))
+    is_regular = target.is_plain or any(map(permutes, target.subscripts))
     return not is_regular and not context.tensors[target.tensor].is_state
 
 
@@ -85,22 +84,20 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
     fixed = {*names, *bindings.known}
 
     def is_under_way(axis: Axis) -> bool:
-        return any(
-            ancestor.name in bindings.splits for ancestor in axes.entries_of(axis) or axes.lineage(axis)
-        )
+        return any(ancestor.variable in bindings.splits for ancestor in axis.entries or axis.lineage)
 
     def is_complete(axis: Axis) -> bool:
-        return not axes.entries_of(axis) and fixed.issuperset(axes.roots(axis))
+        return not axis.entries and fixed.issuperset(axis.roots)
 
-    def concerns(axis: Axis) -> list[str]:
-        return [ancestor.name for ancestor in axes.lineage(axis) if ancestor.name in names]
+    def concerns(axis: Axis) -> list[Variable]:
+        return [ancestor.variable for ancestor in axis.lineage if ancestor.variable in names]
 
     kept = [
         loop
         for loop in loops
         if concerns(loop.axis)
-        and axes.is_determined(loop.axis, fixed)
-        and (is_complete(loop.axis) or (is_under_way(loop.axis) and loop.axis.name not in names))
+        and loop.axis.is_determined(fixed)
+        and (is_complete(loop.axis) or (is_under_way(loop.axis) and loop.axis.variable not in names))
     ]
     while True:
         known = bindings.bind(*(loop.axis for loop in kept)).known
@@ -111,7 +108,7 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
     result: list[Loop] = []
     missing = [name for name in names if name not in known]
 
-    def add_plain(name: str, mode: Mode) -> None:
+    def add_plain(name: Variable, mode: Mode) -> None:
         missing.remove(name)
         result.extend(Loop(axis, (), mode) for axis in bindings.remaining(name) or [Index(name)])
 
@@ -119,7 +116,7 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
         if loop in kept:
             result.append(Loop(loop.axis, (), loop.mode))
         for name in dict.fromkeys(name for name in concerns(loop.axis) if name in missing):
-            add_plain(name, loop.mode if loop.axis.name == name and loop.mode != "parallel" else "")
+            add_plain(name, loop.mode if loop.axis.variable == name and loop.mode != "parallel" else "")
     for name in list(missing):
         add_plain(name, "")
     return result

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from sparsec.analysis.paths import Route
+from sparsec.analysis.graph import sparse_indices
+from sparsec.analysis.paths import AccessPath
 from sparsec.formats import format as formats
-from sparsec.ir.affine import Affine
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
-from sparsec.ir.blocks.nodes import Function, Path, Site, block_sites, common_path
-from sparsec.ir.blocks.plan import Context, Tensor
+from sparsec.ir.blocks.nodes import Address, Function, Site, block_sites, common_address
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.blocks.tensors import Declaration, Input, Temporary
 from sparsec.ir.formats import Format
-from sparsec.ir.notation.nodes import Access, Subscript, variables_of
-from sparsec.plan.layouts import sparse_indices
+from sparsec.ir.notation.nodes import Access, Subscript, is_stepped, variables_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,7 @@ class Window:
     dimension: int
     size: Affine
     base: Affine = Affine()  # noqa: RUF009 (it is frozen)
-    counter: str | None = None
+    counter: Variable | None = None
     wraps: bool = False
 
 
@@ -34,20 +35,20 @@ class Window:
 class Buffer:
     """Values are indexed by the position in `levels`, if there are any, and then by the `windows`."""
 
-    tensor: Tensor
-    scope: Path
+    tensor: Declaration
+    scope: Address
     bindings: Bindings  # at the scope
     windows: tuple[Window, ...] = ()
     layout: Format | None = None  # of the levels; its slots name the tensor's own dimensions
     levels: int = 0
-    lender: Tensor | None = None  # whose levels those are, if they are borrowed
+    lender: Declaration | None = None  # whose levels those are, if they are borrowed
     fixed_levels: int = 0  # borrowed levels whose position the scope fixes, or a window stands for
     flags: tuple[int, ...] | None = None  # the dimensions on which presence depends, if it is recorded
     mark: Literal["+0", "-0"] | None = None  # the zero that stands for "absent", in place of flags
 
     @property
     def is_assembled(self) -> bool:
-        return self.layout is not None and self.tensor.pattern is None and self.tensor.role != "input"
+        return self.layout is not None and self.tensor.is_assembled
 
     @property
     def has_flag_array(self) -> bool:
@@ -59,13 +60,13 @@ class Buffer:
             window for window in self.windows if window.dimension in (self.flags or ()) or window.counter
         )
 
-    def route(self, access: Access) -> Route | None:
+    def path(self, access: Access) -> AccessPath | None:
         if self.layout is None:
             return None
         owner = self.lender or self.tensor
         stored = self.lender.layout if self.lender else self.layout
-        runs = [stored.repeats(level) and not owner.raw for level in range(self.levels)]
-        return Route.through(owner.name, self.layout, access, runs)
+        runs = [stored.repeats(level) and not owner.is_raw for level in range(self.levels)]
+        return AccessPath.through(owner.name, self.layout, access, runs)
 
 
 def allocate(function: Function) -> dict[str, Buffer]:
@@ -78,10 +79,13 @@ def allocate(function: Function) -> dict[str, Buffer]:
     for name, tensor in context.tensors.items():
         found = uses.get(name, [])
         is_local = (
-            tensor.role == "temporary" and name not in pinned and not tensor.lends and not tensor.is_state
+            isinstance(tensor, Temporary)
+            and name not in pinned
+            and not tensor.outlives_loops
+            and not tensor.is_state
         )
-        scope = common_path(site for site, _ in found) if is_local else ()
-        if found or tensor.role == "input":
+        scope = common_address(site for site, _ in found) if is_local else ()
+        if found or isinstance(tensor, Input):
             buffers[name] = _buffer(
                 Buffer(tensor, scope, found[0][0].bindings(len(scope)) if found else Bindings()),
                 found,
@@ -107,8 +111,8 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
             buffer, layout=layout, levels=tensor.pattern.levels, lender=context.tensors[tensor.pattern.owner]
         )
         tail = held([slot.dimension for slot in layout.slots[buffer.levels :]])
-        routes = {route.known(buffer.bindings) for _, access in uses if (route := buffer.route(access))}
-        fixed = len(routes.pop().steps) if len(routes) == 1 and buffer.scope else 0
+        paths = {path.known(buffer.bindings) for _, access in uses if (path := buffer.path(access))}
+        fixed = len(paths.pop().steps) if len(paths) == 1 and buffer.scope else 0
         last = windows[layout.slots[buffer.levels - 1].dimension]
         if fixed == buffer.levels - 1 and last is not None and last.counter:
             return replace(buffer, fixed_levels=buffer.levels, windows=(last, *tail))
@@ -138,7 +142,7 @@ def _window(
     tensor, bindings = buffer.tensor, buffer.bindings
     whole = Window(dimension, tensor.shape[dimension])
     if tensor.is_state and tensor.double_buffered:
-        ahead = [s.constant for s in subscripts if isinstance(s, Affine) and context.scans & set(s.variables)]
+        ahead = [s.constant for s in subscripts if isinstance(s, Affine) and is_stepped(s)]
         return Window(dimension, Affine.of(max(ahead) + 1), wraps=True) if ahead else whole
     if not buffer.scope:
         return whole
@@ -147,8 +151,8 @@ def _window(
     affine = [s for s in subscripts if isinstance(s, Affine)]
     if len(affine) < len(subscripts):
         return whole
-    counter = bindings.counter(affine[0].plain or "") if len(set(affine)) == 1 else None
-    counter = counter if counter and counter != affine[0].plain else None
+    index = affine[0].plain if len(set(affine)) == 1 else None
+    counter = bindings.counter(index) if index and bindings.counter(index) is not index else None
     stretch = bindings.stretch([Affine.of(counter)] if counter else affine, context.extents)
     if stretch is None or (
         counter is None and whole.size.value is not None and stretch[1] >= whole.size.value

@@ -1,9 +1,9 @@
 """Which operands can be read entry by entry, unsorted and with duplicates."""
 
 from sparsec.analysis.domains import Analysis
-from sparsec.analysis.paths import Route
-from sparsec.ir import algebra, dtypes
-from sparsec.ir.blocks import axes
+from sparsec.analysis.paths import AccessPath
+from sparsec.ir import algebra
+from sparsec.ir.blocks.axes import THREADS
 from sparsec.ir.blocks.nodes import Loop, Site
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.notation import nodes
@@ -17,8 +17,8 @@ def _is_linear(value: Expr, access: Access) -> bool:
         return value == access
     (number,) = (n for n, argument in enumerate(value.arguments) if access in nodes.accesses(argument))
     argument, operator = value.arguments[number], value.operator
-    if operator == algebra.CAST:
-        fits = argument.dtype in dtypes.INEXACT and value.dtype in dtypes.INEXACT
+    if operator is algebra.CAST:
+        fits = argument.dtype.is_inexact and value.dtype.is_inexact
     else:
         fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or (
             operator in (algebra.DIVIDE, algebra.WHERE) and number == 0
@@ -28,7 +28,7 @@ def _is_linear(value: Expr, access: Access) -> bool:
 
 def _bears_duplicates(block: Block, access: Access) -> bool:
     """A sum does if it is linear in them, and a maximum if they only say that an entry is there."""
-    if block.monoid == algebra.SUM:
+    if block.monoid is algebra.SUM:
         return _is_linear(block.value, access)
     conditions = product_of(block.value).conditions
     return block.monoid is not None and block.monoid.idempotent and Stored(access) in conditions
@@ -47,14 +47,14 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
     """
     uses = _uses(tensor, analysis)
     borrowed = any(t.pattern and t.pattern.owner == tensor for t in analysis.context.tensors.values())
-    are_apart = len({site.path for site, _ in uses}) == len(uses)
+    are_apart = len({site.address for site, _ in uses}) == len(uses)
     return not borrowed and are_apart and all(_streams(site, access, analysis) for site, access in uses)
 
 
 def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
     """The block that takes the updates at `site` out of `loop`, by way of accumulators within it."""
     block = site.block
-    if not analysis.is_private(block.target.tensor, loop.path):
+    if not analysis.is_private(block.target.tensor, loop.address):
         return site
     match _uses(block.target.tensor, analysis):
         case [(reader, access)] if reader.block.value == access and reader.block.monoid == block.monoid:
@@ -63,24 +63,24 @@ def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
 
 
 def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
-    block, route, buffer = site.block, analysis.route(access), analysis.buffers[site.block.target.tensor]
-    if route is None or buffer.layout is not None or not _bears_duplicates(block, access):
+    block, path, buffer = site.block, analysis.path(access), analysis.buffers[site.block.target.tensor]
+    if path is None or buffer.layout is not None or not _bears_duplicates(block, access):
         return False
     sparse = {
-        name for step in route.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)
+        name for step in path.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)
     }
     for depth, node in enumerate(site.above):
-        if not isinstance(node, Loop) or not sparse & set(axes.roots(node.axis)):
+        if not isinstance(node, Loop) or not sparse & set(node.axis.roots):
             continue
         here = site.ancestor(depth)
-        walked = [entries.access for entries in axes.entries_of(node.axis)] == [access]
-        sole, known = analysis.domain(here).sole, route.known(here.bindings().bind(node.axis))
+        walked = [entries.access for entries in node.axis.entries] == [access]
+        sole, known = analysis.domain(here).sole, path.known(here.bindings().bind(node.axis))
         within_block = (
             len(known.trimmed().steps)
-            == len(route.known(here.bindings()).trimmed().steps)
-            == len(route.trimmed().steps)
+            == len(path.known(here.bindings()).trimmed().steps)
+            == len(path.trimmed().steps)
         )
-        if not (walked or within_block or (sole and sole.is_plain and route.extends(sole.route))):
+        if not (walked or within_block or (sole and sole.is_plain and path.extends(sole.path))):
             return False
         last = _passed_on(site, here, analysis)
         if last is None or analysis.buffers[last.block.target.tensor].layout is not None:
@@ -89,33 +89,22 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
             node.mode not in ("", "unroll")
             and not last.block.atomic
             and not within_block
-            and node.axis.name not in last.block.target.plain
-            and bool(sparse & set(last.block.target.plain) & set(axes.roots(node.axis)))
+            and node.axis.variable not in last.block.target.plain
+            and bool(sparse & set(last.block.target.plain) & set(node.axis.roots))
         )
         others = [
             s
             for s in analysis.sites
-            if s.is_within(here.path)
+            if s.is_within(here.address)
             and s != last
-            and not analysis.is_private(s.block.target.tensor, here.path)
+            and not analysis.is_private(s.block.target.tensor, here.address)
         ]
         if collides or others:
             return False
     # Numbering the parts of a reduction assumes that no segment is longer than its extent.
     parts = set(nodes.free_indices(block.target)) - set(nodes.free_indices(block.value))
-    return all(
-        analysis.context.extents[name].names in ((), ("threads",)) or not _counts_entries(name, site)
-        for name in parts
-    )
-
-
-def _counts_entries(name: str, site: Site) -> bool:
-    return any(
-        axes.entries_of(axis)
-        for loop in site.loops()
-        for axis in axes.lineage(loop.axis)
-        if axis.name == name
-    )
+    counting = {axis.variable for loop in site.loops() for axis in loop.axis.lineage if axis.entries}
+    return all(analysis.context.extents[v].symbols in ((), THREADS.symbols) for v in parts & counting)
 
 
 def visits_every_entry(tensor: str, analysis: Analysis) -> bool:
@@ -125,9 +114,9 @@ def visits_every_entry(tensor: str, analysis: Analysis) -> bool:
 
 def _visits_all(site: Site, access: Access, analysis: Analysis) -> bool:
     context, loops = analysis.context, [d for d, node in enumerate(site.above) if isinstance(node, Loop)]
-    route = analysis.route(access)
+    path = analysis.path(access)
     if (
-        route is None
+        path is None
         or not access.is_plain
         or any(context.extents[name].value == 0 for name in site.bindings().known if name in context.extents)
     ):
@@ -136,4 +125,6 @@ def _visits_all(site: Site, access: Access, analysis: Analysis) -> bool:
         analysis.presence(context.support(site.block.value)),
         *(analysis.needed(site.ancestor(d)) for d in loops),
     ]
-    return all(isinstance(atom, Route) and route.extends(atom) for needed in needs for atom in needed.atoms())
+    return all(
+        isinstance(atom, AccessPath) and path.extends(atom) for needed in needs for atom in needed.atoms()
+    )

@@ -7,14 +7,14 @@ from functools import lru_cache
 from sparsec.analysis.domains import Analysis
 from sparsec.definitions import Intrinsic
 from sparsec.errors import NotationError, ScheduleError
-from sparsec.frontend.parser import parse
-from sparsec.frontend.resolve import Resolver, Vocabulary
+from sparsec.frontend.resolve import Vocabulary, read_assignment
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine, label
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Loop, Site
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal
 from sparsec.ir.notation.printer import show
@@ -32,7 +32,7 @@ BUILT_IN = {
 
 
 @dataclass(frozen=True, slots=True)
-class Pattern:
+class TilePattern:
     target: Access
     value: Expr
     monoid: algebra.Monoid
@@ -42,7 +42,7 @@ class Pattern:
         return list(dict.fromkeys([self.target, *nodes.accesses(self.value)]))
 
     @property
-    def indices(self) -> tuple[str, ...]:
+    def indices(self) -> tuple[Variable, ...]:
         return nodes.free_indices(self.target, self.value)
 
 
@@ -51,32 +51,27 @@ class Tile:
     block: Block
     loops: list[Loop]
     operands: dict[Access, Access]  # the intrinsic's access -> the block's
-    axes: dict[str, Axis]  # the intrinsic's index -> its loop; an index without one has extent 1
+    axes: dict[Variable, Axis]  # the intrinsic's index -> its loop; an index without one has extent 1
 
 
 @lru_cache(maxsize=64)
-def pattern_of(intrinsic: Intrinsic) -> Pattern:
+def pattern_of(intrinsic: Intrinsic) -> TilePattern:
     try:
-        syntax, *others = parse(intrinsic.expression)
-        resolver = Resolver(syntax, Vocabulary.of([], []))
-        pattern = Pattern(
-            resolver.target(syntax.parts[0]),
-            resolver.expression(syntax.parts[1]),
-            algebra.UPDATES.get(syntax.text, algebra.SUM),
-        )
+        statement = read_assignment(intrinsic.expression, Vocabulary.of([], []))
     except NotationError as error:
         raise ScheduleError(f"in the intrinsic {intrinsic.name}: {error}") from None
-    names = [access.tensor for access in pattern.operands] + [label(index) for index in pattern.indices]
-    if (
-        others
-        or not all(a.is_plain for a in pattern.operands)
-        or len(set(names)) < len(names)
-        or not "".join(names).isascii()
-    ):
-        raise ScheduleError(
-            f"the intrinsic {intrinsic.name} needs one statement, with plain subscripts and each tensor once"
-        )
-    return pattern
+    if statement is not None:
+        pattern = TilePattern(statement.target, statement.value, statement.combiner or algebra.SUM)
+        names = [access.tensor for access in pattern.operands] + [index.name for index in pattern.indices]
+        if (
+            all(a.is_plain for a in pattern.operands)
+            and len(set(names)) == len(names)
+            and "".join(names).isascii()
+        ):
+            return pattern
+    raise ScheduleError(
+        f"the intrinsic {intrinsic.name} needs one statement, with plain subscripts and each tensor once"
+    )
 
 
 def _pairings(pattern: Expr, node: Expr) -> Iterator[dict[Access, Access]]:
@@ -98,10 +93,6 @@ def _pairings(pattern: Expr, node: Expr) -> Iterator[dict[Access, Access]]:
             yield from found
 
 
-def _moves(axis: Axis, access: Access) -> bool:
-    return any(ancestor.name in nodes.free_indices(access) for ancestor in axes.lineage(axis))
-
-
 def match_tile(site: Site, analysis: Analysis) -> Tile:
     """The tile at `site`, whose loop names an intrinsic."""
     intrinsic, context = site.loop.intrinsic, analysis.context
@@ -111,7 +102,7 @@ def match_tile(site: Site, analysis: Analysis) -> Tile:
         if len(here.node.body) > 1:
             raise ScheduleError("a tile must be a perfect nest around one block")
         loops += [here] * isinstance(here.node, Loop)
-        here = Site(here.node.body[0], (*here.path, 0), (*here.above, here.node))
+        here = Site(here.node.body[0], (*here.address, 0), (*here.above, here.node))
     block, inner = here.block, [s.loop.axis for s in loops]
     value, conditions = nodes.split_where(block.value)
     for loop in loops:
@@ -123,36 +114,34 @@ def match_tile(site: Site, analysis: Analysis) -> Tile:
         )
     dtype = block.target.dtype
     if intrinsic.dtype not in (None, dtype) or (
-        intrinsic in BUILT_IN.values() and dtype in ("bool", *dtypes.COMPLEX)
+        intrinsic in BUILT_IN.values() and dtype in (BOOL, *dtypes.COMPLEX)
     ):
         raise ScheduleError(f"{intrinsic.name} does not work on {dtype}")
     for pairing in _pairings(pattern.value, value) if (block.monoid or algebra.SUM) == pattern.monoid else ():
         operands = {pattern.target: block.target} | pairing
         if (assigned := _assign(pattern, operands, inner, intrinsic, analysis)) is not None:
             return Tile(block, [s.loop for s in loops], operands, assigned)
-    extents = ", ".join(f"{label(axis.name)} < {context.extents[axis.name]}" for axis in inner)
+    extents = ", ".join(f"{axis.name} < {context.extents[axis.variable]}" for axis in inner)
     raise ScheduleError(
         f"{block} over {extents} does not match {intrinsic.name}, which is {intrinsic.expression}"
     )
 
 
 def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, analysis: Analysis) -> None:
-    axis, name = loop.loop.axis, label(loop.loop.axis.name)
-    if analysis.context.extents[axis.name].value is None:
+    axis, name = loop.loop.axis, loop.loop.axis.name
+    if analysis.context.extents[axis.variable].value is None:
         raise ScheduleError(
             f"a tile's loops must be dense and of constant extent, and {name} is not; split it first"
         )
-    if loop.loop.mode == "parallel" or not all(
-        isinstance(a, axes.Index | axes.Part) for a in axes.lineage(axis)
-    ):
+    if loop.loop.mode == "parallel" or not all(isinstance(a, axes.Index | axes.Part) for a in axis.lineage):
         raise ScheduleError(
             f"a tile's loops must be dense and serial, and {name} is parallel, fused or runs over entries"
         )
-    if any(ancestor.name in nodes.free_indices(*conditions) for ancestor in axes.lineage(axis)):
+    if axis.moves(*conditions):
         raise ScheduleError(f"a tile must be dense, and a condition varies along {name}")
     for access in nodes.accesses(block.target, block.value):
-        buffer, route = analysis.buffers[access.tensor], analysis.route(access)
-        pending = route.steps[len(route.known(top.bindings()).steps) :] if route else ()
+        buffer, path = analysis.buffers[access.tensor], analysis.path(access)
+        pending = path.steps[len(path.known(top.bindings()).steps) :] if path else ()
         gathered = [
             s
             for s in access.subscripts
@@ -165,11 +154,11 @@ def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, an
                     step.part
                     and not step.half(top.bindings().opening(axis).bind(*(x.axis for x in loop.loops())))
                 )
-                and _moves(axis, Access("", (step.subscript,)))
+                and axis.moves(Access("", (step.subscript,)))
             )
             for step in pending
         )
-        flagged = any(_moves(axis, Access("", (access.subscripts[d],))) for d in buffer.flags or ())
+        flagged = any(axis.moves(Access("", (access.subscripts[d],))) for d in buffer.flags or ())
         if irregular or gathered or flagged or (buffer.is_assembled and access is block.target):
             raise ScheduleError(
                 f"a tile's loops must be dense and of constant extent, and {show(access)} is not "
@@ -178,23 +167,23 @@ def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, an
 
 
 def _assign(
-    pattern: Pattern,
+    pattern: TilePattern,
     operands: dict[Access, Access],
     loops: list[Axis],
     intrinsic: Intrinsic,
     analysis: Analysis,
-) -> dict[str, Axis] | None:
+) -> dict[Variable, Axis] | None:
     """Pair each loop with an index that moves the same operands."""
-    extents, assigned = analysis.context.extents, dict[str, Axis]()
+    extents, assigned = analysis.context.extents, dict[Variable, Axis]()
     wanted = dict(intrinsic.extents)
     for axis in loops:
-        size = extents[axis.name].value
+        size = extents[axis.variable].value
         fitting = (
             index
             for index in pattern.indices
             if index not in assigned
-            and wanted.get(label(index), size) == size
-            and all((index in ours.plain) == _moves(axis, theirs) for ours, theirs in operands.items())
+            and wanted.get(index.name, size) == size
+            and all((index in ours.plain) == axis.moves(theirs) for ours, theirs in operands.items())
         )
         if index := next(fitting, None):
             assigned[index] = axis
@@ -202,5 +191,5 @@ def _assign(
             return None
     relevant = nodes.free_indices(*operands)
     return (
-        assigned if all(index in assigned or wanted.get(label(index), 1) == 1 for index in relevant) else None
+        assigned if all(index in assigned or wanted.get(index.name, 1) == 1 for index in relevant) else None
     )

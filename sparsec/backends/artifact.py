@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
-from sparsec.formats.slicing import Slicing
-from sparsec.ir.abi import Parameter
+from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.formats import Format
 from sparsec.ir.loops.stages import Host
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class Result:
     tensor: str
     dtype: str
     layout: Format  # in which the kernel writes it
@@ -37,9 +36,8 @@ class Artifact:
     parameters: tuple[Parameter, ...]
     allocates: bool
     checks_late: bool  # it may find an operand corrupt after it has begun to write
-    formats: dict[str, Format]  # that each input must have
-    slicings: tuple[Slicing, ...]  # further inputs, which are made from those
-    outputs: tuple[Output, ...]
+    inputs: dict[str, Source]
+    outputs: tuple[Result, ...]
     # The inputs whose values can move an entry of an assembled result; None if no result can be refilled.
     deciding: frozenset[str] | None
     ordered: frozenset[str]  # the unchecked inputs that must be sorted and free of duplicates
@@ -49,3 +47,9 @@ class Artifact:
     explanation: str
     loops: dict[str, tuple[str, ...]]  # of each block, outermost first
     host: Host | None = None  # of a program for a GPU
+
+    def format_of(self, operand: str) -> Format:
+        """In which the kernel reads that operand under its own name."""
+        layout = self.inputs[operand].format
+        assert isinstance(layout, Format)
+        return layout

@@ -113,7 +113,7 @@ def _is_only_assigned(name: str, family: Family) -> bool:
 
 def _extents(job: Job, family: Family) -> tuple[dict[str, int], dict[str, tuple[int, ...]]]:
     """The sizes of indices, and the shapes of tensors."""
-    indices = {variable.partition("#")[0] for variable in family.extents.of_index}
+    indices = {variable.name for variable in family.extents.of_index}
     tensors = {*family.program.inputs, *family.program.assigned}
     sizes, shapes = {}, {}
     for name, extents in job.extents.items():
@@ -186,7 +186,7 @@ class Compiled:
                     (str(a), str(b), show(access)) for access, edges in graph.edges.items() for a, b in edges
                 ),
             )
-            for graph in self._compilation.scheduled.graphs
+            for graph in self._compilation.scheduled.loops.graphs
         ]
 
     def interface(self) -> Interface:
@@ -217,13 +217,13 @@ class Compiled:
 
     def _tensors(self, artifact: Artifact) -> Iterator[Tensor]:
         names, shapes = self._family.program.names, self._family.extents.of_tensor
-        for slicing in artifact.slicings:
+        for source in (source for source in artifact.inputs.values() if source.component):
             raise sparsec.ScheduleError(
-                f"this cannot be exported: slice_rows repacks {names[slicing.source]}, which only Python "
+                f"this cannot be exported: slice_rows repacks {names[source.operand]}, which only Python "
                 "does; leave that step out"
             )
         for operand in self._compilation.variant.operands:
-            key, layout = operand.tensor, artifact.formats[operand.tensor]
+            key, layout = operand.tensor, artifact.format_of(operand.tensor)
             if layout != operand.format:
                 raise sparsec.FormatError(
                     f"this cannot be exported: {names[key]} is converted from {operand.format} to {layout}, "
@@ -293,7 +293,7 @@ def compiled(job: Job, example: sparsec.Kernel | None = None, index_type: str = 
 
 def _meaning(symbol: str, family: Family) -> str:
     extents = family.extents
-    indices = (variable.partition("#")[0] for variable, own in extents.of_index.items() if own == symbol)
+    indices = (variable.name for variable, own in extents.of_index.items() if own == symbol)
     dimensions = (
         f"dimension {dimension} of {extents.names[tensor]}"
         for tensor, symbols in extents.of_tensor.items()
@@ -319,7 +319,7 @@ def _conditions(family: Family, fixed: Mapping[str, int], words: Mapping[str, st
         subscript, size = use.subscript, extent(extents.of_tensor[use.access.tensor][use.dimension])
         if not isinstance(subscript, Affine):
             continue
-        spans = {name: extent(extents.of_index[name]) for name in subscript.names}
+        spans = {name: extent(extents.of_index[name]) for name in subscript.variables}
         if any(span.value == 0 for span in spans.values()):
             continue
         low, high = subscript.span(spans)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.backends.artifact import Artifact, Output
+from sparsec.backends.artifact import Artifact, Result
 from sparsec.cuda import arrays, driver
 from sparsec.cuda.launch import DeviceLaunch, trimmed
 from sparsec.errors import OperandError
@@ -134,7 +134,7 @@ def _signature(value: Value) -> Hashable:
     )
 
 
-def _destination(out: Any, output: Output) -> Any:
+def _destination(out: Any, output: Result) -> Any:
     array = arrays.array_of(out) if arrays.library_of(out) == "torch" else out
     if not np.can_cast(output.dtype, array.dtype) or not output.handed.is_dense:
         raise OperandError(
@@ -147,7 +147,7 @@ def _destination(out: Any, output: Output) -> Any:
     return array
 
 
-def _if_direct(target: Any, output: Output, inputs: Mapping[str, Value], targets: Mapping[str, Any]) -> Any:
+def _if_direct(target: Any, output: Result, inputs: Mapping[str, Value], targets: Mapping[str, Any]) -> Any:
     """`target`, if the stages can write straight into it."""
     if (
         target is None
@@ -165,7 +165,7 @@ def _if_direct(target: Any, output: Output, inputs: Mapping[str, Value], targets
     return None if any(driver.cupy().may_share_memory(target, other) for other in others) else target
 
 
-def _result(output: Output, storage: Storage, inputs: Mapping[str, Value], as_torch: bool) -> Any:
+def _result(output: Result, storage: Storage, inputs: Mapping[str, Value], as_torch: bool) -> Any:
     """On the GPU, unless neither CuPy nor PyTorch has a type for it."""
     if output.pattern and output.pattern in inputs and not inputs[output.pattern].storage.checked:
         storage = replace(trimmed(replace(storage, checked=False)), checked=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.backends.artifact import Artifact, Output
+from sparsec.backends.artifact import Artifact, Result
 from sparsec.cuda import driver
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter
@@ -82,7 +82,7 @@ class DeviceLaunch:
 
         return repeat
 
-    def blank(self, output: Output, given: Mapping[str, Value], into: Any = None) -> Storage:
+    def blank(self, output: Result, given: Mapping[str, Value], into: Any = None) -> Storage:
         """The storage of a result, whose values are yet to be written: `into`, or else a new array."""
         shape, layout = self.shapes[output.tensor], output.layout
         if output.pattern is None:

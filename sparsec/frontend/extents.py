@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from sparsec import limits
 from sparsec.errors import ShapeError, pointing
 from sparsec.frontend.scans import step_of
-from sparsec.ir.affine import Affine, label, numbered
+from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Program, Reduce
 from sparsec.ir.notation.printer import show
 
-_Member = str | tuple[str, int]  # a variable, or a tensor's dimension
+_Member = Variable | tuple[str, int]  # a variable, or a tensor's dimension
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ class _Use:
 class Extents:
     """A symbol for each class of extents that must be equal."""
 
-    of_index: dict[str, str]
+    of_index: dict[Variable, str]
     of_tensor: dict[str, tuple[str, ...]]
     names: dict[str, str]  # tensor -> the user's name
     uses: tuple[_Use, ...]
@@ -72,7 +72,7 @@ class Extents:
                 for d, (s, n) in enumerate(zip(symbols, shape, strict=True))
             )
         for index, size in sizes.items():
-            symbols = tuple(s for variable, s in self.of_index.items() if label(variable) == index)
+            symbols = tuple(s for variable, s in self.of_index.items() if variable.name == index)
             if not symbols:
                 raise ShapeError(f"sizes= names {index!r}, which is not an index of the program")
             claims += ((symbol, size, "sizes=") for symbol in symbols)
@@ -82,7 +82,7 @@ class Extents:
                 raise ShapeError(f"the extent {size} in {source} is too large")
             known, origin = found.setdefault(symbol, (size, source))
             if known != size:
-                index = next((f" of {label(v)}" for v, s in self.of_index.items() if s == symbol), "")
+                index = next((f" of {v.name}" for v, s in self.of_index.items() if s == symbol), "")
                 raise ShapeError(f"the extent{index} is {known} in {origin}, but {size} in {source}")
         return {symbol: size for symbol, (size, _) in found.items()}
 
@@ -107,11 +107,11 @@ class Extents:
             subscript, size = use.subscript, values.get(self.of_tensor[use.access.tensor][use.dimension])
             if use.is_write or size is None or not isinstance(subscript, Affine):
                 continue
-            unknown = [name for name in subscript.names if self.of_index[name] not in values]
+            unknown = [name for name in subscript.variables if self.of_index[name] not in values]
             if not unknown or any(self.of_index[name] != symbol for name in unknown):
                 continue
             rest = subscript.substitute(dict.fromkeys(unknown, Affine()))
-            low, high = rest.span({v: Affine.of(max(1, values[self.of_index[v]])) for v in rest.names})
+            low, high = rest.span({v: Affine.of(max(1, values[self.of_index[v]])) for v in rest.variables})
             rising = sum(max(0, subscript.coefficient(name)) for name in unknown)
             falling = sum(max(0, -subscript.coefficient(name)) for name in unknown)
             if rising:
@@ -122,9 +122,7 @@ class Extents:
     def _borrow(self, values: dict[str, int]) -> bool:
         """As a last resort, an index takes the one extent that its name has elsewhere."""
         for variable, symbol in self.of_index.items():
-            others = {
-                values[s] for v, s in self.of_index.items() if label(v) == label(variable) and s in values
-            }
+            others = {values[s] for v, s in self.of_index.items() if v.name == variable.name and s in values}
             if symbol not in values and len(others) == 1:
                 values[symbol] = others.pop()
                 return True
@@ -134,7 +132,7 @@ class Extents:
         subscript, size = use.subscript, values.get(self.of_tensor[use.access.tensor][use.dimension])
         if size is None or not isinstance(subscript, Affine):
             return
-        extents = {name: Affine.of(values.get(self.of_index[name], 0)) for name in subscript.names}
+        extents = {name: Affine.of(values.get(self.of_index[name], 0)) for name in subscript.variables}
         if not all(extent.constant for extent in extents.values()):
             return
         low, high = (end.constant for end in subscript.span(extents))
@@ -159,8 +157,7 @@ class Extents:
         for variable, symbol in self.of_index.items():
             if symbol not in values:
                 raise ShapeError(
-                    f"no operand fixes the extent of {label(variable)}: pass "
-                    f"sizes={{{label(variable)!r}: ...}}"
+                    f"no operand fixes the extent of {variable.name}: pass sizes={{{variable.name!r}: ...}}"
                 )
 
 
@@ -186,7 +183,7 @@ def infer_extents(program: Program) -> Extents:
             for dimension, plain in enumerate(node.plain if isinstance(node, Access) else ()):
                 assert isinstance(node, Access)
                 is_state = any(s.is_slice and s.target.tensor == node.tensor for s in program.statements)
-                if plain is None or (plain == statement.scan and is_state):
+                if plain is None or (plain == statement.sequence and is_state):
                     uses.append(_Use(node, dimension, node is target))
                 else:
                     unite(plain, (node.tensor, dimension))
@@ -197,16 +194,16 @@ def infer_extents(program: Program) -> Extents:
 
     def symbol(member: _Member) -> str:
         if find(member) not in symbols:
-            name = label(member) if isinstance(member, str) else f"{member[0]}{member[1]}"
+            name = member.name if isinstance(member, Variable) else f"{member[0]}{member[1]}"
             symbols[find(member)] = numbered(f"n_{name}", symbols.values())
         return symbols[find(member)]
 
-    of_index = {member: symbol(member) for member in list(parents) if isinstance(member, str)}
+    of_index = {member: symbol(member) for member in list(parents) if isinstance(member, Variable)}
     of_tensor = {name: tuple(symbol((name, d)) for d in range(order)) for name, order in orders.items()}
     steps = [
         (of_tensor[s.target.tensor][dimension], of_index[step[0]], step[1])
         for s in program.statements
         for dimension, subscript in enumerate(s.target.subscripts)
-        if s.is_slice and (step := step_of(subscript)) and step[0] == s.scan
+        if s.is_slice and (step := step_of(subscript)) and step[0] == s.sequence
     ]
     return Extents(of_index, of_tensor, program.names, tuple(uses), tuple(steps))

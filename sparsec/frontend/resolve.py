@@ -1,16 +1,17 @@
 """Syntax to expressions: decides whether each name is a tensor, a function or a coordinate."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from sparsec import limits
-from sparsec.definitions import Definition, Function, Monoid
-from sparsec.frontend.parser import Syntax
+from sparsec.definitions import Definition, Function, Monoid, monoid_of, operator_of
+from sparsec.frontend.parser import Syntax, parse
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine, fresh
-from sparsec.ir.dtypes import Number
+from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.dtypes import DType, Number
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.functions import FUNCTIONS
 from sparsec.ir.notation.nodes import (
     Access,
     Apply,
@@ -19,6 +20,7 @@ from sparsec.ir.notation.nodes import (
     Gather,
     Literal,
     Reduce,
+    Statement,
     Stored,
     Subscript,
 )
@@ -31,19 +33,13 @@ class Vocabulary:
     tensors: set[str]  # passed or assigned
     functions: dict[str, algebra.Operator]
     monoids: dict[str, algebra.Monoid]
-    variables: set[str] = field(default_factory=set)
 
     @staticmethod
     def of(tensors: Iterable[str], definitions: Collection[Definition]) -> "Vocabulary":
-        functions = {d.name: d._operator() for d in definitions if isinstance(d, Function)}
-        monoids = {d.name: d._monoid() for d in definitions if isinstance(d, Monoid)}
+        functions = {d.name: operator_of(d) for d in definitions if isinstance(d, Function)}
+        monoids = {d.name: monoid_of(d) for d in definitions if isinstance(d, Monoid)}
         builtin = {name: monoid for name, monoid in algebra.MONOIDS.items() if name not in functions}
-        return Vocabulary(set(tensors), algebra.FUNCTIONS | functions, builtin | monoids)
-
-    def variable(self, name: str) -> str:
-        variable = fresh(name, self.variables)
-        self.variables.add(variable)
-        return variable
+        return Vocabulary(set(tensors), FUNCTIONS | functions, builtin | monoids)
 
     def is_reduction(self, node: Syntax) -> bool:
         known = node.text in self.monoids or node.text in algebra.LOCATORS
@@ -63,7 +59,7 @@ class Resolver:
         self.vocabulary = vocabulary
         self.bracketed = any(node.kind == "indexed" for node in _walk(statement))
         names = dict.fromkeys(self._index_names(statement, inside=False))
-        self.scope = {name: vocabulary.variable(name) for name in names}
+        self.scope = {name: Variable(name) for name in names}
         self.bound: set[str] = set()
 
     def _index_names(self, node: Syntax, inside: bool) -> Iterator[str]:
@@ -105,7 +101,7 @@ class Resolver:
         if node.text in self.scope:
             return Coordinate(Affine.of(self.scope[node.text]))
         if node.text == "inf" and "inf" not in self.vocabulary.tensors:
-            return Literal(float("inf"), "float")
+            return Literal(float("inf"), DType.WEAK_FLOAT)
         return Access(node.text, (), span=node.span)
 
     def _access(self, node: Syntax) -> Access:
@@ -113,7 +109,7 @@ class Resolver:
             raise node.fail(f"a tensor may have at most {limits.ORDER} dimensions")
         values = tuple(map(self.expression, node.parts))
         if node.kind == "called" and node.text not in self.vocabulary.tensors:
-            computed = any(_affine(value) is None for value in values)
+            computed = any(as_affine(value) is None for value in values)
             if computed and self.bracketed:
                 known = ", ".join(sorted([*self.vocabulary.functions, *self.vocabulary.monoids]))
                 raise node.fail(f"{node.text} is not a function. The functions are {known}")
@@ -124,7 +120,7 @@ class Resolver:
             raise node.fail("a subscript cannot hold a reduction; assign it to a tensor first")
         if nodes.accesses(value):
             return Gather(value)
-        affine = _affine(value)
+        affine = as_affine(value)
         if affine is None:
             raise node.fail("a subscript must be affine with integer constants, as 2*i + 1, or read a tensor")
         if any(abs(n) > limits.CONSTANT for n in (affine.constant, *(c for _, c in affine.terms))):
@@ -142,7 +138,7 @@ class Resolver:
         if operator is not None:
             return Apply(operator, arguments, span=node.span)
         if node.text != "stored":
-            return Apply(algebra.CAST, arguments, node.text, node.span)
+            return Apply(algebra.CAST, arguments, DType(node.text), node.span)
         if not isinstance(arguments[0], Access):
             raise node.fail("stored takes one tensor with its subscripts, as in stored(A[i,j])")
         return Stored(arguments[0])
@@ -159,7 +155,7 @@ class Resolver:
             if binder.text in self.bound:
                 raise binder.fail(f"the index {binder.text} is already in use here; reduce over another name")
             self.bound.add(binder.text)
-            self.scope[binder.text] = self.vocabulary.variable(binder.text)
+            self.scope[binder.text] = Variable(binder.text)
         indices = tuple(self.scope[binder.text] for binder in binders)
         body = self.expression(node.parts[-1])
         self.scope, self.bound = scope, bound
@@ -184,20 +180,30 @@ def _number(node: Syntax) -> Literal:
     return Literal(value, dtypes.of_number(value))
 
 
-def _affine(node: Expr) -> Affine | None:
+def read_assignment(text: str, vocabulary: Vocabulary) -> Statement | None:
+    """The statement in `text`, as it is written; or None if there are several."""
+    syntax, *others = parse(text)
+    resolver = Resolver(syntax, replace(vocabulary, tensors={*vocabulary.tensors, syntax.parts[0].text}))
+    target, value = resolver.target(syntax.parts[0]), resolver.expression(syntax.parts[1])
+    return (
+        None if others or syntax.text == "-=" else Statement(target, value, algebra.UPDATES.get(syntax.text))
+    )
+
+
+def as_affine(node: Expr) -> Affine | None:
     if isinstance(node, Coordinate):
         return node.value
     if isinstance(node, Literal):
         return Affine.of(node.value) if isinstance(node.value, int) else None
     if not isinstance(node, Apply):
         return None
-    match node.operator.name, [_affine(argument) for argument in node.arguments]:
-        case "negative", [Affine() as a]:
+    match node.operator, [as_affine(argument) for argument in node.arguments]:
+        case algebra.NEGATIVE, [Affine() as a]:
             return a * -1
-        case "add", [Affine() as a, Affine() as b]:
+        case algebra.ADD, [Affine() as a, Affine() as b]:
             return a + b
-        case "subtract", [Affine() as a, Affine() as b]:
+        case algebra.SUBTRACT, [Affine() as a, Affine() as b]:
             return a - b
-        case "multiply", [Affine() as a, Affine() as b] if not (a.terms and b.terms):
+        case algebra.MULTIPLY, [Affine() as a, Affine() as b] if not (a.terms and b.terms):
             return a * b.constant if a.terms else b * a.constant
     return None

@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsec.errors import NotationError, pointing
-from sparsec.ir.affine import Affine, label
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Statement
 from sparsec.ir.notation.printer import show
 
 
-def step_of(subscript: nodes.Subscript) -> tuple[str, int] | None:
+def step_of(subscript: nodes.Subscript) -> tuple[Variable, int] | None:
     """The variable and offset of a subscript such as `t + 1`."""
-    if isinstance(subscript, Affine) and len(subscript.terms) == 1 and subscript.terms[0][1] == 1:
-        return subscript.terms[0][0], subscript.constant
+    if isinstance(subscript, Affine) and (variable := (subscript - subscript.constant).plain):
+        return variable, subscript.constant
     return None
+
+
+_Advance = tuple[
+    int, Variable, int
+]  # the dimension of a state, and the variable and offset that subscript it
 
 
 def _constant(subscript: nodes.Subscript) -> int | None:
@@ -25,7 +30,7 @@ def _fail(access: Access, message: str) -> NotationError:
     return NotationError(pointing(message, access.span))
 
 
-def _advance(statement: Statement, earlier: Sequence[Statement]) -> tuple[int, str, int] | None:
+def _advance(statement: Statement, earlier: Sequence[Statement]) -> _Advance | None:
     """The dimension, variable and offset by which `statement` advances a state, if it does."""
     target = statement.target
     starts = [s.target for s in earlier if s.target.tensor == target.tensor and s.combiner is None]
@@ -44,15 +49,13 @@ def mark_scans(statements: Sequence[Statement]) -> list[Statement]:
         advances = {n: a for n, s in enumerate(result) if not s.is_slice and (a := _advance(s, result[:n]))}
         if not advances:
             return result
-        name = label(next(iter(advances.values()))[1])
+        name = next(iter(advances.values()))[1].name
         result = _mark(
-            result, _one_recurrence(result, {n: a for n, a in advances.items() if label(a[1]) == name})
+            result, _one_recurrence(result, {n: a for n, a in advances.items() if a[1].name == name})
         )
 
 
-def _one_recurrence(
-    statements: list[Statement], advances: dict[int, tuple[int, str, int]]
-) -> dict[int, tuple[int, str, int]]:
+def _one_recurrence(statements: list[Statement], advances: dict[int, _Advance]) -> dict[int, _Advance]:
     """Cut `advances` short where a state is started from a finished one: that is a later scan."""
     first = min(advances)
     state = statements[first].target.tensor
@@ -63,8 +66,8 @@ def _one_recurrence(
     return advances
 
 
-def _mark(statements: list[Statement], advances: dict[int, tuple[int, str, int]]) -> list[Statement]:
-    variable, last = advances[min(advances)][1], max(advances)
+def _mark(statements: list[Statement], advances: dict[int, _Advance]) -> list[Statement]:
+    variable, last = Variable(advances[min(advances)][1].name, is_sequential=True), max(advances)
     states = {statements[n].target.tensor: (a[0], a[2]) for n, a in advances.items()}
     before: list[Statement] = []
     step: list[Statement] = []
@@ -86,14 +89,12 @@ def _mark(statements: list[Statement], advances: dict[int, tuple[int, str, int]]
     for statement in statements[last + 1 :]:
         for access in nodes.accesses(statement.value):
             if access.tensor in stepped:
-                raise _fail(
-                    access, f"{access.tensor} changes in each step; subscript it by {label(variable)}"
-                )
+                raise _fail(access, f"{access.tensor} changes in each step; subscript it by {variable.name}")
     return before + step + statements[last + 1 :]
 
 
-def _into_step(statement: Statement, variable: str, stepped: set[str]) -> Statement:
-    own = [v for v in nodes.free_indices(statement.target, statement.value) if label(v) == label(variable)]
+def _into_step(statement: Statement, variable: Variable, stepped: set[str]) -> Statement:
+    own = [v for v in nodes.free_indices(statement.target, statement.value) if v.name == variable.name]
     renamed = nodes.renaming(own, [variable] * len(own))
     target = nodes.substitute_access(statement.target, renamed)
     if statement.combiner is not None or (not statement.is_slice and not target.is_plain):
@@ -106,11 +107,11 @@ def _into_step(statement: Statement, variable: str, stepped: set[str]) -> Statem
         return replace(access, subscripts=extra + access.subscripts)
 
     value = nodes.map_accesses(nodes.substitute(statement.value, renamed), per_step)
-    return replace(statement, target=per_step(target), value=value, scan=variable)
+    return replace(statement, target=per_step(target), value=value)
 
 
 def _check_step(
-    before: list[Statement], step: list[Statement], states: dict[str, tuple[int, int]], variable: str
+    before: list[Statement], step: list[Statement], states: dict[str, tuple[int, int]], variable: Variable
 ) -> None:
     written: dict[str, int] = {}  # tensor -> the dimension that the variable subscripts
     for statement in before + step:
@@ -142,14 +143,14 @@ def _check_step(
             if access.tensor in states:
                 _check_read(access, *states[access.tensor], variable, access.tensor in written)
             elif access.tensor in written and access.plain[written[access.tensor]] != variable:
-                raise _fail(access, f"inside a step, {access.tensor} can be read only at {label(variable)}")
+                raise _fail(access, f"inside a step, {access.tensor} can be read only at {variable.name}")
         target = statement.target
         written[target.tensor] = next(
             d for d, s in enumerate(target.subscripts) if variable in nodes.variables_of(s)
         )
 
 
-def _check_read(access: Access, dimension: int, offset: int, variable: str, advanced: bool) -> None:
+def _check_read(access: Access, dimension: int, offset: int, variable: Variable, advanced: bool) -> None:
     step, constant = step_of(access.subscripts[dimension]), _constant(access.subscripts[dimension])
     if step is not None and step[0] == variable and 0 <= step[1] < offset + advanced:
         return

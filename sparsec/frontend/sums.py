@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from sparsec.errors import NotationError, pointing
 from sparsec.ir import algebra
-from sparsec.ir.affine import label
+from sparsec.ir.affine import Variable
 from sparsec.ir.algebra import Operator
+from sparsec.ir.dtypes import WEAK_INT
 from sparsec.ir.notation.nodes import (
     Apply,
     Expr,
@@ -28,20 +29,20 @@ class _Factor:
     value: Expr
 
 
-def make_explicit(value: Expr, kept: Collection[str]) -> Expr:
+def make_explicit(value: Expr, kept: Collection[Variable]) -> Expr:
     """`value`, with a sum placed for each free index that is not in `kept`."""
     return _place(value, [name for name in free_indices(value) if name not in kept])
 
 
-def _sum(indices: list[str], body: Expr) -> Expr:
+def _sum(indices: list[Variable], body: Expr) -> Expr:
     return Reduce(algebra.SUM, tuple(indices), body, implicit=True) if indices else body
 
 
-def _place(node: Expr, candidates: Collection[str]) -> Expr:
+def _place(node: Expr, candidates: Collection[Variable]) -> Expr:
     indices = [name for name in free_indices(node) if name in candidates]
     if not indices:
         return node
-    is_sum = isinstance(node, Reduce) and node.monoid == algebra.SUM
+    is_sum = isinstance(node, Reduce) and node.monoid is algebra.SUM
     if is_sum or is_call(node, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE):
         return map_children(node, lambda child: _place(child, indices))
     if is_call(node, *_PRODUCTS):
@@ -54,40 +55,40 @@ def _place(node: Expr, candidates: Collection[str]) -> Expr:
     return _sum(indices, node)
 
 
-def _ambiguous(node: Apply | Reduce, argument: Expr, index: str) -> NotationError:
+def _ambiguous(node: Apply | Reduce, argument: Expr, index: Variable) -> NotationError:
     outside = show(_sum([index], node))
     inside = show(map_children(node, lambda child: _sum([index], child) if child is argument else child))
-    message = f"the sum over {label(index)} has two readings here; write {inside} or {outside}"
+    message = f"the sum over {index.name} has two readings here; write {inside} or {outside}"
     return NotationError(pointing(message, node.span))
 
 
-def _factors(node: Expr, indices: Collection[str] = ()) -> list[_Factor]:
+def _factors(node: Expr, indices: Collection[Variable] = ()) -> list[_Factor]:
     """A quotient stays whole if a sum over `indices` would part it, which could change its type."""
     if not isinstance(node, Apply) or node.operator not in _PRODUCTS:
         return [_Factor(algebra.MULTIPLY, node)]
     left, right = node.arguments
     above, below = (any(name in indices for name in free_indices(side)) for side in (left, right))
-    if node.operator == algebra.DIVIDE and below and not above:
+    if node.operator is algebra.DIVIDE and below and not above:
         return [_Factor(algebra.MULTIPLY, node)]
-    multiplies = node.operator == algebra.MULTIPLY
+    multiplies = node.operator is algebra.MULTIPLY
     return _factors(left, indices) + (
         _factors(right, indices) if multiplies else [_Factor(node.operator, right)]
     )
 
 
-def _descend(node: Expr, indices: list[str]) -> Expr:
+def _descend(node: Expr, indices: list[Variable]) -> Expr:
     """Move each sum into the one factor that uses its index, leaving the product's shape alone."""
     if not isinstance(node, Apply) or node.operator not in _PRODUCTS:
         return _place(node, indices)
     left, right = node.arguments
-    if node.operator == algebra.MULTIPLY:
+    if node.operator is algebra.MULTIPLY:
         right = _descend(right, indices)
     elif stuck := [name for name in free_indices(right) if name in indices]:
         raise _ambiguous(node, right, stuck[0])
     return replace(node, arguments=(_descend(left, indices), right))
 
 
-def _place_in_product(node: Expr, indices: list[str]) -> Expr:
+def _place_in_product(node: Expr, indices: list[Variable]) -> Expr:
     lone = [name for name, cover in _covers(_factors(node), indices).items() if len(cover) == 1]
     node, shared = _descend(node, lone), [name for name in indices if name not in lone]
     factors = _factors(node, shared)
@@ -102,13 +103,13 @@ def _place_in_product(node: Expr, indices: list[str]) -> Expr:
     return _product([groups[group] for group in sorted(groups, key=min)])
 
 
-def _covers(factors: list[_Factor], indices: list[str]) -> dict[str, frozenset[int]]:
+def _covers(factors: list[_Factor], indices: list[Variable]) -> dict[Variable, frozenset[int]]:
     """The numbers of the factors that use each index."""
     uses = [free_indices(factor.value) for factor in factors]
     return {name: frozenset(n for n, used in enumerate(uses) if name in used) for name in indices}
 
 
-def _nested(covers: dict[str, frozenset[int]]) -> dict[str, frozenset[int]]:
+def _nested(covers: dict[Variable, frozenset[int]]) -> dict[Variable, frozenset[int]]:
     """Widen covers that overlap to their union, until any two are nested or disjoint."""
     for a in covers.values():
         for b in covers.values():
@@ -118,8 +119,8 @@ def _nested(covers: dict[str, frozenset[int]]) -> dict[str, frozenset[int]]:
 
 
 def _product(factors: list[_Factor]) -> Expr:
-    first = next((factor for factor in factors if factor.role == algebra.MULTIPLY), None)
-    result = first.value if first else Literal(1, "int")
+    first = next((factor for factor in factors if factor.role is algebra.MULTIPLY), None)
+    result = first.value if first else Literal(1, WEAK_INT)
     for factor in factors:
         if factor is not first:
             result = Apply(factor.role, (result, factor.value))

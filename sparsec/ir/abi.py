@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
+from sparsec.ir.formats import Composite, Format
+
 ENTRY_POINT = "sparsec_kernel"
 
 
@@ -50,6 +52,15 @@ class Parameter:
     @property
     def is_pointer(self) -> bool:
         return self.kind in ("array", "values", "result", "allocator", "status", "temporary")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where an input of a kernel comes from: `operand` in `format`, or one `component` of that."""
+
+    operand: str
+    format: Format | Composite
+    component: str = ""
 
 
 def pattern_input(result: str) -> str:

@@ -1,22 +1,27 @@
-"""Affine combinations of index variables and extents, and the names of variables."""
+"""Index variables, and affine combinations of them and of extents."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
-def label(variable: str) -> str:
-    """The user's name for a variable. Variables are `name#number`, so that none is ever captured."""
-    return variable.partition("#")[0]
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An index. Two are the same only if they are one object, so moving an expression captures none.
+
+    The values of a sequential one are visited in order, each after all that the one before computes.
+    """
+
+    name: str
+    is_sequential: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
 
 
-def fresh(name: str, taken: Container[str]) -> str:
-    """A variable that reads as `name` does and is not in `taken`."""
-    number = 0
-    while f"{label(name)}#{number}" in taken:
-        number += 1
-    return f"{label(name)}#{number}"
+Term = Variable | str  # a string is the symbol of an extent, which is known once the kernel is called
 
 
 def numbered(name: str, taken: Container[str]) -> str:
@@ -30,41 +35,43 @@ def numbered(name: str, taken: Container[str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Affine:
-    terms: tuple[tuple[str, int], ...] = ()
+    """A constant plus multiples of terms, such as `2*i + n_j - 1`."""
+
+    terms: tuple[tuple[Term, int], ...] = ()
     constant: int = 0
 
     @staticmethod
-    def of(value: str | int) -> Affine:
-        return Affine(((value, 1),)) if isinstance(value, str) else Affine((), value)
+    def of(value: Term | int) -> Affine:
+        return Affine((), value) if isinstance(value, int) else Affine(((value, 1),))
 
     @staticmethod
-    def total(terms: Iterable[tuple[str, int]], constant: int = 0) -> Affine:
-        merged: dict[str, int] = {}
+    def total(terms: Iterable[tuple[Term, int]], constant: int = 0) -> Affine:
+        merged: dict[Term, int] = {}
         for name, coefficient in terms:
             merged[name] = merged.get(name, 0) + coefficient
         return Affine(tuple(term for term in merged.items() if term[1]), constant)
 
     @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(name for name, _ in self.terms)
+    def symbols(self) -> tuple[str, ...]:
+        return tuple(term for term, _ in self.terms if isinstance(term, str))
 
     @property
-    def variables(self) -> tuple[str, ...]:
-        """The names that loops bind, as opposed to extents."""
-        return tuple(name for name, _ in self.terms if "#" in name)
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(term for term, _ in self.terms if isinstance(term, Variable))
 
     @property
-    def plain(self) -> str | None:
+    def plain(self) -> Variable | None:
         """The variable, if this is one and nothing more."""
-        if len(self.terms) == 1 and self.terms[0][1] == 1 and not self.constant and self.variables:
-            return self.terms[0][0]
+        match self.terms, self.constant:
+            case ((Variable() as variable, 1),), 0:
+                return variable
         return None
 
     @property
     def value(self) -> int | None:
         return None if self.terms else self.constant
 
-    def coefficient(self, name: str) -> int:
+    def coefficient(self, name: Term) -> int:
         return dict(self.terms).get(name, 0)
 
     def __add__(self, other: Affine | int) -> Affine:
@@ -77,13 +84,13 @@ class Affine:
     def __mul__(self, factor: int) -> Affine:
         return Affine.total(((name, c * factor) for name, c in self.terms), self.constant * factor)
 
-    def substitute(self, values: Mapping[str, Affine]) -> Affine:
+    def substitute(self, values: Mapping[Any, Affine]) -> Affine:
         result = Affine.of(self.constant)
         for name, coefficient in self.terms:
             result += values.get(name, Affine.of(name)) * coefficient
         return result
 
-    def span(self, extents: Mapping[str, Affine]) -> tuple[Affine, Affine]:
+    def span(self, extents: Mapping[Any, Affine]) -> tuple[Affine, Affine]:
         """The least and greatest values as the names in `extents` run through theirs."""
         low = high = Affine.of(self.constant)
         for name, coefficient in self.terms:
@@ -97,7 +104,7 @@ class Affine:
         return low, high
 
     def __str__(self) -> str:
-        parts = [(c, label(name) if abs(c) == 1 else f"{abs(c)}*{label(name)}") for name, c in self.terms]
+        parts = [(c, str(name) if abs(c) == 1 else f"{abs(c)}*{name}") for name, c in self.terms]
         if self.constant or not parts:
             parts.append((self.constant, str(abs(self.constant))))
         text = "".join(f" {'-' if sign < 0 else '+'} {part}" for sign, part in parts)

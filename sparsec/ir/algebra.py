@@ -1,136 +1,159 @@
 """Operators, monoids and their laws: the one table from which all skipping is derived."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sparsec.ir import dtypes
-from sparsec.ir.dtypes import Number
+from sparsec.ir.dtypes import BOOL, DType, Number
+
+# The types to which an operator's arguments are cast, and then the type of its result.
+Signature = Sequence[DType]
 
 
-@dataclass(frozen=True, slots=True)
-class Operator:
-    """An elementwise function.
-
-    `annihilators` lists the arguments whose absence makes the result absent, whatever the others
-    hold. Whether the function preserves zero is found by evaluating `model` on zeros, so it needs
-    no entry, and literals take part: `maximum(A, 0)` is sparse and `maximum(A, 1)` is not.
-    """
+@dataclass(frozen=True, eq=False, repr=False)
+class _Named:
+    """Compared by identity. A built-in one keeps its identity through the cache, which pickles programs."""
 
     name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        is_built_in = _BUILT_IN.get((type(self), self.name)) is self
+        return (_restore, (type(self), self.name)) if is_built_in else super().__reduce_ex__(protocol)
+
+
+_BUILT_IN: dict[tuple[type, str], _Named] = {}
+_Kind = TypeVar("_Kind", bound=_Named)
+
+
+def built_in(named: _Kind) -> _Kind:
+    _BUILT_IN[type(named), named.name] = named
+    return named
+
+
+def _restore(kind: type, name: str) -> _Named:
+    return _BUILT_IN[kind, name]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operator(_Named):
+    """An elementwise function, with all that the compiler knows about it.
+
+    Whether it preserves zero is found by evaluating `model` on zeros, so literals take part:
+    `maximum(A, 0)` is sparse and `maximum(A, 1)` is not.
+    """
+
     arity: int
-    model: Callable[..., Any] | None = field(default=None, compare=False, repr=False)
-    annihilators: tuple[int, ...] = ()
+    model: Callable[..., Any] | None = None  # in NumPy; a ufunc also gives the types
     symbol: str = ""
+    _: KW_ONLY
+    annihilators: tuple[int, ...] = ()  # the arguments whose absence makes the result absent
+    signature: Callable[..., Signature] | None = None  # from the arguments' types, if the model is no ufunc
+    pull_back: Callable[..., Any] | None = None  # the derivative; see `functions.times`
+    # In C it is libm's function of this name, where that takes the type, and else `sc_NAME_TYPE`.
+    libm: tuple[tuple[str, tuple[DType, ...]], ...] = ()
+    helpers: str = ""  # C definitions, written as those of `csrc_runtime/` are
+    vector_types: tuple[DType, ...] = ()  # those for which it has a vector form
+    is_costly: bool = False  # it takes tens of operations, and so gains even from a vector that is half empty
     # A user's operator has C in place of a model, and states what a model would show.
     code: str = ""
     parameters: tuple[str, ...] = ()
     preserves_zero: bool = False
-    dtype: str | None = None
+    dtype: DType | None = None
 
-    def evaluate(self, values: Sequence[Number], types: Sequence[str], result: str) -> Number | None:
+    def evaluate(self, values: Sequence[Number], types: Sequence[DType], result: DType) -> Number | None:
         """The value on constants, or None where it is not known before the kernel runs."""
         if self.model is None:
             return dtypes.convert(0, result) if self.preserves_zero and not any(values) else None
-        arguments = [np.asarray(value, dtypes.strong(t)) for value, t in zip(values, types, strict=True)]
+        arguments = [np.asarray(value, t.strong) for value, t in zip(values, types, strict=True)]
         try:
             with np.errstate(all="ignore"):
-                return dtypes.convert(np.asarray(self.model(*arguments)).item(), dtypes.strong(result))
+                return dtypes.convert(np.asarray(self.model(*arguments)).item(), result.strong)
         except ValueError:  # an integer to a negative power
             return None
 
 
-@dataclass(frozen=True, slots=True)
-class Monoid:
+@dataclass(frozen=True, eq=False, repr=False)
+class Monoid(_Named):
     """An associative, commutative operator with an identity."""
 
-    name: str
     operator: Operator
-    neutral: Number | str  # a number, or the "least" or "greatest" value of the type
+    neutral: Number  # an infinite one stands for the end of the type's range
     idempotent: bool = False
     zero_annihilates: bool = False
     repeat: Operator | None = None  # repeat(x, n) combines n copies of x
 
     def identity(self, dtype: str) -> Number:
-        if isinstance(self.neutral, str):
-            return dtypes.bounds(dtype)[self.neutral == "greatest"]
+        if self.neutral in (-np.inf, np.inf):
+            return dtypes.bounds(dtype)[self.neutral == np.inf]
         return dtypes.convert(self.neutral, dtype)
 
     def ignores_zero(self, dtype: str) -> bool:
         return self.identity(dtype) == 0
 
 
+def operator(name: str, arity: int, model: Any = None, symbol: str = "", **facts: Any) -> Operator:
+    return built_in(Operator(name, arity, model, symbol, **facts))
+
+
 def _same(x: Any) -> Any:
     return x
-
-
-def _relu(x: Any) -> Any:
-    return np.maximum(x, 0)
-
-
-def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x))
 
 
 def _select(chosen: Any, condition: Any, otherwise: Any = 0) -> Any:
     return np.where(condition, chosen, otherwise)
 
 
-ADD = Operator("add", 2, np.add, symbol="+")
-SUBTRACT = Operator("subtract", 2, np.subtract, symbol="-")
-MULTIPLY = Operator("multiply", 2, np.multiply, annihilators=(0, 1), symbol="*")
-DIVIDE = Operator("divide", 2, np.divide, annihilators=(0,), symbol="/")
-POWER = Operator("power", 2, np.power, symbol="**")
-NEGATIVE = Operator("negative", 1, np.negative, symbol="-")
-LESS = Operator("less", 2, np.less, symbol="<")
-LESS_EQUAL = Operator("less_equal", 2, np.less_equal, symbol="<=")
-GREATER = Operator("greater", 2, np.greater, symbol=">")
-GREATER_EQUAL = Operator("greater_equal", 2, np.greater_equal, symbol=">=")
-EQUAL = Operator("equal", 2, np.equal, symbol="==")
-NOT_EQUAL = Operator("not_equal", 2, np.not_equal, symbol="!=")
-AND = Operator("and", 2, np.bitwise_and, annihilators=(0, 1), symbol="&")
-OR = Operator("or", 2, np.bitwise_or, symbol="|")
-INVERT = Operator("invert", 1, np.invert, symbol="~")
-MAXIMUM = Operator("maximum", 2, np.maximum)
-MINIMUM = Operator("minimum", 2, np.minimum)
-ISNAN = Operator("isnan", 1, np.isnan)
-RELU = Operator("relu", 1, _relu)
-SIGMOID = Operator("sigmoid", 1, _sigmoid)
-REAL = Operator("real", 1, np.real)
-IMAG = Operator("imag", 1, np.imag)
-CAST = Operator("cast", 1, _same)
-WHERE = Operator("where", 2, _select, annihilators=(0, 1))  # value where condition
-SELECT = Operator("select", 3, _select)  # value if condition else other
-FILLED = Operator("filled", 1, _same)  # its argument, with absent entries as ordinary zeros
-IS_ENTRY = Operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
+def _select_signature(chosen: DType, condition: DType, otherwise: DType) -> Signature:
+    common = dtypes.promote(chosen, otherwise)
+    return common, BOOL, common, common
+
+
+REAL_TYPES = dtypes.INTEGERS + dtypes.FLOATS
+
+ADD = operator("add", 2, np.add, "+", vector_types=REAL_TYPES)
+SUBTRACT = operator("subtract", 2, np.subtract, "-", vector_types=REAL_TYPES)
+MULTIPLY = operator("multiply", 2, np.multiply, "*", annihilators=(0, 1), vector_types=REAL_TYPES)
+DIVIDE = operator("divide", 2, np.divide, "/", annihilators=(0,), vector_types=dtypes.FLOATS)
+POWER = operator("power", 2, np.power, "**", libm=(("pow", dtypes.FLOATS),))
+NEGATIVE = operator("negative", 1, np.negative, "-", vector_types=REAL_TYPES)
+LESS = operator("less", 2, np.less, "<")
+LESS_EQUAL = operator("less_equal", 2, np.less_equal, "<=")
+GREATER = operator("greater", 2, np.greater, ">")
+GREATER_EQUAL = operator("greater_equal", 2, np.greater_equal, ">=")
+EQUAL = operator("equal", 2, np.equal, "==")
+NOT_EQUAL = operator("not_equal", 2, np.not_equal, "!=")
+AND = operator("and", 2, np.bitwise_and, "&", annihilators=(0, 1), vector_types=REAL_TYPES)
+OR = operator("or", 2, np.bitwise_or, "|", vector_types=REAL_TYPES)
+INVERT = operator("invert", 1, np.invert, "~", vector_types=REAL_TYPES)
+MAXIMUM = operator("maximum", 2, np.maximum, vector_types=REAL_TYPES)
+MINIMUM = operator("minimum", 2, np.minimum, vector_types=REAL_TYPES)
+ISNAN = operator("isnan", 1, np.isnan)
+CAST = operator("cast", 1, _same)
+# `value where condition`, and `value if condition else other`.
+WHERE = operator("where", 2, _select, annihilators=(0, 1), signature=lambda t, _: (t.strong, BOOL, t.strong))
+SELECT = operator("select", 3, _select, signature=_select_signature)
+# Its argument, with absent entries as ordinary zeros.
+FILLED = operator("filled", 1, _same, signature=lambda t: (t.strong, t.strong))
+IS_ENTRY = operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
 
 COMPARISONS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL)
 BINARY = {op.symbol: op for op in (ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, AND, OR, *COMPARISONS)}
 UNARY = {op.symbol: op for op in (NEGATIVE, INVERT)}
-FUNCTIONS = {
-    op.name: op
-    for op in (
-        *(
-            Operator(name, 1, getattr(np, name))
-            for name in ("abs", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sign", "conj")
-        ),
-        *(SIGMOID, RELU, REAL, IMAG, ISNAN, MAXIMUM, MINIMUM),
-    )
-}
 
-# The functions that cost tens of operations, and so gain from a vector even if it is half empty.
-COSTLY = ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid")
-
-SUM = Monoid("sum", ADD, 0, repeat=MULTIPLY)
-PROD = Monoid("prod", MULTIPLY, 1, zero_annihilates=True, repeat=POWER)
-MAX = Monoid("max", MAXIMUM, "least", idempotent=True)
-MIN = Monoid("min", MINIMUM, "greatest", idempotent=True)
-ANY = Monoid("any", OR, False, idempotent=True)
-ALL = Monoid("all", AND, True, idempotent=True, zero_annihilates=True)
+SUM = built_in(Monoid("sum", ADD, 0, repeat=MULTIPLY))
+PROD = built_in(Monoid("prod", MULTIPLY, 1, zero_annihilates=True, repeat=POWER))
+MAX = built_in(Monoid("max", MAXIMUM, -np.inf, idempotent=True))
+MIN = built_in(Monoid("min", MINIMUM, np.inf, idempotent=True))
+ANY = built_in(Monoid("any", OR, False, idempotent=True))
+ALL = built_in(Monoid("all", AND, True, idempotent=True, zero_annihilates=True))
 # The lowest coordinate. It compares as unsigned, which makes -1, "no point", its identity.
-FIRST = Monoid("first", Operator("first", 2), -1, idempotent=True)
+FIRST = built_in(Monoid("first", operator("first", 2), -1, idempotent=True))
 
 MONOIDS = {monoid.name: monoid for monoid in (SUM, PROD, MAX, MIN, ANY, ALL)}
 LOCATORS = {"argmax": MAX, "argmin": MIN}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,7 @@ class Packed:
 
 
 @dataclass(frozen=True, slots=True)
-class Vetting:
+class Validation:
     """What to demand of one level of an operand that is not trusted."""
 
     parents: ir.Expr  # the number of positions in the level above
@@ -116,7 +116,7 @@ class Level:
         """The first position in `[start, end)` whose coordinate is at least `target`, else `end`."""
         return search(how, fields["crd"], start, end, target)
 
-    def gate(self, fields: Fields, vetting: Vetting) -> list[Check]:
+    def validate(self, fields: Fields, validation: Validation) -> list[Check]:
         """The calls that vet this level in an unchecked operand."""
         return []
 
@@ -243,6 +243,13 @@ class Format:
         families = {"dense": ["dense"] * self.order, "coo": listed, "csf": ["compressed"] * self.order}
         family = next((name for name, own in families.items() if own == kinds and stored == [*names]), None)
         return next((name for name, text in MATRICES.items() if text == general), family or general)
+
+
+class Composite(Hashable, Protocol):
+    """A format that stores one operand as several tensors, each in a format of its own."""
+
+    def pack(self, entries: Any, index_type: str) -> Mapping[str, Any]:
+        """The storage of each component, from the operand's distinct entries."""
 
 
 MATRICES = {

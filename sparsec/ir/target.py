@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sparsec.ir import dtypes
+from sparsec.ir.dtypes import DType
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,4 +13,4 @@ class Target:
     vector_registers: int = 16
 
     def lanes(self, dtype: str) -> int:
-        return self.vector_bytes // dtypes.itemsize(dtype)
+        return self.vector_bytes // DType(dtype).itemsize

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from sparsec.analysis.outputs import Strategy, has_dense_rows, strategy
-from sparsec.analysis.paths import Route
+from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Buffer
-from sparsec.ir import dtypes
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Output
+from sparsec.ir.dtypes import itemsize
 from sparsec.ir.formats import Fields, Slot
 from sparsec.ir.loops import nodes as ir
 from sparsec.lower import cursors, memory, values
@@ -48,7 +49,7 @@ class Stream:
     buffer: Buffer
     block: Block
     strategy: Strategy
-    route: Route
+    path: AccessPath
     assembly: ir.Expr
     row_lengths: ir.Expr | None
     tail: Tail | None = None
@@ -84,20 +85,16 @@ def begin(scope: Scope, buffer: Buffer) -> ir.Stmt:
     """Start on the tensor of `buffer`, and return the statement that frees it."""
     unit, name = scope.unit, buffer.tensor.name
     block, how = scope.analysis.writers[name].block, strategy(name, scope.analysis)
-    holder, route = unit.var(f"{name}_assembly", "sc_assembly"), buffer.route(block.target)
-    assert route is not None and buffer.layout is not None
-    assembly, order = ir.address(holder), len(route.steps)
+    holder, path = unit.var(f"{name}_assembly", "sc_assembly"), buffer.path(block.target)
+    assert path is not None and buffer.layout is not None
+    assembly, order = ir.address(holder), len(path.steps)
     release = ir.Do(unit.call("sc_discard", assembly))
     scope.owner.setup.append(ir.Let(holder, None, mutable=True))
     scope.owner.cleanup.append(release)
     scope.emit(
         ir.Do(
             unit.call(
-                "sc_begin",
-                assembly,
-                (order - 1) * how.counts_rows,
-                order,
-                dtypes.itemsize(buffer.tensor.dtype),
+                "sc_begin", assembly, (order - 1) * how.counts_rows, order, itemsize(buffer.tensor.dtype)
             )
         )
     )
@@ -109,7 +106,7 @@ def begin(scope: Scope, buffer: Buffer) -> ir.Stmt:
             unit.call("sc_row_lengths", assembly, rows, dtype=f"{unit.context.index_type}*"),
         )
     scope.emit(*ir.bail_unless(unit.succeeding))
-    scope.streams[name] = Stream(buffer, block, how, route, assembly, lengths)
+    scope.streams[name] = Stream(buffer, block, how, path, assembly, lengths)
     return release
 
 
@@ -188,7 +185,7 @@ def _store_coordinates(scope: Scope, stream: Stream, at: ir.Expr, levels: int) -
         if level < levels:
             scope.emit(
                 ir.Assign(
-                    array[at], ir.cast(cursors.wanted(scope, stream.route.prefix(level + 1)), array[0].dtype)
+                    array[at], ir.cast(cursors.wanted(scope, stream.path.prefix(level + 1)), array[0].dtype)
                 )
             )
 
@@ -207,7 +204,7 @@ def write(scope: Scope, stream: Stream, value: ir.Expr) -> None:
             ir.Assign(pending, ir.TRUE),
         )
     elif workspace is not None and pending is not None:
-        at = scope.let("column", cursors.wanted(scope, stream.route))
+        at = scope.let("column", cursors.wanted(scope, stream.path))
         updated = values.combine(scope, monoid, workspace.values[at], value)
         if monoid is not None and not monoid.ignores_zero(value.dtype):
             updated = ir.select(workspace.seen[at], updated, value)
@@ -248,7 +245,7 @@ def around_row(scope: Scope, name: str, produce: Callable[[Scope], None]) -> Non
         row: ir.Expr = ir.ZERO
         for level, slot in enumerate(stream.slots[:-1]):
             row = row * level_extent(inner, stream.buffer, slot) + cursors.wanted(
-                inner, stream.route.prefix(level + 1)
+                inner, stream.path.prefix(level + 1)
             )
         inner.emit(
             ir.Assign(
@@ -337,5 +334,5 @@ def finish(scope: Scope, name: str, threads: ir.Expr) -> None:
     scope.memory[name] = Memory(
         scope.let(f"{name}_vals", ir.Member(joined, "values", f"const {dtype}*")), levels=levels
     )
-    if stream.buffer.tensor.role == "output" and result is not None:
+    if isinstance(stream.buffer.tensor, Output) and result is not None:
         unit.results.append(ir.Do(unit.call("sc_hand_over", assembly, result.values)))

@@ -7,8 +7,7 @@ and the carries are added afterwards, in order.
 from dataclasses import dataclass, replace
 
 from sparsec.analysis.storage import Window
-from sparsec.ir.affine import Affine
-from sparsec.ir.blocks import axes
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.loops import nodes as ir
@@ -19,7 +18,7 @@ from sparsec.lower.scope import Scope
 @dataclass(frozen=True, slots=True)
 class Border:
     block: Block
-    index: str
+    index: Variable
     rows: ir.Expr  # each part's first row, or -1
     carries: ir.Expr
     others: tuple[Window, ...]  # the target's windows within a row
@@ -28,7 +27,7 @@ class Border:
     row: ir.Expr = ir.ZERO
 
 
-def allocate(scope: Scope, block: Block, index: str, parts: ir.Expr) -> Border:
+def allocate(scope: Scope, block: Block, index: Variable, parts: ir.Expr) -> Border:
     name, dimension = block.target.tensor, block.target.plain.index(index)
     others = tuple(window for window in scope.analysis.buffers[name].windows if window.dimension != dimension)
     size = scope.let(f"{name}_row_size", memory.product([scope.least(window.size) for window in others]))
@@ -38,13 +37,13 @@ def allocate(scope: Scope, block: Block, index: str, parts: ir.Expr) -> Border:
 
 
 def open_part(scope: Scope, border: Border, loop: Loop, part: ir.Expr, start: ir.Expr, stop: ir.Expr) -> None:
-    at, entries, probe = scope.unit.var("p"), axes.entries_of(loop.axis)[0], scope.child()
+    at, entries, probe = scope.unit.var("p"), loop.axis.entries[0], scope.child()
     reset = ir.Assign(border.carries[part * border.size + at], values.value(scope, border.block.identity))
     scope.emit(ir.For(at, ir.ZERO, border.size, (reset,)), ir.Assign(border.rows[part], ir.Const(-1)))
     probe.guard(ir.less(start, stop))
     ranges.bind(probe, loop.axis, start, partition.thread_shares(loop))
     if border.index not in probe.bindings.known:
-        number = probe.least(Affine.of(entries.name))
+        number = probe.least(Affine.of(entries.variable))
         probe.guard(ir.less(number, ranges.natural(probe, entries)))
         ranges.bind(probe, entries, number, partition.thread_shares(loop))
     probe.emit(ir.Assign(border.rows[part], probe.values[border.index]))

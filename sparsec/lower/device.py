@@ -10,12 +10,13 @@ from sparsec.analysis.tiles import BUILT_IN
 from sparsec.errors import FormatError, OperandError, ScheduleError
 from sparsec.ir import dtypes
 from sparsec.ir.abi import Parameter, Status
-from sparsec.ir.affine import label
 from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, loop_sites, read
+from sparsec.ir.blocks.nodes import Address, Body, Group, Loop, Site, blocks_in, loop_sites, read
+from sparsec.ir.blocks.tensors import Input, Output, Scratch
+from sparsec.ir.dtypes import itemsize
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops import visit
-from sparsec.ir.loops.stages import Host, Repeat, Stage, Temporary, Triple
+from sparsec.ir.loops.stages import GlobalArray, Host, Repeat, Stage, Triple
 from sparsec.ir.notation import nodes
 from sparsec.ir.target import Target
 from sparsec.lower import cursors, gate, memory, partition, ranges, threads
@@ -56,10 +57,10 @@ def _check_supported(analysis: Analysis) -> None:
             "the CUDA target has no complex values; compute the real and imaginary parts apart"
         )
     for loop in (site.loop for site in loop_sites(analysis.function.body)):
-        splits = (a.split for a in axes.lineage(loop.axis) if isinstance(a, axes.Part))
+        splits = (a.split for a in loop.axis.lineage if isinstance(a, axes.Part))
         if loop.mode == "parallel" or any(split.factor is None for split in splits):
             raise ScheduleError(
-                f"{label(loop.axis.name)} is shared among a CPU's threads; on a GPU, split and bind it"
+                f"{loop.axis.variable} is shared among a CPU's threads; on a GPU, split and bind it"
             )
         if loop.intrinsic in BUILT_IN.values():
             raise ScheduleError(
@@ -73,7 +74,7 @@ class _Stager:
         self.top, self.unit = self.signature.top, self.signature.top.unit
         self.unit.context_pointer = self.signature.declare(Parameter("status"), "context", "sc_context*")
         self.host = self.signature.bounded(self.top, by_lengths=True)
-        self.temporaries: list[Temporary] = []
+        self.temporaries: list[GlobalArray] = []
         self.kernels: list[ir.Kernel] = []
         self.is_gated = bool(analysis.context.faults) or bool(self.signature.unchecked)
 
@@ -105,14 +106,14 @@ class _Stager:
         return Staged(module, host, tuple(parameters), frozenset(ordered))
 
     def _stages(
-        self, scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...]
+        self, scope: Scope, body: Body, address: Address, above: tuple[Loop | Group, ...]
     ) -> Iterator[Stage | Repeat]:
         for buffer in self.analysis.buffers.values():
-            if buffer.scope == path and buffer.tensor.role != "input":
+            if buffer.scope == address and not isinstance(buffer.tensor, Input):
                 scope.memory[buffer.tensor.name] = self._in_global_memory(buffer)
         for number, node in enumerate(body):
-            site = Site(node, (*path, number), above)
-            if isinstance(node, Loop) and axes.is_scan(node.axis):
+            site = Site(node, (*address, number), above)
+            if isinstance(node, Loop) and node.is_sequential:
                 inner, step = scope.child(), Parameter("step", node.axis.name)
                 if not isinstance(node.axis, axes.Index):
                     raise ScheduleError(
@@ -121,19 +122,19 @@ class _Stager:
                 ranges.bind(
                     inner,
                     node.axis,
-                    self.signature.declare(step, node.axis.name),
+                    self.signature.declare(step, node.axis.variable),
                     partition.thread_shares(node),
                 )
-                stages = tuple(self._stages(inner, node.body, site.path, (*above, node)))
+                stages = tuple(self._stages(inner, node.body, site.address, (*above, node)))
                 yield Repeat(step, ranges.natural(self.host, node.axis), stages)
-            elif isinstance(node, Group) and any(axes.is_scan(s.loop.axis) for s in loop_sites(node.body)):
-                yield from self._stages(scope.child(), node.body, site.path, (*above, node))
+            elif isinstance(node, Group) and any(s.loop.is_sequential for s in loop_sites(node.body)):
+                yield from self._stages(scope.child(), node.body, site.address, (*above, node))
             else:
                 yield self._nest(scope, site)
 
     def _in_global_memory(self, buffer: Buffer) -> Memory:
         tensor = buffer.tensor
-        if tensor.scratch or (tensor.double_buffered and not tensor.is_state):
+        if isinstance(tensor, Scratch) or (tensor.double_buffered and not tensor.is_state):
             raise ScheduleError(
                 f"on a GPU, {tensor.name} cannot be a cache of all threads; compute it under a loop"
             )
@@ -142,7 +143,7 @@ class _Stager:
         )
 
         def array(name: str, dtype: str, sizes: list[ir.Expr]) -> ir.Expr:
-            self.temporaries.append(Temporary(Parameter("temporary", name), dtype, memory.product(sizes)))
+            self.temporaries.append(GlobalArray(Parameter("temporary", name), dtype, memory.product(sizes)))
             return self.signature.declare(Parameter("temporary", name), name, f"{dtype}*")
 
         held, flagged = (
@@ -151,7 +152,7 @@ class _Stager:
         )
         stored = (
             self.top.memory[tensor.name].values
-            if tensor.role == "output"
+            if isinstance(tensor, Output)
             else array(tensor.name, tensor.dtype, held)
         )
         return Memory(
@@ -167,7 +168,7 @@ class _Stager:
             return self._stage(f"Initialises {blocks[0].target.tensor}", threads.spread(body), *_SWEEP)
         body = self._lowered(scope, grid)
         shared = (s for s in visit.statements(body) if isinstance(s, ir.Array) and s.shared)
-        if sum(s.size * dtypes.itemsize(s.var[0].dtype) for s in shared) > threads.SHARED_BYTES:
+        if sum(s.size * itemsize(s.var[0].dtype) for s in shared) > threads.SHARED_BYTES:
             raise ScheduleError(
                 f"a stage may have {threads.SHARED_BYTES // 1024} KiB of shared memory; split its "
                 "loops further"
@@ -184,18 +185,20 @@ class _Stager:
         if self.is_gated:
             outer.emit(*ir.bail_unless(self.unit.succeeding))
         inner = self.signature.bounded(outer)
-        cursors.resolve(inner, self.analysis.routes(grid.top.node))
+        cursors.resolve(inner, self.analysis.paths(grid.top.node))
         lower_node(inner, grid.top)
         return simplify((*outer.body, *inner.body))
 
     def _blocks(self, grid: Grid) -> Triple:
         counts = [ir.index(1)] * 3
-        for site in (site for site in grid.inside if not is_thread(grid.bound.get(site.path, "threadIdx"))):
+        for site in (
+            site for site in grid.inside if not is_thread(grid.bound.get(site.address, "threadIdx"))
+        ):
             number = "xyz".index(site.loop.mode[-1])
             extent = ranges.natural(self.host, site.loop.axis, most_entries(self.host))
-            if walk := self.analysis.domain(site).sole:
+            if traversal := self.analysis.domain(site).sole:
                 extent = ir.minimum(
-                    extent, self.host.memory[walk.route.owner].counts[len(walk.route.steps) - 1]
+                    extent, self.host.memory[traversal.path.owner].counts[len(traversal.path.steps) - 1]
                 )
             counts[number] = ir.maximum(counts[number], ir.minimum(extent, ir.Const(_MOST_BLOCKS[number])))
         return counts[0], counts[1], counts[2]

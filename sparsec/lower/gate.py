@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 from sparsec.analysis.streaming import can_stream, visits_every_entry
 from sparsec.ir.abi import Status
-from sparsec.ir.blocks.plan import Tensor
-from sparsec.ir.formats import Vetting
+from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.formats import Validation
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops import visit
 from sparsec.lower.scope import Scope
@@ -22,7 +22,7 @@ def _calls(body: ir.Body) -> list[ir.Call]:
     return [node for node in every if isinstance(node, ir.Call)]
 
 
-def needs_order(scope: Scope, tensor: Tensor, body: ir.Body) -> bool:
+def needs_order(scope: Scope, tensor: Input, body: ir.Body) -> bool:
     """Whether the code in `body` is right only if `tensor` is sorted and free of duplicates."""
     arrays = {array for level in scope.memory[tensor.name].levels for array in level.named.values()}
     searches = (call for call in _calls(body) if call.function.startswith(("sc_search", "sc_seek")))
@@ -30,7 +30,7 @@ def needs_order(scope: Scope, tensor: Tensor, body: ir.Body) -> bool:
     return searched or tensor.name in scope.unit.merged or not can_stream(tensor.name, scope.analysis)
 
 
-def checked_in_loops(scope: Scope, tensor: Tensor, body: ir.Body) -> ir.Body | None:
+def checked_in_loops(scope: Scope, tensor: Input, body: ir.Body) -> ir.Body | None:
     """`body` with a check wherever it names a coordinate of the streamed `tensor`, if that covers them
     all.
     """
@@ -84,7 +84,7 @@ def checked_in_loops(scope: Scope, tensor: Tensor, body: ir.Body) -> ir.Body | N
 
 
 def vet(
-    scope: Scope, tensor: Tensor, lengths: Mapping[int, ir.Expr], coordinates: bool, unsorted: int
+    scope: Scope, tensor: Input, lengths: Mapping[int, ir.Expr], coordinates: bool, unsorted: int
 ) -> None:
     """`lengths` has how many coordinates each level's arrays really hold.
 
@@ -94,8 +94,10 @@ def vet(
     parents: ir.Expr = ir.ONE
     for level, (slot, fields) in enumerate(zip(layout.slots, levels, strict=True)):
         ascends = not layout.repeats(level) and not slot.level.follows_parent
-        vetting = Vetting(parents, lengths.get(level, ir.ZERO), coordinates, unsorted * ascends, unit.threads)
-        for function, arguments in slot.level.gate(fields, vetting):
+        vetting = Validation(
+            parents, lengths.get(level, ir.ZERO), coordinates, unsorted * ascends, unit.threads
+        )
+        for function, arguments in slot.level.validate(fields, vetting):
             scope.emit(ir.Do(unit.call(function, *arguments)))
         parents = slot.level.first(fields, parents)
     scope.emit(*ir.bail_unless(unit.succeeding))

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from sparsec.analysis.domains import Walk
+from sparsec.analysis.domains import Traversal
+from sparsec.analysis.outputs import border_index
 from sparsec.analysis.storage import Buffer
-from sparsec.ir.affine import Affine, label
+from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Part
-from sparsec.ir.blocks.nodes import Body, Group, Loop, Path, Site, blocks_in, written
+from sparsec.ir.blocks.nodes import Address, Body, Group, Loop, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops import visit
@@ -30,7 +31,6 @@ from sparsec.lower.cursors import Cursor
 from sparsec.lower.merge import merge
 from sparsec.lower.prefetch import prefetch
 from sparsec.lower.scope import Owner, Position, Scope
-from sparsec.schedule.verify import border_index
 
 _MODES = {"vectorize": "vector", "unroll": "unroll"}
 _PARTS_PER_THREAD = 16
@@ -38,7 +38,7 @@ _PARTS_PER_THREAD = 16
 
 class LowerBody(Protocol):
     def __call__(
-        self, scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...], only: slice = ...
+        self, scope: Scope, body: Body, address: Address, above: tuple[Loop | Group, ...], only: slice = ...
     ) -> None: ...
 
 
@@ -50,23 +50,23 @@ class Iteration:
         self.lower_body, analysis = lower_body, scope.analysis
         self.needed = analysis.needed(site)
         self.domain = analysis.domain(site, self.needed)
-        self.routes = analysis.routes(self.loop)
+        self.paths = analysis.paths(self.loop)
         self.pipelined: list[Buffer] = [
-            b for b in analysis.buffers.values() if b.scope == site.path and b.tensor.double_buffered
+            b for b in analysis.buffers.values() if b.scope == site.address and b.tensor.double_buffered
         ]
         after = scope.bindings.bind(self.axis)
-        walks = (
-            analysis.walk(route, self.axis, scope.bindings)
-            for route in self.routes
-            if route.owner not in written(self.loop)
+        traversals = (
+            analysis.traversal(path, self.axis, scope.bindings)
+            for path in self.paths
+            if path.owner not in written(self.loop)
         )
         self.followers = [
-            walk
-            for walk in dict.fromkeys(walks)
-            if walk
-            and walk != self.domain.sole
-            and not walk.route.last.level.is_dense
-            and walk.route.last.is_known(after)
+            traversal
+            for traversal in dict.fromkeys(traversals)
+            if traversal
+            and traversal != self.domain.sole
+            and not traversal.path.last.level.is_dense
+            and traversal.path.last.is_known(after)
         ]
 
     def lower(self) -> None:
@@ -78,37 +78,37 @@ class Iteration:
         if sole is None:
             stop = ir.minimum(stop, *(values.value(scope, limit) for limit in self.domain.limits))
         else:
-            start, end = cursors.segment(scope, sole.route)
-            end = scope.let(cursors.name_of(sole.route, "p", "_end"), end)
+            start, end = cursors.segment(scope, sole.path)
+            end = scope.let(cursors.name_of(sole.path, "p", "_end"), end)
             if not self._sees_whole(sole):
                 start = scope.let(
-                    cursors.name_of(sole.route, "p", "_start"),
-                    cursors.find(scope, sole.route, start, end, cursors.lowest(scope, sole, ir.ZERO)),
+                    cursors.name_of(sole.path, "p", "_start"),
+                    cursors.find(scope, sole.path, start, end, cursors.lowest(scope, sole, ir.ZERO)),
                 )
                 end = scope.let(
-                    cursors.name_of(sole.route, "p", "_stop"),
-                    cursors.find(scope, sole.route, start, end, cursors.lowest(scope, sole, stop)),
+                    cursors.name_of(sole.path, "p", "_stop"),
+                    cursors.find(scope, sole.path, start, end, cursors.lowest(scope, sole, stop)),
                 )
             stop = end
-        stop = scope.let(f"{label(self.axis.name)}_stop", stop)
+        stop = scope.let(f"{self.axis.variable}_stop", stop)
         collides = any(known.collides for name, known in scope.refills.items() if name in written(self.loop))
-        if grid and (axis := grid.bound.get(self.site.path)):
-            counter = scope.unit.var(cursors.name_of(sole.route, "p") if sole else self.axis.name)
+        if grid and (axis := grid.bound.get(self.site.address)):
+            counter = scope.unit.var(cursors.name_of(sole.path, "p") if sole else self.axis.variable)
             return scope.emit(ir.For(counter, start, stop, self._turn(scope, counter, []), axis))
         if self.loop.mode == "parallel" and not collides:
             return self._parallel(scope.let("start", start), stop)
         return self._run(scope, start, stop)
 
-    def _sees_whole(self, walk: Walk) -> bool:
+    def _sees_whole(self, traversal: Traversal) -> bool:
         """Whether every entry of the walk's segment is in range. A window or a tail would leave some out."""
         scope, axis = self.scope, self.axis
-        if not walk.is_plain:
+        if not traversal.is_plain:
             return False
         if isinstance(axis, Part) and not axis.is_outer:
-            return walk.route.last.part == "%" and axis.split.outer in scope.bindings.known
+            return traversal.path.last.part == "%" and axis.split.outer in scope.bindings.known
         if isinstance(axis, Part):
-            return bool(walk.route.last.part) and scope.least(Affine.of(axis.split.inner)) == ir.ZERO
-        return ranges.stop(scope, axis) == scope.fields(walk.route).extent
+            return bool(traversal.path.last.part) and scope.least(Affine.of(axis.split.inner)) == ir.ZERO
+        return ranges.stop(scope, axis) == scope.fields(traversal.path).extent
 
     def _enter(
         self,
@@ -122,14 +122,14 @@ class Iteration:
         ranges.bind(inner, self.axis, iteration, partition.thread_shares(self.loop))
         arrive(inner)
         shares.pick(inner, self.loop)
-        cursors.resolve(inner, self.routes)
+        cursors.resolve(inner, self.paths)
         for tensor, distance in self.loop.prefetches:
             prefetch(inner, self.loop, tensor, distance)
         if not all(isinstance(node, Block) for node in body):
             inner.guard(values.condition(inner, self.needed))
         if not any(loop.mode == "vectorize" for loop in (*self.site.loops(), self.loop)):
             values.hoist(inner, self.loop)
-        self.lower_body(inner, body, self.site.path, (*self.site.above, self.loop), only)
+        self.lower_body(inner, body, self.site.address, (*self.site.above, self.loop), only)
         scope.emit(*inner.body)
 
     def _turn(
@@ -144,9 +144,10 @@ class Iteration:
         inner, sole, iteration = scope.child(), self.domain.sole, counter
         if sole is not None:
             iteration = inner.let(
-                self.axis.name, cursors.coordinate_at(inner, sole.route, counter) - inner.least(sole.offset)
+                self.axis.variable,
+                cursors.coordinate_at(inner, sole.path, counter) - inner.least(sole.offset),
             )
-            inner.positions[sole.route] = Position(counter, counter + 1)
+            inner.positions[sole.path] = Position(counter, counter + 1)
         for cursor in followers:
             cursor.seek(inner, iteration)
 
@@ -161,26 +162,26 @@ class Iteration:
         loop, sole = self.loop, self.domain.sole
         if self.domain.kind == "merge":
             merged = merge(
-                scope, self.axis.name, self.domain.drivers, self.followers, start, stop, self._enter
+                scope, self.axis.variable, self.domain.drivers, self.followers, start, stop, self._enter
             )
             return scope.emit(replace(merged, mode=_MODES.get(loop.mode, "")))
-        counter = scope.unit.var(cursors.name_of(sole.route, "p") if sole else self.axis.name)
+        counter = scope.unit.var(cursors.name_of(sole.path, "p") if sole else self.axis.variable)
         if self.pipelined:
             return self._pipeline(scope, counter, start, stop)
         outer, scope = scope, scope.child()
         followers = []
         if loop.mode != "vectorize":  # cursors and trackers carry state from one iteration to the next
-            followers = [Cursor.open(scope, walk, ir.ZERO) for walk in self.followers]
+            followers = [Cursor.open(scope, traversal, ir.ZERO) for traversal in self.followers]
             ranges.track_rows(scope, self.axis, start)
         if followers and sole:  # they only move forward
-            scope.unit.merged.add(sole.route.owner)
+            scope.unit.merged.add(sole.path.owner)
         if loop.first:
             first, empty = scope.child(), scope.child()
             first.emit(
                 ir.Section("The first visit overwrites.", self._turn(first, start, followers, loop.first))
             )
             self._count(first, counter, start + 1, stop, followers)
-            self.lower_body(empty, loop.otherwise, (*self.site.path, -1), self.site.above)
+            self.lower_body(empty, loop.otherwise, (*self.site.address, -1), self.site.above)
             scope.emit(*ir.when(ir.less(start, stop), first.body, empty.body))
         elif not loop.mode and not followers and (lookup := lookups.lookup_at(scope, self.site)):
             walking = scope.child()
@@ -201,10 +202,10 @@ class Iteration:
             len(self.loop.body) == 1
             and isinstance(block, Block)
             and block.reassociates
-            and axis.name not in block.target.plain
+            and axis.variable not in block.target.plain
             and mode != "vector"
         ):
-            mode = "fold" if not mode and axis.name in block.indices else mode
+            mode = "fold" if not mode and axis.variable in block.indices else mode
         if (
             isinstance(axis, Part)
             and not axis.is_outer
@@ -248,7 +249,7 @@ class Iteration:
         elif trips is None or trips > 0:
             loop = ir.For(counter, start, stop, self._turn(scope, counter, followers), mode)
             if mode == "vector" and trips is None:
-                most = scope.unit.context.extents[self.axis.name].value
+                most = scope.unit.context.extents[self.axis.variable].value
                 loop = replace(loop, most=most, reach=overrun.reach(scope, self.site, self.domain.sole))
             scope.emit(loop)
 
@@ -296,7 +297,7 @@ class Iteration:
         cut = [
             borders.allocate(scope, block, index, parts)
             for block in blocks_in(self.loop)
-            if not scope.analysis.is_private(block.target.tensor, self.site.path)
+            if not scope.analysis.is_private(block.target.tensor, self.site.address)
             and block.target.tensor not in streams
             and (index := border_index(self.site, block, scope.analysis))
         ]

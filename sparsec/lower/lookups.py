@@ -7,10 +7,11 @@ the first. Where that is by far the longer, it gallops from one scattered coordi
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sparsec.analysis.paths import Route
+from sparsec.analysis.paths import AccessPath
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Entries, Part
 from sparsec.ir.blocks.nodes import Site, blocks_in
+from sparsec.ir.blocks.tensors import Scratch
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.lower import cursors, ranges
@@ -21,8 +22,8 @@ _SKEW = 24  # entries that can be looked up in the time of one gallop
 
 @dataclass(frozen=True, slots=True)
 class Lookup:
-    walked: Route
-    scattered: Route
+    walked: AccessPath
+    scattered: AccessPath
     chunk: int | None  # the entries in one iteration, if the loop counts chunks and not positions
 
 
@@ -34,10 +35,10 @@ def lookup_at(scope: Scope, site: Site) -> Lookup | None:
             return None
         walked, chunk = ranges.driver(scope, entries), axis.split.factor
     elif (sole := analysis.domain(site).sole) and sole.is_plain:
-        walked = sole.route
+        walked = sole.path
     else:
         return None
-    blocks = [b for b in blocks_in(site.node) if not analysis.is_private(b.target.tensor, site.path)]
+    blocks = [b for b in blocks_in(site.node) if not analysis.is_private(b.target.tensor, site.address)]
     if len(blocks) != 1 or blocks[0].init is not None or walked.last.part or not _is_index(walked):
         return None
     for atom in analysis.context.support(blocks[0].value).required:
@@ -47,21 +48,21 @@ def lookup_at(scope: Scope, site: Site) -> Lookup | None:
     return None
 
 
-def _is_index(route: Route) -> bool:
-    return isinstance(route.last.subscript, Affine) and route.last.subscript.plain is not None
+def _is_index(path: AccessPath) -> bool:
+    return isinstance(path.last.subscript, Affine) and path.last.subscript.plain is not None
 
 
-def _source(scope: Scope, access: Access, walked: Route) -> Route | None:
+def _source(scope: Scope, access: Access, walked: AccessPath) -> AccessPath | None:
     """The segment that was scattered into the tensor of `access`, if `walked` subscripts it."""
-    if not scope.unit.context.tensors[access.tensor].scratch:
+    if not isinstance(scope.unit.context.tensors[access.tensor], Scratch):
         return None
     copy = scope.analysis.writers[access.tensor].block
-    route = scope.analysis.route(copy.value) if isinstance(copy.value, Access) else None
-    if route is None or route.last.level.is_dense or route.last.part or route.last.repeats:
+    path = scope.analysis.path(copy.value) if isinstance(copy.value, Access) else None
+    if path is None or path.last.level.is_dense or path.last.part or path.last.repeats:
         return None
     pairs = zip(copy.target.subscripts, access.subscripts, strict=True)
-    is_same = (route.last.subscript, walked.last.subscript) in pairs and _is_index(route)
-    return route if is_same and (not route.parent.steps or route.parent in scope.positions) else None
+    is_same = (path.last.subscript, walked.last.subscript) in pairs and _is_index(path)
+    return path if is_same and (not path.parent.steps or path.parent in scope.positions) else None
 
 
 def gallop(

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsec.analysis.storage import Buffer, Window
-from sparsec.ir import dtypes
+from sparsec.ir.blocks.tensors import Output, Scratch
+from sparsec.ir.dtypes import itemsize
 from sparsec.ir.loops import nodes as ir
 from sparsec.lower import cursors, threads, values
 from sparsec.lower.scope import Memory, Scope
@@ -40,10 +41,7 @@ def heap(
     function = "sc_reserve_zeroed" if zeroed else "sc_reserve"
     pointer = unit.var(name, f"{dtype}*")
     scope.emit(
-        ir.Let(
-            pointer,
-            unit.call(function, ir.address(holder), count, dtypes.itemsize(dtype), dtype=pointer.dtype),
-        )
+        ir.Let(pointer, unit.call(function, ir.address(holder), count, itemsize(dtype), dtype=pointer.dtype))
     )
     scope.emit(*ir.bail_unless(pointer))
     return pointer, release
@@ -55,7 +53,7 @@ def _array(
     if not sizes:
         return scope.variable(name, values.zero(dtype))
     count = ir.constant(product(sizes))
-    if count is not None and count * dtypes.itemsize(dtype) <= _STACK_BYTES and not zeroed:
+    if count is not None and count * itemsize(dtype) <= _STACK_BYTES and not zeroed:
         pointer = scope.unit.var(name, f"{dtype}*")
         scope.emit(ir.Array(pointer, max(1, count)))
         return pointer
@@ -66,13 +64,13 @@ def _array(
 
 def _positions(scope: Scope, buffer: Buffer) -> tuple[ir.Expr, list[ir.Expr]]:
     """The first of the borrowed positions that are held, and their number."""
-    route = scope.analysis.route(scope.analysis.writers[buffer.tensor.name].block.target)
-    if route is None or buffer.fixed_levels == buffer.levels:
+    path = scope.analysis.path(scope.analysis.writers[buffer.tensor.name].block.target)
+    if path is None or buffer.fixed_levels == buffer.levels:
         return ir.ZERO, []
-    parent = scope.position(route.prefix(buffer.fixed_levels))
+    parent = scope.position(path.prefix(buffer.fixed_levels))
     there = scope.unless_known(parent.present)
     start, end = (
-        ir.select(there, cursors.descend(scope, route, buffer.fixed_levels - 1, p), ir.ZERO)
+        ir.select(there, cursors.descend(scope, path, buffer.fixed_levels - 1, p), ir.ZERO)
         for p in (parent.start, parent.end)
     )
     start = scope.let(f"{buffer.tensor.name}_base", start) if buffer.fixed_levels else ir.ZERO
@@ -90,11 +88,11 @@ def allocate(scope: Scope, buffer: Buffer, copies: int = 1) -> list[ir.Stmt]:
         sizes = [*leading, *(scope.least(w.size) for w in windows)]
         if grid := scope.unit.grid:
             return threads.array(scope, grid, buffer, name, dtype, product(sizes) if sizes else None)
-        return _array(scope, name, dtype, sizes, tensor.scratch, releases)
+        return _array(scope, name, dtype, sizes, isinstance(tensor, Scratch), releases)
 
     stored = (
         scope.memory[tensor.name].values
-        if tensor.role == "output"
+        if isinstance(tensor, Output)
         else array(tensor.name, tensor.dtype, buffer.windows)
     )
     flags = array(f"{tensor.name}_present", "bool", buffer.flag_windows) if buffer.has_flag_array else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from sparsec.analysis.domains import Below, Driver, Walk
+from sparsec.analysis.domains import Below, Driver, Traversal
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation.support import Formula, all_of
 from sparsec.lower import cursors, values
@@ -22,27 +22,32 @@ def merge(
     scope: Scope,
     name: str,
     drivers: Formula[Driver],
-    followers: Sequence[Walk],
+    followers: Sequence[Traversal],
     start: ir.Expr,
     stop: ir.Expr,
     enter: Enter,
 ) -> ir.While:
     """The loop over the iterations in `[start, stop)` that `drivers` allows."""
-    walks = [driver for driver in dict.fromkeys(drivers.atoms()) if isinstance(driver, Walk)]
-    opened = {walk: Cursor.open(scope, walk, start) for walk in dict.fromkeys([*walks, *followers])}
+    traversals = [driver for driver in dict.fromkeys(drivers.atoms()) if isinstance(driver, Traversal)]
+    opened = {
+        traversal: Cursor.open(scope, traversal, start)
+        for traversal in dict.fromkeys([*traversals, *followers])
+    }
     # With exact cursors, each steps past its entry. Otherwise an entry can serve several iterations.
-    stepping = all(isinstance(driver, Walk) and driver.is_exact for driver in drivers.atoms())
-    upcoming = None if stepping else scope.variable(f"{name.partition('#')[0]}_next", start)
-    settled = {d: scope.let("open", _is_open(scope, d)) for d in drivers.atoms() if not isinstance(d, Walk)}
+    stepping = all(isinstance(driver, Traversal) and driver.is_exact for driver in drivers.atoms())
+    upcoming = None if stepping else scope.variable(f"{name}_next", start)
+    settled = {
+        d: scope.let("open", _is_open(scope, d)) for d in drivers.atoms() if not isinstance(d, Traversal)
+    }
 
     turn = scope.child()
     heads: dict[Driver, ir.Expr] = {}
     for driver in dict.fromkeys(drivers.atoms()):
-        if isinstance(driver, Walk):
+        if isinstance(driver, Traversal):
             if upcoming is not None:
                 opened[driver].seek(turn, upcoming)
             heads[driver] = turn.let(
-                cursors.name_of(driver.route, "head_"), opened[driver].head(turn, upcoming)
+                cursors.name_of(driver.path, "head_"), opened[driver].head(turn, upcoming)
             )
         else:
             assert upcoming is not None
@@ -56,39 +61,41 @@ def merge(
     # No head of a pure union lies before the minimum, so only the other cursors have to catch up.
     leading = [part for part in drivers.parts if drivers.is_union or len(drivers.parts) == 1]
     # The rows of stencils interleave alike, so there a predicted branch beats waiting for each comparison.
-    is_regular = drivers.is_union and all(scope.analysis.locality(walk.route) == "regular" for walk in walks)
-    present: dict[Walk, ir.Expr] = {}
-    for walk, cursor in opened.items():
-        if walk not in leading or not walk.is_exact:
+    is_regular = drivers.is_union and all(
+        scope.analysis.locality(traversal.path) == "regular" for traversal in traversals
+    )
+    present: dict[Traversal, ir.Expr] = {}
+    for traversal, cursor in opened.items():
+        if traversal not in leading or not traversal.is_exact:
             cursor.seek(turn, iteration)
-        if stepping and walk in walks:
-            head = heads[walk] if walk in leading else cursor.head(turn)
-            has = ir.TRUE if drivers == all_of([walk]) else ir.equal(head, iteration)
+        if stepping and traversal in traversals:
+            head = heads[traversal] if traversal in leading else cursor.head(turn)
+            has = ir.TRUE if drivers == all_of([traversal]) else ir.equal(head, iteration)
             has = ir.Call("sc_foreseen", (has,), "bool") if is_regular else has
-            present[walk] = turn.let(cursors.name_of(walk.route, "has_"), has)
+            present[traversal] = turn.let(cursors.name_of(traversal.path, "has_"), has)
 
     advances: list[ir.Stmt] = [ir.Assign(upcoming, iteration + 1)] if upcoming else []
-    runs: dict[Walk, ir.Expr] = {}
-    for walk, has in present.items():
-        cursor = opened[walk]
+    runs: dict[Traversal, ir.Expr] = {}
+    for traversal, has in present.items():
+        cursor = opened[traversal]
         after = cursor.position + has if has != ir.TRUE else cursor.position + 1
-        if walk.route.last.repeats:
+        if traversal.path.last.repeats:
             following = cursors.find(
                 turn,
-                walk.route,
+                traversal.path,
                 cursor.position,
                 cursor.end,
-                cursors.lowest(turn, walk, iteration + 1),
+                cursors.lowest(turn, traversal, iteration + 1),
                 "seek",
             )
-            after = runs[walk] = turn.let(cursors.name_of(walk.route, "p", "_next"), following)
+            after = runs[traversal] = turn.let(cursors.name_of(traversal.path, "p", "_next"), following)
         advances.append(ir.Assign(cursor.position, after))
 
     def arrive(inner: Scope) -> None:
-        for walk, cursor in opened.items():
-            if walk in present:
-                inner.positions[walk.route] = Position(
-                    cursor.position, runs.get(walk, cursor.position + 1), present[walk]
+        for traversal, cursor in opened.items():
+            if traversal in present:
+                inner.positions[traversal.path] = Position(
+                    cursor.position, runs.get(traversal, cursor.position + 1), present[traversal]
                 )
             else:
                 cursor.arrive(inner)
@@ -101,7 +108,7 @@ def merge(
 
 
 def _is_open(scope: Scope, driver: Driver) -> ir.Expr:
-    assert not isinstance(driver, Walk)
+    assert not isinstance(driver, Traversal)
     if isinstance(driver, Below):
         return values.value(scope, driver.limit)
     return values.condition(scope.child(), all_of([driver.condition]))

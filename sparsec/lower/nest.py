@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from sparsec.analysis.storage import Buffer
-from sparsec.ir.blocks.nodes import Body, Group, Loop, Path, Site, read, written
+from sparsec.ir.blocks.nodes import Address, Body, Group, Loop, Site, read, written
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Input, Temporary
 from sparsec.ir.loops import nodes as ir
 from sparsec.lower import assembly, cursors, memory, refill, shares, speculation, threads, tiles
 from sparsec.lower.iteration import Iteration
@@ -15,11 +16,11 @@ from sparsec.lower.statements import lower_block
 
 
 def lower_body(
-    scope: Scope, body: Body, path: Path, above: tuple[Loop | Group, ...], only: slice = slice(None)
+    scope: Scope, body: Body, address: Address, above: tuple[Loop | Group, ...], only: slice = slice(None)
 ) -> None:
-    """Lower the children `only` of the node at `path`."""
+    """Lower the children `only` of the node at `address`."""
     analysis, numbers = scope.analysis, range(len(body))[only]
-    local = [b for b in analysis.buffers.values() if b.scope == path and b.tensor.role != "input"]
+    local = [b for b in analysis.buffers.values() if b.scope == address and not isinstance(b.tensor, Input)]
     uses = {n: read(body[n]) | written(body[n]) for n in numbers}
     releases: dict[str, list[ir.Stmt]] = {}
     for number in numbers:
@@ -37,15 +38,15 @@ def lower_body(
             elif name not in releases and not is_pipelined:
                 releases[name] = _allocate(scope, buffer)
                 assembled += [name] * buffer.is_assembled
-        site = Site(node, (*path, number), above)
-        serial = [name for name in assembled if not _has_parallel_loop(analysis.writers[name], len(path))]
-        cursors.resolve(scope, analysis.routes(node))
+        site = Site(node, (*address, number), above)
+        serial = [name for name in assembled if not _has_parallel_loop(analysis.writers[name], len(address))]
+        cursors.resolve(scope, analysis.paths(node))
         inner = scope.child() if serial else scope
         for name in serial:
             assembly.open_part(inner, name, ir.ZERO)
         lower_node(inner, site)
-        if (grid := scope.unit.grid) and grid.meets(path, number):
-            scope.emit(threads.barrier(grid, path))
+        if (grid := scope.unit.grid) and grid.meets(address, number):
+            scope.emit(threads.barrier(grid, address))
         for name in serial:
             assembly.close_part(inner, name)
         if serial:
@@ -55,10 +56,12 @@ def lower_body(
         for name in assembled:
             assembly.finish(scope, name, ir.ONE if name in serial else scope.unit.threads)
         for name in [
-            name for name in releases if not path and not any(name in uses[n] for n in numbers if n > number)
+            name
+            for name in releases
+            if not address and not any(name in uses[n] for n in numbers if n > number)
         ]:
             tensor = analysis.buffers[name].tensor
-            if tensor.role == "temporary" and not tensor.lends and number != numbers[-1]:
+            if isinstance(tensor, Temporary) and not tensor.outlives_loops and number != numbers[-1]:
                 scope.emit(*releases[name])
                 releases[name] = []
 
@@ -79,7 +82,7 @@ def lower_node(scope: Scope, site: Site) -> None:
     """Lower a node, with what opens and closes a row or an entry of a sparse tensor around it."""
     lower: Callable[[Scope], None] = partial(_lower_plain, site=site)
     for name, stream in scope.streams.items():
-        if scope.analysis.writers[name].is_within(site.path):
+        if scope.analysis.writers[name].is_within(site.address):
             depth, how = len(site.above), stream.strategy
             if depth == how.element_depth and not isinstance(site.node, Block):
                 lower = partial(_wrapped, assembly.around_entry, name, lower)
@@ -87,7 +90,7 @@ def lower_node(scope: Scope, site: Site) -> None:
                 lower = partial(_wrapped, assembly.around_row, name, lower)
     for name, known in scope.refills.items():
         is_row = known.by_rows and len(site.above) == known.strategy.row_depth
-        if is_row and scope.analysis.writers[name].is_within(site.path):
+        if is_row and scope.analysis.writers[name].is_within(site.address):
             lower = partial(_wrapped, refill.around_row, name, lower)
     lower(scope)
 
@@ -111,7 +114,7 @@ def _lower_plain(scope: Scope, site: Site) -> None:
         return scope.emit(*inner.body)
     if isinstance(node, Group):
         inner = scope.child()
-        lower_body(inner, node.body, site.path, (*site.above, node))
+        lower_body(inner, node.body, site.address, (*site.above, node))
         return scope.emit(
             ir.Section(f"Block {node.name}{', a complete reduction' * node.inner_init}.", inner.body)
         )
@@ -121,7 +124,7 @@ def _lower_plain(scope: Scope, site: Site) -> None:
         return Iteration(scope, site, lower_body).lower()
 
     def remainder(rest: Scope) -> None:
-        lower_body(rest, node.otherwise, (*site.path, -1), site.above)
+        lower_body(rest, node.otherwise, (*site.address, -1), site.above)
         Iteration(rest, replace(site, node=replace(node, otherwise=())), lower_body).lower()
 
     return tiles.lower_tile(scope, site, remainder)

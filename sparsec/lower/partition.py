@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from sparsec.analysis.domains import Walk
-from sparsec.analysis.paths import Route
+from sparsec.analysis.domains import Traversal
+from sparsec.analysis.paths import AccessPath
 from sparsec.ir.blocks.axes import Axis, Part
 from sparsec.ir.blocks.nodes import Loop, blocks_in
 from sparsec.ir.loops import nodes as ir
@@ -25,72 +25,76 @@ class Workload:
 
 
 def workload(
-    scope: Scope, loop: Loop, axis: Axis, segment: Walk | None = None, visits_all: bool = True
+    scope: Scope, loop: Loop, axis: Axis, segment: Traversal | None = None, visits_all: bool = True
 ) -> Workload:
     """Of the loop over `axis`, whose iterations are the positions of `segment` if one is given."""
     analysis = scope.analysis
-    routes = [
-        route.trimmed()
-        for route in analysis.routes(loop)
-        if route.owner in scope.memory and scope.memory[route.owner].levels
+    paths = [
+        path.trimmed()
+        for path in analysis.paths(loop)
+        if path.owner in scope.memory and scope.memory[path.owner].levels
     ]
-    inner = [route for route in routes if any(r != route and r.extends(route) for r in routes)]
-    routes = [route for route in dict.fromkeys(routes) if route not in inner]
-    walks = {route: walk for route in routes if (walk := analysis.walk(route, axis, scope.bindings))}
-    walks = {
-        route: walk
-        for route, walk in walks.items()
-        if scope.unless_known(scope.position(walk.route.parent).present) == ir.TRUE
-        and segment in (None, walk)
-        and (segment is None or route != walk.route)
+    inner = [path for path in paths if any(r != path and r.extends(path) for r in paths)]
+    paths = [path for path in dict.fromkeys(paths) if path not in inner]
+    traversals = {
+        path: traversal for path in paths if (traversal := analysis.traversal(path, axis, scope.bindings))
+    }
+    traversals = {
+        path: traversal
+        for path, traversal in traversals.items()
+        if scope.unless_known(scope.position(traversal.path.parent).present) == ir.TRUE
+        and segment in (None, traversal)
+        and (segment is None or path != traversal.path)
     }
 
-    def entries_before(route: Route, walk: Walk, iteration: ir.Expr) -> ir.Expr:
+    def entries_before(path: AccessPath, traversal: Traversal, iteration: ir.Expr) -> ir.Expr:
         position = iteration
         if segment is None:
-            start, end = cursors.segment(scope, walk.route)
-            target = cursors.lowest(scope, walk, iteration)
-            if not walk.route.last.level.is_dense:
-                position = cursors.find(scope, walk.route, start, end, target)
+            start, end = cursors.segment(scope, traversal.path)
+            target = cursors.lowest(scope, traversal, iteration)
+            if not traversal.path.last.level.is_dense:
+                position = cursors.find(scope, traversal.path, start, end, target)
             else:
                 position = start + (
                     target
-                    if walk.is_plain or target == ir.ZERO
+                    if traversal.is_plain or target == ir.ZERO
                     else ir.maximum(ir.ZERO, ir.minimum(target, end - start))
                 )
-        return cursors.descend(scope, route, len(walk.route.steps) - 1, position)
+        return cursors.descend(scope, path, len(traversal.path.steps) - 1, position)
 
     def before(iteration: ir.Expr) -> ir.Expr:
-        if not walks:
+        if not traversals:
             return iteration
-        stride = max(walk.stride for walk in walks.values()) if segment is None else 1
+        stride = max(traversal.stride for traversal in traversals.values()) if segment is None else 1
         own = iteration * (_ROW_COST * stride * visits_all)
-        return sum((entries_before(route, walk, iteration) for route, walk in walks.items()), own)
+        return sum(
+            (entries_before(path, traversal, iteration) for path, traversal in traversals.items()), own
+        )
 
     nested = [
         r
-        for r in routes
-        if r not in walks
+        for r in paths
+        if r not in traversals
         and len(r.known(scope.bindings.bind(axis)).steps) < len(r.steps)
-        and not (segment and r == segment.route)
+        and not (segment and r == segment.path)
     ]
-    is_nested = bool(nested) and bool(walks or segment)
-    grain = _grain(scope, loop, axis, routes, bool(walks))
+    is_nested = bool(nested) and bool(traversals or segment)
+    grain = _grain(scope, loop, axis, paths, bool(traversals))
     return Workload(
         before,
-        not walks,
+        not traversals,
         is_nested or bool(inner) or (bool(nested) and not isinstance(axis, Part)),
         grain * (_NESTED_COST if nested else 1),
     )
 
 
-def _grain(scope: Scope, loop: Loop, axis: Axis, routes: list[Route], by_entries: bool) -> ir.Expr:
+def _grain(scope: Scope, loop: Loop, axis: Axis, paths: list[AccessPath], by_entries: bool) -> ir.Expr:
     """The most that dense loops multiply a unit of work by."""
     context, inside = scope.unit.context, scope.bindings.bind(axis)
     sparse = {
         name
-        for route in routes
-        for step in route.steps
+        for path in paths
+        for step in path.steps
         if not step.part
         for name in nodes.variables_of(step.subscript)
     }
@@ -100,12 +104,12 @@ def _grain(scope: Scope, loop: Loop, axis: Axis, routes: list[Route], by_entries
         for index in (i for i in block.indices if i not in inside.known):
             size = scope.least(context.extents[index])
             if parts := inside.remaining(index):
-                sizes = [context.extents[part.name].value or 1 for part in parts]
+                sizes = [context.extents[part.variable].value or 1 for part in parts]
                 grain *= 1 if by_entries and index in sparse else max(sizes)
             elif any(
                 step.part and index in nodes.variables_of(step.subscript)
-                for route in routes
-                for step in route.steps
+                for path in paths
+                for step in path.steps
             ):
                 grain *= 4
             elif index not in sparse:
@@ -139,8 +143,10 @@ def thread_shares(loop: Loop) -> ranges.Share:
     """How `split(parts="threads")` divides an axis beneath `loop`."""
 
     def of_axis(scope: Scope, axis: Axis, part: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-        whole = scope.child()  # in which the axis is not yet split, so that it is seen to walk its levels
-        splits = {name: split for name, split in scope.bindings.splits.items() if name != axis.name}
+        whole = (
+            scope.child()
+        )  # in which the axis is not yet split, so that it is seen to traversal its levels
+        splits = {name: split for name, split in scope.bindings.splits.items() if name != axis.variable}
         whole.bindings = replace(scope.bindings, splits=splits)
         work = workload(whole, loop, axis)
         return share(scope, work, ir.ZERO, ranges.stop(scope, axis), part, scope.unit.threads)

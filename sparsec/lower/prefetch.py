@@ -1,10 +1,10 @@
 """Requests what a later iteration of a loop will read."""
 
-from sparsec.analysis.paths import Route
-from sparsec.ir import dtypes
-from sparsec.ir.affine import Affine
-from sparsec.ir.blocks import axes
+from sparsec.analysis.paths import AccessPath
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.dtypes import itemsize
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
@@ -18,7 +18,7 @@ _FAR = 16  # iterations; who looks so far ahead waits for memory, and can spare 
 
 def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
     """`scope` is inside `loop`. A sparse loop looks past the end of its segment, into the next rows."""
-    name = [a.name for a in axes.lineage(loop.axis) if a.name in scope.bindings.known][-1]
+    name = [a.variable for a in loop.axis.lineage if a.variable in scope.bindings.known][-1]
     ahead = scope.child()
     walked = [
         r
@@ -26,17 +26,17 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
         if not r.last.level.is_dense
         and name in (r.last.half(scope.bindings), getattr(r.last.subscript, "plain", None))
     ]
-    if route := next((r for r in walked if scope.unless_known(scope.positions[r].present) == ir.TRUE), None):
-        position = scope.positions[route].start + distance
-        counts = scope.memory[route.owner].counts if route.last.level.is_packed else ()
-        end = counts[len(route.steps) - 1] if counts else cursors.segment(scope, route)[1]
+    if path := next((r for r in walked if scope.unless_known(scope.positions[r].present) == ir.TRUE), None):
+        position = scope.positions[path].start + distance
+        counts = scope.memory[path.owner].counts if path.last.level.is_packed else ()
+        end = counts[len(path.steps) - 1] if counts else cursors.segment(scope, path)[1]
         ahead.guard(ir.less(position, end))
-        ahead.values[route.last.half(scope.bindings) or name] = cursors.coordinate_at(scope, route, position)
+        ahead.values[path.last.half(scope.bindings) or name] = cursors.coordinate_at(scope, path, position)
     else:
         ahead.guard(
             ir.less(
                 scope.values[name] + distance,
-                ranges.natural(scope, next(a for a in axes.lineage(loop.axis) if a.name == name)),
+                ranges.natural(scope, next(a for a in loop.axis.lineage if a.variable == name)),
             )
         )
         ahead.values[name] = scope.values[name] + distance
@@ -45,25 +45,21 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
         for element in _lines(ahead, access, name, distance):
             ahead.emit(
                 ir.Do(
-                    ir.Call(
-                        "sc_prefetch",
-                        (element.array, element.offset * dtypes.itemsize(element.dtype)),
-                        "void",
-                    )
+                    ir.Call("sc_prefetch", (element.array, element.offset * itemsize(element.dtype)), "void")
                 )
             )
     scope.emit(*ahead.body)
 
 
-def _segment_ahead(scope: Scope, route: Route, index: str) -> list[ir.Load]:
+def _segment_ahead(scope: Scope, path: AccessPath, index: Variable) -> list[ir.Load]:
     """The start of the segment that `index` picks out of an operand, from a dense first level."""
-    first, memory = route.steps[0], scope.memory[route.owner]
+    first, memory = path.steps[0], scope.memory[path.owner]
     is_row = first.level.is_dense and not first.part and first.subscript == Affine.of(index)
-    if not is_row or len(route.steps) != 2 or not memory.counts or "pos" not in route.last.level.arrays:
+    if not is_row or len(path.steps) != 2 or not memory.counts or "pos" not in path.last.level.arrays:
         return []
     row = scope.values[index]
     scope.guard(ir.negate(ir.Call("sc_is_outside", (row, memory.levels[0].extent), "bool")))
-    start = scope.let("ahead", route.last.level.first(memory.levels[1], row))
+    start = scope.let("ahead", path.last.level.first(memory.levels[1], row))
     return [memory.levels[1]["crd"][start], memory.values[start]]
 
 
@@ -74,19 +70,21 @@ def _lines(scope: Scope, access: Access, name: str, distance: int) -> list[ir.Lo
     if memory is None or not memory.values.dtype.endswith("*") or access.tensor in scope.streams:
         return []
     if any(
-        scope.unit.context.tensors[s.tensor].role != "input" or not s.is_plain or scope.analysis.route(s)
+        not isinstance(scope.unit.context.tensors[s.tensor], Input)
+        or not s.is_plain
+        or scope.analysis.path(s)
         for s in sources
     ):
         return []  # only a dense operand can safely be read ahead for a subscript
-    if route := scope.analysis.route(access):
-        if led := _segment_ahead(scope, route, name):
+    if path := scope.analysis.path(access):
+        if led := _segment_ahead(scope, path, name):
             return led
-        known = route.known(scope.bindings)
-        if known not in scope.positions or known.trimmed() != route.trimmed() or buffer.windows:
+        known = path.known(scope.bindings)
+        if known not in scope.positions or known.trimmed() != path.trimmed() or buffer.windows:
             return []
         return [
             memory.values[
-                cursors.descend(scope, route, len(known.steps) - 1, scope.positions[known].start + distance)
+                cursors.descend(scope, path, len(known.steps) - 1, scope.positions[known].start + distance)
             ]
         ]
     length = 1
@@ -98,7 +96,7 @@ def _lines(scope: Scope, access: Access, name: str, distance: int) -> list[ir.Lo
         if size is None or size != window.size.value:
             break
     start = values.offset(scope, access, values.windows_of(scope, access.tensor))
-    step = _LINE_BYTES // dtypes.itemsize(access.dtype)
+    step = _LINE_BYTES // itemsize(access.dtype)
     offsets = list(range(0, length, step))
     # A row that starts within a line may end in one more. Most do, as NumPy aligns arrays to 16 bytes.
     drifts, is_wide = length > step and length % step > 1, length > step // 4

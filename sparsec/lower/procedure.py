@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from sparsec import limits
 from sparsec.analysis.domains import Analysis
-from sparsec.analysis.partials import find_shares
+from sparsec.analysis.partials import find_partials
 from sparsec.errors import NotationError, ScheduleError
 from sparsec.ir.abi import ENTRY_POINT, Parameter, Status
 from sparsec.ir.blocks.nodes import GRID_AXES, loop_sites, read
+from sparsec.ir.blocks.tensors import Shared
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops import visit
 from sparsec.ir.target import Target
@@ -36,7 +37,7 @@ def lower(
     top, unit, parameters = signature.top, signature.top.unit, signature.parameters
     signature.declare(Parameter("allocator"), "allocator", "const sc_allocator*")
     parameters[Parameter("threads")] = unit.threads
-    unit.shares = find_shares(analysis)
+    unit.shares = find_partials(analysis)
 
     main = signature.bounded(top)
     guard_gathers(main)
@@ -76,6 +77,6 @@ def lower(
 
 def _check_for_cpu(analysis: Analysis) -> None:
     is_bound = any(site.loop.mode in GRID_AXES for site in loop_sites(analysis.function.body))
-    is_shared = any(tensor.shared for tensor in analysis.context.tensors.values())
+    is_shared = any(isinstance(tensor, Shared) for tensor in analysis.context.tensors.values())
     if is_bound or is_shared or any(site.block.atomic for site in analysis.sites):
         raise ScheduleError('bind, atomic and scope="shared" are for a GPU; compile with target="cuda"')

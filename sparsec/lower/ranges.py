@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from sparsec.analysis.paths import Route
+from sparsec.analysis.paths import AccessPath
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Fused, Index, Part, Split
 from sparsec.ir.loops import nodes as ir
@@ -11,18 +11,18 @@ from sparsec.lower import cursors
 from sparsec.lower.scope import Position, Scope
 
 
-def driver(scope: Scope, entries: Entries) -> Route:
-    route = scope.analysis.route(entries.access)
-    assert route is not None
-    return route.prefix(entries.level + 1)
+def driver(scope: Scope, entries: Entries) -> AccessPath:
+    path = scope.analysis.path(entries.access)
+    assert path is not None
+    return path.prefix(entries.level + 1)
 
 
-def _levels(scope: Scope, entries: Entries) -> list[tuple[Route, ir.Expr, ir.Expr]]:
+def _levels(scope: Scope, entries: Entries) -> list[tuple[AccessPath, ir.Expr, ir.Expr]]:
     """For each level that `entries` spans, its route and its range of positions."""
-    route = driver(scope, entries)
-    top = len(route.steps) - len(entries.axes)
-    start, end = cursors.segment(scope, route.prefix(top + 1))
-    there = scope.unless_known(scope.position(route.prefix(top)).present)
+    path = driver(scope, entries)
+    top = len(path.steps) - len(entries.axes)
+    start, end = cursors.segment(scope, path.prefix(top + 1))
+    there = scope.unless_known(scope.position(path.prefix(top)).present)
     return [
         (
             prefix,
@@ -31,25 +31,25 @@ def _levels(scope: Scope, entries: Entries) -> list[tuple[Route, ir.Expr, ir.Exp
                 for bound in (start, end)
             ),
         )  # type: ignore[misc]
-        for prefix in map(route.prefix, range(top + 1, len(route.steps) + 1))
+        for prefix in map(path.prefix, range(top + 1, len(path.steps) + 1))
     ]
 
 
 def span(scope: Scope, entries: Entries) -> tuple[ir.Expr, ir.Expr]:
-    if entries.name not in scope.spans:
-        route, start, end = _levels(scope, entries)[-1]
-        scope.spans[entries.name] = (
-            scope.let(cursors.name_of(route, "p", "_start"), start),
-            scope.let(cursors.name_of(route, "p", "_end"), end),
+    if entries.variable not in scope.spans:
+        path, start, end = _levels(scope, entries)[-1]
+        scope.spans[entries.variable] = (
+            scope.let(cursors.name_of(path, "p", "_start"), start),
+            scope.let(cursors.name_of(path, "p", "_end"), end),
         )
-    return scope.spans[entries.name]
+    return scope.spans[entries.variable]
 
 
 def natural(scope: Scope, axis: Axis, count: Callable[[Entries], ir.Expr] | None = None) -> ir.Expr:
     """The extent of `axis`, tails aside. `count` can replace the number of entries by a bound."""
     match axis:
         case Index():
-            return scope.least(scope.unit.context.extents[axis.name])
+            return scope.least(scope.unit.context.extents[axis.variable])
         case Fused():
             return natural(scope, axis.outer, count) * natural(scope, axis.inner, count)
         case Entries():
@@ -84,7 +84,7 @@ def stop(scope: Scope, axis: Axis) -> ir.Expr:
         return (
             scope.unit.threads if axis.is_outer else scope.spans[split.outer][1] - scope.spans[split.outer][0]
         )
-    whole, other = stop(scope, split.parent), scope.least(Affine.of(axis.sibling.name))
+    whole, other = stop(scope, split.parent), scope.least(Affine.of(axis.sibling.variable))
     if axis.is_outer:
         return ir.ceiling(whole if divides(scope, split, whole) else whole - other, split.factor)
     if (
@@ -110,15 +110,15 @@ def bind(scope: Scope, axis: Axis, value: ir.Expr, share: Share) -> None:
     if isinstance(axis, Part) and axis.is_outer:
         scope.bounded[axis.split] = stop(scope, axis.split.parent)
         if axis.split.factor is None:
-            scope.spans[axis.name] = share(scope, axis.split.parent, value)
-            _know(scope, axis.split.begin, scope.spans[axis.name][0])
-    _know(scope, axis.name, value)
-    if isinstance(axis, Part) and axis.sibling.name in scope.bindings.known:
+            scope.spans[axis.variable] = share(scope, axis.split.parent, value)
+            _know(scope, axis.split.begin, scope.spans[axis.variable][0])
+    _know(scope, axis.variable, value)
+    if isinstance(axis, Part) and axis.sibling.variable in scope.bindings.known:
         bind(scope, axis.split.parent, scope.least(axis.split.formula), share)
     elif isinstance(axis, Fused):
         size = natural(scope, axis.inner)
         for part, found in ((axis.outer, ir.quotient(value, size)), (axis.inner, ir.remainder(value, size))):
-            found = scope.let(part.name, found)
+            found = scope.let(part.variable, found)
             if isinstance(part, Part):
                 scope.guard(ir.less(found, stop(scope, part)))
             bind(scope, part, found, share)
@@ -135,22 +135,22 @@ def _parents(scope: Scope, entries: Entries, number: ir.Expr) -> list[ir.Expr]:
     """The position of entry `number` in each level that `entries` spans."""
     levels, positions = _levels(scope, entries), [span(scope, entries)[0] + number]
     for depth in reversed(range(len(levels) - 1)):
-        (above, start, end), route = levels[depth], levels[depth + 1][0]
+        (above, start, end), path = levels[depth], levels[depth + 1][0]
         child = positions[0]
-        if route.last.level.follows_parent:
+        if path.last.level.follows_parent:
             positions.insert(0, child)
-        elif row := scope.trackers.get((entries.name, depth)):
-            scope.emit(ir.While(_ends_before(scope, route, child, row), (ir.Assign(row, row + 1),)))
+        elif row := scope.trackers.get((entries.variable, depth)):
+            scope.emit(ir.While(_ends_before(scope, path, child, row), (ir.Assign(row, row + 1),)))
             positions.insert(0, row)
         else:
             row = scope.variable(cursors.name_of(above, "p"), start)
-            bisect(scope, row, end - 1, partial(_ends_before, scope, route, child))
+            bisect(scope, row, end - 1, partial(_ends_before, scope, path, child))
             positions.insert(0, row)
     return positions
 
 
-def _ends_before(scope: Scope, route: Route, child: ir.Expr, parent: ir.Expr) -> ir.Expr:
-    return ir.negate(ir.less(child, route.last.level.first(scope.fields(route), parent + 1)))
+def _ends_before(scope: Scope, path: AccessPath, child: ir.Expr, parent: ir.Expr) -> ir.Expr:
+    return ir.negate(ir.less(child, path.last.level.first(scope.fields(path), parent + 1)))
 
 
 def bisect(scope: Scope, low: ir.Var, end: ir.Expr, is_before: Callable[[ir.Expr], ir.Expr]) -> None:
@@ -162,20 +162,20 @@ def bisect(scope: Scope, low: ir.Var, end: ir.Expr, is_before: Callable[[ir.Expr
 
 
 def _bind_entry(scope: Scope, entries: Entries, number: ir.Expr, share: Share) -> None:
-    for axis, (route, _, _), position in zip(
+    for axis, (path, _, _), position in zip(
         entries.axes, _levels(scope, entries), _parents(scope, entries, number), strict=True
     ):
-        found = scope.let(axis.name, cursors.coordinate_at(scope, route, position))
-        scope.positions[route] = Position(position, position + 1)
-        if route.last.repeats:  # others that share this row need its whole run
-            start, end = cursors.segment(scope, route)
+        found = scope.let(axis.variable, cursors.coordinate_at(scope, path, position))
+        scope.positions[path] = Position(position, position + 1)
+        if path.last.repeats:  # others that share this row need its whole run
+            start, end = cursors.segment(scope, path)
             run = (
                 scope.let(
-                    cursors.name_of(route, "p", suffix), cursors.find(scope, route, start, end, found + n)
+                    cursors.name_of(path, "p", suffix), cursors.find(scope, path, start, end, found + n)
                 )
                 for n, suffix in enumerate(("", "_next"))
             )
-            scope.positions[route] = Position(next(run), next(run))
+            scope.positions[path] = Position(next(run), next(run))
         bind(scope, axis, found, share)
 
 
@@ -187,14 +187,14 @@ def track_rows(scope: Scope, axis: Axis, start: ir.Expr) -> None:
     if (
         not isinstance(entries, Entries)
         or len(entries.axes) < 2
-        or entries.name not in scope.bindings.bind(axis).known
+        or entries.variable not in scope.bindings.bind(axis).known
     ):
         return
-    known, free = scope.bindings.opening(axis).separate(Affine.of(entries.name))
+    known, free = scope.bindings.opening(axis).separate(Affine.of(entries.variable))
     number = sum(
-        (scope.values[name] * scale for name, scale in known.terms), start * free.coefficient(axis.name)
+        (scope.values[name] * scale for name, scale in known.terms), start * free.coefficient(axis.variable)
     )
     for depth, position in enumerate(_parents(scope, entries, number)[:-1]):
         below = driver(scope, entries).steps[depth + 1 - len(entries.axes)]
         if isinstance(position, ir.Var) and not below.level.follows_parent:
-            scope.trackers[entries.name, depth] = position
+            scope.trackers[entries.variable, depth] = position

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.grid import Grid
-from sparsec.analysis.partials import Shares
-from sparsec.analysis.paths import Route
-from sparsec.ir.affine import Affine, label
+from sparsec.analysis.partials import Partials
+from sparsec.analysis.paths import AccessPath
+from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Bindings, Split
 from sparsec.ir.formats import Fields
 from sparsec.ir.loops import nodes as ir
@@ -68,7 +68,7 @@ class Unit:
         self.merged: set[str] = set()  # tensors whose order a merge relies on
         self.results: list[ir.Stmt] = []  # they hand assembled outputs to the caller, once nothing can fail
         self.refilled: dict[str, Memory] = {}  # outputs whose patterns the caller passes
-        self.shares: dict[str, Shares] = {}  # temporaries that have one for each thread
+        self.shares: dict[str, Partials] = {}  # temporaries that have one for each thread
         self._numbers = count()
 
     @property
@@ -76,7 +76,7 @@ class Unit:
         return isinstance(self.context_pointer, ir.Var)
 
     def var(self, name: str, dtype: str = ir.INDEX) -> ir.Var:
-        return ir.Var(f"{label(name)}#{next(self._numbers)}", dtype)
+        return ir.Var(f"{str(name).partition(chr(35))[0]}#{next(self._numbers)}", dtype)
 
     def call(self, function: str, *arguments: ir.Expr | int, dtype: str = "void") -> ir.Call:
         """A call of a runtime function that can allocate or fail."""
@@ -108,7 +108,7 @@ class Scope:
     owner: Owner
     bindings: Bindings = field(default_factory=Bindings)
     values: dict[str, ir.Expr] = field(default_factory=dict)  # of variables and extents
-    positions: dict[Route, Position] = field(default_factory=dict)
+    positions: dict[AccessPath, Position] = field(default_factory=dict)
     memory: dict[str, Memory] = field(default_factory=dict)
     loaded: dict[Access, ir.Expr] = field(default_factory=dict)  # elements that have a name
     facts: set[object] = field(default_factory=set)  # conditions and atoms that are known to hold
@@ -184,8 +184,8 @@ class Scope:
         mark = self.analysis.buffers[tensor].mark
         return None if mark == "-0" and self.is_speculative else mark
 
-    def fields(self, route: Route) -> Fields:
-        return self.memory[route.owner].levels[len(route.steps) - 1]
+    def fields(self, path: AccessPath) -> Fields:
+        return self.memory[path.owner].levels[len(path.steps) - 1]
 
-    def position(self, route: Route) -> Position:
-        return self.positions[route] if route.steps else ROOT
+    def position(self, path: AccessPath) -> Position:
+        return self.positions[path] if path.steps else ROOT

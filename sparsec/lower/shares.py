@@ -7,8 +7,8 @@ The first is the result itself where it can be, which spares one share's memory 
 from dataclasses import replace
 
 from sparsec.analysis.storage import Buffer
-from sparsec.ir import dtypes
 from sparsec.ir.blocks.nodes import Loop, Node, blocks_in, read, written
+from sparsec.ir.dtypes import itemsize
 from sparsec.ir.loops import nodes as ir
 from sparsec.lower import memory
 from sparsec.lower.scope import Memory, Scope
@@ -20,7 +20,7 @@ def allocate(scope: Scope, buffer: Buffer) -> list[ir.Stmt]:
     """Declare the shares of `buffer`, and return the statements that free them."""
     name, is_hosted = buffer.tensor.name, scope.unit.shares[buffer.tensor.name].host is not None
     size = memory.product([scope.least(window.size) for window in buffer.windows[1:]])
-    apart = ir.Call("sc_apart", (size, ir.Const(dtypes.itemsize(buffer.tensor.dtype))))
+    apart = ir.Call("sc_apart", (size, ir.Const(itemsize(buffer.tensor.dtype))))
     stride = scope.let(f"{name}_stride", apart)
     count = memory.product([scope.unit.threads - int(is_hosted), stride])
     pointer, release = memory.heap(scope, f"{name}_shares", buffer.tensor.dtype, count)
@@ -31,9 +31,9 @@ def allocate(scope: Scope, buffer: Buffer) -> list[ir.Stmt]:
 def pick(scope: Scope, loop: Loop) -> None:
     """Inside `loop`, point each tensor whose shares it runs through at the current one."""
     for name, shares in scope.unit.shares.items():
-        if loop.axis.name not in shares.indices or name not in read(loop) | written(loop):
+        if loop.axis.variable not in shares.indices or name not in read(loop) | written(loop):
             continue
-        held, number = scope.memory[name], scope.values[loop.axis.name]
+        held, number = scope.memory[name], scope.values[loop.axis.variable]
         assert held.stride is not None
         share = ir.address(held.values[(number - int(shares.host is not None)) * held.stride])
         if shares.host is not None and name in written(loop):
@@ -55,7 +55,7 @@ def is_needless(scope: Scope, node: Node) -> bool:
 def first_turn(scope: Scope, loop: Loop) -> ir.Expr:
     """A loop that combines shares into their host begins with the second."""
     every = scope.unit.shares.values()
-    return ir.index(int(any(loop.axis.name in s.indices and s.host in written(loop) for s in every)))
+    return ir.index(int(any(loop.axis.variable in s.indices and s.host in written(loop) for s in every)))
 
 
 def weight(scope: Scope, loop: Loop) -> int:

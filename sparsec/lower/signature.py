@@ -7,11 +7,12 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
 from sparsec.ir.abi import Parameter, Status, hint_parameters, pattern_input
 from sparsec.ir.blocks.axes import Entries
-from sparsec.ir.blocks.plan import Tensor
+from sparsec.ir.blocks.tensors import Input, Output
 from sparsec.ir.formats import Fields
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation import nodes
 from sparsec.ir.target import Target
+from sparsec.ir.variant import Operand
 from sparsec.lower import assembly, gate, ranges
 from sparsec.lower.scope import Memory, Owner, Scope, Unit
 
@@ -27,14 +28,14 @@ class Signature:
         self.top.values = {s: self.declare(Parameter("extent", s), s) for s in symbols} | {
             "threads": unit.threads
         }
-        self.inputs = [tensor for tensor in context.tensors.values() if tensor.role == "input"]
+        self.inputs = [tensor for tensor in context.tensors.values() if isinstance(tensor, Input)]
         for tensor in self.inputs:
             self.top.memory[tensor.name] = self._input(tensor)
-        for name, tensor in ((name, t) for name, t in context.tensors.items() if t.role == "output"):
+        for name, tensor in ((name, t) for name, t in context.tensors.items() if isinstance(t, Output)):
             if tensor.is_assembled and not refills:
                 self.top.memory[name] = Memory(self.declare(Parameter("result", name), name, "sc_array*"))
                 continue
-            own = replace(tensor, index_type=context.index_type)
+            own = Input(**vars(tensor), source=None, traits=Operand(name, "", None, context.index_type, True))
             levels = self._levels(own, pattern_input(name)) if tensor.is_assembled else ()
             spelling = name if tensor.layout.is_dense else f"{name}_vals"
             self.top.memory[name] = Memory(
@@ -47,7 +48,7 @@ class Signature:
     def declare(self, parameter: Parameter, name: str, dtype: str = ir.INDEX) -> ir.Var:
         return self.parameters.setdefault(parameter, self.top.unit.var(name, dtype))
 
-    def length(self, tensor: Tensor, level: int) -> ir.Var:
+    def length(self, tensor: Input, level: int) -> ir.Var:
         return self.declare(Parameter("length", tensor.name, level), f"{tensor.name}_length{level}")
 
     def _hints(self, result: str) -> ir.Expr:
@@ -59,7 +60,7 @@ class Signature:
         )
         return ir.address(self.top.variable(f"{result}_hints", ir.Call("sc_hints_in", passed, "sc_hints")))
 
-    def _levels(self, tensor: Tensor, passed_as: str) -> tuple[Fields, ...]:
+    def _levels(self, tensor: Input, passed_as: str) -> tuple[Fields, ...]:
         name, levels = tensor.name, []
         for number, slot in enumerate(
             () if tensor.layout.is_dense or tensor.pattern else tensor.layout.slots
@@ -74,14 +75,17 @@ class Signature:
                 named[field] = self.declare(
                     Parameter("number", passed_as, number, field), f"{name}_{field}{number}"
                 )
-            if slot.level.arrays and not tensor.checked:
+            if (
+                slot.level.arrays
+                and not getattr(tensor, "traits", Operand("", "", None, checked=True)).checked
+            ):
                 self.length(tensor, number)
             levels.append(
                 Fields(named, assembly.level_extent(self.top, self.top.analysis.buffers[name], slot))
             )
         return tuple(levels)
 
-    def _input(self, tensor: Tensor) -> Memory:
+    def _input(self, tensor: Input) -> Memory:
         name, levels = tensor.name, self._levels(tensor, tensor.name)
         suffix = "_vals" if levels and tensor.partial else "" if tensor.shape else "_value"
         stored = self.declare(Parameter("values", name), name + suffix, f"const {tensor.dtype}*")
@@ -100,33 +104,38 @@ class Signature:
                 count = self.length(tensor, number) if is_listed else slot.level.first(fields, counts[-1])
                 counts.append(scope.let(f"{tensor.name}_count{number}", count))
             scope.memory[tensor.name] = replace(memory, counts=tuple(counts[1:]))
-        for symbol, axis in scope.analysis.function.bounds.items():
+        for symbol, axis in scope.analysis.context.bounds.items():
             scope.values[symbol] = scope.let(symbol, ranges.natural(scope, axis, most_entries(scope)))
         return scope
 
-    def vet(self, scope: Scope, tensor: Tensor, coordinates: bool, is_ordered: bool) -> None:
+    def vet(self, scope: Scope, tensor: Input, coordinates: bool, is_ordered: bool) -> None:
         lengths = {
             p.level: var for p, var in self.parameters.items() if p.kind == "length" and p.name == tensor.name
         }
         unsorted = Status.UNSORTED + self.inputs.index(tensor)
-        gate.vet(scope, tensor, lengths, coordinates, unsorted * (is_ordered and not tensor.raw))
+        gate.vet(scope, tensor, lengths, coordinates, unsorted * (is_ordered and not tensor.is_raw))
 
     @property
-    def unchecked(self) -> list[Tensor]:
-        return [tensor for tensor in self.inputs if not tensor.checked and tensor.layout.is_sparse]
+    def unchecked(self) -> list[Input]:
+        return [
+            tensor
+            for tensor in self.inputs
+            if not getattr(tensor, "traits", Operand("", "", None, checked=True)).checked
+            and tensor.layout.is_sparse
+        ]
 
 
 def most_entries(scope: Scope) -> Callable[[Entries], ir.Expr]:
     """Gives a bound on the entries that an axis counts, which holds wherever its loop stands."""
 
     def bound(entries: Entries) -> ir.Expr:
-        route, most = scope.analysis.route(entries.access), ir.index(1)
+        path, most = scope.analysis.path(entries.access), ir.index(1)
         if (
             len(entries.axes) > 1
-            and route is not None
-            and scope.unit.context.tensors[route.owner].role == "input"
+            and path is not None
+            and isinstance(scope.unit.context.tensors[path.owner], Input)
         ):
-            return scope.memory[route.owner].counts[entries.level]
+            return scope.memory[path.owner].counts[entries.level]
         for axis in entries.axes:
             most = most * ranges.natural(scope, axis, bound)
         return most

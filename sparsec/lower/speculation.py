@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from sparsec.analysis.marks import ignores_sign_of_zero
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.blocks import axes
+from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.loops import nodes as ir
@@ -18,7 +18,7 @@ from sparsec.lower.scope import Scope
 
 def applies(scope: Scope, site: Site) -> bool:
     """Whether the loop adds up one whole index into a register, and marks would slow that."""
-    index = axes.roots(site.loop.axis)
+    index = site.loop.axis.roots
     if len(index) > 1 or not _is_serial(site.loop, index):
         return False
     (block,) = blocks_in(site.node)
@@ -31,22 +31,17 @@ def applies(scope: Scope, site: Site) -> bool:
         and memory is not None
         and memory.values.dtype in dtypes.FLOATS
         and memory.flags is None
-        and not any(index[0] in axes.roots(outer.axis) for outer in site.loops())
+        and not any(index[0] in outer.axis.roots for outer in site.loops())
         and all(ignores_sign_of_zero(block, name) for name in marked)
     )
 
 
-def _is_serial(node: Node, index: list[str]) -> bool:
+def _is_serial(node: Node, index: list[Variable]) -> bool:
     """Whether `node` is one block, in loops over `index` alone that run in order."""
     if not isinstance(node, Loop):
         return isinstance(node, Block)
     is_plain = node.mode in ("", "unroll") and not (node.first or node.otherwise or node.intrinsic)
-    return (
-        is_plain
-        and axes.roots(node.axis) == index
-        and len(node.body) == 1
-        and _is_serial(node.body[0], index)
-    )
+    return is_plain and node.axis.roots == index and len(node.body) == 1 and _is_serial(node.body[0], index)
 
 
 def speculate(scope: Scope, site: Site, lower: Callable[[Scope], None]) -> None:

@@ -1,9 +1,9 @@
 """The statement that a block becomes, once all its loops are in place."""
 
 from sparsec.analysis.marks import marked_source
-from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Scratch
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.support import stored_accesses
@@ -31,7 +31,7 @@ def lower_block(scope: Scope, block: Block, last: Loop | None) -> None:
     element, flag = values.element(inner, block.target), values.flag(inner, block.target)
     # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
     branchless = (last is not None and last.mode in ("vectorize", "unroll")) or any(
-        scope.unit.context.tensors[a.tensor].scratch for a in stored_accesses(present)
+        isinstance(scope.unit.context.tensors[a.tensor], Scratch) for a in stored_accesses(present)
     )
     mark = scope.mark(name)
     if mark == "-0":
@@ -89,4 +89,4 @@ def _has_flags_in_lanes(scope: Scope, block: Block, last: Loop | None) -> bool:
     if last is None or last.mode != "vectorize":
         return False
     flagged = (block.target.plain[d] for d in scope.analysis.buffers[block.target.tensor].flags or ())
-    return not {axis.name for axis in axes.lineage(last.axis)}.isdisjoint(flagged)
+    return not {axis.variable for axis in last.axis.lineage}.isdisjoint(flagged)

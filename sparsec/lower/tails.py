@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from sparsec.ir.affine import label
-from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Entries, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, loop_sites
 from sparsec.ir.loops import nodes as ir
@@ -27,8 +25,7 @@ def has_tail(scope: Scope, loop: Loop) -> bool:
     tiled = (
         site
         for site in loop_sites(loop.body)
-        if axis.sibling in axes.lineage(site.loop.axis)
-        and axes.entries_of(site.loop.axis) == axes.entries_of(axis)
+        if axis.sibling in site.loop.axis.lineage and site.loop.axis.entries == axis.entries
     )
     is_fixed = any(
         site.loop.mode in ("vectorize", "unroll")
@@ -43,7 +40,7 @@ def peel(scope: Scope, axis: Part, start: ir.Expr, stop: ir.Expr | None, count: 
     assert axis.split.factor
     extent, tiles = ranges.stop(scope, axis.split.parent), scope.child()
     counted = ir.maximum(extent, ir.ZERO) if isinstance(axis.split.parent, Part) else extent
-    whole = scope.let(f"{label(axis.name)}_whole", ir.quotient(counted, axis.split.factor))
+    whole = scope.let(f"{axis.variable}_whole", ir.quotient(counted, axis.split.factor))
     tiles.whole[axis.split] = extent
     count(tiles, whole if stop is None else ir.minimum(stop, whole))
     is_ours = ir.both(
@@ -59,12 +56,12 @@ def can_stride(scope: Scope, site: Site) -> bool:
     axis = site.loop.axis
     if not isinstance(axis, Part) or not isinstance(entries := axis.split.parent, Entries):
         return False
-    buffers = (b for b in scope.analysis.buffers.values() if b.scope[: len(site.path)] != site.path)
+    buffers = (b for b in scope.analysis.buffers.values() if b.scope[: len(site.address)] != site.address)
     return (
         len(entries.axes) == 1
         and not site.loop.mode
-        and not any({axis.name, entries.name} & set(block.indices) for block in blocks_in(site.node))
-        and not any(window.counter == entries.name for buffer in buffers for window in buffer.windows)
+        and not any({axis.variable, entries.variable} & set(block.indices) for block in blocks_in(site.node))
+        and not any(window.counter == entries.variable for buffer in buffers for window in buffer.windows)
     )
 
 
@@ -78,7 +75,7 @@ def stride(scope: Scope, loop: Loop, turn: Turn) -> None:
     entries, factor, rest = axis.split.parent, axis.split.factor, scope.child()
     start, end = ranges.span(scope, entries)
     position = scope.variable(cursors.name_of(ranges.driver(scope, entries), "p"), start)
-    rest.spans[entries.name] = position, end
+    rest.spans[entries.variable] = position, end
     chunks = rest.child()
     chunks.whole[axis.split] = end - position
     # A masked tail takes the last chunk even if that is whole, and so needs no branch of its own.

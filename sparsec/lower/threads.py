@@ -8,8 +8,10 @@ from sparsec.analysis.storage import Buffer
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.algebra import Monoid
-from sparsec.ir.blocks.nodes import Path, Site, blocks_in
+from sparsec.ir.blocks.nodes import Address, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Scratch
+from sparsec.ir.dtypes import itemsize
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops import visit
 from sparsec.lower import values
@@ -28,8 +30,8 @@ def array(scope: Scope, grid: Grid, buffer: Buffer, name: str, dtype: str, size:
     tensor, count = buffer.tensor, 1 if size is None else ir.constant(size)
     if (
         count is None
-        or tensor.scratch
-        or count * dtypes.itemsize(dtype) > max(_LOCAL_BYTES, SHARED_BYTES * grid.is_shared(tensor.name))
+        or isinstance(tensor, Scratch)
+        or count * itemsize(dtype) > max(_LOCAL_BYTES, SHARED_BYTES * grid.is_shared(tensor.name))
     ):
         raise ScheduleError(
             f"on a GPU, {tensor.name} must have a small constant size where it is; fix its extents with "
@@ -49,9 +51,9 @@ def array(scope: Scope, grid: Grid, buffer: Buffer, name: str, dtype: str, size:
     return scope.let(name, ir.address(whole[copy * count])) if apart else whole
 
 
-def barrier(grid: Grid, path: Path) -> ir.Stmt:
-    """For all the threads that run the body of the node at `path` together."""
-    if any(map(is_thread, grid.taken(path))):
+def barrier(grid: Grid, address: Address) -> ir.Stmt:
+    """For all the threads that run the body of the node at `address` together."""
+    if any(map(is_thread, grid.taken(address))):
         return ir.Do(ir.Call("sc_sync_lanes", (ir.Const(grid.sizes[LANES]),), "void"))
     return ir.Do(ir.Call("__syncthreads", (), "void"))
 

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 from sparsec.analysis.domains import Presence
-from sparsec.analysis.paths import Route
+from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Window
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine, label
+from sparsec.ir.affine import Affine
 from sparsec.ir.algebra import Monoid, Operator
 from sparsec.ir.blocks.nodes import Loop, blocks_in
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.functions import IMAG
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Stored, Subscript
 from sparsec.ir.notation.support import Formula, Support, all_of, truth
 from sparsec.lower.scope import Scope
@@ -47,10 +49,10 @@ def offset(scope: Scope, access: Access, windows: Sequence[Window], start: ir.Ex
 def _at(scope: Scope, access: Access, array: ir.Expr, windows: Sequence[Window]) -> ir.Expr:
     if not array.dtype.endswith("*"):
         return array
-    buffer, route = scope.analysis.buffers[access.tensor], scope.analysis.route(access)
+    buffer, path = scope.analysis.buffers[access.tensor], scope.analysis.path(access)
     start: ir.Expr = ir.ZERO
-    if route is not None and buffer.fixed_levels < buffer.levels:
-        start = scope.position(route).start - scope.memory[access.tensor].base
+    if path is not None and buffer.fixed_levels < buffer.levels:
+        start = scope.position(path).start - scope.memory[access.tensor].base
     return array[offset(scope, access, windows, start)]
 
 
@@ -69,12 +71,12 @@ def hoist(scope: Scope, loop: Loop) -> None:
     """
     inner = (node for node in loop.body if not isinstance(node, Block))
     for access in dict.fromkeys(access for block in blocks_in(*inner) for access in block.reads):
-        tensor, route = scope.unit.context.tensors[access.tensor], scope.analysis.route(access)
+        tensor, path = scope.unit.context.tensors[access.tensor], scope.analysis.path(access)
         is_fixed = access.is_plain and access.subscripts and scope.bindings.knows(*nodes.free_indices(access))
-        if tensor.role != "input" or not is_fixed or access in scope.loaded:
+        if not isinstance(tensor, Input) or not is_fixed or access in scope.loaded:
             continue
-        if route is None or (route in scope.positions and is_harmless(scope, all_of([Stored(access)]))):
-            name = "_".join([access.tensor, *map(label, nodes.free_indices(access))])
+        if path is None or (path in scope.positions and is_harmless(scope, all_of([Stored(access)]))):
+            name = "_".join([access.tensor, *map(str, nodes.free_indices(access))])
             scope.loaded[access] = scope.let(name, element(scope, access))
 
 
@@ -99,8 +101,8 @@ def condition(scope: Scope, formula: Presence) -> ir.Expr:
     return result
 
 
-def _atom(scope: Scope, atom: Route | Expr) -> ir.Expr:
-    if isinstance(atom, Route):
+def _atom(scope: Scope, atom: AccessPath | Expr) -> ir.Expr:
+    if isinstance(atom, AccessPath):
         result = scope.unless_known(scope.position(atom.known(scope.bindings).trimmed()).present)
     elif atom in scope.facts or not scope.bindings.knows(*nodes.free_indices(atom)):
         return ir.TRUE
@@ -123,8 +125,8 @@ def present(scope: Scope, formula: Support) -> ir.Expr:
 
 def is_harmless(scope: Scope, formula: Support) -> bool:
     """Whether what `formula` guards may be evaluated all the same, because every position in it is real."""
-    routes = (atom for atom in scope.analysis.presence(formula).atoms() if isinstance(atom, Route))
-    return all(scope.unless_known(scope.position(route).present) == ir.TRUE for route in routes)
+    paths = (atom for atom in scope.analysis.presence(formula).atoms() if isinstance(atom, AccessPath))
+    return all(scope.unless_known(scope.position(path).present) == ir.TRUE for path in paths)
 
 
 def choose(scope: Scope, formula: Support, node: Expr, otherwise: ir.Expr) -> ir.Expr:
@@ -179,7 +181,7 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
 
 def operate(scope: Scope, operator: Operator, arguments: Sequence[ir.Expr], dtype: str) -> ir.Expr:
     kind = arguments[0].dtype
-    if (operator == algebra.IMAG and kind not in dtypes.COMPLEX) or (
+    if (operator == IMAG and kind not in dtypes.COMPLEX) or (
         operator == algebra.ISNAN and kind not in dtypes.INEXACT
     ):
         return zero(dtype)

@@ -7,9 +7,10 @@ cannot be rewritten is left as a hint.
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec.ir import algebra, dtypes
+from sparsec.ir import dtypes
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops import visit
+from sparsec.ir.notation.functions import COSTLY
 from sparsec.ir.target import Target
 from sparsec.passes.widen import REAL, NewVariable, NotVectorError, Widener, stem, stride
 
@@ -106,7 +107,7 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir
     """
     match loop.body:
         case (ir.Assign(ir.Load() as target, value),) if any(
-            isinstance(e, ir.Op) and e.name in algebra.COSTLY for e in visit.walk(value)
+            isinstance(e, ir.Op) and e.name in COSTLY for e in visit.walk(value)
         ):
             elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
             return ir.when(

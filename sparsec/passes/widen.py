@@ -6,9 +6,11 @@ What has no vector form is computed lane by lane.
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec.ir import algebra, dtypes
+from sparsec.ir import dtypes
+from sparsec.ir.dtypes import itemsize
 from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops import visit
+from sparsec.ir.notation.functions import COSTLY
 
 NewVariable = Callable[[str, str], ir.Var]
 
@@ -26,7 +28,7 @@ _ARITHMETIC = (
     "or",
     "invert",
 )
-_FLOATING = ("divide", "term", *algebra.COSTLY)
+_FLOATING = ("divide", "term", *COSTLY)
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGICAL = {"both": "and", "either": "or", "and": "and", "or": "or", "invert": "invert"}
 
@@ -180,7 +182,7 @@ class Widener:
     def _if_active(self, chosen: ir.Expr, otherwise: ir.Expr, dtype: str) -> ir.Expr:
         if self.active is None:
             return chosen
-        integer = f"int{8 * dtypes.itemsize(dtype)}"
+        integer = f"int{8 * itemsize(dtype)}"
         numbers = ir.Op("lanes", tuple(ir.Const(n, integer) for n in range(self.lanes)), self._type(integer))
         mask = ir.Op("less", (numbers, self.vector(ir.cast(self.active, integer))), numbers.dtype)
         return ir.Op("blend", (mask, chosen, otherwise), otherwise.dtype)
@@ -260,7 +262,7 @@ class Widener:
 
     def _mask(self, node: ir.Expr, dtype: str) -> ir.Expr:
         """All ones where `node` is true, in lanes as wide as `dtype`."""
-        integer = f"int{8 * dtypes.itemsize(dtype)}"
+        integer = f"int{8 * itemsize(dtype)}"
         wide = self._type(integer)
         if bytes_ := self._as_bytes(node):
             return ir.cast(ir.Op("not_equal", (bytes_, self.vector(ir.Const(0, "int8"))), bytes_.dtype), wide)
@@ -269,7 +271,7 @@ class Widener:
             if name == "cast" and arguments[0].dtype in REAL:
                 name, arguments = "not_equal", (arguments[0], ir.Const(0, arguments[0].dtype))
             if name in _COMPARISONS and arguments[0].dtype in REAL:
-                own = self._type(f"int{8 * dtypes.itemsize(arguments[0].dtype)}")
+                own = self._type(f"int{8 * itemsize(arguments[0].dtype)}")
                 return ir.cast(ir.Op(name, tuple(map(self.vector, arguments)), own), wide)
             if name in ("is_marked", "is_summed", "is_entry") and arguments[0].dtype == dtype:
                 return ir.Op(name, (self.vector(arguments[0]),), wide)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsec.errors import ScheduleError
-from sparsec.ir.affine import Affine, label
-from sparsec.ir.blocks import axes, nodes
+from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, blocks_in, map_blocks
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.notation import nodes as notation
+from sparsec.ir.blocks.tensors import Partial, Scratch, Temporary
+from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Gather, Subscript
 
 
@@ -21,12 +22,17 @@ def stage_of(function: Function, tensor: str) -> set[str]:
         for access in site.block.reads:
             readers_of.setdefault(access.tensor, set()).add(site.block.target.tensor)
     while True:
-        tops = {site.path[0] for site in every if site.block.target.tensor in members}
+        tops = {site.address[0] for site in every if site.block.target.tensor in members}
         for site in reversed(every):
             name = site.block.target.tensor
             readers = readers_of.get(name)
-            feeds_it = readers and readers <= members and function.context.tensors[name].role == "temporary"
-            is_part = name.startswith(f"{tensor}_rf") or (site.path[0] in tops and site.block.scan is None)
+            feeds_it = (
+                readers and readers <= members and isinstance(function.context.tensors[name], Temporary)
+            )
+            declared = function.context.tensors[name]
+            is_part = (isinstance(declared, Partial) and declared.of == tensor) or (
+                site.address[0] in tops and site.block.sequence is None
+            )
             if name not in members and feeds_it and (is_part or _shares_loop(site, every, members)):
                 members.add(name)
                 break
@@ -36,16 +42,20 @@ def stage_of(function: Function, tensor: str) -> set[str]:
 
 def _shares_loop(site: Site, every: Sequence[Site], members: set[str]) -> bool:
     shared = (
-        s.loops(0, len(nodes.common_path([site, s]))) for s in every if s.block.target.tensor in members
+        s.loops(0, len(tree.common_address([site, s]))) for s in every if s.block.target.tensor in members
     )
-    return any(not axes.is_scan(loop.axis) for loops in shared for loop in loops)
+    return any(not loop.is_sequential for loops in shared for loop in loops)
 
 
 def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     """The nests that compute `tensor` in full, and the function's body without them."""
     context, members = function.context, stage_of(function, tensor)
     writers = [site for site in block_sites(function.body) if site.block.target.tensor == tensor]
-    if context.tensors[tensor].is_state or context.tensors[tensor].lends or context.tensors[tensor].scratch:
+    if (
+        context.tensors[tensor].is_state
+        or context.tensors[tensor].outlives_loops
+        or isinstance(context.tensors[tensor], Scratch)
+    ):
         raise ScheduleError(
             f"{tensor} is a scan's state, a converted operand or a cache, and those stay where they are"
         )
@@ -56,23 +66,23 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     used = {index for block in blocks_in(*stage) for index in block.indices}
 
     def is_foreign(axis: Axis) -> bool:
-        return not any(ancestor.name in used for ancestor in axes.lineage(axis))
+        return not any(ancestor.variable in used for ancestor in axis.lineage)
 
-    shared = [loop.axis for s in writers for loop in s.loops() if not nodes.written(loop) <= members]
-    if any(not is_foreign(axis) and not used.issuperset(axes.roots(axis)) for axis in shared):
+    shared = [loop.axis for s in writers for loop in s.loops() if not tree.written(loop) <= members]
+    if any(not is_foreign(axis) and not used.issuperset(axis.roots) for axis in shared):
         raise ScheduleError(f"{tensor} lies under a fused loop that covers more than its own indices")
-    plain: dict[str, list[Axis]] = {
-        root: [Index(root, root in context.scans)]
-        for axis in shared
-        if axes.entries_of(axis)
-        for root in axes.roots(axis)
+    plain: dict[Variable, list[Axis]] = {
+        root: [Index(root)] for axis in shared if axis.entries for root in axis.roots
     }
-    stage = _reloop(stage, {root: [] for axis in shared if is_foreign(axis) for root in axes.roots(axis)})
+    stage = _reloop(stage, {root: [] for axis in shared if is_foreign(axis) for root in axis.roots})
     return _reloop(stage, plain, lenient=True), rest
 
 
 def _reloop(
-    body: Body, loops: dict[str, list[Axis]], lenient: bool = False, done: frozenset[str] = frozenset()
+    body: Body,
+    loops: dict[Variable, list[Axis]],
+    lenient: bool = False,
+    done: frozenset[Variable] = frozenset(),
 ) -> Body:
     """Replace all loops over each index in `loops` by the given axes, where the first of them stood."""
     result: list[Node] = []
@@ -80,18 +90,18 @@ def _reloop(
         if isinstance(node, Block):
             result.append(node)
             continue
-        found = axes.roots(node.axis) if isinstance(node, Loop) else []
+        found = node.axis.roots if isinstance(node, Loop) else []
         if not any(root in loops for root in found):
             result.append(replace(node, body=_reloop(node.body, loops, lenient, done)))
             continue
         assert isinstance(node, Loop)
         if not lenient and not all(root in loops for root in found):
-            raise ScheduleError(f"the fused loop {label(node.axis.name)} would be cut in two")
+            raise ScheduleError(f"the fused loop {node.axis.name} would be cut in two")
         new = [axis for root in found if root not in done for axis in loops.get(root, [])]
         if _leaves_to_sibling(node.axis, new):
             result += _reloop(node.body, loops, lenient, done)
             continue
-        result += nodes.nest(
+        result += tree.nest(
             [Loop(axis, ()) for axis in new], *_reloop(node.body, loops, lenient, done | set(found))
         )
     return tuple(result)
@@ -110,36 +120,31 @@ def compute_root(function: Function, tensor: str) -> Function:
     context = function.context.copy()
     writer = next(s for s in block_sites(function.body) if s.block.target.tensor == tensor)
     steps = [
-        depth for depth, node in enumerate(writer.above) if isinstance(node, Loop) and axes.is_scan(node.axis)
+        depth for depth, node in enumerate(writer.above) if isinstance(node, Loop) and node.is_sequential
     ]
     stage, rest = detach(function, tensor)
-    stage = _reloop(stage, {root: [] for root in context.scans})
-    indices = {index for block in blocks_in(*stage) for index in block.indices} - context.scans
-    twins = context.twins(
-        index
-        for index in sorted(indices)
-        if not any(
-            index == s.loop.axis.name and isinstance(s.loop.axis, Part) for s in nodes.loop_sites(stage)
-        )
-    )
-    stage = tuple(nodes.substitute(node, twins) for node in stage)
-    path = writer.path[: steps[-1] + 1] if steps else ()
-    return replace(function, context=context, body=_before_readers(rest, path, stage, tensor))
+    stage = _reloop(stage, {index: [] for index in context.extents if index.is_sequential})
+    halves = {s.loop.axis.variable for s in tree.loop_sites(stage) if isinstance(s.loop.axis, Part)}
+    indices = dict.fromkeys(index for block in blocks_in(*stage) for index in block.own_indices)
+    twins = context.twins(index for index in indices if index not in halves)
+    stage = tuple(tree.substitute(node, twins) for node in stage)
+    address = writer.address[: steps[-1] + 1] if steps else ()
+    return replace(function, context=context, body=_before_readers(rest, address, stage, tensor))
 
 
-def _before_readers(body: Body, path: nodes.Path, stage: Body, tensor: str) -> Body:
-    siblings = nodes.body_at(body, path)
-    first = next((n for n, node in enumerate(siblings) if tensor in nodes.read(node)), len(siblings))
-    return nodes.with_body(body, path, (*siblings[:first], *stage, *siblings[first:]))
+def _before_readers(body: Body, address: tree.Address, stage: Body, tensor: str) -> Body:
+    siblings = tree.body_at(body, address)
+    first = next((n for n, node in enumerate(siblings) if tensor in tree.read(node)), len(siblings))
+    return tree.with_body(body, address, (*siblings[:first], *stage, *siblings[first:]))
 
 
 def compute_at(function: Function, tensor: str, site: Site) -> Function:
     """Compute, in each iteration of the loop at `site`, the part of `tensor` that the iteration reads."""
-    context, name = function.context.copy(), label(site.loop.axis.name)
-    if context.tensors[tensor].role != "temporary":
+    context, name = function.context.copy(), site.loop.axis.name
+    if not isinstance(context.tensors[tensor], Temporary):
         raise ScheduleError(f"{tensor} is returned whole, so it cannot be computed piece by piece")
     readers = [s for s in block_sites(function.body) if any(a.tensor == tensor for a in s.block.reads)]
-    if outside := [s.block.name for s in readers if not s.is_within(site.path)]:
+    if outside := [s.block.name for s in readers if not s.is_within(site.address)]:
         raise ScheduleError(f"{outside[0]} reads {tensor} and is not under the loop {name}")
     if not readers:
         raise ScheduleError(f"nothing under the loop {name} reads {tensor}")
@@ -152,33 +157,33 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
     reads = [access for s in readers for access in s.block.reads if access.tensor == tensor]
 
     # The stage may come from under these very loops, so it first gets variables of its own.
-    own = {axis.name for s in nodes.loop_sites(stage) for axis in axes.lineage(s.loop.axis)} - context.scans
-    twins = context.twins(sorted(own))
-    stage = tuple(nodes.substitute(node, twins) for node in stage)
-    values, loops = _needed(notation.substitute_access(target, twins), reads, bindings, stage, context)
-    stage = _reloop(stage, {root: [] for root in context.scans & bindings.known})
-    stage = tuple(nodes.substitute(node, values) for node in _reloop(stage, loops))
-    return replace(function, context=context, body=_before_readers(rest, moved.path, stage, tensor))
+    own = dict.fromkeys(axis.variable for s in tree.loop_sites(stage) for axis in s.loop.axis.lineage)
+    twins = context.twins(variable for variable in own if not variable.is_sequential)
+    stage = tuple(tree.substitute(node, twins) for node in stage)
+    values, loops = _needed(nodes.substitute_access(target, twins), reads, bindings, stage, context)
+    stage = _reloop(stage, {index: [] for index in bindings.known if index.is_sequential})
+    stage = tuple(tree.substitute(node, values) for node in _reloop(stage, loops))
+    return replace(function, context=context, body=_before_readers(rest, moved.address, stage, tensor))
 
 
 def _needed(
     target: Access, reads: Sequence[Access], bindings: Bindings, stage: Body, context: Context
-) -> tuple[dict[str, Subscript], dict[str, list[Axis]]]:
+) -> tuple[dict[Variable, Subscript], dict[Variable, list[Axis]]]:
     """What becomes of each index of `target`, and the loops that are left for it."""
-    values: dict[str, Subscript] = {}
-    loops: dict[str, list[Axis]] = {}
-    looped = {root for site in nodes.loop_sites(stage) for root in axes.roots(site.loop.axis)}
-    for dimension, index in enumerate(notation.free_indices(target)):
+    values: dict[Variable, Subscript] = {}
+    loops: dict[Variable, list[Axis]] = {}
+    looped = {root for site in tree.loop_sites(stage) for root in site.loop.axis.roots}
+    for dimension, index in enumerate(nodes.free_indices(target)):
         subscripts = list(dict.fromkeys(access.subscripts[dimension] for access in reads))
         first = subscripts[0]
-        if index in context.scans:
+        if index.is_sequential:
             if subscripts != [Affine.of(index)] or index not in bindings.known:
                 raise ScheduleError(f"{target.tensor} belongs to the steps of a scan, and cannot leave them")
         elif index not in looped:
             continue  # it numbers the parts of a reduction, and all of them are needed
-        elif len(subscripts) == 1 and bindings.knows(*notation.variables_of(first)):
+        elif len(subscripts) == 1 and bindings.knows(*nodes.variables_of(first)):
             if not isinstance(first, Gather) or all(
-                notation.takes_gather(e, index) for b in blocks_in(*stage) for e in b.expressions
+                nodes.takes_gather(e, index) for b in blocks_in(*stage) for e in b.expressions
             ):
                 values[index], loops[index] = first, []
         elif (
@@ -191,7 +196,7 @@ def _needed(
             if remaining := bindings.remaining(first.plain):
                 loops[index] = remaining
         elif window := _window(subscripts, bindings, context):
-            offset = context.variable(index, window[1])
+            offset = context.variable(index.name, window[1])
             values[index], loops[index] = window[0] + Affine.of(offset), [Index(offset)]
     return values, loops
 
@@ -203,7 +208,7 @@ def _window(
     affine = [s for s in subscripts if isinstance(s, Affine)]
     if len(affine) < len(subscripts) or any(bindings.remaining(name) for s in affine for name in s.variables):
         return None
-    free = (name for s in affine for name in bindings.separate(s)[1].names)
+    free = (name for s in affine for name in bindings.separate(s)[1].variables)
     if any(context.extents[name].value == 0 for name in free):
         return None
     stretch = bindings.stretch(affine, context.extents)

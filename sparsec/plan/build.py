@@ -7,8 +7,12 @@ from sparsec.errors import FormatError
 from sparsec.formats import format as formats
 from sparsec.frontend.extents import Extents
 from sparsec.frontend.types import Typer, type_statements
+from sparsec.ir import dtypes
+from sparsec.ir.abi import Source
 from sparsec.ir.affine import Affine, numbered
-from sparsec.ir.blocks.plan import Block, Context, Plan, Tensor
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import Input, Output, Temporary
+from sparsec.ir.dtypes import DType
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr, Program, Statement, Stored
@@ -31,10 +35,9 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
         extents={
             index: Affine.of(symbol).substitute(constants) for index, symbol in extents.of_index.items()
         },
-        scans=frozenset(statement.scan for statement in program.statements if statement.scan),
         huge=frozenset(variant.huge),
         multiples=dict(variant.multiples),
-        index_type=variant.index_type,
+        index_type=DType(variant.index_type),
         observes_storage=any(isinstance(n, Stored) for s in program.statements for n in nodes.walk(s.value)),
     )
     shapes = {
@@ -43,31 +46,27 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
     }
     typer = Typer({operand.tensor: operand.dtype for operand in variant.operands}, shapes)
     if variant.dtype is not None:
-        typer.casts = {name: variant.dtype for name in typer.types if name not in program.index_tensors}
+        typer.casts = {
+            name: DType(variant.dtype) for name in typer.types if name not in program.index_tensors
+        }
     typed = Typed(type_statements(program, typer), typer.ranges)
 
     for operand in variant.operands:
         name = operand.tensor
-        context.tensors[name] = Tensor(
+        context.tensors[name] = Input(
             name,
-            typer.access(nodes.Access(name, shapes[name])).dtype,
+            dtypes.strong(operand.dtype),
             shapes[name],
-            "input",
             operand.format,
-            partial=operand.format.is_sparse,
+            operand.format.is_sparse,
             label=program.names[name],
-            index_type=operand.index_type if operand.short is None else "int32",
-            short=operand.short or (),
-            full=operand.full,
-            localities=operand.localities,
-            checked=operand.checked,
-            prepared=operand.prepared,
-            raw=operand.raw,
-            lends=True,
+            source=Source(name, operand.format),
+            traits=operand,
         )
     for statement in typed.statements:  # so that no temporary takes the name of a later statement
         name = statement.target.tensor
-        context.tensors[name] = Tensor(name, statement.target.dtype, shapes[name], label=program.names[name])
+        kind = Output if name in variant.outputs else Temporary
+        context.tensors[name] = kind(name, statement.target.dtype, shapes[name], label=program.names[name])
     inherited = {operand.tensor: operand.format for operand in variant.operands if operand.heritable}
     blocks: list[Block] = []
     for statement in typed.statements:
@@ -112,7 +111,6 @@ def _declare(
         layout = results.buildable(layout) if layout.is_sparse else formats.dense(order)
     context.update(
         name,
-        role="output" if is_output else "temporary",
         format=layout if is_output or name in asked else None,
         partial=layout.is_sparse,
         is_state=statement.is_slice,
@@ -122,8 +120,8 @@ def _declare(
 
 def _stage(statement: Statement, context: Context) -> list[Block]:
     name = statement.target.tensor
-    blocks = Stager(context, name, statement.scan).statement(statement)
-    if not statement.is_slice or statement.scan is not None:
+    blocks = Stager(context, name).statement(statement)
+    if not statement.is_slice or statement.sequence is not None:
         return blocks
     # A scan's update keeps the state's name, and the blocks of its first slices take another.
     start = {name: f"{name}_start"}
@@ -134,12 +132,14 @@ def _stage(statement: Statement, context: Context) -> list[Block]:
 
 def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
     """The blocks that an output depends on, each with a name of its own."""
-    needed = {name for name, tensor in context.tensors.items() if tensor.role == "output"}
+    needed = {name for name, tensor in context.tensors.items() if isinstance(tensor, Output)}
     needed |= {fault.flag for fault in context.faults}
     while more := {a.tensor for b in blocks if b.target.tensor in needed for a in b.reads} - needed:
         needed |= more
     for name in [
-        name for name, tensor in context.tensors.items() if name not in needed and tensor.role != "input"
+        name
+        for name, tensor in context.tensors.items()
+        if name not in needed and not isinstance(tensor, Input)
     ]:
         del context.tensors[name]
     kept: list[Block] = []

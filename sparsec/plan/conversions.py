@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
+from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
+from sparsec.frontend.spelling import spelling
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, numbered
-from sparsec.ir.blocks.plan import Block, Context, Tensor
+from sparsec.ir.abi import Source
+from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import Copy, Input
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, Stored
+from sparsec.ir.notation.nodes import Access, Expr, Stored, is_stepped
 from sparsec.ir.notation.printer import show
+from sparsec.plan.results import buildable
 
 
-def in_loop_order(access: Access, order: Sequence[str], context: Context) -> Format:
+def in_loop_order(access: Access, order: Sequence[Variable], context: Context) -> Format:
     """A format whose levels `access` can walk in loops over the indices `order`."""
 
     def depth(dimension: int) -> int:
@@ -27,31 +34,22 @@ def in_loop_order(access: Access, order: Sequence[str], context: Context) -> For
     )
 
 
-def copy_name(tensor: str, context: Context) -> str:
-    return numbered(f"{tensor}_copy", context.tensors)
-
-
 def copy_block(access: Access, layout: Format, writer: Block | None, context: Context) -> Block:
     """The block that copies the tensor of `access`, which `writer` computes, into `layout`."""
     source = context.tensors[access.tensor]
-    name = copy_name(source.name, context)
-    context.tensors[name] = Tensor(
-        name, source.dtype, source.shape, format=layout, partial=source.partial or layout.is_sparse
+    name, read = numbered(f"{source.name}_copy", context.tensors), context.whole(source.name, access)
+    if writer and writer.sequence and not source.is_state:  # each iteration copies what it has just computed
+        pairs = zip(writer.target.subscripts, read.subscripts, strict=True)
+        read = replace(read, subscripts=tuple(own if is_stepped(own) else new for own, new in pairs))
+    is_whole, partial = not any(map(is_stepped, read.subscripts)), source.partial or layout.is_sparse
+    context.tensors[name] = Copy(
+        name, source.dtype, source.shape, layout, partial, original=source.name, is_whole=is_whole
     )
     context.conversions += (
         f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}",
     )
-    read = context.whole(source.name, access)
-    scan = writer.scan if writer and not source.is_state else None
-    context.update(name, lends=scan is None)
-    if writer and scan:
-        kept = (
-            Affine.of(scan) if plain == scan else s
-            for plain, s in zip(writer.target.plain, read.subscripts, strict=True)
-        )
-        read = replace(read, subscripts=tuple(kept))
-    value = nodes.where(read, nodes.cast(read, "bool")) if layout.is_sparse and not source.partial else read
-    block = Block(name, replace(read, tensor=name), value, role="helper", scan=scan)
+    value = nodes.where(read, nodes.cast(read, BOOL)) if layout.is_sparse and not source.partial else read
+    block = Block(name, replace(read, tensor=name), value, role="helper")
     return replace(block, init=block.identity)
 
 
@@ -60,7 +58,7 @@ def redirect(block: Block, chosen: Callable[[Access], bool], tensor: str, keep_z
 
     def change(node: Expr) -> Expr:
         if keep_zeros and isinstance(node, Stored) and chosen(node.access):
-            return nodes.literal(True, "bool")
+            return nodes.literal(True, BOOL)
         node = nodes.map_children(node, change)
         if not isinstance(node, Access) or not chosen(node):
             return node
@@ -70,3 +68,52 @@ def redirect(block: Block, chosen: Callable[[Access], bool], tensor: str, keep_z
     target = nodes.map_children(block.target, change)
     assert isinstance(target, Access)
     return replace(block, target=target, value=change(block.value), init=block.init and change(block.init))
+
+
+def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Plan:
+    """Read the tensor `name`, or only the reads that look like `access`, from a copy in `layout`."""
+    context, tensor = plan.context.copy(), plan.context.tensors[name]
+    chosen = partial(is_read_of, name, access)
+    reads = [read for block in plan.blocks for read in block.reads if read.tensor == name]
+    if tensor.is_state:
+        raise ScheduleError(f"{name} is the state of a scan")
+    if not any(map(chosen, reads)):
+        raise ScheduleError("no statement reads that")
+    if layout == tensor.format:
+        return plan
+    if context.observes_storage and layout.is_sparse and (layout.pads or not tensor.partial):
+        raise ScheduleError(f"{layout} would change what {name} stores, which the program asks with stored()")
+    is_buildable = layout.is_dense or (layout.assembles and layout.is_sparse)
+    stands_in = isinstance(tensor, Input) and tensor.partial == layout.is_sparse and all(map(chosen, reads))
+    if isinstance(tensor, Input) and stands_in and (tensor.traits.prepared or not is_buildable):
+        return Plan(_converted_ahead(tensor, layout, context), plan.blocks)
+    writer = next((b for b in reversed(plan.blocks) if b.target.tensor == name), None)
+    copy = copy_block(
+        next(filter(chosen, reads)), layout if is_buildable else buildable(layout), writer, context
+    )
+    if stands_in:
+        context.update(copy.name, stands_in=True, label=tensor.label)
+    changes: dict[Block, list[Block]] = {}
+    for block in (block for block in plan.blocks if any(map(chosen, block.reads))):
+        skips_zeros = block.monoid is None or block.monoid.ignores_zero(block.target.dtype)
+        keep_zeros = layout.is_sparse and not tensor.partial and not skips_zeros
+        changes[block] = [copy] * (not changes) + [redirect(block, chosen, copy.name, keep_zeros)]
+    return plan.replacing(changes, context)
+
+
+def is_read_of(name: str, like: Access | None, read: Access) -> bool:
+    """Whether `read` is of the tensor `name`, with subscripts that are named as those of `like` are."""
+    return read.tensor == name and (like is None or spelling(replace(like, tensor=name)) == spelling(read))
+
+
+def _converted_ahead(tensor: Input, layout: Format, context: Context) -> Context:
+    """The copy's name becomes an alias of the operand, so that one schedule serves before and after `bind`."""
+    earlier = [alias for alias, name in context.aliases.items() if name == tensor.name]
+    alias = numbered(f"{[tensor.name, *earlier][-1]}_copy", context.tensors)
+    traits, source = replace(tensor.traits, checked=True, localities=()), Source(tensor.name, layout)
+    context.update(tensor.name, format=layout, source=source, traits=traits)
+    context.aliases = {**context.aliases, alias: tensor.name}
+    context.conversions += (
+        f"{tensor.name} is repacked from {tensor.format} to {layout} ahead of the kernel",
+    )
+    return context

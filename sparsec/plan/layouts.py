@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
-from sparsec.ir.blocks.plan import Block, Context, Pattern
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Output
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
@@ -13,7 +16,7 @@ from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
 
 
-def choose_layout(block: Block, order: Sequence[str], context: Context) -> None:
+def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> None:
     """Record the format of the target of `block`, whose loops run over the indices `order`."""
     target, tensor = block.target, context.tensors[block.target.tensor]
     if not tensor.partial or not tensor.shape or (tensor.format and tensor.format.is_dense):
@@ -24,35 +27,24 @@ def choose_layout(block: Block, order: Sequence[str], context: Context) -> None:
         if (
             found
             and tensor.format in (None, found[0])
-            and (tensor.role != "output" or _is_exact(found[1], present, context))
+            and (not isinstance(tensor, Output) or _is_exact(found[1], present, context))
         ):
             return context.update(tensor.name, format=found[0], pattern=found[1])
     if tensor.format is not None:
         return None
-    driven = sparse_indices(present, context) - {block.scan}
+    driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
     spread = [bool(driven & set(nodes.variables_of(subscript))) for subscript in target.subscripts]
     if sum(spread) > 1 or not target.is_plain or any(map(context.is_huge, tensor.shape)):
         return context.update(tensor.name, format=in_loop_order(target, order, context))
     return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
 
 
-def sparse_indices(present: Support, context: Context) -> set[str]:
-    """The indices that lead to or through a sparse level of the accesses in `present`."""
-    found: set[str] = set()
-    for access in stored_accesses(present):
-        slots = list(context.tensors[access.tensor].layout.slots)
-        while slots and slots[-1].level.is_dense:
-            slots.pop()
-        found.update(name for slot in slots for name in nodes.variables_of(access.subscripts[slot.dimension]))
-    return found
-
-
 def _borrowed(
     target: Access, source: Access, present: Support, context: Context
-) -> tuple[Format, Pattern] | None:
+) -> tuple[Format, BorrowedLevels] | None:
     """The leading levels of `source` with dense ones after them, if that can hold `target`."""
     tensor, slots = context.tensors[source.tensor], list[Slot]()
-    if not tensor.lends and tensor.pattern is None:
+    if not tensor.outlives_loops and tensor.pattern is None:
         return None
     for slot in tensor.layout.slots:
         name = source.plain[slot.dimension]
@@ -68,16 +60,16 @@ def _borrowed(
     if any(target.plain[dimension] in sparse_indices(present, context) for dimension in rest):
         return None
     if tensor.pattern is not None:
-        pattern = Pattern(tensor.pattern.owner, min(len(slots), tensor.pattern.levels))
+        pattern = BorrowedLevels(tensor.pattern.owner, min(len(slots), tensor.pattern.levels))
     else:
-        pattern = Pattern(tensor.name, len(slots))
+        pattern = BorrowedLevels(tensor.name, len(slots))
     return Format((*slots, *(Slot(formats.DENSE, dimension) for dimension in rest))), pattern
 
 
-def _is_exact(pattern: Pattern, present: Support, context: Context) -> bool:
+def _is_exact(pattern: BorrowedLevels, present: Support, context: Context) -> bool:
     """Whether a result may take an operand's whole pattern: it would drop only the operand's own zeros."""
     owner = context.tensors[pattern.owner]
-    if owner.role != "input" or pattern.levels != len(owner.layout.slots):
+    if not isinstance(owner, Input) or pattern.levels != len(owner.layout.slots):
         return False
     sources = stored_accesses(present)
 

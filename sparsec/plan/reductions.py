@@ -7,6 +7,7 @@ from functools import reduce
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.plan import Context
+from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Apply, Coordinate, Expr, Reduce
 from sparsec.ir.notation.support import as_condition, background, stored_accesses, structure, truth
@@ -42,7 +43,7 @@ def without_empty(value: Expr, context: Context) -> Expr:
 def without_idle_indices(value: Expr, context: Context) -> Expr:
     """`value` with each sum over indices that its body never uses as a product with their extents."""
     value = nodes.map_children(value, lambda child: without_idle_indices(child, context))
-    if not isinstance(value, Reduce) or value.monoid != algebra.SUM or value.dtype not in _SCALED:
+    if not isinstance(value, Reduce) or value.monoid is not algebra.SUM or value.dtype not in _SCALED:
         return value
     used = nodes.free_indices(value.body)
     idle = [index for index in value.indices if index not in used and context.extents[index].value != 0]
@@ -59,7 +60,7 @@ def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:
     if not conditions:
         extents: list[Expr] = [Coordinate(context.extents[index]) for index in node.indices]
         return reduce(lambda a, b: nodes.apply(algebra.MULTIPLY, a, b), extents)
-    ones = Reduce(algebra.SUM, node.indices, nodes.where(nodes.literal(1, "int64"), *conditions), "int64")
+    ones = Reduce(algebra.SUM, node.indices, nodes.where(nodes.literal(1, INT64), *conditions), INT64)
     return nodes.substitute(ones, context.twins(node.indices))
 
 
@@ -74,7 +75,7 @@ def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -
     found = background(body, context.sparse)
     if (
         found is None
-        or not structure(truth(nodes.conjoin(conditions) or nodes.literal(1, "bool"), context.sparse)).always
+        or not structure(truth(nodes.conjoin(conditions) or nodes.literal(1, BOOL), context.sparse)).always
     ):
         return every_point
     rest, varying = nodes.literal(found[0], dtype), structure(found[1])
@@ -85,19 +86,19 @@ def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -
     if rest == identity:
         return Reduction(value, identity)
     annihilates = monoid.zero_annihilates and rest.value == 0
-    once = annihilates or monoid.idempotent or dtype == "bool"
+    once = annihilates or monoid.idempotent or dtype is BOOL
     if not once and monoid.repeat is None:
         return every_point
 
     # Counted in floating point where the product of several extents could overflow.
     visited, total = tally(_count(node, conditions_met, context)), tally(_count(node, conditions, context))
-    if len(node.indices) > 1 and not conditions and (once or dtype in dtypes.INEXACT):
-        visited, total = nodes.cast(visited, "float64"), _in_floats(total)
+    if len(node.indices) > 1 and not conditions and (once or dtype.is_inexact):
+        visited, total = nodes.cast(visited, FLOAT64), _in_floats(total)
     some_left = nodes.apply(algebra.LESS, visited, total)
     folded: Expr = rest
     if not once and monoid.repeat is not None:
         left = nodes.apply(algebra.SUBTRACT, total, visited)
-        wide = dtypes.promote(dtype, "float64") if dtype in dtypes.INEXACT else "uint64"
+        wide = dtypes.promote(dtype, FLOAT64) if dtype.is_inexact else UINT64
         folded = nodes.cast(nodes.apply(monoid.repeat, nodes.cast(rest, wide), nodes.cast(left, wide)), dtype)
     if annihilates:  # an absent factor gives zero even against NaN, so the stored ones must not run
         value = nodes.where(value, nodes.apply(algebra.INVERT, some_left))
@@ -107,7 +108,7 @@ def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -
 def _in_floats(product: Expr) -> Expr:
     if isinstance(product, Apply):
         return nodes.apply(product.operator, *map(_in_floats, product.arguments))
-    return nodes.cast(product, "float64")
+    return nodes.cast(product, FLOAT64)
 
 
 def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
@@ -120,14 +121,14 @@ def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
         Reduce(node.monoid, node.indices, masked, body.dtype), context.twins(node.indices)
     )
     met: Expr = nodes.apply(algebra.EQUAL, body, extremum)
-    if body.dtype in dtypes.INEXACT:
-        met = nodes.apply(algebra.OR, met, Apply(algebra.ISNAN, (body,), "bool"))
+    if body.dtype.is_inexact:
+        met = nodes.apply(algebra.OR, met, Apply(algebra.ISNAN, (body,), BOOL))
     coordinate, present = Coordinate(Affine.of(index)), structure(context.support(body))
     if not conditions and not present.always:
         # Among n entries, the first coordinate that has none is at most n.
         near = nodes.apply(algebra.LESS_EQUAL, coordinate, _count(node, [as_condition(present)], context))
         conditions = [nodes.apply(algebra.OR, as_condition(present), near)]
-    return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, met), "int64")
+    return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, met), INT64)
 
 
 def _unmasked(body: Expr, context: Context) -> Expr:

@@ -7,8 +7,8 @@ from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Statement
-from sparsec.ir.notation.support import background, is_zero, stored_accesses, structure
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Statement, is_zero
+from sparsec.ir.notation.support import background, stored_accesses, structure
 
 
 def _terms(value: Expr) -> list[Expr]:
@@ -32,7 +32,7 @@ def is_sparse(statement: Statement, context: Context) -> bool:
     if len(set(plain)) < len(plain):
         return True
     terms = [term for term in _terms(statement.value) if not is_zero(term)]
-    wanted = set(nodes.free_indices(target)) - {statement.scan}
+    wanted = set(nodes.free_indices(target)) - {statement.sequence}
     for term in terms:
         found = background(term, sparse)
         sources = stored_accesses(structure(found[1])) if found and found[0] == 0 else []

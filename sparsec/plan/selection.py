@@ -10,8 +10,9 @@ from dataclasses import replace
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, numbered
 from sparsec.ir.blocks.plan import Context
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, Gather, Reduce, Stored
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Reduce, Stored, is_stepped
 
 # Adds the block that fills a selection matrix, given its target and the tensor that it selects from.
 Fill = Callable[[Access, str], None]
@@ -34,7 +35,8 @@ def with_selections(value: Expr, context: Context, fill: Fill) -> Expr:
             and not slot.level.is_dense
             and own
             and above
-            and not (above | context.scans) & set(own)
+            and above.isdisjoint(own)
+            and not is_stepped(gather)
         ):
             return _selected(value, slot.dimension, gather, context, fill)
     return value
@@ -42,9 +44,9 @@ def with_selections(value: Expr, context: Context, fill: Fill) -> Expr:
 
 def _selected(access: Access, dimension: int, gather: Gather, context: Context, fill: Fill) -> Expr:
     own = nodes.variables_of(gather)
-    taken = [name.partition("#")[0] for name in context.extents]
+    taken = [variable.name for variable in context.extents]
     column = context.variable(numbered("c", taken), gather.extent)
-    selection = context.temporary(f"{access.tensor}_selection", (column, *own), "bool", partial=True)
+    selection = context.temporary(f"{access.tensor}_selection", (column, *own), BOOL, partial=True)
     fill(replace(selection, subscripts=(gather, *selection.subscripts[1:])), access.tensor)
     subscripts = (*access.subscripts[:dimension], Affine.of(column), *access.subscripts[dimension + 1 :])
     body = nodes.where(replace(access, subscripts=subscripts), Stored(selection))

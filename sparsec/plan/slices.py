@@ -1,40 +1,56 @@
-"""Decomposes a matrix into sliced ELL, so that a reduction along its rows runs across them in lanes.
+"""Rewrites a reduction along the rows of a matrix to read it as sliced ELL, with a row in each lane.
 
 Short rows leave vectors empty and end in a mispredicted branch each. Side by side, they do neither.
+`y[i] += A[i,j] * x[j]` becomes
+
+    y_sliced[p] += A_sliced[p,k] * x[A_sliced_columns[p,k]]
+    y_ragged[p] += A_ragged[p,k] * x[A_ragged_columns[p,k]] where is_entry(A_ragged[p,k])
+    y[A_rows[p]] = y_sliced[p] + y_ragged[p]
 """
 
 from dataclasses import replace
 
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
-from sparsec.formats.slicing import Slicing, Steps
-from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import label, numbered
-from sparsec.ir.blocks.plan import Block, Context, Pattern, Plan, Tensor
+from sparsec.formats.sliced import COLUMNS, RAGGED, ROWS, WHOLE, SlicedEll
+from sparsec.ir import algebra
+from sparsec.ir.abi import Source
+from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Temporary, operand_behind
+from sparsec.ir.dtypes import BOOL, INT64, DType
+from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Known, Stored, Subscript
+from sparsec.ir.notation.nodes import Access, Apply, Gather, Known, Stored, Subscript
+from sparsec.ir.variant import Operand
 
 
 def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
-    """The matrix along whose rows alone `block` reduces, and the dimension that numbers those."""
-    sparse = {a for a in nodes.accesses(block.value) if context.tensors[a.tensor].partial}
+    """The matrix along whose rows alone `block` reduces, and the dimension that numbers those.
+
+    It may also read temporary vectors that can be absent, since whether they can depends on `bind`.
+    """
+    tensors = {access: context.tensors[access.tensor] for access in nodes.accesses(block.value)}
+    sparse = [
+        a for a, t in tensors.items() if t.partial and (len(t.shape) > 1 or not isinstance(t, Temporary))
+    ]
     if len(sparse) != 1 or block.monoid is None or block.init is None:
         return None
-    (access,), target = sparse, context.tensors[block.target.tensor]
-    indices = [index for index in block.indices if index != block.scan]
-    kept = [index for index in indices if index in nodes.free_indices(block.target)]
+    (access,), target, indices = sparse, context.tensors[block.target.tensor], block.own_indices
+    matrix, kept = tensors[access], [index for index in indices if index in nodes.free_indices(block.target)]
     fits = (
-        (context.tensors[access.tensor].role == "input") != bool(context.tensors[access.tensor].source)
+        operand_behind(matrix) is not None
+        and not (isinstance(matrix, Input) and matrix.source.component)
         and Stored(access) in context.support(block.value).required
         and access.is_plain
-        and access.dtype in dtypes.FLOATS
+        and access.dtype.is_float
         and len(access.plain) == 2
         and set(access.plain) == set(indices)
         and len(kept) == 1
         and (block.target.is_plain or target.is_state)
         and (target.format is None or target.format.is_dense)
         # Two partial results are combined, and only a sum takes an absent one as its identity.
-        and (block.monoid == algebra.SUM or not target.partial)
+        and (block.monoid is algebra.SUM or not target.partial)
         and not any(isinstance(s, Gather) for a in nodes.accesses(*block.expressions) for s in a.subscripts)
         and all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
     )
@@ -42,10 +58,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
 
 
 def slice_rows(plan: Plan, name: str, height: int) -> Plan:
-    """`y[i] += A[i,j] * x[j]` becomes `y_sliced[p] += A_sliced[p,k] * x[A_sliced_columns[p,k]]`, the same
-    for `y_ragged` where that is no padding, and then `y[A_rows[p]] = y_sliced[p] + y_ragged[p]`.
-    """
-    block, context = next((b for b in plan.blocks if b.name == name), None), plan.context.copy()
+    block, context = plan.block(name), plan.context.copy()
     found = sliceable(block, context) if block else None
     if block is None or block.monoid is None or found is None:
         raise ScheduleError(
@@ -53,79 +66,68 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
             "dense vector, with plain subscripts"
         )
     matrix, dimension = found
-    slicing = _declared(
-        context.tensors[context.tensors[matrix.tensor].source or matrix.tensor], dimension, height, context
-    )
-    row, column = (str(matrix.plain[d]) for d in (dimension, 1 - dimension))
-    place = context.variable(f"{label(row)}_place", context.extents[row])
+    operand = context.inputs[str(operand_behind(context.tensors[matrix.tensor]))]
+    components = _components(operand, dimension, height, context)
+    row, column = (nodes.free_indices(matrix)[d] for d in (dimension, 1 - dimension))
+    place = context.variable(f"{row}_place", context.extents[row])
     target = context.tensors[block.target.tensor]
     context.update(target.name, format=target.format or formats.dense(len(target.shape)))
 
-    def read(tensor: str, *indices: str) -> Access:
-        return nodes.access_of(tensor, indices, context.tensors[tensor].dtype)
+    def read(component: str, *indices: Variable) -> Access:
+        return nodes.access_of(components[component].name, indices, components[component].dtype)
 
-    def picked(index: str, coordinates: Access, known: Known) -> dict[str, Subscript]:
-        return {index: Gather(nodes.cast(coordinates, "int64"), context.extents[index], known)}
+    def picked(index: Variable, coordinates: Access, known: Known) -> dict[Variable, Subscript]:
+        return {index: Gather(nodes.cast(coordinates, INT64), context.extents[index], known)}
 
-    rows = picked(row, read(slicing.rows, place), "permutation")
-
-    def reduction(role: str, steps: Steps, start: Block) -> Block:
-        rank = context.variable(f"{label(column)}_rank", context.extents[column])
-        entry = read(steps.values, place, rank)
-
-        def sliced(node: Expr) -> Expr:
-            return entry if node == matrix else nodes.map_children(node, sliced)
-
-        masks = [Apply(algebra.IS_ENTRY, (entry,), "bool")] if steps == slicing.ragged else []
-        indices = [*filter(None, [start.scan]), place]
-        lanes = context.temporary(f"{name}_{role}", indices, target.dtype, target.partial)
+    def reduction(component: str, start: Block) -> Block:
+        rank = context.variable(f"{column}_rank", context.extents[column])
+        entry, indices = read(component, place, rank), [*filter(None, [start.sequence]), place]
+        masks = [Apply(algebra.IS_ENTRY, (entry,), BOOL)] if component == RAGGED else []
+        lanes = context.temporary(f"{name}_{component}", indices, target.dtype, target.partial)
         context.update(lanes.tensor, format=formats.dense(len(indices)))
-        return replace(
-            start,
-            name=lanes.tensor,
-            target=lanes,
-            value=nodes.where(sliced(start.value), *masks),
-            inside=name,
-        ).substitute(rows | picked(column, read(steps.columns, place, rank), "in range"))
+        value = nodes.where(nodes.replaced(start.value, matrix, entry), *masks)
+        columns = picked(column, read(COLUMNS[component], place, rank), "in range")
+        return replace(start, name=lanes.tensor, target=lanes, value=value, inside=name).substitute(
+            rows | columns
+        )
 
-    whole = reduction("sliced", slicing.whole, block)
-    ragged = reduction("ragged", slicing.ragged, replace(block, init=block.identity))
+    rows = picked(row, read(ROWS, place), "permutation")
+    whole, ragged = reduction(WHOLE, block), reduction(RAGGED, replace(block, init=block.identity))
     both = Apply(block.monoid.operator, (whole.target, ragged.target), target.dtype)
     store = replace(block.substitute(rows), value=both, monoid=None, init=block.identity)
-    blocks = (*(part.substitute(context.twins([place])) for part in (whole, ragged)), store)
-    return Plan(context, tuple(new for old in plan.blocks for new in (blocks if old is block else [old])))
+    parts = [part.substitute(context.twins([place])) for part in (whole, ragged)]
+    return plan.replacing({block: [*parts, store]}, context)
 
 
-def _declared(matrix: Tensor, dimension: int, height: int, context: Context) -> Slicing:
-    """Blocks that slice one matrix alike share its slices."""
-    for known in context.slicings:
-        if (known.source, known.dimension, known.height) == (matrix.name, dimension, height):
-            return known
-
-    def named(role: str) -> str:
-        return numbered(f"{matrix.name}_{role}", context.tensors)
-
-    parts = [Steps(named(role), named(f"{role}_columns")) for role in ("sliced", "ragged")]
-    types = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
-    slicing = Slicing(matrix.name, dimension, height, *types, parts[0], parts[1], named("rows"))
-    shape = (matrix.shape[dimension], matrix.shape[1 - dimension])
-    common = Tensor(
-        "",
-        matrix.index_type,
-        shape[:1],
-        "input",
-        slicing.row_format,
-        index_type=matrix.index_type,
-        source=matrix.name,
+def _components(matrix: Input, dimension: int, height: int, context: Context) -> dict[str, Input]:
+    """The inputs that hold `matrix` as sliced ELL. Blocks that slice one matrix alike share them."""
+    row_type, column_type = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
+    layout, shape = (
+        SlicedEll(dimension, height, row_type, column_type),
+        matrix.shape[:: -1 if dimension else 1],
     )
-    values = replace(common, dtype=matrix.dtype, shape=shape, format=slicing.entry_format, partial=True)
-    declared = {slicing.rows: replace(common, dtype=slicing.row_type)}
-    for steps in parts:
-        declared[steps.values] = values
-        declared[steps.columns] = replace(values, dtype=slicing.column_type, pattern=Pattern(steps.values, 3))
-    context.tensors |= {name: replace(tensor, name=name) for name, tensor in declared.items()}
-    context.slicings += (slicing,)
+    made = (
+        t for t in context.inputs.values() if (t.source.operand, t.source.format) == (matrix.name, layout)
+    )
+    if components := {tensor.source.component: tensor for tensor in made}:
+        return components
+
+    def declare(component: str, dtype: DType, own: Format, pattern: BorrowedLevels | None = None) -> None:
+        name, source = (
+            numbered(f"{matrix.name}_{component}", context.tensors),
+            Source(matrix.name, layout, component),
+        )
+        traits = Operand(name, dtype, own, matrix.index_type, checked=True)
+        tensor = Input(
+            name, dtype, shape[: own.order], own, own.is_sparse, pattern, source=source, traits=traits
+        )
+        components[component] = context.tensors[name] = tensor
+
+    declare(ROWS, row_type, layout.row_format)
+    for values, columns in COLUMNS.items():
+        declare(values, matrix.dtype, layout.entry_format)
+        declare(columns, column_type, layout.entry_format, BorrowedLevels(components[values].name, 3))
     context.conversions += (
         f"{matrix.name} is sorted by length and sliced, {height} rows at a time, ahead of the kernel",
     )
-    return slicing
+    return components

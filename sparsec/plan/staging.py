@@ -5,9 +5,10 @@ from dataclasses import replace
 from itertools import count
 from typing import Literal
 
-from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine, label, numbered
+from sparsec.ir import algebra
+from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
+from sparsec.ir.dtypes import BOOL, INT64, UINT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Statement, Stored
 from sparsec.ir.notation.products import gather_sums
@@ -25,15 +26,18 @@ from sparsec.plan import reductions
 from sparsec.plan.selection import with_selections
 
 _Role = Literal["compute", "helper"]
+_Inside = str | Reduce | None  # the block, or the reduction, whose expression is being taken apart
 
 
 class Stager:
     """Builds the blocks of one statement. Inner reductions come first, as temporaries."""
 
-    def __init__(self, context: Context, name: str, scan: str | None) -> None:
-        self.context, self.name, self.scan = context, name, scan
+    def __init__(self, context: Context, name: str) -> None:
+        self.context, self.name = context, name
         self.blocks: list[Block] = []
         self.extracted: dict[tuple[Expr, Support], Expr] = {}
+        # The blocks inside a reduction that has no block yet, under the indices of that reduction.
+        self.awaiting: dict[tuple[Variable, ...], list[str]] = {}
 
     def statement(self, statement: Statement) -> list[Block]:
         value = reductions.without_empty(statement.value, self.context)
@@ -51,8 +55,8 @@ class Stager:
         return self.blocks
 
     def _fill_selection(self, target: Access, source: str) -> None:
-        true, known = nodes.literal(True, "bool"), len(self.context.faults)
-        self._emit(Block(target.tensor, target, true, algebra.ANY, nodes.literal(False, "bool"), "helper"))
+        true, known = nodes.literal(True, BOOL), len(self.context.faults)
+        self._emit(Block(target.tensor, target, true, algebra.ANY, nodes.literal(False, BOOL), "helper"))
         self._detach()
         # A subscript that is out of range is so for the tensor that the user wrote.
         faults = enumerate(self.context.faults)
@@ -66,7 +70,7 @@ class Stager:
             return value
         body, conditions = nodes.split_where(value.body)
         is_nested = any(isinstance(part, Reduce) for part in nodes.walk(body))
-        if is_nested or (body.dtype in dtypes.INEXACT and not isinstance(body, Access)):
+        if is_nested or (body.dtype.is_inexact and not isinstance(body, Access)):
             # It is compared with its own extremum, so it must not be computed twice with two roundings.
             body = self._store("value", nodes.where(body, *conditions), "helper")
         return reductions.locate(value, body, self.context)
@@ -74,7 +78,7 @@ class Stager:
     def _skip_absent(self, node: Reduce, mask: Support = EVERYWHERE) -> reductions.Reduction:
         # Points are counted by what is stored, which for an inner reduction only its temporary can tell.
         if not node.monoid.ignores_zero(node.dtype) or self.context.support(node.body).always:
-            body = self.extract(node.body, mask, _pending(node))
+            body = self.extract(node.body, mask, node)
             masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
             node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
         return reductions.skip_absent(
@@ -84,14 +88,14 @@ class Stager:
     def _sparse_assignment(self, target: Access, value: Expr) -> None:
         present = structure(self.context.support(value))
         top = self._normalised(value)
-        if isinstance(top, Reduce) and top.monoid == algebra.SUM and not present.always:
+        if isinstance(top, Reduce) and top.monoid is algebra.SUM and not present.always:
             return self._reduce(target, top, self._skip_absent(top))
         value = self.extract(top, EVERYWHERE, target.tensor)
         found = background(value, self.context.sparse) if present.always else None
         mask = structure(found[1]) if found and found[0] == 0 else EVERYWHERE
         value = masked(value, mask)
         if present.always and mask.always:  # a dense value in a sparse format keeps its nonzeros
-            value = nodes.where(value, nodes.cast(value, "bool"))
+            value = nodes.where(value, nodes.cast(value, BOOL))
         return self._emit(Block(target.tensor, target, value))
 
     def _scatter(self, statement: Statement) -> None:
@@ -106,7 +110,7 @@ class Stager:
             )
             old = nodes.cast(before, target.dtype)
         if tensor.partial and old is not None:
-            adds = combiner == algebra.SUM
+            adds = combiner is algebra.SUM
             name = context.temporary(
                 f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, adds
             ).tensor
@@ -123,12 +127,12 @@ class Stager:
             )
         if old is not None:
             self._emit(Block(f"{target.tensor}_init", whole, old, role="init"))
-        if combiner != algebra.SUM:
+        if combiner is not algebra.SUM:
             body, conditions = nodes.split_where(value)
             if combiner.zero_annihilates and statement.previous in context.sparse:  # what is absent stays so
                 conditions.append(Stored(replace(target, tensor=str(statement.previous))))
             value = nodes.where(reductions.filled(body, context), *conditions)
-        elif isinstance(top := gather_sums(value), Reduce) and top.monoid == algebra.SUM:
+        elif isinstance(top := gather_sums(value), Reduce) and top.monoid is algebra.SUM:
             value = self._spanning(top, top.body)
         block = Block(target.tensor, target, self.extract(value, EVERYWHERE, target.tensor), combiner)
         return self._emit(block if old is not None else replace(block, init=block.identity))
@@ -137,7 +141,7 @@ class Stager:
         """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
         unused = [index for index in node.indices if index not in nodes.free_indices(value)]
         always = (
-            nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(i)), nodes.literal(0, "int64"))
+            nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(i)), nodes.literal(0, INT64))
             for i in unused
         )
         return nodes.where(value, *always) if unused else value
@@ -148,15 +152,17 @@ class Stager:
         node: Reduce,
         reduction: reductions.Reduction,
         role: _Role = "compute",
-        inside: str | None = None,
+        inside: _Inside = None,
     ) -> None:
-        self.blocks = [
-            replace(b, inside=target.tensor) if b.inside == _pending(node) else b for b in self.blocks
-        ]
+        inner = self.awaiting.pop(node.indices, [])
+        self.blocks = [replace(b, inside=target.tensor) if b.name in inner else b for b in self.blocks]
+        if isinstance(inside, Reduce):
+            self.awaiting.setdefault(inside.indices, []).append(target.tensor)
+            inside = None
         value = self.extract(self._spanning(node, reduction.value), EVERYWHERE, target.tensor)
         self._emit(Block(target.tensor, target, value, node.monoid, reduction.init, role, inside=inside))
 
-    def extract(self, node: Expr, needed: Support, inside: str | None, role: _Role = "compute") -> Expr:
+    def extract(self, node: Expr, needed: Support, inside: _Inside, role: _Role = "compute") -> Expr:
         """`node` with its reductions in temporaries, each computed only where it is `needed`."""
         if isinstance(node, Reduce):
             mask = _mask_for(node, needed)
@@ -184,7 +190,7 @@ class Stager:
                     self.context.support(node.arguments[n]) for n in node.operator.annihilators if n != number
                 )
 
-    def _extract_reduction(self, node: Reduce, mask: Support, inside: str | None, role: _Role) -> Expr:
+    def _extract_reduction(self, node: Reduce, mask: Support, inside: _Inside, role: _Role) -> Expr:
         top = self._normalised(node)
         if not isinstance(top, Reduce):
             return top
@@ -220,7 +226,7 @@ class Stager:
         """A temporary for `value`, with its dimensions in the order that its loops will have."""
         tensors, free = self.context.tensors, nodes.free_indices(value)
         order = [
-            self.scan,
+            *(index for index in free if index.is_sequential),
             *(
                 i
                 for a in nodes.accesses(value)
@@ -228,15 +234,16 @@ class Stager:
                 for i in _storage_order(a, self.context)
             ),
         ]
-        indices = dict.fromkeys(index for index in (*order, *free) if index in free and index is not None)
+        indices = dict.fromkeys(index for index in (*order, *free) if index in free)
         name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
         return self.context.temporary(name, indices, value.dtype, partial)
 
     def _detach(self) -> None:
         """Give the latest block variables of its own."""
         block = self.blocks.pop()
-        own = [index for index in block.indices if index != self.scan]
-        self.blocks.append(_distinct_labels(block.substitute(self.context.twins(own)), self.context))
+        self.blocks.append(
+            _distinct_labels(block.substitute(self.context.twins(block.own_indices)), self.context)
+        )
 
     def _emit(self, block: Block) -> None:
         for gather, tensor, conditions in dict.fromkeys(
@@ -244,31 +251,25 @@ class Stager:
         ):
             if not gather.known:
                 self._check(gather, tensor, conditions)
-        block = replace(block, init=block.init or (block.identity if block.monoid is None else None))
-        self.blocks.append(replace(block, scan=self.scan if self.scan in block.indices else None))
+        self.blocks.append(
+            replace(block, init=block.init or (block.identity if block.monoid is None else None))
+        )
 
     def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
         """Add a block that raises a flag if the subscript is out of range where it is used."""
-        index, extent = (nodes.cast(side, "uint64") for side in (gather.index, Coordinate(gather.extent)))
+        index, extent = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
         # A condition on other indices alone would multiply the points to check by all of theirs.
         own, parts = set(nodes.free_indices(index)), [part for c in conditions for part in nodes.conjuncts(c)]
         related = (part for part in parts if not (used := set(nodes.free_indices(part))) or used & own)
         outside = nodes.where(nodes.apply(algebra.GREATER_EQUAL, index, extent), *related)
-        flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), "bool", False)
+        flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), BOOL, False)
         self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
-        scan = self.scan if self.scan in nodes.free_indices(outside) else None
-        self.blocks.append(
-            Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, "bool"), "helper", scan)
-        )
+
+        self.blocks.append(Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, BOOL), "helper"))
         self._detach()
 
 
-def _pending(node: Reduce) -> str:
-    """Stands for the name of the block of `node`, until that has one."""
-    return f"#{','.join(node.indices)}"
-
-
-def _storage_order(access: Access, context: Context) -> list[str]:
+def _storage_order(access: Access, context: Context) -> list[Variable]:
     layout = context.tensors[access.tensor].format
     dimensions = layout.dimensions if layout else range(len(access.subscripts))
     return [name for dimension in dimensions for name in nodes.variables_of(access.subscripts[dimension])]
@@ -277,12 +278,12 @@ def _storage_order(access: Access, context: Context) -> list[str]:
 def _distinct_labels(block: Block, context: Context) -> Block:
     seen: list[str] = []
     for index in block.indices:
-        if label(index) in seen:
+        if index.name in seen:
             renamed = context.variable(
-                numbered(label(index), [*seen, *map(label, block.indices)]), context.extents[index]
+                numbered(index.name, [*seen, *map(str, block.indices)]), context.extents[index]
             )
             block, index = block.substitute(nodes.renaming([index], [renamed])), renamed
-        seen.append(label(index))
+        seen.append(index.name)
     return block
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from sparsec.backends.artifact import Output
+from sparsec.backends.artifact import Result
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Storage
 from sparsec.ir.formats import Format
@@ -82,7 +82,7 @@ def deliver(
     return tuple(launch.handed(outputs[t], stored[t]) if out is None else out for t, out in pairs)
 
 
-def _check(out: Any, output: Output) -> None:
+def _check(out: Any, output: Result) -> None:
     array = _written(out)
     if not array.flags.writeable:
         raise OperandError("out= is read-only")
@@ -107,7 +107,7 @@ def _overlaps_itself(array: NDArray[Any]) -> bool:
 
 
 def _writes_directly(
-    out: Any, blank: tuple[tuple[int, ...], np.dtype[Any]], output: Output, others: Sequence[NDArray[Any]]
+    out: Any, blank: tuple[tuple[int, ...], np.dtype[Any]], output: Result, others: Sequence[NDArray[Any]]
 ) -> bool:
     """Whether the kernel can write straight into `out`."""
     if type(out) is not np.ndarray or str(output.layout) != "dense" or (out.shape, out.dtype) != blank:

@@ -205,7 +205,7 @@ class Dispatcher:
         """Whether nothing that a call passes can move an entry of the results that `artifact` assembles."""
         return artifact.deciding is not None and not any(
             self.inputs[name] in artifact.deciding
-            or (artifact.formats[self.inputs[name]].is_sparse and name not in self.patterns)
+            or (artifact.format_of(self.inputs[name]).is_sparse and name not in self.patterns)
             for name in self.names
         )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, shapes_of, si
 from sparsec.runtime.pattern import Pattern
 from sparsec.runtime.search import fastest_schedule
 from sparsec.runtime.variants import Description, Family, describe, remembered
-from sparsec.schedule.language import Schedule
+
+if TYPE_CHECKING:
+    from sparsec.schedule.language import Schedule
 
 
 def merged(
@@ -293,6 +295,8 @@ class Kernel:
     @property
     def schedule(self) -> Schedule:
         """The schedule, given or chosen. It can be passed back as `schedule=`."""
+        from sparsec.schedule.language import Schedule
+
         return Schedule(self._artifact().schedule)
 
     def explain(self) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.backends.artifact import Artifact, Output
+from sparsec.backends.artifact import Artifact, Result
 from sparsec.backends.c.loader import BYTES, NULL, from_buffer, load, pointer
 from sparsec.formats import storage as storages
 from sparsec.formats.storage import Storage, pack, unpack
@@ -76,7 +76,7 @@ class Launch:
             and bool(shapes[first.tensor])
         )
 
-    def _blank(self, output: Output, values: Mapping[str, Value]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    def _blank(self, output: Result, values: Mapping[str, Value]) -> tuple[tuple[int, ...], np.dtype[Any]]:
         """The shape and type of the array that the kernel writes for `output`."""
         if output.pattern is not None:
             source = values[output.pattern].storage
@@ -116,7 +116,7 @@ class Launch:
             for output, array in zip(self.artifact.outputs, arrays[self.count :], strict=True)
         }
 
-    def _storage(self, output: Output, written: NDArray[Any], arrays: Sequence[NDArray[Any]]) -> Storage:
+    def _storage(self, output: Result, written: NDArray[Any], arrays: Sequence[NDArray[Any]]) -> Storage:
         layout, shape = output.layout, self.shapes[output.tensor]
         if output.pattern is not None:
             return self._on_pattern(output, output.pattern, written, arrays)
@@ -130,7 +130,7 @@ class Launch:
         return Storage(layout, shape, levels, values, self.index_type)
 
     def _on_pattern(
-        self, output: Output, owner: str, written: NDArray[Any], arrays: Sequence[NDArray[Any]]
+        self, output: Result, owner: str, written: NDArray[Any], arrays: Sequence[NDArray[Any]]
     ) -> Storage:
         """It shares the owner's index arrays, until it is `handed` over."""
         levels = list[dict[str, Any]]()
@@ -155,7 +155,7 @@ class Launch:
             self.index_types[owner],
         )
 
-    def handed(self, output: Output, storage: Storage) -> Any:
+    def handed(self, output: Result, storage: Storage) -> Any:
         """A result as the user gets it."""
         if output.pattern is not None:
             levels = (

@@ -11,7 +11,6 @@ from sparsec.definitions import Definition, checked
 from sparsec.errors import Error, FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.ir import dtypes
 from sparsec.ir.variant import Derivative
-from sparsec.schedule.language import Schedule
 
 COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs", "target")
 CALL_OPTIONS = ("out", "threads", "sizes", "shapes")
@@ -47,8 +46,11 @@ def dtype_name(dtype: Any) -> str:
 
 def compile_options(given: Mapping[str, Any]) -> Options:
     schedule, outputs = given.get("schedule"), given.get("outputs")
-    if not isinstance(schedule, str | Schedule | None):
-        raise ScheduleError(f"schedule= takes text or a sparsec.Schedule, not {type(schedule).__name__}")
+    if not isinstance(schedule, str | None):
+        from sparsec.schedule.language import Schedule  # late, since it brings the compiler along
+
+        if not isinstance(schedule, Schedule):
+            raise ScheduleError(f"schedule= takes text or a sparsec.Schedule, not {type(schedule).__name__}")
     if outputs is not None and not isinstance(outputs, str):
         if (
             not isinstance(outputs, list | tuple)

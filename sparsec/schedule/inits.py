@@ -4,14 +4,15 @@ from dataclasses import replace
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
-from sparsec.analysis.paths import Route
+from sparsec.analysis.paths import AccessPath
 from sparsec.ir.affine import numbered
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Part
 from sparsec.ir.blocks.nodes import Body, Function, Group, Loop, Node, Site, nest, written
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Scratch
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.support import is_zero
+from sparsec.ir.notation.nodes import is_zero
 from sparsec.plan.reductions import filled
 
 
@@ -39,7 +40,7 @@ def latest_depth(site: Site, analysis: Analysis) -> int:
     if not site.block.atomic:
         return latest
     # Outside the threads, but within a scan, whose slices may take turns in one buffer.
-    return min(latest, max(scope, sum(axes.is_scan(loop.axis) for loop in site.loops())))
+    return min(latest, max(scope, sum(loop.is_sequential for loop in site.loops())))
 
 
 def earliest_depth(site: Site, analysis: Analysis) -> int:
@@ -55,16 +56,16 @@ def misses(site: Site, depth: int, analysis: Analysis) -> bool:
     loop, target = site.above[depth], site.block.target
     if not isinstance(loop, Loop):
         return False
-    own, scope = analysis.route(target), analysis.buffers[target.tensor].bindings
-    for entries in axes.entries_of(loop.axis):
-        route = analysis.route(entries.access)
-        if entries.name not in scope.splits and not (
-            own and route and own.extends(route.prefix(entries.level + 1))
+    own, scope = analysis.path(target), analysis.buffers[target.tensor].bindings
+    for entries in loop.axis.entries:
+        path = analysis.path(entries.access)
+        if entries.variable not in scope.splits and not (
+            own and path and own.extends(path.prefix(entries.level + 1))
         ):
             return True
     is_share = isinstance(loop.axis, Part) and loop.axis.is_outer and loop.axis.split.factor is None
     numbers_parts = any(
-        a.name in target.plain and not isinstance(a, axes.Index) for a in axes.lineage(loop.axis)
+        a.variable in target.plain and not isinstance(a, axes.Index) for a in loop.axis.lineage
     )
     return numbers_parts and not is_share
 
@@ -98,24 +99,24 @@ def place_inits(function: Function) -> Function:
         block, buffer = site.block, analysis.buffers[site.block.target.tensor]
         if block.init is None:
             continue
-        instead[site.path] = (replace(block, init=None),)
-        if buffer.is_assembled or buffer.tensor.scratch:
+        instead[site.address] = (replace(block, init=None),)
+        if buffer.is_assembled or isinstance(buffer.tensor, Scratch):
             continue
         depth = _depth(site, analysis)
         if block.monoid is None and depth == len(site.above):
-            instead[site.path] = (block,)
+            instead[site.address] = (block,)
             continue
         names.append(numbered(f"{block.name}_init", names))
         top = site.ancestor(depth)
         if _can_overwrite(site, depth, analysis):
-            instead[top.path] = _overwriting(site, depth, analysis, context, names[-1])
+            instead[top.address] = _overwriting(site, depth, analysis, context, names[-1])
         else:
-            before[top.path] = before.get(top.path, ()) + init_nest(site, depth, context, names[-1])
+            before[top.address] = before.get(top.address, ()) + init_nest(site, depth, context, names[-1])
 
-    def rebuilt(body: Body, path: tuple[int, ...]) -> Body:
+    def rebuilt(body: Body, address: tuple[int, ...]) -> Body:
         result: list[Node] = []
         for number, node in enumerate(body):
-            here = (*path, number)
+            here = (*address, number)
             result += before.get(here, ())
             result += instead.get(here) or [
                 node if isinstance(node, Block) else replace(node, body=rebuilt(node.body, here))
@@ -141,7 +142,7 @@ def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
         return False
     atoms = list(analysis.presence(analysis.context.support(block.value)).atoms())
     sparse_steps = sum(
-        not step.level.is_dense for atom in atoms if isinstance(atom, Route) for step in atom.steps
+        not step.level.is_dense for atom in atoms if isinstance(atom, AccessPath) for step in atom.steps
     )
     segments = sum(
         analysis.domain(site.ancestor(d)).kind == "segment"
@@ -150,7 +151,7 @@ def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
     )
     return (
         len(atoms) <= 1
-        and all(isinstance(atom, Route) for atom in atoms)
+        and all(isinstance(atom, AccessPath) for atom in atoms)
         and sparse_steps == segments
         and block.target.is_plain
     )
@@ -175,7 +176,7 @@ def _overwriting(site: Site, depth: int, analysis: Analysis, context: Context, n
     elif (
         kind != "merge"
         and not node.mode
-        and not set(axes.roots(axis)) & set(site.block.target.plain)
+        and not set(axis.roots) & set(site.block.target.plain)
         and not isinstance(axis, axes.Fused)
     ):
         return (replace(node, first=_overwriting(site, depth + 1, analysis, context, name), otherwise=init),)

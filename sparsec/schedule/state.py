@@ -1,27 +1,28 @@
-"""A function in the middle of being scheduled, and the names by which steps address it."""
+"""A loop nest in the middle of being scheduled, and the names by which steps address its parts."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sparsec.analysis.domains import Analysis
-from sparsec.definitions import Definition
 from sparsec.errors import ScheduleError
-from sparsec.ir.affine import label
-from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.nodes import Body, Function, Loop, Site, block_sites, blocks_in, loop_sites, read
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks import nodes as tree
+from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.plan.rewrites import operand_of
+from sparsec.ir.blocks.tensors import Copy
+from sparsec.schedule.arguments import LoopName
+from sparsec.schedule.references import original
 
 
 @dataclass(frozen=True)
 class State:
     function: Function
-    definitions: tuple[Definition, ...] = ()
-    unborn: frozenset[str] = frozenset()  # blocks of precompute steps that stand later in the schedule
-    aliases: Mapping[tuple[str, str], str] = field(
-        default_factory=dict
-    )  # (block, its old loop name) -> variable
+    later: frozenset[str] = frozenset()  # blocks that are made by steps further on in the text
+    # A loop that a block has come to share still answers to its old name: (block, that name) -> variable.
+    aliases: Mapping[tuple[str, str], Variable] = field(default_factory=dict)
 
     @property
     def context(self) -> Context:
@@ -35,82 +36,73 @@ class State:
     def analysis(self) -> Analysis:
         return Analysis(self.function)
 
-    def with_body(self, body: Body, context: Context | None = None) -> "State":
+    def with_body(self, body: Body, context: Context | None = None) -> State:
         return replace(self, function=replace(self.function, body=body, context=context or self.context))
 
-    def _is_main(self, block: Block) -> bool:
-        return block.role == "compute" and block.name not in self.unborn
+    def replacing(self, site: Site, *new: Node, context: Context | None = None) -> State:
+        return self.with_body(tree.replaced(self.body, site.address, *new), context)
 
     def block(self, name: str) -> Site:
-        for site in block_sites(self.body):
-            if site.block.name == name:
-                return site
+        if site := next((site for site in self.analysis.sites if site.block.name == name), None):
+            return site
         names = ", ".join(block.name for block in blocks_in(*self.body))
         raise ScheduleError(f"there is no block {name}; the blocks are {names}")
 
-    def tensor(self, name: str) -> str:
-        if name not in self.context.tensors:
-            raise ScheduleError(
-                f"there is no tensor {name}; the tensors are {', '.join(self.context.tensors)}"
-            )
-        return name
-
     def as_read(self, name: str, site: Site) -> str:
         """`name`, or if the node at `site` reads only a copy of that tensor, the copy."""
-        name = operand_of(name, self.context) or name
-        used, copy = read(site.node), name
-        while copy not in used and f"{copy}_copy" in self.context.tensors:
-            copy = f"{copy}_copy"
-        return copy if copy in used else name
+        name, used = original(name, self.context), read(site.node)
+        lineage = [name]
+        for tensor in self.context.tensors.values():
+            if isinstance(tensor, Copy) and tensor.original in lineage:
+                lineage.append(tensor.name)
+        return next((copy for copy in lineage if copy in used), name)
 
-    def _answers(self, site: Site, name: str) -> bool:
-        axis = site.loop.axis
-        return label(axis.name) == name or any(
-            self.aliases.get((b.name, name)) == axis.name for b in blocks_in(site.node)
-        )
-
-    def loop(self, reference: str) -> Site:
+    def loop(self, reference: LoopName) -> Site:
         """The loop `j` or `T.j`. Loops of the compiler's helper blocks yield to the others."""
-        owner, _, name = reference.rpartition(".")
-        every = loop_sites(self.body)
-        if owner:
-            block = self.block(owner)
-            every = [site for site in every if block.is_within(site.path)]
-        found = [site for site in every if self._answers(site, name)]
+        every, name = loop_sites(self.body), reference.name
+        owner = self.block(reference.block) if reference.block else None
+        every = [site for site in every if owner is None or owner.is_within(site.address)]
+        found = [site for site in every if self._answers(site.loop, name)]
         if owner and len(found) > 1:  # a loop of its own hides one of the reader that it is computed under
-            used = [s for s in found if any(a.name in block.block.indices for a in axes.lineage(s.loop.axis))]
+            used = [site for site in found if not site.loop.axis.variables.isdisjoint(owner.block.indices)]
             found = (used or found)[-1:]
         found = [site for site in found if any(map(self._is_main, blocks_in(site.node)))] or found
         if len(found) > 1:
             choices = " or ".join(f"{blocks_in(site.node)[-1].name}.{name}" for site in found)
             raise ScheduleError(f"several loops are named {name}; write {choices}")
         if not found:
-            names = ", ".join(dict.fromkeys(label(site.loop.axis.name) for site in every)) or "none"
-            raise ScheduleError(
-                f"there is no loop {reference}; the loops{f' of {owner}' * bool(owner)} are {names}"
-            )
+            names = ", ".join(dict.fromkeys(site.loop.axis.name for site in every)) or "none"
+            whose = f" of {reference.block}" if owner else ""
+            raise ScheduleError(f"there is no loop {reference}; the loops{whose} are {names}")
         return found[0]
 
-    def owners(self, reference: str) -> list[Site]:
-        """The block that `reference` names, or else the blocks whose results outlive an iteration of
-        its loop.
-        """
-        site, owner = self.loop(reference), reference.rpartition(".")[0]
-        if owner:
-            return [self.block(owner)]
-        inside = [
-            s for s in self.analysis.sites if s.is_within(site.path) and s.block.role in ("compute", "helper")
-        ]
-        return [s for s in inside if not self.analysis.is_private(s.block.target.tensor, site.path)]
+    def _answers(self, loop: Loop, name: str) -> bool:
+        aliases = (self.aliases.get((block.name, name)) for block in blocks_in(loop))
+        return loop.axis.name == name or loop.axis.variable in aliases
+
+    def _is_main(self, block: Block) -> bool:
+        return block.role == "compute" and block.name not in self.later
+
+    def owners(self, reference: LoopName) -> list[Site]:
+        """The block that `reference` names, or else those whose results outlive an iteration of its loop."""
+        address, analysis = self.loop(reference).address, self.analysis
+        if reference.block:
+            return [self.block(reference.block)]
+        inside = (s for s in analysis.sites if s.is_within(address) and s.block.role in ("compute", "helper"))
+        return [site for site in inside if not analysis.is_private(site.block.target.tensor, address)]
 
     def check_new(self, site: Site, *names: str) -> None:
         """New loops in place of `site` must not take the name of another loop of the same blocks."""
-        around = [*site.loops(), *(s.loop for s in loop_sites(site.loop.body))]
-        taken = {label(loop.axis.name) for loop in around if isinstance(loop, Loop)}
+        taken = {loop.axis.name for loop in (*site.loops(), *(s.loop for s in loop_sites(site.loop.body)))}
         for number, name in enumerate(names):
-            if "." in name or name in taken or name in names[:number]:
-                raise ScheduleError(
-                    f"{name} cannot name a new loop here: it is in use"
-                    if "." not in name
-                    else f"a new loop's name has no dot, unlike {name}"
-                )
+            if "." in name:
+                raise ScheduleError(f"a new loop's name has no dot, unlike {name}")
+            if name in taken or name in names[:number]:
+                raise ScheduleError(f"{name} cannot name a new loop here: it is in use")
+
+
+def outside_tiles(site: Site) -> Loop:
+    """The loop at `site`, which a step may change only if no intrinsic stands for it."""
+    if any(loop.intrinsic for loop in (*site.loops(), site.loop)):
+        raise ScheduleError(f"{site.loop.axis.name} is part of a tensorized tile")
+    return site.loop

@@ -3,12 +3,12 @@
 from sparsec import limits
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis, Presence
-from sparsec.analysis.paths import Route
+from sparsec.analysis.outputs import border_index
+from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.tiles import match_tile
 from sparsec.errors import ScheduleError
-from sparsec.ir.affine import Affine, label
-from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.axes import Axis, Entries, Part
+from sparsec.ir.affine import Affine
+from sparsec.ir.blocks.axes import Entries, Part
 from sparsec.ir.blocks.nodes import (
     GRID_AXES,
     Function,
@@ -16,13 +16,13 @@ from sparsec.ir.blocks.nodes import (
     Loop,
     Site,
     blocks_in,
-    common_path,
+    common_address,
     loop_sites,
     read,
     sites,
     written,
 )
-from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Input, Scratch, Shared
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.support import Formula, stored_accesses
@@ -53,16 +53,12 @@ def verify(function: Function) -> Analysis:
     return analysis
 
 
-def _name(axis: Axis) -> str:
-    return label(axis.name)
-
-
 def _check_block(site: Site, analysis: Analysis) -> None:
     block, loops = site.block, site.loops()
     if len(loops) > limits.LOOP_DEPTH:
         raise ScheduleError(f"loops may nest at most {limits.LOOP_DEPTH} deep")
     if unbound := [index for index in block.indices if index not in site.bindings().known]:
-        raise ScheduleError(f"{block.name} would be left without a loop over {label(unbound[0])}")
+        raise ScheduleError(f"{block.name} would be left without a loop over {unbound[0].name}")
     if sum(loop.mode == "parallel" for loop in loops) > 1:
         raise ScheduleError("parallel loops cannot nest; fuse them instead")
     if block.init is None or analysis.buffers[block.target.tensor].is_assembled:
@@ -78,11 +74,11 @@ def _check_block(site: Site, analysis: Analysis) -> None:
 
 
 def _check_inner_init(site: Site, analysis: Analysis) -> None:
-    for inner in (s for s in analysis.sites if s.is_within(site.path) and s.block.role != "init"):
+    for inner in (s for s in analysis.sites if s.is_within(site.address) and s.block.role != "init"):
         scope = len(analysis.buffers[inner.block.target.tensor].scope)
         depth = regions.first_reduction(inner, scope, analysis.context)
         if depth < len(site.above):
-            outside = _name(inner.ancestor(depth).loop.axis)
+            outside = inner.ancestor(depth).loop.axis.name
             raise ScheduleError(
                 f"inner_init=True needs the whole reduction inside the block, and {outside} lies outside it"
             )
@@ -95,17 +91,17 @@ def _check_dependences(analysis: Analysis) -> None:
         sparse = (
             a
             for a in nodes.accesses(*reader.block.expressions)
-            if analysis.route(a) and a is not reader.block.target
+            if analysis.path(a) and a is not reader.block.target
         )
         subscripting = [source for outer in sparse for source in nodes.accesses(*nodes.children(outer))]
         for access in reader.block.reads:
-            if context.tensors[access.tensor].role == "input":
+            if isinstance(context.tensors[access.tensor], Input):
                 continue
             is_state = context.tensors[access.tensor].is_state
             buffer = analysis.buffers[access.tensor]
             is_shared = any(
-                not axes.is_scan(loop.axis)
-                for loop in reader.loops(0, len(common_path([reader, analysis.writers[access.tensor]])))
+                not loop.is_sequential
+                for loop in reader.loops(0, len(common_address([reader, analysis.writers[access.tensor]])))
             )
             if is_shared and access in subscripting:
                 raise ScheduleError(
@@ -117,28 +113,24 @@ def _check_dependences(analysis: Analysis) -> None:
                 for s in analysis.sites
                 if s.block.target.tensor == access.tensor and s.block.role != "clear"
             ):
-                shared = writer.loops(len(buffer.scope), len(common_path([reader, writer])))
-                shared = [loop for loop in shared if not axes.is_scan(loop.axis)]
-                same = {
-                    n
-                    for n, theirs in zip(writer.block.target.plain, access.plain, strict=True)
-                    if n and n == theirs
-                }
-                in_step = all(axes.is_determined(loop.axis, same) for loop in shared) and not (
+                shared = writer.loops(len(buffer.scope), len(common_address([reader, writer])))
+                shared = [loop for loop in shared if not loop.is_sequential]
+                same = writer.block.target.shared_with(access)
+                in_step = all(loop.axis.is_determined(same) for loop in shared) and not (
                     shared and buffer.is_assembled
                 )
                 if is_state and (writer.block.target != access or not shared):
                     continue  # a step reads earlier slices, which the front end has checked
-                if not in_step or writer.path >= reader.path:
+                if not in_step or writer.address >= reader.address:
                     raise ScheduleError(
                         f"{reader.block.name} would read {show(access)} before {writer.block.name} "
                         "has finished it"
                     )
 
 
-def _implies(formula: Presence, route: Route) -> bool:
+def _implies(formula: Presence, path: AccessPath) -> bool:
     parts = (
-        _implies(p, route) if isinstance(p, Formula) else isinstance(p, Route) and p.extends(route)
+        _implies(p, path) if isinstance(p, Formula) else isinstance(p, AccessPath) and p.extends(path)
         for p in formula.parts
     )
     return all(parts) if formula.is_union else any(parts)
@@ -146,7 +138,7 @@ def _implies(formula: Presence, route: Route) -> bool:
 
 def _check_axis(site: Site, analysis: Analysis) -> None:
     axis, before = site.loop.axis, site.bindings()
-    for ancestor in axes.lineage(axis):
+    for ancestor in axis.lineage:
         if (
             isinstance(ancestor, Part)
             and not ancestor.is_outer
@@ -154,49 +146,48 @@ def _check_axis(site: Site, analysis: Analysis) -> None:
             and not before.knows(ancestor.split.outer)
         ):
             raise ScheduleError(
-                f"{_name(ancestor)} runs over one thread's part, so it stays inside "
-                f"{label(ancestor.split.outer)}"
+                f"{ancestor.name} runs over one thread's part, so it stays inside {ancestor.split.outer.name}"
             )
         if not isinstance(ancestor, Entries):
             continue
-        route = analysis.route(ancestor.access) if ancestor.access.tensor in analysis.buffers else None
-        if route is None or len(route.steps) <= ancestor.level or route.steps[ancestor.level].level.is_dense:
+        path = analysis.path(ancestor.access) if ancestor.access.tensor in analysis.buffers else None
+        if path is None or len(path.steps) <= ancestor.level or path.steps[ancestor.level].level.is_dense:
             raise ScheduleError(
-                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, which would be gone"
+                f"{axis.name} runs over the entries of {show(ancestor.access)}, which would be gone"
             )
-        route = route.prefix(ancestor.level + 1)
-        if len(route.known(before).steps) < len(route.steps) - len(ancestor.axes):
+        path = path.prefix(ancestor.level + 1)
+        if len(path.known(before).steps) < len(path.steps) - len(ancestor.axes):
             raise ScheduleError(
-                f"{_name(axis)} runs over entries of {show(ancestor.access)}: a level is visited "
+                f"{axis.name} runs over entries of {show(ancestor.access)}: a level is visited "
                 "before its parent"
             )
-        if len(route.known(before).steps) > len(route.steps) - len(ancestor.axes):
+        if len(path.known(before).steps) > len(path.steps) - len(ancestor.axes):
             raise ScheduleError(
-                f"{_name(axis)} runs over entries of {show(ancestor.access)} that outer loops would fix"
+                f"{axis.name} runs over entries of {show(ancestor.access)} that outer loops would fix"
             )
         # Beneath a loop that began this split, the iterations have been narrowed to these entries already.
-        if ancestor.name not in before.splits and not _implies(analysis.needed(site), route):
+        if ancestor.variable not in before.splits and not _implies(analysis.needed(site), path):
             raise ScheduleError(
-                f"{_name(axis)} runs over the entries of {show(ancestor.access)}, but its body "
+                f"{axis.name} runs over the entries of {show(ancestor.access)}, but its body "
                 "needs other points too"
             )
 
 
 def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:
-    """The iterated accesses with a sparse level whose loops all come before one of its parents'."""
+    """For each block and tensor in which a sparse level's loop lies outside its parent's, a message."""
     found = {}
     for site in analysis.sites:
         for access in stored_accesses(analysis.context.support(site.block.value)):
-            route, scope = analysis.route(access), len(analysis.buffers[access.tensor].scope)
-            if route is None or analysis.buffers[access.tensor].tensor.pattern:
+            path, scope = analysis.path(access), len(analysis.buffers[access.tensor].scope)
+            if path is None or analysis.buffers[access.tensor].tensor.pattern:
                 continue
             stages = [site.bindings(depth) for depth in range(len(site.above) + 1)]
-            known = [next(d for d, b in enumerate(stages) if step.is_known(b)) for step in route.steps]
-            for number, step in enumerate(route.steps):
-                walks = not step.level.is_dense and isinstance(step.subscript, Affine)
-                if walks and scope < known[number] < max(known[:number], default=0):
+            known = [next(d for d, b in enumerate(stages) if step.is_known(b)) for step in path.steps]
+            for number, step in enumerate(path.steps):
+                traversals = not step.level.is_dense and isinstance(step.subscript, Affine)
+                if traversals and scope < known[number] < max(known[:number], default=0):
                     child, parent = (
-                        _name(site.ancestor(depth - 1).loop.axis)
+                        site.ancestor(depth - 1).loop.axis.name
                         for depth in (known[number], max(known[:number]))
                     )
                     found[site.block.name, access.tensor] = (
@@ -206,74 +197,43 @@ def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:
     return found
 
 
-def border_index(site: Site, block: Block, analysis: Analysis) -> str | None:
-    """The row index, if the loop runs over chunks of fused entries that collide only in rows that they
-    cut.
-    """
-    axis = site.loop.axis
-    while (
-        isinstance(axis, Part)
-        and axis.is_outer
-        and not site.bindings().knows(axis.split.inner)
-        and axis.split.inner not in site.bindings().splits
-    ):
-        axis = axis.split.parent
-    buffer = analysis.buffers[block.target.tensor]
-    if (
-        site.loop.mode != "parallel"
-        or not isinstance(axis, Entries)
-        or len(axis.axes) < 2
-        or block.monoid is None
-    ):
-        return None
-    row, raw = axis.axes[0].name, analysis.context.tensors[axis.access.tensor].raw
-    return (
-        row
-        if row in block.target.plain
-        and block.target.is_plain
-        and not raw
-        and (buffer.layout is None or buffer.is_assembled)
-        else None
-    )
-
-
 def _check_binding(site: Site, analysis: Analysis) -> None:
     loop, context = site.loop, analysis.context
 
     def is_copy(other: Loop) -> bool:
-        return all(context.tensors[name].shared for name in written(other))
+        return all(isinstance(context.tensors[name], Shared) for name in written(other))
 
     if analysis.domain(site).kind == "merge":
         raise ScheduleError(
-            f"{_name(loop.axis)} merges coordinates in order, so threads cannot count them off; fuse it"
+            f"{loop.axis.name} merges coordinates in order, so threads cannot count them off; fuse it"
         )
     if is_copy(loop):
         return
     if any(outer.mode == loop.mode for outer in site.loops()):
-        raise ScheduleError(f"{_name(loop.axis)} lies inside another loop that is bound to {loop.mode}")
-    top = next(outer for outer in (*site.loops(), loop) if not axes.is_scan(outer.axis))
+        raise ScheduleError(f"{loop.axis.name} lies inside another loop that is bound to {loop.mode}")
+    top = next(outer for outer in (*site.loops(), loop) if not outer.is_sequential)
     for other in (s.loop for s in loop_sites((top,)) if s.loop.mode == loop.mode and not is_copy(s.loop)):
-        ours, theirs = (context.extents[bound.axis.name] for bound in (loop, other))
+        ours, theirs = (context.extents[bound.axis.variable] for bound in (loop, other))
         if ours != theirs:
             raise ScheduleError(
-                f"loops that are bound to {loop.mode} must have equal extents, but {_name(loop.axis)} "
-                f"has {ours} and {_name(other.axis)} has {theirs}"
+                f"loops that are bound to {loop.mode} must have equal extents, but {loop.axis.name} "
+                f"has {ours} and {other.axis.name} has {theirs}"
             )
 
 
 def _check_races(site: Site, analysis: Analysis) -> None:
     loop, context = site.loop, analysis.context
-    if axes.is_scan(loop.axis):
-        raise ScheduleError(f"each step of the scan {_name(loop.axis)} depends on the one before")
+    if loop.is_sequential:
+        raise ScheduleError(f"each step of the scan {loop.axis.name} depends on the one before")
     repeated = {
         name
         for a in nodes.accesses(*(b.value for b in blocks_in(loop)))
-        if context.tensors[a.tensor].raw
+        if context.tensors[a.tensor].is_raw
         for name in nodes.free_indices(a)
     }
     for block in blocks_in(loop):
         target = block.target
-        if analysis.is_private(target.tensor, site.path) or border_index(site, block, analysis):
+        if analysis.is_private(target.tensor, site.address) or border_index(site, block, analysis):
             continue
         is_shuffled = block.reassociates and loop.mode == "threadIdx.x" and loop.body == (block,)
         if loop.mode in GRID_AXES and (block.atomic or is_shuffled):
@@ -281,11 +241,11 @@ def _check_races(site: Site, analysis: Analysis) -> None:
         collects = (
             analysis.buffers[target.tensor].is_assembled and not target.is_plain and loop.mode == "parallel"
         )
-        if collects and axes.is_determined(loop.axis, nodes.free_indices(target)):
+        if collects and loop.axis.is_determined(nodes.free_indices(target)):
             continue  # each part collects its own entries, and collisions are combined afterwards
-        if not axes.is_determined(loop.axis, regions.distinguishing(target, context) - repeated):
+        if not loop.axis.is_determined(regions.distinguishing(target, context) - repeated):
             raise ScheduleError(
-                f"iterations of {_name(loop.axis)} would race on {show(target)}; rfactor it first"
+                f"iterations of {loop.axis.name} would race on {show(target)}; rfactor it first"
             )
 
 
@@ -296,7 +256,7 @@ def _check_pipeline(name: str, analysis: Analysis) -> None:
         site is None
         or not isinstance(site.node, Loop)
         or site.loop.mode in ("parallel", "vectorize", *GRID_AXES)
-        or axes.is_scan(site.loop.axis)
+        or site.loop.is_sequential
     ):
         raise ScheduleError(
             f"{name} must be a scan's state, or be computed under a serial loop that is not a scan's"
@@ -312,8 +272,8 @@ def _check_pipeline(name: str, analysis: Analysis) -> None:
         for t in written(*ahead) & (read(*behind) | written(*behind))
         if not analysis.context.tensors[t].double_buffered
     ]
-    if shared or buffer.tensor.scratch or not behind:
+    if shared or isinstance(buffer.tensor, Scratch) or not behind:
         raise ScheduleError(
-            f"{(shared or [name])[0]} is in use throughout an iteration of {_name(site.loop.axis)}, "
+            f"{(shared or [name])[0]} is in use throughout an iteration of {site.loop.axis.name}, "
             "so the next cannot start early"
         )

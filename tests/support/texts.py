@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import sparsec
 from sparsec.ir import algebra, dtypes
+from sparsec.ir.notation.functions import FUNCTIONS
 from support.examples import holey
 from support.workloads import WORKLOADS
 
@@ -63,7 +64,7 @@ _LITERALS = [
 ]
 _OPERATORS = ["+", "-", "*", "*", "*", "/", "**", "<", ">=", "==", "!=", "&", "|", "where"]
 _REDUCTIONS = [*algebra.MONOIDS, *algebra.LOCATORS]
-_FUNCTIONS = [*algebra.FUNCTIONS, *dtypes.SUPPORTED, "stored", "-", "~"]
+_FUNCTIONS = [*FUNCTIONS, *dtypes.SUPPORTED, "stored", "-", "~"]
 _LEVELS = ["dense", "compressed", "singleton", "padded", "diagonal"]
 _STEPS = [name for name in vars(sparsec.Schedule) if not name.startswith("_")]
 

@@ -5,7 +5,7 @@ import re
 
 from sparsec.backends.c.names import Names
 from sparsec.ir import dtypes
-from sparsec.ir.dtypes import Number
+from sparsec.ir.dtypes import Number, itemsize
 from sparsec.ir.loops import nodes as ir
 
 _SCALARS = {
@@ -221,7 +221,7 @@ class Expressions:
     @staticmethod
     def _narrowed(text: str, precedence: int, dtype: str) -> tuple[str, int]:
         """C computes narrow integers as int; NumPy wraps them after every operation."""
-        if dtype in dtypes.INTEGERS and dtypes.itemsize(dtype) < 4:
+        if dtype in dtypes.INTEGERS and itemsize(dtype) < 4:
             return f"({c_type(dtype)})({text})", _UNARY
         return text, precedence
 

@@ -10,6 +10,7 @@ from functools import cache
 from sparsec import resources
 from sparsec.backends.c.expressions import c_type, vector_parts
 from sparsec.ir import dtypes
+from sparsec.ir.dtypes import itemsize
 
 _NAME = re.compile(r"\b(?:sc|SC)_\w+")
 _DEFINED = re.compile(
@@ -56,7 +57,7 @@ def _instantiate(name: str, dialect: str) -> str | None:
         dtype.replace("complex64", "float32").replace("complex128", "float64"),
         1,
     )
-    integer = f"int{8 * dtypes.itemsize(element)}"
+    integer = f"int{8 * itemsize(element)}"
     words = {
         "MASK": f"{integer}x{lanes}" if lanes > 1 else integer,
         "ELEMENT": element,

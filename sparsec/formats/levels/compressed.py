@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Vetting, running_total
+from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Validation, running_total
 from sparsec.ir.loops import nodes as ir
 
 
@@ -16,10 +16,10 @@ class Compressed(Level):
     def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
         return ir.index(fields["pos"][parent])
 
-    def gate(self, fields: Fields, vetting: Vetting) -> list[Check]:
-        crd = fields["crd"] if vetting.coordinates else ir.ZERO
-        sizes = (vetting.parents, vetting.length, fields.extent)
-        arguments = (fields["pos"], crd, *sizes, ir.Const(vetting.unsorted), vetting.threads)
+    def validate(self, fields: Fields, validation: Validation) -> list[Check]:
+        crd = fields["crd"] if validation.coordinates else ir.ZERO
+        sizes = (validation.parents, validation.length, fields.extent)
+        arguments = (fields["pos"], crd, *sizes, ir.Const(validation.unsorted), validation.threads)
         return [(f"sc_vet_segments_{fields['crd'][0].dtype}", arguments)]
 
     def pack(self, entries: Packing) -> Packed:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.errors import FormatError
-from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Vetting
+from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Validation
 from sparsec.ir.loops import nodes as ir
 
 
@@ -23,9 +23,9 @@ class Singleton(Level):
     def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
         return parent
 
-    def gate(self, fields: Fields, vetting: Vetting) -> list[Check]:
-        arguments = (fields["crd"], vetting.parents, vetting.length, fields.extent)
-        return [(f"sc_vet_coordinates_{fields['crd'][0].dtype}", arguments)] * vetting.coordinates
+    def validate(self, fields: Fields, validation: Validation) -> list[Check]:
+        arguments = (fields["crd"], validation.parents, validation.length, fields.extent)
+        return [(f"sc_vet_coordinates_{fields['crd'][0].dtype}", arguments)] * validation.coordinates
 
     def pack(self, entries: Packing) -> Packed:
         starts = entries.starts()

@@ -1,11 +1,10 @@
 """Whether a program is linear in one operand. Its backward program is then its transpose."""
 
 from sparsec.errors import NotationError, pointing
-from sparsec.ir import algebra, dtypes
+from sparsec.ir import algebra
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Program, Reduce
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Program, Reduce, is_zero
 from sparsec.ir.notation.printer import show
-from sparsec.ir.notation.support import is_zero
 
 _ADDITIVE = (algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE)
 
@@ -46,10 +45,10 @@ def check_linear(program: Program, operand: str, result: str) -> None:
 def _linear_parts(node: Expr, varying: list[bool]) -> list[int]:
     """The children that have to be linear if `node` is to be. The others have to be constant."""
     if isinstance(node, Reduce):
-        return [0] * (node.monoid == algebra.SUM)
+        return [0] * (node.monoid is algebra.SUM)
     if not isinstance(node, Apply) or not any(varying):
         return []
-    if node.operator in _ADDITIVE or (node.operator == algebra.CAST and node.dtype in dtypes.INEXACT):
+    if node.operator in _ADDITIVE or (node.operator is algebra.CAST and node.dtype.is_inexact):
         return list(range(len(varying)))
     chosen = {
         algebra.MULTIPLY: [varying.index(True)],

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsec.errors import NotationError, pointing
-from sparsec.frontend.gradients.elementwise import call, cast, scaled, unmasked, where
 from sparsec.frontend.gradients.tape import Tape
 from sparsec.ir import algebra
+from sparsec.ir.affine import Variable
+from sparsec.ir.dtypes import BOOL, FLOAT32, WEAK_INT
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Statement, Stored
+from sparsec.ir.notation.untyped import call, cast, scaled, unmasked, where
 
-_ONE = Literal(1, "int")
+_ONE = Literal(1, WEAK_INT)
 
 
-def into_body(node: Reduce, adjoint: Expr, around: Sequence[str], name: str, tape: Tape) -> Expr:
+def into_body(node: Reduce, adjoint: Expr, around: Sequence[Variable], name: str, tape: Tape) -> Expr:
     """The adjoint of the body of `node`, which lies under the indices `around` in the statement of `name`."""
-    if node.monoid == algebra.SUM:
+    if node.monoid is algebra.SUM:
         value, conditions = unmasked(adjoint)
         # Factors are the planner's to move. Anything else would be computed again for each point.
         if all(isinstance(factor, Access | Literal | Reduce) for factor in _factors(value)):
@@ -23,7 +25,7 @@ def into_body(node: Reduce, adjoint: Expr, around: Sequence[str], name: str, tap
         return where(tape.store(f"d{name}_sum", adjoint, around), *conditions)
     if node.monoid in (algebra.MAX, algebra.MIN):
         return _into_extremum(node, adjoint, around, name, tape)
-    if node.monoid == algebra.PROD:
+    if node.monoid is algebra.PROD:
         return _into_product(node, adjoint, around, name, tape)
     message = f"{node.monoid.name} is defined in C, so it cannot be differentiated"
     raise NotationError(pointing(message, node.span))
@@ -33,7 +35,7 @@ def _factors(value: Expr) -> list[Expr]:
     if isinstance(value, Apply) and value.operator in (algebra.MULTIPLY, algebra.WHERE):
         return [
             factor
-            for argument in value.arguments[: 1 + (value.operator != algebra.WHERE)]
+            for argument in value.arguments[: 1 + (value.operator is not algebra.WHERE)]
             for factor in _factors(argument)
         ]
     return [value]
@@ -49,7 +51,7 @@ def _masks(adjoint: Expr, node: Expr) -> list[Expr]:
     return [mask for mask in (*conditions, *stored) if set(nodes.free_indices(mask)) <= free]
 
 
-def _kept(value: Expr, masks: Sequence[Expr], order: Sequence[str], name: str, tape: Tape) -> Access:
+def _kept(value: Expr, masks: Sequence[Expr], order: Sequence[Variable], name: str, tape: Tape) -> Access:
     """`value` is compared with its own extremum, so it must not be computed twice with two roundings."""
     return value if isinstance(value, Access) else tape.store(f"{name}_value", where(value, *masks), order)
 
@@ -58,7 +60,7 @@ def _count(node: Reduce, *conditions: Expr) -> Expr:
     return Reduce(algebra.SUM, node.indices, where(_ONE, *conditions))
 
 
-def _into_extremum(node: Reduce, adjoint: Expr, around: Sequence[str], name: str, tape: Tape) -> Expr:
+def _into_extremum(node: Reduce, adjoint: Expr, around: Sequence[Variable], name: str, tape: Tape) -> Expr:
     """The points that reach the extremum share the adjoint, the entries that are not stored among them."""
     masks, (body, conditions) = _masks(adjoint, node), _body(node)
     value = _kept(body, [*conditions, *masks], [*around, *node.indices], name, tape)
@@ -68,7 +70,7 @@ def _into_extremum(node: Reduce, adjoint: Expr, around: Sequence[str], name: str
     met, there = call("==", value, extremum), Stored(value)
     absent = call("-", _count(node, *conditions), _count(node, *conditions, there))
     ties = call("+", _count(node, *conditions, there, met), where(absent, call("==", extremum, 0)))
-    share = tape.store(f"d{name}_share", scaled(adjoint, "/", cast(ties, "float32")), around)
+    share = tape.store(f"d{name}_share", scaled(adjoint, "/", cast(ties, FLOAT32)), around)
     return where(share, *unmasked(adjoint)[1], *conditions, there, met)
 
 
@@ -77,17 +79,17 @@ def _body(node: Reduce) -> tuple[Expr, list[Expr]]:
     body = node.body
     return (
         (body.arguments[0], [body.arguments[1]])
-        if isinstance(body, Apply) and body.operator == algebra.WHERE
+        if isinstance(body, Apply) and body.operator is algebra.WHERE
         else (body, [])
     )
 
 
-def _into_product(node: Reduce, adjoint: Expr, around: Sequence[str], name: str, tape: Tape) -> Expr:
+def _into_product(node: Reduce, adjoint: Expr, around: Sequence[Variable], name: str, tape: Tape) -> Expr:
     """The product of the other factors. Dividing the whole by each would fail on a zero."""
     masks, (body, conditions) = _masks(adjoint, node), _body(node)
     value = _kept(body, [*conditions, *masks], [*around, *node.indices], name, tape)
     is_zero = call("==", value, 0)
-    counted = cast(where(value, *conditions), "bool")
+    counted = cast(where(value, *conditions), BOOL)
     rest = tape.store(f"{name}_nonzeros", where(replace(node, body=where(value, counted)), *masks), around)
     zeros = call("-", _count(node, *conditions), _count(node, counted))
     zeros = tape.store(f"{name}_zeros", where(zeros, *masks), around)
@@ -116,7 +118,7 @@ def through_scatter(statement: Statement, adjoint: str, tape: Tape) -> tuple[Exp
         call("==", whole, replace(whole, tensor=best)),
     )
     tape.assign(replace(target, tensor=hits), where(_ONE, *conditions, met))
-    ties = cast(call("+", replace(whole, tensor=hits), kept), "float32")
+    ties = cast(call("+", replace(whole, tensor=hits), kept), FLOAT32)
     share = tape.store(
         f"d{name}_share", call("/", replace(whole, tensor=adjoint), ties), nodes.free_indices(whole)
     )

@@ -11,11 +11,13 @@ from functools import reduce
 from sparsec.errors import NotationError, pointing
 from sparsec.frontend.extents import Extents
 from sparsec.frontend.gradients import elementwise, reductions
-from sparsec.frontend.gradients.elementwise import call, cast, where
 from sparsec.frontend.gradients.tape import Tape
 from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Variable
+from sparsec.ir.dtypes import WEAK_INT
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Program, Reduce, Statement, Stored
+from sparsec.ir.notation.untyped import call, cast, where
 from sparsec.ir.variant import Derivative, cotangent_name, gradient_name
 
 
@@ -25,7 +27,7 @@ class _Term:
 
     read: Access
     adjoint: Expr
-    indices: tuple[str, ...]
+    indices: tuple[Variable, ...]
 
 
 def differentiate(program: Program, extents: Extents, derivative: Derivative) -> tuple[Program, Extents]:
@@ -56,7 +58,7 @@ def differentiate(program: Program, extents: Extents, derivative: Derivative) ->
 
 def _check_real(program: Program) -> None:
     for statement in program.statements:
-        if any(dtypes.strong(node.dtype) in dtypes.COMPLEX for node in nodes.walk(statement.value)):
+        if any(node.dtype.strong in dtypes.COMPLEX for node in nodes.walk(statement.value)):
             raise NotationError(pointing("complex values cannot be differentiated", statement.target.span))
 
 
@@ -97,7 +99,7 @@ def _total(whole: Access, terms: Sequence[_Term], tape: Tape) -> Expr:
             scattered = tape.tensor(f"d{whole.tensor}_scatter", tape.of_tensor[whole.tensor])
             tape.assign(replace(term.read, tensor=scattered), value)
             parts.append(replace(whole, tensor=scattered))
-    return reduce(lambda a, b: call("+", a, b), parts) if parts else Literal(0, "int")
+    return reduce(lambda a, b: call("+", a, b), parts) if parts else Literal(0, WEAK_INT)
 
 
 def _adjoint_of(name: str, terms: Sequence[_Term], tape: Tape) -> str:
@@ -120,18 +122,18 @@ def _adjoint_of(name: str, terms: Sequence[_Term], tape: Tape) -> str:
 
 def _through(statement: Statement, adjoint: str, active: set[str], tape: Tape) -> Iterator[_Term]:
     target, name = statement.target, statement.target.tensor
-    if statement.is_slice or statement.scan:
+    if statement.is_slice or statement.sequence:
         message = "a scan cannot be differentiated; write its steps as statements, or call one step in a loop"
         raise NotationError(pointing(message, target.span))
     incoming: Expr = replace(target, tensor=adjoint)
     if statement.previous is not None:
         old = tape.whole(statement.previous)
         kept: Expr = replace(old, tensor=adjoint)
-        if statement.combiner != algebra.SUM:
+        if statement.combiner is not algebra.SUM:
             incoming, old, kept = reductions.through_scatter(statement, adjoint, tape)
         yield _Term(old, kept, nodes.free_indices(old))
 
-    def descend(node: Expr, adjoint: Expr, indices: tuple[str, ...], result: Expr) -> Iterator[_Term]:
+    def descend(node: Expr, adjoint: Expr, indices: tuple[Variable, ...], result: Expr) -> Iterator[_Term]:
         if not any(read.tensor in active for read in _smooth_reads(node)):
             return
         if isinstance(node, Access):
@@ -146,7 +148,7 @@ def _through(statement: Statement, adjoint: str, active: set[str], tape: Tape) -
                 ):
                     # Wherever a mask lets the adjoint through, it leaves the value as it is.
                     known = (
-                        result if node.operator == algebra.WHERE and isinstance(result, Access) else argument
+                        result if node.operator is algebra.WHERE and isinstance(result, Access) else argument
                     )
                     yield from descend(
                         argument, elementwise.pull_back(node, number, adjoint, result), indices, known

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sparsec.frontend.extents import Extents
 from sparsec.ir import algebra
-from sparsec.ir.affine import fresh, label, numbered
+from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Gather, Program, Reduce, Statement, Subscript
 
@@ -31,23 +31,23 @@ class Tape:
         """All of `tensor`, by variables that are named after the program's own."""
         indices = []
         for symbol in self.of_tensor[tensor]:
-            like = next((variable for variable, own in self.of_index.items() if own == symbol), "d")
+            like = next((variable.name for variable, own in self.of_index.items() if own == symbol), "d")
             indices.append(self._variable(like, symbol))
-        return nodes.access_of(tensor, indices, "")
+        return nodes.access_of(tensor, indices)
 
-    def _variable(self, like: str, symbol: str) -> str:
-        variable = fresh(like, self.of_index)
+    def _variable(self, name: str, symbol: str) -> Variable:
+        variable = Variable(name)
         self.of_index[variable] = symbol
         return variable
 
-    def renamed(self, value: Expr, old: Sequence[str], new: Sequence[str]) -> Expr:
+    def renamed(self, value: Expr, old: Sequence[Variable], new: Sequence[Variable]) -> Expr:
         return _substitute(value, nodes.renaming(old, new))
 
-    def store(self, wish: str, value: Expr, order: Sequence[str]) -> Access:
+    def store(self, wish: str, value: Expr, order: Sequence[Variable]) -> Access:
         """A new temporary that holds `value`, with its indices in `order`."""
         free = nodes.free_indices(value)
         indices = [index for index in dict.fromkeys([*order, *free]) if index in free]
-        target = nodes.access_of(self.tensor(wish, [self.of_index[index] for index in indices]), indices, "")
+        target = nodes.access_of(self.tensor(wish, [self.of_index[index] for index in indices]), indices)
         self.assign(target, value)
         return target
 
@@ -56,10 +56,10 @@ class Tape:
         labels: list[str] = []
         copies: dict[Expr, Expr] = {}  # equal reductions stay equal, and so are computed once
 
-        def renaming(indices: Sequence[str]) -> dict[str, Subscript]:
+        def renaming(indices: Sequence[Variable]) -> dict[Variable, Subscript]:
             names = []
             for index in indices:
-                labels.append(numbered(label(index), labels))
+                labels.append(numbered(index.name, labels))
                 names.append(self._variable(labels[-1], self.of_index[index]))
             return nodes.renaming(indices, names)
 
@@ -92,7 +92,7 @@ def _checked(access: Access) -> Access:
     return replace(access, subscripts=tuple(subscripts))
 
 
-def _substitute(node: Expr, values: Mapping[str, Subscript], rebinds: bool = False) -> Expr:
+def _substitute(node: Expr, values: Mapping[Variable, Subscript], rebinds: bool = False) -> Expr:
     """Rename free variables, and with `rebinds`, those that the reduction `node` binds.
 
     An adjoint can hold a copy of the very reduction that it lies in, whose variables are then its own.

@@ -13,7 +13,7 @@ from sparsec.interop.dask import tasks
 from sparsec.interop.dask.programs import Programs, Read
 from sparsec.interop.dask.stages import Stage, Staging
 from sparsec.interop.dask.tiling import Edges
-from sparsec.ir.affine import label
+from sparsec.ir.affine import Variable
 
 Key = tuple[Any, ...]
 
@@ -59,7 +59,7 @@ class Graph:
         target, cuts = stage.statement.target, stage.cuts
         edges = self.staging.tilings[target.tensor].edges
         sources = [(self.names[read.tensor], read.along) for read in programs.reads]
-        sizes = {label(name): self.staging.extents[name] for name in programs.variables}
+        sizes = {name.name: self.staging.extents[name] for name in programs.variables}
         token = tokenize(repr((programs.block, sources, cuts, sizes, edges, self.threads, finish)))
         name = self.names[target.tensor] = f"sparsec_{target.tensor}-{token}"
         pieces = [self._pieces(read, cuts) for read in programs.reads]
@@ -67,7 +67,7 @@ class Graph:
             level: list[Any] = []
             for part in positions([cuts[variable] for variable in stage.reduced]):
                 place = dict(zip([*target.plain, *stage.reduced], position + part, strict=True))
-                bounds = {label(v): along[place[v] : place[v] + 2] for v, along in cuts.items()}
+                bounds = {v.name: along[place[v] : place[v] + 2] for v, along in cuts.items()}
                 window = tasks.Window(
                     {index: start for index, (start, _) in bounds.items()},
                     sizes | {index: stop - start for index, (start, stop) in bounds.items()},
@@ -90,10 +90,12 @@ class Graph:
             level, depth = [*((combine, *pair) for pair in pairs), *level[len(keys) :]], depth + 1
         return level[0]
 
-    def _pieces(self, read: Read, cuts: Mapping[str, Edges]) -> Callable[[Mapping[Any, int]], Key]:
+    def _pieces(self, read: Read, cuts: Mapping[Variable, Edges]) -> Callable[[Mapping[Any, int]], Key]:
         """Gives the key of what `read` takes at a place. The tasks that split blocks are added on demand."""
         name, held = self.names[read.tensor], self.staging.tilings[read.tensor].edges
-        wanted = [cuts[v] if isinstance(v, str) else along for v, along in zip(read.along, held, strict=True)]
+        wanted = [
+            cuts[v] if isinstance(v, Variable) else along for v, along in zip(read.along, held, strict=True)
+        ]
         operand = f"a block of {self.labels.get(read.tensor, read.tensor)}"
         token = tokenize(name, wanted)
         firsts = [
@@ -101,7 +103,7 @@ class Graph:
         ]
 
         def piece(place: Mapping[Any, int]) -> Key:
-            position = [place[v] if isinstance(v, str) else v for v in read.along]
+            position = [place[v] if isinstance(v, Variable) else v for v in read.along]
             block, inside, inner = [], [], []
             for number, fine, along, first in zip(position, wanted, held, firsts, strict=True):
                 own = number if fine == along else bisect_right(first, number) - 1

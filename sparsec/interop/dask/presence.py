@@ -6,7 +6,8 @@ from functools import reduce
 from sparsec.frontend.types import Typer
 from sparsec.interop.dask.tiling import Tiling
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine
+from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.dtypes import DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Apply, Expr, Reduce, Stored
 from sparsec.ir.notation.support import Formula, Support, all_of, stored_accesses, structure, support, truth
@@ -20,7 +21,7 @@ def typed(node: Expr, tilings: Mapping[str, Tiling]) -> Expr:
 
 
 def converted(node: Expr, dtype: str) -> Expr:
-    return Apply(algebra.CAST, (node,), dtype)
+    return Apply(algebra.CAST, (node,), DType(dtype))
 
 
 def _tests(condition: Expr) -> Iterator[Expr]:
@@ -59,7 +60,7 @@ def has_gather(node: Expr) -> bool:
     return any(nodes.children(access) for access in nodes.accesses(node))
 
 
-def sparse_indices(formula: Support, among: Collection[str]) -> list[str]:
+def sparse_indices(formula: Support, among: Collection[Variable]) -> list[Variable]:
     """The variables `among` those given that the sparse tensors of a formula restrict."""
     return [name for name in nodes.free_indices(*stored_accesses(formula)) if name in among]
 
@@ -90,7 +91,7 @@ def condition_of(formula: Support) -> Expr:
     return reduce(lambda earlier, later: Apply(operator, (later, earlier)), parts)
 
 
-def flag_of(formula: Support, kept: Collection[str]) -> Expr:
+def flag_of(formula: Support, kept: Collection[Variable]) -> Expr:
     """The condition, over the variables `kept`, that a support holds for some value of its others."""
     # A test that holds a reduction implies what the support says of that reduction's body.
     bound = {
@@ -101,7 +102,7 @@ def flag_of(formula: Support, kept: Collection[str]) -> Expr:
     )
 
 
-def _somewhere(condition: Expr, kept: Collection[str]) -> Expr:
+def _somewhere(condition: Expr, kept: Collection[Variable]) -> Expr:
     """Whether `condition` holds for some value of its variables other than `kept`."""
     others = tuple(name for name in nodes.free_indices(condition) if name not in kept)
     return Reduce(algebra.ANY, others, condition) if others else condition

@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparsec.definitions import Function, Intrinsic
+from sparsec.definitions import Function, Intrinsic, operator_of
 from sparsec.interop.dask import presence
 from sparsec.interop.dask.stages import Stage, Staging
 from sparsec.interop.dask.tasks import Recipe
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.affine import Affine, Variable, numbered
+from sparsec.ir.dtypes import WEAK_INT
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.functions import FUNCTIONS
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Literal, Reduce, Subscript
 from sparsec.ir.notation.printer import show, show_statement
 from sparsec.runtime.options import Options
 
-_BUILT_IN = frozenset([*algebra.FUNCTIONS, *algebra.MONOIDS, *algebra.LOCATORS, *dtypes.SUPPORTED, "stored"])
+_BUILT_IN = frozenset([*FUNCTIONS, *algebra.MONOIDS, *algebra.LOCATORS, *dtypes.SUPPORTED, "stored"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,14 +27,14 @@ class Read:
     """The block of a tensor that a task takes."""
 
     tensor: str
-    along: tuple[str | int, ...]  # for each dimension, the variable that picks the block, or its number
+    along: tuple[Variable | int, ...]  # for each dimension, the variable that picks the block, or its number
 
 
 @dataclass(frozen=True, slots=True)
 class Programs:
     block: Recipe  # of the blocks in `reads`, in order
     reads: tuple[Read, ...]
-    variables: tuple[str, ...]  # whose extents the block's kernel is told
+    variables: tuple[Variable, ...]  # whose extents the block's kernel is told
     combine: Recipe | None
 
 
@@ -88,16 +90,16 @@ def _formats(names: Sequence[str], layout: str | None) -> tuple[tuple[str, str],
 
 def _combination(node: Reduce, dtype: str, order: int, layout: str | None, is_masked: bool) -> Recipe:
     """Under a mask, a reduction that can be nonzero over absent entries is stored at all its points."""
-    monoid, indices = node.monoid, [f"i{dimension}#0" for dimension in range(order)]
+    monoid, indices = node.monoid, [Variable(f"i{dimension}") for dimension in range(order)]
 
     def at(name: str) -> Access:
-        return nodes.access_of(name, indices, "")
+        return nodes.access_of(name, indices)
 
     operator, definitions = monoid.operator, list[Function]()
     if operator.code:
         keeps_zero = is_masked or monoid.ignores_zero(dtype) or monoid.idempotent or monoid.zero_annihilates
         definitions = [Function("combine", operator.code, ("x", "y"), preserves_zero=keeps_zero, dtype=dtype)]
-        operator = definitions[0]._operator()
+        operator = operator_of(definitions[0])
     text = f"{show(at('both'))} = {show(Apply(operator, (at('left'), at('right'))))}"
     if not node.locates:
         options = Options(_formats(["both"], layout), definitions=tuple(definitions), outputs=("both",))
@@ -133,7 +135,7 @@ class _Writer:
     def located(self, node: Reduce, target: Access, extremum: str) -> str:
         """An argmax or argmin as a coordinate of the whole tensor, and the value that is found there."""
         inside = replace(target, tensor=self.fresh("inside"))
-        found = Apply(algebra.GREATER_EQUAL, (inside, Literal(0, "int")))
+        found = Apply(algebra.GREATER_EQUAL, (inside, Literal(0, WEAK_INT)))
         place = Apply(algebra.ADD, (inside, Apply(algebra.MULTIPLY, (self._start(node.indices[0]), found))))
         mask = self.stage.mask and self._expression(self.stage.mask)
         return (
@@ -143,10 +145,10 @@ class _Writer:
         )
 
     def read(self, access: Access) -> Read:
-        along: list[str | int] = []
+        along: list[Variable | int] = []
         for subscript, edges in zip(access.subscripts, self.tilings[access.tensor].edges, strict=True):
             if isinstance(subscript, Affine) and subscript.plain in self.stage.cuts:
-                along.append(subscript.names[0])
+                along.append(subscript.variables[0])
             elif isinstance(subscript, Affine) and not subscript.terms:
                 along.append(bisect_right(edges, subscript.constant % edges[-1]) - 1)
             else:
@@ -156,21 +158,21 @@ class _Writer:
     def subscript(self, subscript: Subscript) -> Subscript:
         if isinstance(subscript, Gather):
             return Gather(self._expression(subscript.index))
-        if subscript.plain or self.stage.cuts.keys().isdisjoint(subscript.names):
+        if subscript.plain or self.stage.cuts.keys().isdisjoint(subscript.variables):
             return subscript
         # The dimension is whole while the variable starts anew in each block. As a gather, one kernel serves.
         return Gather(self._coordinate(subscript))
 
-    def _start(self, variable: str) -> Expr:
+    def _start(self, variable: Variable) -> Expr:
         self.shifts = True
         return Access(self.origin, (Affine.of(list(self.stage.cuts).index(variable)),))
 
     def _coordinate(self, value: Affine) -> Expr:
         result: Expr = Coordinate(value)
         for variable, factor in value.terms:
-            if variable in self.stage.cuts:
+            if isinstance(variable, Variable) and variable in self.stage.cuts:
                 start = self._start(variable)
-                scaled = start if factor == 1 else Apply(algebra.MULTIPLY, (Literal(factor, "int"), start))
+                scaled = start if factor == 1 else Apply(algebra.MULTIPLY, (Literal(factor, WEAK_INT), start))
                 result = Apply(algebra.ADD, (result, scaled))
         return result
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from sparsec.errors import NotationError, OperandError, pointing
 from sparsec.interop.dask.tiling import Tiling, cuts, is_cut
-from sparsec.ir.affine import label
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Gather, Program, Statement
 from sparsec.ir.notation.printer import show
@@ -54,7 +53,7 @@ def check_subscripts(statement: Statement, tilings: Mapping[str, Tiling], names:
         if variable in nodes.free_indices(target) and target.plain.count(variable) != 1:
             what = "diagonal write" if variable in target.plain else "scatter"
             message = (
-                f"the {what} {show(target)} cannot be split by blocks along {label(variable)}; rechunk the "
-                f"dimensions that {label(variable)} subscripts to one chunk"
+                f"the {what} {show(target)} cannot be split by blocks along {variable.name}; rechunk the "
+                f"dimensions that {variable.name} subscripts to one chunk"
             )
             raise OperandError(pointing(message, target.span))

@@ -6,13 +6,15 @@ other reduction over several blocks has to be complete before it is used, so it 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from sparsec.formats import format as formats
 from sparsec.interop.dask import presence
 from sparsec.interop.dask.refusals import all_reads
 from sparsec.interop.dask.tiling import Edges, Tiling, cuts
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import label, numbered
+from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.dtypes import WEAK_INT
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Statement
@@ -23,10 +25,10 @@ from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, structure
 class Stage:
     statement: Statement
     mask: Expr | None  # outside it, nothing reads the result
-    cuts: dict[str, Edges]
+    cuts: dict[Variable, Edges]
 
     @property
-    def reduced(self) -> list[str]:
+    def reduced(self) -> list[Variable]:
         """The variables along which partial results have to be combined."""
         return [name for name in self.cuts if name not in self.statement.target.plain]
 
@@ -35,7 +37,7 @@ class Stage:
 class Staging:
     stages: tuple[Stage, ...]
     tilings: dict[str, Tiling]  # of the operands, the temporaries and the result
-    extents: dict[str, int]  # of the variables
+    extents: dict[Variable, int]  # of the variables
 
     @property
     def computed(self) -> list[Tiling]:
@@ -49,19 +51,25 @@ class Staging:
         return not others and not (isinstance(value, Reduce) and value.locates and only.reduced)
 
 
+@lru_cache(maxsize=1024)
+def _named(variable: Variable, name: str) -> Variable:
+    """Cached, so that two stagings of one program can be compared."""
+    return Variable(name)
+
+
 def usual_format(order: int) -> Format:
     return formats.CSR if order == 2 else formats.coo(order)
 
 
 def stage(
-    statement: Statement, operands: Mapping[str, Tiling], extents: Mapping[str, int], result: Tiling
+    statement: Statement, operands: Mapping[str, Tiling], extents: Mapping[Variable, int], result: Tiling
 ) -> Staging:
     """`result` is the target as one block."""
-    labels: dict[str, str] = {}
+    labels: dict[Variable, str] = {}
     for variable in extents:  # `sizes=` speaks of labels, so each variable gets its own
-        own, others = label(variable), map(label, extents)
+        own, others = variable.name, map(str, extents)
         labels[variable] = numbered(own, [*labels.values(), *others]) if own in labels.values() else own
-    renamed = {variable: f"{name}#0" for variable, name in labels.items()}
+    renamed = {variable: _named(variable, name) for variable, name in labels.items()}
     renaming = nodes.renaming(renamed, renamed.values())
     target = nodes.substitute_access(statement.target, renaming)
     value = nodes.substitute(statement.value, renaming)
@@ -79,7 +87,7 @@ class _Splitter:
     around it treats an absent entry otherwise than a zero.
     """
 
-    def __init__(self, name: str, operands: Mapping[str, Tiling], extents: dict[str, int]) -> None:
+    def __init__(self, name: str, operands: Mapping[str, Tiling], extents: dict[Variable, int]) -> None:
         self.name, self.tilings, self.extents = name, dict(operands), extents
         self.stages: list[Stage] = []
         self._temporaries: dict[tuple[Expr, Support], Access] = {}
@@ -87,7 +95,7 @@ class _Splitter:
     def add(self, statement: Statement, mask: Expr | None, whole: Tiling) -> None:
         found = cuts(all_reads(statement) + (nodes.accesses(mask) if mask else []), self.tilings)
         pairs = zip(statement.target.plain, whole.edges, strict=True)
-        edges = tuple(found.get(name or "", uncut) for name, uncut in pairs)
+        edges = tuple(found.get(name, uncut) if name else uncut for name, uncut in pairs)
         self.tilings[statement.target.tensor] = replace(whole, edges=edges)
         self.stages.append(Stage(statement, mask, found))
 
@@ -128,7 +136,7 @@ class _Splitter:
         if annihilates and not where.always and not tiling.format.is_sparse:
             # A dense temporary forgets that a sum of no entries stays zero when it is divided by zero.
             conditions.append(presence.flag_of(where, nodes.free_indices(node)))
-        zero = presence.converted(Literal(0, "int"), tiling.dtype)
+        zero = presence.converted(Literal(0, WEAK_INT), tiling.dtype)
         for condition in filter(None, conditions):
             # Not a `where`, which would leave points out of a reduction around it.
             value = Apply(algebra.SELECT, (value, self.local(condition, needed), zero))
@@ -145,7 +153,7 @@ class _Splitter:
             return None
         there = presence.flag_of(stored, nodes.free_indices(factor))
         # The comparison keeps the conjuncts of the condition from being taken for the reduction's mask.
-        body = Apply(algebra.NOT_EQUAL, (there, Literal(0, "int")))
+        body = Apply(algebra.NOT_EQUAL, (there, Literal(0, WEAK_INT)))
         return Reduce(algebra.ALL, node.indices, Apply(algebra.WHERE, (body, *mask)) if mask else body)
 
     def _spans_blocks(self, node: Reduce) -> bool:
@@ -166,6 +174,6 @@ class _Splitter:
             tuple((0, self.extents[index]) for index in indices),
         )
         name = numbered(f"{self.name}_{node.monoid.name}", self.tilings)
-        target = nodes.access_of(name, indices, "")
+        target = nodes.access_of(name, indices)
         self.add(Statement(target, node), mask, whole)
         return target

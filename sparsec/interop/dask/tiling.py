@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
+from sparsec.ir.affine import Variable
 from sparsec.ir.formats import Format
 from sparsec.ir.notation.nodes import Access
 
@@ -33,12 +34,12 @@ def is_cut(edges: Edges) -> bool:
     return len(edges) > 2
 
 
-def cuts(reads: Iterable[Access], tilings: Mapping[str, Tiling]) -> dict[str, Edges]:
+def cuts(reads: Iterable[Access], tilings: Mapping[str, Tiling]) -> dict[Variable, Edges]:
     """The variables that run over several blocks, each cut wherever a dimension that it subscripts is.
 
     So aligning only ever splits a block, and never joins two.
     """
-    found: dict[str, set[int]] = {}
+    found: dict[Variable, set[int]] = {}
     for access in reads:
         for variable, edges in zip(access.plain, tilings[access.tensor].edges, strict=True):
             if variable is not None and is_cut(edges):

@@ -2,49 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from sparsec.ir.affine import Affine
-from sparsec.ir.notation.nodes import Access, Subscript, substitute_access, variables_of
-
-
-@dataclass(frozen=True, slots=True)
-class Index:
-    name: str
-    is_scan: bool = False
+from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.notation.nodes import Access, Expr, Subscript, free_indices, substitute_access, variables_of
 
 
-@dataclass(frozen=True, slots=True)
-class Entries:
+class Axis:
+    if TYPE_CHECKING:
+
+        @property
+        def variable(self) -> Variable: ...
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+    @property
+    def parents(self) -> tuple[Axis, ...]:
+        return ()
+
+    @cached_property
+    def lineage(self) -> tuple[Axis, ...]:
+        """The axis and all that it derives from."""
+        return self, *(ancestor for parent in self.parents for ancestor in parent.lineage)
+
+    @cached_property
+    def variables(self) -> frozenset[Variable]:
+        """Of the whole lineage."""
+        return frozenset(ancestor.variable for ancestor in self.lineage)
+
+    @cached_property
+    def roots(self) -> list[Variable]:
+        return list(dict.fromkeys(a.variable for a in self.lineage if isinstance(a, Index)))
+
+    @cached_property
+    def entries(self) -> list[Entries]:
+        """The counts of stored entries that it derives from."""
+        return [ancestor for ancestor in self.lineage if isinstance(ancestor, Entries)]
+
+    @property
+    def is_sequential(self) -> bool:
+        return any(root.is_sequential for root in self.roots)
+
+    def is_determined(self, variables: Container[Variable | None]) -> bool:
+        """Whether the values of `variables` decide the value of this axis."""
+        by_parents = bool(self.parents) and all(parent.is_determined(variables) for parent in self.parents)
+        return self.variable in variables or by_parents
+
+    def moves(self, *expressions: Expr) -> bool:
+        """Whether a step along this axis changes one of `expressions`."""
+        return not self.variables.isdisjoint(free_indices(*expressions))
+
+
+@dataclass(frozen=True)
+class Index(Axis):
+    """All the coordinates of one index."""
+
+    variable: Variable = field()
+
+
+@dataclass(frozen=True)
+class Entries(Axis):
     """Counts the stored entries of `access` in `level`. `axes` are the coordinates that lead there."""
 
-    name: str
+    variable: Variable = field()
     axes: tuple[Axis, ...]
     access: Access
     level: int
 
+    @property
+    def parents(self) -> tuple[Axis, ...]:
+        return self.axes
 
-@dataclass(frozen=True, slots=True)
-class Fused:
-    name: str
+
+@dataclass(frozen=True)
+class Fused(Axis):
+    """Counts the pairs of iterations of two axes."""
+
+    variable: Variable = field()
     outer: Axis
     inner: Axis
 
+    @property
+    def parents(self) -> tuple[Axis, ...]:
+        return self.outer, self.inner
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True, repr=False)
+class _Begin(Variable):
+    """Where the part with the number `outer` begins."""
+
+    outer: Variable | None = None
+
+
+@dataclass(frozen=True)
 class Split:
     """`parent = outer * factor + inner`; or with no factor, one balanced part for each thread."""
 
     parent: Axis
-    outer: str
-    inner: str
+    outer: Variable
+    inner: Variable
     factor: int | None
 
     @property
-    def begin(self) -> str:
-        """The variable that holds where a thread's part begins."""
-        return self.outer.replace("#", "_begin#")
+    def begin(self) -> Variable:
+        return _Begin(f"{self.outer}_begin", outer=self.outer)
 
     @property
     def formula(self) -> Affine:
@@ -52,133 +118,102 @@ class Split:
         return start + Affine.of(self.inner)
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+@dataclass(frozen=True)
+class Part(Axis):
+    """The outer or the inner half of a split."""
+
     split: Split
     is_outer: bool
 
     @property
-    def name(self) -> str:
+    def variable(self) -> Variable:
         return self.split.outer if self.is_outer else self.split.inner
+
+    @property
+    def parents(self) -> tuple[Axis, ...]:
+        return (self.split.parent,)
 
     @property
     def sibling(self) -> Part:
         return Part(self.split, not self.is_outer)
 
 
-Axis = Index | Entries | Fused | Part
+THREADS = Affine.of("threads")  # the extent of the outer half of a split among threads
 
 
-def parents(axis: Axis) -> tuple[Axis, ...]:
-    match axis:
-        case Part():
-            return (axis.split.parent,)
-        case Fused():
-            return axis.outer, axis.inner
-        case Entries():
-            return axis.axes
-    return ()
+def numbers_threads(axis: Axis) -> bool:
+    return isinstance(axis, Part) and axis.is_outer and axis.split.factor is None
 
 
-def lineage(axis: Axis) -> Iterator[Axis]:
-    """The axis and all that it derives from."""
-    yield axis
-    for parent in parents(axis):
-        yield from lineage(parent)
-
-
-def roots(axis: Axis) -> list[str]:
-    return list(dict.fromkeys(a.name for a in lineage(axis) if isinstance(a, Index)))
-
-
-def entries_of(axis: Axis) -> list[Entries]:
-    return [ancestor for ancestor in lineage(axis) if isinstance(ancestor, Entries)]
-
-
-def is_scan(axis: Axis) -> bool:
-    return any(isinstance(a, Index) and a.is_scan for a in lineage(axis))
-
-
-def is_determined(axis: Axis, names: Container[str]) -> bool:
-    """Whether the values of `names` decide the value of `axis`."""
-    return axis.name in names or (bool(parents(axis)) and all(is_determined(p, names) for p in parents(axis)))
-
-
-def substitute(axis: Axis, values: Mapping[str, Subscript]) -> Axis:
+def substitute(axis: Axis, values: Mapping[Variable, Subscript]) -> Axis:
     """Rename the variables of an axis, and replace those in the subscripts of its drivers."""
 
-    def name(old: str) -> str:
+    def renamed(old: Variable) -> Variable:
         return variables_of(values[old])[0] if old in values else old
 
+    own, parents = renamed(axis.variable), tuple(substitute(parent, values) for parent in axis.parents)
     match axis:
-        case Index():
-            return replace(axis, name=name(axis.name))
         case Fused():
-            return Fused(name(axis.name), substitute(axis.outer, values), substitute(axis.inner, values))
+            return Fused(own, *parents)
         case Entries():
-            axes = tuple(substitute(inner, values) for inner in axis.axes)
-            return Entries(name(axis.name), axes, substitute_access(axis.access, values), axis.level)
-    split = axis.split
-    return Part(
-        Split(substitute(split.parent, values), name(split.outer), name(split.inner), split.factor),
-        axis.is_outer,
-    )
+            return Entries(own, parents, substitute_access(axis.access, values), axis.level)
+        case Part(split):
+            return Part(
+                Split(parents[0], renamed(split.outer), renamed(split.inner), split.factor), axis.is_outer
+            )
+    return Index(own)
 
 
 @dataclass(frozen=True, slots=True)
 class Bindings:
     """What the loops around some point have fixed: variables, and splits with a part in use."""
 
-    known: frozenset[str] = frozenset()
-    splits: Mapping[str, Split] = field(default_factory=dict)
+    known: frozenset[Variable] = frozenset()
+    splits: Mapping[Variable, Split] = field(default_factory=dict)  # by the variable that is split
 
     def opening(self, axis: Axis) -> Bindings:
         """At a loop over `axis`, before its variable has a value."""
-        found = {a.split.parent.name: a.split for a in lineage(axis) if isinstance(a, Part)}
+        found = {a.split.parent.variable: a.split for a in axis.lineage if isinstance(a, Part)}
         return Bindings(self.known, {**self.splits, **found})
 
     def bind(self, *axes: Axis) -> Bindings:
+        """Inside loops over `axes`. The second half of a split completes the axis that was split."""
         known, result = set(self.known), self
         for axis in axes:
             result, pending = result.opening(axis), [axis]
             while pending:
                 current = pending.pop()
-                known.add(current.name)
-                if isinstance(current, Part) and current.is_outer and current.split.factor is None:
+                known.add(current.variable)
+                if isinstance(current, Part) and numbers_threads(current):
                     known.add(current.split.begin)
-                if not isinstance(current, Part) or current.sibling.name in known:
-                    pending += parents(current)
+                if not isinstance(current, Part) or current.sibling.variable in known:
+                    pending += current.parents
         return Bindings(frozenset(known), result.splits)
 
-    def knows(self, *names: str) -> bool:
-        return self.known.issuperset(names)
+    def knows(self, *variables: Variable) -> bool:
+        return self.known.issuperset(variables)
 
-    def counter(self, name: str) -> str:
-        """The variable that numbers the entries of `name` if they are split here, else `name` itself."""
-        halves = self.splits.get(name)
-        last = (
-            halves.inner if halves and halves.outer in self.known else name
-        )  # a blocked level stores a half
-        for split in self.splits.values():
-            if isinstance(split.parent, Entries) and [a.name for a in split.parent.axes] in ([name], [last]):
-                return name if name in self.known else split.parent.name
-        return name
-
-    def expand(self, value: Affine) -> Affine:
-        """`value` with each variable that is split, and not yet known, written in its parts."""
-        while parts := {
-            n: self.splits[n].formula for n in value.names if n in self.splits and n not in self.known
-        }:
-            value = value.substitute(parts)
-        return value
+    def counter(self, index: Variable) -> Variable:
+        """The variable that numbers the entries of `index` if they are split here, else `index` itself."""
+        halves = self.splits.get(index)
+        stored = (
+            halves.inner if halves and halves.outer in self.known else index
+        )  # a blocked level has a half
+        for parent in (split.parent for split in self.splits.values()):
+            if isinstance(parent, Entries) and [a.variable for a in parent.axes] in ([index], [stored]):
+                return index if index in self.known else parent.variable
+        return index
 
     def separate(self, value: Affine) -> tuple[Affine, Affine]:
-        """`value` as the sum of a part that is known here and a part that is not."""
-        value = self.expand(value)
-        free = Affine.total(term for term in value.terms if "#" in term[0] and term[0] not in self.known)
+        """`value` as a part that is known here plus one that is not. Splits under way are spelled out."""
+        while split := [v for v in value.variables if v in self.splits and v not in self.known]:
+            value = value.substitute({v: self.splits[v].formula for v in split})
+        free = Affine.total((v, value.coefficient(v)) for v in value.variables if v not in self.known)
         return value - free, free
 
-    def stretch(self, values: Sequence[Affine], extents: Mapping[str, Affine]) -> tuple[Affine, int] | None:
+    def stretch(
+        self, values: Sequence[Affine], extents: Mapping[Variable, Affine]
+    ) -> tuple[Affine, int] | None:
         """The start and length of what `values` span from here in, if that has a fixed length."""
         parts = [self.separate(value) for value in values]
         base, *others = {known - known.constant for known, _ in parts}
@@ -188,15 +223,10 @@ class Bindings:
         low, high = min(low.constant for low, _ in spans), max(high.constant for _, high in spans)
         return base + low, high - low + 1
 
-    def remaining(self, name: str) -> list[Axis]:
-        """The axes that still have to run for the index `name`, if a split of it is under way."""
-        split = self.splits.get(self.counter(name))
-        if split is None or name in self.known:
+    def remaining(self, index: Variable) -> list[Axis]:
+        """The axes that still have to run for `index`, if a split of it is under way."""
+        split = self.splits.get(self.counter(index))
+        if split is None or index in self.known:
             return []
-        parts = [Part(split, True), Part(split, False)]
-        return [
-            axis
-            for part in parts
-            if part.name not in self.known
-            for axis in self.remaining(part.name) or [part]
-        ]
+        parts = [part for part in (Part(split, True), Part(split, False)) if part.variable not in self.known]
+        return [axis for part in parts for axis in self.remaining(part.variable) or [part]]

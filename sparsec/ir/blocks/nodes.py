@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from sparsec.definitions import Intrinsic
+from sparsec.ir.affine import Variable
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis, Bindings
 from sparsec.ir.blocks.plan import Block, Context
@@ -34,6 +35,11 @@ class Loop:
     first: Body = ()
     otherwise: Body = ()
 
+    @property
+    def is_sequential(self) -> bool:
+        """Whether each iteration depends on the one before, as the steps of a scan do."""
+        return self.axis.is_sequential
+
 
 @dataclass(frozen=True, slots=True)
 class Group:
@@ -46,7 +52,7 @@ class Group:
 
 Node = Loop | Group | Block
 Body = tuple[Node, ...]
-Path = tuple[int, ...]
+Address = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +61,7 @@ class Function:
 
     context: Context
     body: Body
-    bounds: Mapping[str, Axis] = field(
-        default_factory=dict
-    )  # extents defined as the most that an axis can run
+
     inits_placed: bool = False
 
 
@@ -66,7 +70,7 @@ class Site:
     """A node with the nodes that enclose it, outermost first."""
 
     node: Node
-    path: Path
+    address: Address
     above: tuple[Loop | Group, ...]
 
     @property
@@ -87,17 +91,24 @@ class Site:
 
     def ancestor(self, depth: int) -> Site:
         """The site of the enclosing node at `depth`, or this one at its own depth."""
-        return Site((*self.above, self.node)[depth], self.path[: depth + 1], self.above[:depth])
+        return Site((*self.above, self.node)[depth], self.address[: depth + 1], self.above[:depth])
 
-    def is_within(self, path: Path) -> bool:
-        return self.path[: len(path)] == path
+    def depth_of(self, axis: Axis) -> int:
+        """Of the enclosing loop over `axis`."""
+        return next(d for d, node in enumerate(self.above) if isinstance(node, Loop) and node.axis == axis)
+
+    def loop_over(self, axis: Axis) -> Loop:
+        return self.ancestor(self.depth_of(axis)).loop
+
+    def is_within(self, address: Address) -> bool:
+        return self.address[: len(address)] == address
 
 
-def sites(body: Body, path: Path = (), above: tuple[Loop | Group, ...] = ()) -> Iterator[Site]:
+def sites(body: Body, address: Address = (), above: tuple[Loop | Group, ...] = ()) -> Iterator[Site]:
     for number, node in enumerate(body):
-        yield Site(node, (*path, number), above)
+        yield Site(node, (*address, number), above)
         if not isinstance(node, Block):
-            yield from sites(node.body, (*path, number), (*above, node))
+            yield from sites(node.body, (*address, number), (*above, node))
 
 
 def block_sites(body: Body) -> list[Site]:
@@ -122,27 +133,31 @@ def read(*nodes: Node) -> set[str]:
     return {access.tensor for block in blocks_in(*nodes) for access in block.reads}
 
 
-def body_at(body: Body, path: Path) -> Body:
-    for number in path:
+def used(*nodes: Node) -> set[str]:
+    return read(*nodes) | written(*nodes)
+
+
+def body_at(body: Body, address: Address) -> Body:
+    for number in address:
         node = body[number]
         assert not isinstance(node, Block)
         body = node.body
     return body
 
 
-def with_body(body: Body, path: Path, new: Iterable[Node]) -> Body:
-    """`body` with the children of the node at `path` replaced. A loop that is left empty goes."""
-    if not path:
+def with_body(body: Body, address: Address, new: Iterable[Node]) -> Body:
+    """`body` with the children of the node at `address` replaced. A loop that is left empty goes."""
+    if not address:
         return tuple(new)
-    node = body[path[0]]
+    node = body[address[0]]
     assert not isinstance(node, Block)
-    inner = with_body(node.body, path[1:], new)
-    return (*body[: path[0]], *([replace(node, body=inner)] if inner else []), *body[path[0] + 1 :])
+    inner = with_body(node.body, address[1:], new)
+    return (*body[: address[0]], *([replace(node, body=inner)] if inner else []), *body[address[0] + 1 :])
 
 
-def replaced(body: Body, path: Path, *new: Node) -> Body:
-    siblings = body_at(body, path[:-1])
-    return with_body(body, path[:-1], (*siblings[: path[-1]], *new, *siblings[path[-1] + 1 :]))
+def replaced(body: Body, address: Address, *new: Node) -> Body:
+    siblings = body_at(body, address[:-1])
+    return with_body(body, address[:-1], (*siblings[: address[-1]], *new, *siblings[address[-1] + 1 :]))
 
 
 def nest(loops: Sequence[Loop], *body: Node) -> Body:
@@ -163,17 +178,17 @@ def map_blocks(body: Body, change: Callable[[Block], Block | None]) -> Body:
     return tuple(result)
 
 
-def substitute(node: Node, values: Mapping[str, Subscript]) -> Node:
+def substitute(node: Node, values: Mapping[Variable, Subscript]) -> Node:
     if isinstance(node, Block):
         return node.substitute(values)
     node = replace(node, body=tuple(substitute(child, values) for child in node.body))
     return replace(node, axis=axes.substitute(node.axis, values)) if isinstance(node, Loop) else node
 
 
-def common_path(found: Iterable[Site]) -> Path:
+def common_address(found: Iterable[Site]) -> Address:
     """The path of the innermost node that encloses them all."""
     shared: list[int] = []
-    for numbers in zip(*(site.path[:-1] for site in found), strict=False):
+    for numbers in zip(*(site.address[:-1] for site in found), strict=False):
         if len(set(numbers)) > 1:
             break
         shared.append(numbers[0])

@@ -7,66 +7,16 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from sparsec.formats.locality import Locality
-from sparsec.formats.slicing import Slicing
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, fresh, numbered
+from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.algebra import Monoid
-from sparsec.ir.formats import Format
+from sparsec.ir.blocks.axes import Axis
+from sparsec.ir.blocks.tensors import Declaration, Input, Temporary
+from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Subscript
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.support import Support, support
-
-
-@dataclass(frozen=True, slots=True)
-class Pattern:
-    """The leading levels that a tensor borrows from another, so that only its values are stored."""
-
-    owner: str
-    levels: int
-
-
-@dataclass(frozen=True, slots=True)
-class Tensor:
-    name: str
-    dtype: str
-    shape: tuple[Affine, ...]
-    role: Literal["input", "output", "temporary"] = "temporary"
-    format: Format | None = None  # None until the loop order suggests one
-    partial: bool = False  # entries can be absent
-    pattern: Pattern | None = None
-    label: str = ""  # the user's name, which differs for an overwritten value
-    index_type: str = "int32"
-    checked: bool = True  # an input whose indices need no vetting
-    prepared: bool = False  # an input that is repacked once, ahead of all calls
-    lends: bool = False  # it outlives all loops, so other tensors may borrow its pattern
-    raw: bool = False  # an input whose entries are taken one by one, in any order
-    is_state: bool = False  # of a scan
-    double_buffered: bool = False
-    scratch: bool = False  # kept zero between uses by a block that clears it
-    shared: bool = False  # a copy that the threads of a block on a GPU fill together
-    source: str | None = None  # the operand that this input is made from, or that this copy stands in for
-    short: tuple[int, ...] = ()  # the dimensions of an input whose coordinates take 16 bits
-    full: tuple[int, ...] = ()  # those in which every coordinate has an entry
-    localities: tuple[Locality, ...] = ()  # of an input's levels
-
-    def coordinate_type(self, dimension: int) -> str:
-        return "uint16" if dimension in self.short else self.index_type
-
-    @property
-    def stands_for(self) -> str | None:
-        """The operand whose place this copy takes, and which would itself be repacked if it were bound."""
-        return self.source if self.role == "temporary" else None
-
-    @property
-    def layout(self) -> Format:
-        assert self.format is not None
-        return self.format
-
-    @property
-    def is_assembled(self) -> bool:
-        return self.role != "input" and self.pattern is None and not self.layout.is_dense
 
 
 @dataclass(frozen=True)
@@ -83,7 +33,7 @@ class Block:
     monoid: Monoid | None = None
     init: Expr | None = None
     role: Literal["compute", "helper", "init", "clear"] = "compute"
-    scan: str | None = None
+
     inside: str | None = None  # the block whose expression this reduction was part of
     reassociates: bool = False  # it combines partial results, which it may do in any order
     atomic: bool = False  # threads of a GPU may update one element at once
@@ -97,14 +47,29 @@ class Block:
         return tuple(nodes.accesses(*self.expressions)[1:])
 
     @cached_property
-    def indices(self) -> tuple[str, ...]:
+    def indices(self) -> tuple[Variable, ...]:
         return nodes.free_indices(self.target, self.value)
+
+    @property
+    def sequence(self) -> Variable | None:
+        """The variable of the sequential loop that the block belongs to."""
+        return next((index for index in self.indices if index.is_sequential), None)
+
+    @property
+    def own_indices(self) -> list[Variable]:
+        """Those for which it has loops of its own."""
+        return [index for index in self.indices if not index.is_sequential]
+
+    @property
+    def is_plain_sum(self) -> bool:
+        """Whether it sums from zero, into a target that it subscripts by distinct indices."""
+        return self.monoid is algebra.SUM and self.init == self.identity and self.target.is_plain
 
     @property
     def identity(self) -> Expr:
         return nodes.literal((self.monoid or algebra.SUM).identity(self.target.dtype), self.target.dtype)
 
-    def substitute(self, values: Mapping[str, Subscript]) -> Block:
+    def substitute(self, values: Mapping[Variable, Subscript]) -> Block:
         target, value = nodes.substitute_access(self.target, values), nodes.substitute(self.value, values)
         return replace(
             self, target=target, value=value, init=self.init and nodes.substitute(self.init, values)
@@ -131,15 +96,18 @@ class Fault:
 class Context:
     """The declarations that blocks refer to. A pass works on a `copy`, and adds to it."""
 
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    extents: dict[str, Affine] = field(default_factory=dict)  # of each variable
+    tensors: dict[str, Declaration] = field(default_factory=dict)
+    extents: dict[Variable, Affine] = field(default_factory=dict)
+    bounds: Mapping[str, Axis] = field(default_factory=dict)  # symbols for the most that an axis can run
+    aliases: Mapping[str, str] = field(
+        default_factory=dict
+    )  # the name of a copy that is not needed -> the input
     faults: tuple[Fault, ...] = ()
     conversions: tuple[str, ...] = ()  # in words, for explain()
-    slicings: tuple[Slicing, ...] = ()
-    scans: frozenset[str] = frozenset()  # the variables that scans step through
+
     huge: frozenset[str] = frozenset()  # extents that dwarf the entries: nothing may be allocated by them
     multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent
-    index_type: str = "int32"
+    index_type: DType = INT32  # of the sparse tensors that the kernel assembles
     observes_storage: bool = False  # the program asks what is stored, so no padding may be added
     _supports: dict[int, tuple[Expr, Support]] = field(default_factory=dict, repr=False, compare=False)
 
@@ -150,26 +118,27 @@ class Context:
     def sparse(self) -> set[str]:
         return {name for name, tensor in self.tensors.items() if tensor.partial}
 
-    def support(self, value: Expr) -> Support:
-        """It is asked for after every step.
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {name: tensor for name, tensor in self.tensors.items() if isinstance(tensor, Input)}
 
-        Whether a tensor is partial is settled before anything reads it.
-        """
+    def support(self, value: Expr) -> Support:
+        """Where `value` is present. It is cached, since each step asks and no tensor stops being partial."""
         if id(value) not in self._supports:
             self._supports[id(value)] = value, support(value, self.sparse)
         return self._supports[id(value)][1]
 
     def is_huge(self, extent: Affine) -> bool:
-        return any(name in self.huge for name in extent.names)
+        return not self.huge.isdisjoint(extent.symbols)
 
-    def variable(self, name: str, extent: Affine) -> str:
-        variable = fresh(name, self.extents)
+    def variable(self, name: str, extent: Affine) -> Variable:
+        variable = Variable(name)
         self.extents[variable] = extent
         return variable
 
-    def twins(self, variables: Iterable[str]) -> dict[str, Subscript]:
+    def twins(self, variables: Iterable[Variable]) -> dict[Variable, Subscript]:
         """A renaming to new variables with the same names and extents."""
-        return {name: Affine.of(self.variable(name, self.extents[name])) for name in variables}
+        return {old: Affine.of(self.variable(old.name, self.extents[old])) for old in variables}
 
     def whole(self, tensor: str, like: Access | None = None) -> Access:
         """An access to all of `tensor` by new variables, named after the subscripts of `like`."""
@@ -177,13 +146,13 @@ class Context:
         names: list[str] = []
         for dimension in range(len(found.shape)):
             plain = like.plain[dimension] if like else None
-            names.append(numbered(plain.partition("#")[0] if plain else f"d{dimension}", names))
+            names.append(numbered(plain.name if plain else f"d{dimension}", names))
         return nodes.access_of(tensor, map(self.variable, names, found.shape), found.dtype)
 
-    def temporary(self, name: str, indices: Iterable[str], dtype: str, partial: bool) -> Access:
+    def temporary(self, name: str, indices: Iterable[Variable], dtype: DType, partial: bool) -> Access:
         """Declare a temporary over `indices`, under `name` or a numbered variant of it."""
         name, indices = numbered(name, self.tensors), tuple(indices)
-        self.tensors[name] = Tensor(name, dtype, tuple(self.extents[i] for i in indices), partial=partial)
+        self.tensors[name] = Temporary(name, dtype, tuple(self.extents[i] for i in indices), partial=partial)
         return nodes.access_of(name, indices, dtype)
 
     def update(self, name: str, **changes: object) -> None:
@@ -194,3 +163,9 @@ class Context:
 class Plan:
     context: Context
     blocks: tuple[Block, ...]
+
+    def block(self, name: str) -> Block | None:
+        return next((block for block in self.blocks if block.name == name), None)
+
+    def replacing(self, changes: Mapping[Block, Iterable[Block]], context: Context) -> Plan:
+        return Plan(context, tuple(new for block in self.blocks for new in changes.get(block, [block])))

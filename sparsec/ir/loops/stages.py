@@ -30,7 +30,7 @@ class Repeat:
 
 
 @dataclass(frozen=True, slots=True)
-class Temporary:
+class GlobalArray:
     parameter: Parameter
     dtype: str
     count: ir.Expr
@@ -42,6 +42,6 @@ class Host:
 
     numbers: dict[ir.Var, Parameter]
     lets: tuple[ir.Let, ...]
-    temporaries: tuple[Temporary, ...]
+    temporaries: tuple[GlobalArray, ...]
     stages: tuple[Stage | Repeat, ...]
     can_fail: bool  # if not, nothing has to wait for its status

@@ -9,15 +9,15 @@ from functools import reduce
 
 from sparsec.errors import Span
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.algebra import Monoid, Operator
-from sparsec.ir.dtypes import Number
+from sparsec.ir.dtypes import BOOL, INT64, UNTYPED, DType, Number
 
 
 @dataclass(frozen=True, slots=True)
 class Literal:
     value: Number
-    dtype: str
+    dtype: DType
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Coordinate:
     """Indices or extents, used as a value."""
 
     value: Affine
-    dtype: str = "int64"
+    dtype: DType = INT64
 
 
 Known = typing.Literal["", "checked", "in range", "permutation"]
@@ -51,11 +51,11 @@ Subscript = Affine | Gather
 class Access:
     tensor: str
     subscripts: tuple[Subscript, ...]
-    dtype: str = ""
+    dtype: DType = UNTYPED
     span: Span | None = field(default=None, compare=False, repr=False)
 
     @property
-    def plain(self) -> tuple[str | None, ...]:
+    def plain(self) -> tuple[Variable | None, ...]:
         """For each subscript, its variable if it is a variable and nothing more."""
         return tuple(s.plain if isinstance(s, Affine) else None for s in self.subscripts)
 
@@ -64,27 +64,31 @@ class Access:
         """Whether the subscripts are distinct variables."""
         return len(set(self.plain) - {None}) == len(self.subscripts)
 
+    def shared_with(self, other: Access) -> set[Variable]:
+        """The variables that are the whole subscript of one dimension in both."""
+        return {ours for ours, theirs in zip(self.plain, other.plain, strict=True) if ours and ours is theirs}
+
 
 @dataclass(frozen=True, slots=True)
 class Stored:
     access: Access
-    dtype: str = "bool"
+    dtype: DType = BOOL
 
 
 @dataclass(frozen=True, slots=True)
 class Apply:
     operator: Operator
     arguments: tuple[Expr, ...]
-    dtype: str = ""
+    dtype: DType = UNTYPED
     span: Span | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Reduce:
     monoid: Monoid
-    indices: tuple[str, ...]
+    indices: tuple[Variable, ...]
     body: Expr
-    dtype: str = ""
+    dtype: DType = UNTYPED
     implicit: bool = False  # an implicit sum keeps its body's type
     locates: bool = False  # the result is where the extremum lies: argmax or argmin
     span: Span | None = field(default=None, compare=False, repr=False)
@@ -98,7 +102,7 @@ class Statement:
     """`target = value`.
 
     A scatter has the `combiner` of its collisions, and the tensor `previous` that it starts from,
-    if any. A scan's state is written slice by slice; the statements of its step have its `scan`
+    if any. A scan's state is written slice by slice, and the targets of its step have a sequential
     variable. A statement that `is_derived` is the compiler's own, and its target keeps every absence.
     """
 
@@ -107,8 +111,12 @@ class Statement:
     combiner: Monoid | None = None
     previous: str | None = None
     is_slice: bool = False
-    scan: str | None = None
     is_derived: bool = False
+
+    @property
+    def sequence(self) -> Variable | None:
+        """The variable of the sequential loop that the statement belongs to."""
+        return next((index for index in free_indices(self.target) if index.is_sequential), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,13 +189,22 @@ def map_accesses(node: Expr, change: Callable[[Access], Access]) -> Expr:
     return change(node) if isinstance(node, Access) else node
 
 
-def variables_of(subscript: Subscript) -> tuple[str, ...]:
+def replaced(node: Expr, old: Expr, new: Expr) -> Expr:
+    return new if node == old else map_children(node, lambda child: replaced(child, old, new))
+
+
+def variables_of(subscript: Subscript) -> tuple[Variable, ...]:
     return subscript.variables if isinstance(subscript, Affine) else free_indices(subscript.index)
 
 
-def free_indices(*roots: Expr) -> tuple[str, ...]:
+def is_stepped(subscript: Subscript) -> bool:
+    """Whether it moves with a sequential loop."""
+    return any(variable.is_sequential for variable in variables_of(subscript))
+
+
+def free_indices(*roots: Expr) -> tuple[Variable, ...]:
     """The variables that no reduction binds, as they first appear."""
-    found: list[str] = []
+    found: list[Variable] = []
     for node in roots:
         match node:
             case Access():
@@ -201,7 +218,7 @@ def free_indices(*roots: Expr) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def substitute(node: Expr, values: Mapping[str, Subscript]) -> Expr:
+def substitute(node: Expr, values: Mapping[Variable, Subscript]) -> Expr:
     """Replace variables. One that a reduction binds may only be given another name."""
     if isinstance(node, Access):
         return substitute_access(node, values)
@@ -214,28 +231,28 @@ def substitute(node: Expr, values: Mapping[str, Subscript]) -> Expr:
     return node
 
 
-def substitute_access(access: Access, values: Mapping[str, Subscript]) -> Access:
+def substitute_access(access: Access, values: Mapping[Variable, Subscript]) -> Access:
     subscripts = tuple(_substitute_subscript(subscript, values) for subscript in access.subscripts)
     return Access(access.tensor, subscripts, access.dtype, access.span)
 
 
-def _substitute_subscript(subscript: Subscript, values: Mapping[str, Subscript]) -> Subscript:
+def _substitute_subscript(subscript: Subscript, values: Mapping[Variable, Subscript]) -> Subscript:
     if isinstance(subscript, Gather):
         return replace(subscript, index=substitute(subscript.index, values))
     if subscript.plain is not None and subscript.plain in values:
         return values[subscript.plain]
-    affine = {name: value for name in subscript.names if isinstance(value := values.get(name), Affine)}
-    assert len(affine) == sum(name in values for name in subscript.names), "a gather inside an affine term"
+    affine = {v: value for v in subscript.variables if isinstance(value := values.get(v), Affine)}
+    assert len(affine) == sum(v in values for v in subscript.variables), "a gather inside an affine term"
     return subscript.substitute(affine)
 
 
-def takes_gather(node: Expr, variable: str) -> bool:
+def takes_gather(node: Expr, variable: Variable) -> bool:
     """Whether `variable` could be replaced by a gather: it appears only as a whole subscript."""
     for part in walk(node):
-        if isinstance(part, Coordinate) and variable in part.value.names:
+        if isinstance(part, Coordinate) and variable in part.value.variables:
             return False
         if isinstance(part, Access) and any(
-            isinstance(s, Affine) and variable in s.names and s.plain is None for s in part.subscripts
+            isinstance(s, Affine) and variable in s.variables and s.plain is None for s in part.subscripts
         ):
             return False
     return True
@@ -245,28 +262,32 @@ def subscript_value(subscript: Subscript) -> Expr:
     return Coordinate(subscript) if isinstance(subscript, Affine) else subscript.index
 
 
-def renaming(old: Iterable[str], new: Iterable[str]) -> dict[str, Subscript]:
+def renaming(old: Iterable[Variable], new: Iterable[Variable]) -> dict[Variable, Subscript]:
     return {a: Affine.of(b) for a, b in zip(old, new, strict=True)}
 
 
-def access_of(tensor: str, indices: Iterable[str], dtype: str) -> Access:
+def access_of(tensor: str, indices: Iterable[Variable], dtype: DType = UNTYPED) -> Access:
     return Access(tensor, tuple(map(Affine.of, indices)), dtype)
 
 
-def literal(value: Number, dtype: str) -> Literal:
+def literal(value: Number, dtype: DType) -> Literal:
     return Literal(dtypes.convert(value, dtype), dtype)
 
 
 def apply(operator: Operator, *arguments: Expr) -> Apply:
     """An operator on arguments that already have its types."""
-    return Apply(operator, arguments, "bool" if operator in algebra.COMPARISONS else arguments[0].dtype)
+    return Apply(operator, arguments, BOOL if operator in algebra.COMPARISONS else arguments[0].dtype)
 
 
 def is_call(node: Expr, *operators: Operator) -> bool:
     return isinstance(node, Apply) and node.operator in operators
 
 
-def cast(node: Expr, dtype: str) -> Expr:
+def is_zero(node: Expr) -> bool:
+    return isinstance(node, Literal) and node.value == 0
+
+
+def cast(node: Expr, dtype: DType) -> Expr:
     if node.dtype == dtype:
         return node
     if isinstance(node, Literal):
@@ -280,7 +301,7 @@ def conjoin(conditions: Iterable[Expr]) -> Expr | None:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
-    if isinstance(condition, Apply) and condition.operator == algebra.AND and condition.dtype == "bool":
+    if isinstance(condition, Apply) and condition.operator is algebra.AND and condition.dtype is BOOL:
         return [part for argument in condition.arguments for part in conjuncts(argument)]
     return [condition]
 
@@ -293,6 +314,6 @@ def where(value: Expr, *conditions: Expr) -> Expr:
 
 
 def split_where(value: Expr) -> tuple[Expr, list[Expr]]:
-    if isinstance(value, Apply) and value.operator == algebra.WHERE:
+    if isinstance(value, Apply) and value.operator is algebra.WHERE:
         return value.arguments[0], conjuncts(value.arguments[1])
     return value, []

@@ -1,7 +1,7 @@
 """Notation as text."""
 
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, label
+from sparsec.ir.affine import Affine
 from sparsec.ir.dtypes import Number
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Statement, Stored
 
@@ -23,7 +23,9 @@ def show_statement(statement: Statement) -> str:
 
 
 def _number(value: Number) -> tuple[str, int]:
-    text = repr(int(value) if isinstance(value, bool) else value)
+    if isinstance(value, complex) and value.imag and value.real:
+        return f"{value.real!r} {'-' if value.imag < 0 else '+'} {abs(value.imag)!r}j", _SUM
+    text = f"{value.imag!r}j" if value.imag else repr(value.real)
     return text, _UNARY if text.startswith("-") else _ATOM
 
 
@@ -40,7 +42,7 @@ def _text(node: Expr, casts: bool) -> tuple[str, int]:
             return f"stored({show(node.access)})", _ATOM
         case Reduce():
             name = f"arg{node.monoid.name}" if node.locates else node.monoid.name
-            return f"{name}({', '.join(map(label, node.indices))}, {show(node.body, casts=casts)})", _ATOM
+            return f"{name}({', '.join(map(str, node.indices))}, {show(node.body, casts=casts)})", _ATOM
     return _application(node, casts)
 
 
@@ -49,15 +51,15 @@ def _application(node: Apply, casts: bool) -> tuple[str, int]:
         return show(node.arguments[number], context, casts=casts)
 
     operator = node.operator
-    if operator == algebra.WHERE:
+    if operator is algebra.WHERE:
         # A condition is tested against zero anyway, so its cast to bool would only be noise.
         return f"{part(0, _WHERE)} where {show(node.arguments[1], _SELECT, casts=False)}", _WHERE
-    if operator == algebra.SELECT:
+    if operator is algebra.SELECT:
         return f"{part(0, _COMPARE)} if {part(1, _COMPARE)} else {part(2, _SELECT)}", _SELECT
-    if operator == algebra.CAST and not casts:
+    if operator in (algebra.CAST, algebra.FILLED) and not casts:
         return _text(node.arguments[0], casts)
     if not operator.symbol:
-        name = node.dtype if operator == algebra.CAST else operator.name
+        name = node.dtype if operator is algebra.CAST else operator.name
         return f"{name}({', '.join(part(n, _WHERE) for n in range(operator.arity))})", _ATOM
     if operator.arity == 1:
         return f"{operator.symbol}{part(0, _UNARY)}", _UNARY

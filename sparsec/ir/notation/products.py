@@ -1,9 +1,12 @@
 """Products as lists of factors, and sums of products as one reduction."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
 
 from sparsec.ir import algebra, dtypes
+from sparsec.ir.affine import Variable
+from sparsec.ir.dtypes import DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Apply, Expr, Reduce
 
@@ -25,7 +28,27 @@ class Product:
             self.conditions + other.conditions,
         )
 
-    def expression(self, dtype: str) -> Expr:
+    def without(self, other: "Product") -> "Product | None":
+        """What is left once the parts of `other` are taken out, if it has them all."""
+        pairs = (self.factors, other.factors), (self.denominators, other.denominators)
+        if not all(Counter(theirs) <= Counter(ours) for ours, theirs in pairs):
+            return None
+        factors, denominators = list(self.factors), list(self.denominators)
+        for own, taken in ((factors, other.factors), (denominators, other.denominators)):
+            for part in taken:
+                own.remove(part)
+        left = tuple(condition for condition in self.conditions if condition not in other.conditions)
+        has_all = set(other.conditions) <= set(self.conditions)
+        return Product(tuple(factors), tuple(denominators), left) if has_all else None
+
+    def using(self, index: Variable, wanted: bool = True) -> "Product":
+        """The parts that use `index`, or else those that do not."""
+        groups = self.factors, self.denominators, self.conditions
+        return Product(
+            *(tuple(p for p in group if (index in nodes.free_indices(p)) == wanted) for group in groups)
+        )
+
+    def expression(self, dtype: DType) -> Expr:
         factors = self.factors or (nodes.literal(1, dtype),)
         value = reduce(lambda a, b: nodes.apply(algebra.MULTIPLY, a, b), factors)
         value = reduce(lambda a, b: nodes.apply(algebra.DIVIDE, a, b), self.denominators, value)
@@ -35,13 +58,13 @@ class Product:
 def product_of(value: Expr) -> Product:
     if isinstance(value, Apply):
         first, last = value.arguments[0], value.arguments[-1]
-        if value.operator == algebra.MULTIPLY:
+        if value.operator is algebra.MULTIPLY:
             return product_of(first) * product_of(last)
-        if value.operator == algebra.DIVIDE:
+        if value.operator is algebra.DIVIDE:
             return product_of(first) * Product(denominators=(last,))
-        if value.operator == algebra.WHERE:
+        if value.operator is algebra.WHERE:
             return product_of(first) * Product(conditions=tuple(nodes.conjuncts(last)))
-        if value.operator == algebra.CAST and _widens(first.dtype, value.dtype):
+        if value.operator is algebra.CAST and _widens(first.dtype, value.dtype):
             inner = product_of(first)
             factors, denominators = (
                 tuple(nodes.cast(p, value.dtype) for p in ps) for ps in (inner.factors, inner.denominators)
@@ -50,9 +73,9 @@ def product_of(value: Expr) -> Product:
     return Product((value,))
 
 
-def _widens(narrow: str, wide: str) -> bool:
+def _widens(narrow: DType, wide: DType) -> bool:
     """Whether a product may as well be taken after the cast: only rounding then differs."""
-    return narrow in dtypes.INEXACT and dtypes.promote(narrow, wide) == wide
+    return narrow.is_inexact and dtypes.promote(narrow, wide) == wide
 
 
 def gather_sums(value: Expr, explicit: bool = False) -> Expr:
@@ -61,18 +84,18 @@ def gather_sums(value: Expr, explicit: bool = False) -> Expr:
     An explicit sum keeps its factors outside, unless `explicit`. A sum never takes in a denominator,
     which could turn one infinity into the difference of two.
     """
-    if isinstance(value, Reduce) and value.monoid == algebra.SUM:
+    if isinstance(value, Reduce) and value.monoid is algebra.SUM:
         inner = gather_sums(value.body, explicit)
-        if isinstance(inner, Reduce) and inner.monoid == algebra.SUM:
+        if isinstance(inner, Reduce) and inner.monoid is algebra.SUM:
             return Reduce(algebra.SUM, value.indices + inner.indices, inner.body, value.dtype, value.implicit)
     if not isinstance(value, Apply) or value.operator not in (algebra.MULTIPLY, algebra.WHERE):
         return value
-    masks = value.operator == algebra.WHERE
+    masks = value.operator is algebra.WHERE
     arguments = [gather_sums(a, explicit) for a in value.arguments]
     sums = [
         (number, a)
         for number, a in enumerate(arguments[: 2 - masks])
-        if isinstance(a, Reduce) and a.monoid == algebra.SUM and (a.implicit or explicit or masks)
+        if isinstance(a, Reduce) and a.monoid is algebra.SUM and (a.implicit or explicit or masks)
     ]
     if len(sums) != 1:
         return value
@@ -89,6 +112,6 @@ def gather_sums(value: Expr, explicit: bool = False) -> Expr:
 
 def _prepended(factor: Expr, product: Expr) -> Expr:
     """`a * (b * c)` as `a * b * c`, the way it was written before the sum was placed."""
-    if isinstance(product, Apply) and product.operator == algebra.MULTIPLY:
+    if isinstance(product, Apply) and product.operator is algebra.MULTIPLY:
         factor, product = _prepended(factor, product.arguments[0]), product.arguments[1]
     return nodes.apply(algebra.MULTIPLY, factor, product)

@@ -8,9 +8,9 @@ from functools import reduce
 from typing import Generic, TypeVar
 
 from sparsec.ir import algebra
-from sparsec.ir.dtypes import Number
+from sparsec.ir.dtypes import BOOL, Number
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored, is_zero
 
 Atom = TypeVar("Atom")
 Other = TypeVar("Other")
@@ -112,11 +112,11 @@ def vanishes(node: Reduce) -> bool:
 
 def _application(node: Apply, sparse: Container[str]) -> Support:
     operator, arguments = node.operator, node.arguments
-    if operator == algebra.FILLED:
+    if operator is algebra.FILLED:
         return EVERYWHERE
-    if operator == algebra.WHERE:
+    if operator is algebra.WHERE:
         return all_of([truth(arguments[1], sparse), support(arguments[0], sparse)])
-    if operator == algebra.SELECT:
+    if operator is algebra.SELECT:
         chosen, other = (NOWHERE if is_zero(a) else support(a, sparse) for a in arguments[::2])
         taken: Support = all_of([truth(arguments[1], sparse), chosen])
         either: Support = any_of([taken, other])
@@ -132,10 +132,6 @@ def _application(node: Apply, sparse: Container[str]) -> Support:
     return either if operator.evaluate(zeros, [a.dtype for a in arguments], node.dtype) == 0 else EVERYWHERE
 
 
-def is_zero(node: Expr) -> bool:
-    return isinstance(node, Literal) and node.value == 0
-
-
 def truth(condition: Expr, sparse: Container[str]) -> Support:
     """Exactly where a bool expression is true."""
     if isinstance(condition, Stored):
@@ -143,7 +139,7 @@ def truth(condition: Expr, sparse: Container[str]) -> Support:
     if isinstance(condition, Literal) and condition.value:
         return EVERYWHERE
     if isinstance(condition, Apply) and condition.operator in (algebra.AND, algebra.OR):
-        return _combine(condition.operator == algebra.OR, (truth(a, sparse) for a in condition.arguments))
+        return _combine(condition.operator is algebra.OR, (truth(a, sparse) for a in condition.arguments))
     # The condition implies the tests inside it. Repeating those would double with each level of nesting.
     return all_of([structure(support(condition, sparse)), condition])
 
@@ -160,9 +156,7 @@ def stored_accesses(formula: Support) -> list[Access]:
 def as_condition(formula: Support) -> Expr:
     parts = [as_condition(part) if isinstance(part, Formula) else part for part in formula.parts]
     operator = algebra.OR if formula.is_union else algebra.AND
-    return (
-        reduce(lambda a, b: nodes.apply(operator, a, b), parts) if parts else Literal(formula.always, "bool")
-    )
+    return reduce(lambda a, b: nodes.apply(operator, a, b), parts) if parts else Literal(formula.always, BOOL)
 
 
 def masked(value: Expr, mask: Support) -> Expr:

@@ -1,19 +1,14 @@
 """The automatic scheduler. It uses only the public steps, so what it chooses can be replayed as text."""
 
-from sparsec.analysis.cost import Estimator
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.variant import Variant
-from sparsec.schedule.apply import Scheduled, start
+from sparsec.schedule.apply import Scheduled
 from sparsec.schedule.auto import blocks, device, nests, planning
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.proposal import Proposal
 
 
 def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
-    planned, orders = planning.plan_blocks(Proposal(plan, variant))
-    scheduled = start(planned.plan, variant.definitions, planned.steps)
-    estimator = Estimator(scheduled.state.context, variant, [graph.block for graph in scheduled.graphs])
-    draft = Draft(scheduled, estimator, variant.target, variant.style)
+    draft, orders = planning.plan_blocks(Draft(Scheduled(plan, variant.definitions), variant))
     if variant.device:
         device.separate_stages(draft)
     nests.follow_orders(draft, orders)

@@ -1,68 +1,55 @@
 """Chooses, for each block, the rule that suits its innermost loops."""
 
-from sparsec.ir import dtypes
-from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.nodes import Loop, blocks_in
-from sparsec.ir.notation.nodes import Gather
+from sparsec.analysis import regions
+from sparsec.ir.blocks.axes import Index
+from sparsec.ir.blocks.nodes import Loop
 from sparsec.schedule.auto import prefetching, sums, tiles
-from sparsec.schedule.auto.draft import STEPS, Draft, ref
+from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
+from sparsec.schedule.steps.loops import vectorize
 
 
 def tune_blocks(draft: Draft) -> None:
-    for name in [block.name for block in reversed(blocks_in(*draft.state.body))]:
-        nest = Nest.of(draft, name)
-        block, buffer = nest.site.block, draft.state.analysis.buffers[nest.site.block.target.tensor]
-        if (
-            not nest.own
-            or block.reassociates
-            or block.role == "clear"
-            or block.target.dtype not in dtypes.FLOATS + dtypes.INTEGERS
-        ):
-            continue
-        candidates = [loop for loop in reversed(nest.own) if nest.suits_vectors(loop)]
-        spatial = next(
-            (loop for loop in candidates if nest.is_spatial(loop) and not buffer.is_assembled), None
-        )
-        summed = next(
-            (
-                loop
-                for loop in candidates
-                if not nest.moves(loop, block.target) and (nest.extent(loop) or 64) >= nest.lanes
-            ),
-            None,
-        )
-        if spatial is not None and isinstance(spatial.axis, axes.Index):
-            prefetching.prefetch_rows(nest)
-            tiles.register_tile(draft, name, spatial.axis.name)
-        elif summed is not None and (isinstance(summed.axis, axes.Index) or _is_chunk(nest, summed)):
-            sums.keep_rows(nest, summed)
-            sums.vector_sums(nest.now, summed.axis.name)
-        elif nest.kind(nest.own[-1]) == "segment":
-            prefetching.prefetch_segments(nest)
-            if not buffer.is_assembled and nest.own[-1].mode != "parallel":
-                sums.segment(nest.now)
-        elif _stores_lanes(nest):
-            draft.attempt(STEPS.vectorize(ref(nest.site, nest.own[-1])))
-        else:
-            prefetching.prefetch_values(nest)
-            sums.dense_block(nest.now)
+    for block in reversed(draft.blocks):
+        nest = Nest.of(draft, block.name)
+        if nest.own and not block.reassociates and block.role != "clear" and block.target.dtype.is_real:
+            _tune(nest)
+
+
+def _tune(nest: Nest) -> None:
+    candidates, last = [loop for loop in reversed(nest.own) if nest.suits_vectors(loop)], nest.own[-1]
+    spatial = [loop for loop in candidates if nest.is_spatial(loop) and not nest.buffer.is_assembled]
+    summed = [
+        loop for loop in candidates if not nest.moves_target(loop) and (nest.extent(loop) or 64) >= nest.lanes
+    ]
+    if spatial and isinstance(spatial[0].axis, Index):
+        prefetching.prefetch_rows(nest)
+        tiles.register_tile(nest.now, spatial[0].axis)
+    elif summed and (isinstance(summed[0].axis, Index) or _is_chunk(nest, summed[0])):
+        sums.keep_rows(nest, summed[0])
+        sums.vector_sums(nest.now, summed[0].axis)
+    elif nest.kind(last) == "segment":
+        prefetching.prefetch_segments(nest)
+        if not nest.buffer.is_assembled and last.mode != "parallel":
+            sums.segment(nest.now)
+    elif _stores_lanes(nest):
+        nest.draft.attempt(vectorize(nest.ref(last)))
+    else:
+        prefetching.prefetch_values(nest)
+        sums.dense_block(nest.now)
 
 
 def _is_chunk(nest: Nest, loop: Loop) -> bool:
-    """Whether the loop is a long piece of a split.
-
-    The short rows of a format's blocks have their own rule.
-    """
+    """Whether the loop is a long piece of a split. The short rows of a format's blocks have their own rule."""
     return loop is nest.own[-1] and (nest.extent(loop) or 0) >= SMALL_BLOCK
 
 
 def _stores_lanes(nest: Nest) -> bool:
     """Whether the block permutes whole vectors of results, which it computes from contiguous operands."""
-    block, last = nest.site.block, nest.own[-1]
+    last, permutes = nest.own[-1], any(map(regions.permutes, nest.block.target.subscripts))
     return (
-        block.monoid is None
-        and any(isinstance(s, Gather) and s.known == "permutation" for s in block.target.subscripts)
+        permutes
+        and nest.block.monoid is None
         and not last.mode
         and (nest.extent(last) or 1) % nest.lanes == 0
     )

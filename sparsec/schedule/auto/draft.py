@@ -1,34 +1,109 @@
 """A schedule that is being chosen. Rules propose steps, and the verifier has the last word."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from sparsec.analysis.cost import Estimator
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.graph import iteration_graph
 from sparsec.analysis.streaming import can_stream
 from sparsec.errors import ScheduleError
-from sparsec.ir.affine import label, numbered
-from sparsec.ir.blocks.nodes import Loop, Site, loop_sites
-from sparsec.ir.target import Target
+from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, loop_sites
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import Declaration
+from sparsec.ir.variant import Variant
 from sparsec.schedule.apply import Scheduled
-from sparsec.schedule.language import Schedule
+from sparsec.schedule.arguments import LoopName
+from sparsec.schedule.auto.ordering import Ordering, best_ordering
 from sparsec.schedule.state import State
+from sparsec.schedule.step import Step
+from sparsec.schedule.steps.loops import reorder
 from sparsec.tuning import Style
-
-STEPS = Schedule()
 
 
 @dataclass
 class Draft:
     scheduled: Scheduled
-    _estimator: Estimator
-    target: Target
-    style: Style
+    variant: Variant
+    _estimator: Estimator | None = None  # of the plain nest, once the loops have been asked for
+
+    def after(self, *steps: Step) -> Draft | None:
+        """Another draft with `steps` applied; or None if one is refused, or leads to what cannot run well."""
+        try:
+            draft = replace(self, scheduled=reduce(Scheduled.then, steps, self.scheduled))
+        except ScheduleError:
+            return None
+        return draft if draft._is_viable() else None
+
+    def attempt(self, *steps: Step) -> bool:
+        """Apply all of `steps`, or none."""
+        if draft := self.after(*steps):
+            self.scheduled = draft.scheduled
+        return draft is not None
+
+    def _is_viable(self) -> bool:
+        if loops := self.scheduled.rewritten:  # an unsorted operand should not have to be sorted
+            return all(
+                can_stream(t.name, loops.analysis) for t in self.plan.context.inputs.values() if t.is_raw
+            )
+        # A GPU assembles nothing, and its threads cannot count off the distinct rows of a coordinate list.
+        tensors = self.with_formats.tensors if self.variant.device else {}
+        borrowed = (tensor.pattern for tensor in tensors.values() if tensor.pattern)
+        return not any(tensor.format and tensor.is_assembled for tensor in tensors.values()) and not any(
+            tensors[pattern.owner].layout.repeats(pattern.levels - 1) for pattern in borrowed
+        )
+
+    @property
+    def style(self) -> Style:
+        return self.variant.style
+
+    # While the plan is being chosen.
+
+    @property
+    def plan(self) -> Plan:
+        return self.scheduled.plan
+
+    @property
+    def with_formats(self) -> Context:
+        """The plan's declarations, once every tensor has been given a format."""
+        return self.scheduled.ordered[0]
+
+    def plan_estimator(self) -> Estimator:
+        return Estimator(self.plan.context, self.variant, self.plan.blocks)
+
+    def orderings(self, names: Iterable[str]) -> tuple[list[Ordering], Estimator]:
+        """The best order of each of these blocks' loops, and the estimates once all formats are chosen."""
+        context, blocks = self.with_formats, {block.name: block for block in self.plan.blocks}
+        estimator = Estimator(context, self.variant, self.plan.blocks)
+        return [best_ordering(iteration_graph(blocks[name], context), estimator) for name in names], estimator
+
+    # Once it has loops.
 
     @property
     def state(self) -> State:
-        return self.scheduled.state
+        return self.scheduled.loops.state
+
+    @property
+    def analysis(self) -> Analysis:
+        return self.state.analysis
+
+    @property
+    def tensors(self) -> Mapping[str, Declaration]:
+        return self.state.context.tensors
+
+    @property
+    def blocks(self) -> list[Block]:
+        return blocks_in(*self.state.body)
 
     @property
     def estimator(self) -> Estimator:
+        if self._estimator is None:
+            blocks = [graph.block for graph in self.scheduled.loops.graphs]
+            self._estimator = Estimator(self.state.context, self.variant, blocks)
         return self._estimator.within(self.state.context)
 
     @property
@@ -36,33 +111,16 @@ class Draft:
         """The temporary that the latest step made."""
         return next(reversed(self.state.context.tensors))
 
-    def attempt(self, steps: Schedule) -> bool:
-        """Apply all of `steps`, or none if one is refused or an unsorted operand would have to be sorted."""
-        scheduled = self.scheduled
-        try:
-            for step in steps._steps:
-                scheduled = scheduled.then(step)
-        except ScheduleError:
-            return False
-        raw = (name for name, tensor in self.state.context.tensors.items() if tensor.raw)
-        if not all(can_stream(name, scheduled.analysis) for name in raw):
-            return False
-        self.scheduled = scheduled
-        return True
-
     def halves(self, site: Site, loop: Loop) -> tuple[str, str]:
         """Names for the two parts of `loop`, which lies around the block at `site`."""
-        taken = {
-            label(other.loop.axis.name)
-            for other in loop_sites(self.state.body)
-            if other.path[0] == site.path[0]
-        }
-        return numbered(f"{label(loop.axis.name)}o", taken), numbered(f"{label(loop.axis.name)}i", taken)
-
-    def work(self, site: Site) -> float:
-        return self.estimator.points(site.block.value, site.block.indices)
+        taken = {other.loop.axis.name for other in loop_sites((site.ancestor(0).node,))}
+        return numbered(f"{loop.axis.name}o", taken), numbered(f"{loop.axis.name}i", taken)
 
 
-def ref(site: Site, loop: Loop | str) -> str:
+def ref(site: Site, loop: Loop | Variable | str) -> LoopName:
     """How a step names a loop around the block at `site`."""
-    return f"{site.block.name}.{loop if isinstance(loop, str) else label(loop.axis.name)}"
+    return LoopName(loop.axis.name if isinstance(loop, Loop) else str(loop), site.block.name)
+
+
+def in_order(site: Site, loops: Iterable[Loop | Variable | str]) -> Step:
+    return reorder(*(ref(site, loop) for loop in loops))

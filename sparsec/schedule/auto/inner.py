@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from sparsec.analysis import regions
+from sparsec.analysis.domains import Domain
+from sparsec.analysis.storage import Buffer
 from sparsec.ir.affine import Affine
-from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
-from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.arguments import LoopName
+from sparsec.schedule.auto.draft import Draft, ref
+from sparsec.schedule.step import Step
+from sparsec.schedule.steps.loops import split
 
 SMALL_BLOCK = 64  # dense iterations that are worth writing out
 
@@ -29,75 +35,90 @@ class Nest:
     @property
     def now(self) -> Nest:
         """The same block, after the steps that have been taken since."""
-        return Nest.of(self.draft, self.site.block.name)
-
-    def loop(self, name: str) -> Loop:
-        return next(loop for loop in self.site.loops() if loop.axis.name == name)
+        return Nest.of(self.draft, self.block.name)
 
     @property
+    def block(self) -> Block:
+        return self.site.block
+
+    @property
+    def buffer(self) -> Buffer:
+        """Of the block's target."""
+        return self.draft.analysis.buffers[self.block.target.tensor]
+
+    @cached_property
     def own(self) -> list[Loop]:
         found: list[Loop] = []
         for node in reversed(self.site.above):
-            if not isinstance(node, Loop) or len(blocks_in(node)) > 1 or axes.is_scan(node.axis):
+            if not isinstance(node, Loop) or len(blocks_in(node)) > 1 or node.is_sequential:
                 break
             found.insert(0, node)
         return found
 
     @property
     def lanes(self) -> int:
-        return self.draft.target.lanes(self.site.block.target.dtype)
+        return self.draft.variant.target.lanes(self.block.target.dtype)
+
+    @property
+    def registers(self) -> int:
+        return self.draft.variant.target.vector_registers
+
+    @property
+    def scatters(self) -> bool:
+        return regions.scatters(self.block.target, self.draft.state.context)
+
+    def ref(self, loop: Loop | str) -> LoopName:
+        return ref(self.site, loop)
+
+    def split(self, loop: Loop, factor: int) -> tuple[Step, LoopName, LoopName]:
+        """The step, and the names of the loops that it makes."""
+        outer, inner = self.draft.halves(self.site, loop)
+        return split(self.ref(loop), outer, inner, factor), self.ref(outer), self.ref(inner)
+
+    def domain(self, loop: Loop) -> Domain:
+        return self.draft.analysis.domain(self.site.ancestor(self.site.depth_of(loop.axis)))
 
     def kind(self, loop: Loop) -> str:
-        return self.draft.state.analysis.domain(self.site.ancestor(self.site.above.index(loop))).kind
+        return self.domain(loop).kind
 
     def extent(self, loop: Loop) -> int | None:
-        return self.draft.state.context.extents[loop.axis.name].value
+        return self.draft.state.context.extents[loop.axis.variable].value
 
     def is_spatial(self, loop: Loop) -> bool:
-        return regions.is_spatial(loop.axis, self.site.block.target, self.draft.state.context)
+        return regions.is_spatial(loop.axis, self.block.target, self.draft.state.context)
 
-    def moves(self, loop: Loop, access: Access) -> bool:
-        return any(ancestor.name in nodes.free_indices(access) for ancestor in axes.lineage(loop.axis))
+    def moves_target(self, loop: Loop) -> bool:
+        return loop.axis.moves(self.block.target)
 
     def is_dense(self, loop: Loop) -> bool:
         """Whether the loop is a range that no sparse level depends on."""
-        analysis, before = self.draft.state.analysis, self.site.bindings(self.site.above.index(loop))
-        pending = (
-            route.trimmed().steps[len(route.known(before).steps) :]
-            for route in analysis.routes(self.site.node)
+        before, paths = (
+            self.site.bindings(self.site.depth_of(loop.axis)),
+            self.draft.analysis.paths(self.block),
         )
-        sparse = {name for steps in pending for step in steps for name in nodes.variables_of(step.subscript)}
-        return (
-            self.kind(loop) == "range"
-            and not axes.entries_of(loop.axis)
-            and not sparse & set(axes.roots(loop.axis))
-        )
+        pending = (step for path in paths for step in path.trimmed().steps[len(path.known(before).steps) :])
+        sparse = {variable for step in pending for variable in nodes.variables_of(step.subscript)}
+        return self.kind(loop) == "range" and not loop.axis.entries and sparse.isdisjoint(loop.axis.roots)
 
     def is_contiguous(self, loop: Loop, access: Access) -> bool:
-        slots = self.draft.state.context.tensors[access.tensor].layout.slots
+        slots = self.draft.tensors[access.tensor].layout.slots
         last = access.subscripts[slots[-1].dimension] if slots else None
-        return isinstance(last, Affine) and any(last.coefficient(root) == 1 for root in axes.roots(loop.axis))
+        return isinstance(last, Affine) and any(last.coefficient(root) == 1 for root in loop.axis.roots)
 
     def suits_vectors(self, loop: Loop) -> bool:
-        block = self.site.block
-        moved = [access for access in nodes.accesses(block.target, block.value) if self.moves(loop, access)]
-        if loop.mode == "parallel" and len(self.own) > 1:
+        if (loop.mode == "parallel" and len(self.own) > 1) or (self.extent(loop) or 4) < 4:
             return False
-        return (
-            self.is_dense(loop)
-            and all(self.is_contiguous(loop, access) for access in moved)
-            and (self.extent(loop) or 4) >= 4
-        )
+        moved = filter(loop.axis.moves, nodes.accesses(self.block.target, self.block.value))
+        return self.is_dense(loop) and all(self.is_contiguous(loop, access) for access in moved)
 
     def length(self, loop: Loop) -> float:
         """The iterations of one run of the loop."""
-        estimator, block = self.draft.estimator, self.site.block
-        outside = self.site.bindings(self.site.above.index(loop))
+        value, sole = self.block.value, self.domain(loop).sole
+        by_path = {self.draft.analysis.path(access): access for access in nodes.accesses(value)}
+        driver = by_path.get(sole.path, value) if sole else value
+        outside, estimator = self.site.bindings(self.site.depth_of(loop.axis)), self.draft.estimator
         before, after = (
-            [i for i in block.indices if i in b.known] for b in (outside, outside.bind(loop.axis))
+            estimator.points(driver, [i for i in nodes.free_indices(driver) if i in bindings.known])
+            for bindings in (outside, outside.bind(loop.axis))
         )
-        walk = self.draft.state.analysis.domain(self.site.ancestor(self.site.above.index(loop))).sole
-        routes = {self.draft.state.analysis.route(access): access for access in nodes.accesses(block.value)}
-        driver = routes.get(walk.route, block.value) if walk else block.value
-        before, after = ([i for i in known if i in nodes.free_indices(driver)] for known in (before, after))
-        return estimator.points(driver, after) / estimator.points(driver, before)
+        return after / before

@@ -4,14 +4,15 @@ import math
 
 from sparsec.analysis.cost import Estimator
 from sparsec.formats.format import COMPRESSED, DENSE
-from sparsec.ir import algebra, dtypes
+from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.plan.slices import sliceable
-from sparsec.schedule.auto.draft import STEPS
-from sparsec.schedule.auto.proposal import Proposal
+from sparsec.schedule.arguments import Read
+from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.steps.blocks import convert, slice_rows
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
@@ -20,50 +21,54 @@ _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's 
 _LEAST_TILES = 16
 
 
-def _repackable(proposal: Proposal) -> tuple[Block, ...]:
-    return proposal.plan.blocks if proposal.variant.style.repacks and not proposal.variant.device else ()
+def _repackable(draft: Draft) -> tuple[Block, ...]:
+    return draft.plan.blocks if draft.variant.style.repacks and not draft.variant.device else ()
 
 
-def slice_matrices(proposal: Proposal) -> Proposal:
+def _partial_reads(block: Block, draft: Draft) -> set[Access]:
+    return {
+        access for access in nodes.accesses(block.value) if draft.plan.context.tensors[access.tensor].partial
+    }
+
+
+def slice_matrices(draft: Draft) -> Draft:
     """Slice each bound matrix that is reduced along its rows, unless a long row would add much padding."""
-    operands = {operand.tensor: operand for operand in proposal.variant.operands}
-    for block in _repackable(proposal):
-        found = sliceable(block, proposal.plan.context)
-        operand = operands.get(found[0].tensor) if found else None
+    operands = {operand.tensor: operand for operand in draft.variant.operands}
+    for block in _repackable(draft):
+        found = sliceable(block, draft.plan.context)
+        operand = operands.get(found[0].tensor) if found and len(_partial_reads(block, draft)) == 1 else None
         if not found or not operand or not operand.longest or operand.format.pads:
             continue
         entries, longest, dtype = operand.counts[-1], operand.longest[found[1]], block.target.dtype
-        if entries >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) and dtype in dtypes.FLOATS:
+        if entries >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) and dtype.is_float:
             # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
-            lanes = proposal.variant.target.lanes(dtype)
+            lanes = draft.variant.target.lanes(dtype)
             is_doubled = lanes <= _SLICE_HEIGHT and entries >= 16 * _SLICE_HEIGHT * longest
-            proposal = proposal.then(STEPS.slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled)))
-    return proposal
+            draft = draft.after(slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled))) or draft
+    return draft
 
 
-def tile_rows(proposal: Proposal) -> Proposal:
+def tile_rows(draft: Draft) -> Draft:
     """Where one coordinate of each entry picks a dense matrix, group a tile of rows by that coordinate.
 
     Neighbouring rows then share each vector of the matrix that is loaded.
     """
-    estimator = proposal.estimator()
-    for block in _repackable(proposal):
-        sparse = [a for a in nodes.accesses(block.value) if proposal.plan.context.tensors[a.tensor].partial]
+    estimator, reads = draft.plan_estimator(), [a.tensor for block in draft.plan.blocks for a in block.reads]
+    for block in _repackable(draft):
+        access, *others = _partial_reads(block, draft) or [block.target]
+        tensor = draft.plan.context.inputs.get(access.tensor)
         if (
-            len(sparse) != 1
-            or block.monoid != algebra.SUM
-            or not (sparse[0].is_plain and block.target.is_plain)
+            others
+            or not tensor
+            or block.monoid is not algebra.SUM
+            or not (access.is_plain and block.target.is_plain)
         ):
             continue
-        tensor, reads = (
-            proposal.plan.context.tensors[sparse[0].tensor],
-            [a.tensor for b in proposal.plan.blocks for a in b.reads],
-        )
-        is_free = tensor.prepared and not tensor.layout.pads and reads.count(tensor.name) == 1
-        layout = _tiled(block, sparse[0], estimator) if is_free else None
+        is_free = tensor.traits.prepared and not tensor.layout.pads and reads.count(tensor.name) == 1
+        layout = _tiled(block, access, estimator) if is_free else None
         if layout and estimator.entries(tensor.name) >= _WORTH_REPACKING:
-            proposal = proposal.then(STEPS.convert(tensor.name, str(layout)))
-    return proposal
+            draft = draft.after(convert(Read(tensor.name), layout)) or draft
+    return draft
 
 
 def _tiled(block: Block, access: Access, estimator: Estimator) -> Format | None:

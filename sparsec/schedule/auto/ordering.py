@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from sparsec.analysis.cost import Estimator
-from sparsec.analysis.graph import Graph
+from sparsec.analysis.graph import IterationGraph, sparse_indices
+from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Input, Output
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.conversions import in_loop_order
-from sparsec.plan.layouts import sparse_indices
 
 # Costs, in units of one multiply-add on a stored entry.
 _SORT = 25
@@ -27,12 +28,12 @@ _MOST_PERMUTED = 5
 
 @dataclass(frozen=True, slots=True)
 class Ordering:
-    indices: tuple[str, ...]  # the sparse loops, outermost first
+    indices: tuple[Variable, ...]  # the sparse loops, outermost first
     copies: dict[Access, Format]
     cost: float
 
 
-def best_ordering(graph: Graph, estimator: Estimator) -> Ordering:
+def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     """The plain order wins unless another is clearly cheaper."""
     block, context = graph.block, estimator.context
     present = context.support(block.value)
@@ -40,12 +41,8 @@ def best_ordering(graph: Graph, estimator: Estimator) -> Ordering:
     plain = tuple(dict.fromkeys(v.index for v in graph.order()[0] if v.index in sparse))
     # The halves of a blocked index stand apart, so the order of whole indices says nothing about copies.
     best = _priced(block, plain, [] if graph.blocking else iterated, estimator)
-    if (
-        graph.blocking
-        or block.scan in sparse
-        or len(plain) > _MOST_PERMUTED
-        or not all(a.is_plain for a in iterated)
-    ):
+    is_fixed = graph.blocking or block.sequence in sparse or not all(a.is_plain for a in iterated)
+    if is_fixed or len(plain) > _MOST_PERMUTED:
         return Ordering(plain, {}, best.cost)
     other = min(
         (_priced(block, order, iterated, estimator) for order in permutations(plain)), key=lambda o: o.cost
@@ -53,17 +50,12 @@ def best_ordering(graph: Graph, estimator: Estimator) -> Ordering:
     return other if other.cost < 0.8 * best.cost else best
 
 
-def _follows(access: Access, layout: Format, order: Sequence[str]) -> bool:
+def _follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
+    """Whether loops in `order` reach each sparse level after the levels above it."""
     depth = -1
     for slot in layout.slots:
-        own = max(
-            (
-                order.index(name)
-                for name in nodes.variables_of(access.subscripts[slot.dimension])
-                if name in order
-            ),
-            default=depth,
-        )
+        variables = nodes.variables_of(access.subscripts[slot.dimension])
+        own = max((order.index(variable) for variable in variables if variable in order), default=depth)
         if own < depth and not slot.level.is_dense:
             return False
         depth = max(depth, own)
@@ -71,7 +63,7 @@ def _follows(access: Access, layout: Format, order: Sequence[str]) -> bool:
 
 
 def _priced(
-    block: Block, order: tuple[str, ...], iterated: Sequence[Access], estimator: Estimator
+    block: Block, order: tuple[Variable, ...], iterated: Sequence[Access], estimator: Estimator
 ) -> Ordering:
     context, value = estimator.context, block.value
     every, cost, copies = [*order, *(i for i in block.indices if i not in order)], 0.0, {}
@@ -79,36 +71,29 @@ def _priced(
         tensor = context.tensors[access.tensor]
         if not _follows(access, tensor.layout, order):
             copies[access] = in_loop_order(access, every, context)
-            is_free = tensor.prepared and sum(a.tensor == access.tensor for a in iterated) == 1
+            is_bound = isinstance(tensor, Input) and tensor.traits.prepared
+            is_free = is_bound and sum(a.tensor == access.tensor for a in iterated) == 1
             cost += 0 if is_free else _SORT * estimator.entries(access.tensor)
     steps = sum(_loop_steps(block, order[: depth + 1], copies, estimator) for depth in range(len(order)))
     points, product = estimator.points(value, block.indices), product_of(value)
-    steps += (
-        points
-        * max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
-        * (_VECTOR if len(every) > len(order) else 1)
-    )
+    operations = max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
+    steps += points * operations * (_VECTOR if len(every) > len(order) else 1)
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
     target = context.tensors[block.target.tensor]
     if target.is_assembled:
         rows = [block.target.plain[dimension] for dimension in target.layout.dimensions]
-        if target.role != "output":  # a temporary takes the order of its loops
+        if not isinstance(target, Output):  # a temporary takes the order of its loops
             rows.sort(key=lambda name: every.index(name) if name else len(every))
-        steps += (
-            0
-            if every[: len(rows)] == rows
-            else points * (_WORKSPACE if every[: len(rows) - 1] == rows[:-1] else _SORT)
-        )
+        if every[: len(rows)] != rows:
+            steps += points * (_WORKSPACE if every[: len(rows) - 1] == rows[:-1] else _SORT)
     return Ordering(order, copies, cost + steps)
 
 
 def _loop_steps(
-    block: Block, bound: tuple[str, ...], copies: dict[Access, Format], estimator: Estimator
+    block: Block, bound: tuple[Variable, ...], copies: dict[Access, Format], estimator: Estimator
 ) -> float:
-    """The steps of the innermost of the loops `bound`, where an intersection pays for all that it
-    passes over.
-    """
+    """The iterations of the innermost of the loops `bound`. An intersection pays for all that it skips."""
     context, present = estimator.context, estimator.context.support(block.value)
 
     def is_driver(access: Access) -> bool:

@@ -1,29 +1,28 @@
 """Rules that request ahead of time what the coordinates of later entries lead to."""
 
-from sparsec.ir import dtypes
 from sparsec.ir.affine import Affine
-from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.notation import nodes
-from sparsec.schedule.auto.draft import STEPS, Draft, ref
+from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest
+from sparsec.schedule.steps.loops import prefetch
 
 _CACHED_BYTES = 2**19  # an operand that is smaller stays in the cache by itself
 _STREAMED_BYTES = 2**23  # one that is larger comes from memory, in part, and so takes longer
 
 
 def _bytes(draft: Draft, tensor: str) -> float:
-    return draft.estimator.entries(tensor) * dtypes.itemsize(draft.state.context.tensors[tensor].dtype)
+    return draft.estimator.entries(tensor) * draft.tensors[tensor].dtype.itemsize
 
 
 def _is_local(nest: Nest, segment: Loop) -> bool:
     """Whether the loop's coordinates stay close to earlier ones, which the processor foresees by itself."""
-    analysis, indices = nest.draft.state.analysis, set(axes.roots(segment.axis))
+    analysis, indices = nest.draft.analysis, set(segment.axis.roots)
     return any(
-        analysis.locality(route.prefix(length)) != "scattered"
-        and not indices.isdisjoint(nodes.variables_of(step.subscript))
-        for route in analysis.routes(nest.site.node)
-        for length, step in enumerate(route.steps, 1)
+        analysis.locality(path.prefix(length)) != "scattered"
+        and indices & set(nodes.variables_of(step.subscript))
+        for path in analysis.paths(nest.block)
+        for length, step in enumerate(path.steps, 1)
     )
 
 
@@ -32,39 +31,42 @@ def prefetch_rows(nest: Nest) -> None:
 
     Such rows push even a small vector out of the cache, so its elements are requested with them.
     """
-    site, draft, tensors = nest.site, nest.draft, nest.draft.state.context.tensors
-    segments = [loop for loop in site.loops() if nest.kind(loop) == "segment" or axes.entries_of(loop.axis)]
+    draft, tensors = nest.draft, nest.draft.tensors
+    segments = [loop for loop in nest.site.loops() if nest.kind(loop) == "segment" or loop.axis.entries]
     if not segments or not draft.style.prefetch_distance or _is_local(nest, segments[-1]):
         return
     picked = dict.fromkeys(
         access.tensor
-        for access in nodes.accesses(site.block.value)
+        for access in nodes.accesses(nest.block.value)
         if access.subscripts
         and (layout := tensors[access.tensor].layout).is_dense
-        and access.plain[layout.dimensions[0]] in axes.roots(segments[-1].axis)
+        and access.plain[layout.dimensions[0]] in segments[-1].axis.roots
     )
     rows = [name for name in picked if len(tensors[name].shape) > 1 and _bytes(draft, name) >= _CACHED_BYTES]
-    if not rows:
-        return
     vectors = [n for n in picked if len(tensors[n].shape) == 1 and _bytes(draft, n) >= _CACHED_BYTES / 4]
-    for name in (*rows, *vectors):
+    for name in (*rows, *vectors) if rows else ():
         distance = draft.style.prefetch_distance * (2 if _bytes(draft, name) >= _STREAMED_BYTES else 1)
-        draft.attempt(STEPS.prefetch(name, ref(site, segments[-1]), distance))
+        draft.attempt(prefetch(name, nest.ref(segments[-1]), distance))
+
+
+def _outer_segment(nest: Nest) -> Loop | None:
+    """The last loop but one, if it runs over a segment and prefetching is on."""
+    outer = nest.site.loops()[-2:-1]
+    return (
+        outer[0]
+        if outer and nest.kind(outer[0]) == "segment" and nest.draft.style.prefetch_distance
+        else None
+    )
 
 
 def prefetch_segments(nest: Nest) -> None:
     """Request the segments of another level that later entries lead to. Each is too short to be streamed."""
-    site, draft, analysis = nest.site, nest.draft, nest.draft.state.analysis
-    *_, outer, inner = None, None, *site.loops()
-    if outer is None or inner is None or nest.kind(outer) != "segment" or not draft.style.prefetch_distance:
-        return
-    for access in dict.fromkeys(nodes.accesses(site.block.value)):
-        route = analysis.route(access)
-        is_led = (
-            route and route.steps[0].subscript == Affine.of(outer.axis.name) and nest.moves(inner, access)
-        )
-        if is_led and draft.estimator.entries(access.tensor) * 12 >= _CACHED_BYTES:
-            draft.attempt(STEPS.prefetch(access.tensor, ref(site, outer), draft.style.prefetch_distance // 2))
+    draft, outer = nest.draft, _outer_segment(nest)
+    for access in filter(nest.own[-1].axis.moves, nodes.accesses(nest.block.value)):
+        path = draft.analysis.path(access)
+        is_led = outer and path and path.steps[0].subscript == Affine.of(outer.axis.variable)
+        if outer and is_led and draft.estimator.entries(access.tensor) * 12 >= _CACHED_BYTES:
+            draft.attempt(prefetch(access.tensor, nest.ref(outer), draft.style.prefetch_distance // 2))
             return
 
 
@@ -73,16 +75,8 @@ def prefetch_values(nest: Nest) -> None:
 
     The processor does that too, but not as far ahead as such a rate needs.
     """
-    site, draft, analysis = nest.site, nest.draft, nest.draft.state.analysis
-    *_, segment, lanes = None, None, *site.loops()
-    if (
-        segment is None
-        or lanes is None
-        or nest.kind(segment) != "segment"
-        or not draft.style.prefetch_distance
-    ):
-        return
-    walk = analysis.domain(site.ancestor(site.above.index(segment))).sole
-    tensor = analysis.context.tensors[walk.route.owner] if walk else None
-    if tensor and tensor.layout.is_blocked and _bytes(draft, tensor.name) >= _STREAMED_BYTES:
-        draft.attempt(STEPS.prefetch(tensor.name, ref(site, segment), 8 * draft.style.prefetch_distance))
+    draft, outer = nest.draft, _outer_segment(nest)
+    if outer and (sole := nest.domain(outer).sole):
+        tensor = draft.tensors[sole.path.owner]
+        if tensor.layout.is_blocked and _bytes(draft, tensor.name) >= _STREAMED_BYTES:
+            draft.attempt(prefetch(tensor.name, nest.ref(outer), 8 * draft.style.prefetch_distance))

@@ -2,177 +2,139 @@
 
 import math
 
-from sparsec.analysis import regions
+from sparsec.analysis.tiles import BUILT_IN
 from sparsec.ir import algebra
-from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.axes import Axis, Part
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.notation import nodes
-from sparsec.schedule.auto.draft import STEPS, Draft, ref
+from sparsec.schedule.arguments import LoopName
+from sparsec.schedule.auto.draft import in_order
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
-from sparsec.schedule.language import Schedule
+from sparsec.schedule.step import Step
+from sparsec.schedule.steps.blockize import tensorize
+from sparsec.schedule.steps.loops import reorder, unroll, vectorize
+from sparsec.schedule.steps.reductions import cache_write
+from sparsec.schedule.steps.stages import compute_at
 
 _DEPTH_OF_TILE = 128  # steps of a dense reduction in one call of gemm
 _STEPS_OF_CHUNK = 32
+_UNBOUNDED = 2**20
 
 
-def register_tile(draft: Draft, name: str, column: str) -> None:
+def register_tile(nest: Nest, column: Axis) -> None:
     """Move a strip of the target innermost, and keep it in registers while the reduction runs."""
-    nest = Nest.of(draft, name)
-    reductions = [loop for loop in nest.own if not nest.is_spatial(loop)]
-    if _sum_outer_products(nest, nest.loop(column)):
+    vector, own = nest.site.loop_over(column), nest.own
+    reductions = [loop for loop in own if not nest.is_spatial(loop)]
+    if _sum_outer_products(nest, vector) or (reductions and _share_across_rows(nest, vector, reductions)):
         return
-    if reductions and _share_across_rows(nest, nest.loop(column), reductions):
-        return
-    site, vector, own = nest.site, nest.loop(column), nest.own
     first = own.index(reductions[0]) if reductions else len(own)
     outside, inside = ([loop for loop in part if loop is not vector] for part in (own[:first], own[first:]))
     rows = [loop for loop in inside if nest.is_spatial(loop)]
-    height = math.prod(
-        nest.extent(loop) or SMALL_BLOCK if nest.is_dense(loop) else SMALL_BLOCK for loop in rows
-    )
-    if not reductions or height > 8 or regions.scatters(site.block.target, draft.state.context):
+    height = math.prod((nest.is_dense(loop) and nest.extent(loop)) or SMALL_BLOCK for loop in rows)
+    if not reductions or height > 8 or nest.scatters:
         _vectorize_innermost(nest, vector, outside + inside)
-        keep_local(Nest.of(draft, name))
-        return
-    registers = draft.target.vector_registers * 3 // 4
-    width = nest.lanes * (
-        min(draft.style.tile_vectors, registers) if height == 1 else min(4, max(1, registers // height))
+        return keep_local(nest.now)
+    registers, extent = nest.registers * 3 // 4, nest.extent(vector)
+    vectors = (
+        min(nest.draft.style.tile_vectors, registers) if height == 1 else min(4, max(1, registers // height))
     )
-    steps, columns, strips = STEPS, ref(site, vector), []
-    if (nest.extent(vector) or math.inf) > width + (height == 1) * nest.lanes * 2:
-        outer, inner = draft.halves(site, vector)
-        steps, columns, strips = (
-            steps.split(columns, outer, inner, width if nest.extent(vector) else min(width, 4 * nest.lanes)),
-            ref(site, inner),
-            [ref(site, outer)],
-        )
-    order = [
-        *(ref(site, loop) for loop in outside),
-        *strips,
-        *(ref(site, loop) for loop in inside if loop not in rows),
-        *(ref(site, loop) for loop in rows),
-        columns,
-    ]
-    steps = steps.reorder(*order).vectorize(columns)
-    for loop in (
-        loop
-        for loop in inside
-        if isinstance(loop.axis, axes.Part)
-        and nest.is_dense(loop)
-        and (nest.extent(loop) or SMALL_BLOCK) <= 8
-    ):
-        steps = steps.unroll(ref(site, loop))
-    if draft.attempt(steps):
-        keep_local(Nest.of(draft, name))
+    steps, columns, order = [], nest.ref(vector), list(map(nest.ref, outside))
+    if (extent or math.inf) > (vectors + 2 * (height == 1)) * nest.lanes:
+        in_strips, strips, columns = nest.split(vector, nest.lanes * (vectors if extent else min(vectors, 4)))
+        steps, order = [in_strips], [*order, strips]
+    order += map(nest.ref, sorted(inside, key=rows.__contains__))
+    short = (
+        loop for loop in inside if isinstance(loop.axis, Part) and (nest.extent(loop) or SMALL_BLOCK) <= 8
+    )
+    unrolled = (unroll(nest.ref(loop)) for loop in short if nest.is_dense(loop))
+    if nest.draft.attempt(*steps, reorder(*order, columns), vectorize(columns), *unrolled):
+        keep_local(nest.now)
+    return None
 
 
 def _vectorize_innermost(nest: Nest, vector: Loop, others: list[Loop]) -> None:
-    site, steps = nest.site, STEPS
-    if vector is not nest.own[-1]:
-        steps = steps.reorder(*(ref(site, loop) for loop in (*others, vector)))
+    steps, lanes = (
+        [] if vector is nest.own[-1] else [in_order(nest.site, [*others, vector])],
+        nest.ref(vector),
+    )
     if vector.mode == "parallel":
-        outer, inner = nest.draft.halves(site, vector)
-        nest.draft.attempt(steps.split(ref(site, vector), outer, inner, 1024).vectorize(ref(site, inner)))
-    else:
-        nest.draft.attempt(steps.vectorize(ref(site, vector)))
+        in_chunks, _, lanes = nest.split(vector, 1024)
+        steps.append(in_chunks)
+    nest.draft.attempt(*steps, vectorize(lanes))
 
 
 def keep_local(nest: Nest) -> None:
     """Accumulate locally beneath the last spatial loop, if what the reduction updates there is small."""
-    site, state = nest.site, nest.draft.state
-    buffer = state.analysis.buffers[site.block.target.tensor]
-    if site.block.monoid is None or buffer.is_assembled or regions.scatters(site.block.target, state.context):
+    site = nest.site
+    if nest.block.monoid is None or nest.buffer.is_assembled or nest.scatters:
         return
-    for depth in range(max(1, len(buffer.scope) + 1), len(site.above)):
-        above, loop = site.above[depth - 1], site.above[depth]
+    for depth in range(len(nest.buffer.scope) + 1, len(site.above)):
+        above, loop = site.above[depth - 1 : depth + 1]
         if (
-            not isinstance(above, Loop)
-            or not isinstance(loop, Loop)
-            or nest.is_spatial(loop)
-            or not nest.is_spatial(above)
+            isinstance(above, Loop)
+            and isinstance(loop, Loop)
+            and nest.is_spatial(above)
+            and not nest.is_spatial(loop)
         ):
-            continue
-        sizes = [
-            nest.extent(inner) if nest.is_dense(inner) or inner.mode == "unroll" else None
-            for inner in site.loops(depth)
-            if nest.is_spatial(inner)
-        ]
-        if (
-            None not in sizes
-            and math.prod(filter(None, sizes)) <= nest.lanes * nest.draft.target.vector_registers
-        ):
-            nest.draft.attempt(STEPS.cache_write(site.block.name, ref(site, above)))
-            return
+            held = filter(nest.is_spatial, site.loops(depth))
+            sizes = [
+                nest.extent(inner) if nest.is_dense(inner) or inner.mode == "unroll" else None
+                for inner in held
+            ]
+            if None not in sizes and math.prod(filter(None, sizes)) <= nest.lanes * nest.registers:
+                nest.draft.attempt(cache_write(nest.block.name, nest.ref(above)))
+                return
 
 
 def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool:
-    """In a dense product, work on several rows at once, so that each vector that is loaded serves them
-    all.
-    """
-    site, draft, block = nest.site, nest.draft, nest.site.block
-    outer = [loop for loop in site.loops() if loop is not vector and loop not in reductions]
-    if not outer or len(reductions) > 1 or not nest.is_dense(reductions[0]) or block.monoid != algebra.SUM:
+    """In a dense product, work on several rows at once, so that each loaded vector serves them all."""
+    block, depth = nest.block, reductions[0]
+    outer = [loop for loop in nest.site.loops() if loop is not vector and loop not in reductions]
+    if not outer or len(reductions) > 1 or not nest.is_dense(depth) or block.monoid is not algebra.SUM:
         return False
-    row, depth = outer[-1], reductions[0]
-    shared = [a for a in nodes.accesses(block.value) if nest.moves(vector, a)]
-    if (
-        not shared
-        or not nest.is_spatial(row)
-        or nest.kind(row) == "merge"
-        or any(nest.moves(row, a) for a in shared)
-        or nest.length(row) < 8
-    ):
+    row, shared = outer[-1], list(filter(vector.axis.moves, nodes.accesses(block.value)))
+    is_shared = shared and not row.axis.moves(*shared)
+    if not is_shared or not nest.is_spatial(row) or nest.kind(row) == "merge" or nest.length(row) < 8:
         return False
-    vectors = min(4 if row not in nest.own else 2, -(-(nest.extent(vector) or 2**20) // nest.lanes))
-    height = min(6, draft.target.vector_registers * 3 // 4 // vectors)
-    (ro, ri), (vo, vi), (do, di) = (draft.halves(site, loop) for loop in (row, vector, depth))
-    steps = _in_chunks(nest, row, ro, ri, height)
-    steps = steps.split(ref(site, vector), vo, vi, min(vectors * nest.lanes, nest.extent(vector) or 2**20))
-    tile = [ref(site, name) for name in (ri, vi)]
+    width = nest.extent(vector) or _UNBOUNDED
+    vectors = min(2 if row in nest.own else 4, -(-width // nest.lanes))
+    in_chunks, rows = _in_chunks(nest, row, min(6, nest.registers * 3 // 4 // vectors))
+    in_strips, strips, columns = nest.split(vector, min(vectors * nest.lanes, width))
+    local = vectorize(columns), cache_write(block.name, strips)
     if nest.kind(row) == "range":
-        deep = steps.split(
-            ref(site, depth), do, di, min(_DEPTH_OF_TILE, nest.extent(depth) or _DEPTH_OF_TILE)
-        )
-        deep = deep.reorder(ref(site, vo), ref(site, do), ref(site, di), *tile).vectorize(tile[1])
-        if draft.attempt(deep.cache_write(block.name, ref(site, vo)).tensorize(ref(site, di), "gemm")):
+        in_layers, layers, steps = nest.split(depth, min(_DEPTH_OF_TILE, nest.extent(depth) or _UNBOUNDED))
+        tiled = *in_chunks, in_strips, in_layers, reorder(strips, layers, steps, rows, columns)
+        if nest.draft.attempt(*tiled, *local, tensorize(steps, BUILT_IN["gemm"])):
             return True
-    steps = steps.reorder(ref(site, vo), ref(site, depth), *tile).unroll(tile[0]).vectorize(tile[1])
-    return draft.attempt(steps.cache_write(block.name, ref(site, vo)))
+    order = reorder(strips, nest.ref(depth), rows, columns)
+    return nest.draft.attempt(*in_chunks, in_strips, order, unroll(rows), *local)
 
 
-def _in_chunks(nest: Nest, loop: Loop, outer: str, inner: str, size: int) -> Schedule:
-    """Split `loop`, with the temporaries that each iteration computes now computed for a whole chunk."""
-    site, steps = nest.site, STEPS.split(ref(nest.site, loop), outer, inner, size)
-    path = site.path[: site.above.index(loop) + 1]
-    for buffer in reversed([b for b in nest.draft.state.analysis.buffers.values() if b.scope == path]):
-        steps = steps.compute_at(buffer.tensor.name, ref(site, outer))
-    return steps
+def _in_chunks(nest: Nest, loop: Loop, size: int) -> tuple[list[Step], LoopName]:
+    """Steps that split `loop` and compute its temporaries for a whole chunk; and the loop within a chunk."""
+    in_chunks, chunks, within = nest.split(loop, size)
+    address = nest.site.address[: nest.site.depth_of(loop.axis) + 1]
+    local = [name for name, buffer in nest.draft.analysis.buffers.items() if buffer.scope == address]
+    return [in_chunks, *(compute_at(name, chunks) for name in reversed(local))], within
 
 
 def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
-    """Where each step of a reduction updates a whole dense matrix, take a chunk of steps for each tile
-    of it.
-    """
-    site, draft = nest.site, nest.draft
-    *_, depth, row, last = None, None, *site.loops()
+    """Where each step of a reduction updates a whole dense matrix, take a chunk of steps for each tile."""
+    loops = nest.site.loops()
     if (
-        depth is None
-        or row is None
-        or last is not vector
-        or row not in nest.own
-        or site.block.monoid != algebra.SUM
+        len(loops) < 3
+        or loops[-1] is not vector
+        or loops[-2] not in nest.own
+        or nest.block.monoid is not algebra.SUM
     ):
         return False
-    rows, columns = nest.extent(row), nest.extent(vector)
+    depth, row = loops[-3:-1]
+    height = nest.extent(row)
     fits = nest.is_dense(row) and nest.is_spatial(row) and not nest.is_spatial(depth) and not depth.mode
-    if not fits or nest.kind(depth) == "merge" or (rows or math.inf) <= 8 or nest.length(depth) < 8:
+    if not fits or nest.kind(depth) == "merge" or (height or math.inf) <= 8 or nest.length(depth) < 8:
         return False
-    (do, di), (ro, ri), (vo, vi) = (draft.halves(site, loop) for loop in (depth, row, vector))
-    steps = _in_chunks(nest, depth, do, di, _STEPS_OF_CHUNK).split(
-        ref(site, row), ro, ri, 4 if (rows or 4) % 6 else 6
-    )
-    steps = steps.split(ref(site, vector), vo, vi, min(2 * nest.lanes, columns or 2**20))
-    steps = steps.reorder(*(ref(site, name) for name in (ro, vo, di, ri, vi)))
-    return draft.attempt(
-        steps.unroll(ref(site, ri)).vectorize(ref(site, vi)).cache_write(site.block.name, ref(site, vo))
-    )
+    in_chunks, steps = _in_chunks(nest, depth, _STEPS_OF_CHUNK)
+    in_bands, bands, rows = nest.split(row, 4 if (height or 4) % 6 else 6)
+    in_strips, strips, columns = nest.split(vector, min(2 * nest.lanes, nest.extent(vector) or _UNBOUNDED))
+    tiled = *in_chunks, in_bands, in_strips, reorder(bands, strips, steps, rows, columns)
+    return nest.draft.attempt(*tiled, unroll(rows), vectorize(columns), cache_write(nest.block.name, strips))

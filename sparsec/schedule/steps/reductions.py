@@ -1,27 +1,32 @@
 """Steps that restructure a reduction: rfactor, cache_write and decompose_reduction."""
 
 from dataclasses import replace
+from typing import Annotated
 
 from sparsec import limits
 from sparsec.analysis import regions
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
-from sparsec.ir.affine import Affine, label, numbered
-from sparsec.ir.blocks import axes, nodes
+from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.nodes import Body, Loop, Site, blocks_in, map_blocks, nest, replaced
-from sparsec.ir.blocks.plan import Block, Context, Tensor
-from sparsec.ir.notation import nodes as notation
-from sparsec.ir.notation.nodes import Access
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Declaration, Partial, Scratch, Temporary
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Subscript
 from sparsec.plan.layouts import choose_layout
 from sparsec.schedule import inits
+from sparsec.schedule.arguments import BlockArg, Integer, LoopArg, LoopName
+from sparsec.schedule.references import check_tensor
 from sparsec.schedule.state import State
+from sparsec.schedule.step import step
 
 
 def _scope(state: State, site: Site) -> int:
     return len(state.analysis.buffers[site.block.target.tensor].scope)
 
 
-def _reducing(state: State, loop: str) -> list[Site]:
+def _reducing(state: State, loop: LoopName) -> list[Site]:
     site = state.loop(loop)
     return [
         owner
@@ -32,25 +37,15 @@ def _reducing(state: State, loop: str) -> list[Site]:
     ]
 
 
-def _stage_through(
-    site: Site,
-    name: str,
-    subscripts: tuple[notation.Subscript, ...],
-    shape: tuple[Affine, ...],
-    context: Context,
+def _redirected(
+    site: Site, tensor: Declaration, subscripts: tuple[Subscript, ...], context: Context
 ) -> Block:
-    """The block at `site`, accumulating from its identity into a new temporary."""
+    """The block at `site`, accumulating from its identity into the new temporary `tensor`."""
     block = site.block
-    partial = not context.support(block.value).always
-    context.tensors[name] = Tensor(name, block.target.dtype, shape, partial=partial)
-    staged = replace(
-        block,
-        target=Access(name, subscripts, block.target.dtype),
-        init=block.identity,
-        inside=None,
-        atomic=False,
-    )
-    order = [root for loop in site.loops() for root in (*axes.roots(loop.axis), loop.axis.name)]
+    context.tensors[tensor.name] = replace(tensor, partial=not context.support(block.value).always)
+    target = Access(tensor.name, subscripts, tensor.dtype)
+    staged = replace(block, target=target, init=block.identity, inside=None, atomic=False)
+    order = [variable for loop in site.loops() for variable in (*loop.axis.roots, loop.axis.variable)]
     choose_layout(staged, [*order, *staged.indices], context)
     return staged
 
@@ -59,13 +54,21 @@ def _with_follower(state: State, site: Site, depth: int, staged: Block, follower
     """The body with `staged` in place of the block, and `follower` after its ancestor at `depth`."""
     top = site.ancestor(depth)
     changed = map_blocks((top.node,), lambda block: staged if block is site.block else block)
-    return replaced(state.body, top.path, *changed, *follower)
+    return replaced(state.body, top.address, *changed, *follower)
 
 
-def rfactor(state: State, loop: str, axis: int | None = None) -> State:
-    """`for jo: for ji: y += e` becomes `for jo: for ji: y_rf[ji] += e`, then `for ji: y += y_rf[ji]`."""
+@step()
+def rfactor(
+    state: State,
+    loop: LoopArg,
+    axis: Annotated[int | None, Integer("the axis", True, -limits.ORDER - 1)] = None,
+) -> State:
+    """Keep a partial result for each iteration of a reduction loop, along `axis` of a new tensor.
+
+    `for jo: for ji: y += e` becomes `for jo: for ji: y_rf[ji] += e`, then `for ji: y += y_rf[ji]`.
+    """
     factored, names = state.loop(loop).loop.axis, [owner.block.name for owner in _reducing(state, loop)]
-    if not names or axes.is_scan(factored):
+    if not names or factored.is_sequential:
         raise ScheduleError(f"the loop {loop} reduces nothing")
     for name in names:
         state = _rfactor(state, state.block(name), factored, axis)
@@ -83,28 +86,24 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
             f"{limits.ORDER} dimensions"
         )
     depth = regions.first_reduction(site, _scope(state, site), context)
-    if any(axes.is_scan(loop.axis) for loop in site.loops(depth)):
+    if any(loop.is_sequential for loop in site.loops(depth)):
         raise ScheduleError(f"{block.name} reduces over the steps of a scan")
     if position is None:  # where the loop stands among those of the other dimensions
-        outside = site.bindings([getattr(node, "axis", None) for node in site.above].index(factored))
-        position = sum(outside.knows(*notation.variables_of(subscript)) for subscript in target.subscripts)
+        outside = site.bindings(site.depth_of(factored))
+        position = sum(outside.knows(*nodes.variables_of(subscript)) for subscript in target.subscripts)
     position %= order + 1
 
-    def inserted(items: tuple[notation.Subscript, ...], item: Affine) -> tuple[notation.Subscript, ...]:
+    def inserted(items: tuple[nodes.Subscript, ...], item: Affine) -> tuple[nodes.Subscript, ...]:
         return (*items[:position], item, *items[position:])
 
-    tensor, part = context.tensors[target.tensor], Affine.of(factored.name)
-    name = numbered(
-        f"{block.name.partition('_rf')[0]}_rf", [*context.tensors, *(b.name for b in blocks_in(*state.body))]
-    )
-    shape = (*tensor.shape[:position], context.extents[factored.name], *tensor.shape[position:])
-    staged = replace(_stage_through(site, name, inserted(target.subscripts, part), shape, context), name=name)
-    if (
-        isinstance(factored, axes.Part)
-        and factored.is_outer
-        and not factored.split.factor
-        and tensor.layout.is_dense
-    ):
+    tensor, part = context.tensors[target.tensor], Affine.of(factored.variable)
+    own = context.tensors.get(block.name)
+    whole = own.of if isinstance(own, Partial) else block.name
+    name = numbered(f"{whole}_rf", [*context.tensors, *(b.name for b in blocks_in(*state.body))])
+    shape = (*tensor.shape[:position], context.extents[factored.variable], *tensor.shape[position:])
+    declared = Partial(name, target.dtype, shape, of=whole)
+    staged = replace(_redirected(site, declared, inserted(target.subscripts, part), context), name=name)
+    if axes.numbers_threads(factored) and tensor.layout.is_dense:
         # A copy for each thread is affordable, and far cheaper than sorting what is scattered.
         context.update(name, format=formats.dense(order + 1), pattern=None)
 
@@ -113,7 +112,7 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
     partials = replace(staged.target, subscripts=inserted(target.subscripts, part))
     write_back = replace(block, target=target, value=partials, reassociates=True)
     loops = [Loop(loop.axis, ()) for loop in regions.cover(target, site.loops(depth), bindings)]
-    loops = _in_storage_order([*loops, Loop(axes.Index(factored.name), ())], partials, context)
+    loops = _in_storage_order([*loops, Loop(axes.Index(factored.variable), ())], partials, context)
     return state.with_body(_with_follower(state, site, depth, staged, nest(loops, write_back)), context)
 
 
@@ -123,36 +122,39 @@ def _in_storage_order(loops: list[Loop], source: Access, context: Context) -> li
     if not layout.is_sparse:
         return loops
     order = [
-        name
-        for dimension in layout.dimensions
-        for name in notation.variables_of(source.subscripts[dimension])
+        name for dimension in layout.dimensions for name in nodes.variables_of(source.subscripts[dimension])
     ]
     return sorted(
-        loops, key=lambda loop: min(order.index(a.name) for a in axes.lineage(loop.axis) if a.name in order)
+        loops, key=lambda loop: min(order.index(a.variable) for a in loop.axis.lineage if a.variable in order)
     )
 
 
-def cache_write(state: State, tensor: str, loop: str) -> State:
-    """`for i: for j: Y[i] += e` becomes `for i: (for j: Y_local[i] += e); Y[i] = Y_local[i]`."""
+@step()
+def cache_write(state: State, tensor: BlockArg, loop: LoopArg) -> State:
+    """Accumulate what each iteration of `loop` writes in local storage, and store it once.
+
+    `for i: for j: Y[i] += e` becomes `for i: (for j: Y_local[i] += e); Y[i] = Y_local[i]`.
+    """
     under, context = state.loop(loop), state.context.copy()
-    state.tensor(tensor)
+    check_tensor(tensor, context)
     writers = [
-        s for s in state.analysis.sites if s.is_within(under.path) and s.block.role in ("compute", "helper")
+        s
+        for s in state.analysis.sites
+        if s.is_within(under.address) and s.block.role in ("compute", "helper")
     ]
     found = [s for s in writers if s.block.name == tensor] or [
         s for s in writers if s.block.target.tensor == tensor
     ]
     if not found:
         raise ScheduleError(f"nothing under the loop {loop} writes {tensor}")
-    site, depth = found[0], len(under.path)
+    site, depth = found[0], len(under.address)
     block = site.block
     if _scope(state, site) > depth or any(outer.intrinsic for outer in site.loops(0, depth)):
         raise ScheduleError(f"{tensor} is local to a loop inside {loop} already, or {loop} is part of a tile")
     taken = [*context.tensors, *(b.name for b in blocks_in(*state.body))]
     name = numbered(f"{tensor}_local", taken)
-    staged = _stage_through(
-        site, name, block.target.subscripts, context.tensors[block.target.tensor].shape, context
-    )
+    local = Temporary(name, block.target.dtype, context.tensors[block.target.tensor].shape)
+    staged = _redirected(site, local, block.target.subscripts, context)
     if not state.analysis.buffers[block.target.tensor].is_assembled and context.tensors[name].is_assembled:
         context.update(name, format=formats.dense(len(block.target.subscripts)))
 
@@ -177,9 +179,11 @@ def cache_write(state: State, tensor: str, loop: str) -> State:
     return state.with_body(_with_follower(state, site, depth, staged, nest(loops, store)), context)
 
 
-def decompose_reduction(state: State, loop: str) -> State:
-    """`for i: for j: (init y[i] = 0) y[i] += e` at `i` becomes `for i: y[i] = 0`, then `for i: for j:
-    y[i] += e`.
+@step()
+def decompose_reduction(state: State, loop: LoopArg) -> State:
+    """Make the init a block of its own, in front of the loop.
+
+    At `i`, `for i: for j: (init y[i] = 0) y[i] += e` becomes `for i: y[i] = 0`, and then the updates alone.
     """
     names = [
         s.block.name for s in state.owners(loop) if s.block.monoid is not None and s.block.init is not None
@@ -189,32 +193,23 @@ def decompose_reduction(state: State, loop: str) -> State:
     axis = state.loop(loop).loop.axis
     for name in names:
         site, context = state.block(name), state.context.copy()
-        depth, analysis = [getattr(node, "axis", None) for node in site.above].index(axis), state.analysis
+        depth, analysis = site.depth_of(axis), state.analysis
         buffer = analysis.buffers[site.block.target.tensor]
-        if buffer.is_assembled or buffer.tensor.scratch:
+        if buffer.is_assembled or isinstance(buffer.tensor, Scratch):
             raise ScheduleError(f"{name} is assembled entry by entry, so it has no init to lift")
         if depth > inits.latest_depth(site, analysis):
             raise ScheduleError(
                 "the init must come before every update, and a reduction loop or a scatter lies "
-                f"outside {label(axis.name)}"
+                f"outside {axis.name}"
             )
-        if depth < inits.earliest_depth(site, analysis):
-            raise ScheduleError(f"{name} exists only inside the loop {label(axis.name)}")
+        earliest = inits.earliest_depth(site, analysis)
+        if depth < earliest:
+            raise ScheduleError(f"{name} exists only inside the loop {axis.name}")
         # Rows that a loop over entries never reaches need their init too, so it goes in front of that loop.
-        depth = next(
-            (
-                d
-                for d in range(inits.earliest_depth(site, analysis), depth)
-                if inits.misses(site, d, analysis)
-            ),
-            depth,
-        )
+        depth = next((d for d in range(earliest, depth) if inits.misses(site, d, analysis)), depth)
         top = site.ancestor(depth)
-        init = inits.init_nest(
-            site, depth, context, numbered(f"{name}_init", [b.name for b in blocks_in(*state.body)])
-        )
-        updates = nodes.body_at(
-            replaced(state.body, site.path, replace(site.block, init=None)), top.path[:-1]
-        )[top.path[-1]]
-        state = state.with_body(replaced(state.body, top.path, *init, updates), context)
+        taken = [block.name for block in blocks_in(*state.body)]
+        init = inits.init_nest(site, depth, context, numbered(f"{name}_init", taken))
+        updates = replaced((top.node,), (0, *site.address[depth + 1 :]), replace(site.block, init=None))
+        state = state.replacing(top, *init, *updates, context=context)
     return state

@@ -1,0 +1,114 @@
+"""The tensors that blocks read and write. Each kind is a class."""
+
+from dataclasses import dataclass
+
+from sparsec.ir.abi import Source
+from sparsec.ir.affine import Affine
+from sparsec.ir.dtypes import INT32, DType
+from sparsec.ir.formats import Format
+from sparsec.ir.variant import Operand
+
+
+@dataclass(frozen=True, slots=True)
+class BorrowedLevels:
+    """The leading levels that a tensor shares with another, so that only its values are stored."""
+
+    owner: str
+    levels: int
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    dtype: DType
+    shape: tuple[Affine, ...]
+    format: Format | None = None  # None until the loop order suggests one
+    partial: bool = False  # entries can be absent
+    pattern: BorrowedLevels | None = None
+    label: str = ""  # the user's name, which differs for an overwritten value
+    is_state: bool = False  # a sequential loop carries it from one iteration to the next
+    double_buffered: bool = False
+
+    @property
+    def layout(self) -> Format:
+        assert self.format is not None
+        return self.format
+
+    @property
+    def is_assembled(self) -> bool:
+        """Whether the kernel builds its index arrays."""
+        return not isinstance(self, Input) and self.pattern is None and not self.layout.is_dense
+
+    @property
+    def outlives_loops(self) -> bool:
+        """Whether it is whole outside all loops, so that other tensors may borrow its levels."""
+        return isinstance(self, Input) or (isinstance(self, Copy) and self.is_whole)
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether its entries come in any order, and may repeat."""
+        return isinstance(self, Input) and self.traits.raw
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input(Declaration):
+    """An operand, or a tensor that is made from one ahead of the kernel."""
+
+    source: Source
+    traits: Operand
+
+    @property
+    def index_type(self) -> DType:
+        return DType(self.traits.index_type) if self.traits.short is None else INT32
+
+    def coordinate_type(self, dimension: int) -> DType:
+        return DType.UINT16 if dimension in (self.traits.short or ()) else self.index_type
+
+
+@dataclass(frozen=True)
+class Output(Declaration):
+    """A result that the caller gets."""
+
+
+@dataclass(frozen=True)
+class Temporary(Declaration):
+    """It is allocated at the innermost node that encloses all its uses."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy(Temporary):
+    """The tensor `original` in another format."""
+
+    original: str
+    is_whole: bool = True  # else it is made anew in each iteration of a sequential loop
+    stands_in: bool = False  # for an operand in all its reads; a bound one is converted ahead instead
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partial(Temporary):
+    """The partial results that `rfactor` keeps, which are then combined into the tensor `of`."""
+
+    of: str
+
+
+@dataclass(frozen=True)
+class Scratch(Temporary):
+    """A dense row into which a segment is scattered. It is kept zero between uses."""
+
+
+@dataclass(frozen=True)
+class Shared(Temporary):
+    """A copy that the threads of a block on a GPU fill together."""
+
+
+def operand_behind(tensor: Declaration) -> str | None:
+    """The operand that `tensor` is, is made from, or stands in for."""
+    if isinstance(tensor, Input):
+        return tensor.source.operand
+    return tensor.original if isinstance(tensor, Copy) and tensor.stands_in else None
+
+
+def is_movable(tensor: Declaration) -> bool:
+    """Whether steps may move its computation under a loop of its readers."""
+    is_pinned = tensor.outlives_loops or tensor.is_state or isinstance(tensor, Scratch)
+    return isinstance(tensor, Temporary) and not is_pinned

@@ -1,0 +1,86 @@
+"""The functions that the notation calls by name. One call of `define` is all that adds one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sparsec.ir import algebra, dtypes
+from sparsec.ir.algebra import Operator
+from sparsec.ir.dtypes import WEAK_INT, DType
+from sparsec.ir.notation.nodes import Expr
+from sparsec.ir.notation.untyped import call, scaled, where
+
+FUNCTIONS = {op.name: op for op in (algebra.MAXIMUM, algebra.MINIMUM, algebra.ISNAN)}
+
+# From the adjoint of a function's result, its argument and its result, to the adjoint of its argument.
+PullBack = Callable[[Expr, Expr, Expr], Expr]
+
+
+def define(name: str, model: Callable[..., Any], **facts: Any) -> Operator:
+    """Add a function of one argument. `facts` are those of `Operator`; with no `pull_back`, it is flat."""
+    FUNCTIONS[name] = algebra.operator(name, 1, model, **facts)
+    return FUNCTIONS[name]
+
+
+def times(derivative: Callable[[Expr, Expr], Expr | float], symbol: str = "*") -> PullBack:
+    """The chain rule for `y = f(x)`, given `derivative(x, y)`; or with the symbol "/", its reciprocal."""
+    return lambda adjoint, x, y: scaled(adjoint, symbol, derivative(x, y))
+
+
+def libm(name: str) -> tuple[tuple[str, tuple[DType, ...]], ...]:
+    """For a function that C has for floats, and with a leading `c` for complex numbers."""
+    return (name, dtypes.FLOATS), (f"c{name}", dtypes.COMPLEX)
+
+
+def _elementary(name: str, pull_back: PullBack, has_complex: bool = True) -> Operator:
+    """libm has it, and `csrc_runtime/functions.h` its vector form."""
+    spellings = libm(name) if has_complex else libm(name)[:1]
+    facts = {"libm": spellings, "vector_types": dtypes.FLOATS, "is_costly": True}
+    return define(name, getattr(np, name), pull_back=pull_back, **facts)
+
+
+def _unchanged(adjoint: Expr, x: Expr, y: Expr) -> Expr:
+    return adjoint
+
+
+def _to_part(dtype: DType) -> algebra.Signature:
+    return dtype.strong, dtype.part
+
+
+SIGN = define("sign", np.sign)
+ABS = define(
+    "abs",
+    np.abs,
+    pull_back=times(lambda x, y: call(SIGN, x)),
+    libm=(("fabs", dtypes.FLOATS), ("cabs", dtypes.COMPLEX)),
+    vector_types=algebra.REAL_TYPES,
+)
+SQRT = define("sqrt", np.sqrt, pull_back=times(lambda x, y: call("*", 2, y), "/"), libm=libm("sqrt"))
+EXP = _elementary("exp", times(lambda x, y: y))
+EXPM1 = _elementary("expm1", times(lambda x, y: call("+", y, 1)), has_complex=False)
+LOG = _elementary("log", times(lambda x, y: x, "/"))
+LOG1P = _elementary("log1p", times(lambda x, y: call("+", x, 1), "/"), has_complex=False)
+SIN: Operator = _elementary("sin", times(lambda x, y: call(COS, x)))
+COS: Operator = _elementary("cos", times(lambda x, y: call(algebra.NEGATIVE, call(SIN, x))))
+TANH = _elementary("tanh", times(lambda x, y: call("-", 1, call("*", y, y))))
+SIGMOID = define(
+    "sigmoid",
+    lambda x: 1 / (1 + np.exp(-x)),
+    signature=lambda dtype: dtypes.resolve(np.exp, [dtype]),
+    pull_back=times(lambda x, y: call("*", y, call("-", 1, y))),
+    vector_types=dtypes.FLOATS,
+    is_costly=True,
+)
+RELU = define(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    signature=lambda dtype: [dtypes.promote(dtype, WEAK_INT)] * 2,
+    pull_back=lambda adjoint, x, y: where(adjoint, call(">", y, 0)),
+    vector_types=algebra.REAL_TYPES,
+)
+CONJ = define("conj", np.conj, pull_back=_unchanged, libm=(("conj", dtypes.COMPLEX),))
+REAL = define("real", np.real, signature=_to_part, pull_back=_unchanged, libm=(("creal", dtypes.COMPLEX),))
+IMAG = define("imag", np.imag, signature=_to_part, libm=(("cimag", dtypes.COMPLEX),))
+
+COSTLY = tuple(name for name, function in FUNCTIONS.items() if function.is_costly)

@@ -1,0 +1,101 @@
+"""Finds the reads and sub-expressions that a user's schedule spells out. No other text reaches a step."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from sparsec.definitions import Definition
+from sparsec.errors import ScheduleError
+from sparsec.frontend.resolve import Vocabulary, read_assignment
+from sparsec.frontend.spelling import spelling
+from sparsec.ir import algebra
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import Copy, operand_behind
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Reduce, Statement
+from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.products import Product
+from sparsec.plan.precompute import Subexpression, factors_of
+
+
+def check_tensor(name: str, context: Context) -> str:
+    if name not in context.tensors:
+        raise ScheduleError(f"there is no tensor {name}; the tensors are {', '.join(context.tensors)}")
+    return name
+
+
+def original(name: str, context: Context) -> str:
+    """`name`, or the bound operand that has made a copy of this name needless."""
+    return name if name in context.tensors else context.aliases.get(name, name)
+
+
+def _current(name: str, context: Context) -> str:
+    """A converted operand keeps its name, whether it is converted ahead of the kernel or copied in it."""
+    name = original(name, context)
+    copies = (t.name for t in context.tensors.values() if isinstance(t, Copy) and operand_behind(t) == name)
+    return next(copies, name)
+
+
+def _assignment(text: str, context: Context, definitions: Collection[Definition]) -> Statement:
+    vocabulary = Vocabulary.of(context.tensors, definitions)
+    vocabulary.functions.setdefault(algebra.IS_ENTRY.name, algebra.IS_ENTRY)
+    statement = read_assignment(text, vocabulary)
+    if statement is None or statement.combiner:
+        raise ScheduleError("it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]")
+    value = nodes.map_accesses(
+        statement.value, lambda read: replace(read, tensor=_current(read.tensor, context))
+    )
+    return replace(statement, value=value)
+
+
+def find_read(text: str, context: Context) -> tuple[str, Access | None]:
+    """The tensor that `A` or `A[i,j]` names, and in the second case the access. An operand's name wins."""
+    name = text.partition("[")[0]
+    name = _current(next((t.name for t in context.inputs.values() if t.label == name), name), context)
+    access = replace(_assignment(f"{text} = 0", context, ()).target, tensor=name) if "[" in text else None
+    return check_tensor(name, context), access
+
+
+def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition]) -> Subexpression:
+    """The part of a block that the right side of the assignment `text` stands for."""
+    statement = _assignment(text, plan.context, definitions)
+    target, wanted = statement.target, statement.value
+    if target.tensor in plan.context.tensors or not target.is_plain:
+        raise ScheduleError("the left side must be a new name, subscripted by distinct indices")
+    while isinstance(wanted, Reduce) and wanted.monoid is algebra.SUM:
+        wanted = wanted.body
+
+    def rank(block: Block) -> tuple[int, bool]:
+        """Where several blocks hold the expression, one can be picked by naming the temporary after it."""
+        return -len(block.name) * target.tensor.startswith(f"{block.name}_"), block.role != "compute"
+
+    for block in sorted(plan.blocks, key=rank):
+        product = _among(wanted, factors_of(block, plan.context))
+        subtrees = (node for node in nodes.walk(block.value) if spelling(node) == spelling(wanted))
+        if value := product.expression(block.value.dtype) if product else next(subtrees, None):
+            variables = {index.name: index for index in nodes.free_indices(value)}
+            if unknown := [index for index in nodes.free_indices(target) if index.name not in variables]:
+                raise ScheduleError(f"the right side does not use {unknown[0]}")
+            indices = (variables[index.name] for index in nodes.free_indices(target))
+            return Subexpression(block.name, nodes.access_of(target.tensor, indices), value)
+    raise ScheduleError(f"no statement holds {show(wanted)}")
+
+
+_ROLES = {algebra.MULTIPLY: "factors", algebra.DIVIDE: "denominators", algebra.WHERE: "conditions"}
+
+
+def _among(wanted: Expr, available: Product) -> Product | None:
+    """The parts of `available` that make up `wanted`. It is taken apart only where no part matches whole."""
+    left = {role: list(getattr(available, role)) for role in _ROLES.values()}
+    taken: dict[str, list[Expr]] = {role: [] for role in left}
+
+    def take(node: Expr, role: str) -> bool:
+        if match := next((part for part in left[role] if spelling(part) == spelling(node)), None):
+            left[role].remove(match)
+            taken[role].append(match)
+            return True
+        if isinstance(node, Apply) and role == "factors" and node.operator in _ROLES:
+            return take(node.arguments[0], role) and take(node.arguments[1], _ROLES[node.operator])
+        is_conjunction = role == "conditions" and nodes.is_call(node, algebra.AND)
+        return is_conjunction and all(take(part, role) for part in nodes.children(node))
+
+    return Product(*map(tuple, taken.values())) if take(wanted, "factors") else None

@@ -1,0 +1,43 @@
+"""Steps that change which blocks there are. They rewrite the plan, from which the loops are then built."""
+
+from typing import Annotated
+
+from sparsec import limits
+from sparsec.ir.blocks.plan import Plan
+from sparsec.plan import conversions, rewrites, slices
+from sparsec.plan import precompute as precomputing
+from sparsec.schedule.arguments import AssignmentArg, FormatArg, Integer, ReadArg, TensorArg
+from sparsec.schedule.references import check_tensor
+from sparsec.schedule.step import step
+
+
+@step()
+def precompute(plan: Plan, statement: AssignmentArg) -> Plan:
+    """Give a sub-expression a temporary, as in `T[i,f] = A[i,j] * X[j,f]`."""
+    return precomputing.precompute(plan, statement)
+
+
+@step()
+def compute_inline(plan: Plan, tensor: TensorArg) -> Plan:
+    """Compute a temporary wherever it is read."""
+    return rewrites.inline(plan, check_tensor(tensor, plan.context))
+
+
+@step()
+def distribute(plan: Plan, block: TensorArg) -> Plan:
+    """Multiply out a factor that is a sum, giving each term a reduction of its own."""
+    return rewrites.distribute(plan, block)
+
+
+@step()
+def convert(plan: Plan, tensor: ReadArg, format: FormatArg) -> Plan:
+    """Read a tensor, or one access such as `A[j,i]`, from a copy in another format."""
+    return conversions.convert(plan, tensor.tensor, tensor.access, format)
+
+
+@step()
+def slice_rows(
+    plan: Plan, block: TensorArg, height: Annotated[int, Integer("the height", most=limits.UNROLL)] = 8
+) -> Plan:
+    """Sort the rows that a block reduces by length, and store `height` of them side by side."""
+    return slices.slice_rows(plan, block, height)
