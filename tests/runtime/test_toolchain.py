@@ -35,6 +35,10 @@ int iota(int64_t n, int64_t *address) {
 }
 """
 ANSWER = "int answer(void) { return 42; }\n"
+SUPPORT = (
+    'int six(void) { return 6; }\nconst char *unused(void) { return "never called"; }\n',
+    "int six(void);\nint times_six(int x) { return x * six(); }\n",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +74,11 @@ def total_of(x):
     return total[0]
 
 
+def times_six(number, support=SUPPORT):
+    source = f"int times_six(int);\nint f(void) {{ return times_six({number}); }}\n"
+    return loader.load(source, "f", [], support=support)()
+
+
 def allocate(count):
     address = np.zeros(1, np.int64)
     loader.load(IOTA, "iota", ["int64", "pointer"])(count, loader.pointer(address))
@@ -84,6 +93,7 @@ def test_each_compiler_builds_without_warnings(compiler, monkeypatch):
     monkeypatch.setenv("CC", compiler)
     monkeypatch.setenv("SPARSEC_CFLAGS", "-Wall -Wextra -Werror")
     assert total_of(np.arange(5.0)) == 10
+    assert times_six(7) == 42
     assert toolchain.describe()["compiler"].endswith(compiler)
     assert toolchain.target().vector_bytes in (16, 32, 64)
     assert np.float64(5e-324) * 2 > 0, "loading made the processor flush subnormals"
@@ -133,6 +143,36 @@ def test_a_warm_process_runs_no_compiler_and_damage_is_repaired(wrap_compiler):
     (library,) = (entry.path for entry in cache.entries() if entry.path.suffix == ".so")
     library.write_bytes(library.read_bytes()[:1000])
     assert (in_new_process(script), runs()) == ("42 False", cold + 1)
+
+
+def test_support_code_is_compiled_once_for_all_kernels(wrap_compiler):
+    runs = wrap_compiler()
+    toolchain.current()
+    probes = runs()
+    assert (times_six(1), runs() - probes) == (6, 4)  # two units, the kernel and the link
+    assert (times_six(2), runs() - probes) == (12, 6)
+
+
+def test_a_library_depends_on_its_support_code_and_keeps_only_what_it_calls(wrap_compiler):
+    wrap_compiler()
+    assert times_six(1) == 6
+    (library,) = (entry.path for entry in cache.entries() if entry.path.suffix == ".so")
+    assert b"never called" not in library.read_bytes()
+    assert times_six(1, ["int six(void) { return 7; }", SUPPORT[1]]) == 7
+
+
+def test_support_code_is_compiled_beside_the_kernel(wrap_compiler, tmp_path, monkeypatch):
+    met = tmp_path / "met"
+    met.mkdir()
+    wait = f'touch "{met}/$$"; until [ $(ls "{met}" | wc -l) -ge 3 ]; do sleep 0.01; done'
+    wrap_compiler(f'case "$*" in *" -c "*) {wait};; esac')
+    monkeypatch.setattr(toolchain, "TIME_LIMIT_SECONDS", 30)
+    assert times_six(3) == 18
+
+
+def test_bad_support_code_shows_the_compilers_message():
+    with pytest.raises(ToolchainError, match=r"support\.c:1.*undeclared"):
+        times_six(1, ["int times_six(int x) { return nowhere; }"])
 
 
 def test_threads_share_one_build(wrap_compiler):
@@ -258,7 +298,7 @@ def test_a_failing_compiler_is_reported(prelude, message, wrap_compiler):
 
 
 def test_a_hung_compiler_is_stopped(wrap_compiler, monkeypatch):
-    wrap_compiler("sleep 600")
+    wrap_compiler("exec sleep 600")
     monkeypatch.setattr(toolchain, "TIME_LIMIT_SECONDS", 0.1)
     with pytest.raises(ToolchainError, match="did not finish"):
         loader.load(ANSWER, "answer", [])

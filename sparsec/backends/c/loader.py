@@ -50,17 +50,21 @@ _warned: dict[str, str] = {}
 os.register_at_fork(after_in_child=_building.clear)
 
 
-def load(source: str, name: str, parameters: Sequence[str], result: str = "int") -> Callable[..., Any]:
-    """The function `name` of the self-contained C `source`, built unless it is cached.
+def load(
+    source: str, name: str, parameters: Sequence[str], result: str = "int", support: Sequence[str] = ()
+) -> Callable[..., Any]:
+    """The function `name` of the C `source`, built unless it is cached. Calls release the GIL.
 
-    Each parameter is "int64" or "pointer", and the result "int" or one of those. Calls release the GIL.
+    Each parameter is "int64" or "pointer", and the result "int" or one of those. Each string in `support`
+    is a translation unit that is compiled once and linked into every library that names it. Its symbols
+    are hidden: `source` can call them, `name` cannot be one, and each library has its own static data.
     """
     tools = toolchain.current()
-    key = hashlib.sha256(f"{tools!r}\n{source}".encode()).hexdigest()
+    key = hashlib.sha256("\0".join([repr(tools), source, *support]).encode()).hexdigest()
     if key not in _libraries:
         with _building.setdefault(key, threading.Lock()):
             if key not in _libraries:
-                _libraries[key] = _open_or_build(tools, key, source)
+                _libraries[key] = _open_or_build(tools, key, source, support)
                 # setdefault picks one winner among the threads that load different kernels at once.
                 if (message := tools.shortcomings()) and _warned.setdefault(message, key) == key:
                     warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -94,13 +98,13 @@ def owned(memory: Any, size: int, free: Callable[[Any], object]) -> Any:
     return _ffi.buffer(_ffi.gc(memory, free), size)
 
 
-def _open_or_build(tools: toolchain.Toolchain, key: str, source: str) -> _Library:
+def _open_or_build(tools: toolchain.Toolchain, key: str, source: str, support: Sequence[str]) -> _Library:
     if path := cache.fetch_library(key):
         try:
             return _open(path)
         except ToolchainError:
             pass  # It was evicted just now, or a library that it needs has changed: build it anew.
-    image = tools.build(source)
+    image = tools.build(source, support)
     path = cache.store_library(key, image)
     try:
         return _open(path)

@@ -8,12 +8,10 @@ import platform
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,16 +22,20 @@ from sparsec.errors import ToolchainError
 from sparsec.ir.target import Target
 
 TIME_LIMIT_SECONDS = 120.0
-_WAKINGS = 1200
 
 Flags = tuple[str, ...]
 
 # None of these changes a value, except that a multiply and an add may round once. Without
 # -fno-trapping-math GCC will not vectorise a floating-point select.
 _BASE: Flags = (
-    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
+    *("-std=gnu11", "-O3", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
 )
+# Support code is hidden and has a section for each function, so a library keeps only what it calls.
+_SUPPORT: Flags = ("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")
+_DROP_UNUSED = "-Wl,-dead_strip" if sys.platform == "darwin" else "-Wl,--gc-sections"
+# The user's flags go to both the compiler and the linker, and Clang warns of those meant for the other.
+_QUIET = "-Wno-unused-command-line-argument"
 # These break NaN and infinity, and most make the library flush subnormals for the whole process.
 # The probe finds those that a wrapper script adds.
 _UNSAFE = {
@@ -86,15 +88,10 @@ _FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([01])\|([^\0]*)\0")
 # The start-up routines that such flags link in, as the symbol table names them.
 _MODE_SETTERS = re.compile(rb"\0(set_fast_math|set_precision)\0")
 
-_INSTALL_COMMANDS = {
-    "apt-get": "sudo apt-get install build-essential",
-    "dnf": "sudo dnf install gcc",
-    "yum": "sudo yum install gcc",
-    "zypper": "sudo zypper install gcc",
-    "pacman": "sudo pacman -S gcc",
-    "apk": "apk add build-base",
-    "pkg": "pkg install gcc",
-}
+_INSTALL_ADVICE = (
+    "sparsec needs GCC or Clang: install one with `sudo apt-get install build-essential`, "
+    "`xcode-select --install` or your system's equivalent, or set CC to one that you have."
+)
 _CPU_FIELDS = ("vendor_id", "cpu", "model", "flags", "Features", "CPU implementer", "CPU part", "isa")
 
 
@@ -111,14 +108,46 @@ class Toolchain:
     openmp: bool
     native: bool
 
-    def build(self, source: str) -> bytes:
-        """The shared library that `source` compiles to."""
+    def build(self, source: str, support: Sequence[str] = ()) -> bytes:
+        """The shared library that `source` compiles to, linked with the translation units in `support`."""
+        command = (*self.command, *self.flags)
         with cache.workspace() as folder:
             try:
-                return _compile((*self.command, *self.flags), source, folder).read_bytes()
+                if not support:
+                    return _link(command, [_write(folder / "kernel.c", source)]).read_bytes()
+                objects = self._objects(source, support, folder)
+                return _link((*command, _QUIET, _DROP_UNUSED), objects).read_bytes()
             except _RejectedError as error:
                 output = _with_function(str(error), source)
                 raise ToolchainError(f"{self.command[0]} could not build the kernel:\n{output}") from None
+
+    def _objects(self, source: str, support: Sequence[str], folder: Path) -> list[Path]:
+        """The object files of the kernel and of each support unit, compiled side by side in `folder`."""
+
+        def prepare(unit: str) -> None:
+            with suppress(ToolchainError, _RejectedError):  # This thread's caller meets the error again.
+                self._support_object(unit)
+
+        # Plain threads, since an executor takes no work once the main thread has ended.
+        helpers = [threading.Thread(target=prepare, args=[unit]) for unit in support]
+        for helper in helpers:
+            helper.start()
+        objects = [_compile((*self.command, *self.flags), _write(folder / "kernel.c", source))]
+        for number, (unit, helper) in enumerate(zip(support, helpers, strict=True)):
+            helper.join()
+            objects.append(folder / f"support{number}.o")
+            objects[-1].write_bytes(self._support_object(unit))
+        return objects
+
+    def _support_object(self, unit: str) -> bytes:
+        """The object code of one support unit, compiled unless it is cached."""
+        key = repr(("object", self, _SUPPORT, unit))
+        if (code := cache.fetch(key)) is None:
+            with cache.workspace() as folder:
+                command = (*self.command, *self.flags, *_SUPPORT)
+                code = _compile(command, _write(folder / "support.c", unit)).read_bytes()
+            cache.store(key, code)
+        return code
 
     def shortcomings(self) -> str | None:
         """What this compiler costs in speed, if anything."""
@@ -202,16 +231,7 @@ def _find_compiler() -> Flags:
         if path := shutil.which(name):
             return (os.path.abspath(path), *chosen[1:])
     problem = f"CC names {chosen[0]!r}, which was not found" if chosen else "No C compiler was found"
-    raise ToolchainError(f"{problem}. {_install_advice()}")
-
-
-def _install_advice() -> str:
-    if sys.platform == "darwin":
-        command = "xcode-select --install"
-    else:
-        available = (line for manager, line in _INSTALL_COMMANDS.items() if shutil.which(manager))
-        command = next(available, _INSTALL_COMMANDS["apt-get"])
-    return f"sparsec needs GCC or Clang: install one with `{command}`, or set CC to one that you have."
+    raise ToolchainError(f"{problem}. {_INSTALL_ADVICE}")
 
 
 def _fingerprint(command: Flags) -> str:
@@ -250,7 +270,7 @@ def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
 
     def attempt(native: Flags, openmp: Flags) -> _Findings:
         flags = (*_BASE, *native, *openmp, *extra)
-        library = _compile((*command, *flags), _PROBE, folder)
+        library = _link((*command, *flags), [_write(folder / "probe.c", _PROBE)])
         facts = _FACTS.search(library.read_bytes())
         if facts is None:
             raise _RejectedError("Its output is not the library that was asked for.")
@@ -273,7 +293,7 @@ def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
         best = attempt((), ())
     except _RejectedError as error:
         line = shlex.join((*command, *extra))
-        raise ToolchainError(f"`{line}` cannot build a library:\n{error}\n{_install_advice()}") from None
+        raise ToolchainError(f"`{line}` cannot build a library:\n{error}\n{_INSTALL_ADVICE}") from None
     native: Flags = ()
     for choice in _NATIVE:
         with suppress(_RejectedError):
@@ -299,79 +319,53 @@ def _sanitizing(arguments: Flags) -> bool:
     return any(word.startswith("-fsanitize=") for word in arguments)
 
 
-def _compile(arguments: Flags, source: str, folder: Path) -> Path:
-    # Files, not pipes: a child that another thread forks meanwhile would hold a pipe open.
-    code, library, log = folder / "kernel.c", folder / "kernel.so", folder / "log"
-    code.write_text(source, encoding="utf-8")
-    library.unlink(missing_ok=True)
+def _write(path: Path, source: str) -> Path:
+    path.write_text(source, encoding="utf-8")
+    return path
+
+
+def _compile(command: Flags, source: Path) -> Path:
+    """Compile a C file to an object file beside it."""
+    return _run((*command, _QUIET, "-c", str(source)), source.with_suffix(".o"))
+
+
+def _link(command: Flags, inputs: Sequence[Path]) -> Path:
+    """Build a shared library from C files or object files, beside the first."""
+    return _run((*command, "-shared", *map(str, inputs), "-lm"), inputs[0].with_suffix(".so"))
+
+
+def _run(arguments: Flags, product: Path) -> Path:
+    """Run the compiler so that it writes `product`, and return that. Raises `_RejectedError` if it fails."""
+    compiler, folder = arguments[0], product.parent
+    product.unlink(missing_ok=True)
     environment = os.environ | {"TMPDIR": str(folder), "LC_ALL": "C"}
     if _sanitizing(arguments):  # The preloaded sanitizer is for the kernels; it would fail the compiler.
         environment.pop("LD_PRELOAD", None)
-    status = _run((*arguments, str(code), "-o", str(library), "-lm"), environment, log)
-    if status == 0 and library.exists():
-        return library
-    output = log.read_text(errors="replace").replace(f"{folder}/", "")
-    # On a full disk the log may be empty too. The workspace turns this error into advice.
-    if shutil.disk_usage(folder).free < 1 << 16:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    for number in (errno.ENOSPC, errno.EDQUOT):
+    try:
+        done = subprocess.run(
+            [*arguments, "-o", product],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            timeout=TIME_LIMIT_SECONDS,
+        )
+    except OSError as error:
+        raise ToolchainError(f"{compiler} cannot run: {error}. {_INSTALL_ADVICE}") from None
+    except subprocess.TimeoutExpired:
+        raise ToolchainError(
+            f"{compiler} did not finish within {TIME_LIMIT_SECONDS:g} seconds. "
+            "Use smaller unroll and tile factors, or split the program."
+        ) from None
+    status, output = done.returncode, done.stdout.decode(errors="replace").replace(f"{folder}/", "")
+    if status == 0 and product.exists():
+        return product
+    for number in (errno.ENOSPC, errno.EDQUOT):  # The workspace turns these into advice.
         if os.strerror(number) in output:
             raise OSError(number, os.strerror(number))
     if status < 0:  # Says nothing about the flags, so the probe must not remember it.
-        raise ToolchainError(f"{arguments[0]} was ended by signal {-status}.")
+        raise ToolchainError(f"{compiler} was ended by signal {-status}.")
     raise _RejectedError(output[:4000].strip() or f"It wrote no library, and exited with status {status}.")
-
-
-def _run(arguments: Flags, environment: dict[str, str], log: Path) -> int:
-    """Run the compiler to its end, or end it and its helpers at the time limit or on Ctrl-C."""
-    started: Future[subprocess.Popen[bytes]] = Future()
-    finished = threading.Event()
-
-    # On a thread of its own, since Ctrl-C inside Popen would lose a compiler that has just started.
-    def run() -> None:
-        try:
-            process = subprocess.Popen(
-                arguments,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=environment,
-                process_group=0,
-            )
-        except Exception as error:
-            started.set_exception(error)
-        else:
-            started.set_result(process)
-            process.wait()
-        finished.set()
-
-    thread = threading.Thread(target=run)
-    with log.open("wb") as output:
-        try:
-            try:
-                thread.start()
-            except RuntimeError as error:
-                raise ToolchainError(
-                    f"{arguments[0]} cannot run, as this process is at its limits: {error}"
-                ) from None
-            # In short waits, since a signal that another thread receives does not wake this one.
-            in_time = any(finished.wait(TIME_LIMIT_SECONDS / _WAKINGS) for _ in range(_WAKINGS))
-        finally:
-            if thread.ident is not None and not finished.is_set() and started.exception() is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(started.result().pid, signal.SIGKILL)
-                finished.wait()
-    try:
-        status = started.result().returncode
-    except OSError as error:
-        raise ToolchainError(f"{arguments[0]} cannot run: {error}. {_install_advice()}") from None
-    # While this process is suspended, the time can run out on a compiler that has long finished.
-    if not in_time and status != 0:
-        raise ToolchainError(
-            f"{arguments[0]} did not finish within {TIME_LIMIT_SECONDS:g} seconds. "
-            "Use smaller unroll and tile factors, or split the program."
-        )
-    return status
 
 
 def _drop_lock() -> None:
