@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -324,3 +324,16 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         parts = recipes.Parts(self._family, self._examples, self._bound, self._defaults, self._patterns)
         return recipes.restore_kernel, (recipes.VERSION, recipes.recipe_of(parts))
+
+
+@dataclass(frozen=True, slots=True)
+class KernelState:
+    """The inside of a `Kernel`."""
+
+    family: Family
+    variant: Callable[[], Variant]  # gives the one that `source` and `schedule` describe
+
+
+def state_of(kernel: Kernel) -> KernelState:
+    """The inside of `kernel`, for the rest of sparsec."""
+    return KernelState(kernel._family, kernel._variant)
