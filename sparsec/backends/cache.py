@@ -6,10 +6,8 @@ appear by rename and are never rewritten, so processes need no locks and a mappe
 """
 
 import atexit
-import grp
 import hashlib
 import os
-import pwd
 import shutil
 import stat
 import tempfile
@@ -26,8 +24,8 @@ from sparsec.errors import ToolchainError
 SIZE_LIMIT = 256 << 20
 ADVICE = "Set SPARSEC_CACHE_DIR to a folder that you can write to, has free space and is not mounted noexec."
 
-# An entry lives in the shard named by its first hex digit. Each shard keeps to its share of the
-# limit, so a write scans a sixteenth of the cache.
+# An entry lives in the shard named by its first hex digit. Each shard keeps to a sixteenth of the
+# limit, so a write scans only that shard.
 _SHARDS = "0123456789abcdef"
 _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = 32
@@ -52,13 +50,16 @@ def directory() -> Path:
         folder = Path(os.path.abspath(os.path.expanduser(chosen)), name)
         with _reporting(folder):
             return _make_private(folder)
-    for locate in (_in_home, lambda: Path(tempfile.gettempdir(), name)):
-        with suppress(OSError):
-            folder = _make_private(locate())
-            if os.access(folder, os.W_OK):
-                return folder
+    from platformdirs import user_cache_path
+
+    usual = user_cache_path("sparsec")
+    with suppress(OSError):  # Containers often have a missing or read-only home folder.
+        if usual.parent.parent.is_dir() and os.access(folder := _make_private(usual), os.W_OK):
+            return folder
+    with suppress(OSError):  # Another user may have taken the name.
+        return _make_private(Path(tempfile.gettempdir(), name))
     with _reporting("a temporary folder"):
-        return _make_private(_throwaway(os.getpid()))
+        return _throwaway(os.getpid())
 
 
 def fetch(key: str) -> bytes | None:
@@ -144,16 +145,6 @@ def _reporting(place: Path | str) -> Iterator[None]:
         raise ToolchainError(f"The kernel cache cannot use {place}: {reason}. {ADVICE}") from error
 
 
-def _in_home() -> Path:
-    configured = os.environ.get("XDG_CACHE_HOME", "")
-    if os.path.isabs(configured):
-        return Path(configured, "sparsec")
-    home = Path(os.path.expanduser("~"))
-    if not (home.is_absolute() and home.is_dir()):
-        raise FileNotFoundError("there is no home folder")
-    return home / ".cache" / "sparsec"
-
-
 @cache
 def _throwaway(owner: int) -> Path:
     """A folder that lasts as long as the process `owner`, whose forked children must not remove it."""
@@ -173,24 +164,13 @@ def _make_private(folder: Path) -> Path:
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
         raise PermissionError("it is not a folder of your own")
     around = folder.parent.stat().st_mode
-    # Where the umask lets groups write, each user has a group to themselves. Any other group is others.
-    is_shared = status.st_mode & stat.S_IWOTH or (
-        status.st_mode & stat.S_IWGRP and not _is_own_group(status.st_gid)
-    )
-    if is_shared or (around & stat.S_IWOTH and not around & stat.S_ISVTX):
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) or (
+        around & stat.S_IWOTH and not around & stat.S_ISVTX
+    ):
         raise PermissionError("other users can write to it, or to the folder around it")
     if status.st_mode & 0o077:
         folder.chmod(0o700)
     return folder
-
-
-def _is_own_group(group: int) -> bool:
-    """Whether `group` is named after this user, and lists no other."""
-    try:
-        user, entry = pwd.getpwuid(os.geteuid()).pw_name, grp.getgrgid(group)
-    except KeyError:
-        return False
-    return entry.gr_name == user and set(entry.gr_mem) <= {user}
 
 
 def _hash_text(text: str) -> str:
@@ -239,7 +219,7 @@ def _scan(shard: Path) -> Iterator[Entry]:
 
 
 def _trim(shard: Path, keep: Path) -> None:
-    """Remove the least recently used entries that exceed this shard's share of the limit."""
+    """Remove the least recently used entries that exceed this shard's part of the limit."""
     room = SIZE_LIMIT // len(_SHARDS)
     for entry in sorted(_scan(shard), key=lambda entry: (entry.path != keep, -entry.last_used)):
         room -= max(entry.size, _BLOCK_BYTES)

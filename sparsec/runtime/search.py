@@ -8,16 +8,16 @@ from typing import Any
 
 from sparsec.tuning import ALTERNATIVES, Style
 
-_TURN_SECONDS = 0.01
-_TURNS = 5
+_SAMPLE_SECONDS = 0.01
+_SAMPLES = 5
 _CLEAR_GAIN = 0.97  # a smaller one is as likely to be noise
 
 Run = Callable[[], Any]
 
 
-def _seconds(run: Run) -> float:
-    """The fastest call of one short turn."""
-    best, deadline = float("inf"), time.perf_counter() + _TURN_SECONDS
+def _sample(run: Run) -> float:
+    """The seconds of the fastest call among those that fit in `_SAMPLE_SECONDS`."""
+    best, deadline = float("inf"), time.perf_counter() + _SAMPLE_SECONDS
     while best == float("inf") or time.perf_counter() < deadline:
         start = time.perf_counter()
         run()
@@ -26,26 +26,22 @@ def _seconds(run: Run) -> float:
 
 
 def _beats(challenger: Run, holder: Run, deadline: float) -> bool:
-    """Turns alternate, so that drift in the machine's speed hits both alike."""
+    """Whether `challenger` is clearly faster. Samples alternate, so that drift hits both alike."""
     challenger()
-    turns = [
-        (_seconds(challenger), _seconds(holder))
-        for n in range(_TURNS)
+    samples = [
+        (_sample(challenger), _sample(holder))
+        for n in range(_SAMPLES)
         if n == 0 or time.perf_counter() < deadline
     ]
-    return min(ours for ours, _ in turns) < _CLEAR_GAIN * min(theirs for _, theirs in turns)
-
-
-def _show_progress(done: int, total: int) -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
-        bar = f"tuning [{'#' * (24 * done // total):24}] {done}/{total}" if done < total else ""
-        print(f"\r\033[K{bar}", end="", file=sys.stderr, flush=True)
+    return min(ours for ours, _ in samples) < _CLEAR_GAIN * min(theirs for _, theirs in samples)
 
 
 def fastest_schedule(
     schedule_of: Callable[[Style], str], runner: Callable[[str], Run], first: str, budget: float
 ) -> str:
     """Starting from the schedule `first`, change one choice at a time and keep what is faster."""
+    from tqdm import tqdm
+
     deadline, style, best, tried = time.perf_counter() + budget, Style(), first, {first}
     holder = runner(first)
     holder()
@@ -53,15 +49,13 @@ def fastest_schedule(
         {},
         *({name: value} for name, values in ALTERNATIVES.items() for value in values),
     ]
-    try:
-        for number, change in enumerate(changes):
-            _show_progress(number, len(changes))
-            if time.perf_counter() > deadline:
-                break
-            text = schedule_of(replace(style, **change))
-            if text not in tried and _beats(challenger := runner(text), holder, deadline):
-                style, best, holder = replace(style, **change), text, challenger
-            tried.add(text)
-    finally:
-        _show_progress(len(changes), len(changes))
+    # Even a disabled bar would start a thread, and settle how multiprocessing starts its workers.
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    for change in tqdm(changes, "tuning", leave=False) if is_terminal else changes:
+        if time.perf_counter() > deadline:
+            break
+        text = schedule_of(replace(style, **change))
+        if text not in tried and _beats(challenger := runner(text), holder, deadline):
+            style, best, holder = replace(style, **change), text, challenger
+        tried.add(text)
     return best

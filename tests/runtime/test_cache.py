@@ -104,9 +104,8 @@ def test_a_folder_that_others_can_write_to_is_refused(depth):
         cache.fetch("key")
 
 
-def test_a_folder_that_a_shared_group_can_write_to_is_refused(monkeypatch):
+def test_a_folder_that_a_group_can_write_to_is_refused():
     cache.directory().chmod(0o770)
-    monkeypatch.setattr("grp.getgrgid", lambda group: SimpleNamespace(gr_name="staff", gr_mem=[]))
     with pytest.raises(ToolchainError, match="other users"):
         cache.fetch("key")
 
@@ -120,6 +119,11 @@ def test_a_folder_of_another_user_is_refused(monkeypatch):
 def test_the_default_is_in_the_home_folder(unconfigured, tmp_path):
     (tmp_path / "home").mkdir()
     assert cache.directory() == tmp_path / "home/.cache/sparsec"
+
+
+def test_xdg_cache_home_moves_the_default(unconfigured, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
+    assert cache.directory() == tmp_path / "caches/sparsec"
 
 
 def test_a_missing_home_falls_back_to_a_temporary_folder(unconfigured, tmp_path):

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -29,6 +31,13 @@ def test_tuning_keeps_bound_operands():
     A, x = matrix(), np.arange(50.0)
     tuned = sparsec.compile(SPMV, A=A, x=x).bind(A=A).tune(x=x, budget=0.2)
     np.testing.assert_array_equal(tuned(x=x), A @ x)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_shows_only_on_a_terminal(is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    assert search.fastest_schedule(lambda style: "", lambda text: lambda: None, "", budget=1) == ""
+    assert ("tuning" in capsys.readouterr().err) == is_terminal
 
 
 def test_a_bad_budget_is_refused():
