@@ -1,5 +1,7 @@
 """The commands that compute on files: `run` and `bench`."""
 
+from __future__ import annotations
+
 import argparse
 import os
 import statistics
@@ -8,23 +10,27 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sparsec
-from sparsec.cli import internals, terminal
+from sparsec.cli import terminal
+from sparsec.cli.compiling import kernel_for, program_of
 from sparsec.cli.job import Job, named, read_job
-from sparsec.cli.operands import load_operands, sources
+from sparsec.cli.operands import load_operands
+
+if TYPE_CHECKING:
+    from sparsec.ir.notation.nodes import Program
 
 _BENCH_SECONDS = 1.0
 _FEWEST_CALLS = 3
 
 
-def _destinations(items: Sequence[str], job: Job, outline: internals.Outline) -> list[tuple[str, str]]:
+def _destinations(items: Sequence[str], job: Job, program: Program) -> list[tuple[str, str]]:
     """Each result with its file, which is "-" for standard output."""
-    usual, found = job.results or (outline.last,), []
+    usual, found = job.results or (program.names[program.statements[-1].target.tensor],), []
     for item in items:
         pair = named(item)
-        if pair and ("=" in item or pair[0] in outline.assigned):
+        if pair and ("=" in item or pair[0] in program.assigned):
             found.append(pair)
         elif len(usual) == 1:
             found.append((usual[0], item))
@@ -36,19 +42,19 @@ def _destinations(items: Sequence[str], job: Job, outline: internals.Outline) ->
     return [*found, *((name, "-") for name in printed)]
 
 
-def _check(destinations: list[tuple[str, str]], outline: internals.Outline) -> None:
-    """Mistakes in them must not cost a long computation."""
+def _check(destinations: list[tuple[str, str]], program: Program) -> None:
+    """Raise if a result cannot go to its file, before a long computation is wasted."""
     from sparsec.interop.files.kinds import check_destination
 
     paths = [os.path.realpath(path) for _, path in destinations if path != "-"]
     for name, path in destinations:
-        if name not in outline.assigned:
+        if name not in program.assigned:
             raise sparsec.OperandError(
-                f"the program does not assign {name}; it assigns {', '.join(outline.assigned)}"
+                f"the program does not assign {name}; it assigns {', '.join(program.assigned)}"
             )
         if path == "-":
             continue
-        check_destination(path, outline.assigned[name])
+        check_destination(path, program.orders[program.assigned[name]])
         if paths.count(os.path.realpath(path)) > 1:
             raise sparsec.OperandError(f"-o names {path} twice")
         if not os.path.isdir(folder := os.path.dirname(path) or "."):
@@ -58,13 +64,12 @@ def _check(destinations: list[tuple[str, str]], outline: internals.Outline) -> N
 def run(arguments: argparse.Namespace) -> int:
     from sparsec.interop.files.kinds import show
 
-    job = read_job(arguments)
-    job, operands = load_operands(job, sources(job, arguments))
-    outline = internals.outline(job.text, list(operands))
-    destinations = _destinations(arguments.output, job, outline)
-    _check(destinations, outline)
+    job, operands = load_operands(read_job(arguments), arguments)
+    program = program_of(job, operands)
+    destinations = _destinations(arguments.output, job, program)
+    _check(destinations, program)
     job = replace(job, results=tuple(dict(destinations)))
-    computed = internals.kernel(job, operands)(operands, threads=arguments.threads)
+    computed = kernel_for(job, operands)(operands, threads=arguments.threads)
     results = dict(zip(job.results, computed, strict=True))
     for name, path in destinations:
         if path != "-":
@@ -76,23 +81,17 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _seconds(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
 def _duration(seconds: float) -> str:
-    scale, unit = next(
-        (s, unit) for s, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "us")) if seconds >= s or unit == "us"
-    )
+    scale, unit = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "us")
     return f"{seconds / scale:.{2 if seconds < 10 * scale else 1}f} {unit}"
 
 
 def _timing(call: Callable[[], Any], repeat: int | None) -> str:
     times, deadline = list[float](), time.perf_counter() + _BENCH_SECONDS
     while len(times) < (repeat or _FEWEST_CALLS) or (repeat is None and time.perf_counter() < deadline):
-        times.append(_seconds(call))
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
     return f"{_duration(statistics.median(times))} median, {_duration(min(times))} best, of {len(times)}"
 
 
@@ -106,10 +105,9 @@ def _described(operand: Any) -> str:
 def bench(arguments: argparse.Namespace) -> int:
     if arguments.budget is not None and not arguments.tune:
         raise sparsec.Error("--budget is the time for --tune, so pass that too")
-    job = read_job(arguments)
-    job, operands = load_operands(job, sources(job, arguments))
+    job, operands = load_operands(read_job(arguments), arguments)
     start = time.perf_counter()
-    kernel = internals.kernel(job, operands)
+    kernel = kernel_for(job, operands)
     call = partial(kernel, operands, threads=arguments.threads)
     call()
     facts = {f"operand {name}": _described(operand) for name, operand in operands.items()}

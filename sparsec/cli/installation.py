@@ -2,13 +2,17 @@
 
 import argparse
 import platform
+import shlex
 import time
+from collections.abc import Iterator
 
 import numpy as np
 import scipy
 
 import sparsec
-from sparsec.cli import internals, terminal
+from sparsec.backends import cache as disk_cache
+from sparsec.backends.c import toolchain
+from sparsec.cli import terminal
 from sparsec.interop.files.text import counted
 
 
@@ -17,51 +21,50 @@ def _size(count: int) -> str:
 
 
 def _usage() -> str:
-    entries = internals.cache_entries()
+    entries = disk_cache.entries()
     kernels = sum(entry.path.suffix == ".so" for entry in entries)
     size = _size(sum(entry.size for entry in entries))
     return f"{counted(kernels, 'kernel')} and {counted(len(entries) - kernels, 'record')}, {size}"
 
 
-def _trial() -> dict[str, str]:
-    """Whether a kernel can be built, loaded and run."""
-    try:
-        total = sparsec.evaluate("s = x[i] * x[i]", x=np.arange(4.0))
-    except sparsec.Error as error:
-        return {"problem": str(error)}
-    if total != 14:
-        return {"problem": f"a trial kernel gave {total} in place of 14; check CC and SPARSEC_CFLAGS"}
-    advice = internals.toolchain_shortcomings()
-    return {"trial kernel": "works"} | ({"advice": advice} if advice else {})
+def _findings() -> Iterator[tuple[str, str]]:
+    """Facts about the installation, up to the first problem, which is raised."""
+    yield "sparsec", sparsec.__version__
+    yield "Python", f"{platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}"
+    yield "cache", f"{disk_cache.directory()}: {_usage()} of {_size(disk_cache.SIZE_LIMIT)}"
+    tools = toolchain.current()
+    yield "compiler", shlex.join(tools.command)
+    yield "compiler version", tools.version
+    yield "flags", shlex.join(tools.flags)
+    yield "OpenMP", "yes" if tools.openmp else "no"
+    yield "native code", "yes" if tools.native else "no"
+    yield "vector width", f"{tools.target.vector_registers} registers of {tools.target.vector_bytes} bytes"
+    if (total := sparsec.evaluate("s = x[i] * x[i]", x=np.arange(4.0))) != 14:
+        raise sparsec.ToolchainError(
+            f"a trial kernel gave {total} in place of 14; check CC and SPARSEC_CFLAGS"
+        )
+    yield "trial kernel", "works"
+    if advice := tools.shortcomings():
+        yield "advice", advice
 
 
 def doctor(_: argparse.Namespace) -> int:
-    found = internals.describe_toolchain()
-    titles = {
-        "version": "compiler version",
-        "openmp": "OpenMP",
-        "native": "native code",
-        "vectors": "vector width",
-    }
-    facts = {
-        "sparsec": sparsec.__version__,
-        "Python": f"{platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}",
-        **{titles.get(key, key): value for key, value in found.items() if key not in ("cache", "problem")},
-    }
-    if "cache" in found:
-        facts["cache"] = f"{found['cache']}: {_usage()} of {_size(internals.CACHE_LIMIT)}"
-    facts |= {"problem": found["problem"]} if "problem" in found else _trial()
+    facts: dict[str, str] = {}
+    try:
+        facts.update(_findings())
+    except sparsec.Error as error:
+        facts["problem"] = str(error)
     terminal.print_facts(facts)
     return int("problem" in facts)
 
 
 def cache(arguments: argparse.Namespace) -> int:
-    folder, usage = internals.cache_directory(), _usage()
+    folder, usage = disk_cache.directory(), _usage()
     if arguments.action == "clear":
-        internals.clear_cache()
+        disk_cache.clear()
         print(f"Removed {usage}, from {folder}")
         return 0
-    for entry in internals.cache_entries():
+    for entry in disk_cache.entries():
         if entry.path.suffix == ".so":
             used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
             print(f"{used}  {_size(entry.size):>10}  {entry.path.relative_to(folder)}")

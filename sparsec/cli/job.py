@@ -4,8 +4,11 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 import sparsec
 from sparsec.cli import taco
@@ -37,6 +40,41 @@ class Job:
     @property
     def is_einsum(self) -> bool:
         return not re.search(r"[=\[(]", self.text) and ("," in self.text or "->" in self.text)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords for `sparsec.compile` that need no look at the program."""
+        return {
+            "formats": self.formats,
+            "dtype": self.dtype,
+            "schedule": self.schedule,
+            "outputs": self.results or None,
+            "target": self.target,
+        }
+
+    def einsum_orders(self) -> list[int | None]:
+        """The order of each operand of an einsum, or None where `...` leaves it open."""
+        terms = self.text.partition("->")[0].split(",")
+        return [None if "..." in term else len("".join(term.split())) for term in terms]
+
+    def as_notation(self, operands: Sequence[Any] | None = None) -> "Job":
+        """This job with its einsum subscripts, if it has any, translated to index notation."""
+        if not self.is_einsum:
+            return self
+        from sparsec.frontend.einsum import translate
+
+        if operands is not None:
+            # As in NumPy, all operands take one type before anything is multiplied.
+            dtype = self.dtype or np.result_type(*(operand.dtype for operand in operands), np.bool_).name
+            text = translate(
+                self.text.strip(), [[size == 1 for size in operand.shape] for operand in operands]
+            )
+            return replace(self, text=text, dtype=dtype.replace("float16", "float32"))
+        if None in (orders := self.einsum_orders()):
+            raise sparsec.NotationError(
+                "without operands, nothing tells what '...' stands for; write the labels"
+            )
+        return replace(self, text=translate(self.text.strip(), [[False] * (order or 0) for order in orders]))
 
 
 def named(item: str) -> tuple[str, str] | None:
@@ -85,7 +123,7 @@ def _read(path: str) -> str:
 
 
 def _text(argument: str, sign: str) -> str:
-    """The argument itself, or the file that it names. Text that is meant as it stands has `sign` in it."""
+    """The content of the file that `argument` names. One that has `sign` in it is the text itself."""
     if argument == "-" or argument.startswith("@"):
         return _read(argument.removeprefix("@"))
     is_path = os.path.exists(argument) or re.fullmatch(r"[\w./~-]*(/|\w\.\w)[\w./~-]*", argument)
@@ -93,7 +131,7 @@ def _text(argument: str, sign: str) -> str:
 
 
 def read_job(arguments: argparse.Namespace) -> Job:
-    steps = arguments.schedule or []
+    steps = arguments.schedule
     if sum(item in ("-", "@-") for item in (arguments.program, *steps)) > 1:
         raise sparsec.Error("standard input can give the program or one schedule, not both")
     sizes = _pairs(arguments.size, "-n", "INDEX=EXTENT or TENSOR=EXTENT,EXTENT")

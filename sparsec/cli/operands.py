@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 import sparsec
-from sparsec.cli import internals
+from sparsec.cli.compiling import program_of
 from sparsec.cli.job import Job, named
+from sparsec.interop.files.content import cast
+from sparsec.runtime.options import dtype_name
 
 
-def sources(job: Job, arguments: argparse.Namespace) -> dict[str, str]:
+def _sources(job: Job, arguments: argparse.Namespace) -> dict[str, str]:
     """The file or the number of each operand. Those of an einsum may also go by position."""
     found: dict[str, str] = {}
     for item in (*arguments.operands, *arguments.input):
@@ -53,18 +55,21 @@ def _operand(name: str, source: str, order: int | None, format: str | None, dtyp
         return sparsec.load(os.path.expanduser(source), format, dtype=dtype, ndim=order)
     if order:
         raise sparsec.ShapeError(f"{name} has subscripts, so it takes a file, not the number {source}")
-    return number if dtype is None else internals.scalar(number, dtype, name)
+    if dtype is None:
+        return number
+    array = np.asarray(number)  # of objects, for an integer beyond 64 bits
+    return cast(array.astype(float) if array.dtype == object else array, dtype_name(dtype), name)[()]
 
 
-def load_operands(job: Job, given: dict[str, str]) -> tuple[Job, dict[str, Any]]:
+def load_operands(job: Job, arguments: argparse.Namespace) -> tuple[Job, dict[str, Any]]:
     """The job in index notation, and its operands in the formats and types that it asks for."""
-    orders: dict[str, int | None]
+    given, subscripts = _sources(job, arguments), []
     if job.is_einsum:
-        orders = {f"in{n}": order for n, order in enumerate(internals.einsum_orders(job.text))}
-        subscripts = frozenset[str]()
+        orders = {f"in{n}": order for n, order in enumerate(job.einsum_orders())}
     else:
-        outline = internals.outline(job.text, list(given))
-        orders, subscripts = dict(outline.operands), outline.subscripts
+        program = program_of(job, given)
+        orders = {name: program.orders[tensor] for name, tensor in program.inputs.items()}
+        subscripts = [name for name, tensor in program.inputs.items() if tensor in program.index_tensors]
     _check_names(list(given), list(orders))
     # A file does not always tell that its numbers are integers, or that none of them is absent.
     formats = dict.fromkeys(subscripts, "dense") | job.formats
@@ -77,4 +82,4 @@ def load_operands(job: Job, given: dict[str, str]) -> tuple[Job, dict[str, Any]]
         operands = {
             name: value if hasattr(value, "shape") else np.asarray(value) for name, value in operands.items()
         }
-    return internals.as_notation(job, list(operands.values())), operands
+    return job.as_notation(list(operands.values())), operands

@@ -5,16 +5,7 @@ import re
 import sys
 from typing import TextIO
 
-_C_TOKENS = re.compile(
-    r"""(?P<comment>//.*)
-      | (?P<directive>^[ \t]*\#.*|\bSC_(?:OMP|UNROLL)\b)
-      | \b(?P<keyword>for|while|if|else|return|goto|break|continue|static|inline|const|restrict|typedef
-                     |struct|enum|extern|sizeof)\b
-      | \b(?P<type>void|bool|char|int|float|double|_Complex|\w+_t)\b
-      | \b(?P<number>\d[\w.]*)""",
-    re.MULTILINE | re.VERBOSE,
-)
-_STYLES = {"comment": 2, "directive": 35, "keyword": 34, "type": 32, "number": 36, "title": 1, "error": 31}
+_BOLD, _RED = 1, 31
 
 # The library's messages speak of Python's options.
 _FLAGS = {
@@ -31,20 +22,24 @@ def _has_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def _painted(text: str, style: str) -> str:
-    return f"\033[{_STYLES[style]}m{text}\033[0m"
+def _painted(text: str, style: int) -> str:
+    return f"\033[{style}m{text}\033[0m"
 
 
 def print_c(text: str) -> None:
     if _has_colour(sys.stdout):
-        text = _C_TOKENS.sub(lambda token: _painted(token[0], str(token.lastgroup)), text)
+        from pygments import highlight
+        from pygments.formatters import TerminalFormatter
+        from pygments.lexers import CLexer
+
+        text = highlight(text, CLexer(), TerminalFormatter())
     sys.stdout.write(text)
 
 
 def print_report(text: str) -> None:
-    """Text whose headings are lines that end in a colon."""
+    """Print `text`, with the lines that end in a colon as headings."""
     if _has_colour(sys.stdout):
-        text = re.sub(r"^\w.*:$", lambda line: _painted(line[0], "title"), text, flags=re.MULTILINE)
+        text = re.sub(r"^\w.*:$", lambda line: _painted(line[0], _BOLD), text, flags=re.MULTILINE)
     sys.stdout.write(text)
 
 
@@ -57,5 +52,5 @@ def print_error(message: str) -> None:
     first, *rest = message.split("\n")  # Later lines quote the user's text, above a caret.
     for option, flag in _FLAGS.items():
         first = re.sub(option, flag, first)
-    name = _painted("sparsec:", "error") if _has_colour(sys.stderr) else "sparsec:"
+    name = _painted("sparsec:", _RED) if _has_colour(sys.stderr) else "sparsec:"
     print(f"{name} {first}", *rest, sep="\n", file=sys.stderr)

@@ -73,7 +73,7 @@ def test_kernels_link_into_one_program(export):
         assert(spgemm(3, 2, 3, B_pos, B_crd, B_vals, A_pos, A_crd, A_vals, &C, 0) == SPARSEC_UNSORTED);
         assert(!C.pos1 && !C.crd1 && !C.vals && !C.nnz);
         """,
-        flags=["-fopenmp"] * toolchain.current().openmp,
+        flags=["-fopenmp"] if toolchain.current().openmp else [],
     )
 
 
@@ -165,6 +165,7 @@ def test_the_name_defaults_to_the_headers(output):
         *(([SPMV, "--name", name], "keyword") for name in ("int", "class", "main", "sc_free", "NULL")),
         *(([SPMV, "--name", name], "C library") for name in ("free", "exp")),
         ([SPMV, "--stage", "loops"], "--stage loops"),
+        ([SPMV, "--target", "cuda"], "--target cuda"),
         ([SPMV, "--header", "-"], "the name of a file"),
         ([SPMV, "--header", "k.c"], "both name"),
         ([SPMV, "-o", "no/k.c"], "cannot write no/k.c"),

@@ -12,8 +12,8 @@ import pytest
 
 import sparsec
 from sparsec import pipeline
-from sparsec.cli import internals
 from sparsec.cli.main import main
+from support.processes import output_of
 
 SPMV = "y[i] = A[i,j] * x[j]"
 ROOT = Path(__file__).parents[2]
@@ -157,8 +157,17 @@ def test_help_and_version(output):
         assert output(command, "--help").startswith(f"usage: sparsec {command}")
 
 
-def test_every_stage_is_offered():
-    assert internals.STAGES == pipeline.STAGES
+def test_every_stage_of_the_compiler_is_offered(output, refusal):
+    assert ", ".join(pipeline.STAGES) in refusal(SPMV, "--stage", "?")
+    for stage in pipeline.STAGES:
+        assert output(SPMV, "-f", "A=csr", "--stage", stage).strip()
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "y = 2 * a", "a=3"]])
+def test_help_and_a_warm_run_load_no_compiler(arguments, output):
+    output(*arguments)
+    script = f"import sys; from sparsec.cli.main import main; main({arguments}); print(*sys.modules)"
+    assert not {"sparsec.pipeline", "lark", "pygments", "tqdm"} & set(output_of(script).split())
 
 
 @pytest.mark.parametrize("arguments", [[SPMV], ["explain", SPMV]])
@@ -168,7 +177,7 @@ def test_colour_only_on_a_terminal(arguments, output, monkeypatch):
     plain = output(*arguments)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     coloured = output(*arguments)
-    assert coloured != plain == re.sub(r"\033\[\d+m", "", coloured)
+    assert coloured != plain == re.sub(r"\033\[[\d;]+m", "", coloured)
     output(*arguments, "-o", "text")
     monkeypatch.setenv("NO_COLOR", "1")
     assert output(*arguments) == plain == Path("text").read_text()

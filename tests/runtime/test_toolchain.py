@@ -94,7 +94,7 @@ def test_each_compiler_builds_without_warnings(compiler, monkeypatch):
     monkeypatch.setenv("SPARSEC_CFLAGS", "-Wall -Wextra -Werror")
     assert total_of(np.arange(5.0)) == 10
     assert times_six(7) == 42
-    assert toolchain.describe()["compiler"].endswith(compiler)
+    assert toolchain.current().command[0].endswith(compiler)
     assert toolchain.target().vector_bytes in (16, 32, 64)
     assert np.float64(5e-324) * 2 > 0, "loading made the processor flush subnormals"
 
@@ -277,10 +277,9 @@ def test_the_c_compiles_for_other_processors(processor, monkeypatch, tmp_path):
 def test_a_missing_compiler_says_how_to_install_one(variable, tmp_path, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv(variable, str(tmp_path / "nothing"))
-    with pytest.raises(ToolchainError, match="install one with `"):
+    with pytest.raises(ToolchainError, match=r"found.*install one with `"):
         loader.load(ANSWER, "answer", [])
     assert toolchain.target() == Target()
-    assert "found" in toolchain.describe()["problem"]
 
 
 @pytest.mark.parametrize(

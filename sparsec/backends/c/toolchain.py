@@ -197,24 +197,6 @@ def target() -> Target:
         return Target()
 
 
-def describe() -> dict[str, str]:
-    """Facts for a person who is diagnosing an installation. A problem is one of them, not an error."""
-    facts = {}
-    try:
-        facts["cache"] = str(cache.directory())
-        found = current()
-    except ToolchainError as error:
-        return facts | {"problem": str(error)}
-    return facts | {
-        "compiler": shlex.join(found.command),
-        "version": found.version,
-        "flags": shlex.join(found.flags),
-        "openmp": "yes" if found.openmp else "no",
-        "native": "yes" if found.native else "no",
-        "vectors": f"{found.target.vector_registers} registers of {found.target.vector_bytes} bytes",
-    }
-
-
 def _words(variable: str) -> Flags:
     try:
         words = tuple(shlex.split(os.environ.get(variable, "")))

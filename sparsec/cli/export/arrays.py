@@ -1,17 +1,16 @@
 """The arrays that hold a tensor, described for a C programmer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sparsec.cli.interface import Tensor
-from sparsec.ir.formats import Slot
+from sparsec.ir.formats import Format, Slot
 
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """An array or a number of some level; or the values, whose `level` is None."""
+    """An array or a number of some level; or the values, which count as one more level."""
 
-    level: int | None
+    level: int
     name: str
     length: str | None  # in C; None for a number
     meaning: str
@@ -46,9 +45,12 @@ def _meaning(field: str, own: str, parent: str, number: int) -> str:
     return known.get(field, f"the {field} of level {number}")
 
 
-def fields(tensor: Tensor, sizes: Mapping[str, str], spell: Callable[[int, str], str]) -> Iterator[Field]:
-    """`sizes` has the C for each extent, and `spell` gives that for a field of a level."""
-    layout, count = tensor.layout, "1"
+def fields(layout: Format, shape: Sequence[str], name_of: Callable[[int, str], str]) -> Iterator[Field]:
+    """The fields of each level, and lastly the values.
+
+    `shape` has the C for each dimension's extent, and `name_of(level, field)` gives that for a field.
+    """
+    count = "1"  # of the positions in the latest level
     spanned: list[str] = []  # what a position stands for, in row-major order
     for number, slot in enumerate(layout.slots):
         level, own, parents = slot.level, _coordinate(slot, layout.order), count
@@ -56,14 +58,14 @@ def fields(tensor: Tensor, sizes: Mapping[str, str], spell: Callable[[int, str],
             f"({', '.join(spanned)})" if len(spanned) > 1 or "/" in "".join(spanned) else "".join(spanned)
         )
         if level.is_dense:
-            count = _times(count, _extent(slot, sizes[tensor.shape[slot.dimension]]))
+            count = _times(count, _extent(slot, shape[slot.dimension]))
         elif "pos" in level.arrays:
-            count = f"{spell(number, 'pos')}[{count}]"
+            count = f"{name_of(number, 'pos')}[{count}]"
         elif "width" in level.numbers:
-            count = _times(count, spell(number, "width"))
+            count = _times(count, name_of(number, "width"))
         lengths = {"pos": str(int(parents) + 1) if parents.isdecimal() else f"{parents} + 1", "len": parents}
         for name in level.arrays:
-            length = spell(number, "width") if name == "shift" else lengths.get(name, count)
+            length = name_of(number, "width") if name == "shift" else lengths.get(name, count)
             yield Field(number, name, length, _meaning(name, own, parent, number))
         for name in level.numbers:
             yield Field(number, name, None, _meaning(name, own, parent, number))
@@ -71,4 +73,4 @@ def fields(tensor: Tensor, sizes: Mapping[str, str], spell: Callable[[int, str],
         if "shift" in level.arrays:
             spanned = [parent, "diagonal"]
     listed = f"({', '.join(spanned)}), the last varying fastest" if len(spanned) > 1 else "".join(spanned)
-    yield Field(None, "vals", count, f"the value for each {listed}" if spanned else "the value")
+    yield Field(len(layout.slots), "vals", count, f"the value for each {listed}" if spanned else "the value")

@@ -1,0 +1,245 @@
+"""What an exported function takes and returns, worked out from a compiled program."""
+
+import ctypes
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, count
+
+import sparsec
+from sparsec.backends.artifact import Result
+from sparsec.backends.c.expressions import declaration
+from sparsec.backends.c.names import identifier
+from sparsec.cli.compiling import Compiled
+from sparsec.cli.export.arrays import Field, fields
+from sparsec.cli.export.extents import conditions, meaning_of
+from sparsec.ir.abi import Parameter
+from sparsec.ir.formats import Format
+from sparsec.ir.variant import Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """A parameter of the function, or a member of a result's struct."""
+
+    name: str
+    declaration: str
+    meaning: str
+    length: str | None = None  # of an array, in C
+
+
+@dataclass(frozen=True, slots=True)
+class TensorArguments:
+    description: str
+    arguments: list[Argument]
+
+
+@dataclass(frozen=True, slots=True)
+class Struct:
+    """A sparse result that the kernel allocates. It hands over `pos` and `crd` of each level, then values."""
+
+    tag: str
+    name: str  # of the parameter that points to it
+    title: str
+    arrays: str  # the variable that receives the kernel's arrays
+    members: dict[int, Argument]  # by their places among those
+
+
+@dataclass(frozen=True, slots=True)
+class Interface:
+    name: str
+    statements: list[str]
+    extents: dict[Argument, str]  # each with its greatest value
+    fixed: list[str]  # a sentence on each extent that is not the caller's to choose
+    conditions: list[str]  # in C, that the kernel assumes of the extents
+    tensors: list[TensorArguments]
+    structs: list[Struct]
+    threads: Argument
+    statuses: dict[str, bool]  # whether each failure that depends on the kernel can occur
+    passed: list[str]  # the C for each argument of the kernel
+
+
+def interface_of(name: str, compiled: Compiled) -> Interface:
+    """The interface of the function `name`. Raises an error if that name or the program is unsuitable."""
+    _check_name(name)
+    _check_exportable(compiled)
+    artifact, extents, variant = compiled.artifact, compiled.family.extents, compiled.compilation.variant
+    layouts = {operand.tensor: operand.format for operand in variant.operands}
+    layouts |= {result.tensor: result.layout for result in artifact.outputs}
+    # Coordinates of a sparse tensor are stored in the index type, and the rest need only not overflow.
+    stored = {s for tensor, layout in layouts.items() if layout.is_sparse for s in extents.of_tensor[tensor]}
+    builder, free, is_narrow = _Builder(name, compiled), {}, variant.index_type == "int32"
+    for symbol in dict.fromkeys(chain(*(extents.of_tensor[tensor] for tensor in layouts), extents.symbols)):
+        if symbol not in compiled.fixed:
+            size = builder.sizes[symbol]
+            most = "INT32_MAX" if is_narrow and (symbol in stored or artifact.allocates) else "INT64_MAX / 2"
+            free[Argument(size, f"int64_t {size}", f"the {meaning_of(symbol, extents)}")] = most
+    tensors = [*map(builder.operand, variant.operands), *map(builder.result, artifact.outputs)]
+    threads = builder.declare(Parameter("threads"), "threads")
+    validated = {operand.tensor for operand in variant.operands if not operand.checked}
+    return Interface(
+        name=name,
+        statements=compiled.stage("notation").splitlines(),
+        extents=free,
+        fixed=[f"The {meaning_of(s, extents)} is fixed at {size}." for s, size in compiled.fixed.items()],
+        conditions=list(dict.fromkeys(conditions(extents, compiled.fixed, builder.sizes))),
+        tensors=tensors,
+        structs=builder.structs,
+        threads=Argument(threads, f"int {threads}", "the most threads to use; 0 leaves that to OpenMP"),
+        statuses={
+            "SPARSEC_NO_MEMORY": artifact.allocates,
+            "SPARSEC_CORRUPT": bool(validated),
+            "SPARSEC_TOO_MANY": artifact.allocates and is_narrow,
+            "SPARSEC_OUTSIDE": bool(artifact.outside),
+            "SPARSEC_UNSORTED": bool(validated & artifact.ordered),
+        },
+        passed=[builder.derived.get(p) or builder.names[p] for p in artifact.parameters],
+    )
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,47}", name):
+        problem = "must be a letter and then up to 47 letters, digits and underscores"
+    elif identifier(name) != name or name in ("main", "I") or name.startswith("SC_"):
+        problem = "is a keyword of C or C++, or could be a macro or a helper of the kernel"
+    elif hasattr(ctypes.CDLL(None), name) or name in ("assert", "isfinite", "signbit", "offsetof", "alloca"):
+        problem = "belongs to the C library"
+    else:
+        return
+    raise sparsec.Error(
+        f"the function cannot be called {name!r}: that name {problem}; pass another with --name"
+    )
+
+
+def _check_exportable(compiled: Compiled) -> None:
+    """Refuse a program that needs Python to repack an operand or a result."""
+    artifact, names = compiled.artifact, compiled.family.program.names
+    for source in artifact.inputs.values():
+        if source.component:
+            raise sparsec.ScheduleError(
+                f"this cannot be exported: slice_rows repacks {names[source.operand]}, which only Python "
+                "does; leave that step out"
+            )
+    for operand in compiled.compilation.variant.operands:
+        if (layout := artifact.format_of(operand.tensor)) != operand.format:
+            raise sparsec.FormatError(
+                f"this cannot be exported: {names[operand.tensor]} is converted from {operand.format} to "
+                f"{layout}, which only Python does; give it that format with -f, or another schedule with -s"
+            )
+    for result in artifact.outputs:
+        if result.handed != result.layout:
+            name = names[result.tensor]
+            raise sparsec.FormatError(
+                f"this cannot be exported: the kernel builds {name} as {result.layout}, and only "
+                f'Python repacks it as {result.handed}; ask for -f "{name}={result.layout}"'
+            )
+
+
+class _Builder:
+    """Makes the arguments for each tensor, and notes the C that each parameter of the kernel receives."""
+
+    def __init__(self, function: str, compiled: Compiled) -> None:
+        self.function, self.compiled, self.extents = function, compiled, compiled.family.extents
+        self.structs: list[Struct] = []
+        self.names: dict[Parameter, str] = {}  # of the function's own parameters
+        self.derived = {Parameter("extent", symbol): str(size) for symbol, size in compiled.fixed.items()}
+        self.derived[Parameter("allocator")] = "0"
+        self.sizes = {
+            symbol: self.derived.get(extent := Parameter("extent", symbol)) or self.declare(extent, symbol)
+            for symbol in self.extents.symbols
+        }
+
+    def declare(self, parameter: Parameter, wish: str) -> str:
+        """The C name of `parameter`, which is `wish` if that is safe and free."""
+        if parameter not in self.names:
+            base = "sparsec_I" if wish == "I" else identifier(wish)  # `I` is a macro of <complex.h>
+            choices = chain([base], (f"{base}_{number}" for number in count(2)))
+            self.names[parameter] = next(name for name in choices if name not in self.names.values())
+        return self.names[parameter]
+
+    def operand(self, operand: Operand) -> TensorArguments:
+        tensor, layout, arguments = operand.tensor, operand.format, []
+        *levels, values = self._fields(tensor, layout)
+        for field in levels:
+            dtype = f"const {operand.index_type}*" if field.length else "int64"
+            arguments.append(_argument(self._level_name(tensor, field.level, field.name), dtype, field))
+            if field.name == "crd":
+                self.derived[Parameter("length", tensor, field.level)] = str(field.length)
+        if layout.order:
+            arguments.append(_argument(self._values_name(tensor, layout), f"const {operand.dtype}*", values))
+        else:
+            name = self.declare(Parameter("values", tensor), f"{tensor}_value")
+            self.derived[Parameter("values", tensor)] = f"&{name}"
+            arguments.append(Argument(name, declaration(operand.dtype, name), values.meaning))
+        sentences = [f"The operand {self._title(tensor, layout)}.", *self._demands(operand)]
+        return TensorArguments(" ".join(sentences), arguments)
+
+    def result(self, result: Result) -> TensorArguments:
+        tensor, layout = result.tensor, result.layout
+        if result.is_assembled:
+            return self._assembled(result)
+        terms = "You provide the room, which need not be initialised."
+        if result.pattern:
+            terms = (
+                f"It has the entries of {self.extents.names[result.pattern]} and shares those index arrays, "
+                "so you provide room for just the values."
+            )
+        *_, values = self._fields(tensor, layout, owner=result.pattern)
+        argument = _argument(self._values_name(tensor, layout), f"{result.dtype}*", values)
+        return TensorArguments(f"The result {self._title(tensor, layout)}. {terms}", [argument])
+
+    def _assembled(self, result: Result) -> TensorArguments:
+        parameter, title = Parameter("result", result.tensor), self._title(result.tensor, result.layout)
+        name = self.declare(parameter, result.tensor)
+        tag = f"{self.function}_{name.removeprefix('sparsec_')}"
+        indices = f"{self.compiled.compilation.variant.index_type}*"
+        *levels, values = fields(result.layout, self._shape(result.tensor), _member_name)
+        members = {}
+        for field in levels:
+            place = 2 * field.level + (field.name == "crd")
+            members[place] = _argument(_member_name(field.level, field.name), indices, field)
+        members[2 * values.level] = _argument("vals", f"{result.dtype}*", values)
+        self.derived[parameter] = f"sparsec_arrays_{name}"
+        self.structs.append(Struct(tag, name, title, self.derived[parameter], members))
+        meaning = f"receives new arrays, which you release with {tag}_free"
+        return TensorArguments(f"The result {title}.", [Argument(name, f"struct {tag} *{name}", meaning)])
+
+    def _demands(self, operand: Operand) -> Iterator[str]:
+        """What the caller must know about the entries of a sparse operand, in sentences."""
+        if not operand.format.is_sparse:
+            return
+        if operand.checked or operand.tensor in self.compiled.artifact.ordered:
+            yield "Entries must be sorted level by level, and free of duplicates."
+        else:
+            yield "Entries may come in any order, and duplicates add up."
+        if operand.format.is_blocked:
+            yield "Blocks that cross an edge are filled with zeros."
+        yield f"The index arrays are {'NOT checked' if operand.checked else 'checked'}."
+
+    def _shape(self, tensor: str) -> list[str]:
+        return [self.sizes[symbol] for symbol in self.extents.of_tensor[tensor]]
+
+    def _title(self, tensor: str, layout: Format) -> str:
+        kind = f"{' x '.join(self._shape(tensor))}, {layout}" if layout.order else "a scalar"
+        return f"{self.extents.names[tensor]} ({kind})"
+
+    def _fields(self, tensor: str, layout: Format, owner: str | None = None) -> Iterator[Field]:
+        """`owner` is the operand whose index arrays the tensor uses, if not its own."""
+        return fields(layout, self._shape(tensor), partial(self._level_name, owner or tensor))
+
+    def _level_name(self, tensor: str, level: int, field: str) -> str:
+        is_array = field in self.compiled.artifact.format_of(tensor).slots[level].level.arrays
+        parameter = Parameter("array" if is_array else "number", tensor, level, field)
+        return self.declare(parameter, f"{tensor}_{field}{level}")
+
+    def _values_name(self, tensor: str, layout: Format) -> str:
+        return self.declare(Parameter("values", tensor), f"{tensor}_vals" if layout.is_sparse else tensor)
+
+
+def _member_name(level: int, field: str) -> str:
+    return f"{field}{level}"
+
+
+def _argument(name: str, dtype: str, field: Field) -> Argument:
+    return Argument(name, declaration(dtype, name), field.meaning, field.length)
