@@ -217,14 +217,14 @@ def _find_compiler() -> Flags:
 
 
 def _fingerprint(command: Flags) -> str:
-    """Changes when the compiler is replaced, also behind a launcher as in CC="ccache gcc"."""
+    """A text that changes when the compiler is replaced, also behind a launcher as in CC="ccache gcc"."""
     programs = filter(None, (shutil.which(word) for word in command if not word.startswith("-")))
     files = {path: os.stat(path) for path in map(os.path.realpath, programs)}
     return " ".join(f"{path}:{status.st_size}:{status.st_mtime_ns}" for path, status in files.items())
 
 
 def _processor() -> str:
-    """What "native" means here. Machines that share a home folder must not share machine code."""
+    """This processor and its features, so that machines with one home folder do not share machine code."""
     facts = []
     with suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
         for line in lines:
@@ -288,7 +288,7 @@ def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
 
 
 def _with_function(output: str, source: str) -> str:
-    """GCC names the function with the error, which tells a user whose C is at fault. Clang does not."""
+    """The compiler's `output`, naming the function of `source` that has the error, as only GCC does."""
     place = re.search(r"^kernel\.c:(\d+):\d+: error", output, re.MULTILINE)
     if place is None or "In function" in output:
         return output

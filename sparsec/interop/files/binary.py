@@ -66,7 +66,7 @@ def read_npz(path: str, file: IO[bytes]) -> Any:
 
 
 def _sparse(path: str, arrays: dict[str, Any]) -> Any:
-    """`scipy.sparse.load_npz` would truncate fractional indices, and older ones read only matrices."""
+    """The SciPy array in an archive. `load_npz` would truncate fractional indices, and may lack n-D COO."""
     for name in _INDEX_ARRAYS:
         if name in arrays and arrays[name].size and arrays[name].dtype.kind not in "iu":
             raise OperandError(f"{path} is corrupt: {name} is not an array of integers")

@@ -15,7 +15,7 @@ Content = NDArray[Any] | Entries
 
 
 def reshaped(content: Content, shape: tuple[int, ...]) -> Content:
-    """`shape` differs from the content's only in extents of 1, or both are empty."""
+    """`content` in `shape`, which differs from its own only in extents of 1, unless both are empty."""
     if content.shape == shape:
         return content
     if not isinstance(content, Entries):
@@ -28,7 +28,7 @@ def reshaped(content: Content, shape: tuple[int, ...]) -> Content:
 
 
 def cast(values: NDArray[Any], dtype: str, place: str) -> NDArray[Any]:
-    """Values may be rounded to a floating-point type. Anything else that would change one is refused."""
+    """`values` as `dtype`. Raises if that would change one, other than by rounding it to a float."""
     if values.dtype == dtype or dtype in dtypes.COMPLEX:
         return values.astype(dtype, copy=False)
     with np.errstate(all="ignore"):
@@ -52,7 +52,7 @@ def as_coo(entries: Entries) -> Any:
 
 
 def as_dense(content: Content) -> NDArray[Any]:
-    """Entries must be free of duplicates."""
+    """`content` as an array. Its entries must be free of duplicates."""
     if not isinstance(content, Entries):
         return content
     array = np.zeros(content.shape, content.values.dtype)

@@ -37,7 +37,7 @@ class Header:
 
 def split_header(text: Text) -> tuple[Header | None, Text]:
     """The last of the leading lines that hold only words, and the text from the first line of data."""
-    header, after = None, text.start
+    header = None
     for line in text.lines():
         is_delimited = bool(re.search(rb"[,;\t]", re.sub(rb'"[^"]*"', b"", line.content)))
         gap = rb"[,;\t]" if is_delimited else rb" +"
@@ -49,12 +49,11 @@ def split_header(text: Text) -> tuple[Header | None, Text]:
         if has_data and (header or not has_corner):
             break
         header = Header(line, names, len(names) > 1 and (is_delimited or b'"' in content))
-        after = line.end
-    return header, text.at(after).past_comments()
+    return header, text.after(header.line if header else None)
 
 
 def find_dialect(text: Text, is_column: bool = False) -> Dialect:
-    """`is_column` tells that a vector is wanted, so that `1,5` on each of several lines is one number."""
+    """The separator of the rows in `text`. With `is_column`, `1,5` on each of several lines is one number."""
     text = text.without_comments()
     if text.has(b'"') and (missing := _EMPTY_CELL.search(text.data, text.start)):
         raise text.error(
@@ -97,7 +96,7 @@ def _unquoted(text: Text, delimiter: str) -> Text:
 
 
 def _with_points(text: Text, is_certain: bool = False) -> Text:
-    """Commas, which separate no cells here, become decimal points, unless they could mark thousands."""
+    """`text` with its decimal commas as points. Unless `is_certain`, raises if they could mark thousands."""
     if not text.has(b","):
         return text
     comma = text.data.find(b",", text.start)
@@ -121,7 +120,7 @@ def _cell_at(text: Text, offset: int) -> bytes:
 
 
 def check_header(header: Header, dialect: Dialect, width: int) -> None:
-    """A header that disagrees with the rows means that one of them has been misread."""
+    """Raise if the header does not name `width` columns, since then it or the rows have been misread."""
     is_one_name = len(header.names) == 1 and dialect.delimiter == b"," and is_comma_column(dialect.text)
     if len(header.names) != width and (header.is_exact or is_one_name):
         advice = (

@@ -24,7 +24,7 @@ def _suffix(path: str) -> str:
 
 
 def read(path: str, ndim: int | None) -> Any:
-    """A `Content` or a checked SciPy array. A Matrix Market banner counts for more than the name."""
+    """The `Content` or the checked SciPy array in a file. A Matrix Market banner overrides its suffix."""
     suffix = _suffix(path)
     with streams.reading(path) as file:
         if suffix in (".npy", ".npz"):

@@ -55,10 +55,8 @@ def _banner_words(text: Text) -> list[str]:
     found = banner(text)
     if found is None:
         raise text.error(1, "a banner such as '%%MatrixMarket matrix coordinate real general' is missing")
-    words, number = (
-        re.split(rb"[%#]", found[1])[0].lower().split()[: len(_WORDS)],
-        text.number_at(found.start()),
-    )
+    words = re.split(rb"[%#]", found[1])[0].lower().split()[: len(_WORDS)]
+    number = text.number_at(found.start())
     if len(words) != len(_WORDS):
         raise text.error(number, f"the banner must give four words: the {', '.join(_WORDS)}")
     for word, (what, choices) in zip(words, _WORDS.items(), strict=True):
@@ -70,16 +68,18 @@ def _banner_words(text: Text) -> list[str]:
 
 
 def _header(text: Text) -> tuple[_Header, Text]:
+    """What the banner and the line of sizes say, and the text from the first line of data."""
     kind, layout, field, symmetry = _banner_words(text)
     line = next(text.lines(), None)
-    names = [*(["rows", "columns"] if kind == "matrix" else ["length"]), *["entries"] * (layout != "array")]
+    dimensions = ["rows", "columns"] if kind == "matrix" else ["length"]
+    names = dimensions if layout == "array" else [*dimensions, "entries"]
     if line is None:
         raise text.error(text.number_at(len(text.data) - 1), f"the file ends before its {', '.join(names)}")
     words = re.findall(rb"[^\s,;]+", line.content)
     if len(words) != len(names) or not all(re.fullmatch(rb"\+?\d{1,19}", word) for word in words):
         raise text.error(line.number, f"{shown(line.content)} should give the {', '.join(names)}")
     sizes = tuple(map(int, words))
-    shape = sizes[: 1 + (kind == "matrix")]
+    shape = sizes[: len(dimensions)]
     if max(sizes) > limits.EXTENT:
         raise text.error(line.number, f"the size {max(sizes)} is too large")
     if symmetry != "general" and shape != (shape[0], shape[0]):
@@ -87,9 +87,7 @@ def _header(text: Text) -> tuple[_Header, Text]:
     side = shape[0] - (symmetry == "skew-symmetric")
     values = math.prod(shape) if symmetry == "general" else side * (side + 1) // 2
     count = values if layout == "array" else sizes[-1]
-    return _Header(layout == "array", field, symmetry, shape, count, line.number), text.at(
-        line.end
-    ).past_comments()
+    return _Header(layout == "array", field, symmetry, shape, count, line.number), text.after(line)
 
 
 def _table(text: Text, header: _Header, indices: tuple[str, ...]) -> Table:
@@ -129,7 +127,7 @@ def _array(text: Text, header: _Header) -> NDArray[Any]:
 
 
 def _listed(text: Text, header: _Header) -> Entries:
-    """The entries, one for each line."""
+    """The entries as the file lists them, before a symmetric matrix is mirrored."""
     text = text.without_comments()
     if len(header.shape) == 2 and (entries := plain_entries(text, header.field, header.shape, header.count)):
         return entries
@@ -173,30 +171,30 @@ def _entries(text: Text, header: _Header) -> Entries:
 def read(text: Text) -> Content:
     header, body = _header(text)
     content = (_array if header.is_array else _entries)(body, header)
-    if note := find_note(body):
-        note.check_shape(content.shape)
-        return retyped(reshaped(content, note.shape), note.dtype, note.place)
-    return content
+    note = find_note(body)
+    return note.apply(content) if note else content
 
 
 def write(file: IO[bytes], content: Content) -> None:
     values = content.values if isinstance(content, Entries) else content
     field = {"f": "real", "c": "complex"}.get(values.dtype.kind, "integer")
     note = Note(values.dtype.name, content.shape)
-    needs_note = note.dtype != _DTYPES[field] or len(note.shape) != 2
     # Values are widened, since the short spelling of a float32 is another number to other readers.
     wide = "uint64" if note.dtype == "uint64" and values.max(initial=0) >= 2**63 else _DTYPES[field]
     matrix = retyped(reshaped(content, (*content.shape, 1, 1)[:2]), wide, "")
-    is_sparse = isinstance(matrix, Entries)
-    sizes = " ".join(map(str, [*matrix.shape, *[values.size] * is_sparse]))
-    lines = [f"%%MatrixMarket matrix {'coordinate' if is_sparse else 'array'} {field} general"]
-    file.write("\n".join([*lines, *[f"% {note}"] * needs_note, sizes, ""]).encode())
+    layout, sizes = "array", matrix.shape
+    if isinstance(matrix, Entries):
+        layout, sizes = "coordinate", (*sizes, values.size)
+    file.write(f"%%MatrixMarket matrix {layout} {field} general\n".encode())
+    if note.dtype != _DTYPES[field] or len(note.shape) != 2:
+        file.write(f"% {note}\n".encode())
+    file.write(f"{' '.join(map(str, sizes))}\n".encode())
     if values.size:
         file.write(_body(matrix))
 
 
 def _body(matrix: Content) -> memoryview:
-    """SciPy writes the numbers. Its header calls every empty matrix real, and has a field of its own."""
+    """The lines of data as SciPy writes them, without its header, which can name the wrong field."""
     buffer = io.BytesIO()
     scipy.io.mmwrite(buffer, as_coo(matrix) if isinstance(matrix, Entries) else matrix, symmetry="general")
     buffer.seek(0)

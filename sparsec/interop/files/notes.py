@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from sparsec.errors import OperandError
+from sparsec.interop.files.content import Content, reshaped, retyped
 from sparsec.interop.files.text import Text
 from sparsec.ir import dtypes
 
@@ -24,11 +25,13 @@ class Note:
     def __str__(self) -> str:
         return f"sparsec: {self.dtype}, shape {self.shape}"
 
-    def check_shape(self, shape: tuple[int, ...]) -> None:
-        """The data, whose shape is `shape`, must differ from the note only in extents of 1."""
+    def apply(self, content: Content) -> Content:
+        """`content` in the noted type and shape, from which its own may differ only in extents of 1."""
+        shape = content.shape
         both_empty = math.prod(shape) == math.prod(self.shape) == 0
         if not both_empty and [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
             raise OperandError(f"{self.place}: this gives the shape {self.shape}, but the data has {shape}")
+        return retyped(reshaped(content, self.shape), self.dtype, self.place)
 
 
 def find_note(text: Text) -> Note | None:

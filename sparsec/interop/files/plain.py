@@ -45,7 +45,7 @@ def _parsed(stream: Any) -> Any:
 
 
 def _plain_rows(text: Text, row: bytes) -> int:
-    """The number of lines that are not empty if the outline of each matches `row`, and else 0."""
+    """The number of lines that are not empty, if each matches `row` once its runs of digits are 0; else 0."""
     pattern = re.compile(rb"[ \t]*+" + row + rb"[ \t]*+", re.IGNORECASE)
     everything, start, count = np.frombuffer(text.data, np.uint8), text.start, 0
     while start < len(everything):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sparsec import limits
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
-from sparsec.interop.files.content import Content, as_dense, reshaped, retyped
+from sparsec.interop.files.content import Content, as_dense
 from sparsec.interop.files.dialect import check_header, find_dialect, split_header
 from sparsec.interop.files.notes import Note, find_note
 from sparsec.interop.files.table import Table, read_table
@@ -31,17 +31,19 @@ def _table(text: Text, is_column: bool = False) -> tuple[Table, Note | None, boo
 
 
 def read_dense(text: Text, ndim: int | None) -> Content:
-    """Text cannot tell a vector from one row or column, so these are vectors unless `ndim` is 2."""
+    """The array in a dense text. A single row or column is a vector, unless `ndim` is 2."""
     table, note, has_labels = _table(text, is_column=ndim == 1)
     array = np.ascontiguousarray(table.numbers(slice(int(has_labels), None)))
     if note:
-        note.check_shape(array.shape)
-        return retyped(reshaped(array, note.shape), note.dtype, note.place)
+        return note.apply(array)
     return array.reshape(-1) if 1 in array.shape and ndim != 2 else array
 
 
 def _sizes(text: Text) -> tuple[tuple[int, ...], int | None, Text] | None:
-    """Some writers put two lines first: the order, perhaps with the number of entries, and the shape."""
+    """The shape, the number of entries and the rest of the text, if two first lines announce those.
+
+    The first gives the order, and perhaps the number of entries. The second gives the shape.
+    """
     lines = list(islice(text.lines(), 3))
     if len(lines) < 3:
         return None
@@ -73,17 +75,17 @@ def read_frostt(text: Text) -> Content:
     ]
     shape = shape or tuple(int(indices.max()) + 1 for indices in coordinates)
     entries = Entries(shape, coordinates, np.ascontiguousarray(table.numbers(slice(-1, None))[:, 0]))
-    return retyped(entries, note.dtype, note.place) if note else entries
+    return note.apply(entries) if note else entries
 
 
 def _spelled(values: NDArray[Any]) -> list[str]:
-    """Python's spelling of a number is the shortest that reads back exactly."""
+    """Each value as the shortest text that reads back exactly."""
     numbers = (values.astype(np.uint8) if values.dtype == bool else values).ravel().tolist()
     return [repr(z).strip("()") for z in numbers] if values.dtype.kind == "c" else list(map(repr, numbers))
 
 
 def _write_rows(file: IO[bytes], blocks: Sequence[NDArray[Any]], delimiter: str) -> None:
-    """`blocks` are matrices that stand side by side."""
+    """Write the rows of the matrices `blocks`, side by side."""
     step = max(1, _CELLS_AT_ONCE // sum(block.shape[1] for block in blocks))
     for start in range(0, len(blocks[0]), step):
         cells = [iter(_spelled(block[start : start + step])) for block in blocks]

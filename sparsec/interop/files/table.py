@@ -71,7 +71,7 @@ class Table:
         return indices.astype(np.int64, copy=False) - 1
 
     def check_count(self, count: int, number: int) -> None:
-        """Line `number` has announced `count` rows."""
+        """Raise unless there are `count` rows, as line `number` has announced."""
         found, entries = len(self.values), counted(count, "entry", "entries")
         if found > count:
             raise self.error(
@@ -91,7 +91,7 @@ def _in_64_bits(numbers: list[int]) -> NDArray[Any] | None:
 
 
 def read_table(dialect: Dialect, fields: tuple[str, ...] = ()) -> Table:
-    """`fields` names the real numbers that each row holds. Without it, all rows are like the first."""
+    """Parse rows that hold the real numbers named in `fields`, or else as many numbers as the first row."""
     text, delimiter = dialect.text, dialect.delimiter
     first = next(text.lines(), None)
     if first is None:
@@ -108,6 +108,7 @@ def read_table(dialect: Dialect, fields: tuple[str, ...] = ()) -> Table:
 
 
 def _parsed(dialect: Dialect, is_complex: bool) -> NDArray[Any] | None:
+    """The rows as NumPy reads them, which takes all that SciPy's parser must not get; None at a fault."""
     body, delimiter = with_e_exponents(dialect.text.body), dialect.delimiter
     if delimiter:  # Spreadsheets pad rows, and whole empty ones, with separators.
         body = b"\n".join(line.rstrip(b" \t" + delimiter) for line in body.split(b"\n"))

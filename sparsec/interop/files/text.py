@@ -37,6 +37,7 @@ class Text:
 
     @staticmethod
     def of(path: str, data: bytes) -> Text:
+        """The content of a file, with plain line ends, blanks and minus signs."""
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             data = data.decode("utf-16", "replace").encode()
         data = data.removeprefix(codecs.BOM_UTF8)
@@ -49,16 +50,18 @@ class Text:
         return text
 
     def has(self, characters: bytes) -> bool:
+        """Whether any one of `characters` occurs."""
         return any(self.data.find(character, self.start) >= 0 for character in characters)
 
-    def lines(self) -> Iterator[Line]:
-        """Those that hold more than blanks, separators and a comment."""
-        start, number = self.start, self.number_at(self.start)
+    def _lines_from(self, start: int) -> Iterator[Line]:
+        number = self.number_at(start)
         while end := self.data.find(b"\n", start) + 1:
-            content = _COMMENT.sub(b"", self.data[start:end]).strip()
-            if content.strip(b' \t,;"'):
-                yield Line(number, content, start, end)
+            yield Line(number, _COMMENT.sub(b"", self.data[start:end]).strip(), start, end)
             start, number = end, number + 1
+
+    def lines(self) -> Iterator[Line]:
+        """The lines that hold more than blanks, separators and a comment."""
+        return (line for line in self._lines_from(self.start) if line.content.strip(b' \t,;"'))
 
     def line(self, row: int) -> Line:
         return next(islice(self.lines(), row, None))
@@ -69,14 +72,10 @@ class Text:
     def at(self, offset: int) -> Text:
         return replace(self, start=offset)
 
-    def past_comments(self) -> Text:
-        """From the first line that is not empty or a comment, so that those cost no pass over the rest."""
-        start = self.start
-        while (end := self.data.find(b"\n", start) + 1) and not _COMMENT.sub(
-            b"", self.data[start:end]
-        ).strip():
-            start = end
-        return self.at(start)
+    def after(self, line: Line | None) -> Text:
+        """The text below `line`, if any, from the first line that is not empty or a comment."""
+        below = self._lines_from(line.end if line else self.start)
+        return self.at(next((found.start for found in below if found.content), len(self.data)))
 
     @property
     def body(self) -> bytes:
@@ -94,7 +93,7 @@ class Text:
 
 def shown(content: bytes) -> str:
     """A piece of a file, fit for a message."""
-    return repr(content[:40].decode(errors="replace") + "..." * (len(content) > 40))
+    return repr(content[:40].decode(errors="replace") + ("..." if len(content) > 40 else ""))
 
 
 def counted(number: int, one: str, several: str = "") -> str:
