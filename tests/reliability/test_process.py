@@ -128,16 +128,22 @@ def test_ctrl_c_during_a_kernel_frees_its_sparse_result():
 
 def test_ctrl_c_ends_the_compiler_and_the_next_call_works(tmp_path):
     wrapper, trigger = tmp_path / "cc", tmp_path / "trigger"
+    # More output than a pipe holds, so that the signal comes while Python waits for the compiler.
+    interrupt = f'echo $$ > "{trigger}"; head -c 2000000 /dev/zero; kill -INT $PPID; exec sleep 800'
     wrapper.write_text(
-        f'#!/bin/sh\nif [ -e "{trigger}" ]; then echo $$ > "{trigger}"; kill -INT $PPID; exec sleep 800; fi\n'
+        f'#!/bin/sh\nif [ -e "{trigger}" ]; then {interrupt}; fi\n'
         f'exec "{toolchain.current().command[0]}" "$@"\n'
     )
     wrapper.chmod(0o755)
     script = f"""
+        from contextlib import suppress
         from pathlib import Path
         kernel, trigger = sparsec.compile("y = 2 * x"), Path({str(trigger)!r})
         trigger.touch()
         print(outcome(lambda: kernel(x=1.0)))
+        signal.alarm(60)
+        with suppress(ChildProcessError):  # A killed process exists until someone has waited for it.
+            os.waitpid(int(trigger.read_text()), 0)
         try:
             os.kill(int(trigger.read_text()), 0)
         except ProcessLookupError:
