@@ -1,7 +1,6 @@
 """A sparse tensor algebra compiler: index notation on SciPy and NumPy operands becomes tuned C."""
 
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from sparsec.api import compile, einsum, evaluate, pattern, tensor

@@ -6,16 +6,15 @@ and leaves the calling of each kernel to `apply`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from sparsec.errors import OperandError, ShapeError
-from sparsec.nn.graph import RelationalGraph
-from sparsec.runtime.kernel import Kernel
-from sparsec.runtime.options import Options
-from sparsec.runtime.variants import Family
+from sparsec.nn.edges import EdgeList
+from sparsec.runtime.state import KernelState, cached_state
 
-Apply = Callable[[Kernel, Mapping[str, Any]], Any]
+Apply = Callable[
+    [KernelState, Mapping[str, Any], Mapping[str, Any]], Any
+]  # takes what `KernelState.call` does
 
 AGGREGATIONS = ("mean", "sum", "add", "max", "min")
 
@@ -46,22 +45,16 @@ def check_aggregation(aggr: Any) -> None:
         raise OperandError(f"aggr must be one of {', '.join(map(repr, AGGREGATIONS))}, not {aggr!r:.40}")
 
 
-@cache
-def _compiled(program: str) -> Kernel:
-    """With no examples, so that nothing is compiled for operands that never come."""
-    return Kernel(Family(program, (), Options()), {}, {}, {})
-
-
 def convolve(
-    graph: RelationalGraph, sources: Nodes, own: Nodes, weights: Weights, aggr: str, dtype: str, apply: Apply
+    graph: EdgeList, sources: Nodes, own: Nodes, weights: Weights, aggr: str, dtype: str, apply: Apply
 ) -> Any:
-    """`own` is the input of the destinations, which the root weight applies to."""
+    """The layer's output for each destination. `own` is their input, to which the root weight applies."""
     W, comp, has_features = weights.W, weights.comp, sources.features is not None
     if len(W.shape) == 4 and (comp is not None or not has_features):
         raise ShapeError("block-diagonal weights need features, and cannot be combined with bases")
     keeps_extreme = aggr in ("max", "min")
     if comp is not None and (has_features or keeps_extreme):
-        W, comp = apply(_compiled("W[r,f,o] = comp[r,b] * V[b,f,o]"), {"comp": comp, "V": W}), None
+        W, comp = apply(cached_state("W[r,f,o] = comp[r,b] * V[b,f,o]"), {"comp": comp, "V": W}, {}), None
 
     operands = {"X": sources.features, "ids": sources.ids, "W": W, "comp": comp}
     row = "j" if sources.ids is None else "ids[j]"
@@ -77,11 +70,8 @@ def convolve(
 
     terms, width = [f"A[r,i,j] * {message}"], (W.shape[1], W.shape[3]) if len(W.shape) == 4 else (W.shape[2],)
     if weights.root is not None:
-        operands |= {
-            "root": weights.root.reshape(weights.root.shape[0], *width),
-            "Z": own.features,
-            "own_ids": own.ids,
-        }
+        root = weights.root.reshape(weights.root.shape[0], *width)
+        operands |= {"root": root, "Z": own.features, "own_ids": own.ids}
         picked = "i" if own.ids is None else "own_ids[i]"
         terms.append(f"root[{picked},{kept}]" if own.features is None else f"Z[i,g] * root[g,{kept}]")
     if weights.bias is not None:
@@ -89,18 +79,14 @@ def convolve(
         terms.append(f"bias[{kept}]")
     program = f"Y[i,{kept}] = {' + '.join(terms)}"
 
-    def bound() -> Kernel:
-        A = graph._pairs_by_node(dtype) if keeps_extreme else graph._adjacency(aggr == "mean", dtype)
-        return _compiled(program).bind(A=A)
-
-    kernel = graph._kernel((program, aggr, dtype), bound)
-    Y = apply(kernel, {name: operand for name, operand in operands.items() if operand is not None})
+    if (key := (program, aggr, dtype)) not in graph.kernels:
+        A = graph.pairs_by_node(dtype) if keeps_extreme else graph.adjacency(aggr == "mean", dtype)
+        graph.kernels[key] = cached_state(program).bind({"A": A})
+    Y = apply(graph.kernels[key], {n: operand for n, operand in operands.items() if operand is not None}, {})
     return Y.reshape(Y.shape[0], width[0] * width[1]) if len(width) == 2 else Y
 
 
-def _extremes(
-    graph: RelationalGraph, operands: Mapping[str, Any], aggr: str, dtype: str, apply: Apply
-) -> Any:
+def _extremes(graph: EdgeList, operands: Mapping[str, Any], aggr: str, dtype: str, apply: Apply) -> Any:
     """The extreme message of each (relation, destination) pair that has any."""
     if operands["X"] is not None:
         names, message = ["X"], "X[src[e],f]"
@@ -108,11 +94,10 @@ def _extremes(
         names, message = ["W", "ids"], "W[rel[e],ids[src[e]],f]"
     else:
         names, message = ["W"], "W[rel[e],src[e],f]"
-    weighted = message if graph._weights is None else f"B[p,e] * {message}"
+    weighted = message if graph.weights is None else f"B[p,e] * {message}"
     program = f"H[p,f] = {aggr}(e, {weighted} where stored(B[p,e]))"
 
-    def bound() -> Kernel:
-        edges = {"src": graph._src} | ({"rel": graph._rel} if "W" in names else {})
-        return _compiled(program).bind(edges, B=graph._edges_by_pair(dtype))
-
-    return apply(graph._kernel((program, dtype), bound), {name: operands[name] for name in names})
+    if (key := (program, dtype)) not in graph.kernels:
+        edges = {"src": graph.src, "rel": graph.rel} if "W" in names else {"src": graph.src}
+        graph.kernels[key] = cached_state(program).bind({"B": graph.edges_by_pair(dtype), **edges})
+    return apply(graph.kernels[key], {name: operands[name] for name in names}, {})

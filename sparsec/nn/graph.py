@@ -1,6 +1,5 @@
-"""A multi-relational graph, and the sparse tensors that layers bind in its place."""
+"""`RelationalGraph`: checks the edges of a multi-relational graph, and keeps a copy of them."""
 
-from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,15 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsec.errors import OperandError, ShapeError
-from sparsec.formats import format as formats
-from sparsec.formats.storage import NARROW_LIMIT, Entries, pack
-from sparsec.runtime.kernel import Kernel
+from sparsec.formats.storage import NARROW_LIMIT, Entries
+from sparsec.nn.edges import EdgeList
 from sparsec.runtime.operands import adapt, entries_of
 from sparsec.runtime.options import extent_of
 from sparsec.runtime.tensor import Tensor, dense_view
+from sparsec.runtime.validation import check_version
 
 
-def edge_array(name: str, given: Any, kinds: str = "iu") -> NDArray[Any]:
+def _edge_array(name: str, given: Any, kinds: str = "iu") -> NDArray[Any]:
     """One number for each edge, of one of NumPy's `kinds`."""
     storage = adapt(name, given).storage
     if not storage.format.is_dense or len(storage.shape) != 1:
@@ -68,9 +67,13 @@ class RelationalGraph:
             stacked = _stacked(src)
             (rel, dst, src), weights = stacked.coordinates, stacked.values
             num_relations, num_nodes = stacked.shape[0], (stacked.shape[2], stacked.shape[1])
-        arrays = {"src": edge_array("src", src), "rel": edge_array("rel", rel), "dst": edge_array("dst", dst)}
+        arrays = {
+            "src": _edge_array("src", src),
+            "rel": _edge_array("rel", rel),
+            "dst": _edge_array("dst", dst),
+        }
         if weights is not None:
-            arrays["weights"] = edge_array("weights", weights, "biuf")
+            arrays["weights"] = _edge_array("weights", weights, "biuf")
         if len({len(array) for array in arrays.values()}) > 1:
             lengths = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
             raise ShapeError(f"each edge needs one element of each array, but {lengths}")
@@ -83,82 +86,41 @@ class RelationalGraph:
         if inverse and sources != destinations:
             raise ShapeError("inverse edges need sources and destinations to be the same nodes")
 
-        self._shape = (relations * (2 if inverse else 1), destinations, sources)
-        self._index_type = "int32" if max(2 * len(arrays["src"]), *self._shape) <= NARROW_LIMIT else "int64"
-        src, rel, dst = (arrays[name].astype(self._index_type) for name in ("src", "rel", "dst"))
+        shape = (relations * (2 if inverse else 1), destinations, sources)
+        index_type = "int32" if max(2 * len(arrays["src"]), *shape) <= NARROW_LIMIT else "int64"
+        src, rel, dst = (arrays[name].astype(index_type) for name in ("src", "rel", "dst"))
         if inverse:
             src, rel, dst = np.r_[src, dst], np.r_[rel, rel + relations], np.r_[dst, src]
-        self._src, self._rel, self._dst = src, rel, dst
-        self._weights = None if weights is None else np.tile(arrays["weights"], 2 if inverse else 1)
-        self._kernels: dict[Hashable, Kernel] = {}
+        weights = None if weights is None else np.tile(arrays["weights"], 2 if inverse else 1)
+        self._edges = EdgeList(src, rel, dst, shape, weights)
 
     @property
     def num_nodes(self) -> int | tuple[int, int]:
-        _, destinations, sources = self._shape
+        _, destinations, sources = self._edges.shape
         return sources if sources == destinations else (sources, destinations)
 
     @property
     def num_relations(self) -> int:
         """With the inverse ones."""
-        return self._shape[0]
+        return self._edges.shape[0]
 
     @property
     def num_edges(self) -> int:
         """With the inverse ones."""
-        return len(self._src)
+        return len(self._edges.src)
 
     def __repr__(self) -> str:
-        return (
-            f"<RelationalGraph of {self.num_nodes} nodes, {self.num_relations} relations, "
-            f"{self.num_edges} edges>"
-        )
+        counts = f"{self.num_nodes} nodes, {self.num_relations} relations, {self.num_edges} edges"
+        return f"<RelationalGraph of {counts}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore_graph, (1, self._src, self._rel, self._dst, self._shape, self._weights)
+        edges = self._edges
+        return restore_graph, (1, edges.src, edges.rel, edges.dst, edges.shape, edges.weights)
 
-    def _kernel(self, key: Hashable, make: Callable[[], Kernel]) -> Kernel:
-        if key not in self._kernels:
-            self._kernels[key] = make()
-        return self._kernels[key]
 
-    def _pairs(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Of the (relation, destination) pairs with edges: an edge of each, each edge's, and their sizes."""
-        order = np.lexsort((self._dst, self._rel))
-        opens = np.ones(len(order), bool)
-        opens[1:] = (np.diff(self._rel[order]) != 0) | (np.diff(self._dst[order]) != 0)
-        pairs = np.empty_like(self._src)
-        pairs[order] = np.cumsum(opens) - 1
-        return order[opens], pairs, np.bincount(pairs)
-
-    def _tensor(
-        self, shape: tuple[int, ...], coordinates: list[NDArray[Any]], values: NDArray[Any]
-    ) -> Tensor:
-        layout = formats.compressed(range(len(shape)), True)
-        return Tensor(pack(Entries(shape, coordinates, values), layout, self._index_type))
-
-    def _edge_weights(self, dtype: str) -> NDArray[Any]:
-        return np.ones(self.num_edges, dtype) if self._weights is None else self._weights.astype(dtype)
-
-    def _adjacency(self, averages: bool, dtype: str) -> Tensor:
-        """`A[r, dst, src]`, in which parallel edges add up."""
-        weights = self._edge_weights(dtype)
-        if averages:
-            _, pairs, sizes = self._pairs()
-            weights /= sizes[pairs]
-        return self._tensor(self._shape, [self._rel, self._dst, self._src], weights)
-
-    def _edges_by_pair(self, dtype: str) -> Tensor:
-        """`B[pair, edge]`, the edge's weight."""
-        firsts, pairs, _ = self._pairs()
-        return self._tensor(
-            (len(firsts), self.num_edges), [pairs, np.arange(self.num_edges)], self._edge_weights(dtype)
-        )
-
-    def _pairs_by_node(self, dtype: str) -> Tensor:
-        """`A[r, dst, pair]`: a graph in which each pair is the one source of its destination."""
-        firsts = self._pairs()[0]
-        coordinates = [self._rel[firsts], self._dst[firsts], np.arange(len(firsts))]
-        return self._tensor((*self._shape[:2], len(firsts)), coordinates, np.ones(len(firsts), dtype))
+def edges_of(graph: RelationalGraph) -> EdgeList:
+    """The inside of `graph`, for the rest of sparsec."""
+    return graph._edges
 
 
 def _stacked(matrices: Any) -> Entries:
@@ -176,10 +138,7 @@ def restore_graph(
     version: int, src: Any, rel: Any, dst: Any, shape: tuple[int, int, int], weights: Any
 ) -> RelationalGraph:
     """Pickles name this function, so its place and its arguments are fixed."""
-    if version != 1:
-        raise OperandError(
-            f"this graph was pickled in version {version} of the layout; upgrade sparsec to read it"
-        )
+    check_version("graph", version)
     return RelationalGraph(
         src, rel, dst, num_nodes=(shape[2], shape[1]), num_relations=shape[0], weights=weights
     )

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from sparsec.errors import OperandError, ShapeError
 from sparsec.nn.convolution import Nodes, Weights, check_aggregation, convolve
-from sparsec.nn.graph import RelationalGraph, check_ids
+from sparsec.nn.graph import RelationalGraph, check_ids, edges_of
 from sparsec.runtime.operands import adapt
+from sparsec.runtime.state import KernelState
 from sparsec.runtime.tensor import dense_view
 
 
@@ -32,18 +33,16 @@ def rgcn(
     if not isinstance(graph, RelationalGraph):
         raise OperandError(f"graph must be a RelationalGraph, not a {type(graph).__name__}")
     check_aggregation(aggr)
-    relations, destinations, sources = graph._shape
+    relations, destinations, sources = edges_of(graph).shape
     comp = None if comp is None else _array("comp", comp, (relations, None))
     W = _array("W", W)
     if W.ndim not in (3, 4):
         raise ShapeError(
             f"W has shape {W.shape}, but must be [relations, in, out], or have blocks after the first"
         )
-    W, blocks = (
-        _array("W", W, (relations if comp is None else comp.shape[1], *W.shape[1:])),
-        np.prod(W.shape[1:-2], dtype=int),
-    )
-    width_in, width_out = (int(blocks * size) for size in W.shape[-2:])
+    _array("W", W, (relations if comp is None else comp.shape[1], *W.shape[1:]))
+    blocks = W.shape[1] if W.ndim == 4 else 1
+    width_in, width_out = (blocks * size for size in W.shape[-2:])
     root = None if root is None else _array("root", root, (None, width_out))
     bias = None if bias is None else _array("bias", bias, (width_out,))
 
@@ -54,9 +53,7 @@ def rgcn(
     dtype = np.result_type(np.float32, *values).name
     # With float weights every product is a float, so integer features do not wrap and bools are counted.
     weights = Weights(*(w if w is None else _floating(w, dtype) for w in (W, comp, root, bias)))
-    result: NDArray[Any] = convolve(
-        graph, theirs, own, weights, aggr, dtype, lambda kernel, operands: kernel(operands)
-    )
+    result: NDArray[Any] = convolve(edges_of(graph), theirs, own, weights, aggr, dtype, KernelState.call)
     return result
 
 

@@ -1,1 +1,1 @@
-"""Operands in, results out, and the toolchain and caches between them."""
+"""Kernels and their calls: operands in, a variant chosen and launched, results out."""

@@ -1,90 +1,69 @@
 """The `out=` option: checked before anything is written."""
 
-import mmap
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from sparsec.backends.artifact import Result
+from sparsec.backends.exchange import Array, SparseArrays
+from sparsec.backends.interface import Backend, Launch
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Storage
-from sparsec.ir.formats import Format
-from sparsec.runtime.launch import Launch
-from sparsec.runtime.operands import adapt
+from sparsec.runtime.operands import adapt, is_sparse_as_stored, same_pattern
 from sparsec.runtime.tensor import dense_view
 
 
-def destinations(out: Any, count: int) -> tuple[Any, ...]:
-    """One destination or None for each output."""
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """Where one result is to go."""
+
+    given: Any
+    shape: tuple[int, ...]
+    array: Array  # that takes the values
+    sparse: Storage | None = None  # all of `given`, if it is sparse
+
+
+def destinations(out: Any, count: int, backend: Backend) -> tuple[Destination | None, ...]:
+    """What `out=` gives for each of `count` outputs."""
     given = tuple(out) if isinstance(out, tuple | list) else (out,)
     if len(given) != count:
         raise OperandError(f"out= needs one array for each of the {count} outputs, not {len(given)}")
-    for number, item in enumerate(given):
-        is_sparse = sp.issparse(item) and getattr(item, "format", None) in ("csr", "csc", "coo", "bsr")
-        if (
-            item is not None
-            and not is_sparse
-            and (not isinstance(item, np.ndarray) or isinstance(item, np.ma.MaskedArray))
-        ):
-            raise OperandError(
-                f"out= takes a NumPy array or an earlier sparse result, not a {type(item).__name__}"
-            )
-        if is_sparse and not isinstance(item.data, np.ndarray):
-            raise OperandError(f"out= is corrupt: its data is a {type(item.data).__name__}, not an array")
-        if number and item is not None and any(_overlap(item, earlier) for earlier in given[:number]):
-            raise OperandError("two arrays of out= share memory, so one result would overwrite another")
-    return given
+    found = tuple(None if item is None else _destination(item, backend) for item in given)
+    arrays = [out.array for out in found if out and backend.on_host]
+    if any(np.shares_memory(array, earlier) for n, array in enumerate(arrays) for earlier in arrays[:n]):
+        raise OperandError("two arrays of out= share memory, so one result would overwrite another")
+    return found
 
 
-def _written(out: Any) -> NDArray[Any]:
-    array: NDArray[Any] = out if isinstance(out, np.ndarray) else out.data
-    return array
+def _destination(out: Any, backend: Backend) -> Destination:
+    if not backend.on_host:
+        if not backend.library_of(out) or isinstance(array := backend.unwrap("out", out), SparseArrays):
+            raise OperandError("on a GPU, out= takes one dense CuPy array or CUDA tensor for each output")
+        return Destination(out, array.shape, array)
+    if isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray):
+        return Destination(out, out.shape, np.asarray(out))
+    if not is_sparse_as_stored(out):
+        raise OperandError(
+            f"out= takes a NumPy array or an earlier sparse result, not a {type(out).__name__}"
+        )
+    if not isinstance(out.data, np.ndarray):
+        raise OperandError(f"out= is corrupt: its data is a {type(out.data).__name__}, not an array")
+    return Destination(out, out.shape, out.data, adapt("out", out).storage)
 
 
-def _overlap(out: Any, other: Any) -> bool:
-    return other is not None and np.shares_memory(_written(out), _written(other))
-
-
-def format_of(out: Any) -> Format | None:
-    """The format of a sparse destination."""
-    return None if isinstance(out, np.ndarray) else adapt("out", out).storage.format
-
-
-def lend(launch: Launch, arrays: list[Any], outs: Mapping[str, Any]) -> None:
-    """Add to `arrays` the one that the kernel is to write for each output."""
-    for number, (output, blank) in enumerate(zip(launch.artifact.outputs, launch.blanks, strict=True)):
-        out = outs[output.tensor]
-        if out is not None:
+def add_outputs(launch: Launch, arrays: list[Array], outs: Mapping[str, Destination | None]) -> None:
+    """Append to `arrays` what the kernel is to write: each destination itself where that is safe."""
+    for output, allocate in zip(launch.artifact.outputs, launch.allocators, strict=True):
+        if out := outs[output.tensor]:
             _check(out, output)
-        # A call that finds an operand corrupt leaves `out` as it was.
-        is_direct = not launch.artifact.checks_late and _writes_directly(out, blank, output, arrays)
-        arrays.append(out if is_direct else launch.blank(number))
+        arrays.append(out.array if out and _is_direct(out.array, output, launch, arrays) else allocate())
 
 
-def deliver(
-    launch: Launch, stored: Mapping[str, Storage], tensors: Sequence[str], outs: Sequence[Any]
-) -> tuple[Any, ...]:
-    """The results `tensors`, each in its destination if it has one. All are checked before any is written."""
-    outputs = {output.tensor: output for output in launch.artifact.outputs}
-    pairs = list(zip(tensors, outs or [None] * len(tensors), strict=True))
-    for tensor, out in pairs:
-        if sp.issparse(out):
-            _check_pattern(out, stored[tensor])
-    for tensor, out in pairs:
-        if isinstance(out, np.ndarray):
-            if stored[tensor].values is not out:
-                np.copyto(out, dense_view(stored[tensor]))
-        elif out is not None:
-            np.copyto(out.data, stored[tensor].values.reshape(out.data.shape))
-    return tuple(launch.handed(outputs[t], stored[t]) if out is None else out for t, out in pairs)
-
-
-def _check(out: Any, output: Result) -> None:
-    array = _written(out)
-    if not array.flags.writeable:
+def _check(out: Destination, output: Result) -> None:
+    array = out.array
+    if not getattr(array.flags, "writeable", True):  # CuPy's always are
         raise OperandError("out= is read-only")
     if _overlaps_itself(array):
         raise OperandError("out= is a broadcast or windowed view, whose elements share memory")
@@ -92,13 +71,13 @@ def _check(out: Any, output: Result) -> None:
         raise OperandError(
             f"{output.tensor} is {output.dtype}, which cannot safely be cast to the {array.dtype} of out="
         )
-    if isinstance(out, np.ndarray) != output.handed.is_dense:
+    if (out.sparse is None) != output.handed.is_dense:
         raise OperandError(f"{output.tensor} is asked for as {output.handed}, which out= is not")
 
 
-def _overlaps_itself(array: NDArray[Any]) -> bool:
+def _overlaps_itself(array: Array) -> bool:
     """Whether a stride is less than the smaller ones span, which no slice of an array has."""
-    span = array.itemsize
+    span = array.dtype.itemsize
     for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if size > 1 and stride < span and array.size:
             return True
@@ -106,36 +85,34 @@ def _overlaps_itself(array: NDArray[Any]) -> bool:
     return False
 
 
-def _writes_directly(
-    out: Any, blank: tuple[tuple[int, ...], np.dtype[Any]], output: Result, others: Sequence[NDArray[Any]]
-) -> bool:
-    """Whether the kernel can write straight into `out`."""
-    if type(out) is not np.ndarray or str(output.layout) != "dense" or (out.shape, out.dtype) != blank:
-        return False
+def _is_direct(array: Array, output: Result, launch: Launch, others: Sequence[Array]) -> bool:
     return (
-        out.flags.c_contiguous
-        and out.flags.aligned
-        and not any(np.may_share_memory(out, other) for other in others)
-        and not _is_mapped(out)
+        not launch.artifact.checks_late  # a call that finds an operand corrupt leaves `out` as it was
+        and is_plain_array(output)
+        and (array.shape, array.dtype) == (launch.spec.shapes[output.tensor], np.dtype(output.dtype))
+        and array.flags.c_contiguous
+        and launch.can_write(array, others)
     )
 
 
-def _is_mapped(array: Any) -> bool:
-    """Whether `array` lies in a file or in shared memory, which an operand may map at another address."""
-    while isinstance(array, np.ndarray | memoryview):
-        array = array.base if isinstance(array, np.ndarray) else array.obj
-    return isinstance(array, mmap.mmap)
-
-
-def _check_pattern(out: Any, result: Storage) -> None:
-    held = adapt("out", out).storage
-    same = held.format == result.format and all(
-        np.array_equal(ours[field], theirs[field])
-        for ours, theirs in zip(result.levels, held.levels, strict=True)
-        for field in ours
+def is_plain_array(output: Result) -> bool:
+    """Whether the kernel writes `output` as the C-contiguous array that the user gets."""
+    layout = output.layout
+    return (
+        layout.is_dense and output.handed == layout and list(layout.dimensions) == sorted(layout.dimensions)
     )
-    if not same:
-        raise OperandError(
-            "out= is sparse, so it must have the result's pattern, as an earlier result on the "
-            "same patterns has"
-        )
+
+
+def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend) -> None:
+    """Copy results to their destinations, unless they lie there. All are checked before any is written."""
+    for out, result in pairs:
+        if out.sparse is not None and not same_pattern(result, out.sparse):
+            raise OperandError(
+                "out= is sparse, so it must have the result's pattern, as an earlier result on the "
+                "same patterns has"
+            )
+    for out, result in pairs:
+        if result.values is not out.array:
+            out.array[...] = result.values.reshape(out.array.shape) if out.sparse else dense_view(result)
+        if library := backend.library_of(out.given):
+            backend.wrap(out.array, library, False)  # makes the library's stream wait for the kernel's

@@ -1,44 +1,76 @@
-"""Runs a call: finds its launch by signature, and answers the statuses that ask for a second try."""
+"""The path of every call, on any back end: signature, variant, launch."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from sparsec.backends.artifact import Artifact
+from sparsec.backends.exchange import Array
+from sparsec.backends.interface import Backend, Launch, LaunchSpec
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
+from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
-from sparsec.runtime import destination, inspector, pool, refills, threads
-from sparsec.runtime.launch import Launch
-from sparsec.runtime.operands import Value, adapt, converted
-from sparsec.runtime.shortcut import Shortcut
-from sparsec.runtime.signature import PROBES, is_direct, of_value
+from sparsec.runtime import destination, refills
+from sparsec.runtime.destination import Destination
+from sparsec.runtime.operands import Value, adapt, canonical, map_arrays, needs_conversion, on_host
+from sparsec.runtime.options import CALL_OPTIONS, split_keywords
+from sparsec.runtime.repacking import needs_repacking, packing_key, repacked
+from sparsec.runtime.results import ResultTypes, as_result
+from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other
 from sparsec.runtime.validation import out_of_range, validate
-from sparsec.runtime.variants import Description, Family, describe
+from sparsec.runtime.variants import Description, Family
 
-SIGNATURES = 128
+SIGNATURES = 128  # that one kernel remembers
+
+
+def convert(name: str, value: Value, layout: Format, backend: Backend) -> Value:
+    """A private, canonical copy of an operand in `layout`. All that a call converts goes through here."""
+    return replace(value, storage=canonical(name, on_host(value, backend), layout), raw=False)
+
+
+def conform(name: str, value: Value, layout: Format | None, backend: Backend) -> Value:
+    """`value` in the format that `formats=` or a schedule requires of it; itself, if it has that."""
+    if layout is None or not needs_conversion(value, layout):
+        return value
+    return replace(convert(name, value, layout, backend), heritable=True)
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """The options of one call."""
+    """The options of a call that its launch depends on."""
 
     sizes: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    out: tuple[Any, ...] = ()
-    layouts: tuple[Format | None, ...] = ()  # of those
-    wide: bool = False
+    outs: tuple[Destination | None, ...] = ()
+    device: int = 0
+    wide: bool = False  # assembled results need 64-bit indices
+    key: Hashable = field(init=False)  # its part of the signature
 
-    @property
-    def key(self) -> Hashable:
-        outs = tuple(None if out is None else tuple(out.shape) for out in self.out), self.layouts
-        return tuple(self.sizes.items()), tuple(self.shapes.items()), outs, self.wide
+    def __post_init__(self) -> None:
+        outs = tuple(out and (out.shape, out.sparse and out.sparse.format) for out in self.outs)
+        key = tuple(self.sizes.items()), tuple(self.shapes.items()), outs, self.device, self.wide
+        object.__setattr__(self, "key", key if any(key) else None)
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedCall:
+    """All that follows from a signature."""
+
+    launch: Launch
+    types: ResultTypes
+    reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
+    returns_array: bool  # the one array that the kernel writes is the result
+    patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
 
 
 class Dispatcher:
+    """Runs a family's variants, with some operands bound. Threads that race on its caches lose only time."""
+
     def __init__(
         self,
         family: Family,
@@ -46,240 +78,230 @@ class Dispatcher:
         patterns: Collection[str],
         required: Mapping[str, Format],
     ) -> None:
-        """`patterns` names the operands of which just the pattern is bound.
+        """`patterns` names the operands whose pattern is bound. `required` has the formats to convert to."""
+        self.family, self.bound, self.patterns, self.required = family, bound, patterns, required
+        self.backend, self.tensors = family.backend, family.program.inputs
+        self.names = [name for name in self.tensors if name not in bound]  # that calls pass
+        self.calls: dict[Hashable, PreparedCall] = {}  # by signature
+        self._latest: tuple[list[Hashable], PreparedCall | None] = [], None
+        self._bound_inputs: dict[Hashable, dict[str, Storage]] = {}
+        self._result_patterns: dict[Hashable, dict[str, Storage]] = {}
 
-        `required` has the formats that operands are converted to, if they have another.
+    def run(self, operands: Mapping[str, Any], request: Request, threads: int | None) -> Any:
+        """The result of a call. `operands` has as many items as there are `names`.
+
+        The loop repeats only with operands or a request that need one change fewer, so it ends. Solvers
+        call small kernels over and over, so a known signature takes as few steps as it can.
         """
-        self.family, self.bound, self.patterns, self.required = family, dict(bound), patterns, required
-        self.inputs = family.program.inputs
-        self.names = [name for name in self.inputs if name not in bound]
-        self.is_tuple = isinstance(family.options.outputs, tuple)
-        self._inspected: dict[Hashable, dict[str, Value]] = {}
-        self._assembled: dict[Hashable, dict[str, Value]] = {}  # patterns of results that cannot change
-        self._launches: dict[Hashable, tuple[Launch, Shortcut | None]] = {}
-        self.shortcut: Shortcut | None = None  # to the latest call
+        while True:
+            signature = [request.key]
+            arrays: list[Array] = []
+            for name in self.names:
+                operand = operands.get(name)
+                signature.append(PROBES.get(type(operand), probe_other)(operand, arrays))
+            latest, call = self._latest  # comparing costs less than hashing
+            if call is None or latest != signature:
+                if (call := self._find(signature, operands, request)) is None:
+                    operands = self._adapted(operands, request)
+                    continue
+                self._latest = signature, call
 
-    adapt = staticmethod(adapt)
+            launch = call.launch
+            if call.reads_values:
+                launch, arrays = self._with_repacked(launch, self._values(operands))
+            if call.returns_array:
+                arrays.append(launch.allocators[0]())
+            else:
+                destination.add_outputs(launch, arrays, dict(self._outs(request)))
+            if status := launch.run(arrays, threads):
+                operands, request = self._retry(status, launch.spec, self._values(operands), request)
+                continue
+            if call.returns_array:
+                return arrays[-1]
 
-    @staticmethod
-    def on_host(value: Value) -> Value:
-        return value
+            results = launch.results(arrays)
+            if call.patterns_key is not None:
+                self._result_patterns[call.patterns_key] = refills.patterns_of(results, launch.artifact)
+                self.calls.pop(tuple(signature), None)  # so that the next call prepares a refill
+                self._latest = [], None
+            return self._deliver(results, launch, call.types, request)
 
-    on_target = on_host
+    def check_names(self, operands: Mapping[str, Any]) -> None:
+        """Raise unless `operands` has just the `names`."""
+        given = split_keywords(None, operands, self.tensors, CALL_OPTIONS)[0]
+        if again := [name for name in given if name in self.bound]:
+            raise OperandError(f"{again[0]} is bound already; bind it anew to change it")
+        if missing := [name for name in self.names if name not in given]:
+            listed = ", ".join(f"{name}=" for name in missing)
+            raise OperandError(f"the operand {missing[0]} is missing; pass {listed}")
 
-    def destinations(self, out: Any) -> tuple[tuple[Any, ...], tuple[Format | None, ...]]:
-        """What `out=` gives for each output, and the formats of those that are sparse."""
-        outs = destination.destinations(out, len(self.family.outputs))
-        return outs, tuple(None if item is None else destination.format_of(item) for item in outs)
+    def _find(
+        self, signature: list[Hashable], operands: Mapping[str, Any], request: Request
+    ) -> PreparedCall | None:
+        """The call for `signature`, prepared if it is new. None if the operands have to be adapted first."""
+        if call := self.calls.get(key := tuple(signature)):
+            return call
+        if not all(is_direct(operands.get(name)) for name in self.names):
+            return None
+        if self._needs_conversion(values := self._values(operands)):
+            return None
+        if len(self.calls) >= SIGNATURES:
+            self.calls.clear()
+            self._result_patterns.clear()
+        call = self.calls[key] = self._prepare(values, request)
+        return call
 
-    def call(self, operands: Sequence[Any], request: Request, key: Hashable, count: int | None) -> Any:
-        """`operands` go with `names`. `key` stands for `request`.
+    def _outs(self, request: Request) -> list[tuple[str, Destination | None]]:
+        return list(zip_longest(self.family.outputs, request.outs))
 
-        It calls itself again with operands or a request that need one conversion fewer, so that ends.
-        """
-        signature = [key]
-        arrays: list[Any] = []
-        for operand in operands:
-            probe = PROBES.get(type(operand))
-            if probe is None or (found := probe(operand)) is None:
-                return self.call(list(self._values(operands).values()), request, key, count)
-            signature.append(found[0])
-            arrays += found[1]
-        known = self._launches.get(tuple(signature))
-        if known is None:
-            return self._first_call(operands, request, tuple(signature), count)
-        launch, self.shortcut = known
-        if launch.refits:
-            arrays = [
-                array
-                for value in self._fitted(launch.artifact, operands).values()
-                for array in of_value(value)[1]
-            ]
-        if request.out:
-            destination.lend(launch, arrays, dict(zip(self.family.outputs, request.out, strict=True)))
-        else:
-            arrays += map(launch.blank, range(len(launch.blanks)))
-        if status := launch.run(arrays, threads.resolve(count)):
-            operands, request = self._after(
-                status, launch.artifact, launch.extents, self._values(operands), request
-            )
-            return self.call(operands, request, request.key, count)
-        if launch.is_plain and not request.out and not self.is_tuple:
-            return arrays[-1]
-        stored = launch.results(arrays)
-        if launch.settles is not None:
-            self._assembled[launch.settles] = refills.patterns_of(stored, launch.artifact)
-            self._launches.pop(tuple(signature), None)
-        results = destination.deliver(launch, stored, self.family.outputs, request.out)
-        return results if self.is_tuple else results[0]
+    def _values(self, operands: Mapping[str, Any]) -> dict[str, Value]:
+        return {name: adapt(name, operands[name], self.backend) for name in self.names}
 
-    def _values(self, operands: Sequence[Any]) -> dict[str, Value]:
-        return {name: self.adapt(name, operand) for name, operand in zip(self.names, operands, strict=True)}
+    def _needs_conversion(self, values: Mapping[str, Value]) -> bool:
+        return any(needs_conversion(value, self.required.get(name)) for name, value in values.items())
 
-    def _first_call(
-        self, operands: Sequence[Any], request: Request, signature: tuple[Hashable, ...], count: int | None
-    ) -> Any:
-        given = self._values(operands)
-        described, extents, asked = self._solved(given, request)
-        if not all(map(is_direct, operands)) or any(
-            differs(v, self.required.get(name)) for name, v in given.items()
-        ):
-            operands = [conformed(name, value, self.required.get(name)) for name, value in given.items()]
-            return self.call(operands, request, signature[0], count)
-        variant = self.family.variant(described, extents, asked, request.wide)
-        artifact = self.family.artifact(variant)
-        # Whichever variant assembled them, results of these extents and formats have the same patterns.
-        written = tuple(output.layout for output in artifact.outputs)
-        settles = (
-            (tuple(extents.items()), written, variant.index_type) if self.fixes_patterns(artifact) else None
-        )
-        fixed = dict(self._assembled.get(settles, {}))
-        if fixed:
-            artifact, settles = self.family.artifact(replace(variant, refills=True)), None
-            fixed = refills.with_hints(fixed, artifact)
-        fixed |= self._bound_inputs(artifact)
-        launch = Launch(
-            artifact,
-            self._fitted(artifact, operands),
-            fixed,
-            extents,
-            self._shapes(extents),
-            variant.index_type,
-        )
-        launch.settles = settles
-        launch.refits = bool(artifact.ranges) or any(
-            inspector.needs_fitting(self.inputs[name], value, artifact) for name, value in given.items()
-        )
-        if len(self._launches) >= SIGNATURES:
-            self._launches.clear()
-            self._assembled.clear()
-        is_plain = launch.is_plain and not (launch.refits or request.out or self.is_tuple)
-        passed = dict(zip(self.names, operands, strict=True))
-        self._launches[signature] = launch, Shortcut(launch, signature[0], passed) if is_plain else None
-        return self.call(operands, request, signature[0], count)
-
-    def _solved(
-        self, given: Mapping[str, Value], request: Request
-    ) -> tuple[list[Description], dict[str, int], dict[str, Format]]:
-        """All the operands, the extents that they and `request` give, and the formats that it asks for."""
-        shapes, asked = self._demands(request)
-        described = self._described(given)
-        return described, self.family.solve(described, request.sizes, shapes, complete=True), asked
-
-    def _described(self, given: Mapping[str, Value]) -> list[Description]:
-        every = {**given, **self.bound}
-        return [describe(tensor, every[name]) for name, tensor in self.inputs.items()]
-
-    def _bound_inputs(self, artifact: Artifact, device: int | None = None) -> dict[str, Value]:
-        """What the bound operands give. Each is repacked once for all the artifacts that want it alike."""
-        inputs: dict[str, Value] = {}
-        for name, value in self.bound.items():
-            form = inspector.form_of(self.inputs[name], artifact), device
-            if form not in self._inspected:
-                made = inspector.fitted(name, self.inputs[name], value, artifact)
-                self._inspected[form] = {tensor: self.on_target(own) for tensor, own in made.items()}
-            inputs |= self._inspected[form]
-        return inputs
-
-    def _shapes(self, extents: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-        of_tensor = self.family.extents.of_tensor
+    def _adapted(self, operands: Mapping[str, Any], request: Request) -> dict[str, Value]:
+        """The operands as values in the required formats."""
+        if not all(name in operands for name in self.names):
+            self.check_names(operands)
+        if not self._needs_conversion(values := self._values(operands)):
+            return values
+        self._solve(values, request)  # a wrong shape is reported before anything is converted
         return {
-            tensor: tuple(extents[symbol] for symbol in of_tensor[tensor]) for tensor in self.family.outputs
+            name: conform(name, value, self.required.get(name), self.backend)
+            for name, value in values.items()
         }
 
-    def _demands(self, request: Request) -> tuple[dict[str, tuple[int, ...]], dict[str, Format]]:
-        """The shapes and the formats that results must have."""
+    def _describe(self, values: Mapping[str, Value]) -> list[Description]:
+        every = {**values, **self.bound}
+        return [self.family.describe(name, every[name]) for name in self.tensors]
+
+    def _solve(
+        self, values: Mapping[str, Value], request: Request
+    ) -> tuple[list[Description], dict[str, int], dict[str, Format]]:
+        """The descriptions of all operands, the extents, and the formats that `out=` asks of results."""
         program, shapes, asked = self.family.program, dict(request.shapes), {}
-        for tensor, out, layout in zip(self.family.outputs, request.out, request.layouts, strict=False):
+        for tensor, out in zip(self.family.outputs, request.outs, strict=False):
             if out is not None:
-                asked[tensor] = (
-                    layout if layout and not layout.is_dense else formats.dense(program.orders[tensor])
-                )
-                if shapes.setdefault(program.names[tensor], tuple(out.shape)) != out.shape:
-                    raise ShapeError(
-                        f"out= has shape {out.shape}, but shapes= asks for {shapes[program.names[tensor]]}"
-                    )
-        return shapes, asked
+                asked[tensor] = out.sparse.format if out.sparse else formats.dense(program.orders[tensor])
+                if (shape := shapes.setdefault(program.names[tensor], out.shape)) != out.shape:
+                    raise ShapeError(f"out= has shape {out.shape}, but shapes= asks for {shape}")
+        described = self._describe(values)
+        return described, self.family.solve(described, request.sizes, shapes, complete=True), asked
+
+    def _prepare(self, values: Mapping[str, Value], request: Request) -> PreparedCall:
+        """Choose the variant for a new signature, and load it."""
+        family, (described, extents, asked) = self.family, self._solve(values, request)
+        variant = family.variant(described, extents, asked, request.wide)
+        artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
+        if self.fixes_patterns(artifact):
+            # Whichever variant assembled them, results of these extents and formats have the same patterns.
+            patterns_key = (
+                tuple(extents.items()),
+                tuple(o.layout for o in artifact.outputs),
+                variant.index_type,
+            )
+            if known := self._result_patterns.get(patterns_key):
+                artifact, patterns_key = family.artifact(replace(variant, refills=True)), None
+                fixed = refills.with_hints(known, artifact)
+        for name in self.bound:
+            fixed |= self._inputs_of_bound(name, artifact)
+        shapes = {t: tuple(extents[symbol] for symbol in family.extents.of_tensor[t]) for t in family.outputs}
+        spec = LaunchSpec(artifact, fixed, extents, shapes, variant.index_type)
+        first = artifact.outputs[0]
+        is_array = destination.is_plain_array(first) and first.layout.order > 0 and self.backend.on_host
+        repacks = any(
+            needs_repacking(self.tensors[n], value.storage, artifact) for n, value in values.items()
+        )
+        return PreparedCall(
+            self.backend.launch(spec, self._inputs(values, artifact)),
+            ResultTypes.of([*values.values(), *self.bound.values()]),
+            reads_values=repacks or bool(artifact.ranges),
+            returns_array=is_array and not request.outs and not family.returns_tuple,
+            patterns_key=patterns_key,
+        )
 
     def fixes_patterns(self, artifact: Artifact) -> bool:
         """Whether nothing that a call passes can move an entry of the results that `artifact` assembles."""
         return artifact.deciding is not None and not any(
-            self.inputs[name] in artifact.deciding
-            or (artifact.format_of(self.inputs[name]).is_sparse and name not in self.patterns)
+            self.tensors[name] in artifact.deciding
+            or (artifact.format_of(self.tensors[name]).is_sparse and name not in self.patterns)
             for name in self.names
         )
 
-    def _fitted(self, artifact: Artifact, operands: Sequence[Any]) -> dict[str, Value]:
-        """The inputs that the operands of a call give."""
-        given, inputs = self._values(operands), dict[str, Value]()
-        self._check_ranges(artifact, given)
-        for name, value in given.items():
-            inputs |= inspector.fitted(name, self.inputs[name], value, artifact)
-        return inputs
+    def _repack(self, name: str, value: Value, artifact: Artifact) -> dict[str, Storage]:
+        def converted(layout: Format) -> Storage:
+            return convert(name, value, layout, self.backend).storage
 
-    def _check_ranges(self, artifact: Artifact, given: Mapping[str, Value]) -> None:
-        """A Python integer has to fit the types that it meets."""
-        for name, value in {**given, **self.bound}.items():
-            for dtype in artifact.ranges.get(self.inputs[name], ()):
+        return repacked(self.tensors[name], value.storage, artifact, converted)
+
+    def _inputs_of_bound(self, name: str, artifact: Artifact) -> dict[str, Storage]:
+        """A bound operand is repacked and uploaded once for all the artifacts that want it alike."""
+        key = packing_key(self.tensors[name], artifact), self.backend.device()
+        if key not in self._bound_inputs:
+            inputs = self._repack(name, self.bound[name], artifact)
+            self._bound_inputs[key] = {n: map_arrays(s, self.backend.upload) for n, s in inputs.items()}
+        return self._bound_inputs[key]
+
+    def _inputs(self, values: Mapping[str, Value], artifact: Artifact) -> dict[str, Storage]:
+        """The inputs that the operands of a call give. A Python integer must fit the types that it meets."""
+        for name, value in {**values, **self.bound}.items():
+            for dtype in artifact.ranges.get(self.tensors[name], ()):
                 if not np.iinfo(dtype).min <= (number := value.storage.values.item()) <= np.iinfo(dtype).max:
                     raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
+        inputs: dict[str, Storage] = {}
+        for name, value in values.items():
+            inputs |= self._repack(name, value, artifact)
+        return inputs
 
-    def _after(
-        self,
-        status: int,
-        artifact: Artifact,
-        extents: Mapping[str, int],
-        given: dict[str, Value],
-        request: Request,
-    ) -> tuple[list[Value], Request]:
-        """Raise what `status` means, or else give what to try next."""
+    def _with_repacked(self, launch: Launch, values: Mapping[str, Value]) -> tuple[Launch, list[Array]]:
+        """The launch and arrays of one call. The size of a repacked copy depends on the operand's data."""
+        inputs = self._inputs(values, launch.artifact)
+        arrays = [array for storage in inputs.values() for array in arrays_of(storage)]
+        return launch if launch.fits(inputs) else self.backend.launch(launch.spec, inputs), arrays
+
+    def _deliver(
+        self, results: Mapping[str, Storage], launch: Launch, types: ResultTypes, request: Request
+    ) -> Any:
+        outputs, pairs = {output.tensor: output for output in launch.artifact.outputs}, self._outs(request)
+        destination.fill([(out, results[tensor]) for tensor, out in pairs if out], self.backend)
+        returned = tuple(
+            out.given if out else as_result(results[tensor], outputs[tensor], types, launch, self.backend)
+            for tensor, out in pairs
+        )
+        return returned if self.family.returns_tuple else returned[0]
+
+    def _retry(
+        self, status: int, spec: LaunchSpec, values: dict[str, Value], request: Request
+    ) -> tuple[dict[str, Value], Request]:
+        """The operands and the request to try after `status`. If it is an error, that is raised."""
         if status == Status.NO_MEMORY:
-            if artifact.allocates:
-                pool.shared().release()
+            if spec.artifact.allocates:
+                self.backend.release_memory()
             raise MemoryError("there is not enough memory for the result or a workspace")
         if status == Status.TOO_MANY and not request.wide:
-            return list(given.values()), replace(request, wide=True)
+            return values, replace(request, wide=True)
         if status >= Status.UNSORTED:
-            name = list(self.inputs)[status - Status.UNSORTED]
-            given[name] = self._in_order(name, given, artifact, extents)
-            return list(given.values()), request
-        for name, value in given.items():
-            if not value.storage.checked:
-                validate(name, value.storage)
+            name = list(self.tensors)[status - Status.UNSORTED]
+            return values | {name: self._streamed_or_sorted(name, values, spec)}, request
+        held = {name: on_host(value, self.backend) for name, value in {**values, **self.bound}.items()}
+        for name, storage in held.items():
+            if not storage.checked:
+                validate(name, storage)
         if status < Status.OUTSIDE:
             raise OperandError("an operand's index arrays changed during the call")
-        fault = artifact.outside[status - Status.OUTSIDE]
-        held = {self.inputs[name]: value.storage for name, value in (given | self.bound).items()}
-        raise out_of_range(fault, extents, self.family.program.names, held.get(fault.source or ""))
+        fault, names = spec.artifact.outside[status - Status.OUTSIDE], self.family.program.names
+        source = next((held[name] for name, tensor in self.tensors.items() if tensor == fault.source), None)
+        raise out_of_range(fault, spec.extents, names, source)
 
-    def _in_order(
-        self, name: str, given: dict[str, Value], artifact: Artifact, extents: Mapping[str, int]
-    ) -> Value:
-        """An unsorted operand: marked to be streamed if the program allows, and else a sorted copy."""
-        value, family, outputs = given[name], self.family, artifact.outputs
-        if (
-            value.storage.format.repeats(0)
-            and family.options.schedule is None
-            and all(o.handed.is_dense for o in outputs)
-        ):
+    def _streamed_or_sorted(self, name: str, values: dict[str, Value], spec: LaunchSpec) -> Value:
+        """An unsorted operand: marked as raw if a variant can stream its entries, and else a sorted copy."""
+        value, family = values[name], self.family
+        asked = {output.tensor: output.handed for output in spec.artifact.outputs}
+        may_stream = value.storage.format.repeats(0) and family.options.schedule is None
+        if may_stream and all(layout.is_dense for layout in asked.values()):
             raw = replace(value, raw=True)
-            described = self._described(given | {name: raw})
-            variant = family.variant(described, extents, {o.tensor: o.handed for o in outputs})
-            if self.inputs[name] not in family.artifact(variant).ordered:
+            variant = family.variant(self._describe(values | {name: raw}), spec.extents, asked)
+            if self.tensors[name] not in family.artifact(variant).ordered:
                 return raw
-        return converted(name, value, value.storage.format)
-
-
-def differs(value: Value, layout: Format | None) -> bool:
-    """Whether `value` has to be converted. Dense arrays are taken in any order of dimensions."""
-    held = value.storage.format
-    return layout is not None and held != layout and not (held.is_dense and layout.is_dense)
-
-
-def conformed(name: str, value: Value, layout: Format | None) -> Value:
-    """`value` in the format that `formats=` or a schedule asks of it, if one does."""
-    return (
-        replace(converted(name, value, layout), heritable=True)
-        if layout and differs(value, layout)
-        else value
-    )
+        return convert(name, value, value.storage.format, self.backend)

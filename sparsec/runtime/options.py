@@ -1,7 +1,7 @@
-"""The options of `compile` and `evaluate`, checked and made hashable."""
+"""Tells the operands of a call from its options, checks the options and makes them hashable."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,13 @@ from sparsec.ir import dtypes
 from sparsec.ir.variant import Derivative
 
 COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs", "target")
-CALL_OPTIONS = ("out", "threads", "sizes", "shapes")
+DEFAULT_OPTIONS = ("threads", "sizes", "shapes")  # for which a kernel can hold a default
+CALL_OPTIONS = ("out", *DEFAULT_OPTIONS)
+_MISPLACED = {
+    "format": "write formats={name: format}",
+    **dict.fromkeys(COMPILE_OPTIONS, "it is an option of compile and evaluate"),
+    **dict.fromkeys(CALL_OPTIONS, "pass it when you call the kernel"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +32,31 @@ class Options:
     outputs: tuple[str, ...] | str | None = None
     target: str = "cpu"
     derivative: Derivative | None = None
+
+
+def split_keywords(
+    operands: Any, keywords: Mapping[str, Any], inputs: Collection[str], options: Collection[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The operands and the options of `f(operands, **keywords)`. A keyword among `inputs` is an operand."""
+    if operands is not None and not isinstance(operands, Mapping):
+        raise OperandError(
+            f"operands are passed by name, as keywords or in a dict, not as a bare {type(operands).__name__}"
+        )
+    found, rest = dict(operands or {}), {}
+    for name, value in keywords.items():
+        if name in options and (name not in inputs or name in found):
+            rest[name] = value
+        elif name in found:
+            raise OperandError(f"{name} is passed twice")
+        else:
+            found[name] = value
+    for name in found:
+        if name in _MISPLACED and name not in inputs:
+            raise OperandError(f"{name}= is not taken here; {_MISPLACED[name]}")
+        if name not in inputs:
+            listed = ", ".join(inputs) or "none"
+            raise OperandError(f"{name} is not an operand of this program, whose operands are {listed}")
+    return found, rest
 
 
 def _items(value: Any, option: str, error: type[Error]) -> Iterable[tuple[str, Any]]:
@@ -52,20 +83,14 @@ def compile_options(given: Mapping[str, Any]) -> Options:
         if not isinstance(schedule, Schedule):
             raise ScheduleError(f"schedule= takes text or a sparsec.Schedule, not {type(schedule).__name__}")
     if outputs is not None and not isinstance(outputs, str):
-        if (
-            not isinstance(outputs, list | tuple)
-            or not outputs
-            or not all(isinstance(name, str) for name in outputs)
-        ):
+        if not (isinstance(outputs, list | tuple) and outputs and all(isinstance(n, str) for n in outputs)):
             raise OperandError(f"outputs= takes a list of the names of assigned tensors, not {outputs!r:.60}")
         outputs = tuple(outputs)
     target = "cpu" if given.get("target") is None else given["target"]
     if not isinstance(target, str) or target not in ("cpu", "cuda"):
         raise OperandError(f'target= takes "cpu" or "cuda", not {target!r:.40}')
     formats = tuple(
-        (name, text)
-        for name, text in _items(given.get("formats"), "formats", FormatError)
-        if text is not None
+        item for item in _items(given.get("formats"), "formats", FormatError) if item[1] is not None
     )
     for name, text in formats:
         if not isinstance(text, str):

@@ -1,85 +1,90 @@
 """`sparsec.pattern`: where a sparse operand has entries, without their values."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
+from sparsec.backends.exchange import Array
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries, pack
-from sparsec.runtime.operands import Value, adapt, entries_of
+from sparsec.runtime.operands import Value, adapt, entries_of, is_sparse_as_stored, same_pattern
 from sparsec.runtime.tensor import Tensor, dense_view
+
+
+@dataclass(frozen=True, slots=True)
+class Structure:
+    """The inside of a `Pattern`."""
+
+    operand: Value  # canonical, and all zeros
+    slots: Array | None  # the position of each element of the user's `data`; None if it is its own
+    shape: tuple[int, ...]  # of that `data`
+
+    @staticmethod
+    def of(operand: Value, slots: Array | None, shape: tuple[int, ...]) -> "Structure":
+        """Drops the values of the canonical `operand`."""
+        zeros = np.broadcast_to(np.zeros((), operand.dtype), operand.storage.values.size)
+        return Structure(replace(operand, storage=replace(operand.storage, values=zeros)), slots, shape)
+
+    def filled(self, name: str, values: Any) -> Value:
+        """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
+        storage = self.operand.storage
+        if hasattr(type(values), "nnz") and not isinstance(values, Tensor):
+            other = structure_of_matrix(name, values)
+            slots: tuple[Any, Any] = self.slots, other.slots
+            if not (same_pattern(storage, other.operand.storage) and np.array_equal(*slots)):
+                raise OperandError(f"{name} does not have the pattern that is bound")
+            values = values.data
+        given = adapt(name, values).storage
+        if given.shape not in (self.shape, (math.prod(self.shape),)):
+            raise OperandError(
+                f"the pattern of {name} is bound, so pass its values, an array of shape {self.shape}"
+            )
+        data = np.ascontiguousarray(dense_view(given)).reshape(-1)
+        if self.slots is not None:
+            # Sums that start from -0.0 keep the sign of a zero.
+            data, listed = np.full(storage.values.size, -0.0).astype(data.dtype), data
+            np.add.at(data, self.slots, listed[: len(self.slots)])
+        return replace(self.operand, storage=replace(storage, values=data), dtype=data.dtype.name)
+
+
+def structure_of_matrix(name: str, matrix: Any) -> Structure:
+    if not is_sparse_as_stored(matrix):
+        raise OperandError("pattern takes a SciPy sparse array in CSR, CSC, COO or BSR format")
+    value = adapt(name, matrix)
+    held = value.storage
+    # Packing a 1 for each entry counts the duplicates at each position, which tells where each value goes.
+    coordinates = entries_of(name, held).coordinates
+    ones = np.ones(len(coordinates[0]), np.int64)
+    counts = pack(Entries(held.shape, coordinates, ones), held.format, held.index_type)
+    keys = [slot.coordinate(coordinates[slot.dimension]) for slot in held.format.slots]
+    slots = np.empty(len(ones), np.int64)
+    slots[np.lexsort(keys[::-1])] = np.repeat(np.arange(counts.values.size), counts.values)
+    is_canonical = np.array_equal(slots, np.arange(held.values.size))
+    return Structure.of(replace(value, storage=counts), None if is_canonical else slots, held.values.shape)
 
 
 class Pattern:
     """Bind it in place of an operand. Calls then pass that operand's values, ordered as its `data` is."""
 
-    __slots__ = ("_count", "_shape", "_slots", "_value")
+    __slots__ = ("_structure",)
 
-    def __init__(self, matrix: Any, name: str = "the pattern") -> None:
-        if not sp.issparse(matrix) or getattr(matrix, "format", None) not in ("csr", "csc", "coo", "bsr"):
-            raise OperandError("pattern takes a SciPy sparse array in CSR, CSC, COO or BSR format")
-        value = adapt(name, matrix)
-        held = value.storage
-        # Numbering the entries, and packing them once, tells where each value goes.
-        entries = entries_of(name, replace(held, values=np.arange(held.values.size)))
-        storage = pack(
-            Entries(held.shape, entries.coordinates, np.ones(len(entries.values), np.int64)),
-            held.format,
-            held.index_type,
-        )
-        keys = [slot.coordinate(entries.coordinates[slot.dimension]) for slot in held.format.slots]
-        slots = np.empty(len(entries.values), np.int64)
-        slots[np.lexsort(keys[::-1])] = np.repeat(np.arange(storage.values.size), storage.values)
-        is_canonical = np.array_equal(slots, np.arange(held.values.size))
-        self._slots, self._count, self._shape = (
-            None if is_canonical else slots,
-            storage.values.size,
-            held.values.shape,
-        )
-        self._value = replace(value, storage=replace(storage, values=np.empty(0, held.values.dtype)))
+    def __init__(self, structure: Structure) -> None:
+        self._structure = structure
 
-    @staticmethod
-    def _of(value: Value, slots: Any, shape: tuple[int, ...]) -> "Pattern":
-        """The pattern of the canonical `value`, for data of `shape` whose elements go to `slots`."""
-        pattern, held = Pattern.__new__(Pattern), value.storage
-        pattern._slots, pattern._count, pattern._shape = slots, held.values.size, shape
-        pattern._value = replace(value, storage=replace(held, values=np.empty(0, held.values.dtype)))
-        return pattern
-
-    def _blank(self) -> Value:
-        """An operand with this pattern."""
-        return self._filled("the pattern", np.zeros(self._shape, self._value.dtype))
-
-    def _filled(self, name: str, values: Any) -> Value:
-        """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
-        if hasattr(type(values), "nnz") and not isinstance(values, Tensor):
-            self._check_same(name, Pattern(values, name))
-            values = values.data
-        given = adapt(name, values).storage
-        if given.shape not in (self._shape, (math.prod(self._shape),)):
-            raise OperandError(
-                f"the pattern of {name} is bound, so pass its values, an array of shape {self._shape}"
-            )
-        data = np.ascontiguousarray(dense_view(given)).reshape(-1)
-        if self._slots is not None:
-            data, listed = np.full(self._count, -0.0).astype(data.dtype), data  # which keeps a zero's sign
-            np.add.at(data, self._slots, listed[: len(self._slots)])
-        return replace(self._value, storage=replace(self._value.storage, values=data), dtype=data.dtype.name)
-
-    def _check_same(self, name: str, other: "Pattern") -> None:
-        ours, theirs = self._value.storage, other._value.storage
-        pairs: list[tuple[Any, Any]] = [(self._slots, other._slots)]
-        pairs += ((a[f], b[f]) for a, b in zip(ours.levels, theirs.levels, strict=False) for f in a if f in b)
-        if (ours.format, ours.shape) != (theirs.format, theirs.shape) or not all(
-            np.array_equal(*pair) for pair in pairs
-        ):
-            raise OperandError(f"{name} does not have the pattern that is bound")
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Reads the pickles of release 0.1.0, which hold the attributes that the class had there."""
+        value, count, slots, shape = (state[1][name] for name in ("_value", "_count", "_slots", "_shape"))
+        operand = replace(value, storage=replace(value.storage, values=np.empty(count, bool)))
+        self._structure = Structure.of(operand, slots, shape)
 
     def __repr__(self) -> str:
-        return (
-            f"<sparsec pattern of shape {self._value.storage.shape}, {self._count} entries, format "
-            f"{str(self._value.storage.format)!r}>"
-        )
+        held = self._structure.operand.storage
+        shape, count, layout = held.shape, held.values.size, str(held.format)
+        return f"<sparsec pattern of shape {shape}, {count} entries, format {layout!r}>"
+
+
+def structure_of(pattern: Pattern) -> Structure:
+    """The inside of `pattern`, for the rest of sparsec."""
+    return pattern._structure

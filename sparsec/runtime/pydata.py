@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsec.backends.exchange import SparseArrays
 from sparsec.errors import OperandError
 
 
@@ -24,7 +25,7 @@ def scipy_fields(name: str, array: Any) -> Any:
         )
     shape, sparse = tuple(map(int, array.shape)), sys.modules["sparse"]
     if isinstance(array, sparse.COO):
-        return SimpleNamespace(format="coo", shape=shape, coords=array.coords, data=array.data)
+        return SparseArrays("coo", shape, array.data, coords=array.coords)
     if isinstance(array, sparse.DOK):
         entries = array.data
         return SimpleNamespace(
@@ -33,13 +34,11 @@ def scipy_fields(name: str, array: Any) -> Any:
     if not isinstance(array, sparse.GCXS):
         raise OperandError(f"{name} is a {type(array).__name__}; convert it to COO, GCXS or DOK")
     if len(shape) < 2:
-        return SimpleNamespace(format="coo", shape=shape, coords=[array.indices], data=array.data)
+        return SparseArrays("coo", shape, array.data, coords=[array.indices])
     if len(shape) > 2:
-        return SimpleNamespace(format="coo", shape=shape, coords=_unfolded(name, array), data=array.data)
+        return SparseArrays("coo", shape, array.data, coords=_unfolded(name, array))
     layout = "csr" if tuple(array.compressed_axes) == (0,) else "csc"
-    return SimpleNamespace(
-        format=layout, shape=shape, indptr=array.indptr, indices=array.indices, data=array.data
-    )
+    return SparseArrays(layout, shape, array.data, array.indptr, array.indices)
 
 
 def _unfolded(name: str, array: Any) -> list[Any]:

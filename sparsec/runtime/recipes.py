@@ -1,75 +1,81 @@
-"""What a pickled kernel holds: text, options and entries, in plain types. It holds no machine code.
+"""Pickles kernels and patterns as text, options and entries, in plain types and with no machine code.
 
-Pickles name `restore_kernel`, so its place and the meaning of each version are fixed.
+Pickles name the `restore_` functions, so their place and the meaning of each version are fixed.
 """
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import copyreg
+from dataclasses import asdict
 from typing import Any
 
-from sparsec import definitions
-from sparsec.errors import OperandError
+from sparsec.definitions import Function, Intrinsic, Monoid
 from sparsec.formats.parser import parse_format
-from sparsec.formats.storage import Entries, pack, unpack
+from sparsec.formats.storage import Entries, unpack
 from sparsec.ir.variant import Operand
-from sparsec.runtime.operands import Value, adapt, converted, prepared
+from sparsec.runtime.kernel import Kernel, state_of
+from sparsec.runtime.operands import Value, adapt, canonical, prepared, unpickled
 from sparsec.runtime.options import compile_options
-from sparsec.runtime.pattern import Pattern
+from sparsec.runtime.pattern import Pattern, Structure, structure_of
+from sparsec.runtime.state import KernelState
 from sparsec.runtime.tensor import dense_view
-from sparsec.runtime.validation import check_range
+from sparsec.runtime.validation import check_version
 from sparsec.runtime.variants import Description, Family
 
-VERSION = 1
 Recipe = dict[str, Any]
 
-_DEFINITIONS = {
-    kind.__name__: kind for kind in (definitions.Function, definitions.Monoid, definitions.Intrinsic)
-}
+_DEFINITIONS = {kind.__name__: kind for kind in (Function, Monoid, Intrinsic)}
 _EXAMPLE_FIELDS = ("dtype", "index_type", "checked", "heritable", "counts", "localities")
 
 
-@dataclass(frozen=True, slots=True)
-class Parts:
-    """What a `Kernel` is made of."""
-
-    family: Family
-    examples: Mapping[str, Description]
-    bound: Mapping[str, Value]
-    defaults: Mapping[str, Any]
-    patterns: Mapping[str, Pattern]
-
-
-def recipe_of(parts: Parts) -> Recipe:
-    family, options = parts.family, parts.family.options
-    return {
-        "program": family.text,
-        "passed": family.passed,
-        "options": {
-            "formats": dict(options.formats),
-            "dtype": options.dtype,
-            "dtypes": dict(options.dtypes),
-            "schedule": options.schedule,
-            "outputs": options.outputs,
-            "target": options.target,
-        },
-        "definitions": [
-            (type(definition).__name__, asdict(definition)) for definition in options.definitions
-        ],
-        "defaults": dict(parts.defaults),
+def _reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
+    state = state_of(kernel)
+    options = state.family.options
+    recipe = {
+        "program": state.family.text,
+        "passed": state.family.passed,
+        "options": {"formats": dict(options.formats), "dtypes": dict(options.dtypes)}
+        | {name: getattr(options, name) for name in ("dtype", "schedule", "outputs", "target")},
+        "definitions": [(type(d).__name__, asdict(d)) for d in options.definitions],
+        "defaults": dict(state.defaults),
         "examples": {
             name: {"format": str(example.operand.format), "shape": example.shape}
             | {field: getattr(example.operand, field) for field in _EXAMPLE_FIELDS}
-            for name, example in parts.examples.items()
+            for name, example in state.examples.items()
         },
-        "bound": {name: _stored(value) for name, value in parts.bound.items()},
-        "patterns": {
-            name: {"operand": _stored(pattern._blank()), "slots": pattern._slots, "shape": pattern._shape}
-            for name, pattern in parts.patterns.items()
-        },
+        "bound": {name: _dump_value(value) for name, value in state.bound.items()},
+        "patterns": {name: _dump_structure(structure) for name, structure in state.patterns.items()},
     }
+    return restore_kernel, (1, recipe)
 
 
-def _stored(value: Value) -> Recipe:
+def restore_kernel(version: int, recipe: Recipe) -> Kernel:
+    check_version("Kernel", version)
+    definitions = [_DEFINITIONS[kind](**fields) for kind, fields in recipe["definitions"]]
+    options = compile_options(recipe["options"] | {"definitions": definitions})
+    family, examples = Family(recipe["program"], recipe["passed"], options), {}
+    for name, example in recipe["examples"].items():
+        tensor = family.program.inputs[name]
+        layout = parse_format(example["format"], family.program.orders[tensor], name)
+        fields = {field: example[field] for field in _EXAMPLE_FIELDS if field in example}
+        examples[name] = Description(Operand(tensor, format=layout, **fields), example["shape"])
+    bound = {name: prepared(_load_value(name, stored)) for name, stored in recipe["bound"].items()}
+    patterns = {name: _load_structure(name, stored) for name, stored in recipe["patterns"].items()}
+    return Kernel(KernelState(family, examples, bound, recipe["defaults"], patterns))
+
+
+def restore_pattern(version: int, recipe: Recipe) -> Pattern:
+    check_version("pattern", version)
+    return Pattern(_load_structure("pattern", recipe))
+
+
+def _dump_structure(structure: Structure) -> Recipe:
+    return {"operand": _dump_value(structure.operand), "slots": structure.slots, "shape": structure.shape}
+
+
+def _load_structure(name: str, stored: Recipe) -> Structure:
+    return Structure.of(_load_value(name, stored["operand"]), stored["slots"], stored["shape"])
+
+
+def _dump_value(value: Value) -> Recipe:
     held = value.storage
     entries = None if held.format.is_dense else unpack(held)
     return {
@@ -84,38 +90,15 @@ def _stored(value: Value) -> Recipe:
     }
 
 
-def _restored(name: str, stored: Recipe) -> Value:
-    shape, coordinates = stored["shape"], stored["coordinates"]
-    layout = parse_format(stored["format"], len(shape), name)
+def _load_value(name: str, stored: Recipe) -> Value:
+    format, shape, coordinates, values = (stored[key] for key in ("format", "shape", "coordinates", "values"))
     if coordinates is None:
-        storage = converted(name, adapt(name, stored["values"]), layout).storage
+        storage = canonical(name, adapt(name, values).storage, parse_format(format, len(shape), name))
     else:
-        for dimension, size in enumerate(shape):
-            check_range(f"the pickled {name}", f"coords[{dimension}]", coordinates[dimension], size)
-        storage = pack(Entries(shape, coordinates, stored["values"]), layout, stored["index_type"])
+        storage = unpickled(name, format, Entries(shape, coordinates, values), stored["index_type"])
     return Value(storage, stored["dtype"], stored["heritable"], stored["is_matrix"])
 
 
-def restore_kernel(version: int, recipe: Recipe) -> Any:
-    from sparsec.runtime.kernel import Kernel  # which pickles through this module
-
-    if version != VERSION:
-        raise OperandError(
-            f"this Kernel was pickled in version {version} of the layout; upgrade sparsec to read it"
-        )
-    defined = [_DEFINITIONS[kind](**fields) for kind, fields in recipe["definitions"]]
-    family = Family(
-        recipe["program"], recipe["passed"], compile_options(recipe["options"] | {"definitions": defined})
-    )
-    examples = {}
-    for name, example in recipe["examples"].items():
-        tensor = family.program.inputs[name]
-        layout = parse_format(example["format"], family.program.orders[tensor], name)
-        fields = {field: example[field] for field in _EXAMPLE_FIELDS if field in example}
-        examples[name] = Description(Operand(tensor, format=layout, **fields), example["shape"])
-    bound = {name: prepared(_restored(name, stored)) for name, stored in recipe["bound"].items()}
-    patterns = {
-        name: Pattern._of(_restored(name, stored["operand"]), stored["slots"], stored["shape"])
-        for name, stored in recipe["patterns"].items()
-    }
-    return Kernel(family, examples, bound, recipe["defaults"], patterns)
+# Not `__reduce__` methods, which would have to import this module.
+copyreg.pickle(Kernel, _reduce_kernel)
+copyreg.pickle(Pattern, lambda pattern: (restore_pattern, (1, _dump_structure(structure_of(pattern)))))

@@ -1,4 +1,4 @@
-"""The hot path's view of an operand: a key that decides everything but its data, and its arrays."""
+"""Finds the signature of an operand in a few steps: a key that covers all of it but its data."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -6,66 +6,78 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsec.backends.exchange import Array
+from sparsec.formats.storage import Storage
 from sparsec.runtime.operands import Value
-from sparsec.runtime.tensor import Tensor
+from sparsec.runtime.tensor import Tensor, storage_of
 
-Probe = tuple[Hashable, tuple[Any, ...]]
-_READY = 0x101  # NumPy's flags for C-contiguous and aligned
+# Gives the signature of an operand and appends its arrays to the list; or None, if it must be adapted first.
+Probe = Callable[[Any, list[Array]], Hashable]
+
+_ARRAY: Any = np.ndarray  # NumPy's `__getattr__` keeps the interpreter from caching the look-up
+_READY = 0x101  # C-contiguous and aligned. The flag `carray` is quicker to ask, but also means writeable.
+_INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64")))
+_VALUE_TYPES = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
 
 
-def of_value(value: Value) -> Probe:
+def arrays_of(storage: Storage) -> list[Array]:
+    """In the order in which a launch takes them."""
+    return [
+        *(a for level in storage.levels for a in level.values() if not isinstance(a, int)),
+        storage.values,
+    ]
+
+
+def probe_value(value: Value, arrays: list[Array]) -> Hashable:
     held = value.storage
-    fields = [field for level in held.levels for field in level.values()]
-    arrays = (*(field for field in fields if isinstance(field, np.ndarray)), held.values)
-    sizes = tuple(field if isinstance(field, int) else len(field) for field in fields)
-    flags = (held.checked, value.heritable, value.is_matrix, value.prepared, value.raw)
-    return (held.format, held.shape, value.dtype, held.index_type, sizes, flags), arrays
+    arrays += arrays_of(held)
+    sizes = tuple(a if isinstance(a, int) else len(a) for level in held.levels for a in level.values())
+    flags = held.checked, value.heritable, value.is_matrix, value.prepared, value.raw, value.library
+    return held.format, held.shape, value.dtype, held.index_type, sizes, flags
 
 
-def _array(array: Any) -> Probe | None:
-    return ((array.dtype, array.shape), (array,)) if array.flags.num & _READY == _READY else None
+def probe_other(operand: Any, arrays: list[Array]) -> Hashable:
+    return None
 
 
-def _compressed(matrix: Any) -> Probe | None:
-    pos, crd, data = arrays = matrix.indptr, matrix.indices, matrix.data
-    if (
-        not type(pos) is type(crd) is type(data) is np.ndarray
-        or pos.flags.num & crd.flags.num & data.flags.num & _READY != _READY
-    ):
+def _probe_array(array: Any, arrays: list[Array]) -> Hashable:
+    arrays.append(array)
+    is_ready = array.flags.carray or array.flags.num & _READY == _READY
+    return (array.shape, array.dtype) if is_ready else None
+
+
+def _probe_compressed(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None:
+    pos, crd, data = own = matrix.indptr, matrix.indices, matrix.data
+    if not type(pos) is type(crd) is type(data) is _ARRAY:
         return None
-    key: Any = type(matrix), matrix._shape, data.dtype, pos.dtype, crd.dtype, pos.shape, crd.shape, data.shape
-    return key, arrays
+    is_ready = pos.flags.carray and crd.flags.carray and data.flags.carray
+    if not is_ready and pos.flags.num & crd.flags.num & data.flags.num & _READY != _READY:
+        return None
+    arrays += own
+    return type(matrix), matrix.shape, data.dtype, pos.dtype, crd.dtype, pos.shape, crd.shape, data.shape
+
+
+def _probe_float(number: float, arrays: list[Array]) -> Hashable:
+    arrays.append(np.array(number))
+    return float
+
+
+_COMPRESSED = sp.csr_array, sp.csr_matrix, sp.csc_array, sp.csc_matrix, sp.bsr_array, sp.bsr_matrix
+PROBES: dict[type, Probe] = {
+    np.ndarray: _probe_array,
+    float: _probe_float,
+    Tensor: lambda tensor, arrays: probe_value(Value(storage_of(tensor), tensor.dtype.name), arrays),
+    Value: probe_value,
+    **dict.fromkeys(_COMPRESSED, _probe_compressed),
+}
 
 
 def is_direct(operand: Any) -> bool:
-    """Whether the arrays that a probe found have types that a kernel takes. One look serves a signature."""
-    if isinstance(operand, np.ndarray):
-        return operand.dtype in _VALUE_TYPES
-    if PROBES[type(operand)] is not _compressed:
-        return True
-    width = operand.indptr.dtype
-    return width == operand.indices.dtype and width in _INDEX_TYPES and operand.data.dtype in _VALUE_TYPES
-
-
-def _tensor(tensor: Tensor) -> Probe:
-    return of_value(Value(tensor._storage, tensor._storage.values.dtype.name))
-
-
-def _float(number: float) -> Probe:
-    return float, (np.array(number),)
-
-
-_INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64")))
-_VALUE_TYPES = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
-# Operands of these types are passed as they are, if their probe agrees. All others are adapted first.
-PROBES: dict[type, Callable[[Any], Probe | None]] = {
-    np.ndarray: _array,
-    float: _float,
-    Tensor: _tensor,
-    Value: of_value,
-    **{
-        getattr(sp, f"{name}_{kind}"): _compressed
-        for name in ("csr", "csc", "bsr")
-        for kind in ("array", "matrix")
-    },
-}
+    """Whether a kernel can take the arrays that a probe finds. It is asked once for each signature."""
+    probe = PROBES.get(type(operand), probe_other)
+    if probe(operand, []) is None:
+        return False
+    if probe is _probe_compressed:
+        width = operand.indptr.dtype
+        return width == operand.indices.dtype and width in _INDEX_TYPES and operand.data.dtype in _VALUE_TYPES
+    return probe is not _probe_array or operand.dtype in _VALUE_TYPES

@@ -1,6 +1,5 @@
 """A kernel of one vector as an operator for `scipy.sparse.linalg`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,15 +7,45 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator
 
 from sparsec.errors import OperandError, ShapeError
+from sparsec.formats import format as formats
 from sparsec.frontend.gradients.linearity import check_linear
-from sparsec.runtime.variants import Family
+from sparsec.ir.variant import Derivative, Wanted, cotangent_name
+from sparsec.runtime.state import KernelState
+from sparsec.runtime.vjp import backward
 
-Vector = NDArray[Any]
+
+def linear_operator(state: KernelState) -> Any:
+    state.check_on_cpu("as_linear_operator")
+    family, name = state.family, _unbound_vector(state)
+    extents, tensors = state.solve()[1], (family.outputs[0], family.program.inputs[name])
+    rows, columns = (extents.get(family.extents.of_tensor[tensor][0]) for tensor in tensors)
+    if rows is None or columns is None:
+        raise ShapeError(
+            f"the bound operands leave the operator's shape open; compile with an example of {name}"
+        )
+    result = family.program.names[family.outputs[0]]
+    inexact = np.result_type(state.artifact().outputs[0].dtype, np.float32)
+
+    def vector(given: NDArray[Any]) -> NDArray[Any]:
+        """SciPy also passes columns, and integers."""
+        return np.asarray(given, np.result_type(inexact, given.dtype)).reshape(-1)
+
+    def forward(x: NDArray[Any]) -> Any:
+        y = state.call({name: vector(x)}, {})
+        return y[0] if family.returns_tuple else y
+
+    def adjoint(y: NDArray[Any]) -> Any:
+        y = vector(y).conj()
+        transpose = Derivative((result,), (Wanted(name, y.dtype.name, formats.dense(1)),), transposes=True)
+        operands = {name: np.zeros(columns, y.dtype), cotangent_name(result): y}
+        return backward(state, transpose).call(operands, {})[0].conj()
+
+    return LinearOperator((rows, columns), forward, adjoint, dtype=inexact)
 
 
-def check_operator(family: Family, unbound: list[str]) -> str:
+def _unbound_vector(state: KernelState) -> str:
     """The name of the vector that the program is a linear function of."""
-    program = family.program
+    family, program, unbound = state.family, state.family.program, state.names
     if len(unbound) != 1 or program.orders[program.inputs[unbound[0]]] != 1:
         left = ", ".join(unbound) or "none"
         raise OperandError(f"an operator needs all operands bound but one vector, and those left are {left}")
@@ -26,31 +55,3 @@ def check_operator(family: Family, unbound: list[str]) -> str:
         raise OperandError("an operator takes a dense vector and gives one, and this program does not")
     check_linear(program, program.inputs[unbound[0]], result)
     return unbound[0]
-
-
-def shape_of(family: Family, name: str, extents: dict[str, int]) -> tuple[int, int]:
-    tensors = (family.outputs[0], family.program.inputs[name])
-    rows, columns = (extents.get(family.extents.of_tensor[tensor][0]) for tensor in tensors)
-    if rows is None or columns is None:
-        raise ShapeError(
-            f"the bound operands leave the operator's shape open; compile with an example of {name}"
-        )
-    return rows, columns
-
-
-def linear_operator(
-    shape: tuple[int, int],
-    dtype: str,
-    forward: Callable[[Vector], Vector],
-    transposed: Callable[[Vector], Vector],
-) -> Any:
-    inexact = np.result_type(dtype, np.float32)
-
-    def vector(given: Vector) -> Vector:
-        """SciPy also passes columns, and integers."""
-        return np.asarray(given, np.result_type(inexact, given.dtype)).reshape(-1)
-
-    def adjoint(y: Vector) -> Vector:
-        return transposed(vector(y).conj()).conj()
-
-    return LinearOperator(shape, lambda x: forward(vector(x)), adjoint, dtype=inexact)

@@ -1,16 +1,17 @@
 """`Tensor`: an immutable, checked tensor in any format. Also turns storage into SciPy's and NumPy's types."""
 
-from __future__ import annotations
-
+from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from sparsec.backends.exchange import SparseArrays
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage, pack, unpack
+from sparsec.ir.formats import Format
 
 
 class Tensor:
@@ -41,9 +42,8 @@ class Tensor:
     @property
     def nnz(self) -> int:
         """The number of stored entries. Explicit zeros count, and padding that is never read does not."""
-        return (
-            self._storage.values.size if self._storage.format.is_dense else len(unpack(self._storage).values)
-        )
+        storage = self._storage
+        return storage.values.size if storage.format.is_dense else len(unpack(storage).values)
 
     @property
     def format(self) -> str:
@@ -62,13 +62,7 @@ class Tensor:
         storage = self._storage
         if not self.shape:
             raise FormatError("SciPy has no sparse array of order 0; use toarray()")
-        layout = (
-            storage.format
-            if scipy_format(storage)
-            else formats.CSR
-            if self.ndim == 2
-            else formats.coo(self.ndim)
-        )
+        layout = storage.format if scipy_format(storage) else usual_format(self.ndim)
         return as_scipy(pack(unpack(storage), layout, storage.index_type))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
@@ -80,17 +74,19 @@ class Tensor:
             f"{self.format!r}>"
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from sparsec.runtime.operands import restore_tensor
 
-        entries = unpack(self._storage) if self.shape else None
-        coordinates, values = (
-            (list(entries.coordinates), entries.values) if entries else ([], self._storage.values)
-        )
-        return restore_tensor, (1, self.format, self.shape, coordinates, values)
+def storage_of(tensor: Tensor) -> Storage:
+    """The inside of `tensor`, for the rest of sparsec."""
+    return tensor._storage
+
+
+def usual_format(order: int) -> Format:
+    """The format of a sparse result that has no reason to have another."""
+    return formats.CSR if order == 2 else formats.coo(order)
 
 
 def dense_view(storage: Storage) -> NDArray[Any]:
+    """The values of dense storage, with the dimensions in the user's order."""
     order = storage.format.dimensions
     stored = storage.values.reshape([storage.shape[d] for d in order])
     return stored.transpose([order.index(dimension) for dimension in range(len(order))])
@@ -104,27 +100,40 @@ def scipy_format(storage: Storage) -> str | None:
     return name
 
 
+def scipy_arrays(storage: Storage) -> SparseArrays | None:
+    """The arrays of `storage` under SciPy's names, if SciPy has its format."""
+    name, shape, levels = scipy_format(storage), storage.shape, storage.levels
+    if name is None:
+        return None
+    if name == "coo":
+        return SparseArrays(name, shape, storage.values.reshape(-1), coords=tuple(f["crd"] for f in levels))
+    data = storage.values.reshape(-1, *(slot.block for slot in storage.format.slots[2:]))
+    return SparseArrays(name, shape, data, levels[1]["pos"], levels[1]["crd"])
+
+
 def as_scipy(storage: Storage, as_matrix: bool = False) -> Any:
     """Wrap canonical storage without copying it, or checking it again."""
-    name, values = scipy_format(storage), storage.values.reshape(-1)
-    kind = getattr(sp, f"{name}_{'matrix' if as_matrix and len(storage.shape) == 2 else 'array'}")
+    arrays = scipy_arrays(storage)
+    assert arrays is not None
+    kind = getattr(sp, f"{arrays.format}_{'matrix' if as_matrix and len(storage.shape) == 2 else 'array'}")
     result = kind.__new__(kind)
     # SciPy's constructors scan the indices to narrow them, which would cost as much as some kernels.
-    vars(result).update(_blank(kind))
-    result._shape = storage.shape
-    if name == "coo":
-        result.coords, result.data = tuple(level["crd"] for level in storage.levels), values
+    vars(result).update(_attributes_of_empty(kind), _shape=storage.shape, data=arrays.data)
+    if arrays.format == "coo":
+        result.coords = arrays.coords
     else:
-        result.indptr, result.indices = storage.levels[1]["pos"], storage.levels[1]["crd"]
-        result.data = values.reshape(-1, *(slot.block for slot in storage.format.slots[2:]))
+        result.indptr, result.indices = arrays.indptr, arrays.indices
     result.has_canonical_format = True
     return result
 
 
-_BLANKS: dict[type, dict[str, Any]] = {}
+@cache
+def _attributes_of_empty(kind: type) -> dict[str, Any]:
+    return dict(vars(kind((1, 1))))
 
 
-def _blank(kind: type) -> dict[str, Any]:
-    if kind not in _BLANKS:
-        _BLANKS[kind] = vars(kind((1, 1)))
-    return _BLANKS[kind]
+def as_object(storage: Storage, as_matrix: bool = False) -> Any:
+    """Canonical storage as an `ndarray`, else as a SciPy array, else as a `Tensor`. Nothing is copied."""
+    if storage.format.is_dense:
+        return dense_view(storage)
+    return as_scipy(storage, as_matrix) if scipy_format(storage) else Tensor(storage)

@@ -19,6 +19,13 @@ def check_range(name: str, what: str, array: Any, extent: int) -> None:
         raise OperandError(f"{name} is corrupt: {what}[{bad[0]}] is {array[bad[0]]}, outside [0, {extent})")
 
 
+def check_version(what: str, version: int) -> None:
+    if version != 1:
+        raise OperandError(
+            f"this {what} was pickled in version {version} of the layout; upgrade sparsec to read it"
+        )
+
+
 def validate(name: str, storage: Storage) -> None:
     """Raise unless every position and coordinate of an unchecked operand is in range."""
     is_coordinate_list = all(not slot.level.is_dense for slot in storage.format.slots)

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
-from sparsec.backends import cache
 from sparsec.backends.artifact import Artifact
-from sparsec.backends.c import toolchain
+from sparsec.backends.c.launch import CpuBackend
+from sparsec.backends.interface import Backend
+from sparsec.backends.memo import remembered
 from sparsec.definitions import Definition
-from sparsec.errors import FormatError, NotationError, OperandError, ShapeError, ToolchainError
+from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats import storage
 from sparsec.formats.locality import localities
 from sparsec.formats.parser import parse_format
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
-from sparsec.ir.target import Target
 from sparsec.ir.variant import Operand, Variant, gradient_name
 from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Options
@@ -30,37 +29,25 @@ if TYPE_CHECKING:
     from sparsec.ir.notation.nodes import Program
     from sparsec.pipeline import Compilation
 
-_Result = TypeVar("_Result")
 _SMALL_EXTENT = 512
 _CONSTANT_VARIANTS = 12  # of one kernel; later shapes share a variant without constants
 _HUGE_EXTENT = 4096
-_FIXED_SIZE_STEPS = ("tensorize", "double_buffer", "bind")  # without constant extents, these could be refused
 
 
-def remembered(key: tuple[object, ...], compute: Callable[[], _Result]) -> _Result:
-    """`compute()`, kept on disk so that a new process imports neither the parser nor the compiler."""
-    text = f"{cache.code_version()} {key!r}"
-    try:
-        if payload := cache.fetch(text):
-            found: _Result = pickle.loads(payload)  # the cache is private and checksummed
-            return found
-    except ToolchainError:
-        pass  # Only building a kernel needs the cache, and that reports what is wrong with it.
-    try:
-        result = compute()
-    except RecursionError:
-        raise NotationError("the program is nested too deeply to compile; split it into statements") from None
-    try:
-        cache.store(text, pickle.dumps(result))
-    except (ToolchainError, RecursionError):
-        return result
-    return result
+def _backend(target: str) -> Backend:
+    if target == "cpu":
+        return CpuBackend()
+    from sparsec.backends.cuda.launch import CudaBackend
+
+    return CudaBackend()
 
 
 @lru_cache(maxsize=256)
 def front_end(
     text: str, passed: tuple[str, ...], definitions: tuple[Definition, ...]
 ) -> tuple[Program, Extents]:
+    """The program that `text` spells. `passed` tells `name(...)` the tensor from `name(...)` the call."""
+
     def read() -> tuple[Program, Extents]:
         from sparsec.frontend.extents import infer_extents
         from sparsec.frontend.program import read_program
@@ -83,7 +70,12 @@ def _coarse(number: int) -> int:
     return 2 ** round(math.log2(number)) if number > 1 else number
 
 
-def describe(tensor: str, value: Value) -> Description:
+def _with_coarse_sizes(operand: Operand, keep: bool) -> Operand:
+    counts = tuple(map(_coarse, operand.counts)) if keep and operand.format.is_sparse else ()
+    return replace(operand, counts=counts, longest=operand.longest if keep else ())
+
+
+def _describe(tensor: str, value: Value) -> Description:
     held, counts, count = value.storage, [], 1
     for fields, extent in zip(held.levels, held.extents, strict=True):
         count = len(fields["crd"]) if "crd" in fields else count * fields.get("width", extent)
@@ -110,9 +102,8 @@ class Family:
     """A program with its options: all the variants of one kernel."""
 
     def __init__(self, text: str, passed: tuple[str, ...], options: Options) -> None:
-        if not isinstance(text, str):
-            raise NotationError(f"the program must be a string, not {type(text).__name__}")
         self.text, self.passed, self.options = text, passed, options
+        self.backend = _backend(options.target)
         self.program, self.extents = front_end(text, passed, options.definitions)
         if options.derivative is not None:
             key = ("backward", text, passed, options.definitions, options.derivative)
@@ -120,8 +111,9 @@ class Family:
         program = self.program
         names = options.outputs or program.names[program.statements[-1].target.tensor]
         self.outputs = tuple(
-            self.assigned(name, "outputs") for name in ((names,) if isinstance(names, str) else names)
+            self._assigned(name, "outputs") for name in ((names,) if isinstance(names, str) else names)
         )
+        self.returns_tuple = isinstance(options.outputs, tuple)
         self.input_formats: dict[str, Format] = {}
         self.result_formats: dict[str, Format] = {}
         for name, text in options.formats:
@@ -139,7 +131,7 @@ class Family:
             if name not in program.inputs:
                 raise OperandError(f"dtypes= names {name}, which is not an operand of the program")
         self._constants: set[object] = set()
-        self._artifact = lru_cache(maxsize=64)(self._load)
+        self.artifact = lru_cache(maxsize=64)(self._load)
 
     def _differentiated(self) -> tuple[Program, Extents]:
         from sparsec.frontend.gradients.reverse import differentiate
@@ -147,7 +139,7 @@ class Family:
         assert self.options.derivative is not None
         return differentiate(self.program, self.extents, self.options.derivative)
 
-    def assigned(self, name: str, option: str) -> str:
+    def _assigned(self, name: str, option: str) -> str:
         if name not in self.program.assigned:
             error = ShapeError if option == "shapes" else OperandError
             raise error(
@@ -156,18 +148,19 @@ class Family:
             )
         return self.program.assigned[name]
 
+    def describe(self, name: str, value: Value) -> Description:
+        return _describe(self.program.inputs[name], value)
+
     def without_example(self, name: str) -> Description:
+        """What the options say of the operand `name`."""
         tensor = self.program.inputs[name]
         default = "int64" if tensor in self.program.index_tensors else self.options.dtype or "float64"
         layout = self.input_formats.get(name) or formats.dense(self.program.orders[tensor])
         # What SciPy can hold arrives unchecked. Any other format is built, and so checked, by sparsec.
-        vetted = (
-            all(slot.level.packer for slot in layout.slots)
-            and sum("pos" in slot.level.arrays for slot in layout.slots) == 1
-        )
-        return Description(
-            Operand(tensor, dict(self.options.dtypes).get(name, default), layout, checked=not vetted)
-        )
+        levels = [slot.level for slot in layout.slots]
+        is_scipy = all(level.packer for level in levels) and sum("pos" in v.arrays for v in levels) == 1
+        dtype = dict(self.options.dtypes).get(name, default)
+        return Description(Operand(tensor, dtype, layout, checked=not is_scipy))
 
     def solve(
         self,
@@ -176,18 +169,20 @@ class Family:
         shapes: Mapping[str, tuple[int, ...]],
         complete: bool,
     ) -> dict[str, int]:
+        """The extents that these give, by symbol. With `complete`, one that stays open is an error."""
         known = {d.operand.tensor: d.shape for d in described if d.shape is not None}
         return self.extents.solve(
-            known | {self.assigned(name, "shapes"): shape for name, shape in shapes.items()}, sizes, complete
+            known | {self._assigned(name, "shapes"): shape for name, shape in shapes.items()}, sizes, complete
         )
 
     def variant(
         self,
         described: list[Description],
-        values: Mapping[str, int],
+        extents: Mapping[str, int],
         asked: Mapping[str, Format],
         wide: bool = False,
     ) -> Variant:
+        """`asked` has the formats that `out=` gives results. `wide` forces 64-bit indices on them."""
         options, operands = self.options, [d.operand for d in described]
         for operand in operands:
             is_complex = dtypes.strong(operand.dtype) in dtypes.COMPLEX
@@ -196,67 +191,72 @@ class Family:
                     f"{self.program.names[operand.tensor]} is complex, so it cannot be cast to "
                     f"{options.dtype}; take real() of it"
                 )
-        sparse, backed, multiples = set[str](), set[str](), dict[str, int]()
+        sparse, backed, multiples = self._classify_extents(operands, extents)
+        constants = {s: n for s, n in extents.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
+        entries = sum(operand.counts[-1] for operand in operands if operand.counts)
+        huge = [s for s, n in extents.items() if n > max(_HUGE_EXTENT, 16 * entries) and s not in backed]
+        wide = wide or any(o.index_type == "int64" for o in operands)
+        wide = wide or max(extents.values(), default=0) > storage.NARROW_LIMIT
+        is_automatic = options.schedule is None  # nothing but the automatic scheduler looks at sizes
+
+        def with_constants(constants: Mapping[str, int]) -> Variant:
+            sizes = [(s, _coarse(n)) for s, n in extents.items() if is_automatic and s not in constants]
+            return Variant(
+                operands=tuple(_with_coarse_sizes(operand, is_automatic) for operand in operands),
+                outputs=tuple(dict.fromkeys(self.outputs)),
+                formats=tuple({**asked, **self.result_formats}.items()),
+                dtype=options.dtype,
+                constants=tuple(sorted(constants.items())),
+                multiples=tuple(sorted(item for item in multiples.items() if item[0] not in constants)),
+                sizes=tuple(sorted(sizes)),
+                huge=tuple(sorted(huge)),
+                index_type="int64" if wide else "int32",
+                schedule=options.schedule,
+                definitions=options.definitions,
+                device=not self.backend.on_host,
+                target=self.backend.target(),
+            )
+
+        if len(self._constants) < _CONSTANT_VARIANTS:
+            self._constants.add(tuple(constants.items()))
+        elif tuple(constants.items()) not in self._constants:
+            general = with_constants({s: n for s, n in constants.items() if n == 0})
+            if is_automatic or self._compiles(general):
+                return general
+        return with_constants(constants)
+
+    def _classify_extents(
+        self, operands: list[Operand], extents: Mapping[str, int]
+    ) -> tuple[set[str], set[str], dict[str, int]]:
+        """The extents that are never constants, those that a dense level stores, and their block sizes."""
+        sparse = {symbol for step in self.extents.steps for symbol in step[:2]}
+        backed, multiples = set[str](), dict[str, int]()
         for operand in operands:
             symbols, slots = self.extents.of_tensor[operand.tensor], operand.format.slots
             last = max((n for n, slot in enumerate(slots) if not slot.level.is_dense), default=-1)
             sparse.update(symbols[slot.dimension] for slot in slots[: last + 1])
-            backed.update(
-                symbols[slot.dimension] for slot in slots if slot.level.is_dense and slot.part != "%"
-            )
+            backed.update(symbols[s.dimension] for s in slots if s.level.is_dense and s.part != "%")
             for slot in slots:
-                if slot.part and values.get(symbol := symbols[slot.dimension], 1) % slot.block == 0:
+                if slot.part and extents.get(symbol := symbols[slot.dimension], 1) % slot.block == 0:
                     multiples[symbol] = math.lcm(multiples.get(symbol, 1), slot.block)
-        sparse.update(symbol for step in self.extents.steps for symbol in step[:2])
-        constants = {s: n for s, n in values.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
-        needs_constants = any(
-            f"{step}(" in (options.schedule or "").replace(" ", "") for step in _FIXED_SIZE_STEPS
-        )
-        if len(self._constants) < _CONSTANT_VARIANTS:
-            self._constants.add(tuple(constants.items()))
-        elif not needs_constants and tuple(constants.items()) not in self._constants:
-            constants = {s: n for s, n in constants.items() if n == 0}
-        entries = sum(operand.counts[-1] for operand in operands if operand.counts)
-        is_wide = (
-            wide
-            or any(o.index_type == "int64" for o in operands)
-            or max(values.values(), default=0) > storage.NARROW_LIMIT
-        )
-        plans = options.schedule is None
-        return Variant(
-            operands=tuple(
-                replace(
-                    o,
-                    counts=tuple(map(_coarse, o.counts)) if plans and o.format.is_sparse else (),
-                    longest=o.longest * plans,
-                )
-                for o in operands
-            ),
-            outputs=tuple(dict.fromkeys(self.outputs)),
-            formats=tuple({**asked, **self.result_formats}.items()),
-            dtype=options.dtype,
-            constants=tuple(sorted(constants.items())),
-            multiples=tuple(sorted(item for item in multiples.items() if item[0] not in constants)),
-            sizes=tuple(sorted((s, _coarse(n)) for s, n in values.items() if plans and s not in constants)),
-            huge=tuple(
-                sorted(
-                    s for s, n in values.items() if n > max(_HUGE_EXTENT, 16 * entries) and s not in backed
-                )
-            ),
-            index_type="int64" if is_wide else "int32",
-            schedule=options.schedule,
-            definitions=options.definitions,
-            device=options.target == "cuda",
-            target=Target() if options.target == "cuda" else toolchain.target(),
-        )
+        return sparse, backed, multiples
+
+    def _compiles(self, variant: Variant) -> bool:
+        """Whether the schedule is accepted. Some steps, such as `tensorize`, need constant extents."""
+
+        def attempt() -> bool:
+            try:
+                self.artifact(variant)
+            except Error:
+                return False
+            return True
+
+        return remembered(("compiles", self.text, self.passed, variant), attempt)
 
     def compilation(self, variant: Variant) -> Compilation:
         from sparsec.pipeline import compile_variant
 
         return compile_variant(self.program, self.extents, variant)
-
-    def artifact(self, variant: Variant) -> Artifact:
-        return self._artifact(variant)
 
     def _load(self, variant: Variant) -> Artifact:
         def build() -> Artifact:

@@ -8,9 +8,11 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import torch
 
+from sparsec.backends.exchange import from_torch
 from sparsec.errors import OperandError
-from sparsec.runtime.kernel import Kernel
-from sparsec.torch.tensors import as_operand, as_tensor, check, compressed_indices, is_readable
+from sparsec.runtime import vjp
+from sparsec.runtime.state import KernelState
+from sparsec.torch.tensors import as_array, as_operand, as_tensor, check, is_readable
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -20,28 +22,28 @@ _Result = TypeVar("_Result")
 class _Call:
     """All of a call but its tensors, which autograd has to see as arguments."""
 
-    kernel: Kernel
+    kernel: KernelState
     names: tuple[str, ...]
     constants: Mapping[str, Any]
     options: Mapping[str, Any]
 
     def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
-        operands = {name: as_operand(name, t) for name, t in zip(self.names, tensors, strict=True)}
+        operands = dict(zip(self.names, map(as_operand, tensors), strict=True))
         threads = self.options.get("threads")
         options = {**self.options, "threads": torch.get_num_threads() if threads is None else threads}
         return {**self.constants, **operands}, options
 
     def run(self, tensors: Sequence[torch.Tensor]) -> Any:
-        results = self.kernel._run(*self.arguments(tensors))
+        results = self.kernel.call(*self.arguments(tensors))
         return tuple(map(as_tensor, results)) if isinstance(results, tuple) else as_tensor(results)
 
     def gradients(
         self, tensors: Sequence[torch.Tensor], cotangents: Sequence[torch.Tensor | None], wrt: list[str]
     ) -> tuple[torch.Tensor | None, ...]:
         operands, options = self.arguments(tensors)
-        given = tuple(None if c is None else as_operand("the gradient of a result", c) for c in cotangents)
-        is_tuple = isinstance(self.kernel._family.options.outputs, tuple)
-        found = self.kernel.vjp(given if is_tuple else given[0], operands, wrt=wrt, **options)
+        given = tuple(None if c is None else as_operand(c) for c in cotangents)
+        cotangent = given if self.kernel.family.returns_tuple else given[0]
+        found = vjp.gradients(self.kernel, cotangent, operands, wrt, options)
         gradients = {name: as_tensor(gradient) for name, gradient in found.items()}
         for name, gradient in gradients.items():
             _check_order(name, tensors[self.names.index(name)], gradient)
@@ -51,7 +53,7 @@ class _Call:
 def _check_order(name: str, operand: torch.Tensor, gradient: torch.Tensor) -> None:
     """Torch gives a compressed tensor's values their gradients in sorted order, whatever their own."""
     if operand.layout in (torch.sparse_csr, torch.sparse_csc) and not np.array_equal(
-        compressed_indices(operand)[1], compressed_indices(gradient)[1]
+        *(from_torch(tensor.detach(), as_array).indices for tensor in (operand, gradient))
     ):
         raise OperandError(
             f"{name} has unsorted or repeated indices, with which torch would misplace its gradient; "
@@ -117,13 +119,13 @@ _apply_gradient: Callable[..., Any] = SparsecGradient.apply
 _disable: Callable[..., Any] = torch.compiler.disable
 
 
-def apply(kernel: Kernel, operands: Mapping[str, Any], options: Mapping[str, Any] | None = None) -> Any:
+def apply(kernel: KernelState, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     """Call `kernel`. Operands that are not torch tensors are constants."""
     for name, operand in operands.items():
         check(name, operand)
     tensors = {name: operand for name, operand in operands.items() if isinstance(operand, torch.Tensor)}
     constants = {name: operand for name, operand in operands.items() if name not in tensors}
-    return _apply_kernel(_Call(kernel, tuple(tensors), constants, options or {}), *tensors.values())
+    return _apply_kernel(_Call(kernel, tuple(tensors), constants, options), *tensors.values())
 
 
 def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

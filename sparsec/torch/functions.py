@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparsec import api
 from sparsec.errors import OperandError
-from sparsec.runtime.operands import adapt
-from sparsec.runtime.options import CALL_OPTIONS, compile_options
+from sparsec.runtime.arguments import ShapeAndType, read_arguments, read_einsum
+from sparsec.runtime.options import compile_options
+from sparsec.runtime.state import cached_state
 from sparsec.torch.autograd import apply, eager
 from sparsec.torch.tensors import check, dtype_name, holds_tensors
 
@@ -17,13 +17,12 @@ from sparsec.torch.tensors import check, dtype_name, holds_tensors
 @eager
 def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Any:
     """`sparsec.evaluate`, with autograd and without `out`. What is not a torch tensor is a constant."""
-    passed, given, options = api._arguments(program, operands, keywords)
+    passed, given, options = read_arguments(program, operands, keywords)
     _refuse_out(options.pop("out", None))
     options["dtype"] = _named(options.get("dtype"))
     if isinstance(options.get("dtypes"), Mapping):
         options["dtypes"] = {name: _named(dtype) for name, dtype in options["dtypes"].items()}
-    kernel = api._cached(program, passed, compile_options(options))
-    return apply(kernel, given, {name: options[name] for name in CALL_OPTIONS if name in options})
+    return apply(cached_state(program, passed, compile_options(options)), given, options)
 
 
 @eager
@@ -39,27 +38,17 @@ def einsum(
 ) -> Any:
     """`sparsec.einsum`, with autograd and without `out`. What is not a torch tensor is a constant."""
     _refuse_out(out)
-    if not isinstance(subscripts, str):
-        from sparsec.frontend.einsum import from_sublists
-
-        subscripts, operands = from_sublists((subscripts, *operands))
     if len(operands) == 1 and holds_tensors(operands[0]):
         operands = tuple(operands[0])  # torch.einsum's other spelling
-    if not operands:
-        raise OperandError("einsum needs at least one operand")
-    given = {f"in{number}": operand for number, operand in enumerate(operands)}
-    options = compile_options({"formats": {"out": format}, "schedule": schedule, "dtype": _named(dtype)})
-    kinds = tuple(_kind(name, operand) for name, operand in given.items())
-    kernel = api._einsum_kernel(subscripts, kinds, options.dtype, format, options.schedule)
+    kernel, given = read_einsum(subscripts, operands, _named(dtype), format, schedule, _inspect)
     return apply(kernel, given, {"threads": threads})
 
 
-def _kind(name: str, operand: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _inspect(name: str, operand: Any) -> ShapeAndType | None:
     check(name, operand)
-    if isinstance(operand, torch.Tensor):
-        return tuple(operand.shape), np.dtype(dtype_name(operand.dtype))
-    storage = adapt(name, operand).storage
-    return storage.shape, storage.values.dtype
+    if not isinstance(operand, torch.Tensor):
+        return None
+    return tuple(operand.shape), np.dtype(dtype_name(operand.dtype))
 
 
 def _named(dtype: Any) -> Any:

@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sparsec.nn.graph import RelationalGraph, check_ids
+from sparsec.nn.edges import EdgeList
+from sparsec.nn.graph import RelationalGraph, check_ids, edges_of
 from sparsec.torch.tensors import as_array
 
 _Edges = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # sources, relations and destinations
@@ -22,7 +23,7 @@ _KEPT = 4  # for each layer: enough for the edges of training, validation and te
 
 @dataclass(frozen=True, slots=True)
 class _Use:
-    graph: RelationalGraph
+    graph: EdgeList
     edge_index: "weakref.ref[torch.Tensor]"
 
 
@@ -36,7 +37,7 @@ def prepared(
     edge_type: torch.Tensor,
     shape: tuple[int, int, int],
     source_row: int,
-) -> RelationalGraph:
+) -> EdgeList:
     """The graph of these edges, whose `shape` counts relations, destinations and sources.
 
     `layer` keeps it until its next call, and after that for as long as `edge_index` lives.
@@ -46,7 +47,7 @@ def prepared(
     # keyrefs() takes a snapshot, which other threads' layers cannot disturb.
     others = (use for key in _uses.keyrefs() for use in _uses.get(key() or layer, ()))
     candidates = dict.fromkeys(use.graph for use in (*own, *others))
-    graph = next((g for g in candidates if g._shape == shape and _has_edges(g, edges)), None)
+    graph = next((g for g in candidates if g.shape == shape and _has_edges(g, edges)), None)
     if graph is None:
         graph = _built(edges, shape, source_row)
     wanted = (use for use in own if use.graph is not graph and use.edge_index() is not None)
@@ -54,14 +55,16 @@ def prepared(
     return graph
 
 
-def _built(edges: _Edges, shape: tuple[int, int, int], source_row: int) -> RelationalGraph:
+def _built(edges: _Edges, shape: tuple[int, int, int], source_row: int) -> EdgeList:
     relations, destinations, sources = shape
     src, types, dst = edges
     check_ids(f"edge_index[{source_row}]", src, sources, "source nodes")
     check_ids(f"edge_index[{1 - source_row}]", dst, destinations, "destination nodes")
     check_ids("edge_type", types, relations, "relations")
-    return RelationalGraph(src, types, dst, num_nodes=(sources, destinations), num_relations=relations)
+    return edges_of(
+        RelationalGraph(src, types, dst, num_nodes=(sources, destinations), num_relations=relations)
+    )
 
 
-def _has_edges(graph: RelationalGraph, edges: _Edges) -> bool:
-    return all(map(np.array_equal, (graph._src, graph._rel, graph._dst), edges))
+def _has_edges(graph: EdgeList, edges: _Edges) -> bool:
+    return all(map(np.array_equal, (graph.src, graph.rel, graph.dst), edges))

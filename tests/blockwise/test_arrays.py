@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.runtime.kernel import state_of
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -142,7 +143,9 @@ def test_refusals(text, options, error, message, chunked):
     z = chunked(x, HALVES)
     every = {"z": z, "x": x, "to": np.arange(6), "unknown": z[z > 0], "short": x[:5], "words": z.astype("U3")}
     with pytest.raises(error, match=message):
-        sparsec.evaluate(text, {name: every[name] for name in sparsec.compile(text)._names}, **options)
+        sparsec.evaluate(
+            text, {name: every[name] for name in state_of(sparsec.compile(text)).names}, **options
+        )
 
 
 def test_other_calls_do_not_gather_a_dask_array(chunked):

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.runtime.kernel import state_of
 from support.checks import densify
 
 pytest.importorskip("dask.array")
@@ -106,7 +107,7 @@ def case(text, *, long=False, **options):
     ],
 )
 def test_a_statement(text, options, chunked):
-    names = sparsec.compile(text, **options)._names
+    names = state_of(sparsec.compile(text, **options)).names
     whole = {name: OPERANDS[name][0] for name in names}
     lazy = {name: chunked(*OPERANDS[name]) for name in names if len(OPERANDS[name]) > 1}
     expected = sparsec.evaluate(text, whole, **options)

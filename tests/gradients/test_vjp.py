@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.runtime.kernel import state_of
 from support.differences import check_gradients
 
 N = 6
@@ -51,7 +52,7 @@ PROGRAMS = [
 @pytest.mark.parametrize("program", PROGRAMS, ids=range(len(PROGRAMS)))
 def test_gradients_match_differences(program):
     kernel = sparsec.compile(program)
-    operands = {name: OPERANDS[name] for name in kernel._names}
+    operands = {name: OPERANDS[name] for name in state_of(kernel).names}
     check_gradients(kernel, operands, [name for name in operands if name != "p"])
 
 

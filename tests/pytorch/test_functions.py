@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 from torch.testing import assert_close  # noqa: E402
 
+from sparsec.runtime.operands import adapt  # noqa: E402
 from sparsec.torch import einsum, evaluate  # noqa: E402
 from sparsec.torch.tensors import as_operand  # noqa: E402
 
@@ -88,12 +89,12 @@ def test_the_sum_of_a_sparse_result_needs_nothing_of_the_dense_size(layout):
 
 def test_operands_are_not_copied():
     csr, coo = DENSE.to_sparse_csr(), DENSE.to_sparse()
-    assert np.shares_memory(as_operand("A", DENSE.T), DENSE.numpy())
+    assert np.shares_memory(as_operand(DENSE.T), DENSE.numpy())
     for A, parts in (
         (csr, [csr.values(), csr.crow_indices(), csr.col_indices()]),
         (coo, [coo.values(), *coo.indices()]),
     ):
-        storage = as_operand("A", A).storage
+        storage = adapt("A", as_operand(A)).storage
         arrays = [storage.values, *(array for level in storage.levels for array in level.values())]
         assert {part.data_ptr() for part in parts} <= {array.ctypes.data for array in arrays}
 

@@ -8,8 +8,9 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.backends.c import pool
 from sparsec.formats import storage
-from sparsec.runtime import pool
+from sparsec.runtime.tensor import storage_of
 from support.allocator import CountingPool
 from support.examples import assert_equal, assert_same_entries, dense, first, large
 from support.processes import output_of
@@ -40,7 +41,7 @@ def test_a_result_switches_to_int64_past_the_threshold(format, monkeypatch):
         A, B = (sp.csr_array(np.pad(dense(*shape), 1)) for shape in ((rows, 2), (2, 8)))
         C = kernel(A=A, B=B)
         assert_equal(C, A @ B)
-        assert sparsec.tensor(C)._storage.index_type == width
+        assert storage_of(sparsec.tensor(C)).index_type == width
 
 
 def test_an_extent_past_32_bits_gives_int64():
@@ -62,9 +63,10 @@ def test_a_large_result_is_never_held_twice():
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
 def test_memory_that_is_kept_for_reuse_makes_way():
     script = """
+        from sparsec.backends.c import pool
         kernel, x = sparsec.compile("Y[i,j] = x[i] * x[j]", threads=1), np.ones(4000)
         kernel(x=x), kernel(x=x[:2000])
-        sparsec.runtime.pool.shared().release()
+        pool.shared().release()
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + 170 * 2**20, resource.RLIM_INFINITY))
         print(len([kernel(x=x[:2000]) for _ in range(3)]), len(kernel(x=x)))
@@ -168,7 +170,7 @@ def test_many_shapes_leave_the_variants_flat(schedule, monkeypatch):
         return lambda *arguments: 0
 
     # Compiling is what is counted, so it need not happen.
-    monkeypatch.setattr("sparsec.runtime.launch.load", note)
+    monkeypatch.setattr("sparsec.backends.c.launch.load", note)
     kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", formats={"A": "csr"}, schedule=schedule)
     for n in range(1, 1001):
         kernel(A=sp.eye_array(n, 20, format="csr"), X=np.ones((20, n)))

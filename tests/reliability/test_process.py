@@ -114,7 +114,7 @@ def test_ctrl_c_during_a_kernel_is_raised_when_it_returns():
 def test_ctrl_c_during_a_kernel_frees_its_sparse_result():
     script = """
         import scipy.sparse as sp
-        from sparsec.runtime import pool
+        from sparsec.backends.c import pool
         from support.allocator import CountingPool
         counting = CountingPool()
         pool.shared = lambda: counting

@@ -1,6 +1,7 @@
 """Kernels among other Python: pickles, SciPy's solvers and notebooks."""
 
 import copy
+import copyreg
 import os
 import pickle
 import subprocess
@@ -53,10 +54,14 @@ def test_a_pickle_of_version_1_still_opens():
     check_everything(pickle.loads((Path(__file__).parent / "kernel_v1.pickle").read_bytes()))
 
 
-def test_a_later_version_is_refused_by_name():
-    restore, (version, recipe) = kernel_of_everything().__reduce__()
+@pytest.mark.parametrize(
+    "make", [kernel_of_everything, lambda: sparsec.tensor(A), lambda: sparsec.pattern(A)]
+)
+def test_a_later_version_is_refused_by_name(make):
+    thing = make()
+    restore, (version, *content) = copyreg.dispatch_table[type(thing)](thing)
     with pytest.raises(sparsec.OperandError, match="upgrade sparsec"):
-        restore(version + 1, recipe)
+        restore(version + 1, *content)
 
 
 def test_a_pickle_rebuilds_with_another_cache_and_other_flags(tmp_path):

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import sparsec
 from sparsec.ir.abi import hint_parameters
+from sparsec.runtime.kernel import state_of
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -97,7 +98,9 @@ def test_slicing_is_refused_where_rows_are_not_reduced():
 def assembles(kernel):
     """Whether the next call with the operands of the last would work a pattern out."""
     return any(
-        o.is_assembled for launch, _ in kernel._dispatcher._launches.values() for o in launch.artifact.outputs
+        o.is_assembled
+        for call in state_of(kernel).dispatcher.calls.values()
+        for o in call.launch.artifact.outputs
     )
 
 
@@ -146,8 +149,8 @@ def test_refills_are_right_with_hints_that_are_stale_or_run_out(layout, monkeypa
         K = kernel(x=scale * x)
         np.testing.assert_allclose(K.toarray(), sparsec.evaluate(program, d=dofs, x=scale * x, **options))
         if scale == 3:
-            ((launch, _),) = kernel._dispatcher._launches.values()
-            hints = launch.constants[hint_parameters("K")[0]]
+            (call,) = state_of(kernel).dispatcher.calls.values()
+            hints = call.launch.constants[hint_parameters("K")[0]]
             assert hints.any()
             hints[:] = np.random.default_rng(2).integers(-1000, 1000, len(hints))
     assert not assembles(kernel)

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from sparsec.backends.c import loader, toolchain
+from sparsec.backends.c import loader, threads, toolchain
 from sparsec.errors import OperandError
-from sparsec.runtime import threads
 from support.processes import output_of
 
 TEAM = """
@@ -23,7 +22,7 @@ IN_CHILD = """
 import multiprocessing, signal
 def child():
     signal.alarm(60)
-    from sparsec.backends.c import loader; from sparsec.runtime import threads
+    from sparsec.backends.c import loader, threads
     print(loader.load(TEAM, "team", ["int64"])(threads.resolve(3)), flush=True)
 process = multiprocessing.get_context("fork").Process(target=child)
 process.start()
@@ -61,7 +60,7 @@ def test_threadpoolctl_sets_the_default_only(team):
 
 def test_a_child_is_safe_after_the_parent_used_threads(team):
     script = f"""
-from sparsec.backends.c import loader; from sparsec.runtime import threads
+from sparsec.backends.c import loader, threads
 team = loader.load(TEAM, "team", ["int64"])
 print(team(threads.resolve(None)), flush=True)
 {IN_CHILD}
@@ -70,7 +69,7 @@ print(team(threads.resolve(None)))
     assert printed_by(script, OMP_NUM_THREADS="5") in ([5, 1, 5], [5, 3, 5])
 
 
-@pytest.mark.parametrize("first", ["", "import sparsec.runtime.threads"], ids=["late", "early"])
+@pytest.mark.parametrize("first", ["", "import sparsec.backends.c.threads"], ids=["late", "early"])
 def test_a_child_is_safe_after_another_library_used_threads(first, team, tmp_path):
     library = tmp_path / "other.so"
     library.write_bytes(toolchain.current().build(TEAM))
@@ -81,7 +80,5 @@ def test_a_child_is_safe_after_another_library_used_threads(first, team, tmp_pat
 
 
 def test_a_child_keeps_its_threads_if_the_parent_had_no_openmp(team):
-    script = (
-        f"from sparsec.runtime import threads\nprint(+threads._gnu_openmp_is_loaded(), flush=True){IN_CHILD}"
-    )
-    assert printed_by(script) in ([0, 3], [1, 1])  # Some builds of NumPy load OpenMP themselves.
+    script = "from sparsec.backends.c import threads\nprint(+threads._gnu_openmp_is_loaded(), flush=True)"
+    assert printed_by(script + IN_CHILD) in ([0, 3], [1, 1])  # Some builds of NumPy load OpenMP themselves.

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.runtime.kernel import state_of
 from support.examples import assert_equal, dense, first, large
 
 
@@ -38,7 +39,7 @@ def test_linear_uses_need_no_sorted_copy(program, block, reference):
     A = jumbled(block, 200 // block)
     x = dense(A.shape[0], 32)
     kernel = sparsec.compile(program, A=A, x=x)
-    assert not kernel._artifact().ordered
+    assert not state_of(kernel).artifact().ordered
     assert_equal(kernel(A=A, x=x), reference(A.toarray(), x))
 
 
@@ -68,9 +69,9 @@ def test_a_shuffled_list_of_edges_is_streamed_by_all_threads(width):
     kernel = sparsec.compile("y[i,k] = A[i,j] * x[j,k]" if width else "y[i] = A[i,j] * x[j]", A=A, x=x)
     for threads in (1, 3):
         assert_equal(kernel(A=A, x=x, threads=threads), A @ x)
-    variant = kernel._variant()
+    variant = state_of(kernel).variant()
     raw = tuple(replace(operand, raw=operand.format.is_sparse) for operand in variant.operands)
-    streaming = kernel._family.artifact(replace(variant, operands=raw))
+    streaming = state_of(kernel).family.artifact(replace(variant, operands=raw))
     assert not streaming.ordered
     assert "parallel(y_rf" in streaming.schedule
 

@@ -5,8 +5,7 @@ Each block is exactly what malloc gave, so AddressSanitizer sees overruns that t
 
 import gc
 
-from sparsec.backends.c import loader
-from sparsec.runtime import pool
+from sparsec.backends.c import loader, pool
 
 _SOURCE = """
 #include <stdint.h>

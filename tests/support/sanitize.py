@@ -89,7 +89,7 @@ class Starvation:
         self.trial = Trial(seed)
 
     def check(self):
-        from sparsec.runtime import pool
+        from sparsec.backends.c import pool
 
         trial = self.trial
         kernel = trial.grow() if trial.rng.random() < 0.5 else trial.compile()
@@ -100,7 +100,7 @@ class Starvation:
 
 
 def _run(options):
-    from sparsec.runtime import pool
+    from sparsec.backends.c import pool
     from support import sweep
     from support.allocator import CountingPool
     from support.corruptions import Corruption

@@ -28,13 +28,14 @@ class Trial:
     def grow(self, on_step=lambda: None):
         """Returns the kernel of the steps that were accepted. `on_step` is called before each is tried."""
         import sparsec
+        from sparsec.runtime.kernel import state_of
 
         self.steps = []
         on_step()
         kernel = self.compile()
         proposer, wanted = Proposer(self.rng, self.case), self.rng.randint(1, 6)
         for _ in range(3 * wanted):
-            for step in proposer.propose(kernel._loops()):
+            for step in proposer.propose(state_of(kernel).artifact().loops):
                 name = step.partition("(")[0]
                 self.proposed[name] += 1
                 self.steps.append(step)

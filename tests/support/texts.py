@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import sparsec
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.notation.functions import FUNCTIONS
+from sparsec.runtime.kernel import state_of
 from support.examples import holey
 from support.workloads import WORKLOADS
 
@@ -199,7 +200,7 @@ def _operand(name, order):
 
 
 def _compile(program, run, **options):
-    inputs = sparsec.compile(program)._family.program
+    inputs = state_of(sparsec.compile(program)).family.program
     operands = {name: _operand(name, inputs.orders[tensor]) for name, tensor in inputs.inputs.items()}
     if re.search(r"\[t ?\+ ?1", program):
         options["sizes"] = {"t": 3}

@@ -26,7 +26,7 @@ def block_shape(edges: Sequence[Edges], position: Sequence[int]) -> tuple[int, .
     return tuple(along[n + 1] - along[n] for along, n in zip(edges, position, strict=True))
 
 
-class Graph:
+class TaskGraph:
     """A block of a tensor has the key `(names[tensor], *position)`.
 
     All that a task needs besides blocks is bound to its function, where Dask does not look for keys.

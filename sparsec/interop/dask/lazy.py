@@ -10,22 +10,22 @@ import dask.array as da
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
+from sparsec.backends.c import threads
 from sparsec.errors import FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.interop.dask import refusals, tasks
-from sparsec.interop.dask.graph import Graph
+from sparsec.interop.dask.graph import TaskGraph
 from sparsec.interop.dask.programs import programs_of
 from sparsec.interop.dask.results import Kind
-from sparsec.interop.dask.stages import Staging, stage, usual_format
+from sparsec.interop.dask.stages import Staging, stage
 from sparsec.interop.dask.tiling import Tiling, edges_of
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.notation.nodes import Reduce
 from sparsec.ir.variant import Operand
-from sparsec.runtime import threads
-from sparsec.runtime.dispatch import differs
-from sparsec.runtime.operands import Value, adapt, is_lazy
+from sparsec.runtime.operands import Value, adapt, is_lazy, needs_conversion
 from sparsec.runtime.options import shapes_of, sizes_of
-from sparsec.runtime.signature import of_value
+from sparsec.runtime.signature import probe_value
+from sparsec.runtime.tensor import usual_format
 from sparsec.runtime.variants import Description, Family
 
 
@@ -56,11 +56,14 @@ def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[st
             "schedule= is for one kernel, but a reduction over several chunks splits this statement into "
             "more; leave the schedule out, or rechunk the reduced dimension to one chunk"
         )
-    graph, either = Graph(staging, program.names, count), _of_either_kind(family, sources, values, staging)
+    graph, either = (
+        TaskGraph(staging, program.names, count),
+        _of_either_kind(family, sources, values, staging),
+    )
     for tensor, source in sources.items():
         _add_operand(graph, tensor, source, family, either_kind=tensor in either)
     result = _array(graph, family, sources)
-    return (result,) * len(family.outputs) if isinstance(family.options.outputs, tuple) else result
+    return (result,) * len(family.outputs) if family.returns_tuple else result
 
 
 def _source(family: Family, name: str, given: Any) -> _Source:
@@ -69,7 +72,7 @@ def _source(family: Family, name: str, given: Any) -> _Source:
     if any(math.isnan(length) for lengths in chunks for length in lengths):
         raise ShapeError(f"{name} has unknown chunk sizes; call {name}.compute_chunk_sizes() first")
     layout, asked = example.storage.format, family.input_formats.get(name)
-    if asked is not None and differs(example, asked):
+    if asked is not None and needs_conversion(example, asked):
         layout = asked
     cast = None if family.program.inputs[name] in family.program.index_tensors else family.options.dtype
     edges = tuple(edges_of(map(int, lengths)) for lengths in chunks)
@@ -129,7 +132,9 @@ def _of_either_kind(
     return set(flipped)
 
 
-def _add_operand(graph: Graph, tensor: str, source: _Source, family: Family, *, either_kind: bool) -> None:
+def _add_operand(
+    graph: TaskGraph, tensor: str, source: _Source, family: Family, *, either_kind: bool
+) -> None:
     asked, dtype, example = family.input_formats.get(source.name), source.tiling.dtype, source.example
     if is_lazy(source.given):
         is_sparse = None if either_kind or asked else example.storage.format.is_sparse
@@ -141,11 +146,12 @@ def _add_operand(graph: Graph, tensor: str, source: _Source, family: Family, *, 
     else:
         # Later changes to the caller's array must not reach a result that is named by its contents.
         copy = tasks.private_copy(source.name, example, dtype, asked)
-        signature, arrays = of_value(adapt(source.name, copy))
+        arrays: list[Any] = []
+        signature = probe_value(adapt(source.name, copy), arrays)
         graph.add_value(tensor, copy, tokenize(repr(signature), arrays))
 
 
-def _array(graph: Graph, family: Family, sources: Mapping[str, _Source]) -> Any:
+def _array(graph: TaskGraph, family: Family, sources: Mapping[str, _Source]) -> Any:
     staging, (target,) = graph.staging, set(family.outputs)
     *earlier, last = staging.stages
     for step in earlier:

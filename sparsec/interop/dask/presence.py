@@ -34,7 +34,9 @@ def _tests(condition: Expr) -> Iterator[Expr]:
 def present(node: Expr, tilings: Mapping[str, Tiling], *, nonzero: bool = False) -> Support:
     """The support of `node`, or where it is `nonzero`, over atoms as the text has them: without types."""
     conditions = [nodes.children(part)[1] for part in nodes.walk(node) if nodes.is_call(part, *CHOICES)]
-    tests = [test for condition in conditions + [node] * nonzero for test in _tests(condition)]
+    if nonzero:
+        conditions.append(node)
+    tests = [test for condition in conditions for test in _tests(condition)]
     atoms = [*(converted(test, "bool") for test in tests), *map(Stored, nodes.accesses(node))]
     untyped = {typed(atom, tilings): atom for atom in atoms}
     sparse = {name for name, tiling in tilings.items() if tiling.format.is_sparse}

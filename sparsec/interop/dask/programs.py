@@ -41,10 +41,8 @@ class Programs:
 def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format: bool) -> Programs:
     """`options` has the user's definitions and schedule."""
     statement, writer = stage.statement, _Writer(stage, staging)
-    name, result = (
-        writer.fresh(_unshadowing(statement.target.tensor)),
-        staging.tilings[statement.target.tensor],
-    )
+    name = writer.fresh(_unshadowing(statement.target.tensor))
+    result = staging.tilings[statement.target.tensor]
     if statement.previous is not None:
         writer.names[writer.read(replace(statement.target, tensor=statement.previous))] = name
     target = Access(name, tuple(map(writer.subscript, statement.target.subscripts)))
@@ -80,7 +78,7 @@ def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format:
 
 
 def _unshadowing(name: str) -> str:
-    """A user's name may hide a built-in one that their text does without, and the block's does not."""
+    """`name`, changed if it hides a built-in, since a block's program may call more than the user's."""
     return f"{name}_" if name in _BUILT_IN else name
 
 
@@ -107,7 +105,7 @@ def _combination(node: Reduce, dtype: str, order: int, layout: str | None, is_ma
     # The left part has the lower coordinates, so it wins a tie, unless it had no point.
     left, both, first, second = (show(at(name)) for name in ("left", "both", "first", "second"))
     text += f"\n{show(at('place'))} = {first} if ({first} >= 0) & (({left} == {both}) | ({left} != {left}))"
-    text += f" else {second}" + f" where stored({first})" * is_masked
+    text += f" else {second} where stored({first})" if is_masked else f" else {second}"
     outputs = ("place", "both")
     return Recipe(
         text, Options(_formats(outputs, layout), outputs=outputs), ("first", "left", "second", "right")
@@ -187,7 +185,7 @@ class _Writer:
             if isinstance(number, int) and isinstance(subscript, Affine) and not subscript.terms:
                 subscripts[dimension] = Affine.of(subscript.constant % edges[-1] - edges[number])
         # Inside a subscript, a bare name would be an index.
-        return Access(self.names[read] + "[]" * (not subscripts), tuple(subscripts))
+        return Access(self.names[read] if subscripts else f"{self.names[read]}[]", tuple(subscripts))
 
     def _expression(self, node: Expr) -> Expr:
         if isinstance(node, Access):

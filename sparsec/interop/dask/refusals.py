@@ -37,13 +37,8 @@ def check_subscripts(statement: Statement, tilings: Mapping[str, Tiling], names:
                 continue
             if is_updated or isinstance(subscript, Gather) or subscript.terms:
                 name = names[access.tensor]
-                what = (
-                    "a scatter"
-                    if is_updated
-                    else "a gather"
-                    if isinstance(subscript, Gather)
-                    else "an affine read"
-                )
+                read = "a gather" if isinstance(subscript, Gather) else "an affine read"
+                what = "a scatter" if is_updated else read
                 message = (
                     f"{what} along dimension {dimension} of {name} cannot be split by blocks, since that "
                     f"dimension has several chunks; pass {name}.rechunk({{{dimension}: -1}})"

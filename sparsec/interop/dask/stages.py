@@ -15,10 +15,10 @@ from sparsec.interop.dask.tiling import Edges, Tiling, cuts
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.dtypes import WEAK_INT
-from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Statement
 from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, structure
+from sparsec.runtime.tensor import usual_format
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +55,6 @@ class Staging:
 def _named(variable: Variable, name: str) -> Variable:
     """Cached, so that two stagings of one program can be compared."""
     return Variable(name)
-
-
-def usual_format(order: int) -> Format:
-    return formats.CSR if order == 2 else formats.coo(order)
 
 
 def stage(
@@ -127,11 +123,8 @@ class _Splitter:
         mask = presence.mask_of(node, needed)
         if (node, mask) not in self._temporaries:
             self._temporaries[node, mask] = self._temporary(node, mask)
-        value: Expr = self._temporaries[node, mask]
-        tiling, where = (
-            self.tilings[self._temporaries[node, mask].tensor],
-            presence.present(node, self.tilings),
-        )
+        value: Expr = (temporary := self._temporaries[node, mask])
+        tiling, where = self.tilings[temporary.tensor], presence.present(node, self.tilings)
         conditions = [self.all_present(node)]
         if annihilates and not where.always and not tiling.format.is_sparse:
             # A dense temporary forgets that a sum of no entries stays zero when it is divided by zero.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import pairwise, product
 from typing import Any
 
@@ -11,14 +10,12 @@ import numpy as np
 
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Entries, Storage, pack
+from sparsec.formats.storage import Entries, pack
 from sparsec.ir.formats import Format
-from sparsec.runtime.dispatch import conformed
-from sparsec.runtime.kernel import Kernel
-from sparsec.runtime.operands import Value, adapt, canonical, entries_of
+from sparsec.runtime.operands import Value, adapt, canonical, entries_of, needs_conversion
 from sparsec.runtime.options import Options
-from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
-from sparsec.runtime.variants import Family
+from sparsec.runtime.state import cached_state
+from sparsec.runtime.tensor import as_object, dense_view
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +27,9 @@ class Recipe:
     operands: tuple[str, ...]
     origin: str | None = None  # a further operand: where the block starts along each cut
     scattered: str | None = None  # the output that has to be told its shape
+
+    def call(self, operands: Mapping[str, Any], **options: Any) -> Any:
+        return cached_state(self.text, (), self.options).call(operands, options)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,20 +57,13 @@ class Intake:
     format: Format | None
 
 
-@lru_cache(maxsize=256)
-def _kernel(text: str, options: Options) -> Kernel:
-    return Kernel(Family(text, (), options), {}, {}, {})
-
-
 def run_block(recipe: Recipe, threads: int, window: Window, *blocks: Any) -> Any:
     operands = dict(zip(recipe.operands, blocks, strict=True))
     if recipe.origin is not None:
         operands[recipe.origin] = np.array(list(window.starts.values()), np.int64)
     shapes = {recipe.scattered: window.shape} if recipe.scattered else {}
     try:
-        return _kernel(recipe.text, recipe.options)(
-            operands, sizes=window.sizes, shapes=shapes, threads=threads
-        )
+        return recipe.call(operands, sizes=window.sizes, shapes=shapes, threads=threads)
     except OperandError as error:
         if not window.starts:
             raise
@@ -78,24 +71,16 @@ def run_block(recipe: Recipe, threads: int, window: Window, *blocks: Any) -> Any
 
 
 def combine(recipe: Recipe, threads: int, left: Sequence[Any], right: Sequence[Any]) -> Any:
-    operands = dict(zip(recipe.operands, (*left, *right), strict=True))
-    return _kernel(recipe.text, recipe.options)(operands, threads=threads)
-
-
-def _plain(storage: Storage) -> Any:
-    """Checked storage as an array, where possible of a type whose size Dask can tell."""
-    if storage.format.is_dense:
-        return dense_view(storage)
-    return as_scipy(storage) if scipy_format(storage) else Tensor(storage)
+    return recipe.call(dict(zip(recipe.operands, (*left, *right), strict=True)), threads=threads)
 
 
 def private_copy(name: str, value: Value, dtype: str, layout: Format | None) -> Any:
     # Duplicates are added up before the cast, as a kernel would.
-    held = conformed(name, value, layout).storage
-    if held is value.storage:
-        held = canonical(name, held, held.format)
+    held = canonical(
+        name, value.storage, layout if layout and needs_conversion(value, layout) else value.storage.format
+    )
     with np.errstate(all="ignore"):
-        return _plain(replace(held, values=held.values.astype(dtype, copy=False)))
+        return as_object(replace(held, values=held.values.astype(dtype, copy=False)))
 
 
 def take_in(intake: Intake, position: tuple[int, ...], shape: tuple[int, ...], chunk: Any) -> Any:
@@ -115,7 +100,7 @@ def take_in(intake: Intake, position: tuple[int, ...], shape: tuple[int, ...], c
         )
     if value.dtype != intake.dtype or intake.format not in (None, held.format):
         return private_copy(name, value, intake.dtype, intake.format)
-    return _plain(held) if held.checked else chunk
+    return as_object(held) if held.checked else chunk
 
 
 def split(name: str, edges: Sequence[Sequence[int]], block: Any) -> dict[tuple[int, ...], Any]:
@@ -138,5 +123,5 @@ def split(name: str, edges: Sequence[Sequence[int]], block: Any) -> dict[tuple[i
     for box, own in zip(bounds, np.split(np.argsort(owner, kind="stable"), ends[:-1]), strict=True):
         inside = [all_[own] - start for all_, (start, _) in zip(entries.coordinates, box, strict=True)]
         piece = Entries(tuple(stop - start for start, stop in box), inside, entries.values[own])
-        pieces.append(_plain(pack(piece, layout, held.index_type)))
+        pieces.append(as_object(pack(piece, layout, held.index_type)))
     return dict(zip(positions, pieces, strict=True))

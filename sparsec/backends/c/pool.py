@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.backends.c import loader
-from sparsec.runtime.variants import remembered
+from sparsec.backends.memo import remembered
 
 POOLED_BYTES = 2**18  # NumPy allocates smaller results faster
 
@@ -47,8 +47,6 @@ class Pool:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         size = math.prod(shape) * dtype.itemsize
-        if size < POOLED_BYTES:
-            return np.empty(shape, dtype)
         return np.ndarray(shape, dtype, loader.owned(self._allocate(size), size, self._free))
 
 

@@ -17,7 +17,7 @@ def cupy() -> Any:
         ) from None
 
 
-def check_device() -> None:
+def current_device() -> int:
     try:
         problem = None if cupy().cuda.runtime.getDeviceCount() else "CuPy finds none"
     except RuntimeError as error:  # as CUDARuntimeError is
@@ -26,6 +26,7 @@ def check_device() -> None:
         problem = f"CuPy reports {error}"
     if problem:
         raise ToolchainError(f'target="cuda" needs an NVIDIA GPU and its driver, and {problem}')
+    return int(cupy().cuda.runtime.getDevice())
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,167 @@
+"""What the runtime asks of a back end: to move arrays, and to launch an artifact on them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparsec.backends.artifact import Artifact, Result
+from sparsec.backends.exchange import Array, SparseArrays
+from sparsec.formats.storage import Storage
+from sparsec.ir.abi import Parameter
+from sparsec.ir.target import Target
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchSpec:
+    """What the calls of one signature have in common."""
+
+    artifact: Artifact
+    fixed: Mapping[str, Storage]  # the inputs that calls do not pass, already uploaded
+    extents: Mapping[str, int]
+    shapes: Mapping[str, tuple[int, ...]]  # of the outputs
+    index_type: str  # of those that are assembled
+
+
+def arguments_of(inputs: Mapping[str, Storage]) -> Iterator[tuple[Parameter, Any]]:
+    """Each array and number of `inputs`, with the parameter that takes it."""
+    for name, storage in inputs.items():
+        for level, fields in enumerate(storage.levels):
+            for field, content in fields.items():
+                yield (
+                    Parameter("number" if isinstance(content, int) else "array", name, level, field),
+                    content,
+                )
+            yield Parameter("length", name, level), len(fields.get("crd", ()))
+        yield Parameter("values", name), storage.values
+
+
+def _sizes(inputs: Mapping[str, Storage]) -> list[int]:
+    return [content if isinstance(content, int) else content.size for _, content in arguments_of(inputs)]
+
+
+class Launch(ABC):
+    """An artifact, ready to run on inputs of given sizes. No call changes it, so threads can share it.
+
+    The `arrays` of a call are those of its inputs, in order, and then one for each output.
+    """
+
+    def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
+        """`inputs` are an example of those that calls pass. They are not kept."""
+        self.spec, self.artifact, self._sizes = spec, spec.artifact, _sizes(inputs)
+        self.constants: dict[Parameter, Any] = {Parameter("extent", s): n for s, n in spec.extents.items()}
+        self.constants.update(arguments_of(spec.fixed))
+        self.passed: list[Parameter] = []  # the parameter of each of the `arrays`
+        for parameter, content in arguments_of(inputs):
+            if parameter.is_pointer:
+                self.passed.append(parameter)
+            else:
+                self.constants[parameter] = content
+        outputs, every = spec.artifact.outputs, {**inputs, **spec.fixed}
+        self.passed += (Parameter("result" if o.is_assembled else "values", o.tensor) for o in outputs)
+        self._index_types = {name: storage.index_type for name, storage in every.items()}
+        self._checked = {name for name, storage in every.items() if storage.checked}
+        # For each output, a function that gives a new array for the kernel to write.
+        self.allocators = [self._allocator(o, self._values_shape(o, every)) for o in outputs]
+
+    @abstractmethod
+    def run(self, arrays: Sequence[Array], threads: int | None) -> int:
+        """Run the kernel, and return its `Status`."""
+
+    @abstractmethod
+    def can_write(self, out: Array, others: Sequence[Array]) -> bool:
+        """Whether the kernel may write the user's contiguous array `out` while it uses `others`."""
+
+    @abstractmethod
+    def copy(self, array: Array, dtype: str) -> Array:
+        """A copy of an input's array, in the memory in which results lie."""
+
+    @abstractmethod
+    def _allocator(self, output: Result, shape: tuple[int, ...]) -> Callable[[], Array]:
+        """`shape` is that of the values of `output`, unless it is assembled."""
+
+    def _assembled(self, output: Result, written: Array) -> Storage:
+        raise NotImplementedError("the compiler refuses to assemble results for this back end")
+
+    def fits(self, inputs: Mapping[str, Storage]) -> bool:
+        """Whether `inputs` have the sizes of the example."""
+        return _sizes(inputs) == self._sizes
+
+    def _values_shape(self, output: Result, inputs: Mapping[str, Storage]) -> tuple[int, ...]:
+        shape, layout = self.spec.shapes[output.tensor], output.layout
+        if output.pattern is not None:
+            owner = inputs[output.pattern]
+            return owner.values.size, *(shape[slot.dimension] for slot in layout.slots[len(owner.levels) :])
+        # NumPy refuses such a shape even if it is empty.
+        if layout.is_dense and math.prod(filter(None, shape)) * np.dtype(output.dtype).itemsize >= 2**62:
+            raise MemoryError(f"{output.tensor} would be a dense array of shape {shape}")
+        return tuple(shape[dimension] for dimension in layout.dimensions)
+
+    def results(self, arrays: Sequence[Array]) -> dict[str, Storage]:
+        """The outputs after a run. One that has an input's pattern still shares its index arrays."""
+        found, outputs = {}, self.artifact.outputs
+        for output, written in zip(outputs, arrays[-len(outputs) :], strict=True):
+            shape = self.spec.shapes[output.tensor]
+            if output.pattern is not None:
+                found[output.tensor] = self._on_pattern(output, output.pattern, written, arrays)
+            elif output.layout.is_dense:
+                found[output.tensor] = Storage(output.layout, shape, ({},) * len(shape), written)
+            else:
+                found[output.tensor] = self._assembled(output, written)
+        return found
+
+    def _on_pattern(self, output: Result, owner: str, values: Array, arrays: Sequence[Array]) -> Storage:
+        arguments, levels = self.constants | dict(zip(self.passed, arrays, strict=True)), []
+        for number, slot in enumerate(output.layout.slots):
+            fields = {f: arguments[Parameter("number", owner, number, f)] for f in slot.level.numbers}
+            fields |= {f: arguments[Parameter("array", owner, number, f)] for f in slot.level.arrays}
+            # SciPy allows unused room past the last entry. Looking for it makes the host wait for a GPU.
+            may_have_room = "pos" in fields and owner not in self._checked
+            if may_have_room and (count := int(fields["pos"][-1])) < len(fields["crd"]):
+                values = values.reshape(len(fields["crd"]), -1)[:count].copy()
+                fields["crd"] = fields["crd"][:count]
+            levels.append(fields)
+        shape = self.spec.shapes[output.tensor]
+        return Storage(output.layout, shape, tuple(levels), values.reshape(-1), self._index_types[owner])
+
+
+class Backend(ABC):
+    """Where kernels run. The methods that are not abstract suit a back end that uses the host's memory."""
+
+    on_host = True
+
+    @abstractmethod
+    def target(self) -> Target:
+        """The processor to compile for."""
+
+    @abstractmethod
+    def launch(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> Launch:
+        """Load the artifact of `spec`, for calls that pass the like of `inputs`."""
+
+    def device(self) -> int:
+        """The number of the device on which a call would now run."""
+        return 0
+
+    def release_memory(self) -> None:  # noqa: B027 (a back end need not keep any)
+        """Free what is kept for reuse, after a kernel has run out of memory."""
+
+    def upload(self, array: Array) -> Array:
+        return array
+
+    def download(self, array: Array) -> Array:
+        return array
+
+    def library_of(self, operand: Any) -> str:
+        """The name of the package whose type `operand` has, if it lies on the device; else ""."""
+        return ""
+
+    def unwrap(self, name: str, operand: Any) -> Array | SparseArrays:
+        """The memory of an operand that lies on the device, without a copy."""
+        return operand
+
+    def wrap(self, result: Array | SparseArrays, library: str, as_matrix: bool) -> Any:
+        """The inverse of `unwrap`, or None if `library` has no type for `result`."""
+        return None

@@ -1,0 +1,100 @@
+"""Reads the arguments of `evaluate` and `einsum`, for NumPy's arrays and torch's tensors alike."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from sparsec.backends.memo import remembered
+from sparsec.definitions import checked
+from sparsec.errors import NotationError, OperandError
+from sparsec.runtime.operands import Value, adapt
+from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, compile_options, split_keywords
+from sparsec.runtime.signature import PROBES
+from sparsec.runtime.state import KernelState, cached_state
+from sparsec.runtime.variants import front_end
+
+ShapeAndType = tuple[tuple[int, ...], np.dtype[Any]]
+
+_OPTIONS = COMPILE_OPTIONS + CALL_OPTIONS
+_SHAPED = frozenset(PROBES) - {float, Value}  # the types that have a `shape` and a `dtype`
+
+
+def read_arguments(
+    program: str, operands: Mapping[str, Any] | None, keywords: Mapping[str, Any]
+) -> tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]:
+    """Of `evaluate(program, operands, **keywords)`: the names to parse with, the operands, the options."""
+    if not isinstance(program, str):
+        raise NotationError(f"the program must be a string, not {type(program).__name__}")
+    names = [
+        *(operands if isinstance(operands, Mapping) else ()),
+        *(n for n in keywords if n not in _OPTIONS),
+    ]
+    passed = tuple(sorted({name for name in names if isinstance(name, str)}))
+    definitions = keywords.get("definitions")
+    # An operand that happens to be called "definitions" is an array, never a list of them.
+    is_operand = hasattr(definitions, "shape") or isinstance(definitions, int | float | complex)
+    inputs = front_end(program, passed, checked(None if is_operand else definitions))[0].inputs
+    return passed, *split_keywords(operands, keywords, inputs, _OPTIONS)
+
+
+def read_einsum(
+    subscripts: Any,
+    operands: Sequence[Any],
+    dtype: Any,
+    format: str | None,
+    schedule: Any,
+    inspect: Callable[[str, Any], ShapeAndType | None],
+) -> tuple[KernelState, dict[str, Any]]:
+    """The kernel for a call of `einsum`, and its operands by name.
+
+    `inspect` is asked about the operands of other libraries. Those that it knows are left as they are.
+    """
+    if not isinstance(subscripts, str):
+        from sparsec.frontend.einsum import from_sublists
+
+        subscripts, operands = from_sublists((subscripts, *operands))
+    if not operands:
+        raise OperandError("einsum needs at least one operand")
+    named, kinds = {}, []
+    for number, operand in enumerate(operands):
+        name = f"in{number}"
+        # A SciPy matrix has no dtype if its data was replaced by something other than an array.
+        own = getattr(operand, "dtype", None) if type(operand) in _SHAPED else None
+        if own is not None and own.kind in "biufc":
+            kind = operand.shape, own
+        elif (known := inspect(name, operand)) is not None:
+            kind = known
+        else:
+            value = adapt(name, operand)
+            kind = value.storage.shape, value.storage.values.dtype
+            operand = replace(value, dtype=kind[1].name)  # to `numpy.einsum`, a Python scalar is not weak
+        named[name] = operand
+        kinds.append(kind)
+    if dtype is not None or format is not None or schedule is not None:
+        options = compile_options({"formats": {"out": format}, "schedule": schedule, "dtype": dtype})
+        dtype, schedule = options.dtype, options.schedule
+    return _einsum_state(subscripts, tuple(kinds), dtype, format, schedule), named
+
+
+@lru_cache(maxsize=256)
+def _einsum_state(
+    subscripts: str,
+    kinds: tuple[ShapeAndType, ...],
+    dtype: str | None,
+    format: str | None,
+    schedule: str | None,
+) -> KernelState:
+    units = tuple(tuple(size == 1 for size in shape) for shape, _ in kinds)
+
+    def translated() -> str:
+        from sparsec.frontend.einsum import translate
+
+        return translate(subscripts, units)
+
+    # As in NumPy, all operands take one type before anything is multiplied.
+    dtype = dtype or np.result_type(*(np.float32 if own == np.float16 else own for _, own in kinds)).name
+    options = compile_options({"dtype": dtype, "formats": {"out": format}, "schedule": schedule})
+    return cached_state(remembered(("einsum", subscripts, units), translated), (), options)

@@ -1,0 +1,51 @@
+"""Makes the inputs of an artifact from an operand: in the formats that it reads, with its index widths."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from functools import cache
+
+from sparsec.backends.artifact import Artifact
+from sparsec.formats.storage import Storage
+from sparsec.ir.abi import Parameter, Source
+from sparsec.ir.formats import Composite, Format
+from sparsec.runtime.operands import entries_of
+
+
+def _sources(tensor: str, artifact: Artifact) -> dict[str, Source]:
+    return {name: source for name, source in artifact.inputs.items() if source.operand == tensor}
+
+
+def _index_arrays(tensor: str, artifact: Artifact) -> list[Parameter]:
+    return [p for p in artifact.parameters if p.kind == "array" and p.name == tensor]
+
+
+def packing_key(tensor: str, artifact: Artifact) -> Hashable:
+    """Equal for two artifacts if `repacked` gives both the same inputs."""
+    return tuple(p.dtype for p in _index_arrays(tensor, artifact)), tuple(_sources(tensor, artifact).items())
+
+
+def needs_repacking(tensor: str, storage: Storage, artifact: Artifact) -> bool:
+    return any(source.format != storage.format for source in _sources(tensor, artifact).values())
+
+
+def repacked(
+    tensor: str, storage: Storage, artifact: Artifact, convert: Callable[[Format], Storage]
+) -> dict[str, Storage]:
+    """The inputs that come from the operand `tensor`. `convert` gives a canonical copy of its `storage`."""
+
+    @cache
+    def components(layout: Format | Composite) -> Mapping[str, Storage]:
+        if isinstance(layout, Format):
+            return {"": storage if layout == storage.format else convert(layout)}
+        held = storage if storage.checked else convert(storage.format)
+        return layout.pack(entries_of(tensor, held), held.index_type)
+
+    inputs = {}
+    for name, source in _sources(tensor, artifact).items():
+        made = components(source.format)[source.component]
+        levels = tuple(map(dict, made.levels))
+        for array in _index_arrays(name, artifact):
+            fields = levels[array.level]
+            fields[array.field] = fields[array.field].astype(array.dtype, copy=False)
+        inputs[name] = replace(made, levels=levels)
+    return inputs

@@ -1,0 +1,121 @@
+"""The inside of a `Kernel`: a family of variants, with its examples and its bound operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from sparsec.backends.artifact import Artifact
+from sparsec.backends.c import threads
+from sparsec.errors import OperandError
+from sparsec.ir.variant import Derivative, Variant
+from sparsec.runtime.destination import destinations
+from sparsec.runtime.dispatch import Dispatcher, Request, conform, convert
+from sparsec.runtime.operands import Value, adapt, prepared
+from sparsec.runtime.options import Options, shapes_of, sizes_of
+from sparsec.runtime.pattern import Pattern, Structure, structure_of
+from sparsec.runtime.variants import Description, Family
+
+
+class KernelState:
+    def __init__(
+        self,
+        family: Family,
+        examples: Mapping[str, Description] | None = None,
+        bound: Mapping[str, Value] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        patterns: Mapping[str, Structure] | None = None,
+    ) -> None:
+        """`defaults` are the `sizes`, `shapes` and `threads` of calls that do not give them."""
+        self.family, self.examples, self.bound = family, dict(examples or {}), dict(bound or {})
+        self.defaults, self.patterns = dict(defaults or {}), dict(patterns or {})
+        self.request = Request(sizes_of(self.defaults.get("sizes")), shapes_of(self.defaults.get("shapes")))
+        self.threads = self.defaults.get("threads")
+        threads.resolve(self.threads)
+        # A schedule names the loops of the formats that it was compiled for, so those are then fixed.
+        fixed = self.examples if family.options.schedule is not None else {}
+        self.required = {
+            name: example.operand.format for name, example in fixed.items()
+        } | family.input_formats
+        self.dispatcher = Dispatcher(family, self.bound, self.patterns, self.required)
+        self.names = self.dispatcher.names
+        # So many keywords are either the operands with no option, or a mistake that the dispatcher reports.
+        self.plain_count = -1 if self.patterns or not family.backend.on_host else len(self.names)
+        self.backwards: dict[Derivative, KernelState] = {}
+
+    def call(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+        """Run the program. `options` may hold `out`, `threads`, `sizes` and `shapes`."""
+        if self.patterns or len(operands) != len(self.names):
+            self.dispatcher.check_names(operands)
+        family, request, count = self.family, self.request, options.get("threads")
+        out, sizes, shapes = options.get("out"), options.get("sizes"), options.get("shapes")
+        if (device := family.backend.device()) or out is not None or sizes is not None or shapes is not None:
+            outs = () if out is None else destinations(out, len(family.outputs), family.backend)
+            filled = {family.program.names[t] for t, item in zip(family.outputs, outs, strict=False) if item}
+            kept = {name: shape for name, shape in request.shapes.items() if name not in filled}
+            request = Request({**request.sizes, **sizes_of(sizes)}, kept | shapes_of(shapes), outs, device)
+        if self.patterns:
+            operands = {name: self.value_of(name, operand) for name, operand in operands.items()}
+        return self.dispatcher.run(operands, request, self.threads if count is None else count)
+
+    def check_on_cpu(self, what: str) -> None:
+        if not self.family.backend.on_host:
+            raise OperandError(f"{what} works only on kernels for the CPU")
+
+    def value_of(self, name: str, operand: Any) -> Value:
+        """`operand` adapted; or, if the pattern of `name` is bound, the operand that has these values."""
+        pattern = self.patterns.get(name)
+        return pattern.filled(name, operand) if pattern else adapt(name, operand, self.family.backend)
+
+    def _conformed(self, name: str, value: Value) -> Value:
+        """`value` in the required format, once it is known to have the right order."""
+        self.family.solve([self.family.describe(name, value)], {}, {}, complete=False)
+        return conform(name, value, self.required.get(name), self.family.backend)
+
+    def described(self, operands: Mapping[str, Any]) -> dict[str, Description]:
+        """`operands` as examples."""
+        values = {
+            name: self._conformed(name, self.value_of(name, operand)) for name, operand in operands.items()
+        }
+        return {name: self.family.describe(name, value) for name, value in values.items()}
+
+    def bind(self, operands: Mapping[str, Any]) -> KernelState:
+        examples, bound, patterns = dict(self.examples), dict(self.bound), dict(self.patterns)
+        for name, operand in operands.items():
+            if isinstance(operand, Pattern) and name not in bound:
+                patterns[name] = structure_of(operand)
+                examples[name] = self.family.describe(name, self._conformed(name, patterns[name].operand))
+                continue
+            value = self.value_of(name, operand)
+            if (own := self._conformed(name, value)) is value:
+                own = convert(name, value, value.storage.format, self.family.backend)
+            bound[name] = prepared(own)
+        return KernelState(self.family, examples, bound, self.defaults, patterns)
+
+    def solve(self) -> tuple[list[Description], dict[str, int]]:
+        """All operands as far as the examples and the bound ones tell, and the extents that follow."""
+        family, request, examples = self.family, self.request, self.examples
+        if any(n in examples and examples[n].shape != value.storage.shape for n, value in self.bound.items()):
+            # The other examples and the defaults went with the shape that has been replaced.
+            examples, request = (
+                {n: replace(example, shape=None) for n, example in examples.items()},
+                Request(),
+            )
+        known = examples | {name: family.describe(name, value) for name, value in self.bound.items()}
+        described = [known.get(name) or family.without_example(name) for name in family.program.inputs]
+        return described, family.solve(described, request.sizes, request.shapes, complete=False)
+
+    def variant(self) -> Variant:
+        """The variant that `source`, `schedule` and `explain` describe."""
+        return self.family.variant(*self.solve(), {})
+
+    def artifact(self) -> Artifact:
+        return self.family.artifact(self.variant())
+
+
+@lru_cache(maxsize=512)
+def cached_state(program: str, passed: tuple[str, ...] = (), options: Options = Options()) -> KernelState:  # noqa: B008
+    """A kernel without examples, so that nothing is compiled for operands that never come."""
+    return KernelState(Family(program, passed, options))
