@@ -70,7 +70,7 @@ static void sc_add_parts(sc_context *context, sc_assembly *assembly, int64_t par
 }
 
 // Start again with no entries. What was allocated before is used again.
-static inline void sc_begin(sc_context *context, sc_assembly *assembly, int64_t first_level, int64_t levels, int64_t value_size) {
+static void sc_begin(sc_context *context, sc_assembly *assembly, int64_t first_level, int64_t levels, int64_t value_size) {
   assembly->first_level = first_level, assembly->levels = levels, assembly->value_size = value_size;
   assembly->parts = 0, assembly->positions = assembly->joined = 1;
   sc_add_parts(context, assembly, 1);
@@ -141,20 +141,22 @@ static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads)
   if (total > SC_MAX_POSITION) return sc_fail(context, SC_TOO_MANY);
   if ((total > whole->capacity || !total) && !sc_set_capacity(context, assembly, whole, total ? total : 1)) return;
   threads = sc_team(threads, (total - whole->count) / 4, 1);
-  SC_OMP(parallel for schedule(dynamic) num_threads(threads))
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
   for (int64_t n = assembly->joined; n < assembly->parts; n++) sc_move_part(context, assembly, &assembly->part[n]);
   whole->count = total;
 }
 
 // Where rows are dense, their lengths are all that has to be recorded of them.
-static inline sc_index *sc_row_lengths(sc_context *context, sc_assembly *assembly, int64_t rows) {
+static void sc_count_rows(sc_context *context, sc_assembly *assembly, int64_t rows) {
   int64_t last = assembly->levels - 1, count = rows < INT64_MAX ? rows + 1 : rows;
   sc_index *pos = (sc_index *)sc_reserve(context, &assembly->pos[last], count, sizeof(sc_index));
   assembly->pos_count[last] = count;
-  return pos ? (sc_index *)__builtin_memset(pos, 0, count * sizeof(sc_index)) + 1 : 0;
+  if (pos) __builtin_memset(pos, 0, count * sizeof(sc_index));
 }
 
-static inline void sc_pack_rows(sc_context *context, sc_assembly *assembly) {
+SC_INLINE sc_index *sc_row_lengths(const sc_assembly *assembly) { return sc_positions(assembly, assembly->levels - 1) + 1; }
+
+static void sc_pack_rows(sc_context *context, sc_assembly *assembly) {
   if (!sc_ok(context)) return;
   int64_t last = assembly->levels - 1;
   sc_index *pos = sc_positions(assembly, last), total = 0;
@@ -164,8 +166,9 @@ static inline void sc_pack_rows(sc_context *context, sc_assembly *assembly) {
 
 // The same from distinct entries in order, whose rows are the coordinates of level 0.
 static void sc_pack_sorted_rows(sc_context *context, sc_assembly *assembly, int64_t rows) {
-  sc_index *ends = sc_ok(context) ? sc_row_lengths(context, assembly, rows) : 0, end = 0;
-  if (!ends) return;
+  if (sc_ok(context)) sc_count_rows(context, assembly, rows);
+  if (!sc_ok(context)) return;
+  sc_index *ends = sc_row_lengths(assembly), end = 0;
   const sc_index *row = assembly->part[0].crd[0];
   const int64_t count = assembly->positions = assembly->crd_count[1] = assembly->part[0].count;
   for (int64_t p = 0; p < count; p++) ends[row[p]] = p + 1;

@@ -1,7 +1,16 @@
-// Vetting index arrays that the caller may have corrupted. The loops are branch-free, so they vectorise.
+// Validating index arrays that the caller may have corrupted. The loops are branch-free, so they vectorise.
+
+#define sc_outside(coordinate, extent) __builtin_expect((uint64_t)(coordinate) >= (uint64_t)(extent), 0)
+
+// Whether the positions of `parents` segments fail to rise from 0 to at most `length`.
+static inline bool sc_bad_positions_INTEGER(const INTEGER_t *pos, int64_t parents, int64_t length) {
+  INTEGER_t falls = pos[0] != 0 || pos[parents] > length;
+  for (int64_t n = 0; n < parents; n++) falls |= pos[n + 1] < pos[n];
+  return falls;
+}
 
 // Whether any of crd[start:end] lies outside [0, extent).
-static inline bool sc_outside_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t extent) {
+static inline bool sc_any_outside_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t extent) {
   uINTEGER_t highest = 0, ceiling = (uINTEGER_t)-1 / 2;
   for (int64_t p = start; p < end; p++) highest = (uINTEGER_t)crd[p] > highest ? (uINTEGER_t)crd[p] : highest;
   return start < end && (highest > ceiling || (int64_t)highest >= extent);
@@ -18,12 +27,12 @@ static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *cr
 }
 
 // 1 if the segments from `first` to `last` are corrupt, and 2 if they do not ascend though they have to.
-// Without `crd`, only their positions are looked at.
+
 static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t length, int64_t extent, bool ordered) {
   INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last;
   for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row];
-  if (falls || !crd || pos[first] == pos[last]) return falls;
-  if (!ordered) return sc_outside_INTEGER(crd, pos[first], pos[last], extent);
+  if (falls || pos[first] == pos[last]) return falls;
+  if (!ordered) return sc_any_outside_INTEGER(crd, pos[first], pos[last], extent);
   uINTEGER_t highest = crd[pos[first]], descents = 0;
   for (int64_t p = pos[first] + 1, end = pos[last]; p < end; p++) {
     highest = (uINTEGER_t)crd[p] > highest ? (uINTEGER_t)crd[p] : highest;
@@ -34,14 +43,14 @@ static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t
 }
 
 // `length` is how many coordinates exist. A nonzero `unsorted` is the status for segments that do not ascend.
-static void sc_vet_segments_INTEGER(sc_context *context, const INTEGER_t *pos, const INTEGER_t *crd, int64_t parents,
+static void sc_validate_segments_INTEGER(sc_context *context, const INTEGER_t *pos, const INTEGER_t *crd, int64_t parents,
                                     int64_t length, int64_t extent, int unsorted, int64_t threads) {
   if (!sc_ok(context)) return;
-  int64_t team = sc_team(threads, (crd ? length / 3 : 0) + parents / 3, 1);
+  int64_t team = sc_team(threads, (length + parents) / 3, 1);
   int faults = pos[0] != 0;
   if (team == 1) faults |= sc_faults_INTEGER(pos, crd, 0, parents, length, extent, unsorted);
   if (team > 1) {
-    SC_OMP(parallel for schedule(static) num_threads(team) reduction(| : faults))
+#pragma omp parallel for schedule(static) num_threads(team) reduction(| : faults)
     for (int64_t part = 0; part < team; part++) {
       int64_t first = part ? sc_search_INTEGER(pos, 0, parents, sc_share(length, part, team)) : 0;
       int64_t last = part + 1 < team ? sc_search_INTEGER(pos, 0, parents, sc_share(length, part + 1, team)) : parents;
@@ -51,8 +60,8 @@ static void sc_vet_segments_INTEGER(sc_context *context, const INTEGER_t *pos, c
   if (faults) sc_fail(context, faults & 1 ? SC_CORRUPT : unsorted);
 }
 
-static void sc_vet_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent) {
-  if (sc_ok(context) && (count > length || sc_outside_INTEGER(crd, 0, count, extent))) sc_fail(context, SC_CORRUPT);
+static void sc_validate_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent) {
+  if (sc_ok(context) && (count > length || sc_any_outside_INTEGER(crd, 0, count, extent))) sc_fail(context, SC_CORRUPT);
 }
 
-#define sc_is_outside(coordinate, extent) sc_unlikely((uint64_t)(coordinate) >= (uint64_t)(extent))
+

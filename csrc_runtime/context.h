@@ -3,48 +3,35 @@
 
 #define SC_INLINE static inline __attribute__((always_inline))
 
-#define SC_PRAGMA(text) _Pragma(#text)
 
-#ifdef __clang__
-#define SC_UNROLL(n) SC_PRAGMA(unroll n)
-#pragma clang diagnostic ignored "-Wpass-failed"
-#else
-#define SC_UNROLL(n) SC_PRAGMA(GCC unroll n)
-#endif
 
 #define sc_likely(condition) __builtin_expect(condition, 1)
 
 #define sc_unlikely(condition) __builtin_expect(condition, 0)
 
-enum {
-  SC_OK = 0,
-  SC_NO_MEMORY = 1,
-  SC_CORRUPT = 2,     // an operand's index arrays are out of range
-  SC_TOO_MANY = 3,    // a result needs 64-bit positions
-  SC_OUTSIDE = 1000,  // plus the number of the gather or scatter that was out of range
-  SC_UNSORTED = 2000, // plus the number of the operand that must be sorted and free of duplicates
-};
+#define SC_OK 0
+
+#define SC_NO_MEMORY 1
+
+#define SC_CORRUPT 2 // an operand's index arrays are out of range
+
+#define SC_TOO_MANY 3 // a result needs 64-bit positions
+
+#define SC_OUTSIDE 1000 // plus the number of the gather or scatter that was out of range
+
+#define SC_UNSORTED 2000 // plus the number of the operand that must be sorted and free of duplicates
 
 // `resize` works as realloc does, frees when `bytes` is 0, and must be thread-safe.
 // A kernel that gets no allocator uses malloc.
-typedef struct {
-  void *(*resize)(void *state, void *data, int64_t bytes);
-  void *state;
-} sc_allocator;
+typedef struct { void *(*resize)(void *state, void *data, int64_t bytes); void *state; } sc_allocator;
 
-typedef struct {
-  const sc_allocator *allocator;
-  int status;
-} sc_context;
+typedef struct { const sc_allocator *allocator; _Atomic int status; } sc_context;
 
-static inline bool sc_ok(const sc_context *context) {
-  return __atomic_load_n(&context->status, __ATOMIC_RELAXED) == SC_OK;
-}
+static inline bool sc_ok(const sc_context *context) { return context->status == SC_OK; }
 
-// The first failure is the one that is reported. Inlined, this would take registers from the loops that check.
-__attribute__((cold, noinline))
-static void sc_fail(sc_context *context, int status) {
-  if (sc_ok(context)) __atomic_store_n(&context->status, status, __ATOMIC_RELAXED);
+// The first failure is the one that is reported.
+static inline void sc_fail(sc_context *context, int status) {
+  if (sc_ok(context)) context->status = status;
 }
 
 // A product that saturates, so that an absurd size fails to allocate.
@@ -109,6 +96,4 @@ static inline void *sc_reserve_zeroed(sc_context *context, sc_buffer *buffer, in
 }
 
 // The address is computed as an integer, because it may lie outside the array.
-SC_INLINE void sc_prefetch(const void *array, int64_t bytes) {
-  __builtin_prefetch((const void *)((uintptr_t)array + bytes));
-}
+#define sc_prefetch(array, index) __builtin_prefetch((void *)((uintptr_t)(array) + (index) * sizeof *(array)))

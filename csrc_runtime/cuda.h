@@ -7,6 +7,7 @@ typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef 
 typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t; typedef unsigned long long uint64_t;
 #define INT32_MIN (-2147483647 - 1)
 #define INT64_MAX 9223372036854775807LL
+#define INT64_MIN (-INT64_MAX - 1)
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fc00000)
 #define M_PI 3.14159265358979323846
@@ -17,7 +18,7 @@ typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned
 
 #define SC_INLINE static __device__ __forceinline__
 
-#define SC_UNROLL(n) SC_PRAGMA(unroll n)
+
 
 #define SC_NAN __int_as_float(0x7fc00000)
 
@@ -27,14 +28,10 @@ typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned
 
 #define sc_unlikely(condition) (condition)
 
-typedef struct {
-  int status;
-} sc_context;
-
-SC_INLINE bool sc_ok(const sc_context *context) { return *(const volatile int *)&context->status == SC_OK; }
+typedef struct { volatile int status; } sc_context;
 
 // The first failure is the one that is reported.
-SC_INLINE void sc_fail(sc_context *context, int status) { atomicCAS(&context->status, (int)SC_OK, status); }
+SC_INLINE void sc_fail(sc_context *context, int status) { atomicCAS((int *)&context->status, (int)SC_OK, status); }
 
 // Offsets are 64-bit, whereas CUDA numbers its threads as unsigned.
 SC_INLINE int64_t sc_place(unsigned number) { return number; }
@@ -85,25 +82,25 @@ SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) {
   return both.bits != -1;
 }
 
-SC_INLINE void sc_prefetch(const void *, int64_t) {}
+#define sc_prefetch(array, index) ((void)(array), (void)(index))
 
 SC_INLINE int64_t sc_product(int64_t a, int64_t b) { return a * b; }
 
 // All threads of the grid share each pass. Nothing is read outside the arrays, whatever they hold.
-static inline void sc_vet_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent) {
+static inline void sc_validate_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent) {
   if (count > length) return sc_fail(context, SC_CORRUPT);
   for (int64_t p = sc_thread(); p < count; p += sc_threads())
     if (crd[p] < 0 || crd[p] >= extent) sc_fail(context, SC_CORRUPT);
 }
 
 // A nonzero `unsorted` is the status for a descent anywhere but at the start of a segment.
-static inline void sc_vet_segments_INTEGER(sc_context *context, const INTEGER_t *pos, const INTEGER_t *crd, int64_t parents,
+static inline void sc_validate_segments_INTEGER(sc_context *context, const INTEGER_t *pos, const INTEGER_t *crd, int64_t parents,
                                            int64_t length, int64_t extent, int unsorted, int64_t) {
   int64_t count = pos[parents];
   if (pos[0] != 0 || count > length) return sc_fail(context, SC_CORRUPT);
   for (int64_t row = sc_thread(); row < parents; row += sc_threads())
     if (pos[row + 1] < pos[row]) sc_fail(context, SC_CORRUPT);
-  sc_vet_coordinates_INTEGER(context, crd, count, length, extent);
+  sc_validate_coordinates_INTEGER(context, crd, count, length, extent);
   for (int64_t p = sc_thread() + 1; unsorted && p < count; p += sc_threads())
     if (crd[p] <= crd[p - 1] && pos[sc_search_INTEGER(pos, 0, parents, p)] != p) sc_fail(context, unsorted);
 }

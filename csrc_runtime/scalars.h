@@ -76,6 +76,16 @@ static inline INTEGER_t sc_power_INTEGER(INTEGER_t base, INTEGER_t exponent) {
 
 SC_INLINE SCALAR_t sc_relu_SCALAR(SCALAR_t x) { return sc_maximum_SCALAR(x, 0); }
 
+SC_INLINE SCALAR_t sc_abs_SCALAR(SCALAR_t x) { return x; } // of a bool
+
+SC_INLINE SCALAR_t sc_conj_SCALAR(SCALAR_t x) { return x; }
+
+SC_INLINE SCALAR_t sc_real_SCALAR(SCALAR_t x) { return x; }
+
+SC_INLINE SCALAR_t sc_imag_SCALAR(SCALAR_t x) { return (void)x, 0; }
+
+SC_INLINE bool sc_isnan_SCALAR(SCALAR_t x) { return (void)x, false; }
+
 SC_INLINE bool sc_isnan_FLOAT(FLOAT_t x) { return x != x; }
 
 SC_INLINE FLOAT_t sc_maximum_FLOAT(FLOAT_t a, FLOAT_t b) { return sc_unlikely(b != b) ? b : b > a ? b : a; }

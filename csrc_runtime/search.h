@@ -19,6 +19,8 @@ static inline int64_t sc_seek_INTEGER(const INTEGER_t *crd, int64_t start, int64
   return sc_search_INTEGER(crd, start, start + stride < end ? start + stride : end, target);
 }
 
+#define SC_GALLOP_COST 24LL // entries that can be looked up in a dense row in the time of one sc_seek
+
 // Where the searches of the last call ended, in their order. A hint is checked, so it may hold anything.
 // One thread goes through them: a refill that searches has no parallel loop.
 typedef struct {

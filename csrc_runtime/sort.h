@@ -96,13 +96,13 @@ static void sc_deal(const sc_assembly *assembly, sc_entries *dealt, sc_index (*n
   const sc_index *crd = entries->crd[0];
   const sc_span span = sc_span_of(crd, entries->count);
   const int shift = span.bits > bits ? span.bits - bits : 0;
-  SC_OMP(parallel for num_threads(team))
+#pragma omp parallel for num_threads(team)
   for (int64_t thread = 0; thread < team; thread++)
     for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p++)
       next[thread][(crd[p] - span.low) >> shift]++;
   for (sc_index bucket = 0, start = 0; bucket < 1 << bits; bucket++)
     for (int64_t thread = 0; thread < team; thread++) start = sc_open(&next[thread][bucket], start);
-  SC_OMP(parallel for num_threads(team))
+#pragma omp parallel for num_threads(team)
   for (int64_t thread = 0; thread < team; thread++)
     for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p += SC_BATCH) {
       sc_index places[SC_BATCH];
@@ -123,10 +123,10 @@ static void sc_sort(sc_context *context, sc_assembly *assembly, int64_t threads)
   sc_index(*ends)[SC_BUCKETS] = (sc_index(*)[SC_BUCKETS])sc_zeroed(context, team, sizeof *ends);
   if (ends && sc_reserve(context, &assembly->repeats, count, 1) && sc_set_capacity(context, assembly, &dealt, count)) {
     sc_deal(assembly, &dealt, ends, bits, team);
-    SC_OMP(parallel num_threads(team) reduction(+ : repeated))
+#pragma omp parallel num_threads(team) reduction(+ : repeated)
     {
       sc_buffer scratch = {0};
-      SC_OMP(for schedule(dynamic) nowait)
+#pragma omp for schedule(dynamic) nowait
       for (int bucket = 0; bucket < 1 << bits; bucket++) {
         int64_t first = bucket ? ends[team - 1][bucket - 1] : 0, size = ends[team - 1][bucket] - first;
         if (size && sc_reserve(context, &scratch, 2 * size, sizeof(sc_index)))
@@ -152,7 +152,7 @@ static void sc_keep_last(sc_assembly *assembly, int64_t threads) {
   const int64_t count = sc_repeats_end(assembly);
   const uint8_t *repeats = (const uint8_t *)assembly->repeats.data;
   threads = sc_team(threads, count / 4, 1);
-  SC_OMP(parallel for schedule(dynamic) num_threads(threads))
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
   for (int64_t array = assembly->levels; array >= 0; array--) {
     char *data = count ? sc_elements(assembly, entries, array, 0) : 0;
     SC_WITH_SIZE(sc_element_size(assembly, array), for (int64_t p = 1, kept = 0; p < count; p++) {

@@ -1,30 +1,32 @@
 // Sharing work among threads.
 
-#ifdef _OPENMP
-#include <omp.h>
-#define SC_OMP(directive) SC_PRAGMA(omp directive)
-#else
-#define SC_OMP(directive)
-#endif
+#define SC_ROW_COST 4LL // an iteration's own overhead, in entries
 
-// A request for 0 threads means as many as OpenMP offers.
-static inline int64_t sc_threads(int64_t requested) {
+#define SC_THREAD_WORK 8192 // entries' worth of work that pays for waking a thread
+
+// How many of the `threads` (0: of all there are) to wake for `amount` entries of `grain` operations each.
+static inline int64_t sc_team(int64_t threads, int64_t amount, int64_t grain) {
 #ifdef _OPENMP
   extern int omp_get_max_threads(void);
-  return requested > 0 ? requested : omp_get_max_threads();
-#else
-  return requested * 0 + 1;
+  if (threads <= 0) threads = omp_get_max_threads();
 #endif
+  double useful = (double)amount * (1 + grain / 8) / SC_THREAD_WORK; // an entry costs about 8 operations
+  return useful < 1 || threads < 1 ? 1 : useful < threads ? (int64_t)useful : threads;
 }
 
-// How many threads are worth waking for `amount` units of work of `grain` operations each.
-static inline int64_t sc_team(int64_t threads, int64_t amount, int64_t grain) {
-  int64_t useful = sc_product(amount, 1 + grain / 8) / 8192;
-  return useful < 1 ? 1 : useful < threads ? useful : threads;
-}
+static inline int64_t sc_threads(int64_t requested) { return sc_team(requested, INT64_MAX, 1); }
 
-// From one thread's `count` elements to the next's. The gap is wide, as processors fetch several lines ahead.
-static inline int64_t sc_apart(int64_t count, int64_t size) { return count > INT64_MAX / 2 ? count : count + 512 / size; }
+#define SC_PARTS_PER_THREAD 16
+
+// For threads that take parts as they come free.
+static inline int64_t sc_small_parts(int64_t team) { return team > 1 ? team * SC_PARTS_PER_THREAD : 1; }
+
+#define SC_APART_BYTES 512 // wide, as processors fetch several lines ahead
+
+// From one thread's `count` elements to the next's.
+static inline int64_t sc_apart(int64_t count, int64_t size) {
+  return count > INT64_MAX / 2 ? count : count + SC_APART_BYTES / size;
+}
 
 // total * part / parts, without overflow.
 static inline int64_t sc_share(int64_t total, int64_t part, int64_t parts) {

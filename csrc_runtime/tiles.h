@@ -1,6 +1,10 @@
 // The built-in intrinsics. Each takes the extents, and then a pointer and strides for each operand.
 // They are always inlined into a call whose extents are constant, so their tests and short loops vanish.
 
+#define SC_PRAGMA(text) _Pragma(#text)
+
+#define SC_UNROLL(n) SC_PRAGMA(GCC unroll n)
+
 // Up to 6 rows by 4 vectors of C stay in registers while k runs.
 SC_INLINE void sc_gemm_registers_VECTOR(int64_t rows, int64_t vectors, int64_t k, ELEMENT_t *C, int64_t C_m,
                                         const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k) {

@@ -1,14 +1,15 @@
 // Vectors, by the extension that GCC and Clang share. It needs no header and serves any processor.
-// A name that ends in VECTOR is a template, with LANES lanes of ELEMENT_t and comparisons of MASK_t.
+// A name that ends in VECTOR is a template, with LANES lanes of ELEMENT_t in BYTES bytes, and comparisons of MASK_t.
 
-typedef ELEMENT_t sc_VECTOR __attribute__((vector_size(LANES * sizeof(ELEMENT_t)), aligned(sizeof(ELEMENT_t))));
-#pragma GCC diagnostic ignored "-Wpsabi"
+typedef ELEMENT_t sc_VECTOR __attribute__((vector_size(BYTES), aligned(sizeof(ELEMENT_t))));
 
 SC_INLINE VECTOR_t sc_splat_VECTOR(ELEMENT_t x) { return (VECTOR_t){EACH_LANE(x)}; }
 
 SC_INLINE VECTOR_t sc_blend_VECTOR(MASK_t mask, VECTOR_t chosen, VECTOR_t otherwise) {
   return (VECTOR_t)((mask & (MASK_t)chosen) | (~mask & (MASK_t)otherwise));
 }
+
+static inline VECTOR_t sc_masked_VECTOR(MASK_t mask, VECTOR_t x) { return (VECTOR_t)(mask & (MASK_t)x); }
 
 SC_INLINE MASK_t sc_is_marked_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != 0); }
 
@@ -37,7 +38,7 @@ SC_INLINE uint16_t sc_second_of_pair(const uint16_t *pair) { return sc_pair(pair
 #ifdef __clang__
 #define SC_BY_LANE
 #else
-#define SC_BY_LANE SC_UNROLL(1)
+#define SC_BY_LANE _Pragma("GCC unroll 1")
 #endif
 
 // A NaN in `a` stays, and one in `b` sets every bit.
@@ -57,8 +58,8 @@ SC_INLINE VECTOR_t sc_relu_VECTOR(VECTOR_t x) { return sc_blend_VECTOR((MASK_t)(
 
 SC_INLINE VECTOR_t sc_abs_VECTOR(VECTOR_t x) { return sc_blend_VECTOR((MASK_t)(x > 0), x, 0 - x); }
 
-// Lane l is combined with lane l + LANES / 2, and so on down, so the additions form a short tree.
-SC_INLINE ELEMENT_t sc_fold_add_VECTOR(VECTOR_t x) {
+// The sum of all lanes. The upper half is added to the lower, and so on down, which makes a short tree.
+static inline ELEMENT_t sc_fold_add_VECTOR(VECTOR_t x) {
 #if LANES > 4
   union { VECTOR_t whole; HALF_t half[2]; } parts = {x};
   return sc_fold_add_HALF(parts.half[0] + parts.half[1]);

@@ -1,6 +1,6 @@
 """Where each tensor lives, and how little of it has to exist there at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -54,11 +54,9 @@ class Buffer:
     def has_flag_array(self) -> bool:
         return self.flags is not None and not self.mark
 
-    @property
-    def flag_windows(self) -> tuple[Window, ...]:
-        return tuple(
-            window for window in self.windows if window.dimension in (self.flags or ()) or window.counter
-        )
+    def flagged(self, windows: Iterable[Window]) -> tuple[Window, ...]:
+        """Those of its `windows` by which the flags are indexed."""
+        return tuple(window for window in windows if window.dimension in (self.flags or ()) or window.counter)
 
     def path(self, access: Access) -> AccessPath | None:
         if self.layout is None:

@@ -32,7 +32,9 @@ class Outside:
 
 @dataclass(frozen=True, slots=True)
 class Artifact:
-    source: str
+    source: str  # it compiles by itself
+    code: str  # the same without the functions in `support`, which are compiled once for all kernels
+    support: tuple[str, ...]
     parameters: tuple[Parameter, ...]
     allocates: bool
     checks_late: bool  # it may find an operand corrupt after it has begun to write

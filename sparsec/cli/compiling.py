@@ -17,9 +17,9 @@ from sparsec.runtime.variants import Family
 
 if TYPE_CHECKING:
     from sparsec.backends.artifact import Artifact
+    from sparsec.compilation import Compilation
     from sparsec.ir.notation.nodes import Program
     from sparsec.ir.variant import Variant
-    from sparsec.pipeline import Compilation
 
 _Shapes = dict[str, tuple[int, ...]]
 
@@ -32,9 +32,7 @@ class Compiled:
 
     @cached_property
     def artifact(self) -> Artifact:
-        from sparsec.pipeline import artifact_of
-
-        return artifact_of(self.compilation)
+        return self.compilation.artifact()
 
     def stage(self, name: str) -> str:
         return self.compilation.stage(name).rstrip("\n") + "\n"

@@ -1,17 +1,19 @@
 """Gives every expression its NumPy type, with each conversion made an explicit cast."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparsec.errors import NotationError, OperandError, pointing
+from sparsec.frontend.extents import Extents
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Affine
 from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, WEAK_INT, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Literal, Program, Reduce, Statement, Stored
 from sparsec.ir.notation.printer import show
+from sparsec.ir.variant import Variant
 
 
 class Typer:
@@ -152,6 +154,27 @@ def _fold(node: Expr) -> Expr:
         return node
     value = node.operator.evaluate([c.value for c in constants], [c.dtype for c in constants], node.dtype)
     return node if value is None else Literal(value, node.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    statements: list[Statement]
+    shapes: dict[str, tuple[Affine, ...]]
+    ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
+
+
+def type_program(program: Program, extents: Extents, variant: Variant) -> Typed:
+    constants = {symbol: Affine.of(value) for symbol, value in variant.constants}
+    shapes = {
+        name: tuple(Affine.of(s).substitute(constants) for s in own)
+        for name, own in extents.of_tensor.items()
+    }
+    typer = Typer({operand.tensor: operand.dtype for operand in variant.operands}, shapes)
+    if variant.dtype is not None:
+        typer.casts = {
+            name: DType(variant.dtype) for name in typer.types if name not in program.index_tensors
+        }
+    return Typed(type_statements(program, typer), shapes, typer.ranges)
 
 
 def type_statements(program: Program, typer: Typer) -> list[Statement]:

@@ -120,7 +120,3 @@ def bounds(dtype: str) -> tuple[Number, Number]:
     if dtype in FLOATS:
         return -np.inf, np.inf
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-
-
-def itemsize(dtype: str) -> int:
-    return DType(dtype).itemsize

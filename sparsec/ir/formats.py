@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.ir.loops import nodes as ir
+from sparsec.ir import loops as ir
+from sparsec.ir.algebra import Operator
 
 Indices = NDArray[Any]
-Check = tuple[str, tuple[ir.Expr, ...]]  # a runtime function and its arguments
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +60,7 @@ class Validation:
     parents: ir.Expr  # the number of positions in the level above
     length: ir.Expr  # how many coordinates the arrays really hold
     coordinates: bool  # whether to look at them; if not, the loops do
-    unsorted: int  # the status for segments that do not ascend, or 0 if they need not
-    threads: ir.Expr
+    unsorted: ir.Expr  # the status for segments that do not ascend, or none if they need not
 
 
 @dataclass(frozen=True)
@@ -111,14 +110,14 @@ class Level:
         return fields["crd"][position]
 
     def search(
-        self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str
+        self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: Operator
     ) -> ir.Expr:
         """The first position in `[start, end)` whose coordinate is at least `target`, else `end`."""
         return search(how, fields["crd"], start, end, target)
 
-    def validate(self, fields: Fields, validation: Validation) -> list[Check]:
-        """The calls that vet this level in an unchecked operand."""
-        return []
+    def validate(self, fields: Fields, validation: Validation) -> ir.Body:
+        """The statements that validate this level in an operand that is not trusted."""
+        return ()
 
     def pack(self, entries: Packing) -> Packed:
         raise NotImplementedError
@@ -131,9 +130,9 @@ class Level:
 LEVELS: dict[str, type[Level]] = {}  # every subclass, under the name by which format text asks for it
 
 
-def search(how: str, array: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr) -> ir.Expr:
-    """`how` is "search" for bisection, or "seek" for galloping when the target is likely near."""
-    return ir.Call(f"sc_{how}_{array[0].dtype}", (array, start, end, target))
+def search(how: Operator, array: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr) -> ir.Expr:
+    """`how` is `ir.SEARCH`, or `ir.SEEK` if the target is probably near."""
+    return ir.Op(how, (array, start, end, target), ir.INDEX)
 
 
 def running_total(parents: Indices, parent_count: int) -> Indices:

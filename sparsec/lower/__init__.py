@@ -1,1 +1,1 @@
-"""Blocks become loops: here coordinates turn into positions, and domains into co-iteration."""
+"""From blocks to loops: coordinates become positions, and loops over sparse levels become merges."""

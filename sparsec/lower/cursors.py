@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from sparsec.analysis.domains import Traversal
 from sparsec.analysis.paths import AccessPath
+from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine
-from sparsec.ir.loops import nodes as ir
+from sparsec.ir.algebra import Operator
 from sparsec.lower import values
 from sparsec.lower.scope import Position, Scope
 
@@ -19,7 +20,7 @@ def segment(scope: Scope, path: AccessPath) -> tuple[ir.Expr, ir.Expr]:
     """The positions of the last level of `path` under its parent. An absent parent has none."""
     parent = scope.position(path.parent)
     start, end = path.last.level.segment(scope.fields(path), parent.start, parent.end)
-    there = scope.unless_known(parent.present)
+    there = scope.has(path.parent)
     return ir.select(there, start, ir.ZERO), ir.select(there, end, ir.ZERO)
 
 
@@ -30,7 +31,7 @@ def coordinate_at(scope: Scope, path: AccessPath, position: ir.Expr) -> ir.Expr:
 
 
 def find(
-    scope: Scope, path: AccessPath, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str = "search"
+    scope: Scope, path: AccessPath, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: Operator = ir.SEARCH
 ) -> ir.Expr:
     return path.last.level.search(
         scope.fields(path), scope.position(path.parent).start, start, end, target, how
@@ -40,7 +41,7 @@ def find(
 def wanted(scope: Scope, path: AccessPath) -> ir.Expr:
     """The coordinate that the subscript of the last step asks for."""
     step = path.last
-    if (half := step.half(scope.bindings)) in scope.bindings.known:
+    if (half := step.half(scope.bindings)) and half in scope.bindings.known:
         return scope.values[half]
     whole = values.coordinate(scope, step.subscript)
     return ir.remainder(whole, step.block) if step.part == "%" else ir.quotient(whole, step.block)
@@ -60,7 +61,7 @@ def settle(
     present = scope.let(name_of(path, "has_"), present)
     run_end = start + 1
     if path.last.repeats:
-        run_end = scope.let(name_of(path, "p", "_next"), find(scope, path, start, end, target + 1, "seek"))
+        run_end = scope.let(name_of(path, "p", "_next"), find(scope, path, start, end, target + 1, ir.SEEK))
     scope.positions[path] = Position(start, run_end, present)
 
 
@@ -91,7 +92,7 @@ def _locate(scope: Scope, path: AccessPath) -> None:
     found, hints = find(scope, path, start, end, target), scope.memory[path.owner].hints
     if hints is not None and not path.last.repeats:  # a hint could point into the middle of a run
         crd = scope.fields(path)["crd"]
-        found = ir.Call(f"sc_recall_{crd[0].dtype}", (crd, start, end, target, hints))
+        found = ir.call("sc_recall", crd, start, end, target, hints, of=crd.scalar)
     settle(scope, path, scope.let(name_of(path, "p"), found), end, target)
 
 
@@ -139,7 +140,7 @@ class Cursor:
         target = lowest(scope, self.traversal, iteration)
         scope.emit(
             ir.Assign(
-                self.position, find(scope, self.traversal.path, self.position, self.end, target, "seek")
+                self.position, find(scope, self.traversal.path, self.position, self.end, target, ir.SEEK)
             )
         )
 

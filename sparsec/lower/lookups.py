@@ -8,16 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sparsec.analysis.paths import AccessPath
+from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Entries, Part
 from sparsec.ir.blocks.nodes import Site, blocks_in
 from sparsec.ir.blocks.tensors import Scratch
-from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
-
-_SKEW = 24  # entries that can be looked up in the time of one gallop
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +52,7 @@ def _is_index(path: AccessPath) -> bool:
 
 def _source(scope: Scope, access: Access, walked: AccessPath) -> AccessPath | None:
     """The segment that was scattered into the tensor of `access`, if `walked` subscripts it."""
-    if not isinstance(scope.unit.context.tensors[access.tensor], Scratch):
+    if not isinstance(scope.context.tensors[access.tensor], Scratch):
         return None
     copy = scope.analysis.writers[access.tensor].block
     path = scope.analysis.path(copy.value) if isinstance(copy.value, Access) else None
@@ -66,23 +64,23 @@ def _source(scope: Scope, access: Access, walked: AccessPath) -> AccessPath | No
 
 
 def gallop(
-    scope: Scope, lookup: Lookup, turn: Callable[[Scope, ir.Expr], ir.Body]
+    scope: Scope, lookup: Lookup, iteration: Callable[[Scope, ir.Expr], ir.Body]
 ) -> tuple[ir.Expr, ir.Body]:
-    """When to gallop, and the loop that does. `turn` gives one iteration of the loop that it replaces."""
-    scope.unit.merged |= {lookup.walked.owner, lookup.scattered.owner}
+    """When to gallop, and the loop that does. `iteration` gives one of the loop that it replaces."""
+    scope.unit.merged.update([lookup.walked.owner, lookup.scattered.owner])
     start, end = cursors.segment(scope, lookup.walked)
     first, last = cursors.segment(scope, lookup.scattered)
-    outer, entry = scope.child(), scope.unit.var(cursors.name_of(lookup.scattered, "p"))
+    outer, entry = scope.child(), ir.Var(cursors.name_of(lookup.scattered, "p"))
     position = outer.variable(cursors.name_of(lookup.walked, "p"), start)
     inner, wanted = outer.child(), cursors.coordinate_at(scope, lookup.scattered, entry)
     inner.emit(
-        ir.Assign(position, cursors.find(inner, lookup.walked, position, end, wanted, "seek")),
-        *ir.when(ir.negate(ir.less(position, end)), [ir.Jump("break")]),
+        ir.Assign(position, cursors.find(inner, lookup.walked, position, end, wanted, ir.SEEK)),
+        *ir.when(ir.negate(ir.less(position, end)), [ir.Break()]),
     )
     if lookup.chunk is None:
-        inner.emit(*turn(inner, position), ir.Assign(position, position + 1))
+        inner.emit(*iteration(inner, position), ir.Assign(position, position + 1))
     else:
         chunk = inner.let("chunk", ir.quotient(position - start, lookup.chunk))
-        inner.emit(*turn(inner, chunk), ir.Assign(position, start + (chunk + 1) * lookup.chunk))
+        inner.emit(*iteration(inner, chunk), ir.Assign(position, start + (chunk + 1) * lookup.chunk))
     outer.emit(ir.For(entry, first, last, inner.body))
-    return ir.less((last - first + 2) * _SKEW, end - start), outer.body
+    return ir.less((last - first + 2) * ir.Named("SC_GALLOP_COST"), end - start), outer.body

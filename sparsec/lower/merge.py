@@ -1,114 +1,118 @@
 """Co-iteration with one body: the next coordinate is the loop's formula over the cursors' heads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from sparsec.analysis.domains import Below, Driver, Traversal
-from sparsec.ir.loops import nodes as ir
+from sparsec.analysis.domains import Below, Driver, Traversal, Whenever
+from sparsec.ir import loops as ir
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation.support import Formula, all_of
 from sparsec.lower import cursors, values
 from sparsec.lower.cursors import Cursor
 from sparsec.lower.scope import Position, Scope
 
-# Given a scope, the iteration and a function that takes the cursors' positions, it emits the body.
-Enter = Callable[[Scope, ir.Expr, Callable[[Scope], None]], None]
 
+class Merge:
+    """The loop over the iterations from `start` on that `drivers` allows. `followers` only keep up with it."""
 
-def _next(formula: Formula[Driver], head: Callable[[Driver], ir.Expr]) -> ir.Expr:
-    heads = [_next(part, head) if isinstance(part, Formula) else head(part) for part in formula.parts]
-    return (ir.minimum if formula.is_union else ir.maximum)(*heads) if heads else ir.END
+    def __init__(
+        self,
+        scope: Scope,
+        name: str,
+        drivers: Formula[Driver],
+        followers: Sequence[Traversal],
+        start: ir.Expr,
+    ) -> None:
+        self.name, self.drivers = name, drivers
+        atoms = list(dict.fromkeys(drivers.atoms()))
+        self.traversals = [driver for driver in atoms if isinstance(driver, Traversal)]
+        self.cursors = {
+            t: Cursor.open(scope, t, start) for t in dict.fromkeys([*self.traversals, *followers])
+        }
+        # With exact cursors, each steps past its entry. Otherwise an entry can serve several iterations.
+        is_stepping = all(isinstance(driver, Traversal) and driver.is_exact for driver in atoms)
+        self.upcoming = None if is_stepping else scope.variable(f"{name}_next", start)
+        self.settled = {
+            d: scope.let("open", _settled(scope, d)) for d in atoms if not isinstance(d, Traversal)
+        }
+        # No head of a pure union lies before the minimum, so only the other cursors have to catch up.
+        self.leading = drivers.parts if drivers.is_union or len(drivers.parts) == 1 else ()
 
+    def loop(
+        self, scope: Scope, stop: ir.Expr, enter: Callable[[Scope, ir.Expr, Callable[[Scope], None]], None]
+    ) -> ir.While:
+        """`enter` emits the body, given the iteration and a function that takes the cursors' positions."""
+        inner = scope.child()
+        heads = {driver: self._head(inner, driver) for driver in dict.fromkeys(self.drivers.atoms())}
+        following = _next(self.drivers, heads)
+        iteration = inner.variable(
+            self.name, ir.call("sc_opaque", following) if len(heads) > 1 else following
+        )
+        inner.emit(*ir.when(ir.negate(ir.less(iteration, stop)), [ir.Break()]))
+        runs: dict[Traversal, Position] = {}
+        for traversal, cursor in self.cursors.items():
+            if traversal not in self.leading or not traversal.is_exact:
+                cursor.seek(inner, iteration)
+            if self.upcoming is None and traversal in self.traversals:
+                head = heads[traversal] if traversal in self.leading else cursor.head(inner)
+                runs[traversal] = self._run(inner, cursor, head, iteration)
 
-def merge(
-    scope: Scope,
-    name: str,
-    drivers: Formula[Driver],
-    followers: Sequence[Traversal],
-    start: ir.Expr,
-    stop: ir.Expr,
-    enter: Enter,
-) -> ir.While:
-    """The loop over the iterations in `[start, stop)` that `drivers` allows."""
-    traversals = [driver for driver in dict.fromkeys(drivers.atoms()) if isinstance(driver, Traversal)]
-    opened = {
-        traversal: Cursor.open(scope, traversal, start)
-        for traversal in dict.fromkeys([*traversals, *followers])
-    }
-    # With exact cursors, each steps past its entry. Otherwise an entry can serve several iterations.
-    stepping = all(isinstance(driver, Traversal) and driver.is_exact for driver in drivers.atoms())
-    upcoming = None if stepping else scope.variable(f"{name}_next", start)
-    settled = {
-        d: scope.let("open", _is_open(scope, d)) for d in drivers.atoms() if not isinstance(d, Traversal)
-    }
+        def arrive(at: Scope) -> None:
+            for traversal, cursor in self.cursors.items():
+                if traversal in runs:
+                    at.positions[traversal.path] = runs[traversal]
+                else:
+                    cursor.arrive(at)
+            if self.upcoming is None and len(self.leading) == len(runs):
+                at.assume(ir.either(*(run.present for run in runs.values())))
 
-    turn = scope.child()
-    heads: dict[Driver, ir.Expr] = {}
-    for driver in dict.fromkeys(drivers.atoms()):
+        enter(inner, iteration, arrive)
+        if self.upcoming is not None:
+            inner.emit(ir.Assign(self.upcoming, iteration + 1))
+        for traversal, run in runs.items():
+            is_sure = traversal.path.last.repeats or run.present == ir.TRUE
+            inner.emit(ir.Assign(run.start, run.end if is_sure else run.start + run.present))
+        return ir.While(ir.TRUE, inner.body)
+
+    def _head(self, scope: Scope, driver: Driver) -> ir.Expr:
+        """The next iteration that `driver` allows."""
+        upcoming = self.upcoming
         if isinstance(driver, Traversal):
             if upcoming is not None:
-                opened[driver].seek(turn, upcoming)
-            heads[driver] = turn.let(
-                cursors.name_of(driver.path, "head_"), opened[driver].head(turn, upcoming)
+                self.cursors[driver].seek(scope, upcoming)
+            return scope.let(
+                cursors.name_of(driver.path, "head_"), self.cursors[driver].head(scope, upcoming)
             )
-        else:
-            assert upcoming is not None
-            is_open = ir.less(upcoming, settled[driver]) if isinstance(driver, Below) else settled[driver]
-            is_single = isinstance(driver, Below) and driver.only_last
-            heads[driver] = ir.select(is_open, settled[driver] - 1 if is_single else upcoming, ir.END)
-    following = _next(drivers, heads.__getitem__)
-    iteration = turn.variable(name, ir.Call("sc_opaque", (following,)) if len(heads) > 1 else following)
-    turn.emit(*ir.when(ir.negate(ir.less(iteration, stop)), [ir.Jump("break")]))
-
-    # No head of a pure union lies before the minimum, so only the other cursors have to catch up.
-    leading = [part for part in drivers.parts if drivers.is_union or len(drivers.parts) == 1]
-    # The rows of stencils interleave alike, so there a predicted branch beats waiting for each comparison.
-    is_regular = drivers.is_union and all(
-        scope.analysis.locality(traversal.path) == "regular" for traversal in traversals
-    )
-    present: dict[Traversal, ir.Expr] = {}
-    for traversal, cursor in opened.items():
-        if traversal not in leading or not traversal.is_exact:
-            cursor.seek(turn, iteration)
-        if stepping and traversal in traversals:
-            head = heads[traversal] if traversal in leading else cursor.head(turn)
-            has = ir.TRUE if drivers == all_of([traversal]) else ir.equal(head, iteration)
-            has = ir.Call("sc_foreseen", (has,), "bool") if is_regular else has
-            present[traversal] = turn.let(cursors.name_of(traversal.path, "has_"), has)
-
-    advances: list[ir.Stmt] = [ir.Assign(upcoming, iteration + 1)] if upcoming else []
-    runs: dict[Traversal, ir.Expr] = {}
-    for traversal, has in present.items():
-        cursor = opened[traversal]
-        after = cursor.position + has if has != ir.TRUE else cursor.position + 1
-        if traversal.path.last.repeats:
-            following = cursors.find(
-                turn,
-                traversal.path,
-                cursor.position,
-                cursor.end,
-                cursors.lowest(turn, traversal, iteration + 1),
-                "seek",
+        assert upcoming is not None
+        settled = self.settled[driver]
+        if isinstance(driver, Below):
+            return ir.select(
+                ir.less(upcoming, settled), settled - 1 if driver.only_last else upcoming, ir.END
             )
-            after = runs[traversal] = turn.let(cursors.name_of(traversal.path, "p", "_next"), following)
-        advances.append(ir.Assign(cursor.position, after))
+        return ir.select(settled, upcoming, ir.END)
 
-    def arrive(inner: Scope) -> None:
-        for traversal, cursor in opened.items():
-            if traversal in present:
-                inner.positions[traversal.path] = Position(
-                    cursor.position, runs.get(traversal, cursor.position + 1), present[traversal]
-                )
-            else:
-                cursor.arrive(inner)
-        if stepping and len(leading) == len(present):
-            inner.assume(ir.either(*present.values()))
+    def _run(self, scope: Scope, cursor: Cursor, head: ir.Expr, iteration: ir.Expr) -> Position:
+        """The positions of a stepping cursor that belong to `iteration`."""
+        traversal, path = cursor.traversal, cursor.traversal.path
+        has = ir.TRUE if self.drivers == all_of([traversal]) else ir.equal(head, iteration)
+        # The rows of stencils interleave alike, so there a predicted branch beats waiting for each comparison.
+        if self.drivers.is_union and all(
+            scope.analysis.locality(t.path) == "regular" for t in self.traversals
+        ):
+            has = ir.call("sc_foreseen", has, dtype=BOOL)
+        has, end = scope.let(cursors.name_of(path, "has_"), has), cursor.position + 1
+        if path.last.repeats:
+            following = cursors.lowest(scope, traversal, iteration + 1)
+            end = cursors.find(scope, path, cursor.position, cursor.end, following, ir.SEEK)
+            end = scope.let(cursors.name_of(path, "p", "_next"), end)
+        return Position(cursor.position, end, has)
 
-    enter(turn, iteration, arrive)
-    turn.emit(*advances)
-    return ir.While(ir.TRUE, turn.body)
+
+def _next(formula: Formula[Driver], heads: Mapping[Driver, ir.Expr]) -> ir.Expr:
+    parts = [_next(part, heads) if isinstance(part, Formula) else heads[part] for part in formula.parts]
+    return (ir.minimum if formula.is_union else ir.maximum)(*parts) if parts else ir.END
 
 
-def _is_open(scope: Scope, driver: Driver) -> ir.Expr:
-    assert not isinstance(driver, Traversal)
+def _settled(scope: Scope, driver: Below | Whenever) -> ir.Expr:
     if isinstance(driver, Below):
         return values.value(scope, driver.limit)
     return values.condition(scope.child(), all_of([driver.condition]))

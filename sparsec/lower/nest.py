@@ -1,130 +1,108 @@
-"""Walks the tree of loops and blocks, allocating each temporary where it is first needed."""
+"""Walks the tree of loops and blocks, and lets each tensor's writer put its code around the nodes."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from sparsec.analysis.storage import Buffer
-from sparsec.ir.blocks.nodes import Address, Body, Group, Loop, Site, read, written
+from sparsec.analysis.marks import ignores_sign_of_zero
+from sparsec.analysis.tiles import BUILT_IN
+from sparsec.definitions import Intrinsic
+from sparsec.ir import algebra, dtypes
+from sparsec.ir import loops as ir
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks.nodes import Group, Loop, Node, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Input, Temporary
-from sparsec.ir.loops import nodes as ir
-from sparsec.lower import assembly, cursors, memory, refill, shares, speculation, threads, tiles
+from sparsec.lower import cursors, values
 from sparsec.lower.iteration import Iteration
+from sparsec.lower.presence import Cell, Summed
 from sparsec.lower.scope import Scope
-from sparsec.lower.statements import lower_block
+from sparsec.lower.tiles import lower_tile
+from sparsec.lower.writers import partials
+from sparsec.lower.writers.base import Writer
+from sparsec.lower.writers.grid import barrier
 
 
-def lower_body(
-    scope: Scope, body: Body, address: Address, above: tuple[Loop | Group, ...], only: slice = slice(None)
-) -> None:
-    """Lower the children `only` of the node at `address`."""
-    analysis, numbers = scope.analysis, range(len(body))[only]
-    local = [b for b in analysis.buffers.values() if b.scope == address and not isinstance(b.tensor, Input)]
-    uses = {n: read(body[n]) | written(body[n]) for n in numbers}
-    releases: dict[str, list[ir.Stmt]] = {}
-    for number in numbers:
-        node, assembled = body[number], []
-        if shares.is_needless(scope, node):
-            continue
-        filled = written(node) | shares.hosts(scope, node)
-        for buffer in (buffer for buffer in local if buffer.tensor.name in filled):
-            name, is_pipelined = (
-                buffer.tensor.name,
-                buffer.tensor.double_buffered and not buffer.tensor.is_state,
-            )
-            if name in scope.unit.refilled:
-                refill.begin(scope, buffer)
-            elif name not in releases and not is_pipelined:
-                releases[name] = _allocate(scope, buffer)
-                assembled += [name] * buffer.is_assembled
-        site = Site(node, (*address, number), above)
-        serial = [name for name in assembled if not _has_parallel_loop(analysis.writers[name], len(address))]
-        cursors.resolve(scope, analysis.paths(node))
-        inner = scope.child() if serial else scope
-        for name in serial:
-            assembly.open_part(inner, name, ir.ZERO)
-        lower_node(inner, site)
-        if (grid := scope.unit.grid) and grid.meets(address, number):
-            scope.emit(threads.barrier(grid, address))
-        for name in serial:
-            assembly.close_part(inner, name)
-        if serial:
-            scope.emit(ir.Section(f"Assemble {', '.join(serial)}.", inner.body))
-        for name in [b.tensor.name for b in local if b.tensor.name in scope.refills]:
-            refill.finish(scope, name)
-        for name in assembled:
-            assembly.finish(scope, name, ir.ONE if name in serial else scope.unit.threads)
-        for name in [
-            name
-            for name in releases
-            if not address and not any(name in uses[n] for n in numbers if n > number)
-        ]:
-            tensor = analysis.buffers[name].tensor
-            if isinstance(tensor, Temporary) and not tensor.outlives_loops and number != numbers[-1]:
-                scope.emit(*releases[name])
-                releases[name] = []
+class Nests:
+    def __init__(self, writers: Mapping[str, Writer]) -> None:
+        self.writers = writers
+        self.functions: dict[str, ir.Procedure] = {}  # the users' intrinsics that are called
+
+    def lower_body(self, scope: Scope, children: Sequence[Site]) -> None:
+        for site in children:
+            self.lower_node(scope, site)
+            if (grid := scope.unit.grid) and grid.meets(site.address[:-1], site.address[-1]):
+                scope.emit(barrier(grid, site.address[:-1]))
+
+    def lower_node(self, scope: Scope, site: Site) -> None:
+        if partials.initialises_host(scope, site.node):
+            return
+        depth, targets = len(site.above), written(site.node)
+        writers = [writer for name, writer in self.writers.items() if name in targets]
+        with ExitStack() as around:
+            for writer in writers:
+                if depth == len(writer.buffer.scope):
+                    around.enter_context(writer.whole(scope, site))
+                if depth == writer.strategy.row_depth:
+                    around.enter_context(writer.row(scope))
+                if depth == writer.strategy.element_depth and not isinstance(site.node, Block):
+                    around.enter_context(writer.entry(scope))
+            cursors.resolve(scope, scope.analysis.paths(site.node))
+            scope.emit(*self._statements(scope.child(), site, writers))
+
+    def _statements(self, scope: Scope, site: Site, writers: Sequence[Writer]) -> ir.Body:
+        match node := site.node:
+            case Block():
+                scope.guard(values.condition(scope, scope.analysis.home(node)))
+                writers[0].write(scope, site)
+            case Group():
+                scope.emit(
+                    ir.Comment(f"Block {node.name}{', a complete reduction' if node.inner_init else ''}.")
+                )
+                self.lower_body(scope, site.children())
+            case Loop(intrinsic=Intrinsic() as intrinsic) if (
+                node.phase != "init" or intrinsic not in BUILT_IN.values()
+            ):
+                if function := lower_tile(scope, site, partial(self._remainder, site=site, writers=writers)):
+                    self.functions[function.name] = function
+            case Loop():
+                Iteration(scope, site, writers, self.lower_body).lower(scope)
+        if total := _marked_sum(scope, site):
+            return (ir.Sum(total.value, isinstance(total, Summed), scope.body),)
+        return scope.body
+
+    def _remainder(self, scope: Scope, site: Site, writers: Sequence[Writer]) -> None:
+        """A tile that is too small for its intrinsic runs as plain loops."""
+        self.lower_body(scope, site.instead)
+        plain = replace(site, node=replace(site.loop, otherwise=()))
+        Iteration(scope, plain, writers, self.lower_body).lower(scope)
 
 
-def _allocate(scope: Scope, buffer: Buffer) -> list[ir.Stmt]:
-    if buffer.is_assembled:
-        return [assembly.begin(scope, buffer)]
-    if buffer.tensor.name in scope.unit.shares:
-        return shares.allocate(scope, buffer)
-    return memory.allocate(scope, buffer)
-
-
-def _has_parallel_loop(writer: Site, depth: int) -> bool:
-    return any(loop.mode == "parallel" for loop in writer.loops(depth))
-
-
-def lower_node(scope: Scope, site: Site) -> None:
-    """Lower a node, with what opens and closes a row or an entry of a sparse tensor around it."""
-    lower: Callable[[Scope], None] = partial(_lower_plain, site=site)
-    for name, stream in scope.streams.items():
-        if scope.analysis.writers[name].is_within(site.address):
-            depth, how = len(site.above), stream.strategy
-            if depth == how.element_depth and not isinstance(site.node, Block):
-                lower = partial(_wrapped, assembly.around_entry, name, lower)
-            if depth == how.row_depth and (how.counts_rows or how.kind == "workspace"):
-                lower = partial(_wrapped, assembly.around_row, name, lower)
-    for name, known in scope.refills.items():
-        is_row = known.by_rows and len(site.above) == known.strategy.row_depth
-        if is_row and scope.analysis.writers[name].is_within(site.address):
-            lower = partial(_wrapped, refill.around_row, name, lower)
-    lower(scope)
-
-
-def _wrapped(
-    around: Callable[[Scope, str, Callable[[Scope], None]], None],
-    name: str,
-    inner: Callable[[Scope], None],
-    scope: Scope,
-) -> None:
-    around(scope, name, inner)
-
-
-def _lower_plain(scope: Scope, site: Site) -> None:
-    node = site.node
-    if isinstance(node, Block):
-        loops = site.loops()
-        inner = scope.child()
-        inner.guard(threads.is_first(scope.unit.grid, site) if scope.unit.grid else ir.TRUE)
-        lower_block(inner, node, loops[-1] if loops else None)
-        return scope.emit(*inner.body)
-    if isinstance(node, Group):
-        inner = scope.child()
-        lower_body(inner, node.body, site.address, (*site.above, node))
-        return scope.emit(
-            ir.Section(f"Block {node.name}{', a complete reduction' * node.inner_init}.", inner.body)
+def _marked_sum(scope: Scope, site: Site) -> Cell | None:
+    """The total, if a loop at `site` adds up one whole index into a register, and marks would slow that."""
+    index = site.node.axis.roots if isinstance(site.node, Loop) else []
+    if (
+        len(index) != 1
+        or not _is_serial(site.node, index)
+        or any(index[0] in o.axis.roots for o in site.loops())
+    ):
+        return None
+    (block,) = blocks_in(site.node)
+    memory = scope.memory.get(block.target.tensor)
+    marked = {a.tensor for a in (block.target, *block.reads) if scope.analysis.buffers[a.tensor].mark == "-0"}
+    is_in_register = memory is not None and memory.values.dtype in dtypes.FLOATS and memory.flags is None
+    if marked and is_in_register and block.monoid is algebra.SUM and block.init is None:
+        return (
+            values.cell(scope, block.target)
+            if all(ignores_sign_of_zero(block, name) for name in marked)
+            else None
         )
-    if speculation.applies(scope, site):
-        return speculation.speculate(scope, site, lambda at: Iteration(at, site, lower_body).lower())
-    if node.intrinsic is None or (node.phase == "init" and node.intrinsic.init == "built in"):
-        return Iteration(scope, site, lower_body).lower()
+    return None
 
-    def remainder(rest: Scope) -> None:
-        lower_body(rest, node.otherwise, (*site.address, -1), site.above)
-        Iteration(rest, replace(site, node=replace(node, otherwise=())), lower_body).lower()
 
-    return tiles.lower_tile(scope, site, remainder)
+def _is_serial(node: Node, index: list[Variable]) -> bool:
+    """Whether `node` is one block, in loops over `index` alone that run in order."""
+    if not isinstance(node, Loop):
+        return isinstance(node, Block)
+    is_plain = node.mode in ("", "unroll") and not (node.first or node.otherwise or node.intrinsic)
+    return is_plain and node.axis.roots == index and len(node.body) == 1 and _is_serial(node.body[0], index)

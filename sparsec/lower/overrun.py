@@ -7,12 +7,13 @@ whole and masked, which spares the branches of a scalar remainder.
 from sparsec.analysis.domains import Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Buffer
+from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Entries, Part
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Scratch, Temporary
-from sparsec.ir.loops import nodes as ir
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply
 from sparsec.lower import ranges
@@ -22,7 +23,7 @@ from sparsec.lower.scope import Scope
 def reach(scope: Scope, site: Site, sole: Traversal | None) -> ir.Expr | None:
     """The counter of the loop at `site` may safely take any value below this."""
     axis, origin = site.loop.axis, ir.index(0)
-    if scope.unit.is_device:
+    if scope.unit.grid:
         return None
     if isinstance(axis, Part) and not axis.is_outer and isinstance(entries := axis.split.parent, Entries):
         if len(entries.axes) > 1 or not axis.split.factor or axis.split.outer not in scope.bindings.known:
@@ -79,9 +80,9 @@ def _is_harmless(scope: Scope, site: Site, block: Block, path: AccessPath) -> bo
         if index not in nodes.free_indices(access):
             return True
         if own in (None, path) and _holds_chunk(buffer, access, index, site.loop.axis):
-            return access.dtype != "bool"
+            return access.dtype is not BOOL
         is_whole = all(w.size == buffer.tensor.shape[w.dimension] and not w.counter for w in buffer.windows)
-        by_position = own == path and not buffer.windows and access.dtype != "bool" and buffer.flags is None
+        by_position = own == path and not buffer.windows and access.dtype is not BOOL and buffer.flags is None
         return by_position or (
             own is None and is_whole and (not buffer.scope or isinstance(buffer.tensor, Scratch))
         )

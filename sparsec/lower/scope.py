@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
-from typing import TYPE_CHECKING
+from typing import Any
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.grid import Grid
 from sparsec.analysis.partials import Partials
 from sparsec.analysis.paths import AccessPath
-from sparsec.ir.affine import Affine
-from sparsec.ir.blocks.axes import Bindings, Split
-from sparsec.ir.formats import Fields
-from sparsec.ir.loops import nodes as ir
-from sparsec.ir.notation.nodes import Access
+from sparsec.analysis.storage import Window
+from sparsec.ir import algebra
+from sparsec.ir import loops as ir
+from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.blocks.axes import Bindings
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.blocks.tensors import Declaration
+from sparsec.ir.dtypes import DType
+from sparsec.ir.formats import Fields, Slot
+from sparsec.ir.notation.nodes import Access, Expr
 from sparsec.ir.target import Target
-
-if TYPE_CHECKING:
-    from sparsec.lower.assembly import Stream
-    from sparsec.lower.borders import Border
-    from sparsec.lower.refill import Refill
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,114 +37,78 @@ ROOT = Position(ir.ZERO, ir.ONE)
 
 @dataclass(frozen=True, slots=True)
 class Memory:
+    """The variables that hold a tensor."""
+
     values: ir.Expr  # a pointer, or the variable itself for a single element
+    windows: tuple[Window, ...] = ()  # the dense dimensions by which `values` is indexed
     flags: ir.Expr | None = None
     levels: tuple[Fields, ...] = ()
     counts: tuple[ir.Expr, ...] = ()  # of the positions in each level of an operand
     base: ir.Expr = ir.ZERO  # the first position that is held
     hints: ir.Expr | None = None  # where the last call's searches for its entries ended
-    stride: ir.Expr | None = None  # from one thread's share to the next
-    picked: int = 0  # leading dimensions that the pointer has been moved along
+    stride: ir.Expr = ir.ZERO  # from one thread's partial results to the next's
 
 
-@dataclass
-class Owner:
-    """The kernel, or one thread of a parallel loop: it declares heap storage and frees it in the end."""
-
-    setup: list[ir.Stmt] = field(default_factory=list)
-    cleanup: list[ir.Stmt] = field(default_factory=list)
-
-
+@dataclass(frozen=True)
 class Unit:
-    """What is shared by the whole procedure."""
+    """What is the same throughout one procedure."""
 
-    def __init__(self, analysis: Analysis, target: Target) -> None:
-        self.analysis, self.context, self.target = analysis, analysis.context, target
-        self.status = ir.Var("context#", "sc_context")
-        self.context_pointer = ir.address(self.status)
-        self.grid: Grid | None = None  # of the stage that is being lowered for a GPU
-        self.threads = ir.Var("threads#")
-        self.routines: dict[str, ir.Routine] = {}
-        self.merged: set[str] = set()  # tensors whose order a merge relies on
-        self.results: list[ir.Stmt] = []  # they hand assembled outputs to the caller, once nothing can fail
-        self.refilled: dict[str, Memory] = {}  # outputs whose patterns the caller passes
-        self.shares: dict[str, Partials] = {}  # temporaries that have one for each thread
-        self._numbers = count()
-
-    @property
-    def is_device(self) -> bool:
-        return isinstance(self.context_pointer, ir.Var)
-
-    def var(self, name: str, dtype: str = ir.INDEX) -> ir.Var:
-        return ir.Var(f"{str(name).partition(chr(35))[0]}#{next(self._numbers)}", dtype)
-
-    def call(self, function: str, *arguments: ir.Expr | int, dtype: str = "void") -> ir.Call:
-        """A call of a runtime function that can allocate or fail."""
-        return ir.Call(
-            function,
-            (self.context_pointer, *(ir.Const(a) if isinstance(a, int) else a for a in arguments)),
-            dtype,
-        )
-
-    @property
-    def succeeding(self) -> ir.Expr:
-        return self.call("sc_ok", dtype="bool")
+    analysis: Analysis
+    target: Target
+    partials: Mapping[str, Partials] = field(default_factory=dict)
+    grid: Grid | None = None  # on a GPU
+    merged: set[str] = field(default_factory=set)  # it gains the tensors whose order a merge relies on
 
 
 @dataclass(frozen=True, slots=True)
 class _Guard:
     condition: ir.Expr
 
-    @property
-    def expected(self) -> ir.Expr:
-        """A number that serves as a mask is mostly a stored entry, and few of those are zero."""
-        is_nonzero = isinstance(self.condition, ir.Op) and self.condition.name == "cast"
-        return ir.Call("sc_likely", (self.condition,), "bool") if is_nonzero else self.condition
-
 
 @dataclass
 class Scope:
     unit: Unit
-    owner: Owner
     bindings: Bindings = field(default_factory=Bindings)
-    values: dict[str, ir.Expr] = field(default_factory=dict)  # of variables and extents
+    # Of loop variables, of the symbols for extents, and of the elements that have been loaded ahead.
+    values: dict[Variable | str | Access, ir.Expr] = field(default_factory=dict)
     positions: dict[AccessPath, Position] = field(default_factory=dict)
     memory: dict[str, Memory] = field(default_factory=dict)
-    loaded: dict[Access, ir.Expr] = field(default_factory=dict)  # elements that have a name
-    facts: set[object] = field(default_factory=set)  # conditions and atoms that are known to hold
-    spans: dict[str, tuple[ir.Expr, ir.Expr]] = field(
+    facts: set[ir.Expr | Expr] = field(default_factory=set)  # conditions that are known to hold
+    # The positions that an axis over entries counts, or the iterations that are one thread's.
+    spans: dict[Variable, tuple[ir.Expr, ir.Expr]] = field(default_factory=dict)
+    rows: dict[tuple[Variable, int], ir.Var] = field(
         default_factory=dict
-    )  # positions of entries; a thread's share
-    whole: dict[Split, ir.Expr] = field(
-        default_factory=dict
-    )  # splits of this extent whose tail was peeled off
-    bounded: dict[Split, ir.Expr] = field(default_factory=dict)  # the extent that limited each outer part
-    trackers: dict[tuple[str, int], ir.Var] = field(default_factory=dict)  # the current row of fused entries
-    streams: dict[str, Stream] = field(default_factory=dict)
-    refills: dict[str, Refill] = field(default_factory=dict)
-    borders: dict[str, Border] = field(default_factory=dict)
-    is_speculative: bool = False  # sums that are marked absent count as plain zeros
+    )  # reached by a loop over fused entries
     _statements: list[ir.Stmt | _Guard] = field(default_factory=list)
 
     @property
     def analysis(self) -> Analysis:
         return self.unit.analysis
 
+    @property
+    def context(self) -> Context:
+        return self.unit.analysis.context
+
     def child(self) -> Scope:
-        copies = {name: value.copy() for name, value in vars(self).items() if isinstance(value, dict | set)}
-        return replace(self, **copies, _statements=[])  # type: ignore[arg-type]
+        """It knows all that this one does, and has no statements yet."""
+        copies: dict[str, Any] = {
+            name: known.copy() for name, known in vars(self).items() if isinstance(known, dict | set)
+        }
+        return replace(self, **copies, _statements=[])
 
     def emit(self, *statements: ir.Stmt) -> None:
         self._statements += statements
 
     def guard(self, condition: ir.Expr) -> None:
         """Make all that follows in this scope depend on `condition`."""
-        self._statements.append(_Guard(condition))
+        # A number that serves as a mask is mostly a stored entry, and few of those are zero.
+        is_mask = ir.is_op(condition, algebra.CAST)
+        self._statements.append(_Guard(ir.apply(ir.LIKELY, condition) if is_mask else condition))
         self.assume(condition)
 
     def assume(self, condition: ir.Expr) -> None:
         self.facts.add(condition)
-        if isinstance(condition, ir.Op) and condition.name == "both":
+        if isinstance(condition, ir.Op) and condition.operator is ir.BOTH:
             for part in condition.arguments:
                 self.assume(part)
 
@@ -153,26 +117,24 @@ class Scope:
 
     @property
     def body(self) -> ir.Body:
-        body: list[ir.Stmt] = []
+        body: ir.Body = ()
         for statement in reversed(self._statements):
-            body = (
-                list(ir.when(statement.expected, body))
-                if isinstance(statement, _Guard)
-                else [statement, *body]
-            )
-        return tuple(body)
+            body = ir.when(statement.condition, body) if isinstance(statement, _Guard) else (statement, *body)
+        return body
 
     def let(self, name: str, value: ir.Expr) -> ir.Expr:
         """Name `value`, unless it is too simple to need it."""
         if isinstance(value, ir.Var | ir.Const):
             return value
-        var = self.unit.var(name, value.dtype)
-        self.emit(ir.Let(var, value))
+        self.emit(ir.Let(var := ir.Var(name, value.dtype), value))
         return var
 
     def variable(self, name: str, value: ir.Expr) -> ir.Var:
-        var = self.unit.var(name, value.dtype)
-        self.emit(ir.Let(var, value, mutable=True))
+        self.emit(ir.Let(var := ir.Var(name, value.dtype), value, mutable=True))
+        return var
+
+    def allocate(self, name: str, dtype: DType, count: ir.Expr, zeroed: bool = False) -> ir.Var:
+        self.emit(ir.Allocate(var := ir.Var(name, ir.Pointer(dtype)), count, zeroed))
         return var
 
     def least(self, value: Affine) -> ir.Expr:
@@ -180,12 +142,23 @@ class Scope:
         known, _ = self.bindings.separate(value)
         return sum((self.values[name] * scale for name, scale in known.terms), ir.index(known.constant))
 
-    def mark(self, tensor: str) -> str | None:
-        mark = self.analysis.buffers[tensor].mark
-        return None if mark == "-0" and self.is_speculative else mark
+    def size(self, windows: Iterable[Window], *leading: ir.Expr) -> ir.Expr:
+        return ir.product([*leading, *(self.least(window.size) for window in windows)])
+
+    def extent(self, tensor: Declaration, slot: Slot) -> ir.Expr:
+        """Of the coordinates in one level."""
+        return (
+            ir.Const(slot.block)
+            if slot.part == "%"
+            else ir.ceiling(self.least(tensor.shape[slot.dimension]), slot.block)
+        )
 
     def fields(self, path: AccessPath) -> Fields:
         return self.memory[path.owner].levels[len(path.steps) - 1]
 
     def position(self, path: AccessPath) -> Position:
         return self.positions[path] if path.steps else ROOT
+
+    def has(self, path: AccessPath) -> ir.Expr:
+        """Whether anything is stored at the end of `path`."""
+        return self.unless_known(self.position(path).present)

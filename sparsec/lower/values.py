@@ -5,22 +5,18 @@ from collections.abc import Sequence
 from sparsec.analysis.domains import Presence
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Window
-from sparsec.ir import algebra, dtypes
+from sparsec.ir import algebra
+from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine
-from sparsec.ir.algebra import Monoid, Operator
+from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.nodes import Loop, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
-from sparsec.ir.loops import nodes as ir
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.functions import IMAG
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Stored, Subscript
 from sparsec.ir.notation.support import Formula, Support, all_of, truth
+from sparsec.lower.presence import MARKED_BY, Cell, Flagged
 from sparsec.lower.scope import Scope
-
-
-def zero(dtype: str) -> ir.Const:
-    return ir.Const(dtypes.convert(0, dtype), dtype)
 
 
 def coordinate(scope: Scope, subscript: Subscript) -> ir.Expr:
@@ -31,7 +27,7 @@ def coordinate(scope: Scope, subscript: Subscript) -> ir.Expr:
     if subscript.known in ("in range", "permutation"):
         return value(scope, subscript.index)
     # A subscript that is out of range is reported by a block of its own. Here it only has to be safe.
-    return ir.Call("sc_clamp", (value(scope, subscript.index), scope.least(subscript.extent)))
+    return ir.call("sc_clamp", value(scope, subscript.index), scope.least(subscript.extent))
 
 
 def offset(scope: Scope, access: Access, windows: Sequence[Window], start: ir.Expr = ir.ZERO) -> ir.Expr:
@@ -47,7 +43,7 @@ def offset(scope: Scope, access: Access, windows: Sequence[Window], start: ir.Ex
 
 
 def _at(scope: Scope, access: Access, array: ir.Expr, windows: Sequence[Window]) -> ir.Expr:
-    if not array.dtype.endswith("*"):
+    if not isinstance(array.dtype, ir.Pointer):
         return array
     buffer, path = scope.analysis.buffers[access.tensor], scope.analysis.path(access)
     start: ir.Expr = ir.ZERO
@@ -56,12 +52,17 @@ def _at(scope: Scope, access: Access, array: ir.Expr, windows: Sequence[Window])
     return array[offset(scope, access, windows, start)]
 
 
-def windows_of(scope: Scope, tensor: str) -> Sequence[Window]:
-    return scope.analysis.buffers[tensor].windows[scope.memory[tensor].picked :]
-
-
 def element(scope: Scope, access: Access) -> ir.Expr:
-    return _at(scope, access, scope.memory[access.tensor].values, windows_of(scope, access.tensor))
+    memory = scope.memory[access.tensor]
+    return _at(scope, access, memory.values, memory.windows)
+
+
+def cell(scope: Scope, access: Access) -> Cell:
+    """The element, with the record of its presence."""
+    memory, buffer = scope.memory[access.tensor], scope.analysis.buffers[access.tensor]
+    if memory.flags is None:
+        return (MARKED_BY[buffer.mark] if buffer.mark else Cell)(element(scope, access))
+    return Flagged(element(scope, access), _at(scope, access, memory.flags, buffer.flagged(memory.windows)))
 
 
 def hoist(scope: Scope, loop: Loop) -> None:
@@ -71,23 +72,13 @@ def hoist(scope: Scope, loop: Loop) -> None:
     """
     inner = (node for node in loop.body if not isinstance(node, Block))
     for access in dict.fromkeys(access for block in blocks_in(*inner) for access in block.reads):
-        tensor, path = scope.unit.context.tensors[access.tensor], scope.analysis.path(access)
+        tensor, path = scope.context.tensors[access.tensor], scope.analysis.path(access)
         is_fixed = access.is_plain and access.subscripts and scope.bindings.knows(*nodes.free_indices(access))
-        if not isinstance(tensor, Input) or not is_fixed or access in scope.loaded:
+        if not isinstance(tensor, Input) or not is_fixed or access in scope.values:
             continue
         if path is None or (path in scope.positions and is_harmless(scope, all_of([Stored(access)]))):
             name = "_".join([access.tensor, *map(str, nodes.free_indices(access))])
-            scope.loaded[access] = scope.let(name, element(scope, access))
-
-
-def flag(scope: Scope, access: Access) -> ir.Expr | None:
-    """Where the presence of an element is recorded, if it is recorded apart from the value."""
-    flags = scope.memory[access.tensor].flags
-    return (
-        None
-        if flags is None
-        else _at(scope, access, flags, scope.analysis.buffers[access.tensor].flag_windows)
-    )
+            scope.values[access] = scope.let(name, element(scope, access))
 
 
 def condition(scope: Scope, formula: Presence) -> ir.Expr:
@@ -103,20 +94,14 @@ def condition(scope: Scope, formula: Presence) -> ir.Expr:
 
 def _atom(scope: Scope, atom: AccessPath | Expr) -> ir.Expr:
     if isinstance(atom, AccessPath):
-        result = scope.unless_known(scope.position(atom.known(scope.bindings).trimmed()).present)
+        result = scope.has(atom.known(scope.bindings).trimmed())
     elif atom in scope.facts or not scope.bindings.knows(*nodes.free_indices(atom)):
         return ir.TRUE
     else:
-        result = _is_stored(scope, atom.access) if isinstance(atom, Stored) else value(scope, atom)
+        result = cell(scope, atom.access).is_present if isinstance(atom, Stored) else value(scope, atom)
         scope.facts.add(atom)
     scope.assume(result)
     return result
-
-
-def _is_stored(scope: Scope, access: Access) -> ir.Expr:
-    if mark := scope.mark(access.tensor):
-        return ir.Op("is_marked" if mark == "+0" else "is_summed", (element(scope, access),), "bool")
-    return flag(scope, access) or ir.TRUE
 
 
 def present(scope: Scope, formula: Support) -> ir.Expr:
@@ -126,24 +111,21 @@ def present(scope: Scope, formula: Support) -> ir.Expr:
 def is_harmless(scope: Scope, formula: Support) -> bool:
     """Whether what `formula` guards may be evaluated all the same, because every position in it is real."""
     paths = (atom for atom in scope.analysis.presence(formula).atoms() if isinstance(atom, AccessPath))
-    return all(scope.unless_known(scope.position(path).present) == ir.TRUE for path in paths)
+    return all(scope.has(path) == ir.TRUE for path in paths)
 
 
 def choose(scope: Scope, formula: Support, node: Expr, otherwise: ir.Expr) -> ir.Expr:
     """`node` where `formula` holds."""
     inner = scope.child()
     test = present(inner, formula)
-    chosen = (
-        element(inner, node)
-        if isinstance(node, Access) and formula == scope.unit.context.support(node)
-        else value(inner, node)
-    )
-    return ir.select(test, chosen, otherwise, "blend" if is_harmless(scope, formula) else "select")
+    if isinstance(node, Access) and formula == scope.context.support(node):
+        return ir.select(test, element(inner, node), otherwise, is_harmless(scope, formula))
+    return ir.select(test, value(inner, node), otherwise, is_harmless(scope, formula))
 
 
 def value(scope: Scope, node: Expr) -> ir.Expr:
     """The value of `node`, which is zero where it is absent."""
-    context = scope.unit.context
+    context = scope.context
     match node:
         case Literal():
             return ir.Const(node.value, node.dtype)
@@ -151,46 +133,27 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
             return scope.least(node.value)
         case Stored():
             return present(scope.child(), context.support(node))
-        case Access() if node in scope.loaded:
-            return scope.loaded[node]
+        case Access() if node in scope.values:
+            return scope.values[node]
+        case Access() if context.tensors[node.tensor].partial:
+            return choose(scope, context.support(node), node, ir.zero(node.dtype))
         case Access():
-            return (
-                choose(scope, context.support(node), node, zero(node.dtype))
-                if context.tensors[node.tensor].partial
-                else element(scope, node)
-            )
+            return element(scope, node)
     assert isinstance(node, Apply)
     operator, arguments = node.operator, node.arguments
-    if operator == algebra.FILLED:
+    if operator is algebra.FILLED:
         return value(scope, arguments[0])
-    if operator == algebra.WHERE:
-        return choose(scope, truth(arguments[1], context.sparse), arguments[0], zero(node.dtype))
-    if operator == algebra.SELECT:
-        return choose(scope, truth(arguments[1], context.sparse), arguments[0], value(scope, arguments[2]))
+    if operator in (algebra.WHERE, algebra.SELECT):
+        otherwise = value(scope, arguments[2]) if operator is algebra.SELECT else ir.zero(node.dtype)
+        return choose(scope, truth(arguments[1], context.sparse), arguments[0], otherwise)
     # Zero times an integer is zero anyway; times a float, it could be NaN.
-    needed: Support = all_of(
-        context.support(arguments[n])
-        for n in operator.annihilators
-        if node.dtype in dtypes.INEXACT or operator.code
-    )
+    annihilators = operator.annihilators if node.dtype.is_inexact or operator.code else ()
+    needed: Support = all_of(context.support(arguments[n]) for n in annihilators)
     inner = scope.child() if needed.parts else scope
     test = present(inner, needed)
-    result = operate(inner, operator, [value(inner, argument) for argument in arguments], node.dtype)
-    return ir.select(test, result, zero(node.dtype), "blend" if is_harmless(scope, needed) else "select")
+    result = ir.Op(operator, tuple(value(inner, argument) for argument in arguments), node.dtype)
+    return ir.select(test, result, ir.zero(node.dtype), is_harmless(scope, needed))
 
 
-def operate(scope: Scope, operator: Operator, arguments: Sequence[ir.Expr], dtype: str) -> ir.Expr:
-    kind = arguments[0].dtype
-    if (operator == IMAG and kind not in dtypes.COMPLEX) or (
-        operator == algebra.ISNAN and kind not in dtypes.INEXACT
-    ):
-        return zero(dtype)
-    if not operator.code:
-        return ir.Op(operator.name, tuple(arguments), dtype)
-    routine = ir.Routine.of(operator, dtype)
-    scope.unit.routines[routine.name] = routine
-    return ir.Call(routine.name, tuple(arguments), dtype)
-
-
-def combine(scope: Scope, monoid: Monoid | None, old: ir.Expr, new: ir.Expr) -> ir.Expr:
-    return new if monoid is None else operate(scope, monoid.operator, (old, new), old.dtype)
+def combine(monoid: Monoid | None, old: ir.Expr, new: ir.Expr) -> ir.Expr:
+    return new if monoid is None else ir.apply(monoid.operator, old, new)

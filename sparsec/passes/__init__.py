@@ -1,1 +1,1 @@
-"""Rewrites from loop IR to loop IR. `sparsec/pipeline.py` has their order."""
+"""Rewrites from loop IR to loop IR, each with a before and an after. `sparsec/pipeline.py` has their order."""

@@ -1,141 +1,132 @@
-"""Rewrites marked loops to work on explicit vectors.
+"""Rewrites vector loops to work on explicit vectors, and folds of partial results into trees.
 
 Relying on the C compiler would leave it to chance whether a tile stays in registers. A loop that
 cannot be rewritten is left as a hint.
+
+    vector for k in range(0, 6):    ->    y[0:+4] = splat(a) * x[0:+4]
+      y[k] = a * x[k]                     y[4:+2] = splat(a) * x[4:+2]
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec.ir import dtypes
-from sparsec.ir.loops import nodes as ir
+from sparsec.ir import algebra
+from sparsec.ir import loops as ir
+from sparsec.ir.dtypes import DType
 from sparsec.ir.loops import visit
-from sparsec.ir.notation.functions import COSTLY
 from sparsec.ir.target import Target
-from sparsec.passes.widen import REAL, NewVariable, NotVectorError, Widener, stem, stride
+from sparsec.passes.widen import NotVectorError, Widener, stride
 
-_FOLDS = ("add", "multiply", "maximum", "minimum")
+_FOLDS = (algebra.ADD, algebra.MULTIPLY, algebra.MAXIMUM, algebra.MINIMUM)
 _UNROLLED = 16
 
 
-def vectorize(body: ir.Body, target: Target, new: NewVariable) -> ir.Body:
-    widened = _rewritten(body, "vector", lambda loop: _widen(loop, target, new))
-    stores = (s.target for s in visit.statements(widened) if isinstance(s, ir.Assign))
-    in_vectors = {
-        store.array for store in stores if isinstance(store, ir.Load) and store.dtype not in dtypes.SUPPORTED
-    }
-    return _rewritten(widened, "fold", lambda loop: _fold(loop, target, in_vectors))
+def vectorize(module: ir.Module) -> ir.Module:
+    def vectorized(body: ir.Body) -> ir.Body:
+        body = _rewritten(body, ir.Mode.VECTOR, lambda loop: _widen(loop, module.target))
+        stores = (s.target for s in visit.statements(body) if isinstance(s, ir.Assign))
+        in_vectors = {s.array for s in stores if isinstance(s, ir.Load) and isinstance(s.dtype, ir.Vector)}
+        return _rewritten(body, ir.Mode.FOLD, lambda loop: _fold(loop, module.target, in_vectors))
+
+    return (
+        module if module.entries[0].block else visit.map_entries(module, vectorized)
+    )  # a GPU has threads instead
 
 
-def _rewritten(body: ir.Body, mode: str, rewrite: Callable[[ir.For], ir.Body]) -> ir.Body:
-    result: list[ir.Stmt] = []
-    for statement in body:
-        statement = visit.map_bodies(statement, lambda inner: _rewritten(inner, mode, rewrite))
+def _rewritten(body: ir.Body, mode: ir.Mode, rewrite: Callable[[ir.For], ir.Body]) -> ir.Body:
+    def attempt(statement: ir.Stmt) -> ir.Body | None:
+        if not isinstance(statement, ir.For) or statement.mode is not mode:
+            return None
         try:
-            result += (
-                rewrite(statement)
-                if isinstance(statement, ir.For) and statement.mode == mode
-                else [statement]
-            )
+            return visit.specialise(rewrite(statement), {})
         except NotVectorError:
-            assert isinstance(statement, ir.For)
-            result.append(replace(statement, reach=None))
-    return tuple(result)
+            return (replace(statement, reach=None),)
+
+    return visit.expand(body, attempt)
 
 
 def _lanes(loop: ir.For, target: Target) -> int:
-    stored = [
-        s.target.dtype
-        for s in visit.statements(loop.body)
-        if isinstance(s, ir.Assign) and s.target.dtype in REAL
-    ]
-    if not stored:
+    stored = [s.target.dtype for s in visit.statements(loop.body) if isinstance(s, ir.Assign)]
+    widths = [target.lanes(dtype) for dtype in stored if isinstance(dtype, DType) and dtype.is_real]
+    if not widths:
         raise NotVectorError
-    return min(map(target.lanes, stored))
+    return min(widths)
 
 
-def _widen(loop: ir.For, target: Target, new: NewVariable) -> ir.Body:
+def _widen(loop: ir.For, target: Target) -> ir.Body:
     """Whole vectors first. A constant remainder takes narrower ones, and what is left runs as scalars."""
     lanes, trips, start = _lanes(loop, target), ir.constant(loop.stop - loop.start), loop.start
     if trips is None and loop.reach is not None and loop.most in (2, 4, 8, 16) and loop.most <= lanes:
-        return _masked(loop, start, loop.most, new)
+        return _masked(loop, start, loop.most)
     if trips is None and loop.most and loop.most < lanes:
         return (_one_by_one(loop, start, loop.most),)
     if trips is None:
-        stop = new(f"{stem(loop.var)}_vectors", ir.INDEX)
+        stop = ir.Var(f"{loop.var.name}_vectors")
         whole = ir.Let(stop, loop.stop - ir.remainder(ir.maximum(loop.stop - start, ir.ZERO), lanes))
-        vectors = ir.For(loop.var, start, stop, Widener(loop.var, lanes, new).body(loop.body), step=lanes)
+        vectors = ir.For(loop.var, start, stop, Widener(loop.var, lanes).body(loop.body), step=lanes)
         if loop.reach is not None:
-            return whole, vectors, *ir.when(ir.less(stop, loop.stop), _masked(loop, stop, lanes, new))
-        return whole, vectors, *_remainder(loop, stop, lanes, new)
+            return whole, vectors, *ir.when(ir.less(stop, loop.stop), _masked(loop, stop, lanes))
+        return whole, vectors, *_remainder(loop, stop, lanes)
     result: list[ir.Stmt] = []
-    while trips:
+    while trips > 0:
         if count := trips // lanes:
-            body = Widener(loop.var, lanes, new).body(loop.body) if lanes > 1 else loop.body
-            steps = ir.For(
-                loop.var, start, start + count * lanes, body, "unroll" if count <= _UNROLLED else "", lanes
-            )
-            is_single = count == 1 and not any(
-                isinstance(s, ir.For | ir.Section) for s in visit.statements(body)
-            )
-            result += visit.substitute_body(body, {loop.var: start}) if is_single else [steps]
+            body = Widener(loop.var, lanes).body(loop.body) if lanes > 1 else loop.body
+            mode = ir.Mode.UNROLL if count <= _UNROLLED else ir.Mode.SERIAL
+            result.append(ir.For(loop.var, start, start + count * lanes, body, mode, lanes))
             start, trips = start + count * lanes, trips - count * lanes
         lanes //= 2
     return tuple(result)
 
 
-def _masked(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
+def _masked(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:
     """The iterations from `start` as one vector, unless that would reach too far."""
     assert loop.reach is not None
-    vector = Widener(loop.var, lanes, new, active=loop.stop - start).body(loop.body)
-    fits = ir.Call("sc_likely", (ir.less(start + (lanes - 1), loop.reach),), "bool")
-    return ir.when(fits, visit.substitute_body(vector, {loop.var: start}), [_one_by_one(loop, start, lanes)])
+    vector = Widener(loop.var, lanes, active=loop.stop - start).body(loop.body)
+    behind = sum((atom * -scale for atom, scale in ir.terms(loop.reach).items() if scale < 0), ir.index(0))
+    fits = ir.apply(ir.LIKELY, ir.less(start + behind + (lanes - 1), loop.reach + behind))
+    return ir.when(fits, visit.specialise(vector, {loop.var: start}), [_one_by_one(loop, start, lanes)])
 
 
 def _one_by_one(loop: ir.For, start: ir.Expr, most: int) -> ir.For:
     if start != ir.ZERO:
-        return ir.For(loop.var, start, loop.stop, loop.body, "remainder")
+        return ir.For(loop.var, start, loop.stop, loop.body, copies=1)
     # Only with constant subscripts can partial results stay in registers.
-    leave = ir.when(ir.negate(ir.less(loop.var, loop.stop)), [ir.Jump("break")])
-    return ir.For(loop.var, start, ir.Const(most), (*leave, *loop.body), "unroll")
+    return ir.For(loop.var, start, loop.stop, loop.body, ir.Mode.UNROLL, most=most)
 
 
-def _remainder(loop: ir.For, start: ir.Expr, lanes: int, new: NewVariable) -> ir.Body:
-    """A costly function is worth one more vector even for a few lanes.
-
-    Spare lanes repeat the last element.
-    """
+def _remainder(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:
+    """A costly function is worth one more vector even for a few lanes. Spare lanes repeat the last element."""
+    is_costly = any(
+        isinstance(node, ir.Op) and node.operator.is_costly for node in visit.all_nodes(loop.body)
+    )
     match loop.body:
-        case (ir.Assign(ir.Load() as target, value),) if any(
-            isinstance(e, ir.Op) and e.name in COSTLY for e in visit.walk(value)
-        ):
+        case (ir.Assign(ir.Load() as target, value),) if is_costly:
             elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
             return ir.when(
-                ir.less(start, loop.stop), Widener(loop.var, lanes, new, elements).scatter(target, value)
+                ir.less(start, loop.stop), Widener(loop.var, lanes, elements).scatter(target, value)
             )
-    return (replace(loop, start=start, mode="remainder"),)
+    return (ir.For(loop.var, start, loop.stop, loop.body, copies=1),)
 
 
 def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
     """Combine partial results as a tree. They are read as they were written, as vectors or as scalars."""
     trips = ir.constant(loop.stop - loop.start)
     match loop.body:
-        case (ir.Assign(total, ir.Op(name, (old, ir.Load() as part))),) if total == old and name in _FOLDS:
+        case (ir.Assign(total, ir.Op(operator, (old, ir.Load() as part))),) if (
+            total == old and operator in _FOLDS
+        ):
             lanes = min(_lanes(loop, target), trips or 1) if part.array in in_vectors else 1
         case _:
             raise NotVectorError
-    if (
-        not trips
-        or lanes & (lanes - 1)
-        or trips % lanes
-        or trips > lanes * _UNROLLED
-        or stride(part.offset, loop.var) != 1
-    ):
+    is_even = trips and not lanes & (lanes - 1) and not trips % lanes and trips <= lanes * _UNROLLED
+    if not trips or not is_even or stride(part.offset, loop.var) != 1:
         raise NotVectorError
-    dtype = f"{part.dtype}x{lanes}" if lanes > 1 else part.dtype
-    offsets = (visit.substitute(part.offset, {loop.var: loop.start + n}) + 0 for n in range(0, trips, lanes))
+    dtype = ir.Vector(part.scalar, lanes) if lanes > 1 else part.dtype
+    offsets = (visit.substitute(part.offset, {loop.var: loop.start + n}) for n in range(0, trips, lanes))
     parts: list[ir.Expr] = [ir.Load(part.array, offset, dtype) for offset in offsets]
     while len(parts) > 1:
-        parts = [*parts[2:], ir.Op(name, (parts[0], parts[1]), dtype)]
-    folded = ir.Op(f"fold:{name}", (parts[0],), part.dtype) if lanes > 1 else parts[0]
-    return (ir.Assign(total, ir.Op(name, (total, folded), part.dtype)),)
+        parts = [*parts[2:], ir.apply(operator, *parts[:2])]
+    folded = (
+        ir.call(f"sc_fold_{operator.name}", parts[0], dtype=part.dtype, of=dtype) if lanes > 1 else parts[0]
+    )
+    return (ir.Assign(total, ir.apply(operator, total, folded)),)

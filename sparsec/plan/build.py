@@ -1,12 +1,12 @@
 """A program and the types of its operands become a plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
 from sparsec.frontend.extents import Extents
-from sparsec.frontend.types import Typer, type_statements
+from sparsec.frontend.types import Typed
 from sparsec.ir import dtypes
 from sparsec.ir.abi import Source
 from sparsec.ir.affine import Affine, numbered
@@ -22,14 +22,11 @@ from sparsec.plan import results
 from sparsec.plan.staging import Stager
 
 
-@dataclass(frozen=True, slots=True)
-class Typed:
-    statements: list[Statement]
-    ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
-    formats: dict[str, Format] = field(default_factory=dict)  # in which each result is handed over
-
-
-def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Typed, Plan]:
+def build_plan(
+    program: Program, typed: Typed, extents: Extents, variant: Variant
+) -> tuple[Plan, dict[str, Format]]:
+    """The plan, and the format in which each result is handed over."""
+    shapes, handed = typed.shapes, dict[str, Format]()
     constants = {symbol: Affine.of(value) for symbol, value in variant.constants}
     context = Context(
         extents={
@@ -40,16 +37,6 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
         index_type=DType(variant.index_type),
         observes_storage=any(isinstance(n, Stored) for s in program.statements for n in nodes.walk(s.value)),
     )
-    shapes = {
-        name: tuple(Affine.of(s).substitute(constants) for s in symbols)
-        for name, symbols in extents.of_tensor.items()
-    }
-    typer = Typer({operand.tensor: operand.dtype for operand in variant.operands}, shapes)
-    if variant.dtype is not None:
-        typer.casts = {
-            name: DType(variant.dtype) for name in typer.types if name not in program.index_tensors
-        }
-    typed = Typed(type_statements(program, typer), typer.ranges)
 
     for operand in variant.operands:
         name = operand.tensor
@@ -72,9 +59,9 @@ def build_plan(program: Program, extents: Extents, variant: Variant) -> tuple[Ty
     for statement in typed.statements:
         if statement.is_derived:
             statement = replace(statement, value=_without_idle_masks(statement.value, context))
-        _declare(statement, context, variant, inherited, typed.formats)
+        _declare(statement, context, variant, inherited, handed)
         blocks += _stage(statement, context)
-    return typed, Plan(context, _live(blocks, context))
+    return Plan(context, _live(blocks, context)), handed
 
 
 def _without_idle_masks(value: Expr, context: Context) -> Expr:

@@ -25,9 +25,9 @@ from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Options
 
 if TYPE_CHECKING:
+    from sparsec.compilation import Compilation
     from sparsec.frontend.extents import Extents
     from sparsec.ir.notation.nodes import Program
-    from sparsec.pipeline import Compilation
 
 _SMALL_EXTENT = 512
 _CONSTANT_VARIANTS = 12  # of one kernel; later shapes share a variant without constants
@@ -260,8 +260,6 @@ class Family:
 
     def _load(self, variant: Variant) -> Artifact:
         def build() -> Artifact:
-            from sparsec.pipeline import artifact_of
-
-            return artifact_of(self.compilation(variant))
+            return self.compilation(variant).artifact()
 
         return remembered(("artifact", self.text, self.passed, self.options.derivative, variant), build)

@@ -165,7 +165,7 @@ def test_many_calls_leave_memory_flat(long):
 def test_many_shapes_leave_the_variants_flat(schedule, monkeypatch):
     sources = set()
 
-    def note(source, *signature):
+    def note(source, *signature, support=()):
         sources.add(source)
         return lambda *arguments: 0
 

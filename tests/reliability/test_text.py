@@ -158,5 +158,7 @@ def test_too_much_c_is_refused(monkeypatch):
 
 def test_unrolling_stops_at_its_limit():
     steps = "split(i, a, b, 1000000); split(b, c, d, 1000); unroll(c); unroll(d)"
-    counts = re.findall(r"^ +SC_UNROLL\((\d+)\)", sparsec.compile("y[i] = x[i]", schedule=steps).source, re.M)
+    counts = re.findall(
+        r"^#pragma GCC unroll (\d+)", sparsec.compile("y[i] = x[i]", schedule=steps).source, re.M
+    )
     assert counts and max(map(int, counts)) <= limits.UNROLL

@@ -65,7 +65,7 @@ def test_a_step_changes_the_blocks_and_the_c(name, schedule):
 @pytest.mark.parametrize(
     ("name", "schedule", "trace"),
     [
-        ("spmv", "parallel(i)", "SC_OMP(parallel"),
+        ("spmv", "parallel(i)", "#pragma omp parallel"),
         ("spmv", "prefetch(x, j, 8)", "prefetch"),
         ("spmv", "split(j, jo, ji, 4); rfactor(ji)", "double y_rf[4]"),
         ("spmv", 'convert(A, "csc")', "A_copy"),

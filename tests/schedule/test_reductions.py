@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, csr, dense, first, holey, large, section
+from support.examples import assert_equal, csr, dense, entry_point, first, holey, large, section
 
 XOR = sparsec.Monoid("xor", "x ^ y", 0)
 # Its identity is not zero and zero is not special, so every absent entry counts.
@@ -199,5 +199,5 @@ def test_a_short_chunk_of_partial_sums_is_folded_as_one_vector(placement):
     kernel = sparsec.compile(program, operands, schedule=schedule)
     assert_equal(kernel(operands), abs(U @ V.T * a).sum(1))
     # Threads must not store into each other's rows, so they fold the tail lane by lane.
-    folds = kernel.source.partition("int sparsec_kernel")[2].count("sc_fold_four")
+    folds = entry_point(kernel).count("sc_fold_four")
     assert folds == (1 if "parallel" in placement else 2)

@@ -81,5 +81,5 @@ def section(kernel, title):
 
 
 def entry_point(kernel):
-    """The C of the kernel itself, without the helpers in front of it."""
-    return kernel.source[re.search(r"^(int|void) sparsec_", kernel.source, re.M).start() :]
+    """The C of the kernel itself, or of its stages on a GPU, without the helpers."""
+    return "".join(re.findall(r"^(?:int|extern .*\s+void) sparsec_(?:.|\n)*?^}\n", kernel.source, re.M))

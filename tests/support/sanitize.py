@@ -30,10 +30,8 @@ THRESHOLDS = {
     "schedule.auto.prefetching._STREAMED_BYTES": 0,
     "schedule.auto.inspection._WORTH_REPACKING": 0,
     "schedule.auto.inspection._WORTH_SHARING": 0,
-    "lower.lookups._SKEW": 1,
 }
-# In front of `sc_team`, this makes any amount of work worth every thread.
-_EAGER_TEAM = "static inline int64_t sc_team(int64_t threads, int64_t amount, int64_t grain) {"
+CONSTANTS = {"SC_THREAD_WORK": "1e-9", "SC_GALLOP_COST": "1", "SC_BUCKET_ENTRIES =": "3"}
 
 
 def _environment(cache_folder):
@@ -73,10 +71,9 @@ def _lower_thresholds():
         assert hasattr(import_module(module), name), f"{path} is gone; update THRESHOLDS"
         setattr(import_module(module), name, value)
     headers = dict(resources.runtime_headers())
-    assert _EAGER_TEAM in headers["threads.h"], "sc_team has changed; update _EAGER_TEAM"
-    headers["threads.h"] = headers["threads.h"].replace(_EAGER_TEAM, f"{_EAGER_TEAM}\n  amount = INT32_MAX;")
-    headers["sort.h"], found = re.subn(r"(SC_BUCKET_ENTRIES =) \d+", r"\1 3", headers["sort.h"])
-    assert found, "SC_BUCKET_ENTRIES is gone"
+    for constant, value in CONSTANTS.items():
+        (name,) = (name for name, text in headers.items() if re.search(rf"{constant} \d", text))
+        headers[name] = re.sub(rf"{constant} \d+", f"{constant} {value}", headers[name])
     resources.runtime_headers = lambda: headers
 
 

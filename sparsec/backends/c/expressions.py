@@ -1,257 +1,227 @@
-"""Types, numbers and expressions of the loop IR as C."""
+"""Expressions of the loop IR as C."""
 
-import math
-import re
+from enum import IntEnum
 
 from sparsec.backends.c.names import Names
-from sparsec.ir import dtypes
-from sparsec.ir.dtypes import Number, itemsize
-from sparsec.ir.loops import nodes as ir
+from sparsec.backends.c.types import c_type, libm_suffix, number
+from sparsec.ir import algebra, dtypes
+from sparsec.ir import loops as ir
+from sparsec.ir.dtypes import BOOL, INT32, INT64, DType
+from sparsec.ir.loops import visit
 
-_SCALARS = {
-    "bool": "bool",
-    "float32": "float",
-    "float64": "double",
-    "complex64": "float _Complex",
-    "complex128": "double _Complex",
-}
-_SCALARS |= {name: f"{name}_t" for name in dtypes.INTEGERS}
 
-_TERNARY, _OR, _AND, _BITS, _COMPARE, _SUM, _PRODUCT, _UNARY, _ATOM = range(9)
+class Binding(IntEnum):
+    """How tightly C holds an expression together."""
+
+    TERNARY, OR, AND, BITS, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(9)
+
+
+_Text = tuple[str, Binding]
 _INFIX = {
-    "either": ("||", _OR), "both": ("&&", _AND), "or": ("|", _BITS), "and": ("&", _BITS),
-    "equal": ("==", _COMPARE), "not_equal": ("!=", _COMPARE), "less": ("<", _COMPARE),
-    "less_equal": ("<=", _COMPARE), "greater": (">", _COMPARE), "greater_equal": (">=", _COMPARE),
-    "add": ("+", _SUM), "subtract": ("-", _SUM), "multiply": ("*", _PRODUCT), "divide": ("/", _PRODUCT),
-    "quotient": ("/", _PRODUCT), "remainder": ("%", _PRODUCT),
-}  # fmt: skip
-_ON_BOOL = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and"}
-_LIBM = {"abs": "fabs", "power": "pow"} | {
-    name: name for name in ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh")
+    ir.EITHER: ("||", Binding.OR),
+    ir.BOTH: ("&&", Binding.AND),
+    **{op: (op.symbol, Binding.BITS) for op in (algebra.OR, algebra.AND)},
+    **{op: (op.symbol, Binding.COMPARISON) for op in algebra.COMPARISONS},
+    **{op: (op.symbol, Binding.SUM) for op in (algebra.ADD, algebra.SUBTRACT)},
+    **{op: (op.symbol, Binding.PRODUCT) for op in (algebra.MULTIPLY, algebra.DIVIDE)},
+    ir.QUOTIENT: ("/", Binding.PRODUCT),
+    ir.REMAINDER: ("%", Binding.PRODUCT),
 }
-_COMPLEX_LIBM = {"abs": "cabs", "power": "cpow", "conj": "conj", "real": "creal", "imag": "cimag"}
-_COMPLEX_LIBM |= {name: f"c{name}" for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")}
+_ON_BOOLS = {
+    algebra.ADD: algebra.OR,
+    algebra.MAXIMUM: algebra.OR,
+    algebra.MULTIPLY: algebra.AND,
+    algebra.MINIMUM: algebra.AND,
+}
+# C has no order on complex numbers, and multiplies them slowly.
+_OWN_FOR_COMPLEX = (
+    algebra.MULTIPLY,
+    algebra.LESS,
+    algebra.LESS_EQUAL,
+    algebra.GREATER,
+    algebra.GREATER_EQUAL,
+)
+_UNTYPED = (ir.LIKELY, ir.UNLIKELY, ir.PRODUCT)
 
 
-def vector_parts(dtype: str) -> tuple[str, int] | None:
-    """The element type and the number of lanes of a vector type."""
-    found = re.fullmatch(r"([a-z]+\d+)x(\d+)", dtype)
-    return (found[1], int(found[2])) if found and found[1] in _SCALARS else None
+def function_name(node: ir.Op) -> str:
+    """Of the C function that computes `node`, if C has no operator for it."""
+    operator, first = node.operator, node.arguments[0]
+    if operator.code:
+        return f"sc_user_{operator.name}_{node.dtype}"
+    if operator in _UNTYPED:
+        return f"sc_{operator.name}"
+    if name := next((name for name, types in operator.libm if first.dtype in types), None):
+        return f"__builtin_{name}{libm_suffix(first.scalar)}"
+    dtype = node.dtype if operator in (ir.SPLAT, ir.BLEND) else first.dtype
+    return f"sc_{operator.name}_{dtype.element if isinstance(dtype, ir.Pointer) else dtype}"
 
 
-def c_type(dtype: str) -> str:
-    if dtype.startswith("const "):
-        return f"const {c_type(dtype[6:])}"
-    if dtype.endswith("*"):
-        return f"{c_type(dtype[:-1])} *"
-    return f"sc_{dtype}" if vector_parts(dtype) else _SCALARS.get(dtype, dtype)
+def converted(node: ir.Expr) -> ir.Expr:
+    """Without a widening to int64 at its top, for places where C widens by itself."""
+    match node:
+        case ir.Op(algebra.CAST, (value,), ir.INDEX) if value.dtype in (BOOL, INT32, DType.UINT16):
+            return value
+    return node
 
 
-def declaration(dtype: str, name: str) -> str:
-    return f"{c_type(dtype)}{'' if dtype.endswith('*') else ' '}{name}"
-
-
-def number(value: Number, dtype: str) -> str:
-    """A literal that has exactly this value in this type."""
-    if dtype == "bool":
-        return "true" if value else "false"
-    if dtype in dtypes.COMPLEX:
-        part = "float32" if dtype == "complex64" else "float64"
-        return f"sc_make_{dtype}({number(value.real, part)}, {number(value.imag, part)})"
-    if dtype in dtypes.FLOATS:
-        real, suffix = float(value.real), "f" * (dtype == "float32")
-        if math.isfinite(real):
-            return f"{real!r}{suffix}"
-        return (
-            f'__builtin_nan{suffix}("")' if math.isnan(real) else f"{'-' * (real < 0)}__builtin_inf{suffix}()"
-        )
-    whole = int(value.real)
-    if dtype == "int64" and abs(whole) >= 2**63 - 1:
-        return "INT64_MAX" if whole > 0 else f"(-INT64_MAX - {-whole - 2**63 + 1})"
-    return (
-        f"{whole}{'ull' if dtype == 'uint64' else 'u' * (dtype == 'uint32')}"
-        if whole != -(2**31) or dtype != "int32"
-        else "INT32_MIN"
-    )
+def is_zero(node: ir.Expr) -> bool:
+    """Whether all its bits are."""
+    match node:
+        case ir.Op(ir.SPLAT | ir.AGGREGATE, elements):
+            return all(map(is_zero, elements))
+    return isinstance(node, ir.Const) and node.value == 0 and "-" not in str(node.value)
 
 
 class Expressions:
     def __init__(self, names: Names) -> None:
         self.names = names
 
-    def text(self, node: ir.Expr, context: int = _TERNARY) -> str:
-        text, precedence = self._text(node)
-        return f"({text})" if precedence < context else text
+    def text(self, node: ir.Expr, context: Binding = Binding.TERNARY) -> str:
+        text, binding = self._text(node)
+        return f"({text})" if binding < context else text
 
-    def _call(self, function: str, arguments: tuple[ir.Expr, ...]) -> tuple[str, int]:
-        return f"{function}({', '.join(self.text(_widened(a)) for a in arguments)})", _ATOM
+    def initialiser(self, node: ir.Expr) -> str:
+        if isinstance(node, ir.Op) and node.operator in (ir.AGGREGATE, ir.SPLAT) and is_zero(node):
+            return "{0}"
+        if isinstance(node, ir.Op) and node.operator is ir.AGGREGATE:
+            return f"{{{', '.join(map(self.text, node.arguments))}}}"
+        return self.text(converted(node))
+
+    def _call(self, function: str, *arguments: ir.Expr) -> _Text:
+        def argument(node: ir.Expr) -> str:
+            meaning = node.meaning if isinstance(node, ir.Const) else ""
+            return f"/*{meaning}=*/{self.text(node)}" if meaning else self.text(converted(node))
+
+        return f"{function}({', '.join(map(argument, arguments))})", Binding.ATOM
 
     def _element(self, node: ir.Load) -> str:
-        return f"{self.text(node.array, _ATOM)}[{self.text(_widened(node.offset))}]"
+        return f"{self.text(node.array, Binding.ATOM)}[{self.text(converted(node.offset))}]"
 
-    def _text(self, node: ir.Expr) -> tuple[str, int]:
+    def _text(self, node: ir.Expr) -> _Text:
         match node:
-            case ir.Const():
-                text = number(node.value, node.dtype)
-                return text, _UNARY if text.startswith("-") else _ATOM
+            case ir.Const(value, dtype):
+                text = number(value, dtype)
+                return text, Binding.UNARY if text.startswith("-") else Binding.ATOM
             case ir.Var():
-                return self.names.given[node], _ATOM
-            case ir.Builtin():
-                return node.name, _ATOM
-            case ir.Load() if (node.array.dtype, node.dtype) == ("const bool*", "bool"):
-                return self._call("sc_truth", (node.array, node.offset))
+                return self.names.given[node], Binding.ATOM
+            case ir.Named(name):
+                return name, Binding.ATOM
+            case ir.SizeOf(of):
+                return f"sizeof({c_type(of)})", Binding.ATOM
+            case ir.Load(dtype=ir.Vector()):
+                return f"*({c_type(node.dtype)} *)&{self._element(node)}", Binding.UNARY
+            case ir.Load(array, offset) if array.dtype == ir.Pointer(BOOL, is_const=True):
+                return self._call("sc_truth", array, offset)
             case ir.Load():
-                element = self._element(node)
-                return (
-                    (f"*({c_type(node.dtype)} *)&{element}", _UNARY)
-                    if vector_parts(node.dtype)
-                    else (element, _ATOM)
-                )
-            case ir.Member():
-                member = f"{self.text(node.owner, _ATOM)}->{node.name}"
-                return (
-                    (f"({c_type(node.dtype)}){member}", _UNARY)
-                    if node.dtype.endswith("*")
-                    else (member, _ATOM)
-                )
-            case ir.Call():
-                text = self._call(node.function, node.arguments)[0]
-                return (
-                    (f"({c_type(node.dtype)}){text}", _UNARY)
-                    if node.function.startswith("sc_reserve")
-                    else (text, _ATOM)
-                )
+                return self._element(node), Binding.ATOM
+            case ir.Member(ir.Op(ir.ADDRESS, (owner,)), name):
+                return f"{self.text(owner, Binding.ATOM)}.{name}", Binding.ATOM
+            case ir.Member(owner, name):
+                return f"{self.text(owner, Binding.ATOM)}->{name}", Binding.ATOM
+            case ir.Call(function, arguments, _, of):
+                return self._call(f"{function}_{of}" if of else function, *arguments)
         assert isinstance(node, ir.Op)
         return self._operation(node)
 
-    def _operation(self, node: ir.Op) -> tuple[str, int]:
-        name, arguments, first = node.name, node.arguments, node.arguments[0]
-        is_vector = vector_parts(node.dtype) is not None
-        if name == "address":
-            return (
-                f"&{self._element(first) if isinstance(first, ir.Load) else self.text(first, _UNARY)}",
-                _UNARY,
-            )
-        if name == "lanes":
-            return f"({c_type(node.dtype)}){{{', '.join(map(self.text, arguments))}}}", _UNARY
-        if name == "cast":
-            if is_vector:
-                return f"__builtin_convertvector({self.text(first)}, {c_type(node.dtype)})", _ATOM
-            if node.dtype == "bool":
-                return f"{self.text(first, _SUM)} != 0", _COMPARE
-            return f"({c_type(node.dtype)}){self.text(first, _UNARY)}", _UNARY
-        if name == "select" or (name == "blend" and not is_vector):
-            return self._select(node)
-        if name.startswith("fold:"):
-            return self._call(f"sc_fold_{name[5:]}_{first.dtype}", arguments)
-        if first.dtype == "bool":
-            if name == "invert":
-                return f"!{self.text(first, _UNARY)}", _UNARY
-            name = _ON_BOOL.get(name, name)
-        if name == "invert" and first.dtype.endswith("*"):
-            return f"!{self.text(first, _UNARY)}", _UNARY
-        if name in ("negative", "invert"):
-            return self._narrowed(
-                f"{'-' if name == 'negative' else '~'}{self.text(first, _ATOM)}", _UNARY, node.dtype
-            )
-        is_own = first.dtype in dtypes.COMPLEX and name.startswith(("less", "greater", "multiply"))
-        if name in _INFIX and not is_own:
-            return self._infix(node, *_INFIX[name])
-        return self._function(name, node)
+    def _operation(self, node: ir.Op) -> _Text:
+        is_vector, cast = isinstance(node.dtype, ir.Vector), f"({c_type(node.dtype)})"
+        match node.operator, node.arguments:
+            case ir.ADDRESS, (place,):
+                return (
+                    f"&{self._element(place) if isinstance(place, ir.Load) else self.text(place)}",
+                    Binding.UNARY,
+                )
+            case operator, _ if operator is ir.AGGREGATE or (operator is ir.SPLAT and is_zero(node)):
+                return cast + self.initialiser(node), Binding.UNARY
+            case algebra.CAST, (value,) if is_vector:
+                return f"__builtin_convertvector({self.text(value)}, {c_type(node.dtype)})", Binding.ATOM
+            case algebra.CAST, (value,) if node.dtype is BOOL:
+                return f"{self.text(value, Binding.SUM)} != 0", Binding.COMPARISON
+            case algebra.CAST, (value,):
+                return cast + self.text(value, Binding.UNARY), Binding.UNARY
+            case ir.BLEND, (mask, chosen, otherwise) if is_vector and is_zero(otherwise):
+                return self._call(f"sc_masked_{node.dtype}", mask, chosen)
+            case operator, _ if operator is ir.CHOOSE or (operator is ir.BLEND and not is_vector):
+                return self._choice(node)
+            case algebra.INVERT, (value,) if node.dtype is BOOL:
+                return f"!{self.text(value, Binding.UNARY)}", Binding.UNARY
+            case algebra.NEGATIVE | algebra.INVERT as operator, (value,):
+                return _wrapping(operator.symbol + self.text(value, Binding.ATOM), Binding.UNARY, node.dtype)
+        dtype = node.arguments[0].dtype
+        operator = _ON_BOOLS.get(node.operator, node.operator) if dtype is BOOL else node.operator
+        if operator in _INFIX and not (dtype in dtypes.COMPLEX and operator in _OWN_FOR_COMPLEX):
+            return self._infix(node, *_INFIX[operator])
+        return self._call(function_name(node), *node.arguments)
 
-    def _select(self, node: ir.Op) -> tuple[str, int]:
+    def _choice(self, node: ir.Op) -> _Text:
+        """A choice of floats that is hard to predict is made without a branch."""
         test, chosen, otherwise = node.arguments
-        is_zero = isinstance(otherwise, ir.Const) and otherwise.value == 0
-        # Choosing between two addresses needs no branch, which matters in a merge.
-        if (
-            isinstance(chosen, ir.Load)
-            and isinstance(test, ir.Var)
-            and is_zero
-            and node.name == "select"
-            and node.dtype in dtypes.FLOATS
-        ):
-            return self._call(f"sc_load_if_{node.dtype}", (test, chosen.array, chosen.offset))
-        is_flag = isinstance(test, ir.Load) or (
-            isinstance(test, ir.Op) and test.name in ("is_marked", "is_summed")
+        is_flag = isinstance(test, ir.Load) or ir.is_op(test, ir.IS_MARKED, ir.IS_SUMMED)
+        if node.dtype in dtypes.FLOATS:
+            if (
+                node.operator is ir.CHOOSE
+                and isinstance(test, ir.Var)
+                and isinstance(chosen, ir.Load)
+                and is_zero(otherwise)
+            ):
+                return self._call(f"sc_load_if_{node.dtype}", test, chosen.array, chosen.offset)
+            if node.operator is ir.BLEND and is_flag and is_zero(otherwise):
+                return self._call(f"sc_keep_if_{node.dtype}", test, chosen)
+            if node.operator is ir.BLEND and is_flag and otherwise == ir.minus_zero(node.scalar):
+                return self._call(f"sc_sum_if_{node.dtype}", test, chosen)
+        return (
+            f"{self.text(test, Binding.OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}",
+            Binding.TERNARY,
         )
-        if is_flag and node.name == "blend" and node.dtype in dtypes.FLOATS:
-            if is_zero:
-                return self._call(f"sc_keep_if_{node.dtype}", (test, chosen))
-            if otherwise == ir.minus_zero(node.dtype):
-                return self._call(f"sc_sum_if_{node.dtype}", (test, chosen))
-        return f"{self.text(test, _OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}", _TERNARY
 
     def _typed(self, node: ir.Expr) -> str:
         """With the type of a wide constant spelled out, since C would take it as an int."""
-        is_wide = (
-            isinstance(node, ir.Const)
-            and node.dtype == "int64"
-            and node != ir.ZERO
-            and abs(node.value) < 2**31
-        )
-        return f"(int64_t){self.text(node, _UNARY)}" if is_wide else self.text(node, _OR)
+        if isinstance(node, ir.Const) and node.dtype is INT64 and 0 < abs(node.value) < 2**31:
+            return f"(int64_t){self.text(node, Binding.UNARY)}"
+        return self.text(node, Binding.OR)
 
-    def _infix(self, node: ir.Op, symbol: str, precedence: int) -> tuple[str, int]:
-        left, right = node.arguments
+    def _infix(self, node: ir.Op, symbol: str, binding: Binding) -> _Text:
+        left, right = _operands(node, binding)
+        if node.dtype is INT64 and isinstance(left, ir.Const) and isinstance(right, ir.Const):
+            return f"{self._typed(left)} {symbol} {self.text(right, Binding.UNARY)}", binding
         # Mixed logical, bitwise and comparison operators get parentheses, as compilers ask.
-        context = (
-            precedence
-            if precedence >= _SUM
-            else _COMPARE
-            if precedence < _BITS
-            else _SUM + (precedence == _BITS)
+        wary = {
+            Binding.OR: Binding.COMPARISON,
+            Binding.AND: Binding.COMPARISON,
+            Binding.BITS: Binding.PRODUCT,
+        }
+        inner = wary.get(binding, Binding(binding + 1))
+        is_chain = binding >= Binding.SUM or (
+            ir.is_op(left, node.operator) and binding is not Binding.COMPARISON
         )
-        same = isinstance(left, ir.Op) and left.name == node.name and precedence != _COMPARE
-        if (
-            precedence == _COMPARE
-            and not any(isinstance(side, ir.Const) for side in node.arguments)
-            and left.dtype == ir.INDEX
-        ):
-            left, right = _widened(left), _widened(right)
-        if node.dtype == ir.INDEX and isinstance(left, ir.Const) and isinstance(right, ir.Const):
-            return f"{self._typed(left)} {symbol} {self.text(right, _UNARY)}", precedence
-        sides = [
-            self.text(left, precedence if same else context),
-            self.text(right, max(context, precedence + 1)),
-        ]
-        if precedence in (_BITS, _COMPARE):
+        sides = [self.text(left, binding if is_chain else inner), self.text(right, inner)]
+        if binding in (Binding.BITS, Binding.COMPARISON):
             sides = [f"({side})" if side.startswith("!") else side for side in sides]
-        return self._narrowed(f"{sides[0]} {symbol} {sides[1]}", precedence, node.dtype)
-
-    @staticmethod
-    def _narrowed(text: str, precedence: int, dtype: str) -> tuple[str, int]:
-        """C computes narrow integers as int; NumPy wraps them after every operation."""
-        if dtype in dtypes.INTEGERS and itemsize(dtype) < 4:
-            return f"({c_type(dtype)})({text})", _UNARY
-        return text, precedence
-
-    def _function(self, name: str, node: ir.Op) -> tuple[str, int]:
-        first, dtype = (
-            node.arguments[0],
-            node.dtype if name in ("splat", "blend") else node.arguments[0].dtype,
-        )
-        suffix = "f" * (dtype in ("float32", "complex64"))
-        if dtype in dtypes.COMPLEX:
-            builtin = _COMPLEX_LIBM.get(name) if name != "power" else None
-            return self._call(
-                f"__builtin_{builtin}{suffix}" if builtin else f"sc_{name}_{dtype}", node.arguments
-            )
-        if name in ("real", "conj") or (dtype == "bool" and name == "abs"):
-            return self._text(first)
-        if dtype in dtypes.FLOATS and name in (*_LIBM, "isnan"):
-            return self._call(
-                f"__builtin_{_LIBM[name]}{suffix}" if name in _LIBM else "sc_isnan_" + dtype, node.arguments
-            )
-        return self._call(f"sc_{name}_{dtype}", node.arguments)
+        return _wrapping(f"{sides[0]} {symbol} {sides[1]}", binding, node.dtype)
 
 
-def _widened(node: ir.Expr) -> ir.Expr:
-    """Without a cast to int64 at its top, for places where C widens by itself."""
+def _operands(node: ir.Op, binding: Binding) -> tuple[ir.Expr, ir.Expr]:
+    """Without a conversion that the type of the other operand brings about by itself."""
+
+    def bare(side: ir.Expr) -> ir.Expr:
+        is_splat = isinstance(side, ir.Op) and side.operator is ir.SPLAT and side.scalar.itemsize >= 4
+        return visit.operands(side)[0] if is_splat else converted(side)
+
+    left, right = node.arguments
+    if isinstance(left, ir.Const | ir.Named) or isinstance(right, ir.Const | ir.Named):
+        return left, right
     if (
-        isinstance(node, ir.Op)
-        and node.name == "cast"
-        and node.dtype == ir.INDEX
-        and node.arguments[0].dtype == "int32"
+        binding is Binding.COMPARISON
+        and left.dtype is INT64
+        and BOOL not in (bare(left).dtype, bare(right).dtype)
     ):
-        return node.arguments[0]
-    return node
+        return bare(left), bare(right)
+    return (bare(left), right) if bare(right) is right else (left, bare(right))
+
+
+def _wrapping(text: str, binding: Binding, dtype: ir.Type) -> _Text:
+    """C computes narrow integers as int; NumPy wraps them after every operation."""
+    if isinstance(dtype, DType) and dtype.is_integer and dtype.itemsize < 4:
+        return f"({c_type(dtype)})({text})", Binding.UNARY
+    return text, binding

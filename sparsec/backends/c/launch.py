@@ -24,7 +24,7 @@ class CpuLaunch(Launch):
         super().__init__(spec, inputs)
         artifact, parameters = spec.artifact, spec.artifact.parameters
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
-        self._function: Callable[..., int] = load(artifact.source, ENTRY_POINT, kinds)
+        self._function: Callable[..., int] = load(artifact.code, ENTRY_POINT, kinds, support=artifact.support)
         allocator = pool.shared().allocator if artifact.allocates else NULL
         constants = map((self.constants | {Parameter("allocator"): allocator}).get, parameters)
         # All arguments, with gaps for the arrays of a call and for its threads, which come last.

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 
-from sparsec.ir.loops.nodes import Var
+from sparsec.ir.loops.expressions import Var
+from sparsec.ir.loops.statements import Label
 
 _KEYWORDS = """
     alignas alignof asm auto bool break case char complex const constexpr continue default do double
     else enum errno extern false float for goto i386 if imaginary inline int linux long math_errhandling
     nullptr register restrict return short signed sizeof static static_assert struct sun switch
-    thread_local true typedef typeof typeof_unqual union unix unsigned vector void volatile while done
+    thread_local true typedef typeof typeof_unqual union unix unsigned vector void volatile while
     class delete explicit friend namespace new operator private protected public template this throw try
     using virtual and and_eq bitand bitor catch compl not not_eq or or_eq xor xor_eq export mutable
     decltype noexcept typeid const_cast static_cast dynamic_cast reinterpret_cast wchar_t char16_t char32_t
@@ -22,7 +23,7 @@ _TAKEN = re.compile(
 
 
 def identifier(wish: str) -> str:
-    plain = unicodedata.normalize("NFKD", wish.partition("#")[0])
+    plain = unicodedata.normalize("NFKD", wish)
     name = re.sub(
         r"_+", "_", "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"u{ord(c):x}" for c in plain)
     )[:48]
@@ -35,10 +36,10 @@ class Names:
     """The names in use at one point. Sibling blocks may use the same name, but nothing is shadowed."""
 
     def __init__(self, outer: "Names | None" = None) -> None:
-        self.given: dict[Var, str] = dict(outer.given) if outer else {}
+        self.given: dict[Var | Label, str] = dict(outer.given) if outer else {}
         self.taken: set[str] = set(outer.taken) if outer else set()
 
-    def declare(self, var: Var) -> str:
+    def declare(self, var: Var | Label) -> str:
         base = name = identifier(var.name)
         number = 1
         while name in self.taken:
@@ -54,4 +55,4 @@ def comment(text: str) -> str:
     safe = "".join(
         c if c.isascii() and (c.isalnum() or c in ' _[](),.+-*/<>=!&|~%:;"') else "_" for c in text
     )
-    return "// " + safe.replace("*/", "* /").replace("/*", "/ *").rstrip()
+    return f"// {safe}".replace("*/", "* /").replace("/*", "/ *").rstrip()

@@ -69,10 +69,9 @@ class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
 
 
 def _source() -> str:
-    from sparsec.backends.c.support import support_code
+    from sparsec.backends.c.printer import with_support
 
-    includes = "#include <stdbool.h>\n#include <stdint.h>"
-    return "\n\n".join([includes, *support_code(_ENTRY_POINTS), _ENTRY_POINTS])
+    return with_support(_ENTRY_POINTS)
 
 
 @cache

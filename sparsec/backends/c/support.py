@@ -1,44 +1,118 @@
-"""Copies into a kernel just the definitions of `csrc_runtime/` that it uses.
+"""Finds the definitions of `csrc_runtime/` that a piece of C uses.
 
 A header is a list of definitions, separated by blank lines. One whose name ends in a placeholder,
 such as `sc_search_INTEGER`, is a template: `sc_search_int32` makes a copy of it for that type.
 """
 
 import re
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 
 from sparsec import resources
-from sparsec.backends.c.expressions import c_type, vector_parts
+from sparsec.backends.c.types import c_type, libm_suffix
 from sparsec.ir import dtypes
-from sparsec.ir.dtypes import itemsize
+from sparsec.ir import loops as ir
+from sparsec.ir.dtypes import DType
 
 _NAME = re.compile(r"\b(?:sc|SC)_\w+")
-_DEFINED = re.compile(
-    r"""^(?: \#\s*define\s+(\w+)
-           | (?:static|SC_INLINE)[^=;(]*?(\w+)\(
-           | typedef[^;{]*?(\w+)(?:\ __attribute__.*)?;
-           | \}\ (\w+);
-           | \ \ (SC_\w+)(?:\ =\ \d+)?, )""",
-    re.MULTILINE | re.VERBOSE,
+_FUNCTION = re.compile(r"^(static inline|static|SC_INLINE) ([^=;(]*?(\w+)\([^{]*\)) \{", re.MULTILINE)
+_OTHER = re.compile(
+    r"^(?:#define (\w+)|typedef[^;{]*?(\w+)(?:\s+__attribute__[^;]*)?;|(?:typedef struct .*)?\} (\w+);|  (SC_\w+) = )",
+    re.MULTILINE,
 )
 
 
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    text: str
+    signature: str = ""  # of a function
+    # A function that is not inline can be compiled apart, with the others of its header for the same type.
+    group: tuple[str, DType | ir.Vector | None] | None = None
+
+
+def read_definitions(text: str, header: str = "") -> Iterator[Definition]:
+    for chunk in (chunk.strip("\n") for chunk in text.split("\n\n")):
+        if function := _FUNCTION.search(chunk):
+            group = (header, None) if header and function[1] == "static" else None
+            yield Definition(function[3], chunk, " ".join(function[2].split()), group)
+        else:
+            yield from (Definition(next(filter(None, names)), chunk) for names in _OTHER.findall(chunk))
+
+
 @cache
-def _definitions(dialect: str) -> dict[str, tuple[str, int]]:
-    found = {}
-    headers = dict(resources.runtime_headers())
-    device = headers.pop("cuda.h")
-    texts = [*headers.values(), *[device] * (dialect == "cuda")]  # last, so that its definitions prevail
-    for number, chunk in enumerate(chunk.strip("\n") for text in texts for chunk in text.split("\n\n")):
-        for match in _DEFINED.finditer(chunk):
-            found[next(filter(None, match.groups()))] = chunk, number
-    return found
+def _headers(is_cuda: bool) -> dict[str, Definition]:
+    texts = dict(resources.runtime_headers())
+    device = texts.pop("cuda.h")
+    if is_cuda:
+        texts["cuda.h"] = device  # last, so that its definitions prevail
+    return {found.name: found for header, text in texts.items() for found in read_definitions(text, header)}
 
 
-def _placeholders(dtype: str) -> list[str]:
+class Library:
+    """The headers' definitions, and a module's `own`."""
+
+    def __init__(self, own: Iterable[Definition] = (), is_cuda: bool = False) -> None:
+        self.definitions = _headers(is_cuda) | {definition.name: definition for definition in own}
+
+    def find(self, name: str) -> Definition | None:
+        stem, _, suffix = name.rpartition("_")
+        if name in self.definitions or not (dtype := _type_named(suffix)):
+            return self.definitions.get(name)
+        placeholder = next(
+            (word for word in _placeholders(dtype) if f"{stem}_{word}" in self.definitions), None
+        )
+        return (
+            _instantiated(self.definitions[f"{stem}_{placeholder}"], placeholder, dtype)
+            if placeholder
+            else None
+        )
+
+    def needed(
+        self, code: str, is_declared: Callable[[Definition], bool] = lambda _: False
+    ) -> list[Definition]:
+        """Those that `code` needs, each after its own needs; but only the signature of one that `is_declared` counts."""
+        chosen: dict[str, Definition] = {}
+        visited: set[str] = set()
+
+        def visit(text: str) -> None:
+            for name in _NAME.findall(re.sub(r"//.*", "", text)):
+                if name not in visited and (found := self.find(name)):
+                    visited.add(name)
+                    visit(found.signature if is_declared(found) else found.text)
+                    chosen.setdefault(found.text, found)
+
+        visit(code)
+        return list(chosen.values())
+
+    def members(self, group: tuple[str, DType | ir.Vector | None]) -> list[Definition]:
+        header, dtype = group
+        own = [name for name, definition in self.definitions.items() if definition.group == (header, None)]
+        templates = [name for name in own if name.rpartition("_")[2].isupper()]
+        names = (
+            (f"{name.rpartition('_')[0]}_{dtype}" for name in templates)
+            if dtype
+            else (n for n in own if n not in templates)
+        )
+        return list(filter(None, map(self.find, names)))
+
+
+def _type_named(text: str) -> DType | ir.Vector | None:
+    found = re.fullmatch(r"(\w+?)(?:x(\d+))?", text) if text not in dtypes.SUPPORTED else None
+    if found and found[1] in dtypes.SUPPORTED:
+        return ir.Vector(DType(found[1]), int(found[2]))
+    return DType(text) if text in dtypes.SUPPORTED else None
+
+
+def _placeholders(dtype: DType | ir.Vector) -> list[str]:
     """The template suffixes that cover `dtype`, the most specific first."""
-    if parts := vector_parts(dtype):
-        return [f"{parts[0].upper()}_VECTOR", *["FLOAT_VECTOR"] * (parts[0] in dtypes.FLOATS), "VECTOR"]
+    if isinstance(dtype, ir.Vector):
+        return [
+            f"{dtype.element.upper()}_VECTOR",
+            *(f"{kind}_VECTOR" for kind in _placeholders(dtype.element)),
+            "VECTOR",
+        ]
     kinds = {
         "FLOAT": dtypes.FLOATS,
         "COMPLEX": dtypes.COMPLEX,
@@ -48,52 +122,23 @@ def _placeholders(dtype: str) -> list[str]:
     return [kind for kind, members in kinds.items() if dtype in members]
 
 
-def _instantiate(name: str, dialect: str) -> str | None:
-    stem, _, dtype = name.rpartition("_")
-    suffix = next((s for s in _placeholders(dtype) if f"{stem}_{s}" in _definitions(dialect)), None)
-    if suffix is None:
-        return None
-    element, lanes = vector_parts(dtype) or (
-        dtype.replace("complex64", "float32").replace("complex128", "float64"),
-        1,
-    )
-    integer = f"int{8 * itemsize(element)}"
-    words = {
-        "MASK": f"{integer}x{lanes}" if lanes > 1 else integer,
+@lru_cache(maxsize=1024)
+def _instantiated(template: Definition, placeholder: str, dtype: DType | ir.Vector) -> Definition:
+    element, lanes = (dtype.element, dtype.lanes) if isinstance(dtype, ir.Vector) else (dtype.part, 1)
+    words: dict[str, ir.Type] = {
+        "MASK": ir.Vector(element.bits, lanes) if lanes > 1 else element.bits,
         "ELEMENT": element,
-        "HALF": f"{element}x{lanes // 2}",
-        "QUAD": f"{element}x4",
-        suffix: dtype,
+        "HALF": ir.Vector(element, lanes // 2),
+        "QUAD": ir.Vector(element, 4),
+        placeholder: dtype,
     }
-    text = _definitions(dialect)[f"{stem}_{suffix}"][0]
+    text = template.text
     for word, replacement in words.items():
         text = re.sub(rf"\b(u?){word}_t\b", rf"\g<1>{c_type(replacement)}", text)
         text = re.sub(rf"(\bsc_(?:\w+?_)??){word}\b", rf"\g<1>{replacement}", text)
-    text = re.sub(r"\bLIBM\((\w+)\)", rf"__builtin_\1{'f' * (element == 'float32')}", text)
+    text = re.sub(r"\bLIBM\((\w+)\)", rf"__builtin_\1{libm_suffix(element)}", text)
     text = re.sub(r"\bEACH_LANE\((\w+)\)", lambda found: ", ".join([found[1]] * lanes), text)
     cases = r"#if LANES > 4\n(.*?)#elif LANES == 4\n(.*?)#else\n(.*?)#endif\n"
     text = re.sub(cases, rf"\{1 + (lanes <= 4) + (lanes < 4)}", text, flags=re.DOTALL)
-    return re.sub(r"\bLANES\b", str(lanes), text)
-
-
-def support_code(code: str, dialect: str = "c") -> list[str]:
-    """The definitions that `code` needs, each after those that it needs itself."""
-    chosen: dict[str, None] = {}
-    visited: set[str] = set()
-
-    def visit(text: str) -> None:
-        for name in _NAME.findall(re.sub(r"//.*", "", text)):
-            if name not in visited:
-                visited.add(name)
-                chunk = (
-                    _definitions(dialect)[name][0]
-                    if name in _definitions(dialect)
-                    else _instantiate(name, dialect)
-                )
-                if chunk is not None and chunk != text and chunk not in visited:
-                    visited.add(chunk)
-                    visit(chunk)
-                    chosen[chunk] = None
-
-    visit(code)
-    return list(chosen)
+    text = re.sub(r"\bLANES\b", str(lanes), re.sub(r"\bBYTES\b", str(lanes * element.itemsize), text))
+    return replace(next(read_definitions(text)), group=template.group and (template.group[0], dtype))

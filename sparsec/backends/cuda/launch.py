@@ -14,8 +14,8 @@ from sparsec.backends.cuda.driver import cupy
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Backend, Launch, LaunchSpec
 from sparsec.formats.storage import Storage
+from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter
-from sparsec.ir.loops import nodes as ir
 from sparsec.ir.loops.stages import Repeat, Stage
 from sparsec.ir.target import Target
 
@@ -25,7 +25,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
-    "sc_product": operator.mul,
+    "product": operator.mul,
     "quotient": operator.floordiv,
     "minimum": min,
     "maximum": max,
@@ -33,8 +33,8 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
 
 
 def _evaluate(node: ir.Expr, known: Mapping[ir.Expr, int]) -> int:
-    if isinstance(node, ir.Op | ir.Call):
-        operation = _OPERATIONS[node.name if isinstance(node, ir.Op) else node.function]
+    if isinstance(node, ir.Op):
+        operation = _OPERATIONS[node.operator.name]
         return operation(*(_evaluate(argument, known) for argument in node.arguments))
     return int(node.value.real) if isinstance(node, ir.Const) else known[node]
 
@@ -46,11 +46,12 @@ class CudaLaunch(Launch):
         assert host is not None
         known: dict[ir.Expr, int] = {var: constants[p] for var, p in host.numbers.items() if p in constants}
         for let in host.lets:
-            known[let.var] = _evaluate(let.value or ir.ZERO, known)
+            known[let.var] = _evaluate(let.value, known)
         self._constants = {p: c if p.is_pointer else np.int64(c) for p, c in constants.items()}
         self._temporaries = [
             (t.parameter, max(1, _evaluate(t.count, known)), t.dtype) for t in host.temporaries
         ]
+        self._signatures = host.signatures
         self._steps = [self._step(stage, known) for stage in host.stages]
         self._can_fail = host.can_fail
 
@@ -58,9 +59,8 @@ class CudaLaunch(Launch):
         if isinstance(stage, Stage):
             function = driver.function(self.artifact.source, stage.name)
             grid = tuple(max(1, _evaluate(extent, known)) for extent in stage.grid)
-            return lambda arguments: function(
-                grid, stage.block, tuple(arguments[p] for p in stage.parameters)
-            )
+            parameters = self._signatures[stage.name]
+            return lambda arguments: function(grid, stage.block, tuple(arguments[p] for p in parameters))
         count, body = _evaluate(stage.count, known), [self._step(inner, known) for inner in stage.stages]
 
         def repeat(arguments: dict[Parameter, Any]) -> None:

@@ -1,14 +1,15 @@
-"""A module of kernels as one CUDA translation unit, which NVRTC and nvcc both take as it is."""
+"""A module of stages as one CUDA translation unit, which NVRTC and nvcc both take as it is."""
 
 import re
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 
-from sparsec.backends.c.names import Names, comment
-from sparsec.backends.c.printer import Printer, indented, routine_text, signature_lines
-from sparsec.backends.c.support import support_code
-from sparsec.ir.loops import nodes as ir
+from sparsec.backends.c.names import comment
+from sparsec.backends.c.printer import Code, laid_out, lay_out, own_definitions
+from sparsec.backends.c.statements import Printer
+from sparsec.backends.c.support import Library
+from sparsec.ir import loops as ir
 
 _COUNTS = {"blockIdx": "gridDim", "threadIdx": "blockDim"}
 # Device code has C's library under its own names, and none of GCC's built-ins.
@@ -21,10 +22,21 @@ _SPELLINGS = (
 )
 
 
-def print_cuda(module: ir.Module) -> str:
-    code = [*map(routine_text, module.routines), *("\n".join(_kernel(kernel)) for kernel in module.kernels)]
-    definitions = support_code(_spelled("\n".join(["SC_TYPES", *code])), dialect="cuda")
-    return "\n\n".join(["\n".join(map(comment, module.title)), *map(_spelled, [*definitions, *code])]) + "\n"
+def print_cuda(module: ir.Module, title: Sequence[str]) -> Code:
+    stages = [lay_out(map(_spelled, _stage(entry))) for entry in module.entries]
+    own = (replace(found, text=_spelled(found.text)) for found in own_definitions(module, _DevicePrinter))
+    needed = Library(own, is_cuda=True).needed("\n".join(["SC_TYPES", *stages]))
+    source = (
+        "\n\n".join(
+            [
+                lay_out(map(comment, title)),
+                *(laid_out(_spelled(definition.text)) for definition in needed),
+                *stages,
+            ]
+        )
+        + "\n"
+    )
+    return Code(source, source, ())
 
 
 def _spelled(text: str) -> str:
@@ -33,31 +45,27 @@ def _spelled(text: str) -> str:
     return text
 
 
-def _kernel(kernel: ir.Kernel) -> Iterator[str]:
-    names = Names()
-    yield comment(f"{kernel.title}, in blocks of {' x '.join(map(str, kernel.block))} threads.")
-    yield f'extern "C" __global__ __launch_bounds__({prod(kernel.block)})'
+def _stage(entry: ir.Procedure) -> Iterator[str]:
+    qualifiers = f'extern "C" __global__ __launch_bounds__({prod(entry.block or ())}) '
     # Other threads change what a stage writes, so only its operands are promised to stay as they are.
-    yield from signature_lines(
-        f"void {kernel.name}", kernel.parameters, names, lambda v: v.dtype.startswith("const")
-    )
-    yield from indented(_DevicePrinter(names, "", count(1)).body(kernel.body))
-    yield "}"
+    return _DevicePrinter().function(entry, qualifiers, lambda pointer: pointer.is_const)
 
 
 class _DevicePrinter(Printer):
-    def statement(self, statement: ir.Stmt) -> Iterator[str]:
-        if statement == ir.Jump("bail"):
-            yield "return;"
-        elif isinstance(statement, ir.Array) and statement.shared:
-            yield from (f"__shared__ {line}" for line in super().statement(statement))
-        else:
-            yield from super().statement(statement)
+    UNROLL = "#pragma unroll"
 
-    def stride(self, loop: ir.For) -> tuple[ir.Expr, str] | None:
-        kind, _, axis = loop.mode.partition(".")
-        if loop.mode == "grid":
-            return loop.start + ir.Call("sc_thread", ()), "sc_threads()"
-        if kind in _COUNTS:
-            return loop.start + ir.Call("sc_place", (ir.Builtin(loop.mode),)), f"{_COUNTS[kind]}.{axis}"
-        return None
+    def statement(self, statement: ir.Stmt) -> Iterator[str]:
+        match statement:
+            case ir.Array(shared=True):
+                yield from (f"__shared__ {line}" for line in super().statement(statement))
+            case ir.Strided(axis=None):
+                yield from self.loop(statement, statement.start + ir.call("sc_thread"), "sc_threads()")
+            case ir.Strided(axis=str(axis)):
+                kind, _, name = axis.partition(".")
+                yield from self.loop(
+                    statement,
+                    statement.start + ir.call("sc_place", ir.Named(axis)),
+                    f"{_COUNTS[kind]}.{name}",
+                )
+            case _:
+                yield from super().statement(statement)

@@ -9,12 +9,15 @@ from itertools import chain, count
 
 import sparsec
 from sparsec.backends.artifact import Result
-from sparsec.backends.c.expressions import declaration
 from sparsec.backends.c.names import identifier
+from sparsec.backends.c.types import declaration
 from sparsec.cli.compiling import Compiled
 from sparsec.cli.export.arrays import Field, fields
 from sparsec.cli.export.extents import conditions, meaning_of
+from sparsec.ir import dtypes
+from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter
+from sparsec.ir.dtypes import DType
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Operand
 
@@ -162,16 +165,22 @@ class _Builder:
         tensor, layout, arguments = operand.tensor, operand.format, []
         *levels, values = self._fields(tensor, layout)
         for field in levels:
-            dtype = f"const {operand.index_type}*" if field.length else "int64"
+            dtype = ir.Pointer(DType(operand.index_type), is_const=True) if field.length else ir.INDEX
             arguments.append(_argument(self._level_name(tensor, field.level, field.name), dtype, field))
             if field.name == "crd":
                 self.derived[Parameter("length", tensor, field.level)] = str(field.length)
         if layout.order:
-            arguments.append(_argument(self._values_name(tensor, layout), f"const {operand.dtype}*", values))
+            arguments.append(
+                _argument(
+                    self._values_name(tensor, layout),
+                    ir.Pointer(dtypes.strong(operand.dtype), is_const=True),
+                    values,
+                )
+            )
         else:
             name = self.declare(Parameter("values", tensor), f"{tensor}_value")
             self.derived[Parameter("values", tensor)] = f"&{name}"
-            arguments.append(Argument(name, declaration(operand.dtype, name), values.meaning))
+            arguments.append(Argument(name, declaration(dtypes.strong(operand.dtype), name), values.meaning))
         sentences = [f"The operand {self._title(tensor, layout)}.", *self._demands(operand)]
         return TensorArguments(" ".join(sentences), arguments)
 
@@ -186,20 +195,20 @@ class _Builder:
                 "so you provide room for just the values."
             )
         *_, values = self._fields(tensor, layout, owner=result.pattern)
-        argument = _argument(self._values_name(tensor, layout), f"{result.dtype}*", values)
+        argument = _argument(self._values_name(tensor, layout), ir.Pointer(DType(result.dtype)), values)
         return TensorArguments(f"The result {self._title(tensor, layout)}. {terms}", [argument])
 
     def _assembled(self, result: Result) -> TensorArguments:
         parameter, title = Parameter("result", result.tensor), self._title(result.tensor, result.layout)
         name = self.declare(parameter, result.tensor)
         tag = f"{self.function}_{name.removeprefix('sparsec_')}"
-        indices = f"{self.compiled.compilation.variant.index_type}*"
+        indices = ir.Pointer(DType(self.compiled.compilation.variant.index_type))
         *levels, values = fields(result.layout, self._shape(result.tensor), _member_name)
         members = {}
         for field in levels:
             place = 2 * field.level + (field.name == "crd")
             members[place] = _argument(_member_name(field.level, field.name), indices, field)
-        members[2 * values.level] = _argument("vals", f"{result.dtype}*", values)
+        members[2 * values.level] = _argument("vals", ir.Pointer(DType(result.dtype)), values)
         self.derived[parameter] = f"sparsec_arrays_{name}"
         self.structs.append(Struct(tag, name, title, self.derived[parameter], members))
         meaning = f"receives new arrays, which you release with {tag}_free"
@@ -241,5 +250,5 @@ def _member_name(level: int, field: str) -> str:
     return f"{field}{level}"
 
 
-def _argument(name: str, dtype: str, field: Field) -> Argument:
+def _argument(name: str, dtype: ir.Type, field: Field) -> Argument:
     return Argument(name, declaration(dtype, name), field.meaning, field.length)

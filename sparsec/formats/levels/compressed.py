@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Validation, running_total
-from sparsec.ir.loops import nodes as ir
+from sparsec.ir import loops as ir
+from sparsec.ir.dtypes import BOOL
+from sparsec.ir.formats import Fields, Indices, Level, Packed, Packing, Validation, running_total
 
 
 class Compressed(Level):
@@ -14,13 +15,16 @@ class Compressed(Level):
     packer = "sc_pack_compressed"
 
     def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
-        return ir.index(fields["pos"][parent])
+        return ir.ZERO if parent == ir.ZERO else ir.index(fields["pos"][parent])
 
-    def validate(self, fields: Fields, validation: Validation) -> list[Check]:
-        crd = fields["crd"] if validation.coordinates else ir.ZERO
-        sizes = (validation.parents, validation.length, fields.extent)
-        arguments = (fields["pos"], crd, *sizes, ir.Const(validation.unsorted), validation.threads)
-        return [(f"sc_vet_segments_{fields['crd'][0].dtype}", arguments)]
+    def validate(self, fields: Fields, validation: Validation) -> ir.Body:
+        pos, sizes = fields["pos"], (validation.parents, validation.length)
+        if not validation.coordinates:
+            return (
+                ir.Check(ir.call("sc_bad_positions", pos, *sizes, dtype=BOOL, of=pos.scalar), ir.CORRUPT),
+            )
+        arguments = ir.CONTEXT, pos, fields["crd"], *sizes, fields.extent, validation.unsorted, ir.THREADS
+        return (ir.do("sc_validate_segments", *arguments, of=pos.scalar),)
 
     def pack(self, entries: Packing) -> Packed:
         starts = entries.starts()

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sparsec.ir import loops as ir
 from sparsec.ir.formats import Fields, Indices, Level, Packed, Packing
-from sparsec.ir.loops import nodes as ir
 
 
 class Dense(Level):

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from sparsec.ir import loops as ir
+from sparsec.ir.algebra import Operator
 from sparsec.ir.formats import Fields, Indices, Level, Packed, Packing, search
-from sparsec.ir.loops import nodes as ir
 
 
 class Diagonal(Level):
@@ -25,15 +26,14 @@ class Diagonal(Level):
 
     def segment(self, fields: Fields, parent: ir.Expr, parent_end: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         slots = self.first(fields, parent), self.first(fields, parent + 1)
-        return self.search(fields, parent, *slots, ir.ZERO, "seek"), self.search(
-            fields, parent, *slots, fields.extent, "search"
-        )
+        start = self.search(fields, parent, *slots, ir.ZERO, ir.SEEK)
+        return start, self.search(fields, parent, *slots, fields.extent, ir.SEARCH)
 
     def coordinate(self, fields: Fields, parent: ir.Expr, position: ir.Expr) -> ir.Expr:
         return parent + fields["shift"][position - self.first(fields, parent)]
 
     def search(
-        self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: str
+        self, fields: Fields, parent: ir.Expr, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: Operator
     ) -> ir.Expr:
         first = self.first(fields, parent)
         return first + search(how, fields["shift"], start - first, end - first, target - parent)

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sparsec.ir import loops as ir
 from sparsec.ir.formats import Fields, Indices, Level, Packed, Packing, running_total
-from sparsec.ir.loops import nodes as ir
 
 
 class Padded(Level):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from sparsec.errors import FormatError
-from sparsec.ir.formats import Check, Fields, Indices, Level, Packed, Packing, Validation
-from sparsec.ir.loops import nodes as ir
+from sparsec.ir import loops as ir
+from sparsec.ir.formats import Fields, Indices, Level, Packed, Packing, Validation
 
 
 class Singleton(Level):
@@ -23,9 +23,10 @@ class Singleton(Level):
     def first(self, fields: Fields, parent: ir.Expr) -> ir.Expr:
         return parent
 
-    def validate(self, fields: Fields, validation: Validation) -> list[Check]:
-        arguments = (fields["crd"], validation.parents, validation.length, fields.extent)
-        return [(f"sc_vet_coordinates_{fields['crd'][0].dtype}", arguments)] * validation.coordinates
+    def validate(self, fields: Fields, validation: Validation) -> ir.Body:
+        arguments = ir.CONTEXT, fields["crd"], validation.parents, validation.length, fields.extent
+        call = ir.do("sc_validate_coordinates", *arguments, of=fields["crd"].scalar)
+        return (call,) if validation.coordinates else ()
 
     def pack(self, entries: Packing) -> Packed:
         starts = entries.starts()

@@ -64,6 +64,10 @@ class Function:
 
     inits_placed: bool = False
 
+    @property
+    def outermost(self) -> list[Site]:
+        return [Site(node, (number,), ()) for number, node in enumerate(self.body)]
+
 
 @dataclass(frozen=True, slots=True)
 class Site:
@@ -92,6 +96,22 @@ class Site:
     def ancestor(self, depth: int) -> Site:
         """The site of the enclosing node at `depth`, or this one at its own depth."""
         return Site((*self.above, self.node)[depth], self.address[: depth + 1], self.above[:depth])
+
+    def children(self, body: Body = ()) -> list[Site]:
+        """The sites of the node's own body, or of `body` in its place."""
+        assert not isinstance(self.node, Block)
+        above = (*self.above, self.node)
+        return [
+            Site(node, (*self.address, number), above) for number, node in enumerate(body or self.node.body)
+        ]
+
+    @property
+    def instead(self) -> list[Site]:
+        """The sites of what runs if the loop does not."""
+        return [
+            Site(node, (*self.address, -1, number), self.above)
+            for number, node in enumerate(self.loop.otherwise)
+        ]
 
     def depth_of(self, axis: Axis) -> int:
         """Of the enclosing loop over `axis`."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter
-from sparsec.ir.loops import nodes as ir
 
 Triple = tuple[ir.Expr, ir.Expr, ir.Expr]
 
@@ -15,7 +16,6 @@ class Stage:
     """One `__global__` function. Its loops stride over the grid, so any `grid` gives the same result."""
 
     name: str
-    parameters: tuple[Parameter, ...]
     grid: Triple
     block: tuple[int, int, int]
 
@@ -45,3 +45,6 @@ class Host:
     temporaries: tuple[GlobalArray, ...]
     stages: tuple[Stage | Repeat, ...]
     can_fail: bool  # if not, nothing has to wait for its status
+    signatures: Mapping[str, tuple[Parameter, ...]] = field(
+        default_factory=dict
+    )  # by stage, once the passes have run

@@ -1,106 +1,171 @@
 """Visits and rewrites the expressions and statements of the loop IR."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
+from functools import wraps
+from types import UnionType
 from typing import Any
 
-from sparsec.ir.loops.nodes import (
-    Assign,
-    Body,
-    Call,
-    Do,
-    Expr,
-    For,
-    If,
-    Let,
-    Load,
-    Member,
-    Op,
-    Parallel,
-    Section,
-    Stmt,
-    Var,
-    While,
-)
+from sparsec.ir import loops as ir
+
+Rewrite = Callable[[ir.Expr], ir.Expr]
+_BODIES = ("setup", "body", "otherwise", "cleanup")
 
 
-def operands(node: Expr) -> tuple[Expr, ...]:
-    match node:
-        case Op() | Call():
-            return node.arguments
-        case Load():
-            return node.array, node.offset
-        case Member():
-            return (node.owner,)
-    return ()
+def operands(node: ir.Expr) -> tuple[ir.Expr, ...]:
+    if isinstance(node, ir.Op | ir.Call):
+        return node.arguments
+    if isinstance(node, ir.Load):
+        return node.array, node.offset
+    return (node.owner,) if isinstance(node, ir.Member) else ()
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
-    stack = list(roots)
+def walk(*roots: ir.Expr) -> Iterator[ir.Expr]:
+    stack = list(reversed(roots))
     while stack:
         node = stack.pop()
         yield node
-        stack.extend(operands(node))
+        stack.extend(reversed(operands(node)))
 
 
-def map_operands(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    match node:
-        case Op() | Call():
-            return replace(node, arguments=tuple(map(change, node.arguments)))
-        case Load():
-            return Load(change(node.array), change(node.offset) + 0, node.dtype)
-        case Member():
-            return replace(node, owner=change(node.owner))
-    return node
+def map_operands(node: ir.Expr, change: Rewrite) -> ir.Expr:
+    old = operands(node)
+    new = tuple(map(change, old))
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return node
+    if isinstance(node, ir.Load):
+        return ir.Load(new[0], new[1], node.dtype)
+    if isinstance(node, ir.Member):
+        return replace(node, owner=new[0])
+    assert isinstance(node, ir.Op | ir.Call)
+    return ir.refold(replace(node, arguments=new))
 
 
-def substitute(node: Expr, values: Mapping[Var, Expr]) -> Expr:
-    if isinstance(node, Var):
+def rewrite(node: ir.Expr, change: Rewrite) -> ir.Expr:
+    """Apply `change` to every node, operands first."""
+    return change(map_operands(node, lambda operand: rewrite(operand, change)))
+
+
+def substitute(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
+    if isinstance(node, ir.Var):
         return values.get(node, node)
     return map_operands(node, lambda operand: substitute(operand, values))
 
 
-def expressions(statement: Stmt) -> tuple[Expr, ...]:
-    """The expressions of a statement itself, without those of the statements inside it."""
-    match statement:
-        case Let():
-            return () if statement.value is None else (statement.value,)
-        case Assign():
-            return statement.target, statement.value
-        case Do():
-            return (statement.call,)
-        case For():
-            return statement.start, statement.stop, *filter(None, [statement.reach])
-        case While() | If():
-            return (statement.condition,)
-        case Parallel():
-            return statement.parts, statement.threads
-    return ()
+def _expressions(statement: ir.Stmt) -> dict[str, ir.Expr]:
+    return {
+        name: part for name, part in vars(statement).items() if isinstance(part, ir.Expr) and name != "var"
+    }
 
 
-def map_bodies(statement: Stmt, change: Callable[[Body], Body]) -> Stmt:
-    match statement:
-        case For() | While() | Section() | Parallel():
-            return replace(statement, body=change(statement.body))
-        case If():
-            return If(statement.condition, change(statement.body), change(statement.otherwise))
-    return statement
+def expressions(statement: ir.Stmt) -> Iterable[ir.Expr]:
+    """Those of the statement itself, without those of the statements inside it."""
+    return _expressions(statement).values()
 
 
-def substitute_body(body: Body, values: Mapping[Var, Expr]) -> Body:
-    def changed(statement: Stmt) -> Stmt:
-        own = {f.name: getattr(statement, f.name) for f in fields(statement) if f.name != "var"}
-        parts: dict[str, Any] = {
-            name: substitute(part, values) for name, part in own.items() if isinstance(part, Expr)
-        }
-        return map_bodies(replace(statement, **parts), lambda inner: substitute_body(inner, values))
-
-    return tuple(map(changed, body))
+def bodies(statement: ir.Stmt) -> dict[str, ir.Body]:
+    own = vars(statement)
+    return {name: own[name] for name in _BODIES if name in own} if "body" in own else {}
 
 
-def statements(body: Iterable[Stmt]) -> Iterator[Stmt]:
+def declared(statement: ir.Stmt) -> ir.Var | None:
+    return vars(statement).get("var")
+
+
+def with_fields(statement: ir.Stmt, changes: Mapping[str, Any]) -> ir.Stmt:
+    return type(statement)(**{**vars(statement), **changes}) if changes else statement
+
+
+def map_expressions(statement: ir.Stmt, change: Rewrite) -> ir.Stmt:
+    return with_fields(statement, {name: change(part) for name, part in _expressions(statement).items()})
+
+
+def map_bodies(statement: ir.Stmt, change: Callable[[ir.Body], ir.Body]) -> ir.Stmt:
+    return with_fields(statement, {name: change(body) for name, body in bodies(statement).items()})
+
+
+def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
     """Every statement, at any depth."""
     for statement in body:
         yield statement
-        for field in ("setup", "body", "otherwise", "cleanup"):
-            yield from statements(getattr(statement, field, ()))
+        for inner in bodies(statement).values():
+            yield from statements(inner)
+
+
+def all_nodes(body: Iterable[ir.Stmt]) -> Iterator[ir.Expr]:
+    """Every expression, at any depth."""
+    return walk(*(part for statement in statements(body) for part in expressions(statement)))
+
+
+def contains(body: Iterable[ir.Stmt], kind: type | UnionType) -> bool:
+    return any(isinstance(statement, kind) for statement in statements(body))
+
+
+def expand(body: ir.Body, change: Callable[[ir.Stmt], Iterable[ir.Stmt] | None]) -> ir.Body:
+    """Replace each statement by what `change` gives for it, inner ones first. None leaves it as it is."""
+    result: list[ir.Stmt] = []
+    for statement in body:
+        statement = map_bodies(statement, lambda inner: expand(inner, change))
+        new = change(statement)
+        result += [statement] if new is None else new
+    return tuple(result)
+
+
+def specialise(body: ir.Body, values: Mapping[ir.Var, ir.Expr], change: Rewrite | None = None) -> ir.Body:
+    """A copy of `body` with variables of its own, with `values` put in and `change` applied to every node.
+
+    Constants are then propagated: they decide branches, and a loop of one iteration becomes its body.
+    """
+    known = dict(values)
+
+    def rewritten(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Var):
+            return known.get(node, node)
+        node = map_operands(node, rewritten)
+        return change(node) if change else node
+
+    def copied(body: ir.Body) -> ir.Body:
+        return tuple(new for statement in body for new in copy(statement))
+
+    def copy(statement: ir.Stmt) -> ir.Body:
+        if var := declared(statement):
+            known[var] = replace(var)
+            statement = with_fields(statement, {"var": known[var]})
+        match statement := map_expressions(statement, rewritten):
+            case ir.Let(value=ir.Const() as value, mutable=False) if var:
+                known[var] = value
+                return ()
+            case ir.If(condition=ir.Const(value=holds)):
+                return copied(statement.body if holds else statement.otherwise)
+            case ir.Check(failed=ir.FALSE):
+                return ()
+            case ir.For() if var and _runs_at_most_once(statement):
+                known[var] = statement.start
+                return copied(statement.body) if ir.less(statement.start, statement.stop) == ir.TRUE else ()
+        return (map_bodies(statement, copied),)
+
+    return copied(body)
+
+
+def _runs_at_most_once(loop: ir.For) -> bool:
+    trips = ir.constant(loop.stop - loop.start)
+    return (
+        trips is not None
+        and trips <= loop.step
+        and not isinstance(loop, ir.Strided)
+        and not _breaks(loop.body)
+    )
+
+
+def _breaks(body: ir.Body) -> bool:
+    inner = (part for s in body if not isinstance(s, ir.For | ir.While) for part in bodies(s).values())
+    return ir.Break() in body or any(map(_breaks, inner))
+
+
+def map_entries(module: ir.Module, change: Callable[[ir.Body], ir.Body]) -> ir.Module:
+    return replace(module, entries=tuple(replace(entry, body=change(entry.body)) for entry in module.entries))
+
+
+def on_bodies(change: Callable[[ir.Body], ir.Body]) -> Callable[[ir.Module], ir.Module]:
+    """Makes a pass of a function that rewrites the body of one entry point."""
+    return wraps(change)(lambda module: map_entries(module, change))

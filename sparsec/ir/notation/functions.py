@@ -82,5 +82,3 @@ RELU = define(
 CONJ = define("conj", np.conj, pull_back=_unchanged, libm=(("conj", dtypes.COMPLEX),))
 REAL = define("real", np.real, signature=_to_part, pull_back=_unchanged, libm=(("creal", dtypes.COMPLEX),))
 IMAG = define("imag", np.imag, signature=_to_part, libm=(("cimag", dtypes.COMPLEX),))
-
-COSTLY = tuple(name for name, function in FUNCTIONS.items() if function.is_costly)

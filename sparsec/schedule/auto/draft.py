@@ -114,7 +114,8 @@ class Draft:
     def halves(self, site: Site, loop: Loop) -> tuple[str, str]:
         """Names for the two parts of `loop`, which lies around the block at `site`."""
         taken = {other.loop.axis.name for other in loop_sites((site.ancestor(0).node,))}
-        return numbered(f"{loop.axis.name}o", taken), numbered(f"{loop.axis.name}i", taken)
+        stem = f"{loop.axis.name}_" if "_" in loop.axis.name else loop.axis.name
+        return numbered(f"{stem}o", taken), numbered(f"{stem}i", taken)
 
 
 def ref(site: Site, loop: Loop | Variable | str) -> LoopName:

@@ -109,7 +109,7 @@ class RawModule:
     def _build(self):
         entries = (
             f'extern "C" int play_{name}(unsigned *s, uint64_t *w) {{ return grid::launch({name}, s, w); }}'
-            for name in re.findall(r"__global__.*\nvoid (\w+)", self._code)
+            for name in re.findall(r"__global__.*\s+void (\w+)", self._code)
         )
         header = Path(__file__).parents[1] / "grid.h"
         flags = [

@@ -1,0 +1,58 @@
+"""Breaks long lines of C."""
+
+import re
+import textwrap
+
+WIDTH = 110
+_SEPARATOR = re.compile(r"([,;]| [-+*|]?=)$")
+_OPERATORS = (
+    "?",
+    ":",
+    "||",
+    "&&",
+    "|",
+    "&",
+    "==",
+    "<",
+    "+",
+    "-",
+    "*",
+)  # from the best to break before, to the worst
+
+
+def wrapped(line: str) -> list[str]:
+    code = line.lstrip(" ")
+    margin = line.removesuffix(code)
+    if len(line) <= WIDTH:
+        return [line]
+    if code.startswith("//"):
+        return textwrap.wrap(line, WIDTH, subsequent_indent=f"{margin}//   ", break_on_hyphens=False)
+    statement, _, remark = line.partition(" //")
+    if remark:
+        return [*wrapped(f"{margin}//{remark}"), *wrapped(statement.rstrip())]
+    if code.startswith("#"):
+        return [line]
+    if function := re.fullmatch(r"(\S.*?\) \{) (return .*;) \}", line):
+        return [*wrapped(function[1]), *wrapped(f"  {function[2]}"), "}"]
+    lines = []
+    while len(line) > WIDTH and (cut := _best_break(line)):
+        lines.append(line[:cut].rstrip())
+        line = f"{margin}    {line[cut:].lstrip()}"
+    return [*lines, line]
+
+
+def _best_break(line: str) -> int | None:
+    """The shallowest that does not leave the line nearly empty; and after a separator, if it can be."""
+    start = len(line) - len(line.lstrip())
+    depth, breaks = 0, list[tuple[int, int, int]]()
+    for column, character in enumerate(line[start:], start):
+        depth += (character in "([{") - (character in ")]}")
+        if column > WIDTH and breaks:
+            break
+        if character == " " and _SEPARATOR.search(line, 0, column):
+            breaks.append((depth, 0, column))
+        elif character == " " and (word := line[column + 1 :].partition(" ")[0]) in _OPERATORS:
+            breaks.append((depth, 1 + _OPERATORS.index(word), column))
+
+    fitting = [(column < start + WIDTH // 4, depth, rank, -column) for depth, rank, column in breaks]
+    return -min(fitting)[-1] if fitting else None

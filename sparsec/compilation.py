@@ -1,0 +1,157 @@
+"""What each pass made of one variant of a program: as text for people, and as an artifact for the runtime."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from textwrap import indent
+
+from sparsec.analysis.cost import Estimator
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import strategy
+from sparsec.analysis.patterns import deciding_operands
+from sparsec.analysis.printer import show_function
+from sparsec.backends.artifact import Artifact, Outside, Result
+from sparsec.backends.c.printer import Code
+from sparsec.frontend.types import Typed
+from sparsec.ir import loops as ir
+from sparsec.ir.abi import pattern_input
+from sparsec.ir.blocks.nodes import block_sites
+from sparsec.ir.blocks.plan import Fault, Plan
+from sparsec.ir.blocks.tensors import Declaration, Input, Output, Temporary
+from sparsec.ir.formats import Format
+from sparsec.ir.loops.printer import show_module, verify
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.printer import show, show_statement
+from sparsec.ir.variant import Variant
+from sparsec.lower.signature import Lowered
+from sparsec.schedule.apply import Scheduled
+
+# The stages before the passes on the loop IR, with how each is shown.
+BEFORE_PASSES: dict[str, Callable[["Compilation"], str]] = {
+    "notation": lambda c: "\n".join(map(show_statement, c.typed.statements)),
+    "plan": lambda c: "\n".join(map(str, c.plan.blocks)),
+    "graph": lambda c: "\n".join(map(str, c.scheduled.loops.graphs)),
+    "schedule": lambda c: "\n".join(map(str, c.scheduled.steps)),
+    "blocks": lambda c: show_function(c.scheduled.loops.state.function),
+    "inits": lambda c: show_function(c.analysis.function),
+    "lowered": lambda c: show_module(c.lowered.module),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Compilation:
+    variant: Variant
+    typed: Typed
+    plan: Plan
+    formats: Mapping[str, Format]  # in which each result is handed over
+    scheduled: Scheduled
+    lowered: Lowered
+    modules: Mapping[str, ir.Module]  # after each pass on the loop IR
+    code: Code
+
+    @property
+    def analysis(self) -> Analysis:
+        return self.scheduled.loops.analysis
+
+    @property
+    def module(self) -> ir.Module:
+        return [*self.modules.values()][-1]
+
+    def stage(self, name: str) -> str:
+        """One of `pipeline.STAGES`, as text."""
+        if name == "all":
+            stages = (*BEFORE_PASSES, *self.modules, "c")
+            return "\n\n".join(f"==== {stage} ====\n{self.stage(stage).rstrip()}" for stage in stages)
+        if name in BEFORE_PASSES:
+            return BEFORE_PASSES[name](self)
+        if name == "c":
+            return self.code.source
+        verify(module := self.module if name == "loops" else self.modules[name])
+        return show_module(module)
+
+    def artifact(self) -> Artifact:
+        context, module, host, parameters = (
+            self.analysis.context,
+            self.module,
+            self.lowered.host,
+            self.lowered.parameters,
+        )
+        results = [context.tensors[name] for name in self.variant.outputs]
+        signatures = {
+            entry.name: tuple(parameters[var] for var in entry.parameters) for entry in module.entries
+        }
+        return Artifact(
+            source=self.code.source,
+            code=self.code.kernel,
+            support=self.code.support,
+            parameters=tuple(parameters.values()),
+            allocates=module.allocates,
+            checks_late=module.checks_late,
+            host=host and replace(host, signatures=signatures),
+            inputs={name: tensor.source for name, tensor in context.inputs.items()},
+            outputs=tuple(map(self._result, results)),
+            deciding=_deciding(results, self.analysis),
+            ordered=module.ordered,
+            outside=tuple(map(_outside, context.faults)),
+            ranges=self.typed.ranges,
+            schedule=self.stage("schedule"),
+            explanation=self._explanation(),
+            loops={
+                s.block.name: tuple(loop.axis.name for loop in s.loops())
+                for s in block_sites(self.scheduled.loops.state.body)
+            },
+        )
+
+    def _result(self, tensor: Declaration) -> Result:
+        pattern = tensor.pattern.owner if tensor.pattern else None
+        if tensor.is_assembled and self.variant.refills:
+            pattern = pattern_input(tensor.name)
+        return Result(tensor.name, tensor.dtype, tensor.layout, self.formats[tensor.name], pattern)
+
+    def _explanation(self) -> str:
+        analysis, blocks = self.analysis, [graph.block for graph in self.scheduled.loops.graphs]
+        estimator = Estimator(analysis.context, self.variant, blocks)
+        estimates = (
+            f"{block}  # about {estimator.points(block.value, block.indices):.2g} updates" for block in blocks
+        )
+        stored = (b.tensor for b in analysis.buffers.values() if b.layout or isinstance(b.tensor, Output))
+        strategies = (
+            f"{t.name} ({t.layout}): {strategy(t.name, analysis)}" for t in stored if not isinstance(t, Input)
+        )
+        sections = {
+            "Statements": self.stage("notation"),
+            "Plan": "\n".join(estimates),
+            "Conversions": "\n".join(analysis.context.conversions),
+            "Iteration graph": self.stage("graph"),
+            "Schedule": self.stage("schedule"),
+            "Loops": self.stage("blocks"),
+            "Output strategy": "\n".join(strategies),
+        }
+        return "\n".join(f"{heading}:\n{indent(text or 'none', '  ')}" for heading, text in sections.items())
+
+
+def title(typed: Typed, analysis: Analysis) -> list[str]:
+    """The comment at the top of the generated code."""
+    tensors = (tensor for tensor in analysis.context.tensors.values() if not isinstance(tensor, Temporary))
+    return [
+        *map(show_statement, typed.statements),
+        "; ".join(f"{t.name}: {t.dtype}, {t.layout}" for t in tensors),
+    ]
+
+
+def _deciding(results: list[Declaration], analysis: Analysis) -> frozenset[str] | None:
+    """A refill starts from zeros, so it suits only the results that may."""
+    writers = {tensor.name: analysis.writers[tensor.name].block for tensor in results if tensor.is_assembled}
+    if not writers or not all(nodes.is_zero(block.identity) for block in writers.values()):
+        return None
+    return deciding_operands(writers, [site.block for site in analysis.sites], analysis.context)
+
+
+def _outside(fault: Fault) -> Outside:
+    sources, extent, subscript = nodes.accesses(fault.source), fault.extent, show(fault.source, casts=False)
+    is_direct = len(sources) == 1 and show(sources[0]) == subscript
+    return Outside(
+        subscript,
+        sources[0].tensor if is_direct else None,
+        fault.tensor,
+        extent.symbols[0] if extent.symbols else extent.constant,
+    )

@@ -1,0 +1,122 @@
+"""The loop IR as a short listing, and its verifier."""
+
+from collections.abc import Collection, Iterator
+from textwrap import indent
+
+from sparsec.ir import algebra
+from sparsec.ir import loops as ir
+from sparsec.ir.loops import visit
+
+_SYMBOLS = {ir.BOTH: "and", ir.EITHER: "or", ir.QUOTIENT: "//", ir.REMAINDER: "%"}
+
+
+def show_module(module: ir.Module) -> str:
+    lines = []
+    for procedure in (*module.entries, *module.functions):
+        lines.append(f"{procedure.name}({', '.join(var.name for var in procedure.parameters)}):")
+        lines += [indent(show_body(procedure.body + procedure.cleanup), "  ")]
+    return "\n".join(lines)
+
+
+def show_body(body: ir.Body) -> str:
+    return "\n".join(line for statement in body for line in _lines(statement))
+
+
+def _lines(statement: ir.Stmt) -> Iterator[str]:
+    bodies = visit.bodies(statement)
+    yield _head(statement) + (":" if bodies else "")
+    for name, body in bodies.items():
+        if body and name == "otherwise":
+            yield "else:"
+        lines = [line for inner in body for line in _lines(inner)]
+        yield from (f"  {line}" if name in ("body", "otherwise") else f"  {name}: {line}" for line in lines)
+
+
+def _head(statement: ir.Stmt) -> str:
+    word = type(statement).__name__.lower()
+    match statement:
+        case ir.Let(var, value, mutable):
+            return f"{'var' if mutable else 'let'} {var.name} = {_text(value)}"
+        case ir.Assign(target, value):
+            return f"{_text(target)} = {_text(value)}"
+        case ir.Do(call):
+            return _text(call)
+        case ir.Comment(text) | ir.Verbatim(text):
+            return f"# {text}"
+        case ir.Goto(label):
+            return f"goto {label.name}"
+        case ir.For(var, start, stop, _, mode, step):
+            bounds = ", ".join([_text(start), _text(stop), *([str(step)] if step > 1 else [])])
+            head = f"{'' if mode is ir.Mode.SERIAL else mode.name.lower()} for {var.name} in range({bounds})"
+            notes = _fields(statement, ("var", "start", "stop", "mode", "step"))
+            return head.lstrip() + (f" [{notes}]" if notes else "")
+    return f"{word} {_fields(statement, ())}".rstrip()
+
+
+def _fields(statement: ir.Stmt, shown: Collection[str]) -> str:
+    """Those that are set. The first needs no name."""
+    own = {k: v for k, v in vars(statement).items() if v and k not in shown and not isinstance(v, tuple)}
+    texts = [
+        (name, _text(value) if isinstance(value, ir.Expr) else str(value)) for name, value in own.items()
+    ]
+    return ", ".join(f"{name}={text}" if n or shown else text for n, (name, text) in enumerate(texts))
+
+
+def _text(node: ir.Expr, is_operand: bool = False) -> str:
+    match node:
+        case ir.Const(value):
+            return str(value)
+        case ir.Var(name) | ir.Named(name):
+            return name
+        case ir.SizeOf(of):
+            return f"sizeof({of})"
+        case ir.Load(array, offset, dtype):
+            lanes = f":+{dtype.lanes}" if isinstance(dtype, ir.Vector) else ""
+            return f"{_text(array)}[{_text(offset)}{lanes}]"
+        case ir.Member(owner, name):
+            return f"{_text(owner)}.{name}"
+        case ir.Op(algebra.CAST, (value,), ir.INDEX):
+            return _text(value, is_operand)
+        case ir.Op(operator, (a, b)) if symbol := _SYMBOLS.get(operator, operator.symbol):
+            is_sum, is_loose = operator in (algebra.ADD, algebra.SUBTRACT), operator in algebra.COMPARISONS
+            left = _text(a, not (is_loose or is_sum) or ir.is_op(a, *algebra.COMPARISONS))
+            text = (
+                f"{left} {symbol} {_text(b, not is_loose and not (is_sum and ir.is_op(b, algebra.MULTIPLY)))}"
+            )
+            return f"({text})" if is_operand else text
+        case ir.Op(operator, arguments, dtype):
+            name = str(dtype) if operator in (algebra.CAST, ir.AGGREGATE) else operator.name
+            return f"{name}({', '.join(map(_text, arguments))})"
+    assert isinstance(node, ir.Call)
+    return f"{node.function}({', '.join(map(_text, node.arguments))})"
+
+
+def verify(module: ir.Module) -> None:
+    """Assert that each variable is declared before its uses, and assigned only if it is mutable."""
+
+    def check(body: ir.Body, visible: dict[ir.Expr, bool]) -> None:
+        for statement in body:
+            used, var = list(visit.walk(*visit.expressions(statement))), visit.declared(statement)
+            bound = [
+                node.arguments[5] for node in used if isinstance(node, ir.Op) and node.operator is ir.BOUNDARY
+            ]
+            for node in used:
+                is_known = (
+                    node in visible or node in bound or (node is var and isinstance(statement, ir.Resource))
+                )
+                assert not isinstance(node, ir.Var) or is_known, (
+                    f"{_head(statement)}: {_text(node)} is undeclared"
+                )
+            if isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Var):
+                assert visible[statement.target], f"{_head(statement)}: its target is constant"
+            own: dict[ir.Expr, bool] = {var: getattr(statement, "mutable", False)} if var else {}
+            if bodies := visit.bodies(statement):
+                inner = visible | own
+                for name, part in bodies.items():
+                    check(part, inner if name == "setup" else dict(inner))
+            else:
+                visible |= own
+
+    for procedure in (*module.entries, *module.functions):
+        parameters = (*procedure.parameters, ir.CONTEXT, ir.THREADS)
+        check(procedure.body + procedure.cleanup, dict.fromkeys(parameters, True))

@@ -1,0 +1,290 @@
+"""The statements of the loop IR, and the procedures and modules that hold them.
+
+Some statements say what is wanted and leave the rest to a pass. Each of those names its pass, after
+which none is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from sparsec.ir.dtypes import INT32, DType
+from sparsec.ir.loops.expressions import (
+    CONTEXT,
+    VOID,
+    Const,
+    Expr,
+    Load,
+    Member,
+    Named,
+    Struct,
+    Type,
+    Var,
+    call,
+    equal,
+    less,
+    negate,
+    quotient,
+)
+from sparsec.ir.target import Target
+
+
+class Stmt:
+    """A field `var` is a variable that the statement declares."""
+
+
+Body = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class Let(Stmt):
+    var: Var
+    value: Expr
+    mutable: bool = False
+
+
+@dataclass(frozen=True)
+class Array(Stmt):
+    var: Var
+    size: int
+    zeroed: bool = False
+    shared: bool = False  # by the threads of a block on a GPU
+
+
+@dataclass(frozen=True)
+class Assign(Stmt):
+    target: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Do(Stmt):
+    call: Expr
+
+
+@dataclass(frozen=True)
+class Comment(Stmt):
+    text: str
+
+
+class Mode(Enum):
+    SERIAL = auto()
+    UNROLL = auto()
+    VECTOR = auto()  # its iterations are independent
+    FOLD = auto()  # it combines partial results, in any order
+
+
+@dataclass(frozen=True)
+class For(Stmt):
+    """It has at `most` so many iterations, where that is known.
+
+    Those from `stop` up to `reach` may be computed too, if what they would store is thrown away.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Body
+    mode: Mode = Mode.SERIAL
+    step: int = 1
+    most: int | None = None
+    reach: Expr | None = None
+    copies: int | None = None  # of the body that the C compiler is to make
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiles(For):
+    """A loop over tiles of `size` out of `extent` elements, for `tails`. The last may be short."""
+
+    extent: Expr
+    size: int
+    is_all: bool  # it runs over every tile
+    origin: Expr | None = None  # the position of the first element, if they are stored entries
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strided(For):
+    """A GPU's threads take its iterations in turn: those along `axis`, or without one, the whole grid."""
+
+    axis: str | None = None
+
+
+@dataclass(frozen=True)
+class While(Stmt):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class If(Stmt):
+    condition: Expr
+    body: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True)
+class Parallel(Stmt):
+    """Runs `body` for each part `var`. Each of the `team` threads runs `setup` first and `cleanup` last."""
+
+    var: Var
+    parts: Expr
+    team: Expr
+    dynamic: bool  # threads take parts as they come free
+    setup: Body = ()
+    body: Body = ()
+    cleanup: Body = ()
+
+
+@dataclass(frozen=True)
+class Break(Stmt):
+    pass
+
+
+@dataclass(frozen=True)
+class Continue(Stmt):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Label(Stmt):
+    name: str
+
+
+@dataclass(frozen=True)
+class Verbatim(Stmt):
+    """A user's own C."""
+
+    code: str
+
+
+@dataclass(frozen=True)
+class Goto(Stmt):
+    label: Label
+
+
+@dataclass(frozen=True)
+class Return(Stmt):
+    value: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Check(Stmt):
+    """Gives up if `failed`, for `exits`. Without a `status`, a call has recorded one in the context."""
+
+    failed: Expr
+    status: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Allocate(Stmt):
+    """Room for `count` elements, for `memory`. If `zeroed`, they are zero, and must be left so."""
+
+    var: Var
+    count: Expr
+    zeroed: bool = False
+
+
+@dataclass(frozen=True)
+class Free(Stmt):
+    """Says that an allocation is no longer needed, for `memory`, which frees the others in the end."""
+
+    array: Expr
+
+
+@dataclass(frozen=True)
+class Resource(Stmt):
+    """A zeroed struct, on which `release` is called however the thread or procedure ends; for `memory`."""
+
+    var: Var
+    release: Expr
+
+
+@dataclass(frozen=True)
+class Prefetch(Stmt):
+    """The `length` elements from `first` on are read in `distance` iterations; for `prefetch`."""
+
+    first: Load
+    length: int
+    distance: int
+
+
+@dataclass(frozen=True)
+class Sum(Stmt):
+    """`body` only adds terms to `total`, some of whose factors may be absent; for `speculation`."""
+
+    total: Expr
+    is_marked: bool  # the total records its own absence
+    body: Body
+
+
+class Depth(Enum):
+    """How much of an operand is validated ahead of the loops."""
+
+    POSITIONS = auto()
+    COORDINATES = auto()
+    ORDER = auto()
+
+
+@dataclass(frozen=True)
+class Untrusted:
+    """A sparse operand whose index arrays may be corrupt or unsorted; for `checks`."""
+
+    name: str
+    arrays: frozenset[Expr]
+    extents: Mapping[Expr, Expr]  # of each array of coordinates
+    needs_order: bool  # even if nothing searches it
+    is_read_whole: bool  # the loops reach each of its entries
+    validation: Mapping[Depth, Body]
+
+
+@dataclass(frozen=True)
+class Procedure:
+    name: str
+    parameters: tuple[Var, ...]
+    result: Type
+    body: Body
+    comment: str = ""
+    cleanup: Body = ()
+    block: tuple[int, int, int] | None = None  # the shape of a thread block, for a stage on a GPU
+
+
+@dataclass(frozen=True)
+class Module:
+    """The entry point for a CPU, or the stages for a GPU, with the functions that they call."""
+
+    entries: tuple[Procedure, ...]
+    functions: tuple[Procedure, ...] = ()
+
+    target: Target = Target()  # noqa: RUF009 (it is frozen)
+    index_type: DType = INT32  # of the sparse tensors that it assembles
+    untrusted: tuple[Untrusted, ...] = ()
+    ordered: frozenset[str] = frozenset()  # the untrusted operands that must be sorted and free of duplicates
+    allocates: bool = False
+    checks_late: bool = False  # it may find an operand corrupt after it has begun to write
+
+
+CORRUPT, OUTSIDE, UNSORTED = Named("SC_CORRUPT"), Named("SC_OUTSIDE"), Named("SC_UNSORTED")
+NO_STATUS, STATUS = Named("SC_OK"), Struct("int")
+RECORDED = Member(CONTEXT, "status")
+STOP_IF_FAILED = Check(negate(equal(RECORDED, NO_STATUS)))
+
+
+def do(function: str, *arguments: Expr | int, of: Type | None = None) -> Do:
+    return Do(call(function, *arguments, dtype=VOID, of=of))
+
+
+def when(condition: Expr, body: Iterable[Stmt], otherwise: Iterable[Stmt] = ()) -> Body:
+    if isinstance(condition, Const):
+        return tuple(body if condition.value else otherwise)
+    return (If(condition, tuple(body), tuple(otherwise)),)
+
+
+def bisect(low: Var, end: Expr, is_before: Callable[[Expr], Expr]) -> Body:
+    """Raises `low` to the first number up to `end` that is not `is_before`."""
+    high, middle = Var("high"), Var("middle")
+    halve = when(is_before(middle), [Assign(low, middle + 1)], [Assign(high, middle)])
+    return Let(high, end, mutable=True), While(
+        less(low, high), (Let(middle, low + quotient(high - low, 2)), *halve)
+    )

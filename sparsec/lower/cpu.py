@@ -1,0 +1,94 @@
+"""A scheduled function becomes one procedure for a CPU."""
+
+from collections.abc import Sequence
+
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import strategy
+from sparsec.analysis.partials import find_partials
+from sparsec.analysis.storage import Buffer
+from sparsec.errors import ScheduleError
+from sparsec.ir import loops as ir
+from sparsec.ir.abi import ENTRY_POINT, Parameter
+from sparsec.ir.blocks.nodes import GRID_AXES, blocks_in, loop_sites, used
+from sparsec.ir.blocks.tensors import Input, Shared, Temporary
+from sparsec.ir.target import Target
+from sparsec.lower.nest import Nests
+from sparsec.lower.scope import Unit
+from sparsec.lower.signature import Lowered, Signature
+from sparsec.lower.validation import describe_untrusted, refuse_empty_gathers, report_faults
+from sparsec.lower.writers.append import AppendWriter
+from sparsec.lower.writers.base import Writer
+from sparsec.lower.writers.collect import CollectWriter
+from sparsec.lower.writers.dense import DenseWriter
+from sparsec.lower.writers.partials import PartialsWriter
+from sparsec.lower.writers.refill import RefillWriter
+from sparsec.lower.writers.workspace import WorkspaceWriter
+
+_ASSEMBLERS = {"append": AppendWriter, "workspace": WorkspaceWriter, "collect": CollectWriter}
+
+
+def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], target: Target, refills: bool) -> Lowered:
+    """`symbols` are the extents that the caller passes. With `refills`, so are the results' patterns."""
+    _check_supported(analysis)
+    signature = Signature(Unit(analysis, target, find_partials(analysis)), symbols, refills)
+    signature.declare(
+        Parameter("allocator"), "allocator", ir.Pointer(ir.Struct("sc_allocator"), is_const=True)
+    )
+    signature.variables[Parameter("threads")] = ir.THREADS
+    scope, nests = signature.counted(signature.top), Nests(_writers(signature, refills))
+    refuse_empty_gathers(scope)
+    outermost = analysis.function.outermost
+    last_use = {name: site for site in outermost for name in used(site.node)}
+    for site in outermost:
+        if len(outermost) > 1:
+            scope.emit(*(ir.Comment(str(block)) for block in blocks_in(site.node) if block.role == "compute"))
+        nests.lower_node(scope, site)
+        for name, writer in nests.writers.items():
+            is_over = last_use[name] is site and site is not outermost[-1] and not writer.buffer.scope
+            if (
+                is_over
+                and isinstance(writer.buffer.tensor, Temporary)
+                and not writer.buffer.tensor.outlives_loops
+            ):
+                writer.free(scope)
+    report_faults(scope)
+    for writer in nests.writers.values():
+        writer.hand_over(scope)
+    entry = ir.Procedure(ENTRY_POINT, tuple(signature.parameters), ir.STATUS, signature.top.body + scope.body)
+    module = ir.Module(
+        (entry,),
+        tuple(nests.functions.values()),
+        target=target,
+        index_type=analysis.context.index_type,
+        untrusted=describe_untrusted(signature),
+        checks_late=bool(analysis.context.faults),
+    )
+    return Lowered(module, signature.parameters)
+
+
+def _writers(signature: Signature, refills: bool) -> dict[str, Writer]:
+    analysis, outputs = signature.top.analysis, signature.outputs
+    buffers = {
+        name: buffer for name, buffer in analysis.buffers.items() if not isinstance(buffer.tensor, Input)
+    }
+    dense = {
+        name: DenseWriter(b, analysis, outputs.get(name)) for name, b in buffers.items() if not b.is_assembled
+    }
+
+    def writer(name: str, buffer: Buffer) -> Writer:
+        if partials := signature.top.unit.partials.get(name):
+            return PartialsWriter(buffer, analysis, dense[partials.host] if partials.host else None)
+        if name in dense:
+            return dense[name]
+        if refills and name in outputs:
+            return RefillWriter(buffer, analysis, outputs[name])
+        return _ASSEMBLERS[strategy(name, analysis).kind](buffer, analysis, outputs.get(name))
+
+    return {name: writer(name, buffer) for name, buffer in buffers.items()}
+
+
+def _check_supported(analysis: Analysis) -> None:
+    is_bound = any(site.loop.mode in GRID_AXES for site in loop_sites(analysis.function.body))
+    is_shared = any(isinstance(tensor, Shared) for tensor in analysis.context.tensors.values())
+    if is_bound or is_shared or any(site.block.atomic for site in analysis.sites):
+        raise ScheduleError('bind, atomic and scope="shared" are for a GPU; compile with target="cuda"')

@@ -1,0 +1,212 @@
+"""A scheduled function becomes stages for a GPU: one that validates, and then one for each outermost nest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.grid import Grid, grid_of, is_thread
+from sparsec.analysis.storage import Buffer, Window
+from sparsec.analysis.tiles import BUILT_IN
+from sparsec.errors import FormatError, OperandError, ScheduleError
+from sparsec.ir import loops as ir
+from sparsec.ir.abi import Parameter
+from sparsec.ir.blocks import axes
+from sparsec.ir.blocks.nodes import Group, Loop, Site, blocks_in, loop_sites, written
+from sparsec.ir.blocks.tensors import Input, Scratch
+from sparsec.ir.dtypes import BOOL, DType
+from sparsec.ir.loops import visit
+from sparsec.ir.loops.stages import GlobalArray, Host, Repeat, Stage, Triple
+from sparsec.ir.notation import nodes
+from sparsec.ir.target import Target
+from sparsec.lower import partition, ranges
+from sparsec.lower.nest import Nests
+from sparsec.lower.scope import Memory, Scope, Unit
+from sparsec.lower.signature import Lowered, Signature, most_entries
+from sparsec.lower.validation import describe_untrusted, refuse_empty_gathers, report_faults
+from sparsec.lower.writers.grid import SHARED_BYTES, GridWriter
+from sparsec.passes.dead_code import live
+
+_MOST_BLOCKS = (2**20, 65535, 65535)
+_SWEEP = (ir.Const(512), ir.ONE, ir.ONE), (256, 1, 1)  # for a pass over whole arrays
+_ALONE = (ir.ONE, ir.ONE, ir.ONE), (1, 1, 1)
+
+
+def lower_for_gpu(analysis: Analysis, symbols: Sequence[str]) -> Lowered:
+    _check_supported(analysis)
+    return _Stager(analysis, symbols).lowered()
+
+
+def _check_supported(analysis: Analysis) -> None:
+    for buffer in analysis.buffers.values():
+        if buffer.is_assembled:
+            raise FormatError(
+                f"{buffer.tensor.label or buffer.tensor.name} would be a sparse tensor with a pattern of its "
+                "own, which the CUDA target cannot assemble; ask for a dense result, give the operands one "
+                "order of dimensions, or run this on the CPU"
+            )
+    if any(node.dtype.is_complex for site in analysis.sites for node in nodes.walk(*site.block.expressions)):
+        raise OperandError(
+            "the CUDA target has no complex values; compute the real and imaginary parts apart"
+        )
+    for loop in (site.loop for site in loop_sites(analysis.function.body)):
+        splits = (a.split for a in loop.axis.lineage if isinstance(a, axes.Part))
+        if loop.mode == "parallel" or any(split.factor is None for split in splits):
+            raise ScheduleError(
+                f"{loop.axis.name} is shared among a CPU's threads; on a GPU, split and bind it"
+            )
+        if loop.intrinsic in BUILT_IN.values():
+            raise ScheduleError(
+                "the built-in intrinsics are for a CPU's vectors; on a GPU, bind the tile's loops"
+            )
+
+
+class _Stager:
+    def __init__(self, analysis: Analysis, symbols: Sequence[str]) -> None:
+        self.analysis, self.signature = analysis, Signature(Unit(analysis, Target()), symbols)
+        self.signature.variables[Parameter("status")] = ir.CONTEXT
+        self.top = self.signature.top
+        self.host = self.signature.counted(self.top, by_lengths=True)
+        self.can_fail = bool(analysis.context.faults or self.signature.untrusted)
+        self.temporaries: list[GlobalArray] = []
+        self.entries: list[ir.Procedure] = []
+        self.functions: dict[str, ir.Procedure] = {}
+
+    def lowered(self) -> Lowered:
+        before, stages = self.top.child(), list[Stage | Repeat]()
+        refuse_empty_gathers(before)
+        if before.body or self.signature.untrusted:
+            stages.append(self._stage("Validates the operands", before.body, *_SWEEP))
+        stages += self._stages(self.top, self.analysis.function.outermost)
+        report_faults(after := self.top.child())
+        if after.body:
+            stages.append(self._stage("Reports subscripts that were out of range", after.body, *_ALONE))
+        parameters = self.signature.parameters
+        module = ir.Module(
+            tuple(replace(entry, parameters=tuple(parameters)) for entry in self.entries),
+            tuple(self.functions.values()),
+            untrusted=describe_untrusted(self.signature, on_gpu=True),
+            checks_late=bool(self.analysis.context.faults),
+        )
+        numbers = {var: parameter for var, parameter in parameters.items() if not parameter.is_pointer}
+        lets = tuple(statement for statement in self.host.body if isinstance(statement, ir.Let))
+        return Lowered(
+            module, parameters, Host(numbers, lets, tuple(self.temporaries), tuple(stages), self.can_fail)
+        )
+
+    def _stages(self, scope: Scope, children: Sequence[Site]) -> Iterator[Stage | Repeat]:
+        for buffer in self.analysis.buffers.values():
+            if children and buffer.scope == children[0].address[:-1] and not isinstance(buffer.tensor, Input):
+                scope.memory[buffer.tensor.name] = self._in_global_memory(buffer)
+        for site in children:
+            match node := site.node:
+                case Loop(axis=axes.Index() as axis, is_sequential=True):
+                    inner, step = scope.child(), Parameter("step", axis.name)
+                    ranges.bind(
+                        inner, axis, self.signature.declare(step, axis.name), partition.thread_shares(node)
+                    )
+                    yield Repeat(
+                        step, ranges.natural(self.host, axis), tuple(self._stages(inner, site.children()))
+                    )
+                case Loop(is_sequential=True):
+                    raise ScheduleError(
+                        "on a GPU, the host runs the steps of a scan, so its loop cannot be split"
+                    )
+                case Group() if any(inside.loop.is_sequential for inside in loop_sites(node.body)):
+                    yield from self._stages(scope.child(), site.children())
+                case _:
+                    yield self._nest(scope, site)
+
+    def _in_global_memory(self, buffer: Buffer) -> Memory:
+        tensor, name = buffer.tensor, buffer.tensor.name
+        if isinstance(tensor, Scratch) or (tensor.double_buffered and not tensor.is_state):
+            raise ScheduleError(f"on a GPU, {name} cannot be a cache of all threads; compute it under a loop")
+        positions = (
+            [self.host.memory[tensor.pattern.owner].counts[buffer.levels - 1]] if tensor.pattern else []
+        )
+
+        def array(name: str, dtype: DType, windows: Sequence[Window]) -> ir.Expr:
+            self.temporaries.append(
+                GlobalArray(Parameter("temporary", name), dtype, self.host.size(windows, *positions))
+            )
+            return self.signature.declare(Parameter("temporary", name), name, ir.Pointer(dtype))
+
+        output = self.signature.outputs.get(name)
+        stored = output.values if output else array(name, tensor.dtype, buffer.windows)
+        flags = (
+            array(f"{name}_present", BOOL, buffer.flagged(buffer.windows)) if buffer.has_flag_array else None
+        )
+        return Memory(stored, buffer.windows, flags)
+
+    def _nest(self, scope: Scope, site: Site) -> Stage:
+        grid, blocks = grid_of(site, self.analysis), blocks_in(site.node)
+        # An init that was lifted out of its nest has no loops for a schedule to name.
+        is_init = isinstance(site.node, Loop) and [block.role for block in blocks] == ["init"]
+        if is_init and all(map(is_thread, grid.bound.values())):
+            body = self._lowered(scope, Grid(site, self.analysis, {}, {}, {}))
+            return self._stage(f"Initialises {blocks[0].target.tensor}", _spread(body), *_SWEEP)
+        body = self._lowered(scope, grid)
+        shared = (s for s in visit.statements(body) if isinstance(s, ir.Array) and s.shared)
+        if sum(s.size * s.var.scalar.itemsize for s in shared) > SHARED_BYTES:
+            raise ScheduleError(
+                f"a stage may have {SHARED_BYTES // 1024} KiB of shared memory; split its loops further"
+            )
+        x, y, z = (grid.sizes.get(f"threadIdx.{axis}", 1) for axis in "xyz")
+        return self._stage(f"Computes {blocks[-1].target.tensor}", body, self._blocks(grid), (x, y, z))
+
+    def _lowered(self, scope: Scope, grid: Grid) -> ir.Body:
+        inner = self.signature.counted(replace(scope, unit=replace(scope.unit, grid=grid)))
+        targets = written(grid.top.node)
+        nests = Nests(
+            {
+                name: GridWriter(buffer, grid)
+                for name, buffer in self.analysis.buffers.items()
+                if name in targets
+            }
+        )
+        nests.lower_node(inner, grid.top)
+        self.functions |= nests.functions
+        return (ir.STOP_IF_FAILED, *inner.body) if self.can_fail else inner.body
+
+    def _blocks(self, grid: Grid) -> Triple:
+        counts = [ir.index(1)] * 3
+        for site in grid.inside:
+            if site.address in grid.bound and not is_thread(grid.bound[site.address]):
+                number = "xyz".index(site.loop.mode[-1])
+                extent = ranges.natural(self.host, site.loop.axis, partial(most_entries, self.host))
+                if sole := self.analysis.domain(site).sole:
+                    extent = ir.minimum(
+                        extent, self.host.memory[sole.path.owner].counts[len(sole.path.steps) - 1]
+                    )
+                counts[number] = ir.maximum(
+                    counts[number], ir.minimum(extent, ir.Const(_MOST_BLOCKS[number]))
+                )
+        return counts[0], counts[1], counts[2]
+
+    def _stage(self, purpose: str, body: ir.Body, grid: Triple, block: tuple[int, int, int]) -> Stage:
+        name, comment = (
+            f"sparsec_stage{len(self.entries)}",
+            f"{purpose}, in blocks of {' x '.join(map(str, block))} threads.",
+        )
+        self.entries.append(ir.Procedure(name, (), ir.VOID, self.top.body + body, comment, block=block))
+        return Stage(name, grid, block)
+
+
+def _spread(body: ir.Body) -> ir.Body:
+    """Share independent iterations among all threads, numbered so that neighbours write side by side."""
+    return tuple(_collapsed(s) if isinstance(s, ir.For) else visit.map_bodies(s, _spread) for s in live(body))
+
+
+def _collapsed(loop: ir.For) -> ir.Strided:
+    match loop.body:
+        case (ir.For(start=ir.ZERO) as inner,) if loop.start == ir.ZERO and loop.var not in visit.walk(
+            inner.stop
+        ):
+            places = {
+                loop.var: ir.quotient(loop.var, inner.stop),
+                inner.var: ir.remainder(loop.var, inner.stop),
+            }
+            return _collapsed(
+                replace(loop, stop=loop.stop * inner.stop, body=visit.specialise(inner.body, places))
+            )
+    return ir.Strided(loop.var, loop.start, loop.stop, loop.body)

@@ -1,0 +1,45 @@
+"""A parallel loop becomes parts of equal work, which a team of threads takes one by one."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from sparsec.analysis.domains import Domain
+from sparsec.ir import loops as ir
+from sparsec.ir.blocks.axes import numbers_threads
+from sparsec.ir.blocks.nodes import Site
+from sparsec.lower import partition, ranges
+from sparsec.lower.scope import Scope
+from sparsec.lower.writers import partials
+from sparsec.lower.writers.base import Chunk, Writer
+
+
+def lower_parallel(
+    scope: Scope,
+    site: Site,
+    domain: Domain,
+    writers: Sequence[Writer],
+    bounds: tuple[ir.Expr, ir.Expr],
+    run: Callable[[Scope, ir.Expr, ir.Expr], None],
+) -> None:
+    """`run` emits the serial loop between two bounds. `writers` are those that all threads write through."""
+    loop, axis = site.loop, site.loop.axis
+    work = partition.workload(scope, loop, axis, *bounds, domain)
+    amount, grain = work.total, work.grain * partials.weight(scope, loop)
+    if numbers_threads(axis):
+        whole = partition.workload(scope, loop, axis.parents[0], ir.ZERO, ranges.stop(scope, axis.parents[0]))
+        amount, grain = whole.total, whole.grain
+    grain = replace(grain, meaning="grain") if isinstance(grain, ir.Const) else grain
+    team = scope.let("team", ir.call("sc_team", ir.THREADS, amount, grain))
+    is_dynamic = not numbers_threads(axis) and (work.is_rough or any(w.wants_small_parts for w in writers))
+    parts = scope.let("parts", ir.call("sc_small_parts", team)) if is_dynamic else team
+    with ExitStack() as around_all:
+        for writer in writers:
+            around_all.enter_context(writer.region(scope, site, parts))
+        part, inner = ir.Var("part"), scope.child()
+        chunk = Chunk(part, *work.share(inner, part, parts))
+        with ExitStack() as around_each:
+            for writer in writers:
+                around_each.enter_context(writer.part(inner, site, chunk))
+            run(inner, chunk.first, chunk.last)
+        scope.emit(ir.Parallel(part, parts, team, is_dynamic, body=inner.body))

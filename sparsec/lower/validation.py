@@ -1,0 +1,79 @@
+"""What has to be checked of operands that the caller may have corrupted, and of subscripts read from data."""
+
+from sparsec.analysis.streaming import can_stream, visits_every_entry
+from sparsec.ir import algebra
+from sparsec.ir import loops as ir
+from sparsec.ir.blocks.nodes import read
+from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.dtypes import BOOL, DType
+from sparsec.ir.formats import Validation
+from sparsec.ir.loops import visit
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
+from sparsec.lower import values
+from sparsec.lower.scope import Scope
+from sparsec.lower.signature import Signature
+
+
+def describe_untrusted(signature: Signature, on_gpu: bool = False) -> tuple[ir.Untrusted, ...]:
+    """For the pass `checks`, which chooses how much is validated ahead. The loops have been lowered."""
+    scope, found = signature.top, []
+    for tensor in signature.untrusted:
+        name, levels = tensor.name, scope.memory[tensor.name].levels
+        is_read = name in read(*scope.analysis.function.body)
+        needs_order = is_read and (name in scope.unit.merged or not can_stream(name, scope.analysis))
+        is_read_whole = (
+            is_read and not needs_order and not on_gpu and visits_every_entry(name, scope.analysis)
+        )
+        arrays = frozenset(array for fields in levels for array in fields.named.values())
+        extents = {fields["crd"]: fields.extent for fields in levels if "crd" in fields.named}
+        validation = {depth: _validation(signature, tensor, depth, on_gpu) for depth in ir.Depth}
+        found.append(ir.Untrusted(name, arrays, extents, needs_order, is_read_whole, validation))
+    return tuple(found)
+
+
+def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bool) -> ir.Body:
+    levels, layout = signature.top.memory[tensor.name].levels, tensor.layout
+    is_ordered = depth is ir.Depth.ORDER and not tensor.is_raw
+    unsorted = ir.UNSORTED + signature.inputs.index(tensor)
+    body, parents = list[ir.Stmt](), ir.index(1)
+    for number, (slot, fields) in enumerate(zip(layout.slots, levels, strict=True)):
+        ascends = is_ordered and not layout.repeats(number) and not slot.level.follows_parent
+        length = signature.length(tensor, number) if slot.level.arrays else ir.ZERO
+        demands = Validation(
+            parents, length, depth is not ir.Depth.POSITIONS, unsorted if ascends else ir.NO_STATUS
+        )
+        statements = slot.level.validate(fields, demands)
+        body += [*statements, ir.STOP_IF_FAILED] if visit.contains(statements, ir.Do) else statements
+        parents = slot.level.first(fields, parents)
+    if is_ordered and layout.repeats(0):
+        body += _runs_ascend(
+            [fields["crd"] for fields in levels], parents, unsorted, ir.Strided if on_gpu else ir.For
+        )
+    return visit.specialise(tuple(body), {ir.THREADS: ir.ONE}) if on_gpu else tuple(body)
+
+
+def _runs_ascend(arrays: list[ir.Expr], count: ir.Expr, unsorted: ir.Expr, loop: type[ir.For]) -> ir.Body:
+    """Entries that lie in runs are ordered by all their coordinates together. No branch keeps it from vectors."""
+    at, falls = ir.Var("p"), ir.Var("falls", DType.UINT32)
+    rises: ir.Expr = ir.apply(algebra.LESS, arrays[-1][at - 1], arrays[-1][at])
+    for array in reversed(arrays[:-1]):
+        ties = ir.apply(algebra.AND, ir.equal(array[at - 1], array[at]), rises)
+        rises = ir.apply(algebra.OR, ir.apply(algebra.LESS, array[at - 1], array[at]), ties)
+    update = ir.Assign(falls, ir.apply(algebra.OR, falls, ir.cast(ir.negate(rises), falls.dtype)))
+    start = ir.Let(falls, ir.zero(falls.scalar), mutable=True)
+    return start, loop(at, ir.ONE, count, (update,)), ir.Check(ir.cast(falls, BOOL), unsorted)
+
+
+def refuse_empty_gathers(scope: Scope) -> None:
+    """A subscript that is out of range is read as 0, so an empty dimension has to be refused first."""
+    for number, fault in enumerate(scope.context.faults):
+        shapes = (scope.context.tensors[access.tensor].shape for access in nodes.accesses(fault.source))
+        is_used = (ir.less(ir.ZERO, scope.least(extent)) for shape in shapes for extent in shape)
+        if (is_empty := ir.both(ir.less(scope.least(fault.extent), ir.ONE), *is_used)) != ir.FALSE:
+            scope.emit(ir.Check(is_empty, ir.OUTSIDE + number))
+
+
+def report_faults(scope: Scope) -> None:
+    for number, fault in enumerate(scope.context.faults):
+        scope.emit(ir.Check(values.element(scope, Access(fault.flag, (), BOOL)), ir.OUTSIDE + number))

@@ -1,0 +1,195 @@
+"""Builds a sparse tensor whose entries the loops produce in order.
+
+Each part of the nest appends to arrays of its own, and is joined to the first as soon as all parts before it
+are. `csrc_runtime/assembly.h` keeps the parts and packs the levels.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import has_dense_rows
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import loops as ir
+from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.dtypes import BOOL
+from sparsec.ir.formats import Fields
+from sparsec.lower import cursors, values
+from sparsec.lower.presence import Flagged
+from sparsec.lower.scope import Memory, Scope
+from sparsec.lower.writers.base import Around, Chunk, Writer, present_value
+
+
+class AppendWriter(Writer):
+    """`result` is where the caller gets the arrays, if the tensor is a result."""
+
+    wants_small_parts = True
+
+    def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
+        super().__init__(buffer, analysis)
+        self.site, self.result, self.index_type = (
+            analysis.writers[self.name],
+            result,
+            analysis.context.index_type,
+        )
+        path = buffer.path(self.site.block.target)
+        assert path is not None and buffer.layout is not None
+        self.path, self.layout = path, buffer.layout
+        self.reduced: Flagged | None = None  # the entry that a loop is reducing
+
+    @contextmanager
+    def whole(self, scope: Scope, site: Site) -> Iterator[None]:
+        holder, levels = ir.Var(f"{self.name}_assembly", ir.Struct("sc_assembly")), len(self.layout.slots)
+        self.assembly, self.extents = (
+            ir.address(holder),
+            [scope.extent(self.buffer.tensor, s) for s in self.layout.slots],
+        )
+        # Where rows are dense, their lengths say all there is to say of the levels above the last.
+        self.listed = range(levels - 1 if self.strategy.counts_rows else 0, levels)
+        sizes = ir.Const(self.listed.start, meaning="first_level"), ir.Const(levels, meaning="levels")
+        scope.emit(
+            ir.Resource(holder, self._do("sc_discard").call),
+            self._do("sc_begin", *sizes, ir.SizeOf(self.dtype)),
+        )
+        if self.strategy.counts_rows:
+            scope.emit(self._do("sc_count_rows", ir.product(self.extents[:-1])))
+        scope.emit(ir.STOP_IF_FAILED)
+        self.lengths = scope.let(
+            f"{self.name}_lengths",
+            ir.call("sc_row_lengths", self.assembly, dtype=ir.Pointer(self.index_type)),
+        )
+        is_parallel = any(loop.mode == "parallel" for loop in self.site.loops(len(site.above)))
+        with nullcontext() if is_parallel else self.appending(scope, ir.ZERO):
+            yield
+        self._finish(scope, ir.THREADS if is_parallel else ir.ONE)
+
+    def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Around:
+        scope.emit(self._do("sc_add_parts", parts), ir.STOP_IF_FAILED)
+        return nullcontext()
+
+    @contextmanager
+    def part(self, scope: Scope, site: Site, chunk: Chunk) -> Iterator[None]:
+        with self.appending(scope, chunk.number):
+            yield
+        if not site.loops(len(self.buffer.scope)):  # no later iteration of an outer loop adds to it
+            scope.emit(self._do("sc_close_part", self.entries))
+
+    @contextmanager
+    def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
+        """The end of the part's entries is kept in local variables, so that it can stay in registers."""
+        self.entries = scope.let(f"{self.name}_part", self._part(part))
+        self.count = scope.variable(f"{self.name}_count", ir.Member(self.entries, "count"))
+        self.capacity = scope.variable(f"{self.name}_capacity", ir.Member(self.entries, "capacity"))
+        self.crd = {
+            n: scope.variable(f"{self.name}_crd{n}", self._array("crd", n, self.entries)) for n in self.listed
+        }
+        self.values = scope.variable(f"{self.name}_vals", self._values(self.entries))
+        yield
+        scope.emit(ir.Assign(ir.Member(self.entries, "count"), self.count))
+
+    @contextmanager
+    def row(self, scope: Scope) -> Iterator[None]:
+        scope.emit(ir.Let(start := ir.Var(f"{self.name}_row_start"), self.count))
+        yield
+        if self.strategy.counts_rows:
+            row: ir.Expr = ir.ZERO
+            for level, extent in enumerate(self.extents[:-1]):
+                row = row * extent + cursors.wanted(scope, self.path.prefix(level + 1))
+            scope.emit(ir.Assign(self.lengths[row], ir.cast(self.count - start, self.index_type)))
+
+    @contextmanager
+    def entry(self, scope: Scope) -> Iterator[None]:
+        """Reduce it in a variable, and append it if anything was visited."""
+        total = scope.variable(f"{self.name}_entry", values.value(scope, self.site.block.identity))
+        self.reduced = entry = Flagged(total, scope.variable(f"{self.name}_visited", ir.FALSE))
+        yield
+        self.reduced, inner = None, scope.child()
+        inner.guard(entry.is_present)
+        self._append(inner, total)
+        scope.emit(*inner.body)
+
+    def write(self, scope: Scope, site: Site) -> None:
+        value = present_value(scope, site.block)
+        if self.reduced:
+            scope.emit(
+                *self.reduced.store(values.combine(site.block.monoid, self.reduced.value, value), ir.TRUE)
+            )
+        else:
+            self._append(scope, value)
+
+    def _append(self, scope: Scope, value: ir.Expr) -> None:
+        self.make_room(scope, ir.ONE)
+        scope.emit(*self.coordinates(scope, self.count, self.listed))
+        scope.emit(ir.Assign(self.values[self.count], value), ir.Assign(self.count, self.count + 1))
+
+    def coordinates(self, scope: Scope, position: ir.Expr, levels: Iterable[int]) -> ir.Body:
+        """Stores those that the loops have reached."""
+        wanted = {level: cursors.wanted(scope, self.path.prefix(level + 1)) for level in levels}
+        return tuple(
+            ir.Assign(self.crd[n][position], ir.cast(found, self.index_type)) for n, found in wanted.items()
+        )
+
+    def make_room(self, scope: Scope, more: ir.Expr) -> None:
+        has_grown = ir.call("sc_grow", ir.CONTEXT, self.assembly, self.entries, self.count + more, dtype=BOOL)
+        grow = (
+            ir.Check(ir.negate(has_grown)),
+            ir.Assign(self.capacity, ir.Member(self.entries, "capacity")),
+            *(ir.Assign(array, self._array("crd", level, self.entries)) for level, array in self.crd.items()),
+            ir.Assign(self.values, self._values(self.entries)),
+        )
+        scope.emit(ir.If(ir.apply(ir.UNLIKELY, ir.less(self.capacity, self.count + more)), grow))
+
+    def put_in_order(self, scope: Scope, threads: ir.Expr) -> None:
+        """Once all parts are joined."""
+
+    def _finish(self, scope: Scope, threads: ir.Expr) -> None:
+        """Join the parts, build the levels, and make the tensor readable."""
+        scope.emit(self._do("sc_join", threads))
+        self.put_in_order(scope, threads)
+        if self.strategy.counts_rows:
+            scope.emit(self._do("sc_pack_rows"))
+        elif len(self.extents) == 2 and has_dense_rows(self.layout):
+            scope.emit(self._do("sc_pack_sorted_rows", self.extents[0]))
+        else:
+            for n, slot in enumerate(self.layout.slots):
+                level, tied = ir.Const(n, meaning="level"), ir.Const(self.layout.tied(n), meaning="tied")
+                scope.emit(self._do(str(slot.level.packer), level, self.extents[n], tied))
+            scope.emit(self._do("sc_pack_values"))
+        scope.emit(ir.STOP_IF_FAILED)
+        levels = tuple(
+            Fields(
+                {
+                    role: scope.let(f"{self.name}_{role}{n}", self._array(role, n))
+                    for role in slot.level.arrays
+                },
+                extent,
+            )
+            for n, (slot, extent) in enumerate(zip(self.layout.slots, self.extents, strict=True))
+        )
+        scope.memory[self.name] = Memory(self.joined_values(scope), levels=levels)
+
+    def joined_values(self, scope: Scope) -> ir.Expr:
+        return scope.let(f"{self.name}_vals", self._values(self._part(ir.ZERO)))
+
+    def free(self, scope: Scope) -> None:
+        scope.emit(self._do("sc_discard"))
+
+    def hand_over(self, scope: Scope) -> None:
+        if self.result:
+            scope.emit(self._do("sc_hand_over", self.result.values))
+
+    def _do(self, function: str, *arguments: ir.Expr) -> ir.Do:
+        return ir.do(function, ir.CONTEXT, self.assembly, *arguments)
+
+    def _part(self, number: ir.Expr) -> ir.Expr:
+        return ir.call("sc_part", self.assembly, number, dtype=ir.Pointer(ir.Struct("sc_entries")))
+
+    def _array(self, role: str, level: int, entries: ir.Expr | None = None) -> ir.Expr:
+        if role == "pos":
+            return ir.call("sc_positions", self.assembly, level, dtype=ir.Pointer(self.index_type))
+        return ir.call(
+            "sc_coordinates", entries or self._part(ir.ZERO), level, dtype=ir.Pointer(self.index_type)
+        )
+
+    def _values(self, entries: ir.Expr) -> ir.Expr:
+        return ir.Member(entries, "values", ir.Pointer(self.dtype))

@@ -1,0 +1,72 @@
+"""What the loops ask of whoever writes a tensor."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import strategy
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import loops as ir
+from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.notation import nodes
+from sparsec.lower import values
+from sparsec.lower.scope import Scope
+
+Around = AbstractContextManager[None]
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """The iterations from `first` to `last` of a parallel loop, which are its part `number`."""
+
+    number: ir.Expr
+    first: ir.Expr
+    last: ir.Expr
+
+
+class Writer:
+    """Each method that returns a context manager emits code before and after some piece of the nest."""
+
+    allows_threads = True
+    wants_small_parts = False  # so that each is still in the cache when it is joined to the others
+
+    def __init__(self, buffer: Buffer, analysis: Analysis) -> None:
+        self.buffer, self.name, self.dtype = buffer, buffer.tensor.name, buffer.tensor.dtype
+        self.strategy = strategy(self.name, analysis)
+
+    def whole(self, scope: Scope, site: Site) -> Around:
+        """Around each outermost node that writes the tensor. After that it can be read from `scope.memory`."""
+        raise NotImplementedError
+
+    def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Around:
+        """Around a parallel loop."""
+        return nullcontext()
+
+    def part(self, scope: Scope, site: Site, chunk: Chunk) -> Around:
+        return nullcontext()
+
+    def row(self, scope: Scope) -> Around:
+        """Around the node at the strategy's `row_depth`."""
+        return nullcontext()
+
+    def entry(self, scope: Scope) -> Around:
+        """Around the loop at the strategy's `element_depth`."""
+        return nullcontext()
+
+    def write(self, scope: Scope, site: Site) -> None:
+        """The statement of the block at `site`. It has `scope` to itself."""
+        raise NotImplementedError
+
+    def free(self, scope: Scope) -> None:
+        """After the last use of a temporary."""
+        raise NotImplementedError
+
+    def hand_over(self, scope: Scope) -> None:
+        """At the very end, when nothing can fail any more."""
+
+
+def present_value(scope: Scope, block: Block) -> ir.Expr:
+    """The value of `block`. What follows in `scope` happens only where that is present."""
+    scope.guard(values.present(scope, scope.context.support(block.value)))
+    return values.value(scope, nodes.split_where(block.value)[0])

@@ -1,0 +1,172 @@
+"""Writes a tensor whose elements all have a place beforehand: a dense one, or one on another's pattern."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.marks import marked_source
+from sparsec.analysis.outputs import border_index
+from sparsec.analysis.storage import Buffer, Window
+from sparsec.ir import algebra
+from sparsec.ir import loops as ir
+from sparsec.ir.blocks.nodes import Site, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Scratch
+from sparsec.ir.dtypes import BOOL, DType
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.support import stored_accesses
+from sparsec.lower import cursors, values
+from sparsec.lower.presence import Cell, Summed
+from sparsec.lower.scope import Memory, Scope
+from sparsec.lower.writers.base import Around, Chunk, Writer, present_value
+from sparsec.lower.writers.borders import Border
+
+
+class DenseWriter(Writer):
+    """`output` is the caller's array, if the tensor is a result."""
+
+    def __init__(self, buffer: Buffer, analysis: Analysis, output: Memory | None = None) -> None:
+        super().__init__(buffer, analysis)
+        self.output, self.windows = output, buffer.windows
+        self.borders: dict[str, Border] = {}  # by block
+
+    @contextmanager
+    def whole(self, scope: Scope, site: Site) -> Iterator[None]:
+        if self.name not in scope.memory:
+            self.allocate(scope)
+        yield
+
+    def allocate(self, scope: Scope, copies: int = 1) -> None:
+        base, leading = self._positions(scope)
+        if copies > 1:
+            leading.append(ir.Const(copies))
+
+        def array(name: str, dtype: DType, windows: Sequence[Window]) -> ir.Expr:
+            return self.declare(
+                scope, name, dtype, scope.size(windows, *leading) if leading or windows else None
+            )
+
+        stored = self.output.values if self.output else array(self.name, self.dtype, self.windows)
+        flags = (
+            array(f"{self.name}_present", BOOL, self.buffer.flagged(self.windows))
+            if self.buffer.has_flag_array
+            else None
+        )
+        scope.memory[self.name] = Memory(stored, self.windows, flags, base=base)
+
+    def declare(self, scope: Scope, name: str, dtype: DType, count: ir.Expr | None) -> ir.Expr:
+        """An array, or without a `count`, a variable."""
+        if count is None:
+            return scope.variable(name, ir.zero(dtype))
+        return scope.allocate(name, dtype, count, zeroed=isinstance(self.buffer.tensor, Scratch))
+
+    def _positions(self, scope: Scope) -> tuple[ir.Expr, list[ir.Expr]]:
+        """The first of the borrowed positions that are held, and their number."""
+        fixed, path = (
+            self.buffer.fixed_levels,
+            scope.analysis.path(scope.analysis.writers[self.name].block.target),
+        )
+        if path is None or fixed == self.buffer.levels:
+            return ir.ZERO, []
+        parent, there = scope.position(path.prefix(fixed)), scope.has(path.prefix(fixed))
+        start, end = (
+            ir.select(there, cursors.descend(scope, path, fixed - 1, p), ir.ZERO)
+            for p in (parent.start, parent.end)
+        )
+        start = scope.let(f"{self.name}_base", start) if fixed else ir.ZERO
+        # A masked vector may begin at the last entry.
+        return start, [end - start + (0 if self.windows else scope.unit.target.lanes(self.dtype))]
+
+    def use_copy(self, scope: Scope, copy: ir.Expr) -> None:
+        """Point a double-buffered temporary at one of its copies."""
+        memory = scope.memory[self.name]
+
+        def shifted(array: ir.Expr, windows: Sequence[Window]) -> ir.Expr:
+            return scope.let(self.name, ir.address(array[copy * scope.size(windows)]))
+
+        flags = memory.flags and shifted(memory.flags, self.buffer.flagged(self.windows))
+        scope.memory[self.name] = replace(memory, values=shifted(memory.values, self.windows), flags=flags)
+
+    def free(self, scope: Scope) -> None:
+        memory = scope.memory[self.name]
+        scope.emit(
+            *(ir.Free(a) for a in (memory.values, memory.flags) if a and isinstance(a.dtype, ir.Pointer))
+        )
+
+    @contextmanager
+    def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Iterator[None]:
+        blocks = (block for block in blocks_in(site.node) if block.target.tensor == self.name)
+        cut = {
+            b.name: Border(scope, site, b, row, parts)
+            for b in blocks
+            if (row := border_index(site, b, scope.analysis))
+        }
+        self.borders |= cut
+        yield
+        for name in cut:
+            self.borders.pop(name).add_carries(scope)
+
+    def part(self, scope: Scope, site: Site, chunk: Chunk) -> Around:
+        for border in self.borders.values():
+            if border.site == site:
+                border.begin_part(scope, chunk)
+        return nullcontext()
+
+    def write(self, scope: Scope, site: Site) -> None:
+        block, cell = site.block, values.cell(scope, site.block.target)
+        support, source = scope.context.support(block.value), nodes.split_where(block.value)[0]
+        if isinstance(cell, Summed) and block.role != "init":
+            scope.emit(*cell.store(values.combine(block.monoid, cell.value, _term(scope, block)), ir.TRUE))
+        elif block.init is not None:
+            value = values.choose(scope, support, source, values.value(scope, block.init))
+            scope.emit(ir.Assign(cell.value, value), *cell.record(values.present(scope.child(), support)))
+        elif self._blends(scope, site):
+            term = values.choose(scope, support, source, values.value(scope, block.identity))
+            is_present = ir.apply(algebra.OR, cell.is_present, values.present(scope.child(), support))
+            scope.emit(
+                ir.Assign(cell.value, values.combine(block.monoid, cell.value, term)),
+                *cell.record(is_present),
+            )
+        else:
+            self.update(scope, block, cell, present_value(scope, block))
+
+    def update(self, scope: Scope, block: Block, cell: Cell, value: ir.Expr) -> None:
+        is_present = ir.Const(block.role not in ("init", "clear"), BOOL)
+        if block.name in self.borders:
+            scope.emit(*self.borders[block.name].update(scope, cell.value, value), *cell.record(is_present))
+        else:
+            scope.emit(*cell.store(values.combine(block.monoid, cell.value, value), is_present))
+
+    def _blends(self, scope: Scope, site: Site) -> bool:
+        """Whether an absent term is replaced by the identity, rather than skipped by a branch."""
+        block, support = site.block, scope.context.support(site.block.value)
+        if (
+            not block.monoid
+            or block.atomic
+            or block.name in self.borders
+            or not values.is_harmless(scope, support)
+        ):
+            return False
+        loop = next(reversed(site.loops()), None)
+        if self.buffer.has_flag_array:  # one branch serves all lanes, unless each has a flag of its own
+            flagged = (block.target.plain[dimension] for dimension in self.buffer.flags or ())
+            return (
+                loop is not None and loop.mode == "vectorize" and not loop.axis.variables.isdisjoint(flagged)
+            )
+        # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
+        is_random = any(
+            isinstance(scope.context.tensors[a.tensor], Scratch) for a in stored_accesses(support)
+        )
+        return is_random or (loop is not None and loop.mode in ("vectorize", "unroll"))
+
+
+def _term(scope: Scope, block: Block) -> ir.Expr:
+    """What `block` adds to a sum that marks its absence."""
+    if copied := marked_source(block, scope.analysis.buffers):
+        return values.element(scope, copied)
+    inner, support = scope.child(), scope.context.support(block.value)
+    is_present = values.present(inner, support)
+    return Summed.term(
+        values.value(inner, nodes.split_where(block.value)[0]), is_present, values.is_harmless(scope, support)
+    )

@@ -1,0 +1,110 @@
+"""Writes on a GPU, where the threads of a block may share a temporary and update one element at once."""
+
+from math import prod
+
+from sparsec.analysis.grid import LANES, Grid, is_thread
+from sparsec.analysis.storage import Buffer
+from sparsec.errors import ScheduleError
+from sparsec.ir import algebra
+from sparsec.ir import loops as ir
+from sparsec.ir.algebra import Monoid
+from sparsec.ir.blocks.nodes import Address, Site, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Scratch
+from sparsec.ir.dtypes import BOOL, DType
+from sparsec.lower import values
+from sparsec.lower.presence import Cell
+from sparsec.lower.scope import Scope
+from sparsec.lower.writers.dense import DenseWriter
+
+_LOCAL_BYTES = 16 * 1024
+SHARED_BYTES = 48 * 1024
+
+
+def _place(axis: str) -> ir.Expr:
+    return ir.call("sc_place", ir.Named(axis))
+
+
+class GridWriter(DenseWriter):
+    def __init__(self, buffer: Buffer, grid: Grid) -> None:
+        super().__init__(buffer, grid.analysis)
+        self.grid = grid
+        # Of partial results that lie in the lanes of a warp, each lane holds only its own.
+        self.windows = tuple(
+            window for window in buffer.windows if window.dimension != grid.lanes.get(self.name)
+        )
+
+    def declare(self, scope: Scope, name: str, dtype: DType, count: ir.Expr | None) -> ir.Expr:
+        """Threads that outer loops tell apart get a shared copy each."""
+        grid, size = self.grid, ir.constant(count or ir.ONE)
+        room = SHARED_BYTES if grid.is_shared(self.name) else _LOCAL_BYTES
+        if size is None or isinstance(self.buffer.tensor, Scratch) or size * dtype.itemsize > room:
+            raise ScheduleError(
+                f"on a GPU, {self.name} must have a small constant size where it is; fix its extents with "
+                "examples or sizes=, split its loops, or move it out with compute_root"
+            )
+        if not grid.is_shared(self.name):
+            return super().declare(scope, name, dtype, count)
+        apart, copy = [axis for axis in grid.taken(self.buffer.scope) if is_thread(axis)], ir.index(0)
+        for axis in apart:
+            copy = copy * grid.sizes[axis] + _place(axis)
+        whole = ir.Var(f"{name}_all" if apart else name, ir.Pointer(dtype))
+        scope.emit(ir.Array(whole, max(1, size) * prod(grid.sizes[axis] for axis in apart), shared=True))
+        return scope.let(name, ir.address(whole[copy * size])) if apart else whole
+
+    def write(self, scope: Scope, site: Site) -> None:
+        """One thread writes for all that reach the block together."""
+        scope.guard(ir.both(*(ir.equal(_place(axis), ir.ZERO) for axis in self.grid.idle(site))))
+        super().write(scope, site)
+
+    def update(self, scope: Scope, block: Block, cell: Cell, value: ir.Expr) -> None:
+        # A GPU has no atomics on a thread's own memory.
+        if (
+            block.atomic
+            and block.monoid
+            and (self.grid.is_global(self.name) or self.grid.is_shared(self.name))
+        ):
+            _atomically(scope, block.monoid, cell.value, value)
+            scope.emit(*cell.record(ir.TRUE))
+        else:
+            super().update(scope, block, cell, value)
+
+
+def _atomically(scope: Scope, monoid: Monoid, element: ir.Expr, value: ir.Expr) -> None:
+    dtype, place = element.scalar, ir.address(element)
+    if dtype is BOOL:  # only one value changes anything, and all who bring it store the same
+        changed = ir.Const(not monoid.identity(BOOL), BOOL)
+        scope.emit(*ir.when(value if changed.value else ir.negate(value), [ir.Assign(element, changed)]))
+    elif monoid is algebra.SUM:
+        scope.emit(
+            ir.do("atomicAdd", place, value)
+            if dtype.is_float
+            else ir.do("sc_atomic_add", place, value, of=dtype)
+        )
+    else:
+        seen, value = scope.variable("seen", element), scope.let("update", value)
+        is_done = ir.call(
+            "sc_exchange", place, ir.address(seen), values.combine(monoid, seen, value), dtype=BOOL, of=dtype
+        )
+        scope.emit(ir.While(ir.negate(is_done), ()))
+
+
+def barrier(grid: Grid, address: Address) -> ir.Stmt:
+    """For all the threads that run the body of the node at `address` together."""
+    is_within_warp = any(map(is_thread, grid.taken(address)))
+    return ir.do("sc_sync_lanes", grid.sizes[LANES]) if is_within_warp else ir.do("__syncthreads")
+
+
+def shuffle(scope: Scope, grid: Grid, site: Site) -> None:
+    """Leave in each lane the combination of the partial results of all. `site` is the loop over those."""
+    block, width = blocks_in(site.node)[0], grid.sizes[LANES]
+    cell = values.cell(scope, block.reads[0])
+
+    def combined(monoid: Monoid | None, own: ir.Expr, distance: int) -> ir.Expr:
+        return values.combine(
+            monoid, own, ir.call("sc_shuffle", own, distance, width, dtype=own.dtype, of=own.dtype)
+        )
+
+    for distance in (2**power for power in reversed(range(width.bit_length() - 1))):
+        scope.emit(ir.Assign(cell.value, combined(block.monoid, cell.value, distance)))
+        scope.emit(*cell.record(combined(algebra.ANY, cell.is_present, distance)))

@@ -1,0 +1,65 @@
+"""Drops what nothing uses, so that lowering may name every position that could be wanted.
+
+let p = search(A_crd, 0, n, j)          y[i] = x[i]
+var total = 0                     ->
+y[i] = x[i]
+"""
+
+from sparsec.ir import loops as ir
+from sparsec.ir.loops import visit
+
+
+@visit.on_bodies
+def remove_dead_code(body: ir.Body) -> ir.Body:
+    return live(body)
+
+
+def live(body: ir.Body) -> ir.Body:
+    """One sweep from the end finds most of it. More are needed only where a loop's last use goes."""
+    while True:
+        size, body = _size(body), _swept(body, _updated_and_read(body))
+        if _size(body) == size:
+            return body
+
+
+def _size(body: ir.Body) -> int:
+    return sum(1 for _ in visit.statements(body))
+
+
+def _written(statement: ir.Stmt) -> ir.Expr | None:
+    """The variable or array that the statement stores to."""
+    if not isinstance(statement, ir.Assign):
+        return None
+    return statement.target.array if isinstance(statement.target, ir.Load) else statement.target
+
+
+def _updated_and_read(body: ir.Body) -> set[ir.Expr]:
+    """The variables that are stored to and whose values matter: all but local ones that nothing else reads."""
+    every = list(visit.statements(body))
+    arrays = {s.var for s in every if isinstance(s, ir.Array | ir.Allocate)}
+    stored = {target for statement in every if isinstance(target := _written(statement), ir.Var)}
+    read: set[ir.Expr] = set()
+    for statement in every:
+        own = _written(statement)
+        is_local = own in arrays or (isinstance(statement, ir.Assign) and statement.target is own)
+        used = visit.walk(*visit.expressions(statement))
+        read.update(node for node in used if isinstance(node, ir.Var) and not (is_local and node is own))
+    return read & stored
+
+
+def _swept(body: ir.Body, needed: set[ir.Expr]) -> ir.Body:
+    """`needed` gains the variables that the kept statements use."""
+    kept: list[ir.Stmt] = []
+    for statement in reversed(body):
+        inner = {name: _swept(part, needed) for name, part in reversed(visit.bodies(statement).items())}
+        is_empty = inner and all(isinstance(s, ir.Comment) for part in inner.values() for s in part)
+        result = (
+            statement.var if isinstance(statement, ir.Let | ir.Array | ir.Allocate) else _written(statement)
+        )
+        is_unused = isinstance(result, ir.Var) and result not in needed
+        if not is_unused and (not is_empty or isinstance(statement, ir.While)):
+            needed.update(
+                node for node in visit.walk(*visit.expressions(statement)) if isinstance(node, ir.Var)
+            )
+            kept.append(visit.with_fields(statement, inner))
+    return tuple(reversed(kept))

@@ -1,0 +1,64 @@
+"""Works out where each thread's part of a loop begins, so that all parts have equal work.
+
+boundary(part, parts, 0, n, n, i, i)              ->    sc_share(n, part, parts)
+    boundary(part, parts, 0, n, pos[n], i, pos[i])    ->    sc_boundary(part, parts, n, pos), which bisects
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from sparsec.ir import loops as ir
+from sparsec.ir.affine import numbered
+from sparsec.ir.loops import visit
+
+
+def balance_threads(module: ir.Module) -> ir.Module:
+    functions: dict[tuple[ir.Expr, ...], ir.Procedure] = {}
+
+    def resolved(node: ir.Expr) -> ir.Expr:
+        if not isinstance(node, ir.Op) or node.operator is not ir.BOUNDARY:
+            return node
+        part, parts, *loop = node.arguments
+        start, stop, total, iteration, work = loop
+        if work + start - iteration == ir.ZERO:
+            return start + ir.call("sc_share", total, part, parts)
+        assert isinstance(iteration, ir.Var)
+        if tuple(loop) not in functions:
+            name = numbered("sc_boundary", [function.name for function in functions.values()])
+            functions[tuple(loop)] = _bisection(name, start, stop, total, iteration, work)
+        function = functions[tuple(loop)]
+        return ir.call(function.name, part, parts, *function.parameters[2:])
+
+    def balanced(body: ir.Body) -> ir.Body:
+        if not any(ir.is_op(node, ir.BOUNDARY) or node is ir.THREADS for node in visit.all_nodes(body)):
+            return body
+        # A request for 0 threads means all there are. The library's functions know that, but arithmetic does not.
+        every = list(visit.all_nodes(body))
+        passed = sum(isinstance(node, ir.Call) and ir.THREADS in node.arguments for node in every)
+        body = visit.expand(
+            body, lambda s: [visit.map_expressions(s, partial(visit.rewrite, change=resolved))]
+        )
+        is_counted = sum(node is ir.THREADS for node in every) > passed
+        return (ir.Assign(ir.THREADS, ir.call("sc_threads", ir.THREADS)), *body) if is_counted else body
+
+    module = visit.map_entries(module, balanced)
+    return replace(module, functions=(*module.functions, *functions.values()))
+
+
+def _bisection(
+    name: str, start: ir.Expr, stop: ir.Expr, total: ir.Expr, iteration: ir.Var, work: ir.Expr
+) -> ir.Procedure:
+    part, parts, goal, low = (ir.Var(name) for name in ("part", "parts", "goal", "low"))
+    free = (
+        node
+        for node in visit.walk(start, stop, total, work)
+        if isinstance(node, ir.Var) and node is not iteration
+    )
+    body = (
+        ir.Let(goal, ir.call("sc_share", total, part, parts)),
+        ir.Let(low, ir.select(ir.less(part, parts), start, stop), mutable=True),
+        *ir.bisect(low, stop, lambda middle: ir.less(visit.substitute(work, {iteration: middle}), goal)),
+        ir.Return(low),
+    )
+    comment = f"The first {iteration.name} of a part, if all parts have equal work."
+    return ir.Procedure(name, (part, parts, *dict.fromkeys(free)), ir.INDEX, body, comment)
