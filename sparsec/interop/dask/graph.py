@@ -43,14 +43,14 @@ class TaskGraph:
         name = self.names[tensor] = f"sparsec_operand-{token}"
         self.tasks[name, *(0 for _ in self.staging.tilings[tensor].edges)] = value
 
-    def add_array(self, tensor: str, array: Any, intake: tasks.Intake) -> None:
+    def add_array(self, tensor: str, array: Any, expected: tasks.ChunkType) -> None:
         """A Dask array, without its empty chunks."""
         edges = self.staging.tilings[tensor].edges
-        name = self.names[tensor] = f"sparsec_chunk-{tokenize(array.name, repr(intake))}"
+        name = self.names[tensor] = f"sparsec_chunk-{tokenize(array.name, repr(expected))}"
         kept = [[n for n, length in enumerate(lengths) if length] or [0] for lengths in array.chunks]
         for position, chunk in zip(positions(edges), product(*kept), strict=True):
-            take_in = partial(tasks.take_in, intake, chunk, block_shape(edges, position))
-            self.tasks[name, *position] = (take_in, (array.name, *chunk))
+            check = partial(tasks.checked_chunk, expected, chunk, block_shape(edges, position))
+            self.tasks[name, *position] = (check, (array.name, *chunk))
 
     def add_stage(
         self, stage: Stage, programs: Programs, finish: Callable[[Any], Any] = itemgetter(0)

@@ -58,7 +58,7 @@ def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[st
         )
     graph, either = (
         TaskGraph(staging, program.names, count),
-        _of_either_kind(family, sources, values, staging),
+        _dense_or_sparse(family, sources, values, staging),
     )
     for tensor, source in sources.items():
         _add_operand(graph, tensor, source, family, either_kind=tensor in either)
@@ -90,7 +90,7 @@ def _described(sources: Mapping[str, _Source]) -> list[Description]:
 
 
 def _staging(family: Family, sources: Mapping[str, _Source], values: Mapping[str, int]) -> Staging:
-    """Its result is what the call would give in memory, but in a format whose chunks Dask can join."""
+    """The stages of the call. Its result is typed as it would be in memory, in a format that Dask joins."""
     (output,) = family.artifact(family.variant(_described(sources), values, {})).outputs
     layout, order = output.handed, output.handed.order
     if not layout.is_dense and layout not in (formats.CSR, formats.CSC, formats.coo(order)):
@@ -108,13 +108,14 @@ def _staging(family: Family, sources: Mapping[str, _Source], values: Mapping[str
     )
 
 
-def _of_either_kind(
+def _dense_or_sparse(
     family: Family, sources: Mapping[str, _Source], values: Mapping[str, int], staging: Staging
 ) -> set[str]:
-    """The operands whose chunks may be sparse although their Dask array does not say so, as many do not.
+    """The operands whose chunks may be dense or sparse, whatever their Dask array declares.
 
-    A lone kernel adapts to its blocks, except that an absent factor of a `prod` acts beyond its own.
-    Other stages serve if they would have been the same.
+    Many arrays with sparse chunks declare dense ones. With one stage that is harmless, since its kernel
+    adapts to each block, unless it is a `prod`, in which an absent factor affects other blocks too.
+    Otherwise an operand qualifies if taking it for sparse gives the same stages.
     """
     first, *others = staging.stages
     value = first.statement.value
@@ -139,7 +140,7 @@ def _add_operand(
     if is_lazy(source.given):
         is_sparse = None if either_kind or asked else example.storage.format.is_sparse
         graph.add_array(
-            tensor, source.given, tasks.Intake(source.name, example.dtype, is_sparse, dtype, asked)
+            tensor, source.given, tasks.ChunkType(source.name, example.dtype, is_sparse, dtype, asked)
         )
     elif dtype in dtypes.WEAK:
         graph.add_value(tensor, source.given, tokenize(dtype, repr(source.given)))

@@ -60,7 +60,7 @@ def _named(variable: Variable, name: str) -> Variable:
 def stage(
     statement: Statement, operands: Mapping[str, Tiling], extents: Mapping[Variable, int], result: Tiling
 ) -> Staging:
-    """`result` is the target as one block."""
+    """The stages that compute `statement` from blocks of `operands`. `result` is the target as one block."""
     labels: dict[Variable, str] = {}
     for variable in extents:  # `sizes=` speaks of labels, so each variable gets its own
         own, others = variable.name, map(str, extents)
@@ -101,7 +101,7 @@ class _Splitter:
         return self.completed(node, needed, annihilates) if isinstance(node, Reduce) else node
 
     def within(self, node: Expr, needed: Support, annihilates: bool) -> Expr:
-        """`node` with local arguments."""
+        """`node` without any reduction over several blocks, unless it is one itself."""
         if isinstance(node, Reduce):
             annihilates = annihilates or node.monoid.zero_annihilates
             return replace(node, body=self.local(node.body, needed, annihilates))
@@ -117,7 +117,7 @@ class _Splitter:
         return replace(node, arguments=tuple(arguments))
 
     def completed(self, node: Reduce, needed: Support, annihilates: bool) -> Expr:
-        """What stands for a reduction whose body is local."""
+        """`node`, whose body is local; or, if it spans blocks, a read of the temporary that holds it."""
         if not self._spans_blocks(node):
             return node
         mask = presence.mask_of(node, needed)

@@ -47,8 +47,8 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Intake:
-    """What the graph was built to expect of an operand's chunks, and what it turns them into."""
+class ChunkType:
+    """The type that an operand's chunks must have, and the `dtype` and `format` to convert them to."""
 
     name: str
     declared: str  # the dtype
@@ -83,23 +83,23 @@ def private_copy(name: str, value: Value, dtype: str, layout: Format | None) -> 
         return as_object(replace(held, values=held.values.astype(dtype, copy=False)))
 
 
-def take_in(intake: Intake, position: tuple[int, ...], shape: tuple[int, ...], chunk: Any) -> Any:
+def checked_chunk(expected: ChunkType, position: tuple[int, ...], shape: tuple[int, ...], chunk: Any) -> Any:
     """A chunk as the kernels take it. Dask does not hold chunks to what their array declares."""
-    name = f"chunk {position} of {intake.name}"
+    name = f"chunk {position} of {expected.name}"
     value = adapt(name, chunk)
     held, dtype = value.storage, value.storage.values.dtype.name
     if held.shape != shape:
         raise ShapeError(f"{name} has shape {held.shape}, but the Dask array's chunks say {shape}")
-    if not np.can_cast(dtype, intake.declared):
-        raise OperandError(f"{name} holds {dtype}, but the Dask array's dtype is {intake.declared}")
-    if intake.is_sparse not in (None, held.format.is_sparse):
-        kind, meta = ("dense", "numpy.empty(0)") if intake.is_sparse else ("sparse", "csr_array((0, 0))")
+    if not np.can_cast(dtype, expected.declared):
+        raise OperandError(f"{name} holds {dtype}, but the Dask array's dtype is {expected.declared}")
+    if expected.is_sparse not in (None, held.format.is_sparse):
+        kind, meta = ("dense", "numpy.empty(0)") if expected.is_sparse else ("sparse", "csr_array((0, 0))")
         raise OperandError(
             f"{name} is {kind}, which the Dask array does not declare; build that with a meta= of the same "
             f"kind, such as {meta}"
         )
-    if value.dtype != intake.dtype or intake.format not in (None, held.format):
-        return private_copy(name, value, intake.dtype, intake.format)
+    if value.dtype != expected.dtype or expected.format not in (None, held.format):
+        return private_copy(name, value, expected.dtype, expected.format)
     return as_object(held) if held.checked else chunk
 
 
