@@ -14,6 +14,8 @@ from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter
 from sparsec.ir.target import Target
 
+Run = Callable[[Sequence[Array], int | None], int]  # from a call's arrays and `threads=` to a `Status`
+
 
 @dataclass(frozen=True, slots=True)
 class LaunchSpec:
@@ -49,6 +51,8 @@ class Launch(ABC):
     The `arrays` of a call are those of its inputs, in order, and then one for each output.
     """
 
+    run: Run  # which each back end defines
+
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
         """`inputs` are an example of those that calls pass. They are not kept."""
         self.spec, self.artifact, self._sizes = spec, spec.artifact, _sizes(inputs)
@@ -66,10 +70,6 @@ class Launch(ABC):
         self._checked = {name for name, storage in every.items() if storage.checked}
         # For each output, a function that gives a new array for the kernel to write.
         self.allocators = [self._allocator(o, self._values_shape(o, every)) for o in outputs]
-
-    @abstractmethod
-    def run(self, arrays: Sequence[Array], threads: int | None) -> int:
-        """Run the kernel, and return its `Status`."""
 
     @abstractmethod
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,9 @@ def destinations(out: Any, count: int, backend: Backend) -> tuple[Destination | 
     if len(given) != count:
         raise OperandError(f"out= needs one array for each of the {count} outputs, not {len(given)}")
     found = tuple(None if item is None else _destination(item, backend) for item in given)
-    arrays = [out.array for out in found if out and backend.on_host]
-    if any(np.shares_memory(array, earlier) for n, array in enumerate(arrays) for earlier in arrays[:n]):
-        raise OperandError("two arrays of out= share memory, so one result would overwrite another")
+    for first, second in combinations(filter(None, found), 2):
+        if backend.on_host and np.shares_memory(first.array, second.array):
+            raise OperandError("two arrays of out= share memory, so one result would overwrite another")
     return found
 
 
@@ -97,10 +98,8 @@ def _is_direct(array: Array, output: Result, launch: Launch, others: Sequence[Ar
 
 def is_plain_array(output: Result) -> bool:
     """Whether the kernel writes `output` as the C-contiguous array that the user gets."""
-    layout = output.layout
-    return (
-        layout.is_dense and output.handed == layout and list(layout.dimensions) == sorted(layout.dimensions)
-    )
+    layout, order = output.layout, output.layout.dimensions
+    return layout.is_dense and output.handed == layout and order == tuple(range(len(order)))
 
 
 def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend) -> None:

@@ -191,16 +191,14 @@ class Dispatcher:
 
     def _prepare(self, values: Mapping[str, Value], request: Request) -> PreparedCall:
         """Choose the variant for a new signature, and load it."""
-        family, (described, extents, asked) = self.family, self._solve(values, request)
+        family = self.family
+        described, extents, asked = self._solve(values, request)
         variant = family.variant(described, extents, asked, request.wide)
         artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
         if self.fixes_patterns(artifact):
             # Whichever variant assembled them, results of these extents and formats have the same patterns.
-            patterns_key = (
-                tuple(extents.items()),
-                tuple(o.layout for o in artifact.outputs),
-                variant.index_type,
-            )
+            layouts = tuple(output.layout for output in artifact.outputs)
+            patterns_key = tuple(extents.items()), layouts, variant.index_type
             if known := self._result_patterns.get(patterns_key):
                 artifact, patterns_key = family.artifact(replace(variant, refills=True)), None
                 fixed = refills.with_hints(known, artifact)

@@ -85,9 +85,7 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
         )
     if type(operand).__module__.startswith("cupy") or getattr(operand, "is_cuda", False):
         raise OperandError(f'{name} is on a GPU, where only operands for target="cuda" may be; copy it first')
-    if not isinstance(operand, np.ndarray | np.generic | list | tuple | range | memoryview) and not hasattr(
-        operand, "__array__"
-    ):
+    if not (isinstance(operand, list | tuple | range | memoryview) or hasattr(operand, "__array__")):
         raise OperandError(
             f"{name} is a {type(operand).__name__}; pass a NumPy array, a SciPy sparse array, a "
             "Tensor or a scalar"
@@ -100,7 +98,8 @@ def _sparse(name: str, matrix: Any) -> Value:
     storage = read_sparse(name, matrix)
     if matrix.format in ("lil", "dok"):
         storage = canonical(name, storage, formats.compressed(range(len(storage.shape)), True))
-    return Value(storage, storage.values.dtype.name, not storage.checked, isinstance(matrix, sp.spmatrix))
+    heritable = matrix.format not in ("lil", "dok", "dia")
+    return Value(storage, storage.values.dtype.name, heritable, isinstance(matrix, sp.spmatrix))
 
 
 def _stacked(name: str, matrices: Any) -> Value:

@@ -41,10 +41,8 @@ def as_result(storage: Storage, output: Result, types: ResultTypes, launch: Laun
     in_format = layout is storage.format or layout == storage.format
     if not backend.on_host:
         arrays = dense_view(storage) if storage.format.is_dense else scipy_arrays(storage)
-        wrapped = (
-            backend.wrap(arrays, types.library, types.as_matrix) if in_format and arrays is not None else None
-        )
-        if wrapped is not None:
+        can_stay = in_format and arrays is not None
+        if can_stay and (wrapped := backend.wrap(arrays, types.library, types.as_matrix)) is not None:
             return wrapped
         storage = map_arrays(storage, backend.download)
     too_many = index_type == "int32" and storage.values.size > storages.NARROW_LIMIT

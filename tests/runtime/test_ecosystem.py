@@ -51,7 +51,7 @@ def test_a_kernel_comes_back_whole(duplicate):
 
 
 def test_a_pickle_of_version_1_still_opens():
-    check_everything(pickle.loads((Path(__file__).parent / "kernel_v1.pickle").read_bytes()))
+    check_everything(pickle.loads((Path(__file__).parent / "pickles" / "everything.pickle").read_bytes()))
 
 
 @pytest.mark.parametrize(

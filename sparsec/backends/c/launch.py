@@ -13,10 +13,26 @@ from sparsec.backends.c import pool, toolchain
 from sparsec.backends.c.loader import BYTES, NULL, from_buffer, load, pointer
 from sparsec.backends.c.threads import default, resolve
 from sparsec.backends.exchange import Array
-from sparsec.backends.interface import Backend, Launch, LaunchSpec
+from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import ENTRY_POINT, Parameter
 from sparsec.ir.target import Target
+
+
+def _caller(function: Callable[..., int], arguments: Sequence[Any], arrays: Sequence[int]) -> Run:
+    """Calls `function` with `arguments`, but with a call's arrays at the positions `arrays` and threads last.
+
+    It is written out as `function(c0, c1, from_buffer(BYTES, arrays[0]), ..., threads)`, because a loop
+    over the arguments adds a twentieth to a small call.
+    """
+    scope = {f"c{n}": pointer(c) if isinstance(c, np.ndarray) else c for n, c in enumerate(arguments)}
+    texts = [*scope]
+    for number, position in enumerate(arrays):
+        texts[position] = f"from_buffer(BYTES, arrays[{number}])"
+    texts[-1] = "default.count if threads is None else resolve(threads)"
+    scope.update(function=function, from_buffer=from_buffer, BYTES=BYTES, default=default, resolve=resolve)
+    run: Run = eval(f"lambda arrays, threads: function({', '.join(texts)})", scope)
+    return run
 
 
 class CpuLaunch(Launch):
@@ -24,19 +40,10 @@ class CpuLaunch(Launch):
         super().__init__(spec, inputs)
         artifact, parameters = spec.artifact, spec.artifact.parameters
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
-        self._function: Callable[..., int] = load(artifact.code, ENTRY_POINT, kinds, support=artifact.support)
-        allocator = pool.shared().allocator if artifact.allocates else NULL
-        constants = map((self.constants | {Parameter("allocator"): allocator}).get, parameters)
-        # All arguments, with gaps for the arrays of a call and for its threads, which come last.
-        self._arguments: list[Any] = [pointer(c) if isinstance(c, np.ndarray) else c for c in constants]
-        self._gaps = [*enumerate(map(parameters.index, self.passed))]
-
-    def run(self, arrays: Sequence[Array], threads: int | None) -> int:
-        arguments = self._arguments.copy()
-        for number, gap in self._gaps:
-            arguments[gap] = from_buffer(BYTES, arrays[number])
-        arguments[-1] = default.count if threads is None else resolve(threads)
-        return self._function(*arguments)
+        function = load(artifact.code, ENTRY_POINT, kinds, support=artifact.support)
+        self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
+        arguments = [self.constants.get(parameter) for parameter in parameters]
+        self.run = _caller(function, arguments, [parameters.index(parameter) for parameter in self.passed])
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
         return (
