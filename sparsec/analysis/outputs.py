@@ -10,6 +10,7 @@ from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,14 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     ]
     if buffer.layout.is_blocked or any(site.loops(start, depth) for depth in parallel):
         return Strategy("collect")
+    # The coordinates of a raw operand come in no order, so they are no better than ones that are gathered.
+    raw = (
+        analysis.path(access) for access in site.block.reads if analysis.context.tensors[access.tensor].is_raw
+    )
+    sparse = (step.subscript for path in raw if path for step in path.steps if not step.level.is_dense)
+    unordered = {index for subscript in sparse for index in nodes.variables_of(subscript)}
     indices = [site.block.target.plain[slot.dimension] for slot in slots]
+    indices = [None if index in unordered else index for index in indices]
     depths = _in_order(site, start, indices, buffer.bindings)
     row = depths[len(slots) - 1] if len(depths) >= len(slots) else None
     if row is not None and indices[-1] not in indices[:-1] and indices[-1] in site.bindings(row).known:

@@ -41,7 +41,7 @@ def _uses(tensor: str, analysis: Analysis) -> list[tuple[Site, Access]]:
 
 
 def can_stream(tensor: str, analysis: Analysis) -> bool:
-    """Whether each use of `tensor` bears duplicates, drives its loops alone, and has a dense target.
+    """Whether each use of `tensor` bears duplicates, drives its loops alone, and has a target that needs no order.
 
     The lowering adds the last condition: that nothing searches the tensor.
     """
@@ -62,9 +62,15 @@ def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
     return None
 
 
+def _takes_any_order(block: Block, source: Access, analysis: Analysis) -> bool:
+    """A dense target does. One that is assembled is sorted only if its source is known to need that."""
+    buffer = analysis.buffers[block.target.tensor]
+    return buffer.layout is None or (buffer.is_assembled and analysis.context.tensors[source.tensor].is_raw)
+
+
 def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
-    block, path, buffer = site.block, analysis.path(access), analysis.buffers[site.block.target.tensor]
-    if path is None or buffer.layout is not None or not _bears_duplicates(block, access):
+    block, path = site.block, analysis.path(access)
+    if path is None or not _takes_any_order(block, access, analysis) or not _bears_duplicates(block, access):
         return False
     sparse = {
         name for step in path.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)
@@ -83,7 +89,7 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
         if not (walked or within_block or (sole and sole.is_plain and path.extends(sole.path))):
             return False
         last = _passed_on(site, here, analysis)
-        if last is None or analysis.buffers[last.block.target.tensor].layout is not None:
+        if last is None or not _takes_any_order(last.block, access, analysis):
             return False
         collides = (
             node.mode not in ("", "unroll")

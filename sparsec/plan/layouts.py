@@ -44,7 +44,7 @@ def _borrowed(
 ) -> tuple[Format, BorrowedLevels] | None:
     """The leading levels of `source` with dense ones after them, if that can hold `target`."""
     tensor, slots = context.tensors[source.tensor], list[Slot]()
-    if not tensor.outlives_loops and tensor.pattern is None:
+    if tensor.is_raw or (not tensor.outlives_loops and tensor.pattern is None):
         return None
     for slot in tensor.layout.slots:
         name = source.plain[slot.dimension]

@@ -1,16 +1,19 @@
 """A plan becomes the plain loop nest."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from sparsec import limits
 from sparsec.analysis.graph import IterationGraph, iteration_graph
 from sparsec.errors import NotationError
 from sparsec.formats import format as formats
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks.axes import THREADS, Axis, Index, Part, Split
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, nest
 from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.notation.nodes import Access
 from sparsec.plan.attach import compute_at
 from sparsec.plan.conversions import copy_block, in_loop_order, redirect
 from sparsec.plan.layouts import choose_layout
@@ -32,6 +35,9 @@ def ordered_graphs(plan: Plan) -> tuple[Context, list[IterationGraph]]:
             copy = copy_block(access, layout, writer, context)
             add(copy)
             return add(redirect(block, access.__eq__, copy.name))
+        is_copy = block.monoid is None and block.init == block.identity and isinstance(block.value, Access)
+        if is_copy and context.tensors[block.reads[0].tensor].is_raw:
+            graph = replace(graph, block=replace(block, monoid=algebra.SUM))  # duplicates mean their sum
         if block.role == "init":
             tensor = context.tensors[block.target.tensor]
             context.update(tensor.name, format=tensor.format or formats.dense(len(tensor.shape)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.exchange import Array
-from sparsec.backends.interface import Backend, Launch, LaunchSpec
+from sparsec.backends.interface import Launch, LaunchSpec
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
@@ -17,8 +18,8 @@ from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
 from sparsec.runtime import destination, refills
 from sparsec.runtime.destination import Destination
-from sparsec.runtime.operands import Value, adapt, canonical, map_arrays, needs_conversion, on_host
-from sparsec.runtime.options import CALL_OPTIONS, split_keywords
+from sparsec.runtime.operands import Value, adapt, map_arrays, needs_conversion, on_host, packed
+from sparsec.runtime.options import CALL_OPTIONS, Options, split_keywords
 from sparsec.runtime.repacking import needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, as_result
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other
@@ -26,18 +27,6 @@ from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Description, Family
 
 SIGNATURES = 128  # that one kernel remembers
-
-
-def convert(name: str, value: Value, layout: Format, backend: Backend) -> Value:
-    """A private, canonical copy of an operand in `layout`. All that a call converts goes through here."""
-    return replace(value, storage=canonical(name, on_host(value, backend), layout), raw=False)
-
-
-def conform(name: str, value: Value, layout: Format | None, backend: Backend) -> Value:
-    """`value` in the format that `formats=` or a schedule requires of it; itself, if it has that."""
-    if layout is None or not needs_conversion(value, layout):
-        return value
-    return replace(convert(name, value, layout, backend), heritable=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,10 +156,18 @@ class Dispatcher:
         if not self._needs_conversion(values := self._values(operands)):
             return values
         self._solve(values, request)  # a wrong shape is reported before anything is converted
-        return {
-            name: conform(name, value, self.required.get(name), self.backend)
-            for name, value in values.items()
-        }
+        for name, value in values.items():
+            if needs_conversion(value, self.required.get(name)):
+                values[name] = replace(self._convert(name, value, self.required[name]), heritable=True)
+        return values
+
+    def _convert(self, name: str, value: Value, layout: Format) -> Value:
+        """A private, canonical copy in `layout`. Calls on a GPU need no C compiler, so NumPy makes theirs."""
+        if not self.backend.on_host:
+            return packed(name, value, layout, self.backend)
+        return replace(
+            value, storage=_copier(layout, value.storage.format.is_dense).copy(name, value), raw=False
+        )
 
     def _describe(self, values: Mapping[str, Value]) -> list[Description]:
         every = {**values, **self.bound}
@@ -227,17 +224,14 @@ class Dispatcher:
             for name in self.names
         )
 
-    def _repack(self, name: str, value: Value, artifact: Artifact) -> dict[str, Storage]:
-        def converted(layout: Format) -> Storage:
-            return convert(name, value, layout, self.backend).storage
-
-        return repacked(self.tensors[name], value.storage, artifact, converted)
-
     def _inputs_of_bound(self, name: str, artifact: Artifact) -> dict[str, Storage]:
         """A bound operand is repacked and uploaded once for all the artifacts that want it alike."""
         key = packing_key(self.tensors[name], artifact), self.backend.device()
         if key not in self._bound_inputs:
-            inputs = self._repack(name, self.bound[name], artifact)
+            value = self.bound[name]
+            inputs = repacked(
+                self.tensors[name], value, artifact, partial(packed, name, backend=self.backend)
+            )
             self._bound_inputs[key] = {n: map_arrays(s, self.backend.upload) for n, s in inputs.items()}
         return self._bound_inputs[key]
 
@@ -249,7 +243,7 @@ class Dispatcher:
                     raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
         inputs: dict[str, Storage] = {}
         for name, value in values.items():
-            inputs |= self._repack(name, value, artifact)
+            inputs |= repacked(self.tensors[name], value, artifact, partial(self._convert, name))
         return inputs
 
     def _with_repacked(self, launch: Launch, values: Mapping[str, Value]) -> tuple[Launch, list[Array]]:
@@ -302,4 +296,25 @@ class Dispatcher:
             variant = family.variant(self._describe(values | {name: raw}), spec.extents, asked)
             if self.tensors[name] not in family.artifact(variant).ordered:
                 return raw
-        return convert(name, value, value.storage.format, self.backend)
+        return self._convert(name, value, value.storage.format)
+
+
+class _Copier(Dispatcher):
+    """Runs the program `B = A`, which is what a conversion is."""
+
+    def copy(self, name: str, value: Value) -> Storage:
+        try:
+            return replace(adapt(name, self.run({"A": value}, Request(), 1)).storage, checked=True)
+        except OperandError:
+            validate(name, value.storage)  # so that the message has the user's name for it
+            raise
+
+    def _streamed_or_sorted(self, name: str, values: dict[str, Value], spec: LaunchSpec) -> Value:
+        return replace(values[name], raw=True)
+
+
+@lru_cache(maxsize=64)
+def _copier(layout: Format, takes_nonzeros: bool) -> _Copier:
+    at = f"[{','.join(f'i{dimension}' for dimension in range(layout.order))}]"
+    program = f"B{at} = A{at} where A{at}" if takes_nonzeros else f"B{at} = A{at}"
+    return _Copier(Family(program, ("A",), Options(formats=(("B", str(layout)),), schedule="")), {}, (), {})

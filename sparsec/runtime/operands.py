@@ -161,6 +161,11 @@ def canonical(name: str, storage: Storage, layout: Format) -> Storage:
     return in_order(storage)
 
 
+def packed(name: str, value: Value, layout: Format, backend: Backend) -> Value:
+    """A private, canonical copy that NumPy makes. For what is done only once, that beats building a kernel."""
+    return replace(value, storage=canonical(name, on_host(value, backend), layout), raw=False)
+
+
 def needs_conversion(value: Value, layout: Format | None) -> bool:
     """Whether `value` lacks the format `layout`. Dense arrays are taken in any order of dimensions."""
     held = value.storage.format

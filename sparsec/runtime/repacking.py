@@ -8,7 +8,7 @@ from sparsec.backends.artifact import Artifact
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.formats import Composite, Format
-from sparsec.runtime.operands import entries_of
+from sparsec.runtime.operands import Value, entries_of
 
 
 def _sources(tensor: str, artifact: Artifact) -> dict[str, Source]:
@@ -29,15 +29,16 @@ def needs_repacking(tensor: str, storage: Storage, artifact: Artifact) -> bool:
 
 
 def repacked(
-    tensor: str, storage: Storage, artifact: Artifact, convert: Callable[[Format], Storage]
+    tensor: str, value: Value, artifact: Artifact, convert: Callable[[Value, Format], Value]
 ) -> dict[str, Storage]:
-    """The inputs that come from the operand `tensor`. `convert` gives a canonical copy of its `storage`."""
+    """The inputs that come from the operand `tensor`. `convert` gives a canonical copy of its `value`."""
+    storage = value.storage
 
     @cache
     def components(layout: Format | Composite) -> Mapping[str, Storage]:
         if isinstance(layout, Format):
-            return {"": storage if layout == storage.format else convert(layout)}
-        held = storage if storage.checked else convert(storage.format)
+            return {"": storage if layout == storage.format else convert(value, layout).storage}
+        held = storage if storage.checked else convert(value, storage.format).storage
         return layout.pack(entries_of(tensor, held), held.index_type)
 
     inputs = {}

@@ -12,8 +12,8 @@ from sparsec.backends.c import threads
 from sparsec.errors import OperandError
 from sparsec.ir.variant import Derivative, Variant
 from sparsec.runtime.destination import destinations
-from sparsec.runtime.dispatch import Dispatcher, Request, conform, convert
-from sparsec.runtime.operands import Value, adapt, prepared
+from sparsec.runtime.dispatch import Dispatcher, Request
+from sparsec.runtime.operands import Value, adapt, needs_conversion, packed, prepared
 from sparsec.runtime.options import Options, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern, Structure, structure_of
 from sparsec.runtime.variants import Description, Family
@@ -72,7 +72,9 @@ class KernelState:
     def _conformed(self, name: str, value: Value) -> Value:
         """`value` in the required format, once it is known to have the right order."""
         self.family.solve([self.family.describe(name, value)], {}, {}, complete=False)
-        return conform(name, value, self.required.get(name), self.family.backend)
+        if not needs_conversion(value, self.required.get(name)):
+            return value
+        return replace(packed(name, value, self.required[name], self.family.backend), heritable=True)
 
     def described(self, operands: Mapping[str, Any]) -> dict[str, Description]:
         """`operands` as examples."""
@@ -90,7 +92,7 @@ class KernelState:
                 continue
             value = self.value_of(name, operand)
             if (own := self._conformed(name, value)) is value:
-                own = convert(name, value, value.storage.format, self.family.backend)
+                own = packed(name, value, value.storage.format, self.family.backend)
             bound[name] = prepared(own)
         return KernelState(self.family, examples, bound, self.defaults, patterns)
 

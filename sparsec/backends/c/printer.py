@@ -20,6 +20,14 @@ _COMPARISON_WARNINGS = (
 )
 
 
+# Warnings that are silenced, each with the code that could cause it.
+_HARMLESS = (
+    ("GCC", "unknown-pragmas", "#pragma|GCC unroll"),  # OpenMP may be off
+    ("GCC", "psabi", "vector_size"),  # no vector is passed to another file
+    ("clang", "pass-failed", "GCC unroll"),  # unrolling is only a wish
+)
+
+
 @dataclass(frozen=True, slots=True)
 class Code:
     source: str  # it needs nothing else
@@ -81,19 +89,15 @@ def with_support(code: str) -> str:
 
 def _translation_unit(title: str, pieces: Sequence[str], warnings: Sequence[str] = ()) -> str:
     code = "\n\n".join(filter(None, pieces))
-    includes = ["stdbool.h", "stdint.h", *(["math.h"] if "sc_user_" in code else [])]
-    # OpenMP may be off; no vector is passed to a function that is not inlined; and unrolling is only a wish.
-    causes = {
-        "#pragma": "GCC -Wunknown-pragmas",
-        "vector_size": "GCC -Wpsabi",
-        " unroll ": "clang -Wpass-failed",
-    }
-    ignored = [
-        *(what for cause, what in causes.items() if cause in code),
-        *(f"GCC -W{name}" for name in warnings),
-    ]
-    head = [*(f"#include <{name}>" for name in includes)]
-    head += ['#pragma {} diagnostic ignored "{}"'.format(*what.split()) for what in ignored]
+    head = ["#include <stdbool.h>", "#include <stdint.h>"]
+    if "sc_user_" in code:
+        head.append("#include <math.h>")
+    head += (
+        f'#pragma {compiler} diagnostic ignored "-W{name}"'
+        for compiler, name, cause in _HARMLESS
+        if re.search(cause, code)
+    )
+    head += (f'#pragma GCC diagnostic ignored "-W{name}"' for name in warnings)
     return "\n\n".join(filter(None, [title, "\n".join(head), code])) + "\n"
 
 

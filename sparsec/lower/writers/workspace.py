@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from sparsec.ir import loops as ir
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.dtypes import BOOL, UINT64
+from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, values
 from sparsec.lower.presence import Flagged
 from sparsec.lower.scope import Scope
@@ -44,7 +45,10 @@ class WorkspaceWriter(AppendWriter):
         column = scope.let("column", cursors.wanted(scope, self.path))
         cell = Flagged(self.dense[column], self.seen[column])
         updated = values.combine(monoid, cell.value, value)
-        if monoid is not None and not monoid.ignores_zero(self.dtype):
+        # Added to the zero that is there, a copied -0.0 would lose its sign.
+        if monoid is not None and (
+            not monoid.ignores_zero(self.dtype) or isinstance(site.block.value, Access)
+        ):
             updated = ir.select(cell.is_present, updated, value)
         # The list is written every time and grows only for a new coordinate, which spares a branch.
         scope.emit(

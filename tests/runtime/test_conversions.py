@@ -1,0 +1,48 @@
+"""A conversion within a call is a compiled program. It must give the arrays that packing in NumPy gives."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from sparsec.formats.parser import parse_format
+from sparsec.runtime import dispatch
+from sparsec.runtime.operands import adapt, canonical
+from support.examples import first
+
+ROWS, COLUMNS = np.array([0, 0, 0, 0, 2, 2, 3, 3, 3]), np.array([5, 1, 5, 0, 4, 2, 3, 3, 0])
+VALUES = np.array([1.0, -0.0, 2.0, 0.0, 3.0, np.nan, 4.0, -4.0, 5.0])
+POSITIONS = np.array([0, 4, 4, 6, 9])
+SOURCES = {
+    "unsorted csr": lambda: sp.csr_array((VALUES, COLUMNS, POSITIONS), shape=(4, 6)),
+    "unsorted coo": lambda: sp.coo_array((VALUES[::-1], (ROWS[::-1], COLUMNS[::-1])), shape=(4, 6)),
+    "dense": lambda: sp.coo_array((VALUES, (ROWS, COLUMNS)), shape=(4, 6)).toarray(),
+    "unsorted bsr": lambda: sp.bsr_array(
+        (np.arange(16.0).reshape(4, 2, 2), [2, 0, 2, 1], [0, 3, 4]), shape=(4, 6)
+    ),
+    "unsorted csc": lambda: sp.csc_array((VALUES, COLUMNS, POSITIONS), shape=(6, 4)),
+    "sorted csr": lambda: sp.coo_array((VALUES, (ROWS, COLUMNS)), shape=(4, 6)).tocsr(),
+    "dia": lambda: sp.dia_array((np.arange(12.0).reshape(2, 6), [1, -2]), shape=(4, 6)),
+    "ell": lambda: sparsec.tensor(sp.coo_array((VALUES, (ROWS, COLUMNS)), shape=(4, 6)), "ell"),
+}
+TARGETS = ["csr", "csc", "coo", "bsr(2,2)", "dcsr", "bsr(3,4)", "ell", "dia", "dense"]
+
+
+@pytest.mark.parametrize("target", first(4, TARGETS))
+@pytest.mark.parametrize("source", first(4, list(SOURCES)))
+def test_a_compiled_copy_has_the_arrays_that_numpy_packs(source, target):
+    value, layout = adapt("M", SOURCES[source]()), parse_format(target, 2, "M")
+    ours = dispatch._copier(layout, value.storage.format.is_dense).copy("M", value)
+    theirs = canonical("M", value.storage, layout)
+    assert (ours.format, ours.shape) == (theirs.format, theirs.shape)
+    np.testing.assert_equal(ours.levels, theirs.levels)
+    np.testing.assert_equal(ours.values.ravel(), theirs.values.ravel())
+    if layout.is_sparse:  # a dense one is summed into zeros, as SciPy's is, so -0.0 may lose its sign
+        assert (ours.index_type, ours.values.tobytes()) == (theirs.index_type, theirs.values.tobytes())
+
+
+def test_a_corrupt_operand_is_reported_under_its_own_name():
+    M = SOURCES["sorted csr"]()
+    M.indices[0] = 6
+    with pytest.raises(sparsec.OperandError, match=r"^M\b"):
+        sparsec.evaluate("y[i] = M[i,j] * x[j]", M=M, x=np.ones(6), formats={"M": "csc"})
