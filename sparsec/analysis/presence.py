@@ -30,11 +30,13 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
     flagged: set[str] = set()
     for block in reversed(blocks):
         exact = block.target.tensor in flagged or buffers[block.target.tensor].is_assembled
-        certain = _certain(context.support(block.value), writers, residues)
-        shown = [
-            (a, certain)
-            for a in _exposed(block.value, context) + stored_accesses(context.support(block.value)) * exact
-        ]
+        certain, exposed = (
+            _certain(context.support(block.value), writers, residues),
+            _exposed(block.value, context),
+        )
+        if exact or _minds_zeros(block, writers):
+            exposed += stored_accesses(context.support(block.value))
+        shown = [(access, certain) for access in exposed]
         shown += ((a, set()) for a in _exposed(block.init, context)) if block.init else ()
         for access, known in shown:
             if access.tensor in residues and not _holds(_at(access, writers, residues), known):
@@ -44,6 +46,13 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
         buffer = replace(buffers[name], flags=_dimensions(writers[name], result, context))
         result[name] = replace(buffer, mark=mark_of(buffer, sites, result, context))
     return result
+
+
+def _minds_zeros(block: Block, writers: dict[str, Block]) -> bool:
+    """Whether the block must skip an absent value, as a minimum must, unless that holds its own identity."""
+    source = writers.get(block.value.tensor) if isinstance(block.value, Access) else None
+    is_identity = source is not None and source.monoid is block.monoid
+    return block.monoid is not None and not block.monoid.ignores_zero(block.target.dtype) and not is_identity
 
 
 def _residue(

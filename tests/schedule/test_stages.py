@@ -175,3 +175,10 @@ def test_a_scan_takes_its_length_from_an_operand():
 def test_a_scan_without_a_length_says_how_to_give_one():
     with pytest.raises(sparsec.ShapeError, match="sizes"):
         sparsec.evaluate(POWER, A=csr(7, 7), x=dense(7))
+
+
+def test_a_minimum_skips_what_a_precomputed_mask_leaves_out():
+    A, x = sp.csr_array(([1.0, 0.0, 2.0], [0, 0, 0], [0, 1, 2, 2, 3]), shape=(4, 1)), np.ones(1)
+    schedule = "precompute(P[i,j] = A[i,j] + x[j] where A[i,j])"
+    d = sparsec.evaluate("d[i] = min(j, A[i,j] + x[j] where A[i,j])", A=A, x=x, schedule=schedule)
+    assert d.tolist() == [2, np.inf, np.inf, 3]
