@@ -9,16 +9,18 @@ import doctest
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import sparsec
-from sparsec import limits
+from sparsec import limits, pipeline
 from sparsec.cli.main import main
 from sparsec.cli.parsers import COMMANDS, parser_for
 
 ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "sparsec"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 OPTIONAL = re.compile(
@@ -92,10 +94,44 @@ def test_every_flag_is_documented():
     [
         ("api.md", sparsec.__all__),
         ("reliability.md", [name for name in vars(limits) if name.isupper()]),
-        ("scheduling.md", [name for name in vars(sparsec.Schedule) if not name.startswith("_")]),
     ],
-    ids=["public names", "limits", "steps"],
+    ids=["public names", "limits"],
 )
 def test_reference_is_complete(page, names):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     assert [name for name in names if not re.search(rf"`{name}\b", text)] == []
+
+
+def table(page, heading):
+    """The lines of the first table under a heading."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8").partition(f"# {heading}\n")[2]
+    return re.search(r"(?:^\|.*\n)+", text, re.M)[0].splitlines()
+
+
+def column(page, heading, number):
+    """The code spans in one column of that table."""
+    cells = (row.split("|")[number + 1] for row in table(page, heading)[2:])
+    return [name for cell in cells for name in re.findall(r"`(.+?)`", cell)]
+
+
+def test_the_table_of_steps_is_their_reference():
+    # A new process has none of the steps that other tests define.
+    code = "from sparsec.schedule.language import reference; print(reference())"
+    printed = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True).stdout
+    assert table("scheduling.md", "Steps") == printed.splitlines(), f"paste what this prints: {code}"
+
+
+def test_every_stage_is_listed_in_order():
+    assert column("cli.md", "Printing C", 1) == list(pipeline.STAGES)
+    assert column("architecture.md", "Stages", 0) == [s for s in pipeline.STAGES if s not in ("loops", "all")]
+
+
+def test_the_architecture_maps_every_package():
+    parts = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("[!_]*.py")}
+    assert {name.rstrip("/") for name in column("architecture.md", "Packages", 0)} == parts
+
+
+def test_the_architecture_names_only_files_that_exist():
+    text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    paths = re.findall(r"`([\w/]+(?:/|\.py|\.h))`", text)
+    assert [path for path in paths if not (ROOT / path).exists() and not (PACKAGE / path).exists()] == []

@@ -48,7 +48,7 @@ def split(
     by: Annotated[str | None, Word("by", True, ("coordinate",))] = None,
     parts: Annotated[str | None, Word("parts", True, ("threads",))] = None,
 ) -> State:
-    """Give `inner` `factor` iterations, or with `parts="threads"`, one thread's balanced share.
+    """Cut a loop into tiles of `factor` iterations, or with `parts="threads"`, one part for each thread.
 
     `for j: B` becomes `for jo: for ji < factor: B`. The loop's mode goes to `jo` if it shares the loop
     among threads or a GPU's blocks, and else to `ji`.
@@ -167,7 +167,7 @@ def with_mode(state: State, loop: LoopName, mode: Mode) -> State:
 
 @step()
 def parallel(state: State, loop: LoopArg) -> State:
-    """Share the loop among threads, by the entries beneath it."""
+    """Run the loop on threads, in parts that have equal numbers of entries beneath them."""
     return with_mode(state, loop, "parallel")
 
 
