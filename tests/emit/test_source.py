@@ -1,6 +1,7 @@
 """`Kernel.source` is one clean translation unit."""
 
 import os
+import re
 import shlex
 import subprocess
 
@@ -9,7 +10,10 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.backends.c import toolchain
+from sparsec.cli.main import main
 from support.examples import assert_equal, dense, entry_point, first, holey
+from support.spread import SPMV, SPREAD
 
 CSR = {"A": "csr", "B": "csr"}
 KERNELS = {
@@ -26,14 +30,47 @@ KERNELS = {
 }
 
 
+def assert_compiles(source, folder, *flags):
+    (folder / "kernel.c").write_text(source)
+    command = [*shlex.split(os.environ.get("CC", "cc")), "-Wall", "-Wextra", "-Werror", *flags]
+    done = subprocess.run([*command, "-c", "kernel.c"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("schedule", first(1, [None, ""]))
 def test_the_source_compiles_by_itself_without_warnings(name, schedule, tmp_path):
     program, options = KERNELS[name]
-    (tmp_path / "kernel.c").write_text(sparsec.compile(program, schedule=schedule, **options).source)
-    command = [*shlex.split(os.environ.get("CC", "cc")), "-Wall", "-Wextra", "-Werror", "-c", "kernel.c"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert_compiles(sparsec.compile(program, schedule=schedule, **options).source, tmp_path)
+
+
+@pytest.fixture
+def spmv(capsys):
+    """The first C that a newcomer sees."""
+    assert main([SPMV, "-f", "A=csr"]) == 0
+    return capsys.readouterr().out
+
+
+def test_spmv_opens_with_the_kernel(spmv):
+    defined = re.findall(r"^\w[^(;{\n]*?(\w+)\([^;{]*\) \{", spmv, re.M)
+    assert defined[0] == "sparsec_kernel" and len(defined) > 1
+
+
+def test_spmv_is_short(spmv):
+    assert len(spmv.splitlines()) <= 125
+
+
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize("openmp", [[], ["-fopenmp"]], ids=["serial", "openmp"])
+def test_spmv_compiles_by_itself(spmv, optimisation, openmp, tmp_path):
+    if openmp and "-fopenmp" not in toolchain.current().flags:
+        pytest.skip("the compiler does not take -fopenmp")
+    assert_compiles(spmv, tmp_path, optimisation, *openmp)
+
+
+@pytest.mark.parametrize("name", SPREAD)
+def test_no_line_is_too_long_to_read(name):
+    assert [line for line in SPREAD[name]().source.splitlines() if len(line) > 110] == []
 
 
 def test_the_c_uses_the_users_names():
