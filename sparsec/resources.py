@@ -1,9 +1,22 @@
-"""The grammars and C headers that ship with the package."""
+"""The grammars and C headers that ship with the package, and the files that extend it."""
 
+import inspect
+import os
 from functools import cache
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
+EXTENSIONS: list[str] = []  # a fingerprint for each definition from outside, for the keys of the disk cache
+
+
+def note_definition() -> None:
+    """Called by what defines a level, a function or a step, to note the file that called it in turn."""
+    frame = inspect.currentframe()
+    assert frame and frame.f_back and frame.f_back.f_back
+    path = Path(frame.f_back.f_back.f_code.co_filename).resolve()
+    if not path.is_relative_to(PACKAGE):
+        # Nothing tells whether a notebook's cell has changed, so no other process may share its kernels.
+        EXTENSIONS.append(f"{path} {path.stat().st_mtime_ns if path.is_file() else os.urandom(8).hex()}")
 
 
 def folder(name: str) -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from sparsec import resources
 from sparsec.backends import cache
 from sparsec.errors import NotationError, ToolchainError
 
@@ -13,7 +14,7 @@ _Result = TypeVar("_Result")
 
 def remembered(key: tuple[object, ...], compute: Callable[[], _Result]) -> _Result:
     """The value that is stored under the `repr` of `key`; if there is none, `compute()`, which is stored."""
-    text = f"{cache.code_version()} {key!r}"
+    text = f"{cache.code_version()} {resources.EXTENSIONS} {key!r}"
     # Only building a kernel needs the cache, and that reports what is wrong with it.
     with suppress(ToolchainError):
         if payload := cache.fetch(text):

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from sparsec import resources
 from sparsec.ir import loops as ir
 from sparsec.ir.algebra import Operator
 
@@ -84,6 +85,7 @@ class Level:
     packer: ClassVar[str | None] = None
 
     def __init_subclass__(cls) -> None:
+        resources.note_definition()
         LEVELS[cls.__name__.lower()] = cls
 
     @property

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from sparsec import resources
 from sparsec.definitions import Definition
 from sparsec.ir.blocks.plan import Plan
 from sparsec.schedule.arguments import Kind, Subject
@@ -99,6 +100,7 @@ def step(
     check: Callable[[dict[str, Any]], None] | None = None, moves_loops: bool = False
 ) -> Callable[[Callable[Concatenate[_Subject, _Arguments], _Subject]], Callable[_Arguments, Step]]:
     def define(function: Callable[Concatenate[_Subject, _Arguments], _Subject]) -> Callable[_Arguments, Step]:
+        resources.note_definition()
         STEPS[function.__name__] = definition = StepDefinition(function, check, moves_loops)
         return definition.bind
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsec import resources
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.algebra import Operator
 from sparsec.ir.dtypes import WEAK_INT, DType
@@ -19,6 +20,7 @@ PullBack = Callable[[Expr, Expr, Expr], Expr]
 
 def define(name: str, model: Callable[..., Any], **facts: Any) -> Operator:
     """Add a function of one argument. `facts` are those of `Operator`; with no `pull_back`, it is flat."""
+    resources.note_definition()
     FUNCTIONS[name] = algebra.operator(name, 1, model, **facts)
     return FUNCTIONS[name]
 
