@@ -63,6 +63,28 @@ def test_a_chain_is_contracted_in_the_cheap_order():
     assert_equal(sparsec.einsum("i,j,j->i", u, v, w), u * (v @ w))
 
 
+def test_complex_operands_get_the_plan_of_real_ones():
+    def planned(dtype):
+        A, B = (large(300, 300, 3000, seed).astype(dtype) for seed in range(2))
+        x = (dense(300) / 8).astype(dtype) * (1 + 1j if A.dtype.kind == "c" else 1)
+        kernel = sparsec.compile("y[i] = A[i,j] * B[j,k] * exp(2*x[k])", A=A, B=B, x=x)
+        np.testing.assert_allclose(kernel(A=A, B=B, x=x), A @ (B @ np.exp(2 * x)))
+        return section(kernel, "Plan")
+
+    plan = planned(np.float64)
+    assert not any("A[" in block and "B[" in block for block in plan.splitlines())
+    assert planned(np.complex128) == plan
+
+
+@pytest.mark.parametrize(("rows", "entries"), [(30, 100), (3000, 30_000)])
+def test_the_schedule_of_a_kernel_that_reads_a_bound_operand_twice_replays(rows, entries):
+    program, A, x = "y[i] = A[i,j] * A[j,k] * x[k]", large(rows, rows, entries), dense(rows)
+    kernel = sparsec.compile(program, A=A, x=x).bind(A=A)
+    replayed = sparsec.compile(program, A=A, x=x, schedule=str(kernel.schedule)).bind(A=A)
+    assert replayed.source == kernel.source
+    assert_equal(replayed(x=x), A @ (A @ x))
+
+
 def test_rgcn_aggregates_first_and_its_schedule_replays():
     parts = [large(2000, 2000, 5000, seed) for seed in range(3)]
     operands = {"A": parts, "X": dense(2000, 16), "W": dense(3, 16, 8)}
