@@ -22,14 +22,20 @@ def _check_code(code: object, what: str, error: type[Error] = NotationError) -> 
         raise error(f"{what} must be C text, not {code!r}")
 
 
-def _dtype_name(dtype: Any, owner: str, error: type[Error] = NotationError) -> str | None:
+def numpy_name(dtype: Any) -> str:
+    """NumPy's name for `dtype`, or its `repr` if it is no type."""
     try:
-        name = None if dtype is None else np.dtype(dtype).name
+        return str(np.dtype(dtype).name)
     except (TypeError, ValueError, SyntaxError):
-        name = repr(dtype)
+        return repr(dtype)
+
+
+def _set_dtype(definition: "Definition", error: type[Error] = NotationError) -> None:
+    """Replace the `dtype` of `definition` with its name."""
+    name = None if definition.dtype is None else numpy_name(definition.dtype)
     if name is not None and name not in dtypes.SUPPORTED:
-        raise error(f"the dtype of {owner} is {name}; use one of {', '.join(dtypes.SUPPORTED)}")
-    return name
+        raise error(f"the dtype of {definition.name} is {name}; use one of {', '.join(dtypes.SUPPORTED)}")
+    object.__setattr__(definition, "dtype", name)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Function:
         _check_code(self.code, f"the code of {self.name}")
         object.__setattr__(self, "parameters", tuple(self.parameters))
         object.__setattr__(self, "annihilators", tuple(self.annihilators))
-        object.__setattr__(self, "dtype", _dtype_name(self.dtype, self.name))
+        _set_dtype(self)
         for parameter in self.parameters:
             _check_name(parameter, f"a parameter of {self.name}")
         if not self.parameters or len(set(self.parameters)) < len(self.parameters):
@@ -82,7 +88,7 @@ class Monoid:
     def __post_init__(self) -> None:
         _check_name(self.name, "a Monoid's name")
         _check_code(self.code, f"the code of {self.name}")
-        object.__setattr__(self, "dtype", _dtype_name(self.dtype, self.name))
+        _set_dtype(self)
         if isinstance(self.identity, np.generic):
             object.__setattr__(self, "identity", self.identity.item())
         if not isinstance(self.identity, int | float | complex):
@@ -115,7 +121,7 @@ class Intrinsic:
         for code in (self.update, self.compute if self.init is None else self.init):
             _check_code(code, f"the code of {self.name}", ScheduleError)
         object.__setattr__(self, "extents", tuple(sorted(dict(self.extents).items())))
-        object.__setattr__(self, "dtype", _dtype_name(self.dtype, self.name, ScheduleError))
+        _set_dtype(self, ScheduleError)
 
 
 Definition = Function | Monoid | Intrinsic

@@ -1,4 +1,4 @@
-"""The disk cache: records of bytes and shared libraries, private to one user.
+"""The disk cache: records of bytes, Python values and shared libraries, private to one user.
 
 A record starts with a checksum of its key and payload. A library cannot carry one without breaking
 its code signature on macOS, so it is named after its checksum and a record points to it. Files
@@ -8,18 +8,20 @@ appear by rename and are never rewritten, so processes need no locks and a mappe
 import atexit
 import hashlib
 import os
+import pickle
 import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from sparsec import resources
-from sparsec.errors import ToolchainError
+from sparsec.errors import NotationError, ToolchainError
 
 SIZE_LIMIT = 256 << 20
 ADVICE = "Set SPARSEC_CACHE_DIR to a folder that you can write to, has free space and is not mounted noexec."
@@ -30,6 +32,7 @@ _SHARDS = "0123456789abcdef"
 _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = 32
 _HOUR = 3600
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +46,8 @@ class Entry:
 
 def directory() -> Path:
     """The folder that holds the entries, created if need be. Only this user can enter it."""
-    chosen = os.environ.get("SPARSEC_CACHE_DIR")
     name = f"sparsec-{os.geteuid()}"
-    if chosen:
+    if chosen := os.environ.get("SPARSEC_CACHE_DIR"):
         # A sub-folder lets users share the setting, and keeps `clear` away from their own files.
         folder = Path(os.path.abspath(os.path.expanduser(chosen)), name)
         with _reporting(folder):
@@ -76,10 +78,29 @@ def store(key: str, payload: bytes) -> None:
     _publish(_locate(f"{name}.bin"), _checksum(name, payload) + payload)
 
 
+def remembered(key: tuple[object, ...], compute: Callable[[], _Result]) -> _Result:
+    """The value that is stored under the `repr` of `key`; if there is none, `compute()`, which is stored.
+
+    With these, a new process imports neither the parser nor the compiler.
+    """
+    text = f"{code_version()} {resources.EXTENSIONS} {key!r}"
+    # Only building a kernel needs the cache, and that reports what is wrong with it.
+    with suppress(ToolchainError):
+        if payload := fetch(text):
+            found: _Result = pickle.loads(payload)  # the cache is private and checksummed
+            return found
+    try:
+        result = compute()
+    except RecursionError:
+        raise NotationError("the program is nested too deeply to compile; split it into statements") from None
+    with suppress(ToolchainError, RecursionError):
+        store(text, pickle.dumps(result))
+    return result
+
+
 def fetch_library(key: str) -> Path | None:
     """The library that was stored under `key`, or None if it is missing or damaged."""
-    record = fetch(f"library {key}")
-    if record is None:
+    if (record := fetch(f"library {key}")) is None:
         return None
     path = _locate(record.decode())
     return path if hashlib.sha256(_read(path)).hexdigest() == path.stem else None
@@ -164,9 +185,8 @@ def _make_private(folder: Path) -> Path:
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
         raise PermissionError("it is not a folder of your own")
     around = folder.parent.stat().st_mode
-    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) or (
-        around & stat.S_IWOTH and not around & stat.S_ISVTX
-    ):
+    can_be_swapped = around & stat.S_IWOTH and not around & stat.S_ISVTX
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) or can_be_swapped:
         raise PermissionError("other users can write to it, or to the folder around it")
     if status.st_mode & 0o077:
         folder.chmod(0o700)
@@ -232,7 +252,4 @@ def _sweep(root: Path) -> None:
     for path in root.glob("build-*"):
         with suppress(OSError):
             if time.time() - path.lstat().st_mtime > 24 * _HOUR:
-                if path.is_dir():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink()
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)

@@ -38,7 +38,6 @@ def to_torch(matrix: Any, as_tensor: Callable[[Array], Any]) -> Any:
     build = getattr(torch, f"sparse_{matrix.format}_tensor")
     options = {"size": matrix.shape, "device": values.device, "check_invariants": False}
     if matrix.format == "coo":
-        return build(
-            torch.stack([*map(as_tensor, matrix.coords)]).long(), values, is_coalesced=True, **options
-        )
+        coords = torch.stack([*map(as_tensor, matrix.coords)]).long()
+        return build(coords, values, is_coalesced=True, **options)
     return build(as_tensor(matrix.indptr), as_tensor(matrix.indices), values, **options)

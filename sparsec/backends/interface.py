@@ -33,10 +33,8 @@ def arguments_of(inputs: Mapping[str, Storage]) -> Iterator[tuple[Parameter, Any
     for name, storage in inputs.items():
         for level, fields in enumerate(storage.levels):
             for field, content in fields.items():
-                yield (
-                    Parameter("number" if isinstance(content, int) else "array", name, level, field),
-                    content,
-                )
+                is_number = isinstance(content, int)
+                yield Parameter("number" if is_number else "array", name, level, field), content
             yield Parameter("length", name, level), len(fields.get("crd", ()))
         yield Parameter("values", name), storage.values
 

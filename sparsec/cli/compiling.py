@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import sparsec
+from sparsec import api
 from sparsec.cli.job import Job
-from sparsec.runtime.kernel import state_of
-from sparsec.runtime.options import compile_options, dtype_name
+from sparsec.errors import OperandError, ShapeError
+from sparsec.runtime.kernel import Kernel, state_of
+from sparsec.runtime.options import Sizes, compile_options, dtype_name
 from sparsec.runtime.variants import Family
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _Shapes = dict[str, tuple[int, ...]]
 class Compiled:
     family: Family
     compilation: Compilation
-    fixed: dict[str, int]  # the extents that flags give
+    fixed: Sizes  # the extents that flags give
 
     @cached_property
     def artifact(self) -> Artifact:
@@ -43,20 +44,20 @@ def program_of(job: Job, passed: Iterable[str]) -> Program:
     return Family(job.text, tuple(sorted(passed)), compile_options({})).program
 
 
-def kernel_for(job: Job, operands: Mapping[str, Any]) -> sparsec.Kernel:
+def kernel_for(job: Job, operands: Mapping[str, Any]) -> Kernel:
     """A kernel for these operands, which are all that the program reads."""
     family = _family(job, operands)
     sizes, shapes, expected = _extents(job, family)
     for name, shape in expected.items():
         if (actual := np.shape(operands[name])) != shape:
-            raise sparsec.ShapeError(f"-n gives {name} the shape {shape}, but it has {actual}")
-    kernel = sparsec.compile(job.text, operands, **job.options, sizes=sizes, shapes=shapes)
+            raise ShapeError(f"-n gives {name} the shape {shape}, but it has {actual}")
+    kernel = api.compile(job.text, operands, **job.options, sizes=sizes, shapes=shapes)
     if _result_types(job, family.program):  # Only then must the compiler run on a warm cache.
         compile_like(job, kernel)
     return kernel
 
 
-def compile_like(job: Job, kernel: sparsec.Kernel) -> Compiled:
+def compile_like(job: Job, kernel: Kernel) -> Compiled:
     """The job as it compiles for the example operands of its `kernel`."""
     state = state_of(kernel)
     return _compile(job, state.family, state.variant(), {})
@@ -74,16 +75,14 @@ def compile_without_operands(job: Job, index_type: str = "int32") -> Compiled:
     return _compile(job, family, family.variant(described, fixed, {}, wide=index_type == "int64"), fixed)
 
 
-def _compile(job: Job, family: Family, variant: Variant, fixed: dict[str, int]) -> Compiled:
+def _compile(job: Job, family: Family, variant: Variant, fixed: Sizes) -> Compiled:
     compilation = family.compilation(variant)
     types = {statement.target.tensor: statement.target.dtype for statement in compilation.typed.statements}
     for name, dtype in _result_types(job, family.program).items():
         actual, wanted = types[family.program.assigned[name]], dtype_name(dtype)
         if actual != wanted:
-            raise sparsec.OperandError(
-                f"{name} is {actual}, as its operands decide, not {wanted}; give them that type too, "
-                f"or cast with {wanted}(...)"
-            )
+            advice = f"give them that type too, or cast with {wanted}(...)"
+            raise OperandError(f"{name} is {actual}, as its operands decide, not {wanted}; {advice}")
     return Compiled(family, compilation, fixed)
 
 
@@ -109,7 +108,5 @@ def _extents(job: Job, family: Family) -> tuple[dict[str, int], _Shapes, _Shapes
         elif len(extents) == 1:
             sizes[name] = extents[0]
         else:
-            raise sparsec.ShapeError(
-                f"-n gives {name} several extents, but it is not a tensor of the program"
-            )
+            raise ShapeError(f"-n gives {name} several extents, but it is not a tensor of the program")
     return sizes, assigned, read

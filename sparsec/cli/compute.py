@@ -1,7 +1,5 @@
 """The commands that compute on files: `run` and `bench`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import statistics
@@ -10,16 +8,15 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import sparsec
 from sparsec.cli import terminal
 from sparsec.cli.compiling import kernel_for, program_of
 from sparsec.cli.job import Job, named, read_job
 from sparsec.cli.operands import load_operands
-
-if TYPE_CHECKING:
-    from sparsec.ir.notation.nodes import Program
+from sparsec.errors import Error, OperandError
+from sparsec.interop.files.tensors import save
+from sparsec.ir.notation.nodes import Program
 
 _BENCH_SECONDS = 1.0
 _FEWEST_CALLS = 3
@@ -35,9 +32,7 @@ def _destinations(items: Sequence[str], job: Job, program: Program) -> list[tupl
         elif len(usual) == 1:
             found.append((usual[0], item))
         else:
-            raise sparsec.Error(
-                f"there are several results, so -o takes NAME=FILE, as in -o {usual[0]}={item}"
-            )
+            raise Error(f"there are several results, so -o takes NAME=FILE, as in -o {usual[0]}={item}")
     printed = [name for name in (job.results if items else usual) if name not in dict(found)]
     return [*found, *((name, "-") for name in printed)]
 
@@ -49,16 +44,15 @@ def _check(destinations: list[tuple[str, str]], program: Program) -> None:
     paths = [os.path.realpath(path) for _, path in destinations if path != "-"]
     for name, path in destinations:
         if name not in program.assigned:
-            raise sparsec.OperandError(
-                f"the program does not assign {name}; it assigns {', '.join(program.assigned)}"
-            )
+            assigned = ", ".join(program.assigned)
+            raise OperandError(f"the program does not assign {name}; it assigns {assigned}")
         if path == "-":
             continue
         check_destination(path, program.orders[program.assigned[name]])
         if paths.count(os.path.realpath(path)) > 1:
-            raise sparsec.OperandError(f"-o names {path} twice")
+            raise OperandError(f"-o names {path} twice")
         if not os.path.isdir(folder := os.path.dirname(path) or "."):
-            raise sparsec.OperandError(f"cannot write {path}: there is no folder {folder}")
+            raise OperandError(f"cannot write {path}: there is no folder {folder}")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -73,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
     results = dict(zip(job.results, computed, strict=True))
     for name, path in destinations:
         if path != "-":
-            sparsec.save(path, results[name])
+            save(path, results[name])
             continue
         if sum(other == "-" for _, other in destinations) > 1:
             print(f"# {name}")
@@ -104,7 +98,7 @@ def _described(operand: Any) -> str:
 
 def bench(arguments: argparse.Namespace) -> int:
     if arguments.budget is not None and not arguments.tune:
-        raise sparsec.Error("--budget is the time for --tune, so pass that too")
+        raise Error("--budget is the time for --tune, so pass that too")
     job, operands = load_operands(read_job(arguments), arguments)
     start = time.perf_counter()
     kernel = kernel_for(job, operands)
@@ -119,10 +113,9 @@ def bench(arguments: argparse.Namespace) -> int:
     budget = {} if arguments.budget is None else {"budget": arguments.budget}
     tuned = kernel.tune(operands, threads=arguments.threads, **budget)
     tuned(operands)
-    is_same = str(tuned.schedule) == str(kernel.schedule)
-    facts["tuned"] = (
-        "no schedule was clearly faster" if is_same else _timing(partial(tuned, operands), arguments.repeat)
-    )
+    facts["tuned"] = "no schedule was clearly faster"
+    if str(tuned.schedule) != str(kernel.schedule):
+        facts["tuned"] = _timing(partial(tuned, operands), arguments.repeat)
     # As comments, so that all of the output can be given back with -s.
     terminal.print_facts(facts, prefix="# ")
     print(tuned.schedule)

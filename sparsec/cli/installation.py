@@ -13,6 +13,7 @@ import sparsec
 from sparsec.backends import cache as disk_cache
 from sparsec.backends.c import toolchain
 from sparsec.cli import terminal
+from sparsec.errors import Error, ToolchainError
 from sparsec.interop.files.text import counted
 
 
@@ -40,9 +41,7 @@ def _findings() -> Iterator[tuple[str, str]]:
     yield "native code", "yes" if tools.native else "no"
     yield "vector width", f"{tools.target.vector_registers} registers of {tools.target.vector_bytes} bytes"
     if (total := sparsec.evaluate("s = x[i] * x[i]", x=np.arange(4.0))) != 14:
-        raise sparsec.ToolchainError(
-            f"a trial kernel gave {total} in place of 14; check CC and SPARSEC_CFLAGS"
-        )
+        raise ToolchainError(f"a trial kernel gave {total} in place of 14; check CC and SPARSEC_CFLAGS")
     yield "trial kernel", "works"
     if advice := tools.shortcomings():
         yield "advice", advice
@@ -52,7 +51,7 @@ def doctor(_: argparse.Namespace) -> int:
     facts: dict[str, str] = {}
     try:
         facts.update(_findings())
-    except sparsec.Error as error:
+    except Error as error:
         facts["problem"] = str(error)
     terminal.print_facts(facts)
     return int("problem" in facts)

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-import sparsec
 from sparsec.cli import taco
+from sparsec.errors import Error, NotationError, ShapeError
 
 # TACO means C's types. NumPy agrees on the others, such as short, long and double.
 _C_TYPES = {
@@ -66,14 +66,10 @@ class Job:
         if operands is not None:
             # As in NumPy, all operands take one type before anything is multiplied.
             dtype = self.dtype or np.result_type(*(operand.dtype for operand in operands), np.bool_).name
-            text = translate(
-                self.text.strip(), [[size == 1 for size in operand.shape] for operand in operands]
-            )
+            text = translate(self.text.strip(), [[size == 1 for size in a.shape] for a in operands])
             return replace(self, text=text, dtype=dtype.replace("float16", "float32"))
         if None in (orders := self.einsum_orders()):
-            raise sparsec.NotationError(
-                "without operands, nothing tells what '...' stands for; write the labels"
-            )
+            raise NotationError("without operands, nothing tells what '...' stands for; write the labels")
         return replace(self, text=translate(self.text.strip(), [[False] * (order or 0) for order in orders]))
 
 
@@ -87,7 +83,7 @@ def _pairs(items: Iterable[str], flag: str, shape: str) -> dict[str, str]:
     pairs = {}
     for item in items:
         if (pair := named(item)) is None:
-            raise sparsec.Error(f"{flag} takes {shape}, not {item!r}")
+            raise Error(f"{flag} takes {shape}, not {item!r}")
         pairs[pair[0]] = pair[1]
     return pairs
 
@@ -105,7 +101,7 @@ def _types(items: Iterable[str]) -> tuple[str | None, dict[str, str]]:
 def _extents(name: str, text: str) -> tuple[int, ...]:
     numbers = [number.strip() for number in text.split(",")]
     if not all(number.isdecimal() and len(number) < 20 for number in numbers):
-        raise sparsec.ShapeError(f"the size of {name} must be a non-negative integer, not {text!r}")
+        raise ShapeError(f"the size of {name} must be a non-negative integer, not {text!r}")
     return tuple(map(int, numbers))
 
 
@@ -117,9 +113,9 @@ def _read(path: str) -> str:
         with open(path, encoding="utf-8-sig") as file:
             return file.read()
     except OSError as error:
-        raise sparsec.Error(f"cannot read {source}: {error.strerror}") from None
+        raise Error(f"cannot read {source}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise sparsec.Error(f"cannot read {source}: it is not UTF-8 text") from None
+        raise Error(f"cannot read {source}: it is not UTF-8 text") from None
 
 
 def _text(argument: str, sign: str) -> str:
@@ -133,13 +129,11 @@ def _text(argument: str, sign: str) -> str:
 def read_job(arguments: argparse.Namespace) -> Job:
     steps = arguments.schedule
     if sum(item in ("-", "@-") for item in (arguments.program, *steps)) > 1:
-        raise sparsec.Error("standard input can give the program or one schedule, not both")
+        raise Error("standard input can give the program or one schedule, not both")
     sizes = _pairs(arguments.size, "-n", "INDEX=EXTENT or TENSOR=EXTENT,EXTENT")
     dtype, dtypes = _types(arguments.type)
     if (text := _text(arguments.program, "=")).isalpha():
-        raise sparsec.NotationError(
-            f"{text} is neither a program nor a file; einsum subscripts need ',' or '->'"
-        )
+        raise NotationError(f"{text} is neither a program nor a file; einsum subscripts need ',' or '->'")
     return Job(
         text=text,
         formats=_pairs(arguments.format, "-f", "NAME=FORMAT, as in A=csr"),

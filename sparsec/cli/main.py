@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-import sparsec
 from sparsec.cli import taco, terminal
 from sparsec.cli.parsers import COMMANDS, parser_for
+from sparsec.errors import Error
 
 
 def _dispatch(words: list[str]) -> int:
@@ -19,18 +19,17 @@ def _dispatch(words: list[str]) -> int:
     if first in COMMANDS:
         arguments = parser_for(first).parse_intermixed_args(words[1:])
     elif re.fullmatch(r"\w+", first) and not os.path.exists(first):
-        guess = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(first, COMMANDS, 1))
-        raise sparsec.Error(
-            f"{first} is not a program, a file or a command{guess or '; see `sparsec --help`'}"
-        )
+        guesses = difflib.get_close_matches(first, COMMANDS, 1)
+        advice = f"did you mean {guesses[0]}?" if guesses else "see `sparsec --help`"
+        raise Error(f"{first} is not a program, a file or a command; {advice}")
     else:
         arguments, extra = parser_for(None).parse_known_args(words)
         if extra:
             if arguments.program in COMMANDS:
-                raise sparsec.Error(f"the command comes first: sparsec {arguments.program} ...")
+                raise Error(f"the command comes first: sparsec {arguments.program} ...")
             is_operand = re.match(r"-i\b|--threads\b|\w+=", extra[0])
             advice = "to compute on files, use `sparsec run`" if is_operand else "see `sparsec --help`"
-            raise sparsec.Error(f"unrecognized arguments: {' '.join(extra)}; {advice}")
+            raise Error(f"unrecognized arguments: {' '.join(extra)}; {advice}")
     return int(arguments.command(arguments))
 
 
@@ -46,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         _drop_output()
         return 0
-    except (sparsec.Error, MemoryError) as error:
+    except (Error, MemoryError) as error:
         terminal.print_error(str(error) or "there is not enough memory")
     except (OSError, UnicodeEncodeError) as error:  # Commands report their own files, so this is the output.
         _drop_output()

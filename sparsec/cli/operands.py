@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-import sparsec
 from sparsec.cli.compiling import program_of
 from sparsec.cli.job import Job, named
+from sparsec.errors import OperandError, ShapeError
 from sparsec.interop.files.content import cast
+from sparsec.interop.files.tensors import load
 from sparsec.runtime.options import dtype_name
 
 
@@ -21,12 +22,12 @@ def _sources(job: Job, arguments: argparse.Namespace) -> dict[str, str]:
     for item in (*arguments.operands, *arguments.input):
         pair = None if job.is_einsum and os.path.exists(item) else named(item)
         if pair is None and not job.is_einsum:
-            raise sparsec.OperandError(f"an operand is given as NAME=FILE or NAME=NUMBER, not as {item!r}")
+            raise OperandError(f"an operand is given as NAME=FILE or NAME=NUMBER, not as {item!r}")
         name, source = pair or (next(f"in{n}" for n in range(len(found) + 1) if f"in{n}" not in found), item)
         if name in found:
-            raise sparsec.OperandError(f"{name} is given twice")
+            raise OperandError(f"{name} is given twice")
         if not source:
-            raise sparsec.OperandError(f"{name}= must be followed by a file or a number")
+            raise OperandError(f"{name}= must be followed by a file or a number")
         found[name] = source
     return found
 
@@ -34,12 +35,11 @@ def _sources(job: Job, arguments: argparse.Namespace) -> dict[str, str]:
 def _check_names(given: Sequence[str], wanted: Sequence[str]) -> None:
     for name in given:
         if name not in wanted:
-            raise sparsec.OperandError(
-                f"{name} is not an operand of this program, whose operands are {', '.join(wanted) or 'none'}"
-            )
+            listed = ", ".join(wanted) or "none"
+            raise OperandError(f"{name} is not an operand of this program, whose operands are {listed}")
     if missing := [name for name in wanted if name not in given]:
         pairs = " ".join(f"{name}=FILE" for name in missing)
-        raise sparsec.OperandError(f"the operand {missing[0]} is missing; pass {pairs}")
+        raise OperandError(f"the operand {missing[0]} is missing; pass {pairs}")
 
 
 def _number(text: str) -> Any:
@@ -52,9 +52,9 @@ def _number(text: str) -> Any:
 def _operand(name: str, source: str, order: int | None, format: str | None, dtype: str | None) -> Any:
     number = None if os.path.exists(source) else _number(source)
     if number is None:
-        return sparsec.load(os.path.expanduser(source), format, dtype=dtype, ndim=order)
+        return load(os.path.expanduser(source), format, dtype=dtype, ndim=order)
     if order:
-        raise sparsec.ShapeError(f"{name} has subscripts, so it takes a file, not the number {source}")
+        raise ShapeError(f"{name} has subscripts, so it takes a file, not the number {source}")
     if dtype is None:
         return number
     array = np.asarray(number)  # of objects, for an integer beyond 64 bits
@@ -79,7 +79,5 @@ def load_operands(job: Job, arguments: argparse.Namespace) -> tuple[Job, dict[st
         for name, order in orders.items()
     }
     if job.is_einsum:
-        operands = {
-            name: value if hasattr(value, "shape") else np.asarray(value) for name, value in operands.items()
-        }
+        operands = {name: v if hasattr(v, "shape") else np.asarray(v) for name, v in operands.items()}
     return job.as_notation(list(operands.values())), operands

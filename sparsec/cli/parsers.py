@@ -48,6 +48,10 @@ _BENCH_NOTES = f"""examples:
 {_FILES_AND_FORMATS}"""
 
 
+_PROGRAM_HELP = """index notation, such as "y[i] = A[i,j] * x[j]"; einsum subscripts, whose tensors are
+in0, in1, ... and out; a file that holds either; or - for standard input"""
+
+
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise sparsec.Error(f"{message}; see `{self.prog} --help`")
@@ -76,50 +80,33 @@ def _stage(text: str) -> str:
 
 def _parser(name: str, command: Callable[[Namespace], int], usage: str, notes: str) -> _Parser:
     summary = COMMANDS.get(name, "compile sparse tensor algebra, and print its C")
-    parser = _Parser(
-        prog=f"sparsec {name}".strip(),
-        usage=f"%(prog)s {usage}".strip(),
-        description=f"{summary[0].upper()}{summary[1:]}.",
-        epilog=notes,
-        formatter_class=RawDescriptionHelpFormatter,
-    )
+    parser = _Parser(f"sparsec {name}".strip(), epilog=notes, formatter_class=RawDescriptionHelpFormatter)
+    parser.usage = f"%(prog)s {usage}".strip()
+    parser.description = f"{summary[0].upper()}{summary[1:]}."
     parser.set_defaults(command=command)
     return parser
 
 
 def _add_program(parser: _Parser) -> None:
-    parser.add_argument(
-        "program",
-        metavar="PROGRAM",
-        help='index notation, such as "y[i] = A[i,j] * x[j]"; einsum subscripts, whose tensors are '
-        "in0, in1, ... and out; a file that holds either; or - for standard input",
-    )
+    parser.add_argument("program", metavar="PROGRAM", help=_PROGRAM_HELP)
     add = partial(parser.add_argument, action="append", default=[])
     add("-f", "--format", metavar="NAME=FORMAT", help="a tensor's format; otherwise dense, or the file's")
-    add(
-        "-t",
-        "--type",
-        metavar="[NAME=]DTYPE",
-        help="the type of all values, or of one operand; NAME:TYPE takes C's names",
-    )
+    types = "the type of all values, or of one operand; NAME:TYPE takes C's names"
+    add("-t", "--type", metavar="[NAME=]DTYPE", help=types)
     add("-n", "-d", "--size", metavar="NAME=EXTENT", help="an index's extent, or a tensor's shape: Y=10,8")
     add("-s", "--schedule", metavar="STEPS", help='steps, a file of them, or -; "" is the plain loop nest')
     add("--results", metavar="NAME,...", help="the tensors to compute; by default the last statement's")
     parser.add_argument("--target", choices=("cpu", "cuda"), default="cpu", help="cuda is for NVIDIA GPUs")
 
 
-def _add_program_and_operands(parser: _Parser) -> None:
+def _add_program_and_operands(parser: _Parser) -> Callable[..., object]:
+    """Returns the function that adds further arguments."""
     _add_program(parser)
-    parser.add_argument(
-        "operands",
-        nargs="*",
-        default=[],
-        metavar="NAME=FILE",
-        help="an operand's file, or a scalar's value; an einsum also takes bare files, in order",
-    )
-    parser.add_argument(
-        "-i", dest="input", action="append", default=[], metavar="NAME:FILE", help="the same, as in TACO"
-    )
+    add = partial(parser.add_argument, default=[])
+    operands = "an operand's file, or a scalar's value; an einsum also takes bare files, in order"
+    add("operands", nargs="*", metavar="NAME=FILE", help=operands)
+    add("-i", dest="input", action="append", metavar="NAME:FILE", help="the same, as in TACO")
+    return parser.add_argument
 
 
 def parser_for(name: str | None) -> ArgumentParser:
@@ -128,35 +115,27 @@ def parser_for(name: str | None) -> ArgumentParser:
     They are not argparse's subparsers, which allow neither a default command nor operands among the flags.
     """
     match name:
-        case "run":
-            parser = _parser(name, compute.run, "PROGRAM NAME=FILE ... [options]", _RUN_NOTES)
-            _add_program_and_operands(parser)
-            saves = "save the result, or any tensor that the program assigns, instead of printing it"
-            parser.add_argument(
-                "-o", "--output", action="append", default=[], metavar="[NAME=]FILE", help=saves
-            )
-        case "explain":
-            parser = _parser(name, show.explain, "PROGRAM [NAME=FILE ...] [options]", _EXPLAIN_NOTES)
-            _add_program_and_operands(parser)
-            parser.add_argument("--graph", action="store_true", help="show only the iteration graph")
-            parser.add_argument(
-                "--dot", "--graphviz", action="store_true", help="show that graph for Graphviz"
-            )
-        case "bench":
-            parser = _parser(name, compute.bench, "PROGRAM NAME=FILE ... [options]", _BENCH_NOTES)
-            _add_program_and_operands(parser)
-            parser.add_argument(
-                "--repeat", type=_count, metavar="N", help="calls to time; by default for 1 s"
-            )
-            parser.add_argument("--tune", action="store_true", help="print the best schedule, ready for -s")
-            parser.add_argument(
-                "--budget", type=_seconds, metavar="SECONDS", help="for --tune; 10 by default"
-            )
         case "doctor":
-            parser = _parser(name, installation.doctor, "", "The status is 1 if kernels cannot be built.")
+            return _parser(name, installation.doctor, "", "The status is 1 if kernels cannot be built.")
         case "cache":
             parser = _parser(name, installation.cache, "[list | clear]", "SPARSEC_CACHE_DIR moves the cache.")
             parser.add_argument("action", nargs="?", choices=("list", "clear"), help="list by default")
+        case "run":
+            parser = _parser(name, compute.run, "PROGRAM NAME=FILE ... [options]", _RUN_NOTES)
+            add = _add_program_and_operands(parser)
+            saves = "save the result, or any tensor that the program assigns, instead of printing it"
+            add("-o", "--output", action="append", default=[], metavar="[NAME=]FILE", help=saves)
+        case "explain":
+            parser = _parser(name, show.explain, "PROGRAM [NAME=FILE ...] [options]", _EXPLAIN_NOTES)
+            add = _add_program_and_operands(parser)
+            add("--graph", action="store_true", help="show only the iteration graph")
+            add("--dot", "--graphviz", action="store_true", help="show that graph for Graphviz")
+        case "bench":
+            parser = _parser(name, compute.bench, "PROGRAM NAME=FILE ... [options]", _BENCH_NOTES)
+            add = _add_program_and_operands(parser)
+            add("--repeat", type=_count, metavar="N", help="calls to time; by default for 1 s")
+            add("--tune", action="store_true", help="print the best schedule, ready for -s")
+            add("--budget", type=_seconds, metavar="SECONDS", help="for --tune; 10 by default")
         case _:
             parser = _default_parser()
     if name in ("run", "bench"):
@@ -174,10 +153,8 @@ def _default_parser() -> _Parser:
     _add_program(parser)
     stages = "what to print: c by default, the IR after one stage or pass, or all of those with `all`"
     parser.add_argument("--stage", type=_stage, default="c", help=stages)
-    group = parser.add_argument_group("exporting a function that needs no Python")
-    group.add_argument("--name", help="the function's name; by default the header's")
-    group.add_argument("--header", metavar="FILE", help="write its documented prototype here")
-    group.add_argument(
-        "--index-type", choices=("int32", "int64"), default="int32", help="of sparse tensors' indices"
-    )
+    add = parser.add_argument_group("exporting a function that needs no Python").add_argument
+    add("--name", help="the function's name; by default the header's")
+    add("--header", metavar="FILE", help="write its documented prototype here")
+    add("--index-type", choices=("int32", "int64"), default="int32", help="of sparse tensors' indices")
     return parser

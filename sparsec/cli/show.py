@@ -5,11 +5,11 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import sparsec
 from sparsec.cli import terminal
 from sparsec.cli.compiling import Compiled, compile_like, compile_without_operands, kernel_for
 from sparsec.cli.job import read_job
 from sparsec.cli.operands import load_operands
+from sparsec.errors import Error
 from sparsec.interop.files.streams import writing
 
 
@@ -26,13 +26,13 @@ def dump(arguments: argparse.Namespace) -> int:
     output, header = (None if arguments.output == "-" else arguments.output), arguments.header
     exports = arguments.name is not None or header is not None
     if exports and arguments.stage != "c":
-        raise sparsec.Error(f"--name and --header export C, so they do not go with --stage {arguments.stage}")
+        raise Error(f"--name and --header export C, so they do not go with --stage {arguments.stage}")
     if header in ("", "-"):
-        raise sparsec.Error("--header takes the name of a file; with only --name, the C includes the header")
+        raise Error("--header takes the name of a file; with only --name, the C includes the header")
     if header is not None and output is not None and Path(header).resolve() == Path(output).resolve():
-        raise sparsec.Error(f"-o and --header both name {header}")
+        raise Error(f"-o and --header both name {header}")
     if exports and arguments.target == "cuda":
-        raise sparsec.Error("--name and --header export C, so they do not go with --target cuda")
+        raise Error("--name and --header export C, so they do not go with --target cuda")
     compiled = compile_without_operands(read_job(arguments).as_notation(), arguments.index_type)
     text, files = compiled.stage(arguments.stage), {}
     if exports:

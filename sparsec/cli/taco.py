@@ -2,7 +2,7 @@
 
 import re
 
-import sparsec
+from sparsec.errors import Error
 
 # argparse would take -time=5 for -t with the value "ime=5".
 _SAME = {
@@ -30,18 +30,18 @@ def flag(word: str) -> str:
     """A word of the command line, in sparsec's spelling if it is one of TACO's long flags."""
     name, sign, value = word.partition("=")
     if name in _ADVICE:
-        raise sparsec.Error(f"TACO's {name} is not a flag here; {_ADVICE[name]}")
+        raise Error(f"TACO's {name} is not a flag here; {_ADVICE[name]}")
     return _SAME.get(name, name) + sign + value
 
 
 def steps(text: str) -> str:
-    """TACO puts commas between steps. Its strategy for races is dropped, since every race is refused."""
+    """A schedule in sparsec's spelling, from that or from TACO's, which puts commas between steps.
+
+    TACO's strategy for races is dropped, since every race is refused.
+    """
     depth, pieces = 0, []
     for piece in re.findall(r"#.*|\n|.", text):
         depth += (piece == "(") - (piece == ")")
         pieces.append(";" if piece == "," and depth == 0 else piece)
-    return re.sub(
-        rf"\bparallelize\(\s*([\w.]+)\s*,\s*({'|'.join(_UNITS)})\s*,\s*\w+\s*\)",
-        lambda found: f"{_UNITS[found[2]]}({found[1]})",
-        "".join(pieces),
-    )
+    parallelize = rf"\bparallelize\(\s*([\w.]+)\s*,\s*({'|'.join(_UNITS)})\s*,\s*\w+\s*\)"
+    return re.sub(parallelize, lambda found: f"{_UNITS[found[2]]}({found[1]})", "".join(pieces))

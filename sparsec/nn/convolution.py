@@ -12,9 +12,7 @@ from sparsec.errors import OperandError, ShapeError
 from sparsec.nn.edges import EdgeList
 from sparsec.runtime.state import KernelState, cached_state
 
-Apply = Callable[
-    [KernelState, Mapping[str, Any], Mapping[str, Any]], Any
-]  # takes what `KernelState.call` does
+Apply = Callable[[KernelState, Mapping[str, Any], Mapping[str, Any]], Any]  # as `KernelState.call`
 
 AGGREGATIONS = ("mean", "sum", "add", "max", "min")
 
@@ -32,7 +30,7 @@ class Nodes:
 
 @dataclass(frozen=True, slots=True)
 class Weights:
-    """As `rgcn` takes them."""
+    """The parameters of a layer, in the shapes that `rgcn` describes."""
 
     W: Any
     comp: Any = None

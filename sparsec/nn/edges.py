@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, pack
+from sparsec.ir.formats import Indices
 from sparsec.runtime.state import KernelState
 from sparsec.runtime.tensor import Tensor
 
@@ -35,9 +36,8 @@ class EdgeList:
     def edges_by_pair(self, dtype: str) -> Tensor:
         """`B[pair, edge]`, the edge's weight."""
         firsts, pairs = self._pairs()
-        return self._tensor(
-            (len(firsts), len(pairs)), [pairs, np.arange(len(pairs))], self._weights_as(dtype)
-        )
+        edges = np.arange(len(pairs))
+        return self._tensor((len(firsts), len(edges)), [pairs, edges], self._weights_as(dtype))
 
     def pairs_by_node(self, dtype: str) -> Tensor:
         """`A[r, dst, pair]`: a graph in which each pair is the one source of its destination."""
@@ -54,9 +54,7 @@ class EdgeList:
         pairs[order] = np.cumsum(opens) - 1
         return order[opens], pairs
 
-    def _tensor(
-        self, shape: tuple[int, ...], coordinates: list[NDArray[Any]], values: NDArray[Any]
-    ) -> Tensor:
+    def _tensor(self, shape: tuple[int, ...], coordinates: list[Indices], values: NDArray[Any]) -> Tensor:
         layout = formats.compressed(range(len(shape)), True)
         return Tensor(pack(Entries(shape, coordinates, values), layout, self.src.dtype.name))
 

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsec.errors import OperandError, ShapeError
-from sparsec.formats.storage import NARROW_LIMIT, Entries
+from sparsec.formats.storage import Entries, index_type_for
 from sparsec.nn.edges import EdgeList
 from sparsec.runtime.operands import adapt, entries_of
 from sparsec.runtime.options import extent_of
@@ -24,9 +24,8 @@ def _edge_array(name: str, given: Any, kinds: str = "iu") -> NDArray[Any]:
         )
     array = dense_view(storage)
     if array.size and array.dtype.kind not in kinds:
-        raise OperandError(
-            f"{name} must hold {'real numbers' if 'f' in kinds else 'integers'}, not {array.dtype}"
-        )
+        wanted = "real numbers" if "f" in kinds else "integers"
+        raise OperandError(f"{name} must hold {wanted}, not {array.dtype}")
     return array
 
 
@@ -67,11 +66,7 @@ class RelationalGraph:
             stacked = _stacked(src)
             (rel, dst, src), weights = stacked.coordinates, stacked.values
             num_relations, num_nodes = stacked.shape[0], (stacked.shape[2], stacked.shape[1])
-        arrays = {
-            "src": _edge_array("src", src),
-            "rel": _edge_array("rel", rel),
-            "dst": _edge_array("dst", dst),
-        }
+        arrays = {name: _edge_array(name, ids) for name, ids in (("src", src), ("rel", rel), ("dst", dst))}
         if weights is not None:
             arrays["weights"] = _edge_array("weights", weights, "biuf")
         if len({len(array) for array in arrays.values()}) > 1:
@@ -87,7 +82,7 @@ class RelationalGraph:
             raise ShapeError("inverse edges need sources and destinations to be the same nodes")
 
         shape = (relations * (2 if inverse else 1), destinations, sources)
-        index_type = "int32" if max(2 * len(arrays["src"]), *shape) <= NARROW_LIMIT else "int64"
+        index_type = index_type_for(2 * len(arrays["src"]), shape)
         src, rel, dst = (arrays[name].astype(index_type) for name in ("src", "rel", "dst"))
         if inverse:
             src, rel, dst = np.r_[src, dst], np.r_[rel, rel + relations], np.r_[dst, src]
@@ -124,21 +119,16 @@ def edges_of(graph: RelationalGraph) -> EdgeList:
 
 
 def _stacked(matrices: Any) -> Entries:
-    is_list = isinstance(matrices, list | tuple) and all(
-        sp.issparse(m) or isinstance(m, Tensor) for m in matrices
-    )
-    if not is_list or not matrices:
+    items = matrices if isinstance(matrices, list | tuple) else ()
+    if not items or not all(sp.issparse(item) or isinstance(item, Tensor) for item in items):
         raise OperandError(
             "RelationalGraph takes the arrays src, rel and dst, or one list of sparse matrices"
         )
     return entries_of("the graph", adapt("the graph", matrices).storage)
 
 
-def restore_graph(
-    version: int, src: Any, rel: Any, dst: Any, shape: tuple[int, int, int], weights: Any
-) -> RelationalGraph:
+def restore_graph(version: int, src: Any, rel: Any, dst: Any, shape: Any, weights: Any) -> RelationalGraph:
     """Pickles name this function, so its place and its arguments are fixed."""
     check_version("graph", version)
-    return RelationalGraph(
-        src, rel, dst, num_nodes=(shape[2], shape[1]), num_relations=shape[0], weights=weights
-    )
+    nodes = shape[2], shape[1]
+    return RelationalGraph(src, rel, dst, num_nodes=nodes, num_relations=shape[0], weights=weights)

@@ -66,12 +66,11 @@ def _array(name: str, given: Any, shape: tuple[int | None, ...] | None = None) -
     if not storage.format.is_dense or storage.values.dtype.kind == "c":
         raise OperandError(f"{name} must be a dense array of real numbers")
     array = dense_view(storage)
-    if shape and (
-        len(shape) != array.ndim or any(n not in (None, m) for n, m in zip(shape, array.shape, strict=True))
-    ):
-        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+    sizes = zip(shape or (), array.shape, strict=False)
+    if shape and (len(shape) != array.ndim or any(wanted not in (None, size) for wanted, size in sizes)):
+        listed = ", ".join("any" if size is None else str(size) for size in shape)
         raise ShapeError(
-            f"{name} has shape {array.shape}, but the graph and the other arguments need ({wanted})"
+            f"{name} has shape {array.shape}, but the graph and the other arguments need ({listed})"
         )
     return array
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.backends.memo import remembered
+from sparsec.backends.cache import remembered
 from sparsec.definitions import checked
 from sparsec.errors import NotationError, OperandError
 from sparsec.runtime.operands import Value, adapt
-from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, compile_options, split_keywords
+from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, Options, compile_options, split_keywords
 from sparsec.runtime.signature import PROBES
 from sparsec.runtime.state import KernelState, cached_state
 from sparsec.runtime.variants import front_end
@@ -28,10 +28,8 @@ def read_arguments(
     """Of `evaluate(program, operands, **keywords)`: the names to parse with, the operands, the options."""
     if not isinstance(program, str):
         raise NotationError(f"the program must be a string, not {type(program).__name__}")
-    names = [
-        *(operands if isinstance(operands, Mapping) else ()),
-        *(n for n in keywords if n not in _OPTIONS),
-    ]
+    names = [name for name in keywords if name not in _OPTIONS]
+    names += operands if isinstance(operands, Mapping) else ()
     passed = tuple(sorted({name for name in names if isinstance(name, str)}))
     definitions = keywords.get("definitions")
     # An operand that happens to be called "definitions" is an array, never a list of them.
@@ -73,20 +71,14 @@ def read_einsum(
             operand = replace(value, dtype=kind[1].name)  # to `numpy.einsum`, a Python scalar is not weak
         named[name] = operand
         kinds.append(kind)
+    options = None
     if dtype is not None or format is not None or schedule is not None:
         options = compile_options({"formats": {"out": format}, "schedule": schedule, "dtype": dtype})
-        dtype, schedule = options.dtype, options.schedule
-    return _einsum_state(subscripts, tuple(kinds), dtype, format, schedule), named
+    return _einsum_state(subscripts, tuple(kinds), options), named
 
 
 @lru_cache(maxsize=256)
-def _einsum_state(
-    subscripts: str,
-    kinds: tuple[ShapeAndType, ...],
-    dtype: str | None,
-    format: str | None,
-    schedule: str | None,
-) -> KernelState:
+def _einsum_state(subscripts: str, kinds: tuple[ShapeAndType, ...], given: Options | None) -> KernelState:
     units = tuple(tuple(size == 1 for size in shape) for shape, _ in kinds)
 
     def translated() -> str:
@@ -95,6 +87,7 @@ def _einsum_state(
         return translate(subscripts, units)
 
     # As in NumPy, all operands take one type before anything is multiplied.
-    dtype = dtype or np.result_type(*(np.float32 if own == np.float16 else own for _, own in kinds)).name
-    options = compile_options({"dtype": dtype, "formats": {"out": format}, "schedule": schedule})
+    types = (np.float32 if own == np.float16 else own for _, own in kinds)
+    options = given or Options()
+    options = replace(options, dtype=options.dtype or np.result_type(*types).name)
     return cached_state(remembered(("einsum", subscripts, units), translated), (), options)

@@ -106,10 +106,8 @@ def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend) -> None
     """Copy results to their destinations, unless they lie there. All are checked before any is written."""
     for out, result in pairs:
         if out.sparse is not None and not same_pattern(result, out.sparse):
-            raise OperandError(
-                "out= is sparse, so it must have the result's pattern, as an earlier result on the "
-                "same patterns has"
-            )
+            hint = "as an earlier result on the same patterns has"
+            raise OperandError(f"out= is sparse, so it must have the result's pattern, {hint}")
     for out, result in pairs:
         if result.values is not out.array:
             out.array[...] = result.values.reshape(out.array.shape) if out.sparse else dense_view(result)

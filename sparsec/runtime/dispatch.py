@@ -19,7 +19,7 @@ from sparsec.ir.formats import Format
 from sparsec.runtime import destination, refills
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.operands import Value, adapt, map_arrays, needs_conversion, on_host, packed
-from sparsec.runtime.options import CALL_OPTIONS, Options, split_keywords
+from sparsec.runtime.options import CALL_OPTIONS, Formats, Options, Shapes, Sizes, split_keywords
 from sparsec.runtime.repacking import needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, as_result
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other
@@ -28,13 +28,15 @@ from sparsec.runtime.variants import Description, Family
 
 SIGNATURES = 128  # that one kernel remembers
 
+Values = Mapping[str, Value]  # by the operand's name
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
     """The options of a call that its launch depends on."""
 
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    sizes: Sizes = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
     outs: tuple[Destination | None, ...] = ()
     device: int = 0
     wide: bool = False  # assembled results need 64-bit indices
@@ -48,7 +50,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class PreparedCall:
-    """All that follows from a signature."""
+    """The launch for one signature, and what its calls must do besides."""
 
     launch: Launch
     types: ResultTypes
@@ -57,16 +59,13 @@ class PreparedCall:
     patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
 
 
+_Attempt = tuple[Values, Request]
+
+
 class Dispatcher:
     """Runs a family's variants, with some operands bound. Threads that race on its caches lose only time."""
 
-    def __init__(
-        self,
-        family: Family,
-        bound: Mapping[str, Value],
-        patterns: Collection[str],
-        required: Mapping[str, Format],
-    ) -> None:
+    def __init__(self, family: Family, bound: Values, patterns: Collection[str], required: Formats) -> None:
         """`patterns` names the operands whose pattern is bound. `required` has the formats to convert to."""
         self.family, self.bound, self.patterns, self.required = family, bound, patterns, required
         self.backend, self.tensors = family.backend, family.program.inputs
@@ -90,7 +89,7 @@ class Dispatcher:
                 signature.append(PROBES.get(type(operand), probe_other)(operand, arrays))
             latest, call = self._latest  # comparing costs less than hashing
             if call is None or latest != signature:
-                if (call := self._find(signature, operands, request)) is None:
+                if (call := self._find(tuple(signature), operands, request)) is None:
                     operands = self._adapted(operands, request)
                     continue
                 self._latest = signature, call
@@ -113,7 +112,7 @@ class Dispatcher:
                 self._result_patterns[call.patterns_key] = refills.patterns_of(results, launch.artifact)
                 self.calls.pop(tuple(signature), None)  # so that the next call prepares a refill
                 self._latest = [], None
-            return self._deliver(results, launch, call.types, request)
+            return self._deliver(results, call, request)
 
     def check_names(self, operands: Mapping[str, Any]) -> None:
         """Raise unless `operands` has just the `names`."""
@@ -124,11 +123,9 @@ class Dispatcher:
             listed = ", ".join(f"{name}=" for name in missing)
             raise OperandError(f"the operand {missing[0]} is missing; pass {listed}")
 
-    def _find(
-        self, signature: list[Hashable], operands: Mapping[str, Any], request: Request
-    ) -> PreparedCall | None:
-        """The call for `signature`, prepared if it is new. None if the operands have to be adapted first."""
-        if call := self.calls.get(key := tuple(signature)):
+    def _find(self, key: Hashable, operands: Mapping[str, Any], request: Request) -> PreparedCall | None:
+        """The call for the signature `key`, prepared if it is new. None if the operands need adapting."""
+        if call := self.calls.get(key):
             return call
         if not all(is_direct(operands.get(name)) for name in self.names):
             return None
@@ -146,7 +143,7 @@ class Dispatcher:
     def _values(self, operands: Mapping[str, Any]) -> dict[str, Value]:
         return {name: adapt(name, operands[name], self.backend) for name in self.names}
 
-    def _needs_conversion(self, values: Mapping[str, Value]) -> bool:
+    def _needs_conversion(self, values: Values) -> bool:
         return any(needs_conversion(value, self.required.get(name)) for name, value in values.items())
 
     def _adapted(self, operands: Mapping[str, Any], request: Request) -> dict[str, Value]:
@@ -165,17 +162,14 @@ class Dispatcher:
         """A private, canonical copy in `layout`. Calls on a GPU need no C compiler, so NumPy makes theirs."""
         if not self.backend.on_host:
             return packed(name, value, layout, self.backend)
-        return replace(
-            value, storage=_copier(layout, value.storage.format.is_dense).copy(name, value), raw=False
-        )
+        copy = _copier(layout, value.storage.format.is_dense).copy(name, value)
+        return replace(value, storage=copy, raw=False)
 
-    def _describe(self, values: Mapping[str, Value]) -> list[Description]:
+    def _describe(self, values: Values) -> list[Description]:
         every = {**values, **self.bound}
         return [self.family.describe(name, every[name]) for name in self.tensors]
 
-    def _solve(
-        self, values: Mapping[str, Value], request: Request
-    ) -> tuple[list[Description], dict[str, int], dict[str, Format]]:
+    def _solve(self, values: Values, request: Request) -> tuple[list[Description], Sizes, Formats]:
         """The descriptions of all operands, the extents, and the formats that `out=` asks of results."""
         program, shapes, asked = self.family.program, dict(request.shapes), {}
         for tensor, out in zip(self.family.outputs, request.outs, strict=False):
@@ -186,7 +180,7 @@ class Dispatcher:
         described = self._describe(values)
         return described, self.family.solve(described, request.sizes, shapes, complete=True), asked
 
-    def _prepare(self, values: Mapping[str, Value], request: Request) -> PreparedCall:
+    def _prepare(self, values: Values, request: Request) -> PreparedCall:
         """Choose the variant for a new signature, and load it."""
         family = self.family
         described, extents, asked = self._solve(values, request)
@@ -205,9 +199,7 @@ class Dispatcher:
         spec = LaunchSpec(artifact, fixed, extents, shapes, variant.index_type)
         first = artifact.outputs[0]
         is_array = destination.is_plain_array(first) and first.layout.order > 0 and self.backend.on_host
-        repacks = any(
-            needs_repacking(self.tensors[n], value.storage, artifact) for n, value in values.items()
-        )
+        repacks = any(needs_repacking(self.tensors[n], v.storage, artifact) for n, v in values.items())
         return PreparedCall(
             self.backend.launch(spec, self._inputs(values, artifact)),
             ResultTypes.of([*values.values(), *self.bound.values()]),
@@ -228,14 +220,12 @@ class Dispatcher:
         """A bound operand is repacked and uploaded once for all the artifacts that want it alike."""
         key = packing_key(self.tensors[name], artifact), self.backend.device()
         if key not in self._bound_inputs:
-            value = self.bound[name]
-            inputs = repacked(
-                self.tensors[name], value, artifact, partial(packed, name, backend=self.backend)
-            )
+            convert = partial(packed, name, backend=self.backend)
+            inputs = repacked(self.tensors[name], self.bound[name], artifact, convert)
             self._bound_inputs[key] = {n: map_arrays(s, self.backend.upload) for n, s in inputs.items()}
         return self._bound_inputs[key]
 
-    def _inputs(self, values: Mapping[str, Value], artifact: Artifact) -> dict[str, Storage]:
+    def _inputs(self, values: Values, artifact: Artifact) -> dict[str, Storage]:
         """The inputs that the operands of a call give. A Python integer must fit the types that it meets."""
         for name, value in {**values, **self.bound}.items():
             for dtype in artifact.ranges.get(self.tensors[name], ()):
@@ -246,15 +236,14 @@ class Dispatcher:
             inputs |= repacked(self.tensors[name], value, artifact, partial(self._convert, name))
         return inputs
 
-    def _with_repacked(self, launch: Launch, values: Mapping[str, Value]) -> tuple[Launch, list[Array]]:
+    def _with_repacked(self, launch: Launch, values: Values) -> tuple[Launch, list[Array]]:
         """The launch and arrays of one call. The size of a repacked copy depends on the operand's data."""
         inputs = self._inputs(values, launch.artifact)
         arrays = [array for storage in inputs.values() for array in arrays_of(storage)]
         return launch if launch.fits(inputs) else self.backend.launch(launch.spec, inputs), arrays
 
-    def _deliver(
-        self, results: Mapping[str, Storage], launch: Launch, types: ResultTypes, request: Request
-    ) -> Any:
+    def _deliver(self, results: dict[str, Storage], call: PreparedCall, request: Request) -> Any:
+        launch, types = call.launch, call.types
         outputs, pairs = {output.tensor: output for output in launch.artifact.outputs}, self._outs(request)
         destination.fill([(out, results[tensor]) for tensor, out in pairs if out], self.backend)
         returned = tuple(
@@ -263,9 +252,7 @@ class Dispatcher:
         )
         return returned if self.family.returns_tuple else returned[0]
 
-    def _retry(
-        self, status: int, spec: LaunchSpec, values: dict[str, Value], request: Request
-    ) -> tuple[dict[str, Value], Request]:
+    def _retry(self, status: int, spec: LaunchSpec, values: Values, request: Request) -> _Attempt:
         """The operands and the request to try after `status`. If it is an error, that is raised."""
         if status == Status.NO_MEMORY:
             if spec.artifact.allocates:
@@ -275,25 +262,24 @@ class Dispatcher:
             return values, replace(request, wide=True)
         if status >= Status.UNSORTED:
             name = list(self.tensors)[status - Status.UNSORTED]
-            return values | {name: self._streamed_or_sorted(name, values, spec)}, request
+            return {**values, name: self._streamed_or_sorted(name, values, spec)}, request
         held = {name: on_host(value, self.backend) for name, value in {**values, **self.bound}.items()}
         for name, storage in held.items():
-            if not storage.checked:
-                validate(name, storage)
+            validate(name, storage)
         if status < Status.OUTSIDE:
             raise OperandError("an operand's index arrays changed during the call")
         fault, names = spec.artifact.outside[status - Status.OUTSIDE], self.family.program.names
         source = next((held[name] for name, tensor in self.tensors.items() if tensor == fault.source), None)
         raise out_of_range(fault, spec.extents, names, source)
 
-    def _streamed_or_sorted(self, name: str, values: dict[str, Value], spec: LaunchSpec) -> Value:
+    def _streamed_or_sorted(self, name: str, values: Values, spec: LaunchSpec) -> Value:
         """An unsorted operand: marked as raw if a variant can stream its entries, and else a sorted copy."""
         value, family = values[name], self.family
         asked = {output.tensor: output.handed for output in spec.artifact.outputs}
         may_stream = value.storage.format.repeats(0) and family.options.schedule is None
         if may_stream and all(layout.is_dense for layout in asked.values()):
             raw = replace(value, raw=True)
-            variant = family.variant(self._describe(values | {name: raw}), spec.extents, asked)
+            variant = family.variant(self._describe({**values, name: raw}), spec.extents, asked)
             if self.tensors[name] not in family.artifact(variant).ordered:
                 return raw
         return self._convert(name, value, value.storage.format)
@@ -309,7 +295,7 @@ class _Copier(Dispatcher):
             validate(name, value.storage)  # so that the message has the user's name for it
             raise
 
-    def _streamed_or_sorted(self, name: str, values: dict[str, Value], spec: LaunchSpec) -> Value:
+    def _streamed_or_sorted(self, name: str, values: Values, spec: LaunchSpec) -> Value:
         return replace(values[name], raw=True)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sparsec.backends.memo import remembered
+from sparsec.backends.cache import remembered
 from sparsec.errors import OperandError
 from sparsec.runtime import vjp
 from sparsec.runtime.options import CALL_OPTIONS, DEFAULT_OPTIONS, split_keywords
@@ -116,9 +116,15 @@ class Kernel:
         return f"<sparsec.Kernel {text!r} of {operands or 'no operands'}{bound}>"
 
     def _repr_html_(self) -> str:
-        from sparsec.runtime.notebook import as_html
+        """For a notebook: the `repr`, and below it the C with its syntax highlighted."""
+        from html import escape
 
-        return as_html(repr(self), self.source)
+        from pygments import highlight
+        from pygments.formatters import HtmlFormatter
+        from pygments.lexers import CLexer
+
+        code = highlight(self.source, CLexer(), HtmlFormatter(noclasses=True))
+        return f"<p><code>{escape(repr(self))}</code></p>{code}"
 
 
 def state_of(kernel: Kernel) -> KernelState:

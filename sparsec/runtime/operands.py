@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend
@@ -72,9 +71,7 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
                 f"{name} is {operand}, which does not fit in int64; pass a float or a NumPy scalar"
             )
         return Value(read_dense(name, np.array(operand, dtypes.strong(dtype))), str(dtype))
-    if isinstance(operand, list | tuple) and any(
-        sp.issparse(item) or isinstance(item, Tensor) or is_pydata(item) or is_lazy(item) for item in operand
-    ):
+    if isinstance(operand, list | tuple) and any(map(_is_sparse_or_lazy, operand)):
         return _stacked(name, operand)
     if is_pydata(operand):
         return _sparse(name, scipy_fields(name, operand)) if operand.ndim else adapt(name, operand.todense())
@@ -86,12 +83,14 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
     if type(operand).__module__.startswith("cupy") or getattr(operand, "is_cuda", False):
         raise OperandError(f'{name} is on a GPU, where only operands for target="cuda" may be; copy it first')
     if not (isinstance(operand, list | tuple | range | memoryview) or hasattr(operand, "__array__")):
-        raise OperandError(
-            f"{name} is a {type(operand).__name__}; pass a NumPy array, a SciPy sparse array, a "
-            "Tensor or a scalar"
-        )
+        advice = "pass a NumPy array, a SciPy sparse array, a Tensor or a scalar"
+        raise OperandError(f"{name} is a {type(operand).__name__}; {advice}")
     storage = read_dense(name, operand)
     return Value(storage, storage.values.dtype.name)
+
+
+def _is_sparse_or_lazy(item: Any) -> bool:
+    return sp.issparse(item) or isinstance(item, Tensor) or is_pydata(item) or is_lazy(item)
 
 
 def _sparse(name: str, matrix: Any) -> Value:
@@ -105,11 +104,9 @@ def _sparse(name: str, matrix: Any) -> Value:
 def _stacked(name: str, matrices: Any) -> Value:
     """A list of matrices as one tensor of order 3."""
     parts = [adapt(f"{name}[{number}]", matrix) for number, matrix in enumerate(matrices)]
-    if len({part.storage.shape for part in parts}) > 1 or len(parts[0].storage.shape) != 2:
-        raise ShapeError(
-            f"the matrices of {name} must have one shape, not "
-            f"{list(dict.fromkeys(part.storage.shape for part in parts))}"
-        )
+    shapes = list(dict.fromkeys(part.storage.shape for part in parts))
+    if len(shapes) > 1 or len(shapes[0]) != 2:
+        raise ShapeError(f"the matrices of {name} must have one shape, not {shapes}")
     entries = [entries_of(f"{name}[{number}]", part.storage) for number, part in enumerate(parts)]
     first = np.repeat(np.arange(len(parts)), [len(e.values) for e in entries])
     coordinates = [first, *(np.concatenate([e.coordinates[d] for e in entries]) for d in (0, 1))]
@@ -118,12 +115,15 @@ def _stacked(name: str, matrices: Any) -> Value:
     return Value(storage, storage.values.dtype.name, heritable=False)
 
 
+def map_indices(storage: Storage, function: Callable[[Array], Array]) -> Storage:
+    """`storage` with `function` applied to each of its index arrays."""
+    levels = [{f: a if isinstance(a, int) else function(a) for f, a in v.items()} for v in storage.levels]
+    return replace(storage, levels=tuple(levels))
+
+
 def map_arrays(storage: Storage, function: Callable[[Array], Array]) -> Storage:
     """`storage` with `function` applied to each of its arrays."""
-    levels = (
-        {f: a if isinstance(a, int) else function(a) for f, a in level.items()} for level in storage.levels
-    )
-    return replace(storage, levels=tuple(levels), values=function(storage.values))
+    return replace(map_indices(storage, function), values=function(storage.values))
 
 
 def on_host(value: Value, backend: Backend) -> Storage:
@@ -144,8 +144,7 @@ def entries_of(name: str, storage: Storage) -> Entries:
     if storage.format.is_dense:
         array = dense_view(storage)
         return Entries(storage.shape, np.nonzero(array), array[array != 0])
-    if not storage.checked:
-        validate(name, storage)
+    validate(name, storage)
     return unpack(storage)
 
 
@@ -156,13 +155,12 @@ def canonical(name: str, storage: Storage, layout: Format) -> Storage:
         return Storage(layout, storage.shape, storage.levels, values)
     if layout != storage.format:
         return pack(entries_of(name, storage), layout, storage.index_type)
-    if not storage.checked:
-        validate(name, storage)
+    validate(name, storage)
     return in_order(storage)
 
 
 def packed(name: str, value: Value, layout: Format, backend: Backend) -> Value:
-    """A private, canonical copy that NumPy makes. For what is done only once, that beats building a kernel."""
+    """A private, canonical copy by NumPy, for conversions made ahead of calls. A kernel would not pay."""
     return replace(value, storage=canonical(name, on_host(value, backend), layout), raw=False)
 
 
@@ -200,7 +198,7 @@ def unpickled(name: str, format: str, entries: Entries, index_type: str = "int32
 
 
 def restore_tensor(
-    version: int, format: str, shape: tuple[int, ...], coordinates: list[NDArray[Any]], values: NDArray[Any]
+    version: int, format: str, shape: tuple[int, ...], coordinates: list[Array], values: Array
 ) -> Tensor:
     """Pickles name this function, so its place and its arguments are fixed. They hold entries, not levels."""
     check_version("Tensor", version)

@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from sparsec.definitions import Definition, checked
+from sparsec.definitions import Definition, checked, numpy_name
 from sparsec.errors import Error, FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.ir import dtypes
+from sparsec.ir.formats import Format
 from sparsec.ir.variant import Derivative
+
+Sizes = Mapping[str, int]  # of indices, or of the symbols for their extents
+Shapes = Mapping[str, tuple[int, ...]]  # of tensors
+Formats = Mapping[str, Format]  # of tensors
 
 COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs", "target")
 DEFAULT_OPTIONS = ("threads", "sizes", "shapes")  # for which a kernel can hold a default
@@ -66,11 +69,7 @@ def _items(value: Any, option: str, error: type[Error]) -> Iterable[tuple[str, A
 
 
 def dtype_name(dtype: Any) -> str:
-    try:
-        name: str = np.dtype(dtype).name
-    except (TypeError, ValueError, SyntaxError):
-        name = repr(dtype)
-    if name not in dtypes.SUPPORTED:
+    if (name := numpy_name(dtype)) not in dtypes.SUPPORTED:
         raise OperandError(f"{name} is not a supported dtype; use one of {', '.join(dtypes.SUPPORTED)}")
     return name
 
@@ -89,23 +88,14 @@ def compile_options(given: Mapping[str, Any]) -> Options:
     target = "cpu" if given.get("target") is None else given["target"]
     if not isinstance(target, str) or target not in ("cpu", "cuda"):
         raise OperandError(f'target= takes "cpu" or "cuda", not {target!r:.40}')
-    formats = tuple(
-        item for item in _items(given.get("formats"), "formats", FormatError) if item[1] is not None
-    )
+    formats = tuple((n, f) for n, f in _items(given.get("formats"), "formats", FormatError) if f is not None)
     for name, text in formats:
         if not isinstance(text, str):
             raise FormatError(f"the format of {name} must be a string, not {type(text).__name__}")
-    return Options(
-        formats,
-        None if given.get("dtype") is None else dtype_name(given["dtype"]),
-        tuple(
-            (name, dtype_name(dtype)) for name, dtype in _items(given.get("dtypes"), "dtypes", OperandError)
-        ),
-        checked(given.get("definitions")),
-        None if schedule is None else str(schedule),
-        outputs,
-        target,
-    )
+    dtype = None if given.get("dtype") is None else dtype_name(given["dtype"])
+    types = tuple((name, dtype_name(t)) for name, t in _items(given.get("dtypes"), "dtypes", OperandError))
+    steps = None if schedule is None else str(schedule)
+    return Options(formats, dtype, types, checked(given.get("definitions")), steps, outputs, target)
 
 
 def extent_of(value: Any, what: str) -> int:
@@ -122,11 +112,10 @@ def sizes_of(given: Any) -> dict[str, int]:
     return {name: extent_of(size, f"the size of {name}") for name, size in _items(given, "sizes", ShapeError)}
 
 
+def _shape_of(name: str, given: Any) -> tuple[int, ...]:
+    sizes = given if isinstance(given, list | tuple) else [given]
+    return tuple(extent_of(size, f"an extent of {name}") for size in sizes)
+
+
 def shapes_of(given: Any) -> dict[str, tuple[int, ...]]:
-    return {
-        name: tuple(
-            extent_of(size, f"an extent of {name}")
-            for size in (shape if isinstance(shape, list | tuple) else [shape])
-        )
-        for name, shape in _items(given, "shapes", ShapeError)
-    }
+    return {name: _shape_of(name, shape) for name, shape in _items(given, "shapes", ShapeError)}

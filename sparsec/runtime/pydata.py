@@ -9,6 +9,7 @@ import numpy as np
 
 from sparsec.backends.exchange import SparseArrays
 from sparsec.errors import OperandError
+from sparsec.runtime.validation import corrupt
 
 
 def is_pydata(operand: Any) -> bool:
@@ -27,16 +28,13 @@ def scipy_fields(name: str, array: Any) -> Any:
     if isinstance(array, sparse.COO):
         return SparseArrays("coo", shape, array.data, coords=array.coords)
     if isinstance(array, sparse.DOK):
-        entries = array.data
-        return SimpleNamespace(
-            format="dok", shape=shape, dtype=array.dtype, keys=entries.keys, values=entries.values
-        )
+        keys, values = array.data.keys, array.data.values
+        return SimpleNamespace(format="dok", shape=shape, dtype=array.dtype, keys=keys, values=values)
     if not isinstance(array, sparse.GCXS):
         raise OperandError(f"{name} is a {type(array).__name__}; convert it to COO, GCXS or DOK")
-    if len(shape) < 2:
-        return SparseArrays("coo", shape, array.data, coords=[array.indices])
-    if len(shape) > 2:
-        return SparseArrays("coo", shape, array.data, coords=_unfolded(name, array))
+    if len(shape) != 2:
+        coords = _unfolded(name, array) if len(shape) > 2 else [array.indices]
+        return SparseArrays("coo", shape, array.data, coords=coords)
     layout = "csr" if tuple(array.compressed_axes) == (0,) else "csc"
     return SparseArrays(layout, shape, array.data, array.indptr, array.indices)
 
@@ -50,12 +48,9 @@ def _unfolded(name: str, array: Any) -> list[Any]:
         lengths = np.diff(array.indptr.astype(np.int64))
         row = np.repeat(np.arange(math.prod(array.shape[axis] for axis in rows)), lengths)
         for axes, flat in ((rows, row), (columns, array.indices.astype(np.int64, casting="same_kind"))):
-            found = (
-                np.unravel_index(flat, [array.shape[a] for a in axes]) if len(flat) else [flat] * len(axes)
-            )
+            sizes = [array.shape[axis] for axis in axes]
+            found = np.unravel_index(flat, sizes) if len(flat) else [flat] * len(axes)
             coordinates.update(zip(axes, found, strict=True))
     except (TypeError, ValueError):
-        raise OperandError(
-            f"{name} is corrupt: its indptr and indices do not fit the shape {array.shape}"
-        ) from None
+        raise corrupt(name, f"its indptr and indices do not fit the shape {array.shape}") from None
     return [coordinates[axis] for axis in range(array.ndim)]

@@ -17,7 +17,9 @@ from sparsec.formats import format as formats
 from sparsec.formats.parser import parse_format
 from sparsec.formats.storage import Storage, index_type_for
 from sparsec.ir import dtypes
-from sparsec.runtime.validation import check_range, dok_coordinates, lil_coordinates
+from sparsec.runtime.validation import check_range, corrupt, dok_coordinates, lil_coordinates
+
+_SUPPORTED = ", ".join(dtypes.SUPPORTED)
 
 
 def _refuse_masks(name: str, given: Any, depth: int = 0) -> None:
@@ -41,9 +43,7 @@ def _values(name: str, given: Any, on_device: bool = False) -> Array:
         raise OperandError(f"{name} cannot be read as an array: {error}") from None
     if (dtype := array.dtype.name) != "float16" and dtype not in dtypes.SUPPORTED:
         kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, dtype)
-        raise OperandError(
-            f"{name} holds {kind} values; the supported types are {', '.join(dtypes.SUPPORTED)}"
-        )
+        raise OperandError(f"{name} holds {kind} values; the supported types are {_SUPPORTED}")
     if array.ndim > limits.ORDER:
         raise OperandError(f"{name} has {array.ndim} dimensions; the limit is {limits.ORDER}")
     return array.astype("float32" if dtype == "float16" else dtype, copy=False)
@@ -57,14 +57,11 @@ def _contiguous(array: Array) -> Array:
 def _indices(name: str, arrays: dict[str, Any], on_device: bool = False) -> list[Array]:
     """The index arrays, all as int32 or all as int64. The keys name them in messages."""
     for what, array in arrays.items():
-        if (
-            not (on_device or isinstance(array, np.ndarray))
-            or array.ndim != 1
-            or array.dtype.kind not in "iu"
-        ):
-            raise OperandError(f"{name} is corrupt: {what} is not a one-dimensional array of integers")
+        is_array = on_device or isinstance(array, np.ndarray)
+        if not is_array or array.ndim != 1 or array.dtype.kind not in "iu":
+            raise corrupt(name, f"{what} is not a one-dimensional array of integers")
         if isinstance(array, np.ma.MaskedArray):
-            raise OperandError(f"{name} is corrupt: {what} is a masked array")
+            raise corrupt(name, f"{what} is a masked array")
         # As int64, the largest would pass for negative.
         if array.dtype.kind == "u" and array.dtype.itemsize == 8 and not on_device:
             check_range(name, what, array, 2**63)
@@ -101,11 +98,11 @@ def _compressed(name: str, shape: tuple[int, ...], matrix: Any, on_device: bool)
     data = _contiguous(_values(name, matrix.data, on_device))
     pos, crd = _indices(name, {"indptr": matrix.indptr, "indices": matrix.indices}, on_device)
     if data.ndim != (3 if matrix.format == "bsr" else 1) or len(data) != len(crd):
-        raise OperandError(f"{name} is corrupt: data has shape {data.shape}, for {len(crd)} indices")
+        raise corrupt(name, f"data has shape {data.shape}, for {len(crd)} indices")
     if matrix.format == "bsr":
         pairs = zip(shape, data.shape[1:], strict=True)
         if not all(0 < block <= limits.BLOCK_SIZE and size % block == 0 for size, block in pairs):
-            raise OperandError(f"{name} is corrupt: blocks of {data.shape[1:]} do not tile the shape {shape}")
+            raise corrupt(name, f"blocks of {data.shape[1:]} do not tile the shape {shape}")
         layout = formats.bsr(*data.shape[1:])
     elif len(shape) == 1:
         layout = formats.csf(1)
@@ -114,24 +111,18 @@ def _compressed(name: str, shape: tuple[int, ...], matrix: Any, on_device: bool)
     levels = tuple({"pos": pos, "crd": crd} if slot.level.arrays else {} for slot in layout.slots)
     storage = Storage(layout, shape, levels, data, pos.dtype.name, checked=False)
     if len(pos) != (wanted := 2 if len(shape) == 1 else storage.extents[0] + 1):
-        raise OperandError(
-            f"{name} is corrupt: indptr has {len(pos)} entries, and the shape {shape} needs {wanted}"
-        )
+        raise corrupt(name, f"indptr has {len(pos)} entries, and the shape {shape} needs {wanted}")
     return storage
 
 
-def _coordinates(
-    name: str, shape: tuple[int, ...], coords: Any, data: Any, on_device: bool = False
-) -> Storage:
+def _coordinates(name: str, shape: tuple[int, ...], coords: Any, data: Any, on_device: bool) -> Storage:
     data = _contiguous(_values(name, data, on_device))
     if not isinstance(coords, Iterable):
-        raise OperandError(f"{name} is corrupt: coords is not a tuple of arrays")
+        raise corrupt(name, "coords is not a tuple of arrays")
     arrays = _indices(name, {f"coords[{number}]": array for number, array in enumerate(coords)}, on_device)
     if not 0 < len(arrays) == len(shape) <= limits.ORDER or any(a.shape != data.shape for a in arrays):
-        raise OperandError(
-            f"{name} is corrupt: coords of lengths {[len(a) for a in arrays]} do not fit data of "
-            f"shape {data.shape} and the shape {shape}"
-        )
+        given = f"coords of lengths {[len(array) for array in arrays]}"
+        raise corrupt(name, f"{given} do not fit data of shape {data.shape} and the shape {shape}")
     first, *others = arrays if len(data) < 2**31 else [array.astype(np.int64) for array in arrays]
     levels = {"pos": np.array([0, len(data)], first.dtype), "crd": first}, *({"crd": a} for a in others)
     return Storage(formats.coo(len(shape)), shape, levels, data, first.dtype.name, checked=False)
@@ -141,22 +132,20 @@ def _diagonals(name: str, matrix: Any) -> Storage:
     data, (rows, columns) = _values(name, matrix.data), matrix.shape
     (offsets,) = _indices(name, {"offsets": matrix.offsets})
     if data.ndim != 2 or len(data) != len(offsets):
-        raise OperandError(f"{name} is corrupt: data has shape {data.shape}, for {len(offsets)} offsets")
-    stretches = [
-        (-offset, max(0, offset), min(columns, rows + offset, len(diagonal)), diagonal)
-        for offset, diagonal in zip(offsets.tolist(), data, strict=True)
-    ]
-    shifts = sorted({shift for shift, start, stop, _ in stretches if start < stop})
+        raise corrupt(name, f"data has shape {data.shape}, for {len(offsets)} offsets")
+    stretches = []  # the shift, the columns and the values of each diagonal that crosses the matrix
+    for offset, diagonal in zip(offsets.tolist(), data, strict=True):
+        if (start := max(0, offset)) < (stop := min(columns, rows + offset, len(diagonal))):
+            stretches.append((-offset, slice(start, stop), diagonal[start:stop]))
+    shifts = sorted({shift for shift, _, _ in stretches})
     slots, written = {shift: slot for slot, shift in enumerate(shifts)}, set()
     if columns * max(1, len(shifts)) * data.itemsize >= 2**62:  # NumPy would raise a ValueError
         raise MemoryError(f"the diagonals of {name} would need {columns:,} positions each")
     values = np.zeros((columns, len(shifts)), data.dtype)
-    for shift, start, stop, diagonal in stretches:
-        if start < stop:
-            own, part = values[start:stop, slots[shift]], diagonal[start:stop]
-            with np.errstate(all="ignore"):
-                own[:] = own + part if shift in written else part
-            written.add(shift)
+    for shift, span, part in stretches:
+        with np.errstate(all="ignore"):
+            values[span, slots[shift]] = values[span, slots[shift]] + part if shift in written else part
+        written.add(shift)
     index_type = index_type_for(values.size, matrix.shape)
     levels: tuple[dict[str, Any], ...] = {}, {"shift": np.array(shifts, index_type), "width": len(shifts)}
     return Storage(parse_format("dia", 2, name), (rows, columns), levels, values.reshape(-1), index_type)
@@ -170,9 +159,9 @@ def _lists(name: str, shape: tuple[int, ...], matrix: Any) -> Storage:
         coords = lil_coordinates(name, matrix.rows, matrix.data, shape)
         values = list(chain.from_iterable(matrix.data))
     if any(value is None for value in values):  # which NumPy would take for NaN
-        raise OperandError(f"{name} is corrupt: one of its values is None")
+        raise corrupt(name, "one of its values is None")
     try:
         data = np.array(values, matrix.dtype)
     except (TypeError, ValueError, OverflowError) as error:
-        raise OperandError(f"{name} is corrupt: its values are not all {matrix.dtype}: {error}") from None
-    return replace(_coordinates(name, shape, coords, data), index_type="int32")
+        raise corrupt(name, f"its values are not all {matrix.dtype}: {error}") from None
+    return replace(_coordinates(name, shape, coords, data, on_device=False), index_type="int32")

@@ -10,6 +10,8 @@ from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.formats import Composite, Format
 from sparsec.runtime.operands import Value, entries_of
 
+_Convert = Callable[[Value, Format], Value]
+
 
 def _sources(tensor: str, artifact: Artifact) -> dict[str, Source]:
     return {name: source for name, source in artifact.inputs.items() if source.operand == tensor}
@@ -28,9 +30,7 @@ def needs_repacking(tensor: str, storage: Storage, artifact: Artifact) -> bool:
     return any(source.format != storage.format for source in _sources(tensor, artifact).values())
 
 
-def repacked(
-    tensor: str, value: Value, artifact: Artifact, convert: Callable[[Value, Format], Value]
-) -> dict[str, Storage]:
+def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -> dict[str, Storage]:
     """The inputs that come from the operand `tensor`. `convert` gives a canonical copy of its `value`."""
     storage = value.storage
 

@@ -1,14 +1,14 @@
 """Turns the storage that a kernel wrote into the object that the user gets."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sparsec.backends.artifact import Result
 from sparsec.backends.interface import Backend, Launch
 from sparsec.formats import storage as storages
 from sparsec.formats.storage import Storage, pack, unpack
-from sparsec.runtime.operands import Value, map_arrays
+from sparsec.runtime.operands import Value, map_arrays, map_indices
 from sparsec.runtime.tensor import as_object, dense_view, scipy_arrays
 
 
@@ -33,11 +33,7 @@ def as_result(storage: Storage, output: Result, types: ResultTypes, launch: Laun
     """
     layout, index_type = output.handed, storage.index_type
     if output.pattern is not None:
-        levels = (
-            {f: a if isinstance(a, int) else launch.copy(a, index_type) for f, a in level.items()}
-            for level in storage.levels
-        )
-        storage = replace(storage, levels=tuple(levels))
+        storage = map_indices(storage, lambda array: launch.copy(array, index_type))
     in_format = layout is storage.format or layout == storage.format
     if not backend.on_host:
         arrays = dense_view(storage) if storage.format.is_dense else scipy_arrays(storage)

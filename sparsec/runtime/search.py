@@ -28,11 +28,9 @@ def _sample(run: Run) -> float:
 def _beats(challenger: Run, holder: Run, deadline: float) -> bool:
     """Whether `challenger` is clearly faster. Samples alternate, so that drift hits both alike."""
     challenger()
-    samples = [
-        (_sample(challenger), _sample(holder))
-        for n in range(_SAMPLES)
-        if n == 0 or time.perf_counter() < deadline
-    ]
+    samples = [(_sample(challenger), _sample(holder))]
+    while len(samples) < _SAMPLES and time.perf_counter() < deadline:
+        samples.append((_sample(challenger), _sample(holder)))
     return min(ours for ours, _ in samples) < _CLEAR_GAIN * min(theirs for _, theirs in samples)
 
 
@@ -45,10 +43,8 @@ def fastest_schedule(
     deadline, style, best, tried = time.perf_counter() + budget, Style(), first, {first}
     holder = runner(first)
     holder()
-    changes: list[dict[str, Any]] = [
-        {},
-        *({name: value} for name, values in ALTERNATIVES.items() for value in values),
-    ]
+    changes: list[dict[str, Any]] = [{}]
+    changes += ({name: value} for name, values in ALTERNATIVES.items() for value in values)
     # Even a disabled bar would start a thread, and settle how multiprocessing starts its workers.
     is_terminal = sys.stderr is not None and sys.stderr.isatty()
     for change in tqdm(changes, "tuning", leave=False) if is_terminal else changes:

@@ -21,11 +21,9 @@ _VALUE_TYPES = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
 
 
 def arrays_of(storage: Storage) -> list[Array]:
-    """In the order in which a launch takes them."""
-    return [
-        *(a for level in storage.levels for a in level.values() if not isinstance(a, int)),
-        storage.values,
-    ]
+    """The index arrays and then the values, in the order in which a launch takes them."""
+    indices = [a for level in storage.levels for a in level.values() if not isinstance(a, int)]
+    return [*indices, storage.values]
 
 
 def probe_value(value: Value, arrays: list[Array]) -> Hashable:

@@ -1,7 +1,5 @@
 """The inside of a `Kernel`: a family of variants, with its examples and its bound operands."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -14,7 +12,7 @@ from sparsec.ir.variant import Derivative, Variant
 from sparsec.runtime.destination import destinations
 from sparsec.runtime.dispatch import Dispatcher, Request
 from sparsec.runtime.operands import Value, adapt, needs_conversion, packed, prepared
-from sparsec.runtime.options import Options, shapes_of, sizes_of
+from sparsec.runtime.options import Options, Sizes, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern, Structure, structure_of
 from sparsec.runtime.variants import Description, Family
 
@@ -36,9 +34,7 @@ class KernelState:
         threads.resolve(self.threads)
         # A schedule names the loops of the formats that it was compiled for, so those are then fixed.
         fixed = self.examples if family.options.schedule is not None else {}
-        self.required = {
-            name: example.operand.format for name, example in fixed.items()
-        } | family.input_formats
+        self.required = {name: e.operand.format for name, e in fixed.items()} | family.input_formats
         self.dispatcher = Dispatcher(family, self.bound, self.patterns, self.required)
         self.names = self.dispatcher.names
         # So many keywords are either the operands with no option, or a mistake that the dispatcher reports.
@@ -77,13 +73,11 @@ class KernelState:
         return replace(packed(name, value, self.required[name], self.family.backend), heritable=True)
 
     def described(self, operands: Mapping[str, Any]) -> dict[str, Description]:
-        """`operands` as examples."""
-        values = {
-            name: self._conformed(name, self.value_of(name, operand)) for name, operand in operands.items()
-        }
+        """The description of each of `operands`, once it is in the format that the kernel requires."""
+        values = {name: self._conformed(name, self.value_of(name, given)) for name, given in operands.items()}
         return {name: self.family.describe(name, value) for name, value in values.items()}
 
-    def bind(self, operands: Mapping[str, Any]) -> KernelState:
+    def bind(self, operands: Mapping[str, Any]) -> "KernelState":
         examples, bound, patterns = dict(self.examples), dict(self.bound), dict(self.patterns)
         for name, operand in operands.items():
             if isinstance(operand, Pattern) and name not in bound:
@@ -96,15 +90,13 @@ class KernelState:
             bound[name] = prepared(own)
         return KernelState(self.family, examples, bound, self.defaults, patterns)
 
-    def solve(self) -> tuple[list[Description], dict[str, int]]:
+    def solve(self) -> tuple[list[Description], Sizes]:
         """All operands as far as the examples and the bound ones tell, and the extents that follow."""
         family, request, examples = self.family, self.request, self.examples
         if any(n in examples and examples[n].shape != value.storage.shape for n, value in self.bound.items()):
             # The other examples and the defaults went with the shape that has been replaced.
-            examples, request = (
-                {n: replace(example, shape=None) for n, example in examples.items()},
-                Request(),
-            )
+            examples = {name: replace(example, shape=None) for name, example in examples.items()}
+            request = Request()
         known = examples | {name: family.describe(name, value) for name, value in self.bound.items()}
         described = [known.get(name) or family.without_example(name) for name in family.program.inputs]
         return described, family.solve(described, request.sizes, request.shapes, complete=False)

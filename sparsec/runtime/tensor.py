@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sparsec.backends.exchange import SparseArrays
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Storage, pack, unpack
+from sparsec.formats.storage import Entries, Storage, pack, unpack
 from sparsec.ir.formats import Format
 
 
@@ -53,9 +53,7 @@ class Tensor:
         """A new dense array."""
         if self._storage.format.is_dense:
             return dense_view(self._storage).copy()
-        entries, array = unpack(self._storage), np.zeros(self.shape, self.dtype)
-        array[tuple(entries.coordinates)] = entries.values
-        return array
+        return densified(unpack(self._storage))
 
     def to_scipy(self) -> Any:
         """A new SciPy array: in this format if SciPy has it, else CSR, or COO at orders other than 2."""
@@ -69,10 +67,8 @@ class Tensor:
         raise TypeError("a Tensor is not densified implicitly; call toarray()")
 
     def __repr__(self) -> str:
-        return (
-            f"<sparsec.Tensor of shape {self.shape}, {self.dtype}, {self.nnz} stored entries, format "
-            f"{self.format!r}>"
-        )
+        stored = f"{self.nnz} stored entries, format {self.format!r}"
+        return f"<sparsec.Tensor of shape {self.shape}, {self.dtype}, {stored}>"
 
 
 def storage_of(tensor: Tensor) -> Storage:
@@ -90,6 +86,13 @@ def dense_view(storage: Storage) -> NDArray[Any]:
     order = storage.format.dimensions
     stored = storage.values.reshape([storage.shape[d] for d in order])
     return stored.transpose([order.index(dimension) for dimension in range(len(order))])
+
+
+def densified(entries: Entries) -> NDArray[Any]:
+    """A dense array of `entries`, which must be free of duplicates."""
+    array = np.zeros(entries.shape, entries.values.dtype)
+    array[tuple(entries.coordinates)] = entries.values
+    return array
 
 
 def scipy_format(storage: Storage) -> str | None:

@@ -8,15 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.backends.artifact import Outside
-from sparsec.errors import OperandError
+from sparsec.errors import Error, OperandError
 from sparsec.formats.storage import Storage
+from sparsec.runtime.options import Sizes
 from sparsec.runtime.tensor import dense_view
 
 
+def corrupt(name: str, fault: str) -> OperandError:
+    return OperandError(f"{name} is corrupt: {fault}")
+
+
 def check_range(name: str, what: str, array: Any, extent: int) -> None:
-    bad = np.flatnonzero((array < 0) | (array >= extent))
-    if len(bad):
-        raise OperandError(f"{name} is corrupt: {what}[{bad[0]}] is {array[bad[0]]}, outside [0, {extent})")
+    for bad in np.flatnonzero((array < 0) | (array >= extent))[:1]:
+        raise corrupt(name, f"{what}[{bad}] is {array[bad]}, outside [0, {extent})")
 
 
 def check_version(what: str, version: int) -> None:
@@ -28,26 +32,27 @@ def check_version(what: str, version: int) -> None:
 
 def validate(name: str, storage: Storage) -> None:
     """Raise unless every position and coordinate of an unchecked operand is in range."""
+    if storage.checked:
+        return
     is_coordinate_list = all(not slot.level.is_dense for slot in storage.format.slots)
     count = 1
     for number, (fields, extent) in enumerate(zip(storage.levels, storage.extents, strict=True)):
         if "pos" in fields:
-            pos = fields["pos"]
-            if pos[0] != 0:
-                raise OperandError(f"{name} is corrupt: indptr[0] is {pos[0]}, not 0")
-            for bad, fault in (
-                (pos > len(fields["crd"]), f"past the {len(fields['crd'])} stored entries"),
-                (np.r_[False, pos[1:] < pos[:-1]], "less than the one before"),
-            ):
-                if bad.any():
-                    raise OperandError(
-                        f"{name} is corrupt: indptr[{bad.argmax()}] is {pos[bad.argmax()]}, {fault}"
-                    )
-            count = int(pos[-1])
+            count = _check_positions(name, fields["pos"], len(fields["crd"]))
         if "crd" in fields:
-            check_range(
-                name, f"coords[{number}]" if is_coordinate_list else "indices", fields["crd"][:count], extent
-            )
+            what = f"coords[{number}]" if is_coordinate_list else "indices"
+            check_range(name, what, fields["crd"][:count], extent)
+
+
+def _check_positions(name: str, pos: Any, stored: int) -> int:
+    """Raise unless `pos` rises from 0 to at most `stored`. Returns its last element."""
+    if pos[0] != 0:
+        raise corrupt(name, f"indptr[0] is {pos[0]}, not 0")
+    for bad in np.flatnonzero(pos > stored)[:1]:
+        raise corrupt(name, f"indptr[{bad}] is {pos[bad]}, past the {stored} stored entries")
+    for bad in np.flatnonzero(pos[1:] < pos[:-1])[:1] + 1:
+        raise corrupt(name, f"indptr[{bad}] is {pos[bad]}, less than the one before")
+    return int(pos[-1])
 
 
 def _is_within(coordinate: Any, extent: int) -> bool:
@@ -71,21 +76,16 @@ def _table(listed: list[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | Non
 def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> list[NDArray[np.int64]]:
     """The checked coordinates of a LIL matrix."""
     if not all(isinstance(lists, Sized) for lists in (rows, data)):
-        raise OperandError(f"{name} is corrupt: rows and data are not both arrays of lists")
+        raise corrupt(name, "rows and data are not both arrays of lists")
     if not len(rows) == len(data) == shape[0]:
-        raise OperandError(
-            f"{name} is corrupt: rows has {len(rows)} lists and data has {len(data)}, for {shape[0]} rows"
-        )
+        raise corrupt(name, f"rows has {len(rows)} lists and data has {len(data)}, for {shape[0]} rows")
     for i, (row, values) in enumerate(zip(rows, data, strict=True)):
         if not (isinstance(row, Sized) and isinstance(values, Sized) and len(row) == len(values)):
-            raise OperandError(f"{name} is corrupt: rows[{i}] and data[{i}] are not lists of one length")
-    table = _table(list(chain.from_iterable(rows)), shape[1:])
-    if table is None:
+            raise corrupt(name, f"rows[{i}] and data[{i}] are not lists of one length")
+    if (table := _table(list(chain.from_iterable(rows)), shape[1:])) is None:
         every = ((i, k, j) for i, row in enumerate(rows) for k, j in enumerate(row))
         i, k, j = next(found for found in every if not _is_within(found[2], shape[1]))
-        raise OperandError(
-            f"{name} is corrupt: rows[{i}][{k}] is {j!s:.40}, not an integer in [0, {shape[1]})"
-        )
+        raise corrupt(name, f"rows[{i}][{k}] is {j!s:.40}, not an integer in [0, {shape[1]})")
     return [np.repeat(np.arange(shape[0]), np.fromiter(map(len, rows), np.intp)), table[:, 0]]
 
 
@@ -96,16 +96,13 @@ def dok_coordinates(name: str, keys: list[Any], shape: tuple[int, ...]) -> list[
         parts = key if len(shape) > 1 and isinstance(key, tuple) else (key,)
         return len(parts) == len(shape) and all(map(_is_within, parts, shape))
 
-    table = _table(keys, shape)
-    if table is None:
+    if (table := _table(keys, shape)) is None:
         key = next(filterfalse(is_position, keys))
-        raise OperandError(f"{name} is corrupt: the key {key!s:.60} is no position in the shape {shape}")
+        raise corrupt(name, f"the key {key!s:.60} is no position in the shape {shape}")
     return list(table.T)
 
 
-def out_of_range(
-    fault: Outside, extents: Mapping[str, int], names: Mapping[str, str], source: Storage | None
-) -> OperandError:
+def out_of_range(fault: Outside, extents: Sizes, names: Mapping[str, str], source: Storage | None) -> Error:
     """The error for a gather or scatter, with the first bad position if `source` holds the subscripts."""
     extent = extents[fault.extent] if isinstance(fault.extent, str) else fault.extent
     tensor = names.get(fault.tensor, fault.tensor)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.launch import CpuBackend
+from sparsec.backends.cache import remembered
 from sparsec.backends.interface import Backend
-from sparsec.backends.memo import remembered
 from sparsec.definitions import Definition
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats
@@ -22,12 +21,14 @@ from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Operand, Variant, gradient_name
 from sparsec.runtime.operands import Value
-from sparsec.runtime.options import Options
+from sparsec.runtime.options import Formats, Options, Shapes, Sizes
 
 if TYPE_CHECKING:
     from sparsec.compilation import Compilation
     from sparsec.frontend.extents import Extents
     from sparsec.ir.notation.nodes import Program
+
+    Parsed = tuple[Program, Extents]
 
 _SMALL_EXTENT = 512
 _CONSTANT_VARIANTS = 12  # of one kernel; later shapes share a variant without constants
@@ -43,12 +44,10 @@ def _backend(target: str) -> Backend:
 
 
 @lru_cache(maxsize=256)
-def front_end(
-    text: str, passed: tuple[str, ...], definitions: tuple[Definition, ...]
-) -> tuple[Program, Extents]:
+def front_end(text: str, passed: tuple[str, ...], definitions: tuple[Definition, ...]) -> Parsed:
     """The program that `text` spells. `passed` tells `name(...)` the tensor from `name(...)` the call."""
 
-    def read() -> tuple[Program, Extents]:
+    def read() -> Parsed:
         from sparsec.frontend.extents import infer_extents
         from sparsec.frontend.program import read_program
 
@@ -75,29 +74,6 @@ def _with_coarse_sizes(operand: Operand, keep: bool) -> Operand:
     return replace(operand, counts=counts, longest=operand.longest if keep else ())
 
 
-def _describe(tensor: str, value: Value) -> Description:
-    held, counts, count = value.storage, [], 1
-    for fields, extent in zip(held.levels, held.extents, strict=True):
-        count = len(fields["crd"]) if "crd" in fields else count * fields.get("width", extent)
-        counts.append(count)
-    operand = Operand(
-        tensor,
-        value.dtype,
-        held.format,
-        held.index_type,
-        held.checked,
-        value.prepared,
-        value.heritable,
-        value.raw,
-        tuple(counts),
-        localities=localities(held),
-    )
-    if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
-        short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
-        operand = replace(operand, short=short, longest=tuple(map(_coarse, value.longest)), full=value.full)
-    return Description(operand, held.shape)
-
-
 class Family:
     """A program with its options: all the variants of one kernel."""
 
@@ -110,9 +86,8 @@ class Family:
             self.program, self.extents = remembered(key, self._differentiated)
         program = self.program
         names = options.outputs or program.names[program.statements[-1].target.tensor]
-        self.outputs = tuple(
-            self._assigned(name, "outputs") for name in ((names,) if isinstance(names, str) else names)
-        )
+        listed = (names,) if isinstance(names, str) else names
+        self.outputs = tuple(self._assigned(name, "outputs") for name in listed)
         self.returns_tuple = isinstance(options.outputs, tuple)
         self.input_formats: dict[str, Format] = {}
         self.result_formats: dict[str, Format] = {}
@@ -133,7 +108,7 @@ class Family:
         self._constants: set[object] = set()
         self.artifact = lru_cache(maxsize=64)(self._load)
 
-    def _differentiated(self) -> tuple[Program, Extents]:
+    def _differentiated(self) -> Parsed:
         from sparsec.frontend.gradients.reverse import differentiate
 
         assert self.options.derivative is not None
@@ -142,14 +117,24 @@ class Family:
     def _assigned(self, name: str, option: str) -> str:
         if name not in self.program.assigned:
             error = ShapeError if option == "shapes" else OperandError
-            raise error(
-                f"{option}= names {name}, which the program does not assign; it assigns "
-                f"{', '.join(self.program.assigned)}"
-            )
+            assigned = ", ".join(self.program.assigned)
+            raise error(f"{option}= names {name}, which the program does not assign; it assigns {assigned}")
         return self.program.assigned[name]
 
     def describe(self, name: str, value: Value) -> Description:
-        return _describe(self.program.inputs[name], value)
+        """The operand `name` as the scheduler sees it: its types, format and statistics."""
+        held, counts, count = value.storage, [], 1
+        for fields, extent in zip(held.levels, held.extents, strict=True):
+            count = len(fields["crd"]) if "crd" in fields else count * fields.get("width", extent)
+            counts.append(count)
+        kind = self.program.inputs[name], value.dtype, held.format, held.index_type
+        flags = held.checked, value.prepared, value.heritable, value.raw
+        operand = Operand(*kind, *flags, tuple(counts), localities=localities(held))
+        if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
+            short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
+            longest = tuple(map(_coarse, value.longest))
+            operand = replace(operand, short=short, longest=longest, full=value.full)
+        return Description(operand, held.shape)
 
     def without_example(self, name: str) -> Description:
         """What the options say of the operand `name`."""
@@ -162,35 +147,21 @@ class Family:
         dtype = dict(self.options.dtypes).get(name, default)
         return Description(Operand(tensor, dtype, layout, checked=not is_scipy))
 
-    def solve(
-        self,
-        described: list[Description],
-        sizes: Mapping[str, int],
-        shapes: Mapping[str, tuple[int, ...]],
-        complete: bool,
-    ) -> dict[str, int]:
+    def solve(self, described: list[Description], sizes: Sizes, shapes: Shapes, complete: bool) -> Sizes:
         """The extents that these give, by symbol. With `complete`, one that stays open is an error."""
         known = {d.operand.tensor: d.shape for d in described if d.shape is not None}
-        return self.extents.solve(
-            known | {self._assigned(name, "shapes"): shape for name, shape in shapes.items()}, sizes, complete
-        )
+        known |= {self._assigned(name, "shapes"): shape for name, shape in shapes.items()}
+        return self.extents.solve(known, sizes, complete)
 
     def variant(
-        self,
-        described: list[Description],
-        extents: Mapping[str, int],
-        asked: Mapping[str, Format],
-        wide: bool = False,
+        self, described: list[Description], extents: Sizes, asked: Formats, wide: bool = False
     ) -> Variant:
-        """`asked` has the formats that `out=` gives results. `wide` forces 64-bit indices on them."""
+        """The variant to compile. `asked` has the formats of `out=`; `wide` forces 64-bit result indices."""
         options, operands = self.options, [d.operand for d in described]
         for operand in operands:
-            is_complex = dtypes.strong(operand.dtype) in dtypes.COMPLEX
-            if is_complex and options.dtype not in (None, *dtypes.COMPLEX):
-                raise OperandError(
-                    f"{self.program.names[operand.tensor]} is complex, so it cannot be cast to "
-                    f"{options.dtype}; take real() of it"
-                )
+            name, dtype = self.program.names[operand.tensor], options.dtype
+            if dtypes.strong(operand.dtype) in dtypes.COMPLEX and dtype not in (None, *dtypes.COMPLEX):
+                raise OperandError(f"{name} is complex, so it cannot be cast to {dtype}; take real() of it")
         sparse, backed, multiples = self._classify_extents(operands, extents)
         constants = {s: n for s, n in extents.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
         entries = sum(operand.counts[-1] for operand in operands if operand.counts)
@@ -199,7 +170,7 @@ class Family:
         wide = wide or max(extents.values(), default=0) > storage.NARROW_LIMIT
         is_automatic = options.schedule is None  # nothing but the automatic scheduler looks at sizes
 
-        def with_constants(constants: Mapping[str, int]) -> Variant:
+        def with_constants(constants: Sizes) -> Variant:
             sizes = [(s, _coarse(n)) for s, n in extents.items() if is_automatic and s not in constants]
             return Variant(
                 operands=tuple(_with_coarse_sizes(operand, is_automatic) for operand in operands),
@@ -225,9 +196,7 @@ class Family:
                 return general
         return with_constants(constants)
 
-    def _classify_extents(
-        self, operands: list[Operand], extents: Mapping[str, int]
-    ) -> tuple[set[str], set[str], dict[str, int]]:
+    def _classify_extents(self, operands: list[Operand], extents: Sizes) -> tuple[set[str], set[str], Sizes]:
         """The extents that are never constants, those that a dense level stores, and their block sizes."""
         sparse = {symbol for step in self.extents.steps for symbol in step[:2]}
         backed, multiples = set[str](), dict[str, int]()
@@ -259,7 +228,5 @@ class Family:
         return compile_variant(self.program, self.extents, variant)
 
     def _load(self, variant: Variant) -> Artifact:
-        def build() -> Artifact:
-            return self.compilation(variant).artifact()
-
-        return remembered(("artifact", self.text, self.passed, self.options.derivative, variant), build)
+        key = "artifact", self.text, self.passed, self.options.derivative, variant
+        return remembered(key, lambda: self.compilation(variant).artifact())

@@ -42,9 +42,8 @@ def _cotangents(given: Any, family: Family) -> dict[str, Value]:
     names = [family.program.names[tensor] for tensor in family.outputs]
     given = given if family.returns_tuple else (given,)
     if not isinstance(given, tuple | list) or len(given) != len(names) or len(set(names)) < len(names):
-        raise OperandError(
-            f"the cotangent must be a tuple, with an array or None for each of {', '.join(names)}"
-        )
+        listed = ", ".join(names)
+        raise OperandError(f"the cotangent must be a tuple, with an array or None for each of {listed}")
     pairs = [(name, item) for name, item in zip(names, given, strict=True) if item is not None]
     if not pairs:
         raise OperandError("the cotangent is None; pass an array with the shape of the result")
@@ -75,26 +74,21 @@ def backward(state: KernelState, derivative: Derivative) -> KernelState:
     """The kernel that gives `derivative`. Its schedule is automatic: the forward one names other loops."""
     if derivative not in state.backwards:
         family, names = state.family, [wanted.operand for wanted in derivative.wrt]
-        if family.options.dtype not in (None, *(dtypes.INEXACT if derivative.transposes else dtypes.FLOATS)):
-            raise OperandError(
-                f"the program computes in {family.options.dtype}, which cannot be differentiated"
-            )
-        options = replace(
-            family.options,
-            formats=tuple(item for item in family.options.formats if item[0] not in names),
-            schedule=None,
-            outputs=tuple(map(gradient_name, names)),
-            derivative=derivative,
-        )
+        dtype = family.options.dtype
+        if dtype not in (None, *(dtypes.INEXACT if derivative.transposes else dtypes.FLOATS)):
+            raise OperandError(f"the program computes in {dtype}, which cannot be differentiated")
+        kept = tuple((name, layout) for name, layout in family.options.formats if name not in names)
+        outputs = tuple(map(gradient_name, names))
+        options = replace(family.options, formats=kept, schedule=None, outputs=outputs, derivative=derivative)
         differentiated = Family(family.text, family.passed, options)
         state.backwards[derivative] = KernelState(differentiated, bound=state.bound, defaults=state.defaults)
     return state.backwards[derivative]
 
 
 def _groups(wanted: tuple[Wanted, ...], state: KernelState) -> list[tuple[Wanted, ...]]:
-    """The gradients that share a kernel.
+    """`wanted` in groups, each of which one kernel computes.
 
-    In one of its own, each has the bound operands repacked for its own loops. That pays only for a
+    A gradient with a kernel to itself has the bound operands repacked for its loops. That pays only for a
     sum of products, whose gradients have no forward values to share.
     """
     from sparsec.ir.notation import nodes

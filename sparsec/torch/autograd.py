@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sparsec.backends.exchange import from_torch
 from sparsec.errors import OperandError
@@ -16,6 +17,7 @@ from sparsec.torch.tensors import as_array, as_operand, as_tensor, check, is_rea
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_Gradients = Sequence[Tensor | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +29,17 @@ class _Call:
     constants: Mapping[str, Any]
     options: Mapping[str, Any]
 
-    def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def arguments(self, tensors: Sequence[Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
         operands = dict(zip(self.names, map(as_operand, tensors), strict=True))
         threads = self.options.get("threads")
         options = {**self.options, "threads": torch.get_num_threads() if threads is None else threads}
         return {**self.constants, **operands}, options
 
-    def run(self, tensors: Sequence[torch.Tensor]) -> Any:
+    def run(self, tensors: Sequence[Tensor]) -> Any:
         results = self.kernel.call(*self.arguments(tensors))
         return tuple(map(as_tensor, results)) if isinstance(results, tuple) else as_tensor(results)
 
-    def gradients(
-        self, tensors: Sequence[torch.Tensor], cotangents: Sequence[torch.Tensor | None], wrt: list[str]
-    ) -> tuple[torch.Tensor | None, ...]:
+    def gradients(self, tensors: Sequence[Tensor], cotangents: _Gradients, wrt: list[str]) -> _Gradients:
         operands, options = self.arguments(tensors)
         given = tuple(None if c is None else as_operand(c) for c in cotangents)
         cotangent = given if self.kernel.family.returns_tuple else given[0]
@@ -50,18 +50,17 @@ class _Call:
         return tuple(map(gradients.get, self.names))
 
 
-def _check_order(name: str, operand: torch.Tensor, gradient: torch.Tensor) -> None:
+def _check_order(name: str, operand: Tensor, gradient: Tensor) -> None:
     """Torch gives a compressed tensor's values their gradients in sorted order, whatever their own."""
-    if operand.layout in (torch.sparse_csr, torch.sparse_csc) and not np.array_equal(
-        *(from_torch(tensor.detach(), as_array).indices for tensor in (operand, gradient))
-    ):
+    indices = (from_torch(tensor.detach(), as_array).indices for tensor in (operand, gradient))
+    if operand.layout in (torch.sparse_csr, torch.sparse_csc) and not np.array_equal(*indices):
         raise OperandError(
             f"{name} has unsorted or repeated indices, with which torch would misplace its gradient; "
             "sort them, or pass a COO tensor"
         )
 
 
-def _readable(cotangent: torch.Tensor | None, sparse_result: torch.Tensor | None) -> torch.Tensor | None:
+def _readable(cotangent: Tensor | None, sparse_result: Tensor | None) -> Tensor | None:
     """Autograd chooses a cotangent's layout. That of a sparse embedding, for one, has dense dimensions."""
     if cotangent is None:
         return None
@@ -74,19 +73,17 @@ def _readable(cotangent: torch.Tensor | None, sparse_result: torch.Tensor | None
 
 class SparsecKernel(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *tensors: torch.Tensor) -> Any:
+    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
         returned = call.run(tensors)
         results = returned if isinstance(returned, tuple) else (returned,)
         ctx.call = call
-        ctx.sparse_results = [
-            None if result.layout is torch.strided else result.detach() for result in results
-        ]
+        ctx.sparse_results = [None if r.layout is torch.strided else r.detach() for r in results]
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
         return returned
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
+    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
         call = ctx.call
         if all(cotangent is None for cotangent in cotangents):
             return (None,) * len(ctx.needs_input_grad)
@@ -107,7 +104,7 @@ class SparsecGradient(torch.autograd.Function):
         return call.gradients(tensors[: len(call.names)], tensors[len(call.names) :], wrt)
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
+    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
         raise OperandError(
             "sparsec.torch has first derivatives only; a gradient cannot be differentiated again"
         )
@@ -123,7 +120,7 @@ def apply(kernel: KernelState, operands: Mapping[str, Any], options: Mapping[str
     """Call `kernel`. Operands that are not torch tensors are constants."""
     for name, operand in operands.items():
         check(name, operand)
-    tensors = {name: operand for name, operand in operands.items() if isinstance(operand, torch.Tensor)}
+    tensors = {name: operand for name, operand in operands.items() if isinstance(operand, Tensor)}
     constants = {name: operand for name, operand in operands.items() if name not in tensors}
     return _apply_kernel(_Call(kernel, tuple(tensors), constants, options), *tensors.values())
 

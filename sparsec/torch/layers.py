@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import Parameter
 
 from sparsec.errors import OperandError, ShapeError
@@ -13,6 +14,8 @@ from sparsec.nn.graph import check_ids
 from sparsec.torch.autograd import apply, eager
 from sparsec.torch.graphs import prepared
 from sparsec.torch.tensors import as_array, check, dtype_name
+
+_Input = Tensor | tuple[Tensor | None, Tensor | None] | None
 
 _FLOWS = ("source_to_target", "target_to_source")
 _INDEX_TYPES = (torch.int64, torch.int32)
@@ -54,18 +57,13 @@ class RGCNConv(torch.nn.Module):
         self.num_relations, self.num_bases, self.num_blocks = num_relations, num_bases, num_blocks
         self.aggr, self.flow, self.is_sorted = aggr, flow, is_sorted
 
-        self.weight = Parameter(
-            torch.empty(_weight_shape(width_in, width_out, relations, num_bases, num_blocks))
-        )
+        self.weight = _empty(*_weight_shape(width_in, width_out, relations, num_bases, num_blocks))
         self.comp: Parameter | None
         self.root: Parameter | None
         self.bias: Parameter | None
-        for name, shape in {
-            "comp": None if num_bases is None else (relations, len(self.weight)),
-            "root": (width_own, width_out) if root_weight else None,
-            "bias": (width_out,) if bias else None,
-        }.items():
-            self.register_parameter(name, None if shape is None else Parameter(torch.empty(shape)))
+        self.register_parameter("comp", None if num_bases is None else _empty(relations, len(self.weight)))
+        self.register_parameter("root", _empty(width_own, width_out) if root_weight else None)
+        self.register_parameter("bias", _empty(width_out) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -78,12 +76,7 @@ class RGCNConv(torch.nn.Module):
             torch.nn.init.zeros_(self.bias)
 
     @eager
-    def forward(
-        self,
-        x: torch.Tensor | tuple[torch.Tensor | None, torch.Tensor | None] | None,
-        edge_index: torch.Tensor,
-        edge_type: torch.Tensor | None = None,
-    ) -> torch.Tensor:
+    def forward(self, x: _Input, edge_index: Tensor, edge_type: Tensor | None = None) -> Tensor:
         """`x` is features, indices of rows of the weights, or None; or a pair of those."""
         if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             raise OperandError("RGCNConv cannot be traced, since the trace would keep the edges that it saw")
@@ -103,7 +96,7 @@ class RGCNConv(torch.nn.Module):
         shape = (int(self.num_relations), count_own, count)
         graph = prepared(self, edge_index, edge_type, shape, _FLOWS.index(self.flow))
         dtype = weights.W.dtype
-        result: torch.Tensor = convolve(graph, sources, own, weights, self.aggr, dtype_name(dtype), apply)
+        result: Tensor = convolve(graph, sources, own, weights, self.aggr, dtype_name(dtype), apply)
         return result.to(dtype)
 
     def _nodes(self, name: str, x: Any, rows: int | None) -> tuple[Nodes, int]:
@@ -121,9 +114,8 @@ class RGCNConv(torch.nn.Module):
                 f"{self.weight.dtype}, or a vector of int64 or int32 indices"
             )
         if x.ndim != 2 or rows not in (None, x.shape[1]):
-            raise ShapeError(
-                f"{name} has shape {tuple(x.shape)}, but must be (nodes, {rows or 'in_channels'})"
-            )
+            wanted = f"(nodes, {rows or 'in_channels'})"
+            raise ShapeError(f"{name} has shape {tuple(x.shape)}, but must be {wanted}")
         return Nodes(x), len(x)
 
     def __repr__(self) -> str:
@@ -131,8 +123,12 @@ class RGCNConv(torch.nn.Module):
         return f"{type(self).__name__}({sizes})"
 
 
+def _empty(*shape: int) -> Parameter:
+    return Parameter(torch.empty(shape))
+
+
 def _size(name: str, given: Any) -> int:
-    if isinstance(given, torch.Tensor) and given.dtype in _INDEX_TYPES and given.numel() == 1:
+    if isinstance(given, Tensor) and given.dtype in _INDEX_TYPES and given.numel() == 1:
         given = given.item()  # such as edge_type.max() + 1
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 1:
         raise ShapeError(f"{name} must be a positive integer, not {given!r:.40}")
@@ -152,15 +148,15 @@ def _weight_shape(width_in: int, width_out: int, relations: int, bases: Any, blo
     return relations, blocks, width_in // blocks, width_out // blocks
 
 
-def _dense(name: str, given: Any) -> torch.Tensor:
-    if not isinstance(given, torch.Tensor) or given.layout is not torch.strided:
-        found = given.layout if isinstance(given, torch.Tensor) else type(given).__name__
+def _dense(name: str, given: Any) -> Tensor:
+    if not isinstance(given, Tensor) or given.layout is not torch.strided:
+        found = given.layout if isinstance(given, Tensor) else type(given).__name__
         raise OperandError(f"{name} must be a dense torch tensor, not {found}")
     check(name, given)
     return given
 
 
-def _edges(edge_index: Any, edge_type: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def _edges(edge_index: Any, edge_type: Any) -> tuple[Tensor, Tensor]:
     edge_index, edge_type = _dense("edge_index", edge_index), _dense("edge_type", edge_type)
     if edge_index.dtype not in _INDEX_TYPES:
         raise OperandError(f"edge_index must be int64 or int32, not {edge_index.dtype}")

@@ -23,9 +23,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def holds_tensors(given: Any) -> bool:
-    return isinstance(given, list | tuple) and any(
-        isinstance(item, torch.Tensor) or holds_tensors(item) for item in given
-    )
+    items = given if isinstance(given, list | tuple) else ()
+    return any(isinstance(item, torch.Tensor) or holds_tensors(item) for item in items)
 
 
 def check(name: str, operand: Any) -> None:
@@ -50,9 +49,8 @@ def _check_tensor(name: str, tensor: torch.Tensor) -> None:
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
-    return tensor.layout is torch.strided or (
-        tensor.layout in _SPARSE_LAYOUTS and 0 < tensor.sparse_dim() == tensor.ndim
-    )
+    is_sparse = tensor.layout in _SPARSE_LAYOUTS and 0 < tensor.sparse_dim() == tensor.ndim
+    return is_sparse or tensor.layout is torch.strided
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:

@@ -46,9 +46,8 @@ class CpuLaunch(Launch):
         self.run = _caller(function, arguments, [parameters.index(parameter) for parameter in self.passed])
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
-        return (
-            out.flags.aligned and not any(np.may_share_memory(out, a) for a in others) and not _is_mapped(out)
-        )
+        is_apart = not any(np.may_share_memory(out, array) for array in others)
+        return is_apart and out.flags.aligned and not _is_mapped(out)
 
     def copy(self, array: Array, dtype: str) -> Array:
         copy = _allocator_of(array.shape, dtype)()
@@ -63,10 +62,8 @@ class CpuLaunch(Launch):
     def _assembled(self, output: Result, written: pool.Descriptors) -> Storage:
         layout, index_type = output.layout, self.spec.index_type
         *indices, values = written.taken([*[index_type] * (len(written) - 1), output.dtype])
-        levels = tuple(
-            {f: indices[2 * n + (f == "crd")] for f in slot.level.arrays}
-            for n, slot in enumerate(layout.slots)
-        )
+        pairs = [{"pos": pos, "crd": crd} for pos, crd in zip(indices[::2], indices[1::2], strict=True)]
+        levels = tuple({f: pairs[n][f] for f in slot.level.arrays} for n, slot in enumerate(layout.slots))
         return Storage(layout, self.spec.shapes[output.tensor], levels, values, index_type)
 
 

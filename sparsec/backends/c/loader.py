@@ -9,6 +9,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -68,9 +69,8 @@ def load(
                 # setdefault picks one winner among the threads that load different kernels at once.
                 if (message := tools.shortcomings()) and _warned.setdefault(message, key) == key:
                     warnings.warn(message, RuntimeWarning, stacklevel=2)
-    signature = _ffi.typeof(
-        f"{_C_TYPES[result]}(*)({', '.join(_C_TYPES[kind] for kind in parameters) or 'void'})"
-    )
+    listed = ", ".join(_C_TYPES[kind] for kind in parameters) or "void"
+    signature = _ffi.typeof(f"{_C_TYPES[result]}(*)({listed})")
     function: Callable[..., Any] = _libraries[key].load_function(signature, name)
     return function
 
@@ -100,10 +100,9 @@ def owned(memory: Any, size: int, free: Callable[[Any], object]) -> Any:
 
 def _open_or_build(tools: toolchain.Toolchain, key: str, source: str, support: Sequence[str]) -> _Library:
     if path := cache.fetch_library(key):
-        try:
+        # If it was evicted just now, or a library that it needs has changed, it is built anew.
+        with suppress(ToolchainError):
             return _open(path)
-        except ToolchainError:
-            pass  # It was evicted just now, or a library that it needs has changed: build it anew.
     image = tools.build(source, support)
     path = cache.store_library(key, image)
     try:

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from subprocess import DEVNULL, PIPE, STDOUT
 
 from sparsec.backends import cache
 from sparsec.errors import ToolchainError
@@ -24,6 +24,8 @@ from sparsec.ir.target import Target
 TIME_LIMIT_SECONDS = 120.0
 
 Flags = tuple[str, ...]
+# What a probe learns, kept on disk as JSON: the flags, version, vector unit, `openmp` and `native`.
+_Findings = tuple[Flags, str, tuple[int, int], bool, bool]
 
 # None of these changes a value, except that a multiply and an add may round once. Without
 # -fno-trapping-math GCC will not vectorise a floating-point select.
@@ -88,6 +90,7 @@ _FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([01])\|([^\0]*)\0")
 # The start-up routines that such flags link in, as the symbol table names them.
 _MODE_SETTERS = re.compile(rb"\0(set_fast_math|set_precision)\0")
 
+_CHANGES_MODES = "Its flags would change the floating-point modes of the process. Remove them."
 _INSTALL_ADVICE = (
     "sparsec needs GCC or Clang: install one with `sudo apt-get install build-essential`, "
     "`xcode-select --install` or your system's equivalent, or set CC to one that you have."
@@ -161,16 +164,6 @@ class Toolchain:
         return f"{self.command[0]} {', and '.join(problems)}. Set CC to GCC, or to a Clang that has libomp."
 
 
-class _Findings(NamedTuple):
-    """What a probe learns; it is kept on disk as JSON."""
-
-    flags: Sequence[str]
-    version: str
-    vectors: Sequence[int]
-    openmp: bool
-    native: bool
-
-
 class _RejectedError(Exception):
     """The compiler refused its input or its flags; the message is its output."""
 
@@ -238,12 +231,11 @@ def _processor() -> str:
 def _recall_or_probe(command: Flags, extra: Flags) -> Toolchain:
     fingerprint, processor = _fingerprint(command), _processor()
     key = repr(("toolchain", command, extra, fingerprint, processor, _BASE, _NATIVE, _OPENMP, _PROBE))
-    record = cache.fetch(key)
-    if record is None:
+    if (record := cache.fetch(key)) is None:
         with cache.workspace() as folder:
             record = json.dumps(_probe(command, extra, folder)).encode()
         cache.store(key, record)
-    flags, version, vectors, openmp, native = _Findings(*json.loads(record))
+    flags, version, vectors, openmp, native = json.loads(record)
     return Toolchain(command, tuple(flags), version, fingerprint, processor, Target(*vectors), openmp, native)
 
 
@@ -253,13 +245,10 @@ def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
     def attempt(native: Flags, openmp: Flags) -> _Findings:
         flags = (*_BASE, *native, *openmp, *extra)
         library = _link((*command, *flags), [_write(folder / "probe.c", _PROBE)])
-        facts = _FACTS.search(library.read_bytes())
-        if facts is None:
+        if (facts := _FACTS.search(library.read_bytes())) is None:
             raise _RejectedError("Its output is not the library that was asked for.")
         if _MODE_SETTERS.search(library.read_bytes()):
-            raise _RejectedError(
-                "Its flags would change the floating-point modes of the process. Remove them."
-            )
+            raise _RejectedError(_CHANGES_MODES)
         threaded = facts[3] == b"1"
         if threaded and not _sanitizing((*command, *flags)):
             try:  # An OpenMP runtime that the linker finds may still be hidden from the loader.
@@ -267,7 +256,7 @@ def _probe(command: Flags, extra: Flags, folder: Path) -> _Findings:
             except OSError as error:
                 raise _RejectedError(str(error)) from None
         version = facts[4].decode(errors="replace").strip()
-        return _Findings(flags, version, (int(facts[1]), int(facts[2])), threaded, bool(native))
+        return flags, version, (int(facts[1]), int(facts[2])), threaded, bool(native)
 
     with suppress(_RejectedError):
         return attempt(_NATIVE[0], _OPENMP[0])
@@ -319,26 +308,19 @@ def _link(command: Flags, inputs: Sequence[Path]) -> Path:
 def _run(arguments: Flags, product: Path) -> Path:
     """Run the compiler so that it writes `product`, and return that. Raises `_RejectedError` if it fails."""
     compiler, folder = arguments[0], product.parent
+    line = [*arguments, "-o", str(product)]
+    limit = TIME_LIMIT_SECONDS
     product.unlink(missing_ok=True)
     environment = os.environ | {"TMPDIR": str(folder), "LC_ALL": "C"}
     if _sanitizing(arguments):  # The preloaded sanitizer is for the kernels; it would fail the compiler.
         environment.pop("LD_PRELOAD", None)
     try:
-        done = subprocess.run(
-            [*arguments, "-o", product],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=environment,
-            timeout=TIME_LIMIT_SECONDS,
-        )
+        done = subprocess.run(line, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment, timeout=limit)
     except OSError as error:
         raise ToolchainError(f"{compiler} cannot run: {error}. {_INSTALL_ADVICE}") from None
     except subprocess.TimeoutExpired:
-        raise ToolchainError(
-            f"{compiler} did not finish within {TIME_LIMIT_SECONDS:g} seconds. "
-            "Use smaller unroll and tile factors, or split the program."
-        ) from None
+        advice = "Use smaller unroll and tile factors, or split the program."
+        raise ToolchainError(f"{compiler} did not finish within {limit:g} seconds. {advice}") from None
     status, output = done.returncode, done.stdout.decode(errors="replace").replace(f"{folder}/", "")
     if status == 0 and product.exists():
         return product

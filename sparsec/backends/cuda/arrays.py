@@ -28,9 +28,8 @@ def _from_cupy(name: str, operand: Any) -> Array | SparseArrays:
         return SparseArrays(kind, operand.shape, operand.data, coords=[operand.row, operand.col])
     if kind in ("csr", "csc"):
         return SparseArrays(kind, operand.shape, operand.data, operand.indptr, operand.indices)
-    raise OperandError(
-        f"{name} is a {type(operand).__name__}; pass a CuPy array, or a CSR, CSC or COO matrix"
-    )
+    advice = "pass a CuPy array, or a CSR, CSC or COO matrix"
+    raise OperandError(f"{name} is a {type(operand).__name__}; {advice}")
 
 
 def _from_torch(name: str, tensor: Any) -> Array | SparseArrays:

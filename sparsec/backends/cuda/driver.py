@@ -18,15 +18,14 @@ def cupy() -> Any:
 
 
 def current_device() -> int:
+    runtime = cupy().cuda.runtime
     try:
-        problem = None if cupy().cuda.runtime.getDeviceCount() else "CuPy finds none"
+        problem = None if runtime.getDeviceCount() else "CuPy finds none"
     except RuntimeError as error:  # as CUDARuntimeError is
-        if isinstance(error, ToolchainError):
-            raise
         problem = f"CuPy reports {error}"
     if problem:
         raise ToolchainError(f'target="cuda" needs an NVIDIA GPU and its driver, and {problem}')
-    return int(cupy().cuda.runtime.getDevice())
+    return int(runtime.getDevice())
 
 
 @lru_cache(maxsize=256)

@@ -48,18 +48,15 @@ class CudaLaunch(Launch):
         for let in host.lets:
             known[let.var] = _evaluate(let.value, known)
         self._constants = {p: c if p.is_pointer else np.int64(c) for p, c in constants.items()}
-        self._temporaries = [
-            (t.parameter, max(1, _evaluate(t.count, known)), t.dtype) for t in host.temporaries
-        ]
-        self._signatures = host.signatures
+        self._temporaries = [(t, max(1, _evaluate(t.count, known))) for t in host.temporaries]
+        self._host = host
         self._steps = [self._step(stage, known) for stage in host.stages]
-        self._can_fail = host.can_fail
 
     def _step(self, stage: Stage | Repeat, known: Mapping[ir.Expr, int]) -> _Step:
         if isinstance(stage, Stage):
             function = driver.function(self.artifact.source, stage.name)
             grid = tuple(max(1, _evaluate(extent, known)) for extent in stage.grid)
-            parameters = self._signatures[stage.name]
+            parameters = self._host.signatures[stage.name]
             return lambda arguments: function(grid, stage.block, tuple(arguments[p] for p in parameters))
         count, body = _evaluate(stage.count, known), [self._step(inner, known) for inner in stage.stages]
 
@@ -74,12 +71,12 @@ class CudaLaunch(Launch):
     def run(self, arrays: Sequence[Array], threads: int | None) -> int:
         """Arrays on the host are uploaded. If the program cannot fail, this does not wait for the GPU."""
         arguments = self._constants | dict(zip(self.passed, map(cupy().asarray, arrays), strict=True))
-        arguments |= {parameter: _empty((count,), dtype) for parameter, count, dtype in self._temporaries}
-        if self._can_fail:
+        arguments |= {t.parameter: _empty((count,), t.dtype) for t, count in self._temporaries}
+        if self._host.can_fail:
             arguments[Parameter("status")] = cupy().zeros(1, np.int32)
         for step in self._steps:
             step(arguments)
-        return int(arguments[Parameter("status")].item()) if self._can_fail else 0
+        return int(arguments[Parameter("status")].item()) if self._host.can_fail else 0
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
         return not any(cupy().may_share_memory(out, a) for a in others if not isinstance(a, np.ndarray))

@@ -33,10 +33,10 @@ def _coordinate(slot: Slot, order: int) -> str:
 
 
 def _meaning(field: str, own: str, parent: str, number: int) -> str:
+    if field == "pos" and not parent:
+        return f"0, and then the length of crd{number}"
     known = {
-        "pos": f"where each {parent} starts in crd{number}, and lastly the end"
-        if parent
-        else f"0, and then the length of crd{number}",
+        "pos": f"where each {parent} starts in crd{number}, and lastly the end",
         "crd": f"the {own} at each position",
         "len": f"how many positions of each {parent or 'segment'} are in use; they come first",
         "width": f"the number of positions for each {parent or 'segment'}",
@@ -54,9 +54,8 @@ def fields(layout: Format, shape: Sequence[str], name_of: Callable[[int, str], s
     spanned: list[str] = []  # what a position stands for, in row-major order
     for number, slot in enumerate(layout.slots):
         level, own, parents = slot.level, _coordinate(slot, layout.order), count
-        parent = (
-            f"({', '.join(spanned)})" if len(spanned) > 1 or "/" in "".join(spanned) else "".join(spanned)
-        )
+        is_tuple = len(spanned) > 1 or "/" in "".join(spanned)
+        parent = f"({', '.join(spanned)})" if is_tuple else "".join(spanned)
         if level.is_dense:
             count = _times(count, _extent(slot, shape[slot.dimension]))
         elif "pos" in level.arrays:

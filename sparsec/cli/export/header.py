@@ -82,11 +82,7 @@ def header_text(interface: Interface) -> str:
 
 def prototype(interface: Interface) -> str:
     """The function's signature, in which the extents, each tensor and the thread count start a line."""
-    groups = [
-        list(interface.extents),
-        *(tensor.arguments for tensor in interface.tensors),
-        [interface.threads],
-    ]
+    groups = [[*interface.extents], *(tensor.arguments for tensor in interface.tensors), [interface.threads]]
     lines = (argument_lines([argument.declaration for argument in group], 4) for group in groups if group)
     return f"int {interface.name}(\n" + ",\n".join(lines) + ")"
 
@@ -99,15 +95,12 @@ def argument_lines(arguments: list[str], indent: int) -> str:
 
 
 def _struct(struct: Struct) -> str:
-    description = f"The result {struct.title}. It is sorted, free of duplicates, and may store zeros."
-    members = (
-        f"  {comment(f'[{m.length}] {m.meaning}')}\n  {m.declaration};" for m in struct.members.values()
-    )
-    return _STRUCT.format(
-        tag=struct.tag,
-        description="\n".join(map(comment, _paragraph(description))),
-        members="\n".join(members),
-    )
+    title = f"The result {struct.title}. It is sorted, free of duplicates, and may store zeros."
+    description = "\n".join(map(comment, _paragraph(title)))
+    members = []
+    for member in struct.members.values():
+        members += [f"  {comment(f'[{member.length}] {member.meaning}')}", f"  {member.declaration};"]
+    return _STRUCT.format(tag=struct.tag, description=description, members="\n".join(members))
 
 
 def _documentation(interface: Interface) -> Iterator[str]:
@@ -120,9 +113,8 @@ def _documentation(interface: Interface) -> Iterator[str]:
     for tensor in interface.tensors:
         yield from ("", *_paragraph(tensor.description), *_argument_table(tensor.arguments))
     yield from ("", "Returns")
-    yield from _table(
-        {name: text for name, (_, text) in _STATUSES.items() if interface.statuses.get(name, True)}
-    )
+    possible = {name: text for name, (_, text) in _STATUSES.items() if interface.statuses.get(name, True)}
+    yield from _table(possible)
 
 
 def _paragraph(text: str) -> list[str]:

@@ -2,21 +2,22 @@
 
 import ctypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count
 
-import sparsec
 from sparsec.backends.artifact import Result
 from sparsec.backends.c.names import identifier
 from sparsec.backends.c.types import declaration
 from sparsec.cli.compiling import Compiled
 from sparsec.cli.export.arrays import Field, fields
-from sparsec.cli.export.extents import conditions, meaning_of
+from sparsec.errors import Error, FormatError, ScheduleError
+from sparsec.frontend.extents import Extents
 from sparsec.ir import dtypes
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter
+from sparsec.ir.affine import Affine
 from sparsec.ir.dtypes import DType
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Operand
@@ -77,7 +78,7 @@ def interface_of(name: str, compiled: Compiled) -> Interface:
         if symbol not in compiled.fixed:
             size = builder.sizes[symbol]
             most = "INT32_MAX" if is_narrow and (symbol in stored or artifact.allocates) else "INT64_MAX / 2"
-            free[Argument(size, f"int64_t {size}", f"the {meaning_of(symbol, extents)}")] = most
+            free[Argument(size, f"int64_t {size}", f"the {_meaning_of(symbol, extents)}")] = most
     tensors = [*map(builder.operand, variant.operands), *map(builder.result, artifact.outputs)]
     threads = builder.declare(Parameter("threads"), "threads")
     validated = {operand.tensor for operand in variant.operands if not operand.checked}
@@ -85,8 +86,8 @@ def interface_of(name: str, compiled: Compiled) -> Interface:
         name=name,
         statements=compiled.stage("notation").splitlines(),
         extents=free,
-        fixed=[f"The {meaning_of(s, extents)} is fixed at {size}." for s, size in compiled.fixed.items()],
-        conditions=list(dict.fromkeys(conditions(extents, compiled.fixed, builder.sizes))),
+        fixed=[f"The {_meaning_of(s, extents)} is fixed at {size}." for s, size in compiled.fixed.items()],
+        conditions=list(dict.fromkeys(_conditions(extents, compiled.fixed, builder.sizes))),
         tensors=tensors,
         structs=builder.structs,
         threads=Argument(threads, f"int {threads}", "the most threads to use; 0 leaves that to OpenMP"),
@@ -110,9 +111,7 @@ def _check_name(name: str) -> None:
         problem = "belongs to the C library"
     else:
         return
-    raise sparsec.Error(
-        f"the function cannot be called {name!r}: that name {problem}; pass another with --name"
-    )
+    raise Error(f"the function cannot be called {name!r}: that name {problem}; pass another with --name")
 
 
 def _check_exportable(compiled: Compiled) -> None:
@@ -120,23 +119,60 @@ def _check_exportable(compiled: Compiled) -> None:
     artifact, names = compiled.artifact, compiled.family.program.names
     for source in artifact.inputs.values():
         if source.component:
-            raise sparsec.ScheduleError(
+            raise ScheduleError(
                 f"this cannot be exported: slice_rows repacks {names[source.operand]}, which only Python "
                 "does; leave that step out"
             )
     for operand in compiled.compilation.variant.operands:
         if (layout := artifact.format_of(operand.tensor)) != operand.format:
-            raise sparsec.FormatError(
+            raise FormatError(
                 f"this cannot be exported: {names[operand.tensor]} is converted from {operand.format} to "
                 f"{layout}, which only Python does; give it that format with -f, or another schedule with -s"
             )
     for result in artifact.outputs:
         if result.handed != result.layout:
             name = names[result.tensor]
-            raise sparsec.FormatError(
+            raise FormatError(
                 f"this cannot be exported: the kernel builds {name} as {result.layout}, and only "
                 f'Python repacks it as {result.handed}; ask for -f "{name}={result.layout}"'
             )
+
+
+def _meaning_of(symbol: str, extents: Extents) -> str:
+    """Words for an extent, such as "extent of i and k" or "extent of dimension 0 of x"."""
+    indices = (variable.name for variable, own in extents.of_index.items() if own == symbol)
+    dimensions = (
+        f"dimension {symbols.index(symbol)} of {extents.names[tensor]}"
+        for tensor, symbols in extents.of_tensor.items()
+        if symbol in symbols
+    )
+    return f"extent of {' and '.join(dict.fromkeys(indices)) or next(dimensions)}"
+
+
+def _conditions(extents: Extents, fixed: Mapping[str, int], names: Mapping[str, str]) -> Iterator[str]:
+    """What `Extents.solve` checks before a call from Python, as C on the extents' `names`."""
+
+    def extent(symbol: str) -> Affine:
+        return Affine.of(fixed.get(symbol, names[symbol]))
+
+    for state, steps, offset in extents.steps:
+        if state not in fixed or steps not in fixed:
+            yield f"{extent(state)} == {extent(steps) + offset}"
+    for use in extents.uses:
+        subscript, size = use.subscript, extent(extents.of_tensor[use.access.tensor][use.dimension])
+        if not isinstance(subscript, Affine):
+            continue
+        spans = {name: extent(extents.of_index[name]) for name in subscript.variables}
+        if any(span.value == 0 for span in spans.values()):
+            continue
+        low, high = subscript.span(spans)
+        if not subscript.terms and subscript.constant < 0:
+            low, high = Affine(), Affine.of(-subscript.constant - 1)
+        or_empty = "".join(dict.fromkeys(f" || {span} == 0" for span in spans.values() if span.value is None))
+        if high.terms or size.terms:
+            yield f"{high} < {size}{or_empty}"
+        if low.terms or low.constant < 0:
+            yield f"{low} >= 0{or_empty}"
 
 
 class _Builder:
@@ -148,15 +184,13 @@ class _Builder:
         self.names: dict[Parameter, str] = {}  # of the function's own parameters
         self.derived = {Parameter("extent", symbol): str(size) for symbol, size in compiled.fixed.items()}
         self.derived[Parameter("allocator")] = "0"
-        self.sizes = {
-            symbol: self.derived.get(extent := Parameter("extent", symbol)) or self.declare(extent, symbol)
-            for symbol in self.extents.symbols
-        }
+        named = {symbol: Parameter("extent", symbol) for symbol in self.extents.symbols}
+        self.sizes = {s: self.derived.get(extent) or self.declare(extent, s) for s, extent in named.items()}
 
-    def declare(self, parameter: Parameter, wish: str) -> str:
-        """The C name of `parameter`, which is `wish` if that is safe and free."""
+    def declare(self, parameter: Parameter, preferred: str) -> str:
+        """The C name of `parameter`, which is `preferred` if that is safe and free."""
         if parameter not in self.names:
-            base = "sparsec_I" if wish == "I" else identifier(wish)  # `I` is a macro of <complex.h>
+            base = "sparsec_I" if preferred == "I" else identifier(preferred)  # `I` is a macro of <complex.h>
             choices = chain([base], (f"{base}_{number}" for number in count(2)))
             self.names[parameter] = next(name for name in choices if name not in self.names.values())
         return self.names[parameter]
@@ -170,18 +204,13 @@ class _Builder:
             if field.name == "crd":
                 self.derived[Parameter("length", tensor, field.level)] = str(field.length)
         if layout.order:
-            arguments.append(
-                _argument(
-                    self._values_name(tensor, layout),
-                    ir.Pointer(dtypes.strong(operand.dtype), is_const=True),
-                    values,
-                )
-            )
+            pointer = ir.Pointer(dtypes.strong(operand.dtype), is_const=True)
+            arguments.append(_argument(self._values_name(tensor, layout), pointer, values))
         else:
             name = self.declare(Parameter("values", tensor), f"{tensor}_value")
             self.derived[Parameter("values", tensor)] = f"&{name}"
             arguments.append(Argument(name, declaration(dtypes.strong(operand.dtype), name), values.meaning))
-        sentences = [f"The operand {self._title(tensor, layout)}.", *self._demands(operand)]
+        sentences = [f"The operand {self._title(tensor, layout)}.", *self._requirements(operand)]
         return TensorArguments(" ".join(sentences), arguments)
 
     def result(self, result: Result) -> TensorArguments:
@@ -190,10 +219,9 @@ class _Builder:
             return self._assembled(result)
         terms = "You provide the room, which need not be initialised."
         if result.pattern:
-            terms = (
-                f"It has the entries of {self.extents.names[result.pattern]} and shares those index arrays, "
-                "so you provide room for just the values."
-            )
+            owner = self.extents.names[result.pattern]
+            terms = f"It has the entries of {owner} and shares those index arrays, "
+            terms += "so you provide room for just the values."
         *_, values = self._fields(tensor, layout, owner=result.pattern)
         argument = _argument(self._values_name(tensor, layout), ir.Pointer(DType(result.dtype)), values)
         return TensorArguments(f"The result {self._title(tensor, layout)}. {terms}", [argument])
@@ -214,7 +242,7 @@ class _Builder:
         meaning = f"receives new arrays, which you release with {tag}_free"
         return TensorArguments(f"The result {title}.", [Argument(name, f"struct {tag} *{name}", meaning)])
 
-    def _demands(self, operand: Operand) -> Iterator[str]:
+    def _requirements(self, operand: Operand) -> Iterator[str]:
         """What the caller must know about the entries of a sparse operand, in sentences."""
         if not operand.format.is_sparse:
             return

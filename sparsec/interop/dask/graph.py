@@ -52,9 +52,7 @@ class TaskGraph:
             check = partial(tasks.checked_chunk, expected, chunk, block_shape(edges, position))
             self.tasks[name, *position] = (check, (array.name, *chunk))
 
-    def add_stage(
-        self, stage: Stage, programs: Programs, finish: Callable[[Any], Any] = itemgetter(0)
-    ) -> None:
+    def add_stage(self, stage: Stage, programs: Programs, finish: Callable[..., Any] = itemgetter(0)) -> None:
         """`finish` makes a block of the target from the outputs of its last kernel."""
         target, cuts = stage.statement.target, stage.cuts
         edges = self.staging.tilings[target.tensor].edges
@@ -68,11 +66,9 @@ class TaskGraph:
             for part in positions([cuts[variable] for variable in stage.reduced]):
                 place = dict(zip([*target.plain, *stage.reduced], position + part, strict=True))
                 bounds = {v.name: along[place[v] : place[v] + 2] for v, along in cuts.items()}
-                window = tasks.Window(
-                    {index: start for index, (start, _) in bounds.items()},
-                    sizes | {index: stop - start for index, (start, stop) in bounds.items()},
-                    block_shape(edges, position),
-                )
+                starts = {index: start for index, (start, _) in bounds.items()}
+                lengths = {index: stop - start for index, (start, stop) in bounds.items()}
+                window = tasks.Window(starts, sizes | lengths, block_shape(edges, position))
                 run = partial(tasks.run_block, programs.block, self.threads, window)
                 level.append((run, *(piece(place) for piece in pieces)))
             self.tasks[name, *position] = (finish, self._tree(level, programs, token, position))
@@ -93,14 +89,10 @@ class TaskGraph:
     def _pieces(self, read: Read, cuts: Mapping[Variable, Edges]) -> Callable[[Mapping[Any, int]], Key]:
         """Gives the key of what `read` takes at a place. The tasks that split blocks are added on demand."""
         name, held = self.names[read.tensor], self.staging.tilings[read.tensor].edges
-        wanted = [
-            cuts[v] if isinstance(v, Variable) else along for v, along in zip(read.along, held, strict=True)
-        ]
+        wanted = [cuts[v] if isinstance(v, Variable) else held[n] for n, v in enumerate(read.along)]
         operand = f"a block of {self.labels.get(read.tensor, read.tensor)}"
         token = tokenize(name, wanted)
-        firsts = [
-            [bisect_right(fine, edge) - 1 for edge in along] for fine, along in zip(wanted, held, strict=True)
-        ]
+        firsts = [[bisect_right(fine, edge) - 1 for edge in held[n]] for n, fine in enumerate(wanted)]
 
         def piece(place: Mapping[Any, int]) -> Key:
             position = [place[v] if isinstance(v, Variable) else v for v in read.along]

@@ -23,7 +23,7 @@ from sparsec.ir import algebra, dtypes
 from sparsec.ir.notation.nodes import Reduce
 from sparsec.ir.variant import Operand
 from sparsec.runtime.operands import Value, adapt, is_lazy, needs_conversion
-from sparsec.runtime.options import shapes_of, sizes_of
+from sparsec.runtime.options import Sizes, shapes_of, sizes_of
 from sparsec.runtime.signature import probe_value
 from sparsec.runtime.tensor import usual_format
 from sparsec.runtime.variants import Description, Family
@@ -37,8 +37,11 @@ class _Source:
     tiling: Tiling  # once `dtype=` and `formats=` are applied
 
 
+_Sources = Mapping[str, _Source]  # by tensor
+
+
 def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    """`options` are those of a call."""
+    """The Dask array that a call of `family` with these operands and call options gives."""
     program, statement = family.program, refusals.only_statement(family.program)
     if options.get("out") is not None:
         raise OperandError("out= cannot be used with Dask arrays, since the result is lazy; use its store()")
@@ -56,10 +59,8 @@ def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[st
             "schedule= is for one kernel, but a reduction over several chunks splits this statement into "
             "more; leave the schedule out, or rechunk the reduced dimension to one chunk"
         )
-    graph, either = (
-        TaskGraph(staging, program.names, count),
-        _dense_or_sparse(family, sources, values, staging),
-    )
+    graph = TaskGraph(staging, program.names, count)
+    either = _dense_or_sparse(family, sources, values, staging)
     for tensor, source in sources.items():
         _add_operand(graph, tensor, source, family, either_kind=tensor in either)
     result = _array(graph, family, sources)
@@ -79,7 +80,7 @@ def _source(family: Family, name: str, given: Any) -> _Source:
     return _Source(name, given, example, Tiling(cast or example.dtype, layout, edges))
 
 
-def _described(sources: Mapping[str, _Source]) -> list[Description]:
+def _described(sources: _Sources) -> list[Description]:
     described = []
     for tensor, source in sources.items():
         example, layout = source.example, source.tiling.format
@@ -89,7 +90,7 @@ def _described(sources: Mapping[str, _Source]) -> list[Description]:
     return described
 
 
-def _staging(family: Family, sources: Mapping[str, _Source], values: Mapping[str, int]) -> Staging:
+def _staging(family: Family, sources: _Sources, values: Sizes) -> Staging:
     """The stages of the call. Its result is typed as it would be in memory, in a format that Dask joins."""
     (output,) = family.artifact(family.variant(_described(sources), values, {})).outputs
     layout, order = output.handed, output.handed.order
@@ -100,17 +101,12 @@ def _staging(family: Family, sources: Mapping[str, _Source], values: Mapping[str
             )
         layout = usual_format(order)
     whole = tuple((0, values[symbol]) for symbol in family.extents.of_tensor[output.tensor])
-    return stage(
-        family.program.statements[0],
-        {tensor: source.tiling for tensor, source in sources.items()},
-        {variable: values[symbol] for variable, symbol in family.extents.of_index.items()},
-        Tiling(output.dtype, layout, whole),
-    )
+    tilings = {tensor: source.tiling for tensor, source in sources.items()}
+    extents = {variable: values[symbol] for variable, symbol in family.extents.of_index.items()}
+    return stage(family.program.statements[0], tilings, extents, Tiling(output.dtype, layout, whole))
 
 
-def _dense_or_sparse(
-    family: Family, sources: Mapping[str, _Source], values: Mapping[str, int], staging: Staging
-) -> set[str]:
+def _dense_or_sparse(family: Family, sources: _Sources, values: Sizes, staging: Staging) -> set[str]:
     """The operands whose chunks may be dense or sparse, whatever their Dask array declares.
 
     Many arrays with sparse chunks declare dense ones. With one stage that is harmless, since its kernel
@@ -124,24 +120,20 @@ def _dense_or_sparse(
     flipped: dict[str, _Source] = {}
     for tensor, source in sources.items():
         if is_lazy(source.given) and source.tiling.format.is_dense and (order := len(source.tiling.edges)):
-            trial = flipped | {
-                tensor: replace(source, tiling=replace(source.tiling, format=usual_format(order)))
-            }
+            sparse = replace(source.tiling, format=usual_format(order))
+            trial = flipped | {tensor: replace(source, tiling=sparse)}
             other = _staging(family, {**sources, **trial}, values)
             if (other.stages, other.computed) == (staging.stages, staging.computed):
                 flipped = trial
     return set(flipped)
 
 
-def _add_operand(
-    graph: TaskGraph, tensor: str, source: _Source, family: Family, *, either_kind: bool
-) -> None:
+def _add_operand(graph: TaskGraph, tensor: str, source: _Source, family: Family, either_kind: bool) -> None:
     asked, dtype, example = family.input_formats.get(source.name), source.tiling.dtype, source.example
     if is_lazy(source.given):
         is_sparse = None if either_kind or asked else example.storage.format.is_sparse
-        graph.add_array(
-            tensor, source.given, tasks.ChunkType(source.name, example.dtype, is_sparse, dtype, asked)
-        )
+        expected = tasks.ChunkType(source.name, example.dtype, is_sparse, dtype, asked)
+        graph.add_array(tensor, source.given, expected)
     elif dtype in dtypes.WEAK:
         graph.add_value(tensor, source.given, tokenize(dtype, repr(source.given)))
     else:
@@ -152,7 +144,7 @@ def _add_operand(
         graph.add_value(tensor, copy, tokenize(repr(signature), arrays))
 
 
-def _array(graph: TaskGraph, family: Family, sources: Mapping[str, _Source]) -> Any:
+def _array(graph: TaskGraph, family: Family, sources: _Sources) -> Any:
     staging, (target,) = graph.staging, set(family.outputs)
     *earlier, last = staging.stages
     for step in earlier:

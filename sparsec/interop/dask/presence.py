@@ -40,11 +40,8 @@ def present(node: Expr, tilings: Mapping[str, Tiling], *, nonzero: bool = False)
     atoms = [*(converted(test, "bool") for test in tests), *map(Stored, nodes.accesses(node))]
     untyped = {typed(atom, tilings): atom for atom in atoms}
     sparse = {name for name, tiling in tilings.items() if tiling.format.is_sparse}
-    found = (
-        truth(typed(converted(node, "bool"), tilings), sparse)
-        if nonzero
-        else support(typed(node, tilings), sparse)
-    )
+    whole = typed(converted(node, "bool") if nonzero else node, tilings)
+    found = (truth if nonzero else support)(whole, sparse)
     return found.keep(untyped.__contains__).map(untyped.__getitem__)  # typing adds tests of its own
 
 
@@ -87,7 +84,7 @@ def mask_of(node: Reduce, needed: Support) -> Support:
 
 
 def condition_of(formula: Support) -> Expr:
-    """A formula that is not constant. Each conjunct guards the next, as it did where they came from."""
+    """A formula that is not constant, as an expression. Each conjunct guards the next, as in its source."""
     parts = [condition_of(part) if isinstance(part, Formula) else part for part in formula.parts]
     operator = algebra.OR if formula.is_union else algebra.WHERE
     return reduce(lambda earlier, later: Apply(operator, (later, earlier)), parts)
@@ -96,12 +93,10 @@ def condition_of(formula: Support) -> Expr:
 def flag_of(formula: Support, kept: Collection[Variable]) -> Expr:
     """The condition, over the variables `kept`, that a support holds for some value of its others."""
     # A test that holds a reduction implies what the support says of that reduction's body.
-    bound = {
-        name for part in nodes.walk(*formula.atoms()) if isinstance(part, Reduce) for name in part.indices
-    }
-    return _somewhere(
-        condition_of(formula.keep(lambda atom: bound.isdisjoint(nodes.free_indices(atom)))), kept
-    )
+    reductions = [part for part in nodes.walk(*formula.atoms()) if isinstance(part, Reduce)]
+    bound = {name for reduction in reductions for name in reduction.indices}
+    outer = formula.keep(lambda atom: bound.isdisjoint(nodes.free_indices(atom)))
+    return _somewhere(condition_of(outer), kept)
 
 
 def _somewhere(condition: Expr, kept: Collection[Variable]) -> Expr:

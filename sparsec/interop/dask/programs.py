@@ -1,8 +1,8 @@
 """Writes the programs that tasks run: a stage on one block, and the combination of two partial results."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Programs:
 
 
 def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format: bool) -> Programs:
-    """`options` has the user's definitions and schedule."""
+    """The programs that run `stage`. `options` has the user's definitions and schedule."""
     statement, writer = stage.statement, _Writer(stage, staging)
     name = writer.fresh(_unshadowing(statement.target.tensor))
     result = staging.tilings[statement.target.tensor]
@@ -55,26 +55,16 @@ def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format:
     else:
         text = show_statement(replace(statement, target=target, value=writer.masked(value)))
     layout = str(result.format) if fix_format else None
-    definitions = tuple(
-        d if isinstance(d, Intrinsic) else replace(d, name=_unshadowing(d.name)) for d in options.definitions
-    )
-    block = Recipe(
-        text,
-        Options(
-            _formats(outputs, layout), definitions=definitions, schedule=options.schedule, outputs=outputs
-        ),
-        tuple(writer.names.values()),
-        writer.origin if writer.shifts else None,
-        name if statement.combiner else None,
-    )
+    definitions = tuple(d if isinstance(d, Intrinsic) else _renamed(d) for d in options.definitions)
+    own = replace(_options(outputs, layout), definitions=definitions, schedule=options.schedule)
+    origin = writer.origin if writer.shifts else None
+    block = Recipe(text, own, tuple(writer.names.values()), origin, name if statement.combiner else None)
     bound = [i for part in nodes.walk(value, *mask) if isinstance(part, Reduce) for i in part.indices]
+    variables = tuple(dict.fromkeys([*nodes.free_indices(statement.target), *bound]))
     is_masked = stage.mask is not None and result.format.is_sparse
-    return Programs(
-        block,
-        tuple(writer.names),
-        tuple(dict.fromkeys([*nodes.free_indices(statement.target), *bound])),
-        _combination(reduction, result.dtype, len(result.edges), layout, is_masked) if reduction else None,
-    )
+    order = len(result.edges)
+    combine = _combination(reduction, result.dtype, order, layout, is_masked) if reduction else None
+    return Programs(block, tuple(writer.names), variables, combine)
 
 
 def _unshadowing(name: str) -> str:
@@ -82,12 +72,21 @@ def _unshadowing(name: str) -> str:
     return f"{name}_" if name in _BUILT_IN else name
 
 
-def _formats(names: Sequence[str], layout: str | None) -> tuple[tuple[str, str], ...]:
-    return () if layout is None else tuple((name, layout) for name in names)
+def _renamed(definition: Any) -> Any:
+    """A function, an operator or a monoid, under a name that hides no built-in."""
+    return replace(definition, name=_unshadowing(definition.name))
+
+
+def _options(outputs: tuple[str, ...], layout: str | None) -> Options:
+    """The options of a program that returns `outputs`, all in `layout` if that is given."""
+    return Options(tuple((name, layout) for name in outputs if layout is not None), outputs=outputs)
 
 
 def _combination(node: Reduce, dtype: str, order: int, layout: str | None, is_masked: bool) -> Recipe:
-    """Under a mask, a reduction that can be nonzero over absent entries is stored at all its points."""
+    """The program that combines two partial results of `node`.
+
+    Under a mask, a reduction that can be nonzero over absent entries is stored at all its points.
+    """
     monoid, indices = node.monoid, [Variable(f"i{dimension}") for dimension in range(order)]
 
     def at(name: str) -> Access:
@@ -100,16 +99,13 @@ def _combination(node: Reduce, dtype: str, order: int, layout: str | None, is_ma
         operator = operator_of(definitions[0])
     text = f"{show(at('both'))} = {show(Apply(operator, (at('left'), at('right'))))}"
     if not node.locates:
-        options = Options(_formats(["both"], layout), definitions=tuple(definitions), outputs=("both",))
+        options = replace(_options(("both",), layout), definitions=tuple(definitions))
         return Recipe(text, options, ("left", "right"))
     # The left part has the lower coordinates, so it wins a tie, unless it had no point.
     left, both, first, second = (show(at(name)) for name in ("left", "both", "first", "second"))
     text += f"\n{show(at('place'))} = {first} if ({first} >= 0) & (({left} == {both}) | ({left} != {left}))"
     text += f" else {second} where stored({first})" if is_masked else f" else {second}"
-    outputs = ("place", "both")
-    return Recipe(
-        text, Options(_formats(outputs, layout), outputs=outputs), ("first", "left", "second", "right")
-    )
+    return Recipe(text, _options(("place", "both"), layout), ("first", "left", "second", "right"))
 
 
 class _Writer:
@@ -178,10 +174,8 @@ class _Writer:
         read, subscripts = self.read(node), list(map(self.subscript, node.subscripts))
         if read not in self.names:
             self.names[read] = self.fresh(node.tensor)
-        for dimension, (number, edges) in enumerate(
-            zip(read.along, self.tilings[node.tensor].edges, strict=True)
-        ):
-            subscript = subscripts[dimension]
+        for dimension, edges in enumerate(self.tilings[node.tensor].edges):
+            number, subscript = read.along[dimension], subscripts[dimension]
             if isinstance(number, int) and isinstance(subscript, Affine) and not subscript.terms:
                 subscripts[dimension] = Affine.of(subscript.constant % edges[-1] - edges[number])
         # Inside a subscript, a bare name would be an index.
@@ -197,13 +191,9 @@ class _Writer:
             case Apply(operator=algebra.CAST):
                 return _cast(written.arguments[0], written.dtype)
             case Apply() if written.operator.code:
-                return replace(
-                    written, operator=replace(written.operator, name=_unshadowing(written.operator.name))
-                )
+                return replace(written, operator=_renamed(written.operator))
             case Reduce() if written.monoid.operator.code:
-                return replace(
-                    written, monoid=replace(written.monoid, name=_unshadowing(written.monoid.name))
-                )
+                return replace(written, monoid=_renamed(written.monoid))
             case Reduce(implicit=True):
                 # Once it is written out, a sum widens.
                 dtype = presence.typed(node, self.tilings).dtype

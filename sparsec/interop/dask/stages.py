@@ -79,7 +79,9 @@ def stage(
 
 
 class _Splitter:
-    """In its methods, `needed` is where an expression matters, and `annihilates` is whether something
+    """Moves the reductions that span blocks into stages of their own.
+
+    In its methods, `needed` is where an expression matters, and `annihilates` is whether something
     around it treats an absent entry otherwise than a zero.
     """
 
@@ -111,9 +113,8 @@ class _Splitter:
         for number, argument in enumerate(node.arguments):
             if any(isinstance(part, Reduce) for part in nodes.walk(argument)):
                 here: Support = all_of([needed, presence.needs(node, number, self.tilings)])
-                arguments[number] = self.local(
-                    argument, here, annihilates or bool(node.operator.annihilators)
-                )
+                is_annihilated = annihilates or bool(node.operator.annihilators)
+                arguments[number] = self.local(argument, here, is_annihilated)
         return replace(node, arguments=tuple(arguments))
 
     def completed(self, node: Reduce, needed: Support, annihilates: bool) -> Expr:
@@ -158,14 +159,10 @@ class _Splitter:
         restricted = presence.sparse_indices(presence.present(value, self.tilings), nodes.free_indices(node))
         indices = tuple(dict.fromkeys([*restricted, *nodes.free_indices(node)]))
         # A vector of flags is sparse as well, or the outer product of two would take its dense size.
-        is_sparse = len(restricted) > 1 or (
-            node.monoid == algebra.ANY and len(restricted) == len(indices) > 0
-        )
-        whole = Tiling(
-            presence.typed(node, self.tilings).dtype,
-            (usual_format if is_sparse else formats.dense)(len(indices)),
-            tuple((0, self.extents[index]) for index in indices),
-        )
+        holds_flags = node.monoid == algebra.ANY and len(restricted) == len(indices) > 0
+        layout = (usual_format if len(restricted) > 1 or holds_flags else formats.dense)(len(indices))
+        edges = tuple((0, self.extents[index]) for index in indices)
+        whole = Tiling(presence.typed(node, self.tilings).dtype, layout, edges)
         name = numbered(f"{self.name}_{node.monoid.name}", self.tilings)
         target = nodes.access_of(name, indices)
         self.add(Statement(target, node), mask, whole)

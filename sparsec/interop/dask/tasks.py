@@ -1,6 +1,5 @@
 """What runs on a worker. A task holds text and options, never a kernel, so each worker builds its own."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
@@ -41,9 +40,7 @@ class Window:
     shape: tuple[int, ...]  # of the result
 
     def __str__(self) -> str:
-        return ", ".join(
-            f"{name} in [{start}, {start + self.sizes[name]})" for name, start in self.starts.items()
-        )
+        return ", ".join(f"{i} in [{start}, {start + self.sizes[i]})" for i, start in self.starts.items())
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,9 +73,8 @@ def combine(recipe: Recipe, threads: int, left: Sequence[Any], right: Sequence[A
 
 def private_copy(name: str, value: Value, dtype: str, layout: Format | None) -> Any:
     # Duplicates are added up before the cast, as a kernel would.
-    held = canonical(
-        name, value.storage, layout if layout and needs_conversion(value, layout) else value.storage.format
-    )
+    layout = layout if layout and needs_conversion(value, layout) else value.storage.format
+    held = canonical(name, value.storage, layout)
     with np.errstate(all="ignore"):
         return as_object(replace(held, values=held.values.astype(dtype, copy=False)))
 
@@ -116,7 +112,7 @@ def split(name: str, edges: Sequence[Sequence[int]], block: Any) -> dict[tuple[i
     owner = np.zeros(len(entries.values), np.int64)
     for along, coordinates in zip(edges, entries.coordinates, strict=True):
         owner = owner * (len(along) - 1) + np.searchsorted(along, coordinates, "right") - 1
-    ends = np.cumsum(np.bincount(owner, minlength=math.prod(len(along) - 1 for along in edges)))
+    ends = np.cumsum(np.bincount(owner, minlength=len(positions)))
     # A format with padding would pad each piece anew, and so store other entries.
     layout = formats.compressed(range(len(edges)), True) if held.format.pads else held.format
     pieces = []

@@ -33,9 +33,7 @@ def _reporting(path: str, kind: str) -> Iterator[None]:
 
 
 def checked(path: str, tensor: Any) -> Any:
-    storage = adapt(path, tensor).storage
-    if not storage.checked:
-        validate(path, storage)
+    validate(path, adapt(path, tensor).storage)
     return tensor
 
 
@@ -51,17 +49,14 @@ def read_npy(path: str, file: IO[bytes]) -> Any:
 def read_npz(path: str, file: IO[bytes]) -> Any:
     """A sparse array as SciPy saves it; `coords`, `data` and `shape` as pydata/sparse does; or one array."""
     with _reporting(path, ".npz"):
-        with np.lib.npyio.NpzFile(
-            file if file.seekable() else io.BytesIO(file.read()), allow_pickle=False
-        ) as archive:
+        seekable = file if file.seekable() else io.BytesIO(file.read())
+        with np.lib.npyio.NpzFile(seekable, allow_pickle=False) as archive:
             arrays = {name: _native(np.asarray(archive[name])) for name in archive.files}
         if len(arrays) == 1:
             return checked(path, *arrays.values())
         if "format" not in arrays and "coords" not in arrays:
-            raise OperandError(
-                f"{path} holds neither a sparse array nor a single dense one; its arrays are "
-                f"{', '.join(arrays) or 'none'}"
-            )
+            found = f"its arrays are {', '.join(arrays) or 'none'}"
+            raise OperandError(f"{path} holds neither a sparse array nor a single dense one; {found}")
         return checked(path, _sparse(path, arrays))
 
 
@@ -93,6 +88,5 @@ def write_npz(file: IO[bytes], tensor: Any) -> None:
         sp.save_npz(file, tensor)
     else:  # as SciPy does where it can
         coo = tensor.tocoo()
-        np.savez_compressed(
-            file, format=b"coo", shape=coo.shape, coords=coo.coords, data=coo.data, _is_array=True
-        )
+        arrays = {"shape": coo.shape, "coords": coo.coords, "data": coo.data}
+        np.savez_compressed(file, format=b"coo", **arrays, _is_array=True)

@@ -8,8 +8,9 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from sparsec.errors import OperandError
-from sparsec.formats.storage import NARROW_LIMIT, Entries
+from sparsec.formats.storage import Entries, index_type_for
 from sparsec.ir import dtypes
+from sparsec.runtime.tensor import densified
 
 Content = NDArray[Any] | Entries
 
@@ -46,15 +47,11 @@ def retyped(content: Content, dtype: str, place: str) -> Content:
 
 
 def as_coo(entries: Entries) -> Any:
-    index_type = np.int32 if max(*entries.shape, len(entries.values)) <= NARROW_LIMIT else np.int64
+    index_type = index_type_for(len(entries.values), entries.shape)
     coordinates: Any = tuple(indices.astype(index_type, copy=False) for indices in entries.coordinates)
     return sp.coo_array((entries.values, coordinates), entries.shape)
 
 
 def as_dense(content: Content) -> NDArray[Any]:
     """`content` as an array. Its entries must be free of duplicates."""
-    if not isinstance(content, Entries):
-        return content
-    array = np.zeros(content.shape, content.values.dtype)
-    array[tuple(content.coordinates)] = content.values
-    return array
+    return densified(content) if isinstance(content, Entries) else content

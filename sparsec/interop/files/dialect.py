@@ -22,10 +22,8 @@ class Dialect:
     delimiter: bytes | None
 
     def cells(self, line: Line) -> list[bytes]:
-        return [
-            cell.strip()
-            for cell in line.content.rstrip(b" \t" + (self.delimiter or b"")).split(self.delimiter)
-        ]
+        content = line.content.rstrip(b" \t" + (self.delimiter or b""))
+        return [cell.strip() for cell in content.split(self.delimiter)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +54,8 @@ def find_dialect(text: Text, is_column: bool = False) -> Dialect:
     """The separator of the rows in `text`. With `is_column`, `1,5` on each of several lines is one number."""
     text = text.without_comments()
     if text.has(b'"') and (missing := _EMPTY_CELL.search(text.data, text.start)):
-        raise text.error(
-            text.number_at(missing.start()), "the cell is empty; write 0 or nan, whichever is meant"
-        )
-    first = next(text.lines(), None)
-    if first is None:
+        raise text.error_at(missing.start(), "the cell is empty; write 0 or nan, whichever is meant")
+    if (first := next(text.lines(), None)) is None:
         return Dialect(text, None)
     unquoted = re.sub(rb'"[^"]*"', b"0", first.content)
     is_spaced = bool(_BLANK_BETWEEN.search(unquoted))
@@ -100,17 +95,14 @@ def _with_points(text: Text, is_certain: bool = False) -> Text:
     if not text.has(b","):
         return text
     comma = text.data.find(b",", text.start)
-    number, cell = text.number_at(comma), _cell_at(text, comma)
+    cell = _cell_at(text, comma)
     if (point := text.data.find(b".", text.start)) >= 0:
-        other = "" if _cell_at(text, point) == cell else f", and line {text.number_at(point)} has a point"
-        raise text.error(
-            number, f"{shown(cell)} has a comma{other or ' and a point'}; use one decimal mark and no other"
-        )
+        elsewhere = f", and line {text.number_at(point)} has a point"
+        other = " and a point" if _cell_at(text, point) == cell else elsewhere
+        raise text.error_at(comma, f"{shown(cell)} has a comma{other}; use one decimal mark and no other")
     if not is_certain and not _DECIMAL_COMMA.search(text.data, text.start):
-        raise text.error(
-            number,
-            f"the comma in {shown(cell)} could mark decimals or thousands; write a decimal point, or no mark",
-        )
+        advice = "write a decimal point, or no mark"
+        raise text.error_at(comma, f"the comma in {shown(cell)} could mark decimals or thousands; {advice}")
     return text.with_body(text.body.replace(b",", b"."))
 
 
@@ -123,10 +115,6 @@ def check_header(header: Header, dialect: Dialect, width: int) -> None:
     """Raise if the header does not name `width` columns, since then it or the rows have been misread."""
     is_one_name = len(header.names) == 1 and dialect.delimiter == b"," and is_comma_column(dialect.text)
     if len(header.names) != width and (header.is_exact or is_one_name):
-        advice = (
-            "if those are decimal commas, write points" if is_one_name else "mend the header or remove it"
-        )
-        raise dialect.text.error(
-            header.line.number,
-            f"the header names {counted(len(header.names), 'column')}, but the rows have {width}; {advice}",
-        )
+        cause = f"the header names {counted(len(header.names), 'column')}, but the rows have {width}"
+        fix = "if those are decimal commas, write points" if is_one_name else "mend the header or remove it"
+        raise dialect.text.error(header.line.number, f"{cause}; {fix}")

@@ -14,10 +14,9 @@ from sparsec import limits
 from sparsec.formats.storage import Entries
 from sparsec.interop.files.content import Content, as_coo, reshaped, retyped
 from sparsec.interop.files.dialect import find_dialect
-from sparsec.interop.files.notes import Note, find_note
 from sparsec.interop.files.plain import plain_entries
 from sparsec.interop.files.table import Table, read_table
-from sparsec.interop.files.text import Text, shown
+from sparsec.interop.files.text import Note, Text, find_note, shown
 
 _BANNER = re.compile(rb"^[ \t]*%+[ \t]*MatrixMarket[ \t]+(.*)", re.IGNORECASE | re.MULTILINE)
 _WORDS = {
@@ -27,12 +26,7 @@ _WORDS = {
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
 _SYNONYMS = {"double": "real", "unsigned-integer": "integer"}
-_VALUES = {
-    "real": ("value",),
-    "integer": ("value",),
-    "complex": ("real part", "imaginary part"),
-    "pattern": (),
-}
+_VALUES = {"real": ["value"], "integer": ["value"], "complex": ["real part", "imaginary part"], "pattern": []}
 _DTYPES = {"real": "float64", "integer": "int64", "complex": "complex128"}
 
 
@@ -52,8 +46,7 @@ def banner(text: Text) -> re.Match[bytes] | None:
 
 
 def _banner_words(text: Text) -> list[str]:
-    found = banner(text)
-    if found is None:
+    if (found := banner(text)) is None:
         raise text.error(1, "a banner such as '%%MatrixMarket matrix coordinate real general' is missing")
     words = re.split(rb"[%#]", found[1])[0].lower().split()[: len(_WORDS)]
     number = text.number_at(found.start())
@@ -74,7 +67,7 @@ def _header(text: Text) -> tuple[_Header, Text]:
     dimensions = ["rows", "columns"] if kind == "matrix" else ["length"]
     names = dimensions if layout == "array" else [*dimensions, "entries"]
     if line is None:
-        raise text.error(text.number_at(len(text.data) - 1), f"the file ends before its {', '.join(names)}")
+        raise text.error_at(len(text.data) - 1, f"the file ends before its {', '.join(names)}")
     words = re.findall(rb"[^\s,;]+", line.content)
     if len(words) != len(names) or not all(re.fullmatch(rb"\+?\d{1,19}", word) for word in words):
         raise text.error(line.number, f"{shown(line.content)} should give the {', '.join(names)}")
@@ -146,12 +139,11 @@ def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns
     a, b = order[:-1], order[1:]
     twins = (low[a] == low[b]) & (high[a] == high[b]) & (is_upper[a] != is_upper[b])
     for first, second in zip(a[twins][:1], b[twins][:1], strict=True):
-        raise text.error(
-            text.line(second).number,
-            f"entry ({rows[second] + 1}, {columns[second] + 1}) mirrors the one on line "
-            f"{text.line(first).number}, but a {header.symmetry} file holds only one triangle; "
-            "if both are there, write general in the banner",
-        )
+        entry = f"entry ({rows[second] + 1}, {columns[second] + 1})"
+        cause = f"{entry} mirrors the one on line {text.line(first).number}"
+        rule = f"a {header.symmetry} file holds only one triangle"
+        advice = "if both are there, write general in the banner"
+        raise text.error(text.line(second).number, f"{cause}, but {rule}; {advice}")
 
 
 def _entries(text: Text, header: _Header) -> Entries:
@@ -161,11 +153,8 @@ def _entries(text: Text, header: _Header) -> Entries:
     rows, columns = entries.coordinates
     _check_one_triangle(text, header, rows, columns)
     off = rows != columns
-    return Entries(
-        header.shape,
-        [np.concatenate([rows, columns[off]]), np.concatenate([columns, rows[off]])],
-        np.concatenate([entries.values, _mirrored(entries.values[off], header, text)]),
-    )
+    values = np.concatenate([entries.values, _mirrored(entries.values[off], header, text)])
+    return Entries(header.shape, [np.r_[rows, columns[off]], np.r_[columns, rows[off]]], values)
 
 
 def read(text: Text) -> Content:

@@ -17,7 +17,7 @@ from sparsec.interop.files.text import Text
 
 _BLOCK_BYTES = 1 << 17  # The passes over a block stay in the processor's cache.
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_EXPONENTS = bytes.maketrans(b"dD", b"ee")
+E_EXPONENTS = bytes.maketrans(b"dD", b"ee")  # in place of Fortran's
 _ONE_TO_A_LINE = bytes.maketrans(b"dD \t,;", b"ee\n\n\n\n")
 _NEGATIVE_ZERO = re.compile(rb"-[0.]++(?!\d)")
 
@@ -67,7 +67,7 @@ def plain_entries(text: Text, field: str, shape: tuple[int, ...], count: int) ->
     """The `count` entries of a matrix, if they are plain and in range."""
     if not count or _plain_rows(text, rb"[ \t]++".join([b"0", b"0", *_VALUES[field]])) != count:
         return None
-    data = text.data.translate(_EXPONENTS) if text.has(b"dD") else text.data
+    data = text.data.translate(E_EXPONENTS) if text.has(b"dD") else text.data
     matrix = _parsed(_Joined(f"coordinate {field} general\n{shape[0]} {shape[1]} {count}", data, text.start))
     return None if matrix is None else Entries(shape, matrix.coords, matrix.data)
 
@@ -82,7 +82,3 @@ def plain_table(text: Text, delimiter: bytes | None, width: int) -> NDArray[np.f
     data = text.data.translate(_ONE_TO_A_LINE)
     column = _parsed(_Joined(f"array real general\n{rows * width} 1", data, text.start))
     return None if column is None else np.reshape(column, (rows, width))
-
-
-def with_e_exponents(data: bytes) -> bytes:
-    return data.translate(_EXPONENTS)

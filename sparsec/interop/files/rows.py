@@ -12,9 +12,8 @@ from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
 from sparsec.interop.files.content import Content, as_dense
 from sparsec.interop.files.dialect import check_header, find_dialect, split_header
-from sparsec.interop.files.notes import Note, find_note
 from sparsec.interop.files.table import Table, read_table
-from sparsec.interop.files.text import Text, counted
+from sparsec.interop.files.text import Note, Text, counted, find_note
 
 _CELLS_AT_ONCE = 1 << 16
 

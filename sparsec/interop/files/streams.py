@@ -6,7 +6,7 @@ import os
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Any
 
 from sparsec.errors import OperandError
@@ -34,20 +34,18 @@ def reading(path: str) -> Iterator[Any]:
 def writing(path: str) -> Iterator[Any]:
     """A stream that is compressed as the name says, and takes the place of `path` once it is complete."""
     try:
-        with _replacing(path) as file:
-            if path.lower().endswith(".gz"):
-                # With no name and no time in it, equal content gives equal files.
-                with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-                    yield packed
-            elif path.lower().endswith(".bz2"):
-                with bz2.open(file, "wb") as squeezed:
-                    yield squeezed
-            else:
-                yield file
+        with _replacing(path) as file, _compressing(file, path.lower()) as stream:
+            yield stream
     except BrokenPipeError:
         raise
     except OSError as error:
         raise OperandError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _compressing(file: IO[bytes], name: str) -> AbstractContextManager[Any]:
+    if name.endswith(".gz"):  # With no name and no time in it, equal content gives equal files.
+        return gzip.GzipFile("", "wb", 6, file, mtime=0)
+    return bz2.open(file, "wb") if name.endswith(".bz2") else nullcontext(file)
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from sparsec import limits
 from sparsec.errors import OperandError
 from sparsec.interop.files.dialect import Dialect
-from sparsec.interop.files.plain import plain_table, with_e_exponents
-from sparsec.interop.files.text import counted, shown
+from sparsec.interop.files.plain import E_EXPONENTS, plain_table
+from sparsec.interop.files.text import Text, counted, shown
 
 _EXACT = 2**53  # Below this, a float64 holds every integer.
 _UNSIGNED = rb"(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|inf(?:inity)?|nan)"
@@ -26,14 +26,18 @@ class Table:
     dialect: Dialect
     values: NDArray[Any]  # float64 or complex128, with a row for each line
 
+    @property
+    def text(self) -> Text:
+        return self.dialect.text
+
     def error(self, row: int, cause: str) -> OperandError:
-        return self.dialect.text.error(self.dialect.text.line(row).number, cause)
+        return self.text.error(self.text.line(row).number, cause)
 
     def _cell(self, row: int, column: int) -> str:
-        return shown(self.dialect.cells(self.dialect.text.line(row))[column])
+        return shown(self.dialect.cells(self.text.line(row))[column])
 
     def _cells(self, columns: slice) -> list[bytes]:
-        return [cell for line in self.dialect.text.lines() for cell in self.dialect.cells(line)[columns]]
+        return [cell for line in self.text.lines() for cell in self.dialect.cells(line)[columns]]
 
     def integers(self, column: int, what: str) -> NDArray[Any]:
         """A column, exactly: in int64, or in uint64 if only that holds it."""
@@ -44,7 +48,7 @@ class Table:
             return values.real.astype(np.int64)
         cells = self._cells(slice(column, column + 1))
         exact = [
-            int(Decimal(with_e_exponents(cell).decode()) if _REAL.fullmatch(cell) else value.real)
+            int(Decimal(cell.translate(E_EXPONENTS).decode()) if _REAL.fullmatch(cell) else value.real)
             for cell, value in zip(cells, values, strict=True)
         ]
         if (array := _in_64_bits(exact)) is None:
@@ -74,13 +78,10 @@ class Table:
         """Raise unless there are `count` rows, as line `number` has announced."""
         found, entries = len(self.values), counted(count, "entry", "entries")
         if found > count:
-            raise self.error(
-                count, f"line {number} announces {entries}, but there are {found}; this is the first extra"
-            )
+            cause = f"line {number} announces {entries}, but there are {found}; this is the first extra"
+            raise self.error(count, cause)
         if found < count:
-            raise self.dialect.text.error(
-                number, f"this announces {entries}, but the file ends after {found}"
-            )
+            raise self.text.error(number, f"this announces {entries}, but the file ends after {found}")
 
 
 def _in_64_bits(numbers: list[int]) -> NDArray[Any] | None:
@@ -93,8 +94,7 @@ def _in_64_bits(numbers: list[int]) -> NDArray[Any] | None:
 def read_table(dialect: Dialect, fields: tuple[str, ...] = ()) -> Table:
     """Parse rows that hold the real numbers named in `fields`, or else as many numbers as the first row."""
     text, delimiter = dialect.text, dialect.delimiter
-    first = next(text.lines(), None)
-    if first is None:
+    if (first := next(text.lines(), None)) is None:
         return Table(dialect, np.zeros((0, len(fields))))
     width = len(fields or dialect.cells(first))
     is_complex = not fields and text.has(b"j")
@@ -109,18 +109,13 @@ def read_table(dialect: Dialect, fields: tuple[str, ...] = ()) -> Table:
 
 def _parsed(dialect: Dialect, is_complex: bool) -> NDArray[Any] | None:
     """The rows as NumPy reads them, which takes all that SciPy's parser must not get; None at a fault."""
-    body, delimiter = with_e_exponents(dialect.text.body), dialect.delimiter
+    body, delimiter = dialect.text.body.translate(E_EXPONENTS), dialect.delimiter
     if delimiter:  # Spreadsheets pad rows, and whole empty ones, with separators.
         body = b"\n".join(line.rstrip(b" \t" + delimiter) for line in body.split(b"\n"))
+    dtype = complex if is_complex else float
+    gap = delimiter.decode() if delimiter else None
     try:
-        return np.loadtxt(
-            io.BytesIO(body),
-            complex if is_complex else float,
-            comments=None,
-            delimiter=delimiter.decode() if delimiter else None,
-            ndmin=2,
-            encoding="ascii",
-        )
+        return np.loadtxt(io.BytesIO(body), dtype, comments=None, delimiter=gap, ndmin=2, encoding="ascii")
     except ValueError:
         return None
 
@@ -131,12 +126,11 @@ def _first_fault(dialect: Dialect, width: int, rule: str, number: re.Pattern[byt
         cells = dialect.cells(line)
         for column, cell in enumerate(cells, 1):
             if not cell:
-                return text.error(
-                    line.number, f"column {column} is empty; write 0 or nan, whichever is meant"
-                )
+                cause = f"column {column} is empty; write 0 or nan, whichever is meant"
+                return text.error(line.number, cause)
             if not number.fullmatch(cell):
                 return text.error(line.number, f"{shown(cell)} in column {column} is not a number")
         if len(cells) != width:
             return text.error(line.number, f"this has {counted(len(cells), 'number')}, but {rule}")
     stray = re.compile(rb"[^\s\w.+()%s-]" % (dialect.delimiter or b"")).search(text.data, text.start)
-    return text.error(text.number_at(stray.start() if stray else text.start), "this is not a row of numbers")
+    return text.error_at(stray.start() if stray else text.start, "this is not a row of numbers")

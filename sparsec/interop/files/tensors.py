@@ -1,6 +1,7 @@
 """`load` and `save`. The readers and writers, and `scipy.io` with them, are imported at the first call."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +17,7 @@ from sparsec.interop.files.content import Content, as_coo, cast, reshaped, retyp
 from sparsec.ir.formats import Format
 from sparsec.runtime.operands import adapt, canonical, entries_of
 from sparsec.runtime.options import dtype_name
-from sparsec.runtime.tensor import Tensor, as_scipy, dense_view, scipy_format
+from sparsec.runtime.tensor import as_object
 
 _MANY_ROWS = 2**26  # CSR takes memory for every row, however few the entries
 
@@ -73,9 +74,7 @@ def _room_for(name: str) -> Iterator[None]:
         yield
     except (MemoryError, ValueError, OverflowError) as error:
         # NumPy refuses the most absurd sizes before it asks for the memory.
-        is_size = not isinstance(error, ValueError) or any(
-            w in str(error) for w in ("too big", "Maximum allowed")
-        )
+        is_size = not isinstance(error, ValueError) or re.search("too big|Maximum allowed", str(error))
         if isinstance(error, Error) or not is_size:
             raise
         raise OperandError(
@@ -125,6 +124,4 @@ def _in_format(name: str, content: Content, layout: Format) -> Any:
         return as_coo(content).asformat(str(layout))
     else:
         storage = pack(content, layout)
-    if layout.is_dense:
-        return dense_view(storage)
-    return as_scipy(storage) if scipy_format(storage) else Tensor(storage)
+    return as_object(storage)

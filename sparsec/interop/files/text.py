@@ -1,14 +1,15 @@
 """A text file as numbered lines. It stays in bytes, so comments may be in any encoding."""
 
-from __future__ import annotations
-
 import codecs
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from sparsec.errors import OperandError
+from sparsec.interop.files.content import Content, reshaped, retyped
+from sparsec.ir import dtypes
 
 # A spreadsheet's `#N/A`, `#DIV/0!` and `50%` are cells to be refused, not comments to be skipped.
 _COMMENT = re.compile(
@@ -17,6 +18,11 @@ _COMMENT = re.compile(
     re.VERBOSE,
 )
 _PLAIN = {"\N{MINUS SIGN}": b"-", "\N{NO-BREAK SPACE}": b" ", "\f": b" ", "\r\n": b"\n", "\r": b"\n"}
+_NOTE = re.compile(
+    rb"^[ \t]*[#%%]+ *sparsec: *(%s), shape \(((?:\d{1,19},? ?)*+)\)[ \t]*$"
+    % "|".join(dtypes.SUPPORTED).encode(),
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +42,7 @@ class Text:
     start: int = 0
 
     @staticmethod
-    def of(path: str, data: bytes) -> Text:
+    def of(path: str, data: bytes) -> "Text":
         """The content of a file, with plain line ends, blanks and minus signs."""
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             data = data.decode("utf-16", "replace").encode()
@@ -46,7 +52,7 @@ class Text:
                 data = data.replace(odd.encode(), plain)
         text = Text(path, data if data.endswith(b"\n") else data + b"\n")
         if (offset := data.find(0)) >= 0:
-            raise text.error(text.number_at(offset), "this is not text: it holds a zero byte")
+            raise text.error_at(offset, "this is not text: it holds a zero byte")
         return text
 
     def has(self, characters: bytes) -> bool:
@@ -69,10 +75,10 @@ class Text:
     def number_at(self, offset: int) -> int:
         return self.data.count(b"\n", 0, offset) + 1
 
-    def at(self, offset: int) -> Text:
+    def at(self, offset: int) -> "Text":
         return replace(self, start=offset)
 
-    def after(self, line: Line | None) -> Text:
+    def after(self, line: Line | None) -> "Text":
         """The text below `line`, if any, from the first line that is not empty or a comment."""
         below = self._lines_from(line.end if line else self.start)
         return self.at(next((found.start for found in below if found.content), len(self.data)))
@@ -81,14 +87,45 @@ class Text:
     def body(self) -> bytes:
         return self.data[self.start :]
 
-    def with_body(self, body: bytes) -> Text:
+    def with_body(self, body: bytes) -> "Text":
         return replace(self, data=self.data[: self.start] + body)
 
-    def without_comments(self) -> Text:
+    def without_comments(self) -> "Text":
         return self.with_body(_COMMENT.sub(b"", self.body)) if self.has(b"#%") else self
 
     def error(self, number: int, cause: str) -> OperandError:
         return OperandError(f"{self.path}, line {number}: {cause}")
+
+    def error_at(self, offset: int, cause: str) -> OperandError:
+        return self.error(self.number_at(offset), cause)
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """The comment in which a text file records a type or a shape that its numbers do not tell."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    place: str = ""  # its file and line
+
+    def __str__(self) -> str:
+        return f"sparsec: {self.dtype}, shape {self.shape}"
+
+    def apply(self, content: Content) -> Content:
+        """`content` in the noted type and shape, from which its own may differ only in extents of 1."""
+        shape = content.shape
+        both_empty = math.prod(shape) == math.prod(self.shape) == 0
+        if not both_empty and [n for n in shape if n != 1] != [n for n in self.shape if n != 1]:
+            raise OperandError(f"{self.place}: this gives the shape {self.shape}, but the data has {shape}")
+        return retyped(reshaped(content, self.shape), self.dtype, self.place)
+
+
+def find_note(text: Text) -> Note | None:
+    """The note among the lines before `text`."""
+    if (found := _NOTE.search(text.data, 0, text.start)) is None:
+        return None
+    shape = tuple(map(int, re.findall(rb"\d+", found[2])))
+    return Note(found[1].decode(), shape, f"{text.path}, line {text.number_at(found.start())}")
 
 
 def shown(content: bytes) -> str:
