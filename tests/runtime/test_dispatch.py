@@ -54,9 +54,9 @@ def test_a_repacked_copy_may_have_another_size_under_the_same_signature():
     [{"formats": {"A": "csc"}}, {"schedule": 'convert(A, "ell")'}, {}],
     ids=["formats", "ell", "sort"],
 )
-def test_every_conversion_goes_through_one_function(options, monkeypatch):
-    calls, convert = [], dispatch.convert
-    monkeypatch.setattr(dispatch, "convert", lambda name, *rest: calls.append(name) or convert(name, *rest))
+def test_a_conversion_within_a_call_runs_a_compiled_copy(options, monkeypatch):
+    calls, copy = [], dispatch._Copier.copy
+    monkeypatch.setattr(dispatch._Copier, "copy", lambda *given: calls.append(given[1]) or copy(*given))
     unsorted = sp.csr_array(([1.0, 2, -4], [1, 0, 1], [0, 3]), shape=(1, 2))
     assert sparsec.evaluate("y[i] = sum(j, abs(A[i,j]))", A=unsorted, **options).tolist() == [5]
     assert set(calls) == {"A"}
