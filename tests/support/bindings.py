@@ -28,7 +28,8 @@ class Binding:
             return "pattern"
         return "bound" if self.rng.random() < (0.3 if operand.sparse is False else 0.9) else "passed"
 
-    def _call(self, arguments):
+    def _replayed(self, arguments):
+        """The bound kernel, once its schedule has been seen to replay."""
         import sparsec
 
         fixed = {
@@ -36,22 +37,31 @@ class Binding:
             for name, x in arguments.items()
             if self.roles[name] != "passed"
         }
-        passed = {
-            name: x.data if self.roles[name] == "pattern" else x
-            for name, x in arguments.items()
-            if self.roles[name] != "bound"
-        }
         unbound = self.case.compile()
         self.case.compile(schedule=unbound.schedule).bind(fixed)  # a schedule that is kept must still apply
         kernel = unbound.bind(fixed)
         replayed = self.case.compile(schedule=kernel.schedule).bind(fixed)
         assert replayed.source == kernel.source, "replaying the schedule of a bound kernel gives other C"
+        return kernel
+
+    def _call(self, arguments):
+        import sparsec
+
+        kernel = self._replayed(arguments)
+        passed = {
+            name: x.data if self.roles[name] == "pattern" else x
+            for name, x in arguments.items()
+            if self.roles[name] != "bound"
+        }
         with suppress(sparsec.OperandError):  # a zero can put a subscript out of range
             kernel({name: np.zeros_like(x) if type(x) is np.ndarray else x for name, x in passed.items()})
         return kernel(passed)
 
     def check(self):
         self.case.check(self._call)
+
+    def check_replay(self):
+        self._replayed(self.case.arguments())
 
     def __str__(self):
         return f"{self.case}\nroles:    {self.roles}"
