@@ -6,7 +6,8 @@ import tempfile
 
 import pytest
 
-# Most of the suite's time is the C compiler's. SPARSEC_CFLAGS="" runs all of it as users would.
+# Most of the suite's time is the C compiler's, so only the tests marked `shipped_flags`, which include the
+# generated ones, are optimised. SPARSEC_CFLAGS="" or --long runs all of it as users would.
 QUICK_FLAGS = "-O0"
 
 

@@ -8,6 +8,7 @@ from support.expressions import FAMILIES, expression_case
 from support.seeds import for_seeds, reporting
 from support.streams import Stream
 
+pytestmark = pytest.mark.shipped_flags
 EINSUM_SHARDS = 2
 
 
