@@ -29,7 +29,7 @@ class Estimator:
     def __init__(self, context: Context, variant: Variant, blocks: Iterable[Block]) -> None:
         self.context, self.sizes = context, dict(variant.sizes)
         self.operands = {operand.tensor: operand for operand in variant.operands}
-        self.writers = {block.target.tensor: block for block in blocks if block.role != "init"}
+        self.writers = {block.writes: block for block in blocks if block.role != "init"}
         inputs = [context.tensors[name] for name in self.operands]
         self._long = {
             name
@@ -74,7 +74,7 @@ class Estimator:
 
     def fraction(self, access: Access, bound: Collection[Variable]) -> float:
         """The share of the values of `bound` beneath which `access` has an entry."""
-        tensor, operand = self.context.tensors[access.tensor], self.operands.get(access.tensor)
+        tensor, operand = self.context[access], self.operands.get(access.tensor)
         fixed = [
             d for d, s in enumerate(access.subscripts) if all(name in bound for name in nodes.variables_of(s))
         ]
@@ -94,7 +94,7 @@ class Estimator:
         """Equal for accesses that share one pattern, and so are anything but independent."""
         if not isinstance(part, Stored):
             return part
-        pattern = self.context.tensors[part.access.tensor].pattern
+        pattern = self.context[part.access].pattern
         return pattern.owner if pattern else part.access.tensor, part.access.subscripts
 
     def density(self, formula: Support, bound: Collection[Variable]) -> float:

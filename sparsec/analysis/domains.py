@@ -96,17 +96,31 @@ class Analysis:
     def __init__(self, function: Function) -> None:
         self.function, self.context = function, function.context
         self.sites = block_sites(function.body)
-        self.writers = {s.block.target.tensor: s for s in self.sites if s.block.role in ("compute", "helper")}
+        self.writers = {s.block.writes: s for s in self.sites if s.block.computes}
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
         return with_flags(self.function, allocate(self.function))
 
+    def target(self, block: Block) -> Buffer:
+        return self.buffers[block.writes]
+
+    def depth(self, block: Block) -> int:
+        """How many nodes enclose the allocation of the block's target."""
+        return len(self.target(block).scope)
+
+    def writes(self, tensor: str) -> list[Site]:
+        """All the blocks that write `tensor`, its inits too."""
+        return [site for site in self.sites if site.block.writes == tensor]
+
+    def readers(self, tensor: str) -> list[Site]:
+        return [site for site in self.sites if site.block.reads_of(tensor)]
+
     def path(self, access: Access) -> AccessPath | None:
         return self.buffers[access.tensor].path(access)
 
     def paths(self, *within: Node) -> list[AccessPath]:
-        every = (access for block in blocks_in(*within) for access in nodes.accesses(*block.expressions))
+        every = (access for block in blocks_in(*within) for access in block.accesses)
         return list(dict.fromkeys(path for access in every if (path := self.path(access))))
 
     def locality(self, path: AccessPath) -> Locality:
@@ -135,11 +149,11 @@ class Analysis:
 
     def home(self, block: Block) -> Presence:
         """Where the target has room."""
-        return ANYWHERE if self.buffers[block.target.tensor].is_assembled else self._pattern(block.target)
+        return ANYWHERE if self.buffers[block.writes].is_assembled else self._pattern(block.target)
 
     def needed(self, site: Site) -> Presence:
         """Where the body of the loop at `site` has an effect, in terms that hold before that body runs."""
-        blocks = [b for b in blocks_in(site.node) if not self.is_private(b.target.tensor, site.address)]
+        blocks = [b for b in blocks_in(site.node) if not self.is_private(b.writes, site.address)]
         changing = written(site.node)
         return any_of(self._active(block, site.address, changing) for block in blocks)
 

@@ -79,10 +79,10 @@ def _level_vertices(access: Access, slot: Slot, blocking: dict[Variable, int]) -
 
 def iteration_graph(block: Block, context: Context) -> IterationGraph:
     every = list(dict.fromkeys(nodes.accesses(block.value)))
-    layouts = {access: context.tensors[access.tensor].layout for access in every}
+    layouts = {access: context[access].layout for access in every}
     blocking: dict[Variable, int] = {}
     for access in (*every, *nodes.accesses(*nodes.children(block.target))):
-        for slot in context.tensors[access.tensor].layout.slots:
+        for slot in context[access].layout.slots:
             if slot.part and (plain := access.plain[slot.dimension]) and not plain.is_sequential:
                 blocking.setdefault(plain, slot.block)
 
@@ -90,7 +90,7 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
     edges: dict[Access, tuple[Edge, ...]] = {}
     iterated = stored_accesses(context.support(block.value))
     for access in every:
-        if not context.tensors[access.tensor].partial and layouts[access].is_dense:
+        if not context[access].partial and layouts[access].is_dense:
             continue
         above: list[Vertex] = []
         own: list[Edge] = []
@@ -111,7 +111,7 @@ def sparse_indices(present: Support, context: Context) -> set[Variable]:
     """The indices that lead to or through a sparse level of the accesses in `present`."""
     found: set[Variable] = set()
     for access in stored_accesses(present):
-        slots = list(context.tensors[access.tensor].layout.slots)
+        slots = list(context[access].layout.slots)
         while slots and slots[-1].level.is_dense:
             slots.pop()
         found.update(name for slot in slots for name in nodes.variables_of(access.subscripts[slot.dimension]))

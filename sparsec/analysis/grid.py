@@ -55,12 +55,12 @@ class Grid:
         if self.is_global(tensor) or tensor in self.lanes:
             return False
         depth = len(self.analysis.buffers[tensor].scope)
-        writers = (s for s in self.analysis.sites if s.block.target.tensor == tensor)
+        writers = (s for s in self.analysis.sites if s.block.writes == tensor)
         return any(self.taken(writer.address, depth) for writer in writers)
 
     def idle(self, site: Site) -> list[str]:
         """The axes along which only the first thread may run the block at `site`."""
-        tensor = site.block.target.tensor
+        tensor = site.block.writes
         if self.is_global(tensor):
             return self.free(site.address)
         if not self.is_shared(tensor):
@@ -95,7 +95,7 @@ class Grid:
         context, loop = self.analysis.context, site.loop
         is_steady = self.analysis.domain(site).kind == "range" and not loop.axis.entries
         for block in (block for block in blocks_in(loop) if not block.atomic):
-            tensor, scope = block.target.tensor, len(self.analysis.buffers[block.target.tensor].scope)
+            tensor, scope = block.writes, self.analysis.depth(block)
             outer = site.loops(max(scope, len(self.top.above)))
             repeats = any(not regions.is_spatial(o.axis, block.target, context) for o in outer)
             is_own = (
@@ -165,7 +165,7 @@ def _block_shape(extents: dict[str, int | None]) -> dict[str, int]:
 def _lane_dimension(tensor: str, grid: Grid) -> int | None:
     """The dimension of the partial results `tensor` that the lanes of a warp number, one each."""
     analysis, width = grid.analysis, grid.sizes.get(LANES, 0)
-    readers = [s for s in analysis.sites if any(a.tensor == tensor for a in s.block.reads)]
+    readers = [s for s in analysis.sites if s.block.reads_of(tensor)]
     buffer = analysis.buffers[tensor]
     if (
         grid.is_global(tensor)
@@ -199,14 +199,14 @@ def _lane_dimension(tensor: str, grid: Grid) -> int | None:
     is_whole = any(
         w.dimension == dimension and w.size.value == width and not w.counter for w in buffer.windows
     )
-    writers = [s for s in analysis.sites if s.block.target.tensor == tensor]
+    writers = [s for s in analysis.sites if s.block.writes == tensor]
     is_together = LANES not in grid.taken(readers[0].address[:-2])
     return dimension if is_whole and is_together and all(map(is_by_lane, writers)) else None
 
 
 def _check(grid: Grid) -> None:
     for site in (s for s in grid.analysis.sites if s.is_within(grid.top.address)):
-        tensor = site.block.target.tensor
+        tensor = site.block.writes
         depth = len(grid.analysis.buffers[tensor].scope)
         if not grid.is_global(tensor) and not all(map(is_thread, grid.taken(site.address, depth))):
             raise ScheduleError(

@@ -33,7 +33,7 @@ def mark_of(
         return None
     if any(loop.mode in GRID_AXES for site in sites for loop in site.loops()):
         return None
-    writers = (site for site in sites if site.block.target.tensor == tensor.name)
+    writers = (site for site in sites if site.block.writes == tensor.name)
     return "-0" if all(_keeps_marks(site, is_signless, buffers) for site in writers) else None
 
 

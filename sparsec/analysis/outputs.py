@@ -49,9 +49,7 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     if buffer.layout.is_blocked or any(site.loops(start, depth) for depth in parallel):
         return Strategy("collect")
     # The coordinates of a raw operand come in no order, so they are no better than ones that are gathered.
-    raw = (
-        analysis.path(access) for access in site.block.reads if analysis.context.tensors[access.tensor].is_raw
-    )
+    raw = (analysis.path(access) for access in site.block.reads if analysis.context[access].is_raw)
     sparse = (step.subscript for path in raw if path for step in path.steps if not step.level.is_dense)
     unordered = {index for subscript in sparse for index in nodes.variables_of(subscript)}
     indices = [site.block.target.plain[slot.dimension] for slot in slots]
@@ -124,7 +122,7 @@ def border_index(site: Site, block: Block, analysis: Analysis) -> Variable | Non
         or not block.monoid
     ):
         return None
-    row, buffer = axis.axes[0].variable, analysis.buffers[block.target.tensor]
+    row, buffer = axis.axes[0].variable, analysis.target(block)
     is_by_row = row in block.target.plain and block.target.is_plain
-    is_sorted = not analysis.context.tensors[axis.access.tensor].is_raw
+    is_sorted = not analysis.context[axis.access].is_raw
     return row if is_by_row and is_sorted and (buffer.layout is None or buffer.is_assembled) else None

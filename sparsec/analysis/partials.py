@@ -38,7 +38,7 @@ def find_partials(analysis: Analysis) -> dict[str, Partials]:
             readers = [site for site, access in uses if access is not site.block.target]
             is_hosted = len(readers) == 1 and _only_combines(readers[0], buffer, analysis)
             indices = frozenset(loop.axis.variable for loop in loops if loop)
-            found[name] = Partials(indices, readers[0].block.target.tensor if is_hosted else None)
+            found[name] = Partials(indices, readers[0].block.writes if is_hosted else None)
     return found
 
 
@@ -71,7 +71,7 @@ def _picking(site: Site, access: Access, buffer: Buffer) -> Loop | None:
 def _only_combines(reader: Site, buffer: Buffer, analysis: Analysis) -> bool:
     """Whether `reader` folds the shares, element for element, into a tensor that is laid out like each."""
     block, source = reader.block, reader.block.value
-    target = analysis.buffers[block.target.tensor]
+    target = analysis.target(block)
     if not isinstance(source, Access) or block.monoid is None or not block.target.is_plain:
         return False
     loop = _picking(reader, source, buffer)
@@ -81,7 +81,7 @@ def _only_combines(reader: Site, buffer: Buffer, analysis: Analysis) -> bool:
 
     def inits(held: Buffer) -> list[Expr]:
         blocks = (site.block for site in analysis.sites)
-        return [b.value for b in blocks if b.role == "init" and b.target.tensor == held.tensor.name]
+        return [b.value for b in blocks if b.role == "init" and b.writes == held.tensor.name]
 
     return (
         _is_plain(target)

@@ -58,6 +58,11 @@ class AccessPath:
     def parent(self) -> AccessPath:
         return self.prefix(len(self.steps) - 1)
 
+    @property
+    def sparse_variables(self) -> tuple[Variable, ...]:
+        """Those in the subscripts of its sparse levels."""
+        return variables_of(*(step.subscript for step in self.steps if not step.level.is_dense))
+
     def prefix(self, length: int) -> AccessPath:
         return AccessPath(self.owner, self.steps[:length])
 

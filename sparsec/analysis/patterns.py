@@ -13,9 +13,9 @@ def deciding_operands(results: Iterable[str], blocks: Sequence[Block], context: 
     while True:
         before = len(patterns) + len(values)
         for block in reversed(blocks):
-            if block.target.tensor in values:
+            if block.writes in values:
                 values.update(access.tensor for access in block.reads)
-            elif block.target.tensor in patterns:
+            elif block.writes in patterns:
                 atoms = list(context.support(block.value).atoms())
                 stored: list[Access] = [atom.access for atom in atoms if isinstance(atom, Stored)]
                 tests = [atom for atom in atoms if not isinstance(atom, Stored)]

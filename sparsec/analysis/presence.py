@@ -20,7 +20,7 @@ from sparsec.ir.notation.support import EVERYWHERE, Formula, Support, all_of, st
 
 def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
     context, blocks = function.context, blocks_in(*function.body)
-    writers = {block.target.tensor: block for block in blocks if block.role in ("compute", "helper")}
+    writers = {block.writes: block for block in blocks if block.computes}
     candidates = [
         name for name in writers if context.tensors[name].partial and not buffers[name].is_assembled
     ]
@@ -29,7 +29,7 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
         residues[name] = _residue(writers[name], buffers, residues, context)
     flagged: set[str] = set()
     for block in reversed(blocks):
-        exact = block.target.tensor in flagged or buffers[block.target.tensor].is_assembled
+        exact = block.writes in flagged or buffers[block.writes].is_assembled
         certain, exposed = (
             _certain(context.support(block.value), writers, residues),
             _exposed(block.value, context),
@@ -59,7 +59,7 @@ def _residue(
     writer: Block, buffers: dict[str, Buffer], residues: dict[str, Support], context: Context
 ) -> Support:
     """What must hold, beyond its borrowed pattern, for an element of the writer's target to be present."""
-    present, own = context.support(writer.value), buffers[writer.target.tensor].path(writer.target)
+    present, own = context.support(writer.value), buffers[writer.writes].path(writer.target)
     if own is None or present.is_union:
         return present
     kept = set(writer.target.plain)

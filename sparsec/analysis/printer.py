@@ -136,15 +136,13 @@ def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
         low, high = free.span(analysis.context.extents)
         return f"{known + low}:{known + high + 1}" if free.terms else str(known)
 
-    stretches = map(stretch, access.subscripts, analysis.context.tensors[access.tensor].shape)
+    stretches = map(stretch, access.subscripts, analysis.context[access].shape)
     return f"{access.tensor}[{', '.join(stretches)}]" if access.subscripts else access.tensor
 
 
 def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
     bindings = site.bindings()
-    blocks = [
-        block for block in blocks_in(group) if not analysis.is_private(block.target.tensor, site.address)
-    ]
+    blocks = [block for block in blocks_in(group) if not analysis.is_private(block.writes, site.address)]
     reads = [
         a
         for block in blocks_in(group)
@@ -157,7 +155,7 @@ def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
         for a in outer
         if all(
             regions.is_spatial(a, b.target, analysis.context)
-            or analysis.is_private(b.target.tensor, site.address[: 1 + outer.index(a)])
+            or analysis.is_private(b.writes, site.address[: 1 + outer.index(a)])
             for b in blocks
         )
     ]

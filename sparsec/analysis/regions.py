@@ -38,7 +38,7 @@ def distinguishing(target: Access, context: Context) -> set[Variable]:
 def is_spatial(axis: Axis, target: Access, context: Context) -> bool:
     """Whether different iterations write different elements. Raw entries may repeat their coordinates."""
     known = distinguishing(target, context)
-    is_raw = any(context.tensors[entries.access.tensor].is_raw for entries in axis.entries)
+    is_raw = any(context[entries.access].is_raw for entries in axis.entries)
     return axis.variable in known if is_raw else axis.is_determined(known)
 
 
@@ -54,7 +54,7 @@ def first_reduction(site: Site, start: int, context: Context) -> int:
 def scatters(target: Access, context: Context) -> bool:
     """Whether a write leaves gaps or collides. A slice of a scan's state does neither, nor a permutation."""
     is_regular = target.is_plain or any(map(permutes, target.subscripts))
-    return not is_regular and not context.tensors[target.tensor].is_state
+    return not is_regular and not context[target].is_state
 
 
 def opened(target: Access, bindings: Bindings, context: Context) -> Access:

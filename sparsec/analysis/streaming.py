@@ -54,9 +54,9 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
 def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
     """The block that takes the updates at `site` out of `loop`, by way of accumulators within it."""
     block = site.block
-    if not analysis.is_private(block.target.tensor, loop.address):
+    if not analysis.is_private(block.writes, loop.address):
         return site
-    match _uses(block.target.tensor, analysis):
+    match _uses(block.writes, analysis):
         case [(reader, access)] if reader.block.value == access and reader.block.monoid == block.monoid:
             return _passed_on(reader, loop, analysis)
     return None
@@ -64,8 +64,8 @@ def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
 
 def _takes_any_order(block: Block, source: Access, analysis: Analysis) -> bool:
     """A dense target does. One that is assembled is sorted only if its source is known to need that."""
-    buffer = analysis.buffers[block.target.tensor]
-    return buffer.layout is None or (buffer.is_assembled and analysis.context.tensors[source.tensor].is_raw)
+    buffer = analysis.target(block)
+    return buffer.layout is None or (buffer.is_assembled and analysis.context[source].is_raw)
 
 
 def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
@@ -92,7 +92,7 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
         if last is None or not _takes_any_order(last.block, access, analysis):
             return False
         collides = (
-            node.mode not in ("", "unroll")
+            node.is_concurrent
             and not last.block.atomic
             and not within_block
             and node.axis.variable not in last.block.target.plain
@@ -103,7 +103,7 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
             for s in analysis.sites
             if s.is_within(here.address)
             and s != last
-            and not analysis.is_private(s.block.target.tensor, here.address)
+            and not analysis.is_private(s.block.writes, here.address)
         ]
         if collides or others:
             return False

@@ -116,7 +116,7 @@ class Resolver:
         return Access(node.text, tuple(map(self._subscript, node.parts, values)), span=node.span)
 
     def _subscript(self, node: Syntax, value: Expr) -> Subscript:
-        if any(isinstance(part, Reduce) for part in nodes.walk(value)):
+        if nodes.has_reduction(value):
             raise node.fail("a subscript cannot hold a reduction; assign it to a tensor first")
         if nodes.accesses(value):
             return Gather(value)

@@ -144,7 +144,7 @@ class _Stager:
         is_init = isinstance(site.node, Loop) and [block.role for block in blocks] == ["init"]
         if is_init and all(map(is_thread, grid.bound.values())):
             body = self._lowered(scope, Grid(site, self.analysis, {}, {}, {}))
-            return self._stage(f"Initialises {blocks[0].target.tensor}", _spread(body), *_SWEEP)
+            return self._stage(f"Initialises {blocks[0].writes}", _spread(body), *_SWEEP)
         body = self._lowered(scope, grid)
         shared = (s for s in visit.statements(body) if isinstance(s, ir.Array) and s.shared)
         if sum(s.size * s.var.scalar.itemsize for s in shared) > SHARED_BYTES:
@@ -152,7 +152,7 @@ class _Stager:
                 f"a stage may have {SHARED_BYTES // 1024} KiB of shared memory; split its loops further"
             )
         x, y, z = (grid.sizes.get(f"threadIdx.{axis}", 1) for axis in "xyz")
-        return self._stage(f"Computes {blocks[-1].target.tensor}", body, self._blocks(grid), (x, y, z))
+        return self._stage(f"Computes {blocks[-1].writes}", body, self._blocks(grid), (x, y, z))
 
     def _lowered(self, scope: Scope, grid: Grid) -> ir.Body:
         inner = self.signature.counted(replace(scope, unit=replace(scope.unit, grid=grid)))

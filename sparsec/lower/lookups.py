@@ -36,7 +36,7 @@ def lookup_at(scope: Scope, site: Site) -> Lookup | None:
         walked = sole.path
     else:
         return None
-    blocks = [b for b in blocks_in(site.node) if not analysis.is_private(b.target.tensor, site.address)]
+    blocks = [b for b in blocks_in(site.node) if not analysis.is_private(b.writes, site.address)]
     if len(blocks) != 1 or blocks[0].init is not None or walked.last.part or not _is_index(walked):
         return None
     for atom in analysis.context.support(blocks[0].value).required:
@@ -52,7 +52,7 @@ def _is_index(path: AccessPath) -> bool:
 
 def _source(scope: Scope, access: Access, walked: AccessPath) -> AccessPath | None:
     """The segment that was scattered into the tensor of `access`, if `walked` subscripts it."""
-    if not isinstance(scope.context.tensors[access.tensor], Scratch):
+    if not isinstance(scope.context[access], Scratch):
         return None
     copy = scope.analysis.writers[access.tensor].block
     path = scope.analysis.path(copy.value) if isinstance(copy.value, Access) else None

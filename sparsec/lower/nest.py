@@ -8,8 +8,7 @@ from functools import partial
 from sparsec.analysis.marks import ignores_sign_of_zero
 from sparsec.analysis.tiles import BUILT_IN
 from sparsec.definitions import Intrinsic
-from sparsec.ir import algebra, dtypes
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.nodes import Group, Loop, Node, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
@@ -88,7 +87,7 @@ def _marked_sum(scope: Scope, site: Site) -> Cell | None:
     ):
         return None
     (block,) = blocks_in(site.node)
-    memory = scope.memory.get(block.target.tensor)
+    memory = scope.memory.get(block.writes)
     marked = {a.tensor for a in (block.target, *block.reads) if scope.analysis.buffers[a.tensor].mark == "-0"}
     is_in_register = memory is not None and memory.values.dtype in dtypes.FLOATS and memory.flags is None
     if marked and is_in_register and block.monoid is algebra.SUM and block.init is None:

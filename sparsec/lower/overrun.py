@@ -67,7 +67,7 @@ def _holds_chunk(buffer: Buffer, access: Access, index: Variable, axis: Axis) ->
 
 def _is_harmless(scope: Scope, site: Site, block: Block, path: AccessPath) -> bool:
     """Whether the block stays in bounds on another segment's entry, and stores where no thread else does."""
-    analysis, target = scope.analysis, scope.analysis.buffers[block.target.tensor]
+    analysis, target = scope.analysis, scope.analysis.target(block)
     is_shared = any(loop.mode == "parallel" for loop in site.loops(len(target.scope)))
     if not isinstance(target.tensor, Temporary) or target.is_assembled or is_shared:
         return False

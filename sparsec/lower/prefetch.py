@@ -24,7 +24,7 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
     else:
         ahead.values[index] = scope.values[index] + distance
         ahead.guard(ir.less(ahead.values[index], ranges.natural(scope, axis)))
-    every = (access for block in blocks_in(loop) for access in nodes.accesses(*block.expressions))
+    every = (access for block in blocks_in(loop) for access in block.accesses)
     for access in dict.fromkeys(access for access in every if access.tensor == tensor):
         if not _can_look_ahead(scope, access):
             continue

@@ -11,8 +11,7 @@ from sparsec.analysis.grid import Grid
 from sparsec.analysis.partials import Partials
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Window
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
 from sparsec.ir.blocks.plan import Context

@@ -1,8 +1,7 @@
 """What has to be checked of operands that the caller may have corrupted, and of subscripts read from data."""
 
 from sparsec.analysis.streaming import can_stream, visits_every_entry
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import read
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.dtypes import BOOL, DType
@@ -68,7 +67,7 @@ def _runs_ascend(arrays: list[ir.Expr], count: ir.Expr, unsorted: ir.Expr, loop:
 def refuse_empty_gathers(scope: Scope) -> None:
     """A subscript that is out of range is read as 0, so an empty dimension has to be refused first."""
     for number, fault in enumerate(scope.context.faults):
-        shapes = (scope.context.tensors[access.tensor].shape for access in nodes.accesses(fault.source))
+        shapes = (scope.context[access].shape for access in nodes.accesses(fault.source))
         is_used = (ir.less(ir.ZERO, scope.least(extent)) for shape in shapes for extent in shape)
         if (is_empty := ir.both(ir.less(scope.least(fault.extent), ir.ONE), *is_used)) != ir.FALSE:
             scope.emit(ir.Check(is_empty, ir.OUTSIDE + number))

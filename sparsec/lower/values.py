@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from sparsec.analysis.domains import Presence
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Window
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.affine import Affine
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.nodes import Loop, blocks_in
@@ -72,7 +71,7 @@ def hoist(scope: Scope, loop: Loop) -> None:
     """
     inner = (node for node in loop.body if not isinstance(node, Block))
     for access in dict.fromkeys(access for block in blocks_in(*inner) for access in block.reads):
-        tensor, path = scope.context.tensors[access.tensor], scope.analysis.path(access)
+        tensor, path = scope.context[access], scope.analysis.path(access)
         is_fixed = access.is_plain and access.subscripts and scope.bindings.knows(*nodes.free_indices(access))
         if not isinstance(tensor, Input) or not is_fixed or access in scope.values:
             continue
@@ -135,7 +134,7 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
             return present(scope.child(), context.support(node))
         case Access() if node in scope.values:
             return scope.values[node]
-        case Access() if context.tensors[node.tensor].partial:
+        case Access() if context[node].partial:
             return choose(scope, context.support(node), node, ir.zero(node.dtype))
         case Access():
             return element(scope, node)

@@ -11,8 +11,7 @@ where the loops rely on that; unless the loops read each of them where it can be
 from dataclasses import replace
 from functools import partial
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.loops import visit
 
 

@@ -9,8 +9,7 @@ right, and one that is not zero either is present. Testing every term costs more
           s = s + a[j] * t[j]             s = before; the loop as it was
 """
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.loops import visit
 from sparsec.ir.notation.functions import ABS
 

@@ -6,8 +6,7 @@ for io in range((n + 3) // 4):                    for io in range(n // 4):
                                                     vector for ii in range(minimum(4, n - n // 4 * 4)): ...
 """
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.loops import visit
 
 _MOST_NESTED = 3  # each tail doubles the code inside it

@@ -9,8 +9,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.loops import visit
 from sparsec.passes.dead_code import live
 

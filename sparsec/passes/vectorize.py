@@ -10,8 +10,7 @@ cannot be rewritten is left as a hint.
 from collections.abc import Callable
 from dataclasses import replace
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import DType
 from sparsec.ir.loops import visit
 from sparsec.ir.target import Target

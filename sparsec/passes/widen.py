@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.algebra import Operator
 from sparsec.ir.dtypes import BOOL, INT8, DType
 from sparsec.ir.loops import visit

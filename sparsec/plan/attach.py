@@ -20,11 +20,11 @@ def stage_of(function: Function, tensor: str) -> set[str]:
     readers_of: dict[str, set[str]] = {}
     for site in every:
         for access in site.block.reads:
-            readers_of.setdefault(access.tensor, set()).add(site.block.target.tensor)
+            readers_of.setdefault(access.tensor, set()).add(site.block.writes)
     while True:
-        tops = {site.address[0] for site in every if site.block.target.tensor in members}
+        tops = {site.address[0] for site in every if site.block.writes in members}
         for site in reversed(every):
-            name = site.block.target.tensor
+            name = site.block.writes
             readers = readers_of.get(name)
             feeds_it = (
                 readers and readers <= members and isinstance(function.context.tensors[name], Temporary)
@@ -41,16 +41,14 @@ def stage_of(function: Function, tensor: str) -> set[str]:
 
 
 def _shares_loop(site: Site, every: Sequence[Site], members: set[str]) -> bool:
-    shared = (
-        s.loops(0, len(tree.common_address([site, s]))) for s in every if s.block.target.tensor in members
-    )
+    shared = (s.loops(0, len(tree.common_address([site, s]))) for s in every if s.block.writes in members)
     return any(not loop.is_sequential for loops in shared for loop in loops)
 
 
 def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     """The nests that compute `tensor` in full, and the function's body without them."""
     context, members = function.context, stage_of(function, tensor)
-    writers = [site for site in block_sites(function.body) if site.block.target.tensor == tensor]
+    writers = [site for site in block_sites(function.body) if site.block.writes == tensor]
     if (
         context.tensors[tensor].is_state
         or context.tensors[tensor].outlives_loops
@@ -61,8 +59,8 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
         )
     if not all(site.block.target.is_plain for site in writers):
         raise ScheduleError(f"{tensor} is scattered, or is computed on a window, so it cannot be moved")
-    stage = map_blocks(function.body, lambda b: b if b.target.tensor in members else None)
-    rest = map_blocks(function.body, lambda b: None if b.target.tensor in members else b)
+    stage = map_blocks(function.body, lambda b: b if b.writes in members else None)
+    rest = map_blocks(function.body, lambda b: None if b.writes in members else b)
     used = {index for block in blocks_in(*stage) for index in block.indices}
 
     def is_foreign(axis: Axis) -> bool:
@@ -118,7 +116,7 @@ def _leaves_to_sibling(old: Axis, new: Sequence[Axis]) -> bool:
 def compute_root(function: Function, tensor: str) -> Function:
     """Outside all loops but those of a scan, and in front of the first reader."""
     context = function.context.copy()
-    writer = next(s for s in block_sites(function.body) if s.block.target.tensor == tensor)
+    writer = next(s for s in block_sites(function.body) if s.block.writes == tensor)
     steps = [
         depth for depth, node in enumerate(writer.above) if isinstance(node, Loop) and node.is_sequential
     ]
@@ -143,7 +141,7 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
     context, name = function.context.copy(), site.loop.axis.name
     if not isinstance(context.tensors[tensor], Temporary):
         raise ScheduleError(f"{tensor} is returned whole, so it cannot be computed piece by piece")
-    readers = [s for s in block_sites(function.body) if any(a.tensor == tensor for a in s.block.reads)]
+    readers = [s for s in block_sites(function.body) if s.block.reads_of(tensor)]
     if outside := [s.block.name for s in readers if not s.is_within(site.address)]:
         raise ScheduleError(f"{outside[0]} reads {tensor} and is not under the loop {name}")
     if not readers:
@@ -153,7 +151,7 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
         len(site.above)
     )
     bindings = moved.bindings().bind(moved.loop.axis)
-    target = next(block.target for block in blocks_in(*stage) if block.target.tensor == tensor)
+    target = next(block.target for block in blocks_in(*stage) if block.writes == tensor)
     reads = [access for s in readers for access in s.block.reads if access.tensor == tensor]
 
     # The stage may come from under these very loops, so it first gets variables of its own.

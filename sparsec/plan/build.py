@@ -68,7 +68,7 @@ def _without_idle_masks(value: Expr, context: Context) -> Expr:
     """Asking what a dense temporary stores would have it computed for nothing."""
     value = nodes.map_children(value, lambda child: _without_idle_masks(child, context))
     body, conditions = nodes.split_where(value)
-    kept = [c for c in conditions if not isinstance(c, Stored) or context.tensors[c.access.tensor].partial]
+    kept = [c for c in conditions if not isinstance(c, Stored) or context[c.access].partial]
     return nodes.where(body, *kept) if conditions else value
 
 
@@ -121,7 +121,7 @@ def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
     """The blocks that an output depends on, each with a name of its own."""
     needed = {name for name, tensor in context.tensors.items() if isinstance(tensor, Output)}
     needed |= {fault.flag for fault in context.faults}
-    while more := {a.tensor for b in blocks if b.target.tensor in needed for a in b.reads} - needed:
+    while more := {a.tensor for b in blocks if b.writes in needed for a in b.reads} - needed:
         needed |= more
     for name in [
         name
@@ -131,6 +131,6 @@ def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
         del context.tensors[name]
     kept: list[Block] = []
     for block in reversed(blocks):
-        if block.target.tensor in needed:
+        if block.writes in needed:
             kept.append(replace(block, name=numbered(block.name, [b.name for b in kept])))
     return tuple(reversed(kept))

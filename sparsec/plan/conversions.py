@@ -29,14 +29,12 @@ def in_loop_order(access: Access, order: Sequence[Variable], context: Context) -
         )
 
     dimensions = sorted(range(len(access.subscripts)), key=depth)
-    return formats.compressed(
-        dimensions, not context.is_huge(context.tensors[access.tensor].shape[dimensions[0]])
-    )
+    return formats.compressed(dimensions, not context.is_huge(context[access].shape[dimensions[0]]))
 
 
 def copy_block(access: Access, layout: Format, writer: Block | None, context: Context) -> Block:
     """The block that copies the tensor of `access`, which `writer` computes, into `layout`."""
-    source = context.tensors[access.tensor]
+    source = context[access]
     name, read = numbered(f"{source.name}_copy", context.tensors), context.whole(source.name, access)
     if writer and writer.sequence and not source.is_state:  # each iteration copies what it has just computed
         pairs = zip(writer.target.subscripts, read.subscripts, strict=True)
@@ -87,7 +85,7 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
     stands_in = isinstance(tensor, Input) and tensor.partial == layout.is_sparse and all(map(chosen, reads))
     if isinstance(tensor, Input) and stands_in and (tensor.traits.prepared or not is_buildable):
         return Plan(_converted_ahead(tensor, layout, context), plan.blocks)
-    writer = next((b for b in reversed(plan.blocks) if b.target.tensor == name), None)
+    writer = next((b for b in reversed(plan.blocks) if b.writes == name), None)
     copy = copy_block(
         next(filter(chosen, reads)), layout if is_buildable else buildable(layout), writer, context
     )

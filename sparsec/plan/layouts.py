@@ -18,7 +18,7 @@ from sparsec.plan.conversions import in_loop_order
 
 def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> None:
     """Record the format of the target of `block`, whose loops run over the indices `order`."""
-    target, tensor = block.target, context.tensors[block.target.tensor]
+    target, tensor = block.target, context.tensors[block.writes]
     if not tensor.partial or not tensor.shape or (tensor.format and tensor.format.is_dense):
         return context.update(tensor.name, format=tensor.format or formats.dense(len(tensor.shape)))
     present = context.support(block.value)
@@ -43,7 +43,7 @@ def _borrowed(
     target: Access, source: Access, present: Support, context: Context
 ) -> tuple[Format, BorrowedLevels] | None:
     """The leading levels of `source` with dense ones after them, if that can hold `target`."""
-    tensor, slots = context.tensors[source.tensor], list[Slot]()
+    tensor, slots = context[source], list[Slot]()
     if tensor.is_raw or (not tensor.outlives_loops and tensor.pattern is None):
         return None
     for slot in tensor.layout.slots:
@@ -74,7 +74,7 @@ def _is_exact(pattern: BorrowedLevels, present: Support, context: Context) -> bo
     sources = stored_accesses(present)
 
     def borrows(access: Access) -> bool:
-        return access.tensor == owner.name or context.tensors[access.tensor].pattern == pattern
+        return access.tensor == owner.name or context[access].pattern == pattern
 
     tests = [atom for atom in present.atoms() if not isinstance(atom, Stored)]
     return (

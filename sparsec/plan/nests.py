@@ -29,19 +29,19 @@ def ordered_graphs(plan: Plan) -> tuple[Context, list[IterationGraph]]:
         indices = list(dict.fromkeys(vertex.index for vertex in reversed(order)))[::-1]
         for access in losers[:1]:
             layout = in_loop_order(access, indices, context)
-            if layout == context.tensors[access.tensor].format:
+            if layout == context[access].format:
                 break  # no order of levels suits these subscripts, so its entries are searched for
-            writer = next((g.block for g in reversed(graphs) if g.block.target.tensor == access.tensor), None)
+            writer = next((g.block for g in reversed(graphs) if g.block.writes == access.tensor), None)
             copy = copy_block(access, layout, writer, context)
             add(copy)
             return add(redirect(block, access.__eq__, copy.name))
         is_copy = block.monoid is None and block.init == block.identity and isinstance(block.value, Access)
-        if is_copy and context.tensors[block.reads[0].tensor].is_raw:
+        if is_copy and context[block.reads[0]].is_raw:
             graph = replace(graph, block=replace(block, monoid=algebra.SUM))  # duplicates mean their sum
         if block.role == "init":
-            tensor = context.tensors[block.target.tensor]
+            tensor = context.tensors[block.writes]
             context.update(tensor.name, format=tensor.format or formats.dense(len(tensor.shape)))
-        elif not any(g.block.target.tensor == block.target.tensor for g in graphs):
+        elif not any(g.block.writes == block.writes for g in graphs):
             choose_layout(block, indices, context)
         graphs.append(graph)
         return None
@@ -109,15 +109,15 @@ def plain_nest(context: Context, graphs: Sequence[IterationGraph]) -> Function:
     )
     function = Function(context, body)
     for graph in reversed(graphs):
-        if graph.block.inside is not None and (site := shared_loop(function, graph.block.target.tensor)):
-            function = compute_at(function, graph.block.target.tensor, site)
+        if graph.block.inside is not None and (site := shared_loop(function, graph.block.writes)):
+            function = compute_at(function, graph.block.writes, site)
     return function
 
 
 def shared_loop(function: Function, tensor: str) -> Site | None:
     """The innermost loop of the readers of `tensor` up to which they and its producer run in step."""
     every = block_sites(function.body)
-    producer = next(site for site in reversed(every) if site.block.target.tensor == tensor)
+    producer = next(site for site in reversed(every) if site.block.writes == tensor)
     reads = [(site, access) for site in every for access in site.block.reads if access.tensor == tensor]
     if not reads or not producer.block.target.is_plain:
         return None

@@ -17,7 +17,7 @@ from sparsec.plan.staging import Stager
 
 def inline(plan: Plan, name: str) -> Plan:
     """Compute the temporary `name` where it is read."""
-    context, writers = plan.context.copy(), [b for b in plan.blocks if b.target.tensor == name]
+    context, writers = plan.context.copy(), [b for b in plan.blocks if b.writes == name]
     if not isinstance(context.tensors[name], Temporary) or any(
         name == fault.flag for fault in context.faults
     ):
@@ -28,14 +28,14 @@ def inline(plan: Plan, name: str) -> Plan:
         raise ScheduleError(f"{name} was given a sparse format, which decides what it stores")
     changes: dict[Block, list[Block]] = {writers[0]: []}
     for block in plan.blocks:
-        if any(access.tensor == name for access in block.reads):
+        if block.reads_of(name):
             changes[block] = _inline_into(block, writers[0], context)
     del context.tensors[name]
     return plan.replacing(changes, context)
 
 
 def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]:
-    name, partial = producer.target.tensor, context.tensors[producer.target.tensor].partial
+    name, partial = producer.writes, context.tensors[producer.writes].partial
     reduced = [index for index in producer.indices if index not in producer.target.plain]
     taken = [index.name for index in block.indices]
 

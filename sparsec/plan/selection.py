@@ -24,7 +24,7 @@ def with_selections(value: Expr, context: Context, fill: Fill) -> Expr:
         return value
     if not isinstance(value, Access):
         return nodes.map_children(value, lambda child: with_selections(child, context, fill))
-    tensor = context.tensors[value.tensor]
+    tensor = context[value]
     slots = tensor.format.slots if tensor.format and tensor.partial else ()
     for number, slot in enumerate(slots):
         gather = value.subscripts[slot.dimension]

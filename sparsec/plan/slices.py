@@ -30,13 +30,13 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
 
     It may also read temporary vectors that can be absent, since whether they can depends on `bind`.
     """
-    tensors = {access: context.tensors[access.tensor] for access in nodes.accesses(block.value)}
+    tensors = {access: context[access] for access in nodes.accesses(block.value)}
     sparse = [
         a for a, t in tensors.items() if t.partial and (len(t.shape) > 1 or not isinstance(t, Temporary))
     ]
     if len(sparse) != 1 or block.monoid is None or block.init is None:
         return None
-    (access,), target, indices = sparse, context.tensors[block.target.tensor], block.own_indices
+    (access,), target, indices = sparse, context.tensors[block.writes], block.own_indices
     matrix, kept = tensors[access], [index for index in indices if index in nodes.free_indices(block.target)]
     fits = (
         operand_behind(matrix) is not None
@@ -51,7 +51,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
         and (target.format is None or target.format.is_dense)
         # Two partial results are combined, and only a sum takes an absent one as its identity.
         and (block.monoid is algebra.SUM or not target.partial)
-        and not any(isinstance(s, Gather) for a in nodes.accesses(*block.expressions) for s in a.subscripts)
+        and not any(isinstance(s, Gather) for a in block.accesses for s in a.subscripts)
         and all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
     )
     return (access, access.plain.index(kept[0])) if fits else None
@@ -66,11 +66,11 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
             "dense vector, with plain subscripts"
         )
     matrix, dimension = found
-    operand = context.inputs[str(operand_behind(context.tensors[matrix.tensor]))]
+    operand = context.inputs[str(operand_behind(context[matrix]))]
     components = _components(operand, dimension, height, context)
     row, column = (nodes.free_indices(matrix)[d] for d in (dimension, 1 - dimension))
     place = context.variable(f"{row}_place", context.extents[row])
-    target = context.tensors[block.target.tensor]
+    target = context.tensors[block.writes]
     context.update(target.name, format=target.format or formats.dense(len(target.shape)))
 
     def read(component: str, *indices: Variable) -> Access:

@@ -46,7 +46,7 @@ class Stager:
         target, value = statement.target, statement.value
         if statement.combiner is not None:
             self._scatter(statement)
-        elif self.context.tensors[target.tensor].partial:
+        elif self.context[target].partial:
             self._sparse_assignment(target, value)
         elif isinstance(top := self._normalised(value), Reduce):
             self._reduce(target, top, self._skip_absent(top))
@@ -69,7 +69,7 @@ class Stager:
         if not isinstance(value, Reduce) or not value.locates:
             return value
         body, conditions = nodes.split_where(value.body)
-        is_nested = any(isinstance(part, Reduce) for part in nodes.walk(body))
+        is_nested = nodes.has_reduction(body)
         if is_nested or (body.dtype.is_inexact and not isinstance(body, Access)):
             # It is compared with its own extremum, so it must not be computed twice with two roundings.
             body = self._store("value", nodes.where(body, *conditions), "helper")
@@ -100,7 +100,7 @@ class Stager:
 
     def _scatter(self, statement: Statement) -> None:
         context, combiner, value = self.context, statement.combiner, statement.value
-        target, tensor = statement.target, self.context.tensors[statement.target.tensor]
+        target, tensor = statement.target, self.context[statement.target]
         assert combiner is not None
         whole = context.whole(target.tensor, target)
         old = None
@@ -169,7 +169,7 @@ class Stager:
             if (node, mask) not in self.extracted:
                 self.extracted[node, mask] = self._extract_reduction(node, mask, inside, role)
             return self.extracted[node, mask]
-        if not isinstance(node, Apply) or not any(isinstance(part, Reduce) for part in nodes.walk(node)):
+        if not isinstance(node, Apply) or not nodes.has_reduction(node):
             return node
         needs: list[Support] = [all_of([needed, need]) for need in self._needs(node)]
         return replace(
@@ -270,7 +270,7 @@ class Stager:
 
 
 def _storage_order(access: Access, context: Context) -> list[Variable]:
-    layout = context.tensors[access.tensor].format
+    layout = context[access].format
     dimensions = layout.dimensions if layout else range(len(access.subscripts))
     return [name for dimension in dimensions for name in nodes.variables_of(access.subscripts[dimension])]
 
@@ -297,10 +297,7 @@ def _mask_for(node: Reduce, needed: Support) -> Support:
     mask = needed.keep(
         lambda atom: (
             set(nodes.free_indices(atom)) <= free
-            and (
-                isinstance(atom, Stored)
-                or (gathers and not any(isinstance(part, Reduce) for part in nodes.walk(atom)))
-            )
+            and (isinstance(atom, Stored) or (gathers and not nodes.has_reduction(atom)))
         )
     )
     return mask if gathers or stored_accesses(mask) else EVERYWHERE

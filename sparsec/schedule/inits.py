@@ -33,7 +33,7 @@ def init_nest(site: Site, depth: int, context: Context, name: str) -> Body:
 
 def latest_depth(site: Site, analysis: Analysis) -> int:
     """The deepest ancestor in front of which the init may stand."""
-    scope = len(analysis.buffers[site.block.target.tensor].scope)
+    scope = analysis.depth(site.block)
     if regions.scatters(site.block.target, analysis.context):
         return scope
     latest = regions.first_reduction(site, scope, analysis.context)
@@ -48,7 +48,7 @@ def earliest_depth(site: Site, analysis: Analysis) -> int:
     block = site.block
     sources = {access.tensor for access in nodes.accesses(block.init)} if block.init else set()
     inside = [depth + 1 for depth, node in enumerate(site.above) if sources & written(node)]
-    return max(len(analysis.buffers[block.target.tensor].scope), *inside, 0)
+    return max(analysis.depth(block), *inside, 0)
 
 
 def misses(site: Site, depth: int, analysis: Analysis) -> bool:
@@ -96,7 +96,7 @@ def place_inits(function: Function) -> Function:
     before: dict[tuple[int, ...], Body] = {}
     instead: dict[tuple[int, ...], Body] = {}
     for site in analysis.sites:
-        block, buffer = site.block, analysis.buffers[site.block.target.tensor]
+        block, buffer = site.block, analysis.target(site.block)
         if block.init is None:
             continue
         instead[site.address] = (replace(block, init=None),)
@@ -135,10 +135,7 @@ def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
         or not is_zero(block.init)
     ):
         return False
-    if (
-        any(len(node.body) > 1 for node in site.above[depth:])
-        or analysis.buffers[block.target.tensor].flags is not None
-    ):
+    if any(len(node.body) > 1 for node in site.above[depth:]) or analysis.target(block).flags is not None:
         return False
     atoms = list(analysis.presence(analysis.context.support(block.value)).atoms())
     sparse_steps = sum(

@@ -88,8 +88,8 @@ class State:
         address, analysis = self.loop(reference).address, self.analysis
         if reference.block:
             return [self.block(reference.block)]
-        inside = (s for s in analysis.sites if s.is_within(address) and s.block.role in ("compute", "helper"))
-        return [site for site in inside if not analysis.is_private(site.block.target.tensor, address)]
+        inside = (s for s in analysis.sites if s.is_within(address) and s.block.computes)
+        return [site for site in inside if not analysis.is_private(site.block.writes, address)]
 
     def check_new(self, site: Site, *names: str) -> None:
         """New loops in place of `site` must not take the name of another loop of the same blocks."""

@@ -41,7 +41,7 @@ def verify(function: Function) -> Analysis:
     _check_dependences(analysis)
     for site in loop_sites(analysis.function.body):
         _check_axis(site, analysis)
-        if site.loop.mode in ("parallel", "vectorize", *GRID_AXES):
+        if site.loop.is_concurrent:
             _check_races(site, analysis)
         if site.loop.mode in GRID_AXES:
             _check_binding(site, analysis)
@@ -61,10 +61,10 @@ def _check_block(site: Site, analysis: Analysis) -> None:
         raise ScheduleError(f"{block.name} would be left without a loop over {unbound[0].name}")
     if sum(loop.mode == "parallel" for loop in loops) > 1:
         raise ScheduleError("parallel loops cannot nest; fuse them instead")
-    if block.init is None or analysis.buffers[block.target.tensor].is_assembled:
+    if block.init is None or analysis.target(block).is_assembled:
         return
     earliest = inits.earliest_depth(site, analysis)
-    scope = len(analysis.buffers[block.target.tensor].scope)
+    scope = analysis.depth(block)
     if earliest > inits.latest_depth(site, analysis) or any(
         inits.misses(site, d, analysis) for d in range(scope, earliest)
     ):
@@ -75,7 +75,7 @@ def _check_block(site: Site, analysis: Analysis) -> None:
 
 def _check_inner_init(site: Site, analysis: Analysis) -> None:
     for inner in (s for s in analysis.sites if s.is_within(site.address) and s.block.role != "init"):
-        scope = len(analysis.buffers[inner.block.target.tensor].scope)
+        scope = analysis.depth(inner.block)
         depth = regions.first_reduction(inner, scope, analysis.context)
         if depth < len(site.above):
             outside = inner.ancestor(depth).loop.axis.name
@@ -88,16 +88,12 @@ def _check_dependences(analysis: Analysis) -> None:
     """Each read comes after every write of the elements that it reads."""
     context = analysis.context
     for reader in analysis.sites:
-        sparse = (
-            a
-            for a in nodes.accesses(*reader.block.expressions)
-            if analysis.path(a) and a is not reader.block.target
-        )
+        sparse = (a for a in reader.block.accesses if analysis.path(a) and a is not reader.block.target)
         subscripting = [source for outer in sparse for source in nodes.accesses(*nodes.children(outer))]
         for access in reader.block.reads:
-            if isinstance(context.tensors[access.tensor], Input):
+            if isinstance(context[access], Input):
                 continue
-            is_state = context.tensors[access.tensor].is_state
+            is_state = context[access].is_state
             buffer = analysis.buffers[access.tensor]
             is_shared = any(
                 not loop.is_sequential
@@ -109,9 +105,7 @@ def _check_dependences(analysis: Analysis) -> None:
                     "loops that read it"
                 )
             for writer in (
-                s
-                for s in analysis.sites
-                if s.block.target.tensor == access.tensor and s.block.role != "clear"
+                s for s in analysis.sites if s.block.writes == access.tensor and s.block.role != "clear"
             ):
                 shared = writer.loops(len(buffer.scope), len(common_address([reader, writer])))
                 shared = [loop for loop in shared if not loop.is_sequential]
@@ -228,7 +222,7 @@ def _check_races(site: Site, analysis: Analysis) -> None:
     repeated = {
         name
         for a in nodes.accesses(*(b.value for b in blocks_in(loop)))
-        if context.tensors[a.tensor].is_raw
+        if context[a].is_raw
         for name in nodes.free_indices(a)
     }
     for block in blocks_in(loop):
@@ -252,12 +246,7 @@ def _check_races(site: Site, analysis: Analysis) -> None:
 def _check_pipeline(name: str, analysis: Analysis) -> None:
     buffer, writer = analysis.buffers[name], analysis.writers[name]
     site = writer.ancestor(len(buffer.scope) - 1) if buffer.scope else None
-    if (
-        site is None
-        or not isinstance(site.node, Loop)
-        or site.loop.mode in ("parallel", "vectorize", *GRID_AXES)
-        or site.loop.is_sequential
-    ):
+    if site is None or not isinstance(site.node, Loop) or site.loop.is_concurrent or site.loop.is_sequential:
         raise ScheduleError(
             f"{name} must be a scan's state, or be computed under a serial loop that is not a scan's"
         )

@@ -2,8 +2,7 @@
 
 from contextlib import contextmanager
 
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, given, settings, strategies as st
 
 
 def for_seeds(check, count, shard=0, shards=1):

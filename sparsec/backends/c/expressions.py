@@ -4,8 +4,7 @@ from enum import IntEnum
 
 from sparsec.backends.c.names import Names
 from sparsec.backends.c.types import c_type, libm_suffix, number
-from sparsec.ir import algebra, dtypes
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.dtypes import BOOL, INT32, INT64, DType
 from sparsec.ir.loops import visit
 

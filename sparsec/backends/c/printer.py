@@ -10,8 +10,7 @@ from sparsec.backends.c.names import comment
 from sparsec.backends.c.statements import Printer
 from sparsec.backends.c.support import Definition, Library, read_definitions
 from sparsec.backends.c.types import c_type, declaration
-from sparsec.ir import algebra, dtypes
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.loops import visit
 
 # A comparison that its types decide, such as bool < 0, is the user's to write.

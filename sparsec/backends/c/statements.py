@@ -7,8 +7,7 @@ from typing import Self
 from sparsec.backends.c.expressions import Binding, Expressions, converted
 from sparsec.backends.c.names import Names, comment
 from sparsec.backends.c.types import c_type, declaration
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.loops import visit
 

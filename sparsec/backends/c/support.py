@@ -11,8 +11,7 @@ from functools import cache, lru_cache
 
 from sparsec import resources
 from sparsec.backends.c.types import c_type, libm_suffix
-from sparsec.ir import dtypes
-from sparsec.ir import loops as ir
+from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.dtypes import DType
 
 _NAME = re.compile(r"\b(?:sc|SC)_\w+")

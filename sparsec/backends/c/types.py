@@ -2,8 +2,7 @@
 
 import math
 
-from sparsec.ir import dtypes
-from sparsec.ir import loops as ir
+from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Number
 
 _SCALARS = {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"} | {

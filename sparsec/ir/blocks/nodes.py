@@ -36,6 +36,11 @@ class Loop:
     otherwise: Body = ()
 
     @property
+    def is_concurrent(self) -> bool:
+        """Whether its iterations run at the same time, in threads or in the lanes of vectors."""
+        return self.mode not in ("", "unroll")
+
+    @property
     def is_sequential(self) -> bool:
         """Whether each iteration depends on the one before, as the steps of a scan do."""
         return self.axis.is_sequential
@@ -89,6 +94,10 @@ class Site:
 
     def loops(self, start: int = 0, stop: int | None = None) -> list[Loop]:
         return [node for node in self.above[start:stop] if isinstance(node, Loop)]
+
+    def loop_sites(self, start: int = 0) -> list[Site]:
+        """Those of the enclosing loops from depth `start` on."""
+        return [self.ancestor(d) for d in range(start, len(self.above)) if isinstance(self.above[d], Loop)]
 
     def bindings(self, depth: int | None = None) -> Bindings:
         return Bindings().bind(*(loop.axis for loop in self.loops(0, depth)))
@@ -146,7 +155,7 @@ def blocks_in(*nodes: Node) -> list[Block]:
 
 
 def written(*nodes: Node) -> set[str]:
-    return {block.target.tensor for block in blocks_in(*nodes)}
+    return {block.writes for block in blocks_in(*nodes)}
 
 
 def read(*nodes: Node) -> set[str]:

@@ -42,9 +42,27 @@ class Block:
     def expressions(self) -> tuple[Expr, ...]:
         return (self.target, self.value) if self.init is None else (self.target, self.value, self.init)
 
+    @property
+    def writes(self) -> str:
+        """The name of the target."""
+        return self.target.tensor
+
     @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        """The target, and then the reads."""
+        return tuple(nodes.accesses(*self.expressions))
+
+    @property
     def reads(self) -> tuple[Access, ...]:
-        return tuple(nodes.accesses(*self.expressions)[1:])
+        return self.accesses[1:]
+
+    def reads_of(self, tensor: str) -> list[Access]:
+        return [access for access in self.reads if access.tensor == tensor]
+
+    @property
+    def computes(self) -> bool:
+        """Whether it gives its target values, and does not just initialise or clear it."""
+        return self.role in ("compute", "helper")
 
     @cached_property
     def indices(self) -> tuple[Variable, ...]:
@@ -113,6 +131,9 @@ class Context:
 
     def copy(self) -> Context:
         return replace(self, tensors=dict(self.tensors), extents=dict(self.extents))
+
+    def __getitem__(self, access: Access) -> Declaration:
+        return self.tensors[access.tensor]
 
     @property
     def sparse(self) -> set[str]:

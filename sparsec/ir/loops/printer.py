@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator
 from textwrap import indent
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.loops import visit
 
 _SYMBOLS = {ir.BOTH: "and", ir.EITHER: "or", ir.QUOTIENT: "//", ir.REMAINDER: "%"}

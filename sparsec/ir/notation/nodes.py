@@ -6,6 +6,7 @@ import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import chain
 
 from sparsec.errors import Span
 from sparsec.ir import algebra, dtypes
@@ -193,8 +194,13 @@ def replaced(node: Expr, old: Expr, new: Expr) -> Expr:
     return new if node == old else map_children(node, lambda child: replaced(child, old, new))
 
 
-def variables_of(subscript: Subscript) -> tuple[Variable, ...]:
-    return subscript.variables if isinstance(subscript, Affine) else free_indices(subscript.index)
+def variables_of(*subscripts: Subscript) -> tuple[Variable, ...]:
+    each = (s.variables if isinstance(s, Affine) else free_indices(s.index) for s in subscripts)
+    return tuple(dict.fromkeys(chain.from_iterable(each)))
+
+
+def has_reduction(node: Expr) -> bool:
+    return any(isinstance(part, Reduce) for part in walk(node))
 
 
 def is_stepped(subscript: Subscript) -> bool:

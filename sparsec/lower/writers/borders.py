@@ -18,7 +18,7 @@ class Border:
 
     def __init__(self, scope: Scope, site: Site, block: Block, index: Variable, parts: ir.Expr) -> None:
         self.site, self.block, self.index, self.parts = site, block, index, parts
-        name, dimension = block.target.tensor, block.target.plain.index(index)
+        name, dimension = block.writes, block.target.plain.index(index)
         self.within = tuple(window for window in scope.memory[name].windows if window.dimension != dimension)
         self.size = scope.let(f"{name}_row_size", scope.size(self.within))
         self.rows = scope.allocate(f"{name}_border_rows", ir.INDEX, parts)  # each part's first, or -1
@@ -50,7 +50,7 @@ class Border:
         )
 
     def add_carries(self, scope: Scope) -> None:
-        memory, part, at = scope.memory[self.block.target.tensor], ir.Var("part"), ir.Var("p")
+        memory, part, at = scope.memory[self.block.writes], ir.Var("part"), ir.Var("p")
         place, window = next(
             (n, window) for n, window in enumerate(memory.windows) if window not in self.within
         )

@@ -8,8 +8,7 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.marks import marked_source
 from sparsec.analysis.outputs import border_index
 from sparsec.analysis.storage import Buffer, Window
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Scratch
@@ -96,7 +95,7 @@ class DenseWriter(Writer):
 
     @contextmanager
     def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Iterator[None]:
-        blocks = (block for block in blocks_in(site.node) if block.target.tensor == self.name)
+        blocks = (block for block in blocks_in(site.node) if block.writes == self.name)
         cut = {
             b.name: Border(scope, site, b, row, parts)
             for b in blocks
@@ -155,9 +154,7 @@ class DenseWriter(Writer):
                 loop is not None and loop.mode == "vectorize" and not loop.axis.variables.isdisjoint(flagged)
             )
         # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
-        is_random = any(
-            isinstance(scope.context.tensors[a.tensor], Scratch) for a in stored_accesses(support)
-        )
+        is_random = any(isinstance(scope.context[a], Scratch) for a in stored_accesses(support))
         return is_random or (loop is not None and loop.mode in ("vectorize", "unroll"))
 
 

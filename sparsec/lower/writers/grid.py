@@ -5,8 +5,7 @@ from math import prod
 from sparsec.analysis.grid import LANES, Grid, is_thread
 from sparsec.analysis.storage import Buffer
 from sparsec.errors import ScheduleError
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.nodes import Address, Site, blocks_in
 from sparsec.ir.blocks.plan import Block

@@ -48,7 +48,7 @@ def pick_copies(scope: Scope, loop: Loop) -> None:
 def initialises_host(scope: Scope, node: Node) -> bool:
     """Whether that is all that `node` does. It is needless, as a host already holds the first copy."""
     hosts = {partials.host for partials in scope.unit.partials.values()}
-    return all(block.role == "init" and block.target.tensor in hosts for block in blocks_in(node))
+    return all(block.role == "init" and block.writes in hosts for block in blocks_in(node))
 
 
 def first_iteration(scope: Scope, loop: Loop) -> ir.Expr:

@@ -67,7 +67,7 @@ def _summed_first(block: Block, draft: Draft) -> Draft | None:
         nodes.free_indices(block.target),
         nodes.free_indices(block.value),
     )
-    is_scatter = not block.target.is_plain and context.tensors[block.target.tensor].partial
+    is_scatter = not block.target.is_plain and context.tensors[block.writes].partial
     if not is_scatter or block.monoid is not algebra.SUM or set(used) <= set(kept):
         return None
     return draft.after(
@@ -92,7 +92,7 @@ def _priced(trial: Draft, before: _Factoring, name: str) -> _Factoring:
     """`trial` has factored one more part out of the block `name`. The earlier ones cost what they did."""
     new = [block for block in trial.plan.blocks if before.draft.plan.block(block.name) is None]
     (rest, *parts), estimator = trial.orderings([name, *(block.name for block in new)])
-    stores = _STORE * sum(estimator.entries(block.target.tensor) for block in new)
+    stores = _STORE * sum(estimator.entries(block.writes) for block in new)
     return _Factoring(trial, before.parts + stores + sum(part.cost for part in parts), rest.cost)
 
 
@@ -110,5 +110,5 @@ def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:
         )
         masks = tuple(a for a in stored if a.access.subscripts and set(nodes.free_indices(a)) <= set(indices))
         value = (inner * Product(conditions=masks)).expression(block.value.dtype)
-        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if context.tensors[a.tensor].partial))
+        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if context[a].partial))
         yield part_of(block, "part", sorted(indices, key=(*leading, *used).index), value, context)

@@ -26,8 +26,8 @@ _CHUNK = 256
 def separate_stages(draft: Draft) -> None:
     """A temporary in global memory can be of any size, and its readers wait for it by coming later."""
     for block in reversed(draft.blocks):
-        if isinstance(draft.tensors[block.target.tensor], Temporary) and block.inside is not None:
-            draft.attempt(compute_root(block.target.tensor))
+        if isinstance(draft.tensors[block.writes], Temporary) and block.inside is not None:
+            draft.attempt(compute_root(block.writes))
 
 
 def bind_blocks(draft: Draft) -> None:
@@ -72,7 +72,7 @@ def _with_rows(nest: Nest) -> Nest:
 def _in_chunks(nest: Nest) -> Nest:
     """A long reduction onto few elements is cut into chunks, each of which updates them once."""
     reducing = [loop for loop in nest.own if not nest.moves_target(loop)]
-    if not reducing or nest.draft.estimator.entries(nest.block.target.tensor) > _FEW_ROWS:
+    if not reducing or nest.draft.estimator.entries(nest.block.writes) > _FEW_ROWS:
         return nest
     loop, *inner = reducing
     if nest.length(loop) >= _FEW_ROWS and nest.kind(loop) == "range":

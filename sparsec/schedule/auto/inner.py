@@ -44,7 +44,7 @@ class Nest:
     @property
     def buffer(self) -> Buffer:
         """Of the block's target."""
-        return self.draft.analysis.buffers[self.block.target.tensor]
+        return self.draft.analysis.target(self.block)
 
     @cached_property
     def own(self) -> list[Loop]:

@@ -26,9 +26,7 @@ def _repackable(draft: Draft) -> tuple[Block, ...]:
 
 
 def _partial_reads(block: Block, draft: Draft) -> set[Access]:
-    return {
-        access for access in nodes.accesses(block.value) if draft.plan.context.tensors[access.tensor].partial
-    }
+    return {access for access in nodes.accesses(block.value) if draft.plan.context[access].partial}
 
 
 def slice_matrices(draft: Draft) -> Draft:

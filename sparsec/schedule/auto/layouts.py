@@ -44,7 +44,7 @@ def _in_rows(draft: Draft, block: Block) -> Draft | None:
     """Where each entry would update a column of a dense result, sum into its transpose and copy that."""
     context = draft.with_formats
     layout, sparse = (
-        context.tensors[block.target.tensor].layout,
+        context.tensors[block.writes].layout,
         sparse_indices(context.support(block.value), context),
     )
     if not block.is_plain_sum or block.sequence or not layout.is_dense:
@@ -109,7 +109,7 @@ def _rows_contiguous(access: Access, block: Block, ordering: Ordering, draft: Dr
 def _looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
     """A dense layout for a sparse vector that each segment of another operand would be merged with."""
     context, estimator, outer = draft.plan.context, draft.plan_estimator(), ordering.indices[:-1]
-    tensor, required = context.tensors[access.tensor], context.support(block.value).required
+    tensor, required = context[access], context.support(block.value).required
     is_vector = (
         isinstance(tensor, Input) and tensor.layout.is_sparse and access.plain == ordering.indices[-1:]
     )
@@ -129,7 +129,7 @@ def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft
 
     Vectors along the reduction would have to be folded for each element.
     """
-    tensor, kept = draft.plan.context.tensors[access.tensor], block.target.plain
+    tensor, kept = draft.plan.context[access], block.target.plain
     if tensor.partial or not (
         tensor.format and access.is_plain and block.monoid is algebra.SUM and len(kept) > 1
     ):

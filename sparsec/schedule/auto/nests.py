@@ -29,7 +29,7 @@ def follow_orders(draft: Draft, orders: Orders) -> None:
                 [site.block] if site.block.inside else []
             )
             if not draft.attempt(in_order(site, order)):
-                draft.attempt(*(compute_root(block.target.tensor) for block in fused), in_order(site, order))
+                draft.attempt(*(compute_root(block.writes) for block in fused), in_order(site, order))
 
 
 def stream_dense_operands(draft: Draft) -> None:
@@ -41,10 +41,10 @@ def stream_dense_operands(draft: Draft) -> None:
             continue
         largest, kept = max(reads, key=lambda access: entries(access.tensor)), block.target.plain
         first, *_, last = (largest.plain[d] for d in draft.tensors[largest.tensor].layout.dimensions)
-        is_small = entries(block.target.tensor) <= min(_CACHED_ELEMENTS, entries(largest.tensor) / 8)
+        is_small = entries(block.writes) <= min(_CACHED_ELEMENTS, entries(largest.tensor) / 8)
         if first and first not in kept and last in kept and (len(kept) == 1 or is_small):
             order = sorted(block.indices, key=lambda index: (index != first, index == kept[-1]))
-            apart = [compute_root(block.target.tensor)] if block.inside else []
+            apart = [compute_root(block.writes)] if block.inside else []
             draft.attempt(*apart, in_order(site, order))
 
 
@@ -71,7 +71,7 @@ def _steady_access(site: Site, depth: int, analysis: Analysis) -> tuple[Access, 
     if not 0 < len(steady) < len(fixed):
         return None
     access, outer = steady[0]
-    tensor = analysis.context.tensors[access.tensor]
+    tensor = analysis.context[access]
     is_huge = analysis.context.is_huge(tensor.shape[tensor.layout.dimensions[-1]])
     return (access, site.ancestor(outer).loop) if access.is_plain and outer >= 0 and not is_huge else None
 
@@ -84,7 +84,7 @@ def _fixed_at(site: Site, path: AccessPath) -> int:
 def fuse_producers(draft: Draft) -> None:
     """Compute each temporary under the innermost loop in which it runs in step with all its readers."""
     for block in reversed(draft.blocks):
-        name, buffer = block.target.tensor, draft.analysis.buffers[block.target.tensor]
+        name, buffer = block.writes, draft.analysis.target(block)
         if not is_movable(buffer.tensor) or (
             buffer.scope and _leave_row_loop(draft, block.name, len(buffer.scope) - 1)
         ):
@@ -109,7 +109,7 @@ def _leave_row_loop(draft: Draft, name: str, depth: int) -> bool:
         depth and isinstance(site.above[depth], Loop) and _is_row_loop(draft, site.ancestor(depth), name)
     )
     return bool(is_in_row) and _attach(
-        draft, site.block.target.tensor, site.above[depth], site.ancestor(depth - 1).loop
+        draft, site.block.writes, site.above[depth], site.ancestor(depth - 1).loop
     )
 
 

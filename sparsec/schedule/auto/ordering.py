@@ -68,7 +68,7 @@ def _priced(
     context, value = estimator.context, block.value
     every, cost, copies = [*order, *(i for i in block.indices if i not in order)], 0.0, {}
     for access in iterated:
-        tensor = context.tensors[access.tensor]
+        tensor = context[access]
         if not _follows(access, tensor.layout, order):
             copies[access] = in_loop_order(access, every, context)
             is_bound = isinstance(tensor, Input) and tensor.traits.prepared
@@ -80,7 +80,7 @@ def _priced(
     steps += points * operations * (_VECTOR if len(every) > len(order) else 1)
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
-    target = context.tensors[block.target.tensor]
+    target = context.tensors[block.writes]
     if target.is_assembled:
         rows = [block.target.plain[dimension] for dimension in target.layout.dimensions]
         if not isinstance(target, Output):  # a temporary takes the order of its loops
@@ -97,7 +97,7 @@ def _loop_steps(
     context, present = estimator.context, estimator.context.support(block.value)
 
     def is_driver(access: Access) -> bool:
-        slots = copies.get(access, context.tensors[access.tensor].layout).slots
+        slots = copies.get(access, context[access].layout).slots
         return any(
             not slot.level.is_dense and bound[-1] in nodes.variables_of(access.subscripts[slot.dimension])
             for slot in slots

@@ -49,15 +49,15 @@ def _large_products(draft: Draft) -> list[str]:
     """The temporaries that are far larger than what they are made from, so had better not be formed."""
     plan, estimator, tensors = draft.plan, draft.plan_estimator(), draft.plan.context.tensors
     return [
-        block.target.tensor
+        block.writes
         for block in reversed(plan.blocks)
         if block.role == "compute"
         and block.monoid in (None, algebra.SUM)
-        and isinstance(tensors[block.target.tensor], Temporary)
+        and isinstance(tensors[block.writes], Temporary)
         # A dense one stores zeros where its value is absent, and those still meet a NaN.
-        and (tensors[block.target.tensor].partial or plan.context.support(block.value).always)
-        and not _meets_itself(block.target.tensor, plan)
-        and estimator.entries(block.target.tensor)
+        and (tensors[block.writes].partial or plan.context.support(block.value).always)
+        and not _meets_itself(block.writes, plan)
+        and estimator.entries(block.writes)
         >= max(_LARGE, _WORTH_INLINING * max((estimator.entries(a.tensor) for a in block.reads), default=0))
     ][:_MOST_INLINED]
 
@@ -76,7 +76,7 @@ def _meets_itself(name: str, plan: Plan) -> bool:
 
 def _without(name: str, draft: Draft) -> Iterator[Draft]:
     """The plans in which the readers of `name` compute it, under their masks or among their factors."""
-    readers = [block.name for block in draft.plan.blocks if any(a.tensor == name for a in block.reads)]
+    readers = [block.name for block in draft.plan.blocks if block.reads_of(name)]
     for first in ([], [distribute(readers[0])]) if readers else ():
         if inlined := draft.after(*first, compute_inline(name)):
             yield inlined

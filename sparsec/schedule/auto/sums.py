@@ -80,7 +80,7 @@ def _share_folds(nest: Nest, partials: str) -> None:
     draft, block, loops = nest.draft, nest.block, nest.site.loops()
     if len(loops) < 2 or (entries := loops[-2]).mode or nest.kind(entries) != "segment":
         return
-    is_whole = block.monoid is algebra.SUM and written(entries) == {partials, block.target.tensor}
+    is_whole = block.monoid is algebra.SUM and written(entries) == {partials, block.writes}
     if is_whole and nest.is_spatial(entries) and nest.buffer.tensor.pattern:
         in_chunks, chunks, within = nest.split(entries, _CHUNK)
         steps = [in_chunks, compute_at(partials, chunks)]

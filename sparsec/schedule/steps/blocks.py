@@ -4,8 +4,7 @@ from typing import Annotated
 
 from sparsec import limits
 from sparsec.ir.blocks.plan import Plan
-from sparsec.plan import conversions, rewrites, slices
-from sparsec.plan import precompute as precomputing
+from sparsec.plan import conversions, precompute as precomputing, rewrites, slices
 from sparsec.schedule.arguments import AssignmentArg, FormatArg, Integer, ReadArg, TensorArg
 from sparsec.schedule.references import check_tensor
 from sparsec.schedule.step import step

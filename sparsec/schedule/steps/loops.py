@@ -8,7 +8,6 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.axes import Axis, Entries, Fused, Index, Part, Split
 from sparsec.ir.blocks.nodes import GRID_AXES, Loop, Mode, Site, blocks_in
-from sparsec.ir.notation import nodes
 from sparsec.plan.nests import declare_bound, split_axis
 from sparsec.schedule.arguments import Integer, LoopArg, LoopName, NewLoopArg, TensorArg, Word
 from sparsec.schedule.references import check_tensor
@@ -26,7 +25,7 @@ def _over_entries(state: State, site: Site) -> Entries | None:
             return None
     elif isinstance(axis, Part) and site.bindings().separate(Affine.of(axis.split.inner))[0].terms:
         return None
-    every = (access for block in blocks_in(site.node) for access in nodes.accesses(*block.expressions))
+    every = (access for block in blocks_in(site.node) for access in block.accesses)
     drivers = [a for a in every if (path := state.analysis.path(a)) and path.extends(traversal.path)]
     access = min(drivers, key=lambda a: a.tensor != traversal.path.owner)
     return Entries(axis.variable, (axis,), access, len(traversal.path.steps) - 1)

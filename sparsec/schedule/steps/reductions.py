@@ -23,7 +23,7 @@ from sparsec.schedule.step import step
 
 
 def _scope(state: State, site: Site) -> int:
-    return len(state.analysis.buffers[site.block.target.tensor].scope)
+    return state.analysis.depth(site.block)
 
 
 def _reducing(state: State, loop: LoopName) -> list[Site]:
@@ -96,7 +96,7 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
     def inserted(items: tuple[nodes.Subscript, ...], item: Affine) -> tuple[nodes.Subscript, ...]:
         return (*items[:position], item, *items[position:])
 
-    tensor, part = context.tensors[target.tensor], Affine.of(factored.variable)
+    tensor, part = context[target], Affine.of(factored.variable)
     own = context.tensors.get(block.name)
     whole = own.of if isinstance(own, Partial) else block.name
     name = numbered(f"{whole}_rf", [*context.tensors, *(b.name for b in blocks_in(*state.body))])
@@ -118,7 +118,7 @@ def _rfactor(state: State, site: Site, factored: axes.Axis, position: int | None
 
 def _in_storage_order(loops: list[Loop], source: Access, context: Context) -> list[Loop]:
     """Loops that read a sparse temporary have to follow its levels."""
-    layout = context.tensors[source.tensor].layout
+    layout = context[source].layout
     if not layout.is_sparse:
         return loops
     order = [
@@ -137,14 +137,8 @@ def cache_write(state: State, tensor: BlockArg, loop: LoopArg) -> State:
     """
     under, context = state.loop(loop), state.context.copy()
     check_tensor(tensor, context)
-    writers = [
-        s
-        for s in state.analysis.sites
-        if s.is_within(under.address) and s.block.role in ("compute", "helper")
-    ]
-    found = [s for s in writers if s.block.name == tensor] or [
-        s for s in writers if s.block.target.tensor == tensor
-    ]
+    writers = [s for s in state.analysis.sites if s.is_within(under.address) and s.block.computes]
+    found = [s for s in writers if s.block.name == tensor] or [s for s in writers if s.block.writes == tensor]
     if not found:
         raise ScheduleError(f"nothing under the loop {loop} writes {tensor}")
     site, depth = found[0], len(under.address)
@@ -153,9 +147,9 @@ def cache_write(state: State, tensor: BlockArg, loop: LoopArg) -> State:
         raise ScheduleError(f"{tensor} is local to a loop inside {loop} already, or {loop} is part of a tile")
     taken = [*context.tensors, *(b.name for b in blocks_in(*state.body))]
     name = numbered(f"{tensor}_local", taken)
-    local = Temporary(name, block.target.dtype, context.tensors[block.target.tensor].shape)
+    local = Temporary(name, block.target.dtype, context.tensors[block.writes].shape)
     staged = _redirected(site, local, block.target.subscripts, context)
-    if not state.analysis.buffers[block.target.tensor].is_assembled and context.tensors[name].is_assembled:
+    if not state.analysis.target(block).is_assembled and context.tensors[name].is_assembled:
         context.update(name, format=formats.dense(len(block.target.subscripts)))
 
     bindings = site.bindings(depth)
@@ -194,7 +188,7 @@ def decompose_reduction(state: State, loop: LoopArg) -> State:
     for name in names:
         site, context = state.block(name), state.context.copy()
         depth, analysis = site.depth_of(axis), state.analysis
-        buffer = analysis.buffers[site.block.target.tensor]
+        buffer = analysis.target(site.block)
         if buffer.is_assembled or isinstance(buffer.tensor, Scratch):
             raise ScheduleError(f"{name} is assembled entry by entry, so it has no init to lift")
         if depth > inits.latest_depth(site, analysis):

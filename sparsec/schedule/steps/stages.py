@@ -8,8 +8,7 @@ from typing import Annotated
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
 from sparsec.ir.affine import Affine, Variable, numbered
-from sparsec.ir.blocks import axes
-from sparsec.ir.blocks import nodes as tree
+from sparsec.ir.blocks import axes, nodes as tree
 from sparsec.ir.blocks.axes import Axis, Index
 from sparsec.ir.blocks.nodes import Body, Loop, block_sites, blocks_in, loop_sites, map_blocks, nest
 from sparsec.ir.blocks.plan import Block
@@ -35,10 +34,10 @@ def _temporary(state: State, name: str) -> str:
 
 def _remembering(before: State, after: State) -> State:
     """Let each loop that a block now shares answer to the name that it had in that block."""
-    old = {block.name: nodes.accesses(*block.expressions) for block in blocks_in(*before.body)}
+    old = {block.name: block.accesses for block in blocks_in(*before.body)}
     aliases = dict(after.aliases)
     for block in blocks_in(*after.body):
-        for was, now in zip(old.get(block.name, ()), nodes.accesses(*block.expressions), strict=False):
+        for was, now in zip(old.get(block.name, ()), block.accesses, strict=False):
             pairs = zip(was.plain, now.plain, strict=True) if was.tensor == now.tensor else ()
             aliases |= {(block.name, a.name): b for a, b in pairs if a and b and a.name != b.name}
     return replace(after, aliases=aliases)
@@ -115,7 +114,7 @@ def compute_with(state: State, first: LoopArg, second: LoopArg) -> State:
 def _check_in_step(first: tree.Node, second: tree.Node, shared: list[Axis]) -> None:
     """The second nest may read only what the first finishes within the same iteration."""
     for writer, reader in product(blocks_in(first), blocks_in(second)):
-        for access in (access for access in reader.reads if access.tensor == writer.target.tensor):
+        for access in (access for access in reader.reads if access.tensor == writer.writes):
             if not all(axis.is_determined(writer.target.shared_with(access)) for axis in shared):
                 raise ScheduleError(
                     f"{reader.name} would read {show(access)} before {writer.name} has finished it"
@@ -234,7 +233,7 @@ def needs_all_slices(state: State, name: str) -> str | None:
     tensor, every = state.context.tensors[name], block_sites(state.body)
     if isinstance(tensor, Output):
         return f"all slices of {name} are returned"
-    update = next(s for s in reversed(every) if s.block.target.tensor == name)
+    update = next(s for s in reversed(every) if s.block.writes == name)
     dimension = next(d for d, s in enumerate(update.block.target.subscripts) if is_stepped(s))
     for site in every:
         for subscript in (
