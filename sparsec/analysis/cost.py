@@ -31,12 +31,8 @@ class Estimator:
         self.operands = {operand.tensor: operand for operand in variant.operands}
         self.writers = {block.writes: block for block in blocks if block.role != "init"}
         inputs = [context.tensors[name] for name in self.operands]
-        self._long = {
-            name
-            for t in inputs
-            for extent in (t.shape if t.partial else t.shape[:1])
-            for name in extent.symbols
-        }
+        long = (extent for t in inputs for extent in (t.shape if t.partial else t.shape[:1]))
+        self._long = {name for extent in long for name in extent.symbols}
         self._entries: dict[str, float] = {}
 
     def within(self, context: Context) -> "Estimator":
@@ -47,9 +43,8 @@ class Estimator:
 
     def size(self, extent: Affine) -> float:
         def guess(name: Term) -> int:
-            return self.sizes.get(
-                str(name), _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT
-            )
+            usual = _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT
+            return self.sizes.get(str(name), usual)
 
         return max(1.0, extent.constant + sum(scale * guess(name) for name, scale in extent.terms))
 
@@ -75,18 +70,11 @@ class Estimator:
     def fraction(self, access: Access, bound: Collection[Variable]) -> float:
         """The share of the values of `bound` beneath which `access` has an entry."""
         tensor, operand = self.context[access], self.operands.get(access.tensor)
-        fixed = [
-            d for d, s in enumerate(access.subscripts) if all(name in bound for name in nodes.variables_of(s))
-        ]
+        fixed = [d for d, s in enumerate(access.subscripts) if set(nodes.variables_of(s)) <= set(bound)]
         # Where several dimensions are fixed and others are not, entries tend to share them.
         count = self.entries(access.tensor) * (_CLUSTERING if 1 < len(fixed) < len(tensor.shape) else 1)
-        if (
-            operand
-            and operand.counts
-            and fixed
-            and not operand.format.is_blocked
-            and set(operand.format.dimensions[: len(fixed)]) == set(fixed)
-        ):
+        is_counted = operand and operand.counts and fixed and not operand.format.is_blocked
+        if operand and is_counted and set(operand.format.dimensions[: len(fixed)]) == set(fixed):
             count = min(count, max(1, operand.counts[len(fixed) - 1]))
         return min(1.0, count / math.prod(self.size(tensor.shape[d]) for d in fixed))
 
@@ -98,14 +86,13 @@ class Estimator:
         return pattern.owner if pattern else part.access.tensor, part.access.subscripts
 
     def density(self, formula: Support, bound: Collection[Variable]) -> float:
-        parts = [
-            self.density(part, bound)
-            if isinstance(part, Formula)
-            else self.fraction(part.access, bound)
-            if isinstance(part, Stored)
-            else 1.0
-            for part in {self._pattern(part): part for part in formula.parts}.values()
-        ]
+
+        def of(part: Expr | Support) -> float:
+            if isinstance(part, Formula):
+                return self.density(part, bound)
+            return self.fraction(part.access, bound) if isinstance(part, Stored) else 1.0
+
+        parts = list(map(of, {self._pattern(part): part for part in formula.parts}.values()))
         return min(1.0, sum(parts)) if formula.is_union else math.prod(parts)
 
     def points(self, value: Expr, indices: Collection[Variable]) -> float:

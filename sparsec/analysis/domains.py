@@ -5,7 +5,7 @@ The schedule's checks and the lowering both ask here, so they cannot disagree.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -137,9 +137,11 @@ class Analysis:
         def atom(test: Expr) -> Expr | Presence:
             if not isinstance(test, Stored):
                 return test
-            return all_of(
-                [self._pattern(test.access), *[test] * (self.buffers[test.access.tensor].flags is not None)]
+            pattern, has_flags = (
+                self._pattern(test.access),
+                self.buffers[test.access.tensor].flags is not None,
             )
+            return all_of([pattern, test] if has_flags else [pattern])
 
         return formula.map(atom)
 
@@ -172,11 +174,9 @@ class Analysis:
                 return ANYWHERE
             producer = self.writers[test.access.tensor].block
             same = producer.target == test.access and self.is_private(test.access.tensor, address)
-            return (
-                all_of([self.home(producer), self._foreseen(producer, address, changing)])
-                if same
-                else ANYWHERE
-            )
+            if not same:
+                return ANYWHERE
+            return all_of([self.home(producer), self._foreseen(producer, address, changing)])
 
         return self.context.support(block.value).map(atom)
 
@@ -202,22 +202,17 @@ class Analysis:
             return Whenever(known.trimmed()) if known.trimmed().steps else all_of([])
         if before.knows(*nodes.free_indices(atom)):
             return Whenever(atom)
-        for left, right in (
-            (nodes.children(atom), nodes.children(atom)[::-1]) if nodes.is_call(atom, *_BOUNDS) else ()
-        ):
+        sides = nodes.children(atom)
+        for left, right in (sides, sides[::-1]) if nodes.is_call(atom, *_BOUNDS) else ():
             assert isinstance(atom, Apply)
             is_upper = (left is atom.arguments[0]) == (atom.operator in (algebra.LESS, algebra.LESS_EQUAL))
             is_equal = atom.operator is algebra.EQUAL
-            if (
-                left == Coordinate(Affine.of(axis.variable))
-                and before.knows(*nodes.free_indices(right))
-                and (is_upper or is_equal)
-            ):
+            is_ours = left == Coordinate(Affine.of(axis.variable))
+            if is_ours and before.knows(*nodes.free_indices(right)) and (is_upper or is_equal):
                 limit = nodes.apply(algebra.MINIMUM, right, Coordinate(self.context.extents[axis.variable]))
                 inclusive = atom.operator not in (algebra.LESS, algebra.GREATER)
-                return Below(
-                    nodes.apply(algebra.ADD, limit, nodes.literal(1, INT64)) if inclusive else limit, is_equal
-                )
+                beyond = nodes.apply(algebra.ADD, limit, nodes.literal(1, INT64))
+                return Below(beyond if inclusive else limit, is_equal)
         return all_of([])
 
     def traversal(self, path: AccessPath, axis: Axis, before: Bindings) -> Traversal | None:
@@ -234,12 +229,10 @@ class Analysis:
         rest = free - Affine.of(axis.variable) * stride
         if stride <= 0 or not all(variable in self.context.extents for variable in rest.variables):
             return None
-        return Traversal(
-            path.prefix(length), stride, offset, *rest.span(self.context.extents), 1 if half else step.block
-        )
+        low, high = rest.span(self.context.extents)
+        return Traversal(path.prefix(length), stride, offset, low, high, 1 if half else step.block)
 
     def skips(self, site: Site, block: Block) -> bool:
         """Whether the loop at `site` passes over elements that the target of `block` has room for."""
-        return replace(self.domain(site), limits=()) != self.domain(site, self.home(block)) or bool(
-            self.domain(site).limits
-        )
+        domain = self.domain(site)
+        return bool(domain.limits) or domain != self.domain(site, self.home(block))

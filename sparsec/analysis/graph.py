@@ -65,9 +65,7 @@ def _sorted(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> list[Vertex] |
 
 
 def _halves(indices: Iterable[Variable], blocking: dict[Variable, int]) -> list[Vertex]:
-    return [
-        Vertex(index, part) for index in indices for part in (("//", "%") if index in blocking else ("",))
-    ]
+    return [Vertex(i, part) for i in indices for part in (("//", "%") if i in blocking else ("",))]
 
 
 def _level_vertices(access: Access, slot: Slot, blocking: dict[Variable, int]) -> list[Vertex]:
@@ -102,9 +100,8 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
         preferred += above
         if access in iterated and layouts[access].is_sparse:
             edges[access] = tuple(own)
-    return IterationGraph(
-        block, tuple(dict.fromkeys(preferred + _halves(block.indices, blocking))), edges, blocking
-    )
+    vertices = tuple(dict.fromkeys(preferred + _halves(block.indices, blocking)))
+    return IterationGraph(block, vertices, edges, blocking)
 
 
 def sparse_indices(present: Support, context: Context) -> set[Variable]:

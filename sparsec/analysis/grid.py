@@ -10,7 +10,18 @@ from math import prod
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
 from sparsec.errors import ScheduleError
-from sparsec.ir.blocks.nodes import GRID_AXES, Address, GridAxis, Loop, Site, blocks_in, read, sites, written
+from sparsec.ir.blocks.nodes import (
+    GRID_AXES,
+    Address,
+    GridAxis,
+    Loop,
+    Site,
+    blocks_in,
+    loop_sites,
+    read,
+    sites,
+    written,
+)
 from sparsec.ir.blocks.tensors import Shared
 
 WARP = 32
@@ -39,9 +50,8 @@ class Grid:
 
     def taken(self, address: Address, start: int = 0) -> list[str]:
         """The axes of the loops from depth `start` down to the node at `address`, and its own."""
-        return [
-            self.bound[address[:n]] for n in range(start + 1, len(address) + 1) if address[:n] in self.bound
-        ]
+        enclosing = (address[:n] for n in range(start + 1, len(address) + 1))
+        return [self.bound[outer] for outer in enclosing if outer in self.bound]
 
     def free(self, address: Address) -> list[str]:
         """The axes along which all threads run the body of the node at `address` together."""
@@ -98,11 +108,8 @@ class Grid:
             tensor, scope = block.writes, self.analysis.depth(block)
             outer = site.loops(max(scope, len(self.top.above)))
             repeats = any(not regions.is_spatial(o.axis, block.target, context) for o in outer)
-            is_own = (
-                is_steady
-                and set(loop.axis.roots) <= set(block.target.plain)
-                and not self.analysis.path(block.target)
-            )
+            is_by_element = set(loop.axis.roots) <= set(block.target.plain)
+            is_own = is_steady and is_by_element and not self.analysis.path(block.target)
             if repeats and not is_own and scope < len(site.address) and tensor not in self.lanes:
                 return self._needs_barrier(site.address[:-1], {tensor})
         return False
@@ -111,9 +118,7 @@ class Grid:
         free = self.free(address)
         below = {axis for at, axis in self.bound.items() if at[: len(address)] == address and at != address}
         threads, outside = [a for a in free if is_thread(a)], [a for a in self.taken(address) if is_thread(a)]
-        spans_blocks = any(
-            not is_thread(axis) for axis in (free if any(map(self.is_global, tensors)) else below)
-        )
+        spans_blocks = not all(map(is_thread, free if any(map(self.is_global, tensors)) else below))
         is_warp = threads == [LANES] and WARP % self.sizes[LANES] == 0
         if spans_blocks or (threads and outside and not is_warp):
             raise ScheduleError(
@@ -126,26 +131,19 @@ class Grid:
 
 def grid_of(top: Site, analysis: Analysis) -> Grid:
     context = analysis.context
-    marked = [
-        s
-        for s in sites(analysis.function.body)
-        if s.is_within(top.address) and isinstance(s.node, Loop) and s.loop.mode in GRID_AXES
-    ]
+    inside = (site for site in loop_sites(analysis.function.body) if site.is_within(top.address))
+    marked = [site for site in inside if site.loop.mode in GRID_AXES]
     # The loops of a shared copy take whichever threads the others have, and go without the rest.
     copies = [s for s in marked if all(isinstance(context.tensors[name], Shared) for name in written(s.node))]
     own = {site.address: site.loop.mode for site in marked if site not in copies}
-    extents: dict[str, int | None] = {
-        site.loop.mode: context.extents[site.loop.axis.variable].value
-        for site in marked
-        if site.address in own
-    }
+    loops = (site.loop for site in marked if site.address in own)
+    extents: dict[str, int | None] = {loop.mode: context.extents[loop.axis.variable].value for loop in loops}
     grid = Grid(top, analysis, dict(own), _block_shape(extents), {})
     for site in copies:
         if site.loop.mode in grid.free(site.address):
             grid.bound[site.address] = site.loop.mode
-    grid = replace(
-        grid, lanes={name: d for name in written(top.node) if (d := _lane_dimension(name, grid)) is not None}
-    )
+    lanes = {name: d for name in written(top.node) if (d := _lane_dimension(name, grid)) is not None}
+    grid = replace(grid, lanes=lanes)
     for site in [site for site in marked if grid.folded(site)]:
         del grid.bound[site.address]
     _check(grid)
@@ -167,38 +165,21 @@ def _lane_dimension(tensor: str, grid: Grid) -> int | None:
     analysis, width = grid.analysis, grid.sizes.get(LANES, 0)
     readers = [s for s in analysis.sites if s.block.reads_of(tensor)]
     buffer = analysis.buffers[tensor]
-    if (
-        grid.is_global(tensor)
-        or len(readers) != 1
-        or not readers[0].block.reassociates
-        or not width
-        or WARP % width
-    ):
+    is_folded = len(readers) == 1 and readers[0].block.reassociates
+    if grid.is_global(tensor) or not is_folded or not width or WARP % width:
         return None
     fold, source = readers[0].above[-1], readers[0].block.reads[0]
-    if (
-        not isinstance(fold, Loop)
-        or len(fold.body) > 1
-        or fold.axis.variable not in source.plain
-        or source.tensor != tensor
-    ):
+    is_alone = isinstance(fold, Loop) and len(fold.body) == 1 and source.tensor == tensor
+    if not isinstance(fold, Loop) or not is_alone or fold.axis.variable not in source.plain:
         return None
     dimension = source.plain.index(fold.axis.variable)
 
     def is_by_lane(writer: Site) -> bool:
-        addresses = [
-            writer.address[:n]
-            for n in range(len(buffer.scope) + 1, len(writer.address))
-            if writer.address[:n] in grid.bound
-        ]
-        loops = [writer.ancestor(len(address) - 1).loop for address in addresses]
-        return [(loop.mode, loop.axis.variable) for loop in loops] == [
-            (LANES, writer.block.target.plain[dimension])
-        ]
+        loops = (site.loop for site in writer.loop_sites(len(buffer.scope)) if site.address in grid.bound)
+        wanted = (LANES, writer.block.target.plain[dimension])
+        return [(loop.mode, loop.axis.variable) for loop in loops] == [wanted]
 
-    is_whole = any(
-        w.dimension == dimension and w.size.value == width and not w.counter for w in buffer.windows
-    )
+    is_whole = any((w.dimension, w.size.value, w.counter) == (dimension, width, None) for w in buffer.windows)
     writers = [s for s in analysis.sites if s.block.writes == tensor]
     is_together = LANES not in grid.taken(readers[0].address[:-2])
     return dimension if is_whole and is_together and all(map(is_by_lane, writers)) else None

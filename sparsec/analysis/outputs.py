@@ -10,12 +10,11 @@ from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.formats import Format
-from sparsec.ir.notation import nodes
 
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
-    """Depths count the nodes above the writer.
+    """Depths count the nodes above the block that writes the tensor.
 
     The node at `row_depth` produces one row, that is, everything under one position of the last
     level but one. The node at `element_depth` produces one entry.
@@ -41,17 +40,12 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     if not buffer.is_assembled or buffer.layout is None:
         return Strategy("pattern" if buffer.layout else "dense")
     site, slots, start = analysis.writers[tensor], buffer.layout.slots, len(buffer.scope)
-    parallel = [
-        d
-        for d, node in enumerate(site.above)
-        if d >= start and isinstance(node, Loop) and node.mode == "parallel"
-    ]
+    parallel = [len(outer.above) for outer in site.loop_sites(start) if outer.loop.mode == "parallel"]
     if buffer.layout.is_blocked or any(site.loops(start, depth) for depth in parallel):
         return Strategy("collect")
     # The coordinates of a raw operand come in no order, so they are no better than ones that are gathered.
     raw = (analysis.path(access) for access in site.block.reads if analysis.context[access].is_raw)
-    sparse = (step.subscript for path in raw if path for step in path.steps if not step.level.is_dense)
-    unordered = {index for subscript in sparse for index in nodes.variables_of(subscript)}
+    unordered = {index for path in raw if path for index in path.sparse_variables}
     indices = [site.block.target.plain[slot.dimension] for slot in slots]
     indices = [None if index in unordered else index for index in indices]
     depths = _in_order(site, start, indices, buffer.bindings)
@@ -83,9 +77,8 @@ def _in_order(site: Site, depth: int, indices: Sequence[Variable | None], bindin
             node = site.above[depth]
             if isinstance(node, Loop):
                 names, digits = _digits(node.axis)
-                if names != list(indices[number : number + len(names)]) or (
-                    last is not None and digits <= last
-                ):
+                is_next = names == list(indices[number : number + len(names)])
+                if not is_next or (last is not None and digits <= last):
                     return depths
                 bindings, last = bindings.bind(node.axis), digits
             depth += 1
@@ -109,18 +102,10 @@ def _digits(axis: Axis) -> tuple[list[Variable | None], tuple[bool, ...]]:
 def border_index(site: Site, block: Block, analysis: Analysis) -> Variable | None:
     """The row index, if the loop shares out chunks of fused entries, which meet only in the rows they cut."""
     axis, bindings = site.loop.axis, site.bindings()
-    while (
-        isinstance(axis, Part)
-        and axis.is_outer
-        and axis.split.inner not in (*bindings.known, *bindings.splits)
-    ):
+    begun = {*bindings.known, *bindings.splits}
+    while isinstance(axis, Part) and axis.is_outer and axis.split.inner not in begun:
         axis = axis.split.parent
-    if (
-        site.loop.mode != "parallel"
-        or not isinstance(axis, Entries)
-        or len(axis.axes) < 2
-        or not block.monoid
-    ):
+    if site.loop.mode != "parallel" or not block.monoid or not isinstance(axis, Entries) or not axis.axes[1:]:
         return None
     row, buffer = axis.axes[0].variable, analysis.target(block)
     is_by_row = row in block.target.plain and block.target.is_plain

@@ -31,9 +31,8 @@ def find_partials(analysis: Analysis) -> dict[str, Partials]:
         uses = [(s, a) for s in analysis.sites for a in (s.block.target, *s.block.reads) if a.tensor == name]
         loops = [_picking(site, access, buffer) for site, access in uses]
         # Threads that divide a share further fix up its borders from outside the loop that picks it.
-        parallel = (
-            loop for loop in analysis.writers[name].loops(len(buffer.scope)) if loop.mode == "parallel"
-        )
+        around = analysis.writers[name].loops(len(buffer.scope))
+        parallel = (loop for loop in around if loop.mode == "parallel")
         if all(loops) and all(loop in loops for loop in parallel):
             readers = [site for site, access in uses if access is not site.block.target]
             is_hosted = len(readers) == 1 and _only_combines(readers[0], buffer, analysis)
@@ -46,12 +45,7 @@ def _is_plain(buffer: Buffer) -> bool:
     """Whether it is one dense array, which starts anew whenever its scope is entered."""
     tensor = buffer.tensor
     is_special = tensor.is_state or tensor.double_buffered or isinstance(tensor, Scratch)
-    return (
-        not isinstance(tensor, Input)
-        and buffer.layout is None
-        and not buffer.has_flag_array
-        and not is_special
-    )
+    return not (isinstance(tensor, Input) or buffer.layout or buffer.has_flag_array or is_special)
 
 
 def _is_by_thread(buffer: Buffer) -> bool:
@@ -83,13 +77,8 @@ def _only_combines(reader: Site, buffer: Buffer, analysis: Analysis) -> bool:
         blocks = (site.block for site in analysis.sites)
         return [b.value for b in blocks if b.role == "init" and b.writes == held.tensor.name]
 
-    return (
-        _is_plain(target)
-        and not _is_by_thread(target)
-        and target.mark == buffer.mark
-        and target.scope == buffer.scope
-        and layout(block.target, target) == layout(source, buffer)[1:]
-        and inits(target) == inits(buffer) == [block.identity]
-        and loop is not None
-        and blocks_in(loop) == [block]
-    )
+    is_alike = (target.mark, target.scope) == (buffer.mark, buffer.scope)
+    is_alike = is_alike and layout(block.target, target) == layout(source, buffer)[1:]
+    is_alone = loop is not None and blocks_in(loop) == [block]
+    can_host = _is_plain(target) and not _is_by_thread(target)
+    return can_host and is_alike and is_alone and inits(target) == inits(buffer) == [block.identity]

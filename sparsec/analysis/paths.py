@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
@@ -44,10 +45,8 @@ class AccessPath:
     @staticmethod
     def through(owner: str, layout: Format, access: Access, runs: Sequence[bool]) -> AccessPath:
         """Through the first levels of `layout`, for each of which `runs` tells whether it repeats."""
-        steps = (
-            PathStep(access.subscripts[slot.dimension], slot.level, slot.part, slot.block, repeats)
-            for slot, repeats in zip(layout.slots, runs, strict=False)
-        )
+        slots = zip(layout.slots, runs, strict=False)
+        steps = (PathStep(access.subscripts[s.dimension], s.level, s.part, s.block, run) for s, run in slots)
         return AccessPath(owner, tuple(steps))
 
     @property
@@ -72,9 +71,7 @@ class AccessPath:
 
     def known(self, bindings: Bindings) -> AccessPath:
         """The longest prefix whose coordinates are known."""
-        return self.prefix(
-            next((n for n, step in enumerate(self.steps) if not step.is_known(bindings)), len(self.steps))
-        )
+        return AccessPath(self.owner, tuple(takewhile(lambda step: step.is_known(bindings), self.steps)))
 
     def extends(self, other: AccessPath) -> bool:
         return self.prefix(len(other.steps)) == other

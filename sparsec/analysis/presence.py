@@ -21,19 +21,16 @@ from sparsec.ir.notation.support import EVERYWHERE, Formula, Support, all_of, st
 def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
     context, blocks = function.context, blocks_in(*function.body)
     writers = {block.writes: block for block in blocks if block.computes}
-    candidates = [
-        name for name in writers if context.tensors[name].partial and not buffers[name].is_assembled
-    ]
+    candidates = [name for name in writers if context.tensors[name].partial]
+    candidates = [name for name in candidates if not buffers[name].is_assembled]
     residues: dict[str, Support] = {}
     for name in candidates:
         residues[name] = _residue(writers[name], buffers, residues, context)
     flagged: set[str] = set()
     for block in reversed(blocks):
         exact = block.writes in flagged or buffers[block.writes].is_assembled
-        certain, exposed = (
-            _certain(context.support(block.value), writers, residues),
-            _exposed(block.value, context),
-        )
+        certain = _certain(context.support(block.value), residues)
+        exposed = _exposed(block.value, context)
         if exact or _minds_zeros(block, writers):
             exposed += stored_accesses(context.support(block.value))
         shown = [(access, certain) for access in exposed]
@@ -69,18 +66,10 @@ def _residue(
             return False
         free = set(nodes.free_indices(atom)) - kept
         others = (a for a in present.atoms() if a != atom)
-        below = {
-            name
-            for step in path.trimmed().steps[len(own.steps) :]
-            for name in nodes.variables_of(step.subscript)
-        }
-        return (
-            (path.extends(own) or own.extends(path))
-            and residues.get(atom.access.tensor, EVERYWHERE).always
-            and atom.access.is_plain
-            and not below & kept
-            and not free & set(nodes.free_indices(*others))
-        )
+        below = set(nodes.variables_of(*(step.subscript for step in path.trimmed().steps[len(own.steps) :])))
+        is_along = (path.extends(own) or own.extends(path)) and atom.access.is_plain
+        is_independent = not below & kept and not free & set(nodes.free_indices(*others))
+        return is_along and is_independent and residues.get(atom.access.tensor, EVERYWHERE).always
 
     return all_of(part for part in present.parts if not follows_from_pattern(part))
 
@@ -97,28 +86,21 @@ def _at(access: Access, writers: dict[str, Block], residues: dict[str, Support])
     return residue.map(lambda atom: nodes.substitute(atom, mapping))
 
 
-def _certain(
-    present: Support, writers: dict[str, Block], residues: dict[str, Support]
-) -> set[Expr | Support]:
+def _certain(present: Support, residues: dict[str, Support]) -> set[Expr | Support]:
     """The parts of `present` that a block really tests.
 
     Whether a tensor without flags is stored is not one.
     """
     if present.is_union:
         return set()
-    return {
-        part
-        for part in present.parts
-        if not any(
-            a.tensor in residues and not residues[a.tensor].always for a in stored_accesses(all_of([part]))
-        )
-    }
+    unsure = {name for name, residue in residues.items() if not residue.always}
+    return {p for p in present.parts if not any(a.tensor in unsure for a in stored_accesses(all_of([p])))}
 
 
 def _holds(formula: Support | None, known: set[Expr | Support]) -> bool:
-    return formula is not None and (
-        formula in known or (not formula.is_union and known.issuperset(formula.parts))
-    )
+    if formula is None:
+        return False
+    return formula in known or (not formula.is_union and known.issuperset(formula.parts))
 
 
 def _exposed(value: Expr, context: Context) -> list[Access]:
@@ -127,16 +109,12 @@ def _exposed(value: Expr, context: Context) -> list[Access]:
     for node in nodes.walk(value):
         if isinstance(node, Stored):
             found.append(node.access)
-        elif (
-            isinstance(node, Apply)
-            and node.operator is not algebra.WHERE
-            and (node.dtype.is_inexact or node.operator.code)
-        ):
+        elif isinstance(node, Apply) and node.operator is not algebra.WHERE:
+            if not node.dtype.is_inexact and not node.operator.code:
+                continue
             for number in node.operator.annihilators:
                 others = [a for n, a in enumerate(node.arguments) if n != number]
-                if not all(
-                    isinstance(a, Literal) and cmath.isfinite(a.value) and a.value != 0 for a in others
-                ):
+                if not all(isinstance(a, Literal) and cmath.isfinite(a.value) and a.value for a in others):
                     found += stored_accesses(context.support(node.arguments[number]))
     return found
 
@@ -155,8 +133,5 @@ def _dimensions(writer: Block, buffers: dict[str, Buffer], context: Context) -> 
     used = {name for atom in present.atoms() for name in deciding(atom)}
     computed_with = set(nodes.free_indices(writer.value))
     # A dimension that the value does not mention numbers the parts of a reduction, which differ.
-    return tuple(
-        d
-        for d, name in enumerate(writer.target.plain)
-        if name in used or name not in computed_with or not writer.target.is_plain
-    )
+    same = (computed_with - used) if writer.target.is_plain else set()
+    return tuple(dimension for dimension, index in enumerate(writer.target.plain) if index not in same)

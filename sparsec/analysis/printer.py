@@ -30,10 +30,8 @@ def _body(body: Body, address: Address, above: tuple[Loop | Group, ...], analysi
         if isinstance(node, Block):
             yield from (indent + line for line in _block(site, analysis))
             continue
-        yield from (
-            indent + line
-            for line in (_loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis))
-        )
+        lines = _loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis)
+        yield from (indent + line for line in lines)
         yield from _body(node.body, site.address, (*above, node), analysis)
 
 
@@ -68,12 +66,8 @@ def _extent(axis: Axis, analysis: Analysis) -> str:
         return f"{_extent(axis.outer, analysis)} * {_extent(axis.inner, analysis)}"
     if isinstance(axis, Part) and axis.split.factor is None and not axis.is_outer:
         return f"share of {_extent(axis.split.parent, analysis)}"
-    if (
-        isinstance(axis, Part)
-        and axis.is_outer
-        and axis.split.factor
-        and analysis.context.extents[axis.variable].value is None
-    ):
+    is_open = analysis.context.extents[axis.variable].value is None
+    if isinstance(axis, Part) and axis.is_outer and axis.split.factor and is_open:
         return f"{_extent(axis.split.parent, analysis)} / {axis.split.factor}"
     return str(analysis.context.extents[axis.variable])
 
@@ -94,19 +88,13 @@ def _relations(axis: Axis, before: Bindings) -> Iterator[str]:
 
 def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
     loop, domain = site.loop, analysis.domain(site)
-    over = (
-        f"range({_extent(loop.axis, analysis)})"
-        if domain.kind == "range"
-        else f"{domain.kind}({_drivers(domain.drivers)})"
-    )
+    over = _extent(loop.axis, analysis) if domain.kind == "range" else _drivers(domain.drivers)
     marks = [loop.mode] * bool(loop.mode) + ["sequential"] * loop.is_sequential
     marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
     marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]
     relations = "; ".join(_relations(loop.axis, site.bindings()))
-    yield (
-        f"{''.join(f'{mark} ' for mark in marks)}for {loop.axis.name} in {over}:"
-        + f"  # {relations}" * bool(relations)
-    )
+    head = " ".join([*marks, f"for {loop.axis.name} in {domain.kind}({over}):"])
+    yield f"{head}  # {relations}" if relations else head
 
 
 def _variables(spatial: list[Variable], reduced: list[Variable]) -> str:
@@ -127,11 +115,8 @@ def _block(site: Site, analysis: Analysis) -> Iterator[str]:
 def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
     def stretch(subscript: nodes.Subscript, extent: Affine) -> str:
         if not isinstance(subscript, Affine):
-            return (
-                show(subscript.index, casts=False)
-                if bindings.knows(*nodes.variables_of(subscript))
-                else f"0:{extent}"
-            )
+            is_known = bindings.knows(*nodes.variables_of(subscript))
+            return show(subscript.index, casts=False) if is_known else f"0:{extent}"
         known, free = bindings.separate(subscript)
         low, high = free.span(analysis.context.extents)
         return f"{known + low}:{known + high + 1}" if free.terms else str(known)
@@ -143,22 +128,15 @@ def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
 def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
     bindings = site.bindings()
     blocks = [block for block in blocks_in(group) if not analysis.is_private(block.writes, site.address)]
-    reads = [
-        a
-        for block in blocks_in(group)
-        for a in block.reads
-        if not analysis.is_private(a.tensor, site.address)
-    ]
+    every = (access for block in blocks_in(group) for access in block.reads)
+    reads = [access for access in every if not analysis.is_private(access.tensor, site.address)]
     outer = [loop.axis for loop in site.loops()]
-    spatial = [
-        a.variable
-        for a in outer
-        if all(
-            regions.is_spatial(a, b.target, analysis.context)
-            or analysis.is_private(b.writes, site.address[: 1 + outer.index(a)])
-            for b in blocks
-        )
-    ]
+
+    def is_apart(axis: Axis, block: Block) -> bool:
+        is_private = analysis.is_private(block.writes, site.address[: 1 + outer.index(axis)])
+        return is_private or regions.is_spatial(axis, block.target, analysis.context)
+
+    spatial = [axis.variable for axis in outer if all(is_apart(axis, block) for block in blocks)]
     yield f"block {group.name}({_variables(spatial, [a.variable for a in outer if a.variable not in spatial])}):"
     for verb, accesses in (("reads", reads), ("writes", [block.target for block in blocks])):
         stretches = dict.fromkeys(_region(access, bindings, analysis) for access in accesses)

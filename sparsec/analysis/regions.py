@@ -23,9 +23,8 @@ def distinguishing(target: Access, context: Context) -> set[Variable]:
             found.update(nodes.variables_of(subscript))
         elif isinstance(subscript, Affine):
             # Each coefficient must exceed all that the smaller terms can add, as in a mixed radix.
-            terms = sorted(
-                ((abs(subscript.coefficient(v)), v) for v in subscript.variables), key=lambda t: -t[0]
-            )
+            terms = [(abs(subscript.coefficient(v)), v) for v in subscript.variables]
+            terms.sort(key=lambda term: -term[0])
             while terms:
                 (size, name), terms = terms[0], terms[1:]
                 reach = sum(((context.extents[v] - 1) * c for c, v in terms), Affine()).value
@@ -62,16 +61,9 @@ def opened(target: Access, bindings: Bindings, context: Context) -> Access:
     if not scatters(target, context):
         return target
     whole = context.whole(target.tensor, target)
-    fixed = (
-        bindings.knows(*nodes.variables_of(subscript)) and bool(bindings.known)
-        for subscript in target.subscripts
-    )
-    return replace(
-        target,
-        subscripts=tuple(
-            a if keep else b for a, b, keep in zip(target.subscripts, whole.subscripts, fixed, strict=True)
-        ),
-    )
+    pairs = zip(target.subscripts, whole.subscripts, strict=True)
+    kept = (old if bindings.known and bindings.knows(*nodes.variables_of(old)) else new for old, new in pairs)
+    return replace(target, subscripts=tuple(kept))
 
 
 def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loop]:
@@ -92,13 +84,11 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
     def concerns(axis: Axis) -> list[Variable]:
         return [ancestor.variable for ancestor in axis.lineage if ancestor.variable in names]
 
-    kept = [
-        loop
-        for loop in loops
-        if concerns(loop.axis)
-        and loop.axis.is_determined(fixed)
-        and (is_complete(loop.axis) or (is_under_way(loop.axis) and loop.axis.variable not in names))
-    ]
+    def can_follow(axis: Axis) -> bool:
+        return is_complete(axis) or (is_under_way(axis) and axis.variable not in names)
+
+    kept = [loop for loop in loops if concerns(loop.axis) and loop.axis.is_determined(fixed)]
+    kept = [loop for loop in kept if can_follow(loop.axis)]
     while True:
         known = bindings.bind(*(loop.axis for loop in kept)).known
         whole = [loop for loop in kept if known.issuperset(concerns(loop.axis))]

@@ -36,13 +36,13 @@ class Buffer:
     """Values are indexed by the position in `levels`, if there are any, and then by the `windows`."""
 
     tensor: Declaration
-    scope: Address
+    scope: Address  # of the node in whose body it is allocated
     bindings: Bindings  # at the scope
     windows: tuple[Window, ...] = ()
     layout: Format | None = None  # of the levels; its slots name the tensor's own dimensions
     levels: int = 0
-    lender: Declaration | None = None  # whose levels those are, if they are borrowed
-    fixed_levels: int = 0  # borrowed levels whose position the scope fixes, or a window stands for
+    owner: Declaration | None = None  # of those levels, if they are borrowed
+    fixed_levels: int = 0  # how many of them are fixed by the loops around it, and so take no room
     flags: tuple[int, ...] | None = None  # the dimensions on which presence depends, if it is recorded
     mark: Literal["+0", "-0"] | None = None  # the zero that stands for "absent", in place of flags
 
@@ -61,8 +61,8 @@ class Buffer:
     def path(self, access: Access) -> AccessPath | None:
         if self.layout is None:
             return None
-        owner = self.lender or self.tensor
-        stored = self.lender.layout if self.lender else self.layout
+        owner = self.owner or self.tensor
+        stored = self.owner.layout if self.owner else self.layout
         runs = [stored.repeats(level) and not owner.is_raw for level in range(self.levels)]
         return AccessPath.through(owner.name, self.layout, access, runs)
 
@@ -72,32 +72,22 @@ def allocate(function: Function) -> dict[str, Buffer]:
     for site in block_sites(function.body):
         for access in (site.block.target, *site.block.reads):
             uses.setdefault(access.tensor, []).append((site, access))
-    pinned = {fault.flag for fault in context.faults}
+
     buffers = {}
     for name, tensor in context.tensors.items():
         found = uses.get(name, [])
-        is_local = (
-            isinstance(tensor, Temporary)
-            and name not in pinned
-            and not tensor.outlives_loops
-            and not tensor.is_state
-        )
+        is_pinned = name in context.flags or tensor.outlives_loops or tensor.is_state
+        is_local = isinstance(tensor, Temporary) and not is_pinned
         scope = common_address(site for site, _ in found) if is_local else ()
         if found or isinstance(tensor, Input):
-            buffers[name] = _buffer(
-                Buffer(tensor, scope, found[0][0].bindings(len(scope)) if found else Bindings()),
-                found,
-                context,
-            )
+            bindings = found[0][0].bindings(len(scope)) if found else Bindings()
+            buffers[name] = _buffer(Buffer(tensor, scope, bindings), found, context)
     return buffers
 
 
 def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Context) -> Buffer:
     tensor, layout = buffer.tensor, buffer.tensor.layout
-    windows = {
-        d: _window(d, [access.subscripts[d] for _, access in uses], buffer, context)
-        for d in layout.dimensions
-    }
+    windows = {d: _window(d, [a.subscripts[d] for _, a in uses], buffer, context) for d in layout.dimensions}
 
     def held(dimensions: Sequence[int]) -> tuple[Window, ...]:
         return tuple(window for d in dimensions if (window := windows[d]) is not None)
@@ -105,9 +95,8 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
     if layout.is_dense:
         return replace(buffer, windows=held(layout.dimensions))
     if tensor.pattern is not None:
-        buffer = replace(
-            buffer, layout=layout, levels=tensor.pattern.levels, lender=context.tensors[tensor.pattern.owner]
-        )
+        owner = context.tensors[tensor.pattern.owner]
+        buffer = replace(buffer, layout=layout, levels=tensor.pattern.levels, owner=owner)
         tail = held([slot.dimension for slot in layout.slots[buffer.levels :]])
         paths = {path.known(buffer.bindings) for _, access in uses if (path := buffer.path(access))}
         fixed = len(paths.pop().steps) if len(paths) == 1 and buffer.scope else 0
@@ -120,16 +109,12 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
         return replace(buffer, layout=layout, levels=len(layout.slots))
     writer = next(site.block for site, access in uses if access is site.block.target)
     driven = sparse_indices(context.support(writer.value), context)
-    if not any(
-        (driven & set(variables_of(writer.target.subscripts[d])) or writer.target.plain[d] is None)
-        and window.size.value is None
-        for d in left
-        if (window := windows[d])
-    ):
+    unbounded = [window.dimension for window in held(left) if window.size.value is None]
+    subscripts, plain = writer.target.subscripts, writer.target.plain
+    if not any(plain[d] is None or driven & set(variables_of(subscripts[d])) for d in unbounded):
         return replace(buffer, windows=held(left))
-    whole_rows = layout.slots[0].level.is_dense and windows[layout.dimensions[0]] == Window(
-        left[0], tensor.shape[left[0]]
-    )
+    is_whole = windows[layout.dimensions[0]] == Window(left[0], tensor.shape[left[0]])
+    whole_rows = layout.slots[0].level.is_dense and is_whole
     return replace(buffer, layout=formats.compressed(left, whole_rows), levels=len(left))
 
 
@@ -152,8 +137,7 @@ def _window(
     index = affine[0].plain if len(set(affine)) == 1 else None
     counter = bindings.counter(index) if index and bindings.counter(index) is not index else None
     stretch = bindings.stretch([Affine.of(counter)] if counter else affine, context.extents)
-    if stretch is None or (
-        counter is None and whole.size.value is not None and stretch[1] >= whole.size.value
-    ):
+    is_bounded = counter is None and whole.size.value is not None
+    if stretch is None or (is_bounded and stretch[1] >= whole.size.constant):
         return whole
     return Window(dimension, Affine.of(max(0, stretch[1])), stretch[0], counter)

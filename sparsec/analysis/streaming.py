@@ -4,7 +4,7 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.paths import AccessPath
 from sparsec.ir import algebra
 from sparsec.ir.blocks.axes import THREADS
-from sparsec.ir.blocks.nodes import Loop, Site
+from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
@@ -20,13 +20,12 @@ def _is_linear(value: Expr, access: Access) -> bool:
     if operator is algebra.CAST:
         fits = argument.dtype.is_inexact and value.dtype.is_inexact
     else:
-        fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or (
-            operator in (algebra.DIVIDE, algebra.WHERE) and number == 0
-        )
+        is_first_linear = operator in (algebra.DIVIDE, algebra.WHERE) and number == 0
+        fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or is_first_linear
     return fits and _is_linear(argument, access)
 
 
-def _bears_duplicates(block: Block, access: Access) -> bool:
+def _tolerates_duplicates(block: Block, access: Access) -> bool:
     """A sum does if it is linear in them, and a maximum if they only say that an entry is there."""
     if block.monoid is algebra.SUM:
         return _is_linear(block.value, access)
@@ -35,13 +34,11 @@ def _bears_duplicates(block: Block, access: Access) -> bool:
 
 
 def _uses(tensor: str, analysis: Analysis) -> list[tuple[Site, Access]]:
-    return [
-        (site, access) for site in analysis.sites for access in site.block.reads if access.tensor == tensor
-    ]
+    return [(site, access) for site in analysis.sites for access in site.block.reads_of(tensor)]
 
 
 def can_stream(tensor: str, analysis: Analysis) -> bool:
-    """Whether each use of `tensor` bears duplicates, drives its loops alone, and has a target that needs no order.
+    """Whether each use of `tensor` tolerates duplicates, drives its loops alone, and has a target that needs no order.
 
     The lowering adds the last condition: that nothing searches the tensor.
     """
@@ -70,41 +67,28 @@ def _takes_any_order(block: Block, source: Access, analysis: Analysis) -> bool:
 
 def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
     block, path = site.block, analysis.path(access)
-    if path is None or not _takes_any_order(block, access, analysis) or not _bears_duplicates(block, access):
+    if (
+        path is None
+        or not _takes_any_order(block, access, analysis)
+        or not _tolerates_duplicates(block, access)
+    ):
         return False
-    sparse = {
-        name for step in path.steps if not step.level.is_dense for name in nodes.variables_of(step.subscript)
-    }
-    for depth, node in enumerate(site.above):
-        if not isinstance(node, Loop) or not sparse & set(node.axis.roots):
-            continue
-        here = site.ancestor(depth)
-        walked = [entries.access for entries in node.axis.entries] == [access]
+    sparse = set(path.sparse_variables)
+    for here in (outer for outer in site.loop_sites() if sparse & set(outer.loop.axis.roots)):
+        node = here.loop
+        counts_entries = [entries.access for entries in node.axis.entries] == [access]
         sole, known = analysis.domain(here).sole, path.known(here.bindings().bind(node.axis))
-        within_block = (
-            len(known.trimmed().steps)
-            == len(path.known(here.bindings()).trimmed().steps)
-            == len(path.trimmed().steps)
-        )
-        if not (walked or within_block or (sole and sole.is_plain and path.extends(sole.path))):
+        within_block = known.trimmed() == path.known(here.bindings()).trimmed() == path.trimmed()
+        if not (counts_entries or within_block or (sole and sole.is_plain and path.extends(sole.path))):
             return False
         last = _passed_on(site, here, analysis)
         if last is None or not _takes_any_order(last.block, access, analysis):
             return False
-        collides = (
-            node.is_concurrent
-            and not last.block.atomic
-            and not within_block
-            and node.axis.variable not in last.block.target.plain
-            and bool(sparse & set(last.block.target.plain) & set(node.axis.roots))
-        )
-        others = [
-            s
-            for s in analysis.sites
-            if s.is_within(here.address)
-            and s != last
-            and not analysis.is_private(s.block.writes, here.address)
-        ]
+        plain, is_racing = last.block.target.plain, node.is_concurrent and not last.block.atomic
+        may_repeat = node.axis.variable not in plain and sparse & set(plain) & set(node.axis.roots)
+        collides = is_racing and not within_block and may_repeat
+        inside = (other for other in analysis.sites if other.is_within(here.address) and other != last)
+        others = [other for other in inside if not analysis.is_private(other.block.writes, here.address)]
         if collides or others:
             return False
     # Numbering the parts of a reduction assumes that no segment is longer than its extent.
@@ -119,18 +103,9 @@ def visits_every_entry(tensor: str, analysis: Analysis) -> bool:
 
 
 def _visits_all(site: Site, access: Access, analysis: Analysis) -> bool:
-    context, loops = analysis.context, [d for d, node in enumerate(site.above) if isinstance(node, Loop)]
-    path = analysis.path(access)
-    if (
-        path is None
-        or not access.is_plain
-        or any(context.extents[name].value == 0 for name in site.bindings().known if name in context.extents)
-    ):
+    context, path = analysis.context, analysis.path(access)
+    is_empty = any(context.extents[name].value == 0 for name in site.bindings().known & set(context.extents))
+    if path is None or not access.is_plain or is_empty:
         return False
-    needs = [
-        analysis.presence(context.support(site.block.value)),
-        *(analysis.needed(site.ancestor(d)) for d in loops),
-    ]
-    return all(
-        isinstance(atom, AccessPath) and path.extends(atom) for needed in needs for atom in needed.atoms()
-    )
+    needs = [analysis.presence(context.support(site.block.value)), *map(analysis.needed, site.loop_sites())]
+    return all(isinstance(atom, AccessPath) and path.extends(atom) for need in needs for atom in need.atoms())

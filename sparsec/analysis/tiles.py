@@ -1,6 +1,6 @@
 """Matches a dense nest against the index expression of an intrinsic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,26 +8,27 @@ from sparsec.analysis.domains import Analysis
 from sparsec.definitions import Intrinsic
 from sparsec.errors import NotationError, ScheduleError
 from sparsec.frontend.resolve import Vocabulary, read_assignment
-from sparsec.ir import algebra, dtypes
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Loop, Site
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal
 from sparsec.ir.notation.printer import show
 
+_Pairing = dict[Access, Access]  # the intrinsic's access -> the block's
+_Extents = Mapping[Variable, Affine]
 # Their C is in csrc_runtime/tiles.h.
+_EXPRESSIONS = {
+    "gemm": "C[m,n] += A[m,k] * B[k,n]",
+    "gemv": "y[m] += A[m,k] * x[k]",
+    "dot": "s += x[k] * y[k]",
+    "axpy": "y[n] += a * x[n]",
+}
 BUILT_IN = {
-    name: Intrinsic(name, expression, update="built in", init="built in")
-    for name, expression in {
-        "gemm": "C[m,n] += A[m,k] * B[k,n]",
-        "gemv": "y[m] += A[m,k] * x[k]",
-        "dot": "s += x[k] * y[k]",
-        "axpy": "y[n] += a * x[n]",
-    }.items()
+    name: Intrinsic(name, text, update="built in", init="built in") for name, text in _EXPRESSIONS.items()
 }
 
 
@@ -50,7 +51,7 @@ class TilePattern:
 class Tile:
     block: Block
     loops: list[Loop]
-    operands: dict[Access, Access]  # the intrinsic's access -> the block's
+    operands: _Pairing
     axes: dict[Variable, Axis]  # the intrinsic's index -> its loop; an index without one has extent 1
 
 
@@ -63,11 +64,8 @@ def pattern_of(intrinsic: Intrinsic) -> TilePattern:
     if statement is not None:
         pattern = TilePattern(statement.target, statement.value, statement.combiner or algebra.SUM)
         names = [access.tensor for access in pattern.operands] + [index.name for index in pattern.indices]
-        if (
-            all(a.is_plain for a in pattern.operands)
-            and len(set(names)) == len(names)
-            and "".join(names).isascii()
-        ):
+        are_distinct = len(set(names)) == len(names)
+        if all(access.is_plain for access in pattern.operands) and are_distinct and "".join(names).isascii():
             return pattern
     raise ScheduleError(
         f"the intrinsic {intrinsic.name} needs one statement, with plain subscripts and each tensor once"
@@ -84,12 +82,7 @@ def _pairings(pattern: Expr, node: Expr) -> Iterator[dict[Access, Access]]:
         for arguments in (node.arguments, node.arguments[::-1])[: 1 + commutes]:
             found: list[dict[Access, Access]] = [{}]
             for ours, theirs in zip(pattern.arguments, arguments, strict=True):
-                found = [
-                    a | b
-                    for a in found
-                    for b in _pairings(ours, theirs)
-                    if all(a.get(k, v) == v for k, v in b.items())
-                ]
+                found = [a | b for a in found for b in _pairings(ours, theirs) if a | b == b | a]
             yield from found
 
 
@@ -109,17 +102,15 @@ def match_tile(site: Site, analysis: Analysis) -> Tile:
         _check_dense(loop, block, conditions, site, analysis)
     if site.loop.phase == "init":
         ours = {pattern.target: block.target}
-        return Tile(
-            block, [s.loop for s in loops], ours, _assign(pattern, ours, inner, intrinsic, analysis) or {}
-        )
+        assigned = _assign(pattern, ours, inner, intrinsic, context.extents)
+        return Tile(block, [s.loop for s in loops], ours, assigned or {})
     dtype = block.target.dtype
-    if intrinsic.dtype not in (None, dtype) or (
-        intrinsic in BUILT_IN.values() and dtype in (BOOL, *dtypes.COMPLEX)
-    ):
+    is_built_in = intrinsic in BUILT_IN.values()
+    if intrinsic.dtype not in (None, dtype) or (is_built_in and not dtype.is_real):
         raise ScheduleError(f"{intrinsic.name} does not work on {dtype}")
     for pairing in _pairings(pattern.value, value) if (block.monoid or algebra.SUM) == pattern.monoid else ():
         operands = {pattern.target: block.target} | pairing
-        if (assigned := _assign(pattern, operands, inner, intrinsic, analysis)) is not None:
+        if (assigned := _assign(pattern, operands, inner, intrinsic, context.extents)) is not None:
             return Tile(block, [s.loop for s in loops], operands, assigned)
     extents = ", ".join(f"{axis.name} < {context.extents[axis.variable]}" for axis in inner)
     raise ScheduleError(
@@ -142,22 +133,11 @@ def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, an
     for access in nodes.accesses(block.target, block.value):
         buffer, path = analysis.buffers[access.tensor], analysis.path(access)
         pending = path.steps[len(path.known(top.bindings()).steps) :] if path else ()
-        gathered = [
-            s
-            for s in access.subscripts
-            if not isinstance(s, Affine) and not top.bindings().knows(*nodes.variables_of(s))
-        ]
-        irregular = any(
-            not step.level.is_dense
-            or (
-                (
-                    step.part
-                    and not step.half(top.bindings().opening(axis).bind(*(x.axis for x in loop.loops())))
-                )
-                and axis.moves(Access("", (step.subscript,)))
-            )
-            for step in pending
-        )
+        gathers = (subscript for subscript in access.subscripts if not isinstance(subscript, Affine))
+        gathered = not top.bindings().knows(*nodes.variables_of(*gathers))
+        inside = top.bindings().opening(axis).bind(*(outer.axis for outer in loop.loops()))
+        unsplit = tuple(step.subscript for step in pending if step.part and not step.half(inside))
+        irregular = not all(step.level.is_dense for step in pending) or axis.moves(Access("", unsplit))
         flagged = any(axis.moves(Access("", (access.subscripts[d],))) for d in buffer.flags or ())
         if irregular or gathered or flagged or (buffer.is_assembled and access is block.target):
             raise ScheduleError(
@@ -167,29 +147,19 @@ def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, an
 
 
 def _assign(
-    pattern: TilePattern,
-    operands: dict[Access, Access],
-    loops: list[Axis],
-    intrinsic: Intrinsic,
-    analysis: Analysis,
+    pattern: TilePattern, operands: _Pairing, loops: list[Axis], intrinsic: Intrinsic, extents: _Extents
 ) -> dict[Variable, Axis] | None:
     """Pair each loop with an index that moves the same operands."""
-    extents, assigned = analysis.context.extents, dict[Variable, Axis]()
-    wanted = dict(intrinsic.extents)
+    assigned, wanted = dict[Variable, Axis](), dict(intrinsic.extents)
     for axis in loops:
         size = extents[axis.variable].value
-        fitting = (
-            index
-            for index in pattern.indices
-            if index not in assigned
-            and wanted.get(index.name, size) == size
-            and all((index in ours.plain) == axis.moves(theirs) for ours, theirs in operands.items())
-        )
+        free = (i for i in pattern.indices if i not in assigned and wanted.get(i.name, size) == size)
+        moved = [axis.moves(theirs) for theirs in operands.values()]
+        fitting = (index for index in free if [index in ours.plain for ours in operands] == moved)
         if index := next(fitting, None):
             assigned[index] = axis
         elif size != 1:
             return None
     relevant = nodes.free_indices(*operands)
-    return (
-        assigned if all(index in assigned or wanted.get(index.name, 1) == 1 for index in relevant) else None
-    )
+    is_complete = all(index in assigned or wanted.get(index.name, 1) == 1 for index in relevant)
+    return assigned if is_complete else None

@@ -13,6 +13,8 @@ from sparsec.ir.blocks.tensors import Partial, Scratch, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Gather, Subscript
 
+_Loops = dict[Variable, list[Axis]]  # the axes that are to run for each index
+
 
 def stage_of(function: Function, tensor: str) -> set[str]:
     """`tensor`, and the temporaries that are computed among its loops for it alone."""
@@ -25,14 +27,10 @@ def stage_of(function: Function, tensor: str) -> set[str]:
         tops = {site.address[0] for site in every if site.block.writes in members}
         for site in reversed(every):
             name = site.block.writes
-            readers = readers_of.get(name)
-            feeds_it = (
-                readers and readers <= members and isinstance(function.context.tensors[name], Temporary)
-            )
-            declared = function.context.tensors[name]
-            is_part = (isinstance(declared, Partial) and declared.of == tensor) or (
-                site.address[0] in tops and site.block.sequence is None
-            )
+            readers, declared = readers_of.get(name), function.context.tensors[name]
+            feeds_it = readers and readers <= members and isinstance(declared, Temporary)
+            is_ours = isinstance(declared, Partial) and declared.of == tensor
+            is_part = is_ours or (site.address[0] in tops and site.block.sequence is None)
             if name not in members and feeds_it and (is_part or _shares_loop(site, every, members)):
                 members.add(name)
                 break
@@ -49,11 +47,8 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     """The nests that compute `tensor` in full, and the function's body without them."""
     context, members = function.context, stage_of(function, tensor)
     writers = [site for site in block_sites(function.body) if site.block.writes == tensor]
-    if (
-        context.tensors[tensor].is_state
-        or context.tensors[tensor].outlives_loops
-        or isinstance(context.tensors[tensor], Scratch)
-    ):
+    declared = context.tensors[tensor]
+    if declared.is_state or declared.outlives_loops or isinstance(declared, Scratch):
         raise ScheduleError(
             f"{tensor} is a scan's state, a converted operand or a cache, and those stay where they are"
         )
@@ -69,18 +64,13 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     shared = [loop.axis for s in writers for loop in s.loops() if not tree.written(loop) <= members]
     if any(not is_foreign(axis) and not used.issuperset(axis.roots) for axis in shared):
         raise ScheduleError(f"{tensor} lies under a fused loop that covers more than its own indices")
-    plain: dict[Variable, list[Axis]] = {
-        root: [Index(root)] for axis in shared if axis.entries for root in axis.roots
-    }
+    plain: _Loops = {root: [Index(root)] for axis in shared if axis.entries for root in axis.roots}
     stage = _reloop(stage, {root: [] for axis in shared if is_foreign(axis) for root in axis.roots})
     return _reloop(stage, plain, lenient=True), rest
 
 
 def _reloop(
-    body: Body,
-    loops: dict[Variable, list[Axis]],
-    lenient: bool = False,
-    done: frozenset[Variable] = frozenset(),
+    body: Body, loops: _Loops, lenient: bool = False, done: frozenset[Variable] = frozenset()
 ) -> Body:
     """Replace all loops over each index in `loops` by the given axes, where the first of them stood."""
     result: list[Node] = []
@@ -99,9 +89,8 @@ def _reloop(
         if _leaves_to_sibling(node.axis, new):
             result += _reloop(node.body, loops, lenient, done)
             continue
-        result += tree.nest(
-            [Loop(axis, ()) for axis in new], *_reloop(node.body, loops, lenient, done | set(found))
-        )
+        inner = _reloop(node.body, loops, lenient, done | set(found))
+        result += tree.nest([Loop(axis, ()) for axis in new], *inner)
     return tuple(result)
 
 
@@ -117,9 +106,7 @@ def compute_root(function: Function, tensor: str) -> Function:
     """Outside all loops but those of a scan, and in front of the first reader."""
     context = function.context.copy()
     writer = next(s for s in block_sites(function.body) if s.block.writes == tensor)
-    steps = [
-        depth for depth, node in enumerate(writer.above) if isinstance(node, Loop) and node.is_sequential
-    ]
+    steps = [len(outer.above) for outer in writer.loop_sites() if outer.loop.is_sequential]
     stage, rest = detach(function, tensor)
     stage = _reloop(stage, {index: [] for index in context.extents if index.is_sequential})
     halves = {s.loop.axis.variable for s in tree.loop_sites(stage) if isinstance(s.loop.axis, Part)}
@@ -147,9 +134,8 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
     if not readers:
         raise ScheduleError(f"nothing under the loop {name} reads {tensor}")
     stage, rest = detach(function, tensor)
-    moved = next(s for s in block_sites(rest) if s.block.name == readers[0].block.name).ancestor(
-        len(site.above)
-    )
+    reader = next(other for other in block_sites(rest) if other.block.name == readers[0].block.name)
+    moved = reader.ancestor(len(site.above))
     bindings = moved.bindings().bind(moved.loop.axis)
     target = next(block.target for block in blocks_in(*stage) if block.writes == tensor)
     reads = [access for s in readers for access in s.block.reads if access.tensor == tensor]
@@ -166,7 +152,7 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
 
 def _needed(
     target: Access, reads: Sequence[Access], bindings: Bindings, stage: Body, context: Context
-) -> tuple[dict[Variable, Subscript], dict[Variable, list[Axis]]]:
+) -> tuple[dict[Variable, Subscript], _Loops]:
     """What becomes of each index of `target`, and the loops that are left for it."""
     values: dict[Variable, Subscript] = {}
     loops: dict[Variable, list[Axis]] = {}
@@ -180,15 +166,11 @@ def _needed(
         elif index not in looped:
             continue  # it numbers the parts of a reduction, and all of them are needed
         elif len(subscripts) == 1 and bindings.knows(*nodes.variables_of(first)):
-            if not isinstance(first, Gather) or all(
-                nodes.takes_gather(e, index) for b in blocks_in(*stage) for e in b.expressions
-            ):
+            expressions = (expression for block in blocks_in(*stage) for expression in block.expressions)
+            if not isinstance(first, Gather) or all(nodes.takes_gather(e, index) for e in expressions):
                 values[index], loops[index] = first, []
         elif (
-            len(subscripts) == 1
-            and isinstance(first, Affine)
-            and first.plain
-            and first not in values.values()
+            not subscripts[1:] and isinstance(first, Affine) and first.plain and first not in values.values()
         ):
             values[index] = first
             if remaining := bindings.remaining(first.plain):
@@ -200,7 +182,7 @@ def _needed(
 
 
 def _window(
-    subscripts: Sequence[Subscript], bindings: Bindings, context: Context
+    subscripts: list[Subscript], bindings: Bindings, context: Context
 ) -> tuple[Affine, Affine] | None:
     """The start and length of the stretch that a stencil reads, where all of it is sure to be in bounds."""
     affine = [s for s in subscripts if isinstance(s, Affine)]

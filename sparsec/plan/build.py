@@ -21,10 +21,10 @@ from sparsec.ir.variant import Variant
 from sparsec.plan import results
 from sparsec.plan.staging import Stager
 
+_Formats = dict[str, Format]
 
-def build_plan(
-    program: Program, typed: Typed, extents: Extents, variant: Variant
-) -> tuple[Plan, dict[str, Format]]:
+
+def build_plan(program: Program, typed: Typed, extents: Extents, variant: Variant) -> tuple[Plan, _Formats]:
     """The plan, and the format in which each result is handed over."""
     shapes, handed = typed.shapes, dict[str, Format]()
     constants = {symbol: Affine.of(value) for symbol, value in variant.constants}
@@ -40,14 +40,15 @@ def build_plan(
 
     for operand in variant.operands:
         name = operand.tensor
+        dtype, layout, label = dtypes.strong(operand.dtype), operand.format, program.names[name]
         context.tensors[name] = Input(
             name,
-            dtypes.strong(operand.dtype),
+            dtype,
             shapes[name],
-            operand.format,
-            operand.format.is_sparse,
-            label=program.names[name],
-            source=Source(name, operand.format),
+            layout,
+            layout.is_sparse,
+            label=label,
+            source=Source(name, layout),
             traits=operand,
         )
     for statement in typed.statements:  # so that no temporary takes the name of a later statement
@@ -73,21 +74,14 @@ def _without_idle_masks(value: Expr, context: Context) -> Expr:
 
 
 def _declare(
-    statement: Statement,
-    context: Context,
-    variant: Variant,
-    inherited: dict[str, Format],
-    handed: dict[str, Format],
+    statement: Statement, context: Context, variant: Variant, inherited: _Formats, handed: _Formats
 ) -> None:
     name, order = statement.target.tensor, len(statement.target.subscripts)
     asked: Mapping[str, Format] = dict(variant.formats)
     if statement.is_derived and statement.combiner is None and name not in asked:
         return context.update(name, partial=not structure(context.support(statement.value)).always)
-    natural = (
-        results.sparse_format(statement, context, inherited)
-        if results.is_sparse(statement, context)
-        else None
-    )
+    is_sparse = results.is_sparse(statement, context)
+    natural = results.sparse_format(statement, context, inherited) if is_sparse else None
     layout = handed[name] = asked.get(name) or natural or formats.dense(order)
     if statement.is_slice and not layout.is_dense:
         raise FormatError(f"{context.tensors[name].label} is the state of a scan, so it is dense")
@@ -96,12 +90,8 @@ def _declare(
     is_output = name in variant.outputs
     if not layout.is_dense:
         layout = results.buildable(layout) if layout.is_sparse else formats.dense(order)
-    context.update(
-        name,
-        format=layout if is_output or name in asked else None,
-        partial=layout.is_sparse,
-        is_state=statement.is_slice,
-    )
+    fixed = layout if is_output or name in asked else None
+    context.update(name, format=fixed, partial=layout.is_sparse, is_state=statement.is_slice)
     return None
 
 
@@ -112,22 +102,17 @@ def _stage(statement: Statement, context: Context) -> list[Block]:
         return blocks
     # A scan's update keeps the state's name, and the blocks of its first slices take another.
     start = {name: f"{name}_start"}
-    return [
-        replace(b, name=start.get(b.name, b.name), inside=start.get(b.inside or "", b.inside)) for b in blocks
-    ]
+    blocks = [replace(block, name=start.get(block.name, block.name)) for block in blocks]
+    return [replace(block, inside=start.get(block.inside or "", block.inside)) for block in blocks]
 
 
 def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
     """The blocks that an output depends on, each with a name of its own."""
     needed = {name for name, tensor in context.tensors.items() if isinstance(tensor, Output)}
-    needed |= {fault.flag for fault in context.faults}
+    needed |= context.flags
     while more := {a.tensor for b in blocks if b.writes in needed for a in b.reads} - needed:
         needed |= more
-    for name in [
-        name
-        for name, tensor in context.tensors.items()
-        if name not in needed and not isinstance(tensor, Input)
-    ]:
+    for name in context.tensors.keys() - needed - context.inputs.keys():
         del context.tensors[name]
     kept: list[Block] = []
     for block in reversed(blocks):

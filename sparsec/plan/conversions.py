@@ -24,9 +24,7 @@ def in_loop_order(access: Access, order: Sequence[Variable], context: Context) -
     """A format whose levels `access` can walk in loops over the indices `order`."""
 
     def depth(dimension: int) -> int:
-        return max(
-            (order.index(name) for name in nodes.variables_of(access.subscripts[dimension])), default=-1
-        )
+        return max(map(order.index, nodes.variables_of(access.subscripts[dimension])), default=-1)
 
     dimensions = sorted(range(len(access.subscripts)), key=depth)
     return formats.compressed(dimensions, not context.is_huge(context[access].shape[dimensions[0]]))
@@ -40,12 +38,9 @@ def copy_block(access: Access, layout: Format, writer: Block | None, context: Co
         pairs = zip(writer.target.subscripts, read.subscripts, strict=True)
         read = replace(read, subscripts=tuple(own if is_stepped(own) else new for own, new in pairs))
     is_whole, partial = not any(map(is_stepped, read.subscripts)), source.partial or layout.is_sparse
-    context.tensors[name] = Copy(
-        name, source.dtype, source.shape, layout, partial, original=source.name, is_whole=is_whole
-    )
-    context.conversions += (
-        f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}",
-    )
+    copy = Copy(name, source.dtype, source.shape, layout, partial, original=source.name, is_whole=is_whole)
+    context.tensors[name] = copy
+    context.note(f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}")
     value = nodes.where(read, nodes.cast(read, BOOL)) if layout.is_sparse and not source.partial else read
     block = Block(name, replace(read, tensor=name), value, role="helper")
     return replace(block, init=block.identity)
@@ -86,9 +81,8 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
     if isinstance(tensor, Input) and stands_in and (tensor.traits.prepared or not is_buildable):
         return Plan(_converted_ahead(tensor, layout, context), plan.blocks)
     writer = next((b for b in reversed(plan.blocks) if b.writes == name), None)
-    copy = copy_block(
-        next(filter(chosen, reads)), layout if is_buildable else buildable(layout), writer, context
-    )
+    first = next(filter(chosen, reads))
+    copy = copy_block(first, layout if is_buildable else buildable(layout), writer, context)
     if stands_in:
         context.update(copy.name, stands_in=True, label=tensor.label)
     changes: dict[Block, list[Block]] = {}
@@ -111,7 +105,5 @@ def _converted_ahead(tensor: Input, layout: Format, context: Context) -> Context
     traits, source = replace(tensor.traits, checked=True, localities=()), Source(tensor.name, layout)
     context.update(tensor.name, format=layout, source=source, traits=traits)
     context.aliases = {**context.aliases, alias: tensor.name}
-    context.conversions += (
-        f"{tensor.name} is repacked from {tensor.format} to {layout} ahead of the kernel",
-    )
+    context.note(f"{tensor.name} is repacked from {tensor.format} to {layout} ahead of the kernel")
     return context

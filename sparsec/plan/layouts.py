@@ -24,11 +24,8 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     present = context.support(block.value)
     for atom in present.required if target.is_plain else ():
         found = _borrowed(target, atom.access, present, context) if isinstance(atom, Stored) else None
-        if (
-            found
-            and tensor.format in (None, found[0])
-            and (not isinstance(tensor, Output) or _is_exact(found[1], present, context))
-        ):
+        is_fit = found and (not isinstance(tensor, Output) or _is_exact(found[1], present, context))
+        if found and is_fit and tensor.format in (None, found[0]):
             return context.update(tensor.name, format=found[0], pattern=found[1])
     if tensor.format is not None:
         return None
@@ -77,11 +74,6 @@ def _is_exact(pattern: BorrowedLevels, present: Support, context: Context) -> bo
         return access.tensor == owner.name or context[access].pattern == pattern
 
     tests = [atom for atom in present.atoms() if not isinstance(atom, Stored)]
-    return (
-        len({access.subscripts for access in sources}) == 1
-        and all(map(borrows, sources))
-        and all(
-            test in sources or (nodes.is_call(test, algebra.CAST) and nodes.children(test)[0] in sources)
-            for test in tests
-        )
-    )
+    tested = (nodes.children(test)[0] if nodes.is_call(test, algebra.CAST) else test for test in tests)
+    is_one_pattern = len({access.subscripts for access in sources}) == 1 and all(map(borrows, sources))
+    return is_one_pattern and all(value in sources for value in tested)

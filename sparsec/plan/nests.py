@@ -69,9 +69,7 @@ def split_axis(split: Split, context: Context) -> tuple[Part, Part]:
 
 def declare_bound(axis: Axis, context: Context) -> None:
     taken = {name for extent in context.extents.values() for name in extent.symbols}
-    taken |= {
-        name for tensor in context.tensors.values() for extent in tensor.shape for name in extent.symbols
-    }
+    taken |= {name for t in context.tensors.values() for extent in t.shape for name in extent.symbols}
     symbol = numbered(f"n_{axis.name}", taken | set(context.bounds))
     context.bounds, context.extents[axis.variable] = {**context.bounds, symbol: axis}, Affine.of(symbol)
 
@@ -104,9 +102,7 @@ def _in_sequential_loops(nests: Sequence[tuple[Block, Body]]) -> Body:
 def plain_nest(context: Context, graphs: Sequence[IterationGraph]) -> Function:
     """One nest for each block. A reduction inside an expression shares the leading loops of its reader."""
     context = context.copy()
-    body = _in_sequential_loops(
-        [(graph.block, nest(_loops(graph, context), graph.block)) for graph in graphs]
-    )
+    body = _in_sequential_loops([(g.block, nest(_loops(g, context), g.block)) for g in graphs])
     function = Function(context, body)
     for graph in reversed(graphs):
         if graph.block.inside is not None and (site := shared_loop(function, graph.block.writes)):
@@ -121,11 +117,8 @@ def shared_loop(function: Function, tensor: str) -> Site | None:
     reads = [(site, access) for site in every for access in site.block.reads if access.tensor == tensor]
     if not reads or not producer.block.target.is_plain:
         return None
-    same = {
-        name: reads[0][1].plain[dimension]
-        for dimension, name in enumerate(producer.block.target.plain)
-        if len({access.subscripts[dimension] for _, access in reads}) == 1
-    }
+    alike = (d for d, _ in enumerate(reads[0][1].plain) if len({a.subscripts[d] for _, a in reads}) == 1)
+    same = {producer.block.target.plain[dimension]: reads[0][1].plain[dimension] for dimension in alike}
     reader, found = reads[0][0], None
     own = [loop.axis for loop in producer.loops() if not _is_whole_sequence(loop)]
     for depth, node in enumerate(reader.above):

@@ -44,9 +44,7 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     context, block = plan.context.copy(), plan.block(part.block)
     assert block is not None
     indices = nodes.free_indices(part.target)
-    steps = [
-        index for index in nodes.free_indices(part.value) if index.is_sequential and index not in indices
-    ]
+    steps = [i for i in nodes.free_indices(part.value) if i.is_sequential and i not in indices]
     is_partial = _can_be_absent(part.value, [*steps, *indices], context)
     temporary = context.temporary(part.target.tensor, [*steps, *indices], part.value.dtype, is_partial)
     summed = [i for i in nodes.free_indices(part.value) if i not in temporary.plain]
@@ -76,18 +74,12 @@ def _with_factor(
     block: Block, temporary: Access, rest: Product, taken: Product, summed: list[Variable]
 ) -> Block:
     """`block`, with `temporary` in place of the factors `taken`. Masks stay wherever they still can."""
-    masks = tuple(
-        mask
-        for mask in product_of(block.value).conditions
-        if mask not in taken.conditions or set(summed).isdisjoint(nodes.free_indices(mask))
-    )
+    lost = [mask for mask in taken.conditions if not set(summed).isdisjoint(nodes.free_indices(mask))]
+    masks = tuple(mask for mask in product_of(block.value).conditions if mask not in lost)
     outer = Product((*rest.factors, temporary), rest.denominators, masks)
     if stuck := [index for index in summed if index in nodes.free_indices(block.target, *outer.parts)]:
         raise ScheduleError(f"{stuck[0]} is used outside this product, so {temporary.tensor} must keep it")
     consumer = replace(block, value=outer.expression(block.value.dtype))
     is_done = block.init == block.identity and block.target.is_plain
-    return (
-        replace(consumer, monoid=None)
-        if is_done and set(consumer.indices) == set(block.target.plain)
-        else consumer
-    )
+    reduces = set(consumer.indices) != set(block.target.plain)
+    return replace(consumer, monoid=None) if is_done and not reduces else consumer

@@ -32,9 +32,7 @@ def without_empty(value: Expr, context: Context) -> Expr:
     absence gives.
     """
     if isinstance(value, Reduce) and any(context.extents[index].value == 0 for index in value.indices):
-        identity = nodes.literal(
-            (algebra.FIRST if value.locates else value.monoid).identity(value.dtype), value.dtype
-        )
+        identity = nodes.identity(algebra.FIRST if value.locates else value.monoid, value.dtype)
         if identity.value != 0:
             return identity
     return nodes.map_children(value, lambda child: without_empty(child, context))
@@ -50,9 +48,8 @@ def without_idle_indices(value: Expr, context: Context) -> Expr:
     kept = tuple(index for index in value.indices if index not in idle)
     result = replace(value, indices=kept) if kept or not idle else value.body
     for index in idle:
-        result = nodes.apply(
-            algebra.MULTIPLY, result, nodes.cast(Coordinate(context.extents[index]), value.dtype)
-        )
+        extent = nodes.cast(Coordinate(context.extents[index]), value.dtype)
+        result = nodes.apply(algebra.MULTIPLY, result, extent)
     return result
 
 
@@ -67,16 +64,14 @@ def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:
 def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -> Reduction:
     """`tally` gives a count, which is a reduction too, a block of its own."""
     monoid, dtype = node.monoid, node.dtype
-    identity = nodes.literal(monoid.identity(dtype), dtype)
+    identity = nodes.identity(monoid, dtype)
     if monoid.ignores_zero(dtype) and not context.support(node.body).always:
         return Reduction(node.body, identity)
     body, conditions = nodes.split_where(node.body)
     every_point = Reduction(nodes.where(filled(body, context), *conditions), identity)
     found = background(body, context.sparse)
-    if (
-        found is None
-        or not structure(truth(nodes.conjoin(conditions) or nodes.literal(1, BOOL), context.sparse)).always
-    ):
+    mask = nodes.conjoin(conditions) or nodes.literal(1, BOOL)
+    if found is None or not structure(truth(mask, context.sparse)).always:
         return every_point
     rest, varying = nodes.literal(found[0], dtype), structure(found[1])
     if not set(node.indices) & set(nodes.free_indices(*stored_accesses(varying))):
@@ -114,12 +109,9 @@ def _in_floats(product: Expr) -> Expr:
 def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
     """An argmax or argmin over `body`, as the first coordinate at which the extremum is met."""
     (index,), (_, conditions) = node.indices, nodes.split_where(node.body)
-    masked = (
-        nodes.apply(algebra.WHERE, body, c) if (c := nodes.conjoin(conditions)) else _unmasked(body, context)
-    )
-    extremum = nodes.substitute(
-        Reduce(node.monoid, node.indices, masked, body.dtype), context.twins(node.indices)
-    )
+    mask = nodes.conjoin(conditions)
+    masked = nodes.apply(algebra.WHERE, body, mask) if mask else _unmasked(body, context)
+    extremum = nodes.substitute(Reduce(node.monoid, (index,), masked, body.dtype), context.twins([index]))
     met: Expr = nodes.apply(algebra.EQUAL, body, extremum)
     if body.dtype.is_inexact:
         met = nodes.apply(algebra.OR, met, Apply(algebra.ISNAN, (body,), BOOL))

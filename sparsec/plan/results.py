@@ -7,18 +7,13 @@ from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Statement, is_zero
+from sparsec.ir.notation.nodes import Access, Expr, Statement, is_zero
 from sparsec.ir.notation.support import background, stored_accesses, structure
 
 
 def _terms(value: Expr) -> list[Expr]:
-    if isinstance(value, Apply) and value.operator in (
-        algebra.ADD,
-        algebra.SUBTRACT,
-        algebra.NEGATIVE,
-        algebra.CAST,
-    ):
-        return [term for argument in value.arguments for term in _terms(argument)]
+    if nodes.is_call(value, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.CAST):
+        return [term for argument in nodes.children(value) for term in _terms(argument)]
     return [value]
 
 
@@ -57,8 +52,6 @@ def sparse_format(statement: Statement, context: Context, inherited: Mapping[str
 
 def buildable(layout: Format) -> Format:
     """`layout`, or else the nearest format that a kernel can assemble. The runtime repacks from it."""
-    return (
-        layout
-        if layout.assembles and layout.is_sparse
-        else formats.compressed(layout.dimensions, layout.slots[0].level.is_dense)
-    )
+    if layout.assembles and layout.is_sparse:
+        return layout
+    return formats.compressed(layout.dimensions, layout.slots[0].level.is_dense)

@@ -18,9 +18,7 @@ from sparsec.plan.staging import Stager
 def inline(plan: Plan, name: str) -> Plan:
     """Compute the temporary `name` where it is read."""
     context, writers = plan.context.copy(), [b for b in plan.blocks if b.writes == name]
-    if not isinstance(context.tensors[name], Temporary) or any(
-        name == fault.flag for fault in context.faults
-    ):
+    if not isinstance(context.tensors[name], Temporary) or name in context.flags:
         raise ScheduleError(f"{name} is not a temporary")
     if len(writers) > 1 or not writers[0].target.is_plain or context.tensors[name].is_state:
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
@@ -41,10 +39,8 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
 
     def expression(access: Access) -> Expr:
         mapping = dict(zip(nodes.free_indices(producer.target), access.subscripts, strict=True))
-        if any(
-            isinstance(s, nodes.Gather) and not nodes.takes_gather(producer.value, i)
-            for i, s in mapping.items()
-        ):
+        gathered = (index for index, subscript in mapping.items() if isinstance(subscript, nodes.Gather))
+        if not all(nodes.takes_gather(producer.value, index) for index in gathered):
             raise ScheduleError(f"{name} is gathered from along an index that it computes with")
         indices = []
         for index in reduced:
@@ -54,9 +50,8 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
         if local.monoid is None or local.init is None:
             return local.value
         total = Reduce(local.monoid, tuple(indices), local.value, access.dtype)
-        return (
-            total if local.init == local.identity else nodes.apply(local.monoid.operator, total, local.init)
-        )
+        is_plain = local.init == local.identity
+        return total if is_plain else nodes.apply(local.monoid.operator, total, local.init)
 
     def change(node: Expr, linear: bool) -> Expr:
         if isinstance(node, Stored) and node.access.tensor == name:
@@ -65,15 +60,11 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
                     f"what {name} stores is asked for, and a reduction cannot tell that inline"
                 )
             return as_condition(context.support(expression(node.access)) if partial else EVERYWHERE)
-        if (
-            isinstance(node, Access)
-            and reduced
-            and any(a.tensor == name for a in nodes.accesses(*nodes.children(node)))
-        ):
+        subscripting = nodes.accesses(*nodes.children(node)) if isinstance(node, Access) else []
+        if reduced and any(access.tensor == name for access in subscripting):
             raise ScheduleError(f"{name} is a reduction that serves as a subscript")
-        node = nodes.map_children(
-            node, lambda child: change(child, linear and nodes.is_call(node, algebra.MULTIPLY, algebra.WHERE))
-        )
+        is_factor = linear and nodes.is_call(node, algebra.MULTIPLY, algebra.WHERE)
+        node = nodes.map_children(node, lambda child: change(child, is_factor))
         if isinstance(node, Access) and node.tensor == name:
             return expression(node) if partial or linear else filled(expression(node), context)
         return node
@@ -99,10 +90,8 @@ def distribute(plan: Plan, name: str) -> Plan:
     if block is None or (factor := summed_factor(block)) is None:
         raise ScheduleError(f"{name} is not a block that sums a product, one of whose factors is a sum")
     whole, dtype = product_of(block.value), block.value.dtype
-    indices, place = (
-        tuple(i for i in block.indices if i not in block.target.plain),
-        whole.factors.index(factor),
-    )
+    indices = tuple(index for index in block.indices if index not in block.target.plain)
+    place = whole.factors.index(factor)
 
     def summed(term: Expr) -> Expr:
         factors = (*whole.factors[:place], term, *whole.factors[place + 1 :])

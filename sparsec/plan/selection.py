@@ -30,14 +30,8 @@ def with_selections(value: Expr, context: Context, fill: Fill) -> Expr:
         gather = value.subscripts[slot.dimension]
         above = {name for s in slots[:number] for name in nodes.variables_of(value.subscripts[s.dimension])}
         own = nodes.variables_of(gather)
-        if (
-            isinstance(gather, Gather)
-            and not slot.level.is_dense
-            and own
-            and above
-            and above.isdisjoint(own)
-            and not is_stepped(gather)
-        ):
+        is_searched = not slot.level.is_dense and own and above and above.isdisjoint(own)
+        if isinstance(gather, Gather) and is_searched and not is_stepped(gather):
             return _selected(value, slot.dimension, gather, context, fill)
     return value
 

@@ -31,29 +31,22 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
     It may also read temporary vectors that can be absent, since whether they can depends on `bind`.
     """
     tensors = {access: context[access] for access in nodes.accesses(block.value)}
-    sparse = [
-        a for a, t in tensors.items() if t.partial and (len(t.shape) > 1 or not isinstance(t, Temporary))
-    ]
+    sparse = [a for a, t in tensors.items() if t.partial and (t.shape[1:] or not isinstance(t, Temporary))]
     if len(sparse) != 1 or block.monoid is None or block.init is None:
         return None
     (access,), target, indices = sparse, context.tensors[block.writes], block.own_indices
     matrix, kept = tensors[access], [index for index in indices if index in nodes.free_indices(block.target)]
-    fits = (
-        operand_behind(matrix) is not None
-        and not (isinstance(matrix, Input) and matrix.source.component)
-        and Stored(access) in context.support(block.value).required
-        and access.is_plain
-        and access.dtype.is_float
-        and len(access.plain) == 2
-        and set(access.plain) == set(indices)
-        and len(kept) == 1
-        and (block.target.is_plain or target.is_state)
-        and (target.format is None or target.format.is_dense)
-        # Two partial results are combined, and only a sum takes an absent one as its identity.
-        and (block.monoid is algebra.SUM or not target.partial)
-        and not any(isinstance(s, Gather) for a in block.accesses for s in a.subscripts)
-        and all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
+    is_operand = operand_behind(matrix) and not (isinstance(matrix, Input) and matrix.source.component)
+    is_matrix = access.is_plain and len(access.plain) == 2 and access.dtype.is_float
+    drives = Stored(access) in context.support(block.value).required and set(access.plain) == set(indices)
+    is_vector = len(kept) == 1 and (block.target.is_plain or target.is_state)
+    # Two partial results are combined, and only a sum takes an absent one as its identity.
+    is_dense = (not target.format or target.format.is_dense) and (
+        block.monoid is algebra.SUM or not target.partial
     )
+    gathers = any(isinstance(s, Gather) for a in block.accesses for s in a.subscripts)
+    can_gather = all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
+    fits = is_operand and is_matrix and drives and is_vector and is_dense and can_gather and not gathers
     return (access, access.plain.index(kept[0])) if fits else None
 
 
@@ -87,9 +80,8 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
         context.update(lanes.tensor, format=formats.dense(len(indices)))
         value = nodes.where(nodes.replaced(start.value, matrix, entry), *masks)
         columns = picked(column, read(COLUMNS[component], place, rank), "in range")
-        return replace(start, name=lanes.tensor, target=lanes, value=value, inside=name).substitute(
-            rows | columns
-        )
+        partial = replace(start, name=lanes.tensor, target=lanes, value=value, inside=name)
+        return partial.substitute(rows | columns)
 
     rows = picked(row, read(ROWS, place), "permutation")
     whole, ragged = reduction(WHOLE, block), reduction(RAGGED, replace(block, init=block.identity))
@@ -102,32 +94,26 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
 def _components(matrix: Input, dimension: int, height: int, context: Context) -> dict[str, Input]:
     """The inputs that hold `matrix` as sliced ELL. Blocks that slice one matrix alike share them."""
     row_type, column_type = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
-    layout, shape = (
-        SlicedEll(dimension, height, row_type, column_type),
-        matrix.shape[:: -1 if dimension else 1],
-    )
+    layout = SlicedEll(dimension, height, row_type, column_type)
+    shape = matrix.shape[::-1] if dimension else matrix.shape
     made = (
-        t for t in context.inputs.values() if (t.source.operand, t.source.format) == (matrix.name, layout)
+        t for t in context.inputs.values() if t.source.operand == matrix.name and t.source.format == layout
     )
     if components := {tensor.source.component: tensor for tensor in made}:
         return components
 
     def declare(component: str, dtype: DType, own: Format, pattern: BorrowedLevels | None = None) -> None:
-        name, source = (
-            numbered(f"{matrix.name}_{component}", context.tensors),
-            Source(matrix.name, layout, component),
-        )
+        name = numbered(f"{matrix.name}_{component}", context.tensors)
+        source, own_shape = Source(matrix.name, layout, component), shape[: own.order]
         traits = Operand(name, dtype, own, matrix.index_type, checked=True)
-        tensor = Input(
-            name, dtype, shape[: own.order], own, own.is_sparse, pattern, source=source, traits=traits
-        )
+        tensor = Input(name, dtype, own_shape, own, own.is_sparse, pattern, source=source, traits=traits)
         components[component] = context.tensors[name] = tensor
 
     declare(ROWS, row_type, layout.row_format)
     for values, columns in COLUMNS.items():
         declare(values, matrix.dtype, layout.entry_format)
         declare(columns, column_type, layout.entry_format, BorrowedLevels(components[values].name, 3))
-    context.conversions += (
-        f"{matrix.name} is sorted by length and sliced, {height} rows at a time, ahead of the kernel",
+    context.note(
+        f"{matrix.name} is sorted by length and sliced, {height} rows at a time, ahead of the kernel"
     )
     return components

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from typing import Literal
 
 from sparsec.ir import algebra
@@ -23,6 +23,7 @@ from sparsec.ir.notation.support import (
     truth,
 )
 from sparsec.plan import reductions
+from sparsec.plan.reductions import Reduction
 from sparsec.plan.selection import with_selections
 
 _Role = Literal["compute", "helper"]
@@ -60,9 +61,7 @@ class Stager:
         self._detach()
         # A subscript that is out of range is so for the tensor that the user wrote.
         faults = enumerate(self.context.faults)
-        self.context.faults = tuple(
-            replace(fault, tensor=source) if n == known else fault for n, fault in faults
-        )
+        self.context.faults = tuple(replace(f, tensor=source) if n == known else f for n, f in faults)
 
     def _normalised(self, value: Expr) -> Expr:
         value = gather_sums(value)
@@ -75,14 +74,14 @@ class Stager:
             body = self._store("value", nodes.where(body, *conditions), "helper")
         return reductions.locate(value, body, self.context)
 
-    def _skip_absent(self, node: Reduce, mask: Support = EVERYWHERE) -> reductions.Reduction:
+    def _skip_absent(self, node: Reduce, mask: Support = EVERYWHERE) -> Reduction:
         # Points are counted by what is stored, which for an inner reduction only its temporary can tell.
         if not node.monoid.ignores_zero(node.dtype) or self.context.support(node.body).always:
             body = self.extract(node.body, mask, node)
             masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
             node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
         return reductions.skip_absent(
-            node, self.context, lambda count: self.extract(count, EVERYWHERE, None, "helper")
+            node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper")
         )
 
     def _sparse_assignment(self, target: Access, value: Expr) -> None:
@@ -111,20 +110,13 @@ class Stager:
             old = nodes.cast(before, target.dtype)
         if tensor.partial and old is not None:
             adds = combiner is algebra.SUM
-            name = context.temporary(
+            scattered = context.temporary(
                 f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, adds
-            ).tensor
-            self._scatter(
-                replace(
-                    statement,
-                    target=replace(target, tensor=name),
-                    previous=None if adds else statement.previous,
-                )
             )
-            scattered: Expr = replace(whole, tensor=name)
-            return self._sparse_assignment(
-                whole, nodes.apply(algebra.ADD, old, scattered) if adds else scattered
-            )
+            redirected = replace(statement, target=replace(target, tensor=scattered.tensor))
+            self._scatter(replace(redirected, previous=None) if adds else redirected)
+            total = nodes.apply(algebra.ADD, old, scattered) if adds else scattered
+            return self._sparse_assignment(whole, total)
         if old is not None:
             self._emit(Block(f"{target.tensor}_init", whole, old, role="init"))
         if combiner is not algebra.SUM:
@@ -140,17 +132,15 @@ class Stager:
     def _spanning(self, node: Reduce, value: Expr) -> Expr:
         """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
         unused = [index for index in node.indices if index not in nodes.free_indices(value)]
-        always = (
-            nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(i)), nodes.literal(0, INT64))
-            for i in unused
-        )
+        zero = nodes.literal(0, INT64)
+        always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(index)), zero) for index in unused)
         return nodes.where(value, *always) if unused else value
 
     def _reduce(
         self,
         target: Access,
         node: Reduce,
-        reduction: reductions.Reduction,
+        reduction: Reduction,
         role: _Role = "compute",
         inside: _Inside = None,
     ) -> None:
@@ -172,40 +162,31 @@ class Stager:
         if not isinstance(node, Apply) or not nodes.has_reduction(node):
             return node
         needs: list[Support] = [all_of([needed, need]) for need in self._needs(node)]
-        return replace(
-            node,
-            arguments=tuple(self.extract(a, n, inside) for a, n in zip(node.arguments, needs, strict=True)),
-        )
+        arguments = (self.extract(a, need, inside) for a, need in zip(node.arguments, needs, strict=True))
+        return replace(node, arguments=tuple(arguments))
 
     def _needs(self, node: Apply) -> Iterator[Support]:
         """For each argument, where the others let it matter."""
         for number in range(len(node.arguments)):
             if number != 1 and node.operator in (algebra.WHERE, algebra.SELECT):
                 condition = node.arguments[1]
-                yield truth(
-                    nodes.apply(algebra.INVERT, condition) if number else condition, self.context.sparse
-                )
+                condition = nodes.apply(algebra.INVERT, condition) if number else condition
+                yield truth(condition, self.context.sparse)
             else:
-                yield all_of(
-                    self.context.support(node.arguments[n]) for n in node.operator.annihilators if n != number
-                )
+                others = (node.arguments[n] for n in node.operator.annihilators if n != number)
+                yield all_of(map(self.context.support, others))
 
     def _extract_reduction(self, node: Reduce, mask: Support, inside: _Inside, role: _Role) -> Expr:
         top = self._normalised(node)
         if not isinstance(top, Reduce):
             return top
         reduction = self._skip_absent(top, mask)
-        value, identity = (
-            masked(reduction.value, mask),
-            nodes.literal(top.monoid.identity(top.dtype), top.dtype),
-        )
+        value, identity = masked(reduction.value, mask), nodes.identity(top.monoid, top.dtype)
         vanishes = not self.context.support(top).always
         partial = not self.context.support(value).always and (vanishes or not mask.always)
         kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
         target = self._declare(kind, replace(top, body=value), partial)
-        self._reduce(
-            target, top, reductions.Reduction(value, identity if partial else reduction.init), role, inside
-        )
+        self._reduce(target, top, Reduction(value, identity if partial else reduction.init), role, inside)
         self._detach()
         if not partial or (reduction.init == identity and identity.value == 0):
             return target
@@ -225,15 +206,8 @@ class Stager:
     def _declare(self, kind: str, value: Expr, partial: bool) -> Access:
         """A temporary for `value`, with its dimensions in the order that its loops will have."""
         tensors, free = self.context.tensors, nodes.free_indices(value)
-        order = [
-            *(index for index in free if index.is_sequential),
-            *(
-                i
-                for a in nodes.accesses(value)
-                if tensors[a.tensor].partial
-                for i in _storage_order(a, self.context)
-            ),
-        ]
+        stored = (_storage_order(a, self.context) for a in nodes.accesses(value) if tensors[a.tensor].partial)
+        order = [*(index for index in free if index.is_sequential), *chain.from_iterable(stored)]
         indices = dict.fromkeys(index for index in (*order, *free) if index in free)
         name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
         return self.context.temporary(name, indices, value.dtype, partial)
@@ -241,19 +215,14 @@ class Stager:
     def _detach(self) -> None:
         """Give the latest block variables of its own."""
         block = self.blocks.pop()
-        self.blocks.append(
-            _distinct_labels(block.substitute(self.context.twins(block.own_indices)), self.context)
-        )
+        renamed = block.substitute(self.context.twins(block.own_indices))
+        self.blocks.append(_distinct_labels(renamed, self.context))
 
     def _emit(self, block: Block) -> None:
-        for gather, tensor, conditions in dict.fromkeys(
-            g for e in block.expressions for g in _gathers(e, ())
-        ):
+        for gather, tensor, conditions in dict.fromkeys(g for e in block.expressions for g in _gathers(e)):
             if not gather.known:
                 self._check(gather, tensor, conditions)
-        self.blocks.append(
-            replace(block, init=block.init or (block.identity if block.monoid is None else None))
-        )
+        self.blocks.append(block if block.init or block.monoid else replace(block, init=block.identity))
 
     def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
         """Add a block that raises a flag if the subscript is out of range where it is used."""
@@ -279,9 +248,8 @@ def _distinct_labels(block: Block, context: Context) -> Block:
     seen: list[str] = []
     for index in block.indices:
         if index.name in seen:
-            renamed = context.variable(
-                numbered(index.name, [*seen, *map(str, block.indices)]), context.extents[index]
-            )
+            name = numbered(index.name, [*seen, *map(str, block.indices)])
+            renamed = context.variable(name, context.extents[index])
             block, index = block.substitute(nodes.renaming([index], [renamed])), renamed
         seen.append(index.name)
     return block
@@ -293,17 +261,16 @@ def _mask_for(node: Reduce, needed: Support) -> Support:
     Tests of values save little, and are taken along only to keep a gather from being checked
     where it is not used.
     """
-    free, gathers = set(nodes.free_indices(node)), any(True for _ in _gathers(node, ()))
-    mask = needed.keep(
-        lambda atom: (
-            set(nodes.free_indices(atom)) <= free
-            and (isinstance(atom, Stored) or (gathers and not nodes.has_reduction(atom)))
-        )
-    )
+    free, gathers = set(nodes.free_indices(node)), any(True for _ in _gathers(node))
+
+    def is_useful(atom: Expr) -> bool:
+        return isinstance(atom, Stored) or (gathers and not nodes.has_reduction(atom))
+
+    mask = needed.keep(lambda atom: set(nodes.free_indices(atom)) <= free and is_useful(atom))
     return mask if gathers or stored_accesses(mask) else EVERYWHERE
 
 
-def _gathers(node: Expr, conditions: tuple[Expr, ...]) -> Iterator[tuple[Gather, str, tuple[Expr, ...]]]:
+def _gathers(node: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Gather, str, tuple[Expr, ...]]]:
     """Each gather, with the tensor that it subscripts and the conditions under which it is read."""
     if isinstance(node, Access):
         yield from ((s, node.tensor, conditions) for s in node.subscripts if isinstance(s, Gather))

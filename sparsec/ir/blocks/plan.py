@@ -85,7 +85,7 @@ class Block:
 
     @property
     def identity(self) -> Expr:
-        return nodes.literal((self.monoid or algebra.SUM).identity(self.target.dtype), self.target.dtype)
+        return nodes.identity(self.monoid or algebra.SUM, self.target.dtype)
 
     def substitute(self, values: Mapping[Variable, Subscript]) -> Block:
         target, value = nodes.substitute_access(self.target, values), nodes.substitute(self.value, values)
@@ -117,9 +117,7 @@ class Context:
     tensors: dict[str, Declaration] = field(default_factory=dict)
     extents: dict[Variable, Affine] = field(default_factory=dict)
     bounds: Mapping[str, Axis] = field(default_factory=dict)  # symbols for the most that an axis can run
-    aliases: Mapping[str, str] = field(
-        default_factory=dict
-    )  # the name of a copy that is not needed -> the input
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a needless copy's name -> the input's
     faults: tuple[Fault, ...] = ()
     conversions: tuple[str, ...] = ()  # in words, for explain()
 
@@ -144,10 +142,18 @@ class Context:
         return {name: tensor for name, tensor in self.tensors.items() if isinstance(tensor, Input)}
 
     def support(self, value: Expr) -> Support:
-        """Where `value` is present. It is cached, since each step asks and no tensor stops being partial."""
+        """Where `value` is present. Each step asks, and the answer never changes, so it is cached."""
         if id(value) not in self._supports:
             self._supports[id(value)] = value, support(value, self.sparse)
         return self._supports[id(value)][1]
+
+    @property
+    def flags(self) -> set[str]:
+        """The scalars that record faults."""
+        return {fault.flag for fault in self.faults}
+
+    def note(self, conversion: str) -> None:
+        self.conversions += (conversion,)
 
     def is_huge(self, extent: Affine) -> bool:
         return not self.huge.isdisjoint(extent.symbols)
@@ -158,7 +164,7 @@ class Context:
         return variable
 
     def twins(self, variables: Iterable[Variable]) -> dict[Variable, Subscript]:
-        """A renaming to new variables with the same names and extents."""
+        """A substitution of a fresh variable, with the same name and extent, for each of `variables`."""
         return {old: Affine.of(self.variable(old.name, self.extents[old])) for old in variables}
 
     def whole(self, tensor: str, like: Access | None = None) -> Access:

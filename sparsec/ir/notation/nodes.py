@@ -280,6 +280,10 @@ def literal(value: Number, dtype: DType) -> Literal:
     return Literal(dtypes.convert(value, dtype), dtype)
 
 
+def identity(monoid: Monoid, dtype: DType) -> Literal:
+    return literal(monoid.identity(dtype), dtype)
+
+
 def apply(operator: Operator, *arguments: Expr) -> Apply:
     """An operator on arguments that already have its types."""
     return Apply(operator, arguments, BOOL if operator in algebra.COMPARISONS else arguments[0].dtype)
