@@ -1,5 +1,5 @@
 // The status of a running kernel, and the memory that it owns.
-// Definitions are separated by blank lines, and each kernel gets a copy of those that it uses.
+// Definitions are separated by blank lines. A kernel gets a copy of the inline ones that it uses, and links the others.
 
 #define SC_INLINE static inline __attribute__((always_inline))
 

@@ -14,7 +14,6 @@ from sparsec.backends.c.printer import Code
 from sparsec.frontend.types import Typed
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import pattern_input
-from sparsec.ir.blocks.nodes import block_sites
 from sparsec.ir.blocks.plan import Fault, Plan
 from sparsec.ir.blocks.tensors import Declaration, Input, Output, Temporary
 from sparsec.ir.formats import Format
@@ -44,13 +43,10 @@ class Compilation:
     plan: Plan
     formats: Mapping[str, Format]  # in which each result is handed over
     scheduled: Scheduled
+    analysis: Analysis  # of the scheduled nest, with its inits placed
     lowered: Lowered
     modules: Mapping[str, ir.Module]  # after each pass on the loop IR
     code: Code
-
-    @property
-    def analysis(self) -> Analysis:
-        return self.scheduled.loops.analysis
 
     @property
     def module(self) -> ir.Module:
@@ -69,16 +65,14 @@ class Compilation:
         return show_module(module)
 
     def artifact(self) -> Artifact:
-        context, module, host, parameters = (
-            self.analysis.context,
-            self.module,
+        context, module = self.analysis.context, self.module
+        host, parameters, sites = (
             self.lowered.host,
             self.lowered.parameters,
+            self.scheduled.loops.state.analysis.sites,
         )
         results = [context.tensors[name] for name in self.variant.outputs]
-        signatures = {
-            entry.name: tuple(parameters[var] for var in entry.parameters) for entry in module.entries
-        }
+        signatures = {e.name: tuple(parameters[var] for var in e.parameters) for e in module.entries}
         return Artifact(
             source=self.code.source,
             code=self.code.kernel,
@@ -95,10 +89,7 @@ class Compilation:
             ranges=self.typed.ranges,
             schedule=self.stage("schedule"),
             explanation=self._explanation(),
-            loops={
-                s.block.name: tuple(loop.axis.name for loop in s.loops())
-                for s in block_sites(self.scheduled.loops.state.body)
-            },
+            loops={site.block.name: tuple(loop.axis.name for loop in site.loops()) for site in sites},
         )
 
     def _result(self, tensor: Declaration) -> Result:
@@ -110,13 +101,10 @@ class Compilation:
     def _explanation(self) -> str:
         analysis, blocks = self.analysis, [graph.block for graph in self.scheduled.loops.graphs]
         estimator = Estimator(analysis.context, self.variant, blocks)
-        estimates = (
-            f"{block}  # about {estimator.points(block.value, block.indices):.2g} updates" for block in blocks
-        )
+        estimates = (f"{b}  # about {estimator.points(b.value, b.indices):.2g} updates" for b in blocks)
         stored = (b.tensor for b in analysis.buffers.values() if b.layout or isinstance(b.tensor, Output))
-        strategies = (
-            f"{t.name} ({t.layout}): {strategy(t.name, analysis)}" for t in stored if not isinstance(t, Input)
-        )
+        computed = (tensor for tensor in stored if not isinstance(tensor, Input))
+        strategies = (f"{t.name} ({t.layout}): {strategy(t.name, analysis)}" for t in computed)
         sections = {
             "Statements": self.stage("notation"),
             "Plan": "\n".join(estimates),
@@ -132,10 +120,8 @@ class Compilation:
 def title(typed: Typed, analysis: Analysis) -> list[str]:
     """The comment at the top of the generated code."""
     tensors = (tensor for tensor in analysis.context.tensors.values() if not isinstance(tensor, Temporary))
-    return [
-        *map(show_statement, typed.statements),
-        "; ".join(f"{t.name}: {t.dtype}, {t.layout}" for t in tensors),
-    ]
+    types = "; ".join(f"{tensor.name}: {tensor.dtype}, {tensor.layout}" for tensor in tensors)
+    return [*map(show_statement, typed.statements), types]
 
 
 def _deciding(results: list[Declaration], analysis: Analysis) -> frozenset[str] | None:
@@ -149,9 +135,5 @@ def _deciding(results: list[Declaration], analysis: Analysis) -> frozenset[str] 
 def _outside(fault: Fault) -> Outside:
     sources, extent, subscript = nodes.accesses(fault.source), fault.extent, show(fault.source, casts=False)
     is_direct = len(sources) == 1 and show(sources[0]) == subscript
-    return Outside(
-        subscript,
-        sources[0].tensor if is_direct else None,
-        fault.tensor,
-        extent.symbols[0] if extent.symbols else extent.constant,
-    )
+    size = extent.symbols[0] if extent.symbols else extent.constant
+    return Outside(subscript, sources[0].tensor if is_direct else None, fault.tensor, size)

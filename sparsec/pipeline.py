@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sparsec import limits
+from sparsec.analysis.domains import Analysis
 from sparsec.backends.c.printer import print_c
 from sparsec.backends.cuda.printer import print_cuda
 from sparsec.compilation import BEFORE_PASSES, Compilation, title
@@ -29,6 +30,7 @@ from sparsec.passes.vectorize import vectorize
 from sparsec.plan.build import build_plan
 from sparsec.schedule.apply import apply_schedule
 from sparsec.schedule.auto import choose_schedule
+from sparsec.schedule.inits import place_inits
 from sparsec.schedule.language import read_steps
 
 # Each takes a module of the loop IR and gives a new one.
@@ -49,14 +51,15 @@ STAGES = (*BEFORE_PASSES, *LOOP_PASSES, "loops", "c", "all")
 
 
 def compile_variant(program: Program, extents: Extents, variant: Variant) -> Compilation:
-    """The front end has parsed `program`, resolved its names and worked out which of its `extents` are equal."""
+    """The front end has parsed `program`, resolved its names and found which of its `extents` are equal."""
     typed = type_program(program, extents, variant)
     plan, formats = build_plan(program, typed, extents, variant)
+    # Steps rewrite the plan, its iteration graphs give the plain nest, and more steps rewrite that.
     if variant.schedule is None:
         scheduled = choose_schedule(plan, variant)
     else:
         scheduled = apply_schedule(plan, read_steps(variant.schedule), variant.definitions)
-    analysis = scheduled.loops.analysis
+    analysis = Analysis(place_inits(scheduled.loops.state.function))
     symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
     if variant.device:
         lowered = lower_for_gpu(analysis, symbols)
@@ -65,10 +68,10 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
     module, modules = lowered.module, {}
     for name, run in LOOP_PASSES.items():
         module = modules[name] = run(module)
-        if name == "tails":
+        if run is peel_tails:  # it has made the last copies of whole nests
             _check_size(module)
     code = (print_cuda if variant.device else print_c)(module, title(typed, analysis))
-    return Compilation(variant, typed, plan, formats, scheduled, lowered, modules, code)
+    return Compilation(variant, typed, plan, formats, scheduled, analysis, lowered, modules, code)
 
 
 def _check_size(module: ir.Module) -> None:

@@ -31,7 +31,7 @@ class Estimator:
         self.operands = {operand.tensor: operand for operand in variant.operands}
         self.writers = {block.writes: block for block in blocks if block.role != "init"}
         inputs = [context.tensors[name] for name in self.operands]
-        long = (extent for t in inputs for extent in (t.shape if t.partial else t.shape[:1]))
+        long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
         self._entries: dict[str, float] = {}
 
@@ -59,11 +59,11 @@ class Estimator:
 
     def _count(self, tensor: Declaration) -> float:
         whole, writer = math.prod(map(self.size, tensor.shape)), self.writers.get(tensor.name)
-        if tensor.partial and (operand := self.operands.get(operand_behind(tensor) or tensor.name)):
+        if tensor.has_gaps and (operand := self.operands.get(operand_behind(tensor) or tensor.name)):
             usual = min(whole, _USUAL_ROW * max(map(self.size, tensor.shape)))
             is_ragged = isinstance(tensor, Input) and tensor.source.component == sliced.RAGGED
             return (operand.counts[-1] if operand.counts else usual) * (_RAGGED if is_ragged else 1)
-        if tensor.partial and writer:
+        if tensor.has_gaps and writer:
             return min(whole, self.points(writer.value, nodes.free_indices(writer.target)))
         return whole
 

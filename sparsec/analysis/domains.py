@@ -1,9 +1,7 @@
-"""The domain of a loop: an and/or formula over the levels that it can walk.
+"""The domain of a loop: an and/or formula over the levels that it can traverse.
 
 The schedule's checks and the lowering both ask here, so they cannot disagree.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +10,6 @@ from typing import Literal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
 from sparsec.analysis.storage import Buffer, allocate
-from sparsec.formats.locality import Locality
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Axis, Bindings
@@ -23,8 +20,9 @@ from sparsec.ir.dtypes import INT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Stored
 from sparsec.ir.notation.support import Formula, Support, all_of, any_of
+from sparsec.ir.variant import Locality
 
-# Atoms are routes, `Stored` for the flag of a temporary, and tests of values.
+# Atoms are access paths, `Stored` for the flag of a temporary, and tests of values.
 Presence = Formula[AccessPath | Expr]
 ANYWHERE: Presence = all_of([])
 _BOUNDS = (algebra.LESS, algebra.LESS_EQUAL, algebra.GREATER, algebra.GREATER_EQUAL, algebra.EQUAL)
@@ -150,7 +148,7 @@ class Analysis:
         return all_of([path.trimmed()]) if path and path.trimmed().steps else ANYWHERE
 
     def home(self, block: Block) -> Presence:
-        """Where the target has room."""
+        """The points at which the block's target has an element: all, unless it borrows a pattern."""
         return ANYWHERE if self.buffers[block.writes].is_assembled else self._pattern(block.target)
 
     def needed(self, site: Site) -> Presence:
@@ -161,10 +159,12 @@ class Analysis:
 
     def _active(self, block: Block, address: Address, changing: set[str]) -> Presence:
         fills = self.function.inits_placed and block.init is not None
-        return all_of([self.home(block), ANYWHERE if fills else self._foreseen(block, address, changing)])
+        return all_of(
+            [self.home(block), ANYWHERE if fills else self._where_present(block, address, changing)]
+        )
 
-    def _foreseen(self, block: Block, address: Address, changing: set[str]) -> Presence:
-        """Where a block's value can be present. A temporary's domain is its producer's."""
+    def _where_present(self, block: Block, address: Address, changing: set[str]) -> Presence:
+        """Where a block's value can be present. For a tensor that is `changing`, its producer tells."""
 
         def atom(test: Expr) -> Expr | Presence:
             inner = [a for a in nodes.accesses(test) if a.tensor in changing]
@@ -176,7 +176,7 @@ class Analysis:
             same = producer.target == test.access and self.is_private(test.access.tensor, address)
             if not same:
                 return ANYWHERE
-            return all_of([self.home(producer), self._foreseen(producer, address, changing)])
+            return all_of([self.home(producer), self._where_present(producer, address, changing)])
 
         return self.context.support(block.value).map(atom)
 

@@ -28,7 +28,7 @@ Edge = tuple[Vertex, Vertex]
 
 @dataclass(frozen=True, slots=True)
 class IterationGraph:
-    """Hard edges lead into each level that is iterated. `vertices` are in the order that locality favours."""
+    """An edge says that one loop must lie outside another. `vertices` are ordered for locality."""
 
     block: Block
     vertices: tuple[Vertex, ...]
@@ -88,7 +88,7 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
     edges: dict[Access, tuple[Edge, ...]] = {}
     iterated = stored_accesses(context.support(block.value))
     for access in every:
-        if not context[access].partial and layouts[access].is_dense:
+        if not context[access].has_gaps and layouts[access].is_dense:
             continue
         above: list[Vertex] = []
         own: list[Edge] = []

@@ -89,7 +89,10 @@ def _in_order(site: Site, depth: int, indices: Sequence[Variable | None], bindin
 
 
 def _digits(axis: Axis) -> tuple[list[Variable | None], tuple[bool, ...]]:
-    """The indices that an axis enumerates, most significant first, and its place among their parts."""
+    """The indices that an axis enumerates, and for each split that led to it, whether it is the inner half.
+
+    Loops run through an index in order if these tuples ascend, as the digits of a number do.
+    """
     if isinstance(axis, Part):
         names, digits = _digits(axis.split.parent)
         return names, (*digits, not axis.is_outer)

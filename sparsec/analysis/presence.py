@@ -21,7 +21,7 @@ from sparsec.ir.notation.support import EVERYWHERE, Formula, Support, all_of, st
 def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
     context, blocks = function.context, blocks_in(*function.body)
     writers = {block.writes: block for block in blocks if block.computes}
-    candidates = [name for name in writers if context.tensors[name].partial]
+    candidates = [name for name in writers if context.tensors[name].has_gaps]
     candidates = [name for name in candidates if not buffers[name].is_assembled]
     residues: dict[str, Support] = {}
     for name in candidates:
@@ -75,7 +75,7 @@ def _residue(
 
 
 def _at(access: Access, writers: dict[str, Block], residues: dict[str, Support]) -> Support | None:
-    """The residue of the tensor of `access` in the reader's variables, if it can be said in them."""
+    """`_residue` for the element that `access` reads, if the reader's variables can express it."""
     target, residue = writers[access.tensor].target, residues[access.tensor]
     if residue.always:
         return residue
@@ -87,10 +87,7 @@ def _at(access: Access, writers: dict[str, Block], residues: dict[str, Support])
 
 
 def _certain(present: Support, residues: dict[str, Support]) -> set[Expr | Support]:
-    """The parts of `present` that a block really tests.
-
-    Whether a tensor without flags is stored is not one.
-    """
+    """The parts of `present` that a block tests even if no tensor gets flags."""
     if present.is_union:
         return set()
     unsure = {name for name, residue in residues.items() if not residue.always}

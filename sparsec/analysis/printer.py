@@ -40,10 +40,10 @@ def _allocation(buffer: Buffer) -> str:
     if buffer.is_assembled and buffer.layout is not None:
         sizes = [f"{tensor.shape[slot.dimension]}: {slot.level}" for slot in buffer.layout.slots]
     elif tensor.pattern and buffer.fixed_levels < buffer.levels:
-        sizes.insert(0, f"entries of {tensor.pattern.owner}" + " here" * bool(buffer.fixed_levels))
-    notes = [", with presence"] * (buffer.flags is not None) + [", double-buffered"] * tensor.double_buffered
-    notes += [", shared"] * isinstance(tensor, Shared)
-    return f"allocate {tensor.name}: {tensor.dtype}[{', '.join(sizes)}]{''.join(notes)}"
+        sizes.insert(0, f"entries of {tensor.pattern.owner}{' here' if buffer.fixed_levels else ''}")
+    notes = {"with presence": buffer.flags is not None, "double-buffered": tensor.double_buffered}
+    shown = [note for note, holds in (*notes.items(), ("shared", isinstance(tensor, Shared))) if holds]
+    return ", ".join([f"allocate {tensor.name}: {tensor.dtype}[{', '.join(sizes)}]", *shown])
 
 
 def _drivers(formula: Formula[Driver]) -> str:
@@ -53,7 +53,7 @@ def _drivers(formula: Formula[Driver]) -> str:
         if isinstance(part, Traversal):
             return f"{part.path.owner}.{len(part.path.steps) - 1}"
         if isinstance(part, Below):
-            return f"{'last of ' * part.only_last}range({show(part.limit)})"
+            return f"{'last of ' if part.only_last else ''}range({show(part.limit)})"
         return "all or none"
 
     return (" | " if formula.is_union else " & ").join(map(text, formula.parts))
@@ -89,7 +89,7 @@ def _relations(axis: Axis, before: Bindings) -> Iterator[str]:
 def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
     loop, domain = site.loop, analysis.domain(site)
     over = _extent(loop.axis, analysis) if domain.kind == "range" else _drivers(domain.drivers)
-    marks = [loop.mode] * bool(loop.mode) + ["sequential"] * loop.is_sequential
+    marks = [mark for mark in (loop.mode, "sequential" if loop.is_sequential else "") if mark]
     marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
     marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]
     relations = "; ".join(_relations(loop.axis, site.bindings()))
@@ -109,7 +109,7 @@ def _block(site: Site, analysis: Analysis) -> Iterator[str]:
     moved = any(isinstance(node, Group) and not node.inner_init for node in site.above)
     if block.monoid is not None and block.init is not None and not moved:
         yield f"  init {show(block.target)} = {show(block.init)}"
-    yield f"  {'atomic ' * block.atomic}{block}"
+    yield f"  {'atomic ' if block.atomic else ''}{block}"
 
 
 def _region(access: Access, bindings: Bindings, analysis: Analysis) -> str:
@@ -137,7 +137,8 @@ def _group(site: Site, group: Group, analysis: Analysis) -> Iterator[str]:
         return is_private or regions.is_spatial(axis, block.target, analysis.context)
 
     spatial = [axis.variable for axis in outer if all(is_apart(axis, block) for block in blocks)]
-    yield f"block {group.name}({_variables(spatial, [a.variable for a in outer if a.variable not in spatial])}):"
+    reduced = [axis.variable for axis in outer if axis.variable not in spatial]
+    yield f"block {group.name}({_variables(spatial, reduced)}):"
     for verb, accesses in (("reads", reads), ("writes", [block.target for block in blocks])):
         stretches = dict.fromkeys(_region(access, bindings, analysis) for access in accesses)
         yield f"  {verb} {', '.join(stretches)}"

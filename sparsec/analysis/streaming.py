@@ -38,9 +38,9 @@ def _uses(tensor: str, analysis: Analysis) -> list[tuple[Site, Access]]:
 
 
 def can_stream(tensor: str, analysis: Analysis) -> bool:
-    """Whether each use of `tensor` tolerates duplicates, drives its loops alone, and has a target that needs no order.
+    """Whether each use of `tensor` tolerates duplicates, drives its loops alone, and can write in any order.
 
-    The lowering adds the last condition: that nothing searches the tensor.
+    The pass `checks` adds the last condition: that nothing searches the tensor.
     """
     uses = _uses(tensor, analysis)
     borrowed = any(t.pattern and t.pattern.owner == tensor for t in analysis.context.tensors.values())

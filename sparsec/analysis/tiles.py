@@ -94,7 +94,7 @@ def match_tile(site: Site, analysis: Analysis) -> Tile:
     while not isinstance(here.node, Block):
         if len(here.node.body) > 1:
             raise ScheduleError("a tile must be a perfect nest around one block")
-        loops += [here] * isinstance(here.node, Loop)
+        loops += [here] if isinstance(here.node, Loop) else []
         here = Site(here.node.body[0], (*here.address, 0), (*here.above, here.node))
     block, inner = here.block, [s.loop.axis for s in loops]
     value, conditions = nodes.split_where(block.value)

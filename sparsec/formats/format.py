@@ -1,7 +1,5 @@
 """The formats that have names. Released pickles find `Format` and `Slot` through this module."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from sparsec.formats.levels.compressed import Compressed
@@ -19,9 +17,8 @@ def dense(order: int, dimensions: Iterable[int] | None = None) -> Format:
 def coo(order: int, dimensions: Iterable[int] | None = None) -> Format:
     if order < 2:
         return csf(order)
-    return Format.of(
-        [Compressed(unique=False), *[Singleton(unique=False)] * (order - 2), Singleton()], dimensions
-    )
+    between = [Singleton(unique=False)] * (order - 2)
+    return Format.of([Compressed(unique=False), *between, Singleton()], dimensions)
 
 
 def csf(order: int, dimensions: Iterable[int] | None = None) -> Format:

@@ -4,14 +4,13 @@ They are "local" if they stay close to earlier ones, as a mesh's do and a social
 "regular" if the steps between them repeat as well, as a stencil's do.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.formats.storage import Storage
-
-Locality = Literal["scattered", "local", "regular"]
+from sparsec.ir.variant import Locality
 
 _WINDOW = 1024  # entries
 _WINDOWS = 8

@@ -49,10 +49,8 @@ class SlicedEll:
         rows = _places(lengths, height)
         shortest, longest = (_by_slice(pick, lengths[rows], height) for pick in (np.minimum, np.maximum))
         # By slice and lane: where the row's entries start and end, once they are in order.
-        ends, sizes = (
-            np.pad(of_row[rows], (0, -len(rows) % height)).astype(index_type).reshape(-1, height)
-            for of_row in (np.cumsum(lengths), lengths)
-        )
+        filled = (np.pad(of_row[rows], (0, -len(rows) % height)) for of_row in (np.cumsum(lengths), lengths))
+        ends, sizes = (array.astype(index_type).reshape(-1, height) for array in filled)
         padded = np.pad(rows, (0, -len(rows) % height)).astype(self.row_type)
         components = {ROWS: Storage(self.row_format, shape[:1], ({}, {}), padded)}
         for name, first, last in ((WHOLE, np.zeros_like(shortest), shortest), (RAGGED, shortest, longest)):

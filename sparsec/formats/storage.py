@@ -1,7 +1,5 @@
 """The arrays of a tensor in some format, and packing entries into and out of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -20,9 +20,8 @@ def from_sublists(arguments: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
             "einsum takes subscripts and operands, or operands each followed by a list of labels"
         )
     text = ",".join(map(_sublist, arguments[1::2]))
-    return (f"{text}->{_sublist(arguments[-1])}" if len(arguments) % 2 else text), tuple(
-        arguments[: 2 * pairs : 2]
-    )
+    output = f"->{_sublist(arguments[-1])}" if len(arguments) % 2 else ""
+    return text + output, tuple(arguments[: 2 * pairs : 2])
 
 
 def _sublist(labels: Any) -> str:
@@ -48,23 +47,17 @@ def translate(subscripts: str, units: Sequence[Sequence[bool]]) -> str:
         raise NotationError(f"einsum takes at most {limits.EINSUM_OPERANDS} operands, not {len(terms)}")
     for term in terms + [output.children for output in tree.children[1:]]:
         if term.count("...") > 1:
-            raise _at(
-                subscripts, [token for token in term if token == "..."][1], "a term may have only one '...'"
-            )
-    ranks = [
-        _hidden_rank(term, len(unit), number)
-        for number, (term, unit) in enumerate(zip(terms, units, strict=True))
-    ]
+            second = [token for token in term if token == "..."][1]
+            raise _at(subscripts, second, "a term may have only one '...'")
+    ranks = [_hidden_rank(term, len(units[number]), number) for number, term in enumerate(terms)]
     hidden = [f"d{number}" for number in range(max(ranks))]
     inputs = [_expand(term, hidden[len(hidden) - rank :]) for term, rank in zip(terms, ranks, strict=True)]
     output = _output(subscripts, tree, inputs, hidden)
 
-    wide = {
-        name
-        for labels, unit in zip(inputs, units, strict=True)
-        for name, one in zip(labels, unit, strict=True)
-        if not one
-    }
+    labelled = (
+        pair for labels, unit in zip(inputs, units, strict=True) for pair in zip(labels, unit, strict=True)
+    )
+    wide = {name for name, is_unit in labelled if not is_unit}
     factors = []
     for number, (labels, unit) in enumerate(zip(inputs, units, strict=True)):
         # A repeated label takes a diagonal, and NumPy does not broadcast within one.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from sparsec import limits
 from sparsec.errors import ShapeError, pointing
@@ -39,9 +40,7 @@ class Extents:
 
     @property
     def symbols(self) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys([*self.of_index.values(), *(s for d in self.of_tensor.values() for s in d)])
-        )
+        return tuple(dict.fromkeys(chain(self.of_index.values(), *self.of_tensor.values())))
 
     def solve(
         self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int], complete: bool = True
@@ -67,10 +66,8 @@ class Extents:
                 raise ShapeError(
                     f"{name} has shape {shape}, but the program gives it {len(symbols)} subscripts"
                 )
-            claims += (
-                (s, n, f"dimension {d} of {name}, whose shape is {shape}")
-                for d, (s, n) in enumerate(zip(symbols, shape, strict=True))
-            )
+            for dimension, (symbol, size) in enumerate(zip(symbols, shape, strict=True)):
+                claims.append((symbol, size, f"dimension {dimension} of {name}, whose shape is {shape}"))
         for index, size in sizes.items():
             symbols = tuple(s for variable, s in self.of_index.items() if variable.name == index)
             if not symbols:
@@ -138,10 +135,8 @@ class Extents:
         low, high = (end.constant for end in subscript.span(extents))
         if low < (0 if subscript.terms else -size) or high >= size:
             name, reach = self.names[use.access.tensor], low if low < 0 else high
-            message = (
-                f"the subscript {subscript} reaches {reach}, but dimension {use.dimension} of {name} "
-                f"has extent {size}"
-            )
+            room = f"dimension {use.dimension} of {name} has extent {size}"
+            message = f"the subscript {subscript} reaches {reach}, but {room}"
             raise ShapeError(pointing(message, use.access.span))
 
     def _check_complete(self, values: dict[str, int]) -> None:
@@ -149,10 +144,8 @@ class Extents:
             symbol = self.of_tensor[use.access.tensor][use.dimension]
             if use.is_write and symbol not in values and all(symbol != state for state, _, _ in self.steps):
                 name = self.names[use.access.tensor]
-                message = (
-                    f"{show(use.access)} scatters, so {name} needs a shape: pass "
-                    f"shapes={{{name!r}: (...)}} or out="
-                )
+                remedy = f"pass shapes={{{name!r}: (...)}} or out="
+                message = f"{show(use.access)} scatters, so {name} needs a shape: {remedy}"
                 raise ShapeError(pointing(message, use.access.span))
         for variable, symbol in self.of_index.items():
             if symbol not in values:

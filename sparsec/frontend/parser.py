@@ -67,7 +67,7 @@ def _build(tree: Any, built: dict[int, Syntax], text: str) -> Syntax:
     if depth > limits.NESTING or len(parts) > limits.NESTING + limits.STATEMENTS:
         raise node.fail(f"operations nest more than {limits.NESTING} deep; split this into statements")
     if size > limits.OPERATIONS:
-        hint = "; the middle of a < b < c counts twice" * bool(repeated)
+        hint = "; the middle of a < b < c counts twice" if repeated else ""
         raise node.fail(
             f"a program may have at most {limits.OPERATIONS:,} names, numbers and operations{hint}"
         )

@@ -16,9 +16,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Program, Statement
 
 
-def read_program(
-    text: str, passed: Collection[str] = (), definitions: Collection[Definition] = ()
-) -> Program:
+def read_program(text: str, passed: Collection[str], definitions: Collection[Definition]) -> Program:
     """`passed` names the operands, since `exp(i)` is a tensor if one of that name is passed."""
     syntax = parse(text)
     vocabulary = Vocabulary.of([*passed, *(s.parts[0].text for s in syntax)], definitions)
@@ -53,9 +51,8 @@ def _desugar(statement: Statement) -> Statement:
     target, combiner = statement.target, statement.combiner
     statement = replace(statement, value=make_explicit(statement.value, nodes.free_indices(target)))
     if not target.is_plain and not statement.is_slice:
-        return replace(
-            statement, combiner=combiner or algebra.SUM, previous=target.tensor if combiner else None
-        )
+        previous = target.tensor if combiner else None
+        return replace(statement, combiner=combiner or algebra.SUM, previous=previous)
     if combiner is None:
         return statement
     return replace(statement, value=Apply(combiner.operator, (target, statement.value)), combiner=None)
@@ -65,10 +62,8 @@ def _single_assignment(statements: Sequence[Statement]) -> Program:
     """A name's last value keeps the name; earlier ones, an operand's included, become `name_old`."""
     taken = {access.tensor for s in statements for access in nodes.accesses(s.target, s.value)}
     remaining = dict.fromkeys(taken, 0)  # values that each name has yet to take
-    opens = [
-        not (s.is_slice and any(e.is_slice and e.target.tensor == s.target.tensor for e in statements[:n]))
-        for n, s in enumerate(statements)
-    ]
+    slices = [statement.target.tensor if statement.is_slice else None for statement in statements]
+    opens = [name is None or name not in slices[:number] for number, name in enumerate(slices)]
     for statement, is_new in zip(statements, opens, strict=True):
         remaining[statement.target.tensor] += is_new
     program = Program((), {}, {}, {}, {})
@@ -91,11 +86,8 @@ def _single_assignment(statements: Sequence[Statement]) -> Program:
         value = nodes.map_accesses(statement.value, read)
         target = nodes.map_children(statement.target, lambda index: nodes.map_accesses(index, read))
         assert isinstance(target, Access)
-        if (
-            statement.combiner
-            and not previous
-            and any(s.combiner and program.names[s.target.tensor] == name for s in result)
-        ):
+        is_scattered = any(s.combiner and program.names[s.target.tensor] == name for s in result)
+        if statement.combiner and not previous and is_scattered:
             message = f"this would discard what {name} holds; write += to add to it, or use a new name"
             raise NotationError(pointing(message, target.span))
         if is_new:

@@ -146,7 +146,9 @@ class Resolver:
     def _reduction(self, node: Syntax) -> Reduce:
         binders, locates = node.parts[:-1], node.text not in self.vocabulary.monoids
         if not binders or any(binder.kind != "name" for binder in binders):
-            hint = f"; the elementwise function is {node.text}imum(a, b)" * (node.text in ("max", "min"))
+            hint = (
+                f"; the elementwise function is {node.text}imum(a, b)" if node.text in ("max", "min") else ""
+            )
             raise node.fail(f"{node.text} takes indices and then a body, as in {node.text}(j, A[i,j]){hint}")
         if locates and len(binders) > 1:
             raise node.fail(f"{node.text} takes one index")
@@ -185,9 +187,9 @@ def read_assignment(text: str, vocabulary: Vocabulary) -> Statement | None:
     syntax, *others = parse(text)
     resolver = Resolver(syntax, replace(vocabulary, tensors={*vocabulary.tensors, syntax.parts[0].text}))
     target, value = resolver.target(syntax.parts[0]), resolver.expression(syntax.parts[1])
-    return (
-        None if others or syntax.text == "-=" else Statement(target, value, algebra.UPDATES.get(syntax.text))
-    )
+    if others or syntax.text == "-=":
+        return None
+    return Statement(target, value, algebra.UPDATES.get(syntax.text))
 
 
 def as_affine(node: Expr) -> Affine | None:

@@ -17,9 +17,7 @@ def step_of(subscript: nodes.Subscript) -> tuple[Variable, int] | None:
     return None
 
 
-_Advance = tuple[
-    int, Variable, int
-]  # the dimension of a state, and the variable and offset that subscript it
+_Advance = tuple[int, Variable, int]  # a state's dimension, and the variable and offset that subscript it
 
 
 def _constant(subscript: nodes.Subscript) -> int | None:
@@ -50,9 +48,8 @@ def mark_scans(statements: Sequence[Statement]) -> list[Statement]:
         if not advances:
             return result
         name = next(iter(advances.values()))[1].name
-        result = _mark(
-            result, _one_recurrence(result, {n: a for n, a in advances.items() if a[1].name == name})
-        )
+        own = {number: advance for number, advance in advances.items() if advance[1].name == name}
+        result = _mark(result, _one_recurrence(result, own))
 
 
 def _one_recurrence(statements: list[Statement], advances: dict[int, _Advance]) -> dict[int, _Advance]:
@@ -75,10 +72,12 @@ def _mark(statements: list[Statement], advances: dict[int, _Advance]) -> list[St
     for number, statement in enumerate(statements[: last + 1]):
         statement = replace(statement, is_slice=statement.is_slice or statement.target.tensor in states)
         changing = {s.target.tensor for s in step}
-        if number not in advances and not any(
-            a.tensor in changing - set(states)
-            or (a.tensor in states and nodes.variables_of(a.subscripts[states[a.tensor][0]]))
-            for a in nodes.accesses(statement.value)
+        reads = nodes.accesses(statement.value)
+        steps = nodes.variables_of(*(a.subscripts[states[a.tensor][0]] for a in reads if a.tensor in states))
+        if (
+            number not in advances
+            and not steps
+            and not any(a.tensor in changing - set(states) for a in reads)
         ):
             before.append(statement)
             continue
@@ -116,10 +115,7 @@ def _check_step(
     written: dict[str, int] = {}  # tensor -> the dimension that the variable subscripts
     for statement in before + step:
         target = statement.target
-        if (
-            target.tensor in states
-            and sum(name is not None for name in set(target.plain)) < len(target.plain) - 1
-        ):
+        if target.tensor in states and len(set(target.plain) - {None}) < len(target.plain) - 1:
             raise _fail(
                 target, f"apart from the slice, {target.tensor} must be written with distinct indices"
             )
@@ -145,9 +141,8 @@ def _check_step(
             elif access.tensor in written and access.plain[written[access.tensor]] != variable:
                 raise _fail(access, f"inside a step, {access.tensor} can be read only at {variable.name}")
         target = statement.target
-        written[target.tensor] = next(
-            d for d, s in enumerate(target.subscripts) if variable in nodes.variables_of(s)
-        )
+        stepped = (d for d, s in enumerate(target.subscripts) if variable in nodes.variables_of(s))
+        written[target.tensor] = next(stepped)
 
 
 def _check_read(access: Access, dimension: int, offset: int, variable: Variable, advanced: bool) -> None:

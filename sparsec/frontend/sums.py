@@ -71,9 +71,8 @@ def _factors(node: Expr, indices: Collection[Variable] = ()) -> list[_Factor]:
     if node.operator is algebra.DIVIDE and below and not above:
         return [_Factor(algebra.MULTIPLY, node)]
     multiplies = node.operator is algebra.MULTIPLY
-    return _factors(left, indices) + (
-        _factors(right, indices) if multiplies else [_Factor(node.operator, right)]
-    )
+    others = _factors(right, indices) if multiplies else [_Factor(node.operator, right)]
+    return _factors(left, indices) + others
 
 
 def _descend(node: Expr, indices: list[Variable]) -> Expr:

@@ -58,9 +58,7 @@ class Typer:
             case Reduce():
                 return self._reduction(node)
             case Apply():
-                return _fold(
-                    self._application(node, [self.expression(argument) for argument in node.arguments])
-                )
+                return _fold(self._application(node, list(map(self.expression, node.arguments))))
         return node
 
     def cast(self, node: Expr, dtype: DType, at: Apply | None = None) -> Expr:
@@ -103,12 +101,8 @@ class Typer:
         *inputs, result = _signature(node, types)
         typed = tuple(self.cast(argument, t, node) for argument, t in zip(arguments, inputs, strict=True))
         exponent = typed[-1]
-        if (
-            operator is algebra.POWER
-            and result.is_integer
-            and isinstance(exponent, Literal)
-            and exponent.value.real < 0
-        ):
+        is_negative = isinstance(exponent, Literal) and exponent.value.real < 0
+        if operator is algebra.POWER and result.is_integer and is_negative:
             if not all(t.is_weak for t in types):
                 raise NotationError(
                     pointing("an integer cannot be raised to a negative integer power", node.span)
@@ -121,9 +115,8 @@ class Typer:
     def _integer_comparison(self, node: Apply, arguments: list[Expr]) -> Expr:
         """NumPy compares integers by value, whatever their types."""
         big = [isinstance(a, Literal) and a.value.real >= 2**63 for a in arguments]
-        arguments = [
-            self.cast(a, UINT64 if b else a.dtype.strong) for a, b in zip(arguments, big, strict=True)
-        ]
+        types = (UINT64 if is_big else a.dtype.strong for a, is_big in zip(arguments, big, strict=True))
+        arguments = list(map(self.cast, arguments, types))
         common = dtypes.promote(*(a.dtype for a in arguments))
         if common.is_integer:
             return nodes.apply(node.operator, *(nodes.cast(a, common) for a in arguments))
@@ -166,14 +159,11 @@ class Typed:
 def type_program(program: Program, extents: Extents, variant: Variant) -> Typed:
     constants = {symbol: Affine.of(value) for symbol, value in variant.constants}
     shapes = {
-        name: tuple(Affine.of(s).substitute(constants) for s in own)
-        for name, own in extents.of_tensor.items()
+        t: tuple(Affine.of(s).substitute(constants) for s in own) for t, own in extents.of_tensor.items()
     }
     typer = Typer({operand.tensor: operand.dtype for operand in variant.operands}, shapes)
     if variant.dtype is not None:
-        typer.casts = {
-            name: DType(variant.dtype) for name in typer.types if name not in program.index_tensors
-        }
+        typer.casts = dict.fromkeys(typer.types.keys() - program.index_tensors, DType(variant.dtype))
     return Typed(type_statements(program, typer), shapes, typer.ranges)
 
 
@@ -191,9 +181,8 @@ def type_statements(program: Program, typer: Typer) -> list[Statement]:
             if statement.is_slice:
                 states[name] = value.dtype if value.dtype.is_weak and name not in states else dtype
                 typer.types[name] = states[name]
-            typed.append(
-                replace(statement, target=typer.access(statement.target), value=typer.cast(value, dtype))
-            )
+            target = typer.access(statement.target)
+            typed.append(replace(statement, target=target, value=typer.cast(value, dtype)))
         states = {name: dtype.strong for name, dtype in states.items()}
         if states == before:
             return typed

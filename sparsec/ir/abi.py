@@ -8,6 +8,7 @@ from typing import Literal
 from sparsec.ir.formats import Composite, Format
 
 ENTRY_POINT = "sparsec_kernel"
+_Data = Literal["extent", "array", "number", "length", "values"]
 
 
 class Status(IntEnum):
@@ -26,24 +27,12 @@ class Parameter:
     """One argument, in the order of the C signature.
 
     `name` is the symbol of an extent, or else a tensor. A level has the "array"s and "number"s that
-    its kind declares, and a "length" of its coordinates if it is to be vetted. A "result" is an
+    its kind declares, and a "length" of its coordinates if it is to be validated. A "result" is an
     array of `sc_array`, which receives a tensor that the kernel assembles. The stages on a GPU
     also take the "status", each "temporary" and the "step" of a scan from their host.
     """
 
-    kind: Literal[
-        "extent",
-        "array",
-        "number",
-        "length",
-        "values",
-        "result",
-        "allocator",
-        "threads",
-        "status",
-        "temporary",
-        "step",
-    ]
+    kind: _Data | Literal["result", "allocator", "threads", "status", "temporary", "step"]
     name: str = ""
     level: int = 0
     field: str = ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -68,7 +68,7 @@ class Validation:
 class Level:
     """Storage for one coordinate. Each position of the level above owns a segment of positions here.
 
-    Within a segment, coordinates ascend.
+    Within a segment, coordinates ascend. An operand in which they do not is sorted, or read entry by entry.
     """
 
     unique: bool = True
@@ -93,7 +93,9 @@ class Level:
         return type(self).__name__.lower()
 
     def __str__(self) -> str:
-        properties = ["nonunique"] * (not self.unique) + ["unordered"] * (not self.ordered)
+        properties = [
+            name for name, has in (("nonunique", self.unique), ("unordered", self.ordered)) if not has
+        ]
         return self.name + (f"({', '.join(properties)})" if properties else "")
 
     def objection(self, above: tuple[Level, ...]) -> str | None:
@@ -204,17 +206,14 @@ class Format:
     @property
     def pads(self) -> bool:
         """Whether packing entries into this format can store more zeros."""
-        return any(slot.level.pads for slot in self.slots[-1:]) or any(
-            slot.level.pads and not slot.level.is_dense for slot in self.slots
-        )
+        padding = (slot for slot in self.slots if slot.level.pads)
+        return any(slot is self.slots[-1] or not slot.level.is_dense for slot in padding)
 
     @property
     def assembles(self) -> bool:
         """Whether a kernel can build a tensor in this format, whatever its entries."""
-        return all(
-            slot.level.packer and (not slot.level.follows_parent or self.repeats(number - 1))
-            for number, slot in enumerate(self.slots)
-        )
+        following = (number for number, slot in enumerate(self.slots) if slot.level.follows_parent)
+        return all(slot.level.packer for slot in self.slots) and all(self.repeats(n - 1) for n in following)
 
     def repeats(self, number: int) -> bool:
         """Whether a coordinate can fill a run of positions in level `number`, as a row does in COO."""
@@ -226,11 +225,6 @@ class Format:
     def tied(self, number: int) -> int:
         """How many of the levels beneath level `number` tell its repeated coordinates apart."""
         return 1 + self.tied(number + 1) if self.repeats(number) else 0
-
-    def with_levels(self, levels: Sequence[Level]) -> Format:
-        return Format(
-            tuple(replace(slot, level=level) for slot, level in zip(self.slots, levels, strict=True))
-        )
 
     def __str__(self) -> str:
         """The abbreviation where there is one, else the general form."""

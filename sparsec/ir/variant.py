@@ -1,21 +1,25 @@
 """Everything about a call that the generated code depends on. Calls that agree on it share a kernel."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from sparsec.definitions import Definition
-from sparsec.formats.locality import Locality
 from sparsec.ir.formats import Format
 from sparsec.ir.target import Target
 from sparsec.tuning import Style
 
+Locality = Literal["scattered", "local", "regular"]  # see `formats/locality.py`
+
 
 @dataclass(frozen=True, slots=True)
 class Operand:
+    """What the compiler knows about one operand."""
+
     tensor: str
     dtype: str
     format: Format
     index_type: str = "int32"
-    checked: bool = False  # its indices need no vetting
+    checked: bool = False  # its indices need no validation
     prepared: bool = False  # it is bound, so repacking it costs a call nothing
     heritable: bool = True  # a result subscripted like it may take its format
     raw: bool = False  # its entries are known to be unsorted or repeated

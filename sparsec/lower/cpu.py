@@ -15,7 +15,7 @@ from sparsec.ir.target import Target
 from sparsec.lower.nest import Nests
 from sparsec.lower.scope import Unit
 from sparsec.lower.signature import Lowered, Signature
-from sparsec.lower.validation import describe_untrusted, refuse_empty_gathers, report_faults
+from sparsec.lower.validation import refuse_empty_gathers, report_faults, with_untrusted
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import Writer
 from sparsec.lower.writers.collect import CollectWriter
@@ -31,9 +31,8 @@ def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], target: Target, re
     """`symbols` are the extents that the caller passes. With `refills`, so are the results' patterns."""
     _check_supported(analysis)
     signature = Signature(Unit(analysis, target, find_partials(analysis)), symbols, refills)
-    signature.declare(
-        Parameter("allocator"), "allocator", ir.Pointer(ir.Struct("sc_allocator"), is_const=True)
-    )
+    allocator = ir.Pointer(ir.Struct("sc_allocator"), is_const=True)
+    signature.declare(Parameter("allocator"), "allocator", allocator)
     signature.variables[Parameter("threads")] = ir.THREADS
     scope, nests = signature.counted(signature.top), Nests(_writers(signature, refills))
     refuse_empty_gathers(scope)
@@ -47,33 +46,23 @@ def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], target: Target, re
             is_over = last_use[name] is site and site is not outermost[-1] and not writer.buffer.scope
             if (
                 is_over
-                and isinstance(writer.buffer.tensor, Temporary)
-                and not writer.buffer.tensor.outlives_loops
+                and isinstance(tensor := writer.buffer.tensor, Temporary)
+                and not tensor.outlives_loops
             ):
                 writer.free(scope)
     report_faults(scope)
     for writer in nests.writers.values():
         writer.hand_over(scope)
     entry = ir.Procedure(ENTRY_POINT, tuple(signature.parameters), ir.STATUS, signature.top.body + scope.body)
-    module = ir.Module(
-        (entry,),
-        tuple(nests.functions.values()),
-        target=target,
-        index_type=analysis.context.index_type,
-        untrusted=describe_untrusted(signature),
-        checks_late=bool(analysis.context.faults),
-    )
+    module = ir.Module((entry,), tuple(nests.functions.values()), target, analysis.context.index_type)
+    module = with_untrusted(module, signature)
     return Lowered(module, signature.parameters)
 
 
 def _writers(signature: Signature, refills: bool) -> dict[str, Writer]:
     analysis, outputs = signature.top.analysis, signature.outputs
-    buffers = {
-        name: buffer for name, buffer in analysis.buffers.items() if not isinstance(buffer.tensor, Input)
-    }
-    dense = {
-        name: DenseWriter(b, analysis, outputs.get(name)) for name, b in buffers.items() if not b.is_assembled
-    }
+    buffers = {name: b for name, b in analysis.buffers.items() if not isinstance(b.tensor, Input)}
+    dense = {n: DenseWriter(b, analysis, outputs.get(n)) for n, b in buffers.items() if not b.is_assembled}
 
     def writer(name: str, buffer: Buffer) -> Writer:
         if partials := signature.top.unit.partials.get(name):

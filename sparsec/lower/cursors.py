@@ -25,17 +25,15 @@ def segment(scope: Scope, path: AccessPath) -> tuple[ir.Expr, ir.Expr]:
 
 
 def coordinate_at(scope: Scope, path: AccessPath, position: ir.Expr) -> ir.Expr:
-    return ir.index(
-        path.last.level.coordinate(scope.fields(path), scope.position(path.parent).start, position)
-    )
+    parent = scope.position(path.parent).start
+    return ir.index(path.last.level.coordinate(scope.fields(path), parent, position))
 
 
 def find(
     scope: Scope, path: AccessPath, start: ir.Expr, end: ir.Expr, target: ir.Expr, how: Operator = ir.SEARCH
 ) -> ir.Expr:
-    return path.last.level.search(
-        scope.fields(path), scope.position(path.parent).start, start, end, target, how
-    )
+    parent = scope.position(path.parent).start
+    return path.last.level.search(scope.fields(path), parent, start, end, target, how)
 
 
 def wanted(scope: Scope, path: AccessPath) -> ir.Expr:
@@ -47,17 +45,9 @@ def wanted(scope: Scope, path: AccessPath) -> ir.Expr:
     return ir.remainder(whole, step.block) if step.part == "%" else ir.quotient(whole, step.block)
 
 
-def settle(
-    scope: Scope,
-    path: AccessPath,
-    start: ir.Expr,
-    end: ir.Expr,
-    target: ir.Expr,
-    present: ir.Expr | None = None,
-) -> None:
+def _record(scope: Scope, path: AccessPath, start: ir.Expr, end: ir.Expr, target: ir.Expr) -> None:
     """Record what a search for `target` found at `start`."""
-    if present is None:
-        present = ir.both(ir.less(start, end), ir.equal(coordinate_at(scope, path, start), target))
+    present = ir.both(ir.less(start, end), ir.equal(coordinate_at(scope, path, start), target))
     present = scope.let(name_of(path, "has_"), present)
     run_end = start + 1
     if path.last.repeats:
@@ -93,7 +83,7 @@ def _locate(scope: Scope, path: AccessPath) -> None:
     if hints is not None and not path.last.repeats:  # a hint could point into the middle of a run
         crd = scope.fields(path)["crd"]
         found = ir.call("sc_recall", crd, start, end, target, hints, of=crd.scalar)
-    settle(scope, path, scope.let(name_of(path, "p"), found), end, target)
+    _record(scope, path, scope.let(name_of(path, "p"), found), end, target)
 
 
 def descend(scope: Scope, path: AccessPath, level: int, position: ir.Expr) -> ir.Expr:
@@ -105,9 +95,8 @@ def descend(scope: Scope, path: AccessPath, level: int, position: ir.Expr) -> ir
 
 def lowest(scope: Scope, traversal: Traversal, iteration: ir.Expr) -> ir.Expr:
     """The lowest coordinate that `iteration` concerns."""
-    return ir.quotient(
-        scope.least(traversal.offset + traversal.low) + iteration * traversal.stride, traversal.block
-    )
+    least = scope.least(traversal.offset + traversal.low) + iteration * traversal.stride
+    return ir.quotient(least, traversal.block)
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,23 +118,19 @@ class Cursor:
     def head(self, scope: Scope, iteration: ir.Expr | None = None) -> ir.Expr:
         """The first iteration, from `iteration` on, that concerns the entry under the cursor."""
         traversal, found = self.traversal, coordinate_at(scope, self.traversal.path, self.position)
-        found = ir.ceiling(
-            found * traversal.block - scope.least(traversal.offset + traversal.high), traversal.stride
-        )
+        distance = found * traversal.block - scope.least(traversal.offset + traversal.high)
+        found = ir.ceiling(distance, traversal.stride)
         if iteration is not None and not traversal.is_exact:
             found = ir.maximum(found, iteration)
         return ir.select(ir.less(self.position, self.end), found, ir.END)
 
     def seek(self, scope: Scope, iteration: ir.Expr) -> None:
         target = lowest(scope, self.traversal, iteration)
-        scope.emit(
-            ir.Assign(
-                self.position, find(scope, self.traversal.path, self.position, self.end, target, ir.SEEK)
-            )
-        )
+        found = find(scope, self.traversal.path, self.position, self.end, target, ir.SEEK)
+        scope.emit(ir.Assign(self.position, found))
 
-    def arrive(self, scope: Scope, present: ir.Expr | None = None) -> None:
+    def arrive(self, scope: Scope) -> None:
         """After the loop's variable is bound: take the position, if the coordinate is now known."""
         path = self.traversal.path
         if path.last.is_known(scope.bindings):
-            settle(scope, path, self.position, self.end, wanted(scope, path), present)
+            _record(scope, path, self.position, self.end, wanted(scope, path))

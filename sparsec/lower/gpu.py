@@ -1,8 +1,7 @@
-"""A scheduled function becomes stages for a GPU: one that validates, and then one for each outermost nest."""
+"""A scheduled function becomes stages for a GPU: one for each outermost nest, and others that check data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.grid import Grid, grid_of, is_thread
@@ -22,10 +21,9 @@ from sparsec.ir.target import Target
 from sparsec.lower import partition, ranges
 from sparsec.lower.nest import Nests
 from sparsec.lower.scope import Memory, Scope, Unit
-from sparsec.lower.signature import Lowered, Signature, most_entries
-from sparsec.lower.validation import describe_untrusted, refuse_empty_gathers, report_faults
+from sparsec.lower.signature import Lowered, Signature, most_iterations
+from sparsec.lower.validation import refuse_empty_gathers, report_faults, with_untrusted
 from sparsec.lower.writers.grid import SHARED_BYTES, GridWriter
-from sparsec.passes.dead_code import live
 
 _MOST_BLOCKS = (2**20, 65535, 65535)
 _SWEEP = (ir.Const(512), ir.ONE, ir.ONE), (256, 1, 1)  # for a pass over whole arrays
@@ -82,17 +80,14 @@ class _Stager:
         if after.body:
             stages.append(self._stage("Reports subscripts that were out of range", after.body, *_ALONE))
         parameters = self.signature.parameters
-        module = ir.Module(
-            tuple(replace(entry, parameters=tuple(parameters)) for entry in self.entries),
-            tuple(self.functions.values()),
-            untrusted=describe_untrusted(self.signature, on_gpu=True),
-            checks_late=bool(self.analysis.context.faults),
+        entries = tuple(replace(entry, parameters=tuple(parameters)) for entry in self.entries)
+        module = with_untrusted(
+            ir.Module(entries, tuple(self.functions.values())), self.signature, on_gpu=True
         )
         numbers = {var: parameter for var, parameter in parameters.items() if not parameter.is_pointer}
         lets = tuple(statement for statement in self.host.body if isinstance(statement, ir.Let))
-        return Lowered(
-            module, parameters, Host(numbers, lets, tuple(self.temporaries), tuple(stages), self.can_fail)
-        )
+        host = Host(numbers, lets, tuple(self.temporaries), tuple(stages), self.can_fail)
+        return Lowered(module, parameters, host)
 
     def _stages(self, scope: Scope, children: Sequence[Site]) -> Iterator[Stage | Repeat]:
         for buffer in self.analysis.buffers.values():
@@ -102,12 +97,12 @@ class _Stager:
             match node := site.node:
                 case Loop(axis=axes.Index() as axis, is_sequential=True):
                     inner, step = scope.child(), Parameter("step", axis.name)
-                    ranges.bind(
-                        inner, axis, self.signature.declare(step, axis.name), partition.thread_shares(node)
+                    counter, count = (
+                        self.signature.declare(step, axis.name),
+                        ranges.full_extent(self.host, axis),
                     )
-                    yield Repeat(
-                        step, ranges.natural(self.host, axis), tuple(self._stages(inner, site.children()))
-                    )
+                    ranges.bind(inner, axis, counter, partition.thread_ranges(node))
+                    yield Repeat(step, count, tuple(self._stages(inner, site.children())))
                 case Loop(is_sequential=True):
                     raise ScheduleError(
                         "on a GPU, the host runs the steps of a scan, so its loop cannot be split"
@@ -121,21 +116,18 @@ class _Stager:
         tensor, name = buffer.tensor, buffer.tensor.name
         if isinstance(tensor, Scratch) or (tensor.double_buffered and not tensor.is_state):
             raise ScheduleError(f"on a GPU, {name} cannot be a cache of all threads; compute it under a loop")
-        positions = (
-            [self.host.memory[tensor.pattern.owner].counts[buffer.levels - 1]] if tensor.pattern else []
-        )
+        counts = self.host.memory[tensor.pattern.owner].counts if tensor.pattern else ()
+        positions = counts[buffer.levels - 1 : buffer.levels]
 
         def array(name: str, dtype: DType, windows: Sequence[Window]) -> ir.Expr:
-            self.temporaries.append(
-                GlobalArray(Parameter("temporary", name), dtype, self.host.size(windows, *positions))
-            )
+            count = self.host.size(windows, *positions)
+            self.temporaries.append(GlobalArray(Parameter("temporary", name), dtype, count))
             return self.signature.declare(Parameter("temporary", name), name, ir.Pointer(dtype))
 
         output = self.signature.outputs.get(name)
         stored = output.values if output else array(name, tensor.dtype, buffer.windows)
-        flags = (
-            array(f"{name}_present", BOOL, buffer.flagged(buffer.windows)) if buffer.has_flag_array else None
-        )
+        flagged = buffer.flagged(buffer.windows)
+        flags = array(f"{name}_present", BOOL, flagged) if buffer.has_flag_array else None
         return Memory(stored, buffer.windows, flags)
 
     def _nest(self, scope: Scope, site: Site) -> Stage:
@@ -158,11 +150,7 @@ class _Stager:
         inner = self.signature.counted(replace(scope, unit=replace(scope.unit, grid=grid)))
         targets = written(grid.top.node)
         nests = Nests(
-            {
-                name: GridWriter(buffer, grid)
-                for name, buffer in self.analysis.buffers.items()
-                if name in targets
-            }
+            {name: GridWriter(b, grid) for name, b in self.analysis.buffers.items() if name in targets}
         )
         nests.lower_node(inner, grid.top)
         self.functions |= nests.functions
@@ -173,40 +161,35 @@ class _Stager:
         for site in grid.inside:
             if site.address in grid.bound and not is_thread(grid.bound[site.address]):
                 number = "xyz".index(site.loop.mode[-1])
-                extent = ranges.natural(self.host, site.loop.axis, partial(most_entries, self.host))
+                extent = most_iterations(self.host, site.loop.axis)
                 if sole := self.analysis.domain(site).sole:
-                    extent = ir.minimum(
-                        extent, self.host.memory[sole.path.owner].counts[len(sole.path.steps) - 1]
-                    )
-                counts[number] = ir.maximum(
-                    counts[number], ir.minimum(extent, ir.Const(_MOST_BLOCKS[number]))
-                )
+                    extent = ir.minimum(extent, self.host.count(sole.path))
+                extent = ir.minimum(extent, ir.Const(_MOST_BLOCKS[number]))
+                counts[number] = ir.maximum(counts[number], extent)
         return counts[0], counts[1], counts[2]
 
     def _stage(self, purpose: str, body: ir.Body, grid: Triple, block: tuple[int, int, int]) -> Stage:
-        name, comment = (
-            f"sparsec_stage{len(self.entries)}",
-            f"{purpose}, in blocks of {' x '.join(map(str, block))} threads.",
-        )
+        name = f"sparsec_stage{len(self.entries)}"
+        comment = f"{purpose}, in blocks of {' x '.join(map(str, block))} threads."
         self.entries.append(ir.Procedure(name, (), ir.VOID, self.top.body + body, comment, block=block))
         return Stage(name, grid, block)
 
 
 def _spread(body: ir.Body) -> ir.Body:
     """Share independent iterations among all threads, numbered so that neighbours write side by side."""
-    return tuple(_collapsed(s) if isinstance(s, ir.For) else visit.map_bodies(s, _spread) for s in live(body))
+    return tuple(_collapsed(s) if isinstance(s, ir.For) else visit.map_bodies(s, _spread) for s in body)
+
+
+def _is_rectangular(outer: ir.For, between: Sequence[ir.Stmt], inner: ir.For) -> bool:
+    varying = {outer.var, *map(visit.declared, between)}
+    is_perfect = outer.start == ir.ZERO and all(isinstance(statement, ir.Let) for statement in between)
+    return is_perfect and varying.isdisjoint(visit.variables(inner.stop))
 
 
 def _collapsed(loop: ir.For) -> ir.Strided:
     match loop.body:
-        case (ir.For(start=ir.ZERO) as inner,) if loop.start == ir.ZERO and loop.var not in visit.walk(
-            inner.stop
-        ):
-            places = {
-                loop.var: ir.quotient(loop.var, inner.stop),
-                inner.var: ir.remainder(loop.var, inner.stop),
-            }
-            return _collapsed(
-                replace(loop, stop=loop.stop * inner.stop, body=visit.specialise(inner.body, places))
-            )
+        case (*lets, ir.For(start=ir.ZERO) as inner) if _is_rectangular(loop, lets, inner):
+            row, column = ir.quotient(loop.var, inner.stop), ir.remainder(loop.var, inner.stop)
+            body = visit.specialise((*lets, *inner.body), {loop.var: row, inner.var: column})
+            return _collapsed(replace(loop, stop=loop.stop * inner.stop, body=body))
     return ir.Strided(loop.var, loop.start, loop.stop, loop.body)

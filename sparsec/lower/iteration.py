@@ -11,7 +11,7 @@ from sparsec.ir.blocks.nodes import Site, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.lower import cursors, lookups, overrun, partition, ranges, values
 from sparsec.lower.cursors import Cursor
-from sparsec.lower.merge import Merge
+from sparsec.lower.merge import Arrive, Merge
 from sparsec.lower.parallel import lower_parallel
 from sparsec.lower.prefetch import prefetch
 from sparsec.lower.scope import Position, Scope
@@ -38,18 +38,11 @@ class Iteration:
         self.domain = analysis.domain(site, self.needed)
         self.sole, self.paths = self.domain.sole, analysis.paths(self.loop)
         after, changing = scope.bindings.bind(self.axis), written(self.loop)
-        every = (
-            analysis.traversal(p, self.axis, scope.bindings) for p in self.paths if p.owner not in changing
-        )
+        paths = (path for path in self.paths if path.owner not in changing)
+        every = dict.fromkeys(filter(None, (analysis.traversal(p, self.axis, scope.bindings) for p in paths)))
         # Sparse levels that do not drive the loop, but whose cursors can move along with it.
-        self.followers = [
-            traversal
-            for traversal in dict.fromkeys(every)
-            if traversal
-            and traversal != self.sole
-            and not traversal.path.last.level.is_dense
-            and traversal.path.last.is_known(after)
-        ]
+        sparse = (t for t in every if t != self.sole and not t.path.last.level.is_dense)
+        self.followers = [traversal for traversal in sparse if traversal.path.last.is_known(after)]
 
     def lower(self, scope: Scope) -> None:
         grid, address = scope.unit.grid, self.site.address
@@ -57,19 +50,15 @@ class Iteration:
             shuffle(scope, grid, self.site)
             return scope.emit(*self._iteration(scope, ir.ZERO))
         start, stop = self._bounds(scope)
-        stop = scope.let(
-            cursors.name_of(self.sole.path, "p", "_stop") if self.sole else f"{self.axis.name}_stop", stop
-        )
+        stop = scope.let(f"{self._counter().name}_stop", stop)
         if grid and address in grid.bound:
             counter = self._counter()
-            return scope.emit(
-                ir.Strided(counter, start, stop, self._iteration(scope, counter), axis=grid.bound[address])
-            )
+            body = self._iteration(scope, counter)
+            return scope.emit(ir.Strided(counter, start, stop, body, axis=grid.bound[address]))
         shared = [writer for writer in self.writers if not scope.analysis.is_private(writer.name, address)]
         if self.loop.mode == "parallel" and all(writer.allows_threads for writer in shared):
-            return lower_parallel(
-                scope, self.site, self.domain, shared, (scope.let("start", start), stop), self._run
-            )
+            bounds = scope.let("start", start), stop
+            return lower_parallel(scope, self.site, self.domain, shared, bounds, self._run)
         return self._run(scope, start, stop)
 
     def _counter(self) -> ir.Var:
@@ -102,22 +91,15 @@ class Iteration:
     def _run(self, outer: Scope, start: ir.Expr, stop: ir.Expr) -> None:
         """The iterations from `start` to `stop`, in order."""
         scope, loop = outer.child(), self.loop
-        pipelined = [
-            w for w in self.writers if w.buffer.scope == self.site.address and w.buffer.tensor.double_buffered
-        ]
+        own = (w for w in self.writers if isinstance(w, DenseWriter) and w.buffer.scope == self.site.address)
+        pipelined = [writer for writer in own if writer.buffer.tensor.double_buffered]
         if self.domain.kind == "merge":
             merge = Merge(scope, self.axis.name, self.domain.drivers, self.followers, start)
             if loop.mode in _MODES:
-                scope.emit(
-                    ir.Comment(
-                        f"{loop.mode}: left to the C compiler, as the number of iterations is not known"
-                    )
-                )
+                scope.emit(ir.Comment(f"{loop.mode}: left to the C compiler, as a merge has no known length"))
             scope.emit(merge.loop(scope, stop, self._enter))
         elif pipelined:
-            self._pipeline(
-                scope, [w for w in pipelined if isinstance(w, DenseWriter)], scope.let("start", start), stop
-            )
+            self._pipeline(scope, pipelined, scope.let("start", start), stop)
         else:
             self._counted(scope, start, stop)
         outer.emit(*scope.body)
@@ -136,18 +118,12 @@ class Iteration:
             )
             self.lower_body(empty, self.site.instead)
             rest = self._for(scope, start + 1, stop, followers)
-            scope.emit(
-                *ir.when(
-                    ir.less(start, stop),
-                    [ir.Comment("The first visit overwrites."), *first, rest],
-                    empty.body,
-                )
-            )
+            visits = ir.Comment("The first visit overwrites."), *first, rest
+            scope.emit(*ir.when(ir.less(start, stop), visits, empty.body))
         elif not loop.mode and not followers and (lookup := lookups.lookup_at(scope, self.site)):
             is_skewed, galloping = lookups.gallop(scope, lookup, self._iteration)
-            scope.emit(
-                ir.If(ir.apply(ir.UNLIKELY, is_skewed), galloping, (self._for(scope, start, stop, []),))
-            )
+            plain = self._for(scope, start, stop, [])
+            scope.emit(ir.If(ir.apply(ir.UNLIKELY, is_skewed), galloping, (plain,)))
         else:
             scope.emit(self._for(scope, start, stop, followers))
 
@@ -161,26 +137,19 @@ class Iteration:
                 mode = mode if axis.variable in block.target.plain else ir.Mode.FOLD
         loop = ir.For(counter, start, stop, self._iteration(scope, counter, followers), mode)
         if mode is ir.Mode.VECTOR:
-            loop = replace(
-                loop,
-                most=scope.context.extents[axis.variable].value,
-                reach=overrun.reach(scope, self.site, self.sole),
-            )
+            most = scope.context.extents[axis.variable].value
+            loop = replace(loop, most=most, reach=overrun.reach(scope, self.site, self.sole))
         if self.sole or not isinstance(axis, Part) or not (split := axis.split).factor:
             return loop
         if not axis.is_outer:
             return replace(loop, most=split.factor) if mode is ir.Mode.UNROLL else loop
         extent = ranges.stop(scope, split.parent)
-        if split.inner in (*scope.bindings.known, *scope.bindings.splits) or ranges.divides(
-            scope, split, extent
-        ):
+        is_begun = split.inner in (*scope.bindings.known, *scope.bindings.splits)
+        if is_begun or ranges.divides(scope, split, extent):
             return loop
         is_all = start == ir.ZERO and not self.domain.limits and self.loop.mode != "parallel"
-        origin = (
-            ranges.span(scope, split.parent)[0]
-            if isinstance(split.parent, Entries) and len(split.parent.axes) == 1
-            else None
-        )
+        entries = split.parent if isinstance(split.parent, Entries) else None
+        origin = ranges.span(scope, entries)[0] if entries and len(entries.axes) == 1 else None
         return ir.Tiles(**vars(loop), extent=extent, size=split.factor, is_all=is_all, origin=origin)
 
     def _pipeline(self, scope: Scope, writers: Sequence[DenseWriter], start: ir.Expr, stop: ir.Expr) -> None:
@@ -197,21 +166,17 @@ class Iteration:
             return ir.when(runs, inner.body + self._iteration(inner, at, (), children))
 
         fill = half(counter + 1, ir.less(counter + 1, stop), children[:cut])
-        scope.emit(
-            ir.For(
-                counter, start - 1, stop, fill + half(counter, ir.less(start - 1, counter), children[cut:])
-            )
-        )
+        use = half(counter, ir.less(start - 1, counter), children[cut:])
+        scope.emit(ir.For(counter, start - 1, stop, fill + use))
 
     def _iteration(
         self, scope: Scope, counter: ir.Expr, followers: Sequence[Cursor] = (), children: Sequence[Site] = ()
     ) -> ir.Body:
-        """One of a counted loop."""
+        """The body of a counted loop, for one value of its counter."""
         inner, sole, value = scope.child(), self.sole, counter
         if sole is not None:
-            value = inner.let(
-                self.axis.name, cursors.coordinate_at(inner, sole.path, counter) - inner.least(sole.offset)
-            )
+            coordinate = cursors.coordinate_at(inner, sole.path, counter)
+            value = inner.let(self.axis.name, coordinate - inner.least(sole.offset))
             inner.positions[sole.path] = Position(counter, counter + 1)
         for cursor in followers:
             cursor.seek(inner, value)
@@ -223,12 +188,10 @@ class Iteration:
         self._enter(inner, value, arrive, children)
         return inner.body
 
-    def _enter(
-        self, scope: Scope, value: ir.Expr, arrive: Callable[[Scope], None], children: Sequence[Site] = ()
-    ) -> None:
+    def _enter(self, scope: Scope, value: ir.Expr, arrive: Arrive, children: Sequence[Site] = ()) -> None:
         """Bind the axis to `value`, and lower `children`, which are by default the loop's body."""
         inner = scope.child()
-        ranges.bind(inner, self.axis, value, partition.thread_shares(self.loop))
+        ranges.bind(inner, self.axis, value, partition.thread_ranges(self.loop))
         arrive(inner)
         partials.pick_copies(inner, self.loop)
         cursors.resolve(inner, self.paths)

@@ -1,6 +1,6 @@
 """Co-iteration with one body: the next coordinate is the loop's formula over the cursors' heads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from sparsec.analysis.domains import Below, Driver, Traversal, Whenever
 from sparsec.ir import loops as ir
@@ -10,43 +10,38 @@ from sparsec.lower import cursors, values
 from sparsec.lower.cursors import Cursor
 from sparsec.lower.scope import Position, Scope
 
+Arrive = Callable[[Scope], None]  # takes the cursors' positions, once the loop's variable is bound
+
 
 class Merge:
-    """The loop over the iterations from `start` on that `drivers` allows. `followers` only keep up with it."""
+    """The loop over the iterations from `start` on that `drivers` allows. `followers` just move along."""
 
     def __init__(
-        self,
-        scope: Scope,
-        name: str,
-        drivers: Formula[Driver],
-        followers: Sequence[Traversal],
-        start: ir.Expr,
+        self, scope: Scope, name: str, drivers: Formula[Driver], followers: list[Traversal], start: ir.Expr
     ) -> None:
         self.name, self.drivers = name, drivers
         atoms = list(dict.fromkeys(drivers.atoms()))
         self.traversals = [driver for driver in atoms if isinstance(driver, Traversal)]
-        self.cursors = {
-            t: Cursor.open(scope, t, start) for t in dict.fromkeys([*self.traversals, *followers])
-        }
+        every = dict.fromkeys([*self.traversals, *followers])
+        self.cursors = {traversal: Cursor.open(scope, traversal, start) for traversal in every}
         # With exact cursors, each steps past its entry. Otherwise an entry can serve several iterations.
         is_stepping = all(isinstance(driver, Traversal) and driver.is_exact for driver in atoms)
+        # So the first iteration that is still to come is then kept in a variable.
         self.upcoming = None if is_stepping else scope.variable(f"{name}_next", start)
+        # The drivers without a cursor, each with the limit or the condition that holds throughout the loop.
         self.settled = {
-            d: scope.let("open", _settled(scope, d)) for d in atoms if not isinstance(d, Traversal)
+            d: scope.let("open", _settled(scope, d)) for d in atoms if isinstance(d, Below | Whenever)
         }
         # No head of a pure union lies before the minimum, so only the other cursors have to catch up.
         self.leading = drivers.parts if drivers.is_union or len(drivers.parts) == 1 else ()
 
-    def loop(
-        self, scope: Scope, stop: ir.Expr, enter: Callable[[Scope, ir.Expr, Callable[[Scope], None]], None]
-    ) -> ir.While:
-        """`enter` emits the body, given the iteration and a function that takes the cursors' positions."""
+    def loop(self, scope: Scope, stop: ir.Expr, enter: Callable[[Scope, ir.Expr, Arrive], None]) -> ir.While:
+        """`enter` emits the body, given the iteration."""
         inner = scope.child()
         heads = {driver: self._head(inner, driver) for driver in dict.fromkeys(self.drivers.atoms())}
         following = _next(self.drivers, heads)
-        iteration = inner.variable(
-            self.name, ir.call("sc_opaque", following) if len(heads) > 1 else following
-        )
+        following = ir.call("sc_opaque", following) if len(heads) > 1 else following
+        iteration = inner.variable(self.name, following)
         inner.emit(*ir.when(ir.negate(ir.less(iteration, stop)), [ir.Break()]))
         runs: dict[Traversal, Position] = {}
         for traversal, cursor in self.cursors.items():
@@ -79,9 +74,8 @@ class Merge:
         if isinstance(driver, Traversal):
             if upcoming is not None:
                 self.cursors[driver].seek(scope, upcoming)
-            return scope.let(
-                cursors.name_of(driver.path, "head_"), self.cursors[driver].head(scope, upcoming)
-            )
+            head = self.cursors[driver].head(scope, upcoming)
+            return scope.let(cursors.name_of(driver.path, "head_"), head)
         assert upcoming is not None
         settled = self.settled[driver]
         if isinstance(driver, Below):
@@ -94,10 +88,9 @@ class Merge:
         """The positions of a stepping cursor that belong to `iteration`."""
         traversal, path = cursor.traversal, cursor.traversal.path
         has = ir.TRUE if self.drivers == all_of([traversal]) else ir.equal(head, iteration)
-        # The rows of stencils interleave alike, so there a predicted branch beats waiting for each comparison.
-        if self.drivers.is_union and all(
-            scope.analysis.locality(t.path) == "regular" for t in self.traversals
-        ):
+        # The rows of stencils interleave alike, so a predicted branch beats waiting for each comparison.
+        is_regular = all(scope.analysis.locality(other.path) == "regular" for other in self.traversals)
+        if self.drivers.is_union and is_regular:
             has = ir.call("sc_foreseen", has, dtype=BOOL)
         has, end = scope.let(cursors.name_of(path, "has_"), has), cursor.position + 1
         if path.last.repeats:

@@ -14,7 +14,7 @@ from sparsec.ir.blocks.nodes import Group, Loop, Node, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.lower import cursors, values
 from sparsec.lower.iteration import Iteration
-from sparsec.lower.presence import Cell, Summed
+from sparsec.lower.presence import Cell, MinusZero
 from sparsec.lower.scope import Scope
 from sparsec.lower.tiles import lower_tile
 from sparsec.lower.writers import partials
@@ -55,9 +55,8 @@ class Nests:
                 scope.guard(values.condition(scope, scope.analysis.home(node)))
                 writers[0].write(scope, site)
             case Group():
-                scope.emit(
-                    ir.Comment(f"Block {node.name}{', a complete reduction' if node.inner_init else ''}.")
-                )
+                kind = ", a complete reduction" if node.inner_init else ""
+                scope.emit(ir.Comment(f"Block {node.name}{kind}."))
                 self.lower_body(scope, site.children())
             case Loop(intrinsic=Intrinsic() as intrinsic) if (
                 node.phase != "init" or intrinsic not in BUILT_IN.values()
@@ -67,7 +66,7 @@ class Nests:
             case Loop():
                 Iteration(scope, site, writers, self.lower_body).lower(scope)
         if total := _marked_sum(scope, site):
-            return (ir.Sum(total.value, isinstance(total, Summed), scope.body),)
+            return (ir.Sum(total.value, isinstance(total, MinusZero), scope.body),)
         return scope.body
 
     def _remainder(self, scope: Scope, site: Site, writers: Sequence[Writer]) -> None:
@@ -80,22 +79,16 @@ class Nests:
 def _marked_sum(scope: Scope, site: Site) -> Cell | None:
     """The total, if a loop at `site` adds up one whole index into a register, and marks would slow that."""
     index = site.node.axis.roots if isinstance(site.node, Loop) else []
-    if (
-        len(index) != 1
-        or not _is_serial(site.node, index)
-        or any(index[0] in o.axis.roots for o in site.loops())
-    ):
+    is_whole = len(index) == 1 and not any(index[0] in outer.axis.roots for outer in site.loops())
+    if not is_whole or not _is_serial(site.node, index):
         return None
     (block,) = blocks_in(site.node)
     memory = scope.memory.get(block.writes)
     marked = {a.tensor for a in (block.target, *block.reads) if scope.analysis.buffers[a.tensor].mark == "-0"}
     is_in_register = memory is not None and memory.values.dtype in dtypes.FLOATS and memory.flags is None
     if marked and is_in_register and block.monoid is algebra.SUM and block.init is None:
-        return (
-            values.cell(scope, block.target)
-            if all(ignores_sign_of_zero(block, name) for name in marked)
-            else None
-        )
+        is_signless = all(ignores_sign_of_zero(block, name) for name in marked)
+        return values.cell(scope, block.target) if is_signless else None
     return None
 
 

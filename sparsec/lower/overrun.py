@@ -42,11 +42,11 @@ def reach(scope: Scope, site: Site, sole: Traversal | None) -> ir.Expr | None:
         return None
     if not all(_is_harmless(scope, site, block, path) for block in blocks_in(site.node)):
         return None
-    return counts[len(path.steps) - 1] - origin
+    return scope.count(path) - origin
 
 
 def _is_flat(node: Node) -> bool:
-    """A block, or a plain loop around one, such as folds an entry's partial sums."""
+    """A block, or a plain loop around one, like that which adds up an entry's partial sums."""
     if isinstance(node, Loop):
         is_plain = node == Loop(node.axis, node.body[:1], node.mode) and not node.axis.entries
         return is_plain and all(isinstance(inner, Block) for inner in node.body)
@@ -83,11 +83,9 @@ def _is_harmless(scope: Scope, site: Site, block: Block, path: AccessPath) -> bo
             return access.dtype is not BOOL
         is_whole = all(w.size == buffer.tensor.shape[w.dimension] and not w.counter for w in buffer.windows)
         by_position = own == path and not buffer.windows and access.dtype is not BOOL and buffer.flags is None
-        return by_position or (
-            own is None and is_whole and (not buffer.scope or isinstance(buffer.tensor, Scratch))
-        )
+        is_everywhere = own is None and is_whole and (not buffer.scope or isinstance(buffer.tensor, Scratch))
+        return by_position or is_everywhere
 
     every = list(nodes.walk(*block.expressions))
-    return all(is_safe(node) for node in every if isinstance(node, Access)) and not any(
-        isinstance(node, Apply) and node.operator.code for node in every
-    )
+    calls_user = any(isinstance(node, Apply) and node.operator.code for node in every)
+    return all(map(is_safe, block.accesses)) and not calls_user

@@ -11,16 +11,14 @@ from sparsec.ir.blocks.nodes import Site
 from sparsec.lower import partition, ranges
 from sparsec.lower.scope import Scope
 from sparsec.lower.writers import partials
-from sparsec.lower.writers.base import Chunk, Writer
+from sparsec.lower.writers.base import ThreadPart, Writer
+
+_Bounds = tuple[ir.Expr, ir.Expr]
+_Run = Callable[[Scope, ir.Expr, ir.Expr], None]
 
 
 def lower_parallel(
-    scope: Scope,
-    site: Site,
-    domain: Domain,
-    writers: Sequence[Writer],
-    bounds: tuple[ir.Expr, ir.Expr],
-    run: Callable[[Scope, ir.Expr, ir.Expr], None],
+    scope: Scope, site: Site, domain: Domain, writers: Sequence[Writer], bounds: _Bounds, run: _Run
 ) -> None:
     """`run` emits the serial loop between two bounds. `writers` are those that all threads write through."""
     loop, axis = site.loop, site.loop.axis
@@ -37,7 +35,7 @@ def lower_parallel(
         for writer in writers:
             around_all.enter_context(writer.region(scope, site, parts))
         part, inner = ir.Var("part"), scope.child()
-        chunk = Chunk(part, *work.share(inner, part, parts))
+        chunk = ThreadPart(part, *work.share(inner, part, parts))
         with ExitStack() as around_each:
             for writer in writers:
                 around_each.enter_context(writer.part(inner, site, chunk))

@@ -39,22 +39,15 @@ class Workload:
 def workload(
     scope: Scope, loop: Loop, axis: Axis, start: ir.Expr, stop: ir.Expr, domain: Domain | None = None
 ) -> Workload:
-    """Of a loop over `axis` around the body of `loop`. Its counter is a position if `domain` is one segment."""
+    """The work of a loop over `axis` around the body of `loop`. Over a segment, it counts positions."""
     segment, visits_all = domain and domain.sole, domain is None or domain.kind != "merge"
-    stored = (
-        p.trimmed()
-        for p in scope.analysis.paths(loop)
-        if p.owner in scope.memory and scope.memory[p.owner].levels
-    )
+    held = (path for path in scope.analysis.paths(loop) if path.owner in scope.memory)
+    stored = (path.trimmed() for path in held if scope.memory[path.owner].levels)
     every = list(dict.fromkeys(stored))
     paths = [path for path in every if not any(other != path and other.extends(path) for other in every)]
-    counted = {
-        path: traversal
-        for path in paths
-        if (traversal := scope.analysis.traversal(path, axis, scope.bindings))
-        and scope.has(traversal.path.parent) == ir.TRUE
-        and (segment is None or (segment == traversal and path != traversal.path))
-    }
+    moving = {path: t for path in paths if (t := scope.analysis.traversal(path, axis, scope.bindings))}
+    sure = {path: t for path, t in moving.items() if scope.has(t.path.parent) == ir.TRUE}
+    counted = {path: t for path, t in sure.items() if segment is None or (segment == t and path != t.path)}
 
     def before(iteration: ir.Expr) -> ir.Expr:
         if not counted:
@@ -77,7 +70,7 @@ def workload(
 
 
 def _position(scope: Scope, traversal: Traversal, iteration: ir.Expr) -> ir.Expr:
-    """The first that `iteration` concerns."""
+    """The first position of the traversed level that belongs to `iteration` or a later one."""
     start, end = cursors.segment(scope, traversal.path)
     target = cursors.lowest(scope, traversal, iteration)
     if not traversal.path.last.level.is_dense:
@@ -86,42 +79,30 @@ def _position(scope: Scope, traversal: Traversal, iteration: ir.Expr) -> ir.Expr
 
 
 def _grain(scope: Scope, loop: Loop, axis: Axis, paths: list[AccessPath], by_entries: bool) -> ir.Expr:
-    """The most that dense loops multiply a unit of work by."""
+    """How many operations the dense loops inside make of one entry or iteration, at most."""
     extents, inside = scope.context.extents, scope.bindings.bind(axis)
-    steps = [
-        (index, step) for path in paths for step in path.steps for index in nodes.variables_of(step.subscript)
-    ]
-    sparse, blocked = (
-        {index for index, step in steps if not step.part},
-        {index for index, step in steps if step.part},
-    )
+    steps = [step for path in paths for step in path.steps]
+    sparse = nodes.variables_of(*(step.subscript for step in steps if not step.part))
+    blocked = nodes.variables_of(*(step.subscript for step in steps if step.part))
 
     def factor(index: Variable) -> ir.Expr:
         if parts := inside.remaining(index):
             is_counted = by_entries and index in sparse
             return ir.Const(1 if is_counted else max(extents[part.variable].value or 1 for part in parts))
-        return (
-            ir.Const(_BLOCK_SIDE)
-            if index in blocked
-            else ir.ONE
-            if index in sparse
-            else scope.least(extents[index])
-        )
+        if index in blocked:
+            return ir.Const(_BLOCK_SIDE)
+        return ir.ONE if index in sparse else scope.least(extents[index])
 
-    grains = (
-        ir.product(factor(i) for i in block.indices if i not in inside.known) for block in blocks_in(loop)
-    )
+    grains = (ir.product(factor(i) for i in b.indices if i not in inside.known) for b in blocks_in(loop))
     return ir.maximum(*dict.fromkeys(grains))
 
 
-def thread_shares(loop: Loop) -> ranges.Share:
+def thread_ranges(loop: Loop) -> ranges.ThreadRange:
     """How `split(parts="threads")` divides an axis beneath `loop`."""
 
     def of_axis(scope: Scope, axis: Axis, part: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         whole = scope.child()  # in which the axis is not yet split, so that it is seen to traverse its levels
-        splits = {
-            parent: split for parent, split in scope.bindings.splits.items() if parent is not axis.variable
-        }
+        splits = {v: split for v, split in scope.bindings.splits.items() if v is not axis.variable}
         whole.bindings = replace(scope.bindings, splits=splits)
         return workload(whole, loop, axis, ir.ZERO, ranges.stop(scope, axis)).share(scope, part, ir.THREADS)
 

@@ -16,14 +16,12 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
     index, ahead = axis.variable, scope.child()
     if path := next((path for path in scope.positions if _is_driver(scope, path, index)), None):
         position = scope.positions[path].start + distance
-        counts = scope.memory[path.owner].counts if path.last.level.is_packed else ()
-        ahead.guard(
-            ir.less(position, counts[len(path.steps) - 1] if counts else cursors.segment(scope, path)[1])
-        )
+        is_counted = scope.memory[path.owner].counts and path.last.level.is_packed
+        ahead.guard(ir.less(position, scope.count(path) if is_counted else cursors.segment(scope, path)[1]))
         ahead.values[path.last.half(scope.bindings) or index] = cursors.coordinate_at(scope, path, position)
     else:
         ahead.values[index] = scope.values[index] + distance
-        ahead.guard(ir.less(ahead.values[index], ranges.natural(scope, axis)))
+        ahead.guard(ir.less(ahead.values[index], ranges.full_extent(scope, axis)))
     every = (access for block in blocks_in(loop) for access in block.accesses)
     for access in dict.fromkeys(access for access in every if access.tensor == tensor):
         if not _can_look_ahead(scope, access):
@@ -47,9 +45,8 @@ def _is_driver(scope: Scope, path: AccessPath, index: Variable) -> bool:
 def _can_look_ahead(scope: Scope, access: Access) -> bool:
     """Only a dense operand can safely be read ahead for a subscript."""
     memory, sources = scope.memory.get(access.tensor), nodes.accesses(*nodes.children(access))
-    are_dense = all(
-        s.tensor in scope.context.inputs and s.is_plain and not scope.analysis.path(s) for s in sources
-    )
+    inputs = scope.context.inputs
+    are_dense = all(s.tensor in inputs and s.is_plain and not scope.analysis.path(s) for s in sources)
     return memory is not None and isinstance(memory.values.dtype, ir.Pointer) and are_dense
 
 
@@ -70,11 +67,8 @@ def _entry_ahead(scope: Scope, access: Access, path: AccessPath, distance: int) 
     known, memory = path.known(scope.bindings), scope.memory[access.tensor]
     if known not in scope.positions or known.trimmed() != path.trimmed() or memory.windows:
         return []
-    return [
-        memory.values[
-            cursors.descend(scope, path, len(known.steps) - 1, scope.positions[known].start + distance)
-        ]
-    ]
+    position = scope.positions[known].start + distance
+    return [memory.values[cursors.descend(scope, path, len(known.steps) - 1, position)]]
 
 
 def _stretch(scope: Scope, access: Access) -> int:

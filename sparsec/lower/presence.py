@@ -42,7 +42,7 @@ class Flagged(Cell):
         return (ir.Assign(self.flag, is_present),)
 
 
-class Marked(Cell):
+class PlusZero(Cell):
     """+0.0 is absent, so that zeroed memory is empty. A zero that is present is stored as -0.0."""
 
     @property
@@ -53,7 +53,7 @@ class Marked(Cell):
         return super().store(ir.select(is_present, ir.apply(ir.MARK, value), value), is_present)
 
 
-class Summed(Cell):
+class MinusZero(Cell):
     """-0.0 is absent. A sum starts from that and leaves it with its first term, since no term is -0.0."""
 
     @property
@@ -68,4 +68,4 @@ class Summed(Cell):
         return ir.select(is_present, ir.apply(ir.TERM, value), ir.minus_zero(value.scalar), may_blend)
 
 
-MARKED_BY = {"+0": Marked, "-0": Summed}
+MARKED_BY = {"+0": PlusZero, "-0": MinusZero}

@@ -23,53 +23,46 @@ def _levels(scope: Scope, entries: Entries) -> Iterator[tuple[AccessPath, ir.Exp
     top = len(path.steps) - len(entries.axes)
     bounds, there = cursors.segment(scope, path.prefix(top + 1)), scope.has(path.prefix(top))
     for prefix in map(path.prefix, range(top + 1, len(path.steps) + 1)):
-        start, end = (
-            ir.select(there, cursors.descend(scope, prefix, top, bound), ir.ZERO) for bound in bounds
-        )
+        start, end = (ir.select(there, cursors.descend(scope, prefix, top, b), ir.ZERO) for b in bounds)
         yield prefix, start, end
 
 
 def span(scope: Scope, entries: Entries) -> tuple[ir.Expr, ir.Expr]:
     if entries.variable not in scope.spans:
         *_, (path, start, end) = _levels(scope, entries)
-        scope.spans[entries.variable] = (
-            scope.let(cursors.name_of(path, "p", "_start"), start),
-            scope.let(cursors.name_of(path, "p", "_end"), end),
-        )
+        name = cursors.name_of(path, "p")
+        scope.spans[entries.variable] = scope.let(f"{name}_start", start), scope.let(f"{name}_end", end)
     return scope.spans[entries.variable]
 
 
-def natural(scope: Scope, axis: Axis, count: Callable[[Entries], ir.Expr] | None = None) -> ir.Expr:
+def full_extent(scope: Scope, axis: Axis, count: Callable[[Entries], ir.Expr] | None = None) -> ir.Expr:
     """The extent of `axis`, tails aside. `count` can replace the number of entries by a bound."""
     match axis:
         case Index():
             return scope.least(scope.context.extents[axis.variable])
         case Fused():
-            return natural(scope, axis.outer, count) * natural(scope, axis.inner, count)
+            return full_extent(scope, axis.outer, count) * full_extent(scope, axis.inner, count)
         case Entries():
             return count(axis) if count else span(scope, axis)[1] - span(scope, axis)[0]
     assert isinstance(axis, Part)
     if axis.split.factor is None:
-        return ir.THREADS if axis.is_outer else natural(scope, axis.split.parent, count)
-    return (
-        ir.ceiling(natural(scope, axis.split.parent, count), axis.split.factor)
-        if axis.is_outer
-        else ir.Const(axis.split.factor)
-    )
+        return ir.THREADS if axis.is_outer else full_extent(scope, axis.split.parent, count)
+    if axis.is_outer:
+        return ir.ceiling(full_extent(scope, axis.split.parent, count), axis.split.factor)
+    return ir.Const(axis.split.factor)
 
 
 def divides(scope: Scope, split: Split, extent: ir.Expr) -> bool:
     """Whether `extent` is known to be a whole number of tiles."""
     multiples = {scope.values[name]: n for name, n in scope.context.multiples.items() if name in scope.values}
-    return all(
-        scale * multiples.get(atom, 1) % (split.factor or 1) == 0 for atom, scale in ir.terms(extent).items()
-    )
+    factors = (scale * multiples.get(atom, 1) for atom, scale in ir.terms(extent).items())
+    return all(factor % (split.factor or 1) == 0 for factor in factors)
 
 
 def stop(scope: Scope, axis: Axis) -> ir.Expr:
     """Where a loop over `axis` has to stop, given the loops outside it. No tail needs a guard of its own."""
     if not isinstance(axis, Part) or numbers_threads(axis):
-        return natural(scope, axis)
+        return full_extent(scope, axis)
     split = axis.split
     if split.factor is None:
         return scope.spans[split.outer][1] - scope.spans[split.outer][0]
@@ -78,35 +71,34 @@ def stop(scope: Scope, axis: Axis) -> ir.Expr:
     if axis.is_outer:
         return ir.ceiling(whole if is_even else whole - other, split.factor)
     # An outer loop may have run further than `whole`, if that has been cut short since.
-    is_inside = (
-        whole == natural(scope, split.parent) if split.outer in scope.bindings.known else ir.constant(whole)
-    )
+    is_opened = split.outer in scope.bindings.known
+    is_inside = whole == full_extent(scope, split.parent) if is_opened else ir.constant(whole)
     if is_even and is_inside:
         return ir.Const(split.factor)
     return ir.minimum(ir.Const(split.factor), whole - other * split.factor)
 
 
-Share = Callable[[Scope, Axis, ir.Expr], tuple[ir.Expr, ir.Expr]]
+ThreadRange = Callable[[Scope, Axis, ir.Expr], tuple[ir.Expr, ir.Expr]]
 
 
-def bind(scope: Scope, axis: Axis, value: ir.Expr, share: Share) -> None:
-    """Give `axis` a value, and recover all that this completes. `share` gives a thread's part of an axis."""
+def bind(scope: Scope, axis: Axis, value: ir.Expr, divide: ThreadRange) -> None:
+    """Give `axis` a value, and recover all that this completes. `divide` gives a thread's part of an axis."""
     scope.bindings = scope.bindings.opening(axis)
     if isinstance(axis, Part) and numbers_threads(axis):
-        scope.spans[axis.variable] = share(scope, axis.split.parent, value)
+        scope.spans[axis.variable] = divide(scope, axis.split.parent, value)
         _know(scope, axis.split.begin, scope.spans[axis.variable][0])
     _know(scope, axis.variable, value)
     if isinstance(axis, Part) and axis.sibling.variable in scope.bindings.known:
-        bind(scope, axis.split.parent, scope.least(axis.split.formula), share)
+        bind(scope, axis.split.parent, scope.least(axis.split.formula), divide)
     elif isinstance(axis, Fused):
-        size = natural(scope, axis.inner)
+        size = full_extent(scope, axis.inner)
         for part, found in ((axis.outer, ir.quotient(value, size)), (axis.inner, ir.remainder(value, size))):
             found = scope.let(part.name, found)
             if isinstance(part, Part):
                 scope.guard(ir.less(found, stop(scope, part)))
-            bind(scope, part, found, share)
+            bind(scope, part, found, divide)
     elif isinstance(axis, Entries):
-        _bind_entry(scope, axis, value, share)
+        _bind_entry(scope, axis, value, divide)
 
 
 def _know(scope: Scope, variable: Variable, value: ir.Expr) -> None:
@@ -136,17 +128,17 @@ def _ends_before(scope: Scope, path: AccessPath, child: ir.Expr, parent: ir.Expr
     return ir.negate(ir.less(child, path.last.level.first(scope.fields(path), parent + 1)))
 
 
-def _bind_entry(scope: Scope, entries: Entries, number: ir.Expr, share: Share) -> None:
+def _bind_entry(scope: Scope, entries: Entries, number: ir.Expr, divide: ThreadRange) -> None:
     paths = [path for path, _, _ in _levels(scope, entries)]
     for axis, path, position in zip(entries.axes, paths, _parents(scope, entries, number), strict=True):
         found = scope.let(axis.name, cursors.coordinate_at(scope, path, position))
         scope.positions[path] = Position(position, position + 1)
-        if path.last.repeats:  # others that share this row need its whole run
+        if path.last.repeats:  # others that divide this row need its whole run
             name, bounds = cursors.name_of(path, "p"), cursors.segment(scope, path)
             start = scope.let(name, cursors.find(scope, path, *bounds, found))
             end = scope.let(f"{name}_next", cursors.find(scope, path, *bounds, found + 1))
             scope.positions[path] = Position(start, end)
-        bind(scope, axis, found, share)
+        bind(scope, axis, found, divide)
 
 
 def track_rows(scope: Scope, axis: Axis, start: ir.Expr) -> None:
@@ -154,16 +146,11 @@ def track_rows(scope: Scope, axis: Axis, start: ir.Expr) -> None:
     entries = axis
     while isinstance(entries, Part):
         entries = entries.split.parent
-    if (
-        not isinstance(entries, Entries)
-        or len(entries.axes) < 2
-        or entries.variable not in scope.bindings.bind(axis).known
-    ):
+    is_completed = entries.variable in scope.bindings.bind(axis).known
+    if not isinstance(entries, Entries) or len(entries.axes) < 2 or not is_completed:
         return
     known, free = scope.bindings.opening(axis).separate(Affine.of(entries.variable))
-    number = sum(
-        (scope.values[name] * scale for name, scale in known.terms), start * free.coefficient(axis.variable)
-    )
+    number = scope.least(known) + start * free.coefficient(axis.variable)
     for depth, position in enumerate(_parents(scope, entries, number)[:-1]):
         below = driver(scope, entries).steps[depth + 1 - len(entries.axes)]
         if isinstance(position, ir.Var) and not below.level.follows_parent:

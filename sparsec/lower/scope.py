@@ -50,13 +50,13 @@ class Memory:
 
 @dataclass(frozen=True)
 class Unit:
-    """What is the same throughout one procedure."""
+    """What all the scopes of one procedure share."""
 
     analysis: Analysis
     target: Target
     partials: Mapping[str, Partials] = field(default_factory=dict)
     grid: Grid | None = None  # on a GPU
-    merged: set[str] = field(default_factory=set)  # it gains the tensors whose order a merge relies on
+    merged: set[str] = field(default_factory=set)  # filled as merges rely on a tensor's order
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,9 +75,7 @@ class Scope:
     facts: set[ir.Expr | Expr] = field(default_factory=set)  # conditions that are known to hold
     # The positions that an axis over entries counts, or the iterations that are one thread's.
     spans: dict[Variable, tuple[ir.Expr, ir.Expr]] = field(default_factory=dict)
-    rows: dict[tuple[Variable, int], ir.Var] = field(
-        default_factory=dict
-    )  # reached by a loop over fused entries
+    rows: dict[tuple[Variable, int], ir.Var] = field(default_factory=dict)  # reached by fused entries
     _statements: list[ir.Stmt | _Guard] = field(default_factory=list)
 
     @property
@@ -91,7 +89,7 @@ class Scope:
     def child(self) -> Scope:
         """It knows all that this one does, and has no statements yet."""
         copies: dict[str, Any] = {
-            name: known.copy() for name, known in vars(self).items() if isinstance(known, dict | set)
+            name: v.copy() for name, v in vars(self).items() if isinstance(v, dict | set)
         }
         return replace(self, **copies, _statements=[])
 
@@ -146,14 +144,15 @@ class Scope:
 
     def extent(self, tensor: Declaration, slot: Slot) -> ir.Expr:
         """Of the coordinates in one level."""
-        return (
-            ir.Const(slot.block)
-            if slot.part == "%"
-            else ir.ceiling(self.least(tensor.shape[slot.dimension]), slot.block)
-        )
+        whole = self.least(tensor.shape[slot.dimension])
+        return ir.Const(slot.block) if slot.part == "%" else ir.ceiling(whole, slot.block)
 
     def fields(self, path: AccessPath) -> Fields:
         return self.memory[path.owner].levels[len(path.steps) - 1]
+
+    def count(self, path: AccessPath) -> ir.Expr:
+        """Of all the positions in the last level of an operand's `path`."""
+        return self.memory[path.owner].counts[len(path.steps) - 1]
 
     def position(self, path: AccessPath) -> Position:
         return self.positions[path] if path.steps else ROOT

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from sparsec.analysis.outputs import strategy
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter, hint_parameters, pattern_input
-from sparsec.ir.blocks.axes import Entries
+from sparsec.ir.blocks.axes import Axis, Entries
 from sparsec.ir.blocks.tensors import Declaration, Input, Output
 from sparsec.ir.formats import Fields
 from sparsec.ir.loops.stages import Host
@@ -31,16 +31,11 @@ class Signature:
         for symbol in symbols:
             self.top.values[symbol] = self.declare(Parameter("extent", symbol), symbol)
         self.inputs = list(self.top.context.inputs.values())
-        self.untrusted = [
-            tensor for tensor in self.inputs if not tensor.traits.checked and tensor.layout.is_sparse
-        ]
+        self.untrusted = [t for t in self.inputs if not t.traits.checked and t.layout.is_sparse]
         for tensor in self.inputs:
             self.top.memory[tensor.name] = self._input(tensor)
-        self.outputs = {
-            name: self._output(t, refills)
-            for name, t in self.top.context.tensors.items()
-            if isinstance(t, Output)
-        }
+        results = (tensor for tensor in self.top.context.tensors.values() if isinstance(tensor, Output))
+        self.outputs = {tensor.name: self._output(tensor, refills) for tensor in results}
 
     @property
     def parameters(self) -> dict[ir.Var, Parameter]:
@@ -55,13 +50,10 @@ class Signature:
 
     def _input(self, tensor: Input) -> Memory:
         name, has_levels = tensor.name, not tensor.layout.is_dense and not tensor.pattern
-        levels = (
-            tuple(self._level(tensor, name, n) for n in range(len(tensor.layout.slots))) if has_levels else ()
-        )
-        suffix = "_vals" if levels and tensor.partial else "" if tensor.shape else "_value"
-        stored = self.declare(
-            Parameter("values", name), name + suffix, ir.Pointer(tensor.dtype, is_const=True)
-        )
+        levels = tuple(self._level(tensor, name, n) for n in range(len(tensor.layout.slots)) if has_levels)
+        suffix = "_vals" if levels and tensor.has_gaps else "" if tensor.shape else "_value"
+        pointer = ir.Pointer(tensor.dtype, is_const=True)
+        stored = self.declare(Parameter("values", name), name + suffix, pointer)
         windows = self.top.analysis.buffers[name].windows
         return Memory(stored if tensor.shape else self.top.let(name, stored[0]), windows, levels=levels)
 
@@ -75,30 +67,24 @@ class Signature:
         stored = self.declare(Parameter("values", name), spelling, ir.Pointer(tensor.dtype))
         if levels and strategy(name, self.top.analysis).kind == "collect":
             array, room = hint_parameters(name)
-            passed = (
-                self.declare(array, f"{name}_places", ir.Pointer(context.index_type)),
-                self.declare(room, f"{name}_room"),
+            places = self.declare(array, f"{name}_places", ir.Pointer(context.index_type))
+            start = ir.call(
+                "sc_hints_in", places, self.declare(room, f"{name}_room"), dtype=ir.Struct("sc_hints")
             )
-            hints = ir.address(
-                self.top.variable(f"{name}_hints", ir.Call("sc_hints_in", passed, ir.Struct("sc_hints")))
-            )
+            hints = ir.address(self.top.variable(f"{name}_hints", start))
         return Memory(stored, levels=levels, hints=hints)
 
     def _level(self, tensor: Declaration, passed_as: str, number: int) -> Fields:
-        slot, named = tensor.layout.slots[number], dict[str, ir.Expr]()
+        name, slot, named = tensor.name, tensor.layout.slots[number], dict[str, ir.Expr]()
         for role in slot.level.arrays:
             dtype = self.top.context.index_type
             if isinstance(tensor, Input):
                 is_coordinate = role == "crd" and slot.level.is_packed
                 dtype = tensor.coordinate_type(slot.dimension) if is_coordinate else tensor.index_type
             parameter = Parameter("array", passed_as, number, role, dtype)
-            named[role] = self.declare(
-                parameter, f"{tensor.name}_{role}{number}", ir.Pointer(dtype, is_const=True)
-            )
+            named[role] = self.declare(parameter, f"{name}_{role}{number}", ir.Pointer(dtype, is_const=True))
         for role in slot.level.numbers:
-            named[role] = self.declare(
-                Parameter("number", passed_as, number, role), f"{tensor.name}_{role}{number}"
-            )
+            named[role] = self.declare(Parameter("number", passed_as, number, role), f"{name}_{role}{number}")
         if slot.level.arrays and isinstance(tensor, Input) and not tensor.traits.checked:
             self.length(tensor, number)
         return Fields(named, self.top.extent(tensor, slot))
@@ -117,17 +103,17 @@ class Signature:
                 counts.append(scope.let(f"{tensor.name}_count{number}", count))
             scope.memory[tensor.name] = replace(memory, counts=tuple(counts[1:]))
         for symbol, axis in scope.context.bounds.items():
-            scope.values[symbol] = scope.let(
-                symbol, ranges.natural(scope, axis, partial(most_entries, scope))
-            )
+            scope.values[symbol] = scope.let(symbol, most_iterations(scope, axis))
         return scope
 
 
-def most_entries(scope: Scope, entries: Entries) -> ir.Expr:
-    """A bound on what an axis counts, which holds wherever its loop stands."""
+def most_iterations(scope: Scope, axis: Axis) -> ir.Expr:
+    """A bound on the extent of `axis`, which holds wherever its loop stands."""
+    return ranges.full_extent(scope, axis, partial(_most_entries, scope))
+
+
+def _most_entries(scope: Scope, entries: Entries) -> ir.Expr:
     path = scope.analysis.path(entries.access)
     if len(entries.axes) > 1 and path is not None and path.owner in scope.context.inputs:
         return scope.memory[path.owner].counts[entries.level]
-    return reduce(
-        ir.Expr.__mul__, (ranges.natural(scope, axis, partial(most_entries, scope)) for axis in entries.axes)
-    )
+    return reduce(ir.Expr.__mul__, (most_iterations(scope, axis) for axis in entries.axes))

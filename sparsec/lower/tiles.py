@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sparsec.analysis.tiles import BUILT_IN, Tile, match_tile, pattern_of
 from sparsec.ir import loops as ir
-from sparsec.ir.affine import Variable
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.dtypes import BOOL
@@ -18,7 +18,7 @@ def _at(scope: Scope, site: Site, tile: Tile, moved: Axis | None = None) -> Scop
     """The scope at the tile's first element, or one step along the loop `moved` from there."""
     inner = scope.child()
     for loop in tile.loops:
-        ranges.bind(inner, loop.axis, ir.Const(int(loop.axis == moved)), partition.thread_shares(site.loop))
+        ranges.bind(inner, loop.axis, ir.Const(int(loop.axis == moved)), partition.thread_ranges(site.loop))
     cursors.resolve(inner, scope.analysis.paths(tile.block))
     return inner
 
@@ -28,7 +28,7 @@ def _is_whole(scope: Scope, site: Site, tile: Tile) -> ir.Expr:
     for loop in tile.loops:
         size = scope.least(scope.context.extents[loop.axis.variable])
         conditions.append(ir.less(size - 1, ranges.stop(corner, loop.axis)))
-        ranges.bind(corner, loop.axis, size - 1, partition.thread_shares(site.loop))
+        ranges.bind(corner, loop.axis, size - 1, partition.thread_ranges(site.loop))
     return ir.both(*conditions)
 
 
@@ -49,24 +49,20 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
 
     arguments: dict[ir.Var, ir.Expr] = {}
     for index in nodes.free_indices(*tile.operands):
-        arguments[ir.Var(index.name)] = (
-            scope.least(extents[tile.axes[index].variable]) if index in tile.axes else ir.ONE
-        )
+        extent = extents[tile.axes[index].variable] if index in tile.axes else Affine.of(1)
+        arguments[ir.Var(index.name)] = scope.least(extent)
     for ours, theirs in tile.operands.items():
         pointer = ir.Pointer(theirs.dtype, is_const=ours != pattern_of(intrinsic).target)
         arguments[ir.Var(ours.tensor, pointer)] = ir.address(values.element(origin, theirs))
-        arguments |= {
-            ir.Var(f"{ours.tensor}_{index.name}"): stride(theirs, index) for index in ours.plain if index
-        }
+        arguments |= {ir.Var(f"{ours.tensor}_{i.name}"): stride(theirs, i) for i in nodes.free_indices(ours)}
     function = None
     if intrinsic in BUILT_IN.values():
         vector = ir.Vector(dtype, scope.unit.target.lanes(dtype))
         origin.emit(ir.do(f"sc_{intrinsic.name}", *arguments.values(), of=vector))
     else:
         code = ir.Verbatim(getattr(intrinsic, phase))
-        function = ir.Procedure(
-            f"sc_user_{intrinsic.name}_{phase}_{dtype}", tuple(arguments), ir.VOID, (code,)
-        )
+        name = f"sc_user_{intrinsic.name}_{phase}_{dtype}"
+        function = ir.Procedure(name, tuple(arguments), ir.VOID, (code,))
         origin.emit(ir.do(function.name, *arguments.values()))
     origin.emit(*values.cell(origin, tile.block.target).record(ir.Const(phase != "init", BOOL)))
     whole, rest = _is_whole(scope, site, tile), scope.child()

@@ -1,5 +1,7 @@
 """What has to be checked of operands that the caller may have corrupted, and of subscripts read from data."""
 
+from dataclasses import replace
+
 from sparsec.analysis.streaming import can_stream, visits_every_entry
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import read
@@ -14,21 +16,20 @@ from sparsec.lower.scope import Scope
 from sparsec.lower.signature import Signature
 
 
-def describe_untrusted(signature: Signature, on_gpu: bool = False) -> tuple[ir.Untrusted, ...]:
-    """For the pass `checks`, which chooses how much is validated ahead. The loops have been lowered."""
+def with_untrusted(module: ir.Module, signature: Signature, on_gpu: bool = False) -> ir.Module:
+    """`module` with the ways to validate each operand, among which the pass `checks` chooses."""
     scope, found = signature.top, []
     for tensor in signature.untrusted:
         name, levels = tensor.name, scope.memory[tensor.name].levels
         is_read = name in read(*scope.analysis.function.body)
         needs_order = is_read and (name in scope.unit.merged or not can_stream(name, scope.analysis))
-        is_read_whole = (
-            is_read and not needs_order and not on_gpu and visits_every_entry(name, scope.analysis)
-        )
+        is_streamed = is_read and not needs_order and not on_gpu
+        is_read_whole = is_streamed and visits_every_entry(name, scope.analysis)
         arrays = frozenset(array for fields in levels for array in fields.named.values())
         extents = {fields["crd"]: fields.extent for fields in levels if "crd" in fields.named}
         validation = {depth: _validation(signature, tensor, depth, on_gpu) for depth in ir.Depth}
         found.append(ir.Untrusted(name, arrays, extents, needs_order, is_read_whole, validation))
-    return tuple(found)
+    return replace(module, untrusted=tuple(found), checks_late=bool(scope.context.faults))
 
 
 def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bool) -> ir.Body:
@@ -39,21 +40,19 @@ def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bo
     for number, (slot, fields) in enumerate(zip(layout.slots, levels, strict=True)):
         ascends = is_ordered and not layout.repeats(number) and not slot.level.follows_parent
         length = signature.length(tensor, number) if slot.level.arrays else ir.ZERO
-        demands = Validation(
-            parents, length, depth is not ir.Depth.POSITIONS, unsorted if ascends else ir.NO_STATUS
-        )
+        status = unsorted if ascends else ir.NO_STATUS
+        demands = Validation(parents, length, depth is not ir.Depth.POSITIONS, status)
         statements = slot.level.validate(fields, demands)
         body += [*statements, ir.STOP_IF_FAILED] if visit.contains(statements, ir.Do) else statements
         parents = slot.level.first(fields, parents)
     if is_ordered and layout.repeats(0):
-        body += _runs_ascend(
-            [fields["crd"] for fields in levels], parents, unsorted, ir.Strided if on_gpu else ir.For
-        )
+        arrays = [fields["crd"] for fields in levels]
+        body += _runs_ascend(arrays, parents, unsorted, ir.Strided if on_gpu else ir.For)
     return visit.specialise(tuple(body), {ir.THREADS: ir.ONE}) if on_gpu else tuple(body)
 
 
 def _runs_ascend(arrays: list[ir.Expr], count: ir.Expr, unsorted: ir.Expr, loop: type[ir.For]) -> ir.Body:
-    """Entries that lie in runs are ordered by all their coordinates together. No branch keeps it from vectors."""
+    """Entries that lie in runs are ordered by all their coordinates together. The loop has no branch."""
     at, falls = ir.Var("p"), ir.Var("falls", DType.UINT32)
     rises: ir.Expr = ir.apply(algebra.LESS, arrays[-1][at - 1], arrays[-1][at])
     for array in reversed(arrays[:-1]):

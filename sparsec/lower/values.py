@@ -32,12 +32,10 @@ def coordinate(scope: Scope, subscript: Subscript) -> ir.Expr:
 def offset(scope: Scope, access: Access, windows: Sequence[Window], start: ir.Expr = ir.ZERO) -> ir.Expr:
     for window in windows:
         size = scope.least(window.size)
-        index = coordinate(
-            scope, Affine.of(window.counter) if window.counter else access.subscripts[window.dimension]
-        )
-        start = start * size + (
-            ir.remainder(index, size) if window.wraps else index - scope.least(window.base)
-        )
+        subscript = Affine.of(window.counter) if window.counter else access.subscripts[window.dimension]
+        index = coordinate(scope, subscript)
+        within = ir.remainder(index, size) if window.wraps else index - scope.least(window.base)
+        start = start * size + within
     return start
 
 
@@ -134,7 +132,7 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
             return present(scope.child(), context.support(node))
         case Access() if node in scope.values:
             return scope.values[node]
-        case Access() if context[node].partial:
+        case Access() if context[node].has_gaps:
             return choose(scope, context.support(node), node, ir.zero(node.dtype))
         case Access():
             return element(scope, node)

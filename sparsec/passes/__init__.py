@@ -1,1 +1,1 @@
-"""Rewrites from loop IR to loop IR, each with a before and an after. `sparsec/pipeline.py` has their order."""
+"""The passes on the loop IR. Each is a function from a module to a module; `pipeline.py` lists them."""

@@ -1,6 +1,6 @@
 """Validates the index arrays of untrusted operands before anything depends on them.
 
-Positions are always validated first. Coordinates are too, in a vectorised pass which also checks their order
+Positions are always validated first. Coordinates are too, in a sweep which also checks their order
 where the loops rely on that; unless the loops read each of them where it can be checked for next to nothing:
 
     let j = A_crd[p]                    let j = A_crd[p]
@@ -33,11 +33,7 @@ def insert_checks(module: ir.Module) -> ir.Module:
 
 
 def _is_searched(operand: ir.Untrusted, body: ir.Body) -> bool:
-    searches = (
-        node
-        for node in visit.all_nodes(body)
-        if isinstance(node, ir.Op) and node.operator in (ir.SEARCH, ir.SEEK)
-    )
+    searches = visit.operations(body, ir.SEARCH, ir.SEEK)
     return any(search.arguments[0] in operand.arrays for search in searches)
 
 
@@ -56,12 +52,9 @@ def _can_check_in_loops(operand: ir.Untrusted, body: ir.Body) -> bool:
     if not operand.is_read_whole or {_named_from(operand, s) for s in every} - {None} != set(operand.extents):
         return False
     # In a short scalar loop, one more branch for each entry would crowd the loop's own out of the predictor.
-    loops = (
-        s for s in every if isinstance(s, ir.For) and any(_named_from(operand, inner) for inner in s.body)
-    )
-    if not all(
-        loop.mode in (ir.Mode.UNROLL, ir.Mode.VECTOR) or visit.contains(loop.body, ir.For) for loop in loops
-    ):
+    loops = (loop for loop in visit.each(body, ir.For) if any(_named_from(operand, s) for s in loop.body))
+    scalar = (loop for loop in loops if loop.mode not in (ir.Mode.UNROLL, ir.Mode.VECTOR))
+    if not all(visit.contains(loop.body, ir.For) for loop in scalar):
         return False
     others = (s for s in every if not isinstance(s, ir.Prefetch) and not _named_from(operand, s))
     used = visit.walk(*(part for statement in others for part in visit.expressions(statement)))

@@ -34,7 +34,7 @@ def _written(statement: ir.Stmt) -> ir.Expr | None:
 
 
 def _updated_and_read(body: ir.Body) -> set[ir.Expr]:
-    """The variables that are stored to and whose values matter: all but local ones that nothing else reads."""
+    """The variables that are stored to and matter: all but local ones that only their own updates read."""
     every = list(visit.statements(body))
     arrays = {s.var for s in every if isinstance(s, ir.Array | ir.Allocate)}
     stored = {target for statement in every if isinstance(target := _written(statement), ir.Var)}
@@ -53,13 +53,10 @@ def _swept(body: ir.Body, needed: set[ir.Expr]) -> ir.Body:
     for statement in reversed(body):
         inner = {name: _swept(part, needed) for name, part in reversed(visit.bodies(statement).items())}
         is_empty = inner and all(isinstance(s, ir.Comment) for part in inner.values() for s in part)
-        result = (
-            statement.var if isinstance(statement, ir.Let | ir.Array | ir.Allocate) else _written(statement)
-        )
+        declares = isinstance(statement, ir.Let | ir.Array | ir.Allocate)
+        result = visit.declared(statement) if declares else _written(statement)
         is_unused = isinstance(result, ir.Var) and result not in needed
         if not is_unused and (not is_empty or isinstance(statement, ir.While)):
-            needed.update(
-                node for node in visit.walk(*visit.expressions(statement)) if isinstance(node, ir.Var)
-            )
+            needed.update(visit.variables(*visit.expressions(statement)))
             kept.append(visit.with_fields(statement, inner))
     return tuple(reversed(kept))

@@ -15,9 +15,8 @@ _Leave = Callable[[ir.Expr | None], ir.Body]  # from a check's status to the sta
 
 
 def resolve_exits(module: ir.Module) -> ir.Module:
-    return replace(
-        module, entries=tuple(_on_gpu(entry) if entry.block else _on_cpu(entry) for entry in module.entries)
-    )
+    entries = (_on_gpu(entry) if entry.block else _on_cpu(entry) for entry in module.entries)
+    return replace(module, entries=tuple(entries))
 
 
 def _record(status: ir.Expr | None) -> ir.Body:

@@ -41,11 +41,9 @@ def _allocated(body: ir.Body) -> ir.Body:
             # GCC cannot tell that a partial tile is read only where it was set, and would warn.
             return (ir.Array(var, max(1, count), zeroed=count <= _REGISTER_TILE),)
         buffer = ir.Var(f"{var.name}_buffer", ir.Struct("sc_buffer"))
-        release, function = ir.do("sc_release", ir.CONTEXT, ir.address(buffer)), "sc_reserve"
+        release = ir.do("sc_release", ir.CONTEXT, ir.address(buffer))
         arguments = ir.CONTEXT, ir.address(buffer), statement.count, ir.SizeOf(var.scalar)
-        reserve = ir.Call(
-            f"{function}_zeroed" if statement.zeroed else function, arguments, ir.Pointer(ir.VOID)
-        )
+        reserve = ir.Call("sc_reserve_zeroed" if statement.zeroed else "sc_reserve", arguments, var.dtype)
         releases[var] = (release,)
         return ir.Resource(buffer, release.call), ir.Let(var, reserve), ir.Check(ir.negate(var))
 

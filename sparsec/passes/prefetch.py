@@ -14,9 +14,7 @@ _FAR = 16  # iterations; who looks so far ahead waits for memory, and can spare 
 
 @visit.on_bodies
 def request_lines(body: ir.Body) -> ir.Body:
-    return visit.expand(
-        body, lambda statement: _lines(statement) if isinstance(statement, ir.Prefetch) else None
-    )
+    return visit.expand_each(body, ir.Prefetch, _lines)
 
 
 def _lines(stretch: ir.Prefetch) -> list[ir.Stmt]:
@@ -26,7 +24,5 @@ def _lines(stretch: ir.Prefetch) -> list[ir.Stmt]:
     drifts, is_wide = length > line and length % line > 1, length > line // 4
     if drifts or (is_wide and stretch.distance >= _FAR):
         offsets.append(length - 1)
-    return [
-        ir.do("sc_prefetch", first.array, first.offset + offset)
-        for offset in list(dict.fromkeys(offsets))[:_MOST_LINES]
-    ]
+    offsets = list(dict.fromkeys(offsets))[:_MOST_LINES]
+    return [ir.do("sc_prefetch", first.array, first.offset + offset) for offset in offsets]

@@ -16,7 +16,7 @@ from sparsec.ir.notation.functions import ABS
 
 @visit.on_bodies
 def speculate(body: ir.Body) -> ir.Body:
-    return visit.expand(body, lambda statement: _twice(statement) if isinstance(statement, ir.Sum) else None)
+    return visit.expand_each(body, ir.Sum, _twice)
 
 
 def _heedless(node: ir.Expr) -> ir.Expr:

@@ -43,11 +43,7 @@ def _with_size(loop: ir.Tiles, size: ir.Expr) -> ir.Body:
 
 def _variability(body: ir.Body) -> int:
     """How many statements would gain from a constant: branches, and loops that are to be written out."""
-    fixed = (
-        s
-        for s in visit.statements(body)
-        if isinstance(s, ir.For) and s.mode in (ir.Mode.VECTOR, ir.Mode.UNROLL)
-    )
+    fixed = (loop for loop in visit.each(body, ir.For) if loop.mode in (ir.Mode.VECTOR, ir.Mode.UNROLL))
     branches = sum(isinstance(statement, ir.If) for statement in visit.statements(body))
     return branches + sum(ir.constant(loop.stop - loop.start) is None for loop in fixed)
 
@@ -64,9 +60,8 @@ def _tiles(loop: ir.Tiles, budget: int) -> ir.Body:
     if stepped := _stepped(loop, whole, budget):
         return stepped
     last = ir.Var(f"{loop.var.name}_whole")
-    count = ir.quotient(
-        ir.maximum(loop.extent, ir.ZERO) if isinstance(loop.extent, ir.Const) else loop.extent, loop.size
-    )
+    extent = ir.maximum(loop.extent, ir.ZERO) if isinstance(loop.extent, ir.Const) else loop.extent
+    count = ir.quotient(extent, loop.size)
     has_tail = ir.less(last * loop.size, loop.extent)
     if not loop.is_all:
         has_tail = ir.both(ir.negate(ir.less(last, loop.start)), has_tail, ir.less(last, loop.stop))
@@ -79,13 +74,10 @@ def _tiles(loop: ir.Tiles, budget: int) -> ir.Body:
 
 def _gains(general: ir.Body, whole: ir.Body) -> bool:
     """Whether whole tiles are simpler, at once or after the tiles inside them have been seen to."""
-    uneven = [
-        sum(isinstance(s, ir.Tiles) and not ir.divides(s.size, s.extent) for s in visit.statements(b))
-        for b in (general, whole)
-    ]
-    return _variability(whole) < _variability(general) or (
-        uneven[1] < uneven[0] and _variability(general) > 0
+    before, after = (
+        sum(not ir.divides(t.size, t.extent) for t in visit.each(b, ir.Tiles)) for b in (general, whole)
     )
+    return _variability(whole) < _variability(general) or (after < before and _variability(general) > 0)
 
 
 def _stepped(loop: ir.Tiles, whole: ir.Body, budget: int) -> ir.Body | None:

@@ -1,11 +1,13 @@
 """Works out where each thread's part of a loop begins, so that all parts have equal work.
 
-boundary(part, parts, 0, n, n, i, i)              ->    sc_share(n, part, parts)
+`boundary(part, parts, start, stop, total, i, work)` is the first iteration of `part`, if the iterations from
+`start` to `stop` have `total` work, and `work` of it comes before iteration `i`.
+
+    boundary(part, parts, 0, n, n, i, i)              ->    sc_share(n, part, parts)
     boundary(part, parts, 0, n, pos[n], i, pos[i])    ->    sc_boundary(part, parts, n, pos), which bisects
 """
 
 from dataclasses import replace
-from functools import partial
 
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import numbered
@@ -32,12 +34,10 @@ def balance_threads(module: ir.Module) -> ir.Module:
     def balanced(body: ir.Body) -> ir.Body:
         if not any(ir.is_op(node, ir.BOUNDARY) or node is ir.THREADS for node in visit.all_nodes(body)):
             return body
-        # A request for 0 threads means all there are. The library's functions know that, but arithmetic does not.
+        # A request for 0 threads means all there are. The library knows that, but arithmetic does not.
         every = list(visit.all_nodes(body))
         passed = sum(isinstance(node, ir.Call) and ir.THREADS in node.arguments for node in every)
-        body = visit.expand(
-            body, lambda s: [visit.map_expressions(s, partial(visit.rewrite, change=resolved))]
-        )
+        body = visit.rewrite_all(body, resolved)
         is_counted = sum(node is ir.THREADS for node in every) > passed
         return (ir.Assign(ir.THREADS, ir.call("sc_threads", ir.THREADS)), *body) if is_counted else body
 
@@ -49,11 +49,7 @@ def _bisection(
     name: str, start: ir.Expr, stop: ir.Expr, total: ir.Expr, iteration: ir.Var, work: ir.Expr
 ) -> ir.Procedure:
     part, parts, goal, low = (ir.Var(name) for name in ("part", "parts", "goal", "low"))
-    free = (
-        node
-        for node in visit.walk(start, stop, total, work)
-        if isinstance(node, ir.Var) and node is not iteration
-    )
+    free = (var for var in visit.variables(start, stop, total, work) if var is not iteration)
     body = (
         ir.Let(goal, ir.call("sc_share", total, part, parts)),
         ir.Let(low, ir.select(ir.less(part, parts), start, stop), mutable=True),

@@ -31,11 +31,7 @@ def _named_once(body: ir.Body, named: dict[ir.Expr, ir.Var], same: dict[ir.Var, 
     """Without the constants whose values are `named` already. `same` gains what stands for each of them."""
     kept: list[ir.Stmt] = []
     for statement in body:
-        if changed := {
-            s.target
-            for s in visit.statements([statement])
-            if isinstance(s, ir.Assign) and isinstance(s.target, ir.Var)
-        }:
+        if changed := {s.target for s in visit.each([statement], ir.Assign) if isinstance(s.target, ir.Var)}:
             named = {value: var for value, var in named.items() if changed.isdisjoint(visit.walk(value))}
         match statement := visit.map_expressions(statement, partial(visit.substitute, values=same)):
             case ir.Let(var, value, False) if value in named and var.dtype == named[value].dtype:
@@ -55,23 +51,13 @@ def _single_vectors(body: ir.Body) -> dict[ir.Expr, ir.Var]:
     every = list(visit.all_nodes(body)) if sizes else []
     loads = [node for node in every if isinstance(node, ir.Load) and node.array in sizes]
     loose = _uses(body) - Counter(load.array for load in loads) if sizes else {}
-    taken = {
-        part.array
-        for node in every
-        if ir.is_op(node, ir.ADDRESS)
-        for part in visit.operands(node)
-        if isinstance(part, ir.Load)
-    }
+    places = (node.arguments[0] for node in visit.operations(body, ir.ADDRESS))
+    taken = {place.array for place in places if isinstance(place, ir.Load)}
     found: dict[ir.Expr, ir.Var] = {}
     for array in sizes.keys() - loose.keys() - taken:
-        vectors = {
-            (load.offset, load.dtype)
-            for load in loads
-            if load.array is array and isinstance(load.dtype, ir.Vector)
-        }
-        if isinstance(array, ir.Var) and vectors == {
-            (ir.ZERO, whole := ir.Vector(array.scalar, sizes[array]))
-        }:
+        whole, own = ir.Vector(array.scalar, sizes[array]), [load for load in loads if load.array is array]
+        vectors = {(load.offset, load.dtype) for load in own if isinstance(load.dtype, ir.Vector)}
+        if isinstance(array, ir.Var) and vectors == {(ir.ZERO, whole)}:
             found[array] = ir.Var(array.name, whole)
     return found
 
@@ -142,11 +128,8 @@ def _fills(loop: ir.For, array: ir.Var, size: int) -> bool:
     match loop.body:
         case (ir.Assign(ir.Load(target, offset, dtype), value),) if target is array and offset is loop.var:
             width = dtype.lanes if isinstance(dtype, ir.Vector) else 1
-            return (loop.start, loop.stop, loop.step) == (
-                ir.ZERO,
-                ir.Const(size),
-                width,
-            ) and array not in visit.walk(value)
+            covers = (loop.start, loop.stop, loop.step) == (ir.ZERO, ir.Const(size), width)
+            return covers and array not in visit.walk(value)
     return False
 
 

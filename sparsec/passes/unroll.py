@@ -18,16 +18,13 @@ _LONGEST_FOLD = 16
 
 @visit.on_bodies
 def unroll_loops(body: ir.Body) -> ir.Body:
-    return visit.expand(
-        body, lambda statement: _unrolled(statement) if isinstance(statement, ir.For) else None
-    )
+    return visit.expand_each(body, ir.For, _unrolled)
 
 
 def _unrolled(loop: ir.For) -> ir.Body | None:
     trips = ir.constant(loop.stop - loop.start)
-    if loop.mode is not ir.Mode.UNROLL and not (
-        loop.mode is ir.Mode.FOLD and trips and trips <= _LONGEST_FOLD
-    ):
+    is_short_fold = loop.mode is ir.Mode.FOLD and trips and trips <= _LONGEST_FOLD
+    if loop.mode is not ir.Mode.UNROLL and not is_short_fold:
         return None
     if trips is None and loop.most:
         leave = ir.when(ir.negate(ir.less(loop.var, loop.stop)), [ir.Break()])

@@ -27,9 +27,8 @@ def vectorize(module: ir.Module) -> ir.Module:
         in_vectors = {s.array for s in stores if isinstance(s, ir.Load) and isinstance(s.dtype, ir.Vector)}
         return _rewritten(body, ir.Mode.FOLD, lambda loop: _fold(loop, module.target, in_vectors))
 
-    return (
-        module if module.entries[0].block else visit.map_entries(module, vectorized)
-    )  # a GPU has threads instead
+    is_for_gpu = module.entries[0].block is not None  # it has threads instead
+    return module if is_for_gpu else visit.map_entries(module, vectorized)
 
 
 def _rewritten(body: ir.Body, mode: ir.Mode, rewrite: Callable[[ir.For], ir.Body]) -> ir.Body:
@@ -94,16 +93,13 @@ def _one_by_one(loop: ir.For, start: ir.Expr, most: int) -> ir.For:
 
 
 def _remainder(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:
-    """A costly function is worth one more vector even for a few lanes. Spare lanes repeat the last element."""
-    is_costly = any(
-        isinstance(node, ir.Op) and node.operator.is_costly for node in visit.all_nodes(loop.body)
-    )
+    """A costly function is worth one more vector, whose spare lanes repeat the last element."""
+    is_costly = any(node.operator.is_costly for node in visit.operations(loop.body))
     match loop.body:
         case (ir.Assign(ir.Load() as target, value),) if is_costly:
             elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
-            return ir.when(
-                ir.less(start, loop.stop), Widener(loop.var, lanes, elements).scatter(target, value)
-            )
+            stores = Widener(loop.var, lanes, elements).scatter(target, value)
+            return ir.when(ir.less(start, loop.stop), stores)
     return (ir.For(loop.var, start, loop.stop, loop.body, copies=1),)
 
 
@@ -126,6 +122,6 @@ def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
     while len(parts) > 1:
         parts = [*parts[2:], ir.apply(operator, *parts[:2])]
     folded = (
-        ir.call(f"sc_fold_{operator.name}", parts[0], dtype=part.dtype, of=dtype) if lanes > 1 else parts[0]
+        ir.call(f"sc_fold_{operator.name}", *parts, dtype=part.dtype, of=dtype) if lanes > 1 else parts[0]
     )
     return (ir.Assign(total, ir.apply(operator, total, folded)),)

@@ -12,9 +12,8 @@ from sparsec.ir.algebra import Operator
 from sparsec.ir.dtypes import BOOL, INT8, DType
 from sparsec.ir.loops import visit
 
-_LOGICAL = {ir.BOTH: algebra.AND, ir.EITHER: algebra.OR} | {
-    op: op for op in (algebra.AND, algebra.OR, algebra.INVERT)
-}
+_LOGICAL = {op: op for op in (algebra.AND, algebra.OR, algebra.INVERT)}
+_LOGICAL |= {ir.BOTH: algebra.AND, ir.EITHER: algebra.OR}
 
 
 class NotVectorError(Exception):
@@ -66,11 +65,8 @@ class Widener:
                 self.vectors[var] = ir.Var(var.name, self._type(var.dtype))
                 return [ir.Let(self.vectors[var], self.vector(value), mutable=True)]
             case ir.Assign(target, value):
-                return (
-                    self.scatter(target, value)
-                    if self._is_scatter(target, value)
-                    else [self._assign(target, value)]
-                )
+                is_scatter = self._is_scatter(target, value)
+                return self.scatter(target, value) if is_scatter else [self._assign(target, value)]
             case ir.For(mode=ir.Mode.FOLD) if folded := self._fold_each(statement):
                 return [folded]
             case ir.Check(failed):  # any lane may give up for all
@@ -97,12 +93,9 @@ class Widener:
         match [visit.map_expressions(s, partial(visit.substitute, values=self.inlined)) for s in loop.body]:
             case [ir.Assign(total, ir.Op(algebra.ADD, (old, ir.Load() as part)))] if total == old:
                 if self.lanes == 4 and trips in (2, 4, 8, 16) and stride(part.offset, loop.var) == 1:
-                    whole = visit.substitute(
-                        replace(part, dtype=ir.Vector(part.scalar, trips)), {loop.var: loop.start}
-                    )
-                    sums = ir.Call(
-                        "sc_fold_four", self._each_lane(whole), self._type(part.dtype), whole.dtype
-                    )
+                    whole = replace(part, dtype=ir.Vector(part.scalar, trips))
+                    each = self._each_lane(visit.substitute(whole, {loop.var: loop.start}))
+                    sums = ir.Call("sc_fold_four", each, self._type(part.dtype), whole.dtype)
                     stored = self._assign(total, ir.zero(part.scalar)).target
                     return ir.Assign(stored, self._if_active(ir.apply(algebra.ADD, stored, sums), stored))
         return None
@@ -129,9 +122,8 @@ class Widener:
         if self.active is None:
             return chosen
         integer = otherwise.scalar.bits
-        numbers = ir.Op(
-            ir.AGGREGATE, tuple(ir.Const(n, integer) for n in range(self.lanes)), self._type(integer)
-        )
+        lanes = tuple(ir.Const(lane, integer) for lane in range(self.lanes))
+        numbers = ir.Op(ir.AGGREGATE, lanes, self._type(integer))
         mask = ir.Op(algebra.LESS, (numbers, self.vector(ir.cast(self.active, integer))), numbers.dtype)
         return ir.Op(ir.BLEND, (mask, chosen, otherwise), otherwise.dtype)
 
@@ -139,12 +131,8 @@ class Widener:
         """Whether results that are worth computing as a vector go to places that are not side by side."""
         is_computed = isinstance(value, ir.Op) and self.active is None and _is_real(target)
         is_spread = self._varies(target) and not self._is_contiguous(target)
-        return (
-            isinstance(target, ir.Load)
-            and is_computed
-            and is_spread
-            and target.array not in visit.walk(value)
-        )
+        is_apart = isinstance(target, ir.Load) and target.array not in visit.walk(value)
+        return is_computed and is_spread and is_apart
 
     def scatter(self, target: ir.Expr, value: ir.Expr) -> list[ir.Stmt]:
         """Compute all lanes at once, and store them one by one."""
@@ -198,9 +186,8 @@ class Widener:
             case ir.Op(ir.CHOOSE | ir.BLEND, (condition, *branches)) if not self._varies(condition):
                 return ir.Op(ir.CHOOSE, (condition, *map(self.vector, branches)), wide)
             case ir.Op(ir.BLEND, (condition, *branches)):
-                return ir.Op(
-                    ir.BLEND, (self._mask(condition, wide.element), *map(self.vector, branches)), wide
-                )
+                mask = self._mask(condition, wide.element)
+                return ir.Op(ir.BLEND, (mask, *map(self.vector, branches)), wide)
         return ir.Op(ir.AGGREGATE, self._each_lane(node), wide)
 
     def _mask(self, node: ir.Expr, dtype: DType) -> ir.Expr:
@@ -246,8 +233,4 @@ class Widener:
             pair = ir.address(replace(node, offset=node.offset - lane % 2))
             return ir.call("sc_second_of_pair" if lane % 2 else "sc_first_of_pair", pair, dtype=node.dtype)
         # Under a short-circuit, the other lane may have no element.
-        return (
-            node
-            if _is_lazy(node)
-            else visit.map_operands(node, lambda operand: self._in_pairs(operand, lane))
-        )
+        return node if _is_lazy(node) else visit.map_operands(node, partial(self._in_pairs, lane=lane))

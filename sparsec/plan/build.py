@@ -19,7 +19,7 @@ from sparsec.ir.notation.nodes import Expr, Program, Statement, Stored
 from sparsec.ir.notation.support import structure
 from sparsec.ir.variant import Variant
 from sparsec.plan import results
-from sparsec.plan.staging import Stager
+from sparsec.plan.statements import BlockBuilder
 
 _Formats = dict[str, Format]
 
@@ -61,7 +61,7 @@ def build_plan(program: Program, typed: Typed, extents: Extents, variant: Varian
         if statement.is_derived:
             statement = replace(statement, value=_without_idle_masks(statement.value, context))
         _declare(statement, context, variant, inherited, handed)
-        blocks += _stage(statement, context)
+        blocks += _blocks_of(statement, context)
     return Plan(context, _live(blocks, context)), handed
 
 
@@ -69,7 +69,7 @@ def _without_idle_masks(value: Expr, context: Context) -> Expr:
     """Asking what a dense temporary stores would have it computed for nothing."""
     value = nodes.map_children(value, lambda child: _without_idle_masks(child, context))
     body, conditions = nodes.split_where(value)
-    kept = [c for c in conditions if not isinstance(c, Stored) or context[c.access].partial]
+    kept = [c for c in conditions if not isinstance(c, Stored) or context[c.access].has_gaps]
     return nodes.where(body, *kept) if conditions else value
 
 
@@ -79,7 +79,7 @@ def _declare(
     name, order = statement.target.tensor, len(statement.target.subscripts)
     asked: Mapping[str, Format] = dict(variant.formats)
     if statement.is_derived and statement.combiner is None and name not in asked:
-        return context.update(name, partial=not structure(context.support(statement.value)).always)
+        return context.update(name, has_gaps=not structure(context.support(statement.value)).always)
     is_sparse = results.is_sparse(statement, context)
     natural = results.sparse_format(statement, context, inherited) if is_sparse else None
     layout = handed[name] = asked.get(name) or natural or formats.dense(order)
@@ -91,13 +91,13 @@ def _declare(
     if not layout.is_dense:
         layout = results.buildable(layout) if layout.is_sparse else formats.dense(order)
     fixed = layout if is_output or name in asked else None
-    context.update(name, format=fixed, partial=layout.is_sparse, is_state=statement.is_slice)
+    context.update(name, format=fixed, has_gaps=layout.is_sparse, is_state=statement.is_slice)
     return None
 
 
-def _stage(statement: Statement, context: Context) -> list[Block]:
+def _blocks_of(statement: Statement, context: Context) -> list[Block]:
     name = statement.target.tensor
-    blocks = Stager(context, name).statement(statement)
+    blocks = BlockBuilder(context, name).statement(statement)
     if not statement.is_slice or statement.sequence is not None:
         return blocks
     # A scan's update keeps the state's name, and the blocks of its first slices take another.

@@ -21,7 +21,7 @@ from sparsec.plan.results import buildable
 
 
 def in_loop_order(access: Access, order: Sequence[Variable], context: Context) -> Format:
-    """A format whose levels `access` can walk in loops over the indices `order`."""
+    """A format whose levels `access` can traverse in loops over the indices `order`."""
 
     def depth(dimension: int) -> int:
         return max(map(order.index, nodes.variables_of(access.subscripts[dimension])), default=-1)
@@ -37,11 +37,11 @@ def copy_block(access: Access, layout: Format, writer: Block | None, context: Co
     if writer and writer.sequence and not source.is_state:  # each iteration copies what it has just computed
         pairs = zip(writer.target.subscripts, read.subscripts, strict=True)
         read = replace(read, subscripts=tuple(own if is_stepped(own) else new for own, new in pairs))
-    is_whole, partial = not any(map(is_stepped, read.subscripts)), source.partial or layout.is_sparse
-    copy = Copy(name, source.dtype, source.shape, layout, partial, original=source.name, is_whole=is_whole)
+    is_whole, has_gaps = not any(map(is_stepped, read.subscripts)), source.has_gaps or layout.is_sparse
+    copy = Copy(name, source.dtype, source.shape, layout, has_gaps, original=source.name, is_whole=is_whole)
     context.tensors[name] = copy
     context.note(f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}")
-    value = nodes.where(read, nodes.cast(read, BOOL)) if layout.is_sparse and not source.partial else read
+    value = nodes.where(read, nodes.cast(read, BOOL)) if layout.is_sparse and not source.has_gaps else read
     block = Block(name, replace(read, tensor=name), value, role="helper")
     return replace(block, init=block.identity)
 
@@ -74,10 +74,10 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
         raise ScheduleError("no statement reads that")
     if layout == tensor.format:
         return plan
-    if context.observes_storage and layout.is_sparse and (layout.pads or not tensor.partial):
+    if context.observes_storage and layout.is_sparse and (layout.pads or not tensor.has_gaps):
         raise ScheduleError(f"{layout} would change what {name} stores, which the program asks with stored()")
     is_buildable = layout.is_dense or (layout.assembles and layout.is_sparse)
-    stands_in = isinstance(tensor, Input) and tensor.partial == layout.is_sparse and all(map(chosen, reads))
+    stands_in = isinstance(tensor, Input) and tensor.has_gaps == layout.is_sparse and all(map(chosen, reads))
     if isinstance(tensor, Input) and stands_in and (tensor.traits.prepared or not is_buildable):
         return Plan(_converted_ahead(tensor, layout, context), plan.blocks)
     writer = next((b for b in reversed(plan.blocks) if b.writes == name), None)
@@ -88,8 +88,9 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
     changes: dict[Block, list[Block]] = {}
     for block in (block for block in plan.blocks if any(map(chosen, block.reads))):
         skips_zeros = block.monoid is None or block.monoid.ignores_zero(block.target.dtype)
-        keep_zeros = layout.is_sparse and not tensor.partial and not skips_zeros
-        changes[block] = [copy] * (not changes) + [redirect(block, chosen, copy.name, keep_zeros)]
+        keep_zeros = layout.is_sparse and not tensor.has_gaps and not skips_zeros
+        redirected = redirect(block, chosen, copy.name, keep_zeros)
+        changes[block] = [redirected] if changes else [copy, redirected]
     return plan.replacing(changes, context)
 
 
@@ -99,7 +100,7 @@ def is_read_of(name: str, like: Access | None, read: Access) -> bool:
 
 
 def _converted_ahead(tensor: Input, layout: Format, context: Context) -> Context:
-    """The copy's name becomes an alias of the operand, so that one schedule serves before and after `bind`."""
+    """The copy's name stands for the operand, so that one schedule serves before and after `bind`."""
     earlier = [alias for alias, name in context.aliases.items() if name == tensor.name]
     alias = numbered(f"{[tensor.name, *earlier][-1]}_copy", context.tensors)
     traits, source = replace(tensor.traits, checked=True, localities=()), Source(tensor.name, layout)

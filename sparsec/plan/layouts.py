@@ -19,7 +19,7 @@ from sparsec.plan.conversions import in_loop_order
 def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> None:
     """Record the format of the target of `block`, whose loops run over the indices `order`."""
     target, tensor = block.target, context.tensors[block.writes]
-    if not tensor.partial or not tensor.shape or (tensor.format and tensor.format.is_dense):
+    if not tensor.has_gaps or not tensor.shape or (tensor.format and tensor.format.is_dense):
         return context.update(tensor.name, format=tensor.format or formats.dense(len(tensor.shape)))
     present = context.support(block.value)
     for atom in present.required if target.is_plain else ():

@@ -88,7 +88,7 @@ def _loops(graph: IterationGraph, context: Context) -> list[Loop]:
 
 
 def _in_sequential_loops(nests: Sequence[tuple[Block, Body]]) -> Body:
-    """Put the blocks of each sequential variable under one loop. Other blocks among them go in front of it."""
+    """Put the blocks of each sequential variable under one loop. Others among them go in front of it."""
     last = {block.sequence: number for number, (block, _) in enumerate(nests) if block.sequence}
     places = [last[block.sequence] if block.sequence else number for number, (block, _) in enumerate(nests)]
     ordered = [nests[number] for number in sorted(range(len(nests)), key=places.__getitem__)]

@@ -45,8 +45,8 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     assert block is not None
     indices = nodes.free_indices(part.target)
     steps = [i for i in nodes.free_indices(part.value) if i.is_sequential and i not in indices]
-    is_partial = _can_be_absent(part.value, [*steps, *indices], context)
-    temporary = context.temporary(part.target.tensor, [*steps, *indices], part.value.dtype, is_partial)
+    has_gaps = _can_be_absent(part.value, [*steps, *indices], context)
+    temporary = context.temporary(part.target.tensor, [*steps, *indices], part.value.dtype, has_gaps)
     summed = [i for i in nodes.free_indices(part.value) if i not in temporary.plain]
     rest = factors_of(block, context).without(product_of(part.value))
     if rest is not None:

@@ -12,7 +12,7 @@ from sparsec.ir.notation.nodes import Access, Expr, Reduce, Stored
 from sparsec.ir.notation.products import gather_sums, product_of
 from sparsec.ir.notation.support import EVERYWHERE, as_condition
 from sparsec.plan.reductions import filled
-from sparsec.plan.staging import Stager
+from sparsec.plan.statements import BlockBuilder
 
 
 def inline(plan: Plan, name: str) -> Plan:
@@ -22,7 +22,7 @@ def inline(plan: Plan, name: str) -> Plan:
         raise ScheduleError(f"{name} is not a temporary")
     if len(writers) > 1 or not writers[0].target.is_plain or context.tensors[name].is_state:
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
-    if context.tensors[name].format is not None and context.tensors[name].partial:
+    if context.tensors[name].format is not None and context.tensors[name].has_gaps:
         raise ScheduleError(f"{name} was given a sparse format, which decides what it stores")
     changes: dict[Block, list[Block]] = {writers[0]: []}
     for block in plan.blocks:
@@ -33,7 +33,7 @@ def inline(plan: Plan, name: str) -> Plan:
 
 
 def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]:
-    name, partial = producer.writes, context.tensors[producer.writes].partial
+    name, has_gaps = producer.writes, context.tensors[producer.writes].has_gaps
     reduced = [index for index in producer.indices if index not in producer.target.plain]
     taken = [index.name for index in block.indices]
 
@@ -55,18 +55,18 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
 
     def change(node: Expr, linear: bool) -> Expr:
         if isinstance(node, Stored) and node.access.tensor == name:
-            if partial and reduced:
+            if has_gaps and reduced:
                 raise ScheduleError(
                     f"what {name} stores is asked for, and a reduction cannot tell that inline"
                 )
-            return as_condition(context.support(expression(node.access)) if partial else EVERYWHERE)
+            return as_condition(context.support(expression(node.access)) if has_gaps else EVERYWHERE)
         subscripting = nodes.accesses(*nodes.children(node)) if isinstance(node, Access) else []
         if reduced and any(access.tensor == name for access in subscripting):
             raise ScheduleError(f"{name} is a reduction that serves as a subscript")
         is_factor = linear and nodes.is_call(node, algebra.MULTIPLY, algebra.WHERE)
         node = nodes.map_children(node, lambda child: change(child, is_factor))
         if isinstance(node, Access) and node.tensor == name:
-            return expression(node) if partial or linear else filled(expression(node), context)
+            return expression(node) if has_gaps or linear else filled(expression(node), context)
         return node
 
     summing = block.monoid in (None, algebra.SUM) and block.init == block.identity
@@ -75,10 +75,10 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
     value, monoid = change(block.value, summing), block.monoid
     if summing and isinstance(top := gather_sums(value, explicit=True), Reduce) and top.monoid is algebra.SUM:
         value, monoid = top.body, algebra.SUM
-    stager = Stager(context, block.name)
-    value = stager.extract(value, EVERYWHERE, block.name)
-    init = block.init and stager.extract(change(block.init, False), EVERYWHERE, None)
-    return [*stager.blocks, replace(block, target=target, value=value, monoid=monoid, init=init)]
+    builder = BlockBuilder(context, block.name)
+    value = builder.extract(value, EVERYWHERE, block.name)
+    init = block.init and builder.extract(change(block.init, False), EVERYWHERE, None)
+    return [*builder.blocks, replace(block, target=target, value=value, monoid=monoid, init=init)]
 
 
 def distribute(plan: Plan, name: str) -> Plan:
@@ -97,9 +97,9 @@ def distribute(plan: Plan, name: str) -> Plan:
         factors = (*whole.factors[:place], term, *whole.factors[place + 1 :])
         return Reduce(algebra.SUM, indices, replace(whole, factors=factors).expression(dtype), dtype)
 
-    stager = Stager(context, name)
-    value = stager.extract(nodes.map_children(factor, summed), EVERYWHERE, name)
-    return plan.replacing({block: [*stager.blocks, replace(block, value=value, monoid=None)]}, context)
+    builder = BlockBuilder(context, name)
+    value = builder.extract(nodes.map_children(factor, summed), EVERYWHERE, name)
+    return plan.replacing({block: [*builder.blocks, replace(block, value=value, monoid=None)]}, context)
 
 
 def summed_factor(block: Block) -> Expr | None:

@@ -25,7 +25,7 @@ def with_selections(value: Expr, context: Context, fill: Fill) -> Expr:
     if not isinstance(value, Access):
         return nodes.map_children(value, lambda child: with_selections(child, context, fill))
     tensor = context[value]
-    slots = tensor.format.slots if tensor.format and tensor.partial else ()
+    slots = tensor.format.slots if tensor.format and tensor.has_gaps else ()
     for number, slot in enumerate(slots):
         gather = value.subscripts[slot.dimension]
         above = {name for s in slots[:number] for name in nodes.variables_of(value.subscripts[s.dimension])}
@@ -40,7 +40,7 @@ def _selected(access: Access, dimension: int, gather: Gather, context: Context, 
     own = nodes.variables_of(gather)
     taken = [variable.name for variable in context.extents]
     column = context.variable(numbered("c", taken), gather.extent)
-    selection = context.temporary(f"{access.tensor}_selection", (column, *own), BOOL, partial=True)
+    selection = context.temporary(f"{access.tensor}_selection", (column, *own), BOOL, has_gaps=True)
     fill(replace(selection, subscripts=(gather, *selection.subscripts[1:])), access.tensor)
     subscripts = (*access.subscripts[:dimension], Affine.of(column), *access.subscripts[dimension + 1 :])
     body = nodes.where(replace(access, subscripts=subscripts), Stored(selection))

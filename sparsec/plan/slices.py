@@ -31,7 +31,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
     It may also read temporary vectors that can be absent, since whether they can depends on `bind`.
     """
     tensors = {access: context[access] for access in nodes.accesses(block.value)}
-    sparse = [a for a, t in tensors.items() if t.partial and (t.shape[1:] or not isinstance(t, Temporary))]
+    sparse = [a for a, t in tensors.items() if t.has_gaps and (t.shape[1:] or not isinstance(t, Temporary))]
     if len(sparse) != 1 or block.monoid is None or block.init is None:
         return None
     (access,), target, indices = sparse, context.tensors[block.writes], block.own_indices
@@ -42,7 +42,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
     is_vector = len(kept) == 1 and (block.target.is_plain or target.is_state)
     # Two partial results are combined, and only a sum takes an absent one as its identity.
     is_dense = (not target.format or target.format.is_dense) and (
-        block.monoid is algebra.SUM or not target.partial
+        block.monoid is algebra.SUM or not target.has_gaps
     )
     gathers = any(isinstance(s, Gather) for a in block.accesses for s in a.subscripts)
     can_gather = all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
@@ -76,7 +76,7 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
         rank = context.variable(f"{column}_rank", context.extents[column])
         entry, indices = read(component, place, rank), [*filter(None, [start.sequence]), place]
         masks = [Apply(algebra.IS_ENTRY, (entry,), BOOL)] if component == RAGGED else []
-        lanes = context.temporary(f"{name}_{component}", indices, target.dtype, target.partial)
+        lanes = context.temporary(f"{name}_{component}", indices, target.dtype, target.has_gaps)
         context.update(lanes.tensor, format=formats.dense(len(indices)))
         value = nodes.where(nodes.replaced(start.value, matrix, entry), *masks)
         columns = picked(column, read(COLUMNS[component], place, rank), "in range")

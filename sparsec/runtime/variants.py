@@ -13,8 +13,7 @@ from sparsec.backends.cache import remembered
 from sparsec.backends.interface import Backend
 from sparsec.definitions import Definition
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
-from sparsec.formats import format as formats
-from sparsec.formats import storage
+from sparsec.formats import format as formats, storage
 from sparsec.formats.locality import localities
 from sparsec.formats.parser import parse_format
 from sparsec.ir import dtypes

@@ -48,7 +48,7 @@ class Scheduled:
         return Loops(self.ordered[1], State(function), verify(function))
 
     def then(self, step: Step, later: frozenset[str] = frozenset()) -> Scheduled:
-        """With one more step. Bare loop names pass over the blocks `later`, which steps after it make."""
+        """With one more step. A loop's bare name does not mean the blocks `later`, which later steps make."""
         steps, loops = (*self.steps, step), None if step.definition.rewrites_plan else self.loops
         try:
             if loops is not None:
@@ -90,10 +90,8 @@ def _on_loops(steps: Sequence[Step], context: Context) -> Iterator[tuple[int, St
     spared: set[LoopName] = set()  # the loops that the skipped steps would have made
     for number, step in enumerate(steps):
         loops = [value for _, value in step.arguments if isinstance(value, LoopName)]
-        blocks, made = (
-            [*step.of_kind(BLOCK), *(loop.block for loop in loops)],
-            map(LoopName, step.of_kind(NEW_LOOP)),
-        )
+        blocks = [*step.of_kind(BLOCK), *(loop.block for loop in loops)]
+        made = map(LoopName, step.of_kind(NEW_LOOP))
         if not spared.isdisjoint(loops) or any(original(name, context) != name for name in blocks):
             spared.update(made)
         elif not step.definition.rewrites_plan:

@@ -4,8 +4,6 @@ The automatic scheduler passes IR. A user passes text, which is checked when the
 becomes IR when the step is applied, since only then are there tensors for it to refer to.
 """
 
-from __future__ import annotations
-
 import operator
 import re
 from dataclasses import dataclass
@@ -136,11 +134,8 @@ class Word(Kind):
     choices: tuple[str, ...] = ()
 
     def check(self, value: Any) -> str:
-        if (
-            not isinstance(value, str)
-            or re.search(r"[\"'\n]", value)
-            or value not in (self.choices or [value])
-        ):
+        is_word = isinstance(value, str) and not re.search(r"[\"'\n]", value)
+        if not is_word or value not in (self.choices or [value]):
             wanted = " or ".join(map(repr, self.choices)) or "a name"
             raise ScheduleError(f"{self.what} must be {wanted}, not {value!r}")
         return str(value)

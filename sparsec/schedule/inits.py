@@ -7,7 +7,6 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.paths import AccessPath
 from sparsec.ir.affine import numbered
 from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.axes import Part
 from sparsec.ir.blocks.nodes import Body, Function, Group, Loop, Node, Site, nest, written
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Scratch
@@ -59,21 +58,17 @@ def misses(site: Site, depth: int, analysis: Analysis) -> bool:
     own, scope = analysis.path(target), analysis.buffers[target.tensor].bindings
     for entries in loop.axis.entries:
         path = analysis.path(entries.access)
-        if entries.variable not in scope.splits and not (
-            own and path and own.extends(path.prefix(entries.level + 1))
-        ):
+        is_own = own and path and own.extends(path.prefix(entries.level + 1))
+        if entries.variable not in scope.splits and not is_own:
             return True
-    is_share = isinstance(loop.axis, Part) and loop.axis.is_outer and loop.axis.split.factor is None
-    numbers_parts = any(
-        a.variable in target.plain and not isinstance(a, axes.Index) for a in loop.axis.lineage
-    )
-    return numbers_parts and not is_share
+
+    derived = (axis for axis in loop.axis.lineage if not isinstance(axis, axes.Index))
+    numbers_parts = any(axis.variable in target.plain for axis in derived)
+    return numbers_parts and not axes.numbers_threads(loop.axis)
 
 
 def _depth(site: Site, analysis: Analysis) -> int:
-    """As late as it can be without making a sparse loop dense, or entering a block that gave its init
-    away.
-    """
+    """The deepest place for the init that makes no sparse loop dense, and is outside any outer block."""
     earliest, latest = earliest_depth(site, analysis), latest_depth(site, analysis)
     for depth in range(earliest, latest):
         node = site.above[depth]
@@ -118,40 +113,26 @@ def place_inits(function: Function) -> Function:
         for number, node in enumerate(body):
             here = (*address, number)
             result += before.get(here, ())
-            result += instead.get(here) or [
-                node if isinstance(node, Block) else replace(node, body=rebuilt(node.body, here))
-            ]
+            kept = node if isinstance(node, Block) else replace(node, body=rebuilt(node.body, here))
+            result += instead.get(here) or [kept]
         return tuple(result)
 
     return replace(function, context=context, body=rebuilt(function.body, ()), inits_placed=True)
 
 
 def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
-    """Whether the first visit can use an intrinsic's `compute`: nothing but the loops may pass one over."""
+    """Whether an intrinsic's `compute` can overwrite each tile on its first visit, which no test may skip."""
     block = site.block
-    if (
-        not any(loop.intrinsic and loop.intrinsic.compute for loop in site.loops(depth))
-        or not block.init
-        or not is_zero(block.init)
-    ):
+    can_compute = any(loop.intrinsic and loop.intrinsic.compute for loop in site.loops(depth))
+    if not can_compute or not block.init or not is_zero(block.init):
         return False
     if any(len(node.body) > 1 for node in site.above[depth:]) or analysis.target(block).flags is not None:
         return False
     atoms = list(analysis.presence(analysis.context.support(block.value)).atoms())
-    sparse_steps = sum(
-        not step.level.is_dense for atom in atoms if isinstance(atom, AccessPath) for step in atom.steps
-    )
-    segments = sum(
-        analysis.domain(site.ancestor(d)).kind == "segment"
-        for d, n in enumerate(site.above)
-        if isinstance(n, Loop)
-    )
-    return (
-        len(atoms) <= 1
-        and all(isinstance(atom, AccessPath) for atom in atoms)
-        and sparse_steps == segments
-        and block.target.is_plain
-    )
+    paths = [atom for atom in atoms if isinstance(atom, AccessPath)]
+    sparse_steps = sum(not step.level.is_dense for path in paths for step in path.steps)
+    segments = sum(analysis.domain(outer).kind == "segment" for outer in site.loop_sites())
+    return len(paths) == len(atoms) <= 1 and sparse_steps == segments and block.target.is_plain
 
 
 def _overwriting(site: Site, depth: int, analysis: Analysis, context: Context, name: str) -> Body:
@@ -167,14 +148,10 @@ def _overwriting(site: Site, depth: int, analysis: Analysis, context: Context, n
     if node.intrinsic:
         return (replace(node, phase="compute", otherwise=init),)
     kind, axis = analysis.domain(site.ancestor(depth)).kind, node.axis
+    only_reduces = set(axis.roots).isdisjoint(site.block.target.plain) and not isinstance(axis, axes.Fused)
     if regions.is_spatial(axis, site.block.target, context):
         if kind == "range" and not misses(site, depth, analysis):
             return (replace(node, body=_overwriting(site, depth + 1, analysis, context, name)),)
-    elif (
-        kind != "merge"
-        and not node.mode
-        and not set(axis.roots) & set(site.block.target.plain)
-        and not isinstance(axis, axes.Fused)
-    ):
+    elif kind != "merge" and not node.mode and only_reduces:
         return (replace(node, first=_overwriting(site, depth + 1, analysis, context, name), otherwise=init),)
     return (*init, node)

@@ -41,9 +41,7 @@ def _assignment(text: str, context: Context, definitions: Collection[Definition]
     statement = read_assignment(text, vocabulary)
     if statement is None or statement.combiner:
         raise ScheduleError("it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]")
-    value = nodes.map_accesses(
-        statement.value, lambda read: replace(read, tensor=_current(read.tensor, context))
-    )
+    value = nodes.map_accesses(statement.value, lambda a: replace(a, tensor=_current(a.tensor, context)))
     return replace(statement, value=value)
 
 

@@ -89,7 +89,7 @@ class Step:
     def __str__(self) -> str:
         kinds = self.definition.kinds
         given = ((name, value) for name, value in self.arguments if value is not None and value is not False)
-        texts = (f"{name}=" * kinds[name].by_keyword + kinds[name].show(value) for name, value in given)
+        texts = ((f"{name}=" if kinds[name].by_keyword else "") + kinds[name].show(v) for name, v in given)
         return f"{self.definition.name}({', '.join(texts)})"
 
 

@@ -8,7 +8,7 @@ from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.tiles import match_tile
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Affine
-from sparsec.ir.blocks.axes import Entries, Part
+from sparsec.ir.blocks.axes import Entries, Part, numbers_threads
 from sparsec.ir.blocks.nodes import (
     GRID_AXES,
     Function,
@@ -18,8 +18,8 @@ from sparsec.ir.blocks.nodes import (
     blocks_in,
     common_address,
     loop_sites,
-    read,
     sites,
+    used,
     written,
 )
 from sparsec.ir.blocks.tensors import Input, Scratch, Shared
@@ -65,9 +65,8 @@ def _check_block(site: Site, analysis: Analysis) -> None:
         return
     earliest = inits.earliest_depth(site, analysis)
     scope = analysis.depth(block)
-    if earliest > inits.latest_depth(site, analysis) or any(
-        inits.misses(site, d, analysis) for d in range(scope, earliest)
-    ):
+    is_missed = any(inits.misses(site, depth, analysis) for depth in range(scope, earliest))
+    if earliest > inits.latest_depth(site, analysis) or is_missed:
         raise ScheduleError(
             f"the init of {block.name} reads a temporary that would be computed too late for it"
         )
@@ -95,24 +94,18 @@ def _check_dependences(analysis: Analysis) -> None:
                 continue
             is_state = context[access].is_state
             buffer = analysis.buffers[access.tensor]
-            is_shared = any(
-                not loop.is_sequential
-                for loop in reader.loops(0, len(common_address([reader, analysis.writers[access.tensor]])))
-            )
+            common = common_address([reader, analysis.writers[access.tensor]])
+            is_shared = not all(loop.is_sequential for loop in reader.loops(0, len(common)))
             if is_shared and access in subscripting:
                 raise ScheduleError(
                     f"{access.tensor} subscripts a sparse tensor, so it must be whole before the "
                     "loops that read it"
                 )
-            for writer in (
-                s for s in analysis.sites if s.block.writes == access.tensor and s.block.role != "clear"
-            ):
+            for writer in (site for site in analysis.writes(access.tensor) if site.block.role != "clear"):
                 shared = writer.loops(len(buffer.scope), len(common_address([reader, writer])))
                 shared = [loop for loop in shared if not loop.is_sequential]
                 same = writer.block.target.shared_with(access)
-                in_step = all(loop.axis.is_determined(same) for loop in shared) and not (
-                    shared and buffer.is_assembled
-                )
+                in_step = all(loop.axis.is_determined(same) and not buffer.is_assembled for loop in shared)
                 if is_state and (writer.block.target != access or not shared):
                     continue  # a step reads earlier slices, which the front end has checked
                 if not in_step or writer.address >= reader.address:
@@ -123,9 +116,9 @@ def _check_dependences(analysis: Analysis) -> None:
 
 
 def _implies(formula: Presence, path: AccessPath) -> bool:
-    parts = (
-        _implies(p, path) if isinstance(p, Formula) else isinstance(p, AccessPath) and p.extends(path)
-        for p in formula.parts
+    parts = [_implies(part, path) for part in formula.parts if isinstance(part, Formula)]
+    parts += (
+        isinstance(p, AccessPath) and p.extends(path) for p in formula.parts if not isinstance(p, Formula)
     )
     return all(parts) if formula.is_union else any(parts)
 
@@ -133,12 +126,8 @@ def _implies(formula: Presence, path: AccessPath) -> bool:
 def _check_axis(site: Site, analysis: Analysis) -> None:
     axis, before = site.loop.axis, site.bindings()
     for ancestor in axis.lineage:
-        if (
-            isinstance(ancestor, Part)
-            and not ancestor.is_outer
-            and ancestor.split.factor is None
-            and not before.knows(ancestor.split.outer)
-        ):
+        is_one_threads = isinstance(ancestor, Part) and numbers_threads(ancestor.sibling)
+        if isinstance(ancestor, Part) and is_one_threads and not before.knows(ancestor.split.outer):
             raise ScheduleError(
                 f"{ancestor.name} runs over one thread's part, so it stays inside {ancestor.split.outer.name}"
             )
@@ -181,13 +170,10 @@ def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:
                 traversals = not step.level.is_dense and isinstance(step.subscript, Affine)
                 if traversals and scope < known[number] < max(known[:number], default=0):
                     child, parent = (
-                        site.ancestor(depth - 1).loop.axis.name
-                        for depth in (known[number], max(known[:number]))
+                        site.ancestor(d - 1).loop.axis.name for d in (known[number], max(known[:number]))
                     )
-                    found[site.block.name, access.tensor] = (
-                        f"{child} would run outside {parent}: a level of {show(access)} is visited "
-                        "before its parent"
-                    )
+                    reason = f"a level of {show(access)} is visited before its parent"
+                    found[site.block.name, access.tensor] = f"{child} would run outside {parent}: {reason}"
     return found
 
 
@@ -219,12 +205,8 @@ def _check_races(site: Site, analysis: Analysis) -> None:
     loop, context = site.loop, analysis.context
     if loop.is_sequential:
         raise ScheduleError(f"each step of the scan {loop.axis.name} depends on the one before")
-    repeated = {
-        name
-        for a in nodes.accesses(*(b.value for b in blocks_in(loop)))
-        if context[a].is_raw
-        for name in nodes.free_indices(a)
-    }
+    reads = nodes.accesses(*(block.value for block in blocks_in(loop)))
+    repeated = set(nodes.free_indices(*(access for access in reads if context[access].is_raw)))
     for block in blocks_in(loop):
         target = block.target
         if analysis.is_private(target.tensor, site.address) or border_index(site, block, analysis):
@@ -232,9 +214,7 @@ def _check_races(site: Site, analysis: Analysis) -> None:
         is_shuffled = block.reassociates and loop.mode == "threadIdx.x" and loop.body == (block,)
         if loop.mode in GRID_AXES and (block.atomic or is_shuffled):
             continue
-        collects = (
-            analysis.buffers[target.tensor].is_assembled and not target.is_plain and loop.mode == "parallel"
-        )
+        collects = analysis.target(block).is_assembled and not target.is_plain and loop.mode == "parallel"
         if collects and loop.axis.is_determined(nodes.free_indices(target)):
             continue  # each part collects its own entries, and collisions are combined afterwards
         if not loop.axis.is_determined(regions.distinguishing(target, context) - repeated):
@@ -256,11 +236,7 @@ def _check_pipeline(name: str, analysis: Analysis) -> None:
         )
     last = max(n for n, node in enumerate(site.loop.body) if name in written(node))
     ahead, behind = site.loop.body[: last + 1], site.loop.body[last + 1 :]
-    shared = [
-        t
-        for t in written(*ahead) & (read(*behind) | written(*behind))
-        if not analysis.context.tensors[t].double_buffered
-    ]
+    shared = [t for t in written(*ahead) & used(*behind) if not analysis.context.tensors[t].double_buffered]
     if shared or isinstance(buffer.tensor, Scratch) or not behind:
         raise ScheduleError(
             f"{(shared or [name])[0]} is in use throughout an iteration of {site.loop.axis.name}, "

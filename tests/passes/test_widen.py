@@ -2,8 +2,7 @@
 
 import pytest
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import DType
 from sparsec.ir.loops import visit
 from sparsec.passes.widen import NotVectorError, Widener, stride

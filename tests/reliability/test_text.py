@@ -147,7 +147,7 @@ def test_einsum_takes_as_many_operands_as_its_limit_says():
 
 
 def test_nested_subscripts_in_parentheses_are_each_resolved_once():
-    assert list(read_program("y(i) = " + "d(" * 60 + "i" + ")" * 60).inputs) == ["d"]
+    assert list(read_program("y(i) = " + "d(" * 60 + "i" + ")" * 60, (), ()).inputs) == ["d"]
 
 
 def test_too_much_c_is_refused(monkeypatch):

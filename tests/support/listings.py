@@ -2,8 +2,7 @@
 
 from textwrap import dedent
 
-from sparsec.ir import algebra
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import FLOAT64, INT32
 from sparsec.ir.loops import visit
 from sparsec.ir.loops.printer import show_body, verify

@@ -28,8 +28,8 @@ THRESHOLDS = {
     "schedule.auto.sums._SHORT_SEGMENT": 1,
     "schedule.auto.prefetching._CACHED_BYTES": 0,
     "schedule.auto.prefetching._STREAMED_BYTES": 0,
-    "schedule.auto.inspection._WORTH_REPACKING": 0,
-    "schedule.auto.inspection._WORTH_SHARING": 0,
+    "schedule.auto.repacking._WORTH_REPACKING": 0,
+    "schedule.auto.repacking._WORTH_SHARING": 0,
 }
 CONSTANTS = {"SC_THREAD_WORK": "1e-9", "SC_GALLOP_COST": "1", "SC_BUCKET_ENTRIES =": "3"}
 

@@ -26,20 +26,10 @@ _INFIX = {
     ir.QUOTIENT: ("/", Binding.PRODUCT),
     ir.REMAINDER: ("%", Binding.PRODUCT),
 }
-_ON_BOOLS = {
-    algebra.ADD: algebra.OR,
-    algebra.MAXIMUM: algebra.OR,
-    algebra.MULTIPLY: algebra.AND,
-    algebra.MINIMUM: algebra.AND,
-}
+_ON_BOOLS = dict.fromkeys([algebra.ADD, algebra.MAXIMUM], algebra.OR)
+_ON_BOOLS |= dict.fromkeys([algebra.MULTIPLY, algebra.MINIMUM], algebra.AND)
 # C has no order on complex numbers, and multiplies them slowly.
-_OWN_FOR_COMPLEX = (
-    algebra.MULTIPLY,
-    algebra.LESS,
-    algebra.LESS_EQUAL,
-    algebra.GREATER,
-    algebra.GREATER_EQUAL,
-)
+_OWN_FOR_COMPLEX = {algebra.MULTIPLY, *algebra.COMPARISONS} - {algebra.EQUAL, algebra.NOT_EQUAL}
 _UNTYPED = (ir.LIKELY, ir.UNLIKELY, ir.PRODUCT)
 
 
@@ -127,10 +117,8 @@ class Expressions:
         is_vector, cast = isinstance(node.dtype, ir.Vector), f"({c_type(node.dtype)})"
         match node.operator, node.arguments:
             case ir.ADDRESS, (place,):
-                return (
-                    f"&{self._element(place) if isinstance(place, ir.Load) else self.text(place)}",
-                    Binding.UNARY,
-                )
+                text = self._element(place) if isinstance(place, ir.Load) else self.text(place)
+                return f"&{text}", Binding.UNARY
             case operator, _ if operator is ir.AGGREGATE or (operator is ir.SPLAT and is_zero(node)):
                 return cast + self.initialiser(node), Binding.UNARY
             case algebra.CAST, (value,) if is_vector:
@@ -158,21 +146,15 @@ class Expressions:
         test, chosen, otherwise = node.arguments
         is_flag = isinstance(test, ir.Load) or ir.is_op(test, ir.IS_MARKED, ir.IS_SUMMED)
         if node.dtype in dtypes.FLOATS:
-            if (
-                node.operator is ir.CHOOSE
-                and isinstance(test, ir.Var)
-                and isinstance(chosen, ir.Load)
-                and is_zero(otherwise)
-            ):
+            is_named = node.operator is ir.CHOOSE and isinstance(test, ir.Var)
+            if is_named and isinstance(chosen, ir.Load) and is_zero(otherwise):
                 return self._call(f"sc_load_if_{node.dtype}", test, chosen.array, chosen.offset)
             if node.operator is ir.BLEND and is_flag and is_zero(otherwise):
                 return self._call(f"sc_keep_if_{node.dtype}", test, chosen)
             if node.operator is ir.BLEND and is_flag and otherwise == ir.minus_zero(node.scalar):
                 return self._call(f"sc_sum_if_{node.dtype}", test, chosen)
-        return (
-            f"{self.text(test, Binding.OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}",
-            Binding.TERNARY,
-        )
+        text = f"{self.text(test, Binding.OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}"
+        return text, Binding.TERNARY
 
     def _typed(self, node: ir.Expr) -> str:
         """With the type of a wide constant spelled out, since C would take it as an int."""
@@ -191,9 +173,8 @@ class Expressions:
             Binding.BITS: Binding.PRODUCT,
         }
         inner = wary.get(binding, Binding(binding + 1))
-        is_chain = binding >= Binding.SUM or (
-            ir.is_op(left, node.operator) and binding is not Binding.COMPARISON
-        )
+        is_repeated = ir.is_op(left, node.operator) and binding is not Binding.COMPARISON
+        is_chain = binding >= Binding.SUM or is_repeated
         sides = [self.text(left, binding if is_chain else inner), self.text(right, inner)]
         if binding in (Binding.BITS, Binding.COMPARISON):
             sides = [f"({side})" if side.startswith("!") else side for side in sides]
@@ -210,11 +191,8 @@ def _operands(node: ir.Op, binding: Binding) -> tuple[ir.Expr, ir.Expr]:
     left, right = node.arguments
     if isinstance(left, ir.Const | ir.Named) or isinstance(right, ir.Const | ir.Named):
         return left, right
-    if (
-        binding is Binding.COMPARISON
-        and left.dtype is INT64
-        and BOOL not in (bare(left).dtype, bare(right).dtype)
-    ):
+    compares_indices = binding is Binding.COMPARISON and left.dtype is INT64
+    if compares_indices and BOOL not in (bare(left).dtype, bare(right).dtype):
         return bare(left), bare(right)
     return (bare(left), right) if bare(right) is right else (left, bare(right))
 

@@ -5,19 +5,7 @@ import textwrap
 
 WIDTH = 110
 _SEPARATOR = re.compile(r"([,;]| [-+*|]?=)$")
-_OPERATORS = (
-    "?",
-    ":",
-    "||",
-    "&&",
-    "|",
-    "&",
-    "==",
-    "<",
-    "+",
-    "-",
-    "*",
-)  # from the best to break before, to the worst
+_OPERATORS = ("?", ":", "||", "&&", "|", "&", "==", "<", "+", "-", "*")  # best to break before, to worst
 
 
 def wrapped(line: str) -> list[str]:

@@ -24,9 +24,7 @@ _TAKEN = re.compile(
 
 def identifier(wish: str) -> str:
     plain = unicodedata.normalize("NFKD", wish)
-    name = re.sub(
-        r"_+", "_", "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"u{ord(c):x}" for c in plain)
-    )[:48]
+    name = re.sub(r"_+", "_", re.sub(r"(?a)\W", lambda other: f"u{ord(other[0]):x}", plain))[:48]
     if not name[:1].isalpha():
         return f"v{name}"
     return f"v_{name}" if name in _KEYWORDS or _TAKEN.fullmatch(name) else name
@@ -52,7 +50,5 @@ class Names:
 
 def comment(text: str) -> str:
     """`text` with nothing left that could end a comment, continue it on the next line or form a trigraph."""
-    safe = "".join(
-        c if c.isascii() and (c.isalnum() or c in ' _[](),.+-*/<>=!&|~%:;"') else "_" for c in text
-    )
+    safe = re.sub(r'(?a)[^\w \[\](),.+\-*/<>=!&|~%:;"]', "_", text)
     return f"// {safe}".replace("*/", "* /").replace("/*", "/ *").rstrip()

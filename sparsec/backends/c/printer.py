@@ -41,28 +41,22 @@ def print_c(module: ir.Module, title: Sequence[str]) -> Code:
     index_type = Definition("sc_index", f"typedef {c_type(module.index_type)} sc_index;")
     library = Library([index_type, *own_definitions(module)])
     ahead = library.needed(kernel, lambda definition: bool(definition.signature))
-    warnings = _COMPARISON_WARNINGS.split() if _compares_values(entry) else []
+    types = lay_out(
+        line for d in ahead if not d.signature for line in d.text.splitlines() if line[:2] != "//"
+    )
 
     def file(is_apart: Callable[[Definition], bool]) -> str:
-        def declared(definition: Definition) -> str:
-            return f"{'' if is_apart(definition) else 'static '}{definition.signature};"
-
-        before = (
-            [_uncommented(d.text) for d in ahead if not d.signature],
-            [declared(d) for d in ahead if d.signature],
+        prototypes = lay_out(
+            f"{'' if is_apart(d) else 'static '}{d.signature};" for d in ahead if d.signature
         )
-        behind = (
-            d for d in library.needed(kernel, is_apart) if d not in ahead or (d.signature and not is_apart(d))
-        )
-        # A constant or a type stands right above the function that first uses it.
-        after = "".join(
-            f"{laid_out(declared(d) if is_apart(d) else d.text)}\n" + ("\n" if d.signature else "")
-            for d in behind
-        )
-        declarations = [lay_out("\n".join(group).splitlines()) for group in before if group]
-        return _translation_unit(
-            lay_out(map(comment, title)), [*declarations, kernel, after.rstrip()], warnings
-        )
+        behind = ""
+        for definition in library.needed(kernel, is_apart):
+            if definition not in ahead or (definition.signature and not is_apart(definition)):
+                text = f"{definition.signature};" if is_apart(definition) else definition.text
+                # A constant or a type stands right above the function that first uses it.
+                behind += laid_out(text) + ("\n\n" if definition.signature else "\n")
+        code = _translation_unit([types, prototypes, kernel, behind.rstrip()], _compares_values(entry))
+        return f"{lay_out(map(comment, title))}\n\n{code}"
 
     groups = dict.fromkeys(d.group for d in library.needed(kernel, _is_apart) if d.group)
     support = tuple(_support_unit(library, library.members(group)) for group in groups)
@@ -77,27 +71,23 @@ def _support_unit(library: Library, members: Sequence[Definition]) -> str:
     """Its members can be called from outside. It has copies of its own of whatever else they use."""
     needed = library.needed(" ".join(member.name for member in members))
     return _translation_unit(
-        "", [re.sub("(?m)^static ", "", d.text, count=1) if d in members else d.text for d in needed]
+        re.sub("(?m)^static ", "", d.text, count=1) if d in members else d.text for d in needed
     )
 
 
 def with_support(code: str) -> str:
     """A translation unit of `code`, after all that it uses."""
-    return _translation_unit("", [*(definition.text for definition in Library().needed(code)), code])
+    return _translation_unit([*(definition.text for definition in Library().needed(code)), code])
 
 
-def _translation_unit(title: str, pieces: Sequence[str], warnings: Sequence[str] = ()) -> str:
+def _translation_unit(pieces: Iterable[str], compares_values: bool = False) -> str:
     code = "\n\n".join(filter(None, pieces))
-    head = ["#include <stdbool.h>", "#include <stdint.h>"]
-    if "sc_user_" in code:
-        head.append("#include <math.h>")
-    head += (
-        f'#pragma {compiler} diagnostic ignored "-W{name}"'
-        for compiler, name, cause in _HARMLESS
-        if re.search(cause, code)
-    )
-    head += (f'#pragma GCC diagnostic ignored "-W{name}"' for name in warnings)
-    return "\n\n".join(filter(None, [title, "\n".join(head), code])) + "\n"
+    headers = ["stdbool.h", "stdint.h", "math.h"] if "sc_user_" in code else ["stdbool.h", "stdint.h"]
+    ignored = [(compiler, name) for compiler, name, cause in _HARMLESS if re.search(cause, code)]
+    ignored += [("GCC", name) for name in _COMPARISON_WARNINGS.split() if compares_values]
+    head = [f"#include <{name}>" for name in headers]
+    head += (f'#pragma {compiler} diagnostic ignored "-W{name}"' for compiler, name in ignored)
+    return "\n".join([*head, "", code, ""])
 
 
 def lay_out(lines: Iterable[str]) -> str:
@@ -109,10 +99,6 @@ def laid_out(definition: str) -> str:
     return definition if " sc_user_" in definition.partition("(")[0] else lay_out(definition.splitlines())
 
 
-def _uncommented(text: str) -> str:
-    return re.sub(r"(?m)^//.*\n", "", text)
-
-
 def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iterator[Definition]:
     """The module's functions, and the C of the operators that it applies."""
     for function in module.functions:
@@ -120,12 +106,9 @@ def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iter
             case (ir.Verbatim(code),):
                 yield _user_function(function.name, function.parameters, function.result, code.strip())
             case _:
-                yield from read_definitions(
-                    "\n".join(printer().function(function, "static inline ", lambda _: False))
-                )
-    every = (
-        node for entry in module.entries for node in visit.all_nodes(entry.body) if isinstance(node, ir.Op)
-    )
+                lines = printer().function(function, "static inline ", lambda _: False)
+                yield from read_definitions("\n".join(lines))
+    every = (node for entry in module.entries for node in visit.operations(entry.body))
     for node in {(node.operator, node.dtype): node for node in every}.values():
         yield from read_definitions(node.operator.helpers)
         if code := node.operator.code.strip():
@@ -135,12 +118,12 @@ def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iter
 
 
 def _user_function(name: str, parameters: Sequence[ir.Var], result: ir.Type, code: str) -> Definition:
-    signature = (
-        f"{declaration(result, name)}({', '.join(declaration(var.dtype, var.name) for var in parameters)})"
+    listed = ", ".join(declaration(var.dtype, var.name) for var in parameters)
+    signature, unused = (
+        f"{declaration(result, name)}({listed})",
+        " ".join(f"(void){v.name};" for v in parameters),
     )
-    head = lay_out(
-        [f"static inline {signature} {{", "  " + " ".join(f"(void){var.name};" for var in parameters)]
-    )
+    head = lay_out([f"static inline {signature} {{", f"  {unused}"])
     return Definition(name, f"{head}\n  {code}\n}}", signature)
 
 

@@ -16,10 +16,7 @@ _ONE_LINE = 90  # columns that a loop or a branch may take, with its body beside
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:
-    return (
-        line if line.startswith("#") or line.endswith((":", ":;")) or not line else f"  {line}"
-        for line in lines
-    )
+    return (line if line.startswith("#") or line.endswith(":;") else f"  {line}" for line in lines)
 
 
 class Printer:
@@ -128,27 +125,21 @@ class Printer:
         return f"{self.text(target)} = {self.text(converted(value))};"
 
     def loop(self, loop: ir.For, first: ir.Expr, step: str) -> Iterator[str]:
-        start, stop, inner = (
-            self.text(converted(first)),
-            self.text(converted(loop.stop), Binding.SUM),
-            self.inner(),
-        )
+        start, stop = self.text(converted(first)), self.text(converted(loop.stop), Binding.SUM)
+        inner = self.inner()
         name = inner.names.declare(loop.var)
         if loop.mode is ir.Mode.VECTOR:
             yield "// vectorize: left to the C compiler"
         if loop.copies:
             yield f"{self.UNROLL} {loop.copies}"
         advance = f"{name}++" if step == "1" else f"{name} += {step}"
-        yield from self._braced(
-            f"for (int64_t {name} = {start}; {name} < {stop}; {advance})", loop.body, inner
-        )
+        head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"
+        yield from self._braced(head, loop.body, inner)
 
     def _parallel(self, region: ir.Parallel) -> Iterator[str]:
         thread, team = self.inner(), f"num_threads({self.text(region.team)})"
-        schedule, setup = (
-            f"schedule({'dynamic' if region.dynamic else 'static'})",
-            list(thread.body(region.setup)),
-        )
+        schedule = "schedule(dynamic)" if region.dynamic else "schedule(static)"
+        setup = list(thread.body(region.setup))
         loop = list(thread.statement(ir.For(region.var, ir.ZERO, region.parts, region.body)))
         if setup:
             lines = (*setup, f"#pragma omp for {schedule} nowait", *loop, *thread.body(region.cleanup))

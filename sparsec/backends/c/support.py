@@ -16,10 +16,11 @@ from sparsec.ir.dtypes import DType
 
 _NAME = re.compile(r"\b(?:sc|SC)_\w+")
 _FUNCTION = re.compile(r"^(static inline|static|SC_INLINE) ([^=;(]*?(\w+)\([^{]*\)) \{", re.MULTILINE)
+_TYPE = r"typedef[^;{]*?(\w+)(?:\s+__attribute__[^;]*)?;|(?:typedef struct .*)?\} (\w+);"
 _OTHER = re.compile(
-    r"^(?:#define (\w+)|typedef[^;{]*?(\w+)(?:\s+__attribute__[^;]*)?;|(?:typedef struct .*)?\} (\w+);|  (SC_\w+) = )",
-    re.MULTILINE,
-)
+    rf"^(?:#define (\w+)|  (SC_\w+) = |{_TYPE})", re.MULTILINE
+)  # a macro, an enumerator, a type
+_KINDS = {"FLOAT": dtypes.FLOATS, "COMPLEX": dtypes.COMPLEX, "INTEGER": dtypes.INTEGERS}
 
 
 @dataclass(frozen=True)
@@ -57,21 +58,16 @@ class Library:
 
     def find(self, name: str) -> Definition | None:
         stem, _, suffix = name.rpartition("_")
-        if name in self.definitions or not (dtype := _type_named(suffix)):
-            return self.definitions.get(name)
-        placeholder = next(
-            (word for word in _placeholders(dtype) if f"{stem}_{word}" in self.definitions), None
-        )
-        return (
-            _instantiated(self.definitions[f"{stem}_{placeholder}"], placeholder, dtype)
-            if placeholder
-            else None
-        )
+        if name not in self.definitions and (dtype := _type_named(suffix)):
+            for placeholder in _placeholders(dtype):
+                if template := self.definitions.get(f"{stem}_{placeholder}"):
+                    return _instantiated(template, placeholder, dtype)
+        return self.definitions.get(name)
 
     def needed(
         self, code: str, is_declared: Callable[[Definition], bool] = lambda _: False
     ) -> list[Definition]:
-        """Those that `code` needs, each after its own needs; but only the signature of one that `is_declared` counts."""
+        """Those that `code` needs, each after its own. One that `is_declared` needs only its signature's."""
         chosen: dict[str, Definition] = {}
         visited: set[str] = set()
 
@@ -87,20 +83,16 @@ class Library:
 
     def members(self, group: tuple[str, DType | ir.Vector | None]) -> list[Definition]:
         header, dtype = group
-        own = [name for name, definition in self.definitions.items() if definition.group == (header, None)]
-        templates = [name for name in own if name.rpartition("_")[2].isupper()]
-        names = (
-            (f"{name.rpartition('_')[0]}_{dtype}" for name in templates)
-            if dtype
-            else (n for n in own if n not in templates)
-        )
-        return list(filter(None, map(self.find, names)))
+        own = (name for name, definition in self.definitions.items() if definition.group == (header, None))
+        # The templates' names end in capitals, and give way to those for `dtype`.
+        found = (self.find(re.sub("[A-Z]+$", str(dtype), name)) for name in own)
+        return [definition for definition in found if definition and definition.group == group]
 
 
 def _type_named(text: str) -> DType | ir.Vector | None:
-    found = re.fullmatch(r"(\w+?)(?:x(\d+))?", text) if text not in dtypes.SUPPORTED else None
-    if found and found[1] in dtypes.SUPPORTED:
-        return ir.Vector(DType(found[1]), int(found[2]))
+    element, _, lanes = text.rpartition("x")
+    if element in dtypes.SUPPORTED and lanes.isdigit():
+        return ir.Vector(DType(element), int(lanes))
     return DType(text) if text in dtypes.SUPPORTED else None
 
 
@@ -108,17 +100,10 @@ def _placeholders(dtype: DType | ir.Vector) -> list[str]:
     """The template suffixes that cover `dtype`, the most specific first."""
     if isinstance(dtype, ir.Vector):
         return [
-            f"{dtype.element.upper()}_VECTOR",
-            *(f"{kind}_VECTOR" for kind in _placeholders(dtype.element)),
+            *(f"{kind}_VECTOR" for kind in (dtype.element.upper(), *_placeholders(dtype.element))),
             "VECTOR",
         ]
-    kinds = {
-        "FLOAT": dtypes.FLOATS,
-        "COMPLEX": dtypes.COMPLEX,
-        "INTEGER": dtypes.INTEGERS,
-        "SCALAR": dtypes.SUPPORTED,
-    }
-    return [kind for kind, members in kinds.items() if dtype in members]
+    return [*(kind for kind, members in _KINDS.items() if dtype in members), "SCALAR"]
 
 
 @lru_cache(maxsize=1024)

@@ -5,9 +5,8 @@ import math
 from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Number
 
-_SCALARS = {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"} | {
-    dtype: f"{dtype}_t" for dtype in dtypes.INTEGERS
-}
+_SCALARS = {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"}
+_SCALARS |= {dtype: f"{dtype}_t" for dtype in dtypes.INTEGERS}
 _SCALARS |= {dtype: f"{_SCALARS[dtype.part]} _Complex" for dtype in dtypes.COMPLEX}
 
 
@@ -40,11 +39,9 @@ def number(value: Number, dtype: DType) -> str:
         real, suffix = float(value.real), libm_suffix(dtype)
         if math.isfinite(real):
             return f"{real!r}{suffix}"
-        return (
-            f'__builtin_nan{suffix}("")'
-            if math.isnan(real)
-            else f"{'-' if real < 0 else ''}__builtin_inf{suffix}()"
-        )
+        if math.isnan(real):
+            return f'__builtin_nan{suffix}("")'
+        return f"{'-' if real < 0 else ''}__builtin_inf{suffix}()"
     whole = int(value.real)
     named = {(INT64, 2**63 - 1): "INT64_MAX", (INT64, -(2**63)): "INT64_MIN", (INT32, -(2**31)): "INT32_MIN"}
     return named.get((dtype, whole)) or f"{whole}{ {UINT64: 'ull', DType.UINT32: 'u'}.get(dtype, '') }"

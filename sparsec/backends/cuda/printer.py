@@ -26,16 +26,8 @@ def print_cuda(module: ir.Module, title: Sequence[str]) -> Code:
     stages = [lay_out(map(_spelled, _stage(entry))) for entry in module.entries]
     own = (replace(found, text=_spelled(found.text)) for found in own_definitions(module, _DevicePrinter))
     needed = Library(own, is_cuda=True).needed("\n".join(["SC_TYPES", *stages]))
-    source = (
-        "\n\n".join(
-            [
-                lay_out(map(comment, title)),
-                *(laid_out(_spelled(definition.text)) for definition in needed),
-                *stages,
-            ]
-        )
-        + "\n"
-    )
+    definitions = (laid_out(_spelled(definition.text)) for definition in needed)
+    source = "\n\n".join([lay_out(map(comment, title)), *definitions, *stages]) + "\n"
     return Code(source, source, ())
 
 
@@ -62,10 +54,7 @@ class _DevicePrinter(Printer):
                 yield from self.loop(statement, statement.start + ir.call("sc_thread"), "sc_threads()")
             case ir.Strided(axis=str(axis)):
                 kind, _, name = axis.partition(".")
-                yield from self.loop(
-                    statement,
-                    statement.start + ir.call("sc_place", ir.Named(axis)),
-                    f"{_COUNTS[kind]}.{name}",
-                )
+                first = statement.start + ir.call("sc_place", ir.Named(axis))
+                yield from self.loop(statement, first, f"{_COUNTS[kind]}.{name}")
             case _:
                 yield from super().statement(statement)

@@ -14,8 +14,7 @@ from sparsec.cli.compiling import Compiled
 from sparsec.cli.export.arrays import Field, fields
 from sparsec.errors import Error, FormatError, ScheduleError
 from sparsec.frontend.extents import Extents
-from sparsec.ir import dtypes
-from sparsec.ir import loops as ir
+from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.abi import Parameter
 from sparsec.ir.affine import Affine
 from sparsec.ir.dtypes import DType

@@ -20,9 +20,8 @@ class Compressed(Level):
     def validate(self, fields: Fields, validation: Validation) -> ir.Body:
         pos, sizes = fields["pos"], (validation.parents, validation.length)
         if not validation.coordinates:
-            return (
-                ir.Check(ir.call("sc_bad_positions", pos, *sizes, dtype=BOOL, of=pos.scalar), ir.CORRUPT),
-            )
+            is_bad = ir.call("sc_bad_positions", pos, *sizes, dtype=BOOL, of=pos.scalar)
+            return (ir.Check(is_bad, ir.CORRUPT),)
         arguments = ir.CONTEXT, pos, fields["crd"], *sizes, fields.extent, validation.unsorted, ir.THREADS
         return (ir.do("sc_validate_segments", *arguments, of=pos.scalar),)
 

@@ -41,9 +41,8 @@ class Diagonal(Level):
     def pack(self, entries: Packing) -> Packed:
         shifts, slots = np.unique(entries.coordinates - entries.parents, return_inverse=True)
         width = len(shifts)
-        return Packed(
-            {"shift": shifts, "width": width}, entries.parents * width + slots, entries.parent_count * width
-        )
+        positions = entries.parents * width + slots
+        return Packed({"shift": shifts, "width": width}, positions, entries.parent_count * width)
 
     def unpack(self, fields: dict[str, Any], parent_count: int, extent: int) -> tuple[Indices, Indices]:
         parents = np.repeat(np.arange(parent_count), fields["width"])

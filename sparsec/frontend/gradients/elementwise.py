@@ -19,9 +19,8 @@ def passes(node: Apply, number: int) -> bool:
         return number != 1
     if operator is algebra.CAST:
         return node.dtype.is_inexact
-    return operator in (*_SMOOTH, algebra.MAXIMUM, algebra.MINIMUM) or bool(
-        operator.pull_back or operator.code
-    )
+    is_known = operator in (*_SMOOTH, algebra.MAXIMUM, algebra.MINIMUM)
+    return is_known or bool(operator.pull_back or operator.code)
 
 
 def pull_back(node: Apply, number: int, adjoint: Expr, result: Expr) -> Expr:

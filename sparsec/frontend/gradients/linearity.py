@@ -33,11 +33,8 @@ def check_linear(program: Program, operand: str, result: str) -> None:
         target = statement.target
         if target.tensor in needed and (target.tensor in varying or target.tensor == result):
             is_sum = statement.combiner in (None, algebra.SUM) and statement.previous in (None, *varying)
-            if (
-                not is_sum
-                or varies(*nodes.children(target))
-                or not (varies(statement.value) or is_zero(statement.value))
-            ):
+            is_homogeneous = varies(statement.value) or is_zero(statement.value)
+            if not is_sum or varies(*nodes.children(target)) or not is_homogeneous:
                 raise refusal(target)
             check(statement.value)
 
@@ -50,25 +47,21 @@ def _linear_parts(node: Expr, varying: list[bool]) -> list[int]:
         return []
     if node.operator in _ADDITIVE or (node.operator is algebra.CAST and node.dtype.is_inexact):
         return list(range(len(varying)))
-    chosen = {
-        algebra.MULTIPLY: [varying.index(True)],
-        algebra.DIVIDE: [0],
-        algebra.WHERE: [0],
-        algebra.SELECT: [0, 2],
-    }
+    chosen = {algebra.MULTIPLY: [varying.index(True)], algebra.SELECT: [0, 2]}
+    chosen[algebra.DIVIDE] = chosen[algebra.WHERE] = [0]
     return chosen.get(node.operator, [])
 
 
 def _closure(program: Program, tensor: str, forwards: bool) -> set[str]:
     """The tensors that depend on `tensor`, or else those that it depends on."""
-    edges = [
-        (source, s.target.tensor) if forwards else (s.target.tensor, source)
-        for s in program.statements
-        for source in (
-            *(a.tensor for a in nodes.accesses(*nodes.children(s.target), s.value)),
-            *filter(None, [s.previous]),
+    edges = []
+    for statement in program.statements:
+        name, reads = (
+            statement.target.tensor,
+            nodes.accesses(*nodes.children(statement.target), statement.value),
         )
-    ]
+        sources = filter(None, [*(read.tensor for read in reads), statement.previous])
+        edges += [(source, name) if forwards else (name, source) for source in sources]
     found = {tensor}
     while more := {to for start, to in edges if start in found} - found:
         found |= more

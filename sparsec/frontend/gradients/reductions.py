@@ -33,11 +33,8 @@ def into_body(node: Reduce, adjoint: Expr, around: Sequence[Variable], name: str
 
 def _factors(value: Expr) -> list[Expr]:
     if isinstance(value, Apply) and value.operator in (algebra.MULTIPLY, algebra.WHERE):
-        return [
-            factor
-            for argument in value.arguments[: 1 + (value.operator is not algebra.WHERE)]
-            for factor in _factors(argument)
-        ]
+        arguments = value.arguments[:1] if value.operator is algebra.WHERE else value.arguments
+        return [factor for argument in arguments for factor in _factors(argument)]
     return [value]
 
 
@@ -64,9 +61,8 @@ def _into_extremum(node: Reduce, adjoint: Expr, around: Sequence[Variable], name
     """The points that reach the extremum share the adjoint, the entries that are not stored among them."""
     masks, (body, conditions) = _masks(adjoint, node), _body(node)
     value = _kept(body, [*conditions, *masks], [*around, *node.indices], name, tape)
-    extremum = tape.store(
-        f"{name}_{node.monoid.name}", where(replace(node, body=where(value, *conditions)), *masks), around
-    )
+    masked = where(replace(node, body=where(value, *conditions)), *masks)
+    extremum = tape.store(f"{name}_{node.monoid.name}", masked, around)
     met, there = call("==", value, extremum), Stored(value)
     absent = call("-", _count(node, *conditions), _count(node, *conditions, there))
     ties = call("+", _count(node, *conditions, there, met), where(absent, call("==", extremum, 0)))
@@ -77,11 +73,9 @@ def _into_extremum(node: Reduce, adjoint: Expr, around: Sequence[Variable], name
 def _body(node: Reduce) -> tuple[Expr, list[Expr]]:
     """Only the last `where` leaves points out. Those beneath it give zeros."""
     body = node.body
-    return (
-        (body.arguments[0], [body.arguments[1]])
-        if isinstance(body, Apply) and body.operator is algebra.WHERE
-        else (body, [])
-    )
+    if isinstance(body, Apply) and body.operator is algebra.WHERE:
+        return body.arguments[0], [body.arguments[1]]
+    return body, []
 
 
 def _into_product(node: Reduce, adjoint: Expr, around: Sequence[Variable], name: str, tape: Tape) -> Expr:
@@ -110,16 +104,12 @@ def through_scatter(statement: Statement, adjoint: str, tape: Tape) -> tuple[Exp
     whole, symbols = tape.whole(statement.previous), tape.of_tensor[name]
     best, hits = (tape.tensor(f"{name}_{role}", symbols) for role in (statement.combiner.name, "ties"))
     tape.assign(replace(target, tensor=best), where(value, *conditions))
-    tape.statements[-1] = replace(
-        tape.statements[-1], combiner=statement.combiner, previous=statement.previous
-    )
-    met, kept = (
-        call("==", value, replace(target, tensor=best)),
-        call("==", whole, replace(whole, tensor=best)),
-    )
+    latest = tape.statements.pop()
+    tape.statements.append(replace(latest, combiner=statement.combiner, previous=statement.previous))
+    met = call("==", value, replace(target, tensor=best))
+    kept = call("==", whole, replace(whole, tensor=best))
     tape.assign(replace(target, tensor=hits), where(_ONE, *conditions, met))
     ties = cast(call("+", replace(whole, tensor=hits), kept), FLOAT32)
-    share = tape.store(
-        f"d{name}_share", call("/", replace(whole, tensor=adjoint), ties), nodes.free_indices(whole)
-    )
+    divided = call("/", replace(whole, tensor=adjoint), ties)
+    share = tape.store(f"d{name}_share", divided, nodes.free_indices(whole))
     return where(replace(target, tensor=share.tensor), *conditions, met), whole, where(share, kept)

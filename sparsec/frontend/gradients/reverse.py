@@ -39,9 +39,8 @@ def differentiate(program: Program, extents: Extents, derivative: Derivative) ->
     for name in derivative.results:
         whole, given = tape.whole(program.assigned[name]), cotangent_name(name)
         tape.inputs[given] = tape.tensor(f"d{name}", tape.of_tensor[whole.tensor], given)
-        terms[whole.tensor] = [
-            _Term(whole, replace(whole, tensor=tape.inputs[given]), nodes.free_indices(whole))
-        ]
+        seed = replace(whole, tensor=tape.inputs[given])
+        terms[whole.tensor] = [_Term(whole, seed, nodes.free_indices(whole))]
     for statement in reversed(program.statements):
         name = statement.target.tensor
         if name in terms and name in active:
@@ -76,12 +75,11 @@ def _smooth_reads(node: Expr) -> Iterator[Access]:
 def _active(program: Program, operands: set[str]) -> set[str]:
     """The tensors that change smoothly with `operands`."""
     active = set(operands)
-    while more := {
-        s.target.tensor
+    sources = [
+        (s.target.tensor, {s.previous, *(a.tensor for a in _smooth_reads(s.value))})
         for s in program.statements
-        if s.target.tensor not in active
-        and active & {s.previous, *(read.tensor for read in _smooth_reads(s.value))}
-    }:
+    ]
+    while more := {name for name, read in sources if active & read} - active:
         active |= more
     return active
 
@@ -91,7 +89,7 @@ def _total(whole: Access, terms: Sequence[_Term], tape: Tape) -> Expr:
     parts: list[Expr] = []
     for term in terms:
         summed = tuple(index for index in term.indices if index not in nodes.free_indices(term.read))
-        value = where(term.adjoint, *[Stored(term.read)] * bool(whole.subscripts))
+        value = where(term.adjoint, Stored(term.read)) if whole.subscripts else term.adjoint
         value = Reduce(algebra.SUM, summed, value, implicit=True) if summed else value
         if term.read.is_plain:
             parts.append(tape.renamed(value, nodes.free_indices(term.read), nodes.free_indices(whole)))
@@ -105,12 +103,12 @@ def _total(whole: Access, terms: Sequence[_Term], tape: Tape) -> Expr:
 def _adjoint_of(name: str, terms: Sequence[_Term], tape: Tape) -> str:
     """The tensor that holds the adjoint of `name`."""
     first = terms[0].adjoint
+    is_whole = len(terms) == 1 and len(terms[0].indices) == len(terms[0].read.subscripts)
     if (
-        len(terms) == 1
+        is_whole
         and isinstance(first, Access)
         and first.is_plain
         and first.subscripts == terms[0].read.subscripts
-        and len(terms[0].indices) == len(first.subscripts)
     ):
         return first.tensor
     whole = tape.whole(name)
@@ -143,16 +141,12 @@ def _through(statement: Statement, adjoint: str, active: set[str], tape: Tape) -
             yield from descend(node.body, inner, indices + node.indices, node.body)
         elif isinstance(node, Apply):
             for number, argument in enumerate(node.arguments):
-                if elementwise.passes(node, number) and any(
-                    read.tensor in active for read in _smooth_reads(argument)
-                ):
+                is_active = any(read.tensor in active for read in _smooth_reads(argument))
+                if elementwise.passes(node, number) and is_active:
                     # Wherever a mask lets the adjoint through, it leaves the value as it is.
-                    known = (
-                        result if node.operator is algebra.WHERE and isinstance(result, Access) else argument
-                    )
-                    yield from descend(
-                        argument, elementwise.pull_back(node, number, adjoint, result), indices, known
-                    )
+                    is_stored = node.operator is algebra.WHERE and isinstance(result, Access)
+                    pulled = elementwise.pull_back(node, number, adjoint, result)
+                    yield from descend(argument, pulled, indices, result if is_stored else argument)
 
     result = target if statement.combiner is None else statement.value
     yield from descend(statement.value, incoming, nodes.free_indices(target), result)

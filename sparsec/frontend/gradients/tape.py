@@ -14,11 +14,8 @@ class Tape:
     def __init__(self, program: Program, extents: Extents) -> None:
         self.forward, self.forward_extents = program, extents
         self.statements: list[Statement] = []
-        self.inputs, self.assigned, self.names = (
-            dict(program.inputs),
-            dict(program.assigned),
-            dict(program.names),
-        )
+        self.inputs, self.assigned = dict(program.inputs), dict(program.assigned)
+        self.names = dict(program.names)
         self.of_index, self.of_tensor = dict(extents.of_index), dict(extents.of_tensor)
 
     def tensor(self, wish: str, symbols: Sequence[str], name: str | None = None) -> str:
@@ -73,9 +70,8 @@ class Tape:
         own = renaming(nodes.free_indices(target))
         combiner = None if target.is_plain else algebra.SUM
         target, value = _checked(target), nodes.map_accesses(rebound(_substitute(value, own)), _checked)
-        self.statements.append(
-            Statement(nodes.substitute_access(target, own), value, combiner, is_derived=True)
-        )
+        target = nodes.substitute_access(target, own)
+        self.statements.append(Statement(target, value, combiner, is_derived=True))
 
     def finished(self) -> tuple[Program, Extents]:
         orders = {tensor: len(symbols) for tensor, symbols in self.of_tensor.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -158,9 +158,8 @@ def substitute(axis: Axis, values: Mapping[Variable, Subscript]) -> Axis:
         case Entries():
             return Entries(own, parents, substitute_access(axis.access, values), axis.level)
         case Part(split):
-            return Part(
-                Split(parents[0], renamed(split.outer), renamed(split.inner), split.factor), axis.is_outer
-            )
+            halves = renamed(split.outer), renamed(split.inner)
+            return Part(Split(parents[0], *halves, split.factor), axis.is_outer)
     return Index(own)
 
 
@@ -172,7 +171,7 @@ class Bindings:
     splits: Mapping[Variable, Split] = field(default_factory=dict)  # by the variable that is split
 
     def opening(self, axis: Axis) -> Bindings:
-        """At a loop over `axis`, before its variable has a value."""
+        """These bindings with the splits that `axis` comes from, as they are just before its loop."""
         found = {a.split.parent.variable: a.split for a in axis.lineage if isinstance(a, Part)}
         return Bindings(self.known, {**self.splits, **found})
 
@@ -196,25 +195,21 @@ class Bindings:
     def counter(self, index: Variable) -> Variable:
         """The variable that numbers the entries of `index` if they are split here, else `index` itself."""
         halves = self.splits.get(index)
-        stored = (
-            halves.inner if halves and halves.outer in self.known else index
-        )  # a blocked level has a half
+        stored = halves.inner if halves and halves.outer in self.known else index  # as a blocked level has it
         for parent in (split.parent for split in self.splits.values()):
             if isinstance(parent, Entries) and [a.variable for a in parent.axes] in ([index], [stored]):
                 return index if index in self.known else parent.variable
         return index
 
     def separate(self, value: Affine) -> tuple[Affine, Affine]:
-        """`value` as a part that is known here plus one that is not. Splits under way are spelled out."""
+        """`value` as a known term plus an unknown one. Inside `io`, a split `i` is `4*io` and `ii`."""
         while split := [v for v in value.variables if v in self.splits and v not in self.known]:
             value = value.substitute({v: self.splits[v].formula for v in split})
         free = Affine.total((v, value.coefficient(v)) for v in value.variables if v not in self.known)
         return value - free, free
 
-    def stretch(
-        self, values: Sequence[Affine], extents: Mapping[Variable, Affine]
-    ) -> tuple[Affine, int] | None:
-        """The start and length of what `values` span from here in, if that has a fixed length."""
+    def stretch(self, values: list[Affine], extents: Mapping[Variable, Affine]) -> tuple[Affine, int] | None:
+        """The least of `values` as inner loops run, and how many there are, if that number is fixed."""
         parts = [self.separate(value) for value in values]
         base, *others = {known - known.constant for known, _ in parts}
         spans = [(free + known.constant).span(extents) for known, free in parts]

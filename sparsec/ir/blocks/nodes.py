@@ -20,10 +20,11 @@ Mode = Literal["", "parallel", "vectorize", "unroll", GridAxis]
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """`first`, where given, replaces `body` in the first iteration, and `otherwise` runs if there is none.
+    """A loop over `axis`. One with an `intrinsic` is the top of a tile, which a call of that replaces.
 
-    A loop with an `intrinsic` is the top of a tile. The intrinsic's `phase` runs on a whole tile;
-    the remainder of one runs `otherwise` and then the loops themselves.
+    The last three fields serve intrinsics that can overwrite a tile, and so need no init. `phase` says which
+    of its functions is called. `first` is the body of the first iteration, which overwrites. `otherwise` is
+    the init, for a loop without iterations and for a tile that is too small for the call.
     """
 
     axis: Axis
@@ -110,17 +111,12 @@ class Site:
         """The sites of the node's own body, or of `body` in its place."""
         assert not isinstance(self.node, Block)
         above = (*self.above, self.node)
-        return [
-            Site(node, (*self.address, number), above) for number, node in enumerate(body or self.node.body)
-        ]
+        return [Site(node, (*self.address, n), above) for n, node in enumerate(body or self.node.body)]
 
     @property
     def instead(self) -> list[Site]:
         """The sites of what runs if the loop does not."""
-        return [
-            Site(node, (*self.address, -1, number), self.above)
-            for number, node in enumerate(self.loop.otherwise)
-        ]
+        return [Site(node, (*self.address, -1, n), self.above) for n, node in enumerate(self.loop.otherwise)]
 
     def depth_of(self, axis: Axis) -> int:
         """Of the enclosing loop over `axis`."""
@@ -149,9 +145,7 @@ def loop_sites(body: Body) -> list[Site]:
 
 
 def blocks_in(*nodes: Node) -> list[Block]:
-    return [
-        block for node in nodes for block in ([node] if isinstance(node, Block) else blocks_in(*node.body))
-    ]
+    return [b for node in nodes for b in ([node] if isinstance(node, Block) else blocks_in(*node.body))]
 
 
 def written(*nodes: Node) -> set[str]:

@@ -89,13 +89,12 @@ class Block:
 
     def substitute(self, values: Mapping[Variable, Subscript]) -> Block:
         target, value = nodes.substitute_access(self.target, values), nodes.substitute(self.value, values)
-        return replace(
-            self, target=target, value=value, init=self.init and nodes.substitute(self.init, values)
-        )
+        init = self.init and nodes.substitute(self.init, values)
+        return replace(self, target=target, value=value, init=init)
 
     def __str__(self) -> str:
-        operator = {None: "", algebra.SUM: "+", algebra.PROD: "*"}.get(
-            self.monoid, self.monoid and self.monoid.name
+        operator = (
+            {algebra.SUM: "+", algebra.PROD: "*"}.get(self.monoid, self.monoid.name) if self.monoid else ""
         )
         return f"{show(self.target)} {operator}= {show(self.value)}"
 
@@ -135,7 +134,7 @@ class Context:
 
     @property
     def sparse(self) -> set[str]:
-        return {name for name, tensor in self.tensors.items() if tensor.partial}
+        return {name for name, tensor in self.tensors.items() if tensor.has_gaps}
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -176,10 +175,12 @@ class Context:
             names.append(numbered(plain.name if plain else f"d{dimension}", names))
         return nodes.access_of(tensor, map(self.variable, names, found.shape), found.dtype)
 
-    def temporary(self, name: str, indices: Iterable[Variable], dtype: DType, partial: bool) -> Access:
+    def temporary(self, name: str, indices: Iterable[Variable], dtype: DType, has_gaps: bool) -> Access:
         """Declare a temporary over `indices`, under `name` or a numbered variant of it."""
         name, indices = numbered(name, self.tensors), tuple(indices)
-        self.tensors[name] = Temporary(name, dtype, tuple(self.extents[i] for i in indices), partial=partial)
+        self.tensors[name] = Temporary(
+            name, dtype, tuple(self.extents[i] for i in indices), has_gaps=has_gaps
+        )
         return nodes.access_of(name, indices, dtype)
 
     def update(self, name: str, **changes: object) -> None:

@@ -23,7 +23,7 @@ class Declaration:
     dtype: DType
     shape: tuple[Affine, ...]
     format: Format | None = None  # None until the loop order suggests one
-    partial: bool = False  # entries can be absent
+    has_gaps: bool = False  # elements can be absent, even if its format is dense
     pattern: BorrowedLevels | None = None
     label: str = ""  # the user's name, which differs for an overwritten value
     is_state: bool = False  # a sequential loop carries it from one iteration to the next

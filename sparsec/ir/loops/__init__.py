@@ -1,4 +1,4 @@
-"""The loop IR: for, while, if, load and store. It knows no tensors, no formats and no C.
+"""The loop IR: for, while, if, load and store. It knows no tensors and no formats.
 
 It is imported as `ir`, which has all its nodes and constructors.
 """

@@ -252,9 +252,8 @@ def ceiling(value: Expr, divisor: int) -> Expr:
 
 def product(sizes: Iterable[Expr]) -> Expr:
     def times(a: Expr, b: Expr) -> Expr:
-        is_safe = ONE in (a, b) or (
-            isinstance(a, Const) and isinstance(b, Const) and abs(a.value * b.value) < 2**62
-        )
+        is_small = isinstance(a, Const) and isinstance(b, Const) and abs(a.value * b.value) < 2**62
+        is_safe = is_small or ONE in (a, b)
         return a * b if is_safe else apply(PRODUCT, a, b)
 
     return reduce(times, sizes, index(1))
@@ -288,11 +287,8 @@ def is_outside(coordinate: Expr, extent: Expr) -> Expr:
     return call("sc_outside", coordinate, extent, dtype=BOOL)
 
 
-_OPPOSITE = {
-    algebra.LESS: algebra.GREATER_EQUAL,
-    algebra.GREATER_EQUAL: algebra.LESS,
-    algebra.EQUAL: algebra.NOT_EQUAL,
-}
+_OPPOSITE = {algebra.LESS: algebra.GREATER_EQUAL, algebra.GREATER_EQUAL: algebra.LESS}
+_OPPOSITE[algebra.EQUAL] = algebra.NOT_EQUAL
 
 
 def negate(condition: Expr) -> Expr:
@@ -344,14 +340,9 @@ def refold(node: Expr) -> Expr:
     if operator in _ARITHMETIC:
         return _ARITHMETIC[operator](a, rest[0])
     # Values may wrap, so nothing is concluded from a difference here.
-    if (
-        isinstance(a, Const)
-        and isinstance(rest[0], Const)
-        and operator.model
-        and isinstance(node.dtype, DType)
-    ):
-        value = operator.evaluate([a.value, rest[0].value], [INDEX, INDEX], node.dtype)
-        return node if value is None else Const(value, node.dtype)
+    if isinstance(a, Const) and isinstance(rest[0], Const) and operator.model:
+        value = operator.evaluate([a.value, rest[0].value], [INDEX, INDEX], node.scalar)
+        return node if value is None else Const(value, node.scalar)
     return node
 
 

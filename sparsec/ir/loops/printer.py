@@ -55,9 +55,7 @@ def _head(statement: ir.Stmt) -> str:
 def _fields(statement: ir.Stmt, shown: Collection[str]) -> str:
     """Those that are set. The first needs no name."""
     own = {k: v for k, v in vars(statement).items() if v and k not in shown and not isinstance(v, tuple)}
-    texts = [
-        (name, _text(value) if isinstance(value, ir.Expr) else str(value)) for name, value in own.items()
-    ]
+    texts = [(name, _text(v) if isinstance(v, ir.Expr) else str(v)) for name, v in own.items()]
     return ", ".join(f"{name}={text}" if n or shown else text for n, (name, text) in enumerate(texts))
 
 
@@ -79,9 +77,8 @@ def _text(node: ir.Expr, is_operand: bool = False) -> str:
         case ir.Op(operator, (a, b)) if symbol := _SYMBOLS.get(operator, operator.symbol):
             is_sum, is_loose = operator in (algebra.ADD, algebra.SUBTRACT), operator in algebra.COMPARISONS
             left = _text(a, not (is_loose or is_sum) or ir.is_op(a, *algebra.COMPARISONS))
-            text = (
-                f"{left} {symbol} {_text(b, not is_loose and not (is_sum and ir.is_op(b, algebra.MULTIPLY)))}"
-            )
+            is_tighter = is_loose or (is_sum and ir.is_op(b, algebra.MULTIPLY))
+            text = f"{left} {symbol} {_text(b, not is_tighter)}"
             return f"({text})" if is_operand else text
         case ir.Op(operator, arguments, dtype):
             name = str(dtype) if operator in (algebra.CAST, ir.AGGREGATE) else operator.name
@@ -92,30 +89,25 @@ def _text(node: ir.Expr, is_operand: bool = False) -> str:
 
 def verify(module: ir.Module) -> None:
     """Assert that each variable is declared before its uses, and assigned only if it is mutable."""
-
-    def check(body: ir.Body, visible: dict[ir.Expr, bool]) -> None:
-        for statement in body:
-            used, var = list(visit.walk(*visit.expressions(statement))), visit.declared(statement)
-            bound = [
-                node.arguments[5] for node in used if isinstance(node, ir.Op) and node.operator is ir.BOUNDARY
-            ]
-            for node in used:
-                is_known = (
-                    node in visible or node in bound or (node is var and isinstance(statement, ir.Resource))
-                )
-                assert not isinstance(node, ir.Var) or is_known, (
-                    f"{_head(statement)}: {_text(node)} is undeclared"
-                )
-            if isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Var):
-                assert visible[statement.target], f"{_head(statement)}: its target is constant"
-            own: dict[ir.Expr, bool] = {var: getattr(statement, "mutable", False)} if var else {}
-            if bodies := visit.bodies(statement):
-                inner = visible | own
-                for name, part in bodies.items():
-                    check(part, inner if name == "setup" else dict(inner))
-            else:
-                visible |= own
-
     for procedure in (*module.entries, *module.functions):
         parameters = (*procedure.parameters, ir.CONTEXT, ir.THREADS)
-        check(procedure.body + procedure.cleanup, dict.fromkeys(parameters, True))
+        _verify(procedure.body + procedure.cleanup, dict.fromkeys(parameters, True))
+
+
+def _verify(body: ir.Body, visible: dict[ir.Expr, bool]) -> None:
+    """`visible` tells of each variable whether it is mutable, and gains those that `body` declares."""
+    for statement in body:
+        var, bodies = visit.declared(statement), visit.bodies(statement)
+        own: dict[ir.Expr, bool] = {var: getattr(statement, "mutable", False)} if var else {}
+        bound = [node.arguments[5] for node in visit.operations([statement], ir.BOUNDARY)]
+        for used in visit.variables(*visit.expressions(statement)):
+            is_known = (
+                used in visible or used in bound or (used is var and isinstance(statement, ir.Resource))
+            )
+            assert is_known, f"{_head(statement)}: {used.name} is undeclared"
+        if isinstance(statement, ir.Assign) and isinstance(statement.target, ir.Var):
+            assert visible[statement.target], f"{_head(statement)}: its target is constant"
+        inner = dict(visible) if bodies else visible
+        inner |= own
+        for name, part in bodies.items():
+            _verify(part, inner if name == "setup" else dict(inner))

@@ -45,6 +45,4 @@ class Host:
     temporaries: tuple[GlobalArray, ...]
     stages: tuple[Stage | Repeat, ...]
     can_fail: bool  # if not, nothing has to wait for its status
-    signatures: Mapping[str, tuple[Parameter, ...]] = field(
-        default_factory=dict
-    )  # by stage, once the passes have run
+    signatures: Mapping[str, tuple[Parameter, ...]] = field(default_factory=dict)  # of each stage

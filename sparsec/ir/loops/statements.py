@@ -4,8 +4,6 @@ Some statements say what is wanted and leave the rest to a pass. Each of those n
 which none is left.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -285,6 +283,5 @@ def bisect(low: Var, end: Expr, is_before: Callable[[Expr], Expr]) -> Body:
     """Raises `low` to the first number up to `end` that is not `is_before`."""
     high, middle = Var("high"), Var("middle")
     halve = when(is_before(middle), [Assign(low, middle + 1)], [Assign(high, middle)])
-    return Let(high, end, mutable=True), While(
-        less(low, high), (Let(middle, low + quotient(high - low, 2)), *halve)
-    )
+    narrow = Let(middle, low + quotient(high - low, 2)), *halve
+    return Let(high, end, mutable=True), While(less(low, high), narrow)

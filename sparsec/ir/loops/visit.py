@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import wraps
-from types import UnionType
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeVar
 
 from sparsec.ir import loops as ir
+from sparsec.ir.algebra import Operator
 
 Rewrite = Callable[[ir.Expr], ir.Expr]
+_Kind = TypeVar("_Kind", bound=ir.Stmt)
 _BODIES = ("setup", "body", "otherwise", "cleanup")
 
 
@@ -26,6 +27,10 @@ def walk(*roots: ir.Expr) -> Iterator[ir.Expr]:
         node = stack.pop()
         yield node
         stack.extend(reversed(operands(node)))
+
+
+def variables(*roots: ir.Expr) -> Iterator[ir.Var]:
+    return (node for node in walk(*roots) if isinstance(node, ir.Var))
 
 
 def map_operands(node: ir.Expr, change: Rewrite) -> ir.Expr:
@@ -53,9 +58,7 @@ def substitute(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
 
 
 def _expressions(statement: ir.Stmt) -> dict[str, ir.Expr]:
-    return {
-        name: part for name, part in vars(statement).items() if isinstance(part, ir.Expr) and name != "var"
-    }
+    return {name: v for name, v in vars(statement).items() if isinstance(v, ir.Expr) and name != "var"}
 
 
 def expressions(statement: ir.Stmt) -> Iterable[ir.Expr]:
@@ -97,8 +100,18 @@ def all_nodes(body: Iterable[ir.Stmt]) -> Iterator[ir.Expr]:
     return walk(*(part for statement in statements(body) for part in expressions(statement)))
 
 
-def contains(body: Iterable[ir.Stmt], kind: type | UnionType) -> bool:
-    return any(isinstance(statement, kind) for statement in statements(body))
+def each(body: Iterable[ir.Stmt], kind: type[_Kind]) -> Iterator[_Kind]:
+    return (statement for statement in statements(body) if isinstance(statement, kind))
+
+
+def contains(body: Iterable[ir.Stmt], kind: type[ir.Stmt]) -> bool:
+    return any(each(body, kind))
+
+
+def operations(body: Iterable[ir.Stmt], *operators: Operator) -> Iterator[ir.Op]:
+    """Those that apply one of `operators`; or without any, all."""
+    every = (node for node in all_nodes(body) if isinstance(node, ir.Op))
+    return (node for node in every if not operators or node.operator in operators)
 
 
 def expand(body: ir.Body, change: Callable[[ir.Stmt], Iterable[ir.Stmt] | None]) -> ir.Body:
@@ -109,6 +122,16 @@ def expand(body: ir.Body, change: Callable[[ir.Stmt], Iterable[ir.Stmt] | None])
         new = change(statement)
         result += [statement] if new is None else new
     return tuple(result)
+
+
+def expand_each(
+    body: ir.Body, kind: type[_Kind], change: Callable[[_Kind], Iterable[ir.Stmt] | None]
+) -> ir.Body:
+    return expand(body, lambda statement: change(statement) if isinstance(statement, kind) else None)
+
+
+def rewrite_all(body: ir.Body, change: Rewrite) -> ir.Body:
+    return expand(body, lambda statement: [map_expressions(statement, partial(rewrite, change=change))])
 
 
 def specialise(body: ir.Body, values: Mapping[ir.Var, ir.Expr], change: Rewrite | None = None) -> ir.Body:
@@ -149,12 +172,8 @@ def specialise(body: ir.Body, values: Mapping[ir.Var, ir.Expr], change: Rewrite 
 
 def _runs_at_most_once(loop: ir.For) -> bool:
     trips = ir.constant(loop.stop - loop.start)
-    return (
-        trips is not None
-        and trips <= loop.step
-        and not isinstance(loop, ir.Strided)
-        and not _breaks(loop.body)
-    )
+    is_plain = not isinstance(loop, ir.Strided) and not _breaks(loop.body)
+    return trips is not None and trips <= loop.step and is_plain
 
 
 def _breaks(body: ir.Body) -> bool:

@@ -133,12 +133,8 @@ class Program:
     @property
     def index_tensors(self) -> set[str]:
         """The tensors that gathers and scatters read their subscripts from."""
-        return {
-            source.tensor
-            for statement in self.statements
-            for access in accesses(statement.target, statement.value)
-            for source in accesses(*children(access))
-        }
+        every = (access for s in self.statements for access in accesses(s.target, s.value))
+        return {source.tensor for access in every for source in accesses(*children(access))}
 
 
 def children(node: Expr) -> tuple[Expr, ...]:
@@ -257,9 +253,8 @@ def takes_gather(node: Expr, variable: Variable) -> bool:
     for part in walk(node):
         if isinstance(part, Coordinate) and variable in part.value.variables:
             return False
-        if isinstance(part, Access) and any(
-            isinstance(s, Affine) and variable in s.variables and s.plain is None for s in part.subscripts
-        ):
+        affine = (s for s in part.subscripts if isinstance(s, Affine)) if isinstance(part, Access) else ()
+        if any(variable in subscript.variables and subscript.plain is None for subscript in affine):
             return False
     return True
 

@@ -22,11 +22,8 @@ class Product:
         return self.factors + self.denominators + self.conditions
 
     def __mul__(self, other: "Product") -> "Product":
-        return Product(
-            self.factors + other.factors,
-            self.denominators + other.denominators,
-            self.conditions + other.conditions,
-        )
+        denominators, conditions = self.denominators + other.denominators, self.conditions + other.conditions
+        return Product(self.factors + other.factors, denominators, conditions)
 
     def without(self, other: "Product") -> "Product | None":
         """What is left once the parts of `other` are taken out, if it has them all."""
@@ -44,9 +41,8 @@ class Product:
     def using(self, index: Variable, wanted: bool = True) -> "Product":
         """The parts that use `index`, or else those that do not."""
         groups = self.factors, self.denominators, self.conditions
-        return Product(
-            *(tuple(p for p in group if (index in nodes.free_indices(p)) == wanted) for group in groups)
-        )
+        chosen = (tuple(p for p in group if (index in nodes.free_indices(p)) == wanted) for group in groups)
+        return Product(*chosen)
 
     def expression(self, dtype: DType) -> Expr:
         factors = self.factors or (nodes.literal(1, dtype),)
@@ -66,9 +62,8 @@ def product_of(value: Expr) -> Product:
             return product_of(first) * Product(conditions=tuple(nodes.conjuncts(last)))
         if value.operator is algebra.CAST and _widens(first.dtype, value.dtype):
             inner = product_of(first)
-            factors, denominators = (
-                tuple(nodes.cast(p, value.dtype) for p in ps) for ps in (inner.factors, inner.denominators)
-            )
+            factors = tuple(nodes.cast(part, value.dtype) for part in inner.factors)
+            denominators = tuple(nodes.cast(part, value.dtype) for part in inner.denominators)
             return Product(factors, denominators, inner.conditions)
     return Product((value,))
 
@@ -92,11 +87,8 @@ def gather_sums(value: Expr, explicit: bool = False) -> Expr:
         return value
     masks = value.operator is algebra.WHERE
     arguments = [gather_sums(a, explicit) for a in value.arguments]
-    sums = [
-        (number, a)
-        for number, a in enumerate(arguments[: 2 - masks])
-        if isinstance(a, Reduce) and a.monoid is algebra.SUM and (a.implicit or explicit or masks)
-    ]
+    reductions = ((n, a) for n, a in enumerate(arguments[: 1 if masks else 2]) if isinstance(a, Reduce))
+    sums = [(n, a) for n, a in reductions if a.monoid is algebra.SUM and (a.implicit or explicit or masks)]
     if len(sums) != 1:
         return value
     number, total = sums[0]

@@ -17,7 +17,7 @@ from sparsec.ir.formats import Fields
 from sparsec.lower import cursors, values
 from sparsec.lower.presence import Flagged
 from sparsec.lower.scope import Memory, Scope
-from sparsec.lower.writers.base import Around, Chunk, Writer, present_value
+from sparsec.lower.writers.base import Around, ThreadPart, Writer, present_value
 
 
 class AppendWriter(Writer):
@@ -27,11 +27,8 @@ class AppendWriter(Writer):
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis)
-        self.site, self.result, self.index_type = (
-            analysis.writers[self.name],
-            result,
-            analysis.context.index_type,
-        )
+        self.site, self.result = analysis.writers[self.name], result
+        self.index_type, self.indices = analysis.context.index_type, ir.Pointer(analysis.context.index_type)
         path = buffer.path(self.site.block.target)
         assert path is not None and buffer.layout is not None
         self.path, self.layout = path, buffer.layout
@@ -40,24 +37,18 @@ class AppendWriter(Writer):
     @contextmanager
     def whole(self, scope: Scope, site: Site) -> Iterator[None]:
         holder, levels = ir.Var(f"{self.name}_assembly", ir.Struct("sc_assembly")), len(self.layout.slots)
-        self.assembly, self.extents = (
-            ir.address(holder),
-            [scope.extent(self.buffer.tensor, s) for s in self.layout.slots],
-        )
+        self.assembly = ir.address(holder)
+        self.extents = [scope.extent(self.buffer.tensor, slot) for slot in self.layout.slots]
         # Where rows are dense, their lengths say all there is to say of the levels above the last.
         self.listed = range(levels - 1 if self.strategy.counts_rows else 0, levels)
         sizes = ir.Const(self.listed.start, meaning="first_level"), ir.Const(levels, meaning="levels")
-        scope.emit(
-            ir.Resource(holder, self._do("sc_discard").call),
-            self._do("sc_begin", *sizes, ir.SizeOf(self.dtype)),
-        )
+        scope.emit(ir.Resource(holder, self._do("sc_discard").call))
+        scope.emit(self._do("sc_begin", *sizes, ir.SizeOf(self.dtype)))
         if self.strategy.counts_rows:
             scope.emit(self._do("sc_count_rows", ir.product(self.extents[:-1])))
         scope.emit(ir.STOP_IF_FAILED)
-        self.lengths = scope.let(
-            f"{self.name}_lengths",
-            ir.call("sc_row_lengths", self.assembly, dtype=ir.Pointer(self.index_type)),
-        )
+        lengths = ir.call("sc_row_lengths", self.assembly, dtype=self.indices)
+        self.lengths = scope.let(f"{self.name}_lengths", lengths)
         is_parallel = any(loop.mode == "parallel" for loop in self.site.loops(len(site.above)))
         with nullcontext() if is_parallel else self.appending(scope, ir.ZERO):
             yield
@@ -68,8 +59,8 @@ class AppendWriter(Writer):
         return nullcontext()
 
     @contextmanager
-    def part(self, scope: Scope, site: Site, chunk: Chunk) -> Iterator[None]:
-        with self.appending(scope, chunk.number):
+    def part(self, scope: Scope, site: Site, part: ThreadPart) -> Iterator[None]:
+        with self.appending(scope, part.number):
             yield
         if not site.loops(len(self.buffer.scope)):  # no later iteration of an outer loop adds to it
             scope.emit(self._do("sc_close_part", self.entries))
@@ -80,8 +71,9 @@ class AppendWriter(Writer):
         self.entries = scope.let(f"{self.name}_part", self._part(part))
         self.count = scope.variable(f"{self.name}_count", ir.Member(self.entries, "count"))
         self.capacity = scope.variable(f"{self.name}_capacity", ir.Member(self.entries, "capacity"))
+        arrays = {level: self._array("crd", level, self.entries) for level in self.listed}
         self.crd = {
-            n: scope.variable(f"{self.name}_crd{n}", self._array("crd", n, self.entries)) for n in self.listed
+            level: scope.variable(f"{self.name}_crd{level}", array) for level, array in arrays.items()
         }
         self.values = scope.variable(f"{self.name}_vals", self._values(self.entries))
         yield
@@ -111,9 +103,8 @@ class AppendWriter(Writer):
     def write(self, scope: Scope, site: Site) -> None:
         value = present_value(scope, site.block)
         if self.reduced:
-            scope.emit(
-                *self.reduced.store(values.combine(site.block.monoid, self.reduced.value, value), ir.TRUE)
-            )
+            total = values.combine(site.block.monoid, self.reduced.value, value)
+            scope.emit(*self.reduced.store(total, ir.TRUE))
         else:
             self._append(scope, value)
 
@@ -125,9 +116,7 @@ class AppendWriter(Writer):
     def coordinates(self, scope: Scope, position: ir.Expr, levels: Iterable[int]) -> ir.Body:
         """Stores those that the loops have reached."""
         wanted = {level: cursors.wanted(scope, self.path.prefix(level + 1)) for level in levels}
-        return tuple(
-            ir.Assign(self.crd[n][position], ir.cast(found, self.index_type)) for n, found in wanted.items()
-        )
+        return tuple(ir.Assign(self.crd[n][position], ir.cast(c, self.index_type)) for n, c in wanted.items())
 
     def make_room(self, scope: Scope, more: ir.Expr) -> None:
         has_grown = ir.call("sc_grow", ir.CONTEXT, self.assembly, self.entries, self.count + more, dtype=BOOL)
@@ -152,21 +141,17 @@ class AppendWriter(Writer):
             scope.emit(self._do("sc_pack_sorted_rows", self.extents[0]))
         else:
             for n, slot in enumerate(self.layout.slots):
-                level, tied = ir.Const(n, meaning="level"), ir.Const(self.layout.tied(n), meaning="tied")
-                scope.emit(self._do(str(slot.level.packer), level, self.extents[n], tied))
+                number, tied = ir.Const(n, meaning="level"), ir.Const(self.layout.tied(n), meaning="tied")
+                scope.emit(self._do(str(slot.level.packer), number, self.extents[n], tied))
             scope.emit(self._do("sc_pack_values"))
         scope.emit(ir.STOP_IF_FAILED)
-        levels = tuple(
-            Fields(
-                {
-                    role: scope.let(f"{self.name}_{role}{n}", self._array(role, n))
-                    for role in slot.level.arrays
-                },
-                extent,
+        levels = []
+        for level, (slot, extent) in enumerate(zip(self.layout.slots, self.extents, strict=True)):
+            arrays = {role: self._array(role, level) for role in slot.level.arrays}
+            levels.append(
+                Fields({r: scope.let(f"{self.name}_{r}{level}", a) for r, a in arrays.items()}, extent)
             )
-            for n, (slot, extent) in enumerate(zip(self.layout.slots, self.extents, strict=True))
-        )
-        scope.memory[self.name] = Memory(self.joined_values(scope), levels=levels)
+        scope.memory[self.name] = Memory(self.joined_values(scope), levels=tuple(levels))
 
     def joined_values(self, scope: Scope) -> ir.Expr:
         return scope.let(f"{self.name}_vals", self._values(self._part(ir.ZERO)))
@@ -186,10 +171,8 @@ class AppendWriter(Writer):
 
     def _array(self, role: str, level: int, entries: ir.Expr | None = None) -> ir.Expr:
         if role == "pos":
-            return ir.call("sc_positions", self.assembly, level, dtype=ir.Pointer(self.index_type))
-        return ir.call(
-            "sc_coordinates", entries or self._part(ir.ZERO), level, dtype=ir.Pointer(self.index_type)
-        )
+            return ir.call("sc_positions", self.assembly, level, dtype=self.indices)
+        return ir.call("sc_coordinates", entries or self._part(ir.ZERO), level, dtype=self.indices)
 
     def _values(self, entries: ir.Expr) -> ir.Expr:
         return ir.Member(entries, "values", ir.Pointer(self.dtype))

@@ -17,7 +17,7 @@ Around = AbstractContextManager[None]
 
 
 @dataclass(frozen=True, slots=True)
-class Chunk:
+class ThreadPart:
     """The iterations from `first` to `last` of a parallel loop, which are its part `number`."""
 
     number: ir.Expr
@@ -36,14 +36,14 @@ class Writer:
         self.strategy = strategy(self.name, analysis)
 
     def whole(self, scope: Scope, site: Site) -> Around:
-        """Around each outermost node that writes the tensor. After that it can be read from `scope.memory`."""
+        """Around each outermost node that writes the tensor, which can then be read from `scope.memory`."""
         raise NotImplementedError
 
     def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Around:
         """Around a parallel loop."""
         return nullcontext()
 
-    def part(self, scope: Scope, site: Site, chunk: Chunk) -> Around:
+    def part(self, scope: Scope, site: Site, part: ThreadPart) -> Around:
         return nullcontext()
 
     def row(self, scope: Scope) -> Around:

@@ -10,7 +10,7 @@ from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
 from sparsec.lower import partition, ranges, values
 from sparsec.lower.scope import Scope
-from sparsec.lower.writers.base import Chunk
+from sparsec.lower.writers.base import ThreadPart
 
 
 class Border:
@@ -24,36 +24,30 @@ class Border:
         self.rows = scope.allocate(f"{name}_border_rows", ir.INDEX, parts)  # each part's first, or -1
         self.carries = scope.allocate(f"{name}_carries", block.target.dtype, ir.product([parts, self.size]))
 
-    def begin_part(self, scope: Scope, chunk: Chunk) -> None:
+    def begin_part(self, scope: Scope, part: ThreadPart) -> None:
         loop, at, probe = self.site.loop, ir.Var("p"), scope.child()
-        reset = ir.Assign(
-            self.carries[chunk.number * self.size + at], values.value(scope, self.block.identity)
-        )
-        scope.emit(ir.For(at, ir.ZERO, self.size, (reset,)), ir.Assign(self.rows[chunk.number], ir.Const(-1)))
-        probe.guard(ir.less(chunk.first, chunk.last))
-        ranges.bind(probe, loop.axis, chunk.first, partition.thread_shares(loop))
+        identity = values.value(scope, self.block.identity)
+        reset = ir.Assign(self.carries[part.number * self.size + at], identity)
+        scope.emit(ir.For(at, ir.ZERO, self.size, (reset,)), ir.Assign(self.rows[part.number], ir.Const(-1)))
+        probe.guard(ir.less(part.first, part.last))
+        ranges.bind(probe, loop.axis, part.first, partition.thread_ranges(loop))
         if self.index not in probe.bindings.known:
             entries = loop.axis.entries[0]
             number = probe.least(Affine.of(entries.variable))
-            probe.guard(ir.less(number, ranges.natural(probe, entries)))
-            ranges.bind(probe, entries, number, partition.thread_shares(loop))
-        probe.emit(ir.Assign(self.rows[chunk.number], probe.values[self.index]))
+            probe.guard(ir.less(number, ranges.full_extent(probe, entries)))
+            ranges.bind(probe, entries, number, partition.thread_ranges(loop))
+        probe.emit(ir.Assign(self.rows[part.number], probe.values[self.index]))
         scope.emit(*probe.body)
-        self.part, self.row = chunk.number, scope.let("border", self.rows[chunk.number])
+        self.part, self.row = part.number, scope.let("border", self.rows[part.number])
 
     def update(self, scope: Scope, element: ir.Expr, value: ir.Expr) -> ir.Body:
         carry = self.carries[values.offset(scope, self.block.target, self.within, self.part)]
-        return ir.when(
-            ir.equal(scope.values[self.index], self.row),
-            [self._add(carry, value)],
-            [self._add(element, value)],
-        )
+        is_cut = ir.equal(scope.values[self.index], self.row)
+        return ir.when(is_cut, [self._add(carry, value)], [self._add(element, value)])
 
     def add_carries(self, scope: Scope) -> None:
         memory, part, at = scope.memory[self.block.writes], ir.Var("part"), ir.Var("p")
-        place, window = next(
-            (n, window) for n, window in enumerate(memory.windows) if window not in self.within
-        )
+        place, window = next((n, w) for n, w in enumerate(memory.windows) if w not in self.within)
         inner, row = scope.size(memory.windows[place + 1 :]), self.rows[part] - scope.least(window.base)
         outer, within = (ir.quotient(at, inner), ir.remainder(at, inner)) if place else (ir.ZERO, at)
         element = memory.values[(outer * scope.least(window.size) + row) * inner + within]

@@ -14,14 +14,8 @@ class CollectWriter(AppendWriter):
         scope.emit(ir.do("sc_sort", ir.CONTEXT, self.assembly, threads))
         if monoid is not None:
             scope.emit(ir.STOP_IF_FAILED)
-            stored, end = (
-                self.joined_values(scope),
-                scope.let(f"{self.name}_end", ir.call("sc_repeats_end", self.assembly)),
-            )
+            stored, repeats = self.joined_values(scope), ir.call("sc_repeats", self.assembly, at, dtype=BOOL)
+            end = scope.let(f"{self.name}_end", ir.call("sc_repeats_end", self.assembly))
             combine = ir.Assign(stored[at], values.combine(monoid, stored[at - 1], stored[at]))
-            scope.emit(
-                ir.For(
-                    at, ir.ONE, end, ir.when(ir.call("sc_repeats", self.assembly, at, dtype=BOOL), [combine])
-                )
-            )
+            scope.emit(ir.For(at, ir.ONE, end, ir.when(repeats, [combine])))
             scope.emit(ir.do("sc_keep_last", self.assembly, threads))

@@ -16,9 +16,9 @@ from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.lower import cursors, values
-from sparsec.lower.presence import Cell, Summed
+from sparsec.lower.presence import Cell, MinusZero
 from sparsec.lower.scope import Memory, Scope
-from sparsec.lower.writers.base import Around, Chunk, Writer, present_value
+from sparsec.lower.writers.base import Around, ThreadPart, Writer, present_value
 from sparsec.lower.writers.borders import Border
 
 
@@ -42,16 +42,12 @@ class DenseWriter(Writer):
             leading.append(ir.Const(copies))
 
         def array(name: str, dtype: DType, windows: Sequence[Window]) -> ir.Expr:
-            return self.declare(
-                scope, name, dtype, scope.size(windows, *leading) if leading or windows else None
-            )
+            count = scope.size(windows, *leading) if leading or windows else None
+            return self.declare(scope, name, dtype, count)
 
         stored = self.output.values if self.output else array(self.name, self.dtype, self.windows)
-        flags = (
-            array(f"{self.name}_present", BOOL, self.buffer.flagged(self.windows))
-            if self.buffer.has_flag_array
-            else None
-        )
+        flagged = self.buffer.flagged(self.windows)
+        flags = array(f"{self.name}_present", BOOL, flagged) if self.buffer.has_flag_array else None
         scope.memory[self.name] = Memory(stored, self.windows, flags, base=base)
 
     def declare(self, scope: Scope, name: str, dtype: DType, count: ir.Expr | None) -> ir.Expr:
@@ -64,15 +60,15 @@ class DenseWriter(Writer):
         """The first of the borrowed positions that are held, and their number."""
         fixed, path = (
             self.buffer.fixed_levels,
-            scope.analysis.path(scope.analysis.writers[self.name].block.target),
+            self.buffer.path(scope.analysis.writers[self.name].block.target),
         )
         if path is None or fixed == self.buffer.levels:
             return ir.ZERO, []
         parent, there = scope.position(path.prefix(fixed)), scope.has(path.prefix(fixed))
-        start, end = (
-            ir.select(there, cursors.descend(scope, path, fixed - 1, p), ir.ZERO)
-            for p in (parent.start, parent.end)
+        bounds = (
+            cursors.descend(scope, path, fixed - 1, position) for position in (parent.start, parent.end)
         )
+        start, end = (ir.select(there, bound, ir.ZERO) for bound in bounds)
         start = scope.let(f"{self.name}_base", start) if fixed else ir.ZERO
         # A masked vector may begin at the last entry.
         return start, [end - start + (0 if self.windows else scope.unit.target.lanes(self.dtype))]
@@ -89,33 +85,29 @@ class DenseWriter(Writer):
 
     def free(self, scope: Scope) -> None:
         memory = scope.memory[self.name]
-        scope.emit(
-            *(ir.Free(a) for a in (memory.values, memory.flags) if a and isinstance(a.dtype, ir.Pointer))
-        )
+        arrays = filter(None, [memory.values, memory.flags])
+        scope.emit(*(ir.Free(array) for array in arrays if isinstance(array.dtype, ir.Pointer)))
 
     @contextmanager
     def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Iterator[None]:
         blocks = (block for block in blocks_in(site.node) if block.writes == self.name)
-        cut = {
-            b.name: Border(scope, site, b, row, parts)
-            for b in blocks
-            if (row := border_index(site, b, scope.analysis))
-        }
+        rows = ((block, border_index(site, block, scope.analysis)) for block in blocks)
+        cut = {block.name: Border(scope, site, block, row, parts) for block, row in rows if row}
         self.borders |= cut
         yield
         for name in cut:
             self.borders.pop(name).add_carries(scope)
 
-    def part(self, scope: Scope, site: Site, chunk: Chunk) -> Around:
+    def part(self, scope: Scope, site: Site, part: ThreadPart) -> Around:
         for border in self.borders.values():
             if border.site == site:
-                border.begin_part(scope, chunk)
+                border.begin_part(scope, part)
         return nullcontext()
 
     def write(self, scope: Scope, site: Site) -> None:
         block, cell = site.block, values.cell(scope, site.block.target)
         support, source = scope.context.support(block.value), nodes.split_where(block.value)[0]
-        if isinstance(cell, Summed) and block.role != "init":
+        if isinstance(cell, MinusZero) and block.role != "init":
             scope.emit(*cell.store(values.combine(block.monoid, cell.value, _term(scope, block)), ir.TRUE))
         elif block.init is not None:
             value = values.choose(scope, support, source, values.value(scope, block.init))
@@ -123,10 +115,8 @@ class DenseWriter(Writer):
         elif self._blends(scope, site):
             term = values.choose(scope, support, source, values.value(scope, block.identity))
             is_present = ir.apply(algebra.OR, cell.is_present, values.present(scope.child(), support))
-            scope.emit(
-                ir.Assign(cell.value, values.combine(block.monoid, cell.value, term)),
-                *cell.record(is_present),
-            )
+            total = values.combine(block.monoid, cell.value, term)
+            scope.emit(ir.Assign(cell.value, total), *cell.record(is_present))
         else:
             self.update(scope, block, cell, present_value(scope, block))
 
@@ -140,19 +130,13 @@ class DenseWriter(Writer):
     def _blends(self, scope: Scope, site: Site) -> bool:
         """Whether an absent term is replaced by the identity, rather than skipped by a branch."""
         block, support = site.block, scope.context.support(site.block.value)
-        if (
-            not block.monoid
-            or block.atomic
-            or block.name in self.borders
-            or not values.is_harmless(scope, support)
-        ):
+        is_contended = block.atomic or block.name in self.borders
+        if not block.monoid or is_contended or not values.is_harmless(scope, support):
             return False
         loop = next(reversed(site.loops()), None)
         if self.buffer.has_flag_array:  # one branch serves all lanes, unless each has a flag of its own
             flagged = (block.target.plain[dimension] for dimension in self.buffer.flags or ())
-            return (
-                loop is not None and loop.mode == "vectorize" and not loop.axis.variables.isdisjoint(flagged)
-            )
+            return bool(loop and loop.mode == "vectorize" and not loop.axis.variables.isdisjoint(flagged))
         # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
         is_random = any(isinstance(scope.context[a], Scratch) for a in stored_accesses(support))
         return is_random or (loop is not None and loop.mode in ("vectorize", "unroll"))
@@ -164,6 +148,5 @@ def _term(scope: Scope, block: Block) -> ir.Expr:
         return values.element(scope, copied)
     inner, support = scope.child(), scope.context.support(block.value)
     is_present = values.present(inner, support)
-    return Summed.term(
-        values.value(inner, nodes.split_where(block.value)[0]), is_present, values.is_harmless(scope, support)
-    )
+    value = values.value(inner, nodes.split_where(block.value)[0])
+    return MinusZero.term(value, is_present, values.is_harmless(scope, support))

@@ -29,9 +29,7 @@ class GridWriter(DenseWriter):
         super().__init__(buffer, grid.analysis)
         self.grid = grid
         # Of partial results that lie in the lanes of a warp, each lane holds only its own.
-        self.windows = tuple(
-            window for window in buffer.windows if window.dimension != grid.lanes.get(self.name)
-        )
+        self.windows = tuple(w for w in buffer.windows if w.dimension != grid.lanes.get(self.name))
 
     def declare(self, scope: Scope, name: str, dtype: DType, count: ir.Expr | None) -> ir.Expr:
         """Threads that outer loops tell apart get a shared copy each."""
@@ -58,11 +56,8 @@ class GridWriter(DenseWriter):
 
     def update(self, scope: Scope, block: Block, cell: Cell, value: ir.Expr) -> None:
         # A GPU has no atomics on a thread's own memory.
-        if (
-            block.atomic
-            and block.monoid
-            and (self.grid.is_global(self.name) or self.grid.is_shared(self.name))
-        ):
+        is_reached_by_others = self.grid.is_global(self.name) or self.grid.is_shared(self.name)
+        if block.atomic and block.monoid and is_reached_by_others:
             _atomically(scope, block.monoid, cell.value, value)
             scope.emit(*cell.record(ir.TRUE))
         else:
@@ -75,16 +70,11 @@ def _atomically(scope: Scope, monoid: Monoid, element: ir.Expr, value: ir.Expr) 
         changed = ir.Const(not monoid.identity(BOOL), BOOL)
         scope.emit(*ir.when(value if changed.value else ir.negate(value), [ir.Assign(element, changed)]))
     elif monoid is algebra.SUM:
-        scope.emit(
-            ir.do("atomicAdd", place, value)
-            if dtype.is_float
-            else ir.do("sc_atomic_add", place, value, of=dtype)
-        )
+        scope.emit(ir.do("atomicAdd" if dtype.is_float else f"sc_atomic_add_{dtype}", place, value))
     else:
         seen, value = scope.variable("seen", element), scope.let("update", value)
-        is_done = ir.call(
-            "sc_exchange", place, ir.address(seen), values.combine(monoid, seen, value), dtype=BOOL, of=dtype
-        )
+        wanted = values.combine(monoid, seen, value)
+        is_done = ir.call("sc_exchange", place, ir.address(seen), wanted, dtype=BOOL, of=dtype)
         scope.emit(ir.While(ir.negate(is_done), ()))
 
 
@@ -100,9 +90,8 @@ def shuffle(scope: Scope, grid: Grid, site: Site) -> None:
     cell = values.cell(scope, block.reads[0])
 
     def combined(monoid: Monoid | None, own: ir.Expr, distance: int) -> ir.Expr:
-        return values.combine(
-            monoid, own, ir.call("sc_shuffle", own, distance, width, dtype=own.dtype, of=own.dtype)
-        )
+        other = ir.call("sc_shuffle", own, distance, width, dtype=own.dtype, of=own.dtype)
+        return values.combine(monoid, own, other)
 
     for distance in (2**power for power in reversed(range(width.bit_length() - 1))):
         scope.emit(ir.Assign(cell.value, combined(block.monoid, cell.value, distance)))

@@ -29,9 +29,8 @@ class PartialsWriter(DenseWriter):
         apart = ir.call("sc_apart", scope.size(self.windows[1:]), ir.SizeOf(self.dtype))
         stride = scope.let(f"{self.name}_stride", apart)
         count = ir.product([ir.THREADS - 1 if self.host else ir.THREADS, stride])
-        scope.memory[self.name] = Memory(
-            scope.allocate(f"{self.name}_copies", self.dtype, count), self.windows, stride=stride
-        )
+        every = scope.allocate(f"{self.name}_copies", self.dtype, count)
+        scope.memory[self.name] = Memory(every, self.windows, stride=stride)
 
 
 def pick_copies(scope: Scope, loop: Loop) -> None:
@@ -53,9 +52,10 @@ def initialises_host(scope: Scope, node: Node) -> bool:
 
 def first_iteration(scope: Scope, loop: Loop) -> ir.Expr:
     """A loop that combines copies into their host begins with the second."""
-    combines = any(
-        loop.axis.variable in p.indices and p.host in written(loop) for p in scope.unit.partials.values()
-    )
+    hosts = {
+        partials.host for partials in scope.unit.partials.values() if loop.axis.variable in partials.indices
+    }
+    combines = not hosts.isdisjoint(written(loop))
     return ir.ONE if combines else ir.ZERO
 
 

@@ -45,9 +45,8 @@ class RefillWriter(Writer):
 
     @contextmanager
     def _dense_row(self, scope: Scope) -> Iterator[None]:
-        self.dense = scope.allocate(
-            f"{self.name}_row", self.dtype, self.output.levels[-1].extent, zeroed=True
-        )
+        width = self.output.levels[-1].extent
+        self.dense = scope.allocate(f"{self.name}_row", self.dtype, width, zeroed=True)
         yield
         drain, at, column = scope.child(), ir.Var("p"), ir.Var("column")
         self._locate(drain)

@@ -25,12 +25,9 @@ class WorkspaceWriter(AppendWriter):
         with super().appending(scope, part):
             self.dense = scope.allocate(f"{self.name}_row", self.dtype, width, zeroed=True)
             self.seen = scope.allocate(f"{self.name}_seen", BOOL, width, zeroed=True)
-            self.touched = scope.allocate(
-                f"{self.name}_touched", self.index_type, width + _RANKED, zeroed=True
-            )
-            self.bitmap = scope.allocate(
-                f"{self.name}_bitmap", UINT64, ir.call("sc_bitmap_words", width), zeroed=True
-            )
+            listed, words = width + _RANKED, ir.call("sc_bitmap_words", width)
+            self.touched = scope.allocate(f"{self.name}_touched", self.index_type, listed, zeroed=True)
+            self.bitmap = scope.allocate(f"{self.name}_bitmap", UINT64, words, zeroed=True)
             yield
 
     @contextmanager
@@ -46,9 +43,7 @@ class WorkspaceWriter(AppendWriter):
         cell = Flagged(self.dense[column], self.seen[column])
         updated = values.combine(monoid, cell.value, value)
         # Added to the zero that is there, a copied -0.0 would lose its sign.
-        if monoid is not None and (
-            not monoid.ignores_zero(self.dtype) or isinstance(site.block.value, Access)
-        ):
+        if monoid and (not monoid.ignores_zero(self.dtype) or isinstance(site.block.value, Access)):
             updated = ir.select(cell.is_present, updated, value)
         # The list is written every time and grows only for a new coordinate, which spares a branch.
         scope.emit(
@@ -62,17 +57,8 @@ class WorkspaceWriter(AppendWriter):
         """Append the row, and leave the workspace zero."""
         self.make_room(scope, self.length)
         columns, end = self.crd[self.listed[-1]], self.count + self.length
-        scope.emit(
-            ir.do(
-                "sc_sort_touched",
-                self.touched,
-                self.length,
-                self.bitmap,
-                self.extents[-1],
-                columns,
-                self.count,
-            )
-        )
+        touched = self.touched, self.length, self.bitmap, self.extents[-1]
+        scope.emit(ir.do("sc_sort_touched", *touched, columns, self.count))
         at, column = ir.Var("p"), ir.Var("column")
         move = (
             ir.Let(column, ir.index(columns[at])),

@@ -19,9 +19,8 @@ def tune_blocks(draft: Draft) -> None:
 def _tune(nest: Nest) -> None:
     candidates, last = [loop for loop in reversed(nest.own) if nest.suits_vectors(loop)], nest.own[-1]
     spatial = [loop for loop in candidates if nest.is_spatial(loop) and not nest.buffer.is_assembled]
-    summed = [
-        loop for loop in candidates if not nest.moves_target(loop) and (nest.extent(loop) or 64) >= nest.lanes
-    ]
+    reducing = (loop for loop in candidates if not nest.moves_target(loop))
+    summed = [loop for loop in reducing if (nest.extent(loop) or 64) >= nest.lanes]
     if spatial and isinstance(spatial[0].axis, Index):
         prefetching.prefetch_rows(nest)
         tiles.register_tile(nest.now, spatial[0].axis)
@@ -40,16 +39,12 @@ def _tune(nest: Nest) -> None:
 
 
 def _is_chunk(nest: Nest, loop: Loop) -> bool:
-    """Whether the loop is a long piece of a split. The short rows of a format's blocks have their own rule."""
+    """Whether the loop is a long piece of a split, and not a short row of a format's blocks."""
     return loop is nest.own[-1] and (nest.extent(loop) or 0) >= SMALL_BLOCK
 
 
 def _stores_lanes(nest: Nest) -> bool:
     """Whether the block permutes whole vectors of results, which it computes from contiguous operands."""
     last, permutes = nest.own[-1], any(map(regions.permutes, nest.block.target.subscripts))
-    return (
-        permutes
-        and nest.block.monoid is None
-        and not last.mode
-        and (nest.extent(last) or 1) % nest.lanes == 0
-    )
+    is_whole = (nest.extent(last) or 1) % nest.lanes == 0
+    return permutes and nest.block.monoid is None and not last.mode and is_whole

@@ -62,17 +62,13 @@ def _hides_sparsity(block: Block, draft: Draft) -> bool:
 
 def _summed_first(block: Block, draft: Draft) -> Draft | None:
     """Sum before scattering into a sparse tensor, which would otherwise collect and sort every term."""
-    context, kept, used = (
-        draft.plan.context,
-        nodes.free_indices(block.target),
-        nodes.free_indices(block.value),
-    )
-    is_scatter = not block.target.is_plain and context.tensors[block.writes].partial
+    context = draft.plan.context
+    kept, used = nodes.free_indices(block.target), nodes.free_indices(block.value)
+    is_scatter = not block.target.is_plain and context.tensors[block.writes].has_gaps
     if not is_scatter or block.monoid is not algebra.SUM or set(used) <= set(kept):
         return None
-    return draft.after(
-        precompute(part_of(block, "part", [i for i in kept if i in used], block.value, context))
-    )
+    indices = [index for index in kept if index in used]
+    return draft.after(precompute(part_of(block, "part", indices, block.value, context)))
 
 
 def _factored(current: _Factoring, name: str) -> _Factoring:
@@ -105,10 +101,9 @@ def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:
         if not inner.factors or not (outer.factors or outer.denominators or set(kept) - set(used)):
             continue
         indices = [i for i in used if i in needed]
-        stored = (
-            a for a in context.support(outer.expression(block.value.dtype)).required if isinstance(a, Stored)
-        )
+        required = context.support(outer.expression(block.value.dtype)).required
+        stored = (atom for atom in required if isinstance(atom, Stored))
         masks = tuple(a for a in stored if a.access.subscripts and set(nodes.free_indices(a)) <= set(indices))
         value = (inner * Product(conditions=masks)).expression(block.value.dtype)
-        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if context[a].partial))
+        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if context[a].has_gaps))
         yield part_of(block, "part", sorted(indices, key=(*leading, *used).index), value, context)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from sparsec.analysis.grid import LANES, WARP
-from sparsec.ir.blocks.nodes import Loop
+from sparsec.ir.blocks.nodes import GridAxis, Loop
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft
@@ -47,9 +47,8 @@ def _bind_block(nest: Nest) -> bool:
         return False
     width = _lanes_across(nest.now) or _lanes_along(nest.now) or 1
     in_groups, groups, within = nest.split(rows, _BLOCK_THREADS // width)
-    return draft.attempt(
-        in_groups, bind(groups, "blockIdx.x"), bind(within, "threadIdx.y" if width > 1 else LANES)
-    )
+    threads: GridAxis = "threadIdx.y" if width > 1 else LANES
+    return draft.attempt(in_groups, bind(groups, "blockIdx.x"), bind(within, threads))
 
 
 def _with_rows(nest: Nest) -> Nest:
@@ -104,9 +103,7 @@ def _lanes_across(nest: Nest) -> int | None:
     width = _width(nest.extent(loop) or nest.length(loop))
     in_warps, warps, lanes = nest.split(loop, width)
     above = [other for other in takewhile(nest.moves_target, inner) if other is not loop]
-    beneath = (
-        [other for other in inner if other is not loop and other not in above] if nest.is_dense(loop) else []
-    )
+    beneath = [other for other in inner if other is not loop and other not in above and nest.is_dense(loop)]
     order = [reorder(*map(nest.ref, above), warps, lanes, *map(nest.ref, beneath))] if beneath else []
     if not draft.attempt(in_warps, *order, bind(lanes, LANES)):
         return None
@@ -127,9 +124,8 @@ def _lanes_along(nest: Nest) -> int | None:
         return None
     in_warps, _, lanes = nest.split(loop, width)
     # Partial results then belong to one row, even where the rows themselves are reduced.
-    trial = nest.draft.after(
-        cache_write(nest.block.name, nest.ref(nest.own[first - 1])), in_warps, rfactor(lanes)
-    )
+    locally = cache_write(nest.block.name, nest.ref(nest.own[first - 1]))
+    trial = nest.draft.after(locally, in_warps, rfactor(lanes))
     if trial is None or not trial.attempt(bind(LoopName(lanes.name, trial.newest), LANES)):
         return None
     nest.draft.scheduled = trial.scheduled

@@ -53,8 +53,9 @@ class Draft:
         # A GPU assembles nothing, and its threads cannot count off the distinct rows of a coordinate list.
         tensors = self.with_formats.tensors if self.variant.device else {}
         borrowed = (tensor.pattern for tensor in tensors.values() if tensor.pattern)
-        return not any(tensor.format and tensor.is_assembled for tensor in tensors.values()) and not any(
-            tensors[pattern.owner].layout.repeats(pattern.levels - 1) for pattern in borrowed
+        counts_runs = any(tensors[pattern.owner].layout.repeats(pattern.levels - 1) for pattern in borrowed)
+        return not counts_runs and not any(
+            tensor.format and tensor.is_assembled for tensor in tensors.values()
         )
 
     @property

@@ -117,8 +117,8 @@ class Nest:
         by_path = {self.draft.analysis.path(access): access for access in nodes.accesses(value)}
         driver = by_path.get(sole.path, value) if sole else value
         outside, estimator = self.site.bindings(self.site.depth_of(loop.axis)), self.draft.estimator
-        before, after = (
-            estimator.points(driver, [i for i in nodes.free_indices(driver) if i in bindings.known])
-            for bindings in (outside, outside.bind(loop.axis))
+        known = (
+            [i for i in nodes.free_indices(driver) if b.knows(i)] for b in (outside, outside.bind(loop.axis))
         )
+        before, after = (estimator.points(driver, indices) for indices in known)
         return after / before

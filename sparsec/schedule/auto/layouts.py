@@ -43,10 +43,7 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
 def _in_rows(draft: Draft, block: Block) -> Draft | None:
     """Where each entry would update a column of a dense result, sum into its transpose and copy that."""
     context = draft.with_formats
-    layout, sparse = (
-        context.tensors[block.writes].layout,
-        sparse_indices(context.support(block.value), context),
-    )
+    layout, sparse = context[block.target].layout, sparse_indices(context.support(block.value), context)
     if not block.is_plain_sum or block.sequence or not layout.is_dense:
         return None
     stored = [nodes.free_indices(block.target)[dimension] for dimension in layout.dimensions]
@@ -110,17 +107,13 @@ def _looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -
     """A dense layout for a sparse vector that each segment of another operand would be merged with."""
     context, estimator, outer = draft.plan.context, draft.plan_estimator(), ordering.indices[:-1]
     tensor, required = context[access], context.support(block.value).required
-    is_vector = (
-        isinstance(tensor, Input) and tensor.layout.is_sparse and access.plain == ordering.indices[-1:]
-    )
+    is_sparse = isinstance(tensor, Input) and tensor.layout.is_sparse
+    is_vector = is_sparse and access.plain == ordering.indices[-1:]
     if not is_vector or not outer or Stored(access) not in required or context.is_huge(tensor.shape[0]):
         return None
     others = (atom.access for atom in required if isinstance(atom, Stored) and atom.access != access)
-    lengths = [
-        estimator.points(other, ordering.indices) / estimator.points(other, outer)
-        for other in others
-        if ordering.indices[-1] in other.plain
-    ]
+    along = (other for other in others if ordering.indices[-1] in other.plain)
+    lengths = [estimator.points(other, ordering.indices) / estimator.points(other, outer) for other in along]
     return formats.dense(1) if lengths and min(lengths) < _GALLOP * estimator.entries(tensor.name) else None
 
 
@@ -130,9 +123,8 @@ def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft
     Vectors along the reduction would have to be folded for each element.
     """
     tensor, kept = draft.plan.context[access], block.target.plain
-    if tensor.partial or not (
-        tensor.format and access.is_plain and block.monoid is algebra.SUM and len(kept) > 1
-    ):
+    is_product = block.monoid is algebra.SUM and len(kept) > 1
+    if tensor.has_gaps or not tensor.format or not access.is_plain or not is_product:
         return None
     dimensions, column, estimator = tensor.layout.dimensions, kept[-1], draft.plan_estimator()
     if column is None or column in ordering.indices or column not in access.plain:

@@ -25,9 +25,7 @@ def follow_orders(draft: Draft, orders: Orders) -> None:
         site = draft.state.block(name)
         names = [loop.axis.name for loop in site.loops()]
         if set(order) <= set(names) and [n for n in names if n in order] != list(order):
-            fused = [b for b in draft.blocks if b.inside == name] + (
-                [site.block] if site.block.inside else []
-            )
+            fused = [b for b in draft.blocks if b.inside == name or (b is site.block and b.inside)]
             if not draft.attempt(in_order(site, order)):
                 draft.attempt(*(compute_root(block.writes) for block in fused), in_order(site, order))
 
@@ -59,13 +57,9 @@ def look_up_instead_of_merging(draft: Draft) -> None:
 
 
 def _steady_access(site: Site, depth: int, analysis: Analysis) -> tuple[Access, Loop] | None:
-    """An access of the intersection at `depth` that is worth scattering, and the loop that fixes its segment."""
+    """An access worth scattering in the intersection at `depth`, and the loop that fixes its segment."""
     required = analysis.domain(site.ancestor(depth)).drivers.required
-    fixed = {
-        driver.path: _fixed_at(site, driver.path.parent)
-        for driver in required
-        if isinstance(driver, Traversal)
-    }
+    fixed = {d.path: _fixed_at(site, d.path.parent) for d in required if isinstance(d, Traversal)}
     paths = [(access, analysis.path(access)) for access in nodes.accesses(site.block.value)]
     steady = [(access, fixed[path]) for access, path in paths if path in fixed and fixed[path] < depth - 1]
     if not 0 < len(steady) < len(fixed):
@@ -85,9 +79,8 @@ def fuse_producers(draft: Draft) -> None:
     """Compute each temporary under the innermost loop in which it runs in step with all its readers."""
     for block in reversed(draft.blocks):
         name, buffer = block.writes, draft.analysis.target(block)
-        if not is_movable(buffer.tensor) or (
-            buffer.scope and _leave_row_loop(draft, block.name, len(buffer.scope) - 1)
-        ):
+        depth = len(buffer.scope) - 1
+        if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
             continue
         site = shared_loop(draft.state.function, name)
         while site is not None and len(site.address) > len(buffer.scope) and not site.loop.is_sequential:
@@ -105,12 +98,13 @@ def _attach(draft: Draft, tensor: str, readers: Node, loop: Loop) -> bool:
 def _leave_row_loop(draft: Draft, name: str, depth: int) -> bool:
     """The plain nest computes an inner reduction element by element, where a whole row could take vectors."""
     site = draft.state.block(name)
-    is_in_row = (
-        depth and isinstance(site.above[depth], Loop) and _is_row_loop(draft, site.ancestor(depth), name)
-    )
-    return bool(is_in_row) and _attach(
-        draft, site.block.writes, site.above[depth], site.ancestor(depth - 1).loop
-    )
+    if (
+        not depth
+        or not isinstance(site.above[depth], Loop)
+        or not _is_row_loop(draft, site.ancestor(depth), name)
+    ):
+        return False
+    return _attach(draft, site.block.writes, site.above[depth], site.ancestor(depth - 1).loop)
 
 
 def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
@@ -121,9 +115,7 @@ def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
 
 def share_among_threads(draft: Draft) -> None:
     """Make each outermost loop parallel. One that reduces gets a partial result for each thread first."""
-    sites = (
-        site for site in loop_sites(draft.state.body) if all(loop.is_sequential for loop in site.loops())
-    )
+    sites = (s for s in loop_sites(draft.state.body) if all(loop.is_sequential for loop in s.loops()))
     for loop in [site.loop for site in sites if not site.loop.is_sequential]:
         nest = Nest.of(draft, [block for block in blocks_in(loop) if block.role != "clear"][-1].name)
         work = sum(draft.estimator.points(block.value, block.indices) for block in blocks_in(loop))
@@ -159,9 +151,8 @@ def _reduce_in_parts(nest: Nest, loop: Loop) -> None:
     draft, rows = nest.draft, nest.draft.estimator.volume(loop.axis.roots)
     chunk, (outer, inner) = max(_LEAST_CHUNK, int(rows) // 1024), draft.halves(nest.site, loop)
     is_chunked = nest.kind(loop) == "range" and rows >= 16 * chunk and not nest.block.target.subscripts
-    in_parts = split(
-        nest.ref(loop), outer, inner, chunk if is_chunked else None, parts=None if is_chunked else "threads"
-    )
+    factor, parts = (chunk, None) if is_chunked else (None, "threads")
+    in_parts = split(nest.ref(loop), outer, inner, factor, parts=parts)
     trial = draft.after(in_parts, rfactor(nest.ref(outer)))
     if trial is None or not trial.attempt(parallel(LoopName(outer, trial.newest))):
         return

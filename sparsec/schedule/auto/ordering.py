@@ -26,6 +26,9 @@ _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing th
 _MOST_PERMUTED = 5
 
 
+_Order = tuple[Variable, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Ordering:
     indices: tuple[Variable, ...]  # the sparse loops, outermost first
@@ -44,9 +47,8 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     is_fixed = graph.blocking or block.sequence in sparse or not all(a.is_plain for a in iterated)
     if is_fixed or len(plain) > _MOST_PERMUTED:
         return Ordering(plain, {}, best.cost)
-    other = min(
-        (_priced(block, order, iterated, estimator) for order in permutations(plain)), key=lambda o: o.cost
-    )
+    every = (_priced(block, order, iterated, estimator) for order in permutations(plain))
+    other = min(every, key=lambda ordering: ordering.cost)
     return other if other.cost < 0.8 * best.cost else best
 
 
@@ -62,9 +64,7 @@ def _follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
     return True
 
 
-def _priced(
-    block: Block, order: tuple[Variable, ...], iterated: Sequence[Access], estimator: Estimator
-) -> Ordering:
+def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: Estimator) -> Ordering:
     context, value = estimator.context, block.value
     every, cost, copies = [*order, *(i for i in block.indices if i not in order)], 0.0, {}
     for access in iterated:
@@ -90,26 +90,21 @@ def _priced(
     return Ordering(order, copies, cost + steps)
 
 
-def _loop_steps(
-    block: Block, bound: tuple[Variable, ...], copies: dict[Access, Format], estimator: Estimator
-) -> float:
+def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estimator: Estimator) -> float:
     """The iterations of the innermost of the loops `bound`. An intersection pays for all that it skips."""
     context, present = estimator.context, estimator.context.support(block.value)
 
     def is_driver(access: Access) -> bool:
         slots = copies.get(access, context[access].layout).slots
-        return any(
-            not slot.level.is_dense and bound[-1] in nodes.variables_of(access.subscripts[slot.dimension])
-            for slot in slots
-        )
+        sparse = (access.subscripts[slot.dimension] for slot in slots if not slot.level.is_dense)
+        return bound[-1] in nodes.variables_of(*sparse)
 
     drivers = [access for access in stored_accesses(present) if is_driver(access)]
     if not drivers:
         return estimator.volume(bound) * estimator.density(present, bound[:-1])
     if len(drivers) == 1 or not all(Stored(access) in present.required for access in drivers):
-        return (
-            estimator.volume(bound) * estimator.density(present, bound) * (_MERGE if len(drivers) > 1 else 1)
-        )
+        points = estimator.volume(bound) * estimator.density(present, bound)
+        return points * _MERGE if len(drivers) > 1 else points
     # A segment that the next loop out leaves unchanged is scattered once, and then only looked up.
     moving = [access for access in drivers if set(bound[-2:-1]) & set(nodes.free_indices(access))] or drivers
     outer = estimator.volume(bound) * estimator.density(present, bound[:-1])

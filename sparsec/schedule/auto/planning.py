@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from sparsec.ir import algebra
-from sparsec.ir.blocks.plan import Plan
+from sparsec.ir.blocks.plan import Block, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Stored
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.inspection import slice_matrices, tile_rows
 from sparsec.schedule.auto.layouts import Orders, order_loops
+from sparsec.schedule.auto.repacking import slice_matrices, tile_rows
 from sparsec.schedule.steps.blocks import compute_inline, distribute
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
@@ -48,30 +48,24 @@ def _cost(draft: Draft) -> float:
 def _large_products(draft: Draft) -> list[str]:
     """The temporaries that are far larger than what they are made from, so had better not be formed."""
     plan, estimator, tensors = draft.plan, draft.plan_estimator(), draft.plan.context.tensors
-    return [
-        block.writes
-        for block in reversed(plan.blocks)
-        if block.role == "compute"
-        and block.monoid in (None, algebra.SUM)
-        and isinstance(tensors[block.writes], Temporary)
-        # A dense one stores zeros where its value is absent, and those still meet a NaN.
-        and (tensors[block.writes].partial or plan.context.support(block.value).always)
-        and not _meets_itself(block.writes, plan)
-        and estimator.entries(block.writes)
-        >= max(_LARGE, _WORTH_INLINING * max((estimator.entries(a.tensor) for a in block.reads), default=0))
-    ][:_MOST_INLINED]
+
+    def is_large(block: Block) -> bool:
+        largest = max((estimator.entries(access.tensor) for access in block.reads), default=0)
+        return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * largest)
+
+    sums = (b for b in reversed(plan.blocks) if b.role == "compute" and b.monoid in (None, algebra.SUM))
+    own = (b for b in sums if isinstance(tensors[b.writes], Temporary) and not _meets_itself(b.writes, plan))
+    # A dense one stores zeros where its value is absent, and those still meet a NaN.
+    exact = (b for b in own if tensors[b.writes].has_gaps or plan.context.support(b.value).always)
+    return [block.writes for block in exact if is_large(block)][:_MOST_INLINED]
 
 
 def _meets_itself(name: str, plan: Plan) -> bool:
     """Whether a test may compare two reads of `name`, as with its own maximum. They must round alike."""
     tests = (node for block in plan.blocks for node in nodes.walk(block.value) if node.dtype is BOOL)
     reads = sum(access.tensor == name for block in plan.blocks for access in block.reads)
-    return reads > 1 and any(
-        access.tensor == name
-        for test in tests
-        if not isinstance(test, Stored)
-        for access in nodes.accesses(test)
-    )
+    tested = nodes.accesses(*(test for test in tests if not isinstance(test, Stored)))
+    return reads > 1 and any(access.tensor == name for access in tested)
 
 
 def _without(name: str, draft: Draft) -> Iterator[Draft]:

@@ -18,12 +18,9 @@ def _bytes(draft: Draft, tensor: str) -> float:
 def _is_local(nest: Nest, segment: Loop) -> bool:
     """Whether the loop's coordinates stay close to earlier ones, which the processor foresees by itself."""
     analysis, indices = nest.draft.analysis, set(segment.axis.roots)
-    return any(
-        analysis.locality(path.prefix(length)) != "scattered"
-        and indices & set(nodes.variables_of(step.subscript))
-        for path in analysis.paths(nest.block)
-        for length, step in enumerate(path.steps, 1)
-    )
+    levels = (p.prefix(n + 1) for p in analysis.paths(nest.block) for n in range(len(p.steps)))
+    moved = (path for path in levels if indices & set(nodes.variables_of(path.last.subscript)))
+    return any(analysis.locality(path) != "scattered" for path in moved)
 
 
 def prefetch_rows(nest: Nest) -> None:
@@ -35,13 +32,11 @@ def prefetch_rows(nest: Nest) -> None:
     segments = [loop for loop in nest.site.loops() if nest.kind(loop) == "segment" or loop.axis.entries]
     if not segments or not draft.style.prefetch_distance or _is_local(nest, segments[-1]):
         return
-    picked = dict.fromkeys(
-        access.tensor
-        for access in nodes.accesses(nest.block.value)
-        if access.subscripts
-        and (layout := tensors[access.tensor].layout).is_dense
-        and access.plain[layout.dimensions[0]] in segments[-1].axis.roots
+    dense = (
+        a for a in nodes.accesses(nest.block.value) if a.subscripts and tensors[a.tensor].layout.is_dense
     )
+    leading = ((a.tensor, a.plain[tensors[a.tensor].layout.dimensions[0]]) for a in dense)
+    picked = dict.fromkeys(name for name, row in leading if row in segments[-1].axis.roots)
     rows = [name for name in picked if len(tensors[name].shape) > 1 and _bytes(draft, name) >= _CACHED_BYTES]
     vectors = [n for n in picked if len(tensors[n].shape) == 1 and _bytes(draft, n) >= _CACHED_BYTES / 4]
     for name in (*rows, *vectors) if rows else ():
@@ -52,11 +47,8 @@ def prefetch_rows(nest: Nest) -> None:
 def _outer_segment(nest: Nest) -> Loop | None:
     """The last loop but one, if it runs over a segment and prefetching is on."""
     outer = nest.site.loops()[-2:-1]
-    return (
-        outer[0]
-        if outer and nest.kind(outer[0]) == "segment" and nest.draft.style.prefetch_distance
-        else None
-    )
+    is_wanted = outer and nest.kind(outer[0]) == "segment" and nest.draft.style.prefetch_distance
+    return outer[0] if is_wanted else None
 
 
 def prefetch_segments(nest: Nest) -> None:

@@ -29,12 +29,8 @@ _LONGEST_CHAIN = 16  # of updates to one element; GCC can take minutes to reasso
 def keep_rows(nest: Nest, vector: Loop) -> None:
     """Hold a short row in registers if every entry of a segment reads it again."""
     draft, loops, size = nest.draft, nest.site.loops(), nest.extent(vector)
-    if (
-        len(loops) < 3
-        or nest.kind(loops[-2]) != "segment"
-        or size is None
-        or size > nest.lanes * nest.registers // 2
-    ):
+    fits = size is not None and size <= nest.lanes * nest.registers // 2
+    if len(loops) < 3 or nest.kind(loops[-2]) != "segment" or not fits:
         return
     plain = (
         a
@@ -48,7 +44,7 @@ def keep_rows(nest: Nest, vector: Loop) -> None:
 
 
 def _partial_sums(nest: Nest, loop: Loop, count: int, *first: Step) -> LoopName | None:
-    """After the steps `first`, split a reduction into `count` interleaved ones. Returns the loop over those."""
+    """After the steps `first`, split a reduction into `count` interleaved ones, and give their loop."""
     draft, (in_chunks, chunks, lanes) = nest.draft, nest.split(loop, count)
     if not draft.attempt(*first, in_chunks, rfactor(lanes)):
         return None
@@ -65,9 +61,8 @@ def vector_sums(nest: Nest, axis: Axis) -> None:
     steps = [] if loop is nest.own[-1] else [in_order(nest.site, [*others, loop])]
     around = (other for other in nest.site.loops(len(nest.buffer.scope)) if other is not loop)
     if others and nest.is_spatial(others[-1]) and not all(map(nest.is_spatial, around)):
-        steps.append(
-            cache_write(nest.block.name, nest.ref(others[-1]))
-        )  # or lanes would be kept for a whole row
+        # Without this, lanes would be kept for a whole row.
+        steps.append(cache_write(nest.block.name, nest.ref(others[-1])))
     vectors = 2 if (nest.extent(loop) or 64) >= 16 * nest.lanes else 1
     if lanes := _partial_sums(nest, loop, vectors * nest.lanes, *steps):
         nest.draft.attempt(vectorize(lanes))
@@ -123,14 +118,10 @@ def _suits_lanes_of_sums(nest: Nest) -> bool:
     spatial = [nest.is_spatial(loop) for loop in outside]
     # A row of odd width ends in a scalar, which a few short rows do not repay.
     is_repaid = width % 2 == 0 or (width > 1 and width * nest.length(outside[-1]) >= 2 * _CHUNK)
-    return (
-        block.target.dtype.is_float
-        and not nest.moves_target(last)
-        and spatial == sorted(spatial, reverse=True)
-        and nest.is_spatial(nest.site.loops()[0])
-        and is_repaid
-        and all(nest.is_contiguous(last, a) for a in nodes.accesses(block.value) if last.axis.moves(a))
-    )
+    is_sum = block.target.dtype.is_float and not nest.moves_target(last)
+    is_innermost = spatial == sorted(spatial, reverse=True) and nest.is_spatial(nest.site.loops()[0])
+    moved = (access for access in nodes.accesses(block.value) if last.axis.moves(access))
+    return is_sum and is_innermost and is_repaid and all(nest.is_contiguous(last, access) for access in moved)
 
 
 def segment(nest: Nest) -> None:

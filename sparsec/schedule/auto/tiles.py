@@ -35,17 +35,14 @@ def register_tile(nest: Nest, column: Axis) -> None:
         _vectorize_innermost(nest, vector, outside + inside)
         return keep_local(nest.now)
     registers, extent = nest.registers * 3 // 4, nest.extent(vector)
-    vectors = (
-        min(nest.draft.style.tile_vectors, registers) if height == 1 else min(4, max(1, registers // height))
-    )
+    vectors = min(nest.draft.style.tile_vectors if height == 1 else 4, max(1, registers // height))
     steps, columns, order = [], nest.ref(vector), list(map(nest.ref, outside))
     if (extent or math.inf) > (vectors + 2 * (height == 1)) * nest.lanes:
         in_strips, strips, columns = nest.split(vector, nest.lanes * (vectors if extent else min(vectors, 4)))
         steps, order = [in_strips], [*order, strips]
     order += map(nest.ref, sorted(inside, key=rows.__contains__))
-    short = (
-        loop for loop in inside if isinstance(loop.axis, Part) and (nest.extent(loop) or SMALL_BLOCK) <= 8
-    )
+    parts = (loop for loop in inside if isinstance(loop.axis, Part))
+    short = (loop for loop in parts if (nest.extent(loop) or SMALL_BLOCK) <= 8)
     unrolled = (unroll(nest.ref(loop)) for loop in short if nest.is_dense(loop))
     if nest.draft.attempt(*steps, reorder(*order, columns), vectorize(columns), *unrolled):
         keep_local(nest.now)
@@ -53,10 +50,8 @@ def register_tile(nest: Nest, column: Axis) -> None:
 
 
 def _vectorize_innermost(nest: Nest, vector: Loop, others: list[Loop]) -> None:
-    steps, lanes = (
-        [] if vector is nest.own[-1] else [in_order(nest.site, [*others, vector])],
-        nest.ref(vector),
-    )
+    steps = [] if vector is nest.own[-1] else [in_order(nest.site, [*others, vector])]
+    lanes = nest.ref(vector)
     if vector.mode == "parallel":
         in_chunks, _, lanes = nest.split(vector, 1024)
         steps.append(in_chunks)
@@ -70,17 +65,11 @@ def keep_local(nest: Nest) -> None:
         return
     for depth in range(len(nest.buffer.scope) + 1, len(site.above)):
         above, loop = site.above[depth - 1 : depth + 1]
-        if (
-            isinstance(above, Loop)
-            and isinstance(loop, Loop)
-            and nest.is_spatial(above)
-            and not nest.is_spatial(loop)
-        ):
+        if not isinstance(above, Loop) or not isinstance(loop, Loop):
+            continue
+        if nest.is_spatial(above) and not nest.is_spatial(loop):
             held = filter(nest.is_spatial, site.loops(depth))
-            sizes = [
-                nest.extent(inner) if nest.is_dense(inner) or inner.mode == "unroll" else None
-                for inner in held
-            ]
+            sizes = [nest.extent(one) if nest.is_dense(one) or one.mode == "unroll" else None for one in held]
             if None not in sizes and math.prod(filter(None, sizes)) <= nest.lanes * nest.registers:
                 nest.draft.attempt(cache_write(nest.block.name, nest.ref(above)))
                 return
@@ -121,12 +110,8 @@ def _in_chunks(nest: Nest, loop: Loop, size: int) -> tuple[list[Step], LoopName]
 def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
     """Where each step of a reduction updates a whole dense matrix, take a chunk of steps for each tile."""
     loops = nest.site.loops()
-    if (
-        len(loops) < 3
-        or loops[-1] is not vector
-        or loops[-2] not in nest.own
-        or nest.block.monoid is not algebra.SUM
-    ):
+    is_sum = nest.block.monoid is algebra.SUM
+    if len(loops) < 3 or loops[-1] is not vector or loops[-2] not in nest.own or not is_sum:
         return False
     depth, row = loops[-3:-1]
     height = nest.extent(row)

@@ -62,9 +62,8 @@ def split(
     outer_axis, inner_axis = split_axis(Split(parent, Variable(outer), Variable(inner), factor), context)
     goes_outward = old.mode == "parallel" or old.mode.startswith("blockIdx")
     within = replace(old, axis=inner_axis, mode="" if goes_outward else old.mode)
-    return state.replacing(
-        site, Loop(outer_axis, (within,), old.mode if goes_outward else ""), context=context
-    )
+    around = Loop(outer_axis, (within,), old.mode if goes_outward else "")
+    return state.replacing(site, around, context=context)
 
 
 @step()
@@ -108,9 +107,8 @@ def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...
     leading, bindings = _unfused(axis), site.bindings()
     for depth, own in enumerate(leading, entries.level - len(leading) + 1):
         traversal = state.analysis.traversal(path, own, bindings)
-        whole = isinstance(own, Index) or (
-            isinstance(own, Part) and own.is_outer and own.split.inner not in bindings.known
-        )
+        is_outer = isinstance(own, Part) and own.is_outer and own.split.inner not in bindings.known
+        whole = isinstance(own, Index) or is_outer
         if not (whole and traversal and traversal.is_plain):
             return ()
         if len(traversal.path.steps) != depth or not traversal.path.last.level.is_packed:
@@ -193,6 +191,5 @@ def prefetch(
     if name is None or state.analysis.is_private(name, site.address):
         check_tensor(tensor, state.context)
         raise ScheduleError(f"the loop {loop} does not use a tensor {tensor} from outside it")
-    return state.replacing(
-        site, replace(outside_tiles(site), prefetches=(*site.loop.prefetches, (name, distance)))
-    )
+    prefetches = (*site.loop.prefetches, (name, distance))
+    return state.replacing(site, replace(outside_tiles(site), prefetches=prefetches))

@@ -11,7 +11,7 @@ from sparsec.ir.affine import Affine, numbered
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.nodes import Body, Loop, Site, blocks_in, map_blocks, nest, replaced
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import Declaration, Partial, Scratch, Temporary
+from sparsec.ir.blocks.tensors import Partial, Scratch, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Subscript
 from sparsec.plan.layouts import choose_layout
@@ -28,21 +28,14 @@ def _scope(state: State, site: Site) -> int:
 
 def _reducing(state: State, loop: LoopName) -> list[Site]:
     site = state.loop(loop)
-    return [
-        owner
-        for owner in state.owners(loop)
-        if owner.block.monoid is not None
-        and _scope(state, owner) <= len(site.above)
-        and not regions.is_spatial(site.loop.axis, owner.block.target, state.context)
-    ]
+    outer = (s for s in state.owners(loop) if s.block.monoid and _scope(state, s) <= len(site.above))
+    return [s for s in outer if not regions.is_spatial(site.loop.axis, s.block.target, state.context)]
 
 
-def _redirected(
-    site: Site, tensor: Declaration, subscripts: tuple[Subscript, ...], context: Context
-) -> Block:
+def _redirected(site: Site, tensor: Temporary, subscripts: tuple[Subscript, ...], context: Context) -> Block:
     """The block at `site`, accumulating from its identity into the new temporary `tensor`."""
     block = site.block
-    context.tensors[tensor.name] = replace(tensor, partial=not context.support(block.value).always)
+    context.tensors[tensor.name] = replace(tensor, has_gaps=not context.support(block.value).always)
     target = Access(tensor.name, subscripts, tensor.dtype)
     staged = replace(block, target=target, init=block.identity, inside=None, atomic=False)
     order = [variable for loop in site.loops() for variable in (*loop.axis.roots, loop.axis.variable)]
@@ -121,12 +114,8 @@ def _in_storage_order(loops: list[Loop], source: Access, context: Context) -> li
     layout = context[source].layout
     if not layout.is_sparse:
         return loops
-    order = [
-        name for dimension in layout.dimensions for name in nodes.variables_of(source.subscripts[dimension])
-    ]
-    return sorted(
-        loops, key=lambda loop: min(order.index(a.variable) for a in loop.axis.lineage if a.variable in order)
-    )
+    order = nodes.variables_of(*(source.subscripts[dimension] for dimension in layout.dimensions))
+    return sorted(loops, key=lambda loop: min(map(order.index, loop.axis.variables.intersection(order))))
 
 
 @step()
@@ -154,22 +143,13 @@ def cache_write(state: State, tensor: BlockArg, loop: LoopArg) -> State:
 
     bindings = site.bindings(depth)
     target = regions.opened(block.target, bindings, context)
-    accumulates = (
-        regions.first_reduction(site, _scope(state, site), context) < depth or block.init != block.identity
-    )
+    is_reduced_outside = regions.first_reduction(site, _scope(state, site), context) < depth
+    accumulates = is_reduced_outside or block.init != block.identity
     monoid = block.monoid if accumulates or regions.scatters(block.target, context) else None
-    store = replace(
-        block,
-        name=numbered(f"{tensor}_store", taken),
-        target=target,
-        value=replace(target, tensor=name),
-        monoid=monoid,
-        atomic=block.atomic and monoid is not None,
-        role="helper",
-    )
-    loops = _in_storage_order(
-        regions.cover(target, site.loops(depth), bindings), replace(target, tensor=name), context
-    )
+    cached, is_atomic = replace(target, tensor=name), block.atomic and monoid is not None
+    store = replace(block, name=numbered(f"{tensor}_store", taken), target=target, value=cached)
+    store = replace(store, monoid=monoid, atomic=is_atomic, role="helper")
+    loops = _in_storage_order(regions.cover(target, site.loops(depth), bindings), cached, context)
     return state.with_body(_with_follower(state, site, depth, staged, nest(loops, store)), context)
 
 
@@ -179,9 +159,7 @@ def decompose_reduction(state: State, loop: LoopArg) -> State:
 
     At `i`, `for i: for j: (init y[i] = 0) y[i] += e` becomes `for i: y[i] = 0`, and then the updates alone.
     """
-    names = [
-        s.block.name for s in state.owners(loop) if s.block.monoid is not None and s.block.init is not None
-    ]
+    names = [site.block.name for site in state.owners(loop) if site.block.monoid and site.block.init]
     if not names:
         raise ScheduleError(f"there is no reduction with an init under {loop}")
     axis = state.loop(loop).loop.axis

@@ -102,9 +102,8 @@ def compute_with(state: State, first: LoopArg, second: LoopArg) -> State:
                 "domain: their extents or splits may differ"
             )
     siblings = tree.body_at(state.body, a.address[:depth])
-    moved = tree.substitute(
-        siblings[b.address[depth]], {old: new for old, new in renamed.items() if Affine.of(old) != new}
-    )
+    changed = {old: new for old, new in renamed.items() if Affine.of(old) != new}
+    moved = tree.substitute(siblings[b.address[depth]], changed)
     _check_in_step(siblings[a.address[depth]], moved, [loop.axis for loop in (*a.loops(depth), a.loop)])
     siblings = (*siblings[: b.address[depth]], moved, *siblings[b.address[depth] + 1 :])
     fused = _merged(siblings, list(zip(a.address[depth:], b.address[depth:], strict=True)))
@@ -164,16 +163,14 @@ def cache_read(
         raise ScheduleError(f"{source.name} is computed under the loop {loop}")
     outside_tiles(site)
     stands_for = operand_behind(source) if isinstance(source, Copy) else None
-    local, whole = (
-        numbered(f"{stands_for or source.name}_local", context.tensors),
-        context.whole(source.name, reads[0]),
-    )
-    scatters = format == "dense" and source.partial
+    local = numbered(f"{stands_for or source.name}_local", context.tensors)
+    whole = context.whole(source.name, reads[0])
+    scatters = format == "dense" and source.has_gaps
     if scatters and scope == "shared":
         raise ScheduleError("a GPU's threads cannot share a scattered copy of a sparse tensor")
     kind = Shared if scope == "shared" else Temporary
     layout = formats.dense(len(source.shape)) if format else None
-    context.tensors[local] = kind(local, source.dtype, source.shape, layout, source.partial)
+    context.tensors[local] = kind(local, source.dtype, source.shape, layout, source.has_gaps)
     copy = Block(local, replace(whole, tensor=local), whole, role="helper")
     order = [nodes.free_indices(whole)[dimension] for dimension in source.layout.dimensions]
     choose_layout(copy, order, context)
@@ -182,9 +179,8 @@ def cache_read(
     reading = map_blocks((site.node,), lambda block: redirect(block, chosen, local))
     stage = nest([Loop(Index(index), ()) for index in order], replace(copy, init=copy.identity))
     function = state.with_body((*stage, *state.replacing(site, *reading).body), context).function
-    moved = next(
-        s for s in loop_sites(function.body) if s.address == (site.address[0] + 1, *site.address[1:])
-    )
+    address = (site.address[0] + 1, *site.address[1:])
+    moved = next(other for other in loop_sites(function.body) if other.address == address)
     state = replace(state, function=attach.compute_at(function, local, moved))
     state = _filled_together(state, local) if scope == "shared" else state
     return _cleared_after_use(state, local) if scatters else state
@@ -195,9 +191,8 @@ def _filled_together(state: State, local: str) -> State:
     writer, depth = state.block(local), len(state.analysis.buffers[local].scope)
     modes: tuple[tree.Mode, ...] = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
     loops = writer.loops(depth)
-    loops[-3:] = reversed(
-        [replace(loop, mode=mode) for loop, mode in zip(reversed(loops), modes, strict=False)]
-    )
+    for back, mode in enumerate(modes[: len(loops)], 1):
+        loops[-back] = replace(loops[-back], mode=mode)
     return state.with_body(tree.replaced(state.body, writer.address[: depth + 1], *nest(loops, writer.block)))
 
 
@@ -208,14 +203,11 @@ def _cleared_after_use(state: State, local: str) -> State:
     context.tensors[local] = Scratch(**vars(context.tensors[local]))
     block = writer.block
     assert isinstance(block.value, Access)
-    clear = Block(
-        f"{local}_clear", block.target, nodes.where(block.identity, Stored(block.value)), role="clear"
-    )
+    zero = nodes.where(block.identity, Stored(block.value))
+    clear = Block(f"{local}_clear", block.target, zero, role="clear")
     siblings = tree.body_at(state.body, writer.address[:depth])
-    return state.with_body(
-        tree.with_body(state.body, writer.address[:depth], (*siblings, *nest(writer.loops(depth), clear))),
-        context,
-    )
+    siblings += nest(writer.loops(depth), clear)
+    return state.with_body(tree.with_body(state.body, writer.address[:depth], siblings), context)
 
 
 @step()
@@ -236,9 +228,7 @@ def needs_all_slices(state: State, name: str) -> str | None:
     update = next(s for s in reversed(every) if s.block.writes == name)
     dimension = next(d for d, s in enumerate(update.block.target.subscripts) if is_stepped(s))
     for site in every:
-        for subscript in (
-            access.subscripts[dimension] for access in site.block.reads if access.tensor == name
-        ):
+        for subscript in (access.subscripts[dimension] for access in site.block.reads_of(name)):
             in_step = site.address[0] == update.address[0] and is_stepped(subscript)
             is_last = site.address[0] > update.address[0] and subscript == tensor.shape[dimension] - 1
             if not (in_step or is_last or site.address[0] < update.address[0]):

@@ -26,7 +26,7 @@ def _repackable(draft: Draft) -> tuple[Block, ...]:
 
 
 def _partial_reads(block: Block, draft: Draft) -> set[Access]:
-    return {access for access in nodes.accesses(block.value) if draft.plan.context[access].partial}
+    return {access for access in nodes.accesses(block.value) if draft.plan.context[access].has_gaps}
 
 
 def slice_matrices(draft: Draft) -> Draft:
@@ -55,12 +55,8 @@ def tile_rows(draft: Draft) -> Draft:
     for block in _repackable(draft):
         access, *others = _partial_reads(block, draft) or [block.target]
         tensor = draft.plan.context.inputs.get(access.tensor)
-        if (
-            others
-            or not tensor
-            or block.monoid is not algebra.SUM
-            or not (access.is_plain and block.target.is_plain)
-        ):
+        is_plain = access.is_plain and block.target.is_plain
+        if others or not tensor or block.monoid is not algebra.SUM or not is_plain:
             continue
         is_free = tensor.traits.prepared and not tensor.layout.pads and reads.count(tensor.name) == 1
         layout = _tiled(block, access, estimator) if is_free else None

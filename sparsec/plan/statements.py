@@ -30,7 +30,7 @@ _Role = Literal["compute", "helper"]
 _Inside = str | Reduce | None  # the block, or the reduction, whose expression is being taken apart
 
 
-class Stager:
+class BlockBuilder:
     """Builds the blocks of one statement. Inner reductions come first, as temporaries."""
 
     def __init__(self, context: Context, name: str) -> None:
@@ -47,7 +47,7 @@ class Stager:
         target, value = statement.target, statement.value
         if statement.combiner is not None:
             self._scatter(statement)
-        elif self.context[target].partial:
+        elif self.context[target].has_gaps:
             self._sparse_assignment(target, value)
         elif isinstance(top := self._normalised(value), Reduce):
             self._reduce(target, top, self._skip_absent(top))
@@ -108,7 +108,7 @@ class Stager:
                 whole, tensor=statement.previous, dtype=context.tensors[statement.previous].dtype
             )
             old = nodes.cast(before, target.dtype)
-        if tensor.partial and old is not None:
+        if tensor.has_gaps and old is not None:
             adds = combiner is algebra.SUM
             scattered = context.temporary(
                 f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, adds
@@ -183,12 +183,12 @@ class Stager:
         reduction = self._skip_absent(top, mask)
         value, identity = masked(reduction.value, mask), nodes.identity(top.monoid, top.dtype)
         vanishes = not self.context.support(top).always
-        partial = not self.context.support(value).always and (vanishes or not mask.always)
+        has_gaps = not self.context.support(value).always and (vanishes or not mask.always)
         kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
-        target = self._declare(kind, replace(top, body=value), partial)
-        self._reduce(target, top, Reduction(value, identity if partial else reduction.init), role, inside)
+        target = self._declare(kind, replace(top, body=value), has_gaps)
+        self._reduce(target, top, Reduction(value, identity if has_gaps else reduction.init), role, inside)
         self._detach()
-        if not partial or (reduction.init == identity and identity.value == 0):
+        if not has_gaps or (reduction.init == identity and identity.value == 0):
             return target
         # A partial tensor holds nothing where no point was visited, so the init is folded in afterwards.
         if vanishes:
@@ -203,14 +203,16 @@ class Stager:
         self._detach()
         return target
 
-    def _declare(self, kind: str, value: Expr, partial: bool) -> Access:
+    def _declare(self, kind: str, value: Expr, has_gaps: bool) -> Access:
         """A temporary for `value`, with its dimensions in the order that its loops will have."""
         tensors, free = self.context.tensors, nodes.free_indices(value)
-        stored = (_storage_order(a, self.context) for a in nodes.accesses(value) if tensors[a.tensor].partial)
+        stored = (
+            _storage_order(a, self.context) for a in nodes.accesses(value) if tensors[a.tensor].has_gaps
+        )
         order = [*(index for index in free if index.is_sequential), *chain.from_iterable(stored)]
         indices = dict.fromkeys(index for index in (*order, *free) if index in free)
         name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
-        return self.context.temporary(name, indices, value.dtype, partial)
+        return self.context.temporary(name, indices, value.dtype, has_gaps)
 
     def _detach(self) -> None:
         """Give the latest block variables of its own."""
