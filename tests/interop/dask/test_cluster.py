@@ -17,7 +17,7 @@ dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "dask_spmm.py"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "dask_spmm.py"
 PATIENCE = 300  # seconds
 
 
