@@ -68,7 +68,8 @@ def _summed_first(block: Block, draft: Draft) -> Draft | None:
     if not is_scatter or block.monoid is not algebra.SUM or set(used) <= set(kept):
         return None
     indices = [index for index in kept if index in used]
-    return draft.after(precompute(part_of(block, "part", indices, block.value, context)))
+    value = product_of(block.value).expression(block.value.dtype)  # grouped as the step's text will be
+    return draft.after(precompute(part_of(block, "part", indices, value, context)))
 
 
 def _factored(current: _Factoring, name: str) -> _Factoring:
