@@ -65,7 +65,7 @@ def test_every_part_has_its_place():
     assert set(map(part, TREES)) == set(ORDER)
 
 
-# `ir` is left out: it takes types from `definitions` and `formats`, which in turn import it.
+# `ir` is left out: it takes types from `definitions`, which in turn imports it.
 @pytest.mark.parametrize("name", [name for name in ORDER if name != "ir"])
 def test_a_part_imports_only_earlier_ones(name):
     assert imports_into(name, ORDER[ORDER.index(name) + 1 :]) == []
