@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sparsec.api import compile, einsum, evaluate, pattern, tensor
-from sparsec.definitions import Function, Intrinsic, Monoid
 from sparsec.errors import (
     Error,
     FormatError,
@@ -15,6 +14,7 @@ from sparsec.errors import (
     ToolchainError,
 )
 from sparsec.interop.files.tensors import load, save
+from sparsec.ir.definitions import Function, Intrinsic, Monoid
 from sparsec.runtime.kernel import Kernel
 from sparsec.runtime.tensor import Tensor
 

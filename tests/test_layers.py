@@ -14,12 +14,13 @@ import pytest
 import sparsec
 
 ROOT = Path(sparsec.__file__).parents[1]
-# A part may import those before it. The passes know only the loop IR, so lowering may borrow from them.
+# A part may import those before it.
 ORDER = [
     *("errors", "limits", "resources", "tuning", "ir", "definitions"),
-    *("frontend", "formats", "analysis", "plan", "schedule", "passes", "lower", "backends"),
+    *("frontend", "formats", "analysis", "plan", "schedule", "lower", "passes", "backends"),
     *("compilation", "pipeline", "runtime", "interop", "api", "nn", "torch", "__init__", "cli", "__main__"),
 ]
+DOCUMENTED = ("_meta", "_indices", "_values")  # by Dask and PyTorch, in spite of their names
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
         path.read_text(encoding="utf-8")
@@ -65,8 +66,7 @@ def test_every_part_has_its_place():
     assert set(map(part, TREES)) == set(ORDER)
 
 
-# `ir` is left out: it takes types from `definitions`, which in turn imports it.
-@pytest.mark.parametrize("name", [name for name in ORDER if name != "ir"])
+@pytest.mark.parametrize("name", ORDER)
 def test_a_part_imports_only_earlier_ones(name):
     assert imports_into(name, ORDER[ORDER.index(name) + 1 :]) == []
 
@@ -92,6 +92,19 @@ def test_no_private_name_is_imported():
         if not isinstance(node, ast.ImportFrom):
             return False
         return any(map(is_private, [*node.module.split("."), *(alias.name for alias in node.names)]))
+
+    assert places(is_wrong) == []
+
+
+def test_no_code_uses_a_private_attribute_of_another_object():
+    def is_wrong(node):
+        match node:
+            case ast.Attribute(owner, name) | ast.Call(
+                ast.Name("getattr" | "setattr" | "hasattr"), [owner, ast.Constant(str(name)), *_]
+            ):
+                is_own = ast.unparse(owner) in ("self", "cls", "super()")
+                return is_private(name) and not is_own and name not in DOCUMENTED
+        return False
 
     assert places(is_wrong) == []
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from sparsec.analysis.domains import Analysis
-from sparsec.definitions import Intrinsic
 from sparsec.errors import NotationError, ScheduleError
 from sparsec.frontend.resolve import Vocabulary, read_assignment
 from sparsec.ir import algebra
@@ -14,6 +13,7 @@ from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Loop, Site
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.definitions import Intrinsic
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal
 from sparsec.ir.notation.printer import show

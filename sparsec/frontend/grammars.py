@@ -1,5 +1,7 @@
 """Runs the Lark grammars, and words their syntax errors for users."""
 
+import os
+import threading
 from functools import cache
 from typing import Any
 
@@ -22,6 +24,7 @@ _TERMINALS = {
     "ELSE": "'else'",
     "STAR": "an operator",
 }
+_LOCKS: dict[int, threading.Lock] = {}
 _SPELLINGS = {"^": "** for a power", "and": "&", "or": "|", "@": "* with a shared index"}
 
 
@@ -29,7 +32,9 @@ _SPELLINGS = {"^": "** for a power", "and": "&", "or": "|", "@": "* with a share
 def _parser(grammar: str, starts: tuple[str, ...]) -> Any:
     import lark  # late, since a process with a warm cache never parses
 
-    return lark.Lark(resources.grammar(grammar), parser="lalr", start=list(starts))
+    # Lark uses `ast`, which in Python 3.11 can fail in two threads at once. A forked child gets a new lock.
+    with _LOCKS.setdefault(os.getpid(), threading.Lock()):
+        return lark.Lark(resources.grammar(grammar), parser="lalr", start=list(starts))
 
 
 def parse(grammar: str, text: str, error: type[Error], what: str, shown: str | None = None) -> Any:

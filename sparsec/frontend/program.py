@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from sparsec import limits
-from sparsec.definitions import Definition
 from sparsec.errors import NotationError, pointing
 from sparsec.frontend.parser import Syntax, parse
 from sparsec.frontend.resolve import Resolver, Vocabulary
@@ -12,6 +11,7 @@ from sparsec.frontend.scans import mark_scans
 from sparsec.frontend.sums import make_explicit
 from sparsec.ir import algebra
 from sparsec.ir.affine import numbered
+from sparsec.ir.definitions import Definition
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Program, Statement
 

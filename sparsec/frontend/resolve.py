@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from sparsec import limits
-from sparsec.definitions import Definition, Function, Monoid, monoid_of, operator_of
 from sparsec.frontend.parser import Syntax, parse
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.definitions import Definition, Function, Monoid, monoid_of, operator_of
 from sparsec.ir.dtypes import DType, Number
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import FUNCTIONS

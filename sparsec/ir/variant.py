@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sparsec.definitions import Definition
+from sparsec.ir.definitions import Definition
 from sparsec.ir.formats import Format
 from sparsec.ir.target import Target
 from sparsec.tuning import Style

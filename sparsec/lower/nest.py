@@ -7,11 +7,11 @@ from functools import partial
 
 from sparsec.analysis.marks import ignores_sign_of_zero
 from sparsec.analysis.tiles import BUILT_IN
-from sparsec.definitions import Intrinsic
 from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.nodes import Group, Loop, Node, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.definitions import Intrinsic
 from sparsec.lower import cursors, values
 from sparsec.lower.iteration import Iteration
 from sparsec.lower.presence import Cell, MinusZero

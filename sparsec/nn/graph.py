@@ -108,14 +108,13 @@ class RelationalGraph:
         counts = f"{self.num_nodes} nodes, {self.num_relations} relations, {self.num_edges} edges"
         return f"<RelationalGraph of {counts}>"
 
+    def __edges__(self) -> EdgeList:
+        """The inside, for the rest of sparsec."""
+        return self._edges
+
     def __reduce__(self) -> tuple[Any, ...]:
         edges = self._edges
         return restore_graph, (1, edges.src, edges.rel, edges.dst, edges.shape, edges.weights)
-
-
-def edges_of(graph: RelationalGraph) -> EdgeList:
-    """The inside of `graph`, for the rest of sparsec."""
-    return graph._edges
 
 
 def _stacked(matrices: Any) -> Entries:
@@ -132,3 +131,6 @@ def restore_graph(version: int, src: Any, rel: Any, dst: Any, shape: Any, weight
     check_version("graph", version)
     nodes = shape[2], shape[1]
     return RelationalGraph(src, rel, dst, num_nodes=nodes, num_relations=shape[0], weights=weights)
+
+
+edges_of = RelationalGraph.__edges__

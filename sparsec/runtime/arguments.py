@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sparsec.backends.cache import remembered
-from sparsec.definitions import checked
 from sparsec.errors import NotationError, OperandError
+from sparsec.ir.definitions import checked
 from sparsec.runtime.operands import Value, adapt
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, Options, compile_options, split_keywords
 from sparsec.runtime.signature import PROBES

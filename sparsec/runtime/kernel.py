@@ -115,6 +115,10 @@ class Kernel:
         operands = ", ".join(name + types.get(name, "") for name in state.names)
         return f"<sparsec.Kernel {text!r} of {operands or 'no operands'}{bound}>"
 
+    def __state__(self) -> KernelState:
+        """The inside, for the rest of sparsec."""
+        return self._state
+
     def _repr_html_(self) -> str:
         """For a notebook: the `repr`, and below it the C with its syntax highlighted."""
         from html import escape
@@ -127,6 +131,4 @@ class Kernel:
         return f"<p><code>{escape(repr(self))}</code></p>{code}"
 
 
-def state_of(kernel: Kernel) -> KernelState:
-    """The inside of `kernel`, for the rest of sparsec."""
-    return kernel._state
+state_of = Kernel.__state__

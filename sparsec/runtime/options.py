@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sparsec.definitions import Definition, checked, numpy_name
 from sparsec.errors import Error, FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.ir import dtypes
+from sparsec.ir.definitions import Definition, checked, numpy_name
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Derivative
 

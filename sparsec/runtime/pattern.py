@@ -79,12 +79,14 @@ class Pattern:
         operand = replace(value, storage=replace(value.storage, values=np.empty(count, bool)))
         self._structure = Structure.of(operand, slots, shape)
 
+    def __structure__(self) -> Structure:
+        """The inside, for the rest of sparsec."""
+        return self._structure
+
     def __repr__(self) -> str:
         held = self._structure.operand.storage
         shape, count, layout = held.shape, held.values.size, str(held.format)
         return f"<sparsec pattern of shape {shape}, {count} entries, format {layout!r}>"
 
 
-def structure_of(pattern: Pattern) -> Structure:
-    """The inside of `pattern`, for the rest of sparsec."""
-    return pattern._structure
+structure_of = Pattern.__structure__

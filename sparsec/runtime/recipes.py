@@ -7,9 +7,9 @@ import copyreg
 from dataclasses import asdict
 from typing import Any
 
-from sparsec.definitions import Function, Intrinsic, Monoid
 from sparsec.formats.parser import parse_format
 from sparsec.formats.storage import Entries, unpack
+from sparsec.ir.definitions import Function, Intrinsic, Monoid
 from sparsec.ir.variant import Operand
 from sparsec.runtime.kernel import Kernel, state_of
 from sparsec.runtime.operands import Value, adapt, canonical, prepared, unpickled

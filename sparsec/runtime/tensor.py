@@ -63,6 +63,10 @@ class Tensor:
         layout = storage.format if scipy_format(storage) else usual_format(self.ndim)
         return as_scipy(pack(unpack(storage), layout, storage.index_type))
 
+    def __storage__(self) -> Storage:
+        """The inside, for the rest of sparsec."""
+        return self._storage
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         raise TypeError("a Tensor is not densified implicitly; call toarray()")
 
@@ -71,9 +75,7 @@ class Tensor:
         return f"<sparsec.Tensor of shape {self.shape}, {self.dtype}, {stored}>"
 
 
-def storage_of(tensor: Tensor) -> Storage:
-    """The inside of `tensor`, for the rest of sparsec."""
-    return tensor._storage
+storage_of = Tensor.__storage__
 
 
 def usual_format(order: int) -> Format:

@@ -11,12 +11,12 @@ from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.launch import CpuBackend
 from sparsec.backends.cache import remembered
 from sparsec.backends.interface import Backend
-from sparsec.definitions import Definition
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
 from sparsec.formats.locality import localities
 from sparsec.formats.parser import parse_format
 from sparsec.ir import dtypes
+from sparsec.ir.definitions import Definition
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Operand, Variant, gradient_name
 from sparsec.runtime.operands import Value

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.graph import IterationGraph
-from sparsec.definitions import Definition
 from sparsec.errors import FormatError, NotationError, ScheduleError
 from sparsec.ir.blocks.plan import Context, Plan
+from sparsec.ir.definitions import Definition
 from sparsec.plan.nests import ordered_graphs, plain_nest
 from sparsec.schedule.arguments import BLOCK, NEW_LOOP, LoopName
 from sparsec.schedule.references import original

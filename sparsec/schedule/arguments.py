@@ -13,10 +13,10 @@ import numpy as np
 
 from sparsec import limits
 from sparsec.analysis.tiles import BUILT_IN
-from sparsec.definitions import Definition, Intrinsic
 from sparsec.errors import ScheduleError
 from sparsec.formats.parser import parse_format
 from sparsec.ir.blocks.plan import Plan
+from sparsec.ir.definitions import Definition, Intrinsic
 from sparsec.ir.formats import Format
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show

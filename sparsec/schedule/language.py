@@ -23,8 +23,8 @@ class Schedule:
 
     __slots__ = ("_steps",)
 
-    def __init__(self, text: str = "") -> None:
-        self._steps = read_steps(text)
+    def __init__(self, text: str = "", *, _steps: tuple[Step, ...] = ()) -> None:
+        self._steps = _steps or read_steps(text)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self._steps))
@@ -42,9 +42,7 @@ class Schedule:
         return Schedule, (str(self),)
 
     def _then(self, step: Step) -> Schedule:
-        longer = Schedule()
-        longer._steps = _within_limit([*self._steps, step])
-        return longer
+        return Schedule(_steps=_within_limit([*self._steps, step]))
 
     def __getattr__(self, name: str) -> Callable[..., Schedule]:
         """Serves the steps that are defined after this class."""

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from sparsec.definitions import Definition
 from sparsec.errors import ScheduleError
 from sparsec.frontend.resolve import Vocabulary, read_assignment
 from sparsec.frontend.spelling import spelling
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Copy, operand_behind
+from sparsec.ir.definitions import Definition
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Reduce, Statement
 from sparsec.ir.notation.printer import show

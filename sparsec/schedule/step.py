@@ -17,8 +17,8 @@ from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sparsec import resources
-from sparsec.definitions import Definition
 from sparsec.ir.blocks.plan import Plan
+from sparsec.ir.definitions import Definition
 from sparsec.schedule.arguments import Kind, Subject
 
 _Arguments = ParamSpec("_Arguments")

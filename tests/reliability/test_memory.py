@@ -62,14 +62,14 @@ def test_a_large_result_is_never_held_twice():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
 def test_memory_that_is_kept_for_reuse_makes_way():
-    """Each result is above 32 MiB. malloc keeps smaller ones in its heap, which it may be unable to shrink."""
+    """Sizes leave malloc no choice: results are too large for its heap, and it has no room for an arena."""
     script = """
         from sparsec.backends.c import pool
         kernel, x = sparsec.compile("Y[i,j] = x[i] * x[j]", threads=1), np.ones(4000)
         kernel(x=x), kernel(x=x[:2100])
         pool.shared().release()
         size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (size + 170 * 2**20, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_AS, (size + 150 * 2**20, resource.RLIM_INFINITY))
         print(len([kernel(x=x[:2100]) for _ in range(3)]), len(kernel(x=x)))
     """
     assert output_of(PRELUDE, script) == "3 4000"

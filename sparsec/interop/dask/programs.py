@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.definitions import Function, Intrinsic, operator_of
 from sparsec.interop.dask import presence
 from sparsec.interop.dask.stages import Stage, Staging
 from sparsec.interop.dask.tasks import Recipe
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Affine, Variable, numbered
+from sparsec.ir.definitions import Function, Intrinsic, operator_of
 from sparsec.ir.dtypes import WEAK_INT
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import FUNCTIONS

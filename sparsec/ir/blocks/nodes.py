@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from sparsec.definitions import Intrinsic
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis, Bindings
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.definitions import Intrinsic
 from sparsec.ir.notation.nodes import Subscript
 
 GridAxis = Literal["blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"]

@@ -37,7 +37,7 @@ class Draft:
             draft = replace(self, scheduled=reduce(Scheduled.then, steps, self.scheduled))
         except ScheduleError:
             return None
-        return draft if draft._is_viable() else None
+        return draft if draft.is_viable() else None
 
     def attempt(self, *steps: Step) -> bool:
         """Apply all of `steps`, or none."""
@@ -45,7 +45,7 @@ class Draft:
             self.scheduled = draft.scheduled
         return draft is not None
 
-    def _is_viable(self) -> bool:
+    def is_viable(self) -> bool:
         if loops := self.scheduled.rewritten:  # an unsorted operand should not have to be sorted
             return all(
                 can_stream(t.name, loops.analysis) for t in self.plan.context.inputs.values() if t.is_raw
