@@ -10,6 +10,7 @@ import pytest
 from sparsec import resources
 from sparsec.backends import cache
 from sparsec.errors import ToolchainError
+from support.processes import output_of
 
 DAMAGE = {
     "emptied": lambda content: b"",
@@ -174,3 +175,8 @@ def test_the_code_version_follows_the_files(name, tmp_path, monkeypatch):
     assert version() == before
     path.write_text("and after")
     assert version() != before
+
+
+def test_a_cached_program_that_calls_a_function_opens_in_a_new_process():
+    script = "import numpy as np, sparsec; print(sparsec.evaluate('y[i] = exp(x[i])', x=np.zeros(1)))"
+    assert [output_of(script) for _ in range(2)] == ["[1.]"] * 2

@@ -18,10 +18,14 @@ FUNCTIONS = {op.name: op for op in (algebra.MAXIMUM, algebra.MINIMUM, algebra.IS
 PullBack = Callable[[Expr, Expr, Expr], Expr]
 
 
+class _Function(Operator):
+    """A class of this module, so that unpickling a cached program that calls one defines them all."""
+
+
 def define(name: str, model: Callable[..., Any], **facts: Any) -> Operator:
     """Add a function of one argument. `facts` are those of `Operator`; with no `pull_back`, it is flat."""
     resources.note_definition()
-    FUNCTIONS[name] = algebra.operator(name, 1, model, **facts)
+    FUNCTIONS[name] = algebra.built_in(_Function(name, 1, model, **facts))
     return FUNCTIONS[name]
 
 
