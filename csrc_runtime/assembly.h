@@ -160,7 +160,7 @@ static void sc_pack_rows(sc_context *context, sc_assembly *assembly) {
   if (!sc_ok(context)) return;
   int64_t last = assembly->levels - 1;
   sc_index *pos = sc_positions(assembly, last), total = 0;
-  for (int64_t row = 1; row < assembly->pos_count[last]; row++) pos[row] = total += pos[row];
+  for (int64_t row = 1, count = assembly->pos_count[last]; row < count; row++) pos[row] = total += pos[row];
   assembly->positions = assembly->crd_count[last] = total;
 }
 
@@ -189,7 +189,8 @@ static void sc_pack_dense(sc_context *context, sc_assembly *assembly, int64_t le
   if (!parent) return;
   assembly->positions = sc_product(assembly->positions, extent);
   if (assembly->positions == INT64_MAX) return sc_fail(context, SC_NO_MEMORY);
-  for (int64_t p = 0; p < assembly->part[0].count; p++) parent[p] = parent[p] * extent + assembly->part[0].crd[level][p];
+  const sc_index *crd = assembly->part[0].crd[level];
+  for (int64_t p = 0, count = assembly->part[0].count; p < count; p++) parent[p] = parent[p] * extent + crd[p];
 }
 
 // An entry also opens a position if it differs from the last in one of the `tied` levels beneath.
@@ -200,8 +201,9 @@ static void sc_pack_compressed(sc_context *context, sc_assembly *assembly, int64
   if (!pos) return;
   sc_index *crd = assembly->part[0].crd[level];
   __builtin_memset(pos, 0, (parents + 1) * sizeof *pos);
-  for (int64_t p = 0; p < assembly->part[0].count; p++) {
-    bool opens = parent[p] != previous || crd[p] != crd[count - 1];
+  const bool all_open = level + tied == assembly->levels - 1; // since entries are distinct
+  for (int64_t p = 0, entries = assembly->part[0].count; p < entries; p++) {
+    bool opens = all_open || parent[p] != previous || crd[p] != crd[count - 1];
     for (int64_t below = level + 1; below <= level + tied && !opens; below++)
       opens = assembly->part[0].crd[below][p] != assembly->part[0].crd[below][p - 1];
     if (opens) crd[count++] = crd[p], pos[parent[p] + 1]++;

@@ -29,10 +29,8 @@ typedef struct { const sc_allocator *allocator; _Atomic int status; } sc_context
 
 static inline bool sc_ok(const sc_context *context) { return context->status == SC_OK; }
 
-// The first failure is the one that is reported.
-static inline void sc_fail(sc_context *context, int status) {
-  if (sc_ok(context)) context->status = status;
-}
+// Being cold, it tells the C compiler to give its registers to the loops, and none to the way out of them.
+static __attribute__((cold, noinline)) void sc_fail(sc_context *context, int why) { context->status = why; }
 
 // A product that saturates, so that an absurd size fails to allocate.
 static inline int64_t sc_product(int64_t a, int64_t b) {

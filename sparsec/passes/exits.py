@@ -20,14 +20,11 @@ def resolve_exits(module: ir.Module) -> ir.Module:
 
 
 def _record(status: ir.Expr | None) -> ir.Body:
-    return () if status is None else (ir.Assign(ir.RECORDED, status),)
+    return () if status is None else (ir.do("sc_fail", ir.CONTEXT, status),)
 
 
 def _on_gpu(stage: ir.Procedure) -> ir.Procedure:
-    def leave(status: ir.Expr | None) -> ir.Body:
-        return (ir.do("sc_fail", ir.CONTEXT, status), ir.Return()) if status else (ir.Return(),)
-
-    return replace(stage, body=_resolved(stage.body, leave))
+    return replace(stage, body=_resolved(stage.body, lambda status: (*_record(status), ir.Return())))
 
 
 def _on_cpu(entry: ir.Procedure) -> ir.Procedure:

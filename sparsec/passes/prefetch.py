@@ -1,5 +1,7 @@
 """Turns each stretch that a later iteration will read into one request for each of its cache lines.
 
+For float32:
+
 prefetch X[32 * ahead], length=32, distance=8    ->    sc_prefetch(X, 32 * ahead)
                                                        sc_prefetch(X, 32 * ahead + 16)
 """

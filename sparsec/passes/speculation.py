@@ -5,7 +5,7 @@ right, and one that is not zero either is present. Testing every term costs more
 
     sum s:                              let before = s
       for j in range(n):                for j in range(n): s = s + a[j] * t[j]
-        if is_summed(t[j]):       ->    if unlikely(s != s):
+        if is_summed(t[j]):       ->    if unlikely(invert(s == s)):
           s = s + a[j] * t[j]             s = before; the loop as it was
 """
 

@@ -9,8 +9,9 @@
 
 from dataclasses import replace
 
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.affine import numbered
+from sparsec.ir.dtypes import FLOAT64
 from sparsec.ir.loops import visit
 
 
@@ -50,8 +51,11 @@ def _bisection(
 ) -> ir.Procedure:
     part, parts, goal, low = (ir.Var(name) for name in ("part", "parts", "goal", "low"))
     free = (var for var in visit.variables(start, stop, total, work) if var is not iteration)
+    whole, mine, every = (
+        ir.cast(number, FLOAT64) for number in (total, part, parts)
+    )  # which cannot overflow
     body = (
-        ir.Let(goal, ir.call("sc_share", total, part, parts)),
+        ir.Let(goal, ir.index(ir.apply(algebra.DIVIDE, ir.apply(algebra.MULTIPLY, whole, mine), every))),
         ir.Let(low, ir.select(ir.less(part, parts), start, stop), mutable=True),
         *ir.bisect(low, stop, lambda middle: ir.less(visit.substitute(work, {iteration: middle}), goal)),
         ir.Return(low),

@@ -1,7 +1,7 @@
 """Rewrites vector loops to work on explicit vectors, and folds of partial results into trees.
 
 Relying on the C compiler would leave it to chance whether a tile stays in registers. A loop that
-cannot be rewritten is left as a hint.
+cannot be rewritten is left as a hint. With float64 in vectors of 32 bytes:
 
     vector for k in range(0, 6):    ->    y[0:+4] = splat(a) * x[0:+4]
       y[k] = a * x[k]                     y[4:+2] = splat(a) * x[4:+2]

@@ -52,7 +52,7 @@ def test_otherwise_it_records_its_status_and_jumps_to_the_cleanup():
             after="""
             var context = sc_context(allocator, SC_OK)
             if sc_outside(j, n):
-              address(context).status = SC_CORRUPT
+              sc_fail(address(context), SC_CORRUPT)
               goto done
             y[j] = a
             label done
@@ -100,7 +100,7 @@ def test_a_thread_leaves_its_part_and_the_procedure_stops_after_the_loop():
               y[j] = a
               continue
               label corrupt
-              address(context).status = SC_CORRUPT
+              sc_fail(address(context), SC_CORRUPT)
             if address(context).status != SC_OK:
               return address(context).status
             y[0] = a
@@ -126,7 +126,7 @@ def test_a_last_loop_needs_no_test_after_it():
               y[j] = a
               continue
               label corrupt
-              address(context).status = SC_CORRUPT
+              sc_fail(address(context), SC_CORRUPT)
             return address(context).status
         """,
     )

@@ -53,7 +53,7 @@ def test_unequal_ones_are_shared_by_one_bisection_for_both_ends():
     assert_listing(
         function,
         """
-            let goal = sc_share(pos[n], part, parts)
+            let goal = (float64(pos[n]) * float64(part)) / float64(parts)
             var low = choose(part < parts, 0, n)
             var high = n
             while low < high:

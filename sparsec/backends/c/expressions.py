@@ -5,7 +5,7 @@ from enum import IntEnum
 from sparsec.backends.c.names import Names
 from sparsec.backends.c.types import c_type, libm_suffix, number
 from sparsec.ir import algebra, dtypes, loops as ir
-from sparsec.ir.dtypes import BOOL, INT32, INT64, DType
+from sparsec.ir.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from sparsec.ir.loops import visit
 
 
@@ -186,7 +186,11 @@ def _operands(node: ir.Op, binding: Binding) -> tuple[ir.Expr, ir.Expr]:
 
     def bare(side: ir.Expr) -> ir.Expr:
         is_splat = isinstance(side, ir.Op) and side.operator is ir.SPLAT and side.scalar.itemsize >= 4
-        return visit.operands(side)[0] if is_splat else converted(side)
+        is_promoted = ir.is_op(side, algebra.CAST) and (visit.operands(side)[0].dtype, side.dtype) == (
+            INT64,
+            FLOAT64,
+        )
+        return visit.operands(side)[0] if is_splat or is_promoted else converted(side)
 
     left, right = node.arguments
     if isinstance(left, ir.Const | ir.Named) or isinstance(right, ir.Const | ir.Named):

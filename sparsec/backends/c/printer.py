@@ -106,7 +106,8 @@ def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iter
             case (ir.Verbatim(code),):
                 yield _user_function(function.name, function.parameters, function.result, code.strip())
             case _:
-                lines = printer().function(function, "static inline ", lambda _: False)
+                # Inlined, it would keep its arguments in registers that the loops around the call need.
+                lines = printer().function(function, "static __attribute__((noinline)) ", lambda _: False)
                 yield from read_definitions("\n".join(lines))
     every = (node for entry in module.entries for node in visit.operations(entry.body))
     for node in {(node.operator, node.dtype): node for node in every}.values():

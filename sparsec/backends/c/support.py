@@ -15,7 +15,10 @@ from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.dtypes import DType
 
 _NAME = re.compile(r"\b(?:sc|SC)_\w+")
-_FUNCTION = re.compile(r"^(static inline|static|SC_INLINE) ([^=;(]*?(\w+)\([^{]*\)) \{", re.MULTILINE)
+_FUNCTION = re.compile(
+    r"^(static inline|static __attribute__\(\(.*?\)\)|static|SC_INLINE) ([^=;(]*?(\w+)\([^{]*\)) \{",
+    re.MULTILINE,
+)
 _TYPE = r"typedef[^;{]*?(\w+)(?:\s+__attribute__[^;]*)?;|(?:typedef struct .*)?\} (\w+);"
 _OTHER = re.compile(
     rf"^(?:#define (\w+)|  (SC_\w+) = |{_TYPE})", re.MULTILINE
