@@ -18,7 +18,19 @@ ROOT = Path(sparsec.__file__).parents[1]
 ORDER = [
     *("errors", "limits", "resources", "tuning", "ir", "definitions"),
     *("frontend", "formats", "analysis", "plan", "schedule", "lower", "passes", "backends"),
-    *("compilation", "pipeline", "runtime", "interop", "api", "nn", "torch", "__init__", "cli", "__main__"),
+    *(
+        "compilation",
+        "pipeline",
+        "runtime",
+        "interop",
+        "files",
+        "api",
+        "nn",
+        "torch",
+        "__init__",
+        "cli",
+        "__main__",
+    ),
 ]
 DOCUMENTED = ("_meta", "_indices", "_values")  # by Dask and PyTorch, in spite of their names
 TREES = {

@@ -26,7 +26,7 @@ def _is_linear(value: Expr, access: Access) -> bool:
 
 
 def _tolerates_duplicates(block: Block, access: Access) -> bool:
-    """A sum does if it is linear in them, and a maximum if they only say that an entry is there."""
+    """Whether `access` may repeat an entry: in a sum that is linear in it, or as the mask of a maximum."""
     if block.monoid is algebra.SUM:
         return _is_linear(block.value, access)
     conditions = product_of(block.value).conditions
@@ -60,7 +60,7 @@ def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:
 
 
 def _takes_any_order(block: Block, source: Access, analysis: Analysis) -> bool:
-    """A dense target does. One that is assembled is sorted only if its source is known to need that."""
+    """Whether the target is dense, or is assembled by a writer that knows `source` to be unsorted."""
     buffer = analysis.target(block)
     return buffer.layout is None or (buffer.is_assembled and analysis.context[source].is_raw)
 

@@ -151,7 +151,7 @@ def _default_parser() -> _Parser:
     parser.description = f"{parser.description}\n\nother commands:\n{listing}"
     parser.add_argument("--version", action="version", version=f"sparsec {sparsec.__version__}")
     _add_program(parser)
-    stages = "what to print: c by default, the IR after one stage or pass, or all of those with `all`"
+    stages = "what to print: c (the default), notation, graph, blocks, loops, another stage or pass, or all"
     parser.add_argument("--stage", type=_stage, default="c", help=stages)
     add = parser.add_argument_group("exporting a function that needs no Python").add_argument
     add("--name", help="the function's name; by default the header's")

@@ -66,7 +66,7 @@ def _resolved(body: ir.Body, leave: _Leave, is_last: bool = False) -> ir.Body:
 
 
 def _in_part(body: ir.Body) -> ir.Body:
-    """Statuses are recorded after the loops, from which the calls would otherwise take registers."""
+    """A failed check jumps to the end of the thread's part, and records its status there."""
     labels: dict[ir.Expr | None, ir.Label] = {}
 
     def leave(status: ir.Expr | None) -> ir.Body:

@@ -28,7 +28,7 @@ def _tidied(entry: ir.Procedure) -> ir.Procedure:
 
 
 def _named_once(body: ir.Body, named: dict[ir.Expr, ir.Var], same: dict[ir.Var, ir.Expr]) -> ir.Body:
-    """Without the constants whose values are `named` already. `same` gains what stands for each of them."""
+    """Drop each `let` of a value that is `named` already, and note in `same` which variable replaces it."""
     kept: list[ir.Stmt] = []
     for statement in body:
         if changed := {s.target for s in visit.each([statement], ir.Assign) if isinstance(s.target, ir.Var)}:
@@ -114,7 +114,7 @@ def _is_constant(value: ir.Expr) -> bool:
 
 
 def _added(start: ir.Expr, update: ir.Assign) -> ir.Expr | None:
-    """What `update` adds to its target, if that was `start`, and that is zero."""
+    """`e`, if `update` is `t = t + e` and `t` was `start`, a zero."""
     match start, update.value:
         case ir.Const(0), ir.Op(algebra.ADD, (old, rest)) if old == update.target and old not in visit.walk(
             rest

@@ -36,7 +36,7 @@ def ordered_graphs(plan: Plan) -> tuple[Context, list[IterationGraph]]:
             add(copy)
             return add(redirect(block, access.__eq__, copy.name))
         is_copy = block.monoid is None and block.init == block.identity and isinstance(block.value, Access)
-        if is_copy and context[block.reads[0]].is_raw:
+        if is_copy and context[block.reads[0]].is_raw and context[block.target].has_gaps:
             graph = replace(graph, block=replace(block, monoid=algebra.SUM))  # duplicates mean their sum
         if block.role == "init":
             tensor = context.tensors[block.writes]

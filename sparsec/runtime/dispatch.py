@@ -159,8 +159,8 @@ class Dispatcher:
         return values
 
     def _convert(self, name: str, value: Value, layout: Format) -> Value:
-        """A private, canonical copy in `layout`. Calls on a GPU need no C compiler, so NumPy makes theirs."""
-        if not self.backend.on_host:
+        """A private, canonical copy in `layout`. A kernel makes it, if one for the CPU can assemble that."""
+        if not (self.backend.on_host and layout.is_sparse and layout.assembles):
             return packed(name, value, layout, self.backend)
         copy = _copier(layout, value.storage.format.is_dense).copy(name, value)
         return replace(value, storage=copy, raw=False)
@@ -262,7 +262,7 @@ class Dispatcher:
             return values, replace(request, wide=True)
         if status >= Status.UNSORTED:
             name = list(self.tensors)[status - Status.UNSORTED]
-            return {**values, name: self._streamed_or_sorted(name, values, spec)}, request
+            return {**values, name: self._despite_disorder(name, values, spec)}, request
         held = {name: on_host(value, self.backend) for name, value in {**values, **self.bound}.items()}
         for name, storage in held.items():
             validate(name, storage)
@@ -272,7 +272,7 @@ class Dispatcher:
         source = next((held[name] for name, tensor in self.tensors.items() if tensor == fault.source), None)
         raise out_of_range(fault, spec.extents, names, source)
 
-    def _streamed_or_sorted(self, name: str, values: Values, spec: LaunchSpec) -> Value:
+    def _despite_disorder(self, name: str, values: Values, spec: LaunchSpec) -> Value:
         """An unsorted operand: marked as raw if a variant can stream its entries, and else a sorted copy."""
         value, family = values[name], self.family
         asked = {output.tensor: output.handed for output in spec.artifact.outputs}
@@ -295,7 +295,7 @@ class _Copier(Dispatcher):
             validate(name, value.storage)  # so that the message has the user's name for it
             raise
 
-    def _streamed_or_sorted(self, name: str, values: Values, spec: LaunchSpec) -> Value:
+    def _despite_disorder(self, name: str, values: Values, spec: LaunchSpec) -> Value:
         return replace(values[name], raw=True)
 
 

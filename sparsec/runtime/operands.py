@@ -160,7 +160,7 @@ def canonical(name: str, storage: Storage, layout: Format) -> Storage:
 
 
 def packed(name: str, value: Value, layout: Format, backend: Backend) -> Value:
-    """A private, canonical copy by NumPy, for conversions made ahead of calls. A kernel would not pay."""
+    """A private, canonical copy that NumPy makes, which needs no C compiler and no wait for one."""
     return replace(value, storage=canonical(name, on_host(value, backend), layout), raw=False)
 
 

@@ -60,7 +60,11 @@ class StepDefinition:
 
     def checked(self, *positional: Any, **keywords: Any) -> Step:
         """The step for a user's arguments."""
-        given, parameters = self.bind(*positional, **keywords).arguments, self.signature.parameters
+        try:
+            self.signature.bind_partial(*positional, **keywords)  # a misspelt keyword is named as such
+            given, parameters = self.bind(*positional, **keywords).arguments, self.signature.parameters
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
         if self.check is not None:
             self.check(dict(given))
         own = ((n, v if v is parameters[n].default else self.kinds[n].check(v)) for n, v in given)

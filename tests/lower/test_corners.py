@@ -179,3 +179,17 @@ def test_a_complex_product_recovers_no_infinity_from_nan():
     z, w = np.array([complex(np.inf, np.nan), 1 + 2j]), np.array([1 + 0j, 3 - 1j])
     y = sparsec.evaluate("y[i] = z[i] * w[i]", z=z, w=w)
     np.testing.assert_array_equal([y.real, y.imag], [[np.nan, 5], [np.nan, 5]])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a[i] * -i", lambda a, i: a * -i),
+        ("a[i] + -(i + 5) * 1000000000", lambda a, i: a + -(i + 5) * 1000000000),
+        ("a[i] * ~(i + 5)", lambda a, i: a * ~(i + 5)),
+        ("a[i] * (-i if b[i] else 3) + abs(i - 9) * a[i]", lambda a, i: a * -i + abs(i - 9) * a),
+    ],
+)
+def test_an_index_that_has_become_a_constant_is_still_64_bits_wide(text, expected):
+    a, b = np.full(5, 2**30, np.int32), {"b": np.ones(5, bool)} if "b[" in text else {}
+    assert sparsec.evaluate(f"y[i] = {text}", a=a, **b).tolist() == expected(a, np.arange(5)).tolist()

@@ -25,7 +25,7 @@ SOURCES = {
     "dia": lambda: sp.dia_array((np.arange(12.0).reshape(2, 6), [1, -2]), shape=(4, 6)),
     "ell": lambda: sparsec.tensor(sp.coo_array((VALUES, (ROWS, COLUMNS)), shape=(4, 6)), "ell"),
 }
-TARGETS = ["csr", "csc", "coo", "bsr(2,2)", "dcsr", "bsr(3,4)", "ell", "dia", "dense"]
+TARGETS = ["csr", "csc", "coo", "bsr(2,2)", "dcsr", "bsr(3,4)"]
 
 
 @pytest.mark.parametrize("target", first(4, TARGETS))
@@ -36,9 +36,14 @@ def test_a_compiled_copy_has_the_arrays_that_numpy_packs(source, target):
     theirs = canonical("M", value.storage, layout)
     assert (ours.format, ours.shape) == (theirs.format, theirs.shape)
     np.testing.assert_equal(ours.levels, theirs.levels)
-    np.testing.assert_equal(ours.values.ravel(), theirs.values.ravel())
-    if layout.is_sparse:  # a dense one is summed into zeros, as SciPy's is, so -0.0 may lose its sign
-        assert (ours.index_type, ours.values.tobytes()) == (theirs.index_type, theirs.values.tobytes())
+    assert (ours.index_type, ours.values.tobytes()) == (theirs.index_type, theirs.values.tobytes())
+
+
+@pytest.mark.parametrize("formats", [{}, {"Q": "dense"}])
+def test_a_dense_copy_of_unsorted_entries_keeps_the_sign_of_zero(formats):
+    Q = sp.coo_array(([-0.0, -0.0], ([1, 0], [1, 0])), shape=(2, 2))
+    Y = sparsec.evaluate("Y[i,j] = Q[i,j]", Q=Q, formats={"Y": "dense", **formats})
+    assert np.signbit(Y).tolist() == [[True, False], [False, True]]
 
 
 def test_a_corrupt_operand_is_reported_under_its_own_name():

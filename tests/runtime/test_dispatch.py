@@ -51,8 +51,8 @@ def test_a_repacked_copy_may_have_another_size_under_the_same_signature():
 
 @pytest.mark.parametrize(
     "options",
-    [{"formats": {"A": "csc"}}, {"schedule": 'convert(A, "ell")'}, {}],
-    ids=["formats", "ell", "sort"],
+    [{"formats": {"A": "csc"}}, {"formats": {"A": "bsr(1,2)"}}, {}],
+    ids=["transposed", "blocked", "sorted"],
 )
 def test_a_conversion_within_a_call_runs_a_compiled_copy(options, monkeypatch):
     calls, copy = [], dispatch._Copier.copy

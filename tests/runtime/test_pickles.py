@@ -84,3 +84,9 @@ def test_new_pickles_hold_only_plain_types():
     assert names_in(sparsec.pattern(A)) == {"sparsec.runtime.recipes.restore_pattern"}
     result = sparsec.evaluate("C[i,j] = 2 * A[i,j]", A=A, formats={"C": "dcsr"})
     assert names_in(result) == {"sparsec.runtime.operands.restore_tensor"}
+
+
+@pytest.mark.parametrize("name", ["files.tensors load", "files.tensors save", "definitions Function"])
+def test_a_public_name_whose_module_has_moved(name):
+    module, name = name.split()
+    assert pickle.loads(f"csparsec.{module}\n{name}\n.".encode()) is getattr(sparsec, name)

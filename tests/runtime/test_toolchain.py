@@ -327,3 +327,15 @@ def test_fast_math_from_a_wrapper_is_refused(wrap_compiler):
     wrap_compiler('set -- "$@" -ffast-math')
     with pytest.raises(ToolchainError, match="fast math"):
         toolchain.current()
+
+
+def test_support_code_links_when_the_flags_name_a_language(monkeypatch):
+    monkeypatch.setenv("SPARSEC_CFLAGS", "-O0 -x c")
+    caller = "int seven(void); int call(void) { return seven(); }"
+    assert loader.load(caller, "call", [], support=["int seven(void) { return 7; }"])() == 7
+
+
+def test_a_function_that_is_not_exported_is_the_toolchains_fault(monkeypatch):
+    monkeypatch.setenv("SPARSEC_CFLAGS", "-fvisibility=hidden")
+    with pytest.raises(ToolchainError, match="did not export"):
+        loader.load("int hidden(void) { return 7; }", "hidden", [])

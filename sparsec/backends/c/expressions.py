@@ -54,6 +54,11 @@ def converted(node: ir.Expr) -> ir.Expr:
     return node
 
 
+def _is_literal(node: ir.Expr) -> bool:
+    """Whether it is made of constants alone, which C may take as ints whatever their type."""
+    return all(isinstance(part, ir.Const | ir.Named | ir.Op) for part in visit.walk(node))
+
+
 def is_zero(node: ir.Expr) -> bool:
     """Whether all its bits are."""
     match node:
@@ -158,14 +163,17 @@ class Expressions:
 
     def _typed(self, node: ir.Expr) -> str:
         """With the type of a wide constant spelled out, since C would take it as an int."""
-        if isinstance(node, ir.Const) and node.dtype is INT64 and 0 < abs(node.value) < 2**31:
+        if node.dtype is INT64 and _is_literal(node) and node not in (ir.ZERO, ir.END):
             return f"(int64_t){self.text(node, Binding.UNARY)}"
         return self.text(node, Binding.OR)
 
     def _infix(self, node: ir.Op, symbol: str, binding: Binding) -> _Text:
         left, right = _operands(node, binding)
-        if node.dtype is INT64 and isinstance(left, ir.Const) and isinstance(right, ir.Const):
-            return f"{self._typed(left)} {symbol} {self.text(right, Binding.UNARY)}", binding
+        if node.dtype is INT64 and isinstance(left, ir.Const | ir.Op) and _is_literal(node):
+            return (
+                f"(int64_t){self.text(left, Binding.UNARY)} {symbol} {self.text(right, Binding.UNARY)}",
+                binding,
+            )
         # Mixed logical, bitwise and comparison operators get parentheses, as compilers ask.
         wary = {
             Binding.OR: Binding.COMPARISON,
@@ -193,7 +201,7 @@ def _operands(node: ir.Op, binding: Binding) -> tuple[ir.Expr, ir.Expr]:
         return visit.operands(side)[0] if is_splat or is_promoted else converted(side)
 
     left, right = node.arguments
-    if isinstance(left, ir.Const | ir.Named) or isinstance(right, ir.Const | ir.Named):
+    if not isinstance(node.dtype, ir.Vector) and (_is_literal(left) or _is_literal(right)):
         return left, right
     compares_indices = binding is Binding.COMPARISON and left.dtype is INT64
     if compares_indices and BOOL not in (bare(left).dtype, bare(right).dtype):

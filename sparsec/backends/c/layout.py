@@ -30,7 +30,7 @@ def wrapped(line: str) -> list[str]:
 
 
 def _best_break(line: str) -> int | None:
-    """The shallowest that does not leave the line nearly empty; and after a separator, if it can be."""
+    """The column to break at: inside as few brackets as can be, after a separator, and not too far left."""
     start = len(line) - len(line.lstrip())
     depth, breaks = 0, list[tuple[int, int, int]]()
     for column, character in enumerate(line[start:], start):

@@ -71,7 +71,12 @@ def load(
                     warnings.warn(message, RuntimeWarning, stacklevel=2)
     listed = ", ".join(_C_TYPES[kind] for kind in parameters) or "void"
     signature = _ffi.typeof(f"{_C_TYPES[result]}(*)({listed})")
-    function: Callable[..., Any] = _libraries[key].load_function(signature, name)
+    try:
+        function: Callable[..., Any] = _libraries[key].load_function(signature, name)
+    except AttributeError:
+        raise ToolchainError(
+            f"{tools.command[0]} did not export {name}; is it a C compiler, and are symbols visible?"
+        ) from None
     return function
 
 

@@ -8,14 +8,16 @@ from sparsec.backends.c.expressions import function_name
 from sparsec.backends.c.layout import wrapped
 from sparsec.backends.c.names import comment
 from sparsec.backends.c.statements import Printer
-from sparsec.backends.c.support import Definition, Library, read_definitions
+from sparsec.backends.c.support import Library, Snippet, read_definitions
 from sparsec.backends.c.types import c_type, declaration
+from sparsec.errors import NotationError
 from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.loops import visit
 
 # A comparison that its types decide, such as bool < 0, is the user's to write.
 _COMPARISON_WARNINGS = (
     "pragmas unknown-warning-option type-limits tautological-compare bool-compare int-in-bool-context"
+    " bitwise-instead-of-logical"
 )
 
 
@@ -38,14 +40,14 @@ def print_c(module: ir.Module, title: Sequence[str]) -> Code:
     """The kernel comes first, after no more than the declarations that it needs."""
     (entry,) = module.entries
     kernel = lay_out(Printer().function(entry, "", lambda _: True))
-    index_type = Definition("sc_index", f"typedef {c_type(module.index_type)} sc_index;")
+    index_type = Snippet("sc_index", f"typedef {c_type(module.index_type)} sc_index;")
     library = Library([index_type, *own_definitions(module)])
     ahead = library.needed(kernel, lambda definition: bool(definition.signature))
     types = lay_out(
         line for d in ahead if not d.signature for line in d.text.splitlines() if line[:2] != "//"
     )
 
-    def file(is_apart: Callable[[Definition], bool]) -> str:
+    def file(is_apart: Callable[[Snippet], bool]) -> str:
         prototypes = lay_out(
             f"{'' if is_apart(d) else 'static '}{d.signature};" for d in ahead if d.signature
         )
@@ -63,11 +65,11 @@ def print_c(module: ir.Module, title: Sequence[str]) -> Code:
     return Code(file(lambda _: False), file(_is_apart), support)
 
 
-def _is_apart(definition: Definition) -> bool:
+def _is_apart(definition: Snippet) -> bool:
     return definition.group is not None
 
 
-def _support_unit(library: Library, members: Sequence[Definition]) -> str:
+def _support_unit(library: Library, members: Sequence[Snippet]) -> str:
     """Its members can be called from outside. It has copies of its own of whatever else they use."""
     needed = library.needed(" ".join(member.name for member in members))
     return _translation_unit(
@@ -99,7 +101,7 @@ def laid_out(definition: str) -> str:
     return definition if " sc_user_" in definition.partition("(")[0] else lay_out(definition.splitlines())
 
 
-def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iterator[Definition]:
+def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iterator[Snippet]:
     """The module's functions, and the C of the operators that it applies."""
     for function in module.functions:
         match function.body:
@@ -111,28 +113,31 @@ def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iter
                 yield from read_definitions("\n".join(lines))
     every = (node for entry in module.entries for node in visit.operations(entry.body))
     for node in {(node.operator, node.dtype): node for node in every}.values():
-        yield from read_definitions(node.operator.helpers)
+        for helper in read_definitions(node.operator.helpers):
+            if not helper.name.lower().startswith("sc_"):
+                raise NotationError(f"the helper {helper.name} of {node.operator.name} must be named sc_...")
+            yield helper
         if code := node.operator.code.strip():
             parameters = [ir.Var(name, node.dtype) for name in node.operator.parameters]
             end = "\n  ;" if "//" in code else ";"
             yield _user_function(function_name(node), parameters, node.dtype, f"return {code}{end}")
 
 
-def _user_function(name: str, parameters: Sequence[ir.Var], result: ir.Type, code: str) -> Definition:
+def _user_function(name: str, parameters: Sequence[ir.Var], result: ir.Type, code: str) -> Snippet:
     listed = ", ".join(declaration(var.dtype, var.name) for var in parameters)
     signature, unused = (
         f"{declaration(result, name)}({listed})",
         " ".join(f"(void){v.name};" for v in parameters),
     )
     head = lay_out([f"static inline {signature} {{", f"  {unused}"])
-    return Definition(name, f"{head}\n  {code}\n}}", signature)
+    return Snippet(name, f"{head}\n  {code}\n}}", signature)
 
 
 def _compares_values(procedure: ir.Procedure) -> bool:
-    """Whether the C compiler might see how a comparison comes out."""
+    """Whether the C compiler might see how a comparison comes out, or object to arithmetic on bools."""
     for node in visit.all_nodes(procedure.body):
         match node:
-            case ir.Op(algebra.CAST, _, dtypes.BOOL):
+            case ir.Op(algebra.CAST, _, dtypes.BOOL) | ir.Load(ir.Var(_, ir.Pointer(dtypes.BOOL, True))):
                 return True
             case ir.Op(operator, (a, b)) if operator in algebra.COMPARISONS:
                 is_narrow = any(side.dtype is not ir.INDEX or ir.is_op(side, algebra.CAST) for side in (a, b))

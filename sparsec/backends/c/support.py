@@ -1,7 +1,8 @@
 """Finds the definitions of `csrc_runtime/` that a piece of C uses.
 
-A header is a list of definitions, separated by blank lines. One whose name ends in a placeholder,
-such as `sc_search_INTEGER`, is a template: `sc_search_int32` makes a copy of it for that type.
+A header is a list of definitions, separated by blank lines. Their names begin with `sc_` or `SC_`.
+One whose name ends in a placeholder, such as `sc_search_INTEGER`, is a template: `sc_search_int32` makes
+a copy of it for that type.
 """
 
 import re
@@ -27,7 +28,7 @@ _KINDS = {"FLOAT": dtypes.FLOATS, "COMPLEX": dtypes.COMPLEX, "INTEGER": dtypes.I
 
 
 @dataclass(frozen=True)
-class Definition:
+class Snippet:
     name: str
     text: str
     signature: str = ""  # of a function
@@ -35,17 +36,17 @@ class Definition:
     group: tuple[str, DType | ir.Vector | None] | None = None
 
 
-def read_definitions(text: str, header: str = "") -> Iterator[Definition]:
-    for chunk in (chunk.strip("\n") for chunk in text.split("\n\n")):
+def read_definitions(text: str, header: str = "") -> Iterator[Snippet]:
+    for chunk in (chunk.strip("\n") for chunk in re.split(r"\n\n+(?=[^\s}])", text)):
         if function := _FUNCTION.search(chunk):
             group = (header, None) if header and function[1] == "static" else None
-            yield Definition(function[3], chunk, " ".join(function[2].split()), group)
+            yield Snippet(function[3], chunk, " ".join(function[2].split()), group)
         else:
-            yield from (Definition(next(filter(None, names)), chunk) for names in _OTHER.findall(chunk))
+            yield from (Snippet(next(filter(None, names)), chunk) for names in _OTHER.findall(chunk))
 
 
 @cache
-def _headers(is_cuda: bool) -> dict[str, Definition]:
+def _headers(is_cuda: bool) -> dict[str, Snippet]:
     texts = dict(resources.runtime_headers())
     device = texts.pop("cuda.h")
     if is_cuda:
@@ -56,10 +57,10 @@ def _headers(is_cuda: bool) -> dict[str, Definition]:
 class Library:
     """The headers' definitions, and a module's `own`."""
 
-    def __init__(self, own: Iterable[Definition] = (), is_cuda: bool = False) -> None:
+    def __init__(self, own: Iterable[Snippet] = (), is_cuda: bool = False) -> None:
         self.definitions = _headers(is_cuda) | {definition.name: definition for definition in own}
 
-    def find(self, name: str) -> Definition | None:
+    def find(self, name: str) -> Snippet | None:
         stem, _, suffix = name.rpartition("_")
         if name not in self.definitions and (dtype := _type_named(suffix)):
             for placeholder in _placeholders(dtype):
@@ -67,11 +68,9 @@ class Library:
                     return _instantiated(template, placeholder, dtype)
         return self.definitions.get(name)
 
-    def needed(
-        self, code: str, is_declared: Callable[[Definition], bool] = lambda _: False
-    ) -> list[Definition]:
-        """Those that `code` needs, each after its own. One that `is_declared` needs only its signature's."""
-        chosen: dict[str, Definition] = {}
+    def needed(self, code: str, is_declared: Callable[[Snippet], bool] = lambda _: False) -> list[Snippet]:
+        """All that `code` uses, each after what it uses. One that `is_declared` counts without its body."""
+        chosen: dict[str, Snippet] = {}
         visited: set[str] = set()
 
         def visit(text: str) -> None:
@@ -84,7 +83,7 @@ class Library:
         visit(code)
         return list(chosen.values())
 
-    def members(self, group: tuple[str, DType | ir.Vector | None]) -> list[Definition]:
+    def members(self, group: tuple[str, DType | ir.Vector | None]) -> list[Snippet]:
         header, dtype = group
         own = (name for name, definition in self.definitions.items() if definition.group == (header, None))
         # The templates' names end in capitals, and give way to those for `dtype`.
@@ -110,7 +109,7 @@ def _placeholders(dtype: DType | ir.Vector) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def _instantiated(template: Definition, placeholder: str, dtype: DType | ir.Vector) -> Definition:
+def _instantiated(template: Snippet, placeholder: str, dtype: DType | ir.Vector) -> Snippet:
     element, lanes = (dtype.element, dtype.lanes) if isinstance(dtype, ir.Vector) else (dtype.part, 1)
     words: dict[str, ir.Type] = {
         "MASK": ir.Vector(element.bits, lanes) if lanes > 1 else element.bits,

@@ -119,7 +119,7 @@ class Toolchain:
                 if not support:
                     return _link(command, [_write(folder / "kernel.c", source)]).read_bytes()
                 objects = self._objects(source, support, folder)
-                return _link((*command, _QUIET, _DROP_UNUSED), objects).read_bytes()
+                return _link((*command, _QUIET, _DROP_UNUSED, "-x", "none"), objects).read_bytes()
             except _RejectedError as error:
                 output = _with_function(str(error), source)
                 raise ToolchainError(f"{self.command[0]} could not build the kernel:\n{output}") from None

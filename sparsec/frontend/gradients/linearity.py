@@ -42,7 +42,7 @@ def check_linear(program: Program, operand: str, result: str) -> None:
 def _linear_parts(node: Expr, varying: list[bool]) -> list[int]:
     """The children that have to be linear if `node` is to be. The others have to be constant."""
     if isinstance(node, Reduce):
-        return [0] * (node.monoid is algebra.SUM)
+        return [0] if node.monoid is algebra.SUM else []
     if not isinstance(node, Apply) or not any(varying):
         return []
     if node.operator in _ADDITIVE or (node.operator is algebra.CAST and node.dtype.is_inexact):

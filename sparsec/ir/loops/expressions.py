@@ -335,13 +335,12 @@ def refold(node: Expr) -> Expr:
         return select(a, rest[0], rest[1], operator is BLEND)
     if operator in (LIKELY, UNLIKELY) and isinstance(a, Const):
         return a
-    if a.dtype is not INDEX or len(rest) != 1:
-        return node
-    if operator in _ARITHMETIC:
+    if a.dtype is INDEX and operator in _ARITHMETIC:
         return _ARITHMETIC[operator](a, rest[0])
     # Values may wrap, so nothing is concluded from a difference here.
-    if isinstance(a, Const) and isinstance(rest[0], Const) and operator.model:
-        value = operator.evaluate([a.value, rest[0].value], [INDEX, INDEX], node.scalar)
+    numbers = [part.value for part in node.arguments if isinstance(part, Const) and part.dtype is INDEX]
+    if len(numbers) == len(node.arguments) and operator.model:
+        value = operator.evaluate(numbers, [INDEX] * len(numbers), node.scalar)
         return node if value is None else Const(value, node.scalar)
     return node
 
