@@ -95,7 +95,10 @@ class Typer:
     def _application(self, node: Apply, arguments: list[Expr]) -> Expr:
         operator, types = node.operator, [argument.dtype for argument in arguments]
         if operator is algebra.CAST:
-            return nodes.cast(self.cast(arguments[0], types[0].strong), node.dtype)
+            value = self.cast(arguments[0], types[0].strong)
+            # Even an idle cast stays around a `where`, which would otherwise become the mask of a reduction.
+            is_mask = nodes.is_call(value, algebra.WHERE)
+            return Apply(operator, (value,), node.dtype) if is_mask else nodes.cast(value, node.dtype)
         if operator in algebra.COMPARISONS and set(types) <= {*dtypes.INTEGERS, WEAK_INT}:
             return self._integer_comparison(node, arguments)
         *inputs, result = _signature(node, types)

@@ -184,3 +184,17 @@ def test_a_sum_does_not_part_a_quotient_from_its_type():
     y = sparsec.evaluate("y[i] = 2.0 / A[i,j] * x[j]", A=A, x=x)
     assert y.dtype == np.float64
     np.testing.assert_allclose(y, 2.0 / A @ x, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("v[i] where c[i]", 1),
+        ("float64(v[i] where c[i])", 0),
+        ("float32(v[i] where c[i])", 0),
+        ("float64(v[i] where c[i]) where v[i] > 1", 0),
+    ],
+)
+def test_only_a_where_that_is_written_as_the_whole_body_leaves_points_out(body, expected):
+    v, c = np.array([1.0, 2, 3]), np.array([True, False, True])
+    assert sparsec.evaluate(f"s = min(i, {body})", v=v, c=c) == expected
