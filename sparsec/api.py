@@ -66,7 +66,7 @@ def einsum(
 
     `format` is the result's. `optimize` is accepted, and always on.
     """
-    state, given = read_einsum(subscripts, operands, dtype, format, schedule, _inspect_lazy)
+    state, given = read_einsum(subscripts, operands, dtype, format, schedule, _inspect_lazy, out)
     return _call(state, given, {"out": out, "threads": threads})
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from sparsec.backends.cache import remembered
 from sparsec.errors import NotationError, OperandError
+from sparsec.ir import dtypes
 from sparsec.ir.definitions import checked
 from sparsec.runtime.operands import Value, adapt
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, Options, compile_options, split_keywords
@@ -45,6 +46,7 @@ def read_einsum(
     format: str | None,
     schedule: Any,
     inspect: Callable[[str, Any], ShapeAndType | None],
+    out: Any = None,
 ) -> tuple[KernelState, dict[str, Any]]:
     """The kernel for a call of `einsum`, and its operands by name.
 
@@ -72,9 +74,17 @@ def read_einsum(
         named[name] = operand
         kinds.append(kind)
     options = None
+    if dtype is None and out is not None:
+        dtype = _widened_by(getattr(out, "dtype", None), {own for _, own in kinds})
     if dtype is not None or format is not None or schedule is not None:
         options = compile_options({"formats": {"out": format}, "schedule": schedule, "dtype": dtype})
     return _einsum_state(subscripts, tuple(kinds), options), named
+
+
+def _widened_by(out: Any, operands: set[Any]) -> str | None:
+    """The type `out`, if it is wider than the operands'. As in NumPy, the sums are then made in it."""
+    is_other = isinstance(out, np.dtype) and operands != {out} and out.name in dtypes.SUPPORTED
+    return out.name if is_other and all(np.can_cast(own, out) for own in operands) else None
 
 
 @lru_cache(maxsize=256)

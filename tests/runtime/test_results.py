@@ -179,3 +179,12 @@ def test_without_a_compiler_the_source_is_there_and_a_call_says_what_is_missing(
     assert (
         "no-such-compiler" in subprocess.run(command, env=environment, capture_output=True, text=True).stdout
     )
+
+
+@pytest.mark.parametrize(
+    ("own", "out"), [("uint8", "int64"), ("bool", "int32"), ("uint8", "uint8"), ("int16", "float32")]
+)
+def test_einsum_sums_in_the_type_of_a_wider_out(own, out):
+    X = np.array([[200, 0], [100, 5], [100, 3]]).astype(own)
+    result = sparsec.einsum("ij->j", sp.csr_array(X), out=np.zeros(2, out))
+    np.testing.assert_array_equal(result, np.einsum("ij->j", X, out=np.zeros(2, out)), strict=True)
