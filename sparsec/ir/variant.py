@@ -43,6 +43,7 @@ class Variant:
     huge: tuple[str, ...] = ()
     index_type: str = "int32"  # of the sparse tensors that the kernel assembles
     refills: bool = False  # the results that would be assembled have their patterns already
+    keeps_false: bool = False  # a sparse bool result stores its False entries too
     schedule: str | None = None
     definitions: tuple[Definition, ...] = ()
     device: bool = False  # it is for a GPU

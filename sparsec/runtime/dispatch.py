@@ -303,4 +303,5 @@ class _Copier(Dispatcher):
 def _copier(layout: Format, takes_nonzeros: bool) -> _Copier:
     at = f"[{','.join(f'i{dimension}' for dimension in range(layout.order))}]"
     program = f"B{at} = A{at} where A{at}" if takes_nonzeros else f"B{at} = A{at}"
-    return _Copier(Family(program, ("A",), Options(formats=(("B", str(layout)),), schedule="")), {}, (), {})
+    options = Options(formats=(("B", str(layout)),), schedule="", keeps_false=True)
+    return _Copier(Family(program, ("A",), options), {}, (), {})

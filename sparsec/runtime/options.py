@@ -35,6 +35,7 @@ class Options:
     outputs: tuple[str, ...] | str | None = None
     target: str = "cpu"
     derivative: Derivative | None = None
+    keeps_false: bool = False  # a sparse bool result stores its False entries too; no user sets this
 
 
 def split_keywords(

@@ -27,6 +27,8 @@ class KernelState:
         patterns: Mapping[str, Structure] | None = None,
     ) -> None:
         """`defaults` are the `sizes`, `shapes` and `threads` of calls that do not give them."""
+        if patterns and not family.options.keeps_false:  # the values of a call must move no entry of a result
+            family = Family(family.text, family.passed, replace(family.options, keeps_false=True))
         self.family, self.examples, self.bound = family, dict(examples or {}), dict(bound or {})
         self.defaults, self.patterns = dict(defaults or {}), dict(patterns or {})
         self.request = Request(sizes_of(self.defaults.get("sizes")), shapes_of(self.defaults.get("shapes")))

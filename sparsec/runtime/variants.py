@@ -181,6 +181,7 @@ class Family:
                 sizes=tuple(sorted(sizes)),
                 huge=tuple(sorted(huge)),
                 index_type="int64" if wide else "int32",
+                keeps_false=options.keeps_false,
                 schedule=options.schedule,
                 definitions=options.definitions,
                 device=not self.backend.on_host,

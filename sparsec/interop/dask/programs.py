@@ -57,6 +57,8 @@ def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format:
     layout = str(result.format) if fix_format else None
     definitions = tuple(d if isinstance(d, Intrinsic) else _renamed(d) for d in options.definitions)
     own = replace(_options(outputs, layout), definitions=definitions, schedule=options.schedule)
+    # To a later stage, a stored False is not an absent entry: only the second stays zero if it meets NaN.
+    own = replace(own, keeps_false=stage is not staging.stages[-1])
     origin = writer.origin if writer.shifts else None
     block = Recipe(text, own, tuple(writer.names.values()), origin, name if statement.combiner else None)
     bound = [i for part in nodes.walk(value, *mask) if isinstance(part, Reduce) for i in part.indices]
@@ -64,6 +66,8 @@ def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format:
     is_masked = stage.mask is not None and result.format.is_sparse
     order = len(result.edges)
     combine = _combination(reduction, result.dtype, order, layout, is_masked) if reduction else None
+    if combine is not None:
+        combine = replace(combine, options=replace(combine.options, keeps_false=own.keeps_false))
     return Programs(block, tuple(writer.names), variables, combine)
 
 
