@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import sparsec
 from sparsec.backends.c import toolchain
 from sparsec.cli.main import main
+from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, entry_point, first, holey
 from support.spread import SPMV, SPREAD
 
@@ -56,8 +57,11 @@ def test_spmv_opens_with_the_kernel(spmv):
     assert defined[0] == "sparsec_kernel" and len(defined) > 1
 
 
-def test_spmv_is_short(spmv):
-    assert len(spmv.splitlines()) <= 125
+def test_spmv_is_short(monkeypatch, capsys):
+    """Each lane has a gather of its own, so the length is held for one width of vector: that of AVX2."""
+    monkeypatch.setattr(toolchain, "target", lambda: Target(vector_bytes=32))
+    assert main([SPMV, "-f", "A=csr"]) == 0
+    assert len(capsys.readouterr().out.splitlines()) <= 120
 
 
 @pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
