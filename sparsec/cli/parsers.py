@@ -20,8 +20,8 @@ COMMANDS = {
 
 _FORMATS = """
 formats:
-  dense, csr, csc, coo, "bsr(2,3)", dcsr, csf, ell, dia; TACO's levels, as in
-  ds or ds:1,0; or "(i, j) -> (i: dense, j: compressed)"
+  dense, sparse, csr, csc, coo, "bsr(2,3)", dcsr, csf, ell, dia; TACO's levels,
+  as in ds or ds:1,0; or "(i, j) -> (i: dense, j: compressed)"
 """
 _FILES_AND_FORMATS = f"""
 files:

@@ -1,5 +1,6 @@
 """Format text to a `Format`."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -21,15 +22,50 @@ _LETTERS = {  # as TACO spells its levels
     "q": Singleton(),
 }
 _CHOICES = (
-    'use "dense", "csr", "csc", "coo", "bsr(2,3)", "dcsr", "csf", "ell", "dia", a level string such as '
-    '"ds:1,0", or a map such as "(i, j) -> (i: dense, j: compressed)"'
+    'use "dense", "sparse", "csr", "csc", "coo", "bsr(2,3)", "dcsr", "csf", "ell", "dia", a level string '
+    'such as "ds:1,0", or a map such as "(i, j) -> (i: dense, j: compressed)"'
 )
+
+
+@dataclass(frozen=True, slots=True)
+class AnySparse:
+    """The format "sparse". The runtime makes a `Format` of it once it knows the operands."""
+
+    order: int
+    is_dense = False
+
+    def resolved(self, has_huge_rows: bool = False) -> Format:
+        """CSR takes memory for every row, so it does not suit rows that dwarf the entries."""
+        return formats.CSR if self.order == 2 and not has_huge_rows else formats.coo(self.order)
+
+
+Choice = Format | AnySparse  # what a user may ask for
+
+
+def _is_any_sparse(text: object) -> bool:
+    return isinstance(text, str) and text.strip().lower() == "sparse"
+
+
+def parse_choice(text: object, order: int, owner: str) -> Choice:
+    """As `parse_format`, where "sparse" is allowed too."""
+    if not _is_any_sparse(text):
+        return parse_format(text, order, owner)
+    if order == 0:
+        raise FormatError(f'{owner} is a scalar, so it cannot be "sparse"; leave its format out')
+    return AnySparse(order)
+
+
+def usual(choice: Choice) -> Format:
+    """The format that `choice` means where nothing is known of the entries."""
+    return choice.resolved() if isinstance(choice, AnySparse) else choice
 
 
 def parse_format(text: object, order: int, owner: str) -> Format:
     """The format `text` for the tensor `owner`, which has `order` dimensions."""
     if not isinstance(text, str):
         raise FormatError(f"the format of {owner} must be a string, not {type(text).__name__}")
+    if _is_any_sparse(text):
+        raise FormatError(f'"sparse" does not say which levels {owner} has; name them here, as "csf" does')
     try:
         found = _parse(text, order)
     except FormatError as error:

@@ -18,8 +18,8 @@ from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
 from sparsec.runtime import destination, refills
 from sparsec.runtime.destination import Destination
-from sparsec.runtime.operands import Value, adapt, map_arrays, needs_conversion, on_host, packed
-from sparsec.runtime.options import CALL_OPTIONS, Formats, Options, Shapes, Sizes, split_keywords
+from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
+from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Shapes, Sizes, split_keywords
 from sparsec.runtime.repacking import needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, as_result
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other
@@ -65,7 +65,7 @@ _Attempt = tuple[Values, Request]
 class Dispatcher:
     """Runs a family's variants, with some operands bound. Threads that race on its caches lose only time."""
 
-    def __init__(self, family: Family, bound: Values, patterns: Collection[str], required: Formats) -> None:
+    def __init__(self, family: Family, bound: Values, patterns: Collection[str], required: Choices) -> None:
         """`patterns` names the operands whose pattern is bound. `required` has the formats to convert to."""
         self.family, self.bound, self.patterns, self.required = family, bound, patterns, required
         self.backend, self.tensors = family.backend, family.program.inputs
@@ -144,7 +144,7 @@ class Dispatcher:
         return {name: adapt(name, operands[name], self.backend) for name in self.names}
 
     def _needs_conversion(self, values: Values) -> bool:
-        return any(needs_conversion(value, self.required.get(name)) for name, value in values.items())
+        return any(conversion(value, self.required.get(name)) for name, value in values.items())
 
     def _adapted(self, operands: Mapping[str, Any], request: Request) -> dict[str, Value]:
         """The operands as values in the required formats."""
@@ -154,8 +154,8 @@ class Dispatcher:
             return values
         self._solve(values, request)  # a wrong shape is reported before anything is converted
         for name, value in values.items():
-            if needs_conversion(value, self.required.get(name)):
-                values[name] = replace(self._convert(name, value, self.required[name]), heritable=True)
+            if layout := conversion(value, self.required.get(name)):
+                values[name] = replace(self._convert(name, value, layout), heritable=True)
         return values
 
     def _convert(self, name: str, value: Value, layout: Format) -> Value:

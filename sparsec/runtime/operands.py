@@ -13,7 +13,7 @@ from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
-from sparsec.formats.parser import parse_format
+from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
 from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
@@ -164,10 +164,12 @@ def packed(name: str, value: Value, layout: Format, backend: Backend) -> Value:
     return replace(value, storage=canonical(name, on_host(value, backend), layout), raw=False)
 
 
-def needs_conversion(value: Value, layout: Format | None) -> bool:
-    """Whether `value` lacks the format `layout`. Dense arrays are taken in any order of dimensions."""
+def conversion(value: Value, asked: Choice | None) -> Format | None:
+    """The format to convert `value` to, unless it is as `asked`. Dense arrays suit in any order of axes."""
     held = value.storage.format
-    return layout is not None and held != layout and not (held.is_dense and layout.is_dense)
+    if isinstance(asked, AnySparse):
+        return None if held.is_sparse else asked.resolved()
+    return None if asked is None or held == asked or (held.is_dense and asked.is_dense) else asked
 
 
 def prepared(value: Value) -> Value:
@@ -181,8 +183,10 @@ def prepared(value: Value) -> Value:
 
 
 def make_tensor(operand: Any, format: str | None) -> Tensor:
-    storage = adapt("the tensor", operand).storage
-    layout = storage.format if format is None else parse_format(format, len(storage.shape), "the tensor")
+    storage = (value := adapt("the tensor", operand)).storage
+    layout = storage.format if format is None else parse_choice(format, len(storage.shape), "the tensor")
+    if isinstance(layout, AnySparse):
+        layout = conversion(value, layout) or storage.format
     if isinstance(operand, Tensor) and layout == storage.format:
         return operand
     if format is None and layout.is_dense:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparsec.errors import Error, FormatError, OperandError, ScheduleError, ShapeError
+from sparsec.formats.parser import Choice
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition, checked, numpy_name
 from sparsec.ir.formats import Format
@@ -14,6 +15,7 @@ from sparsec.ir.variant import Derivative
 Sizes = Mapping[str, int]  # of indices, or of the symbols for their extents
 Shapes = Mapping[str, tuple[int, ...]]  # of tensors
 Formats = Mapping[str, Format]  # of tensors
+Choices = Mapping[str, Choice]  # of the formats of operands
 
 COMPILE_OPTIONS = ("formats", "dtype", "dtypes", "definitions", "schedule", "outputs", "target")
 DEFAULT_OPTIONS = ("threads", "sizes", "shapes")  # for which a kernel can hold a default

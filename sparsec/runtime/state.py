@@ -8,10 +8,11 @@ from typing import Any
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c import threads
 from sparsec.errors import OperandError
+from sparsec.formats.parser import AnySparse
 from sparsec.ir.variant import Derivative, Variant
 from sparsec.runtime.destination import destinations
 from sparsec.runtime.dispatch import Dispatcher, Request
-from sparsec.runtime.operands import Value, adapt, needs_conversion, packed, prepared
+from sparsec.runtime.operands import Value, adapt, conversion, packed, prepared
 from sparsec.runtime.options import Options, Sizes, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern, Structure, structure_of
 from sparsec.runtime.variants import Description, Family
@@ -36,7 +37,10 @@ class KernelState:
         threads.resolve(self.threads)
         # A schedule names the loops of the formats that it was compiled for, so those are then fixed.
         fixed = self.examples if family.options.schedule is not None else {}
-        self.required = {name: e.operand.format for name, e in fixed.items()} | family.input_formats
+        self.required = dict(family.input_formats)
+        for name, example in fixed.items():
+            if isinstance(self.required.get(name), AnySparse | None):
+                self.required[name] = example.operand.format
         self.dispatcher = Dispatcher(family, self.bound, self.patterns, self.required)
         self.names = self.dispatcher.names
         # So many keywords are either the operands with no option, or a mistake that the dispatcher reports.
@@ -70,9 +74,9 @@ class KernelState:
     def _conformed(self, name: str, value: Value) -> Value:
         """`value` in the required format, once it is known to have the right order."""
         self.family.solve([self.family.describe(name, value)], {}, {}, complete=False)
-        if not needs_conversion(value, self.required.get(name)):
+        if (layout := conversion(value, self.required.get(name))) is None:
             return value
-        return replace(packed(name, value, self.required[name], self.family.backend), heritable=True)
+        return replace(packed(name, value, layout, self.family.backend), heritable=True)
 
     def described(self, operands: Mapping[str, Any]) -> dict[str, Description]:
         """The description of each of `operands`, once it is in the format that the kernel requires."""

@@ -14,10 +14,9 @@ from sparsec.backends.interface import Backend
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
 from sparsec.formats.locality import localities
-from sparsec.formats.parser import parse_format
+from sparsec.formats.parser import AnySparse, Choice, parse_choice, usual
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition
-from sparsec.ir.formats import Format
 from sparsec.ir.variant import Operand, Variant, gradient_name
 from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Formats, Options, Shapes, Sizes
@@ -88,13 +87,13 @@ class Family:
         listed = (names,) if isinstance(names, str) else names
         self.outputs = tuple(self._assigned(name, "outputs") for name in listed)
         self.returns_tuple = isinstance(options.outputs, tuple)
-        self.input_formats: dict[str, Format] = {}
-        self.result_formats: dict[str, Format] = {}
+        self.input_formats: dict[str, Choice] = {}
+        self.result_formats: dict[str, Choice] = {}
         for name, text in options.formats:
             tensor = program.assigned.get(name) or program.inputs.get(name)
             if tensor is None:
                 raise FormatError(f"formats= names {name}, which is not in the program")
-            layout = parse_format(text, program.orders[tensor], name)
+            layout = parse_choice(text, program.orders[tensor], name)
             if name in program.inputs:
                 self.input_formats[name] = layout
             if name in program.assigned:
@@ -139,7 +138,7 @@ class Family:
         """What the options say of the operand `name`."""
         tensor = self.program.inputs[name]
         default = "int64" if tensor in self.program.index_tensors else self.options.dtype or "float64"
-        layout = self.input_formats.get(name) or formats.dense(self.program.orders[tensor])
+        layout = usual(self.input_formats.get(name) or formats.dense(self.program.orders[tensor]))
         # What SciPy can hold arrives unchecked. Any other format is built, and so checked, by sparsec.
         levels = [slot.level for slot in layout.slots]
         is_scipy = all(level.packer for level in levels) and sum("pos" in v.arrays for v in levels) == 1
@@ -174,7 +173,7 @@ class Family:
             return Variant(
                 operands=tuple(_with_coarse_sizes(operand, is_automatic) for operand in operands),
                 outputs=tuple(dict.fromkeys(self.outputs)),
-                formats=tuple({**asked, **self.result_formats}.items()),
+                formats=tuple(self._formats(asked, huge).items()),
                 dtype=options.dtype,
                 constants=tuple(sorted(constants.items())),
                 multiples=tuple(sorted(item for item in multiples.items() if item[0] not in constants)),
@@ -195,6 +194,16 @@ class Family:
             if is_automatic or self._compiles(general):
                 return general
         return with_constants(constants)
+
+    def _formats(self, asked: Formats, huge: list[str]) -> Formats:
+        """Of the results and temporaries that are given one. A sparse `out=` settles what "sparse" means."""
+        found = dict(asked)
+        for tensor, choice in self.result_formats.items():
+            if not isinstance(choice, AnySparse):
+                found[tensor] = choice
+            elif tensor not in asked or not asked[tensor].is_sparse:
+                found[tensor] = choice.resolved(self.extents.of_tensor[tensor][0] in huge)
+        return found
 
     def _classify_extents(self, operands: list[Operand], extents: Sizes) -> tuple[set[str], set[str], Sizes]:
         """The extents that are never constants, those that a dense level stores, and their block sizes."""

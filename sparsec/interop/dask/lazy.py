@@ -22,7 +22,7 @@ from sparsec.interop.dask.tiling import Tiling, edges_of
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.notation.nodes import Reduce
 from sparsec.ir.variant import Operand
-from sparsec.runtime.operands import Value, adapt, is_lazy, needs_conversion
+from sparsec.runtime.operands import Value, adapt, conversion, is_lazy
 from sparsec.runtime.options import Sizes, shapes_of, sizes_of
 from sparsec.runtime.signature import probe_value
 from sparsec.runtime.tensor import usual_format
@@ -72,9 +72,7 @@ def _source(family: Family, name: str, given: Any) -> _Source:
     chunks = given.chunks if is_lazy(given) else [[size] for size in example.storage.shape]
     if any(math.isnan(length) for lengths in chunks for length in lengths):
         raise ShapeError(f"{name} has unknown chunk sizes; call {name}.compute_chunk_sizes() first")
-    layout, asked = example.storage.format, family.input_formats.get(name)
-    if asked is not None and needs_conversion(example, asked):
-        layout = asked
+    layout = conversion(example, family.input_formats.get(name)) or example.storage.format
     cast = None if family.program.inputs[name] in family.program.index_tensors else family.options.dtype
     edges = tuple(edges_of(map(int, lengths)) for lengths in chunks)
     return _Source(name, given, example, Tiling(cast or example.dtype, layout, edges))

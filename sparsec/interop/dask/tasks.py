@@ -9,9 +9,9 @@ import numpy as np
 
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
+from sparsec.formats.parser import Choice
 from sparsec.formats.storage import Entries, pack
-from sparsec.ir.formats import Format
-from sparsec.runtime.operands import Value, adapt, canonical, entries_of, needs_conversion
+from sparsec.runtime.operands import Value, adapt, canonical, conversion, entries_of
 from sparsec.runtime.options import Options
 from sparsec.runtime.state import cached_state
 from sparsec.runtime.tensor import as_object, dense_view
@@ -51,7 +51,7 @@ class ChunkType:
     declared: str  # the dtype
     is_sparse: bool | None  # None if either will do
     dtype: str
-    format: Format | None
+    format: Choice | None
 
 
 def run_block(recipe: Recipe, threads: int, window: Window, *blocks: Any) -> Any:
@@ -71,10 +71,9 @@ def combine(recipe: Recipe, threads: int, left: Sequence[Any], right: Sequence[A
     return recipe.call(dict(zip(recipe.operands, (*left, *right), strict=True)), threads=threads)
 
 
-def private_copy(name: str, value: Value, dtype: str, layout: Format | None) -> Any:
+def private_copy(name: str, value: Value, dtype: str, asked: Choice | None) -> Any:
     # Duplicates are added up before the cast, as a kernel would.
-    layout = layout if layout and needs_conversion(value, layout) else value.storage.format
-    held = canonical(name, value.storage, layout)
+    held = canonical(name, value.storage, conversion(value, asked) or value.storage.format)
     with np.errstate(all="ignore"):
         return as_object(replace(held, values=held.values.astype(dtype, copy=False)))
 
@@ -94,7 +93,7 @@ def checked_chunk(expected: ChunkType, position: tuple[int, ...], shape: tuple[i
             f"{name} is {kind}, which the Dask array does not declare; build that with a meta= of the same "
             f"kind, such as {meta}"
         )
-    if value.dtype != expected.dtype or expected.format not in (None, held.format):
+    if value.dtype != expected.dtype or conversion(value, expected.format):
         return private_copy(name, value, expected.dtype, expected.format)
     return as_object(held) if held.checked else chunk
 

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats
-from sparsec.formats.parser import parse_format
+from sparsec.formats.parser import AnySparse, parse_choice
 from sparsec.formats.storage import Entries, pack
 from sparsec.interop.files.content import Content, as_coo, cast, reshaped, retyped
 from sparsec.ir.formats import Format
@@ -45,8 +45,7 @@ def load(
                 return matrix
             content = entries_of(name, adapt(name, matrix).storage)
         content = _with_order(name, retyped(content, dtype, name) if dtype else content, ndim)
-        layout = _usual(content) if format is None else parse_format(format, len(content.shape), name)
-        return _in_format(name, content, layout)
+        return _in_format(name, content, _layout(name, content, format))
 
 
 def save(path: str | os.PathLike[str], tensor: Any) -> None:
@@ -88,7 +87,7 @@ def _order_of(format: str | None) -> int | None:
 
     def suits(order: int) -> bool:
         try:
-            return bool(parse_format(format, order, ""))
+            return bool(parse_choice(format, order, ""))
         except FormatError:
             return False
 
@@ -107,12 +106,14 @@ def _with_order(name: str, content: Content, ndim: int | None) -> Content:
     return reshaped(content, (*long, 1, 1)[:ndim])
 
 
-def _usual(content: Content) -> Format:
+def _layout(name: str, content: Content, format: str | None) -> Format:
     order = len(content.shape)
-    if not isinstance(content, Entries):
-        return formats.dense(order)
-    suits_rows = order == 2 and content.shape[0] <= max(_MANY_ROWS, 16 * len(content.values))
-    return formats.CSR if suits_rows else formats.coo(order)
+    usual = AnySparse(order) if isinstance(content, Entries) else formats.dense(order)
+    choice = usual if format is None else parse_choice(format, order, name)
+    if not isinstance(choice, AnySparse):
+        return choice
+    count = len(content.values) if isinstance(content, Entries) else content.size
+    return choice.resolved(order > 0 and content.shape[0] > max(_MANY_ROWS, 16 * count))
 
 
 def _in_format(name: str, content: Content, layout: Format) -> Any:
