@@ -1,7 +1,7 @@
 """The `out=` option: checked before anything is written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -11,9 +11,9 @@ from sparsec.backends.artifact import Result
 from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend, Launch
 from sparsec.errors import OperandError
-from sparsec.formats.storage import Storage
-from sparsec.runtime.operands import adapt, is_sparse_as_stored, same_pattern
-from sparsec.runtime.tensor import dense_view
+from sparsec.formats.storage import Entries, Storage, pack, unpack
+from sparsec.runtime.operands import adapt, entries_of, is_sparse_as_stored, same_pattern
+from sparsec.runtime.tensor import as_scipy, dense_view
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,12 +104,28 @@ def is_plain_array(output: Result) -> bool:
 
 def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend) -> None:
     """Copy results to their destinations, unless they lie there. All are checked before any is written."""
-    for out, result in pairs:
-        if out.sparse is not None and not same_pattern(result, out.sparse):
-            hint = "as an earlier result on the same patterns has"
-            raise OperandError(f"out= is sparse, so it must have the result's pattern, {hint}")
-    for out, result in pairs:
-        if result.values is not out.array:
+    for out, result, grows in [(out, *_fitted(result, out.sparse)) for out, result in pairs]:
+        if grows:  # into new arrays, since other matrices may share the old ones
+            grown = as_scipy(replace(result, values=result.values.astype(out.array.dtype)))
+            vars(out.given).update(vars(grown))
+        elif result.values is not out.array:
             out.array[...] = result.values.reshape(out.array.shape) if out.sparse else dense_view(result)
         if library := backend.library_of(out.given):
             backend.wrap(out.array, library, False)  # makes the library's stream wait for the kernel's
+
+
+def _fitted(result: Storage, held: Storage | None) -> tuple[Storage, bool]:
+    """`result` with all the entries of the sparse destination `held`, and whether it has more.
+
+    A bool result stores only True, so an earlier one on the same patterns may have other entries.
+    """
+    if held is None or same_pattern(result, held):
+        return result, False
+    if result.values.dtype != bool or result.format != held.format:
+        hint = "as an earlier result on the same patterns has"
+        raise OperandError(f"out= is sparse, so it must have the result's pattern, {hint}")
+    old, new = entries_of("out", held), unpack(result)
+    coordinates = [np.concatenate(pair) for pair in zip(old.coordinates, new.coordinates, strict=True)]
+    values = np.concatenate([np.zeros(len(old.values), bool), new.values])
+    both = pack(Entries(held.shape, coordinates, values), held.format, held.index_type)
+    return both, not same_pattern(both, held)

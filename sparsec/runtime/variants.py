@@ -180,7 +180,7 @@ class Family:
                 sizes=tuple(sorted(sizes)),
                 huge=tuple(sorted(huge)),
                 index_type="int64" if wide else "int32",
-                keeps_false=options.keeps_false,
+                keeps_false=options.keeps_false or not self.backend.on_host,  # a GPU cannot assemble
                 schedule=options.schedule,
                 definitions=options.definitions,
                 device=not self.backend.on_host,

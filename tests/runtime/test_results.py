@@ -188,3 +188,16 @@ def test_einsum_sums_in_the_type_of_a_wider_out(own, out):
     X = np.array([[200, 0], [100, 5], [100, 3]]).astype(own)
     result = sparsec.einsum("ij->j", sp.csr_array(X), out=np.zeros(2, out))
     np.testing.assert_array_equal(result, np.einsum("ij->j", X, out=np.zeros(2, out)), strict=True)
+
+
+@pytest.mark.parametrize("format", ["csr", "coo"])
+def test_a_bool_result_keeps_the_entries_of_a_sparse_out(format):
+    def sparse(row):
+        return sp.csr_array(np.array([row])).asformat(format)
+
+    kernel, out = sparsec.compile("M[i,j] = W[i,j] > 0.5"), sparse([True, True, True, False])
+    data = out.data
+    assert kernel(W=sparse([0.1, 0.9, 0, 0]), out=out).data is data
+    assert data.tolist() == [False, True, False]
+    assert kernel(W=sparse([0.9, 0, 0, 0.9]), out=out) is out
+    assert out.data.tolist() == out.toarray()[0].tolist() == [True, False, False, True]
