@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from sparsec.api import compile, einsum, evaluate, pattern, tensor
 from sparsec.errors import (
+    AllocationError,
+    DenseWarning,
     Error,
     FormatError,
     NotationError,
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AllocationError",
+    "DenseWarning",
     "Error",
     "FormatError",
     "Function",

@@ -6,6 +6,7 @@ from textwrap import indent
 
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import Analysis
+from sparsec.analysis.expenses import expenses
 from sparsec.analysis.outputs import strategy
 from sparsec.analysis.patterns import deciding_operands
 from sparsec.analysis.printer import show_function
@@ -87,6 +88,7 @@ class Compilation:
             ordered=module.ordered,
             outside=tuple(map(_outside, context.faults)),
             ranges=self.typed.ranges,
+            expenses=expenses(self.analysis, self.typed.statements, self.plan.context, self.variant),
             schedule=self.stage("schedule"),
             explanation=self._explanation(),
             loops={site.block.name: tuple(loop.axis.name for loop in site.loops()) for site in sites},

@@ -31,6 +31,14 @@ class ToolchainError(Error, RuntimeError):
     """The C compiler or the kernel cache cannot do its job."""
 
 
+class AllocationError(Error, MemoryError):
+    """There is not enough memory for a result, a temporary or a converted operand."""
+
+
+class DenseWarning(UserWarning):
+    """A call is about to take dense time or memory that is vastly more than its operands hold."""
+
+
 @dataclass(frozen=True, slots=True)
 class Span:
     """A stretch of a user's text."""

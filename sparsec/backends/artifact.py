@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from sparsec.ir.abi import Parameter, Source
+from sparsec.ir.expenses import Expense
 from sparsec.ir.formats import Format
 from sparsec.ir.loops.stages import Host
 
@@ -45,6 +46,7 @@ class Artifact:
     ordered: frozenset[str]  # the unchecked inputs that must be sorted and free of duplicates
     outside: tuple[Outside, ...]
     ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
+    expenses: tuple[Expense, ...]
     schedule: str
     explanation: str
     loops: dict[str, tuple[str, ...]]  # of each block, outermost first

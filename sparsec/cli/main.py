@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -35,7 +36,9 @@ def _dispatch(words: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        status = _dispatch(list(map(taco.flag, sys.argv[1:] if argv is None else argv)))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: terminal.print_error(f"warning: {message}")
+            status = _dispatch(list(map(taco.flag, sys.argv[1:] if argv is None else argv)))
         sys.stdout.flush()
         return status
     except SystemExit:  # after --help or --version

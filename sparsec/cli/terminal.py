@@ -12,6 +12,8 @@ _FLAGS = {
     r"pass sizes=\{'(\w+)': \.\.\.\}": r"pass -n \1=EXTENT",
     r"pass shapes=\{'(\w+)': \(\.\.\.\)\} or out=": r"pass -n \1=EXTENT,...",
     r"\b(sizes|shapes)=(?=[ ,]|$)": "-n",
+    r'pass formats=\{"(\w+)": "sparse"\}': r"pass -f \1=sparse",
+    r"leave schedule= out": "leave -s out",
     r"^formats=": "-f",
     r"^dtypes=": "-t",
     r"^outputs=": "--results",

@@ -17,6 +17,7 @@ from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
 from sparsec.runtime import destination, refills
+from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Shapes, Sizes, split_keywords
@@ -57,6 +58,8 @@ class PreparedCall:
     reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
     returns_array: bool  # the one array that the kernel writes is the result
     patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
+    budget: Budget
+    warning: str | None  # of dense work, which each call gives
 
 
 _Attempt = tuple[Values, Request]
@@ -64,6 +67,8 @@ _Attempt = tuple[Values, Request]
 
 class Dispatcher:
     """Runs a family's variants, with some operands bound. Threads that race on its caches lose only time."""
+
+    warns = True
 
     def __init__(self, family: Family, bound: Values, patterns: Collection[str], required: Choices) -> None:
         """`patterns` names the operands whose pattern is bound. `required` has the formats to convert to."""
@@ -81,6 +86,7 @@ class Dispatcher:
         The loop repeats only with operands or a request that need one change fewer, so it ends. Solvers
         call small kernels over and over, so a known signature takes as few steps as it can.
         """
+        has_warned = False
         while True:
             signature = [request.key]
             arrays: list[Array] = []
@@ -92,17 +98,28 @@ class Dispatcher:
                 if (call := self._find(tuple(signature), operands, request)) is None:
                     operands = self._adapted(operands, request)
                     continue
-                self._latest = signature, call
+                if call.warning is None:  # so that the calls that skip this branch need not ask
+                    self._latest = signature, call
+                elif not has_warned:
+                    has_warned = True
+                    warn(call.warning)
 
             launch = call.launch
             if call.reads_values:
                 launch, arrays = self._with_repacked(launch, self._values(operands))
-            if call.returns_array:
-                arrays.append(launch.allocators[0]())
-            else:
-                destination.add_outputs(launch, arrays, dict(self._outs(request)))
-            if status := launch.run(arrays, threads):
-                operands, request = self._retry(status, launch.spec, self._values(operands), request)
+            try:
+                if call.returns_array:
+                    arrays.append(launch.allocators[0]())
+                else:
+                    destination.add_outputs(launch, arrays, dict(self._outs(request)))
+            except MemoryError:
+                raise call.budget.no_room_for_results() from None
+            try:
+                status = launch.run(arrays, threads)
+            except MemoryError:  # for a GPU, it is the host that allocates temporaries
+                status = Status.NO_MEMORY
+            if status:
+                operands, request = self._retry(status, call, self._values(operands), request)
                 continue
             if call.returns_array:
                 return arrays[-1]
@@ -162,7 +179,8 @@ class Dispatcher:
         """A private, canonical copy in `layout`. A kernel makes it, if one for the CPU can assemble that."""
         if not (self.backend.on_host and layout.is_sparse and layout.assembles):
             return packed(name, value, layout, self.backend)
-        copy = _copier(layout, value.storage.format.is_dense).copy(name, value)
+        with room_for_copy(name, value.storage.shape, layout):
+            copy = _copier(layout, value.storage.format.is_dense).copy(name, value)
         return replace(value, storage=copy, raw=False)
 
     def _describe(self, values: Values) -> list[Description]:
@@ -200,12 +218,21 @@ class Dispatcher:
         first = artifact.outputs[0]
         is_array = destination.is_plain_array(first) and first.layout.order > 0 and self.backend.on_host
         repacks = any(needs_repacking(self.tensors[n], v.storage, artifact) for n, v in values.items())
+        operands = {self.tensors[name]: value.storage for name, value in {**values, **self.bound}.items()}
+        budget = Budget.of(artifact.expenses, extents, operands, [out.array for out in request.outs if out])
+        inputs = self._inputs(values, artifact)
+        try:
+            launch = self.backend.launch(spec, inputs)
+        except MemoryError:
+            raise budget.no_room_for_results() from None
         return PreparedCall(
-            self.backend.launch(spec, self._inputs(values, artifact)),
+            launch,
             ResultTypes.of([*values.values(), *self.bound.values()]),
             reads_values=repacks or bool(artifact.ranges),
             returns_array=is_array and not request.outs and not family.returns_tuple,
             patterns_key=patterns_key,
+            budget=budget,
+            warning=budget.warning() if self.warns else None,
         )
 
     def fixes_patterns(self, artifact: Artifact) -> bool:
@@ -252,12 +279,13 @@ class Dispatcher:
         )
         return returned if self.family.returns_tuple else returned[0]
 
-    def _retry(self, status: int, spec: LaunchSpec, values: Values, request: Request) -> _Attempt:
+    def _retry(self, status: int, call: PreparedCall, values: Values, request: Request) -> _Attempt:
         """The operands and the request to try after `status`. If it is an error, that is raised."""
+        spec = call.launch.spec
         if status == Status.NO_MEMORY:
             if spec.artifact.allocates:
                 self.backend.release_memory()
-            raise MemoryError("there is not enough memory for the result or a workspace")
+            raise call.budget.no_room_in_kernel()
         if status == Status.TOO_MANY and not request.wide:
             return values, replace(request, wide=True)
         if status >= Status.UNSORTED:
@@ -287,6 +315,8 @@ class Dispatcher:
 
 class _Copier(Dispatcher):
     """Runs the program `B = A`, which is what a conversion is."""
+
+    warns = False  # the user asked for that format, and did not write this program
 
     def copy(self, name: str, value: Value) -> Storage:
         try:

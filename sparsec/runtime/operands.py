@@ -17,6 +17,7 @@ from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
 from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
+from sparsec.runtime.budget import room_for_copy
 from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.readers import read_dense, read_sparse
 from sparsec.runtime.tensor import Tensor, dense_view, storage_of
@@ -150,13 +151,14 @@ def entries_of(name: str, storage: Storage) -> Entries:
 
 def canonical(name: str, storage: Storage, layout: Format) -> Storage:
     """A private, checked copy in `layout`, sorted and free of duplicates. `storage` lies on the host."""
-    if storage.format.is_dense and layout.is_dense:
-        values = dense_view(storage).transpose(layout.dimensions).copy(order="C")
-        return Storage(layout, storage.shape, storage.levels, values)
-    if layout != storage.format:
-        return pack(entries_of(name, storage), layout, storage.index_type)
-    validate(name, storage)
-    return in_order(storage)
+    with room_for_copy(name, storage.shape, layout):
+        if storage.format.is_dense and layout.is_dense:
+            values = dense_view(storage).transpose(layout.dimensions).copy(order="C")
+            return Storage(layout, storage.shape, storage.levels, values)
+        if layout != storage.format:
+            return pack(entries_of(name, storage), layout, storage.index_type)
+        validate(name, storage)
+        return in_order(storage)
 
 
 def packed(name: str, value: Value, layout: Format, backend: Backend) -> Value:

@@ -8,6 +8,7 @@ from sparsec.backends.artifact import Result
 from sparsec.backends.interface import Backend, Launch
 from sparsec.formats import storage as storages
 from sparsec.formats.storage import Storage, pack, unpack
+from sparsec.runtime.budget import room_for_copy
 from sparsec.runtime.operands import Value, map_arrays, map_indices
 from sparsec.runtime.tensor import as_object, dense_view, scipy_arrays
 
@@ -43,6 +44,7 @@ def as_result(storage: Storage, output: Result, types: ResultTypes, launch: Laun
         storage = map_arrays(storage, backend.download)
     too_many = index_type == "int32" and storage.values.size > storages.NARROW_LIMIT
     if not in_format or (too_many and layout.is_sparse):
-        storage = pack(unpack(storage), layout, index_type)
+        with room_for_copy(output.tensor, storage.shape, layout):
+            storage = pack(unpack(storage), layout, index_type)
     result = as_object(storage, types.as_matrix and backend.on_host)
     return result if storage.shape else result[()]

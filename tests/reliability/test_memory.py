@@ -117,6 +117,7 @@ def test_entries_past_32_bits_for_real(threads):
     ids=["result", "workspace"],
 )
 @pytest.mark.parametrize("extent", [2**28, 2**61])
+@pytest.mark.filterwarnings("ignore::sparsec.DenseWarning")
 def test_what_cannot_be_allocated_is_a_memory_error(program, options, extent):
     A = sp.coo_array(([1.0], ([1], [2])), shape=(extent, extent))
     with pytest.raises(MemoryError):
