@@ -59,6 +59,11 @@ static void sc_discard(sc_context *context, sc_assembly *assembly) {
   __builtin_memset(assembly, 0, sizeof *assembly);
 }
 
+static void sc_exchange(sc_assembly *a, sc_assembly *b) {
+  const sc_assembly kept = *a;
+  *a = *b, *b = kept;
+}
+
 static void sc_add_parts(sc_context *context, sc_assembly *assembly, int64_t parts) {
   if (parts > assembly->allocated_parts) {
     sc_entries *more = (sc_entries *)sc_resize(context, assembly->part, parts, sizeof *more);
@@ -71,6 +76,8 @@ static void sc_add_parts(sc_context *context, sc_assembly *assembly, int64_t par
 
 // Start again with no entries. What was allocated before is used again.
 static void sc_begin(sc_context *context, sc_assembly *assembly, int64_t first_level, int64_t levels, int64_t value_size) {
+  // After sc_exchange, the arrays may have been made for fewer levels.
+  for (int64_t n = 0; first_level != assembly->first_level && n < assembly->allocated_parts; n++) assembly->part[n].capacity = 0;
   assembly->first_level = first_level, assembly->levels = levels, assembly->value_size = value_size;
   assembly->parts = 0, assembly->positions = assembly->joined = 1;
   sc_add_parts(context, assembly, 1);
@@ -140,6 +147,7 @@ static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads)
   for (int64_t n = assembly->joined; n < assembly->parts; total += assembly->part[n++].count) assembly->part[n].start = total;
   if (total > SC_MAX_POSITION) return sc_fail(context, SC_TOO_MANY);
   if ((total > whole->capacity || !total) && !sc_set_capacity(context, assembly, whole, total ? total : 1)) return;
+  if (assembly->joined >= assembly->parts) return; // a single row is joined often, and even one thread takes time to start
   threads = sc_team(threads, (total - whole->count) / 4, 1);
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
   for (int64_t n = assembly->joined; n < assembly->parts; n++) sc_move_part(context, assembly, &assembly->part[n]);

@@ -1,13 +1,14 @@
 """The compiler: every pass, in order. `sparsec --stage all` prints the program after each."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from sparsec import limits
 from sparsec.analysis.domains import Analysis
 from sparsec.backends.c.printer import print_c
 from sparsec.backends.cuda.printer import print_cuda
 from sparsec.compilation import BEFORE_PASSES, Compilation, title
-from sparsec.errors import NotationError
+from sparsec.errors import Error, NotationError
 from sparsec.frontend.extents import Extents
 from sparsec.frontend.types import type_program
 from sparsec.ir import loops as ir
@@ -52,8 +53,21 @@ STAGES = (*BEFORE_PASSES, *LOOP_PASSES, "loops", "c", "all")
 
 def compile_variant(program: Program, extents: Extents, variant: Variant) -> Compilation:
     """The front end has parsed `program`, resolved its names and found which of its `extents` are equal."""
+    try:
+        return _compile(program, extents, variant, is_literal=False)
+    except Error as refusal:
+        if variant.schedule is None and not variant.device:
+            raise
+        # Patterns that no format shows lead to sparse loops and to assembly. A schedule that was written
+        # for dense loops, or a GPU, may refuse those, and then gets the program as its formats have it.
+        with suppress(Error):
+            return _compile(program, extents, variant, is_literal=True)
+        raise refusal from None
+
+
+def _compile(program: Program, extents: Extents, variant: Variant, is_literal: bool) -> Compilation:
     typed = type_program(program, extents, variant)
-    plan, formats = build_plan(program, typed, extents, variant)
+    plan, formats = build_plan(program, typed, extents, variant, is_literal)
     # Steps rewrite the plan, its iteration graphs give the plain nest, and more steps rewrite that.
     if variant.schedule is None:
         scheduled = choose_schedule(plan, variant)

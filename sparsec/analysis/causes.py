@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sparsec.analysis.domains import Analysis
-from sparsec.analysis.samples import far_points, holds_at
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Context
@@ -18,6 +17,7 @@ from sparsec.ir.expenses import Expense, Kind
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Statement, Stored
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.support import pattern, truth
 from sparsec.ir.variant import Variant
 
 _TYPICAL_SCALAR = 2  # an exponent, a threshold or a cap
@@ -154,7 +154,7 @@ class Causes:
     def _application(self, node: Apply) -> _Typical:
         operator, free = node.operator, _indices(node)
         if node.dtype == BOOL and len(free) > 1 and not nodes.accesses(node):
-            return _Typical(any(holds_at(node, point) for point in far_points(nodes.free_indices(node))))
+            return _Typical(pattern(truth(node, ())).always)
         parts = [self._evaluate(argument) for argument in node.arguments]
         values = [part.value for part in parts if part.value is not None]
         value: Number | None = None

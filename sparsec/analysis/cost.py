@@ -5,14 +5,15 @@ Tensors are taken to be independent, with their entries spread evenly.
 
 import copy
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from sparsec.formats import sliced
 from sparsec.ir.affine import Affine, Term, Variable
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import Declaration, Input, operand_behind
-from sparsec.ir.notation import nodes
+from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, operand_behind
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.support import Formula, Support
 from sparsec.ir.variant import Variant
@@ -21,6 +22,7 @@ from sparsec.ir.variant import Variant
 _USUAL_SPARSE_EXTENT = 2**16
 _USUAL_DENSE_EXTENT = 32
 _USUAL_ROW = 16
+_USUAL_DIGITS = 4  # keys are taken to fall into few groups, which makes many pairs
 _CLUSTERING = 0.5
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
 
@@ -46,6 +48,8 @@ class Estimator:
             usual = _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT
             return self.sizes.get(str(name), usual)
 
+        if extent == KEY_DIGIT:
+            return _USUAL_DIGITS
         return max(1.0, extent.constant + sum(scale * guess(name) for name, scale in extent.terms))
 
     def volume(self, indices: Iterable[Variable]) -> float:
@@ -86,14 +90,28 @@ class Estimator:
         return pattern.owner if pattern else part.access.tensor, part.access.subscripts
 
     def density(self, formula: Support, bound: Collection[Variable]) -> float:
+        parts = {self._pattern(part): part for part in formula.parts}.values()
+        shares = [self.density(part, bound) for part in parts if isinstance(part, Formula)]
+        shares += (self.fraction(part.access, bound) for part in parts if isinstance(part, Stored))
+        tests = [part for part in parts if not isinstance(part, Formula | Stored)]
+        if formula.is_union:
+            return min(1.0, sum(shares) + sum(self._share([test], bound) for test in tests))
+        return math.prod(shares) * self._share(tests, bound)
 
-        def of(part: Expr | Support) -> float:
-            if isinstance(part, Formula):
-                return self.density(part, bound)
-            return self.fraction(part.access, bound) if isinstance(part, Stored) else 1.0
+    def _share(self, tests: Sequence[Expr], bound: Collection[Variable]) -> float:
+        """Of the points that pass all of `tests`. Only thin ones are known to hold any back."""
+        tests = [test for test in tests if all(index in bound for index in nodes.free_indices(test))]
+        index = max(bounds.confined(*tests), key=lambda i: self.volume([i]), default=None)
+        if index is None:
+            return 1.0
+        band = bounds.band(index, *tests)
+        rest = self._share([test for test in tests if not bounds.band(index, test)], bound)
+        return rest * min(1.0, self.width(band) / self.volume([index]))
 
-        parts = list(map(of, {self._pattern(part): part for part in formula.parts}.values()))
-        return min(1.0, sum(parts)) if formula.is_union else math.prod(parts)
+    def width(self, band: Band) -> float:
+        """Of a thin one."""
+        is_point = any(nodes.accesses(a) == nodes.accesses(b) != [] for a in band.starts for b in band.stops)
+        return max(1, band.fixed[1]) if band.fixed else 1 if is_point else _USUAL_ROW
 
     def points(self, value: Expr, indices: Collection[Variable]) -> float:
         """At how many values of `indices` there is something of `value` present."""

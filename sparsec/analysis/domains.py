@@ -3,6 +3,7 @@
 The schedule's checks and the lowering both ask here, so they cannot disagree.
 """
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -10,22 +11,20 @@ from typing import Literal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
 from sparsec.analysis.storage import Buffer, allocate
-from sparsec.ir import algebra
-from sparsec.ir.affine import Affine
-from sparsec.ir.blocks.axes import Axis, Bindings
+from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.blocks.axes import Axis, Bindings, Index
 from sparsec.ir.blocks.nodes import Address, Function, Node, Site, block_sites, blocks_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
-from sparsec.ir.dtypes import INT64
-from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Stored
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.bounds import Band
+from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Stored
 from sparsec.ir.notation.support import Formula, Support, all_of, any_of
 from sparsec.ir.variant import Locality
 
 # Atoms are access paths, `Stored` for the flag of a temporary, and tests of values.
 Presence = Formula[AccessPath | Expr]
 ANYWHERE: Presence = all_of([])
-_BOUNDS = (algebra.LESS, algebra.LESS_EQUAL, algebra.GREATER, algebra.GREATER_EQUAL, algebra.EQUAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,27 +54,19 @@ class Traversal:
 
 
 @dataclass(frozen=True, slots=True)
-class Below:
-    """The iterations before `limit`, or if `only_last`, just the last of those."""
-
-    limit: Expr
-    only_last: bool = False
-
-
-@dataclass(frozen=True, slots=True)
 class Whenever:
     """Every iteration, or none, by a condition that was settled outside the loop."""
 
     condition: AccessPath | Expr
 
 
-Driver = Traversal | Below | Whenever
+Driver = Traversal | Band | Whenever
 
 
 @dataclass(frozen=True, slots=True)
 class Domain:
     drivers: Formula[Driver]
-    limits: tuple[Expr, ...] = ()
+    limits: Band = Band()  # noqa: RUF009 (it is frozen)
 
     @property
     def sole(self) -> Traversal | None:
@@ -95,6 +86,7 @@ class Analysis:
         self.function, self.context = function, function.context
         self.sites = block_sites(function.body)
         self.writers = {s.block.writes: s for s in self.sites if s.block.computes}
+        self._domains: dict[tuple[Address, int], tuple[Site, Domain]] = {}  # each step asks several times
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
@@ -131,6 +123,17 @@ class Analysis:
         """Whether each iteration of the loop at `address` has a `tensor` of its own."""
         return self.buffers[tensor].scope[: len(address)] == address
 
+    def ignores_rows(self, rows: Collection[Variable], path: AccessPath, blocks: Iterable[Block]) -> bool:
+        """Whether `blocks` use the indices `rows` only on their way to an entry of `path`."""
+        for block in blocks:
+            coordinates = (node for node in nodes.walk(*block.expressions) if isinstance(node, Coordinate))
+            used = {*nodes.free_indices(*coordinates)}
+            for access in block.accesses:
+                used.update(nodes.free_indices(access) if self.path(access) != path else ())
+            if not used.isdisjoint(rows) or self.target(block).is_assembled:
+                return False
+        return True
+
     def presence(self, formula: Support) -> Presence:
         def atom(test: Expr) -> Expr | Presence:
             if not isinstance(test, Stored):
@@ -153,6 +156,8 @@ class Analysis:
 
     def needed(self, site: Site) -> Presence:
         """Where the body of the loop at `site` has an effect, in terms that hold before that body runs."""
+        if site.loop.is_sequential:  # every step writes its slices
+            return ANYWHERE
         blocks = [b for b in blocks_in(site.node) if not self.is_private(b.writes, site.address)]
         changing = written(site.node)
         return any_of(self._active(block, site.address, changing) for block in blocks)
@@ -181,17 +186,20 @@ class Analysis:
         return self.context.support(block.value).map(atom)
 
     def domain(self, site: Site, needed: Presence | None = None) -> Domain:
+        if needed is None:
+            if (key := (site.address, id(site.node))) not in self._domains:
+                self._domains[key] = site, self.domain(site, self.needed(site))
+            return self._domains[key][1]
         axis, before = site.loop.axis, site.bindings()
-        needed = self.needed(site) if needed is None else needed
-        if axis.is_sequential:  # every step writes its slices
-            return Domain(all_of([]))
         drivers: Formula[Driver] = needed.map(lambda atom: self._driver(atom, axis, before))
         if drivers.is_union:
-            return Domain(drivers)
+            hull = _hull(drivers)
+            return Domain(all_of([]), hull) if hull else Domain(drivers)
         # What the whole formula requires is tested outside the loop, or ends it.
-        ends = [part for part in drivers.parts if isinstance(part, Below) and not part.only_last]
-        kept = (part for part in drivers.parts if part not in ends and not isinstance(part, Whenever))
-        return Domain(all_of(kept), tuple(end.limit for end in ends))
+        limits = Band.common(part for part in drivers.parts if isinstance(part, Band))
+        kept = [part for part in drivers.parts if not isinstance(part, Band | Whenever)]
+        # A segment is read to its end, unless so little of it is wanted that a search pays.
+        return Domain(all_of([*kept, limits])) if kept and limits.is_thin else Domain(all_of(kept), limits)
 
     def _driver(self, atom: AccessPath | Expr, axis: Axis, before: Bindings) -> Driver | Formula[Driver]:
         if isinstance(atom, AccessPath):
@@ -202,18 +210,14 @@ class Analysis:
             return Whenever(known.trimmed()) if known.trimmed().steps else all_of([])
         if before.knows(*nodes.free_indices(atom)):
             return Whenever(atom)
-        sides = nodes.children(atom)
-        for left, right in (sides, sides[::-1]) if nodes.is_call(atom, *_BOUNDS) else ():
-            assert isinstance(atom, Apply)
-            is_upper = (left is atom.arguments[0]) == (atom.operator in (algebra.LESS, algebra.LESS_EQUAL))
-            is_equal = atom.operator is algebra.EQUAL
-            is_ours = left == Coordinate(Affine.of(axis.variable))
-            if is_ours and before.knows(*nodes.free_indices(right)) and (is_upper or is_equal):
-                limit = nodes.apply(algebra.MINIMUM, right, Coordinate(self.context.extents[axis.variable]))
-                inclusive = atom.operator not in (algebra.LESS, algebra.GREATER)
-                beyond = nodes.apply(algebra.ADD, limit, nodes.literal(1, INT64))
-                return Below(beyond if inclusive else limit, is_equal)
-        return all_of([])
+        is_last = isinstance(axis, Index) and before.bind(axis).knows(*nodes.free_indices(atom))
+        return (is_last and bounds.band(axis.variable, atom)) or all_of([])
+
+    def settled(self, site: Site, needed: Presence) -> list[Expr]:
+        """The tests that hold in every iteration of a range, since its limits see to them."""
+        axis, tests = site.loop.axis, (atom for atom in needed.required if not isinstance(atom, AccessPath))
+        limiting = (test for test in tests if isinstance(self._driver(test, axis, site.bindings()), Band))
+        return [test for test in limiting if bounds.is_exact(axis.variable, test)]
 
     def traversal(self, path: AccessPath, axis: Axis, before: Bindings) -> Traversal | None:
         """How a loop over `axis` moves along the first level of `path` that is not yet fixed."""
@@ -236,3 +240,16 @@ class Analysis:
         """Whether the loop at `site` passes over elements that the target of `block` has room for."""
         domain = self.domain(site)
         return bool(domain.limits) or domain != self.domain(site, self.home(block))
+
+
+def _hull(union: Formula[Driver]) -> Band | None:
+    """One band around those of `union`, if they lie side by side as the points of a stencil do."""
+    groups = [part.parts if isinstance(part, Formula) else (part,) for part in union.parts]
+    bands = [Band.common(band for band in group if isinstance(band, Band)).fixed for group in groups]
+    ends = [band for band in bands if band is not None]
+    if not ends or len(ends) < len(bands) or any((start - ends[0][0]).value is None for start, _ in ends):
+        return None
+    start = min((start for start, _ in ends), key=lambda start: start.constant)
+    width = max(other.constant + length for other, length in ends) - start.constant
+    is_compact = width <= 2 * sum(length for _, length in ends)
+    return Band((Coordinate(start),), (Coordinate(start + width),)) if is_compact else None

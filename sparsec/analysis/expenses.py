@@ -9,7 +9,6 @@ import numpy as np
 from sparsec.analysis.causes import Causes
 from sparsec.analysis.domains import ANYWHERE, Analysis, Presence, Traversal
 from sparsec.analysis.paths import AccessPath
-from sparsec.analysis.samples import far_points, holds_at
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
@@ -19,6 +18,7 @@ from sparsec.ir.blocks.tensors import Input, Output, operand_behind
 from sparsec.ir.expenses import Expense, Kind, entries_symbol
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr, Statement
+from sparsec.ir.notation.support import all_of, pattern
 from sparsec.ir.variant import Variant
 
 
@@ -94,7 +94,7 @@ def _work(analysis: Analysis, causes: Causes) -> Iterator[Expense]:
 def _entering(site: Site, outside: _Sweep, analysis: Analysis) -> _Sweep:
     """What is swept inside the loop at `site`."""
     needed, roots = analysis.needed(site), site.loop.axis.roots
-    if any(_is_whole(site, formula, set(outside.dense), analysis) for formula in _widened(needed)):
+    if _is_whole(site, _widened(needed), set(outside.dense), analysis):
         fresh = (index for index in roots if index not in outside.sparse)
         return replace(outside, dense=tuple(dict.fromkeys([*outside.dense, *fresh])))
     narrowed, paths, entries = set(roots), outside.paths, outside.entries
@@ -108,11 +108,12 @@ def _entering(site: Site, outside: _Sweep, analysis: Analysis) -> _Sweep:
     return _Sweep(dense, outside.sparse | narrowed, paths, entries)
 
 
-def _widened(needed: Presence) -> set[Presence]:
-    """`needed` without the tests of coordinates that hold together in a share of all points."""
-    tests = [atom for atom in needed.atoms() if not isinstance(atom, AccessPath)]
-    wide = ({test for test in tests if holds_at(test, at)} for at in far_points(nodes.free_indices(*tests)))
-    return {needed.map(lambda atom: ANYWHERE if atom in held else atom) for held in wide}  # noqa: B023
+def _widened(needed: Presence) -> Presence:
+    """`needed` without the tests of coordinates that hold in a share of all points, as `j < i` does."""
+    tests = [atom for atom in needed.atoms() if not isinstance(atom, AccessPath) and not nodes.accesses(atom)]
+    thin = set(pattern(all_of(tests)).atoms())
+    wide = {test for test in tests if test not in thin and len(nodes.free_indices(test)) > 1}
+    return needed.keep(lambda atom: atom not in wide)
 
 
 def _is_whole(site: Site, needed: Presence, dense: set[Variable], analysis: Analysis) -> bool:

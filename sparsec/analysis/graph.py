@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.formats import Slot
-from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.printer import show
-from sparsec.ir.notation.support import Support, stored_accesses
+from sparsec.ir.notation.support import Support, pattern, stored_accesses
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +85,10 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
                 blocking.setdefault(plain, slot.block)
 
     preferred: list[Vertex] = [Vertex(block.sequence)] if block.sequence else []
+    # `label[i] == c` gives `c` once `i` is known, but not the other way round.
+    for test in _thin_tests(context.support(block.value)):
+        given = [index for index in nodes.free_indices(test) if not bounds.band(index, test)]
+        preferred += _halves(given, blocking)
     edges: dict[Access, tuple[Edge, ...]] = {}
     iterated = stored_accesses(context.support(block.value))
     for access in every:
@@ -104,9 +108,13 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
     return IterationGraph(block, vertices, edges, blocking)
 
 
+def _thin_tests(present: Support) -> list[Expr]:
+    return [atom for atom in pattern(present).atoms() if not isinstance(atom, Stored)]
+
+
 def sparse_indices(present: Support, context: Context) -> set[Variable]:
-    """The indices that lead to or through a sparse level of the accesses in `present`."""
-    found: set[Variable] = set()
+    """The indices of the thin tests in `present`, and those that lead to or through its sparse levels."""
+    found = set(nodes.free_indices(*_thin_tests(present)))
     for access in stored_accesses(present):
         slots = list(context[access].layout.slots)
         while slots and slots[-1].level.is_dense:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Carried
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 
@@ -22,5 +23,8 @@ def deciding_operands(results: Iterable[str], blocks: Sequence[Block], context: 
                 subscripts = [index for access in (block.target, *stored) for index in nodes.children(access)]
                 patterns.update(access.tensor for access in stored)
                 values.update(access.tensor for access in nodes.accesses(*tests, *subscripts))
+        for tensor in (tensor for tensor in context.tensors.values() if isinstance(tensor, Carried)):
+            for found in (found for found in (patterns, values) if tensor.into in found):
+                found.add(tensor.name)
         if len(patterns) + len(values) == before:
             return frozenset(t.source.operand for name, t in context.inputs.items() if name in values)

@@ -57,6 +57,8 @@ def _residue(
 ) -> Support:
     """What must hold, beyond its borrowed pattern, for an element of the writer's target to be present."""
     present, own = context.support(writer.value), buffers[writer.writes].path(writer.target)
+    if writer.monoid and not writer.target.is_plain:  # nothing but the scatter itself tells where it lands
+        return all_of([Stored(writer.target)])
     if own is None or present.is_union:
         return present
     kept = set(writer.target.plain)
@@ -106,7 +108,7 @@ def _exposed(value: Expr, context: Context) -> list[Access]:
     for node in nodes.walk(value):
         if isinstance(node, Stored):
             found.append(node.access)
-        elif isinstance(node, Apply) and node.operator is not algebra.WHERE:
+        elif isinstance(node, Apply) and node.operator not in algebra.CONDITIONAL:
             if not node.dtype.is_inexact and not node.operator.code:
                 continue
             for number in node.operator.annihilators:

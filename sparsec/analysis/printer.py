@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sparsec.analysis import regions
-from sparsec.analysis.domains import Analysis, Below, Driver, Traversal
+from sparsec.analysis.domains import Analysis, Driver, Traversal
 from sparsec.analysis.storage import Buffer
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Fused, Part
@@ -11,9 +11,10 @@ from sparsec.ir.blocks.nodes import Address, Body, Function, Group, Loop, Site, 
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Shared, Temporary
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
-from sparsec.ir.notation.support import Formula
+from sparsec.ir.notation.support import Formula, all_of
 
 
 def show_function(function: Function) -> str:
@@ -52,8 +53,8 @@ def _drivers(formula: Formula[Driver]) -> str:
             return f"({_drivers(part)})"
         if isinstance(part, Traversal):
             return f"{part.path.owner}.{len(part.path.steps) - 1}"
-        if isinstance(part, Below):
-            return f"{'last of ' if part.only_last else ''}range({show(part.limit)})"
+        if isinstance(part, Band):
+            return ":".join(", ".join(map(show, ends)) for ends in (part.starts, part.stops))
         return "all or none"
 
     return (" | " if formula.is_union else " & ").join(map(text, formula.parts))
@@ -89,6 +90,7 @@ def _relations(axis: Axis, before: Bindings) -> Iterator[str]:
 def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
     loop, domain = site.loop, analysis.domain(site)
     over = _extent(loop.axis, analysis) if domain.kind == "range" else _drivers(domain.drivers)
+    over += f" & {_drivers(all_of([domain.limits]))}" if domain.limits else ""
     marks = [mark for mark in (loop.mode, "sequential" if loop.is_sequential else "") if mark]
     marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
     marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]

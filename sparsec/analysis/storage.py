@@ -11,7 +11,7 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
 from sparsec.ir.blocks.nodes import Address, Function, Site, block_sites, common_address
 from sparsec.ir.blocks.plan import Context
-from sparsec.ir.blocks.tensors import Declaration, Input, Temporary
+from sparsec.ir.blocks.tensors import Carried, Declaration, Input, Temporary
 from sparsec.ir.formats import Format
 from sparsec.ir.notation.nodes import Access, Subscript, is_stepped, variables_of
 
@@ -79,6 +79,8 @@ def allocate(function: Function) -> dict[str, Buffer]:
         is_pinned = name in context.flags or tensor.outlives_loops or tensor.is_state
         is_local = isinstance(tensor, Temporary) and not is_pinned
         scope = common_address(site for site, _ in found) if is_local else ()
+        if isinstance(tensor, Carried):
+            scope = scope[: 1 + max(d for d, loop in enumerate(found[0][0].loops()) if loop.is_sequential)]
         if found or isinstance(tensor, Input):
             bindings = found[0][0].bindings(len(scope)) if found else Bindings()
             buffers[name] = _buffer(Buffer(tensor, scope, bindings), found, context)
@@ -94,6 +96,8 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
 
     if layout.is_dense:
         return replace(buffer, windows=held(layout.dimensions))
+    if tensor.step is not None:
+        return replace(buffer, layout=Format(layout.slots[1:]), levels=len(layout.slots) - 1)
     if tensor.pattern is not None:
         owner = context.tensors[tensor.pattern.owner]
         buffer = replace(buffer, layout=layout, levels=tensor.pattern.levels, owner=owner)

@@ -15,6 +15,8 @@ from sparsec.ir.variant import Locality
 _WINDOW = 1024  # entries
 _WINDOWS = 8
 _MOST_RUNS = 0.2  # for each entry; up to about here, requesting rows ahead costs more than it saves
+_CROWD = 2**16  # entries
+_STRIDE = 4093  # a prime, so that the sample does not fall in step with rows of one length
 _HISTORY = 8  # steps
 _MOST_HISTORIES = 0.6  # for each entry; up to about here, branches that follow the steps are predicted
 
@@ -26,6 +28,29 @@ def localities(storage: Storage) -> tuple[Locality, ...]:
     """
     found = tuple(_locality(fields.get("crd")) for fields in storage.levels)
     return () if set(found) <= {"scattered"} else found
+
+
+def crowded(storage: Storage) -> tuple[int, ...]:
+    """The dimensions in which a sample shows one coordinate with very many entries."""
+    found, slots = set(), storage.format.slots
+    for number, fields in enumerate(storage.levels):
+        if repeats_often(fields.get("crd")):
+            found.add(slots[number].dimension)
+        pos = fields.get("pos")
+        if (
+            number
+            and isinstance(pos, np.ndarray)
+            and len(pos) > 1
+            and pos[-1] >= _CROWD <= np.diff(pos).max()
+        ):
+            found.add(slots[number - 1].dimension)
+    return tuple(sorted(found))
+
+
+def repeats_often(coordinates: Any) -> bool:
+    if not isinstance(coordinates, np.ndarray) or coordinates.size < _CROWD:
+        return False
+    return bool(np.unique(coordinates.flat[::_STRIDE], return_counts=True)[1].max() * _STRIDE >= _CROWD)
 
 
 def _locality(coordinates: Any) -> Locality:

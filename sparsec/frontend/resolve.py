@@ -109,7 +109,7 @@ class Resolver:
             raise node.fail(f"a tensor may have at most {limits.ORDER} dimensions")
         values = tuple(map(self.expression, node.parts))
         if node.kind == "called" and node.text not in self.vocabulary.tensors:
-            computed = any(as_affine(value) is None for value in values)
+            computed = any(nodes.as_affine(value) is None for value in values)
             if computed and self.bracketed:
                 known = ", ".join(sorted([*self.vocabulary.functions, *self.vocabulary.monoids]))
                 raise node.fail(f"{node.text} is not a function. The functions are {known}")
@@ -120,7 +120,7 @@ class Resolver:
             raise node.fail("a subscript cannot hold a reduction; assign it to a tensor first")
         if nodes.accesses(value):
             return Gather(value)
-        affine = as_affine(value)
+        affine = nodes.as_affine(value)
         if affine is None:
             raise node.fail("a subscript must be affine with integer constants, as 2*i + 1, or read a tensor")
         if any(abs(n) > limits.CONSTANT for n in (affine.constant, *(c for _, c in affine.terms))):
@@ -190,22 +190,3 @@ def read_assignment(text: str, vocabulary: Vocabulary) -> Statement | None:
     if others or syntax.text == "-=":
         return None
     return Statement(target, value, algebra.UPDATES.get(syntax.text))
-
-
-def as_affine(node: Expr) -> Affine | None:
-    if isinstance(node, Coordinate):
-        return node.value
-    if isinstance(node, Literal):
-        return Affine.of(node.value) if isinstance(node.value, int) else None
-    if not isinstance(node, Apply):
-        return None
-    match node.operator, [as_affine(argument) for argument in node.arguments]:
-        case algebra.NEGATIVE, [Affine() as a]:
-            return a * -1
-        case algebra.ADD, [Affine() as a, Affine() as b]:
-            return a + b
-        case algebra.SUBTRACT, [Affine() as a, Affine() as b]:
-            return a - b
-        case algebra.MULTIPLY, [Affine() as a, Affine() as b] if not (a.terms and b.terms):
-            return a * b.constant if a.terms else b * a.constant
-    return None

@@ -1,6 +1,5 @@
 """How an expression that a user has written is recognised among the typed ones of a program."""
 
-from sparsec.frontend.resolve import as_affine
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.dtypes import UNTYPED, DType
 from sparsec.ir.notation import nodes
@@ -18,8 +17,8 @@ def _canonical(node: Expr) -> Expr:
         # A literal has been rounded to its type, so only the digits that every type keeps can tell.
         value = dtypes.convert(node.value, DType.COMPLEX64)
         return Literal(int(value.real) if not value.imag and value.real % 1 == 0 else value, UNTYPED)
-    if isinstance(node, Apply) and node.operator in (algebra.CAST, algebra.FILLED):
+    if isinstance(node, Apply) and node.operator in algebra.UNWRITTEN:
         return _canonical(node.arguments[0])
     node = nodes.map_children(node, _canonical)
-    affine = as_affine(node)
+    affine = nodes.as_affine(node)
     return Coordinate(affine) if affine is not None and affine.terms else node

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,6 +54,7 @@ class Operator(_Named):
     symbol: str = ""
     _: KW_ONLY
     annihilators: tuple[int, ...] = ()  # the arguments whose absence makes the result absent
+    is_monotone: bool = False  # in each argument, between the points -1, 0 and 1
     signature: Callable[..., Signature] | None = None  # from the arguments' types, if the model is no ufunc
     pull_back: Callable[..., Any] | None = None  # the derivative; see `functions.times`
     # In C it is libm's function of this name, where that takes the type, and else `sc_NAME_TYPE`.
@@ -101,6 +103,9 @@ def operator(name: str, arity: int, model: Any = None, symbol: str = "", **facts
     return built_in(Operator(name, arity, model, symbol, **facts))
 
 
+_monotone = partial(operator, is_monotone=True)
+
+
 def _same(x: Any) -> Any:
     return x
 
@@ -116,32 +121,37 @@ def _select_signature(chosen: DType, condition: DType, otherwise: DType) -> Sign
 
 REAL_TYPES = dtypes.INTEGERS + dtypes.FLOATS
 
-ADD = operator("add", 2, np.add, "+", vector_types=REAL_TYPES)
-SUBTRACT = operator("subtract", 2, np.subtract, "-", vector_types=REAL_TYPES)
-MULTIPLY = operator("multiply", 2, np.multiply, "*", annihilators=(0, 1), vector_types=REAL_TYPES)
-DIVIDE = operator("divide", 2, np.divide, "/", annihilators=(0,), vector_types=dtypes.FLOATS)
-POWER = operator("power", 2, np.power, "**", libm=(("pow", dtypes.FLOATS),))
-NEGATIVE = operator("negative", 1, np.negative, "-", vector_types=REAL_TYPES)
-LESS = operator("less", 2, np.less, "<")
-LESS_EQUAL = operator("less_equal", 2, np.less_equal, "<=")
-GREATER = operator("greater", 2, np.greater, ">")
-GREATER_EQUAL = operator("greater_equal", 2, np.greater_equal, ">=")
-EQUAL = operator("equal", 2, np.equal, "==")
-NOT_EQUAL = operator("not_equal", 2, np.not_equal, "!=")
+ADD = _monotone("add", 2, np.add, "+", vector_types=REAL_TYPES)
+SUBTRACT = _monotone("subtract", 2, np.subtract, "-", vector_types=REAL_TYPES)
+MULTIPLY = _monotone("multiply", 2, np.multiply, "*", annihilators=(0, 1), vector_types=REAL_TYPES)
+DIVIDE = _monotone("divide", 2, np.divide, "/", annihilators=(0,), vector_types=dtypes.FLOATS)
+POWER = _monotone("power", 2, np.power, "**", libm=(("pow", dtypes.FLOATS),))
+NEGATIVE = _monotone("negative", 1, np.negative, "-", vector_types=REAL_TYPES)
+LESS = _monotone("less", 2, np.less, "<")
+LESS_EQUAL = _monotone("less_equal", 2, np.less_equal, "<=")
+GREATER = _monotone("greater", 2, np.greater, ">")
+GREATER_EQUAL = _monotone("greater_equal", 2, np.greater_equal, ">=")
+EQUAL = _monotone("equal", 2, np.equal, "==")
+NOT_EQUAL = _monotone("not_equal", 2, np.not_equal, "!=")
 AND = operator("and", 2, np.bitwise_and, "&", annihilators=(0, 1), vector_types=REAL_TYPES)
 OR = operator("or", 2, np.bitwise_or, "|", vector_types=REAL_TYPES)
+SHIFT = operator("shift", 2, np.right_shift, ">>")
 INVERT = operator("invert", 1, np.invert, "~", vector_types=REAL_TYPES)
-MAXIMUM = operator("maximum", 2, np.maximum, vector_types=REAL_TYPES)
-MINIMUM = operator("minimum", 2, np.minimum, vector_types=REAL_TYPES)
-ISNAN = operator("isnan", 1, np.isnan)
-CAST = operator("cast", 1, _same)
+MAXIMUM = _monotone("maximum", 2, np.maximum, vector_types=REAL_TYPES)
+MINIMUM = _monotone("minimum", 2, np.minimum, vector_types=REAL_TYPES)
+ISNAN = _monotone("isnan", 1, np.isnan)
+CAST = _monotone("cast", 1, _same)
 # `value where condition`, and `value if condition else other`.
-WHERE = operator("where", 2, _select, annihilators=(0, 1), signature=lambda t, _: (t.strong, BOOL, t.strong))
+WHERE = _monotone("where", 2, _select, annihilators=(0, 1), signature=lambda t, _: (t.strong, BOOL, t.strong))
 SELECT = operator("select", 3, _select, signature=_select_signature)
 # Its argument, with absent entries as ordinary zeros.
-FILLED = operator("filled", 1, _same, signature=lambda t: (t.strong, t.strong))
+FILLED = _monotone("filled", 1, _same, signature=lambda t: (t.strong, t.strong))
+# `value`, which is zero wherever `condition` fails, and so counts as absent there.
+WITHIN = _monotone("within", 2, _select, annihilators=(0, 1))
 IS_ENTRY = operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
 
+UNWRITTEN = (CAST, FILLED, WITHIN)  # the compiler puts these around what a user wrote
+CONDITIONAL = (WHERE, WITHIN, SELECT)  # their second argument says whether the first is taken
 COMPARISONS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL)
 BINARY = {op.symbol: op for op in (ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, AND, OR, *COMPARISONS)}
 UNARY = {op.symbol: op for op in (NEGATIVE, INVERT)}

@@ -28,6 +28,8 @@ class Operand:
     short: tuple[int, ...] | None = None
     longest: tuple[int, ...] = ()  # of a bound matrix: the most entries in a row and in a column, coarsely
     full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
+    interval: tuple[float, float] | None = None  # of a scalar whose sign may decide a pattern
+    crowded: tuple[int, ...] = ()  # the dimensions in which one coordinate has very many entries
     localities: tuple[Locality, ...] = ()  # of an example's levels
 
 

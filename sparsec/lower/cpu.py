@@ -47,7 +47,7 @@ def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], target: Target, re
             if (
                 is_over
                 and isinstance(tensor := writer.buffer.tensor, Temporary)
-                and not tensor.outlives_loops
+                and not (tensor.outlives_loops or tensor.step is not None)
             ):
                 writer.free(scope)
     report_faults(scope)

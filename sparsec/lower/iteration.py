@@ -20,6 +20,7 @@ from sparsec.lower.writers.base import Writer
 from sparsec.lower.writers.dense import DenseWriter
 from sparsec.lower.writers.grid import shuffle
 
+_WIDEST_STENCIL = 16
 _MODES = {"vectorize": ir.Mode.VECTOR, "unroll": ir.Mode.UNROLL}
 
 LowerBody = Callable[[Scope, Sequence[Site]], None]
@@ -67,8 +68,12 @@ class Iteration:
     def _bounds(self, scope: Scope) -> tuple[ir.Expr, ir.Expr]:
         sole, stop = self.sole, ranges.stop(scope, self.axis)
         if sole is None:
-            limits = (values.value(scope, limit) for limit in self.domain.limits)
-            return partials.first_iteration(scope, self.loop), ir.minimum(stop, *limits)
+            limits = self.domain.limits
+            starts, stops = (
+                [values.value(scope, end) for end in ends] for ends in (limits.starts, limits.stops)
+            )
+            start = ir.maximum(partials.first_iteration(scope, self.loop), *starts)
+            return scope.let(f"{self.axis.name}_start", start), ir.minimum(stop, *stops)
         start, end = cursors.segment(scope, sole.path)
         end = scope.let(cursors.name_of(sole.path, "p", "_end"), end)
         if self._sees_whole(scope, sole):
@@ -124,8 +129,21 @@ class Iteration:
             is_skewed, galloping = lookups.gallop(scope, lookup, self._iteration)
             plain = self._for(scope, start, stop, [])
             scope.emit(ir.If(ir.apply(ir.UNLIKELY, is_skewed), galloping, (plain,)))
+        elif not loop.mode and not followers and (width := self._stencil()):
+            # Away from the borders it has a constant length, so the C compiler settles the tests inside.
+            low = values.value(scope, self.domain.limits.starts[0])
+            whole = replace(self._for(scope, low, low + width, []), mode=ir.Mode.UNROLL, most=width)
+            is_inside = ir.both(ir.equal(start, low), ir.equal(stop, low + width))
+            scope.emit(ir.If(ir.apply(ir.LIKELY, is_inside), (whole,), (self._for(scope, start, stop, []),)))
         else:
             scope.emit(self._for(scope, start, stop, followers))
+
+    def _stencil(self) -> int | None:
+        """The width of the loop's band, if that is a small constant and no other loop lies inside."""
+        band = self.domain.limits
+        is_innermost = all(isinstance(node, Block) for node in self.loop.body)
+        fixed = band.fixed if is_innermost and self.domain.kind == "range" and len(band.starts) == 1 else None
+        return fixed[1] if fixed and 1 < fixed[1] <= _WIDEST_STENCIL else None
 
     def _for(self, scope: Scope, start: ir.Expr, stop: ir.Expr, followers: Sequence[Cursor]) -> ir.For:
         """The loop itself, with what the passes need to know about it."""
@@ -192,6 +210,8 @@ class Iteration:
         """Bind the axis to `value`, and lower `children`, which are by default the loop's body."""
         inner = scope.child()
         ranges.bind(inner, self.axis, value, partition.thread_ranges(self.loop))
+        if self.domain.kind == "range" and self.domain.limits:
+            inner.facts.update(scope.analysis.settled(self.site, self.needed))
         arrive(inner)
         partials.pick_copies(inner, self.loop)
         cursors.resolve(inner, self.paths)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from sparsec.analysis.domains import Below, Driver, Traversal, Whenever
+from sparsec.analysis.domains import Driver, Traversal, Whenever
 from sparsec.ir import loops as ir
 from sparsec.ir.dtypes import BOOL
+from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.support import Formula, all_of
 from sparsec.lower import cursors, values
 from sparsec.lower.cursors import Cursor
@@ -25,13 +26,14 @@ class Merge:
         every = dict.fromkeys([*self.traversals, *followers])
         self.cursors = {traversal: Cursor.open(scope, traversal, start) for traversal in every}
         # With exact cursors, each steps past its entry. Otherwise an entry can serve several iterations.
-        is_stepping = all(isinstance(driver, Traversal) and driver.is_exact for driver in atoms)
-        # So the first iteration that is still to come is then kept in a variable.
-        self.upcoming = None if is_stepping else scope.variable(f"{name}_next", start)
-        # The drivers without a cursor, each with the limit or the condition that holds throughout the loop.
-        self.settled = {
-            d: scope.let("open", _settled(scope, d)) for d in atoms if isinstance(d, Below | Whenever)
-        }
+        has_others = len(self.traversals) < len(atoms)
+        is_led = not has_others or (drivers.is_union and set(self.traversals) <= set(drivers.parts))
+        self.is_stepping = is_led and all(traversal.is_exact for traversal in self.traversals)
+        # For that, and for the other drivers, a variable holds the first iteration that is still to come.
+        self.upcoming = scope.variable(f"{name}_next", start) if has_others or not self.is_stepping else None
+        # What holds throughout the loop for the drivers without a cursor.
+        self.ends = {d: _ends(scope, name, d) for d in atoms if isinstance(d, Band)}
+        self.open = {d: scope.let("open", _holds(scope, d)) for d in atoms if isinstance(d, Whenever)}
         # No head of a pure union lies before the minimum, so only the other cursors have to catch up.
         self.leading = drivers.parts if drivers.is_union or len(drivers.parts) == 1 else ()
 
@@ -47,7 +49,7 @@ class Merge:
         for traversal, cursor in self.cursors.items():
             if traversal not in self.leading or not traversal.is_exact:
                 cursor.seek(inner, iteration)
-            if self.upcoming is None and traversal in self.traversals:
+            if self.is_stepping and traversal in self.traversals:
                 head = heads[traversal] if traversal in self.leading else cursor.head(inner)
                 runs[traversal] = self._run(inner, cursor, head, iteration)
 
@@ -70,19 +72,18 @@ class Merge:
 
     def _head(self, scope: Scope, driver: Driver) -> ir.Expr:
         """The next iteration that `driver` allows."""
-        upcoming = self.upcoming
+        upcoming = None if self.is_stepping and isinstance(driver, Traversal) else self.upcoming
         if isinstance(driver, Traversal):
             if upcoming is not None:
                 self.cursors[driver].seek(scope, upcoming)
             head = self.cursors[driver].head(scope, upcoming)
             return scope.let(cursors.name_of(driver.path, "head_"), head)
         assert upcoming is not None
-        settled = self.settled[driver]
-        if isinstance(driver, Below):
-            return ir.select(
-                ir.less(upcoming, settled), settled - 1 if driver.only_last else upcoming, ir.END
-            )
-        return ir.select(settled, upcoming, ir.END)
+        if isinstance(driver, Whenever):
+            return ir.select(self.open[driver], upcoming, ir.END)
+        starts, stops = self.ends[driver]
+        is_ahead = ir.both(*(ir.less(upcoming, stop) for stop in stops))
+        return ir.select(is_ahead, ir.maximum(upcoming, *starts), ir.END)
 
     def _run(self, scope: Scope, cursor: Cursor, head: ir.Expr, iteration: ir.Expr) -> Position:
         """The positions of a stepping cursor that belong to `iteration`."""
@@ -90,7 +91,9 @@ class Merge:
         has = ir.TRUE if self.drivers == all_of([traversal]) else ir.equal(head, iteration)
         # The rows of stencils interleave alike, so a predicted branch beats waiting for each comparison.
         is_regular = all(scope.analysis.locality(other.path) == "regular" for other in self.traversals)
-        if self.drivers.is_union and is_regular:
+        if self.drivers.is_union and (
+            is_regular or len(self.traversals) == 1
+        ):  # or it has nearly every point
             has = ir.call("sc_foreseen", has, dtype=BOOL)
         has, end = scope.let(cursors.name_of(path, "has_"), has), cursor.position + 1
         if path.last.repeats:
@@ -105,7 +108,10 @@ def _next(formula: Formula[Driver], heads: Mapping[Driver, ir.Expr]) -> ir.Expr:
     return (ir.minimum if formula.is_union else ir.maximum)(*parts) if parts else ir.END
 
 
-def _settled(scope: Scope, driver: Below | Whenever) -> ir.Expr:
-    if isinstance(driver, Below):
-        return values.value(scope, driver.limit)
+def _ends(scope: Scope, name: str, band: Band) -> tuple[list[ir.Expr], list[ir.Expr]]:
+    starts = [scope.let(f"{name}_from", values.value(scope, start)) for start in band.starts]
+    return starts, [scope.let(f"{name}_to", values.value(scope, stop)) for stop in band.stops]
+
+
+def _holds(scope: Scope, driver: Whenever) -> ir.Expr:
     return values.condition(scope.child(), all_of([driver.condition]))

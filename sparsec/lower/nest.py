@@ -11,6 +11,7 @@ from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.nodes import Group, Loop, Node, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Carried
 from sparsec.ir.definitions import Intrinsic
 from sparsec.lower import cursors, values
 from sparsec.lower.iteration import Iteration
@@ -18,6 +19,7 @@ from sparsec.lower.presence import Cell, MinusZero
 from sparsec.lower.scope import Scope
 from sparsec.lower.tiles import lower_tile
 from sparsec.lower.writers import partials
+from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import Writer
 from sparsec.lower.writers.grid import barrier
 
@@ -32,6 +34,14 @@ class Nests:
             self.lower_node(scope, site)
             if (grid := scope.unit.grid) and grid.meets(site.address[:-1], site.address[-1]):
                 scope.emit(barrier(grid, site.address[:-1]))
+        for writer in self.writers.values() if children else ():
+            if (
+                isinstance(tensor := writer.buffer.tensor, Carried)
+                and writer.buffer.scope == children[0].address[:-1]
+            ):
+                state = self.writers[tensor.into]
+                assert isinstance(state, AppendWriter) and isinstance(writer, AppendWriter)
+                state.take_over(scope, writer)
 
     def lower_node(self, scope: Scope, site: Site) -> None:
         if partials.initialises_host(scope, site.node):

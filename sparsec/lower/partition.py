@@ -86,7 +86,8 @@ def _grain(scope: Scope, loop: Loop, axis: Axis, paths: list[AccessPath], by_ent
     blocked = nodes.variables_of(*(step.subscript for step in steps if step.part))
 
     def factor(index: Variable) -> ir.Expr:
-        if parts := inside.remaining(index):
+        fused = (entries.variable for entries in axis.entries if entries.roots[-1] is index)
+        if parts := inside.remaining(next(fused, index)):
             is_counted = by_entries and index in sparse
             return ir.Const(1 if is_counted else max(extents[part.variable].value or 1 for part in parts))
         if index in blocked:

@@ -106,9 +106,17 @@ def _know(scope: Scope, variable: Variable, value: ir.Expr) -> None:
     scope.bindings = Bindings(scope.bindings.known | {variable}, scope.bindings.splits)
 
 
+def _ignores_rows(scope: Scope, entries: Entries) -> bool:
+    analysis, rows = scope.analysis, [root for axis in entries.axes[:-1] for root in axis.roots]
+    inside = (s.block for s in analysis.sites if any(entries in loop.axis.entries for loop in s.loops()))
+    return bool(rows) and analysis.ignores_rows(rows, driver(scope, entries), inside)
+
+
 def _parents(scope: Scope, entries: Entries, number: ir.Expr) -> list[ir.Expr]:
-    """The position of entry `number` in each level that `entries` spans."""
+    """The position of entry `number` in each level that `entries` spans. For an unused row, any will do."""
     levels, positions = list(_levels(scope, entries)), [span(scope, entries)[0] + number]
+    if _ignores_rows(scope, entries):
+        return [*(start for _, start, _ in levels[:-1]), *positions]
     for depth in reversed(range(len(levels) - 1)):
         (above, start, end), path = levels[depth], levels[depth + 1][0]
         child = positions[0]
@@ -147,7 +155,12 @@ def track_rows(scope: Scope, axis: Axis, start: ir.Expr) -> None:
     while isinstance(entries, Part):
         entries = entries.split.parent
     is_completed = entries.variable in scope.bindings.bind(axis).known
-    if not isinstance(entries, Entries) or len(entries.axes) < 2 or not is_completed:
+    if (
+        not isinstance(entries, Entries)
+        or len(entries.axes) < 2
+        or not is_completed
+        or _ignores_rows(scope, entries)
+    ):
         return
     known, free = scope.bindings.opening(axis).separate(Affine.of(entries.variable))
     number = scope.least(known) + start * free.coefficient(axis.variable)

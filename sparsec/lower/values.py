@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sparsec.analysis.domains import Presence
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Window
-from sparsec.ir import algebra, loops as ir
+from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.affine import Affine
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.nodes import Loop, blocks_in
@@ -140,7 +140,9 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
     operator, arguments = node.operator, node.arguments
     if operator is algebra.FILLED:
         return value(scope, arguments[0])
-    if operator in (algebra.WHERE, algebra.SELECT):
+    if node in scope.facts:
+        return ir.TRUE
+    if operator in algebra.CONDITIONAL:
         otherwise = value(scope, arguments[2]) if operator is algebra.SELECT else ir.zero(node.dtype)
         return choose(scope, truth(arguments[1], context.sparse), arguments[0], otherwise)
     # Zero times an integer is zero anyway; times a float, it could be NaN.
@@ -148,7 +150,9 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
     needed: Support = all_of(context.support(arguments[n]) for n in annihilators)
     inner = scope.child() if needed.parts else scope
     test = present(inner, needed)
-    result = ir.Op(operator, tuple(value(inner, argument) for argument in arguments), node.dtype)
+    result: ir.Expr = ir.Op(operator, parts := tuple(value(inner, a) for a in arguments), node.dtype)
+    if operator is algebra.CAST and parts == (ir.TRUE,):
+        result = ir.Const(dtypes.convert(1, node.dtype), node.dtype)
     return ir.select(test, result, ir.zero(node.dtype), is_harmless(scope, needed))
 
 

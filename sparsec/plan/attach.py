@@ -6,10 +6,10 @@ from dataclasses import replace
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import nodes as tree
-from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
+from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, blocks_in, map_blocks
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import Partial, Scratch, Temporary
+from sparsec.ir.blocks.tensors import Carried, Partial, Scratch, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Gather, Subscript
 
@@ -48,7 +48,7 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     context, members = function.context, stage_of(function, tensor)
     writers = [site for site in block_sites(function.body) if site.block.writes == tensor]
     declared = context.tensors[tensor]
-    if declared.is_state or declared.outlives_loops or isinstance(declared, Scratch):
+    if declared.is_state or declared.outlives_loops or isinstance(declared, Scratch | Carried):
         raise ScheduleError(
             f"{tensor} is a scan's state, a converted operand or a cache, and those stay where they are"
         )
@@ -175,10 +175,20 @@ def _needed(
             values[index] = first
             if remaining := bindings.remaining(first.plain):
                 loops[index] = remaining
+            elif fused := _fused_entries(first.plain, reads, bindings):  # one loop runs for all its indices
+                loops[index] = bindings.remaining(fused.variable) if fused.roots[0] is first.plain else []
         elif window := _window(subscripts, bindings, context):
             offset = context.variable(index.name, window[1])
             values[index], loops[index] = window[0] + Affine.of(offset), [Index(offset)]
     return values, loops
+
+
+def _fused_entries(index: Variable, reads: Sequence[Access], bindings: Bindings) -> Entries | None:
+    """The entries that are being split into chunks, if `index` is among theirs and all `reads` have those."""
+    parents = (split.parent for split in bindings.splits.values())
+    fused = (axis for axis in parents if isinstance(axis, Entries) and index in axis.roots)
+    plain = (axis for axis in fused if all(isinstance(own, Index) for own in axis.axes))
+    return next((axis for axis in plain if all(set(axis.roots) <= set(read.plain) for read in reads)), None)
 
 
 def _window(

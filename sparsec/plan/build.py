@@ -1,33 +1,49 @@
 """A program and the types of its operands become a plan."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
 from sparsec.frontend.extents import Extents
 from sparsec.frontend.types import Typed
-from sparsec.ir import dtypes
+from sparsec.ir import algebra, dtypes
 from sparsec.ir.abi import Source
 from sparsec.ir.affine import Affine, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Input, Output, Temporary
-from sparsec.ir.dtypes import DType
+from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Expr, Program, Statement, Stored
-from sparsec.ir.notation.support import structure
+from sparsec.ir.notation.intervals import Interval, interval
+from sparsec.ir.notation.nodes import Access, Expr, Program, Statement, Stored
+from sparsec.ir.notation.support import pattern, structure
 from sparsec.ir.variant import Variant
 from sparsec.plan import results
-from sparsec.plan.statements import BlockBuilder
+from sparsec.plan.carrying import carried
+from sparsec.plan.results import Storing
+from sparsec.plan.rewrites import without_unread
+from sparsec.plan.statements import StatementBuilder
 
-_Formats = dict[str, Format]
 
-
-def build_plan(program: Program, typed: Typed, extents: Extents, variant: Variant) -> tuple[Plan, _Formats]:
+def build_plan(
+    program: Program, typed: Typed, extents: Extents, variant: Variant, is_literal: bool = False
+) -> tuple[Plan, dict[str, Format]]:
     """The plan, and the format in which each result is handed over."""
-    shapes, handed = typed.shapes, dict[str, Format]()
-    constants = {symbol: Affine.of(value) for symbol, value in variant.constants}
+    context = replace(_declarations(program, typed, extents, variant), is_literal=is_literal)
+    planner = _Planner(context, variant, program)
+    statements, blocks = list(typed.statements), list[Block]()
+    for number in range(len(statements)):
+        name = statements[number].target.tensor
+        if statements[number].is_slice and not (
+            is_literal or name in planner.handed or name in dict(variant.formats)
+        ):
+            statements[number:] = carried(statements, number, context) or statements[number:]
+        blocks += planner.blocks(statements[number])
+    return _distinctly_named(without_unread(Plan(context, tuple(blocks)))), planner.handed
+
+
+def _declarations(program: Program, typed: Typed, extents: Extents, variant: Variant) -> Context:
+    shapes, constants = typed.shapes, {symbol: Affine.of(value) for symbol, value in variant.constants}
     context = Context(
         extents={
             index: Affine.of(symbol).substitute(constants) for index, symbol in extents.of_index.items()
@@ -36,8 +52,8 @@ def build_plan(program: Program, typed: Typed, extents: Extents, variant: Varian
         multiples=dict(variant.multiples),
         index_type=DType(variant.index_type),
         observes_storage=any(isinstance(n, Stored) for s in program.statements for n in nodes.walk(s.value)),
+        intervals={o.tensor: Interval(*o.interval) for o in variant.operands if o.interval},
     )
-
     for operand in variant.operands:
         name = operand.tensor
         dtype, layout, label = dtypes.strong(operand.dtype), operand.format, program.names[name]
@@ -55,67 +71,103 @@ def build_plan(program: Program, typed: Typed, extents: Extents, variant: Varian
         name = statement.target.tensor
         kind = Output if name in variant.outputs else Temporary
         context.tensors[name] = kind(name, statement.target.dtype, shapes[name], label=program.names[name])
-    inherited = {operand.tensor: operand.format for operand in variant.operands if operand.heritable}
-    blocks: list[Block] = []
-    for statement in typed.statements:
-        if statement.is_derived:
-            statement = replace(statement, value=_without_idle_masks(statement.value, context))
-        _declare(statement, context, variant, inherited, handed)
-        blocks += _blocks_of(statement, context)
-    return Plan(context, _live(blocks, context)), handed
+    return context
 
 
-def _without_idle_masks(value: Expr, context: Context) -> Expr:
-    """Asking what a dense temporary stores would have it computed for nothing."""
-    value = nodes.map_children(value, lambda child: _without_idle_masks(child, context))
-    body, conditions = nodes.split_where(value)
-    kept = [c for c in conditions if not isinstance(c, Stored) or context[c.access].has_gaps]
-    return nodes.where(body, *kept) if conditions else value
+class _Planner:
+    """Takes the statements in order, and remembers how each has stored its target."""
+
+    def __init__(self, context: Context, variant: Variant, program: Program) -> None:
+        self.context, self.variant = context, variant
+        # What is read as a subscript, or as the old value of a scatter, has to hold its real values.
+        self.read_raw = program.index_tensors | {statement.previous for statement in program.statements}
+        self.handed: dict[str, Format] = {}
+        self.inherited = {operand.tensor: operand.format for operand in variant.operands if operand.heritable}
+        self.free: set[str] = set()  # the temporaries that count as dense, however they are stored
+        self.fills: dict[str, Expr] = {}  # what their absent entries stand for, where that is not zero
+        self.starts_sparse: dict[str, bool] = {}  # of each state: whether all its first slices do
+
+    def blocks(self, statement: Statement) -> list[Block]:
+        context, name = self.context, statement.target.tensor
+        storing = self._declare(statement)
+        value = self._as_stored(statement.value, statement)
+        if statement.is_slice and statement.sequence is None:
+            is_sparse = (
+                not pattern(context.support(context.narrowed(value))).always and not context.is_literal
+            )
+            self.starts_sparse[name] = (
+                is_sparse and not context.tensors[name].has_gaps and self.starts_sparse.get(name, True)
+            )
+        may_fill = storing is Storing.CHEAPEST and name not in self.read_raw and not statement.is_slice
+        builder = StatementBuilder(context, name, storing, may_fill)
+        blocks = builder.statement(replace(statement, value=value))
+        if storing is Storing.CHEAPEST:
+            self.free.add(name)
+        if builder.fill is not None:
+            self.fills[name] = builder.fill
+        if statement.combiner is None and not statement.is_slice and not value.dtype.is_complex:
+            found = interval(value, context.intervals).corners + [0] * context.tensors[name].has_gaps
+            context.intervals = {**context.intervals, name: Interval.around(found)}
+        return _as_start(blocks, name) if statement.is_slice and statement.sequence is None else blocks
+
+    def _as_stored(self, node: Expr, statement: Statement) -> Expr:
+        """`node` in terms of what the tensors in it really hold."""
+        if isinstance(node, Stored):
+            name = node.access.tensor
+            # A gradient is wanted only where a temporary has entries. Asking a dense one would compute it.
+            is_exact = statement.is_derived and self.context.tensors[name].has_gaps and name not in self.fills
+            is_known = (statement.is_derived or name in self.free) and not is_exact
+            return nodes.literal(True, BOOL) if is_known else node
+        node = nodes.map_children(node, lambda child: self._as_stored(child, statement))
+        if statement.is_derived and nodes.is_call(node, algebra.WHERE):
+            body, conditions = nodes.split_where(node)
+            return nodes.where(body, *(c for c in conditions if c != nodes.literal(True, BOOL)))
+        if isinstance(node, Access) and node.tensor in self.fills:
+            return nodes.apply(algebra.SELECT, node, Stored(node), self.fills[node.tensor])
+        if isinstance(node, Access) and statement.sequence and self.starts_sparse.get(node.tensor):
+            return nodes.apply(algebra.WITHIN, node, nodes.cast(node, BOOL))  # so a step costs its frontier
+        return node
+
+    def _declare(self, statement: Statement) -> Storing:
+        context, variant, asked = self.context, self.variant, dict(self.variant.formats)
+        name, order = statement.target.tensor, len(statement.target.subscripts)
+        if context.tensors[name].step is not None:
+            self.handed[name] = formats.dense(order)
+            return Storing.CHEAPEST
+        if statement.is_derived and statement.combiner is None and name not in asked:
+            present = context.support(context.narrowed(self._as_stored(statement.value, statement)))
+            context.update(name, has_gaps=not (structure if context.is_literal else pattern)(present).always)
+            return Storing.FORMAT
+        sparse = context.sparse - self.free  # formats alone decide the format of a result
+        is_sparse = results.is_sparse(statement, sparse)
+        natural = results.sparse_format(statement, sparse, self.inherited) if is_sparse else None
+        layout = self.handed[name] = asked.get(name) or natural or formats.dense(order)
+        if statement.is_slice and not layout.is_dense:
+            raise FormatError(f"{context.tensors[name].label} is the state of a scan, so it is dense")
+        if natural is not None and layout.is_sparse:
+            self.inherited[name] = layout
+        is_output = name in variant.outputs
+        if not layout.is_dense:
+            layout = results.buildable(layout) if layout.is_sparse else formats.dense(order)
+        fixed = layout if is_output or name in asked else None
+        context.update(name, format=fixed, has_gaps=layout.is_sparse, is_state=statement.is_slice)
+        if not layout.is_sparse:
+            is_free = not (fixed or statement.is_slice or context.is_literal)
+            return Storing.CHEAPEST if is_free else Storing.FORMAT
+        if is_output and statement.target.dtype is BOOL and not (variant.keeps_false or context.is_literal):
+            return Storing.TRUES
+        return Storing.NONZEROS if results.is_dense(statement, sparse) else Storing.FORMAT
 
 
-def _declare(
-    statement: Statement, context: Context, variant: Variant, inherited: _Formats, handed: _Formats
-) -> None:
-    name, order = statement.target.tensor, len(statement.target.subscripts)
-    asked: Mapping[str, Format] = dict(variant.formats)
-    if statement.is_derived and statement.combiner is None and name not in asked:
-        return context.update(name, has_gaps=not structure(context.support(statement.value)).always)
-    is_sparse = results.is_sparse(statement, context)
-    natural = results.sparse_format(statement, context, inherited) if is_sparse else None
-    layout = handed[name] = asked.get(name) or natural or formats.dense(order)
-    if statement.is_slice and not layout.is_dense:
-        raise FormatError(f"{context.tensors[name].label} is the state of a scan, so it is dense")
-    if natural is not None and layout.is_sparse:
-        inherited[name] = layout
-    is_output = name in variant.outputs
-    if not layout.is_dense:
-        layout = results.buildable(layout) if layout.is_sparse else formats.dense(order)
-    fixed = layout if is_output or name in asked else None
-    context.update(name, format=fixed, has_gaps=layout.is_sparse, is_state=statement.is_slice)
-    return None
-
-
-def _blocks_of(statement: Statement, context: Context) -> list[Block]:
-    name = statement.target.tensor
-    blocks = BlockBuilder(context, name).statement(statement)
-    if not statement.is_slice or statement.sequence is not None:
-        return blocks
-    # A scan's update keeps the state's name, and the blocks of its first slices take another.
+def _as_start(blocks: list[Block], name: str) -> list[Block]:
+    """A scan's update keeps the state's name, and the blocks of its first slices take another."""
     start = {name: f"{name}_start"}
     blocks = [replace(block, name=start.get(block.name, block.name)) for block in blocks]
     return [replace(block, inside=start.get(block.inside or "", block.inside)) for block in blocks]
 
 
-def _live(blocks: list[Block], context: Context) -> tuple[Block, ...]:
-    """The blocks that an output depends on, each with a name of its own."""
-    needed = {name for name, tensor in context.tensors.items() if isinstance(tensor, Output)}
-    needed |= context.flags
-    while more := {a.tensor for b in blocks if b.writes in needed for a in b.reads} - needed:
-        needed |= more
-    for name in context.tensors.keys() - needed - context.inputs.keys():
-        del context.tensors[name]
+def _distinctly_named(plan: Plan) -> Plan:
     kept: list[Block] = []
-    for block in reversed(blocks):
-        if block.writes in needed:
-            kept.append(replace(block, name=numbered(block.name, [b.name for b in kept])))
-    return tuple(reversed(kept))
+    for block in reversed(plan.blocks):
+        kept.append(replace(block, name=numbered(block.name, [b.name for b in kept])))
+    return replace(plan, blocks=tuple(reversed(kept)))

@@ -34,7 +34,12 @@ def copy_block(access: Access, layout: Format, writer: Block | None, context: Co
     """The block that copies the tensor of `access`, which `writer` computes, into `layout`."""
     source = context[access]
     name, read = numbered(f"{source.name}_copy", context.tensors), context.whole(source.name, access)
-    if writer and writer.sequence and not source.is_state:  # each iteration copies what it has just computed
+    if source.step is not None:  # it holds one slice
+        slices = enumerate(zip(access.subscripts, read.subscripts, strict=True))
+        read = replace(read, subscripts=tuple(own if d == source.step else new for d, (own, new) in slices))
+    elif (
+        writer and writer.sequence and not source.is_state
+    ):  # each iteration copies what it has just computed
         pairs = zip(writer.target.subscripts, read.subscripts, strict=True)
         read = replace(read, subscripts=tuple(own if is_stepped(own) else new for own, new in pairs))
     is_whole, has_gaps = not any(map(is_stepped, read.subscripts)), source.has_gaps or layout.is_sparse
@@ -68,7 +73,10 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
     context, tensor = plan.context.copy(), plan.context.tensors[name]
     chosen = partial(is_read_of, name, access)
     reads = [read for block in plan.blocks for read in block.reads if read.tensor == name]
-    if tensor.is_state:
+    slices = (
+        {read.subscripts[tensor.step] for read in filter(chosen, reads)} if tensor.step is not None else ()
+    )
+    if len(slices) > 1 or (tensor.is_state and not slices):
         raise ScheduleError(f"{name} is the state of a scan")
     if not any(map(chosen, reads)):
         raise ScheduleError("no statement reads that")

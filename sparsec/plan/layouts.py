@@ -9,6 +9,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Output
+from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
@@ -21,17 +22,23 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     target, tensor = block.target, context.tensors[block.writes]
     if not tensor.has_gaps or not tensor.shape or (tensor.format and tensor.format.is_dense):
         return context.update(tensor.name, format=tensor.format or formats.dense(len(tensor.shape)))
+    if tensor.step is not None:  # the slices take each other's place, so they have one format
+        return None
     present = context.support(block.value)
     for atom in present.required if target.is_plain else ():
         found = _borrowed(target, atom.access, present, context) if isinstance(atom, Stored) else None
-        is_fit = found and (not isinstance(tensor, Output) or _is_exact(found[1], present, context))
+        is_fit = found and (
+            not isinstance(tensor, Output) or _is_exact(found[1], present, target.dtype, context)
+        )
         if found and is_fit and tensor.format in (None, found[0]):
             return context.update(tensor.name, format=found[0], pattern=found[1])
     if tensor.format is not None:
         return None
     driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
-    spread = [bool(driven & set(nodes.variables_of(subscript))) for subscript in target.subscripts]
-    if sum(spread) > 1 or not target.is_plain or any(map(context.is_huge, tensor.shape)):
+    # An extent that is a constant is small.
+    open_ = (s for s, extent in zip(target.subscripts, tensor.shape, strict=True) if extent.value is None)
+    spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in open_)
+    if spread > 1 or any(map(context.is_huge, tensor.shape)):
         return context.update(tensor.name, format=in_loop_order(target, order, context))
     return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
 
@@ -63,8 +70,11 @@ def _borrowed(
     return Format((*slots, *(Slot(formats.DENSE, dimension) for dimension in rest))), pattern
 
 
-def _is_exact(pattern: BorrowedLevels, present: Support, context: Context) -> bool:
-    """Whether a result may take an operand's whole pattern: it would drop only the operand's own zeros."""
+def _is_exact(pattern: BorrowedLevels, present: Support, dtype: DType, context: Context) -> bool:
+    """Whether a result may take an operand's whole pattern: it would drop only the operand's own zeros.
+
+    A result of bools does have to drop those.
+    """
     owner = context.tensors[pattern.owner]
     if not isinstance(owner, Input) or pattern.levels != len(owner.layout.slots):
         return False
@@ -76,4 +86,6 @@ def _is_exact(pattern: BorrowedLevels, present: Support, context: Context) -> bo
     tests = [atom for atom in present.atoms() if not isinstance(atom, Stored)]
     tested = (nodes.children(test)[0] if nodes.is_call(test, algebra.CAST) else test for test in tests)
     is_one_pattern = len({access.subscripts for access in sources}) == 1 and all(map(borrows, sources))
-    return is_one_pattern and all(value in sources for value in tested)
+    return is_one_pattern and all(
+        value in sources and (dtype is not BOOL or context.is_literal) for value in tested
+    )

@@ -1,16 +1,27 @@
 """Lets a reduction visit only stored entries, by accounting for the others in its init."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial
 
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
-from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Apply, Coordinate, Expr, Reduce
-from sparsec.ir.notation.support import as_condition, background, stored_accesses, structure, truth
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.background import Background, Chosen, background, every_atom, widest
+from sparsec.ir.notation.intervals import interval
+from sparsec.ir.notation.nodes import Apply, Coordinate, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.support import (
+    Support,
+    any_of,
+    as_condition,
+    literal_background,
+    pattern,
+    structure,
+    truth,
+)
 
 _SCALED = dtypes.INTEGERS + dtypes.FLOATS  # a complex product would turn an infinity into NaN
 
@@ -21,6 +32,16 @@ class Reduction:
 
     value: Expr
     init: Expr
+    has_background: bool = False  # it need not be zero where `value` is absent throughout
+
+
+@dataclass(frozen=True, slots=True)
+class AbsentPoints:
+    """Outside the pattern `varying`, a reduction meets the one `value` wherever `conditions` hold."""
+
+    varying: Support
+    value: Expr
+    conditions: list[Expr]
 
 
 def filled(value: Expr, context: Context) -> Expr:
@@ -54,50 +75,112 @@ def without_idle_indices(value: Expr, context: Context) -> Expr:
 
 
 def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:
+    """At how many of the points of `node` the `conditions` hold."""
+    index, *others = node.indices
     if not conditions:
-        extents: list[Expr] = [Coordinate(context.extents[index]) for index in node.indices]
-        return reduce(lambda a, b: nodes.apply(algebra.MULTIPLY, a, b), extents)
+        return nodes.fold(algebra.MULTIPLY, *(Coordinate(context.extents[index]) for index in node.indices))
+    if not others and all(bounds.is_exact(index, test) for test in conditions) and not context.is_literal:
+        return bounds.band(index, *conditions).length(context.extents[index])
     ones = Reduce(algebra.SUM, node.indices, nodes.where(nodes.literal(1, INT64), *conditions), INT64)
-    return nodes.substitute(ones, context.twins(node.indices))
+    return without_idle_indices(nodes.substitute(ones, context.twins(node.indices)), context)
+
+
+def skips_by_itself(node: Reduce, context: Context) -> bool:
+    """Whether the reduction ignores zeros, and has a body that is zero outside a pattern."""
+    present = context.support(node.body)
+    is_dense = (present if context.is_literal else pattern(present)).always
+    return node.monoid.ignores_zero(node.dtype) and not is_dense
+
+
+def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
+    """None if the points of `node` have to be visited, or its mask is as sparse as anything in it."""
+    (body, conditions), own = nodes.split_where(node.body), set(node.indices)
+    mask = truth(nodes.conjoin(conditions) or nodes.literal(1, BOOL), context.sparse)
+    if context.is_literal:
+        found = literal_background(body, context.sparse) if structure(mask).always else None
+        if found is None or own.isdisjoint(_indices_of(structure(found[1]))):
+            return None
+        return AbsentPoints(structure(found[1]), nodes.literal(found[0], body.dtype), conditions)
+    mask = pattern(mask).keep(lambda atom: not own.isdisjoint(nodes.free_indices(atom)))
+    for chosen in (widest(node.body, context.sparse, own), every_atom):
+        rest = background(body, context.facts, chosen)
+        if not mask.always and _indices_of(mask) >= _indices_of(rest.varying):
+            return None
+        # Beside a pattern, `j != i` is better counted than visited.
+        failing = chosen if rest.varying.never else partial(_is_stored, chosen)
+        met = [background(c, context.facts, failing) if mask.always else Background(c) for c in conditions]
+        varying: Support = any_of(part.varying for part in (rest, *met))
+        left = [part.value for part in met if part.value != nodes.literal(True, BOOL)]
+        # Rows of one pattern beside columns of another are hardly sparse, and a sum has better ways.
+        shapes = {frozenset(nodes.free_indices(atom)) for atom in varying.atoms()}
+        if (
+            varying.is_union
+            and len(shapes) > 1
+            and node.monoid is algebra.SUM
+            and not isinstance(rest.value, Literal)
+        ):
+            return None
+        if not own.isdisjoint(_indices_of(varying)) and (same := _uniform(rest.value, node, context)):
+            return AbsentPoints(varying, same[0], [*left, *same[1:]])
+    return None
+
+
+def _indices_of(formula: Support) -> set[Variable]:
+    return set(nodes.free_indices(*formula.atoms()))
+
+
+def _is_stored(chosen: Chosen, atom: Expr) -> bool:
+    return isinstance(atom, Stored) and chosen(atom)
+
+
+def _uniform(value: Expr, node: Reduce, context: Context) -> list[Expr] | None:
+    """All that `value` is along the indices of `node`, the identity aside; and then where it is that."""
+    used, identity = set(nodes.free_indices(value)), nodes.identity(node.monoid, value.dtype)
+    if used.isdisjoint(node.indices):
+        return [value]
+    if node.locates or used >= set(nodes.free_indices(node.body)):
+        return None
+    if value.dtype is BOOL:
+        return [nodes.literal(not identity.value, BOOL), bounds.negation(value) if identity.value else value]
+    if value.dtype.is_float and interval(value, context.intervals).sole == identity.value:  # as inf + x is
+        return [nodes.literal(math.nan, value.dtype), Apply(algebra.ISNAN, (value,), BOOL)]
+    return None
 
 
 def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -> Reduction:
     """`tally` gives a count, which is a reduction too, a block of its own."""
     monoid, dtype = node.monoid, node.dtype
-    identity = nodes.identity(monoid, dtype)
-    if monoid.ignores_zero(dtype) and not context.support(node.body).always:
-        return Reduction(node.body, identity)
-    body, conditions = nodes.split_where(node.body)
-    every_point = Reduction(nodes.where(filled(body, context), *conditions), identity)
-    found = background(body, context.sparse)
-    mask = nodes.conjoin(conditions) or nodes.literal(1, BOOL)
-    if found is None or not structure(truth(mask, context.sparse)).always:
-        return every_point
-    rest, varying = nodes.literal(found[0], dtype), structure(found[1])
-    if not set(node.indices) & set(nodes.free_indices(*stored_accesses(varying))):
-        return every_point
-    conditions_met = [as_condition(varying), *conditions]
-    value = nodes.where(filled(body, context), *conditions_met)
+    identity, (body, conditions) = nodes.identity(monoid, dtype), nodes.split_where(node.body)
+    absent = None if skips_by_itself(node, context) else absent_points(node, context)
+    annihilates = absent is not None and monoid.zero_annihilates and nodes.is_zero(absent.value)
+    once = annihilates or monoid.idempotent or dtype is BOOL
+    if absent is None or not (once or monoid.repeat or absent.value == identity):
+        every = node.body if monoid.ignores_zero(dtype) else nodes.where(filled(body, context), *conditions)
+        return Reduction(every, identity)
+    rest, varying = absent.value, as_condition(absent.varying)
+    value = nodes.where(filled(body, context), varying, *conditions)
     if rest == identity:
         return Reduction(value, identity)
-    annihilates = monoid.zero_annihilates and rest.value == 0
-    once = annihilates or monoid.idempotent or dtype is BOOL
-    if not once and monoid.repeat is None:
-        return every_point
 
+    counted = [varying, *absent.conditions]
+    if not isinstance(rest, Literal) and not nodes.free_indices(rest):  # only the call shows if it matters
+        counted.append(nodes.apply(algebra.NOT_EQUAL, rest, identity))
+    total = _count(node, absent.conditions, context)
+    if absent.conditions and absent.conditions[-1] not in conditions:  # such as NaN, which are seldom there
+        counted.append(nodes.apply(algebra.GREATER, total := tally(total), nodes.literal(0, INT64)))
+    visited, total = tally(_count(node, counted, context)), tally(total)
     # Counted in floating point where the product of several extents could overflow.
-    visited, total = tally(_count(node, conditions_met, context)), tally(_count(node, conditions, context))
-    if len(node.indices) > 1 and not conditions and (once or dtype.is_inexact):
+    if len(node.indices) > 1 and not absent.conditions and (once or dtype.is_inexact):
         visited, total = nodes.cast(visited, FLOAT64), _in_floats(total)
-    some_left = nodes.apply(algebra.LESS, visited, total)
-    folded: Expr = rest
+    some_left, folded = nodes.apply(algebra.LESS, visited, total), rest
     if not once and monoid.repeat is not None:
         left = nodes.apply(algebra.SUBTRACT, total, visited)
         wide = dtypes.promote(dtype, FLOAT64) if dtype.is_inexact else UINT64
         folded = nodes.cast(nodes.apply(monoid.repeat, nodes.cast(rest, wide), nodes.cast(left, wide)), dtype)
     if annihilates:  # an absent factor gives zero even against NaN, so the stored ones must not run
         value = nodes.where(value, nodes.apply(algebra.INVERT, some_left))
-    return Reduction(value, nodes.apply(algebra.SELECT, folded, some_left, identity))
+    init = nodes.apply(algebra.SELECT, folded, some_left, identity)
+    return Reduction(value, init, has_background=not nodes.is_zero(rest))
 
 
 def _in_floats(product: Expr) -> Expr:
@@ -112,15 +195,28 @@ def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
     mask = nodes.conjoin(conditions)
     masked = nodes.apply(algebra.WHERE, body, mask) if mask else _unmasked(body, context)
     extremum = nodes.substitute(Reduce(node.monoid, (index,), masked, body.dtype), context.twins([index]))
-    met: Expr = nodes.apply(algebra.EQUAL, body, extremum)
-    if body.dtype.is_inexact:
-        met = nodes.apply(algebra.OR, met, Apply(algebra.ISNAN, (body,), BOOL))
-    coordinate, present = Coordinate(Affine.of(index)), structure(context.support(body))
-    if not conditions and not present.always:
-        # Among n entries, the first coordinate that has none is at most n.
-        near = nodes.apply(algebra.LESS_EQUAL, coordinate, _count(node, [as_condition(present)], context))
-        conditions = [nodes.apply(algebra.OR, as_condition(present), near)]
-    return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, met), INT64)
+
+    def meets(value: Expr) -> Expr:
+        is_equal = nodes.apply(algebra.EQUAL, value, extremum)
+        is_nan = Apply(algebra.ISNAN, (value,), BOOL)
+        return nodes.apply(algebra.OR, is_equal, is_nan) if value.dtype.is_inexact else is_equal
+
+    coordinate = Coordinate(Affine.of(index))
+    whole = replace(
+        node, body=nodes.apply(algebra.WHERE, body, mask) if mask else nodes.apply(algebra.CAST, body)
+    )
+    if absent := absent_points(whole, context):
+        # If n points are stored or left out, the first of the others is at most n.
+        varying = as_condition(absent.varying)
+        last = _count(node, [varying, *absent.conditions], context)
+        if absent.conditions:
+            extent, kept = Coordinate(context.extents[index]), _count(node, absent.conditions, context)
+            last = nodes.apply(algebra.ADD, last, nodes.apply(algebra.SUBTRACT, extent, kept))
+        last = nodes.apply(algebra.SELECT, last, meets(absent.value), nodes.literal(-1, INT64))
+        is_past_zero = nodes.apply(algebra.GREATER_EQUAL, coordinate, nodes.literal(0, INT64))
+        is_near = nodes.apply(algebra.AND, is_past_zero, nodes.apply(algebra.LESS_EQUAL, coordinate, last))
+        conditions = [nodes.apply(algebra.OR, varying, is_near), *conditions]
+    return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, meets(body)), INT64)
 
 
 def _unmasked(body: Expr, context: Context) -> Expr:

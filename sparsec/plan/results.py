@@ -1,14 +1,32 @@
 """Whether a statement's result is sparse, and in which format. Formats and literals alone decide."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from enum import Enum, auto
 
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
-from sparsec.ir.blocks.plan import Context
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Statement, is_zero
-from sparsec.ir.notation.support import background, stored_accesses, structure
+from sparsec.ir.notation.support import literal_background, stored_accesses, structure
+
+
+class Storing(Enum):
+    """Which points of its value a statement's target holds."""
+
+    FORMAT = auto()  # all if its format is dense, and else those that are present
+    NONZEROS = auto()  # its format is sparse, though by formats and literals its value is dense
+    TRUES = auto()  # it is a sparse result of bools
+    CHEAPEST = auto()  # it has no format, and keeps the absence that saves memory
+
+
+def is_dense(statement: Statement, sparse: Container[str]) -> bool:
+    """Whether the value has no pattern, for all that formats and literals show."""
+    if statement.combiner is not None:
+        is_sum = statement.combiner is algebra.SUM
+        return statement.previous is not None and not (is_sum and statement.previous in sparse)
+    found = literal_background(statement.value, sparse)
+    return found is None or found[0] != 0 or structure(found[1]).always
 
 
 def _terms(value: Expr) -> list[Expr]:
@@ -17,8 +35,8 @@ def _terms(value: Expr) -> list[Expr]:
     return [value]
 
 
-def is_sparse(statement: Statement, context: Context) -> bool:
-    target, sparse = statement.target, context.sparse
+def is_sparse(statement: Statement, sparse: Container[str]) -> bool:
+    target = statement.target
     if len(target.subscripts) < 2 or statement.is_slice or statement.combiner not in (None, algebra.SUM):
         return False
     if statement.previous is not None and statement.previous not in sparse:
@@ -29,21 +47,21 @@ def is_sparse(statement: Statement, context: Context) -> bool:
     terms = [term for term in _terms(statement.value) if not is_zero(term)]
     wanted = set(nodes.free_indices(target)) - {statement.sequence}
     for term in terms:
-        found = background(term, sparse)
+        found = literal_background(term, sparse)
         sources = stored_accesses(structure(found[1])) if found and found[0] == 0 else []
         if not sources or not wanted <= set(nodes.free_indices(*sources)):
             return False
     return bool(terms)
 
 
-def sparse_format(statement: Statement, context: Context, inherited: Mapping[str, Format]) -> Format:
+def sparse_format(statement: Statement, sparse: Container[str], inherited: Mapping[str, Format]) -> Format:
     """`inherited` has the tensors whose format a result may take over."""
     read = nodes.accesses(statement.value)
     if statement.previous is not None:
         read.append(Access(statement.previous, statement.target.subscripts))
-    sparse = {(access.tensor, access.subscripts) for access in read if access.tensor in context.sparse}
-    if len(sparse) == 1:
-        name, subscripts = sparse.pop()
+    sources = {(access.tensor, access.subscripts) for access in read if access.tensor in sparse}
+    if len(sources) == 1:
+        name, subscripts = sources.pop()
         if subscripts == statement.target.subscripts and name in inherited:
             return inherited[name]
     order = len(statement.target.subscripts)

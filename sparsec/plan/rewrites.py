@@ -1,18 +1,20 @@
 """Rewrites that dissolve a temporary or a factor, made before any loop exists: inline and distribute."""
 
 from dataclasses import replace
+from functools import partial
 
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
 from sparsec.ir.affine import numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Temporary
+from sparsec.ir.blocks.tensors import Carried, Output, Temporary
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.background import unnarrowed
 from sparsec.ir.notation.nodes import Access, Expr, Reduce, Stored
 from sparsec.ir.notation.products import gather_sums, product_of
 from sparsec.ir.notation.support import EVERYWHERE, as_condition
+from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.reductions import filled
-from sparsec.plan.statements import BlockBuilder
 
 
 def inline(plan: Plan, name: str) -> Plan:
@@ -20,7 +22,8 @@ def inline(plan: Plan, name: str) -> Plan:
     context, writers = plan.context.copy(), [b for b in plan.blocks if b.writes == name]
     if not isinstance(context.tensors[name], Temporary) or name in context.flags:
         raise ScheduleError(f"{name} is not a temporary")
-    if len(writers) > 1 or not writers[0].target.is_plain or context.tensors[name].is_state:
+    is_scanned = context.tensors[name].is_state or isinstance(context.tensors[name], Carried)
+    if len(writers) > 1 or not writers[0].target.is_plain or is_scanned:
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
     if context.tensors[name].format is not None and context.tensors[name].has_gaps:
         raise ScheduleError(f"{name} was given a sparse format, which decides what it stores")
@@ -32,26 +35,40 @@ def inline(plan: Plan, name: str) -> Plan:
     return plan.replacing(changes, context)
 
 
+def without_unread(plan: Plan) -> Plan:
+    """Without the blocks and the temporaries that no result depends on."""
+    context = plan.context.copy()
+    needed = {name for name, tensor in context.tensors.items() if isinstance(tensor, Output)} | context.flags
+    sources = [(block.writes, access.tensor) for block in plan.blocks for access in block.reads]
+    sources += ((t.into, t.name) for t in context.tensors.values() if isinstance(t, Carried))
+    while more := {source for target, source in sources if target in needed} - needed:
+        needed |= more
+    for name in context.tensors.keys() - needed - context.inputs.keys():
+        del context.tensors[name]
+    return Plan(context, tuple(block for block in plan.blocks if block.writes in needed))
+
+
+def definition(access: Access, producer: Block, context: Context, taken: list[str]) -> Expr:
+    """The value that `producer` gives the element `access`. The names of new indices are added to `taken`."""
+    mapping = dict(zip(nodes.free_indices(producer.target), access.subscripts, strict=True))
+    gathered = (index for index, subscript in mapping.items() if isinstance(subscript, nodes.Gather))
+    if not all(nodes.takes_gather(producer.value, index) for index in gathered):
+        raise ScheduleError(f"{access.tensor} is gathered from along an index that it computes with")
+    indices = []
+    for index in producer.summed:
+        taken.append(numbered(index.name, taken))
+        indices.append(context.variable(taken[-1], context.extents[index]))
+    local = producer.substitute(mapping | nodes.renaming(producer.summed, indices))
+    if local.monoid is None or local.init is None:
+        return local.value
+    total = Reduce(local.monoid, tuple(indices), local.value, access.dtype)
+    return total if local.init == local.identity else nodes.apply(local.monoid.operator, total, local.init)
+
+
 def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]:
     name, has_gaps = producer.writes, context.tensors[producer.writes].has_gaps
-    reduced = [index for index in producer.indices if index not in producer.target.plain]
-    taken = [index.name for index in block.indices]
-
-    def expression(access: Access) -> Expr:
-        mapping = dict(zip(nodes.free_indices(producer.target), access.subscripts, strict=True))
-        gathered = (index for index, subscript in mapping.items() if isinstance(subscript, nodes.Gather))
-        if not all(nodes.takes_gather(producer.value, index) for index in gathered):
-            raise ScheduleError(f"{name} is gathered from along an index that it computes with")
-        indices = []
-        for index in reduced:
-            taken.append(numbered(index.name, taken))
-            indices.append(context.variable(taken[-1], context.extents[index]))
-        local = producer.substitute(mapping | nodes.renaming(reduced, indices))
-        if local.monoid is None or local.init is None:
-            return local.value
-        total = Reduce(local.monoid, tuple(indices), local.value, access.dtype)
-        is_plain = local.init == local.identity
-        return total if is_plain else nodes.apply(local.monoid.operator, total, local.init)
+    reduced, taken = producer.summed, [index.name for index in block.indices]
+    expression = partial(definition, producer=producer, context=context, taken=taken)
 
     def change(node: Expr, linear: bool) -> Expr:
         if isinstance(node, Stored) and node.access.tensor == name:
@@ -72,13 +89,14 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
     summing = block.monoid in (None, algebra.SUM) and block.init == block.identity
     target = nodes.map_children(block.target, lambda index: change(index, False))
     assert isinstance(target, Access)
-    value, monoid = change(block.value, summing), block.monoid
+    value, monoid = context.narrowed(change(unnarrowed(block.value), summing)), block.monoid
     if summing and isinstance(top := gather_sums(value, explicit=True), Reduce) and top.monoid is algebra.SUM:
         value, monoid = top.body, algebra.SUM
     builder = BlockBuilder(context, block.name)
     value = builder.extract(value, EVERYWHERE, block.name)
     init = block.init and builder.extract(change(block.init, False), EVERYWHERE, None)
-    return [*builder.blocks, replace(block, target=target, value=value, monoid=monoid, init=init)]
+    result = builder.skipping(replace(block, target=target, value=value, monoid=monoid, init=init))
+    return [*builder.blocks, result]
 
 
 def distribute(plan: Plan, name: str) -> Plan:
@@ -90,8 +108,7 @@ def distribute(plan: Plan, name: str) -> Plan:
     if block is None or (factor := summed_factor(block)) is None:
         raise ScheduleError(f"{name} is not a block that sums a product, one of whose factors is a sum")
     whole, dtype = product_of(block.value), block.value.dtype
-    indices = tuple(index for index in block.indices if index not in block.target.plain)
-    place = whole.factors.index(factor)
+    indices, place = tuple(block.summed), whole.factors.index(factor)
 
     def summed(term: Expr) -> Expr:
         factors = (*whole.factors[:place], term, *whole.factors[place + 1 :])

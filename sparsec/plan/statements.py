@@ -1,58 +1,74 @@
-"""Splits typed statements into blocks that have at most one reduction, at their top."""
+"""The blocks of one typed statement: a dense assignment, a sparse one, or a scatter."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, count
-from typing import Literal
+from itertools import product
 
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, Variable, numbered
-from sparsec.ir.blocks.plan import Block, Context, Fault
-from sparsec.ir.dtypes import BOOL, INT64, UINT64
+from sparsec.ir.affine import Variable
+from sparsec.ir.algebra import Monoid
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Statement, Stored
+from sparsec.ir.notation.background import background, constant_background, unnarrowed, widest
+from sparsec.ir.notation.intervals import Interval, interval
+from sparsec.ir.notation.nodes import (
+    Access,
+    Coordinate,
+    Expr,
+    Gather,
+    Literal,
+    Reduce,
+    Statement,
+    Stored,
+    Subscript,
+)
 from sparsec.ir.notation.products import gather_sums
 from sparsec.ir.notation.support import (
     EVERYWHERE,
     Support,
-    all_of,
-    background,
+    any_of,
+    literal_background,
     masked,
-    stored_accesses,
+    pattern,
     structure,
-    truth,
 )
 from sparsec.plan import reductions
-from sparsec.plan.reductions import Reduction
+from sparsec.plan.extraction import BlockBuilder
+from sparsec.plan.results import Storing
 from sparsec.plan.selection import with_selections
 
-_Role = Literal["compute", "helper"]
-_Inside = str | Reduce | None  # the block, or the reduction, whose expression is being taken apart
 
-
-class BlockBuilder:
-    """Builds the blocks of one statement. Inner reductions come first, as temporaries."""
-
-    def __init__(self, context: Context, name: str) -> None:
-        self.context, self.name = context, name
-        self.blocks: list[Block] = []
-        self.extracted: dict[tuple[Expr, Support], Expr] = {}
-        # The blocks inside a reduction that has no block yet, under the indices of that reduction.
-        self.awaiting: dict[tuple[Variable, ...], list[str]] = {}
+class StatementBuilder(BlockBuilder):
+    def __init__(self, context: Context, name: str, storing: Storing, may_fill: bool) -> None:
+        super().__init__(context, name)
+        self.storing, self.may_fill = storing, may_fill
+        self.fill: Expr | None = None  # what the target's absent entries stand for, if that is not zero
 
     def statement(self, statement: Statement) -> list[Block]:
-        value = reductions.without_empty(statement.value, self.context)
-        value = reductions.without_idle_indices(value, self.context)
-        statement = replace(statement, value=with_selections(value, self.context, self._fill_selection))
-        target, value = statement.target, statement.value
+        context, target = self.context, statement.target
+        value = reductions.without_idle_indices(reductions.without_empty(statement.value, context), context)
+        value = with_selections(value, context, self._fill_selection)
+        value = context.narrowed(value)
         if statement.combiner is not None:
-            self._scatter(statement)
-        elif self.context[target].has_gaps:
-            self._sparse_assignment(target, value)
-        elif isinstance(top := self._normalised(value), Reduce):
+            self._scatter(replace(statement, value=value))
+            return self.blocks
+        top = self._normalised(value)
+        top = top if isinstance(top, Reduce) else self.extract(top, EVERYWHERE, self.name)
+        if self.storing is Storing.CHEAPEST and _spans_two(pattern(context.support(top)), target, context):
+            context.update(self.name, has_gaps=True)
+        elif (
+            self.may_fill
+            and (found := constant_background(top, context.facts))
+            and _spans_two(found.varying, target, context)
+        ):
+            self.fill, top = found.value, masked(reductions.filled(top, context), found.varying)
+            context.update(self.name, has_gaps=True)
+        if context[target].has_gaps:
+            self._sparse_assignment(target, top)
+        elif isinstance(top, Reduce):
             self._reduce(target, top, self._skip_absent(top))
         else:
-            self._emit(Block(target.tensor, target, self.extract(top, EVERYWHERE, target.tensor)))
+            self._emit(Block(self.name, target, top))
         return self.blocks
 
     def _fill_selection(self, target: Access, source: str) -> None:
@@ -63,221 +79,176 @@ class BlockBuilder:
         faults = enumerate(self.context.faults)
         self.context.faults = tuple(replace(f, tensor=source) if n == known else f for n, f in faults)
 
-    def _normalised(self, value: Expr) -> Expr:
-        value = gather_sums(value)
-        if not isinstance(value, Reduce) or not value.locates:
-            return value
-        body, conditions = nodes.split_where(value.body)
-        is_nested = nodes.has_reduction(body)
-        if is_nested or (body.dtype.is_inexact and not isinstance(body, Access)):
-            # It is compared with its own extremum, so it must not be computed twice with two roundings.
-            body = self._store("value", nodes.where(body, *conditions), "helper")
-        return reductions.locate(value, body, self.context)
-
-    def _skip_absent(self, node: Reduce, mask: Support = EVERYWHERE) -> Reduction:
-        # Points are counted by what is stored, which for an inner reduction only its temporary can tell.
-        if not node.monoid.ignores_zero(node.dtype) or self.context.support(node.body).always:
-            body = self.extract(node.body, mask, node)
-            masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
-            node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
-        return reductions.skip_absent(
-            node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper")
-        )
-
     def _sparse_assignment(self, target: Access, value: Expr) -> None:
-        present = structure(self.context.support(value))
-        top = self._normalised(value)
-        if isinstance(top, Reduce) and top.monoid is algebra.SUM and not present.always:
-            return self._reduce(target, top, self._skip_absent(top))
-        value = self.extract(top, EVERYWHERE, target.tensor)
-        found = background(value, self.context.sparse) if present.always else None
-        mask = structure(found[1]) if found and found[0] == 0 else EVERYWHERE
-        value = masked(value, mask)
-        if present.always and mask.always:  # a dense value in a sparse format keeps its nonzeros
-            value = nodes.where(value, nodes.cast(value, BOOL))
+        if isinstance(value, Reduce) and value.monoid is algebra.SUM and not self._is_dense(value):
+            reduction = self._skip_absent(value)
+            if not reduction.has_background:
+                return self._reduce(target, value, replace(reduction, value=self._term(reduction.value)))
+        value = self.extract(value, EVERYWHERE, target.tensor)
+        if self._is_dense(value):
+            value = masked(value, self._may_be_nonzero(target, value))
+        is_dense = self._is_dense(value) and self.storing is not Storing.CHEAPEST
+        if (
+            self.storing is Storing.TRUES
+            or is_dense
+            or (self.storing is Storing.NONZEROS and _prunes(value, self.context))
+        ):
+            value = _nonzero(value)
         return self._emit(Block(target.tensor, target, value))
 
+    def _is_dense(self, value: Expr) -> bool:
+        return (structure if self.context.is_literal else pattern)(self.context.support(value)).always
+
+    def _term(self, value: Expr) -> Expr:
+        """A sum of bools is true if any term is, so it is enough to leave out the false ones."""
+        return _nonzero(value) if self.storing is Storing.TRUES else value
+
+    def _may_be_nonzero(self, target: Access, value: Expr) -> Support:
+        """Only the call can tell whether `A[i,j] > t[j]` keeps zero. If not, rows are visited whole."""
+        context, indices = self.context, nodes.free_indices(target)
+        if context.is_literal:
+            constant = literal_background(value, context.sparse)
+            return structure(constant[1]) if constant and constant[0] == 0 else EVERYWHERE
+        found, layout = (
+            background(value, context.facts, widest(value, context.sparse)),
+            context[target].format,
+        )
+        used = nodes.free_indices(found.value)
+        if found.varying.never or isinstance(found.value, Literal) or set(used) >= set(indices) or not layout:
+            return EVERYWHERE
+        test, last = nodes.cast(found.value, BOOL), target.plain[layout.dimensions[-1]]
+        if last is not None and last in used:
+            anywhere = nodes.substitute(Reduce(algebra.ANY, (last,), test, BOOL), context.twins([last]))
+            test = self.extract(anywhere, EVERYWHERE, None, "helper")
+        return any_of([found.varying, test])
+
     def _scatter(self, statement: Statement) -> None:
-        context, combiner, value = self.context, statement.combiner, statement.value
-        target, tensor = statement.target, self.context[statement.target]
+        context, combiner, target = self.context, statement.combiner, statement.target
         assert combiner is not None
-        whole = context.whole(target.tensor, target)
-        old = None
-        if statement.previous is not None:
-            before = replace(
-                whole, tensor=statement.previous, dtype=context.tensors[statement.previous].dtype
+        if self.storing is Storing.CHEAPEST and _scatters_thinly(statement, context):
+            context.update(self.name, has_gaps=True)
+        whole, old = context.whole(self.name, target), None
+        if (previous := statement.previous) is not None:
+            old = nodes.cast(
+                Access(previous, whole.subscripts, context.tensors[previous].dtype), target.dtype
             )
-            old = nodes.cast(before, target.dtype)
-        if tensor.has_gaps and old is not None:
-            adds = combiner is algebra.SUM
-            scattered = context.temporary(
-                f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, adds
-            )
-            redirected = replace(statement, target=replace(target, tensor=scattered.tensor))
-            self._scatter(replace(redirected, previous=None) if adds else redirected)
-            total = nodes.apply(algebra.ADD, old, scattered) if adds else scattered
-            return self._sparse_assignment(whole, total)
-        if old is not None:
-            self._emit(Block(f"{target.tensor}_init", whole, old, role="init"))
+        skips = _skips_absent(statement, context)
+        if old is None or not (context[target].has_gaps or skips):
+            start = None if old is None else Block(f"{self.name}_init", whole, old, role="init")
+            return self._update(statement, start)
+        has_gaps = context[target].has_gaps and (combiner is algebra.SUM or not context.is_literal)
+        apart = context.temporary(f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, has_gaps)
+        redirected = replace(statement, target=replace(target, tensor=apart.tensor))
+        total: Expr = apart
+        if context.is_literal and not has_gaps:
+            self._update(redirected, Block(f"{apart.tensor}_init", apart, old, role="init"))
+        else:
+            self._update(redirected, None, skips)
+            if has_gaps and not combiner.ignores_zero(target.dtype):
+                total = nodes.apply(
+                    algebra.SELECT, apart, Stored(apart), nodes.identity(combiner, apart.dtype)
+                )
+            total = nodes.apply(combiner.operator, old, total)
+        if skips:
+            total = nodes.apply(combiner.operator, total, self._absent_terms(statement, whole, combiner))
+        if context[target].has_gaps:
+            return self._sparse_assignment(whole, context.narrowed(total))
+        return self._emit(Block(self.name, whole, total))
+
+    def _update(self, statement: Statement, start: Block | None, skips: bool = False) -> None:
+        """A scatter, into the target as `start` leaves it. With `skips`, absent points are left out."""
+        context, combiner, target, value = self.context, statement.combiner, statement.target, statement.value
+        assert combiner is not None
+        if start is not None:
+            self._emit(start)
         if combiner is not algebra.SUM:
             body, conditions = nodes.split_where(value)
             if combiner.zero_annihilates and statement.previous in context.sparse:  # what is absent stays so
                 conditions.append(Stored(replace(target, tensor=str(statement.previous))))
             value = nodes.where(reductions.filled(body, context), *conditions)
+            value = masked(value, pattern(context.support(body))) if skips else value
         elif isinstance(top := gather_sums(value), Reduce) and top.monoid is algebra.SUM:
             value = self._spanning(top, top.body)
-        block = Block(target.tensor, target, self.extract(value, EVERYWHERE, target.tensor), combiner)
-        return self._emit(block if old is not None else replace(block, init=block.identity))
+        value = self.extract(value, EVERYWHERE, target.tensor)
+        is_or = combiner.ignores_zero(target.dtype) and context[target].has_gaps
+        block = Block(target.tensor, target, self._term(value) if is_or else value, combiner)
+        self._emit(block if start else replace(block, init=block.identity))
 
-    def _spanning(self, node: Reduce, value: Expr) -> Expr:
-        """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
-        unused = [index for index in node.indices if index not in nodes.free_indices(value)]
-        zero = nodes.literal(0, INT64)
-        always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(index)), zero) for index in unused)
-        return nodes.where(value, *always) if unused else value
+    def _absent_terms(self, statement: Statement, whole: Access, combiner: Monoid) -> Expr:
+        """Zero at the elements that an absent point is scattered to, and elsewhere the identity."""
+        context, target, indices = self.context, statement.target, nodes.free_indices(whole)
+        visited = masked(nodes.literal(1, INT64), pattern(context.support(statement.value)))
+        if statement.previous in context.sparse:  # elsewhere the old value is a zero already
+            visited = nodes.where(visited, Stored(replace(target, tensor=str(statement.previous))))
+        found = self._tally(target.subscripts, indices, visited, context[target].has_gaps)
+        others = (i for i in nodes.free_indices(statement.value) if i not in nodes.free_indices(target))
+        sent: list[Expr] = [nodes.literal(1, INT64), *(Coordinate(context.extents[i]) for i in others)]
+        for subscript, plain, index in zip(target.subscripts, target.plain, indices, strict=True):
+            sent += [] if plain else [self._tally((subscript,), (index,), nodes.literal(1, INT64), False)]
+        is_short = nodes.apply(algebra.LESS, found, nodes.fold(algebra.MULTIPLY, *sent))
+        zero, identity = nodes.literal(0, target.dtype), nodes.identity(combiner, target.dtype)
+        return nodes.apply(algebra.SELECT, zero, is_short, identity)
 
-    def _reduce(
-        self,
-        target: Access,
-        node: Reduce,
-        reduction: Reduction,
-        role: _Role = "compute",
-        inside: _Inside = None,
-    ) -> None:
-        inner = self.awaiting.pop(node.indices, [])
-        self.blocks = [replace(b, inside=target.tensor) if b.name in inner else b for b in self.blocks]
-        if isinstance(inside, Reduce):
-            self.awaiting.setdefault(inside.indices, []).append(target.tensor)
-            inside = None
-        value = self.extract(self._spanning(node, reduction.value), EVERYWHERE, target.tensor)
-        self._emit(Block(target.tensor, target, value, node.monoid, reduction.init, role, inside=inside))
-
-    def extract(self, node: Expr, needed: Support, inside: _Inside, role: _Role = "compute") -> Expr:
-        """`node` with its reductions in temporaries, each computed only where it is `needed`."""
-        if isinstance(node, Reduce):
-            mask = _mask_for(node, needed)
-            if (node, mask) not in self.extracted:
-                self.extracted[node, mask] = self._extract_reduction(node, mask, inside, role)
-            return self.extracted[node, mask]
-        if not isinstance(node, Apply) or not nodes.has_reduction(node):
-            return node
-        needs: list[Support] = [all_of([needed, need]) for need in self._needs(node)]
-        arguments = (self.extract(a, need, inside) for a, need in zip(node.arguments, needs, strict=True))
-        return replace(node, arguments=tuple(arguments))
-
-    def _needs(self, node: Apply) -> Iterator[Support]:
-        """For each argument, where the others let it matter."""
-        for number in range(len(node.arguments)):
-            if number != 1 and node.operator in (algebra.WHERE, algebra.SELECT):
-                condition = node.arguments[1]
-                condition = nodes.apply(algebra.INVERT, condition) if number else condition
-                yield truth(condition, self.context.sparse)
-            else:
-                others = (node.arguments[n] for n in node.operator.annihilators if n != number)
-                yield all_of(map(self.context.support, others))
-
-    def _extract_reduction(self, node: Reduce, mask: Support, inside: _Inside, role: _Role) -> Expr:
-        top = self._normalised(node)
-        if not isinstance(top, Reduce):
-            return top
-        reduction = self._skip_absent(top, mask)
-        value, identity = masked(reduction.value, mask), nodes.identity(top.monoid, top.dtype)
-        vanishes = not self.context.support(top).always
-        has_gaps = not self.context.support(value).always and (vanishes or not mask.always)
-        kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
-        target = self._declare(kind, replace(top, body=value), has_gaps)
-        self._reduce(target, top, Reduction(value, identity if has_gaps else reduction.init), role, inside)
-        self._detach()
-        if not has_gaps or (reduction.init == identity and identity.value == 0):
-            return target
-        # A partial tensor holds nothing where no point was visited, so the init is folded in afterwards.
-        if vanishes:
-            return nodes.where(nodes.apply(top.monoid.operator, target, reduction.init), Stored(target))
-        visited = nodes.apply(algebra.SELECT, target, Stored(target), identity)
-        return reductions.filled(nodes.apply(top.monoid.operator, visited, reduction.init), self.context)
-
-    def _store(self, kind: str, value: Expr, role: _Role) -> Access:
-        value = self.extract(value, EVERYWHERE, None)
-        target = self._declare(kind, value, not self.context.support(value).always)
-        self._emit(Block(target.tensor, target, value, role=role))
-        self._detach()
-        return target
-
-    def _declare(self, kind: str, value: Expr, has_gaps: bool) -> Access:
-        """A temporary for `value`, with its dimensions in the order that its loops will have."""
-        tensors, free = self.context.tensors, nodes.free_indices(value)
-        stored = (
-            _storage_order(a, self.context) for a in nodes.accesses(value) if tensors[a.tensor].has_gaps
+    def _tally(
+        self, subscripts: tuple[Subscript, ...], indices: tuple[Variable, ...], ones: Expr, has_gaps: bool
+    ) -> Access:
+        """How many of `ones` the `subscripts` send to each element."""
+        count = self.context.temporary(f"{self.name}_count", indices, INT64, has_gaps)
+        checked = (replace(s, known=s.known or "checked") if isinstance(s, Gather) else s for s in subscripts)
+        target, zero = replace(count, subscripts=tuple(checked)), nodes.literal(0, INT64)
+        self._emit(
+            Block(count.tensor, target, self.extract(ones, EVERYWHERE, None), algebra.SUM, zero, "helper")
         )
-        order = [*(index for index in free if index.is_sequential), *chain.from_iterable(stored)]
-        indices = dict.fromkeys(index for index in (*order, *free) if index in free)
-        name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
-        return self.context.temporary(name, indices, value.dtype, has_gaps)
-
-    def _detach(self) -> None:
-        """Give the latest block variables of its own."""
-        block = self.blocks.pop()
-        renamed = block.substitute(self.context.twins(block.own_indices))
-        self.blocks.append(_distinct_labels(renamed, self.context))
-
-    def _emit(self, block: Block) -> None:
-        for gather, tensor, conditions in dict.fromkeys(g for e in block.expressions for g in _gathers(e)):
-            if not gather.known:
-                self._check(gather, tensor, conditions)
-        self.blocks.append(block if block.init or block.monoid else replace(block, init=block.identity))
-
-    def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
-        """Add a block that raises a flag if the subscript is out of range where it is used."""
-        index, extent = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
-        # A condition on other indices alone would multiply the points to check by all of theirs.
-        own, parts = set(nodes.free_indices(index)), [part for c in conditions for part in nodes.conjuncts(c)]
-        related = (part for part in parts if not (used := set(nodes.free_indices(part))) or used & own)
-        outside = nodes.where(nodes.apply(algebra.GREATER_EQUAL, index, extent), *related)
-        flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), BOOL, False)
-        self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
-
-        self.blocks.append(Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, BOOL), "helper"))
         self._detach()
+        return count
 
 
-def _storage_order(access: Access, context: Context) -> list[Variable]:
-    layout = context[access].format
-    dimensions = layout.dimensions if layout else range(len(access.subscripts))
-    return [name for dimension in dimensions for name in nodes.variables_of(access.subscripts[dimension])]
+def _nonzero(value: Expr) -> Expr:
+    return nodes.where(value, nodes.cast(nodes.split_where(value)[0], BOOL))
 
 
-def _distinct_labels(block: Block, context: Context) -> Block:
-    seen: list[str] = []
-    for index in block.indices:
-        if index.name in seen:
-            name = numbered(index.name, [*seen, *map(str, block.indices)])
-            renamed = context.variable(name, context.extents[index])
-            block, index = block.substitute(nodes.renaming([index], [renamed])), renamed
-        seen.append(index.name)
-    return block
+def _prunes(value: Expr, context: Context) -> bool:
+    """Whether `value` may turn entries into zeros, as a threshold does. If not, it can share their pattern.
 
-
-def _mask_for(node: Reduce, needed: Support) -> Support:
-    """The part of `needed` that speaks only of the indices that `node` leaves free.
-
-    Tests of values save little, and are taken along only to keep a gather from being checked
-    where it is not used.
+    That decides only which zeros are stored, so a few samples are enough.
     """
-    free, gathers = set(nodes.free_indices(node)), any(True for _ in _gathers(node))
+    match list(context.support(value).atoms()):
+        case [Stored(access)] if not (context.is_literal or context.observes_storage):
+            for entry, end in product((1, -1), (min, max)):
+                ends = {name: end(known.low, known.high) for name, known in context.intervals.items()}
+                samples = {name: Interval(n, n) for name, n in (ends | {access.tensor: entry}).items()}
+                if 0 in interval(unnarrowed(value), samples):
+                    return True
+            return False
+    return True
 
-    def is_useful(atom: Expr) -> bool:
-        return isinstance(atom, Stored) or (gathers and not nodes.has_reduction(atom))
 
-    mask = needed.keep(lambda atom: set(nodes.free_indices(atom)) <= free and is_useful(atom))
-    return mask if gathers or stored_accesses(mask) else EVERYWHERE
+def _spans_two(present: Support, target: Access, context: Context) -> bool:
+    """Whether a dense form of `target` could dwarf what is `present`. A vector's can only if it is huge."""
+    used = set(nodes.free_indices(*present.atoms()))
+    pairs = zip(target.subscripts, context[target].shape, strict=True)
+    extents = [extent for subscript, extent in pairs if used.intersection(nodes.variables_of(subscript))]
+    is_huge = any(map(context.is_huge, context[target].shape))
+    return len(extents) > 1 or (is_huge and bool(extents))
 
 
-def _gathers(node: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Gather, str, tuple[Expr, ...]]]:
-    """Each gather, with the tensor that it subscripts and the conditions under which it is read."""
-    if isinstance(node, Access):
-        yield from ((s, node.tensor, conditions) for s in node.subscripts if isinstance(s, Gather))
-    for number, child in enumerate(nodes.children(node)):
-        extra: tuple[Expr, ...] = ()
-        if isinstance(node, Apply) and node.operator in (algebra.WHERE, algebra.SELECT) and number != 1:
-            extra = (nodes.apply(algebra.INVERT, node.arguments[1]) if number else node.arguments[1],)
-        yield from _gathers(child, conditions + extra)
+def _scatters_thinly(statement: Statement, context: Context) -> bool:
+    """Whether a scatter fills only a sliver of its target, and leaves the rest zero."""
+    target, previous = statement.target, statement.previous
+    if previous not in context.sparse and (previous is not None or statement.combiner is not algebra.SUM):
+        return False
+    pairs = zip(target.subscripts, context[target].shape, strict=True)
+    gathered = [extent for subscript, extent in pairs if isinstance(subscript, Gather)]
+    is_spread = len(gathered) > 1 or any(map(context.is_huge, gathered))
+    return is_spread or _spans_two(pattern(context.support(statement.value)), target, context)
+
+
+def _skips_absent(statement: Statement, context: Context) -> bool:
+    """Whether a scatter that minds zeros can leave out the absent points of a matrix, and count them."""
+    combiner, value = statement.combiner, statement.value
+    if context.is_literal or not combiner or not combiner.idempotent or nodes.is_call(value, algebra.WHERE):
+        return False
+    each = [index for subscript in statement.target.subscripts for index in nodes.variables_of(subscript)]
+    spanned = nodes.free_indices(*pattern(context.support(value)).atoms())
+    is_whole = set(spanned) == set(nodes.free_indices(statement.target, value)) and len(spanned) > 1
+    return is_whole and len(set(each)) == len(each) and not nodes.has_reduction(value)

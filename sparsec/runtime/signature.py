@@ -17,6 +17,7 @@ Probe = Callable[[Any, list[Array]], Hashable]
 _ARRAY: Any = np.ndarray  # NumPy's `__getattr__` keeps the interpreter from caching the look-up
 _READY = 0x101  # C-contiguous and aligned. The flag `carray` is quicker to ask, but also means writeable.
 _INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64")))
+_FLOATS, _INTEGERS = (1e-30, 1e30), (1, 2**31 - 1)  # magnitudes that 32 bits can hold
 _VALUE_TYPES = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
 
 
@@ -31,7 +32,20 @@ def probe_value(value: Value, arrays: list[Array]) -> Hashable:
     arrays += arrays_of(held)
     sizes = tuple(a if isinstance(a, int) else len(a) for level in held.levels for a in level.values())
     flags = held.checked, value.heritable, value.is_matrix, value.prepared, value.raw, value.library
-    return held.format, held.shape, value.dtype, held.index_type, sizes, flags
+    return held.format, held.shape or interval_of(held.values), value.dtype, held.index_type, sizes, flags
+
+
+def interval_of(scalar: Any) -> tuple[float, float] | None:
+    """Its sign, if it is real, is on the host, and is not so small or large that a cast could lose that."""
+    if not isinstance(scalar, np.ndarray) or scalar.dtype.kind not in "iuf":
+        return None
+    return _interval(scalar.item(), *(_FLOATS if scalar.dtype.kind == "f" else _INTEGERS))
+
+
+def _interval(number: float, least: float, most: float) -> tuple[float, float] | None:
+    if least <= abs(number) <= most:
+        return (least, most) if number > 0 else (-most, -least)
+    return (0, 0) if number == 0 else None
 
 
 def probe_other(operand: Any, arrays: list[Array]) -> Hashable:
@@ -41,7 +55,7 @@ def probe_other(operand: Any, arrays: list[Array]) -> Hashable:
 def _probe_array(array: Any, arrays: list[Array]) -> Hashable:
     arrays.append(array)
     is_ready = array.flags.carray or array.flags.num & _READY == _READY
-    return (array.shape, array.dtype) if is_ready else None
+    return (array.shape or interval_of(array), array.dtype) if is_ready else None
 
 
 def _probe_compressed(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None:
@@ -57,7 +71,7 @@ def _probe_compressed(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | Non
 
 def _probe_float(number: float, arrays: list[Array]) -> Hashable:
     arrays.append(np.array(number))
-    return float
+    return float, _interval(number, *_FLOATS)
 
 
 _COMPRESSED = sp.csr_array, sp.csr_matrix, sp.csc_array, sp.csc_matrix, sp.bsr_array, sp.bsr_matrix

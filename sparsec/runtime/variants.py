@@ -13,13 +13,15 @@ from sparsec.backends.cache import remembered
 from sparsec.backends.interface import Backend
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
-from sparsec.formats.locality import localities
+from sparsec.formats.locality import crowded, localities, repeats_often
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, usual
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition
+from sparsec.ir.dtypes import DType
 from sparsec.ir.variant import Operand, Variant, gradient_name
 from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Formats, Options, Shapes, Sizes
+from sparsec.runtime.signature import interval_of
 
 if TYPE_CHECKING:
     from sparsec.compilation import Compilation
@@ -128,11 +130,17 @@ class Family:
         kind = self.program.inputs[name], value.dtype, held.format, held.index_type
         flags = held.checked, value.prepared, value.heritable, value.raw
         operand = Operand(*kind, *flags, tuple(counts), localities=localities(held))
+        if operand.tensor in self.program.index_tensors and repeats_often(held.values):
+            operand = replace(operand, crowded=tuple(range(len(held.shape))))
+        elif dtypes.strong(self.options.dtype or value.dtype) not in (dtypes.FLOAT64, DType.COMPLEX128):
+            operand = replace(operand, crowded=crowded(held))
         if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
             longest = tuple(map(_coarse, value.longest))
             operand = replace(operand, short=short, longest=longest, full=value.full)
-        return Description(operand, held.shape)
+        return Description(
+            operand if held.shape else replace(operand, interval=interval_of(held.values)), held.shape
+        )
 
     def without_example(self, name: str) -> Description:
         """What the options say of the operand `name`."""
@@ -160,6 +168,7 @@ class Family:
             name, dtype = self.program.names[operand.tensor], options.dtype
             if dtypes.strong(operand.dtype) in dtypes.COMPLEX and dtype not in (None, *dtypes.COMPLEX):
                 raise OperandError(f"{name} is complex, so it cannot be cast to {dtype}; take real() of it")
+        operands = self._with_deciding_signs(operands)
         sparse, backed, multiples = self._classify_extents(operands, extents)
         constants = {s: n for s, n in extents.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
         entries = sum(operand.counts[-1] for operand in operands if operand.counts)
@@ -204,6 +213,18 @@ class Family:
             elif tensor not in asked or not asked[tensor].is_sparse:
                 found[tensor] = choice.resolved(self.extents.of_tensor[tensor][0] in huge)
         return found
+
+    def _with_deciding_signs(self, operands: list[Operand]) -> list[Operand]:
+        """Each sign is a variant of its own, so a scalar keeps it only if it meets what may be sparse.
+
+        A gradient knows none: where a scalar that is zero makes a tensor absent, it still has an effect.
+        """
+        sparse = {operand.tensor for operand in operands if operand.format.is_sparse}
+        if self.options.derivative or not (sparse or any(s.combiner for s in self.program.statements)):
+            return [replace(operand, interval=None) for operand in operands]
+        sparse |= {t for t, order in self.program.orders.items() if order > 1} - {o.tensor for o in operands}
+        met = self.program.thresholds
+        return [o if sparse & met.get(o.tensor, set()) else replace(o, interval=None) for o in operands]
 
     def _classify_extents(self, operands: list[Operand], extents: Sizes) -> tuple[set[str], set[str], Sizes]:
         """The extents that are never constants, those that a dense level stores, and their block sizes."""

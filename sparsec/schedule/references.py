@@ -35,11 +35,13 @@ def _current(name: str, context: Context) -> str:
     return next(copies, name)
 
 
-def _assignment(text: str, context: Context, definitions: Collection[Definition]) -> Statement:
+def _assignment(
+    text: str, context: Context, definitions: Collection[Definition], may_scatter: bool = False
+) -> Statement:
     vocabulary = Vocabulary.of(context.tensors, definitions)
     vocabulary.functions.setdefault(algebra.IS_ENTRY.name, algebra.IS_ENTRY)
     statement = read_assignment(text, vocabulary)
-    if statement is None or statement.combiner:
+    if statement is None or (statement.combiner and not may_scatter):
         raise ScheduleError("it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]")
     value = nodes.map_accesses(statement.value, lambda a: replace(a, tensor=_current(a.tensor, context)))
     return replace(statement, value=value)
@@ -49,7 +51,9 @@ def find_read(text: str, context: Context) -> tuple[str, Access | None]:
     """The tensor that `A` or `A[i,j]` names, and in the second case the access. An operand's name wins."""
     name = text.partition("[")[0]
     name = _current(next((t.name for t in context.inputs.values() if t.label == name), name), context)
-    access = replace(_assignment(f"{text} = 0", context, ()).target, tensor=name) if "[" in text else None
+    access = (
+        replace(_assignment(f"{text} = 0", context, (), True).target, tensor=name) if "[" in text else None
+    )
     return check_tensor(name, context), access
 
 

@@ -107,7 +107,7 @@ def test_a_sparse_term_in_a_dense_factor_costs_its_entries():
     n = 300_000
     large, x = sp.eye_array(n, k=1, format="csr"), np.arange(n) % 3.0
     kernel = sparsec.compile("y[i] = (A[i,j] - z[i]) * x[j]", A=large, z=x, x=x)
-    assert "distribute(y)" in str(kernel.schedule)
+    assert "expand(y)" in str(kernel.schedule)
     np.testing.assert_array_equal(kernel(A=large, z=x, x=x), large @ x - x * x.sum())
 
 

@@ -28,8 +28,15 @@ def test_blocks_merge_with_other_formats_without_a_conversion(other):
 
 def test_a_costly_function_takes_vectors_even_in_short_rows():
     A, x = large(3000, 3000, 15_000), dense(3000)
-    kernel = sparsec.compile("y[i] = sum(j, A[i,j] * sin(x[j]))", A=A, x=x)
+    kernel = sparsec.compile("y[i] = sum(j, sin(A[i,j] * x[j]))", A=A, x=x)
     assert "vectorize(y_rf" in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(A=A, x=x), np.sin(A.toarray() * x).sum(1), atol=1e-12)
+
+
+def test_a_costly_function_of_a_gathered_operand_is_computed_once():
+    A, x = large(3000, 3000, 15_000), dense(3000)
+    kernel = sparsec.compile("y[i] = sum(j, A[i,j] * sin(x[j]))", A=A, x=x)
+    assert "precompute(y_table[j] = sin(x[j]))" in str(kernel.schedule)
     np.testing.assert_allclose(kernel(A=A, x=x), A @ np.sin(x), atol=1e-12)
 
 

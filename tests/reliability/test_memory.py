@@ -112,7 +112,7 @@ def test_entries_past_32_bits_for_real(threads):
     ("program", "options"),
     [
         ("Y[i,j] = A[i,j] + 1", {}),
-        ("T[i,j] = A[i,j] + 1; s = T[i,j] * T[j,i]", {"schedule": ""}),
+        ("T[i,j] = A[i,j] + i; s = T[i,j] * T[j,i]", {"schedule": ""}),
     ],
     ids=["result", "workspace"],
 )

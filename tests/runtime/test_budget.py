@@ -99,7 +99,7 @@ def test_a_result_that_does_not_fit_is_named_with_its_remedy():
 @pytest.mark.parametrize(
     ("program", "formats", "words"),
     [
-        ("T[i,j] = A[i,j] + 1; s = T[i,j] * T[j,i]", {}, "T, of shape (268435456, 268435456) and 576,"),
+        ("T[i,j] = A[i,j] + i; s = T[i,j] * T[j,i]", {}, "T, of shape (268435456, 268435456) and 576,"),
         (
             "C[i,j] = A[i,j] * A[j,i]",
             {"C": "csr"},

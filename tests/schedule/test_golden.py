@@ -18,6 +18,9 @@ PROGRAMS = {
     "chain": ("Y[i,o] = A[i,j] * X[j,f] * W[f,o]", "csr", {"f": 4}),
     "layer": ("T[i,f] = A[i,j] * X[j,f]; Y[i,o] = T[i,f] * W[f,o]", "csr", {"f": 4}),
     "shifted": ("y[i] = (A[i,j] + z[i]) * x[j]", "csr", {}),
+    "distances": ("D[i,c] = sum(j, (A[i,j] - C[c,j]) ** 2)", "csr", {"c": 2}),
+    "labels": ("y[i] = sum(j, x[j] where int32(A[0,i]) == int32(A[0,j]))", "dense", {}),
+    "single": ("y[i] = sum(j, float32(A[i,j]))", "csr", {}),
     "moments": ("s[i] = A[i,j]; q[i] = A[i,j] * A[i,j]; y[i] = q[i] - s[i]", "csr", {}),
     "device_scatter": ("y[j] = A[i,j] * x[i]", "csr", {}),
     "power": ("X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]", "csr", {"t": 5}),
@@ -26,7 +29,9 @@ PROGRAMS = {
 
 def read_golden():
     for name in PROGRAMS:
-        for case in (Path(__file__).parent / "golden" / f"{name}.txt").read_text().split("== ")[1:]:
+        for case in ("\n" + (Path(__file__).parent / "golden" / f"{name}.txt").read_text()).split("\n== ")[
+            1:
+        ]:
             title, _, blocks = case.partition("\n")
             yield (name, "" if title == "plain" else title), blocks.rstrip("\n")
 

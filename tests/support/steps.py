@@ -11,6 +11,7 @@ WEIGHTS = {
     "rfactor": 2.5, "decompose_reduction": 1.5, "blockize": 2.5, "tensorize": 0.7, "cache_read": 2,
     "cache_write": 2, "precompute": 1.5, "convert": 0.7, "compute_at": 4, "compute_inline": 1.2,
     "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2, "slice_rows": 0.7, "distribute": 0.7,
+    "expand": 1, "group": 0.2, "widen": 0.7,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5,
 }  # fmt: skip
 _FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
@@ -76,6 +77,15 @@ class Proposer:
 
     def distribute(self):
         return [f"distribute({self.block})"]
+
+    def expand(self):
+        return [f"expand({self.block})"]
+
+    def group(self):
+        return [f"group({self.block})"]
+
+    def widen(self):
+        return [f"widen({self.block})"]
 
     def split(self):
         loop, roll = self.rng.choice(self.loops), self.rng.random()

@@ -19,7 +19,7 @@ _Text = tuple[str, Binding]
 _INFIX = {
     ir.EITHER: ("||", Binding.OR),
     ir.BOTH: ("&&", Binding.AND),
-    **{op: (op.symbol, Binding.BITS) for op in (algebra.OR, algebra.AND)},
+    **{op: (op.symbol, Binding.BITS) for op in (algebra.OR, algebra.AND, algebra.SHIFT)},
     **{op: (op.symbol, Binding.COMPARISON) for op in algebra.COMPARISONS},
     **{op: (op.symbol, Binding.SUM) for op in (algebra.ADD, algebra.SUBTRACT)},
     **{op: (op.symbol, Binding.PRODUCT) for op in (algebra.MULTIPLY, algebra.DIVIDE)},

@@ -14,6 +14,8 @@ from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.tensors import Declaration, Input, Temporary
 from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.background import Facts, narrowed
+from sparsec.ir.notation.intervals import Interval
 from sparsec.ir.notation.nodes import Access, Expr, Subscript
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.support import Support, support
@@ -79,6 +81,11 @@ class Block:
         return [index for index in self.indices if not index.is_sequential]
 
     @property
+    def summed(self) -> list[Variable]:
+        """The indices that it reduces over, whatever its monoid."""
+        return [index for index in self.own_indices if index not in nodes.free_indices(self.target)]
+
+    @property
     def is_plain_sum(self) -> bool:
         """Whether it sums from zero, into a target that it subscripts by distinct indices."""
         return self.monoid is algebra.SUM and self.init == self.identity and self.target.is_plain
@@ -124,6 +131,8 @@ class Context:
     multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent
     index_type: DType = INT32  # of the sparse tensors that the kernel assembles
     observes_storage: bool = False  # the program asks what is stored, so no padding may be added
+    intervals: Mapping[str, Interval] = field(default_factory=dict)  # of the values in some tensors
+    is_literal: bool = False  # only formats and literals make patterns; see `pipeline.compile_variant`
     _supports: dict[int, tuple[Expr, Support]] = field(default_factory=dict, repr=False, compare=False)
 
     def copy(self) -> Context:
@@ -137,6 +146,10 @@ class Context:
         return {name for name, tensor in self.tensors.items() if tensor.has_gaps}
 
     @property
+    def facts(self) -> Facts:
+        return Facts(self.sparse, self.intervals)
+
+    @property
     def inputs(self) -> dict[str, Input]:
         return {name: tensor for name, tensor in self.tensors.items() if isinstance(tensor, Input)}
 
@@ -145,6 +158,9 @@ class Context:
         if id(value) not in self._supports:
             self._supports[id(value)] = value, support(value, self.sparse)
         return self._supports[id(value)][1]
+
+    def narrowed(self, value: Expr) -> Expr:
+        return value if self.is_literal else narrowed(value, self.facts)
 
     @property
     def flags(self) -> set[str]:
@@ -156,6 +172,10 @@ class Context:
 
     def is_huge(self, extent: Affine) -> bool:
         return not self.huge.isdisjoint(extent.symbols)
+
+    def long_indices(self, node: Expr) -> set[Variable]:
+        """Those whose extents are not constants, which are small."""
+        return {i for i in nodes.free_indices(node) if self.extents[i].value is None and not i.is_sequential}
 
     def variable(self, name: str, extent: Affine) -> Variable:
         variable = Variable(name)

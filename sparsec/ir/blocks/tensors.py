@@ -8,6 +8,9 @@ from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Operand
 
+KEY_BITS = 22
+KEY_DIGIT = Affine.of(2**KEY_BITS)  # the extent of a dimension that one digit of an integer key subscripts
+
 
 @dataclass(frozen=True, slots=True)
 class BorrowedLevels:
@@ -28,6 +31,7 @@ class Declaration:
     label: str = ""  # the user's name, which differs for an overwritten value
     is_state: bool = False  # a sequential loop carries it from one iteration to the next
     double_buffered: bool = False
+    step: int | None = None  # of a sparse state: the dimension of its slices, of which it holds only one
 
     @property
     def layout(self) -> Format:
@@ -91,6 +95,13 @@ class Partial(Temporary):
     of: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Carried(Temporary):
+    """The next value of the sparse state `into`, which takes its place at the end of each sequential step."""
+
+    into: str
+
+
 @dataclass(frozen=True)
 class Scratch(Temporary):
     """A dense row into which a segment is scattered. It is kept zero between uses."""
@@ -110,5 +121,5 @@ def operand_behind(tensor: Declaration) -> str | None:
 
 def is_movable(tensor: Declaration) -> bool:
     """Whether steps may move its computation under a loop of its readers."""
-    is_pinned = tensor.outlives_loops or tensor.is_state or isinstance(tensor, Scratch)
+    is_pinned = tensor.outlives_loops or tensor.is_state or isinstance(tensor, Scratch | Carried)
     return isinstance(tensor, Temporary) and not is_pinned

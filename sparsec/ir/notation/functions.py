@@ -39,10 +39,12 @@ def libm(name: str) -> tuple[tuple[str, tuple[DType, ...]], ...]:
     return (name, dtypes.FLOATS), (f"c{name}", dtypes.COMPLEX)
 
 
-def _elementary(name: str, pull_back: PullBack, has_complex: bool = True) -> Operator:
+def _elementary(
+    name: str, pull_back: PullBack, has_complex: bool = True, is_monotone: bool = True
+) -> Operator:
     """libm has it, and `csrc_runtime/functions.h` its vector form."""
     spellings = libm(name) if has_complex else libm(name)[:1]
-    facts = {"libm": spellings, "vector_types": dtypes.FLOATS, "is_costly": True}
+    facts = {"libm": spellings, "vector_types": dtypes.FLOATS, "is_costly": True, "is_monotone": is_monotone}
     return define(name, getattr(np, name), pull_back=pull_back, **facts)
 
 
@@ -54,25 +56,31 @@ def _to_part(dtype: DType) -> algebra.Signature:
     return dtype.strong, dtype.part
 
 
-SIGN = define("sign", np.sign)
+SIGN = define("sign", np.sign, is_monotone=True)
 ABS = define(
     "abs",
     np.abs,
+    is_monotone=True,
     pull_back=times(lambda x, y: call(SIGN, x)),
     libm=(("fabs", dtypes.FLOATS), ("cabs", dtypes.COMPLEX)),
     vector_types=algebra.REAL_TYPES,
 )
-SQRT = define("sqrt", np.sqrt, pull_back=times(lambda x, y: call("*", 2, y), "/"), libm=libm("sqrt"))
+SQRT = define(
+    "sqrt", np.sqrt, pull_back=times(lambda x, y: call("*", 2, y), "/"), libm=libm("sqrt"), is_monotone=True
+)
 EXP = _elementary("exp", times(lambda x, y: y))
 EXPM1 = _elementary("expm1", times(lambda x, y: call("+", y, 1)), has_complex=False)
 LOG = _elementary("log", times(lambda x, y: x, "/"))
 LOG1P = _elementary("log1p", times(lambda x, y: call("+", x, 1), "/"), has_complex=False)
-SIN: Operator = _elementary("sin", times(lambda x, y: call(COS, x)))
-COS: Operator = _elementary("cos", times(lambda x, y: call(algebra.NEGATIVE, call(SIN, x))))
+SIN: Operator = _elementary("sin", times(lambda x, y: call(COS, x)), is_monotone=False)
+COS: Operator = _elementary(
+    "cos", times(lambda x, y: call(algebra.NEGATIVE, call(SIN, x))), is_monotone=False
+)
 TANH = _elementary("tanh", times(lambda x, y: call("-", 1, call("*", y, y))))
 SIGMOID = define(
     "sigmoid",
     lambda x: 1 / (1 + np.exp(-x)),
+    is_monotone=True,
     signature=lambda dtype: dtypes.resolve(np.exp, [dtype]),
     pull_back=times(lambda x, y: call("*", y, call("-", 1, y))),
     vector_types=dtypes.FLOATS,
@@ -81,6 +89,7 @@ SIGMOID = define(
 RELU = define(
     "relu",
     lambda x: np.maximum(x, 0),
+    is_monotone=True,
     signature=lambda dtype: [dtypes.promote(dtype, WEAK_INT)] * 2,
     pull_back=lambda adjoint, x, y: where(adjoint, call(">", y, 0)),
     vector_types=algebra.REAL_TYPES,

@@ -29,6 +29,14 @@ class Coordinate:
     dtype: DType = INT64
 
 
+_ARITHMETIC = (
+    algebra.ADD,
+    algebra.SUBTRACT,
+    algebra.MULTIPLY,
+    algebra.DIVIDE,
+    algebra.NEGATIVE,
+    algebra.WHERE,
+)
 Known = typing.Literal["", "checked", "in range", "permutation"]
 
 
@@ -135,6 +143,18 @@ class Program:
         """The tensors that gathers and scatters read their subscripts from."""
         every = (access for s in self.statements for access in accesses(s.target, s.value))
         return {source.tensor for access in every for source in accesses(*children(access))}
+
+    @property
+    def thresholds(self) -> dict[str, set[str]]:
+        """For each scalar, the tensors that it meets in a function whose zeros its sign may decide."""
+        found: dict[str, set[str]] = {}
+        for node in walk(*(statement.value for statement in self.statements)):
+            is_wide = len(free_indices(node)) > 1 or not has_reduction(node)
+            if isinstance(node, Apply) and node.operator not in _ARITHMETIC and is_wide:
+                read = accesses(node)
+                for scalar in (access for access in read if not access.subscripts):
+                    found.setdefault(scalar.tensor, set()).update(a.tensor for a in read if a.subscripts)
+        return found
 
 
 def children(node: Expr) -> tuple[Expr, ...]:
@@ -263,6 +283,25 @@ def subscript_value(subscript: Subscript) -> Expr:
     return Coordinate(subscript) if isinstance(subscript, Affine) else subscript.index
 
 
+def as_affine(node: Expr) -> Affine | None:
+    if isinstance(node, Coordinate):
+        return node.value
+    if isinstance(node, Literal):
+        return Affine.of(node.value) if isinstance(node.value, int) else None
+    if not isinstance(node, Apply):
+        return None
+    match node.operator, [as_affine(argument) for argument in node.arguments]:
+        case algebra.NEGATIVE, [Affine() as a]:
+            return a * -1
+        case algebra.ADD, [Affine() as a, Affine() as b]:
+            return a + b
+        case algebra.SUBTRACT, [Affine() as a, Affine() as b]:
+            return a - b
+        case algebra.MULTIPLY, [Affine() as a, Affine() as b] if not (a.terms and b.terms):
+            return a * b.constant if a.terms else b * a.constant
+    return None
+
+
 def renaming(old: Iterable[Variable], new: Iterable[Variable]) -> dict[Variable, Subscript]:
     return {a: Affine.of(b) for a, b in zip(old, new, strict=True)}
 
@@ -284,6 +323,11 @@ def apply(operator: Operator, *arguments: Expr) -> Apply:
     return Apply(operator, arguments, BOOL if operator in algebra.COMPARISONS else arguments[0].dtype)
 
 
+def fold(operator: Operator, *arguments: Expr) -> Expr:
+    """A binary operator on one or more arguments, from the left."""
+    return reduce(lambda a, b: apply(operator, a, b), arguments)
+
+
 def is_call(node: Expr, *operators: Operator) -> bool:
     return isinstance(node, Apply) and node.operator in operators
 
@@ -302,7 +346,7 @@ def cast(node: Expr, dtype: DType) -> Expr:
 
 def conjoin(conditions: Iterable[Expr]) -> Expr | None:
     parts = list(dict.fromkeys(conditions))
-    return reduce(lambda a, b: apply(algebra.AND, a, b), parts) if parts else None
+    return fold(algebra.AND, *parts) if parts else None
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

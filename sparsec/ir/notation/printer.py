@@ -56,7 +56,7 @@ def _application(node: Apply, casts: bool) -> tuple[str, int]:
         return f"{part(0, _WHERE)} where {show(node.arguments[1], _SELECT, casts=False)}", _WHERE
     if operator is algebra.SELECT:
         return f"{part(0, _COMPARE)} if {part(1, _COMPARE)} else {part(2, _SELECT)}", _SELECT
-    if operator in (algebra.CAST, algebra.FILLED) and not casts:
+    if operator in algebra.UNWRITTEN and (not casts or node.arguments[0] in node.arguments[1:]):
         return _text(node.arguments[0], casts)
     if not operator.symbol:
         name = node.dtype if operator is algebra.CAST else operator.name

@@ -1,8 +1,8 @@
 """Products as lists of factors, and sums of products as one reduction."""
 
 from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import reduce
 
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Variable
@@ -38,16 +38,24 @@ class Product:
         has_all = set(other.conditions) <= set(self.conditions)
         return Product(tuple(factors), tuple(denominators), left) if has_all else None
 
-    def using(self, index: Variable, wanted: bool = True) -> "Product":
-        """The parts that use `index`, or else those that do not."""
-        groups = self.factors, self.denominators, self.conditions
-        chosen = (tuple(p for p in group if (index in nodes.free_indices(p)) == wanted) for group in groups)
-        return Product(*chosen)
+    def separated(self, indices: Collection[Variable]) -> tuple["Product", "Product"]:
+        """The parts that use one of `indices`, and the others."""
+
+        def chosen(wanted: bool) -> Iterator[tuple[Expr, ...]]:
+            for group in (self.factors, self.denominators, self.conditions):
+                yield tuple(p for p in group if set(indices).isdisjoint(nodes.free_indices(p)) != wanted)
+
+        return Product(*chosen(True)), Product(*chosen(False))
+
+    def cast(self, dtype: DType) -> "Product":
+        factors, denominators = (
+            tuple(nodes.cast(part, dtype) for part in group) for group in (self.factors, self.denominators)
+        )
+        return Product(factors, denominators, self.conditions)
 
     def expression(self, dtype: DType) -> Expr:
         factors = self.factors or (nodes.literal(1, dtype),)
-        value = reduce(lambda a, b: nodes.apply(algebra.MULTIPLY, a, b), factors)
-        value = reduce(lambda a, b: nodes.apply(algebra.DIVIDE, a, b), self.denominators, value)
+        value = nodes.fold(algebra.DIVIDE, nodes.fold(algebra.MULTIPLY, *factors), *self.denominators)
         return nodes.where(value, *self.conditions)
 
 
@@ -60,15 +68,12 @@ def product_of(value: Expr) -> Product:
             return product_of(first) * Product(denominators=(last,))
         if value.operator is algebra.WHERE:
             return product_of(first) * Product(conditions=tuple(nodes.conjuncts(last)))
-        if value.operator is algebra.CAST and _widens(first.dtype, value.dtype):
-            inner = product_of(first)
-            factors = tuple(nodes.cast(part, value.dtype) for part in inner.factors)
-            denominators = tuple(nodes.cast(part, value.dtype) for part in inner.denominators)
-            return Product(factors, denominators, inner.conditions)
+        if value.operator is algebra.CAST and widens(first.dtype, value.dtype):
+            return product_of(first).cast(value.dtype)
     return Product((value,))
 
 
-def _widens(narrow: DType, wide: DType) -> bool:
+def widens(narrow: DType, wide: DType) -> bool:
     """Whether a product may as well be taken after the cast: only rounding then differs."""
     return narrow.is_inexact and dtypes.promote(narrow, wide) == wide
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import Generic, TypeVar
 
 from sparsec.ir import algebra
 from sparsec.ir.dtypes import BOOL, Number
-from sparsec.ir.notation import nodes
+from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored, is_zero
 
 Atom = TypeVar("Atom")
@@ -114,7 +113,7 @@ def _application(node: Apply, sparse: Container[str]) -> Support:
     operator, arguments = node.operator, node.arguments
     if operator is algebra.FILLED:
         return EVERYWHERE
-    if operator is algebra.WHERE:
+    if operator in (algebra.WHERE, algebra.WITHIN):
         return all_of([truth(arguments[1], sparse), support(arguments[0], sparse)])
     if operator is algebra.SELECT:
         chosen, other = (NOWHERE if is_zero(a) else support(a, sparse) for a in arguments[::2])
@@ -140,6 +139,8 @@ def truth(condition: Expr, sparse: Container[str]) -> Support:
         return EVERYWHERE
     if isinstance(condition, Apply) and condition.operator in (algebra.AND, algebra.OR):
         return _combine(condition.operator is algebra.OR, (truth(a, sparse) for a in condition.arguments))
+    if isinstance(condition, Apply) and condition.operator is algebra.WITHIN:
+        return all_of(truth(argument, sparse) for argument in reversed(condition.arguments))
     # The condition implies the tests inside it. Repeating those would double with each level of nesting.
     return all_of([structure(support(condition, sparse)), condition])
 
@@ -149,6 +150,20 @@ def structure(formula: Support) -> Support:
     return formula.keep(lambda atom: isinstance(atom, Stored))
 
 
+def pattern(formula: Support) -> Support:
+    """The part of a formula that is sparse: what formats decide, and the thin tests of coordinates."""
+    tests = [part for part in formula.required if not isinstance(part, Stored)]
+    together = bounds.confined(*tests)
+
+    def of(part: Expr | Support) -> Expr | Support:
+        if isinstance(part, Formula):
+            return pattern(part)
+        is_sparse = isinstance(part, Stored) or bounds.confined(part)
+        return part if is_sparse or any(bounds.band(index, part) for index in together) else EVERYWHERE
+
+    return _combine(formula.is_union, map(of, formula.parts))
+
+
 def stored_accesses(formula: Support) -> list[Access]:
     return list(dict.fromkeys(atom.access for atom in formula.atoms() if isinstance(atom, Stored)))
 
@@ -156,22 +171,30 @@ def stored_accesses(formula: Support) -> list[Access]:
 def as_condition(formula: Support) -> Expr:
     parts = [as_condition(part) if isinstance(part, Formula) else part for part in formula.parts]
     operator = algebra.OR if formula.is_union else algebra.AND
-    return reduce(lambda a, b: nodes.apply(operator, a, b), parts) if parts else Literal(formula.always, BOOL)
+    return nodes.fold(operator, *parts) if parts else Literal(formula.always, BOOL)
 
 
 def masked(value: Expr, mask: Support) -> Expr:
     return value if mask.always else nodes.where(value, as_condition(mask))
 
 
-def background(node: Expr, sparse: Container[str]) -> tuple[Number, Support] | None:
-    """A constant that `node` equals outside a formula, if there is one: 1 for `exp(A[i,j])`."""
+def within(value: Expr, mask: Support) -> Expr:
+    """As `masked`, but never the mask of a reduction: the points outside still count, as zeros."""
+    return value if mask.always else nodes.apply(algebra.WITHIN, value, as_condition(mask))
+
+
+def literal_background(node: Expr, sparse: Container[str]) -> tuple[Number, Support] | None:
+    """A constant that `node` equals outside a formula, by formats and literals alone: 1 for `exp(A[i,j])`.
+
+    The types of results follow from it, so it must not learn more. `background.py` does that.
+    """
     if isinstance(node, Literal):
         return node.value, NOWHERE
     if not (present := support(node, sparse)).always:
         return nodes.literal(0, node.dtype).value, present
     if not isinstance(node, Apply):
         return None
-    parts = [part for argument in node.arguments if (part := background(argument, sparse))]
+    parts = [part for argument in node.arguments if (part := literal_background(argument, sparse))]
     if len(parts) < len(node.arguments):
         return None
     value = node.operator.evaluate([v for v, _ in parts], [a.dtype for a in node.arguments], node.dtype)

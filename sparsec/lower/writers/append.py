@@ -145,13 +145,23 @@ class AppendWriter(Writer):
                 scope.emit(self._do(str(slot.level.packer), number, self.extents[n], tied))
             scope.emit(self._do("sc_pack_values"))
         scope.emit(ir.STOP_IF_FAILED)
-        levels = []
+        name, levels = scope.variable if self.buffer.tensor.is_state else scope.let, []
         for level, (slot, extent) in enumerate(zip(self.layout.slots, self.extents, strict=True)):
-            arrays = {role: self._array(role, level) for role in slot.level.arrays}
-            levels.append(
-                Fields({r: scope.let(f"{self.name}_{r}{level}", a) for r, a in arrays.items()}, extent)
-            )
-        scope.memory[self.name] = Memory(self.joined_values(scope), levels=tuple(levels))
+            arrays = {
+                role: name(f"{self.name}_{role}{level}", self._array(role, level))
+                for role in slot.level.arrays
+            }
+            levels.append(Fields(arrays, extent))
+        scope.memory[self.name] = Memory(
+            name(f"{self.name}_vals", self._values(self._part(ir.ZERO))), levels=tuple(levels)
+        )
+
+    def take_over(self, scope: Scope, following: "AppendWriter") -> None:
+        """A state becomes its next value, which gets the old arrays to use again."""
+        old, new = scope.memory[self.name], scope.memory[following.name]
+        scope.emit(ir.do("sc_exchange", self.assembly, following.assembly), ir.Assign(old.values, new.values))
+        for ours, theirs in zip(old.levels, new.levels, strict=True):
+            scope.emit(*(ir.Assign(array, theirs[role]) for role, array in ours.named.items()))
 
     def joined_values(self, scope: Scope) -> ir.Expr:
         return scope.let(f"{self.name}_vals", self._values(self._part(ir.ZERO)))

@@ -26,6 +26,7 @@ def _for_cpu(draft: Draft) -> None:
         nests.fuse_producers(draft)
     if draft.style.looks_up:  # after fusion, which would drag a scattered row into inner loops
         nests.look_up_instead_of_merging(draft)
+    nests.run_through_entries(draft)
     if draft.style.threads:
         nests.share_among_threads(draft)
     blocks.tune_blocks(draft)

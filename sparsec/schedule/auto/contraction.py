@@ -7,15 +7,17 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Expr, Stored
+from sparsec.ir.notation.nodes import Apply, Expr, Stored
 from sparsec.ir.notation.products import Product, product_of
+from sparsec.plan.grouping import find_join
 from sparsec.plan.precompute import Subexpression
-from sparsec.plan.rewrites import summed_factor
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.steps.blocks import distribute, precompute
+from sparsec.schedule.steps.blocks import group, precompute
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
-_WORTH_DISTRIBUTING = 8
+_WORTH_GROUPING = 200  # pairs for each key
+_WORTH_TABULATING = 3  # uses of each value
+_LEAST_TABLE = 4096
 _STORE = 0.3  # the cost of one element of a temporary
 
 
@@ -31,15 +33,39 @@ class _Factoring:
 
 
 def contract(draft: Draft) -> Draft:
-    for block in [block for block in draft.plan.blocks if _hides_sparsity(block, draft)]:
-        draft = draft.after(distribute(block.name)) or draft
+    for block in [block for block in draft.plan.blocks if _tests_all_pairs(block, draft)]:
+        draft = draft.after(group(block.name)) or draft
     for block in draft.plan.blocks:
         draft = _summed_first(block, draft) or draft
     for block in draft.plan.blocks:
         if block.monoid is algebra.SUM and next(_eliminations(block, draft.plan.context), None):
             (whole,), _ = draft.orderings([block.name])
             draft = _factored(_Factoring(draft, 0, whole.cost), block.name).draft
+    for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
+        draft = _tabulated(name, draft)
     return draft
+
+
+def _tabulated(name: str, draft: Draft) -> Draft:
+    """Compute a costly function of dense operands once, where entries would gather it again and again."""
+    block, context = draft.plan.block(name), draft.plan.context
+    assert block is not None
+    if block.sequence or not (
+        costly := [node for node in nodes.walk(block.value) if _is_costly(node, context)]
+    ):
+        return draft
+    estimator = draft.plan_estimator()
+    for node in costly:
+        indices, points = nodes.free_indices(node), estimator.points(block.value, block.indices)
+        is_reused = points >= _WORTH_TABULATING * max(_LEAST_TABLE, estimator.volume(indices))
+        if is_reused and set(indices) & set(block.summed):
+            return draft.after(precompute(part_of(block, "table", indices, node, context))) or draft
+    return draft
+
+
+def _is_costly(node: Expr, context: Context) -> bool:
+    is_dense = all(access.is_plain and not context[access].has_gaps for access in nodes.accesses(node))
+    return isinstance(node, Apply) and node.operator.is_costly and is_dense and context.support(node).always
 
 
 def part_of(
@@ -50,14 +76,13 @@ def part_of(
     return Subexpression(block.name, nodes.access_of(name, indices), value)
 
 
-def _hides_sparsity(block: Block, draft: Draft) -> bool:
-    """Whether a sum of a sparse term and a smaller dense one makes a large product dense."""
-    factor, is_dense = summed_factor(block), draft.plan.context.support(block.value).always
-    if factor is None or not is_dense or block.sequence or set(block.indices) <= set(block.target.plain):
+def _tests_all_pairs(block: Block, draft: Draft) -> bool:
+    """Whether a join on equal keys would test far more pairs than sorting the keys costs."""
+    if (join := find_join(block)) is None:
         return False
-    estimator = draft.plan_estimator()
-    apart = sum(estimator.points(term, nodes.free_indices(term)) for term in nodes.children(factor))
-    return _WORTH_DISTRIBUTING * apart < estimator.volume(nodes.free_indices(factor))
+    estimator, indices = draft.plan_estimator(), nodes.free_indices(join.outer, join.inner)
+    keys = sum(estimator.volume([index]) for index in indices)
+    return estimator.points(block.value, indices) > _WORTH_GROUPING * keys
 
 
 def _summed_first(block: Block, draft: Draft) -> Draft | None:
@@ -96,8 +121,8 @@ def _priced(trial: Draft, before: _Factoring, name: str) -> _Factoring:
 def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:
     """For each summed index, its sum over just the factors that use it, under the masks of the others."""
     whole, kept = product_of(block.value), nodes.free_indices(block.target)
-    for index in (index for index in block.own_indices if index not in kept):
-        inner, outer = whole.using(index), whole.using(index, wanted=False)
+    for index in block.summed:
+        inner, outer = whole.separated([index])
         used, needed = nodes.free_indices(*inner.parts), {*kept, *nodes.free_indices(*outer.parts)}
         if not inner.factors or not (outer.factors or outer.denominators or set(kept) - set(used)):
             continue

@@ -1,7 +1,8 @@
-"""A schedule that is being chosen. Rules propose steps, and the verifier has the last word."""
+"""A schedule that is being chosen. Rules propose steps, which are then verified and priced."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,6 +11,7 @@ from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.graph import iteration_graph
 from sparsec.analysis.streaming import can_stream
+from sparsec.analysis.work import iterations
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, loop_sites
@@ -24,12 +26,17 @@ from sparsec.schedule.step import Step
 from sparsec.schedule.steps.loops import reorder
 from sparsec.tuning import Style
 
+# Vector lanes and partial results add short loops, which cost far less than their iterations suggest.
+_DEARER = 16
+_NEGLIGIBLE = 2**14  # iterations
+
 
 @dataclass
 class Draft:
     scheduled: Scheduled
     variant: Variant
     _estimator: Estimator | None = None  # of the plain nest, once the loops have been asked for
+    least_work: float = math.inf  # of the nests that have led to this one, from the plain nest on
 
     def after(self, *steps: Step) -> Draft | None:
         """Another draft with `steps` applied; or None if one is refused, or leads to what cannot run well."""
@@ -37,12 +44,20 @@ class Draft:
             draft = replace(self, scheduled=reduce(Scheduled.then, steps, self.scheduled))
         except ScheduleError:
             return None
-        return draft if draft.is_viable() else None
+        if not draft.is_viable():
+            return None
+        if draft.scheduled.rewritten is None:
+            return draft
+        if self.least_work == math.inf:
+            self.least_work = iterations(self.scheduled.loops.analysis, self.estimator)
+        work = iterations(draft.scheduled.loops.analysis, self.estimator)
+        draft.least_work = min(self.least_work, work)
+        return draft if work <= _DEARER * self.least_work + _NEGLIGIBLE else None
 
     def attempt(self, *steps: Step) -> bool:
         """Apply all of `steps`, or none."""
         if draft := self.after(*steps):
-            self.scheduled = draft.scheduled
+            self.scheduled, self.least_work = draft.scheduled, draft.least_work
         return draft is not None
 
     def is_viable(self) -> bool:

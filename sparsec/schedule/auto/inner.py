@@ -98,7 +98,14 @@ class Nest:
         )
         pending = (step for path in paths for step in path.trimmed().steps[len(path.known(before).steps) :])
         sparse = {variable for step in pending for variable in nodes.variables_of(step.subscript)}
-        return self.kind(loop) == "range" and not loop.axis.entries and sparse.isdisjoint(loop.axis.roots)
+        is_whole = self.kind(loop) == "range" and not self.domain(loop).limits.is_thin
+        return is_whole and not loop.axis.entries and sparse.isdisjoint(loop.axis.roots)
+
+    def is_flat(self, loop: Loop) -> bool:
+        """Whether the loop runs through the entries of several rows, and does not heed where those end."""
+        fused = next((entries for entries in loop.axis.entries if len(entries.axes) > 1), None)
+        path = fused and self.draft.analysis.path(fused.access)
+        return bool(fused and path and self.draft.analysis.ignores_rows(fused.roots[:-1], path, [self.block]))
 
     def is_contiguous(self, loop: Loop, access: Access) -> bool:
         slots = self.draft.tensors[access.tensor].layout.slots

@@ -1,7 +1,8 @@
 """Rules for whole nests: their order, what is computed inside them, and their threads."""
 
-from sparsec.analysis.domains import Analysis, Below, Traversal
+from sparsec.analysis.domains import Analysis, Traversal
 from sparsec.analysis.paths import AccessPath
+from sparsec.analysis.work import axis_length
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.notation import nodes
@@ -16,7 +17,7 @@ from sparsec.schedule.steps.reductions import rfactor
 from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, double_buffer
 
 _WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
-_LEAST_CHUNK = 32
+_LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _CACHED_ELEMENTS = 2**16
 
 
@@ -113,6 +114,17 @@ def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
     return is_dense and len(site.above) + 1 == len(block.target.subscripts) > 1 and block.monoid is not None
 
 
+def run_through_entries(draft: Draft) -> None:
+    """Where rows play no part, one loop over all entries spares a mispredicted branch at the end of each."""
+    for name in [block.name for block in draft.blocks if block.computes and block.target.dtype.is_real]:
+        nest = Nest.of(draft, name)
+        loops = [loop for loop in nest.site.loops() if not loop.is_sequential]
+        sole = nest.domain(loops[-1]).sole if len(loops) > 1 and loops == nest.own else None
+        rows = [root for loop in loops[:-1] for root in loop.axis.roots]
+        if sole and len(loops) == 2 and draft.analysis.ignores_rows(rows, sole.path, [nest.block]):
+            draft.attempt(fuse(nest.ref(loops[0]), nest.ref(loops[1]), "p"))
+
+
 def share_among_threads(draft: Draft) -> None:
     """Make each outermost loop parallel. One that reduces gets a partial result for each thread first."""
     sites = (s for s in loop_sites(draft.state.body) if all(loop.is_sequential for loop in s.loops()))
@@ -125,16 +137,16 @@ def share_among_threads(draft: Draft) -> None:
             or draft.attempt(parallel(nest.ref(loop)))
         ):
             continue
-        # Splitting a loop hides a bound that a condition puts on its index.
-        is_narrowed = any(isinstance(driver, Below) for driver in nest.domain(loop).drivers.atoms())
         is_small = 3 * draft.estimator.entries(nest.buffer.tensor.name) < work
-        if nest.buffer.layout is None and is_small and not is_narrowed:
+        if nest.buffer.layout is None and is_small:
             _reduce_in_parts(nest, loop)
 
 
 def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
     """Share the entries rather than the rows, where there are too few rows to go round."""
     draft, inner = nest.draft, loop.body[0]
+    if loop.axis.entries:
+        return False
     has_few_rows = draft.estimator.volume([loop.axis.variable]) <= 16 and work >= 16 * _WORTH_THREADS
     is_matrix_by_row = len(nest.block.target.subscripts) > 2  # which gains more from register tiles
     if not has_few_rows or is_matrix_by_row or not isinstance(inner, Loop):
@@ -148,8 +160,9 @@ def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
 
 def _reduce_in_parts(nest: Nest, loop: Loop) -> None:
     """Many short chunks balance best. A result larger than a scalar gets one per thread, to save memory."""
-    draft, rows = nest.draft, nest.draft.estimator.volume(loop.axis.roots)
-    chunk, (outer, inner) = max(_LEAST_CHUNK, int(rows) // 1024), draft.halves(nest.site, loop)
+    draft, rows = nest.draft, axis_length(loop.axis, nest.draft.estimator)
+    least = _LEAST_ENTRIES if loop.axis.entries else _LEAST_CHUNK
+    chunk, (outer, inner) = max(least, int(rows) // 1024), draft.halves(nest.site, loop)
     is_chunked = nest.kind(loop) == "range" and rows >= 16 * chunk and not nest.block.target.subscripts
     factor, parts = (chunk, None) if is_chunked else (None, "threads")
     in_parts = split(nest.ref(loop), outer, inner, factor, parts=parts)
@@ -166,5 +179,5 @@ def _reduce_in_parts(nest: Nest, loop: Loop) -> None:
 
 
 def drop_old_slices(draft: Draft) -> None:
-    for name in [name for name, tensor in draft.tensors.items() if tensor.is_state]:
+    for name in [name for name, tensor in draft.tensors.items() if tensor.is_state and tensor.step is None]:
         draft.attempt(double_buffer(name))

@@ -1,19 +1,19 @@
 """Chooses the order of a block's sparse loops, weighing it against the copies that it would need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import permutations
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
 
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.graph import IterationGraph, sparse_indices
-from sparsec.ir.affine import Variable
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input, Output
 from sparsec.ir.formats import Format
-from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.products import product_of
-from sparsec.ir.notation.support import stored_accesses
+from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
 
 # Costs, in units of one multiply-add on a stored entry.
@@ -23,6 +23,7 @@ _DIVISION = 4
 _WORKSPACE = 3
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
+_SKEW = 8
 _MOST_PERMUTED = 5
 
 
@@ -40,16 +41,32 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     """The plain order wins unless another is clearly cheaper."""
     block, context = graph.block, estimator.context
     present = context.support(block.value)
-    sparse, iterated = sparse_indices(present, context), list(graph.edges)
+    sparse, iterated = sparse_indices(present, context) - {block.sequence}, list(graph.edges)
     plain = tuple(dict.fromkeys(v.index for v in graph.order()[0] if v.index in sparse))
     # The halves of a blocked index stand apart, so the order of whole indices says nothing about copies.
     best = _priced(block, plain, [] if graph.blocking else iterated, estimator)
-    is_fixed = graph.blocking or block.sequence in sparse or not all(a.is_plain for a in iterated)
+    risk = _risk(present, estimator)
+    is_fixed = graph.blocking or not all(map(_is_separable, iterated))
     if is_fixed or len(plain) > _MOST_PERMUTED:
-        return Ordering(plain, {}, best.cost)
+        return Ordering(plain, {}, best.cost + risk)
     every = (_priced(block, order, iterated, estimator) for order in permutations(plain))
     other = min(every, key=lambda ordering: ordering.cost)
-    return other if other.cost < 0.8 * best.cost else best
+    best = other if other.cost < 0.8 * best.cost else best
+    return replace(best, cost=best.cost + risk)
+
+
+def _risk(present: Support, estimator: Estimator) -> float:
+    """A join of matrices costs the products of their degrees, and a few hubs take that past any estimate."""
+    joined = [atom.access for atom in present.required if isinstance(atom, Stored)]
+    each = [estimator.context.long_indices(access) for access in joined]
+    fans_out = any(a & b and a - b and b - a for a, b in combinations(each, 2))
+    return _SKEW * sum(estimator.entries(access.tensor) for access in joined) if fans_out else 0
+
+
+def _is_separable(access: Access) -> bool:
+    """Whether each subscript has an index of its own, or none, so that loops can follow any format."""
+    each = [nodes.variables_of(subscript) for subscript in access.subscripts]
+    return all(len(own) < 2 for own in each) and sum(map(len, each)) == len(nodes.free_indices(access))
 
 
 def _follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
@@ -66,7 +83,8 @@ def _follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
 
 def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: Estimator) -> Ordering:
     context, value = estimator.context, block.value
-    every, cost, copies = [*order, *(i for i in block.indices if i not in order)], 0.0, {}
+    first = [block.sequence] if block.sequence else []
+    every, cost, copies = list(dict.fromkeys([*first, *order, *block.indices])), 0.0, {}
     for access in iterated:
         tensor = context[access]
         if not _follows(access, tensor.layout, order):
@@ -77,13 +95,13 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     steps = sum(_loop_steps(block, order[: depth + 1], copies, estimator) for depth in range(len(order)))
     points, product = estimator.points(value, block.indices), product_of(value)
     operations = max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
-    steps += points * operations * (_VECTOR if len(every) > len(order) else 1)
+    steps += points * operations * (_VECTOR if len(block.own_indices) > len(order) else 1)
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
     target = context.tensors[block.writes]
     if target.is_assembled:
         rows = [block.target.plain[dimension] for dimension in target.layout.dimensions]
-        if not isinstance(target, Output):  # a temporary takes the order of its loops
+        if not isinstance(target, Output) and target.step is None:  # a temporary takes the order of its loops
             rows.sort(key=lambda name: every.index(name) if name else len(every))
         if every[: len(rows)] != rows:
             steps += points * (_WORKSPACE if every[: len(rows) - 1] == rows[:-1] else _SORT)
@@ -92,14 +110,27 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
 
 def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estimator: Estimator) -> float:
     """The iterations of the innermost of the loops `bound`. An intersection pays for all that it skips."""
-    context, present = estimator.context, estimator.context.support(block.value)
+    context, last = estimator.context, bound[-1]
+
+    def is_usable(atom: Expr) -> bool:
+        """Whether the loop can skip by it. It has to try each value that goes through a gather."""
+        if isinstance(atom, Stored):
+            return last not in nodes.free_indices(*nodes.children(atom.access))
+        return last not in nodes.free_indices(atom) or bool(bounds.band(last, atom))
+
+    present = context.support(block.value).keep(is_usable)
 
     def is_driver(access: Access) -> bool:
         slots = copies.get(access, context[access].layout).slots
         sparse = (access.subscripts[slot.dimension] for slot in slots if not slot.level.is_dense)
-        return bound[-1] in nodes.variables_of(*sparse)
+        return last in nodes.variables_of(*(s for s in sparse if isinstance(s, Affine)))
 
     drivers = [access for access in stored_accesses(present) if is_driver(access)]
+    tests = (atom for atom in present.atoms() if not isinstance(atom, Stored))
+    if last in bounds.confined(*(test for test in tests if set(nodes.free_indices(test)) <= set(bound))):
+        entered = estimator.volume(bound[:-1]) * estimator.density(present, bound[:-1])
+        points = max(entered, estimator.volume(bound) * estimator.density(present, bound))
+        return points * _MERGE if drivers else points
     if not drivers:
         return estimator.volume(bound) * estimator.density(present, bound[:-1])
     if len(drivers) == 1 or not all(Stored(access) in present.required for access in drivers):

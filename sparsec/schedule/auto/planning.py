@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 
+from sparsec.analysis.work import iterations
+from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Stored
+from sparsec.ir.notation.support import pattern
+from sparsec.plan.expansion import is_expandable
+from sparsec.schedule.arguments import Read
+from sparsec.schedule.auto.accuracy import widen_long_sums
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.layouts import Orders, order_loops
 from sparsec.schedule.auto.repacking import slice_matrices, tile_rows
-from sparsec.schedule.steps.blocks import compute_inline, distribute
+from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
+_WORTH_EXPANDING = 2**16  # steps
 _LARGE = 4096  # elements
 _MOST_INLINED = 4  # each try plans the whole program again
 
@@ -24,7 +31,35 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if any(operand.prepared for operand in written.variant.operands):
         written, _ = order_loops(written, only_bound=True)
-    return order_loops(slice_matrices(_cheapest(written)))
+    return order_loops(slice_matrices(widen_long_sums(_cheapest(_expanded(_unblocked(written))))))
+
+
+def _unblocked(draft: Draft) -> Draft:
+    """Blocks fix the order of their loops. Where that suits another pattern ill, they are copied to rows."""
+    context = draft.plan.context
+    patterns = (list(pattern(context.support(block.value)).atoms()) for block in draft.plan.blocks)
+    for name, tensor in context.inputs.items() if any(len(atoms) > 1 for atoms in patterns) else ():
+        if not tensor.layout.is_blocked:
+            continue
+        rows = formats.compressed(tensor.layout.dimensions, not context.is_huge(tensor.shape[0]))
+        trial, blocked = draft.after(convert(Read(name), rows)), contract(draft)
+        work = iterations(blocked.scheduled.loops.analysis, blocked.estimator)
+        if trial and _WORTH_INLINING * _cost(contract(_expanded(trial))) < work:
+            draft = trial
+    return draft
+
+
+def _expanded(draft: Draft) -> Draft:
+    """Multiply out the sums that then cost far less. Small ones keep their form, and so their rounding."""
+    cost = None
+    for name in [block.name for block in reversed(draft.plan.blocks) if is_expandable(block)]:
+        trial = draft.after(expand(name))
+        if trial is None or (own := draft.orderings([name])[0][0].cost) < _WORTH_EXPANDING:
+            continue
+        cost, lower = cost or _cost(contract(draft)), _cost(contract(trial))
+        if cost - lower > min(own, cost) / 2:
+            draft, cost = trial, lower
+    return draft
 
 
 def _cheapest(written: Draft) -> Draft:

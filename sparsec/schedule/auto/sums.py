@@ -124,6 +124,19 @@ def _suits_lanes_of_sums(nest: Nest) -> bool:
     return is_sum and is_innermost and is_repaid and all(nest.is_contiguous(last, access) for access in moved)
 
 
+def entries(nest: Nest) -> None:
+    """The innermost loop runs over the entries of many rows."""
+    last = nest.own[-1]
+    if nest.block.monoid is None:
+        in_chunks, _, within = nest.split(last, 1024)
+        nest.draft.attempt(in_chunks, vectorize(within))
+    elif nest.moves_target(last):
+        in_chunks, _, within = nest.split(last, _CHUNK)
+        nest.draft.attempt(in_chunks, unroll(within))
+    elif sums := _partial_sums(nest, last, 2 * nest.lanes):
+        nest.draft.attempt(vectorize(sums))
+
+
 def segment(nest: Nest) -> None:
     """The innermost loop runs over entries, and its rows may be short."""
     draft, last, block, buffer = nest.draft, nest.own[-1], nest.block, nest.buffer

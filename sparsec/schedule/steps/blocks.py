@@ -4,7 +4,15 @@ from typing import Annotated
 
 from sparsec import limits
 from sparsec.ir.blocks.plan import Plan
-from sparsec.plan import conversions, precompute as precomputing, rewrites, slices
+from sparsec.plan import (
+    conversions,
+    expansion,
+    grouping,
+    precompute as precomputing,
+    rewrites,
+    slices,
+    widening,
+)
 from sparsec.schedule.arguments import AssignmentArg, FormatArg, Integer, ReadArg, TensorArg
 from sparsec.schedule.references import check_tensor
 from sparsec.schedule.step import step
@@ -26,6 +34,24 @@ def compute_inline(plan: Plan, tensor: TensorArg) -> Plan:
 def distribute(plan: Plan, block: TensorArg) -> Plan:
     """Multiply out a factor that is a sum, giving each term a reduction of its own."""
     return rewrites.distribute(plan, block)
+
+
+@step()
+def expand(plan: Plan, block: TensorArg) -> Plan:
+    """Multiply a sum out, through powers and large temporaries, until each term is sparse or contracts."""
+    return expansion.expand(plan, block)
+
+
+@step()
+def group(plan: Plan, block: TensorArg) -> Plan:
+    """Sort one side of `label[i] == label[j]` by its key, so that only the pairs that match are visited."""
+    return grouping.group(plan, block)
+
+
+@step()
+def widen(plan: Plan, block: TensorArg) -> Plan:
+    """Accumulate a float32 or complex64 sum in double precision, and round it at the end."""
+    return widening.widen(plan, block)
 
 
 @step()

@@ -1,0 +1,73 @@
+"""Estimates the iterations of a scheduled nest, so that a step which multiplies them can be turned down.
+
+It follows the domains that the loops really have, where `cost.py` prices an order before there are loops.
+"""
+
+import math
+
+from sparsec.analysis.cost import Estimator
+from sparsec.analysis.domains import Analysis, Driver, Traversal
+from sparsec.ir.blocks.axes import Axis, Entries, Fused, Part
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.bounds import Band
+from sparsec.ir.notation.support import Formula
+
+_THREADS = 2
+
+
+def iterations(analysis: Analysis, estimator: Estimator) -> float:
+    estimator = estimator.within(analysis.context)
+
+    def inside(site: Site) -> float:
+        if isinstance(site.node, Block):
+            return 1
+        body = sum(map(inside, site.children()))
+        return max(1, body) * _length(site, analysis, estimator) if isinstance(site.node, Loop) else body
+
+    return sum(map(inside, analysis.function.outermost))
+
+
+def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
+    """Of one run of the loop at `site`."""
+    axis, domain = site.loop.axis, analysis.domain(site)
+    whole = axis_length(axis, estimator)
+
+    def of(driver: Driver | Formula[Driver]) -> float:
+        if isinstance(driver, Formula):
+            return (
+                sum(map(of, driver.parts)) if driver.is_union else min(map(of, driver.parts), default=whole)
+            )
+        if isinstance(driver, Traversal):
+            entries = _segment(driver, site, analysis, estimator)
+            is_window = isinstance(axis, Part) and not axis.is_outer
+            return max(1, entries * whole / estimator.volume(axis.roots)) if is_window else entries
+        return estimator.width(driver) if isinstance(driver, Band) and driver.is_thin else whole
+
+    return min(whole, of(domain.drivers), of(domain.limits))
+
+
+def _segment(traversal: Traversal, site: Site, analysis: Analysis, estimator: Estimator) -> float:
+    path, every = traversal.path, (access for block in blocks_in(site.node) for access in block.accesses)
+    access = next((a for a in every if (own := analysis.path(a)) and own.extends(path)), None)
+    if access is None:
+        return math.inf
+    known = [index for index in nodes.free_indices(access) if site.bindings().knows(index)]
+    above = {*known, *nodes.variables_of(*(step.subscript for step in path.parent.steps))}
+    below = above | set(nodes.variables_of(path.last.subscript))
+    return estimator.points(access, below) / estimator.points(access, above)
+
+
+def axis_length(axis: Axis, estimator: Estimator) -> float:
+    if isinstance(axis, Fused):
+        return axis_length(axis.outer, estimator) * axis_length(axis.inner, estimator)
+    if isinstance(axis, Entries):
+        slots = estimator.context[axis.access].layout.slots[: axis.level + 1]
+        below = set(nodes.variables_of(*(axis.access.subscripts[slot.dimension] for slot in slots)))
+        return estimator.points(axis.access, below) / estimator.points(axis.access, below - set(axis.roots))
+    if not isinstance(axis, Part):
+        return estimator.volume([axis.variable])
+    whole = axis_length(axis.split.parent, estimator)
+    inner = min(whole, axis.split.factor or whole / _THREADS)
+    return whole / inner if axis.is_outer else inner

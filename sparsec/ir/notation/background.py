@@ -1,0 +1,142 @@
+"""What an expression comes to where its sparse parts are absent: `m[j] ** 2` for `(A[i,j] - m[j]) ** 2`."""
+
+from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import dataclass, replace
+
+from sparsec.ir import algebra
+from sparsec.ir.affine import Variable
+from sparsec.ir.dtypes import BOOL
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.intervals import Interval, constant
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
+from sparsec.ir.notation.support import NOWHERE, Support, any_of, pattern, support, truth, within
+
+
+@dataclass(frozen=True, slots=True)
+class Background:
+    """An expression equals `value` wherever the pattern `varying` does not hold."""
+
+    value: Expr
+    varying: Support = NOWHERE
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    sparse: Container[str]  # the tensors that can have absent entries
+    intervals: Mapping[str, Interval]
+
+
+Chosen = Callable[[Expr], bool]  # whether an atom of a pattern is supposed to fail
+
+
+def background(node: Expr, facts: Facts, chosen: Chosen) -> Background:
+    if isinstance(node, Literal):
+        return Background(node)
+    is_test = node.dtype is BOOL
+    outcomes = [(0, truth(node, facts.sparse) if is_test else support(node, facts.sparse))]
+    outcomes += [(1, truth(bounds.negation(node), facts.sparse))] if is_test else []
+    for outcome, formula in outcomes:
+        varying = _in_scope(formula, node)
+        if not varying.keep(chosen).always:
+            return Background(nodes.literal(outcome, node.dtype), varying)
+    if not isinstance(node, Apply):
+        return Background(node)
+    parts = [background(argument, facts, chosen) for argument in node.arguments]
+    if all(part.varying.never for part in parts):
+        return Background(node)
+    if node.operator is algebra.SELECT and isinstance(test := parts[1].value, Literal):
+        taken = parts[0 if test.value else 2]
+        return Background(taken.value, any_of([parts[1].varying, taken.varying]))
+    value = _simplified(replace(node, arguments=tuple(part.value for part in parts)))
+    return Background(constant(value, facts.intervals) or value, any_of(part.varying for part in parts))
+
+
+def _in_scope(formula: Support, node: Expr) -> Support:
+    """The pattern of `formula`, less the atoms with an index that a reduction in `node` binds."""
+    free = set(nodes.free_indices(node))
+    return pattern(formula.keep(lambda atom: free.issuperset(nodes.free_indices(atom))))
+
+
+def _simplified(node: Apply) -> Expr:
+    operator, arguments = node.operator, node.arguments
+    if operator in algebra.CONDITIONAL and isinstance(arguments[1], Literal):
+        other = arguments[2] if operator is algebra.SELECT else nodes.literal(0, node.dtype)
+        return arguments[0] if arguments[1].value else other
+    constants = [argument.value for argument in arguments if isinstance(argument, Literal)]
+    if len(constants) == len(arguments):
+        value = operator.evaluate(constants, [argument.dtype for argument in arguments], node.dtype)
+        return node if value is None else Literal(value, node.dtype)
+    if operator in (algebra.ADD, algebra.SUBTRACT) and nodes.is_zero(arguments[1]):
+        return arguments[0]
+    return arguments[1] if operator is algebra.ADD and nodes.is_zero(arguments[0]) else node
+
+
+def widest(node: Expr, sparse: Container[str], along: Collection[Variable] = ()) -> Chosen:
+    """Chooses the atoms that use an index `along`, if any is given, and whose indices no other's exceed.
+
+    As a pattern over `i` and `j`, `A[i,i]` is whole rows. Beside `A[i,j]` it is better left as a value.
+    """
+
+    def is_along(indices: Collection[Variable]) -> bool:
+        return not along or any(index in along for index in indices)
+
+    free = set(nodes.free_indices(node))
+    every = ({*nodes.free_indices(part)} for part in nodes.walk(node) if _is_atom(part, sparse))
+    spans = [indices for indices in every if indices <= free and is_along(indices)]
+
+    def chosen(atom: Expr) -> bool:
+        own = set(nodes.free_indices(atom))
+        return is_along(own) and not any(own < other for other in spans)
+
+    return chosen
+
+
+def every_atom(atom: Expr) -> bool:
+    return True
+
+
+def constant_background(node: Expr, facts: Facts) -> Background | None:
+    """One whose value is a literal, if there is one."""
+    each = (background(node, facts, chosen) for chosen in (widest(node, facts.sparse), every_atom))
+    return next(
+        (found for found in each if isinstance(found.value, Literal) and not found.varying.never), None
+    )
+
+
+def _is_atom(node: Expr, sparse: Container[str]) -> bool:
+    if isinstance(node, Access):
+        return node.tensor in sparse
+    is_test = nodes.is_call(node, *algebra.COMPARISONS)
+    return is_test and bool(bounds.confined(node) or bounds.confined(bounds.negation(node)))
+
+
+def _has_atom(node: Expr, sparse: Container[str]) -> bool:
+    return any(_is_atom(part, sparse) or nodes.is_call(part, algebra.AND) for part in nodes.walk(node))
+
+
+def narrowed(node: Expr, facts: Facts, is_condition: bool = False) -> Expr:
+    """`node`, with each part that is zero outside a pattern marked as absent there.
+
+    No law of one operator shows that of `i == j`, of `exp(A[i,j]) - 1` or of `A[i,j] ** p`.
+    """
+    if isinstance(node, Access | Stored) or nodes.is_call(node, algebra.WITHIN):
+        return node
+    if not isinstance(node, Apply):
+        return nodes.map_children(node, lambda child: narrowed(child, facts))
+    is_logic = is_condition and node.operator in (algebra.AND, algebra.OR)
+    has_condition = node.operator in (algebra.WHERE, algebra.SELECT)
+    roles = ((a, is_logic or (has_condition and number == 1)) for number, a in enumerate(node.arguments))
+    node = replace(node, arguments=tuple(narrowed(argument, facts, role) for argument, role in roles))
+    chosen, known = widest(node, facts.sparse), (truth if is_condition else support)(node, facts.sparse)
+    # A `where` keeps its place on top, since it may be the mask of a reduction.
+    if node.operator in (algebra.WHERE, algebra.FILLED) or not _in_scope(known, node).keep(chosen).always:
+        return node
+    found = constant_background(node, facts) if _has_atom(node, facts.sparse) else None
+    is_new = found and nodes.is_zero(found.value) and found.varying != _in_scope(known, node)
+    return within(node, found.varying) if found and is_new else node
+
+
+def unnarrowed(node: Expr) -> Expr:
+    if nodes.is_call(node, algebra.WITHIN):
+        return unnarrowed(nodes.children(node)[0])
+    return nodes.map_children(node, unnarrowed)

@@ -1,0 +1,222 @@
+"""Multiplies a sum out into terms that are each sparse, or a product that contracts cheaply.
+
+    D[i,c] += (X[i,j] - C[c,j]) ** 2
+
+becomes `sum(j, X[i,j] ** 2) - 2 * sum(j, X[i,j] * C[c,j]) + sum(j, C[c,j] ** 2)`. What is no polynomial is
+taken apart into its background and the difference from that, which is sparse.
+
+An index is *long* unless its extent is a constant. Only what spans two long indices can be too large.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sparsec.errors import ScheduleError
+from sparsec.ir import algebra
+from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import is_movable
+from sparsec.ir.dtypes import BOOL, INT64, DType
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.background import background, every_atom, unnarrowed, widest
+from sparsec.ir.notation.intervals import interval
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
+from sparsec.ir.notation.support import EVERYWHERE, as_condition, pattern
+from sparsec.plan.extraction import BlockBuilder
+from sparsec.plan.reductions import without_idle_indices
+from sparsec.plan.rewrites import definition, without_unread
+
+_MOST_TERMS = 24
+_POWERS = (2, 3, 4)
+
+
+@dataclass(frozen=True, slots=True)
+class _Term:
+    """`scale` times the sum of `product` over `indices`."""
+
+    product: Product
+    scale: int = 1
+    indices: tuple[Variable, ...] = ()
+
+    def __mul__(self, other: "_Term") -> "_Term":
+        return _Term(self.product * other.product, self.scale * other.scale, self.indices + other.indices)
+
+
+def expand(plan: Plan, name: str) -> Plan:
+    block, context = plan.block(name), plan.context.copy()
+    if block is None or not is_expandable(block):
+        raise ScheduleError(f"{name} is not a block that sums numbers")
+    value = context.narrowed(_written_out(unnarrowed(block.value), plan, context, [*map(str, block.indices)]))
+    whole = _Term(product_of(value), indices=tuple(block.summed))
+    terms = list(_Expansion(context, value.dtype).terms(whole))
+    if terms == [whole] or len(terms) > _MOST_TERMS:
+        raise ScheduleError(f"{name} has no long sums to multiply out, or more than {_MOST_TERMS} terms")
+    total = _total(terms, value.dtype, context)
+    if value.dtype.is_float and interval(value, context.intervals).low >= 0:  # rounding could undercut that
+        total = nodes.apply(algebra.MAXIMUM, total, nodes.literal(0, value.dtype))
+    builder = BlockBuilder(context, name)
+    total = builder.extract(total, EVERYWHERE, name)
+    combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
+    return without_unread(plan.replacing({block: [*builder.blocks, combined]}, context))
+
+
+def is_expandable(block: Block) -> bool:
+    return block.monoid is algebra.SUM and block.target.dtype is not BOOL and bool(block.summed)
+
+
+def _written_out(node: Expr, plan: Plan, context: Context, taken: list[str]) -> Expr:
+    """`node` with the definitions of the temporaries that span two long indices and are not sparse."""
+    if not isinstance(node, Access):
+        is_leaf = isinstance(node, Stored)
+        return node if is_leaf else nodes.map_children(node, lambda n: _written_out(n, plan, context, taken))
+    tensor, writers = context[node], [block for block in plan.blocks if block.writes == node.tensor]
+    if (
+        len(writers) != 1
+        or not is_movable(tensor)
+        or nodes.children(node)
+        or len(context.long_indices(node)) < 2
+    ):
+        return node
+    writer, is_asked = writers[0], tensor.has_gaps and tensor.format is not None
+    matrices = pattern(context.support(writer.value)).keep(lambda atom: len(context.long_indices(atom)) > 1)
+    is_plain = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
+    if is_asked or not is_plain or (tensor.has_gaps and not matrices.always):
+        return node
+    value = _written_out(unnarrowed(definition(node, writer, context, taken)), plan, context, taken)
+    # A dense one holds zeros where its value is absent, and those still meet a NaN.
+    has_zeros = not tensor.has_gaps and not context.support(writer.value).always
+    return nodes.apply(algebra.ADD, value, nodes.literal(0, value.dtype)) if has_zeros else value
+
+
+def _total(terms: list[_Term], dtype: DType, context: Context) -> Expr:
+    total: Expr | None = None
+    for term in sorted(terms, key=lambda term: term.scale < 0):
+        value = term.product.expression(dtype)
+        if term.indices:
+            value = without_idle_indices(Reduce(algebra.SUM, term.indices, value, dtype), context)
+            value = gather_sums(value, explicit=True) if isinstance(value, Reduce) else value
+        scale = term.scale if total is None else abs(term.scale)
+        value = value if scale == 1 else nodes.apply(algebra.MULTIPLY, nodes.literal(scale, dtype), value)
+        operator = algebra.ADD if term.scale > 0 else algebra.SUBTRACT
+        total = value if total is None else nodes.apply(operator, total, value)
+    return total or nodes.literal(0, dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class _Expansion:
+    context: Context
+    dtype: DType
+
+    def terms(self, term: _Term, depth: int = 0) -> Iterator[_Term]:
+        """One factor is opened at a time, so that a term is left alone as soon as it is sparse."""
+        opened = self._opened(term) if depth < _MOST_TERMS else None
+        if opened is None:
+            yield term
+        for part in opened or ():
+            yield from self.terms(part, depth + 1)
+
+    def _opened(self, term: _Term) -> list[_Term] | None:
+        product, whole = term.product, term.product.expression(self.dtype)
+        # Sparse parts come first: each leads to a term in which the others need no opening.
+        for factor in sorted(product.factors, key=lambda factor: not self._has_pattern(factor)):
+            if not self._is_paid(factor, whole) and (parts := self._parts(factor)):
+                rest = product.without(Product((factor,))) or Product()
+                return [replace(term, product=rest) * part for part in parts]
+        for denominator in (part for part in product.denominators if not self._is_paid(part, whole)):
+            if len((inner := product_of(denominator)).parts) > 1 and not inner.conditions:
+                rest = product.without(Product(denominators=(denominator,))) or Product()
+                return [replace(term, product=rest * Product(inner.denominators, inner.factors))]
+        is_done = not term.indices or all(self._is_paid(part, whole) for part in product.parts)
+        return None if is_done else self._apart(term)
+
+    def _has_pattern(self, node: Expr) -> bool:
+        return not background(node, self.context.facts, every_atom).varying.never
+
+    def _is_paid(self, part: Expr, whole: Expr) -> bool:
+        """Whether computing `part` costs no more than an operand in it, or a pattern of `whole`, does."""
+        long = self.context.long_indices(part)
+        dense = (access for access in nodes.accesses(part) if not self.context[access].has_gaps)
+        covers = [*pattern(self.context.support(whole)).required, *dense]
+        return len(long) < 2 or any(long <= set(nodes.free_indices(cover)) for cover in covers)
+
+    def _parts(self, node: Expr) -> list[_Term] | None:
+        """`node` as a sum of products, one level deep."""
+        if isinstance(node, Reduce) and node.monoid is algebra.SUM:
+            return [_Term(product_of(node.body), indices=node.indices)]
+        if not isinstance(node, Apply):
+            return None
+        first, last = node.arguments[0], node.arguments[-1]
+        match node.operator:
+            case algebra.ADD:
+                return [_Term(product_of(first)), _Term(product_of(last))]
+            case algebra.SUBTRACT:
+                return [_Term(product_of(first)), _Term(product_of(last), -1)]
+            case algebra.NEGATIVE:
+                return [_Term(product_of(first), -1)]
+            case algebra.POWER if isinstance(last, Literal) and last.value in _POWERS:
+                return self._power(first, int(last.value.real))
+            case algebra.CAST if widens(first.dtype, node.dtype) and (parts := self._parts(first)):
+                return [replace(part, product=part.product.cast(node.dtype)) for part in parts]
+            case algebra.SELECT if self._is_paid(test := node.arguments[1], test) and not self._has_pattern(
+                test
+            ):
+                branches = nodes.where(first, test), nodes.where(last, bounds.negation(test))
+                return [_Term(product_of(branch)) for branch in branches]
+        return None
+
+    def _power(self, base: Expr, exponent: int) -> list[_Term] | None:
+        def raised(node: Expr, power: int) -> _Term:
+            if power < 2:
+                return _Term(product_of(self._fresh(node)) if power else Product())
+            return _Term(Product((nodes.apply(algebra.POWER, node, nodes.literal(power, node.dtype)),)))
+
+        if nodes.is_call(base, algebra.ADD, algebra.SUBTRACT):
+            (left, right), sign = nodes.children(base), 1 if nodes.is_call(base, algebra.ADD) else -1
+            scales = (_Term(Product(), math.comb(exponent, n) * sign**n) for n in range(exponent + 1))
+            return [scale * raised(left, exponent - n) * raised(right, n) for n, scale in enumerate(scales)]
+        if len(product_of(base).parts) == 1 and self._parts(base) is None:
+            return None
+        return [raised(base, 1) * raised(base, exponent - 1)]
+
+    def _fresh(self, node: Expr) -> Expr:
+        """`node` with new variables for its reductions, so that it can be multiplied by itself."""
+        taken = [variable.name for variable in self.context.extents]
+        bound = [index for part in nodes.walk(node) if isinstance(part, Reduce) for index in part.indices]
+        fresh = [self.context.variable(numbered(i.name, taken), self.context.extents[i]) for i in bound]
+        return nodes.substitute(node, nodes.renaming(bound, fresh))
+
+    def _apart(self, term: _Term) -> list[_Term] | None:
+        """The sum of the background at all points, and of the difference from it where there is one."""
+        context, inner, outer = self.context, *term.product.separated(term.indices)
+        value = inner.expression(self.dtype)
+        found = background(value, context.facts, widest(value, context.sparse, term.indices))
+        rest, varying, zero = found.value, as_condition(found.varying), nodes.literal(0, self.dtype)
+        is_smaller = context.long_indices(rest) < context.long_indices(value)
+        if found.varying.never or not is_smaller or nodes.is_zero(rest) or self.dtype.is_complex:
+            return None
+        sums: list[Expr] = []
+        if self.dtype.is_float:  # an infinity cannot be taken out of a sum again, so those are counted
+            sums += (self._infinite(rest, sign, term.indices, varying) for sign in (1, -1))
+            is_finite = nodes.apply(algebra.EQUAL, nodes.apply(algebra.SUBTRACT, rest, rest), zero)
+            rest = nodes.apply(algebra.SELECT, rest, is_finite, zero)
+        difference = nodes.where(nodes.apply(algebra.SUBTRACT, value, rest), varying)
+        sums = [*(self._sum(term.indices, part) for part in (rest, difference)), *sums]
+        total = nodes.apply(algebra.FILLED, nodes.fold(algebra.ADD, *sums))
+        return [_Term(outer * Product((total,)), term.scale)]
+
+    def _infinite(self, rest: Expr, sign: int, indices: tuple[Variable, ...], varying: Expr) -> Expr:
+        """An infinity of this sign if an absent point has it. NaN counts for both, whose sum is NaN."""
+        infinity, one = nodes.literal(sign * math.inf, self.dtype), nodes.literal(1, INT64)
+        is_short = nodes.apply(algebra.LESS if sign > 0 else algebra.GREATER, rest, infinity)
+        hits = nodes.where(one, nodes.apply(algebra.INVERT, is_short))
+        every = self._sum(indices, hits)
+        stored = self._sum(
+            indices, nodes.where(hits, varying, nodes.apply(algebra.GREATER_EQUAL, every, one))
+        )
+        is_met = nodes.apply(algebra.LESS, stored, every)
+        return nodes.apply(algebra.SELECT, infinity, is_met, nodes.literal(0, self.dtype))
+
+    def _sum(self, indices: tuple[Variable, ...], body: Expr) -> Expr:
+        return self._fresh(without_idle_indices(Reduce(algebra.SUM, indices, body, body.dtype), self.context))

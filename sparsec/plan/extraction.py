@@ -1,0 +1,237 @@
+"""Splits expressions into blocks that have at most one reduction, at their top."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, count
+from typing import Literal
+
+from sparsec.ir import algebra
+from sparsec.ir.affine import Affine, Variable, numbered
+from sparsec.ir.blocks.plan import Block, Context, Fault
+from sparsec.ir.dtypes import BOOL, INT64, UINT64
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Stored
+from sparsec.ir.notation.products import gather_sums
+from sparsec.ir.notation.support import (
+    EVERYWHERE,
+    Support,
+    all_of,
+    masked,
+    pattern,
+    truth,
+)
+from sparsec.plan import reductions
+from sparsec.plan.reductions import Reduction
+
+_Role = Literal["compute", "helper"]
+_Inside = str | Reduce | None  # the block, or the reduction, whose expression is being taken apart
+
+
+class BlockBuilder:
+    """Collects the blocks that the tensor `name` needs. Inner reductions come first, as temporaries."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        self.context, self.name = context, name
+        self.blocks: list[Block] = []
+        self.extracted: dict[tuple[Expr, Support], Expr] = {}
+        # The blocks inside a reduction that has no block yet, under the indices of that reduction.
+        self.awaiting: dict[tuple[Variable, ...], list[str]] = {}
+
+    def _normalised(self, value: Expr) -> Expr:
+        value = gather_sums(value)
+        if not isinstance(value, Reduce) or not value.locates:
+            return value
+        body, _ = nodes.split_where(value.body)
+        is_nested = nodes.has_reduction(body)
+        if is_nested or (body.dtype.is_inexact and not isinstance(body, Access)):
+            # It is compared with its own extremum, so it must not be computed twice with two roundings.
+            body = self._computed_once(value)
+        return reductions.locate(value, body, self.context)
+
+    def _computed_once(self, node: Reduce) -> Expr:
+        """The body of `node`, read from temporaries."""
+        body, conditions = nodes.split_where(self.extract(node.body, EVERYWHERE, None))
+        absent = reductions.absent_points(replace(node, body=nodes.where(body, *conditions)), self.context)
+        if absent is None or not pattern(self.context.support(body)).always or self.context.is_literal:
+            return self._store("value", nodes.where(body, *conditions), "helper")
+        stored = self._store("value", masked(nodes.where(body, *conditions), absent.varying), "helper")
+        rest = (
+            self._store("value", absent.value, "helper") if isinstance(absent.value, Apply) else absent.value
+        )
+        return nodes.apply(algebra.SELECT, stored, Stored(stored), rest)
+
+    def _skip_absent(self, node: Reduce, mask: Support = EVERYWHERE) -> Reduction:
+        # Points are counted by what is stored, which for an inner reduction only its temporary can tell.
+        if not reductions.skips_by_itself(node, self.context):
+            body = self.extract(node.body, mask, node)
+            masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
+            node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
+        return reductions.skip_absent(
+            node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper")
+        )
+
+    def skipping(self, block: Block) -> Block:
+        """`block`, with its absent points left to its init, if a rewrite has brought some to light."""
+        is_plain = (
+            block.target.is_plain and block.init == block.identity and block.monoid is not algebra.FIRST
+        )
+        if block.monoid is None or not block.summed or not is_plain or self.context[block.target].has_gaps:
+            return block
+        node = Reduce(block.monoid, tuple(block.summed), block.value, block.target.dtype)
+        is_dense = pattern(self.context.support(block.value)).always
+        if not is_dense or not self.context.support(nodes.split_where(block.value)[0]).always:
+            return block
+        reduction = self._skip_absent(node)
+        return replace(block, value=self._spanning(node, reduction.value), init=reduction.init)
+
+    def _spanning(self, node: Reduce, value: Expr) -> Expr:
+        """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
+        unused = [index for index in node.indices if index not in nodes.free_indices(value)]
+        zero = nodes.literal(0, INT64)
+        always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(index)), zero) for index in unused)
+        return nodes.where(value, *always) if unused else value
+
+    def _reduce(
+        self,
+        target: Access,
+        node: Reduce,
+        reduction: Reduction,
+        role: _Role = "compute",
+        inside: _Inside = None,
+    ) -> None:
+        inner = self.awaiting.pop(node.indices, [])
+        self.blocks = [replace(b, inside=target.tensor) if b.name in inner else b for b in self.blocks]
+        if isinstance(inside, Reduce):
+            self.awaiting.setdefault(inside.indices, []).append(target.tensor)
+            inside = None
+        value = self.extract(self._spanning(node, reduction.value), EVERYWHERE, target.tensor)
+        self._emit(Block(target.tensor, target, value, node.monoid, reduction.init, role, inside=inside))
+
+    def extract(self, node: Expr, needed: Support, inside: _Inside, role: _Role = "compute") -> Expr:
+        """`node` with its reductions in temporaries, each computed only where it is `needed`."""
+        if isinstance(node, Reduce):
+            mask = _mask_for(node, needed)
+            if (node, mask) not in self.extracted:
+                self.extracted[node, mask] = self._extract_reduction(node, mask, inside, role)
+            return self.extracted[node, mask]
+        if not isinstance(node, Apply) or not nodes.has_reduction(node):
+            return node
+        needs: list[Support] = [all_of([needed, need]) for need in self._needs(node)]
+        arguments = (self.extract(a, need, inside) for a, need in zip(node.arguments, needs, strict=True))
+        return self.context.narrowed(replace(node, arguments=tuple(arguments)))
+
+    def _needs(self, node: Apply) -> Iterator[Support]:
+        """For each argument, where the others let it matter."""
+        for number in range(len(node.arguments)):
+            if number != 1 and node.operator in algebra.CONDITIONAL:
+                condition = node.arguments[1]
+                condition = nodes.apply(algebra.INVERT, condition) if number else condition
+                yield truth(condition, self.context.sparse)
+            else:
+                others = (node.arguments[n] for n in node.operator.annihilators if n != number)
+                yield all_of(map(self.context.support, others))
+
+    def _extract_reduction(self, node: Reduce, mask: Support, inside: _Inside, role: _Role) -> Expr:
+        top = self._normalised(node)
+        if not isinstance(top, Reduce):
+            return top
+        reduction = self._skip_absent(top, mask)
+        value, identity = masked(reduction.value, mask), nodes.identity(top.monoid, top.dtype)
+        vanishes = not self.context.support(top).always and not reduction.has_background
+        has_gaps = not self.context.support(value).always and (vanishes or not mask.always)
+        kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
+        target = self._declare(kind, replace(top, body=value), has_gaps)
+        self._reduce(target, top, Reduction(value, identity if has_gaps else reduction.init), role, inside)
+        self._detach()
+        if not has_gaps or (reduction.init == identity and identity.value == 0):
+            return target
+        # A partial tensor holds nothing where no point was visited, so the init is folded in afterwards.
+        if vanishes:
+            return nodes.where(nodes.apply(top.monoid.operator, target, reduction.init), Stored(target))
+        visited = nodes.apply(algebra.SELECT, target, Stored(target), identity)
+        return reductions.filled(nodes.apply(top.monoid.operator, visited, reduction.init), self.context)
+
+    def _store(self, kind: str, value: Expr, role: _Role) -> Access:
+        value = self.extract(value, EVERYWHERE, None)
+        target = self._declare(kind, value, not self.context.support(value).always)
+        self._emit(Block(target.tensor, target, value, role=role))
+        self._detach()
+        return target
+
+    def _declare(self, kind: str, value: Expr, has_gaps: bool) -> Access:
+        """A temporary for `value`, with its dimensions in the order that its loops will have."""
+        tensors, free = self.context.tensors, nodes.free_indices(value)
+        stored = (
+            _storage_order(a, self.context) for a in nodes.accesses(value) if tensors[a.tensor].has_gaps
+        )
+        order = [*(index for index in free if index.is_sequential), *chain.from_iterable(stored)]
+        indices = dict.fromkeys(index for index in (*order, *free) if index in free)
+        name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
+        return self.context.temporary(name, indices, value.dtype, has_gaps)
+
+    def _detach(self) -> None:
+        """Give the latest block variables of its own."""
+        block = self.blocks.pop()
+        renamed = block.substitute(self.context.twins(block.own_indices))
+        self.blocks.append(_distinct_labels(renamed, self.context))
+
+    def _emit(self, block: Block) -> None:
+        for gather, tensor, conditions in dict.fromkeys(g for e in block.expressions for g in _gathers(e)):
+            if not gather.known:
+                self._check(gather, tensor, conditions)
+        self.blocks.append(block if block.init or block.monoid else replace(block, init=block.identity))
+
+    def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
+        """Add a block that raises a flag if the subscript is out of range where it is used."""
+        index, extent = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
+        # A condition on other indices alone would multiply the points to check by all of theirs.
+        own, parts = set(nodes.free_indices(index)), [part for c in conditions for part in nodes.conjuncts(c)]
+        related = [part for part in parts if not (used := set(nodes.free_indices(part))) or used & own]
+        outside: Expr = nodes.apply(algebra.GREATER_EQUAL, index, extent)
+        # As a condition, it keeps the loops over any other indices from running where all is well.
+        first = [] if own.issuperset(nodes.free_indices(*related)) else [outside]
+        outside = nodes.where(outside, *first, *related)
+        flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), BOOL, False)
+        self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
+
+        self.blocks.append(Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, BOOL), "helper"))
+        self._detach()
+
+
+def _storage_order(access: Access, context: Context) -> list[Variable]:
+    layout = context[access].format
+    dimensions = layout.dimensions if layout else range(len(access.subscripts))
+    return [name for dimension in dimensions for name in nodes.variables_of(access.subscripts[dimension])]
+
+
+def _distinct_labels(block: Block, context: Context) -> Block:
+    seen: list[str] = []
+    for index in block.indices:
+        if index.name in seen:
+            name = numbered(index.name, [*seen, *map(str, block.indices)])
+            renamed = context.variable(name, context.extents[index])
+            block, index = block.substitute(nodes.renaming([index], [renamed])), renamed
+        seen.append(index.name)
+    return block
+
+
+def _mask_for(node: Reduce, needed: Support) -> Support:
+    """The part of `needed` that speaks only of the indices that `node` leaves free.
+
+    Tests of values save little, and are taken along only to keep a gather from being checked
+    where it is not used.
+    """
+    free, gathers = set(nodes.free_indices(node)), any(True for _ in _gathers(node))
+    own = needed.keep(lambda atom: set(nodes.free_indices(atom)) <= free and not nodes.has_reduction(atom))
+    return own if gathers else pattern(own)
+
+
+def _gathers(node: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Gather, str, tuple[Expr, ...]]]:
+    """Each gather, with the tensor that it subscripts and the conditions under which it is read."""
+    if isinstance(node, Access):
+        yield from ((s, node.tensor, conditions) for s in node.subscripts if isinstance(s, Gather))
+    for number, child in enumerate(nodes.children(node)):
+        extra: tuple[Expr, ...] = ()
+        if isinstance(node, Apply) and node.operator in (algebra.WHERE, algebra.SELECT) and number != 1:
+            extra = (nodes.apply(algebra.INVERT, node.arguments[1]) if number else node.arguments[1],)
+        yield from _gathers(child, conditions + extra)

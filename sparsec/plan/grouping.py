@@ -1,0 +1,104 @@
+"""Joins two indices on equal keys by sorting one side, where a test of every pair would be quadratic.
+
+    y[i] += w[i] * x[j] where label[i] == label[j]
+
+becomes `T[label[j]] += x[j]` and `y[i] = w[i] * T[label[i]]`. If the value does not fall apart so, `T` lists
+each group's members instead. Keys can be any integers, so `T` is sparse, with a dimension for each digit.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sparsec.errors import ScheduleError
+from sparsec.formats import format as formats
+from sparsec.ir import algebra
+from sparsec.ir.affine import Variable
+from sparsec.ir.algebra import Monoid
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import KEY_BITS, KEY_DIGIT
+from sparsec.ir.dtypes import BOOL, INT64
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored
+from sparsec.ir.notation.products import Product, product_of
+from sparsec.plan.reductions import filled
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    """A block's value is `rest` where the keys `outer` and `inner` are equal. Each has one index."""
+
+    outer: Expr
+    inner: Expr
+    rest: Product
+
+
+def find_join(block: Block) -> Join | None:
+    """A sum may have the test as a factor."""
+    body, conditions = nodes.split_where(block.value)
+    is_sum = block.monoid in (None, algebra.SUM)
+    whole = product_of(block.value) if is_sum else Product((body,), conditions=tuple(conditions))
+    tests = [(test, Product(conditions=(test,))) for test in whole.conditions]
+    casts = (
+        factor
+        for factor in whole.factors
+        if block.monoid is algebra.SUM and nodes.is_call(factor, algebra.CAST)
+    )
+    tests += ((nodes.children(factor)[0], Product((factor,))) for factor in casts)
+    for test, part in tests:
+        keys = (
+            nodes.children(test) if nodes.is_call(test, algebra.EQUAL) and not bounds.confined(test) else ()
+        )
+        indices = [nodes.free_indices(key) for key in keys if key.dtype.is_integer]
+        if list(map(len, set(indices))) == [1, 1] and block.sequence is None:
+            order = [*nodes.free_indices(block.target), *block.indices]
+            outer, inner = sorted(keys, key=lambda key: order.index(nodes.free_indices(key)[0]))
+            return Join(outer, inner, whole.without(part) or Product())
+    return None
+
+
+def group(plan: Plan, name: str) -> Plan:
+    block, context = plan.block(name), plan.context.copy()
+    if block is None or (join := find_join(block)) is None:
+        raise ScheduleError(f"{name} is not a block that compares integer keys, as label[i] == label[j] does")
+    (own,), (other,), dtype = (
+        nodes.free_indices(join.inner),
+        nodes.free_indices(join.outer),
+        block.value.dtype,
+    )
+    ours, theirs = (list(_digits(name, key, context)) for key in (join.inner, join.outer))
+    inner, outer = join.rest.separated([own])
+    kept = [index for index in nodes.free_indices(*inner.parts) if index is not own]
+    falls_apart = block.monoid is algebra.SUM or not outer.factors
+    if falls_apart and own in block.summed and other not in kept:
+        table = _table(name, inner.expression(dtype), block.monoid, ours, kept, context)
+        rest = outer * Product((_at(table.target, theirs),))
+    else:
+        table = _table(name, nodes.literal(True, BOOL), algebra.ANY, ours, [own], context)
+        rest = join.rest * Product(conditions=(Stored(_at(table.target, theirs)),))
+    new = [helper.substitute(context.twins(helper.own_indices)) for helper in (*ours, *theirs, table)]
+    return plan.replacing({block: [*new, replace(block, value=rest.expression(dtype))]}, context)
+
+
+def _digits(name: str, key: Expr, context: Context) -> Iterator[Block]:
+    for shift in reversed(range(0, 8 * key.dtype.itemsize, KEY_BITS)):
+        shifted = nodes.apply(algebra.SHIFT, nodes.cast(key, INT64), nodes.literal(shift, INT64))
+        digit = nodes.apply(algebra.AND, shifted, nodes.literal(2**KEY_BITS - 1, INT64))
+        target = context.temporary(f"{name}_key", nodes.free_indices(key), INT64, has_gaps=False)
+        yield Block(
+            target.tensor, target, filled(digit, context), init=nodes.literal(0, INT64), role="helper"
+        )
+
+
+def _table(
+    name: str, value: Expr, monoid: Monoid | None, digits: list[Block], kept: list[Variable], context: Context
+) -> Block:
+    places = [context.variable("digit", KEY_DIGIT) for _ in digits]
+    table = context.temporary(f"{name}_groups", [*places, *kept], value.dtype, has_gaps=True)
+    context.update(table.tensor, format=formats.compressed(range(len(table.subscripts)), False))
+    block = Block(table.tensor, _at(table, digits), value, monoid, role="helper")
+    return replace(block, init=block.identity)
+
+
+def _at(table: Access, digits: list[Block]) -> Access:
+    keys = (Gather(digit.target, KEY_DIGIT, "in range") for digit in digits)
+    return replace(table, subscripts=(*keys, *table.subscripts[len(digits) :]))

@@ -1,0 +1,36 @@
+"""Long sums in single precision are as accurate as `numpy.sum`, wherever their terms meet."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+
+N = 2**19
+TERMS = np.full(N, 0.1, np.float32)  # added one by one, they come out 0.5% high
+TOTAL = TERMS.sum(dtype=np.float64)
+ZEROS, EVERY = np.zeros(N, np.int32), np.arange(N, dtype=np.int32)
+COLUMN = sp.coo_array((TERMS, (EVERY, ZEROS)), shape=(N, N))
+
+
+@pytest.mark.parametrize(
+    ("program", "operands"),
+    [
+        ("y = A[i,j]", {"A": COLUMN}),
+        ("y[j] = A[i,j]", {"A": COLUMN.tocsr()}),
+        ("y[j] = A[i,j] * x[i]", {"A": COLUMN.tocsc(), "x": np.ones(N, np.float32)}),
+        ("y[g[i]] += x[i]", {"g": ZEROS, "x": TERMS, "y": np.zeros(N, np.float32)}),
+        ("y[i,j] = A[i,j]", {"A": sp.coo_array((TERMS, (ZEROS, ZEROS)), shape=(9, 9))}),
+        ("y[k] = X[i,k]", {"X": np.c_[TERMS, TERMS].astype(np.complex64)}),
+    ],
+    ids=["whole", "crowded column", "crowded row", "scatter", "duplicates", "complex"],
+)
+def test_a_long_sum_does_not_drift(program, operands):
+    result = sparsec.evaluate(program, operands)
+    assert result.dtype in (np.float32, np.complex64)
+    assert abs(result.max() - TOTAL) < 1e-5 * TOTAL
+
+
+def test_short_sums_stay_in_single_precision():
+    A = sp.eye_array(N, format="csr", dtype=np.float32)
+    assert "widen" not in str(sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=TERMS).schedule)
