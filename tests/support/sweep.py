@@ -23,6 +23,7 @@ if __name__ == "__main__":
 
 from support.bindings import Binding
 from support.checks import MismatchError
+from support.costs import Costing
 from support.devices import EmulatedTrial
 from support.einsums import einsum_case
 from support.expressions import expression_case
@@ -35,6 +36,7 @@ SUBJECTS = {
     "schedules": Trial,
     "bindings": Binding,
     "streams": Stream,
+    "costs": Costing,
     "cuda": EmulatedTrial,
 }
 SEEDS_PER_PROCESS = 50
