@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from sparsec.formats import sliced
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Term, Variable
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, operand_behind
@@ -101,6 +102,8 @@ class Estimator:
     def _share(self, tests: Sequence[Expr], bound: Collection[Variable]) -> float:
         """Of the points that pass all of `tests`. Only thin ones are known to hold any back."""
         tests = [test for test in tests if all(index in bound for index in nodes.free_indices(test))]
+        if any(nodes.is_call(test, algebra.SELDOM) for test in tests):
+            return 0.0
         index = max(bounds.confined(*tests), key=lambda i: self.volume([i]), default=None)
         if index is None:
             return 1.0

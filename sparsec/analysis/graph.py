@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.formats import Slot
@@ -89,6 +90,10 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
     for test in _thin_tests(context.support(block.value)):
         given = [index for index in nodes.free_indices(test) if not bounds.band(index, test)]
         preferred += _halves(given, blocking)
+    for test in (
+        test for test in context.support(block.value).required if nodes.is_call(test, algebra.SELDOM)
+    ):
+        preferred += _halves(nodes.free_indices(test), blocking)
     edges: dict[Access, tuple[Edge, ...]] = {}
     iterated = stored_accesses(context.support(block.value))
     for access in every:

@@ -6,12 +6,15 @@ It follows the domains that the loops really have, where `cost.py` prices an ord
 import math
 
 from sparsec.analysis.cost import Estimator
-from sparsec.analysis.domains import Analysis, Driver, Traversal
+from sparsec.analysis.domains import Analysis, Driver, Traversal, Whenever
+from sparsec.analysis.paths import AccessPath
+from sparsec.ir import algebra
 from sparsec.ir.blocks.axes import Axis, Entries, Fused, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.bounds import Band
+from sparsec.ir.notation.nodes import Apply, Expr
 from sparsec.ir.notation.support import Formula
 
 _THREADS = 2
@@ -23,10 +26,22 @@ def iterations(analysis: Analysis, estimator: Estimator) -> float:
     def inside(site: Site) -> float:
         if isinstance(site.node, Block):
             return 1
-        body = sum(map(inside, site.children()))
+        body = sum(inside(child) for child in site.children() if not _seldom_runs(child, analysis))
         return max(1, body) * _length(site, analysis, estimator) if isinstance(site.node, Loop) else body
 
     return sum(map(inside, analysis.function.outermost))
+
+
+def _seldom_runs(site: Site, analysis: Analysis) -> bool:
+    needs = (analysis.context.support(block.value).required for block in blocks_in(site.node))
+    known = site.bindings()
+    return all(
+        any(_is_seldom(test) and known.knows(*nodes.free_indices(test)) for test in tests) for tests in needs
+    )
+
+
+def _is_seldom(test: AccessPath | Expr) -> bool:
+    return isinstance(test, Apply) and test.operator is algebra.SELDOM
 
 
 def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
@@ -43,6 +58,8 @@ def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
             entries = _segment(driver, site, analysis, estimator)
             is_window = isinstance(axis, Part) and not axis.is_outer
             return max(1, entries * whole / estimator.volume(axis.roots)) if is_window else entries
+        if isinstance(driver, Whenever) and _is_seldom(driver.condition):
+            return 0
         return estimator.width(driver) if isinstance(driver, Band) and driver.is_thin else whole
 
     return min(whole, of(domain.drivers), of(domain.limits))

@@ -148,9 +148,10 @@ SELECT = operator("select", 3, _select, signature=_select_signature)
 FILLED = _monotone("filled", 1, _same, signature=lambda t: (t.strong, t.strong))
 # `value`, which is zero wherever `condition` fails, and so counts as absent there.
 WITHIN = _monotone("within", 2, _select, annihilators=(0, 1))
+SELDOM = operator("seldom", 1, _same)  # a test, which estimates take to fail everywhere
 IS_ENTRY = operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
 
-UNWRITTEN = (CAST, FILLED, WITHIN)  # the compiler puts these around what a user wrote
+UNWRITTEN = (CAST, FILLED, WITHIN, SELDOM)  # the compiler puts these around what a user wrote
 CONDITIONAL = (WHERE, WITHIN, SELECT)  # their second argument says whether the first is taken
 COMPARISONS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL)
 BINARY = {op.symbol: op for op in (ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, AND, OR, *COMPARISONS)}

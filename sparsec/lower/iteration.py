@@ -4,11 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from sparsec.analysis.domains import Traversal
+from sparsec.analysis.paths import AccessPath
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Entries, Part
 from sparsec.ir.blocks.nodes import Site, written
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.notation.nodes import Stored
+from sparsec.ir.notation.support import all_of
 from sparsec.lower import cursors, lookups, overrun, partition, ranges, values
 from sparsec.lower.cursors import Cursor
 from sparsec.lower.merge import Arrive, Merge
@@ -50,6 +53,9 @@ class Iteration:
         if grid and grid.folded(self.site):
             shuffle(scope, grid, self.site)
             return scope.emit(*self._iteration(scope, ir.ZERO))
+        if not (grid or self.loop.otherwise or self.loop.mode):  # the loops around it may have other work
+            tests = (atom for atom in self.needed.required if not isinstance(atom, AccessPath | Stored))
+            scope.guard(values.condition(scope, all_of(tests)))
         start, stop = self._bounds(scope)
         stop = scope.let(f"{self._counter().name}_stop", stop)
         if grid and address in grid.bound:

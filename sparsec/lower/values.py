@@ -138,7 +138,7 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
             return element(scope, node)
     assert isinstance(node, Apply)
     operator, arguments = node.operator, node.arguments
-    if operator is algebra.FILLED:
+    if operator in (algebra.FILLED, algebra.SELDOM):
         return value(scope, arguments[0])
     if node in scope.facts:
         return ir.TRUE

@@ -3,7 +3,7 @@
     D[i,c] += (X[i,j] - C[c,j]) ** 2
 
 becomes `sum(j, X[i,j] ** 2) - 2 * sum(j, X[i,j] * C[c,j]) + sum(j, C[c,j] ** 2)`. What is no polynomial is
-taken apart into its background and the difference from that, which is sparse.
+left to `differences.py`.
 
 An index is *long* unless its extent is a constant. Only what spans two long indices can be too large.
 """
@@ -11,24 +11,30 @@ An index is *long* unless its extent is a constant. Only what spans two long ind
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
 
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import is_movable
-from sparsec.ir.dtypes import BOOL, INT64, DType
+from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.background import background, every_atom, unnarrowed, widest
+from sparsec.ir.notation.background import background, every_atom, unnarrowed
+from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
-from sparsec.ir.notation.support import EVERYWHERE, as_condition, pattern
+from sparsec.ir.notation.support import EVERYWHERE, pattern
+from sparsec.plan.differences import by_differences
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.reductions import without_idle_indices
 from sparsec.plan.rewrites import definition, without_unread
 
 _MOST_TERMS = 24
+_MOST_NODES = 60  # in the definition of one temporary
 _POWERS = (2, 3, 4)
 
 
@@ -50,16 +56,29 @@ def expand(plan: Plan, name: str) -> Plan:
         raise ScheduleError(f"{name} is not a block that sums numbers")
     value = context.narrowed(_written_out(unnarrowed(block.value), plan, context, [*map(str, block.indices)]))
     whole = _Term(product_of(value), indices=tuple(block.summed))
-    terms = list(_Expansion(context, value.dtype).terms(whole))
+    terms = list(islice(_Expansion(context, value.dtype).terms(whole), _MOST_TERMS + 1))
     if terms == [whole] or len(terms) > _MOST_TERMS:
         raise ScheduleError(f"{name} has no long sums to multiply out, or more than {_MOST_TERMS} terms")
     total = _total(terms, value.dtype, context)
     if value.dtype.is_float and interval(value, context.intervals).low >= 0:  # rounding could undercut that
         total = nodes.apply(algebra.MAXIMUM, total, nodes.literal(0, value.dtype))
+    if value.dtype.is_float and len(terms) > 1 and background(value, context.facts, every_atom).varying.never:
+        total = _unless_cancelled(total, terms, whole, context)
     builder = BlockBuilder(context, name)
     total = builder.extract(total, EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     return without_unread(plan.replacing({block: [*builder.blocks, combined]}, context))
+
+
+def _unless_cancelled(total: Expr, terms: list[_Term], whole: _Term, context: Context) -> Expr:
+    """Dense operands may well lie far from zero, as times do. Where `total` has lost its digits, sum anew."""
+    dtype = total.dtype
+    size = nodes.fold(algebra.ADD, *(nodes.apply(ABS, _total([term], dtype, context)) for term in terms))
+    least = nodes.apply(algebra.MULTIPLY, nodes.literal(np.finfo(dtype).eps.item() ** 0.35, dtype), size)
+    is_lost = nodes.apply(algebra.SELDOM, nodes.apply(algebra.LESS, nodes.apply(ABS, total), least))
+    direct = Reduce(algebra.SUM, whole.indices, whole.product.expression(dtype), dtype)
+    again = nodes.substitute(direct, context.twins(whole.indices))
+    return nodes.apply(algebra.SELECT, gather_sums(nodes.where(again, is_lost)), is_lost, total)
 
 
 def is_expandable(block: Block) -> bool:
@@ -85,6 +104,8 @@ def _written_out(node: Expr, plan: Plan, context: Context, taken: list[str]) -> 
     if is_asked or not is_plain or (tensor.has_gaps and not matrices.always):
         return node
     value = _written_out(unnarrowed(definition(node, writer, context, taken)), plan, context, taken)
+    if sum(1 for _ in nodes.walk(value)) > _MOST_NODES:
+        raise ScheduleError(f"{node.tensor} is too long to be written out")
     # A dense one holds zeros where its value is absent, and those still meet a NaN.
     has_zeros = not tensor.has_gaps and not context.support(writer.value).always
     return nodes.apply(algebra.ADD, value, nodes.literal(0, value.dtype)) if has_zeros else value
@@ -172,6 +193,8 @@ class _Expansion:
                 return _Term(product_of(self._fresh(node)) if power else Product())
             return _Term(Product((nodes.apply(algebra.POWER, node, nodes.literal(power, node.dtype)),)))
 
+        if nodes.is_call(base, ABS) and exponent % 2 == 0 and nodes.children(base)[0].dtype == base.dtype:
+            return [raised(nodes.children(base)[0], exponent)]
         if nodes.is_call(base, algebra.ADD, algebra.SUBTRACT):
             (left, right), sign = nodes.children(base), 1 if nodes.is_call(base, algebra.ADD) else -1
             scales = (_Term(Product(), math.comb(exponent, n) * sign**n) for n in range(exponent + 1))
@@ -188,35 +211,8 @@ class _Expansion:
         return nodes.substitute(node, nodes.renaming(bound, fresh))
 
     def _apart(self, term: _Term) -> list[_Term] | None:
-        """The sum of the background at all points, and of the difference from it where there is one."""
-        context, inner, outer = self.context, *term.product.separated(term.indices)
-        value = inner.expression(self.dtype)
-        found = background(value, context.facts, widest(value, context.sparse, term.indices))
-        rest, varying, zero = found.value, as_condition(found.varying), nodes.literal(0, self.dtype)
-        is_smaller = context.long_indices(rest) < context.long_indices(value)
-        if found.varying.never or not is_smaller or nodes.is_zero(rest) or self.dtype.is_complex:
+        inner, outer = term.product.separated(term.indices)
+        total = by_differences(inner.expression(self.dtype), term.indices, self.context)
+        if total is None:
             return None
-        sums: list[Expr] = []
-        if self.dtype.is_float:  # an infinity cannot be taken out of a sum again, so those are counted
-            sums += (self._infinite(rest, sign, term.indices, varying) for sign in (1, -1))
-            is_finite = nodes.apply(algebra.EQUAL, nodes.apply(algebra.SUBTRACT, rest, rest), zero)
-            rest = nodes.apply(algebra.SELECT, rest, is_finite, zero)
-        difference = nodes.where(nodes.apply(algebra.SUBTRACT, value, rest), varying)
-        sums = [*(self._sum(term.indices, part) for part in (rest, difference)), *sums]
-        total = nodes.apply(algebra.FILLED, nodes.fold(algebra.ADD, *sums))
-        return [_Term(outer * Product((total,)), term.scale)]
-
-    def _infinite(self, rest: Expr, sign: int, indices: tuple[Variable, ...], varying: Expr) -> Expr:
-        """An infinity of this sign if an absent point has it. NaN counts for both, whose sum is NaN."""
-        infinity, one = nodes.literal(sign * math.inf, self.dtype), nodes.literal(1, INT64)
-        is_short = nodes.apply(algebra.LESS if sign > 0 else algebra.GREATER, rest, infinity)
-        hits = nodes.where(one, nodes.apply(algebra.INVERT, is_short))
-        every = self._sum(indices, hits)
-        stored = self._sum(
-            indices, nodes.where(hits, varying, nodes.apply(algebra.GREATER_EQUAL, every, one))
-        )
-        is_met = nodes.apply(algebra.LESS, stored, every)
-        return nodes.apply(algebra.SELECT, infinity, is_met, nodes.literal(0, self.dtype))
-
-    def _sum(self, indices: tuple[Variable, ...], body: Expr) -> Expr:
-        return self._fresh(without_idle_indices(Reduce(algebra.SUM, indices, body, body.dtype), self.context))
+        return [_Term(outer * Product((nodes.apply(algebra.FILLED, total),)), term.scale)]

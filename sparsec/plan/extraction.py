@@ -10,6 +10,7 @@ from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
 from sparsec.ir.dtypes import BOOL, INT64, UINT64
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.background import narrowed_at_top
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Stored
 from sparsec.ir.notation.products import gather_sums
 from sparsec.ir.notation.support import (
@@ -118,7 +119,8 @@ class BlockBuilder:
             return node
         needs: list[Support] = [all_of([needed, need]) for need in self._needs(node)]
         arguments = (self.extract(a, need, inside) for a, need in zip(node.arguments, needs, strict=True))
-        return self.context.narrowed(replace(node, arguments=tuple(arguments)))
+        node = replace(node, arguments=tuple(arguments))
+        return node if self.context.is_literal else narrowed_at_top(node, self.context.facts)
 
     def _needs(self, node: Apply) -> Iterator[Support]:
         """For each argument, where the others let it matter."""

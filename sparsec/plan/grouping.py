@@ -18,7 +18,7 @@ from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import KEY_BITS, KEY_DIGIT
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Stored
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.reductions import filled
 
@@ -33,27 +33,31 @@ class Join:
 
 
 def find_join(block: Block) -> Join | None:
-    """A sum may have the test as a factor."""
     body, conditions = nodes.split_where(block.value)
     is_sum = block.monoid in (None, algebra.SUM)
     whole = product_of(block.value) if is_sum else Product((body,), conditions=tuple(conditions))
-    tests = [(test, Product(conditions=(test,))) for test in whole.conditions]
-    casts = (
-        factor
-        for factor in whole.factors
-        if block.monoid is algebra.SUM and nodes.is_call(factor, algebra.CAST)
-    )
-    tests += ((nodes.children(factor)[0], Product((factor,))) for factor in casts)
-    for test, part in tests:
-        keys = (
-            nodes.children(test) if nodes.is_call(test, algebra.EQUAL) and not bounds.confined(test) else ()
-        )
-        indices = [nodes.free_indices(key) for key in keys if key.dtype.is_integer]
-        if list(map(len, set(indices))) == [1, 1] and block.sequence is None:
+    for test, rest in _tests(whole, in_factors=block.monoid is algebra.SUM):
+        is_join = nodes.is_call(test, algebra.EQUAL) and not bounds.confined(test) and block.sequence is None
+        keys = [key for key in nodes.children(test) if is_join and not key.dtype.is_inexact]
+        if list(map(len, {nodes.free_indices(key) for key in keys})) == [1, 1]:
             order = [*nodes.free_indices(block.target), *block.indices]
             outer, inner = sorted(keys, key=lambda key: order.index(nodes.free_indices(key)[0]))
-            return Join(outer, inner, whole.without(part) or Product())
+            return Join(outer, inner, rest)
     return None
+
+
+def _tests(whole: Product, in_factors: bool) -> Iterator[tuple[Expr, Product]]:
+    """The tests without which `whole` is zero, each with what is left where it holds."""
+    for test in whole.conditions:
+        yield test, whole.without(Product(conditions=(test,))) or Product()
+    for factor in whole.factors if in_factors else ():
+        rest, node = whole.without(Product((factor,))) or Product(), factor
+        while nodes.is_call(node, algebra.CAST):
+            (node,) = nodes.children(node)
+        if isinstance(node, Apply) and node.operator is algebra.SELECT and nodes.is_zero(node.arguments[2]):
+            yield node.arguments[1], rest * Product((nodes.replaced(factor, node, node.arguments[0]),))
+        else:
+            yield node, rest
 
 
 def group(plan: Plan, name: str) -> Plan:

@@ -42,6 +42,7 @@ class AbsentPoints:
     varying: Support
     value: Expr
     conditions: list[Expr]
+    is_rare: bool = False  # the conditions ask for something such as NaN
 
 
 def filled(value: Expr, context: Context) -> Expr:
@@ -101,6 +102,8 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
         if found is None or own.isdisjoint(_indices_of(structure(found[1]))):
             return None
         return AbsentPoints(structure(found[1]), nodes.literal(found[0], body.dtype), conditions)
+    if any(nodes.is_call(test, algebra.SELDOM) for test in conditions):
+        return None
     mask = pattern(mask).keep(lambda atom: not own.isdisjoint(nodes.free_indices(atom)))
     for chosen in (widest(node.body, context.sparse, own), every_atom):
         rest = background(body, context.facts, chosen)
@@ -120,8 +123,9 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
             and not isinstance(rest.value, Literal)
         ):
             return None
-        if not own.isdisjoint(_indices_of(varying)) and (same := _uniform(rest.value, node, context)):
-            return AbsentPoints(varying, same[0], [*left, *same[1:]])
+        found_here = _uniform(AbsentPoints(varying, rest.value, left), node, context)
+        if found_here and not own.isdisjoint(_indices_of(varying)):
+            return found_here
     return None
 
 
@@ -133,18 +137,24 @@ def _is_stored(chosen: Chosen, atom: Expr) -> bool:
     return isinstance(atom, Stored) and chosen(atom)
 
 
-def _uniform(value: Expr, node: Reduce, context: Context) -> list[Expr] | None:
-    """All that `value` is along the indices of `node`, the identity aside; and then where it is that."""
-    used, identity = set(nodes.free_indices(value)), nodes.identity(node.monoid, value.dtype)
+def _uniform(absent: AbsentPoints, node: Reduce, context: Context) -> AbsentPoints | None:
+    """`absent` with one value along the indices of `node`, if it has no other there but the identity."""
+    value, used = absent.value, set(nodes.free_indices(absent.value))
+    identity = nodes.identity(node.monoid, value.dtype)
     if used.isdisjoint(node.indices):
-        return [value]
+        return absent
     if node.locates or used >= set(nodes.free_indices(node.body)):
         return None
     if value.dtype is BOOL:
-        return [nodes.literal(not identity.value, BOOL), bounds.negation(value) if identity.value else value]
-    if value.dtype.is_float and interval(value, context.intervals).sole == identity.value:  # as inf + x is
-        return [nodes.literal(math.nan, value.dtype), Apply(algebra.ISNAN, (value,), BOOL)]
-    return None
+        other, test = (
+            nodes.literal(not identity.value, BOOL),
+            bounds.negation(value) if identity.value else value,
+        )
+    elif value.dtype.is_float and interval(value, context.intervals).sole == identity.value:  # as inf + x is
+        other, test = nodes.literal(math.nan, value.dtype), Apply(algebra.ISNAN, (value,), BOOL)
+    else:
+        return None
+    return AbsentPoints(absent.varying, other, [*absent.conditions, test], is_rare=True)
 
 
 def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -> Reduction:
@@ -166,7 +176,7 @@ def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -
     if not isinstance(rest, Literal) and not nodes.free_indices(rest):  # only the call shows if it matters
         counted.append(nodes.apply(algebra.NOT_EQUAL, rest, identity))
     total = _count(node, absent.conditions, context)
-    if absent.conditions and absent.conditions[-1] not in conditions:  # such as NaN, which are seldom there
+    if absent.is_rare:
         counted.append(nodes.apply(algebra.GREATER, total := tally(total), nodes.literal(0, INT64)))
     visited, total = tally(_count(node, counted, context)), tally(total)
     # Counted in floating point where the product of several extents could overflow.

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
+from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.algebra import Monoid
@@ -104,7 +105,7 @@ class StatementBuilder(BlockBuilder):
         return _nonzero(value) if self.storing is Storing.TRUES else value
 
     def _may_be_nonzero(self, target: Access, value: Expr) -> Support:
-        """Only the call can tell whether `A[i,j] > t[j]` keeps zero. If not, rows are visited whole."""
+        """Only the call can tell whether `A[i,j] > t[j]` keeps zero. Where not, every point is visited."""
         context, indices = self.context, nodes.free_indices(target)
         if context.is_literal:
             constant = literal_background(value, context.sparse)
@@ -116,10 +117,16 @@ class StatementBuilder(BlockBuilder):
         used = nodes.free_indices(found.value)
         if found.varying.never or isinstance(found.value, Literal) or set(used) >= set(indices) or not layout:
             return EVERYWHERE
-        test, last = nodes.cast(found.value, BOOL), target.plain[layout.dimensions[-1]]
-        if last is not None and last in used:
+        test: Expr = nodes.apply(algebra.SELDOM, nodes.cast(found.value, BOOL))
+        last = target.plain[layout.dimensions[-1]]
+        if used == (last,):  # the columns that are full become a pattern
+            test = Stored(
+                columns := self._store("columns", nodes.where(nodes.literal(True, BOOL), test), "helper")
+            )
+            context.update(columns.tensor, format=formats.compressed([0], False))
+        elif last is not None and last in used:
             anywhere = nodes.substitute(Reduce(algebra.ANY, (last,), test, BOOL), context.twins([last]))
-            test = self.extract(anywhere, EVERYWHERE, None, "helper")
+            test = nodes.apply(algebra.SELDOM, self.extract(anywhere, EVERYWHERE, None, "helper"))
         return any_of([found.varying, test])
 
     def _scatter(self, statement: Statement) -> None:

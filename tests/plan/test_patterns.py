@@ -45,7 +45,7 @@ def test_a_thin_test_is_a_pattern(test, mask):
     assert result.nnz == np.count_nonzero(D + 10 * mask)
 
 
-@pytest.mark.parametrize("width", [-1, 0, 3, 2**63 - 1])
+@pytest.mark.parametrize("width", [-1, 0, 3, 2**63 - 1, 2.5, -0.5, np.inf, np.nan])
 def test_a_band_of_any_width(width):
     expected = (abs(ROW - COLUMN) <= width) @ x * x
     np.testing.assert_allclose(run("y[i] = sum(j, x[j] where abs(i - j) <= w) * x[i]", w=width), expected)
@@ -124,6 +124,7 @@ EXPANDED = {
     "y[i,c] = sum(j, (A[i,j] - C[c,j]) ** 2)": ((D[:, None] - C) ** 2).sum(2),
     "y[i,c] = sum(j, abs(A[i,j] - C[c,j]))": abs(D[:, None] - C).sum(2),
     "y = sum(i, j, (A[i,j] - sum(k, C[k,i] * C[k,j])) ** 2)": ((D - C.T @ C) ** 2).sum(),
+    "y[i] = sum(j, exp(A[i,j] - x[i]) * x[j])": np.exp(D - x[:, None]) @ x,
     "y[i] = sum(j, (A[i,j] + x[i]) ** 3 * x[j])": (D + x[:, None]) ** 3 @ x,
 }
 
@@ -140,6 +141,32 @@ def test_expand_leaves_out_what_a_mask_leaves_out(bad):
     np.testing.assert_allclose(result, np.where(D == 0, v, 0).sum(1), atol=1e-12)
 
 
+def test_expand_loses_nothing_to_an_outlier_that_is_left_out():
+    v = np.r_[1e20, np.ones(N - 1)]
+    result = run(
+        "y[i] = sum(j, v[j] where ~stored(E[i,j]))",
+        schedule="expand(y)",
+        v=v,
+        E=sp.eye_array(N, format="csr"),
+    )
+    np.testing.assert_allclose(result, [N - 1, *[1e20] * (N - 1)])
+
+
+def test_expand_keeps_the_digits_of_dense_operands_far_from_zero():
+    u = 1.7e9 + RNG.random(600)
+    result = run("y[i] = sum(j, (u[i] - u[j]) ** 2)", schedule="expand(y)", u=u)
+    np.testing.assert_allclose(result, (np.subtract.outer(u, u) ** 2).sum(1))
+
+
+@pytest.mark.parametrize("test", ["T[i] - first == j", "T[i] - j == first", "abs(j - T[i]) <= 2**62 + first"])
+def test_a_band_of_integers_near_the_end_of_their_range(test):
+    first = np.int64(17 * 10**17)
+    expected = np.ones((N, N)) if "abs" in test else g[:, None] == np.arange(N)
+    np.testing.assert_allclose(
+        run(f"y[i] = sum(j, x[j] where {test})", T=g + first, first=first), expected @ x
+    )
+
+
 def test_an_expanded_distance_is_never_negative():
     rows = sp.csr_array(np.full((4, 5), 1e8) + RNG.random((4, 5)))
     result = run("y[i,c] = sum(j, (P[i,j] - Q[c,j]) ** 2)", schedule="expand(y)", P=rows, Q=rows.toarray())
@@ -151,6 +178,10 @@ SAME = KEYS[:, None] == KEYS
 GROUPED = {
     "y[i] = sum(j, x[i] * x[j] where k[i] == k[j])": SAME @ x * x,
     "y = sum(i, j, (k[j] == k[i]) * x[i] * x[j])": x @ SAME @ x,
+    "y = sum(i, j, x[i] * x[j] * (2 if (k[i] > 0) == (k[j] > 0) else 0))": 2
+    * x
+    @ np.equal.outer(KEYS > 0, KEYS > 0)
+    @ x,
     "y[i] = max(j, x[j] where k[i] == k[j])": np.where(SAME, x, -np.inf).max(1),
     "y[i] = sum(j, exp(x[i] * x[j]) where k[i] == k[j])": (np.exp(np.outer(x, x)) * SAME).sum(1),
 }

@@ -126,12 +126,21 @@ def narrowed(node: Expr, facts: Facts, is_condition: bool = False) -> Expr:
     is_logic = is_condition and node.operator in (algebra.AND, algebra.OR)
     has_condition = node.operator in (algebra.WHERE, algebra.SELECT)
     roles = ((a, is_logic or (has_condition and number == 1)) for number, a in enumerate(node.arguments))
-    node = replace(node, arguments=tuple(narrowed(argument, facts, role) for argument, role in roles))
+    arguments = tuple(narrowed(argument, facts, role) for argument, role in roles)
+    return narrowed_at_top(replace(node, arguments=arguments), facts, is_condition)
+
+
+def narrowed_at_top(node: Apply, facts: Facts, is_condition: bool = False) -> Expr:
+    if not _has_atom(node, facts.sparse):
+        return node
     chosen, known = widest(node, facts.sparse), (truth if is_condition else support)(node, facts.sparse)
     # A `where` keeps its place on top, since it may be the mask of a reduction.
-    if node.operator in (algebra.WHERE, algebra.FILLED) or not _in_scope(known, node).keep(chosen).always:
+    if (
+        node.operator in (algebra.WHERE, algebra.FILLED, algebra.WITHIN, algebra.SELDOM)
+        or not _in_scope(known, node).keep(chosen).always
+    ):
         return node
-    found = constant_background(node, facts) if _has_atom(node, facts.sparse) else None
+    found = constant_background(node, facts)
     is_new = found and nodes.is_zero(found.value) and found.varying != _in_scope(known, node)
     return within(node, found.varying) if found and is_new else node
 

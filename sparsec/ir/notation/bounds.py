@@ -76,22 +76,38 @@ class _Sum:
         return _Sum(self.affine * sign, tuple((own * sign, term) for own, term in self.others))
 
     def expression(self) -> Expr:
-        total: Expr = Coordinate(self.affine)
-        for sign, term in self.others:
-            if not nodes.is_call(term, algebra.CAST) or nodes.children(term)[0].dtype.itemsize == 8:
-                term = nodes.apply(algebra.MINIMUM, term, nodes.literal(_FAR, INT64))
-                term = nodes.apply(algebra.MAXIMUM, term, nodes.literal(-_FAR, INT64))
-            is_first = sign > 0 and total == Coordinate(Affine())
-            total = (
-                term if is_first else nodes.apply(algebra.ADD if sign > 0 else algebra.SUBTRACT, total, term)
-            )
-        return total
+        """Its value; or if that lies beyond every extent, another that does."""
+        if not self.others:
+            return Coordinate(self.affine)
+        total = _added(self.others)
+        narrow = (
+            nodes.is_call(t, algebra.CAST) and nodes.children(t)[0].dtype.itemsize < 8 for _, t in self.others
+        )
+        if not all(narrow):
+            total = _clamped(total) if self.others[1:] else _added((s, _clamped(t)) for s, t in self.others)
+            if len(self.others) > 1:  # they may overflow together, which their leading bits tell
+                rough = _added(
+                    [(s, nodes.apply(algebra.SHIFT, t, nodes.literal(3, INT64))) for s, t in self.others]
+                )
+                is_near = nodes.apply(algebra.LESS, nodes.apply(ABS, rough), nodes.literal(_FAR // 2, INT64))
+                total = nodes.apply(algebra.SELECT, total, is_near, _clamped(rough))
+        return total if self.affine == Affine() else nodes.apply(algebra.ADD, Coordinate(self.affine), total)
+
+
+def _added(terms: Iterable[tuple[int, Expr]]) -> Expr:
+    return nodes.fold(algebra.ADD, *(t if s > 0 else nodes.apply(algebra.NEGATIVE, t) for s, t in terms))
+
+
+def _clamped(value: Expr) -> Expr:
+    below = nodes.apply(algebra.MINIMUM, value, nodes.literal(_FAR, value.dtype))
+    return nodes.apply(algebra.MAXIMUM, below, nodes.literal(-_FAR, value.dtype))
 
 
 def _as_sum(node: Expr) -> _Sum:
     if (affine := nodes.as_affine(node)) is not None and abs(affine.constant) < _FAR:
         return _Sum(affine)
-    if nodes.is_call(node, algebra.ADD, algebra.SUBTRACT):
+    has_coordinates = any(isinstance(part, Coordinate) for part in nodes.walk(node))
+    if has_coordinates and nodes.is_call(node, algebra.ADD, algebra.SUBTRACT):
         left, right = map(_as_sum, nodes.children(node))
         return left + right * (1 if nodes.is_call(node, algebra.ADD) else -1)
     return _Sum(Affine(), ((1, node),))
@@ -118,14 +134,32 @@ def _sides(test: Expr) -> list[Expr]:
 
 
 def _margins(test: Expr) -> list[_Sum]:
-    """The sums that are not negative exactly where `test` holds."""
-    if not isinstance(test, Apply) or test.operator is algebra.NOT_EQUAL or not (sides := _sides(test)):
+    """Sums that are not negative where `test` holds; and if it compares integers, only there."""
+    if not isinstance(test, Apply) or test.operator is algebra.NOT_EQUAL:
+        return []
+    exact = _sides(test)
+    if not (sides := exact or _rounded_sides(test)):
         return []
     rising = _as_sum(sides[1]) + _as_sum(sides[0]) * -1
     if test.operator is algebra.EQUAL:
         return _without_abs(rising) + _without_abs(rising * -1)
     margin = rising if test.operator in (algebra.LESS, algebra.LESS_EQUAL) else rising * -1
-    return _without_abs(margin + _Sum(Affine.of(-(test.operator in (algebra.LESS, algebra.GREATER)))))
+    is_strict = bool(exact) and test.operator in (algebra.LESS, algebra.GREATER)
+    return _without_abs(margin + _Sum(Affine.of(-is_strict)))
+
+
+def _rounded_sides(test: Apply) -> list[Expr]:
+    """Of a comparison of an integer with a float, which is cut to an integer. It is never true of NaN."""
+
+    def rounded(side: Expr) -> Expr:
+        is_number, zero = nodes.apply(algebra.EQUAL, side, side), nodes.literal(0, side.dtype)
+        return nodes.cast(nodes.apply(algebra.SELECT, _clamped(side), is_number, zero), INT64)
+
+    is_mixed = test.operator in algebra.COMPARISONS and test.arguments[0].dtype is FLOAT64
+    whole = list(map(_as_integer, test.arguments)) if is_mixed else []
+    if not any(side and not nodes.accesses(side) and nodes.free_indices(side) for side in whole):
+        return []
+    return [side or rounded(written) for side, written in zip(whole, test.arguments, strict=True)]
 
 
 def _without_abs(margin: _Sum) -> list[_Sum]:
@@ -156,12 +190,12 @@ def band(index: Variable, *tests: Expr) -> Band:
 def is_exact(index: Variable, test: Expr) -> bool:
     """Whether `test` holds throughout its band."""
     margins = _margins(test)
-    return bool(margins) and all(_solved(margin, index) for margin in margins)
+    return bool(margins and _sides(test)) and all(_solved(margin, index) for margin in margins)
 
 
 def confined(*tests: Expr) -> list[Variable]:
     """The indices that `tests` together confine from both sides."""
-    compared = [test for test in tests if _sides(test)]
+    compared = [test for test in tests if nodes.is_call(test, *algebra.COMPARISONS) and _margins(test)]
     return [index for index in nodes.free_indices(*compared) if band(index, *compared).is_thin]
 
 

@@ -9,6 +9,7 @@ from sparsec.plan.widening import is_narrow_sum
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.steps.blocks import widen
 
+_CROWD = 2**16  # terms
 _LONG = 2**14  # terms for each element
 _LONG_PRODUCT = (
     2**20
@@ -18,7 +19,8 @@ _LONG_PRODUCT = (
 def widen_long_sums(draft: Draft) -> Draft:
     estimator = draft.plan_estimator()
     for block in draft.plan.blocks if draft.variant.sizes and not draft.variant.device else ():
-        if is_narrow_sum(block) and _is_long(block, estimator):
+        is_collected = draft.plan.context[block.target].has_gaps and not block.target.is_plain  # in double
+        if is_narrow_sum(block) and not is_collected and _is_long(block, estimator):
             draft = draft.after(widen(block.name)) or draft
     return draft
 
@@ -32,6 +34,8 @@ def _is_long(block: Block, estimator: Estimator) -> bool:
     is_product = len(block.target.subscripts) > 1 and len(block.reads) > 1 and block.target.is_plain
     if terms >= elements * (_LONG_PRODUCT if is_product and not stored else _LONG):
         return True
+    if terms >= _CROWD and all(isinstance(subscript, Gather) for subscript in block.target.subscripts):
+        return True  # a later call may crowd them all into one element, and to be ready costs little
     reduces = bool(block.summed) or not block.target.is_plain
     return reduces and any(_is_crowded(subscript, block, context) for subscript in block.target.subscripts)
 

@@ -9,8 +9,8 @@ from sparsec.ir.blocks.plan import Block, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Stored
-from sparsec.ir.notation.support import pattern
+from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.products import product_of
 from sparsec.plan.expansion import is_expandable
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.accuracy import widen_long_sums
@@ -37,7 +37,7 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
 def _unblocked(draft: Draft) -> Draft:
     """Blocks fix the order of their loops. Where that suits another pattern ill, they are copied to rows."""
     context = draft.plan.context
-    patterns = (list(pattern(context.support(block.value)).atoms()) for block in draft.plan.blocks)
+    patterns = (list(context.support(block.value).atoms()) for block in draft.plan.blocks)
     for name, tensor in context.inputs.items() if any(len(atoms) > 1 for atoms in patterns) else ():
         if not tensor.layout.is_blocked:
             continue
@@ -53,13 +53,23 @@ def _expanded(draft: Draft) -> Draft:
     """Multiply out the sums that then cost far less. Small ones keep their form, and so their rounding."""
     cost = None
     for name in [block.name for block in reversed(draft.plan.blocks) if is_expandable(block)]:
-        trial = draft.after(expand(name))
-        if trial is None or (own := draft.orderings([name])[0][0].cost) < _WORTH_EXPANDING:
+        own = draft.orderings([name])[0][0].cost if _may_expand(draft.plan, name) else 0
+        if own < _WORTH_EXPANDING or (trial := draft.after(expand(name))) is None:
             continue
         cost, lower = cost or _cost(contract(draft)), _cost(contract(trial))
         if cost - lower > min(own, cost) / 2:
             draft, cost = trial, lower
     return draft
+
+
+def _may_expand(plan: Plan, name: str) -> bool:
+    """Whether the block is still there, and is more than a product of operands over two long indices."""
+    block = plan.block(name)
+    if block is None or len(plan.context.long_indices(block.value)) < 2:
+        return False
+    return not all(
+        isinstance(p, Access) and p.tensor in plan.context.inputs for p in product_of(block.value).parts
+    )
 
 
 def _cheapest(written: Draft) -> Draft:

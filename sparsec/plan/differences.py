@@ -1,0 +1,81 @@
+"""Sums what is no polynomial as its background at all points, plus the difference from that at the entries.
+
+    sum(j, f(X[i,j], c[j])) = sum(j, f(0, c[j])) + sum(j, f(X[i,j], c[j]) - f(0, c[j]) where stored(X[i,j]))
+
+Terms are added and taken out again that the sum never had. In floats, neither an infinity nor a term that
+dwarfs all the others can be taken out, so both are seen to.
+"""
+
+import math
+from dataclasses import dataclass
+
+from sparsec.ir import algebra
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.dtypes import FLOAT64, INT64
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.background import background, widest
+from sparsec.ir.notation.functions import ABS
+from sparsec.ir.notation.nodes import Expr, Reduce
+from sparsec.ir.notation.products import Product, product_of
+from sparsec.ir.notation.support import as_condition
+from sparsec.plan.reductions import without_idle_indices
+
+_NEARLY_ALL = 1 - 1e-6  # if more of the background is taken out, fewer than ten digits of the rest are right
+
+
+def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context) -> Expr | None:
+    """The sum of `value` over `indices`, if its background spans fewer long indices than it does."""
+    found, dtype = background(value, context.facts, widest(value, context.sparse, indices)), value.dtype
+    inner, outer = product_of(found.value).separated(indices)
+    rest = inner.expression(dtype)
+    is_smaller = context.long_indices(rest) < context.long_indices(value)
+    if found.varying.never or not is_smaller or nodes.is_zero(found.value) or dtype.is_complex:
+        return None
+    sums = _Sums(context, indices, as_condition(found.varying))
+    if not dtype.is_float:
+        return sums.corrected(value, rest, outer)
+    rest, zero = nodes.cast(rest, FLOAT64), nodes.literal(0, FLOAT64)
+    is_finite = nodes.apply(algebra.EQUAL, nodes.apply(algebra.SUBTRACT, rest, rest), zero)
+    finite, outer = nodes.apply(algebra.SELECT, rest, is_finite, zero), outer.cast(FLOAT64)
+    infinite = nodes.apply(algebra.ADD, sums.infinity(rest, 1), sums.infinity(rest, -1))
+    total = sums.corrected(nodes.cast(value, FLOAT64), finite, outer, infinite)
+    is_lost = sums.loses(nodes.apply(ABS, finite))
+    return nodes.apply(
+        algebra.SELECT, sums.over(nodes.where(value, is_lost)), is_lost, nodes.cast(total, dtype)
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Sums:
+    context: Context
+    indices: tuple[Variable, ...]
+    varying: Expr
+
+    def over(self, body: Expr) -> Expr:
+        total = without_idle_indices(Reduce(algebra.SUM, self.indices, body, body.dtype), self.context)
+        return nodes.substitute(total, self.context.twins(self.indices))
+
+    def corrected(self, value: Expr, rest: Expr, outer: Product, *more: Expr) -> Expr:
+        """The background of `value` is `outer` times `rest`, to whose sum `more` is added."""
+        whole = (outer * Product((nodes.fold(algebra.ADD, self.over(rest), *more),))).expression(value.dtype)
+        difference = nodes.apply(algebra.SUBTRACT, value, (outer * Product((rest,))).expression(value.dtype))
+        return nodes.apply(algebra.ADD, whole, self.over(nodes.where(difference, self.varying)))
+
+    def infinity(self, rest: Expr, sign: int) -> Expr:
+        """The one of this sign if an absent point has it, else zero. NaN counts as both, whose sum it is."""
+        infinity, one = nodes.literal(sign * math.inf, rest.dtype), nodes.literal(1, INT64)
+        is_short = nodes.apply(algebra.LESS if sign > 0 else algebra.GREATER, rest, infinity)
+        hits = nodes.where(one, nodes.apply(algebra.INVERT, is_short))
+        every = self.over(hits)
+        stored = self.over(nodes.where(hits, self.varying, nodes.apply(algebra.GREATER_EQUAL, every, one)))
+        return nodes.apply(
+            algebra.SELECT, infinity, nodes.apply(algebra.LESS, stored, every), nodes.literal(0, rest.dtype)
+        )
+
+    def loses(self, size: Expr) -> Expr:
+        """Whether the entries hold nearly all of the background, whose magnitude is `size`."""
+        most = nodes.apply(algebra.MULTIPLY, nodes.literal(_NEARLY_ALL, size.dtype), self.over(size))
+        return nodes.apply(
+            algebra.SELDOM, nodes.apply(algebra.GREATER, self.over(nodes.where(size, self.varying)), most)
+        )
