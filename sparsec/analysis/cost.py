@@ -70,6 +70,9 @@ class Estimator:
             return (operand.counts[-1] if operand.counts else usual) * (_RAGGED if is_ragged else 1)
         if tensor.has_gaps and writer:
             return min(whole, self.points(writer.value, nodes.free_indices(writer.target)))
+        if tensor.pattern:  # a step on the loops made it, so it has no writer in the plan
+            beneath = (tensor.shape[slot.dimension] for slot in tensor.layout.slots[tensor.pattern.levels :])
+            return min(whole, self.entries(tensor.pattern.owner) * math.prod(map(self.size, beneath)))
         return whole
 
     def fraction(self, access: Access, bound: Collection[Variable]) -> float:

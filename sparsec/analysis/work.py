@@ -67,7 +67,8 @@ def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
 
 def _segment(traversal: Traversal, site: Site, analysis: Analysis, estimator: Estimator) -> float:
     path, every = traversal.path, (access for block in blocks_in(site.node) for access in block.accesses)
-    access = next((a for a in every if (own := analysis.path(a)) and own.extends(path)), None)
+    along = (a for a in every if (own := analysis.path(a)) and own.extends(path))
+    access = min(along, key=lambda a: a.tensor != path.owner, default=None)  # a borrower's count is a guess
     if access is None:
         return math.inf
     known = [index for index in nodes.free_indices(access) if site.bindings().knows(index)]
@@ -81,8 +82,9 @@ def axis_length(axis: Axis, estimator: Estimator) -> float:
         return axis_length(axis.outer, estimator) * axis_length(axis.inner, estimator)
     if isinstance(axis, Entries):
         slots = estimator.context[axis.access].layout.slots[: axis.level + 1]
-        below = set(nodes.variables_of(*(axis.access.subscripts[slot.dimension] for slot in slots)))
-        return estimator.points(axis.access, below) / estimator.points(axis.access, below - set(axis.roots))
+        subscripts = [axis.access.subscripts[slot.dimension] for slot in slots]
+        above, below = (nodes.variables_of(*some) for some in (subscripts[: -len(axis.axes)], subscripts))
+        return estimator.points(axis.access, below) / estimator.points(axis.access, above)
     if not isinstance(axis, Part):
         return estimator.volume([axis.variable])
     whole = axis_length(axis.split.parent, estimator)
