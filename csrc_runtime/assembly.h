@@ -21,6 +21,7 @@ typedef struct {
   bool placing;                      // a thread is giving a part its place in part 0
   int64_t moving;                    // the parts that are on their way there, so that it must not move itself
   sc_buffer repeats;                 // after sc_sort, a byte for each entry: whether it has the coordinates of the one before
+  sc_buffer tallies;                 // for each part and dense row: its entries there, and then the place of the next
   int64_t repeated;                  // how many do
   int64_t positions;                 // in the level that was packed last
   sc_buffer parent;                  // each entry's position there, as int64_t
@@ -54,6 +55,7 @@ static void sc_discard(sc_context *context, sc_assembly *assembly) {
   for (int64_t n = 0; n < assembly->allocated_parts; n++) sc_free_entries(context, assembly, &assembly->part[n]);
   for (int64_t level = 0; level < assembly->levels; level++) sc_release(context, &assembly->pos[level]);
   sc_release(context, &assembly->repeats);
+  sc_release(context, &assembly->tallies);
   sc_release(context, &assembly->parent);
   sc_free(context, assembly->part);
   __builtin_memset(assembly, 0, sizeof *assembly);
@@ -154,6 +156,17 @@ static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads)
   whole->count = total;
 }
 
+// After the parts have counted their entries: give each its start in part 0, which gets room for all.
+static void sc_place_parts(sc_context *context, sc_assembly *assembly) {
+  if (!sc_ok(context)) return;
+  sc_entries *whole = &assembly->part[0];
+  int64_t total = 0;
+  for (int64_t n = 0; n < assembly->parts; total += assembly->part[n++].count) assembly->part[n].start = total;
+  if (total > SC_MAX_POSITION) return sc_fail(context, SC_TOO_MANY);
+  if (total > whole->capacity || !total) sc_set_capacity(context, assembly, whole, total ? total : 1);
+  whole->count = total, assembly->joined = assembly->parts;
+}
+
 // Where rows are dense, their lengths are all that has to be recorded of them.
 static void sc_count_rows(sc_context *context, sc_assembly *assembly, int64_t rows) {
   int64_t last = assembly->levels - 1, count = rows < INT64_MAX ? rows + 1 : rows;
@@ -172,7 +185,40 @@ static void sc_pack_rows(sc_context *context, sc_assembly *assembly) {
   assembly->positions = assembly->crd_count[last] = total;
 }
 
-// The same from distinct entries in order, whose rows are the coordinates of level 0.
+SC_INLINE int64_t sc_rows(const sc_assembly *assembly) { return assembly->pos_count[assembly->levels - 1] - 1; }
+
+SC_INLINE sc_index *sc_tallies(const sc_assembly *assembly, int64_t part) {
+  return (sc_index *)assembly->tallies.data + part * sc_apart(sc_rows(assembly), sizeof(sc_index));
+}
+
+SC_INLINE sc_index *sc_cleared_tallies(const sc_assembly *assembly, int64_t part) {
+  return (sc_index *)__builtin_memset(sc_tallies(assembly, part), 0, sc_rows(assembly) * sizeof(sc_index));
+}
+
+static void sc_add_tallies(sc_context *context, sc_assembly *assembly) {
+  int64_t each = sc_apart(sc_rows(assembly), sizeof(sc_index));
+  sc_reserve(context, &assembly->tallies, sc_product(assembly->parts, each), sizeof(sc_index));
+}
+
+// One step of a prefix sum: replaces a count by `start`, and returns where the next range starts.
+SC_INLINE sc_index sc_open(sc_index *count, sc_index start) {
+  sc_index end = start + *count;
+  *count = start;
+  return end;
+}
+
+// After the parts have tallied their entries: give each its place in each row.
+static void sc_place_rows(sc_context *context, sc_assembly *assembly) {
+  sc_place_parts(context, assembly);
+  if (!sc_ok(context)) return;
+  const int64_t rows = sc_rows(assembly), parts = assembly->parts, apart = sc_apart(rows, sizeof(sc_index));
+  sc_index *tallies = sc_tallies(assembly, 0), *ends = sc_row_lengths(assembly), total = 0;
+  for (int64_t row = 0; row < rows; ends[row++] = total)
+    for (int64_t part = 0; part < parts; part++) total = sc_open(&tallies[part * apart + row], total);
+  assembly->positions = assembly->crd_count[assembly->levels - 1] = total;
+}
+
+// sc_pack_rows for distinct entries in order, whose rows are the coordinates of level 0.
 static void sc_pack_sorted_rows(sc_context *context, sc_assembly *assembly, int64_t rows) {
   if (sc_ok(context)) sc_count_rows(context, assembly, rows);
   if (!sc_ok(context)) return;
@@ -201,15 +247,24 @@ static void sc_pack_dense(sc_context *context, sc_assembly *assembly, int64_t le
   for (int64_t p = 0, count = assembly->part[0].count; p < count; p++) parent[p] = parent[p] * extent + crd[p];
 }
 
+// A first level with a position for each entry, whose coordinates are in place already.
+static void sc_pack_list(sc_context *context, sc_assembly *assembly) {
+  sc_index *pos = sc_ok(context) ? (sc_index *)sc_reserve(context, &assembly->pos[0], 2, sizeof *pos) : 0;
+  if (!pos) return;
+  pos[0] = 0, pos[1] = assembly->positions = assembly->crd_count[0] = assembly->part[0].count;
+  assembly->pos_count[0] = 2;
+}
+
 // An entry also opens a position if it differs from the last in one of the `tied` levels beneath.
 static void sc_pack_compressed(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, int64_t tied) {
+  const bool all_open = level + tied == assembly->levels - 1; // since entries are distinct
+  if (all_open && level == 0) return sc_pack_list(context, assembly);
   int64_t *parent = sc_parents(context, assembly, level), parents = assembly->positions, count = 0, previous = -1;
   sc_index *pos = parent ? (sc_index *)sc_reserve(context, &assembly->pos[level], parents + 1, sizeof *pos) : 0;
   (void)extent;
   if (!pos) return;
   sc_index *crd = assembly->part[0].crd[level];
   __builtin_memset(pos, 0, (parents + 1) * sizeof *pos);
-  const bool all_open = level + tied == assembly->levels - 1; // since entries are distinct
   for (int64_t p = 0, entries = assembly->part[0].count; p < entries; p++) {
     bool opens = all_open || parent[p] != previous || crd[p] != crd[count - 1];
     for (int64_t below = level + 1; below <= level + tied && !opens; below++)
@@ -222,11 +277,11 @@ static void sc_pack_compressed(sc_context *context, sc_assembly *assembly, int64
 }
 
 static void sc_pack_singleton(sc_context *context, sc_assembly *assembly, int64_t level, int64_t extent, int64_t tied) {
-  int64_t *parent = sc_parents(context, assembly, level), count = assembly->part[0].count;
+  int64_t count = assembly->part[0].count;
+  int64_t *parent = assembly->positions < count ? sc_parents(context, assembly, level) : 0;
   sc_index *crd = assembly->part[0].crd[level];
   (void)extent, (void)tied;
-  if (parent && assembly->positions < count)
-    for (int64_t p = 0; p < count; p++) crd[parent[p]] = crd[p];
+  for (int64_t p = 0; parent && p < count; p++) crd[parent[p]] = crd[p];
   assembly->crd_count[level] = assembly->positions;
 }
 

@@ -87,7 +87,7 @@ SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) {
 SC_INLINE int64_t sc_product(int64_t a, int64_t b) { return a * b; }
 
 // All threads of the grid share each pass. Nothing is read outside the arrays, whatever they hold.
-static inline void sc_validate_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent) {
+static inline void sc_validate_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent, int64_t) {
   if (count > length) return sc_fail(context, SC_CORRUPT);
   for (int64_t p = sc_thread(); p < count; p += sc_threads())
     if (crd[p] < 0 || crd[p] >= extent) sc_fail(context, SC_CORRUPT);
@@ -100,7 +100,7 @@ static inline void sc_validate_segments_INTEGER(sc_context *context, const INTEG
   if (pos[0] != 0 || count > length) return sc_fail(context, SC_CORRUPT);
   for (int64_t row = sc_thread(); row < parents; row += sc_threads())
     if (pos[row + 1] < pos[row]) sc_fail(context, SC_CORRUPT);
-  sc_validate_coordinates_INTEGER(context, crd, count, length, extent);
+  sc_validate_coordinates_INTEGER(context, crd, count, length, extent, 1);
   for (int64_t p = sc_thread() + 1; unsorted && p < count; p += sc_threads())
     if (crd[p] <= crd[p - 1] && pos[sc_search_INTEGER(pos, 0, parents, p)] != p) sc_fail(context, unsorted);
 }

@@ -2,12 +2,10 @@
 
 // The first position in [start, end) whose coordinate is at least `target`, else `end`.
 static inline int64_t sc_search_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t target) {
-  while (start < end) {
-    int64_t middle = start + (end - start) / 2;
-    if (crd[middle] < target) start = middle + 1;
-    else end = middle;
-  }
-  return start;
+  if (start >= end) return start;
+  for (int64_t length = end - start; length > 1; length -= length / 2) // no branch depends on a coordinate
+    start += -(int64_t)(crd[start + length / 2 - 1] < target) & length / 2;
+  return start + (crd[start] < target);
 }
 
 // The same for a target that is probably near: a few single steps, and then galloping.

@@ -43,13 +43,6 @@ static sc_span sc_span_of(const sc_index *crd, int64_t count) {
   return (sc_span){low, high > low ? 64 - __builtin_clzll(high - low) : 0};
 }
 
-// One step of a prefix sum: replaces a count by `start`, and returns where the next range starts.
-SC_INLINE sc_index sc_open(sc_index *count, sc_index start) {
-  sc_index end = start + *count;
-  *count = start;
-  return end;
-}
-
 // Sorts the entry numbers in `order` by `crd`, least significant digit first. Returns the one of `order` and `spare` that has them.
 static sc_index *sc_sort_level(const sc_index *crd, sc_index *order, sc_index *spare, int64_t count) {
   int64_t sorted = 1;

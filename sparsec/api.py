@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.runtime import recipes  # noqa: F401 (importing it makes kernels and patterns picklable)
-from sparsec.runtime.arguments import ShapeAndType, read_arguments, read_einsum
+from sparsec.runtime.arguments import ShapeAndType, plain_state, read_arguments, read_einsum
 from sparsec.runtime.kernel import Kernel
 from sparsec.runtime.operands import LazyOperandError, adapt, is_lazy, make_tensor
 from sparsec.runtime.options import DEFAULT_OPTIONS, compile_options
@@ -48,6 +48,12 @@ def compile(program: str, operands: Mapping[str, Any] | None = None, /, **keywor
 
 def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Any:
     """Compile index notation, cache the kernel, and call it. It takes the options of `compile`, and `out`."""
+    only = keywords if operands is None else None if keywords else operands
+    if type(only) is dict and type(program) is str and (state := plain_state(program, *only)):
+        try:
+            return state.dispatcher.run(only, state.request, None)
+        except LazyOperandError:
+            pass
     passed, given, options = read_arguments(program, operands, keywords)
     return _call(cached_state(program, passed, compile_options(options)), given, options)
 

@@ -20,6 +20,7 @@ from sparsec.lower.gpu import lower_for_gpu
 from sparsec.passes.checks import insert_checks
 from sparsec.passes.dead_code import remove_dead_code
 from sparsec.passes.exits import resolve_exits
+from sparsec.passes.flatten import flatten_rows
 from sparsec.passes.memory import place_memory
 from sparsec.passes.prefetch import request_lines
 from sparsec.passes.speculation import speculate
@@ -37,6 +38,7 @@ from sparsec.schedule.language import read_steps
 # Each takes a module of the loop IR and gives a new one.
 LOOP_PASSES: dict[str, Callable[[ir.Module], ir.Module]] = {
     "dead-code": remove_dead_code,  # first, so that the next passes see only what matters
+    "flatten": flatten_rows,
     "tails": peel_tails,
     "speculation": speculate,
     "checks": insert_checks,  # before prefetches and vectors disguise the loads of coordinates

@@ -1,15 +1,31 @@
 """How a tensor is written follows from the final order of its loops."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from enum import Enum
 
+from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
-from sparsec.ir.affine import Variable
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
-from sparsec.ir.blocks.nodes import Loop, Site
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
+
+
+class Assembly(Enum):
+    """The ways to write a tensor, in the words of `explain`."""
+
+    DENSE = "dense"
+    PATTERN = "on an operand's pattern"
+    APPEND = "appended in order"
+    COUNT = "counted, and filled in place"
+    WORKSPACE = "through a row workspace"
+    DEAL = "counted, and dealt into rows"
+    DEAL_AND_MERGE = "counted, dealt into rows, and put in order through a row workspace"
+    COLLECT = "collected and sorted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,29 +36,27 @@ class Strategy:
     level but one. The node at `element_depth` produces one entry.
     """
 
-    kind: Literal["dense", "pattern", "append", "workspace", "collect"]
+    kind: Assembly
     row_depth: int | None = None
     element_depth: int | None = None
     counts_rows: bool = False  # rows are dense, so their lengths give the positions and no more is stored
 
+    @property
+    def takes_any_order(self) -> bool:
+        return self.kind in (Assembly.DEAL, Assembly.DEAL_AND_MERGE, Assembly.COLLECT)
+
     def __str__(self) -> str:
-        return {
-            "dense": "dense",
-            "pattern": "on an operand's pattern",
-            "append": "appended in order",
-            "workspace": "through a row workspace",
-            "collect": "collected and sorted",
-        }[self.kind]
+        return self.kind.value
 
 
 def strategy(tensor: str, analysis: Analysis) -> Strategy:
     buffer = analysis.buffers[tensor]
     if not buffer.is_assembled or buffer.layout is None:
-        return Strategy("pattern" if buffer.layout else "dense")
+        return Strategy(Assembly.PATTERN if buffer.layout else Assembly.DENSE)
     site, slots, start = analysis.writers[tensor], buffer.layout.slots, len(buffer.scope)
     parallel = [len(outer.above) for outer in site.loop_sites(start) if outer.loop.mode == "parallel"]
     if buffer.layout.is_blocked or any(site.loops(start, depth) for depth in parallel):
-        return Strategy("collect")
+        return Strategy(Assembly.COLLECT)
     # The coordinates of a raw operand come in no order, so they are no better than ones that are gathered.
     raw = (analysis.path(access) for access in site.block.reads if analysis.context[access].is_raw)
     unordered = {index for path in raw if path for index in path.sparse_variables}
@@ -55,10 +69,64 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     whole_rows = row is not None and all(depth < row for depth in parallel)
     regular = has_dense_rows(buffer.layout)
     if len(depths) > len(slots) and all(depth < depths[-1] for depth in parallel):
-        return Strategy("append", row if whole_rows else None, depths[-1], regular and whole_rows)
-    if whole_rows and not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension]):
-        return Strategy("workspace", row, None, regular)
-    return Strategy("collect")
+        is_counted = (
+            parallel == [start] and start not in (row, depths[-1]) and _copies_segments(site, analysis)
+        )
+        kind = Assembly.COUNT if is_counted and _can_rehearse(site, analysis) else Assembly.APPEND
+        return Strategy(kind, row if whole_rows else None, depths[-1], regular and whole_rows)
+    has_workspace = not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension])
+    if whole_rows and has_workspace:
+        return Strategy(Assembly.WORKSPACE, row, None, regular)
+    if regular and len(slots) > 1 and _can_rehearse(site, analysis):
+        if not unordered and _columns_ascend(site, analysis):
+            return Strategy(Assembly.DEAL, counts_rows=True)
+        if has_workspace:
+            return Strategy(Assembly.DEAL_AND_MERGE, counts_rows=True)
+    return Strategy(Assembly.COLLECT)
+
+
+def _copies_segments(site: Site, analysis: Analysis) -> bool:
+    """Whether each entry of the innermost loop's segment gives one, so that its bounds count them."""
+    last, atoms = site.ancestor(len(site.above) - 1), analysis.context.support(site.block.value).atoms()
+    is_alone = len(list(atoms)) == 1 and not site.block.summed
+    return is_alone and isinstance(last.node, Loop) and analysis.domain(last).kind == "segment"
+
+
+def _can_rehearse(site: Site, analysis: Analysis) -> bool:
+    """Whether the nest around `site` can run twice, and is sure to produce the same entries both times.
+
+    A test of rounded arithmetic is not, since the C compiler may contract its two copies differently.
+    """
+    top = site.ancestor(analysis.depth(site.block))
+    changing, blocks = written(top.node), blocks_in(top.node)
+    tests = [atom for block in blocks for atom in analysis.context.support(block.value).atoms()]
+    subscripts = (index for block in blocks for access in block.accesses for index in nodes.children(access))
+
+    def is_rounded(node: Expr) -> bool:
+        if isinstance(node, Apply):
+            is_arithmetic = node.operator.arity > 1 or node.operator.is_costly
+            return bool(node.operator.code) or (node.dtype.is_inexact and is_arithmetic)
+        return isinstance(node, Access) and node.dtype.is_inexact and node.tensor in changing
+
+    deciding = nodes.walk(*(test for test in tests if not isinstance(test, Stored)), *subscripts)
+    is_alone = all(analysis.is_private(name, top.address) for name in changing - {site.block.writes})
+    is_once = not any(loop.is_sequential for loop in site.loops(len(top.above)))
+    return is_alone and is_once and isinstance(top.node, Loop) and not any(map(is_rounded, deciding))
+
+
+def _columns_ascend(site: Site, analysis: Analysis) -> bool:
+    """Whether the entries that go to any one row come in order, each once, as those of a transpose do."""
+    buffer, target = analysis.target(site.block), site.block.target
+    assert buffer.layout is not None
+    *rows, column = (target.subscripts[dimension] for dimension in buffer.layout.dimensions)
+    fixed = regions.distinguishing(replace(target, subscripts=tuple(rows)), analysis.context)
+    told = regions.distinguishing(replace(target, subscripts=(column,)), analysis.context)
+    digits = [_digits(loop.axis) for loop in site.loops(len(buffer.scope))]
+    moving = [(name, part) for names, part in digits for name in names if name not in fixed]
+    if not isinstance(column, Affine) or not all(name in told for name, _ in moving):
+        return False
+    places = [(-column.coefficient(name), part) for name, part in moving if name]
+    return places == sorted(places) and all(place < 0 for place, _ in places)
 
 
 def has_dense_rows(layout: Format) -> bool:
@@ -109,6 +177,8 @@ def border_index(site: Site, block: Block, analysis: Analysis) -> Variable | Non
     while isinstance(axis, Part) and axis.is_outer and axis.split.inner not in begun:
         axis = axis.split.parent
     if site.loop.mode != "parallel" or not block.monoid or not isinstance(axis, Entries) or not axis.axes[1:]:
+        return None
+    if regions.is_spatial(site.loop.axis, block.target, analysis.context):  # as with partial results
         return None
     row, buffer = axis.axes[0].variable, analysis.target(block)
     is_by_row = row in block.target.plain and block.target.is_plain

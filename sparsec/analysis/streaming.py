@@ -1,6 +1,7 @@
 """Which operands can be read entry by entry, unsorted and with duplicates."""
 
 from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import strategy
 from sparsec.analysis.paths import AccessPath
 from sparsec.ir import algebra
 from sparsec.ir.blocks.axes import THREADS
@@ -86,14 +87,16 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
             return False
         plain, is_racing = last.block.target.plain, node.is_concurrent and not last.block.atomic
         may_repeat = node.axis.variable not in plain and sparse & set(plain) & set(node.axis.roots)
-        collides = is_racing and not within_block and may_repeat
+        is_apart = strategy(last.block.writes, analysis).takes_any_order  # each part keeps its own entries
+        collides = is_racing and not within_block and may_repeat and not is_apart
         inside = (other for other in analysis.sites if other.is_within(here.address) and other != last)
         others = [other for other in inside if not analysis.is_private(other.block.writes, here.address)]
         if collides or others:
             return False
     # Numbering the parts of a reduction assumes that no segment is longer than its extent.
     parts = set(nodes.free_indices(block.target)) - set(nodes.free_indices(block.value))
-    counting = {axis.variable for loop in site.loops() for axis in loop.axis.lineage if axis.entries}
+    axes = (axis for loop in site.loops() for axis in loop.axis.lineage)
+    counting = {axis.variable for axis in axes if any(len(entries.axes) == 1 for entries in axis.entries)}
     return all(analysis.context.extents[v].symbols in ((), THREADS.symbols) for v in parts & counting)
 
 

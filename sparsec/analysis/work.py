@@ -20,7 +20,8 @@ from sparsec.ir.notation.support import Formula
 _THREADS = 2
 
 
-def iterations(analysis: Analysis, estimator: Estimator) -> float:
+def iterations(analysis: Analysis, estimator: Estimator, *nests: Site) -> float:
+    """Of one run of `nests`, or else of the whole function."""
     estimator = estimator.within(analysis.context)
 
     def inside(site: Site) -> float:
@@ -29,7 +30,7 @@ def iterations(analysis: Analysis, estimator: Estimator) -> float:
         body = sum(inside(child) for child in site.children() if not _seldom_runs(child, analysis))
         return max(1, body) * _length(site, analysis, estimator) if isinstance(site.node, Loop) else body
 
-    return sum(map(inside, analysis.function.outermost))
+    return sum(map(inside, nests or analysis.function.outermost))
 
 
 def _seldom_runs(site: Site, analysis: Analysis) -> bool:

@@ -74,7 +74,7 @@ class Launch(ABC):
         """Whether the kernel may write the user's contiguous array `out` while it uses `others`."""
 
     @abstractmethod
-    def copy(self, array: Array, dtype: str) -> Array:
+    def copy(self, array: Array, dtype: str, threads: int | None) -> Array:
         """A copy of an input's array, in the memory in which results lie."""
 
     @abstractmethod

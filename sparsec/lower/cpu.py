@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sparsec.analysis.domains import Analysis
-from sparsec.analysis.outputs import strategy
+from sparsec.analysis.outputs import Assembly, strategy
 from sparsec.analysis.partials import find_partials
 from sparsec.analysis.storage import Buffer
 from sparsec.errors import ScheduleError
@@ -19,12 +19,20 @@ from sparsec.lower.validation import refuse_empty_gathers, report_faults, with_u
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import Writer
 from sparsec.lower.writers.collect import CollectWriter
+from sparsec.lower.writers.counted import CountedWriter, DealWriter, MergingDealWriter
 from sparsec.lower.writers.dense import DenseWriter
 from sparsec.lower.writers.partials import PartialsWriter
 from sparsec.lower.writers.refill import RefillWriter
 from sparsec.lower.writers.workspace import WorkspaceWriter
 
-_ASSEMBLERS = {"append": AppendWriter, "workspace": WorkspaceWriter, "collect": CollectWriter}
+_ASSEMBLERS = {
+    Assembly.APPEND: AppendWriter,
+    Assembly.COUNT: CountedWriter,
+    Assembly.WORKSPACE: WorkspaceWriter,
+    Assembly.DEAL: DealWriter,
+    Assembly.DEAL_AND_MERGE: MergingDealWriter,
+    Assembly.COLLECT: CollectWriter,
+}
 
 
 def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], target: Target, refills: bool) -> Lowered:

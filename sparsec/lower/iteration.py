@@ -1,6 +1,7 @@
 """Lowers one loop: over a range, over the entries of a segment, or as a merge of several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from sparsec.analysis.domains import Traversal
@@ -108,12 +109,22 @@ class Iteration:
             merge = Merge(scope, self.axis.name, self.domain.drivers, self.followers, start)
             if loop.mode in _MODES:
                 scope.emit(ir.Comment(f"{loop.mode}: left to the C compiler, as a merge has no known length"))
-            scope.emit(merge.loop(scope, stop, self._enter))
+            with self._at_most(scope, merge.most_iterations):
+                scope.emit(merge.loop(scope, stop, self._enter))
         elif pipelined:
             self._pipeline(scope, pipelined, scope.let("start", start), stop)
         else:
-            self._counted(scope, start, stop)
+            with self._at_most(scope, stop - start if self.sole else None):
+                self._counted(scope, start, stop)
         outer.emit(*scope.body)
+
+    @contextmanager
+    def _at_most(self, scope: Scope, iterations: ir.Expr | None) -> Iterator[None]:
+        """Tell the writers, where stored entries bound the length of the loop."""
+        with ExitStack() as around:
+            for writer in self.writers if iterations is not None else ():
+                around.enter_context(writer.run(scope, self.site, iterations or ir.ZERO))
+            yield
 
     def _counted(self, scope: Scope, start: ir.Expr, stop: ir.Expr) -> None:
         loop, followers = self.loop, []
@@ -222,7 +233,7 @@ class Iteration:
         partials.pick_copies(inner, self.loop)
         cursors.resolve(inner, self.paths)
         for tensor, distance in self.loop.prefetches:
-            prefetch(inner, self.loop, tensor, distance)
+            prefetch(inner, self.loop, tensor, distance, self.writers)
         if not all(isinstance(node, Block) for node in self.loop.body):
             inner.guard(values.condition(inner, self.needed))
         if not any(loop.mode == "vectorize" for loop in (*self.site.loops(), self.loop)):

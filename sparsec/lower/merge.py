@@ -37,6 +37,15 @@ class Merge:
         # No head of a pure union lies before the minimum, so only the other cursors have to catch up.
         self.leading = drivers.parts if drivers.is_union or len(drivers.parts) == 1 else ()
 
+    @property
+    def most_iterations(self) -> ir.Expr | None:
+        """A bound, if each iteration takes an entry from a cursor."""
+        if self.upcoming is not None:
+            return None
+        lengths = [self.cursors[t].end - self.cursors[t].position for t in self.traversals]
+        is_intersection = not self.drivers.is_union and len(self.drivers.parts) == len(lengths)
+        return ir.minimum(*lengths) if lengths and is_intersection else sum(lengths, ir.index(0))
+
     def loop(self, scope: Scope, stop: ir.Expr, enter: Callable[[Scope, ir.Expr, Arrive], None]) -> ir.While:
         """`enter` emits the body, given the iteration."""
         inner = scope.child()

@@ -57,7 +57,14 @@ class Nests:
                 if depth == writer.strategy.element_depth and not isinstance(site.node, Block):
                     around.enter_context(writer.entry(scope))
             cursors.resolve(scope, scope.analysis.paths(site.node))
-            scope.emit(*self._statements(scope.child(), site, writers))
+
+            def lower() -> None:
+                scope.emit(*self._statements(scope.child(), site, writers))
+
+            for writer in writers:
+                if depth == len(writer.buffer.scope):
+                    writer.rehearse(scope, lower)
+            lower()
 
     def _statements(self, scope: Scope, site: Site, writers: Sequence[Writer]) -> ir.Body:
         match node := site.node:

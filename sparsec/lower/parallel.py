@@ -11,7 +11,7 @@ from sparsec.ir.blocks.nodes import Site
 from sparsec.lower import partition, ranges
 from sparsec.lower.scope import Scope
 from sparsec.lower.writers import partials
-from sparsec.lower.writers.base import ThreadPart, Writer
+from sparsec.lower.writers.base import Parts, ThreadPart, Writer
 
 _Bounds = tuple[ir.Expr, ir.Expr]
 _Run = Callable[[Scope, ir.Expr, ir.Expr], None]
@@ -28,8 +28,13 @@ def lower_parallel(
         whole = partition.workload(scope, loop, axis.parents[0], ir.ZERO, ranges.stop(scope, axis.parents[0]))
         amount, grain = whole.total, whole.grain
     grain = replace(grain, meaning="grain") if isinstance(grain, ir.Const) else grain
-    team = scope.let("team", ir.call("sc_team", ir.THREADS, amount, grain))
-    is_dynamic = not numbers_threads(axis) and (work.is_rough or any(w.wants_small_parts for w in writers))
+    team: ir.Expr = ir.call("sc_team", ir.THREADS, amount, grain)
+    for writer in writers:
+        team = writer.team(team, amount * grain)
+    team, wishes = scope.let("team", team), {writer.parts for writer in writers}
+    is_dynamic = (
+        not numbers_threads(axis) and Parts.FEW not in wishes and (work.is_rough or Parts.SMALL in wishes)
+    )
     parts = scope.let("parts", ir.call("sc_small_parts", team)) if is_dynamic else team
     with ExitStack() as around_all:
         for writer in writers:

@@ -12,7 +12,7 @@ from sparsec.ir.notation import nodes
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
 
-_ROW_COST = ir.Named("SC_ROW_COST")
+ROW_COST = ir.Named("SC_ROW_COST")
 _BLOCK_SIDE = 4  # a guess
 _NESTED_COST = 8  # a guess at the length of a segment that an entry leads to in another tensor
 
@@ -53,7 +53,7 @@ def workload(
         if not counted:
             return iteration
         stride = 1 if segment else max(traversal.stride for traversal in counted.values())
-        work = _ROW_COST * iteration * stride if visits_all else ir.ZERO
+        work = ROW_COST * iteration * stride if visits_all else ir.ZERO
         for path, traversal in counted.items():
             position = iteration if segment else _position(scope, traversal, iteration)
             work += cursors.descend(scope, path, len(traversal.path.steps) - 1, position)

@@ -1,5 +1,7 @@
 """Works out what a later iteration of a loop will read."""
 
+from collections.abc import Sequence
+
 from sparsec.analysis.paths import AccessPath
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine, Variable
@@ -8,9 +10,10 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, ranges, values
 from sparsec.lower.scope import Scope
+from sparsec.lower.writers.base import Writer
 
 
-def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
+def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int, writers: Sequence[Writer]) -> None:
     """`scope` is inside `loop`. A sparse loop looks past the end of its segment, into the next rows."""
     axis = [axis for axis in loop.axis.lineage if axis.variable in scope.bindings.known][-1]
     index, ahead = axis.variable, scope.child()
@@ -26,7 +29,10 @@ def prefetch(scope: Scope, loop: Loop, tensor: str, distance: int) -> None:
     for access in dict.fromkeys(access for access in every if access.tensor == tensor):
         if not _can_look_ahead(scope, access):
             continue
-        if path := scope.analysis.path(access):
+        if tensor not in scope.memory:  # it is being assembled
+            places = (place for writer in writers if writer.name == tensor for place in writer.places(ahead))
+            ahead.emit(*[ir.Prefetch(place, 1, distance) for place in places])
+        elif path := scope.analysis.path(access):
             firsts = _segment_ahead(ahead, path, index) or _entry_ahead(ahead, access, path, distance)
             ahead.emit(*(ir.Prefetch(first, 1, distance) for first in firsts))
         else:
@@ -47,7 +53,7 @@ def _can_look_ahead(scope: Scope, access: Access) -> bool:
     memory, sources = scope.memory.get(access.tensor), nodes.accesses(*nodes.children(access))
     inputs = scope.context.inputs
     are_dense = all(s.tensor in inputs and s.is_plain and not scope.analysis.path(s) for s in sources)
-    return memory is not None and isinstance(memory.values.dtype, ir.Pointer) and are_dense
+    return (memory is None or isinstance(memory.values.dtype, ir.Pointer)) and are_dense
 
 
 def _segment_ahead(scope: Scope, path: AccessPath, index: Variable) -> list[ir.Load]:

@@ -65,7 +65,7 @@ class Signature:
         levels, hints = tuple(self._level(tensor, pattern_input(name), number) for number in numbers), None
         spelling = name if tensor.layout.is_dense else f"{name}_vals"
         stored = self.declare(Parameter("values", name), spelling, ir.Pointer(tensor.dtype))
-        if levels and strategy(name, self.top.analysis).kind == "collect":
+        if levels and strategy(name, self.top.analysis).takes_any_order:
             array, room = hint_parameters(name)
             places = self.declare(array, f"{name}_places", ir.Pointer(context.index_type))
             start = ir.call(

@@ -1,6 +1,8 @@
 """What has to be checked of operands that the caller may have corrupted, and of subscripts read from data."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from sparsec.analysis.streaming import can_stream, visits_every_entry
 from sparsec.ir import algebra, loops as ir
@@ -14,6 +16,8 @@ from sparsec.ir.notation.nodes import Access
 from sparsec.lower import values
 from sparsec.lower.scope import Scope
 from sparsec.lower.signature import Signature
+
+_STRETCH = 4096  # entries
 
 
 def with_untrusted(module: ir.Module, signature: Signature, on_gpu: bool = False) -> ir.Module:
@@ -47,11 +51,28 @@ def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bo
         parents = slot.level.first(fields, parents)
     if is_ordered and layout.repeats(0):
         arrays = [fields["crd"] for fields in levels]
-        body += _runs_ascend(arrays, parents, unsorted, ir.Strided if on_gpu else ir.For)
+        sweep = partial(_runs_ascend, arrays, unsorted)
+        body += sweep(ir.Strided, ir.ONE, parents) if on_gpu else _in_stretches(sweep, parents)
     return visit.specialise(tuple(body), {ir.THREADS: ir.ONE}) if on_gpu else tuple(body)
 
 
-def _runs_ascend(arrays: list[ir.Expr], count: ir.Expr, unsorted: ir.Expr, loop: type[ir.For]) -> ir.Body:
+def _in_stretches(sweep: Callable[[type[ir.For], ir.Expr, ir.Expr], ir.Body], count: ir.Expr) -> ir.Body:
+    """Threads share a sweep from the second of `count` entries on. Each gives up soon after a fault."""
+    team, part, first, last, stretch = map(ir.Var, ("team", "part", "first", "last", "stretch"))
+    body = (
+        ir.Let(first, ir.call("sc_share", count - 1, part, team) + 1),
+        ir.Let(last, ir.call("sc_share", count - 1, part + 1, team) + 1),
+        ir.For(
+            stretch, first, last, sweep(ir.For, stretch, ir.minimum(stretch + _STRETCH, last)), step=_STRETCH
+        ),
+    )
+    wanted = ir.call("sc_team", ir.THREADS, ir.quotient(count, 3), ir.Const(1, meaning="grain"))
+    return ir.Let(team, wanted), ir.Parallel(part, team, team, False, body=body)
+
+
+def _runs_ascend(
+    arrays: list[ir.Expr], unsorted: ir.Expr, loop: type[ir.For], first: ir.Expr, last: ir.Expr
+) -> ir.Body:
     """Entries that lie in runs are ordered by all their coordinates together. The loop has no branch."""
     at, falls = ir.Var("p"), ir.Var("falls", DType.UINT32)
     rises: ir.Expr = ir.apply(algebra.LESS, arrays[-1][at - 1], arrays[-1][at])
@@ -60,7 +81,7 @@ def _runs_ascend(arrays: list[ir.Expr], count: ir.Expr, unsorted: ir.Expr, loop:
         rises = ir.apply(algebra.OR, ir.apply(algebra.LESS, array[at - 1], array[at]), ties)
     update = ir.Assign(falls, ir.apply(algebra.OR, falls, ir.cast(ir.negate(rises), falls.dtype)))
     start = ir.Let(falls, ir.zero(falls.scalar), mutable=True)
-    return start, loop(at, ir.ONE, count, (update,)), ir.Check(ir.cast(falls, BOOL), unsorted)
+    return start, loop(at, first, last, (update,)), ir.Check(ir.cast(falls, BOOL), unsorted)
 
 
 def refuse_empty_gathers(scope: Scope) -> None:

@@ -14,6 +14,8 @@ from sparsec.ir.affine import numbered
 from sparsec.ir.dtypes import FLOAT64
 from sparsec.ir.loops import visit
 
+_ANY = ir.Named("iteration")  # so that loops which differ only in their variable share a function
+
 
 def balance_threads(module: ir.Module) -> ir.Module:
     functions: dict[tuple[ir.Expr, ...], ir.Procedure] = {}
@@ -26,10 +28,11 @@ def balance_threads(module: ir.Module) -> ir.Module:
         if work + start - iteration == ir.ZERO:
             return start + ir.call("sc_share", total, part, parts)
         assert isinstance(iteration, ir.Var)
-        if tuple(loop) not in functions:
+        key = start, stop, total, visit.substitute(work, {iteration: _ANY})
+        if key not in functions:
             name = numbered("sc_boundary", [function.name for function in functions.values()])
-            functions[tuple(loop)] = _bisection(name, start, stop, total, iteration, work)
-        function = functions[tuple(loop)]
+            functions[key] = _bisection(name, start, stop, total, iteration, work)
+        function = functions[key]
         return ir.call(function.name, part, parts, *function.parameters[2:])
 
     def balanced(body: ir.Body) -> ir.Body:

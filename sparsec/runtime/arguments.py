@@ -20,7 +20,7 @@ from sparsec.runtime.variants import front_end
 ShapeAndType = tuple[tuple[int, ...], np.dtype[Any]]
 
 _OPTIONS = COMPILE_OPTIONS + CALL_OPTIONS
-_SHAPED = frozenset(PROBES) - {float, Value}  # the types that have a `shape` and a `dtype`
+_SHAPED = frozenset(PROBES) - {float, int, Value}  # the types that have a `shape` and a `dtype`
 
 
 def read_arguments(
@@ -37,6 +37,15 @@ def read_arguments(
     is_operand = hasattr(definitions, "shape") or isinstance(definitions, int | float | complex)
     inputs = front_end(program, passed, checked(None if is_operand else definitions))[0].inputs
     return passed, *split_keywords(operands, keywords, inputs, _OPTIONS)
+
+
+@lru_cache(maxsize=512)
+def plain_state(program: str, *names: str) -> KernelState | None:
+    """The kernel of `evaluate`, if `names` are just the operands of `program`, with no option among them."""
+    if not set(names).isdisjoint(_OPTIONS):
+        return None
+    state = cached_state(program, read_arguments(program, dict.fromkeys(names), {})[0], Options())
+    return state if len(names) == state.plain_count else None
 
 
 def read_einsum(

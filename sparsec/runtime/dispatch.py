@@ -11,7 +11,7 @@ import numpy as np
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Launch, LaunchSpec
-from sparsec.errors import OperandError, ShapeError
+from sparsec.errors import Error, OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
@@ -60,6 +60,7 @@ class PreparedCall:
     patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
     budget: Budget
     warning: str | None  # of dense work, which each call gives
+    streams: dict[str, bool] = field(default_factory=dict)  # see `_can_stream`, for those found unsorted
 
 
 _Attempt = tuple[Values, Request]
@@ -96,7 +97,7 @@ class Dispatcher:
             latest, call = self._latest  # comparing costs less than hashing
             if call is None or latest != signature:
                 if (call := self._find(tuple(signature), operands, request)) is None:
-                    operands = self._adapted(operands, request)
+                    operands = self._adapted(operands, request, threads)
                     continue
                 if call.warning is None:  # so that the calls that skip this branch need not ask
                     self._latest = signature, call
@@ -106,7 +107,7 @@ class Dispatcher:
 
             launch = call.launch
             if call.reads_values:
-                launch, arrays = self._with_repacked(launch, self._values(operands))
+                launch, arrays = self._with_repacked(launch, self._values(operands), threads)
             try:
                 if call.returns_array:
                     arrays.append(launch.allocators[0]())
@@ -119,17 +120,17 @@ class Dispatcher:
             except MemoryError:  # for a GPU, it is the host that allocates temporaries
                 status = Status.NO_MEMORY
             if status:
-                operands, request = self._retry(status, call, self._values(operands), request)
+                operands, request = self._retry(status, call, self._values(operands), request, threads)
                 continue
             if call.returns_array:
-                return arrays[-1]
+                return arrays[-1] if arrays[-1].ndim else arrays[-1][()]
 
             results = launch.results(arrays)
             if call.patterns_key is not None:
                 self._result_patterns[call.patterns_key] = refills.patterns_of(results, launch.artifact)
                 self.calls.pop(tuple(signature), None)  # so that the next call prepares a refill
                 self._latest = [], None
-            return self._deliver(results, call, request)
+            return self._deliver(results, call, request, threads)
 
     def check_names(self, operands: Mapping[str, Any]) -> None:
         """Raise unless `operands` has just the `names`."""
@@ -163,7 +164,9 @@ class Dispatcher:
     def _needs_conversion(self, values: Values) -> bool:
         return any(conversion(value, self.required.get(name)) for name, value in values.items())
 
-    def _adapted(self, operands: Mapping[str, Any], request: Request) -> dict[str, Value]:
+    def _adapted(
+        self, operands: Mapping[str, Any], request: Request, threads: int | None
+    ) -> dict[str, Value]:
         """The operands as values in the required formats."""
         if not all(name in operands for name in self.names):
             self.check_names(operands)
@@ -172,15 +175,15 @@ class Dispatcher:
         self._solve(values, request)  # a wrong shape is reported before anything is converted
         for name, value in values.items():
             if layout := conversion(value, self.required.get(name)):
-                values[name] = replace(self._convert(name, value, layout), heritable=True)
+                values[name] = replace(self._convert(name, value, layout, threads), heritable=True)
         return values
 
-    def _convert(self, name: str, value: Value, layout: Format) -> Value:
+    def _convert(self, name: str, value: Value, layout: Format, threads: int | None) -> Value:
         """A private, canonical copy in `layout`. A kernel makes it, if one for the CPU can assemble that."""
         if not (self.backend.on_host and layout.is_sparse and layout.assembles):
             return packed(name, value, layout, self.backend)
         with room_for_copy(name, value.storage.shape, layout):
-            copy = _copier(layout, value.storage.format.is_dense).copy(name, value)
+            copy = _copier(layout, value.storage.format.is_dense).copy(name, value, threads)
         return replace(value, storage=copy, raw=False)
 
     def _describe(self, values: Values) -> list[Description]:
@@ -216,11 +219,11 @@ class Dispatcher:
         shapes = {t: tuple(extents[symbol] for symbol in family.extents.of_tensor[t]) for t in family.outputs}
         spec = LaunchSpec(artifact, fixed, extents, shapes, variant.index_type)
         first = artifact.outputs[0]
-        is_array = destination.is_plain_array(first) and first.layout.order > 0 and self.backend.on_host
+        is_array = destination.is_plain_array(first) and self.backend.on_host
         repacks = any(needs_repacking(self.tensors[n], v.storage, artifact) for n, v in values.items())
         operands = {self.tensors[name]: value.storage for name, value in {**values, **self.bound}.items()}
         budget = Budget.of(artifact.expenses, extents, operands, [out.array for out in request.outs if out])
-        inputs = self._inputs(values, artifact)
+        inputs = self._inputs(values, artifact, threads=1)
         try:
             launch = self.backend.launch(spec, inputs)
         except MemoryError:
@@ -252,7 +255,7 @@ class Dispatcher:
             self._bound_inputs[key] = {n: map_arrays(s, self.backend.upload) for n, s in inputs.items()}
         return self._bound_inputs[key]
 
-    def _inputs(self, values: Values, artifact: Artifact) -> dict[str, Storage]:
+    def _inputs(self, values: Values, artifact: Artifact, threads: int | None) -> dict[str, Storage]:
         """The inputs that the operands of a call give. A Python integer must fit the types that it meets."""
         for name, value in {**values, **self.bound}.items():
             for dtype in artifact.ranges.get(self.tensors[name], ()):
@@ -260,26 +263,38 @@ class Dispatcher:
                     raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
         inputs: dict[str, Storage] = {}
         for name, value in values.items():
-            inputs |= repacked(self.tensors[name], value, artifact, partial(self._convert, name))
+            inputs |= repacked(
+                self.tensors[name], value, artifact, partial(self._convert, name, threads=threads)
+            )
         return inputs
 
-    def _with_repacked(self, launch: Launch, values: Values) -> tuple[Launch, list[Array]]:
+    def _with_repacked(
+        self, launch: Launch, values: Values, threads: int | None
+    ) -> tuple[Launch, list[Array]]:
         """The launch and arrays of one call. The size of a repacked copy depends on the operand's data."""
-        inputs = self._inputs(values, launch.artifact)
+        inputs = self._inputs(values, launch.artifact, threads)
         arrays = [array for storage in inputs.values() for array in arrays_of(storage)]
         return launch if launch.fits(inputs) else self.backend.launch(launch.spec, inputs), arrays
 
-    def _deliver(self, results: dict[str, Storage], call: PreparedCall, request: Request) -> Any:
-        launch, types = call.launch, call.types
-        outputs, pairs = {output.tensor: output for output in launch.artifact.outputs}, self._outs(request)
-        destination.fill([(out, results[tensor]) for tensor, out in pairs if out], self.backend)
+    def _deliver(
+        self, results: dict[str, Storage], call: PreparedCall, request: Request, threads: int | None
+    ) -> Any:
+        outputs, pairs = (
+            {output.tensor: output for output in call.launch.artifact.outputs},
+            self._outs(request),
+        )
+        if request.outs:
+            destination.fill([(out, results[tensor]) for tensor, out in pairs if out], self.backend)
+        copy = partial(call.launch.copy, threads=threads)
         returned = tuple(
-            out.given if out else as_result(results[tensor], outputs[tensor], types, launch, self.backend)
+            out.given if out else as_result(results[tensor], outputs[tensor], call.types, copy, self.backend)
             for tensor, out in pairs
         )
         return returned if self.family.returns_tuple else returned[0]
 
-    def _retry(self, status: int, call: PreparedCall, values: Values, request: Request) -> _Attempt:
+    def _retry(
+        self, status: int, call: PreparedCall, values: Values, request: Request, threads: int | None
+    ) -> _Attempt:
         """The operands and the request to try after `status`. If it is an error, that is raised."""
         spec = call.launch.spec
         if status == Status.NO_MEMORY:
@@ -290,7 +305,12 @@ class Dispatcher:
             return values, replace(request, wide=True)
         if status >= Status.UNSORTED:
             name = list(self.tensors)[status - Status.UNSORTED]
-            return {**values, name: self._despite_disorder(name, values, spec)}, request
+            if name not in call.streams:
+                call.streams[name] = self._can_stream(name, values, spec)
+            value = values[name]
+            if call.streams[name]:
+                return {**values, name: replace(value, raw=True)}, request
+            return {**values, name: self._convert(name, value, value.storage.format, threads)}, request
         held = {name: on_host(value, self.backend) for name, value in {**values, **self.bound}.items()}
         for name, storage in held.items():
             validate(name, storage)
@@ -300,17 +320,20 @@ class Dispatcher:
         source = next((held[name] for name, tensor in self.tensors.items() if tensor == fault.source), None)
         raise out_of_range(fault, spec.extents, names, source)
 
-    def _despite_disorder(self, name: str, values: Values, spec: LaunchSpec) -> Value:
-        """An unsorted operand: marked as raw if a variant can stream its entries, and else a sorted copy."""
+    def _can_stream(self, name: str, values: Values, spec: LaunchSpec) -> bool:
+        """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
         value, family = values[name], self.family
         asked = {output.tensor: output.handed for output in spec.artifact.outputs}
-        may_stream = value.storage.format.repeats(0) and family.options.schedule is None
-        if may_stream and all(layout.is_dense for layout in asked.values()):
-            raw = replace(value, raw=True)
-            variant = family.variant(self._describe({**values, name: raw}), spec.extents, asked)
-            if self.tensors[name] not in family.artifact(variant).ordered:
-                return raw
-        return self._convert(name, value, value.storage.format)
+        is_sparse = any(not layout.is_dense for layout in asked.values())
+        if family.options.schedule is not None or not (value.storage.format.repeats(0) or is_sparse):
+            return False
+        variant = family.variant(
+            self._describe({**values, name: replace(value, raw=True)}), spec.extents, asked
+        )
+        try:
+            return self.tensors[name] not in family.artifact(variant).ordered
+        except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
+            return False
 
 
 class _Copier(Dispatcher):
@@ -318,20 +341,20 @@ class _Copier(Dispatcher):
 
     warns = False  # the user asked for that format, and did not write this program
 
-    def copy(self, name: str, value: Value) -> Storage:
+    def copy(self, name: str, value: Value, threads: int | None) -> Storage:
         try:
-            return replace(adapt(name, self.run({"A": value}, Request(), 1)).storage, checked=True)
+            return replace(adapt(name, self.run({"A": value}, Request(), threads)).storage, checked=True)
         except OperandError:
             validate(name, value.storage)  # so that the message has the user's name for it
             raise
 
-    def _despite_disorder(self, name: str, values: Values, spec: LaunchSpec) -> Value:
-        return replace(values[name], raw=True)
+    def _can_stream(self, name: str, values: Values, spec: LaunchSpec) -> bool:
+        return True
 
 
 @lru_cache(maxsize=64)
 def _copier(layout: Format, takes_nonzeros: bool) -> _Copier:
     at = f"[{','.join(f'i{dimension}' for dimension in range(layout.order))}]"
     program = f"B{at} = A{at} where A{at}" if takes_nonzeros else f"B{at} = A{at}"
-    options = Options(formats=(("B", str(layout)),), schedule="", keeps_false=True)
+    options = Options(formats=(("B", str(layout)),), keeps_false=True)
     return _Copier(Family(program, ("A",), options), {}, (), {})

@@ -1,11 +1,12 @@
 """Turns the storage that a kernel wrote into the object that the user gets."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 from sparsec.backends.artifact import Result
-from sparsec.backends.interface import Backend, Launch
+from sparsec.backends.exchange import Array
+from sparsec.backends.interface import Backend
 from sparsec.formats import storage as storages
 from sparsec.formats.storage import Storage, pack, unpack
 from sparsec.runtime.budget import room_for_copy
@@ -27,14 +28,20 @@ class ResultTypes:
         return ResultTypes(bool(sparse) and all(value.is_matrix for value in sparse), library)
 
 
-def as_result(storage: Storage, output: Result, types: ResultTypes, launch: Launch, backend: Backend) -> Any:
+def as_result(
+    storage: Storage,
+    output: Result,
+    types: ResultTypes,
+    copy: Callable[[Array, str], Array],
+    backend: Backend,
+) -> Any:
     """`output` in the format that was asked for, sharing no memory with an operand.
 
     It stays on a GPU if the library of the operands has a type for it.
     """
     layout, index_type = output.handed, storage.index_type
     if output.pattern is not None:
-        storage = map_indices(storage, lambda array: launch.copy(array, index_type))
+        storage = map_indices(storage, lambda array: copy(array, index_type))
     in_format = layout is storage.format or layout == storage.format
     if not backend.on_host:
         arrays = dense_view(storage) if storage.format.is_dense else scipy_arrays(storage)

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from sparsec.backends.exchange import Array
-from sparsec.formats.storage import Storage
+from sparsec.formats.storage import NARROW_LIMIT, Storage
 from sparsec.runtime.operands import Value
 from sparsec.runtime.tensor import Tensor, storage_of
 
@@ -69,6 +69,27 @@ def _probe_compressed(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | Non
     return type(matrix), matrix.shape, data.dtype, pos.dtype, crd.dtype, pos.shape, crd.shape, data.shape
 
 
+def _probe_coordinates(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None:
+    data, coords = matrix.data, matrix.coords
+    if type(coords) is not tuple or not coords:
+        return None
+    own = *coords, data
+    for array in own:
+        if type(array) is not _ARRAY or array.flags.num & _READY != _READY or array.shape != data.shape:
+            return None
+    if coords[0].dtype not in _INDEX_TYPES or data.size > NARROW_LIMIT:
+        return None
+    arrays += np.array((0, data.size), coords[0].dtype), *own
+    return type(matrix), matrix.shape, data.shape, *(array.dtype for array in own)
+
+
+def _probe_integer(number: int, arrays: list[Array]) -> Hashable:
+    if not -(2**63) <= number < 2**63:
+        return None
+    arrays.append(np.array(number, np.int64))
+    return int, _interval(number, *_INTEGERS)
+
+
 def _probe_float(number: float, arrays: list[Array]) -> Hashable:
     arrays.append(np.array(number))
     return float, _interval(number, *_FLOATS)
@@ -78,18 +99,20 @@ _COMPRESSED = sp.csr_array, sp.csr_matrix, sp.csc_array, sp.csc_matrix, sp.bsr_a
 PROBES: dict[type, Probe] = {
     np.ndarray: _probe_array,
     float: _probe_float,
+    int: _probe_integer,
     Tensor: lambda tensor, arrays: probe_value(Value(storage_of(tensor), tensor.dtype.name), arrays),
     Value: probe_value,
     **dict.fromkeys(_COMPRESSED, _probe_compressed),
+    **dict.fromkeys((sp.coo_array, sp.coo_matrix), _probe_coordinates),
 }
 
 
 def is_direct(operand: Any) -> bool:
     """Whether a kernel can take the arrays that a probe finds. It is asked once for each signature."""
-    probe = PROBES.get(type(operand), probe_other)
-    if probe(operand, []) is None:
+    arrays: list[Array] = []
+    if PROBES.get(type(operand), probe_other)(operand, arrays) is None:
         return False
-    if probe is _probe_compressed:
-        width = operand.indptr.dtype
-        return width == operand.indices.dtype and width in _INDEX_TYPES and operand.data.dtype in _VALUE_TYPES
-    return probe is not _probe_array or operand.dtype in _VALUE_TYPES
+    if isinstance(operand, Value | Tensor):
+        return True
+    widths = {array.dtype for array in arrays[:-1]}
+    return len(widths) <= 1 and widths <= _INDEX_TYPES and arrays[-1].dtype in _VALUE_TYPES

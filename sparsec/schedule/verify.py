@@ -206,7 +206,8 @@ def _check_races(site: Site, analysis: Analysis) -> None:
     if loop.is_sequential:
         raise ScheduleError(f"each step of the scan {loop.axis.name} depends on the one before")
     reads = nodes.accesses(*(block.value for block in blocks_in(loop)))
-    repeated = set(nodes.free_indices(*(access for access in reads if context[access].is_raw)))
+    raw = (analysis.path(access) for access in reads if context[access].is_raw)
+    repeated = {index for path in raw if path for index in path.sparse_variables}
     for block in blocks_in(loop):
         target = block.target
         if analysis.is_private(target.tensor, site.address) or border_index(site, block, analysis):
@@ -214,7 +215,8 @@ def _check_races(site: Site, analysis: Analysis) -> None:
         is_shuffled = block.reassociates and loop.mode == "threadIdx.x" and loop.body == (block,)
         if loop.mode in GRID_AXES and (block.atomic or is_shuffled):
             continue
-        collects = analysis.target(block).is_assembled and not target.is_plain and loop.mode == "parallel"
+        may_collide = not target.is_plain or not repeated.isdisjoint(loop.axis.roots)
+        collects = analysis.target(block).is_assembled and may_collide and loop.mode == "parallel"
         if collects and loop.axis.is_determined(nodes.free_indices(target)):
             continue  # each part collects its own entries, and collisions are combined afterwards
         if not loop.axis.is_determined(regions.distinguishing(target, context) - repeated):

@@ -49,10 +49,10 @@ class CpuLaunch(Launch):
         is_apart = not any(np.may_share_memory(out, array) for array in others)
         return is_apart and out.flags.aligned and not _is_mapped(out)
 
-    def copy(self, array: Array, dtype: str) -> Array:
-        copy = _allocator_of(array.shape, dtype)()
-        np.copyto(copy, array)
-        return copy
+    def copy(self, array: Array, dtype: str, threads: int | None) -> Array:
+        if array.nbytes < pool.POOLED_BYTES or array.dtype != dtype:
+            return array.astype(dtype)
+        return pool.shared().copy(array, resolve(threads))
 
     def _allocator(self, output: Result, shape: tuple[int, ...]) -> Callable[[], Array]:
         if output.is_assembled:  # into `pos` and `crd` for each level, and the values

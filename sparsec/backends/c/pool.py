@@ -23,6 +23,10 @@ void *sparsec_allocate(int64_t bytes) { return sc_pool_resize(&pool, 0, bytes); 
 
 int sparsec_release(void) { return sc_pool_empty(&pool), 0; }
 
+void *sparsec_copy(const void *data, int64_t bytes, int64_t threads) {
+  return sc_pool_copy(&pool, data, bytes, threads);
+}
+
 int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
 """
 
@@ -33,6 +37,7 @@ class Pool:
         self.allocator = loader.load(source, "sparsec_allocator", [], "pointer")()
         self._allocate = loader.load(source, "sparsec_allocate", ["int64"], "pointer")
         self._free = loader.load(source, "sparsec_free", ["pointer"])
+        self._copy = loader.load(source, "sparsec_copy", ["pointer", "int64", "int64"], "pointer")
         self.release = loader.load(source, "sparsec_release", [])  # all that it keeps
 
     def adopt(self, address: int, count: int, dtype: Any) -> NDArray[Any]:
@@ -48,6 +53,11 @@ class Pool:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         size = math.prod(shape) * dtype.itemsize
         return np.ndarray(shape, dtype, loader.owned(self._allocate(size), size, self._free))
+
+    def copy(self, array: NDArray[Any], threads: int) -> NDArray[Any]:
+        """Of a contiguous `array`."""
+        memory = self._copy(loader.pointer(array), array.nbytes, threads)
+        return np.ndarray(array.shape, array.dtype, loader.owned(memory, array.nbytes, self._free))
 
 
 class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):

@@ -81,7 +81,7 @@ class CudaLaunch(Launch):
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
         return not any(cupy().may_share_memory(out, a) for a in others if not isinstance(a, np.ndarray))
 
-    def copy(self, array: Array, dtype: str) -> Array:
+    def copy(self, array: Array, dtype: str, threads: int | None) -> Array:
         return cupy().asarray(array).astype(np.dtype(dtype))
 
     def _allocator(self, output: Result, shape: tuple[int, ...]) -> Callable[[], Array]:

@@ -24,7 +24,14 @@ class Singleton(Level):
         return parent
 
     def validate(self, fields: Fields, validation: Validation) -> ir.Body:
-        arguments = ir.CONTEXT, fields["crd"], validation.parents, validation.length, fields.extent
+        arguments = (
+            ir.CONTEXT,
+            fields["crd"],
+            validation.parents,
+            validation.length,
+            fields.extent,
+            ir.THREADS,
+        )
         call = ir.do("sc_validate_coordinates", *arguments, of=fields["crd"].scalar)
         return (call,) if validation.coordinates else ()
 

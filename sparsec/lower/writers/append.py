@@ -4,7 +4,7 @@ Each part of the nest appends to arrays of its own, and is joined to the first a
 are. `csrc_runtime/assembly.h` keeps the parts and packs the levels.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from sparsec.analysis.domains import Analysis
@@ -12,22 +12,27 @@ from sparsec.analysis.outputs import has_dense_rows
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import loops as ir
 from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.formats import Fields
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Apply
 from sparsec.lower import cursors, values
 from sparsec.lower.presence import Flagged
 from sparsec.lower.scope import Memory, Scope
-from sparsec.lower.writers.base import Around, ThreadPart, Writer, present_value
+from sparsec.lower.writers.base import Around, Parts, ThreadPart, Writer, present_value
 
 
 class AppendWriter(Writer):
     """`result` is where the caller gets the arrays, if the tensor is a result."""
 
-    wants_small_parts = True
+    parts = Parts.SMALL
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis)
         self.site, self.result = analysis.writers[self.name], result
+        self.is_parallel = any(loop.mode == "parallel" for loop in self.site.loops(len(buffer.scope)))
+        self.has_room = False  # for all that the innermost loop can append
         self.index_type, self.indices = analysis.context.index_type, ir.Pointer(analysis.context.index_type)
         path = buffer.path(self.site.block.target)
         assert path is not None and buffer.layout is not None
@@ -36,26 +41,36 @@ class AppendWriter(Writer):
 
     @contextmanager
     def whole(self, scope: Scope, site: Site) -> Iterator[None]:
+        with self.assembling(scope):
+            yield
+        self._make_readable(scope)
+
+    @contextmanager
+    def assembling(self, scope: Scope) -> Iterator[None]:
         holder, levels = ir.Var(f"{self.name}_assembly", ir.Struct("sc_assembly")), len(self.layout.slots)
         self.assembly = ir.address(holder)
         self.extents = [scope.extent(self.buffer.tensor, slot) for slot in self.layout.slots]
         # Where rows are dense, their lengths say all there is to say of the levels above the last.
         self.listed = range(levels - 1 if self.strategy.counts_rows else 0, levels)
         sizes = ir.Const(self.listed.start, meaning="first_level"), ir.Const(levels, meaning="levels")
-        scope.emit(ir.Resource(holder, self._do("sc_discard").call))
-        scope.emit(self._do("sc_begin", *sizes, ir.SizeOf(self.dtype)))
+        scope.emit(ir.Resource(holder, self.do("sc_discard").call))
+        scope.emit(self.do("sc_begin", *sizes, ir.SizeOf(self.dtype)))
         if self.strategy.counts_rows:
-            scope.emit(self._do("sc_count_rows", ir.product(self.extents[:-1])))
+            scope.emit(self.do("sc_count_rows", ir.product(self.extents[:-1])))
         scope.emit(ir.STOP_IF_FAILED)
         lengths = ir.call("sc_row_lengths", self.assembly, dtype=self.indices)
         self.lengths = scope.let(f"{self.name}_lengths", lengths)
-        is_parallel = any(loop.mode == "parallel" for loop in self.site.loops(len(site.above)))
-        with nullcontext() if is_parallel else self.appending(scope, ir.ZERO):
+        with nullcontext() if self.is_parallel else self.serial(scope):
             yield
-        self._finish(scope, ir.THREADS if is_parallel else ir.ONE)
+        self.pack(scope, ir.THREADS if self.is_parallel else ir.ONE)
+        scope.emit(ir.STOP_IF_FAILED)
+
+    def serial(self, scope: Scope) -> Around:
+        """Around a nest that has no parallel loop, and so is one part."""
+        return self.appending(scope, ir.ZERO)
 
     def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Around:
-        scope.emit(self._do("sc_add_parts", parts), ir.STOP_IF_FAILED)
+        scope.emit(self.do("sc_add_parts", parts), ir.STOP_IF_FAILED)
         return nullcontext()
 
     @contextmanager
@@ -63,31 +78,47 @@ class AppendWriter(Writer):
         with self.appending(scope, part.number):
             yield
         if not site.loops(len(self.buffer.scope)):  # no later iteration of an outer loop adds to it
-            scope.emit(self._do("sc_close_part", self.entries))
+            scope.emit(self.do("sc_close_part", self.entries))
 
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
         """The end of the part's entries is kept in local variables, so that it can stay in registers."""
-        self.entries = scope.let(f"{self.name}_part", self._part(part))
+        self.entries = scope.let(f"{self.name}_part", self.numbered_part(part))
         self.count = scope.variable(f"{self.name}_count", ir.Member(self.entries, "count"))
         self.capacity = scope.variable(f"{self.name}_capacity", ir.Member(self.entries, "capacity"))
-        arrays = {level: self._array("crd", level, self.entries) for level in self.listed}
-        self.crd = {
-            level: scope.variable(f"{self.name}_crd{level}", array) for level, array in arrays.items()
-        }
-        self.values = scope.variable(f"{self.name}_vals", self._values(self.entries))
+        self.name_arrays(scope.variable)
         yield
         scope.emit(ir.Assign(ir.Member(self.entries, "count"), self.count))
+
+    def name_arrays(self, name: Callable[[str, ir.Expr], ir.Expr]) -> None:
+        arrays = {level: self.array("crd", level, self.entries) for level in self.listed}
+        self.crd = {level: name(f"{self.name}_crd{level}", array) for level, array in arrays.items()}
+        self.values = name(f"{self.name}_vals", self._values(self.entries))
 
     @contextmanager
     def row(self, scope: Scope) -> Iterator[None]:
         scope.emit(ir.Let(start := ir.Var(f"{self.name}_row_start"), self.count))
         yield
         if self.strategy.counts_rows:
-            row: ir.Expr = ir.ZERO
-            for level, extent in enumerate(self.extents[:-1]):
-                row = row * extent + cursors.wanted(scope, self.path.prefix(level + 1))
-            scope.emit(ir.Assign(self.lengths[row], ir.cast(self.count - start, self.index_type)))
+            length = ir.cast(self.count - start, self.index_type)
+            scope.emit(ir.Assign(self.lengths[self.row_number(scope)], length))
+
+    def row_number(self, scope: Scope) -> ir.Expr:
+        """Of the row that the loops have reached, where rows are dense."""
+        row: ir.Expr = ir.ZERO
+        for level, extent in enumerate(self.extents[:-1]):
+            row = row * extent + cursors.wanted(scope, self.path.prefix(level + 1))
+        return row
+
+    @contextmanager
+    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
+        """The loop that produces the entries makes room for them all at once."""
+        is_innermost = len(site.address) == self.strategy.element_depth
+        if is_innermost:
+            self.make_room(scope, most)
+            self.has_room = True
+        yield
+        self.has_room &= not is_innermost
 
     @contextmanager
     def entry(self, scope: Scope) -> Iterator[None]:
@@ -101,17 +132,20 @@ class AppendWriter(Writer):
         scope.emit(*inner.body)
 
     def write(self, scope: Scope, site: Site) -> None:
-        value = present_value(scope, site.block)
+        block = site.block
         if self.reduced:
-            total = values.combine(site.block.monoid, self.reduced.value, value)
+            total = values.combine(block.monoid, self.reduced.value, present_value(scope, block))
             scope.emit(*self.reduced.store(total, ir.TRUE))
+        elif self.has_room and (guess := _speculated(scope, block)):
+            self._append(scope, *guess)
         else:
-            self._append(scope, value)
+            self._append(scope, present_value(scope, block))
 
-    def _append(self, scope: Scope, value: ir.Expr) -> None:
-        self.make_room(scope, ir.ONE)
+    def _append(self, scope: Scope, value: ir.Expr, is_kept: ir.Expr = ir.ONE) -> None:
+        if not self.has_room:
+            self.make_room(scope, ir.ONE)
         scope.emit(*self.coordinates(scope, self.count, self.listed))
-        scope.emit(ir.Assign(self.values[self.count], value), ir.Assign(self.count, self.count + 1))
+        scope.emit(ir.Assign(self.values[self.count], value), ir.Assign(self.count, self.count + is_kept))
 
     def coordinates(self, scope: Scope, position: ir.Expr, levels: Iterable[int]) -> ir.Body:
         """Stores those that the loops have reached."""
@@ -123,7 +157,7 @@ class AppendWriter(Writer):
         grow = (
             ir.Check(ir.negate(has_grown)),
             ir.Assign(self.capacity, ir.Member(self.entries, "capacity")),
-            *(ir.Assign(array, self._array("crd", level, self.entries)) for level, array in self.crd.items()),
+            *(ir.Assign(array, self.array("crd", level, self.entries)) for level, array in self.crd.items()),
             ir.Assign(self.values, self._values(self.entries)),
         )
         scope.emit(ir.If(ir.apply(ir.UNLIKELY, ir.less(self.capacity, self.count + more)), grow))
@@ -131,29 +165,30 @@ class AppendWriter(Writer):
     def put_in_order(self, scope: Scope, threads: ir.Expr) -> None:
         """Once all parts are joined."""
 
-    def _finish(self, scope: Scope, threads: ir.Expr) -> None:
-        """Join the parts, build the levels, and make the tensor readable."""
-        scope.emit(self._do("sc_join", threads))
+    def pack(self, scope: Scope, threads: ir.Expr) -> None:
+        """Join the parts, and build the levels."""
+        scope.emit(self.do("sc_join", threads))
         self.put_in_order(scope, threads)
         if self.strategy.counts_rows:
-            scope.emit(self._do("sc_pack_rows"))
+            scope.emit(self.do("sc_pack_rows"))
         elif len(self.extents) == 2 and has_dense_rows(self.layout):
-            scope.emit(self._do("sc_pack_sorted_rows", self.extents[0]))
+            scope.emit(self.do("sc_pack_sorted_rows", self.extents[0]))
         else:
             for n, slot in enumerate(self.layout.slots):
                 number, tied = ir.Const(n, meaning="level"), ir.Const(self.layout.tied(n), meaning="tied")
-                scope.emit(self._do(str(slot.level.packer), number, self.extents[n], tied))
-            scope.emit(self._do("sc_pack_values"))
-        scope.emit(ir.STOP_IF_FAILED)
+                scope.emit(self.do(str(slot.level.packer), number, self.extents[n], tied))
+            scope.emit(self.do("sc_pack_values"))
+
+    def _make_readable(self, scope: Scope) -> None:
         name, levels = scope.variable if self.buffer.tensor.is_state else scope.let, []
         for level, (slot, extent) in enumerate(zip(self.layout.slots, self.extents, strict=True)):
             arrays = {
-                role: name(f"{self.name}_{role}{level}", self._array(role, level))
+                role: name(f"{self.name}_{role}{level}", self.array(role, level))
                 for role in slot.level.arrays
             }
             levels.append(Fields(arrays, extent))
         scope.memory[self.name] = Memory(
-            name(f"{self.name}_vals", self._values(self._part(ir.ZERO))), levels=tuple(levels)
+            name(f"{self.name}_vals", self._values(self.numbered_part(ir.ZERO))), levels=tuple(levels)
         )
 
     def take_over(self, scope: Scope, following: "AppendWriter") -> None:
@@ -164,25 +199,43 @@ class AppendWriter(Writer):
             scope.emit(*(ir.Assign(array, theirs[role]) for role, array in ours.named.items()))
 
     def joined_values(self, scope: Scope) -> ir.Expr:
-        return scope.let(f"{self.name}_vals", self._values(self._part(ir.ZERO)))
+        return scope.let(f"{self.name}_vals", self._values(self.numbered_part(ir.ZERO)))
 
     def free(self, scope: Scope) -> None:
-        scope.emit(self._do("sc_discard"))
+        scope.emit(self.do("sc_discard"))
 
     def hand_over(self, scope: Scope) -> None:
         if self.result:
-            scope.emit(self._do("sc_hand_over", self.result.values))
+            scope.emit(self.do("sc_hand_over", self.result.values))
 
-    def _do(self, function: str, *arguments: ir.Expr) -> ir.Do:
+    def do(self, function: str, *arguments: ir.Expr) -> ir.Do:
         return ir.do(function, ir.CONTEXT, self.assembly, *arguments)
 
-    def _part(self, number: ir.Expr) -> ir.Expr:
+    def numbered_part(self, number: ir.Expr) -> ir.Expr:
         return ir.call("sc_part", self.assembly, number, dtype=ir.Pointer(ir.Struct("sc_entries")))
 
-    def _array(self, role: str, level: int, entries: ir.Expr | None = None) -> ir.Expr:
+    def array(self, role: str, level: int, entries: ir.Expr | None = None) -> ir.Expr:
         if role == "pos":
             return ir.call("sc_positions", self.assembly, level, dtype=self.indices)
-        return ir.call("sc_coordinates", entries or self._part(ir.ZERO), level, dtype=self.indices)
+        return ir.call("sc_coordinates", entries or self.numbered_part(ir.ZERO), level, dtype=self.indices)
 
     def _values(self, entries: ir.Expr) -> ir.Expr:
         return ir.Member(entries, "values", ir.Pointer(self.dtype))
+
+
+def _speculated(scope: Scope, block: Block) -> tuple[ir.Expr, ir.Expr] | None:
+    """The value and its presence, if that depends on data and the value can be computed either way.
+
+    Then every entry is written, and only those that are present are counted, which spares a branch.
+    """
+    support, source = scope.context.support(block.value), nodes.split_where(block.value)[0]
+    operators = (node.operator for node in nodes.walk(source) if isinstance(node, Apply))
+    is_cheap = not any(operator.is_costly or operator.code or operator.libm for operator in operators)
+    is_safe = all(access.is_plain or not nodes.children(access) for access in block.reads)
+    if not (is_cheap and is_safe and values.is_harmless(scope, support)):
+        return None
+    inner = scope.child()
+    is_present = values.present(inner, support)
+    if is_present == ir.TRUE:
+        return None
+    return values.value(inner, source), ir.index(scope.let("is_kept", is_present))

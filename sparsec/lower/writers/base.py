@@ -1,7 +1,9 @@
 """What the loops ask of whoever writes a tensor."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
@@ -25,11 +27,19 @@ class ThreadPart:
     last: ir.Expr
 
 
+class Parts(Enum):
+    """How a writer wants a parallel loop divided."""
+
+    ANY = auto()
+    SMALL = auto()  # so that each is still in the cache when it is joined to the others
+    FEW = auto()  # one for each thread, as each takes memory
+
+
 class Writer:
     """Each method that returns a context manager emits code before and after some piece of the nest."""
 
     allows_threads = True
-    wants_small_parts = False  # so that each is still in the cache when it is joined to the others
+    parts = Parts.ANY
 
     def __init__(self, buffer: Buffer, analysis: Analysis) -> None:
         self.buffer, self.name, self.dtype = buffer, buffer.tensor.name, buffer.tensor.dtype
@@ -38,6 +48,13 @@ class Writer:
     def whole(self, scope: Scope, site: Site) -> Around:
         """Around each outermost node that writes the tensor, which can then be read from `scope.memory`."""
         raise NotImplementedError
+
+    def rehearse(self, scope: Scope, lower: Callable[[], None]) -> None:
+        """Inside `whole`. A writer that counts its entries first calls `lower` for a copy of the node."""
+
+    def team(self, wanted: ir.Expr, work: ir.Expr) -> ir.Expr:
+        """How many threads may share so much `work`."""
+        return wanted
 
     def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Around:
         """Around a parallel loop."""
@@ -50,9 +67,17 @@ class Writer:
         """Around the node at the strategy's `row_depth`."""
         return nullcontext()
 
+    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Around:
+        """Around a run of the loop at `site`, if that has at `most` so many iterations."""
+        return nullcontext()
+
     def entry(self, scope: Scope) -> Around:
         """Around the loop at the strategy's `element_depth`."""
         return nullcontext()
+
+    def places(self, scope: Scope) -> list[ir.Load]:
+        """For a prefetch: where an assembled tensor's entry would go, if that is not simply next."""
+        return []
 
     def write(self, scope: Scope, site: Site) -> None:
         """The statement of the block at `site`. It has `scope` to itself."""

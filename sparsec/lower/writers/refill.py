@@ -27,7 +27,7 @@ class RefillWriter(Writer):
         width = buffer.tensor.shape[buffer.tensor.layout.slots[-1].dimension]
         self.is_by_rows = self.strategy.row_depth is not None and not analysis.context.is_huge(width)
         # Threads that would each have collected entries of their own could meet on one.
-        self.allows_threads = self.strategy.kind != "collect"
+        self.allows_threads = not self.strategy.takes_any_order
 
     @contextmanager
     def whole(self, scope: Scope, site: Site) -> Iterator[None]:

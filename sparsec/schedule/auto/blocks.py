@@ -27,10 +27,11 @@ def _tune(nest: Nest) -> None:
     elif summed and (isinstance(summed[0].axis, Index) or _is_chunk(nest, summed[0])):
         sums.keep_rows(nest, summed[0])
         sums.vector_sums(nest.now, summed[0].axis)
-    elif nest.is_flat(last):
+    elif nest.is_flat(last) or nest.is_list(last):
         sums.entries(nest)
     elif nest.kind(last) == "segment":
         prefetching.prefetch_segments(nest)
+        prefetching.prefetch_places(nest)
         if not nest.buffer.is_assembled and last.mode != "parallel":
             sums.segment(nest.now)
     elif _stores_lanes(nest):

@@ -107,6 +107,11 @@ class Nest:
         path = fused and self.draft.analysis.path(fused.access)
         return bool(fused and path and self.draft.analysis.ignores_rows(fused.roots[:-1], path, [self.block]))
 
+    def is_list(self, loop: Loop) -> bool:
+        """Whether the loop runs through a list of coordinates, in which each entry names its own row."""
+        fused = (entries.access for entries in loop.axis.entries if len(entries.axes) > 1)
+        return any(self.draft.tensors[access.tensor].layout.repeats(0) for access in fused)
+
     def is_contiguous(self, loop: Loop, access: Access) -> bool:
         slots = self.draft.tensors[access.tensor].layout.slots
         last = access.subscripts[slots[-1].dimension] if slots else None

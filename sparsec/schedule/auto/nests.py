@@ -2,7 +2,8 @@
 
 from sparsec.analysis.domains import Analysis, Traversal
 from sparsec.analysis.paths import AccessPath
-from sparsec.analysis.work import axis_length
+from sparsec.analysis.streaming import can_stream
+from sparsec.analysis.work import axis_length, iterations
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.notation import nodes
@@ -18,6 +19,7 @@ from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, 
 
 _WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
+_TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
 _CACHED_ELEMENTS = 2**16
 
 
@@ -115,14 +117,28 @@ def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
 
 
 def run_through_entries(draft: Draft) -> None:
-    """Where rows play no part, one loop over all entries spares a mispredicted branch at the end of each."""
+    """Where rows play no part, one loop over all entries spares a mispredicted branch at the end of each.
+
+    So it does for a list of coordinates, which then need not be in order, if each entry updates an array.
+    """
     for name in [block.name for block in draft.blocks if block.computes and block.target.dtype.is_real]:
         nest = Nest.of(draft, name)
         loops = [loop for loop in nest.site.loops() if not loop.is_sequential]
         sole = nest.domain(loops[-1]).sole if len(loops) > 1 and loops == nest.own else None
-        rows = [root for loop in loops[:-1] for root in loop.axis.roots]
-        if sole and len(loops) == 2 and draft.analysis.ignores_rows(rows, sole.path, [nest.block]):
-            draft.attempt(fuse(nest.ref(loops[0]), nest.ref(loops[1]), "p"))
+        if sole is None or len(loops) != len(sole.path.steps):
+            continue
+        rows, owner = [root for loop in loops[:-1] for root in loop.axis.roots], sole.path.owner
+        names = [loops[0].axis.name, *(f"p{n}" for n in range(len(loops) - 2)), "p"]
+        steps = [
+            fuse(nest.ref(a), nest.ref(b), c) for a, b, c in zip(names, loops[1:], names[1:], strict=False)
+        ]
+        is_list = owner in draft.plan.context.inputs and draft.tensors[owner].layout.repeats(0)
+        if len(loops) == 2 and draft.analysis.ignores_rows(rows, sole.path, [nest.block]):
+            draft.attempt(*steps)
+        elif is_list and nest.buffer.layout is None and not draft.plan.context.inputs[owner].traits.checked:
+            trial = draft.after(*steps)
+            if trial and can_stream(owner, trial.analysis):
+                draft.scheduled = trial.scheduled
 
 
 def share_among_threads(draft: Draft) -> None:
@@ -130,14 +146,16 @@ def share_among_threads(draft: Draft) -> None:
     sites = (s for s in loop_sites(draft.state.body) if all(loop.is_sequential for loop in s.loops()))
     for loop in [site.loop for site in sites if not site.loop.is_sequential]:
         nest = Nest.of(draft, [block for block in blocks_in(loop) if block.role != "clear"][-1].name)
-        work = sum(draft.estimator.points(block.value, block.indices) for block in blocks_in(loop))
+        updates = sum(draft.estimator.points(block.value, block.indices) for block in blocks_in(loop))
+        site = nest.site.ancestor(nest.site.depth_of(loop.axis))
+        work = max(updates, iterations(draft.analysis, draft.estimator, site))  # a search may find little
         if (
             work < _WORTH_THREADS
             or _share_entries(nest, loop, work)
-            or draft.attempt(parallel(nest.ref(loop)))
+            or (not (nest.is_list(loop) and nest.block.monoid) and draft.attempt(parallel(nest.ref(loop))))
         ):
             continue
-        is_small = 3 * draft.estimator.entries(nest.buffer.tensor.name) < work
+        is_small = _TERMS_PER_PARTIAL * draft.estimator.entries(nest.buffer.tensor.name) < work
         if nest.buffer.layout is None and is_small:
             _reduce_in_parts(nest, loop)
 

@@ -1,5 +1,6 @@
 """Rules that request ahead of time what the coordinates of later entries lead to."""
 
+from sparsec.analysis.outputs import Assembly, strategy
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.notation import nodes
@@ -72,3 +73,14 @@ def prefetch_values(nest: Nest) -> None:
         tensor = draft.tensors[sole.path.owner]
         if tensor.layout.is_blocked and _bytes(draft, tensor.name) >= _STREAMED_BYTES:
             draft.attempt(prefetch(tensor.name, nest.ref(outer), 8 * draft.style.prefetch_distance))
+
+
+def prefetch_places(nest: Nest) -> None:
+    """Request the places to which later entries are dealt. A store that misses holds up the next."""
+    draft, last, name = nest.draft, nest.own[-1], nest.block.writes
+    if strategy(name, draft.analysis).kind not in (Assembly.DEAL, Assembly.DEAL_AND_MERGE):
+        return
+    row = nest.block.target.subscripts[draft.tensors[name].layout.dimensions[0]]
+    is_scattered = set(nodes.variables_of(row)) & set(last.axis.roots) and not _is_local(nest, last)
+    if is_scattered and draft.style.prefetch_distance and _bytes(draft, name) >= _CACHED_BYTES / 2:
+        draft.attempt(prefetch(name, nest.ref(last), 2 * draft.style.prefetch_distance))

@@ -1,0 +1,184 @@
+"""Builds a sparse tensor in two passes: one counts its entries, and one writes each in its final place.
+
+Nothing grows and nothing is joined. The first pass computes no values, since nothing uses them.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import algebra, dtypes, loops as ir
+from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.dtypes import FLOAT64
+from sparsec.ir.notation import nodes
+from sparsec.lower.partition import ROW_COST, Workload
+from sparsec.lower.scope import Memory, Scope
+from sparsec.lower.writers.append import AppendWriter
+from sparsec.lower.writers.base import Around, Parts, ThreadPart, present_value
+from sparsec.lower.writers.workspace import WorkspaceWriter
+from sparsec.plan.widening import is_narrow_sum
+
+
+class CountedWriter(AppendWriter):
+    """The entries come in order, so each part of a parallel loop needs to know only where it starts."""
+
+    parts = Parts.ANY
+    is_counting = False
+
+    def serial(self, scope: Scope) -> Around:
+        return nullcontext()
+
+    def rehearse(self, scope: Scope, lower: Callable[[], None]) -> None:
+        scope.emit(ir.Comment(f"Count the entries of {self.name}."))
+        self.is_counting = True
+        if not self.is_parallel:
+            self.prepare(scope)
+        with nullcontext() if self.is_parallel else self.appending(scope, ir.ZERO):
+            lower()
+        self.is_counting = False
+        scope.emit(self.placement(), ir.STOP_IF_FAILED, ir.Comment("Write them."))
+        if not self.is_parallel:
+            self.begin_filling(scope, ir.ZERO)
+
+    def prepare(self, scope: Scope) -> None:
+        """Before counting, once the number of parts is known."""
+
+    def placement(self) -> ir.Stmt:
+        return self.do("sc_place_parts")
+
+    def region(self, scope: Scope, site: Site, parts: ir.Expr) -> Around:
+        if self.is_counting:
+            super().region(scope, site, parts)
+            self.prepare(scope)
+        return nullcontext()
+
+    @contextmanager
+    def part(self, scope: Scope, site: Site, part: ThreadPart) -> Iterator[None]:
+        with self.appending(scope, part.number):
+            yield
+
+    @contextmanager
+    def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
+        (self.begin_counting if self.is_counting else self.begin_filling)(scope, part)
+        yield
+        if self.is_counting:
+            scope.emit(ir.Assign(ir.Member(self.numbered_part(part), "count"), self.count))
+
+    def begin_counting(self, scope: Scope, part: ir.Expr) -> None:
+        self.count = scope.variable(f"{self.name}_count", ir.ZERO)
+
+    def begin_filling(self, scope: Scope, part: ir.Expr) -> None:
+        self.entries = self.numbered_part(ir.ZERO)
+        self.count = scope.variable(f"{self.name}_count", ir.Member(self.numbered_part(part), "start"))
+        self.name_arrays(scope.let)
+
+    @contextmanager
+    def row(self, scope: Scope) -> Iterator[None]:
+        with nullcontext() if self.is_counting else super().row(scope):
+            yield
+
+    def make_room(self, scope: Scope, more: ir.Expr) -> None:
+        """There is room for just the entries that were counted."""
+
+    def write(self, scope: Scope, site: Site) -> None:
+        if not self.is_counting:
+            return super().write(scope, site)
+        present_value(scope, site.block)
+        return scope.emit(ir.Assign(self.count, self.count + 1))
+
+
+class DealWriter(CountedWriter):
+    """The rows come in any order. Each part tallies its entries by row, which gives it a place in each.
+
+    Parts take their places in order, so the entries of a row lie as the loops produced them.
+    """
+
+    parts = Parts.FEW
+
+    def team(self, wanted: ir.Expr, work: ir.Expr) -> ir.Expr:
+        """The tallies of all threads must not outweigh the entries."""
+        return ir.minimum(wanted, ir.quotient(work, ir.product(self.extents[:-1]) + 1) + 1)
+
+    def prepare(self, scope: Scope) -> None:
+        scope.emit(self.do("sc_add_tallies"), ir.STOP_IF_FAILED)
+
+    def placement(self) -> ir.Stmt:
+        return self.do("sc_place_rows")
+
+    def begin_counting(self, scope: Scope, part: ir.Expr) -> None:
+        super().begin_counting(scope, part)
+        cleared = ir.call("sc_cleared_tallies", self.assembly, part, dtype=self.indices)
+        self.tallies = scope.let(f"{self.name}_tallies", cleared)
+
+    def begin_filling(self, scope: Scope, part: ir.Expr) -> None:
+        super().begin_filling(scope, part)
+        self.tallies = scope.let(
+            f"{self.name}_next", ir.call("sc_tallies", self.assembly, part, dtype=self.indices)
+        )
+
+    def places(self, scope: Scope) -> list[ir.Load]:
+        subscripts = (step.subscript for step in self.path.parent.steps)
+        if self.is_counting or not scope.bindings.knows(*nodes.variables_of(*subscripts)):
+            return []
+        row = scope.let("ahead", self.row_number(scope))
+        scope.guard(ir.negate(ir.is_outside(row, ir.product(self.extents[:-1]))))
+        return [array[self.tallies[row]] for array in (*self.crd.values(), self.values)]
+
+    def write(self, scope: Scope, site: Site) -> None:
+        value, tally = present_value(scope, site.block), self.tallies[self.row_number(scope)]
+        step = ir.Assign(tally, ir.apply(algebra.ADD, tally, ir.Const(1, self.index_type)))
+        if self.is_counting:
+            return scope.emit(step, ir.Assign(self.count, self.count + 1))
+        place = scope.let("place", ir.index(tally))
+        stores = *self.coordinates(scope, place, self.listed), ir.Assign(self.values[place], value)
+        return scope.emit(step, *stores)
+
+    def pack(self, scope: Scope, threads: ir.Expr) -> None:
+        """Placing the rows has built their level."""
+
+
+class MergingDealWriter(DealWriter):
+    """The entries of a row come in any order too, and may repeat. So the dealt rows are assembled again."""
+
+    def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
+        super().__init__(buffer, analysis, result)
+        self.merger = _RowMerger(buffer, analysis)
+
+    def pack(self, scope: Scope, threads: ir.Expr) -> None:
+        merger, rows, part, row = self.merger, ir.product(self.extents[:-1]), ir.Var("part"), ir.Var("row")
+        scope.emit(ir.Comment("Put each row in order, and combine the entries that repeat."))
+        pos, crd = (scope.let(f"dealt_{role}", self.array(role, self.listed[0])) for role in ("pos", "crd"))
+        dealt = scope.let("dealt_vals", self.joined_values(scope))
+        with merger.assembling(scope):
+            total, before = (ROW_COST * end + pos[end] for end in (rows, row))
+            work = Workload(ir.ZERO, rows, total, row, before, is_rough=False, grain=ir.ONE)
+            team = scope.let("team", ir.call("sc_team", threads, total, work.grain))
+            parts, inner = scope.let("parts", ir.call("sc_small_parts", team)), scope.child()
+            first, last = work.share(inner, part, parts)
+            with merger.region(scope, self.site, parts), merger.appending(inner, part):
+                inner.emit(ir.For(row, first, last, merger.merged(inner.child(), row, pos, crd, dealt)))
+            inner.emit(merger.do("sc_close_part", merger.entries))
+            scope.emit(ir.Parallel(part, parts, team, True, body=inner.body))
+        scope.emit(ir.do("sc_exchange", self.assembly, merger.assembly))
+        merger.free(scope)
+
+
+class _RowMerger(WorkspaceWriter):
+    def __init__(self, buffer: Buffer, analysis: Analysis) -> None:
+        super().__init__(buffer, analysis)
+        self.name, self.is_parallel = f"{self.name}_merged", True
+        if is_narrow_sum(self.site.block):  # no estimate tells how long a run of duplicates is
+            self.summed_as = dtypes.promote(self.dtype, FLOAT64)
+
+    def row_number(self, scope: Scope) -> ir.Expr:
+        return self.number
+
+    def merged(self, scope: Scope, row: ir.Expr, pos: ir.Expr, crd: ir.Expr, values: ir.Expr) -> ir.Body:
+        """The statements that append one dealt row."""
+        self.number, at = row, ir.Var("p")
+        with self.row(scope):
+            entry = scope.child()
+            self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as), keeps_sign=True)
+            scope.emit(ir.For(at, ir.index(pos[row]), scope.let("end", ir.index(pos[row + 1])), entry.body))
+        return scope.body
