@@ -62,6 +62,47 @@ SC_INLINE FLOAT_VECTOR_t sc_log1p_FLOAT_VECTOR(FLOAT_VECTOR_t x) {
   return sc_blend_FLOAT_VECTOR((MASK_t)(sum == 1), x, sc_blend_FLOAT_VECTOR((MASK_t)(lost == lost), rounded + lost, rounded));
 }
 
+// The leading 21 bits, whose products with one another are exact.
+SC_INLINE FLOAT64_VECTOR_t sc_leading_FLOAT64_VECTOR(FLOAT64_VECTOR_t x) { return (FLOAT64_VECTOR_t)((MASK_t)x & -0x100000000); }
+
+// exp(p log x). Both are carried in a leading and a small part, so that a power that a double can hold is exact.
+// Lanes in which x is not positive, or the result is near the ends of the range, go to the C library.
+SC_INLINE FLOAT64_VECTOR_t sc_power_FLOAT64_VECTOR(FLOAT64_VECTOR_t x, FLOAT64_VECTOR_t p) {
+  const double ln2 = 0.6931471803691238, ln2_rest = 1.9082149292705877e-10;
+  MASK_t usual = (MASK_t)((x >= 0x1p-1022) & (x < __builtin_inf())), pattern = (MASK_t)x & usual;
+  MASK_t exponent = (pattern - (MASK_t)sc_splat_FLOAT64_VECTOR(0.70710678)) >> 52;
+  FLOAT64_VECTOR_t m = (FLOAT64_VECTOR_t)(pattern - exponent * (1LL << 52)), n = __builtin_convertvector(exponent, FLOAT64_VECTOR_t);
+  FLOAT64_VECTOR_t inverse = 1 / (m + 1), s = sc_leading_FLOAT64_VECTOR((m - 1) * inverse), sum = sc_leading_FLOAT64_VECTOR(m + 1);
+  FLOAT64_VECTOR_t s_rest = (m - 1 - s * sum - s * (m - (sum - 1))) * inverse, t = s + s_rest, series = {0};
+  SC_UNROLL(11)
+  for (int term = 11; term > 0; term--) series = (series + 2.0 / (2 * term + 1)) * (t * t);
+  FLOAT64_VECTOR_t small = 2 * s_rest + t * series + n * ln2_rest, log = sc_leading_FLOAT64_VECTOR(n * ln2 + 2 * s + small);
+  FLOAT64_VECTOR_t p_leading = sc_leading_FLOAT64_VECTOR(p), y = p_leading * log;
+  FLOAT64_VECTOR_t y_rest = (p - p_leading) * log + p * (n * ln2 - log + 2 * s + small);
+  FLOAT64_VECTOR_t shifted = (y + y_rest) * 1.4426950408889634 + 0x1.8p52, k = shifted - 0x1.8p52;
+  FLOAT64_VECTOR_t r_leading = y - k * ln2, r_rest = y_rest - k * ln2_rest, r = r_leading + r_rest, e = sc_splat_FLOAT64_VECTOR(1);
+  SC_UNROLL(12)
+  for (int term = 14; term > 2; term--) e = 1 + r * (1.0 / term) * e;
+  FLOAT64_VECTOR_t head = 1 + r, result = head + (1 - head + r + (r_leading - r + r_rest) * head + 0.5 * r * r * e);
+  result *= (FLOAT64_VECTOR_t)((((MASK_t)shifted + 1023) & 2047) << 52);
+  MASK_t far = ~(usual & (MASK_t)((y * y < 700 * 700) & (p * p < 64 * 64)));
+  if (sc_unlikely(sc_fold_add_MASK(far) != 0))
+    for (int lane = 0; lane < LANES; lane++)
+      if (far[lane]) result[lane] = __builtin_pow(x[lane], p[lane]);
+  return result;
+}
+
+// In double precision, the plain formula has digits to spare.
+SC_INLINE FLOAT32_VECTOR_t sc_power_FLOAT32_VECTOR(FLOAT32_VECTOR_t x, FLOAT32_VECTOR_t p) {
+  WIDE_t y = __builtin_convertvector(p, WIDE_t) * sc_log_WIDE(__builtin_convertvector(x, WIDE_t));
+  FLOAT32_VECTOR_t result = __builtin_convertvector(sc_exp_WIDE(y), FLOAT32_VECTOR_t);
+  MASK_t far = ~(MASK_t)((x > 0) & (result == result));
+  if (sc_unlikely(sc_fold_add_MASK(far) != 0))
+    for (int lane = 0; lane < LANES; lane++)
+      if (far[lane]) result[lane] = __builtin_powf(x[lane], p[lane]);
+  return result;
+}
+
 // sin(x + turns pi/2). x = n pi/2 + r, with pi/2 in parts so short that their products with n are exact.
 // The few lanes in which n is too large for that go to the C library.
 SC_INLINE FLOAT_VECTOR_t sc_sine_FLOAT_VECTOR(FLOAT_VECTOR_t x, int turns) {

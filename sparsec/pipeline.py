@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sparsec import limits
-from sparsec.analysis.domains import Analysis
 from sparsec.backends.c.printer import print_c
 from sparsec.backends.cuda.printer import print_cuda
 from sparsec.compilation import BEFORE_PASSES, Compilation, title
@@ -32,7 +31,6 @@ from sparsec.passes.vectorize import vectorize
 from sparsec.plan.build import build_plan
 from sparsec.schedule.apply import apply_schedule
 from sparsec.schedule.auto import choose_schedule
-from sparsec.schedule.inits import place_inits
 from sparsec.schedule.language import read_steps
 
 # Each takes a module of the loop IR and gives a new one.
@@ -75,7 +73,7 @@ def _compile(program: Program, extents: Extents, variant: Variant, is_literal: b
         scheduled = choose_schedule(plan, variant)
     else:
         scheduled = apply_schedule(plan, read_steps(variant.schedule), variant.definitions)
-    analysis = Analysis(place_inits(scheduled.loops.state.function))
+    analysis = scheduled.loops.analysis
     symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
     if variant.device:
         lowered = lower_for_gpu(analysis, symbols)

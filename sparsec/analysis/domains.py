@@ -87,6 +87,7 @@ class Analysis:
         self.sites = block_sites(function.body)
         self.writers = {s.block.writes: s for s in self.sites if s.block.computes}
         self._domains: dict[tuple[Address, int], tuple[Site, Domain]] = {}  # each step asks several times
+        self._paths: dict[int, tuple[Access, AccessPath | None]] = {}
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
@@ -99,15 +100,24 @@ class Analysis:
         """How many nodes enclose the allocation of the block's target."""
         return len(self.target(block).scope)
 
+    @cached_property
+    def _writes(self) -> dict[str, list[Site]]:
+        found: dict[str, list[Site]] = {}
+        for site in self.sites:
+            found.setdefault(site.block.writes, []).append(site)
+        return found
+
     def writes(self, tensor: str) -> list[Site]:
         """All the blocks that write `tensor`, its inits too."""
-        return [site for site in self.sites if site.block.writes == tensor]
+        return self._writes.get(tensor, [])
 
     def readers(self, tensor: str) -> list[Site]:
         return [site for site in self.sites if site.block.reads_of(tensor)]
 
     def path(self, access: Access) -> AccessPath | None:
-        return self.buffers[access.tensor].path(access)
+        if id(access) not in self._paths:
+            self._paths[id(access)] = access, self.buffers[access.tensor].path(access)
+        return self._paths[id(access)][1]
 
     def paths(self, *within: Node) -> list[AccessPath]:
         every = (access for block in blocks_in(*within) for access in block.accesses)

@@ -42,6 +42,9 @@ class AccessPath:
     owner: str
     steps: tuple[PathStep, ...]
 
+    def __hash__(self) -> int:
+        return hash((self.owner, len(self.steps)))  # paths are the keys of much, and few agree in these
+
     @staticmethod
     def through(owner: str, layout: Format, access: Access, runs: Sequence[bool]) -> AccessPath:
         """Through the first levels of `layout`, for each of which `runs` tells whether it repeats."""

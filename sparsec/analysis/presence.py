@@ -23,6 +23,8 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
     writers = {block.writes: block for block in blocks if block.computes}
     candidates = [name for name in writers if context.tensors[name].has_gaps]
     candidates = [name for name in candidates if not buffers[name].is_assembled]
+    if not candidates:
+        return buffers
     residues: dict[str, Support] = {}
     for name in candidates:
         residues[name] = _residue(writers[name], buffers, residues, context)

@@ -52,9 +52,10 @@ def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
 
     def of(driver: Driver | Formula[Driver]) -> float:
         if isinstance(driver, Formula):
-            return (
-                sum(map(of, driver.parts)) if driver.is_union else min(map(of, driver.parts), default=whole)
-            )
+            if driver.is_union:
+                return sum(map(of, driver.parts))
+            common = Band.common(part for part in driver.parts if isinstance(part, Band))
+            return min(map(of, (*driver.parts, common)))
         if isinstance(driver, Traversal):
             entries = _segment(driver, site, analysis, estimator)
             is_window = isinstance(axis, Part) and not axis.is_outer

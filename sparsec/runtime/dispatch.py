@@ -16,6 +16,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
+from sparsec.ir.variant import Variant
 from sparsec.runtime import destination, refills
 from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.destination import Destination
@@ -27,6 +28,7 @@ from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Description, Family
 
+_MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
 SIGNATURES = 128  # that one kernel remembers
 
 Values = Mapping[str, Value]  # by the operand's name
@@ -41,11 +43,19 @@ class Request:
     outs: tuple[Destination | None, ...] = ()
     device: int = 0
     wide: bool = False  # assembled results need 64-bit indices
+    variant: Variant | None = None  # of a try on unsorted operands, which serves their sorted copies too
     key: Hashable = field(init=False)  # its part of the signature
 
     def __post_init__(self) -> None:
         outs = tuple(out and (out.shape, out.sparse and out.sparse.format) for out in self.outs)
-        key = tuple(self.sizes.items()), tuple(self.shapes.items()), outs, self.device, self.wide
+        key = (
+            tuple(self.sizes.items()),
+            tuple(self.shapes.items()),
+            outs,
+            self.device,
+            self.wide,
+            bool(self.variant),
+        )
         object.__setattr__(self, "key", key if any(key) else None)
 
 
@@ -53,6 +63,7 @@ class Request:
 class PreparedCall:
     """The launch for one signature, and what its calls must do besides."""
 
+    variant: Variant
     launch: Launch
     types: ResultTypes
     reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
@@ -205,7 +216,7 @@ class Dispatcher:
         """Choose the variant for a new signature, and load it."""
         family = self.family
         described, extents, asked = self._solve(values, request)
-        variant = family.variant(described, extents, asked, request.wide)
+        variant = request.variant or family.variant(described, extents, asked, request.wide)
         artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
         if self.fixes_patterns(artifact):
             # Whichever variant assembled them, results of these extents and formats have the same patterns.
@@ -229,6 +240,7 @@ class Dispatcher:
         except MemoryError:
             raise budget.no_room_for_results() from None
         return PreparedCall(
+            variant,
             launch,
             ResultTypes.of([*values.values(), *self.bound.values()]),
             reads_values=repacks or bool(artifact.ranges),
@@ -302,15 +314,17 @@ class Dispatcher:
                 self.backend.release_memory()
             raise call.budget.no_room_in_kernel()
         if status == Status.TOO_MANY and not request.wide:
-            return values, replace(request, wide=True)
+            return values, replace(request, wide=True, variant=None)
         if status >= Status.UNSORTED:
             name = list(self.tensors)[status - Status.UNSORTED]
             if name not in call.streams:
                 call.streams[name] = self._can_stream(name, values, spec)
             value = values[name]
             if call.streams[name]:
-                return {**values, name: replace(value, raw=True)}, request
-            return {**values, name: self._convert(name, value, value.storage.format, threads)}, request
+                return {**values, name: replace(value, raw=True)}, replace(request, variant=None)
+            copy = self._convert(name, value, value.storage.format, threads)
+            is_alike = copy.storage.index_type == value.storage.index_type
+            return {**values, name: copy}, replace(request, variant=call.variant if is_alike else None)
         held = {name: on_host(value, self.backend) for name, value in {**values, **self.bound}.items()}
         for name, storage in held.items():
             validate(name, storage)
@@ -324,8 +338,8 @@ class Dispatcher:
         """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
         value, family = values[name], self.family
         asked = {output.tensor: output.handed for output in spec.artifact.outputs}
-        is_sparse = any(not layout.is_dense for layout in asked.values())
-        if family.options.schedule is not None or not (value.storage.format.repeats(0) or is_sparse):
+        sparse = sum(other.storage.format.is_sparse for other in values.values())
+        if family.options.schedule is not None or sparse > _MOST_STREAMED:
             return False
         variant = family.variant(
             self._describe({**values, name: replace(value, raw=True)}), spec.extents, asked

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     Parsed = tuple[Program, Extents]
 
 _SMALL_EXTENT = 512
-_CONSTANT_VARIANTS = 12  # of one kernel; later shapes share a variant without constants
+_CONSTANT_VARIANTS = 4  # of one kernel; later shapes share a variant without constants
 _HUGE_EXTENT = 4096
 
 

@@ -44,8 +44,8 @@ class Scheduled:
     def loops(self) -> Loops:
         if self.rewritten is not None:
             return self.rewritten
-        function = plain_nest(*self.ordered)
-        return Loops(self.ordered[1], State(function), verify(function))
+        state = State(plain_nest(*self.ordered))
+        return Loops(self.ordered[1], state, verify(state.analysis))
 
     def then(self, step: Step, later: frozenset[str] = frozenset()) -> Scheduled:
         """With one more step. A loop's bare name does not mean the blocks `later`, which later steps make."""
@@ -58,10 +58,19 @@ class Scheduled:
         except (ScheduleError, NotationError, FormatError) as error:
             raise ScheduleError(f"{step}: {error}") from None
 
+    def marking(self, steps: Sequence[Step]) -> Scheduled:
+        """With steps that only mark loops. None can mend what another breaks, so they are verified once."""
+        loops = self.loops
+        state, plan = loops.state, replace(self.plan, context=loops.state.context)
+        for step in steps:
+            state = step.apply(state, plan, self.definitions)
+        marked = Loops(loops.graphs, state, verify(state.analysis))
+        return replace(self, steps=(*self.steps, *steps), rewritten=marked)
+
     def _rewrite(self, loops: Loops, step: Step, later: frozenset[str]) -> Loops:
         state = loops.state if later == loops.state.later else replace(loops.state, later=later)
         state = step.apply(state, replace(self.plan, context=state.context), self.definitions)
-        analysis = verify(state.function)
+        analysis = verify(state.analysis)
         if step.definition.moves_loops:
             known = misordered(loops.analysis)
             if new := [message for key, message in misordered(analysis).items() if key not in known]:

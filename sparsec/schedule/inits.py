@@ -84,9 +84,9 @@ def _depth(site: Site, analysis: Analysis) -> int:
     return max(earliest, latest)
 
 
-def place_inits(function: Function) -> Function:
+def place_inits(analysis: Analysis) -> Function:
     """Afterwards, a block that still has an init stores it wherever its value is absent."""
-    analysis, context = Analysis(function), function.context.copy()
+    function, context = analysis.function, analysis.context.copy()
     names = [site.block.name for site in analysis.sites]
     before: dict[tuple[int, ...], Body] = {}
     instead: dict[tuple[int, ...], Body] = {}

@@ -11,7 +11,6 @@ from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Entries, Part, numbers_threads
 from sparsec.ir.blocks.nodes import (
     GRID_AXES,
-    Function,
     Group,
     Loop,
     Site,
@@ -29,15 +28,15 @@ from sparsec.ir.notation.support import Formula, stored_accesses
 from sparsec.schedule import inits
 
 
-def verify(function: Function) -> Analysis:
-    """Check `function`, and return the analysis of it with its inits placed, which is what is lowered."""
-    unplaced = Analysis(function)
+def verify(unplaced: Analysis) -> Analysis:
+    """Check a function, and return the analysis of it with its inits placed, which is what is lowered."""
+    function = unplaced.function
     for site in unplaced.sites:
         _check_block(site, unplaced)
     for site in sites(function.body):
         if isinstance(site.node, Group) and site.node.inner_init:
             _check_inner_init(site, unplaced)
-    analysis = Analysis(inits.place_inits(function))
+    analysis = Analysis(inits.place_inits(unplaced))
     _check_dependences(analysis)
     for site in loop_sites(analysis.function.body):
         _check_axis(site, analysis)

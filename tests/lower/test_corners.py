@@ -72,6 +72,21 @@ def test_vector_functions_agree_with_numpy_over_their_whole_range(name, dtype):
     assert np.array_equal(np.signbit(result[:2]), np.signbit(expected[:2]))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_vector_powers_agree_with_numpy_and_are_exact_where_they_can_be(dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    special = [0, -0.0, np.inf, -np.inf, np.nan, info.tiny / 8, info.max, 1, -1, -2, 0.5, 3, 1 + info.eps]
+    x = np.r_[np.repeat(special, len(special)), np.exp(rng.uniform(-80, 80, 3000)), rng.uniform(0, 3, 3000)]
+    p = np.r_[np.tile(special, len(special)), rng.uniform(-10, 10, 3000), rng.uniform(-90, 90, 3000)]
+    x, p = x.astype(dtype), p.astype(dtype)
+    power = sparsec.compile("y[i] = x[i] ** p[i]", x=x, p=p, schedule="vectorize(i)")
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(power(x=x, p=p), x**p, rtol=4 * info.eps, atol=info.tiny)
+    roots = np.arange(1, 6170, dtype=dtype) % 250
+    for base, exponent, expected in [(roots**2, 0.5, roots), (roots**2, 1.5, roots**3), (roots, 3, roots**3)]:
+        assert np.array_equal(power(x=base, p=np.full_like(base, exponent)), expected)
+
+
 @pytest.mark.parametrize("layout", ["dense", "csr", "ell", "dia", "bsr(3,3)"])
 def test_a_tensor_survives_pickling(layout):
     tensor = sparsec.tensor(A, layout)

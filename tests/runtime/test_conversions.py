@@ -32,7 +32,7 @@ TARGETS = ["csr", "csc", "coo", "bsr(2,2)", "dcsr", "bsr(3,4)"]
 @pytest.mark.parametrize("source", first(4, list(SOURCES)))
 def test_a_compiled_copy_has_the_arrays_that_numpy_packs(source, target):
     value, layout = adapt("M", SOURCES[source]()), parse_format(target, 2, "M")
-    ours = dispatch._copier(layout, value.storage.format.is_dense).copy("M", value)
+    ours = dispatch._copier(layout, value.storage.format.is_dense).copy("M", value, None)
     theirs = canonical("M", value.storage, layout)
     assert (ours.format, ours.shape) == (theirs.format, theirs.shape)
     np.testing.assert_equal(ours.levels, theirs.levels)

@@ -115,6 +115,7 @@ def _instantiated(template: Snippet, placeholder: str, dtype: DType | ir.Vector)
         "MASK": ir.Vector(element.bits, lanes) if lanes > 1 else element.bits,
         "ELEMENT": element,
         "HALF": ir.Vector(element, lanes // 2),
+        "WIDE": ir.Vector(DType.FLOAT64, lanes),
         "QUAD": ir.Vector(element, 4),
         placeholder: dtype,
     }

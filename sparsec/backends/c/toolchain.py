@@ -30,7 +30,7 @@ _Findings = tuple[Flags, str, tuple[int, int], bool, bool]
 # None of these changes a value, except that a multiply and an add may round once. Without
 # -fno-trapping-math GCC will not vectorise a floating-point select.
 _BASE: Flags = (
-    *("-std=gnu11", "-O3", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
+    *("-std=gnu11", "-pipe", "-O3", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
 )
 # Support code is hidden and has a section for each function, so a library keeps only what it calls.

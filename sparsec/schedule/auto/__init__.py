@@ -3,7 +3,7 @@
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.variant import Variant
 from sparsec.schedule.apply import Scheduled
-from sparsec.schedule.auto import blocks, device, nests, planning
+from sparsec.schedule.auto import blocks, device, effort, nests, planning
 from sparsec.schedule.auto.draft import Draft
 
 
@@ -22,6 +22,7 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
 
 def _for_cpu(draft: Draft) -> None:
     nests.stream_dense_operands(draft)
+    effort.spare_light_blocks(draft)
     if draft.style.fuses:
         nests.fuse_producers(draft)
     if draft.style.looks_up:  # after fusion, which would drag a scattered row into inner loops
@@ -29,4 +30,5 @@ def _for_cpu(draft: Draft) -> None:
     nests.run_through_entries(draft)
     if draft.style.threads:
         nests.share_among_threads(draft)
+        effort.share_spared_blocks(draft)
     blocks.tune_blocks(draft)

@@ -7,7 +7,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Apply, Expr, Stored
+from sparsec.ir.notation.nodes import Expr, Stored
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.grouping import find_join
 from sparsec.plan.precompute import Subexpression
@@ -40,7 +40,8 @@ def contract(draft: Draft) -> Draft:
     for block in draft.plan.blocks:
         if block.monoid is algebra.SUM and next(_eliminations(block, draft.plan.context), None):
             (whole,), _ = draft.orderings([block.name])
-            draft = _factored(_Factoring(draft, 0, whole.cost), block.name).draft
+            is_greedy = len(block.summed) > _EXHAUSTIVE
+            draft = _factored(_Factoring(draft, 0, whole.cost), block.name, is_greedy).draft
     for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
         draft = _tabulated(name, draft)
     return draft
@@ -65,7 +66,7 @@ def _tabulated(name: str, draft: Draft) -> Draft:
 
 def _is_costly(node: Expr, context: Context) -> bool:
     is_dense = all(access.is_plain and not context[access].has_gaps for access in nodes.accesses(node))
-    return isinstance(node, Apply) and node.operator.is_costly and is_dense and context.support(node).always
+    return nodes.is_costly(node) and is_dense and context.support(node).always
 
 
 def part_of(
@@ -97,16 +98,16 @@ def _summed_first(block: Block, draft: Draft) -> Draft | None:
     return draft.after(precompute(part_of(block, "part", indices, value, context)))
 
 
-def _factored(current: _Factoring, name: str) -> _Factoring:
+def _factored(current: _Factoring, name: str, is_greedy: bool) -> _Factoring:
     """The cheapest way to go on eliminating the summed indices of the block `name`."""
     block = current.draft.plan.block(name)
     assert block is not None
     parts = dict.fromkeys(_eliminations(block, current.draft.plan.context))
     trials = filter(None, (current.draft.after(precompute(part)) for part in parts))
     candidates = [_priced(trial, current, name) for trial in trials]
-    if len(set(block.indices) - set(nodes.free_indices(block.target))) > _EXHAUSTIVE:
+    if is_greedy and len(block.summed) > 2:
         candidates = sorted(candidates, key=lambda candidate: candidate.cost)[:1]
-    best = min((_factored(c, name) for c in candidates), key=lambda c: c.cost, default=current)
+    best = min((_factored(c, name, is_greedy) for c in candidates), key=lambda c: c.cost, default=current)
     return best if best.cost < 0.97 * current.cost else current
 
 

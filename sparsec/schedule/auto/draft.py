@@ -37,6 +37,7 @@ class Draft:
     variant: Variant
     _estimator: Estimator | None = None  # of the plain nest, once the loops have been asked for
     least_work: float = math.inf  # of the nests that have led to this one, from the plain nest on
+    spared: frozenset[str] = frozenset()  # the blocks that rules no longer look at
 
     def after(self, *steps: Step) -> Draft | None:
         """Another draft with `steps` applied; or None if one is refused, or leads to what cannot run well."""
@@ -113,7 +114,7 @@ class Draft:
 
     @property
     def blocks(self) -> list[Block]:
-        return blocks_in(*self.state.body)
+        return [block for block in blocks_in(*self.state.body) if block.name not in self.spared]
 
     @property
     def estimator(self) -> Estimator:

@@ -17,7 +17,7 @@ from sparsec.schedule.steps.loops import fuse, parallel, reorder, split, vectori
 from sparsec.schedule.steps.reductions import rfactor
 from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, double_buffer
 
-_WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
+WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
 _CACHED_ELEMENTS = 2**16
@@ -141,22 +141,35 @@ def run_through_entries(draft: Draft) -> None:
                 draft.scheduled = trial.scheduled
 
 
+def outer_loops(draft: Draft) -> list[Site]:
+    """Those that no loop encloses but that of a scan."""
+    sites = (s for s in loop_sites(draft.state.body) if all(loop.is_sequential for loop in s.loops()))
+    return [site for site in sites if not site.loop.is_sequential]
+
+
+def loop_work(site: Site, draft: Draft) -> float:
+    """The updates of a loop, or its iterations, since searches and merges may find little."""
+    updates = sum(draft.estimator.points(block.value, block.indices) for block in blocks_in(site.node))
+    return max(updates, iterations(draft.analysis, draft.estimator, site))
+
+
 def share_among_threads(draft: Draft) -> None:
     """Make each outermost loop parallel. One that reduces gets a partial result for each thread first."""
-    sites = (s for s in loop_sites(draft.state.body) if all(loop.is_sequential for loop in s.loops()))
-    for loop in [site.loop for site in sites if not site.loop.is_sequential]:
-        nest = Nest.of(draft, [block for block in blocks_in(loop) if block.role != "clear"][-1].name)
-        updates = sum(draft.estimator.points(block.value, block.indices) for block in blocks_in(loop))
-        site = nest.site.ancestor(nest.site.depth_of(loop.axis))
-        work = max(updates, iterations(draft.analysis, draft.estimator, site))  # a search may find little
-        if (
-            work < _WORTH_THREADS
-            or _share_entries(nest, loop, work)
-            or (not (nest.is_list(loop) and nest.block.monoid) and draft.attempt(parallel(nest.ref(loop))))
-        ):
+    for loop in [site.loop for site in outer_loops(draft)]:
+        name = [block for block in blocks_in(loop) if block.role != "clear"][-1].name
+        if name in draft.spared:
             continue
-        is_small = _TERMS_PER_PARTIAL * draft.estimator.entries(nest.buffer.tensor.name) < work
-        if nest.buffer.layout is None and is_small:
+        nest = Nest.of(draft, name)
+        work = loop_work(nest.site.ancestor(nest.site.depth_of(loop.axis)), draft)
+        if work < WORTH_THREADS or _share_entries(nest, loop, work):
+            continue
+        needs_order = nest.is_list(loop) and nest.block.monoid  # to be shared by rows
+        if not needs_order and draft.attempt(parallel(nest.ref(loop))):
+            continue
+        if (
+            nest.buffer.layout is None
+            and _TERMS_PER_PARTIAL * draft.estimator.entries(nest.block.writes) < work
+        ):
             _reduce_in_parts(nest, loop)
 
 
@@ -165,7 +178,7 @@ def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
     draft, inner = nest.draft, loop.body[0]
     if loop.axis.entries:
         return False
-    has_few_rows = draft.estimator.volume([loop.axis.variable]) <= 16 and work >= 16 * _WORTH_THREADS
+    has_few_rows = draft.estimator.volume([loop.axis.variable]) <= 16 and work >= 16 * WORTH_THREADS
     is_matrix_by_row = len(nest.block.target.subscripts) > 2  # which gains more from register tiles
     if not has_few_rows or is_matrix_by_row or not isinstance(inner, Loop):
         return False

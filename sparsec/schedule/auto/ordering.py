@@ -49,10 +49,21 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     is_fixed = graph.blocking or not all(map(_is_separable, iterated))
     if is_fixed or len(plain) > _MOST_PERMUTED:
         return Ordering(plain, {}, best.cost + risk)
-    every = (_priced(block, order, iterated, estimator) for order in permutations(plain))
-    other = min(every, key=lambda ordering: ordering.cost)
+    orders = (order for order in permutations(plain) if len(plain) < 4 or _is_connected(order, iterated))
+    every = (_priced(block, order, iterated, estimator) for order in orders)
+    other = min(every, key=lambda ordering: ordering.cost, default=best)
     best = other if other.cost < 0.8 * best.cost else best
     return replace(best, cost=best.cost + risk)
+
+
+def _is_connected(order: _Order, iterated: Sequence[Access]) -> bool:
+    """Whether each loop goes on from an earlier one, if any can. Among many orders, few do."""
+    each = [set(nodes.free_indices(access)) for access in iterated]
+    for depth in range(1, len(order)):
+        reached = {index for own in each if not own.isdisjoint(order[:depth]) for index in own}
+        if order[depth] not in reached and not reached.isdisjoint(order[depth:]):
+            return False
+    return True
 
 
 def _risk(present: Support, estimator: Estimator) -> float:

@@ -8,7 +8,6 @@ from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Loop, written
 from sparsec.ir.blocks.tensors import Input, Scratch
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Apply
 from sparsec.schedule.arguments import LoopName, Read
 from sparsec.schedule.auto.draft import in_order, ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
@@ -145,7 +144,7 @@ def segment(nest: Nest) -> None:
     # Filling lanes by coordinate costs as much as it saves, unless rows are long or each needs a mask.
     gathered = [a for a in nodes.accesses(block.value) if last.axis.moves(a) and not draft.analysis.path(a)]
     is_masked = any(isinstance(draft.tensors[access.tensor], Scratch) for access in gathered)
-    is_costly = any(isinstance(node, Apply) and node.operator.is_costly for node in nodes.walk(block.value))
+    is_costly = any(map(nodes.is_costly, nodes.walk(block.value)))
     has_chunks = is_masked or is_costly or (length >= _SHORT_SEGMENT and not gathered)
     usual = nest.lanes if length >= (_CHUNK if is_costly else _LONG_SEGMENT) else _CHUNK if has_chunks else 1
     count = draft.style.partial_sums or usual
