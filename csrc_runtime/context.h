@@ -38,7 +38,7 @@ static inline int64_t sc_product(int64_t a, int64_t b) {
   return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
 }
 
-static inline void sc_free(sc_context *context, void *data) {
+static void sc_free(sc_context *context, void *data) {
   if (!data) return;
   if (context->allocator) context->allocator->resize(context->allocator->state, data, 0);
   else __builtin_free(data);
@@ -71,26 +71,24 @@ typedef struct {
   int64_t count;
 } sc_buffer;
 
-static inline void sc_release(sc_context *context, sc_buffer *buffer) {
+static void sc_release(sc_context *context, sc_buffer *buffer) {
   sc_free(context, buffer->data);
   *buffer = (sc_buffer){0, 0};
 }
 
-static inline void *sc_reserve(sc_context *context, sc_buffer *buffer, int64_t count, int64_t size) {
-  if (sc_unlikely(!buffer->data || count > buffer->count)) {
-    int64_t wanted = count / 2 > buffer->count ? count : count + buffer->count;
-    sc_release(context, buffer);
-    *buffer = (sc_buffer){sc_resize(context, 0, wanted, size), wanted};
-  }
+static void *sc_replace(sc_context *context, sc_buffer *buffer, int64_t count, int64_t size, bool zeroed) {
+  if (!zeroed && count / 2 <= buffer->count) count += buffer->count;
+  sc_release(context, buffer);
+  *buffer = (sc_buffer){zeroed ? sc_zeroed(context, count, size) : sc_resize(context, 0, count, size), count};
   return buffer->data;
 }
 
+static inline void *sc_reserve(sc_context *context, sc_buffer *buffer, int64_t count, int64_t size) {
+  return buffer->data && count <= buffer->count ? buffer->data : sc_replace(context, buffer, count, size, false);
+}
+
 static inline void *sc_reserve_zeroed(sc_context *context, sc_buffer *buffer, int64_t count, int64_t size) {
-  if (sc_unlikely(!buffer->data || count > buffer->count)) {
-    sc_release(context, buffer);
-    *buffer = (sc_buffer){sc_zeroed(context, count, size), count};
-  }
-  return buffer->data;
+  return buffer->data && count <= buffer->count ? buffer->data : sc_replace(context, buffer, count, size, true);
 }
 
 // The address is computed as an integer, because it may lie outside the array.

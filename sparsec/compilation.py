@@ -82,7 +82,7 @@ class Compilation:
             allocates=module.allocates,
             checks_late=module.checks_late,
             host=host and replace(host, signatures=signatures),
-            inputs={name: tensor.source for name, tensor in context.inputs.items()},
+            inputs={tensor.name: tensor.source for tensor in self.analysis.passed},
             outputs=tuple(map(self._result, results)),
             deciding=_deciding(results, self.analysis),
             ordered=module.ordered,

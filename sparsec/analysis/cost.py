@@ -34,6 +34,9 @@ class Estimator:
         self.operands = {operand.tensor: operand for operand in variant.operands}
         self.writers = {block.writes: block for block in blocks if block.role != "init"}
         inputs = [context.tensors[name] for name in self.operands]
+        self.operands |= {
+            n: t.traits for n, t in context.inputs.items() if t.source.component and t.traits.counts
+        }
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
         self._entries: dict[str, float] = {}
@@ -117,7 +120,9 @@ class Estimator:
     def width(self, band: Band) -> float:
         """Of a thin one."""
         is_point = any(nodes.accesses(a) == nodes.accesses(b) != [] for a in band.starts for b in band.stops)
-        return max(1, band.fixed[1]) if band.fixed else 1 if is_point else _USUAL_ROW
+        starts, stops = ([*filter(None, map(nodes.as_affine, ends))] for ends in (band.starts, band.stops))
+        widths = [self.size(b - a) for a in starts for b in stops if not (b - a).variables]
+        return min(widths) if widths else 1 if is_point else _USUAL_ROW
 
     def points(self, value: Expr, indices: Collection[Variable]) -> float:
         """At how many values of `indices` there is something of `value` present."""

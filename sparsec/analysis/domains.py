@@ -12,7 +12,7 @@ from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
 from sparsec.analysis.storage import Buffer, allocate
 from sparsec.ir.affine import Affine, Variable
-from sparsec.ir.blocks.axes import Axis, Bindings, Index
+from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
 from sparsec.ir.blocks.nodes import Address, Function, Node, Site, block_sites, blocks_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
@@ -25,6 +25,7 @@ from sparsec.ir.variant import Locality
 # Atoms are access paths, `Stored` for the flag of a temporary, and tests of values.
 Presence = Formula[AccessPath | Expr]
 ANYWHERE: Presence = all_of([])
+LONG_TILE = 64  # iterations; a shorter tile gains more from a constant length than from a band's limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +93,14 @@ class Analysis:
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
         return with_flags(self.function, allocate(self.function))
+
+    @cached_property
+    def passed(self) -> list[Input]:
+        """The inputs, but for checked operands of which only components are read."""
+        inputs, used = self.context.inputs.values(), {a.tensor for s in self.sites for a in s.block.reads}
+        used |= {tensor.pattern.owner for tensor in self.context.tensors.values() if tensor.pattern}
+        in_parts = {tensor.source.operand for tensor in inputs if tensor.source.component} - used
+        return [tensor for tensor in inputs if tensor.name not in in_parts or not tensor.traits.checked]
 
     def target(self, block: Block) -> Buffer:
         return self.buffers[block.writes]
@@ -220,14 +229,20 @@ class Analysis:
             return Whenever(known.trimmed()) if known.trimmed().steps else all_of([])
         if before.knows(*nodes.free_indices(atom)):
             return Whenever(atom)
-        is_last = isinstance(axis, Index) and before.bind(axis).knows(*nodes.free_indices(atom))
-        return (is_last and bounds.band(axis.variable, atom)) or all_of([])
+        is_tile = (
+            isinstance(axis, Part) and not axis.is_outer and (axis.split.factor or LONG_TILE) >= LONG_TILE
+        )
+        is_whole = isinstance(axis.parents[0] if is_tile else axis, Index)
+        if not is_whole or not before.bind(axis).knows(*axis.roots, *nodes.free_indices(atom)):
+            return all_of([])
+        first, _ = before.opening(axis).separate(Affine.of(axis.roots[0]))
+        return bounds.band(axis.roots[0], atom).counted_from(first) or all_of([])
 
     def settled(self, site: Site, needed: Presence) -> list[Expr]:
         """The tests that hold in every iteration of a range, since its limits see to them."""
         axis, tests = site.loop.axis, (atom for atom in needed.required if not isinstance(atom, AccessPath))
         limiting = (test for test in tests if isinstance(self._driver(test, axis, site.bindings()), Band))
-        return [test for test in limiting if bounds.is_exact(axis.variable, test)]
+        return [test for test in limiting if bounds.is_exact(axis.roots[0], test)]
 
     def traversal(self, path: AccessPath, axis: Axis, before: Bindings) -> Traversal | None:
         """How a loop over `axis` moves along the first level of `path` that is not yet fixed."""

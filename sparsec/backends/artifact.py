@@ -52,6 +52,10 @@ class Artifact:
     loops: dict[str, tuple[str, ...]]  # of each block, outermost first
     host: Host | None = None  # of a program for a GPU
 
+    def reads_sparse(self, operand: str) -> bool:
+        """Whether the kernel reads that operand in a sparse format. One that it lacks is in components."""
+        return operand not in self.inputs or self.format_of(operand).is_sparse
+
     def format_of(self, operand: str) -> Format:
         """In which the kernel reads that operand under its own name."""
         layout = self.inputs[operand].format

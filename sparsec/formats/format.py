@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from sparsec.formats.levels.compressed import Compressed
 from sparsec.formats.levels.dense import Dense
+from sparsec.formats.levels.diagonal import Diagonal
 from sparsec.formats.levels.singleton import Singleton
 from sparsec.ir.formats import Format, Slot
 
@@ -36,4 +37,5 @@ def compressed(dimensions: Sequence[int], dense_rows: bool) -> Format:
     return Format.of([first, *[COMPRESSED] * (len(dimensions) - 1)], dimensions)
 
 
+DIA = Format.of([DENSE, Diagonal()], (1, 0))
 CSR, CSC = compressed((0, 1), True), compressed((1, 0), True)

@@ -42,6 +42,12 @@ def index_type_for(count: int, shape: Sequence[int], least: str = "int32") -> st
     return "int64" if max([count, *shape]) > NARROW_LIMIT else least
 
 
+def without_marks(values: NDArray[Any]) -> NDArray[Any]:
+    """Floats among which no NaN has every bit set, since that one marks a place without an entry."""
+    is_marked = values.view(f"i{values.itemsize}") == -1
+    return np.where(is_marked, np.nan, values) if is_marked.any() else values
+
+
 def _sort_order(keys: list[Indices], extents: list[int]) -> Indices | None:
     """A stable one, or None if the keys are in order already."""
     if math.prod(extents) >= 2**63:

@@ -30,7 +30,7 @@ class Signature:
         self.top.values["threads"] = ir.THREADS
         for symbol in symbols:
             self.top.values[symbol] = self.declare(Parameter("extent", symbol), symbol)
-        self.inputs = list(self.top.context.inputs.values())
+        self.inputs = unit.analysis.passed
         self.untrusted = [t for t in self.inputs if not t.traits.checked and t.layout.is_sparse]
         for tensor in self.inputs:
             self.top.memory[tensor.name] = self._input(tensor)

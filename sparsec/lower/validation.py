@@ -39,7 +39,7 @@ def with_untrusted(module: ir.Module, signature: Signature, on_gpu: bool = False
 def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bool) -> ir.Body:
     levels, layout = signature.top.memory[tensor.name].levels, tensor.layout
     is_ordered = depth is ir.Depth.ORDER and not tensor.is_raw
-    unsorted = ir.UNSORTED + signature.inputs.index(tensor)
+    unsorted = ir.UNSORTED + list(signature.top.context.inputs).index(tensor.name)
     body, parents = list[ir.Stmt](), ir.index(1)
     for number, (slot, fields) in enumerate(zip(layout.slots, levels, strict=True)):
         ascends = is_ordered and not layout.repeats(number) and not slot.level.follows_parent

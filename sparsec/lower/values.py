@@ -107,8 +107,15 @@ def present(scope: Scope, formula: Support) -> ir.Expr:
 
 def is_harmless(scope: Scope, formula: Support) -> bool:
     """Whether what `formula` guards may be evaluated all the same, because every position in it is real."""
-    paths = (atom for atom in scope.analysis.presence(formula).atoms() if isinstance(atom, AccessPath))
-    return all(scope.has(path) == ir.TRUE for path in paths)
+
+    def is_real(atom: AccessPath | Expr) -> bool:
+        if isinstance(atom, AccessPath):
+            return scope.has(atom) == ir.TRUE
+        # A test against an extent may be what keeps a subscript in range.
+        coordinates = (node for node in nodes.walk(atom) if isinstance(node, Coordinate))
+        return atom in scope.facts or not any(node.value.symbols for node in coordinates)
+
+    return all(map(is_real, scope.analysis.presence(formula).atoms()))
 
 
 def choose(scope: Scope, formula: Support, node: Expr, otherwise: ir.Expr) -> ir.Expr:

@@ -22,9 +22,9 @@ from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Shapes, Sizes, split_keywords
-from sparsec.runtime.repacking import needs_repacking, packing_key, repacked
+from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, as_result
-from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other
+from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Description, Family
 
@@ -118,7 +118,7 @@ class Dispatcher:
 
             launch = call.launch
             if call.reads_values:
-                launch, arrays = self._with_repacked(launch, self._values(operands), threads)
+                launch, arrays = self._with_repacked(launch, operands, threads)
             try:
                 if call.returns_array:
                     arrays.append(launch.allocators[0]())
@@ -163,7 +163,7 @@ class Dispatcher:
         if len(self.calls) >= SIGNATURES:
             self.calls.clear()
             self._result_patterns.clear()
-        call = self.calls[key] = self._prepare(values, request)
+        call = self.calls[key] = self._prepare(operands, values, request)
         return call
 
     def _outs(self, request: Request) -> list[tuple[str, Destination | None]]:
@@ -212,7 +212,7 @@ class Dispatcher:
         described = self._describe(values)
         return described, self.family.solve(described, request.sizes, shapes, complete=True), asked
 
-    def _prepare(self, values: Values, request: Request) -> PreparedCall:
+    def _prepare(self, operands: Mapping[str, Any], values: Values, request: Request) -> PreparedCall:
         """Choose the variant for a new signature, and load it."""
         family = self.family
         described, extents, asked = self._solve(values, request)
@@ -231,10 +231,14 @@ class Dispatcher:
         spec = LaunchSpec(artifact, fixed, extents, shapes, variant.index_type)
         first = artifact.outputs[0]
         is_array = destination.is_plain_array(first) and self.backend.on_host
-        repacks = any(needs_repacking(self.tensors[n], v.storage, artifact) for n, v in values.items())
-        operands = {self.tensors[name]: value.storage for name, value in {**values, **self.bound}.items()}
-        budget = Budget.of(artifact.expenses, extents, operands, [out.array for out in request.outs if out])
-        inputs = self._inputs(values, artifact, threads=1)
+        repacks = any(
+            probes_diagonals(operands[name]) or needs_repacking(self.tensors[name], value.storage, artifact)
+            for name, value in values.items()
+            if not self._in_place(name, operands, artifact)
+        )
+        held = {self.tensors[name]: value.storage for name, value in {**values, **self.bound}.items()}
+        budget = Budget.of(artifact.expenses, extents, held, [out.array for out in request.outs if out])
+        inputs = self._inputs(operands, artifact, threads=1)
         try:
             launch = self.backend.launch(spec, inputs)
         except MemoryError:
@@ -254,7 +258,7 @@ class Dispatcher:
         """Whether nothing that a call passes can move an entry of the results that `artifact` assembles."""
         return artifact.deciding is not None and not any(
             self.tensors[name] in artifact.deciding
-            or (artifact.format_of(self.tensors[name]).is_sparse and name not in self.patterns)
+            or (artifact.reads_sparse(self.tensors[name]) and name not in self.patterns)
             for name in self.names
         )
 
@@ -267,24 +271,32 @@ class Dispatcher:
             self._bound_inputs[key] = {n: map_arrays(s, self.backend.upload) for n, s in inputs.items()}
         return self._bound_inputs[key]
 
-    def _inputs(self, values: Values, artifact: Artifact, threads: int | None) -> dict[str, Storage]:
+    def _in_place(self, name: str, operands: Mapping[str, Any], artifact: Artifact) -> dict[str, Storage]:
+        never_searched = self.family.options.schedule is None
+        return in_place(self.tensors[name], operands[name], artifact, any_order=never_searched)
+
+    def _inputs(
+        self, operands: Mapping[str, Any], artifact: Artifact, threads: int | None
+    ) -> dict[str, Storage]:
         """The inputs that the operands of a call give. A Python integer must fit the types that it meets."""
+        values = self._values(operands)
         for name, value in {**values, **self.bound}.items():
             for dtype in artifact.ranges.get(self.tensors[name], ()):
                 if not np.iinfo(dtype).min <= (number := value.storage.values.item()) <= np.iinfo(dtype).max:
                     raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
         inputs: dict[str, Storage] = {}
         for name, value in values.items():
-            inputs |= repacked(
-                self.tensors[name], value, artifact, partial(self._convert, name, threads=threads)
+            convert = partial(self._convert, name, threads=threads)
+            inputs |= self._in_place(name, operands, artifact) or repacked(
+                self.tensors[name], value, artifact, convert
             )
         return inputs
 
     def _with_repacked(
-        self, launch: Launch, values: Values, threads: int | None
+        self, launch: Launch, operands: Mapping[str, Any], threads: int | None
     ) -> tuple[Launch, list[Array]]:
         """The launch and arrays of one call. The size of a repacked copy depends on the operand's data."""
-        inputs = self._inputs(values, launch.artifact, threads)
+        inputs = self._inputs(operands, launch.artifact, threads)
         arrays = [array for storage in inputs.values() for array in arrays_of(storage)]
         return launch if launch.fits(inputs) else self.backend.launch(launch.spec, inputs), arrays
 

@@ -13,6 +13,7 @@ from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
+from sparsec.formats.diagonals import count_diagonals
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
 from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
 from sparsec.ir import dtypes
@@ -22,6 +23,8 @@ from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.readers import read_dense, read_sparse
 from sparsec.runtime.tensor import Tensor, dense_view, storage_of
 from sparsec.runtime.validation import check_range, check_version, validate
+
+_DIAGONAL_ROOM = 1.4  # places for each entry, up to which dense diagonals take less memory than rows do
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,7 @@ class Value:
     full: tuple[int, ...] = ()  # and the dimensions in which no coordinate lacks an entry
     raw: bool = False  # its entries are known to be unsorted or repeated
     library: str = ""  # that it came from, if it came on a GPU
+    diagonals: int = 0  # of a prepared matrix whose entries fill few
 
 
 class LazyOperandError(OperandError):
@@ -177,11 +181,21 @@ def conversion(value: Value, asked: Choice | None) -> Format | None:
 def prepared(value: Value) -> Value:
     """A canonical private copy as a bound operand, with the statistics that the scheduler wants of it."""
     held = value.storage
-    coordinates = unpack(held).coordinates if held.format.is_sparse and len(held.shape) == 2 else []
-    counts = [np.unique(along, return_counts=True)[1] for along in coordinates]
+    if not held.format.is_sparse or len(held.shape) != 2:
+        return replace(value, prepared=True)
+    entries = unpack(held)
+    counts = [_counts(along, size) for along, size in zip(entries.coordinates, held.shape, strict=True)]
     longest = tuple(int(along.max(initial=0)) for along in counts)
-    full = tuple(d for d, along in enumerate(counts) if len(along) == held.shape[d])
-    return replace(value, prepared=True, longest=longest, full=full)
+    full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == held.shape[d])
+    most = int(_DIAGONAL_ROOM * len(entries.values) / max(1, *held.shape))
+    diagonals = count_diagonals(entries, most) if most else 0
+    return replace(value, prepared=True, longest=longest, full=full, diagonals=diagonals)
+
+
+def _counts(coordinates: Array, extent: int) -> Array:
+    """How often each coordinate occurs, in no more memory than they take."""
+    is_huge = extent > 4 * len(coordinates)
+    return np.unique(coordinates, return_counts=True)[1] if is_huge else np.bincount(coordinates)
 
 
 def make_tensor(operand: Any, format: str | None) -> Tensor:

@@ -5,6 +5,7 @@ Types and shapes are checked here, and index values by the kernel. With `on_devi
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,7 @@ from sparsec import limits
 from sparsec.backends.exchange import Array
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
-from sparsec.formats.parser import parse_format
+from sparsec.formats.diagonals import listed
 from sparsec.formats.storage import Storage, index_type_for
 from sparsec.ir import dtypes
 from sparsec.runtime.validation import check_range, corrupt, dok_coordinates, lil_coordinates
@@ -148,7 +149,26 @@ def _diagonals(name: str, matrix: Any) -> Storage:
         written.add(shift)
     index_type = index_type_for(values.size, matrix.shape)
     levels: tuple[dict[str, Any], ...] = {}, {"shift": np.array(shifts, index_type), "width": len(shifts)}
-    return Storage(parse_format("dia", 2, name), (rows, columns), levels, values.reshape(-1), index_type)
+    return Storage(formats.DIA, (rows, columns), levels, values.reshape(-1), index_type)
+
+
+def diagonals_in_place(matrix: Any) -> Storage | None:
+    """SciPy's DIA as the component of `Diagonals`, if a kernel can read its data where it lies."""
+    data, offsets = matrix.data, matrix.offsets
+    if not type(data) is type(offsets) is np.ndarray or offsets.dtype.kind != "i" or offsets.ndim != 1:
+        return None
+    shape = matrix.shape
+    if data.shape != (len(offsets), shape[1]) or not data.flags.c_contiguous or not data.flags.aligned:
+        return None
+    held = _numbered(tuple(offsets.tolist()), shape)
+    return held and Storage(held.format, held.shape, held.levels, data, held.index_type)
+
+
+@lru_cache(maxsize=64)
+def _numbered(offsets: tuple[int, ...], shape: tuple[int, int]) -> Storage | None:
+    """Without values. Each diagonal has to cross the matrix, and come once."""
+    is_plain = len(set(offsets)) == len(offsets) and all(-shape[0] < offset < shape[1] for offset in offsets)
+    return listed(np.array(offsets, np.int64) + (shape[0] - 1), np.empty(0), shape) if is_plain else None
 
 
 def _lists(name: str, shape: tuple[int, ...], matrix: Any) -> Storage:

@@ -23,7 +23,7 @@ from sparsec.runtime.variants import Description, Family
 Recipe = dict[str, Any]
 
 _DEFINITIONS = {kind.__name__: kind for kind in (Function, Monoid, Intrinsic)}
-_EXAMPLE_FIELDS = ("dtype", "index_type", "checked", "heritable", "counts", "localities")
+_EXAMPLE_FIELDS = ("dtype", "index_type", "checked", "heritable", "counts", "localities", "diagonals")
 
 
 def _reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:

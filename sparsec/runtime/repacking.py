@@ -3,12 +3,18 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cache
+from typing import Any
+
+import numpy as np
 
 from sparsec.backends.artifact import Artifact
+from sparsec.formats.diagonals import Diagonals
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.formats import Composite, Format
 from sparsec.runtime.operands import Value, entries_of
+from sparsec.runtime.readers import diagonals_in_place
+from sparsec.runtime.signature import probes_diagonals
 
 _Convert = Callable[[Value, Format], Value]
 
@@ -28,6 +34,16 @@ def packing_key(tensor: str, artifact: Artifact) -> Hashable:
 
 def needs_repacking(tensor: str, storage: Storage, artifact: Artifact) -> bool:
     return any(source.format != storage.format for source in _sources(tensor, artifact).values())
+
+
+def in_place(tensor: str, operand: Any, artifact: Artifact, any_order: bool) -> dict[str, Storage]:
+    """The input that comes from SciPy's DIA, if `artifact` reads nothing but its diagonals as they lie."""
+    sources = _sources(tensor, artifact)
+    is_wanted = [source.format for source in sources.values()] == [Diagonals(marks_gaps=False)]
+    held = diagonals_in_place(operand) if is_wanted and probes_diagonals(operand) else None
+    if held is None or not (any_order or (np.diff(held.levels[0]["crd"]) > 0).all()):
+        return {}
+    return dict.fromkeys(sources, held)
 
 
 def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -> dict[str, Storage]:

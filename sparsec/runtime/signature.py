@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sparsec.backends.exchange import Array
 from sparsec.formats.storage import NARROW_LIMIT, Storage
 from sparsec.runtime.operands import Value
+from sparsec.runtime.readers import diagonals_in_place
 from sparsec.runtime.tensor import Tensor, storage_of
 
 # Gives the signature of an operand and appends its arrays to the list; or None, if it must be adapted first.
@@ -83,6 +84,13 @@ def _probe_coordinates(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | No
     return type(matrix), matrix.shape, data.shape, *(array.dtype for array in own)
 
 
+def _probe_diagonals(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None:
+    if (held := diagonals_in_place(matrix)) is None:
+        return None
+    arrays += held.levels[0]["pos"], held.levels[0]["crd"], held.values
+    return type(matrix), matrix.shape, held.values.dtype, held.levels[0]["crd"].tobytes()
+
+
 def _probe_integer(number: int, arrays: list[Array]) -> Hashable:
     if not -(2**63) <= number < 2**63:
         return None
@@ -104,7 +112,13 @@ PROBES: dict[type, Probe] = {
     Value: probe_value,
     **dict.fromkeys(_COMPRESSED, _probe_compressed),
     **dict.fromkeys((sp.coo_array, sp.coo_matrix), _probe_coordinates),
+    **dict.fromkeys((sp.dia_array, sp.dia_matrix), _probe_diagonals),
 }
+
+
+def probes_diagonals(operand: Any) -> bool:
+    """Whether its probe finds the arrays of a composite format, and not those of its storage."""
+    return PROBES.get(type(operand)) is _probe_diagonals
 
 
 def is_direct(operand: Any) -> bool:

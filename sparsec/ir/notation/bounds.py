@@ -54,6 +54,21 @@ class Band:
     def common(bands: Iterable[Band]) -> Band:
         return reduce(lambda a, b: Band(a.starts + b.starts, a.stops + b.stops), bands, Band())
 
+    def counted_from(self, first: Affine) -> Band:
+        """The same coordinates, numbered so that `first` is 0."""
+
+        def moved(end: Expr) -> Expr:
+            affine = nodes.as_affine(end)
+            return (
+                Coordinate(affine - first)
+                if affine
+                else nodes.apply(algebra.SUBTRACT, end, Coordinate(first))
+            )
+
+        return (
+            self if first == Affine() else Band(tuple(map(moved, self.starts)), tuple(map(moved, self.stops)))
+        )
+
     def length(self, extent: Affine) -> Expr:
         """How many coordinates below `extent` it holds."""
         zero = nodes.literal(0, INT64)

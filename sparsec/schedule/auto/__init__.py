@@ -22,6 +22,7 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
 
 def _for_cpu(draft: Draft) -> None:
     nests.stream_dense_operands(draft)
+    nests.sweep_in_strips(draft)
     effort.spare_light_blocks(draft)
     if draft.style.fuses:
         nests.fuse_producers(draft)

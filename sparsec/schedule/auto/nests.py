@@ -1,6 +1,6 @@
 """Rules for whole nests: their order, what is computed inside them, and their threads."""
 
-from sparsec.analysis.domains import Analysis, Traversal
+from sparsec.analysis.domains import LONG_TILE, Analysis, Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.streaming import can_stream
 from sparsec.analysis.work import axis_length, iterations
@@ -20,6 +20,7 @@ from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, 
 WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
+_STRIP = 1024  # elements
 _CACHED_ELEMENTS = 2**16
 
 
@@ -47,6 +48,21 @@ def stream_dense_operands(draft: Draft) -> None:
             order = sorted(block.indices, key=lambda index: (index != first, index == kept[-1]))
             apart = [compute_root(block.writes)] if block.inside else []
             draft.attempt(*apart, in_order(site, order))
+
+
+def sweep_in_strips(draft: Draft) -> None:
+    """Where each of a few entries sweeps a dense result, finish one strip of that while it is cached."""
+    for name in [block.name for block in draft.blocks if block.monoid]:
+        nest = Nest.of(draft, name)
+        if len(nest.own) < 2 or nest.buffer.layout is not None:
+            continue
+        entries, sweep, *inner = nest.own
+        is_sweep = nest.kind(sweep) == "range" and nest.domain(sweep).limits and nest.is_spatial(sweep)
+        if is_sweep and nest.kind(entries) == "segment" and not nest.moves_target(entries):
+            width = draft.estimator.volume(root for loop in inner for root in loop.axis.roots)
+            in_strips, strips, within = nest.split(sweep, max(LONG_TILE, int(_STRIP // width)))
+            lanes = [vectorize(within)] if not inner and nest.block.target.dtype.is_real else []
+            draft.attempt(in_strips, reorder(strips, nest.ref(entries)), *lanes)
 
 
 def look_up_instead_of_merging(draft: Draft) -> None:

@@ -9,10 +9,11 @@ from sparsec.ir.blocks.plan import Block
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
+from sparsec.plan.diagonals import banded
 from sparsec.plan.slices import sliceable
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.steps.blocks import convert, slice_rows
+from sparsec.schedule.steps.blocks import by_diagonals, convert, slice_rows
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
@@ -43,6 +44,19 @@ def slice_matrices(draft: Draft) -> Draft:
             lanes = draft.variant.target.lanes(dtype)
             is_doubled = lanes <= _SLICE_HEIGHT and entries >= 16 * _SLICE_HEIGHT * longest
             draft = draft.after(slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled))) or draft
+    return draft
+
+
+def follow_diagonals(draft: Draft) -> Draft:
+    """Run along the diagonals of each matrix that has few.
+
+    A row of a dense operand fills vectors anyway, so with those, a bound matrix stays in rows.
+    """
+    for block in _repackable(draft):
+        matrix = banded(block, draft.plan.context)
+        traits = draft.plan.context.inputs[matrix.tensor].traits if matrix else None
+        if traits and traits.diagonals and (len(block.own_indices) == 2 or not traits.prepared):
+            draft = draft.after(by_diagonals(block.name)) or draft
     return draft
 
 

@@ -6,6 +6,7 @@ from sparsec import limits
 from sparsec.ir.blocks.plan import Plan
 from sparsec.plan import (
     conversions,
+    diagonals,
     expansion,
     grouping,
     precompute as precomputing,
@@ -66,3 +67,9 @@ def slice_rows(
 ) -> Plan:
     """Sort the rows that a block reduces by length, and store `height` of them side by side."""
     return slices.slice_rows(plan, block, height)
+
+
+@step()
+def by_diagonals(plan: Plan, block: TensorArg) -> Plan:
+    """Reduce a banded matrix diagonal by diagonal, so that nothing is gathered."""
+    return diagonals.by_diagonals(plan, block)
