@@ -10,11 +10,19 @@
 #define SC_ADVISE_HUGE_PAGES(start) ((void)0)
 #endif
 
+// Lets the system take the pages of a block back if it runs short. Until it does, they serve again without a fault.
+#if defined(__linux__) && defined(MADV_FREE)
+#define SC_LEND_PAGES(start, bytes) !madvise((void *)(((uintptr_t)(start) | 4095) + 1), (bytes) - 8192, MADV_FREE)
+#else
+#define SC_LEND_PAGES(start, bytes) false
+#endif
+
 enum {
   SC_POOL_SLOTS = 128,
   SC_POOL_LEAST = 16384,        // malloc reuses smaller blocks well by itself
   SC_POOL_LARGEST = 67108864,   // of the blocks that are kept
   SC_POOL_MOST = 134217728,     // bytes kept in all
+  SC_POOL_LENT = 1073741824,    // the largest block whose pages are lent to the system
   SC_POOL_HUGE = 4194304,       // from here on, a block asks for huge pages
   SC_LINE = 64,
 };
@@ -31,6 +39,7 @@ typedef struct {
   bool busy;
   int64_t count, bytes;
   sc_header *blocks[SC_POOL_SLOTS];
+  sc_header *lent; // the latest that was too large for those
 } sc_pool;
 
 static bool sc_pool_enter(sc_pool *pool) {
@@ -48,7 +57,12 @@ static sc_header *sc_pool_remove(sc_pool *pool, int64_t slot) {
   return block;
 }
 
+static void sc_pool_lend(sc_pool *pool, sc_header *block) {
+  if ((block = __atomic_exchange_n(&pool->lent, block, __ATOMIC_ACQ_REL))) __builtin_free(block->allocation);
+}
+
 static void sc_pool_empty(sc_pool *pool) {
+  sc_pool_lend(pool, 0);
   if (!sc_pool_enter(pool)) return;
   while (pool->count) __builtin_free(sc_pool_remove(pool, pool->count - 1)->allocation);
   sc_pool_leave(pool);
@@ -73,8 +87,9 @@ static sc_header *sc_pool_allocate(sc_pool *pool, sc_header *old, int64_t bytes)
 
 // The smallest block that is at least half filled by `bytes`, or else a fresh one.
 static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
-  sc_header *block = 0;
-  if (bytes >= SC_POOL_LEAST && sc_pool_enter(pool)) {
+  sc_header *block = bytes > SC_POOL_LARGEST ? __atomic_exchange_n(&pool->lent, 0, __ATOMIC_ACQ_REL) : 0;
+  if (block && (block->capacity < bytes || block->capacity / 2 > bytes)) __builtin_free(block->allocation), block = 0;
+  if (!block && bytes >= SC_POOL_LEAST && sc_pool_enter(pool)) {
     int64_t best = -1;
     for (int64_t slot = pool->count - 1; slot >= 0; slot--) {
       int64_t capacity = pool->blocks[slot]->capacity;
@@ -87,6 +102,7 @@ static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
 }
 
 static void sc_pool_give(sc_pool *pool, sc_header *block) {
+  if (block->capacity > SC_POOL_LARGEST && block->capacity <= SC_POOL_LENT && SC_LEND_PAGES(block + 1, block->capacity)) return sc_pool_lend(pool, block);
   if (block->capacity < SC_POOL_LEAST || block->capacity > SC_POOL_LARGEST || !sc_pool_enter(pool)) return __builtin_free(block->allocation);
   while (pool->count == SC_POOL_SLOTS || pool->bytes + block->capacity > SC_POOL_MOST) __builtin_free(sc_pool_remove(pool, 0)->allocation);
   pool->blocks[pool->count++] = block, pool->bytes += block->capacity;

@@ -19,7 +19,7 @@ static inline int64_t sc_seek_INTEGER(const INTEGER_t *crd, int64_t start, int64
 
 #define SC_GALLOP_COST 24LL // entries that can be looked up in a dense row in the time of one sc_seek
 
-// Where the searches of the last call ended, in their order. A hint is checked, so it may hold anything.
+// For each write of a refill, in their order: one more than the position that an earlier call found, or 0.
 // One thread goes through them: a refill that searches has no parallel loop.
 typedef struct {
   sc_index *next, *end;
@@ -27,14 +27,16 @@ typedef struct {
 
 SC_INLINE sc_hints sc_hints_in(sc_index *array, int64_t length) { return (sc_hints){array, array + length}; }
 
-// sc_search, for a search that the last call has probably made too.
-SC_INLINE int64_t sc_recall_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t target, sc_hints *hints) {
-  if (hints->next == hints->end) return sc_search_INTEGER(crd, start, end, target);
-  int64_t p = __atomic_load_n(hints->next++, __ATOMIC_RELAXED); // calls on other threads share the array
-  if (sc_likely(start <= p && p < end && crd[p] == target)) return p;
-  __atomic_store_n(hints->next - 1, p = sc_search_INTEGER(crd, start, end, target), __ATOMIC_RELAXED);
-  return p;
+// The position of the next write, or -1. Calls on other threads share the array.
+SC_INLINE int64_t sc_recall(const sc_hints *hints) {
+  return hints->next == hints->end ? -1 : (int64_t)__atomic_load_n(hints->next, __ATOMIC_RELAXED) - 1;
 }
+
+SC_INLINE void sc_remember(sc_hints *hints, int64_t position) {
+  if (hints->next != hints->end) __atomic_store_n(hints->next, position + 1, __ATOMIC_RELAXED);
+}
+
+SC_INLINE void sc_next_hint(sc_hints *hints) { hints->next += hints->next != hints->end; }
 
 // A subscript that is safe to use. One that is out of range is reported elsewhere.
 SC_INLINE int64_t sc_clamp(int64_t index, int64_t extent) {

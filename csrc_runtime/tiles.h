@@ -30,7 +30,7 @@ SC_INLINE void sc_dot_VECTOR(int64_t k, ELEMENT_t *s, const ELEMENT_t *x, int64_
 
 SC_INLINE void sc_gemm_VECTOR(int64_t m, int64_t n, int64_t k, ELEMENT_t *C, int64_t C_m, int64_t C_n,
                               const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k, int64_t B_n) {
-  int64_t vectors = C_n == 1 && B_n == 1 ? n / LANES : 0, tall = m < 6 ? m : 6, wide = tall <= 3 ? 4 : tall == 4 ? 3 : 2;
+  int64_t vectors = C_n == 1 && B_n == 1 ? n / LANES : 0, tall = m < 6 ? m : 6, wide = tall <= 3 || BYTES == 64 ? 4 : tall == 4 ? 3 : 2; // 64 bytes come with 32 registers
   for (int64_t i = 0; i < m; i += tall) {
     int64_t rows = m % tall && i + tall > m ? m % tall : tall;
     for (int64_t v = 0; v + wide <= vectors; v += wide)

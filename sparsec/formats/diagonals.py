@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Entries, Storage, without_marks
+from sparsec.formats.storage import Storage, unpack, without_marks
 from sparsec.ir.formats import Format, Indices
 
 DIAGONALS = "diagonals"
@@ -24,16 +24,22 @@ class Diagonals:
 
     marks_gaps: bool
 
-    def pack(self, entries: Entries, index_type: str) -> dict[str, Storage]:
-        (row, column), (rows, columns) = entries.coordinates, entries.shape
-        numbers = column.astype(np.int64) - row + (rows - 1)
+    def staging(self, held: Format) -> Format:
+        return held
+
+    def pack(self, storage: Storage) -> dict[str, Storage]:
+        entries, (rows, columns) = unpack(storage), storage.shape
+        places, column = entries.coordinates  # worked on in place, as fresh memory costs more than a pass
+        np.subtract(column, places, out=places)
+        places += rows - 1
         is_used = np.zeros(max(0, rows + columns - 1), bool)
-        is_used[numbers] = True
+        is_used[places] = True
         values, own = np.zeros((np.count_nonzero(is_used), columns), entries.values.dtype), entries.values
         if self.marks_gaps:
             values.view(f"i{values.itemsize}")[...] = -1
             own = without_marks(own)
-        values.reshape(-1)[(np.cumsum(is_used) - 1)[numbers] * columns + column] = own
+        column += ((np.cumsum(is_used) - 1) * columns).take(places)
+        values.reshape(-1)[column] = own
         return {DIAGONALS: listed(np.flatnonzero(is_used), values, entries.shape)}
 
 
@@ -41,13 +47,3 @@ def listed(numbers: Indices, values: NDArray[Any], shape: tuple[int, ...]) -> St
     """The component for a matrix of `shape`, whose diagonals `numbers` have the rows of `values`."""
     first = {"pos": np.array([0, len(numbers)], np.int64), "crd": numbers.astype(np.int64)}
     return Storage(FORMAT, (sum(shape) - 1, shape[1]), (first, {}), values, "int64")
-
-
-def count_diagonals(entries: Entries, most: int) -> int:
-    """How many diagonals have an entry; or 0 if more than `most` do. A sample rules out most matrices."""
-    row, column = entries.coordinates
-    step = len(row) // (8 * most) + 1
-    if len(np.unique(column[::step].astype(np.int64) - row[::step])) > most:
-        return 0
-    count = int(np.count_nonzero(np.bincount(column.astype(np.int64) - row + entries.shape[0])))
-    return count if count <= most else 0

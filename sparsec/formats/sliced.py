@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Entries, Storage
+from sparsec.formats.storage import Storage, sort_order, without_marks
 from sparsec.ir.formats import Format, Indices, Slot
 
 _WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
@@ -39,31 +39,36 @@ class SlicedEll:
     def row_format(self) -> Format:
         return Format(tuple(Slot(formats.DENSE, 0, part, self.height) for part in ("//", "%")))
 
-    def pack(self, entries: Entries, index_type: str) -> dict[str, Storage]:
-        """Each row keeps its entries in the order in which they come."""
-        height, dimension = self.height, self.dimension
-        shape = entries.shape[dimension], entries.shape[1 - dimension]
-        row, column = entries.coordinates[dimension], entries.coordinates[1 - dimension]
-        order = None if (row[:-1] <= row[1:]).all() else np.argsort(row, kind="stable")
-        lengths = np.bincount(row, minlength=shape[0])
+    def staging(self, held: Format) -> Format:
+        return formats.compressed((self.dimension, 1 - self.dimension), dense_rows=True)
+
+    def pack(self, storage: Storage) -> dict[str, Storage]:
+        height, index_type, level = self.height, storage.index_type, storage.levels[1]
+        shape, lengths = tuple(storage.extents), np.diff(level["pos"])
+        own, column = (
+            without_marks(storage.values.reshape(-1)),
+            level["crd"].astype(self.column_type, copy=False),
+        )
         rows = _places(lengths, height)
         shortest, longest = (_by_slice(pick, lengths[rows], height) for pick in (np.minimum, np.maximum))
-        # By slice and lane: where the row's entries start and end, once they are in order.
-        filled = (np.pad(of_row[rows], (0, -len(rows) % height)) for of_row in (np.cumsum(lengths), lengths))
-        ends, sizes = (array.astype(index_type).reshape(-1, height) for array in filled)
+        # By slice and lane: where the row's entries start, and how many there are.
+        filled = (np.pad(of_row[rows], (0, -len(rows) % height)) for of_row in (level["pos"], lengths))
+        starts, sizes = (array.astype(np.intp).reshape(-1, height) for array in filled)
         padded = np.pad(rows, (0, -len(rows) % height)).astype(self.row_type)
         components = {ROWS: Storage(self.row_format, shape[:1], ({}, {}), padded)}
         for name, first, last in ((WHOLE, np.zeros_like(shortest), shortest), (RAGGED, shortest, longest)):
             widths = last - first
             pos = np.concatenate([[0], np.cumsum(widths)]).astype(index_type)
             crd = (np.arange(pos[-1]) - np.repeat(pos[:-1] - first, widths)).astype(index_type)
-            is_padding = (crd[:, None] >= np.repeat(sizes, widths, axis=0)).reshape(-1)
-            sources = (np.repeat(ends - sizes, widths, axis=0) + crd[:, None]).reshape(-1)
-            sources[is_padding] = 0
-            sources = sources if order is None else order[sources]
-            values, columns = entries.values[sources], column.astype(self.column_type)[sources]
-            values[np.isnan(values)] = np.nan  # so that none is taken for padding
-            values.view(f"i{values.itemsize}")[is_padding], columns[is_padding] = -1, 0
+            sources = np.repeat(starts, widths, axis=0)
+            sources += crd[:, None]
+            values, columns = (array.take(sources.reshape(-1), mode="clip") for array in (own, column))
+            if name == RAGGED or len(rows) % height:
+                # Of whole steps, only those of the last slice can have lanes without a row.
+                tail = 0 if name == RAGGED else len(widths) - 1
+                steps = np.repeat(sizes[tail:], widths[tail:], axis=0)
+                padding = np.flatnonzero(crd[pos[tail] :, None] >= steps) + int(pos[tail]) * height
+                values.view(f"i{values.itemsize}")[padding], columns[padding] = -1, 0
             levels: tuple[dict[str, Any], ...] = {}, {"pos": pos, "crd": crd}, {}
             components[name] = Storage(self.entry_format, shape, levels, values, index_type)
             components[COLUMNS[name]] = Storage(formats.dense(1), columns.shape, ({},), columns)
@@ -74,7 +79,10 @@ def _places(lengths: Indices, height: int) -> Indices:
     """The row in each place."""
     window = _WINDOW
     while True:
-        rows = np.lexsort((-lengths, np.arange(len(lengths)) // window))
+        longest = int(lengths.max(initial=0))
+        keys = [np.arange(len(lengths)) // window, longest - lengths]
+        order = sort_order(keys, [len(lengths) // window + 1, longest + 1])
+        rows = np.arange(len(lengths)) if order is None else order
         slots = _by_slice(np.maximum, lengths[rows], height).sum() * height
         if window >= len(rows) or slots <= _PADDING * lengths.sum():
             return rows

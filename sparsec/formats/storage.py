@@ -48,7 +48,7 @@ def without_marks(values: NDArray[Any]) -> NDArray[Any]:
     return np.where(is_marked, np.nan, values) if is_marked.any() else values
 
 
-def _sort_order(keys: list[Indices], extents: list[int]) -> Indices | None:
+def sort_order(keys: list[Indices], extents: list[int]) -> Indices | None:
     """A stable one, or None if the keys are in order already."""
     if math.prod(extents) >= 2**63:
         return np.lexsort(keys[::-1])
@@ -73,7 +73,7 @@ def _distinct(
     keys: list[Indices], extents: list[int], values: NDArray[Any]
 ) -> tuple[list[Indices], NDArray[Any]]:
     """The keys in order and each once, with the sums of their values."""
-    if (order := _sort_order(keys, extents)) is not None:
+    if (order := sort_order(keys, extents)) is not None:
         keys, values = [key[order] for key in keys], values[order]
     is_new = np.ones(len(values), bool)
     is_new[1:] = np.any([key[1:] != key[:-1] for key in keys], axis=0)
@@ -125,24 +125,37 @@ def _segments_in_order(storage: Storage, level: int) -> tuple[list[dict[str, Ind
     """`level` is the only sparse one, so whatever lies beneath each of its entries moves as a whole."""
     extents = storage.extents
     count, extent, beneath = math.prod(extents[:level]), extents[level], math.prod(extents[level + 1 :])
-    parents, found = COMPRESSED.unpack(storage.levels[level], count, extent)
+    pos = storage.levels[level]["pos"]
+    found = storage.levels[level]["crd"][: pos[-1]]
     blocks = storage.values.reshape(-1)[: len(found) * beneath].reshape(len(found), beneath)
-    (parents, found), blocks = _distinct([parents, found], [count, extent], blocks)
-    fields = {"pos": running_total(parents, count), "crd": found}
+    rises = np.ones(len(found) + 1, bool)
+    np.less(found[:-1], found[1:], out=rises[1:-1])
+    rises[pos] = True  # a segment may begin anywhere
+    if not rises.all():
+        parents, _ = COMPRESSED.unpack(storage.levels[level], count, extent)
+        (parents, found), blocks = _distinct([parents, found], [count, extent], blocks)
+        pos = running_total(parents, count)
+    fields = {"pos": pos, "crd": found}
     return [fields if own == level else {} for own in range(len(extents))], blocks
 
 
 def unpack(storage: Storage) -> Entries:
-    """The stored entries in storage order, without the padding that lies outside the shape."""
+    """New arrays of the stored entries in storage order, without the padding that lies outside the shape."""
     coordinates: dict[int, Indices] = {}
-    used, count = np.ones(1, bool), 1
+    count = 1
     for slot, fields, extent in zip(storage.format.slots, storage.levels, storage.extents, strict=True):
         parents, found = slot.level.unpack(fields, count, extent)
-        coordinates = {dimension: above[parents] for dimension, above in coordinates.items()}
-        scale = slot.block if slot.part == "//" else 1
-        coordinates[slot.dimension] = coordinates.get(slot.dimension, 0) + found.astype(np.int64) * scale
-        used, count = used[parents] & (found >= 0), len(parents)
-    for dimension, size in enumerate(storage.shape):
-        used &= coordinates[dimension] < size
-    kept = [coordinates[dimension][used] for dimension in range(len(storage.shape))]
-    return Entries(storage.shape, kept, storage.values.reshape(-1)[:count][used])
+        coordinates = {dimension: above.take(parents) for dimension, above in coordinates.items()}
+        own, count = found.astype(np.int64), len(parents)
+        if slot.part == "//":
+            own *= slot.block
+        if (other := coordinates.get(slot.dimension)) is not None:
+            own = np.where((own < 0) | (other < 0), -1, own + other)
+        coordinates[slot.dimension] = own
+    listed, values = [coordinates[d] for d in range(len(storage.shape))], storage.values.reshape(-1)[:count]
+    if all(slot.level.is_packed and not slot.part for slot in storage.format.slots):
+        return Entries(storage.shape, listed, values.copy())
+    used = np.all(
+        [(along >= 0) & (along < size) for along, size in zip(listed, storage.shape, strict=True)], 0
+    )
+    return Entries(storage.shape, [along[used] for along in listed], values[used])

@@ -243,8 +243,11 @@ class Format:
 class Composite(Hashable, Protocol):
     """A format that stores one operand as several tensors, each in a format of its own."""
 
-    def pack(self, entries: Any, index_type: str) -> Mapping[str, Any]:
-        """The storage of each component, from the operand's distinct entries."""
+    def staging(self, held: Format) -> Format:
+        """The format from which it is packed, for an operand that is in `held`."""
+
+    def pack(self, storage: Any) -> Mapping[str, Any]:
+        """The storage of each component, from the operand's checked storage in that format."""
 
 
 MATRICES = {

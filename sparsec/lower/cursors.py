@@ -79,11 +79,7 @@ def _locate(scope: Scope, path: AccessPath) -> None:
         return
     start, end = segment(scope, path)
     end = scope.let(name_of(path, "p", "_end"), end)
-    found, hints = find(scope, path, start, end, target), scope.memory[path.owner].hints
-    if hints is not None and not path.last.repeats:  # a hint could point into the middle of a run
-        crd = scope.fields(path)["crd"]
-        found = ir.call("sc_recall", crd, start, end, target, hints, of=crd.scalar)
-    _record(scope, path, scope.let(name_of(path, "p"), found), end, target)
+    _record(scope, path, scope.let(name_of(path, "p"), find(scope, path, start, end, target)), end, target)
 
 
 def descend(scope: Scope, path: AccessPath, level: int, position: ir.Expr) -> ir.Expr:

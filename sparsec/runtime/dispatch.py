@@ -28,6 +28,7 @@ from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other,
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Description, Family
 
+_WORTH_COMPILING = 2**16  # entries
 _MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
 SIGNATURES = 128  # that one kernel remembers
 
@@ -197,6 +198,12 @@ class Dispatcher:
             copy = _copier(layout, value.storage.format.is_dense).copy(name, value, threads)
         return replace(value, storage=copy, raw=False)
 
+    def _convert_once(self, name: str, value: Value, layout: Format) -> Value:
+        """NumPy needs no wait for the C compiler. Only for a large matrix is that repaid."""
+        if layout not in (formats.CSR, formats.CSC) or value.storage.values.size < _WORTH_COMPILING:
+            return packed(name, value, layout, self.backend)
+        return self._convert(name, Value(value.storage, value.dtype), layout, threads=None)
+
     def _describe(self, values: Values) -> list[Description]:
         every = {**values, **self.bound}
         return [self.family.describe(name, every[name]) for name in self.tensors]
@@ -266,8 +273,9 @@ class Dispatcher:
         """A bound operand is repacked and uploaded once for all the artifacts that want it alike."""
         key = packing_key(self.tensors[name], artifact), self.backend.device()
         if key not in self._bound_inputs:
-            convert = partial(packed, name, backend=self.backend)
-            inputs = repacked(self.tensors[name], self.bound[name], artifact, convert)
+            inputs = repacked(
+                self.tensors[name], self.bound[name], artifact, partial(self._convert_once, name)
+            )
             self._bound_inputs[key] = {n: map_arrays(s, self.backend.upload) for n, s in inputs.items()}
         return self._bound_inputs[key]
 

@@ -3,7 +3,7 @@
 import copyreg
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
-from sparsec.formats.diagonals import count_diagonals
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
+from sparsec.formats.statistics import statistics
 from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
@@ -23,8 +23,6 @@ from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.readers import read_dense, read_sparse
 from sparsec.runtime.tensor import Tensor, dense_view, storage_of
 from sparsec.runtime.validation import check_range, check_version, validate
-
-_DIAGONAL_ROOM = 1.4  # places for each entry, up to which dense diagonals take less memory than rows do
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,22 +178,8 @@ def conversion(value: Value, asked: Choice | None) -> Format | None:
 
 def prepared(value: Value) -> Value:
     """A canonical private copy as a bound operand, with the statistics that the scheduler wants of it."""
-    held = value.storage
-    if not held.format.is_sparse or len(held.shape) != 2:
-        return replace(value, prepared=True)
-    entries = unpack(held)
-    counts = [_counts(along, size) for along, size in zip(entries.coordinates, held.shape, strict=True)]
-    longest = tuple(int(along.max(initial=0)) for along in counts)
-    full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == held.shape[d])
-    most = int(_DIAGONAL_ROOM * len(entries.values) / max(1, *held.shape))
-    diagonals = count_diagonals(entries, most) if most else 0
-    return replace(value, prepared=True, longest=longest, full=full, diagonals=diagonals)
-
-
-def _counts(coordinates: Array, extent: int) -> Array:
-    """How often each coordinate occurs, in no more memory than they take."""
-    is_huge = extent > 4 * len(coordinates)
-    return np.unique(coordinates, return_counts=True)[1] if is_huge else np.bincount(coordinates)
+    is_matrix = value.storage.format.is_sparse and len(value.storage.shape) == 2
+    return replace(value, prepared=True, **(asdict(statistics(value.storage)) if is_matrix else {}))
 
 
 def make_tensor(operand: Any, format: str | None) -> Tensor:

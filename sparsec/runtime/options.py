@@ -37,6 +37,7 @@ class Options:
     outputs: tuple[str, ...] | str | None = None
     target: str = "cpu"
     derivative: Derivative | None = None
+    batched: str | None = None  # the operand that has one more dimension than the program gives it
     keeps_false: bool = False  # a sparse bool result stores its False entries too; no user sets this
 
 

@@ -12,7 +12,7 @@ from sparsec.formats.diagonals import Diagonals
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.formats import Composite, Format
-from sparsec.runtime.operands import Value, entries_of
+from sparsec.runtime.operands import Value
 from sparsec.runtime.readers import diagonals_in_place
 from sparsec.runtime.signature import probes_diagonals
 
@@ -54,8 +54,10 @@ def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -
     def components(layout: Format | Composite) -> Mapping[str, Storage]:
         if isinstance(layout, Format):
             return {"": storage if layout == storage.format else convert(value, layout).storage}
-        held = storage if storage.checked else convert(value, storage.format).storage
-        return layout.pack(entries_of(tensor, held), held.index_type)
+        staging = layout.staging(storage.format)
+        return layout.pack(
+            storage if storage.checked and staging == storage.format else convert(value, staging).storage
+        )
 
     inputs = {}
     for name, source in _sources(tensor, artifact).items():

@@ -1,5 +1,8 @@
 """A kernel of one vector as an operator for `scipy.sparse.linalg`."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,10 @@ from sparsec.formats import format as formats
 from sparsec.frontend.gradients.linearity import check_linear
 from sparsec.ir.variant import Derivative, Wanted, cotangent_name
 from sparsec.runtime.state import KernelState
+from sparsec.runtime.variants import Family
 from sparsec.runtime.vjp import backward
+
+_Apply = Callable[[NDArray[Any]], Any]
 
 
 def linear_operator(state: KernelState) -> Any:
@@ -26,21 +32,39 @@ def linear_operator(state: KernelState) -> Any:
     result = family.program.names[family.outputs[0]]
     inexact = np.result_type(state.artifact().outputs[0].dtype, np.float32)
 
-    def vector(given: NDArray[Any]) -> NDArray[Any]:
-        """SciPy also passes columns, and integers."""
-        return np.asarray(given, np.result_type(inexact, given.dtype)).reshape(-1)
+    batch = cache(_batched)
 
     def forward(x: NDArray[Any]) -> Any:
-        y = state.call({name: vector(x)}, {})
+        y = (batch(state, name) if x.ndim > 1 else state).call({name: x}, {})
         return y[0] if family.returns_tuple else y
 
     def adjoint(y: NDArray[Any]) -> Any:
-        y = vector(y).conj()
-        transpose = Derivative((result,), (Wanted(name, y.dtype.name, formats.dense(1)),), transposes=True)
-        operands = {name: np.zeros(columns, y.dtype), cotangent_name(result): y}
-        return backward(state, transpose).call(operands, {})[0].conj()
+        wanted, given = Wanted(name, y.dtype.name, formats.dense(1)), cotangent_name(result)
+        transpose = backward(state, Derivative((result,), (wanted,), transposes=True))
+        operands = {name: np.zeros(columns, y.dtype), given: y.conj()}
+        return (batch(transpose, given) if y.ndim > 1 else transpose).call(operands, {})[0].conj()
 
-    return LinearOperator((rows, columns), forward, adjoint, dtype=inexact)
+    def on_vector(apply: _Apply) -> _Apply:
+        """SciPy also passes columns, and integers."""
+        return lambda x: apply(np.asarray(x, np.result_type(inexact, x.dtype)).reshape(-1))
+
+    def on_matrix(apply: _Apply) -> _Apply | None:
+        # Without one, SciPy applies the operator to each column. A scatter's shape leaves out the columns.
+        scatters = any(statement.combiner for statement in family.program.statements)
+        return None if scatters else lambda X: apply(np.asarray(X, np.result_type(inexact, X.dtype)))
+
+    products = on_vector(forward), on_vector(adjoint), on_matrix(forward)
+    return LinearOperator((rows, columns), *products, dtype=inexact, rmatmat=on_matrix(adjoint))
+
+
+def _batched(state: KernelState, operand: str) -> KernelState:
+    """The kernel that takes many columns for `operand`. A given schedule has no loop over those."""
+    family = state.family
+    kept = tuple((name, layout) for name, layout in family.options.formats if name in state.bound)
+    options = replace(family.options, formats=kept, schedule=None, batched=operand)
+    return KernelState(
+        Family(family.text, family.passed, options), bound=state.bound, defaults=state.defaults
+    )
 
 
 def _unbound_vector(state: KernelState) -> str:

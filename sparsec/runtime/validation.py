@@ -19,6 +19,8 @@ def corrupt(name: str, fault: str) -> OperandError:
 
 
 def check_range(name: str, what: str, array: Any, extent: int) -> None:
+    if not array.size or 0 <= array.min() <= array.max() < extent:
+        return
     for bad in np.flatnonzero((array < 0) | (array >= extent))[:1]:
         raise corrupt(name, f"{what}[{bad}] is {array[bad]}, outside [0, {extent})")
 

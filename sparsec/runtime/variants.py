@@ -84,6 +84,10 @@ class Family:
         if options.derivative is not None:
             key = ("backward", text, passed, options.definitions, options.derivative)
             self.program, self.extents = remembered(key, self._differentiated)
+        if options.batched is not None:
+            from sparsec.frontend.batching import batched
+
+            self.program, self.extents = batched(self.program, self.extents, options.batched)
         program = self.program
         names = options.outputs or program.names[program.statements[-1].target.tensor]
         listed = (names,) if isinstance(names, str) else names
@@ -101,7 +105,10 @@ class Family:
             if name in program.assigned:
                 self.result_formats[tensor] = layout
         for wanted in options.derivative.wrt if options.derivative else ():
-            self.result_formats[program.assigned[gradient_name(wanted.operand)]] = wanted.format
+            tensor = program.assigned[gradient_name(wanted.operand)]
+            self.result_formats[tensor] = (
+                formats.dense(program.orders[tensor]) if options.batched else wanted.format
+            )
         for name, _ in options.dtypes:
             if name not in program.inputs:
                 raise OperandError(f"dtypes= names {name}, which is not an operand of the program")
@@ -262,5 +269,5 @@ class Family:
         return compile_variant(self.program, self.extents, variant)
 
     def _load(self, variant: Variant) -> Artifact:
-        key = "artifact", self.text, self.passed, self.options.derivative, variant
+        key = "artifact", self.text, self.passed, self.options.derivative, self.options.batched, variant
         return remembered(key, lambda: self.compilation(variant).artifact())

@@ -138,7 +138,7 @@ def test_elements_are_added_into_the_pattern_of_the_first_assembly():
 
 
 @pytest.mark.parametrize("layout", ["csr", "coo", "dcsc"])
-def test_refills_are_right_with_hints_that_are_stale_or_run_out(layout, monkeypatch):
+def test_refills_are_right_with_hints_that_are_lost_or_run_out(layout, monkeypatch):
     monkeypatch.setattr("sparsec.runtime.refills._HINTS", 1)
     monkeypatch.setattr("sparsec.runtime.refills._MORE_HINTS", 0)
     dofs, x = np.random.default_rng(0).integers(0, 30, (500, 4)), np.random.default_rng(1).random((500, 4))
@@ -152,7 +152,7 @@ def test_refills_are_right_with_hints_that_are_stale_or_run_out(layout, monkeypa
             (call,) = state_of(kernel).dispatcher.calls.values()
             hints = call.launch.constants[hint_parameters("K")[0]]
             assert hints.any()
-            hints[:] = np.random.default_rng(2).integers(-1000, 1000, len(hints))
+            hints[::3] = 0  # as if a call on another thread had not come so far
     assert not assembles(kernel)
 
 

@@ -15,7 +15,7 @@ from sparsec.lower.writers.base import Around, Writer, present_value
 class RefillWriter(Writer):
     """Where loops produce whole rows, each is summed in a dense one and read off along its pattern.
 
-    Otherwise each entry is searched for, first where the last call found it. Neither way can write outside
+    Otherwise each entry is searched for once, and later calls recall its place. Neither way can write outside
     the pattern, should a mask's rounding ever differ from the first call's.
     """
 
@@ -64,13 +64,28 @@ class RefillWriter(Writer):
         scope.memory[self.name] = self.output
         cursors.resolve(scope, [self.path])
 
+    def _place(self, scope: Scope) -> ir.Expr:
+        """The position of the entry, or -1. No operand can move it, so what one call finds serves all."""
+        search, hints = scope.child(), self.output.hints
+        self._locate(search)
+        found = ir.select(search.position(self.path).present, search.position(self.path).start, ir.Const(-1))
+        if hints is None:
+            scope.emit(*search.body)
+            return scope.let("place", found)
+        place = scope.variable("place", ir.call("sc_recall", hints))
+        search.emit(ir.Assign(place, found), ir.do("sc_remember", hints, place))
+        scope.emit(
+            ir.If(ir.apply(ir.UNLIKELY, ir.less(place, ir.ZERO)), search.body), ir.do("sc_next_hint", hints)
+        )
+        return place
+
     def write(self, scope: Scope, site: Site) -> None:
         value = present_value(scope, site.block)
         if self.is_by_rows:
             element = self.dense[cursors.wanted(scope, self.path)]
         else:
-            self._locate(scope)
-            element = self.output.values[scope.position(self.path).start]
+            place = self._place(scope)
             # A subscript that is out of range is read as 0, and has no entry. The call fails on it later.
-            scope.guard(scope.position(self.path).present)
+            scope.guard(ir.negate(ir.less(place, ir.ZERO)))
+            element = self.output.values[place]
         scope.emit(ir.Assign(element, values.combine(site.block.monoid, element, value)))

@@ -23,6 +23,8 @@ _DIVISION = 4
 _WORKSPACE = 3
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
+_MISS = 4  # of fetching a row that no cache holds
+_CACHED_BYTES = 2**22
 _SKEW = 8
 _MOST_PERMUTED = 5
 
@@ -107,6 +109,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     points, product = estimator.points(value, block.indices), product_of(value)
     operations = max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
     steps += points * operations * (_VECTOR if len(block.own_indices) > len(order) else 1)
+    steps += _MISS * _far_rows(block, order, estimator) * estimator.points(value, order)
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
     target = context.tensors[block.writes]
@@ -117,6 +120,13 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         if every[: len(rows)] != rows:
             steps += points * (_WORKSPACE if every[: len(rows) - 1] == rows[:-1] else _SORT)
     return Ordering(order, copies, cost + steps)
+
+
+def _far_rows(block: Block, order: _Order, estimator: Estimator) -> int:
+    """How many large dense tensors each entry picks a row of."""
+    dense = (a for a in set(block.accesses) if len(order) > 1 and not estimator.context[a].has_gaps)
+    picked = (a for a in dense if order[-1] in a.plain and order[0] not in a.plain)
+    return sum(estimator.entries(a.tensor) * a.dtype.itemsize > _CACHED_BYTES for a in picked)
 
 
 def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estimator: Estimator) -> float:

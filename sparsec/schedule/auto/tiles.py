@@ -7,16 +7,19 @@ from sparsec.ir import algebra
 from sparsec.ir.blocks.axes import Axis, Part
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.notation import nodes
-from sparsec.schedule.arguments import LoopName
+from sparsec.ir.notation.nodes import Access
+from sparsec.schedule.arguments import LoopName, Read
 from sparsec.schedule.auto.draft import in_order
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blockize import tensorize
-from sparsec.schedule.steps.loops import reorder, unroll, vectorize
+from sparsec.schedule.steps.loops import reorder, split, unroll, vectorize
 from sparsec.schedule.steps.reductions import cache_write
-from sparsec.schedule.steps.stages import compute_at
+from sparsec.schedule.steps.stages import cache_read, compute_at
 
 _DEPTH_OF_TILE = 128  # steps of a dense reduction in one call of gemm
+_CACHED_BYTES = 2**18
+_TALLEST_BAND, _LEAST_BANDS = 384, 8
 _STEPS_OF_CHUNK = 32
 _UNBOUNDED = 2**20
 
@@ -85,6 +88,8 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     is_shared = shared and not row.axis.moves(*shared)
     if not is_shared or not nest.is_spatial(row) or nest.kind(row) == "merge" or nest.length(row) < 8:
         return False
+    if _in_panels(nest, row, depth, vector, shared):
+        return True
     width = nest.extent(vector) or _UNBOUNDED
     vectors = min(2 if row in nest.own else 4, -(-width // nest.lanes))
     in_chunks, rows = _in_chunks(nest, row, min(6, nest.registers * 3 // 4 // vectors))
@@ -97,6 +102,30 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
             return True
     order = reorder(strips, nest.ref(depth), rows, columns)
     return nest.draft.attempt(*in_chunks, in_strips, order, unroll(rows), *local)
+
+
+def _in_panels(nest: Nest, row: Loop, depth: Loop, vector: Loop, shared: list[Access]) -> bool:
+    """Where the shared matrix outgrows the cache, copy a panel of it at a time for a whole band of rows."""
+    (matrix, *others), draft = shared, nest.draft
+    is_large = draft.estimator.entries(matrix.tensor) * matrix.dtype.itemsize >= _CACHED_BYTES
+    if others or not is_large or row not in nest.own or not nest.is_dense(row) or nest.length(row) < 64:
+        return False
+    vectors = nest.registers // 8
+    height = min(_TALLEST_BAND, 6 * math.ceil(nest.length(row) / 6 / _LEAST_BANDS))
+    in_bands, bands, band = nest.split(row, height)
+    in_strips, strips, columns = nest.split(vector, vectors * nest.lanes)
+    in_layers, layers, steps = nest.split(depth, _DEPTH_OF_TILE)
+    chunks, rows = (nest.ref(f"{band.name}{half}") for half in "oi")
+    return draft.attempt(
+        in_bands,
+        split(band, chunks.name, rows.name, 6),
+        in_strips,
+        in_layers,
+        reorder(bands, layers, strips, chunks, steps, rows, columns),
+        vectorize(columns),
+        cache_read(Read(matrix.tensor, matrix), strips),
+        tensorize(steps, BUILT_IN["gemm"]),
+    )
 
 
 def _in_chunks(nest: Nest, loop: Loop, size: int) -> tuple[list[Step], LoopName]:
