@@ -29,6 +29,11 @@ def read(path: str, ndim: int | None) -> Any:
     with streams.reading(path) as file:
         if suffix in (".npy", ".npz"):
             return (binary.read_npy if suffix == ".npy" else binary.read_npz)(path, file)
+        # A pipe cannot be read again, and a compressed file would be unpacked again.
+        if suffix in (".mtx", ".mm") and isinstance(file, io.BufferedReader) and file.seekable():
+            if (content := market.read_plain(path, file)) is not None:
+                return content
+            file.seek(0)
         data = file.read()
     is_known = suffix in ("", *_SUFFIXES)
     text = Text.of(path, data) if is_known or b"\0" not in data else None

@@ -2,8 +2,11 @@
 
 import io
 import math
+import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
@@ -11,10 +14,11 @@ import scipy.io
 from numpy.typing import NDArray
 
 from sparsec import limits
+from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
 from sparsec.interop.files.content import Content, as_coo, reshaped, retyped
 from sparsec.interop.files.dialect import find_dialect
-from sparsec.interop.files.plain import plain_entries
+from sparsec.interop.files.plain import blocks_of, plain_entries
 from sparsec.interop.files.table import Table, read_table
 from sparsec.interop.files.text import Note, Text, find_note, shown
 
@@ -119,10 +123,17 @@ def _array(text: Text, header: _Header) -> NDArray[Any]:
     return array
 
 
+def _plain(blocks: Iterable[bytes], size: int, header: _Header) -> Entries | None:
+    # The parser allocates for the announced count, so that must be possible: an entry takes 4 bytes or more.
+    if header.is_array or len(header.shape) != 2 or not 0 < 4 * header.count <= size:
+        return None
+    return plain_entries(blocks, header.field, header.shape, header.count)
+
+
 def _listed(text: Text, header: _Header) -> Entries:
     """The entries as the file lists them, before a symmetric matrix is mirrored."""
     text = text.without_comments()
-    if len(header.shape) == 2 and (entries := plain_entries(text, header.field, header.shape, header.count)):
+    if entries := _plain(blocks_of(text.stream()), len(text.data), header):
         return entries
     names = ("row index", "column index") if len(header.shape) == 2 else ("index",)
     table = _table(text, header, names)
@@ -130,9 +141,13 @@ def _listed(text: Text, header: _Header) -> Entries:
     return Entries(header.shape, coordinates, _values(table, header.field))
 
 
+def _is_triangle(rows: NDArray[Any], columns: NDArray[Any]) -> bool:
+    return bool((rows >= columns).all() or (rows <= columns).all())
+
+
 def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns: NDArray[Any]) -> None:
     """An entry that is given on both sides might be meant once or twice, so it is refused."""
-    if (rows >= columns).all() or (rows <= columns).all():
+    if _is_triangle(rows, columns):
         return
     low, high, is_upper = np.minimum(rows, columns), np.maximum(rows, columns), rows < columns
     order = np.lexsort((high, low))
@@ -146,8 +161,7 @@ def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns
         raise text.error(text.line(second).number, f"{cause}, but {rule}; {advice}")
 
 
-def _entries(text: Text, header: _Header) -> Entries:
-    entries = _listed(text, header)
+def _unfolded(entries: Entries, text: Text, header: _Header) -> Entries:
     if header.symmetry == "general":
         return entries
     rows, columns = entries.coordinates
@@ -157,11 +171,28 @@ def _entries(text: Text, header: _Header) -> Entries:
     return Entries(header.shape, [np.r_[rows, columns[off]], np.r_[columns, rows[off]]], values)
 
 
-def read(text: Text) -> Content:
-    header, body = _header(text)
-    content = (_array if header.is_array else _entries)(body, header)
+def _as_noted(content: Content, body: Text) -> Content:
     note = find_note(body)
     return note.apply(content) if note else content
+
+
+def read(text: Text) -> Content:
+    header, body = _header(text)
+    content = _array(body, header) if header.is_array else _unfolded(_listed(body, header), body, header)
+    return _as_noted(content, body)
+
+
+def read_plain(path: str, file: IO[bytes]) -> Content | None:
+    """The matrix in a file of plain entries, whose text is never held whole. None leaves it to `read`."""
+    blocks = blocks_of(file)
+    try:
+        header, body = _header(Text.of(path, next(blocks, b"")))
+    except OperandError:  # The header may go on beyond the first block.
+        return None
+    entries = _plain(chain([body.body], blocks), os.fstat(file.fileno()).st_size, header)
+    if entries is None or not (header.symmetry == "general" or _is_triangle(*entries.coordinates)):
+        return None
+    return _as_noted(_unfolded(entries, body, header), body)
 
 
 def write(file: IO[bytes], content: Content) -> None:

@@ -6,42 +6,57 @@ only text that has been found plain, under a header that is written here.
 
 import io
 import re
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import IO, Any
 
 import numpy as np
 import scipy.io
 from numpy.typing import NDArray
 
 from sparsec.formats.storage import Entries
+from sparsec.interop.files.cursors import count_entries
 from sparsec.interop.files.text import Text
 
 _BLOCK_BYTES = 1 << 17  # The passes over a block stay in the processor's cache.
+_LINES_BYTES = 1 << 19  # `count_entries` makes many passes over an eighth of this.
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 E_EXPONENTS = bytes.maketrans(b"dD", b"ee")  # in place of Fortran's
 _ONE_TO_A_LINE = bytes.maketrans(b"dD \t,;", b"ee\n\n\n\n")
 _NEGATIVE_ZERO = re.compile(rb"-[0.]++(?!\d)")
 
-# These match outlines, in which every run of digits is one 0.
+# This matches outlines, in which every run of digits is one 0.
 _REAL = rb"(?:-?+(?:0\.?+0?+|\.0)(?:[ed][-+]?+0)?+|-?inf(?:inity)?|nan)"
-_VALUES = {"pattern": [], "integer": [rb"-?0"], "real": [_REAL], "complex": [_REAL, _REAL]}
 
 
-class _Joined:
-    """A header and then the lines of a text, as a stream that copies neither."""
+class _Joined(io.RawIOBase):
+    """Pieces of text as one stream."""
 
-    def __init__(self, header: str, data: bytes, start: int = 0) -> None:
-        self._header, self._body = io.BytesIO(f"%%MatrixMarket matrix {header}\n".encode()), io.BytesIO(data)
-        self._body.seek(start)
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._piece = pieces, io.BytesIO()
 
-    def read(self, size: int = -1) -> bytes:
-        return self._header.read(size) or self._body.read(size)
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (size := self._piece.readinto(buffer)) and (piece := next(self._pieces, None)) is not None:
+            self._piece = io.BytesIO(piece)
+        return size
 
 
-def _parsed(stream: Any) -> Any:
+def _parsed(header: str, body: Iterable[bytes]) -> Any:
+    joined = _Joined(chain([f"%%MatrixMarket matrix {header}\n".encode()], body))
     try:
-        return scipy.io.mmread(stream, spmatrix=False)
+        # SciPy asks for 1 KiB at a time, which the buffer serves without running any Python.
+        return scipy.io.mmread(io.BufferedReader(joined, _BLOCK_BYTES), spmatrix=False)
     except (ValueError, OverflowError):
         return None  # The thorough reader finds the cause, or that there is none.
+
+
+def blocks_of(file: IO[bytes]) -> Iterator[bytes]:
+    """The rest of a file, in blocks of whole lines."""
+    while block := file.read(_LINES_BYTES) + file.readline():
+        yield block if block.endswith(b"\n") else block + b"\n"
 
 
 def _plain_rows(text: Text, row: bytes) -> int:
@@ -63,13 +78,26 @@ def _plain_rows(text: Text, row: bytes) -> int:
     return count
 
 
-def plain_entries(text: Text, field: str, shape: tuple[int, ...], count: int) -> Entries | None:
-    """The `count` entries of a matrix, if they are plain and in range."""
-    if not count or _plain_rows(text, rb"[ \t]++".join([b"0", b"0", *_VALUES[field]])) != count:
-        return None
-    data = text.data.translate(E_EXPONENTS) if text.has(b"dD") else text.data
-    matrix = _parsed(_Joined(f"coordinate {field} general\n{shape[0]} {shape[1]} {count}", data, text.start))
-    return None if matrix is None else Entries(shape, matrix.coords, matrix.data)
+def plain_entries(blocks: Iterable[bytes], field: str, shape: tuple[int, ...], count: int) -> Entries | None:
+    """The `count` entries of a matrix, if they are plain and in range.
+
+    A block is checked when the parser asks for it, while the parser's threads work on earlier ones.
+    """
+    total = None
+
+    def checked() -> Iterator[bytes]:
+        nonlocal total
+        seen = 0
+        for block in blocks:
+            lines = block.translate(E_EXPONENTS) if b"d" in block or b"D" in block else block
+            if (found := count_entries(lines, field)) is None:
+                return
+            seen += found
+            yield lines
+        total = seen
+
+    matrix = _parsed(f"coordinate {field} general\n{shape[0]} {shape[1]} {count}", checked())
+    return None if matrix is None or total != count else Entries(shape, matrix.coords, matrix.data)
 
 
 def plain_table(text: Text, delimiter: bytes | None, width: int) -> NDArray[np.float64] | None:
@@ -79,6 +107,6 @@ def plain_table(text: Text, delimiter: bytes | None, width: int) -> NDArray[np.f
     # SciPy adds each value to a zero, which loses the sign of -0.
     if not rows or _NEGATIVE_ZERO.search(text.data, text.start):
         return None
-    data = text.data.translate(_ONE_TO_A_LINE)
-    column = _parsed(_Joined(f"array real general\n{rows * width} 1", data, text.start))
+    cells = (block.translate(_ONE_TO_A_LINE) for block in blocks_of(text.stream()))
+    column = _parsed(f"array real general\n{rows * width} 1", cells)
     return None if column is None else np.reshape(column, (rows, width))

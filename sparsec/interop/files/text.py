@@ -1,6 +1,7 @@
 """A text file as numbered lines. It stays in bytes, so comments may be in any encoding."""
 
 import codecs
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -86,6 +87,12 @@ class Text:
     @property
     def body(self) -> bytes:
         return self.data[self.start :]
+
+    def stream(self) -> io.BytesIO:
+        """The body, without a copy."""
+        stream = io.BytesIO(self.data)
+        stream.seek(self.start)
+        return stream
 
     def with_body(self, body: bytes) -> "Text":
         return replace(self, data=self.data[: self.start] + body)

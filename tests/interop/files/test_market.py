@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import os
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsec
-from sparsec.interop.files import plain, table
+from sparsec.interop.files import market as reader, plain, table
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = BANNER + "2 3 3\n1 1 1.5\n2 3 -250\n1 2 0.125\n"
@@ -89,6 +90,7 @@ def test_the_banner_counts_for_more_than_the_name(name, load):
 def test_fields_and_symmetries(kind, body, expected, is_plain, load, monkeypatch):
     if not is_plain:
         monkeypatch.setattr(plain, "_plain_rows", lambda *_: 0)
+        monkeypatch.setattr(plain, "count_entries", lambda *_: None)
     found = load(market(kind, body))
     assert isinstance(found, np.ndarray) == kind.startswith("array")
     np.testing.assert_array_equal(found.toarray() if sp.issparse(found) else found, expected, strict=True)
@@ -155,14 +157,41 @@ def test_a_large_file_takes_the_fast_path(untidy, load, tmp_path, monkeypatch):
     matrix = sp.random_array((3000, 2000), density=0.005, format="csr", rng=0) * -1e-7
     scipy.io.mmwrite(tmp_path / "large.mtx", matrix)
     text = (tmp_path / "large.mtx").read_text()
-    assert len(text) > 4 * plain._BLOCK_BYTES
+    assert len(text) > plain._LINES_BYTES
     if untidy:
         text = text.replace("E", "D").replace("\n7 ", "\n% seven\n\n7\t").replace("\n", "\r\n")
+    else:
+        monkeypatch.setattr(reader, "read", None)
     monkeypatch.setattr(table, "_parsed", None)
     monkeypatch.setattr(table, "plain_table", None)
     assert (load(text) != matrix).nnz == 0
 
 
 def test_a_fault_is_found_at_the_end_of_a_large_file(load):
-    with pytest.raises(sparsec.OperandError, match=r"line 50003: '2\.5x'"):
-        load(BANNER + "1 1 50001\n" + "1 1 1.25\n" * 50000 + "1 1 2.5x\n")
+    with pytest.raises(sparsec.OperandError, match=r"line 100003: '2\.5x'"):
+        load(BANNER + "1 1 100001\n" + "1 1 1.25\n" * 100000 + "1 1 2.5x\n")
+
+
+@pytest.mark.parametrize("size", [1, 50, 60, 70])
+def test_where_the_blocks_end_makes_no_difference(size, load, monkeypatch):
+    monkeypatch.setattr(plain, "_LINES_BYTES", size)
+    for content in UNTIDY.values():
+        test_an_ordinary_file_reads_as_the_clean_one(content, load)
+    for broken in BROKEN:
+        test_a_broken_file_is_refused_with_its_line_and_cause(*broken, load)
+    assert load(BANNER + "1 1 1\n% sparsec: int8, shape (1, 1)\n1 1 2\n").dtype == np.int8
+    with pytest.raises(sparsec.OperandError, match="line 6: "):
+        load(CLEAN + "the end\n")
+
+
+def test_a_very_long_number(load):
+    assert load(BANNER + f"1 1 1\n1 1 0.5{'0' * 300}\n").data.tolist() == [0.5]
+
+
+def test_a_pipe_is_read_once(tmp_path):
+    source, sink = os.pipe()
+    os.write(sink, UNTIDY["semicolons"].encode())
+    os.close(sink)
+    (tmp_path / "a.mtx").symlink_to(f"/dev/fd/{source}")
+    with os.fdopen(source):
+        assert sparsec.load(tmp_path / "a.mtx").toarray().tolist() == MATRIX
