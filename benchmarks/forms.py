@@ -17,7 +17,7 @@ from workloads import WORKLOADS, Operands, UnsuitableInputError, Workload
 MOST_PADDING = 30  # stored values for each entry
 
 
-def _shuffled(A: sp.csr_array) -> sp.coo_array:
+def shuffled(A: sp.csr_array) -> sp.coo_array:
     entries, order = A.tocoo(), np.random.default_rng(0).permutation(A.nnz)
     return sp.coo_array((entries.data[order], (entries.row[order], entries.col[order])), A.shape)
 
@@ -35,7 +35,7 @@ def _blocks(A: sp.csr_array, size: int) -> sp.bsr_array:
     return sp.kron(corner, values(size, size, dtype=A.dtype), format="csr").tobsr((size, size))
 
 
-def _diagonals(A: sp.csr_array) -> sp.dia_array:
+def diagonals(A: sp.csr_array) -> sp.dia_array:
     entries = A.tocoo()
     if len(np.unique(entries.col - entries.row)) * A.shape[1] > MOST_PADDING * A.nnz:
         raise UnsuitableInputError("it has too many diagonals")
@@ -70,10 +70,10 @@ def _alone(source: Input) -> Operands:
 FORMS = {
     "spmv, CSC": _as("spmv", sp.csc_array),
     "spmv, sorted COO": _as("spmv", sp.coo_array),
-    "spmv, shuffled COO": _as("spmv", _shuffled),
-    "spmv, DIA": _as("spmv", _diagonals),
+    "spmv, shuffled COO": _as("spmv", shuffled),
+    "spmv, DIA": _as("spmv", diagonals),
     "spmv, 16 x 16 blocks": _as("spmv", partial(_blocks, size=16)),
-    "spmm32, shuffled COO": _as("spmm32", _shuffled),
+    "spmm32, shuffled COO": _as("spmm32", shuffled),
     "spmm32, 16 x 16 blocks": _as("spmm32", partial(_blocks, size=16)),
     "spmm32, complex": _as("spmm32", _complex),
     "dense times sparse": Workload("left_product", "Y[k,j] = X[k,i] * A[i,j]", _from_the_left),

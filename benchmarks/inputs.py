@@ -65,6 +65,23 @@ GENERATORS: dict[str, Callable[[int], sp.coo_array]] = {
 
 
 @dataclass(frozen=True)
+class Storage:
+    format: str
+    dtype: str
+    index_type: str
+
+    def holding(self, matrix: Any, format: str | None = None) -> Any:
+        """A copy in these types, as CSR, CSC or COO."""
+        A = matrix.asformat(format or self.format, copy=True)
+        A.data = A.data.astype(self.dtype)  # the matrix's own `astype` would sort it
+        if A.format == "coo":
+            A.coords = tuple(indices.astype(self.index_type) for indices in A.coords)
+        else:
+            A.indices, A.indptr = A.indices.astype(self.index_type), A.indptr.astype(self.index_type)
+        return A
+
+
+@dataclass(frozen=True)
 class Input:
     """A recipe, from which each process builds the same arrays."""
 

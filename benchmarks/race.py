@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from contenders import OURS, is_bound
-from inputs import Input
+from inputs import Input, Storage
 from memory import Footprint
 from worker import ContenderError, Digest, Worker, started
 from workloads import UnsuitableInputError, Workload
@@ -24,6 +24,8 @@ class Settings:
     chosen: bool  # whether the command named them
     rows: int
     turns: int
+    lines: Sequence[str]  # those of `everyday` to run
+    storage: Storage  # of their operands
 
 
 class Entry(NamedTuple):

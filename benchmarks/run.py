@@ -5,6 +5,8 @@ fails. `sparsec` calls a kernel on the SciPy operands; `sparsec-bound` binds the
 Peers get their operands in their own types, and those of order 3 as matrices, ahead of the timing.
 
 Beside the workloads, these studies can be named:
+  binding     what `bind` costs in plain calls of SpMV, and after how many calls it has paid
+  everyday    everyday lines as plain `evaluate`, against the fastest way to write each in SciPy
   forms       other formats, orders and types of operands, against SciPy
   latency     a call on a tiny matrix, and the first call in a new process
   neighbours  variations on SpMM, against SpMM itself
@@ -19,6 +21,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+import binding
+import everyday
 import forms
 import latency
 import neighbours
@@ -27,13 +31,16 @@ import report
 import scaling
 import training
 from contenders import OURS, REFERENCE, installed_peers
-from inputs import GENERATORS, Input
+from everyday_lines import LINES
+from inputs import GENERATORS, Input, Storage
 from race import Settings, race
 from worker import started
 from workloads import WORKLOADS
 
 # Each prints its tables, and returns whether a contender failed.
 STUDIES = {
+    "binding": binding.run,
+    "everyday": everyday.run,
     "forms": forms.run,
     "latency": latency.run,
     "neighbours": neighbours.run,
@@ -69,6 +76,13 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers, help="SciPy always takes part")
     parser.add_argument("--turns", type=int, default=7, help="a time is the median of this many turns")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups, with matplotlib")
+    group = parser.add_argument_group("everyday")
+    group.add_argument(
+        "--lines", nargs="+", choices=LINES, default=list(LINES), metavar="LINE", help=", ".join(LINES)
+    )
+    group.add_argument("--format", choices=("csr", "csc"), default="csr", help="where a line names none")
+    group.add_argument("--dtype", choices=("float64", "float32"), default="float64")
+    group.add_argument("--index-type", choices=("int32", "int64"), default="int32")
     args = parser.parse_args()
     args.names = args.names or [*WORKLOADS, "latency"]
     if unknown := [name for name in args.names if name not in names]:
@@ -104,7 +118,8 @@ def main() -> int:
     args = _arguments()
     sources = [Input(file.stem, file=file) for file in args.files]
     sources = sources or [Input(name, args.rows) for name in args.inputs or GENERATORS]
-    settings = Settings(sources, bool(args.files or args.inputs), args.rows, args.turns)
+    storage = Storage(args.format, args.dtype, args.index_type)
+    settings = Settings(sources, bool(args.files or args.inputs), args.rows, args.turns, args.lines, storage)
     failed = False
     if raced := [name for name in args.names if name in WORKLOADS]:
         failed |= _races(raced, args.peers, settings, args.chart)

@@ -29,6 +29,7 @@ class Workload:
     bound: str | None = "A"  # the operand that stays the same from call to call
     options: Callable[[Operands], dict[str, Any]] = _no_options  # of `sparsec.compile`
     cancels: bool = False  # its terms have both signs, so rounding is judged against the largest value
+    in_scipy: Callable[[Operands], Callable[[], Any]] | None = None  # the call, in place of `operation`
 
 
 def _square(source: Input) -> sp.csr_array:

@@ -127,3 +127,11 @@ def test_a_training_step_agrees_with_pyg(graph):
     found = tables(done.stdout)["training"]
     assert list(found) == ["graph, width 16", "graph, width 64", "geometric mean"]
     assert all(float(row["speed-up"]) > 0 for row in found.values())
+
+
+def test_everyday_lines_agree_with_scipy(matrix):
+    storage = "--format", "csc", "--dtype", "float32", "--index-type", "int64"
+    done = run("everyday", "--files", matrix, "--lines", "row sums", *storage)
+    assert done.returncode == 0, done.stderr
+    row = tables(done.stdout)["everyday speed-up over SciPy"]["tiny"]
+    assert row["worst line"] == "row sums" and row["at worst"] == row["geometric mean"] != "-"

@@ -22,6 +22,7 @@ Call = Callable[[], Any]
 Export = Callable[[Any], Any]
 
 PLAIN, BOUND, REFILL = "sparsec", "sparsec-bound", "sparsec-refill"
+EVALUATE = "sparsec-evaluate"
 OURS = (PLAIN, BOUND)
 REFERENCE = "scipy"
 PACKAGES = {REFERENCE: "scipy", "torch": "torch", "pyg": "torch_geometric", "graphblas": "graphblas"}
@@ -40,16 +41,21 @@ def is_bound(contender: str) -> bool:
 
 def prepare(contender: str, workload: Workload, operands: Operands) -> tuple[Call, Export] | None:
     """The call to time and what exports its result, or None if the contender lacks this workload."""
-    if contender in (*OURS, REFILL):
+    if contender in (*OURS, REFILL, EVALUATE):
         call = _with_sparsec(contender, workload, operands)
         return None if call is None else (call, lambda result: result)
+    if contender == REFERENCE and workload.in_scipy:
+        return workload.in_scipy(operands), lambda result: result
     peer = import_module(f"{__name__}.with_{contender.removesuffix('-bound').replace('-', '_')}")
     operation = getattr(peer, workload.operation + "_bound" * is_bound(contender), None)
     return None if operation is None else (operation(**operands), peer.export)
 
 
 def _with_sparsec(contender: str, workload: Workload, operands: Operands) -> Call | None:
-    kernel = sparsec.compile(workload.program, operands, **workload.options(operands))
+    options = workload.options(operands)
+    if contender == EVALUATE:
+        return lambda: sparsec.evaluate(workload.program, **operands, **options)
+    kernel = sparsec.compile(workload.program, operands, **options)
     if contender == REFILL:
         return _refilling(kernel, operands)
     if contender == BOUND:
