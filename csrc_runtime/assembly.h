@@ -197,7 +197,7 @@ SC_INLINE sc_index *sc_cleared_tallies(const sc_assembly *assembly, int64_t part
 
 static void sc_add_tallies(sc_context *context, sc_assembly *assembly) {
   int64_t each = sc_apart(sc_rows(assembly), sizeof(sc_index));
-  sc_reserve(context, &assembly->tallies, sc_product(assembly->parts, each), sizeof(sc_index));
+  if (sc_ok(context)) sc_reserve(context, &assembly->tallies, sc_product(assembly->parts, each), sizeof(sc_index));
 }
 
 // One step of a prefix sum: replaces a count by `start`, and returns where the next range starts.
@@ -215,7 +215,7 @@ static void sc_place_rows(sc_context *context, sc_assembly *assembly) {
   sc_index *tallies = sc_tallies(assembly, 0), *ends = sc_row_lengths(assembly), total = 0;
   for (int64_t row = 0; row < rows; ends[row++] = total)
     for (int64_t part = 0; part < parts; part++) total = sc_open(&tallies[part * apart + row], total);
-  assembly->positions = assembly->crd_count[assembly->levels - 1] = total;
+  if (assembly->first_level) assembly->positions = assembly->crd_count[assembly->levels - 1] = total;
 }
 
 // sc_pack_rows for distinct entries in order, whose rows are the coordinates of level 0.

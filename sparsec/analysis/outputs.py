@@ -77,11 +77,12 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     has_workspace = not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension])
     if whole_rows and has_workspace:
         return Strategy(Assembly.WORKSPACE, row, None, regular)
-    if regular and len(slots) > 1 and _can_rehearse(site, analysis):
+    is_matrix = len(slots) == 2 and not analysis.context.is_huge(buffer.tensor.shape[slots[0].dimension])
+    if (is_matrix or (regular and len(slots) > 1)) and _can_rehearse(site, analysis):
         if not unordered and _columns_ascend(site, analysis):
-            return Strategy(Assembly.DEAL, counts_rows=True)
+            return Strategy(Assembly.DEAL, counts_rows=regular)
         if has_workspace:
-            return Strategy(Assembly.DEAL_AND_MERGE, counts_rows=True)
+            return Strategy(Assembly.DEAL_AND_MERGE, counts_rows=regular)
     return Strategy(Assembly.COLLECT)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 import sparsec
-from sparsec.backends import cache as disk_cache
+from sparsec import cache as disk_cache
 from sparsec.backends.c import toolchain
 from sparsec.cli import terminal
 from sparsec.errors import Error, ToolchainError

@@ -1,11 +1,13 @@
 """Runs the Lark grammars, and words their syntax errors for users."""
 
+import io
 import os
 import threading
 from functools import cache
 from typing import Any
 
 from sparsec import limits, resources
+from sparsec.cache import remembered
 from sparsec.errors import Error, Span, pointing
 
 _TERMINALS = {
@@ -32,9 +34,13 @@ _SPELLINGS = {"^": "** for a power", "and": "&", "or": "|", "@": "* with a share
 def _parser(grammar: str, starts: tuple[str, ...]) -> Any:
     import lark  # late, since a process with a warm cache never parses
 
+    def tables() -> bytes:
+        lark.Lark(resources.grammar(grammar), parser="lalr", start=list(starts)).save(saved := io.BytesIO())
+        return saved.getvalue()
+
     # Lark uses `ast`, which in Python 3.11 can fail in two threads at once. A forked child gets a new lock.
     with _LOCKS.setdefault(os.getpid(), threading.Lock()):
-        return lark.Lark(resources.grammar(grammar), parser="lalr", start=list(starts))
+        return lark.Lark.load(io.BytesIO(remembered(("parser", grammar, starts, lark.__version__), tables)))
 
 
 def parse(grammar: str, text: str, error: type[Error], what: str, shown: str | None = None) -> Any:

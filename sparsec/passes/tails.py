@@ -9,6 +9,7 @@ for io in range((n + 3) // 4):                    for io in range(n // 4):
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.loops import visit
 
+_LONGEST = 256  # of a tile; a longer one gains nothing from a constant extent
 _MOST_NESTED = 3  # each tail doubles the code inside it
 
 
@@ -55,7 +56,7 @@ def _tiles(loop: ir.Tiles, budget: int) -> ir.Body:
     whole = _with_size(loop, ir.Const(loop.size))
     if ir.divides(loop.size, loop.extent):
         return _peeled(counted(loop.stop, whole), budget)
-    if not budget or not _gains(loop.body, whole):
+    if not budget or loop.size > _LONGEST or not _gains(loop.body, whole):
         return _peeled(counted(loop.stop, loop.body), budget)
     if stepped := _stepped(loop, whole, budget):
         return stepped

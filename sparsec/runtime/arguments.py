@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.backends.cache import remembered
+from sparsec.cache import remembered
 from sparsec.errors import NotationError, OperandError
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import checked

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sparsec.backends.cache import remembered
+from sparsec.cache import remembered
 from sparsec.errors import OperandError
 from sparsec.runtime import vjp
 from sparsec.runtime.options import CALL_OPTIONS, DEFAULT_OPTIONS, split_keywords

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.launch import CpuBackend
-from sparsec.backends.cache import remembered
 from sparsec.backends.interface import Backend
+from sparsec.cache import remembered
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
 from sparsec.formats.locality import crowded, localities, repeats_often

@@ -1,4 +1,4 @@
-"""The five ways of writing a result, serially and in parallel."""
+"""The ways of writing a result, serially and in parallel."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,12 @@ STRATEGIES = {
     "on an operand's pattern": ("C[i,j] = 2 * A[i,j]", lambda A, B: 2 * A),
     "appended in order": ("C[i,j] = A[i,j] - B[i,j]", lambda A, B: A - B),
     "through a row workspace": ("C[i,k] = A[i,j] * B[j,k]", lambda A, B: A @ B),
-    "collected and sorted": ("C[j,k] = A[i,j] * B[i,k]", lambda A, B: A.T @ B),
+    "counted, and dealt into rows": ("C[j,i] = A[i,j] * B[i,j]", lambda A, B: (A * B).T),
+    "counted, dealt into rows, and put in order through a row workspace": (
+        "C[j,k] = A[i,j] * B[i,k]",
+        lambda A, B: A.T @ B,
+    ),
+    "collected and sorted": ("C[j,i] = A[i,j] where A[i,j] * A[i,j] + 1 > 0", lambda A, B: A.T),
 }
 
 
@@ -36,6 +41,53 @@ def test_large_results_are_assembled_in_parallel(strategy):
     assert "parallel" in str(kernel.schedule)
     for threads in (1, 3):
         assert_same_entries(kernel(operands, threads=threads), expected(A, B))
+
+
+@pytest.mark.parametrize("format", ["csr", "coo", "dcsr"])
+def test_counted_results_do_not_depend_on_the_threads(format):
+    A, rng = large(9000, 7000, 60_000), np.random.default_rng(0)
+    rows, group = rng.integers(0, 9000, 20_000), rng.integers(0, 300, 9000)
+    members = sp.csr_array((np.ones(9000), (group, np.arange(9000))))
+    for program, operands, strategy, expected in [
+        ("C[e,j] = A[rows[e],j]", {"rows": rows}, "counted, and filled", A[rows]),
+        ("C[j,i] = A[i,j]", {}, "counted, and dealt", A.T),
+        ("C[group[i],j] = A[i,j]", {"group": group}, "counted, dealt", members @ A),
+    ]:
+        options = {"formats": {"C": format}, "shapes": {"C": expected.shape}}
+        kernel = sparsec.compile(program, A=A, **operands, **options)
+        assert strategy in section(kernel, "Output strategy")
+        results = [kernel(A=A, **operands, threads=threads) for threads in (1, 3)]
+        one, three = (C if sp.issparse(C) else C.to_scipy() for C in results)
+        assert_same_entries(one, expected)
+        assert np.array_equal(one.data, three.data)
+
+
+def test_a_workspace_serves_rows_that_turn_from_long_to_short_and_back():
+    lengths = np.tile([0, 1, 20, 40, 900, 900, 900, 0, 33, 3, 0, 0, *[1] * 20, 17, 70], 3)
+    rng = np.random.default_rng(0)
+    columns = np.concatenate([np.sort(rng.choice(8192, length, replace=False)) for length in lengths])
+    A = sp.csr_array(
+        (1 + rng.random(len(columns)), columns, np.r_[0, np.cumsum(lengths)]), (len(lengths), 8192)
+    )
+    B = sp.eye_array(8192, format="csr")[::-1]
+    assert_same_entries(sparsec.einsum("ij,jk->ik", A, B), A @ B)
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_threads_share_a_list_of_coordinates_in_any_order(is_sorted):
+    A, x = large(5000, 4000, 60_000).tocoo(), dense(4000)
+    order = np.arange(A.nnz) if is_sorted else np.random.default_rng(0).permutation(A.nnz)
+    listed = sp.coo_array((A.data[order], (A.row[order], A.col[order])), A.shape)
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]", A=listed, x=x)
+    assert "parallel" in str(kernel.schedule)
+    assert "SC_UNSORTED" not in kernel.source
+    assert_equal(kernel(A=listed, x=x, threads=3), A @ x)
+
+
+def test_partial_results_of_fused_entries_have_no_border_rows():
+    A, x = large(5000, 4000, 60_000), dense(4000)
+    schedule = 'fuse(i, j, p); split(p, po, pi, parts="threads"); rfactor(po); parallel(y_rf.po)'
+    assert_equal(sparsec.evaluate("y[i] = A[i,j] * x[j]", A=A, x=x, schedule=schedule, threads=3), A @ x)
 
 
 @pytest.mark.long

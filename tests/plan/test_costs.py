@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+import sparsec
 from support import textbook
-from support.examples import densify
+from support.examples import dense, densify, large
 from support.meter import Budget, measure
 
 N = 30_000  # a dense matrix would take 7 GB
@@ -59,3 +60,30 @@ def test_a_chunk_of_fused_entries_computes_only_its_own():
     np.testing.assert_allclose(
         measure("y[i] = A[i,j] * x[j]", {"A": A, "x": x}, BUDGET, schedule=steps).result, A @ x
     )
+
+
+@pytest.mark.parametrize("width", [32, 64])
+def test_the_price_of_partial_sums_on_a_pattern_does_not_rule_out_vectors(width):
+    A, U = large(60_000, 60_000, 240_000), dense(60_000, width, dtype=np.float32)
+    kernel = sparsec.compile("S[i,j] = A[i,j] * U[i,k] * V[j,k]", A=A.astype(np.float32), U=U, V=U)
+    assert "vectorize(S_rf.ki)" in str(kernel.schedule)
+
+
+def test_a_long_program_gets_threads_with_few_steps():
+    A, x = large(3000, 3000, 30_000) / 10, dense(3000)
+    program = "x0[i] = x[i]\n" + "\n".join(f"x{n + 1}[i] = A[i,j] * x{n}[j]" for n in range(45))
+    steps = str(sparsec.compile(program, A=A, x=x).schedule)
+    assert steps.count("parallel") == 45
+    assert 0 < steps.count("split") < 10
+
+
+def test_a_large_dense_product_goes_panel_by_panel():
+    X, Y = dense(601, 530), dense(530, 777, seed=1)
+    kernel = sparsec.compile("Z[i,k] = X[i,j] * Y[j,k]", X=X, Y=Y)
+    assert "cache_read(Y" in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(X=X, Y=Y), X @ Y, atol=1e-9)
+
+
+def test_binding_does_not_turn_a_large_dense_operand_from_streamed_to_gathered():
+    A, Z = large(200_000, 300, 400_000), dense(16, 200_000)
+    assert "convert(A" not in str(sparsec.compile("Y[k,j] = Z[k,i] * A[i,j]", A=A, Z=Z).bind(A=A).schedule)

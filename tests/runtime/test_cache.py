@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sparsec import resources
-from sparsec.backends import cache
+from sparsec import cache, resources
 from sparsec.errors import ToolchainError
 from support.processes import output_of
 

@@ -86,6 +86,20 @@ def test_an_operator_drives_the_symmetric_solvers():
     np.testing.assert_allclose(linalg.eigsh(operator, 2)[0], np.linalg.eigvalsh(dense)[-2:])
 
 
+@pytest.mark.parametrize(
+    ("program", "matrix"),
+    [
+        (SPMV, lambda a: a),
+        ("s = x[j]; t[i] = A[i,j] * x[j]; y[k] = A[i,k] * t[i] - s * A[0,k]", lambda a: a.T @ a - a[:1].T),
+    ],
+)
+def test_an_operator_takes_many_columns_at_once(program, matrix):
+    operator, whole = sparsec.compile(program).bind(A=A).as_linear_operator(), matrix(A.toarray())
+    X, Y = (np.arange(3 * rows).reshape(rows, 3) for rows in whole.shape[::-1])
+    np.testing.assert_allclose(operator.matmat(X), whole @ X)
+    np.testing.assert_allclose(operator.rmatmat(1j * Y), whole.T @ (1j * Y))
+
+
 @pytest.mark.parametrize("matrix", [A, A + 1j * A[::-1]], ids=["real", "complex"])
 def test_its_adjoint_drives_the_others(matrix):
     operator, b = sparsec.compile(SPMV).bind(A=matrix).as_linear_operator(), np.arange(30.0)

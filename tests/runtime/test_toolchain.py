@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 import sparsec
-from sparsec.backends import cache
+from sparsec import cache
 from sparsec.backends.c import loader, toolchain
 from sparsec.errors import ToolchainError
 from sparsec.ir.target import Target

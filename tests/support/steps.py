@@ -10,7 +10,8 @@ WEIGHTS = {
     "split": 5, "fuse": 2.5, "reorder": 4, "parallel": 3, "vectorize": 2, "unroll": 1.5, "prefetch": 1,
     "rfactor": 2.5, "decompose_reduction": 1.5, "blockize": 2.5, "tensorize": 0.7, "cache_read": 2,
     "cache_write": 2, "precompute": 1.5, "convert": 0.7, "compute_at": 4, "compute_inline": 1.2,
-    "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2, "slice_rows": 0.7, "distribute": 0.7,
+    "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2, "slice_rows": 0.7, "by_diagonals": 0.7,
+    "distribute": 0.7,
     "expand": 1, "group": 0.2, "widen": 0.7,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5,
 }  # fmt: skip
@@ -74,6 +75,9 @@ class Proposer:
 
     def slice_rows(self):
         return [f"slice_rows({self.block}, {self.rng.choice([1, 2, 4, 8])})"]
+
+    def by_diagonals(self):
+        return [f"by_diagonals({self.block})"]
 
     def distribute(self):
         return [f"distribute({self.block})"]

@@ -18,7 +18,7 @@ import _cffi_backend
 import numpy as np
 import numpy.typing as npt
 
-from sparsec.backends import cache
+from sparsec import cache
 from sparsec.backends.c import toolchain
 from sparsec.errors import ToolchainError
 

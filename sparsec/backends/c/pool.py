@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.backends.c import loader
-from sparsec.backends.cache import remembered
+from sparsec.cache import remembered
 
 POOLED_BYTES = 2**18  # NumPy allocates smaller results faster
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
-from sparsec.backends import cache
+from sparsec import cache
 from sparsec.errors import ToolchainError
 from sparsec.ir.target import Target
 

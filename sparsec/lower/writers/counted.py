@@ -3,7 +3,7 @@
 Nothing grows and nothing is joined. The first pass computes no values, since nothing uses them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from sparsec.analysis.domains import Analysis
@@ -101,6 +101,8 @@ class DealWriter(CountedWriter):
         return ir.minimum(wanted, ir.quotient(work, ir.product(self.extents[:-1]) + 1) + 1)
 
     def prepare(self, scope: Scope) -> None:
+        if not self.strategy.counts_rows:
+            scope.emit(self.do("sc_count_rows", self.extents[0]))
         scope.emit(self.do("sc_add_tallies"), ir.STOP_IF_FAILED)
 
     def placement(self) -> ir.Stmt:
@@ -135,7 +137,9 @@ class DealWriter(CountedWriter):
         return scope.emit(step, *stores)
 
     def pack(self, scope: Scope, threads: ir.Expr) -> None:
-        """Placing the rows has built their level."""
+        """Dense rows have their positions from being placed."""
+        if not self.strategy.counts_rows:
+            super().pack(scope, threads)
 
 
 class MergingDealWriter(DealWriter):
@@ -148,7 +152,7 @@ class MergingDealWriter(DealWriter):
     def pack(self, scope: Scope, threads: ir.Expr) -> None:
         merger, rows, part, row = self.merger, ir.product(self.extents[:-1]), ir.Var("part"), ir.Var("row")
         scope.emit(ir.Comment("Put each row in order, and combine the entries that repeat."))
-        pos, crd = (scope.let(f"dealt_{role}", self.array(role, self.listed[0])) for role in ("pos", "crd"))
+        pos, crd = (scope.let(f"dealt_{role}", self.array(role, self.listed[-1])) for role in ("pos", "crd"))
         dealt = scope.let("dealt_vals", self.joined_values(scope))
         with merger.assembling(scope):
             total, before = (ROW_COST * end + pos[end] for end in (rows, row))
@@ -173,6 +177,10 @@ class _RowMerger(WorkspaceWriter):
 
     def row_number(self, scope: Scope) -> ir.Expr:
         return self.number
+
+    def coordinates(self, scope: Scope, position: ir.Expr, levels: Iterable[int]) -> ir.Body:
+        """Rows that are not dense are those of a matrix, so their number is their coordinate."""
+        return tuple(ir.Assign(self.crd[n][position], ir.cast(self.number, self.index_type)) for n in levels)
 
     def merged(self, scope: Scope, row: ir.Expr, pos: ir.Expr, crd: ir.Expr, values: ir.Expr) -> ir.Body:
         """The statements that append one dealt row."""

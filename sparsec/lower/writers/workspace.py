@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.storage import Buffer
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import Site
-from sparsec.ir.dtypes import BOOL, UINT64
+from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, values
 from sparsec.lower.presence import Flagged
@@ -15,11 +15,15 @@ from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import present_value
 
+_GROUP_BITS = 6
 _RANKED = ir.Named("SC_MOST_RANKED")  # coordinates that sorting may read, however few there are
 
 
 class WorkspaceWriter(AppendWriter):
-    """Each row is summed in a dense one, with a list of the coordinates touched. All is zero between rows."""
+    """Each row is summed in a dense one. All is zero between rows.
+
+    Short rows list the coordinates that they touch, and sort those. Long ones mark them, and scan the marks.
+    """
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)
@@ -28,18 +32,24 @@ class WorkspaceWriter(AppendWriter):
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
         width = self.extents[-1]
+
+        def zeros(role: str, dtype: DType, count: ir.Expr) -> ir.Expr:
+            return scope.allocate(f"{self.name}_{role}", dtype, count, zeroed=True)
+
         with super().appending(scope, part):
-            self.dense = scope.allocate(f"{self.name}_row", self.summed_as, width, zeroed=True)
-            self.seen = scope.allocate(f"{self.name}_seen", BOOL, width, zeroed=True)
-            listed, words = width + _RANKED, ir.call("sc_bitmap_words", width)
-            self.touched = scope.allocate(f"{self.name}_touched", self.index_type, listed, zeroed=True)
-            self.bitmap = scope.allocate(f"{self.name}_bitmap", UINT64, words, zeroed=True)
+            self.dense = zeros("row", self.summed_as, width)
+            self.seen = zeros("seen", BOOL, ir.call("sc_mark_room", width))
+            self.groups = zeros("groups", BOOL, ir.call("sc_mark_room", ir.quotient(width, 2**_GROUP_BITS)))
+            self.touched = zeros("touched", self.index_type, width + _RANKED)
+            self.usual = scope.variable(f"{self.name}_usual_length", ir.ZERO)
             yield
 
     @contextmanager
     def row(self, scope: Scope) -> Iterator[None]:
         with super().row(scope):
             self.length = scope.variable(f"{self.name}_length", ir.ZERO)
+            pays = ir.call("sc_marks_pay", self.usual, self.extents[-1], dtype=BOOL)
+            self.marks = scope.let(f"{self.name}_marks", pays)
             yield
             self._drain(scope)
 
@@ -55,18 +65,23 @@ class WorkspaceWriter(AppendWriter):
         if monoid and (not monoid.ignores_zero(self.dtype) or keeps_sign):
             updated = ir.select(cell.is_present, updated, value)
         # The list is written every time and grows only for a new coordinate, which spares a branch.
-        scope.emit(
-            ir.Assign(cell.value, updated),
+        listing = (
             ir.Assign(self.touched[self.length], ir.cast(column, self.index_type)),
             ir.Assign(self.length, self.length + ir.negate(cell.is_present)),
-            *cell.record(ir.TRUE),
+        )
+        marking = ir.Assign(self.groups[ir.apply(algebra.SHIFT, column, ir.Const(_GROUP_BITS))], ir.TRUE)
+        scope.emit(
+            ir.Assign(cell.value, updated), ir.If(self.marks, (marking,), listing), *cell.record(ir.TRUE)
         )
 
     def _drain(self, scope: Scope) -> None:
         """Append the row, and leave the workspace zero."""
+        scan = ir.call("sc_scan_marks", self.seen, self.groups, 0, self.extents[-1], self.touched)
+        scope.emit(ir.If(self.marks, (ir.Assign(self.length, scan),)))
+        scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
         self.make_room(scope, self.length)
         columns, end = self.crd[self.listed[-1]], self.count + self.length
-        touched = self.touched, self.length, self.bitmap, self.extents[-1]
+        touched = self.touched, self.length, self.marks, self.seen, self.groups
         scope.emit(ir.do("sc_sort_touched", *touched, columns, self.count))
         at, column = ir.Var("p"), ir.Var("column")
         move = (

@@ -1,0 +1,84 @@
+"""A banded matrix is reduced along its diagonals: SciPy's DIA where it lies, and a bound one repacked."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import assert_equal, dense
+
+SPMV = "y[i] = A[i,j] * x[j]"
+
+
+def banded(shape, offsets):
+    """The places that lie off the matrix hold NaN, which must never be read."""
+    data, columns = 1 + np.random.default_rng(0).random((len(offsets), shape[1])), np.arange(shape[1])
+    rows = columns - np.array(offsets)[:, None]
+    return sp.dia_array((np.where((rows >= 0) & (rows < shape[0]), data, np.nan), offsets), shape)
+
+
+def stencil(side):
+    line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(side, side))
+    return sp.csr_array(sp.kronsum(line, line))
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (SPMV, lambda A, x, z, X: A @ x),
+        ("y[j] = A[i,j] * z[i]", lambda A, x, z, X: A.T @ z),
+        ("y[i] = z[i] - A[i,j] * x[j]", lambda A, x, z, X: z - A @ x),
+        ("Y[i,k] = A[i,j] * X[j,k]", lambda A, x, z, X: A @ X),
+        (
+            "y[i] = sum(j, A[i,j] ** 2 * j where j > i)",
+            lambda A, x, z, X: sp.triu(A, 1).power(2) @ np.arange(len(x)),
+        ),
+    ],
+)
+def test_scipys_diagonals_in_any_order_and_shape(program, expected):
+    for shape in [(5000, 4100), (4100, 5000)]:
+        A = banded(shape, [0, 3000, -1, 1, -4099, 7])
+        every = {"A": A, "x": dense(shape[1]), "z": dense(shape[0]), "X": dense(shape[1], 3)}
+        operands = {name: value for name, value in every.items() if f"{name}[" in program}
+        kernel = sparsec.compile(program, operands)
+        assert "by_diagonals" in str(kernel.schedule)
+        assert_equal(kernel(operands, threads=2), expected(**every | {"A": A.tocsr()}))
+
+
+def test_they_are_not_copied_and_edits_are_seen():
+    A, x = banded((20_000, 20_000), [-1, 0, 1, 5, 9]), dense(20_000)
+    kernel = sparsec.compile(SPMV, A=A, x=x)
+    kernel(A=A, x=x)
+    tracemalloc.start()
+    kernel(A=A, x=x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < A.data.nbytes / 2
+    A.data[:], A.offsets[1] = 2, -3
+    assert_equal(kernel(A=A, x=x), A.tocsr() @ x)
+    A.offsets[1] = -1  # twice the same diagonal
+    assert_equal(kernel(A=A, x=x), A @ x)
+
+
+@pytest.mark.parametrize("format", ["csr", "csc", "coo"])
+def test_the_gaps_of_a_bound_stencil_stay_absent(format):
+    A, x = stencil(50), dense(2500)
+    x[49], A.data[7] = np.inf, np.array(-1).view(np.float64)  # the NaN that marks a gap
+    kernel = sparsec.compile(SPMV, A=A.asformat(format), x=x).bind(A=A.asformat(format))
+    assert "by_diagonals" in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(x=x), A @ x, atol=1e-12)
+    assert pickle.loads(pickle.dumps(kernel)).source == kernel.source
+
+
+@pytest.mark.parametrize("steps", ["", "reorder(i, d)", "split(i, io, ii, 8); vectorize(ii)"])
+def test_no_schedule_reads_off_the_matrix(steps):
+    A, x = banded((30, 21), [20, -29, 0]), dense(21)
+    assert_equal(sparsec.evaluate(SPMV, A=A, x=x, schedule=f"by_diagonals(y); {steps}"), A.tocsr() @ x)
+
+
+def test_the_step_is_refused_where_nothing_is_reduced():
+    with pytest.raises(sparsec.ScheduleError, match="reduces along the rows or columns"):
+        sparsec.compile("B[i,j] = 2 * A[i,j]", formats={"A": "dia"}, schedule="by_diagonals(B)")
