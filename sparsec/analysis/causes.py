@@ -11,7 +11,7 @@ from sparsec.analysis.domains import Analysis
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Context
-from sparsec.ir.blocks.tensors import Input, Output
+from sparsec.ir.blocks.tensors import Output
 from sparsec.ir.dtypes import BOOL, Number
 from sparsec.ir.expenses import Expense, Kind
 from sparsec.ir.notation import nodes
@@ -122,7 +122,7 @@ class Causes:
         extents: list[Affine] = []
         for statement in statements:
             for access in nodes.accesses(statement.value):
-                if isinstance(tensor := self.planned[access], Input):
+                if tensor := self.planned.inputs.get(access.tensor):
                     slots = tensor.layout.slots
                     last = max((n for n, slot in enumerate(slots) if not slot.level.is_dense), default=-1)
                     for dimension in (slot.dimension for slot in slots[: last + 1]):

@@ -76,8 +76,13 @@ def _component(matrix: Input, context: Context) -> Input:
     if made := next((tensor for tensor in context.inputs.values() if tensor.source == source), None):
         return made
     name, (rows, columns) = numbered(f"{matrix.name}_{DIAGONALS}", context.tensors), matrix.shape
-    counts = (matrix.traits.diagonals or _USUAL_DIAGONALS, *matrix.traits.counts[-1:])
-    traits = Operand(name, matrix.dtype, FORMAT, "int64", checked=True, counts=counts)
+    counts = (
+        (matrix.traits.diagonals or _USUAL_DIAGONALS, matrix.traits.counts[-1])
+        if matrix.traits.counts
+        else ()
+    )
+    is_packed = matrix.layout != formats.DIA or matrix.traits.prepared  # SciPy's may come in any order
+    traits = Operand(name, matrix.dtype, FORMAT, "int64", checked=is_packed, counts=counts)
     made = Input(
         name, matrix.dtype, (rows + columns - 1, columns), FORMAT, True, source=source, traits=traits
     )

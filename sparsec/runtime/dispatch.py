@@ -241,7 +241,7 @@ class Dispatcher:
         repacks = any(
             probes_diagonals(operands[name]) or needs_repacking(self.tensors[name], value.storage, artifact)
             for name, value in values.items()
-            if not self._in_place(name, operands, artifact)
+            if not in_place(self.tensors[name], operands[name], artifact)
         )
         held = {self.tensors[name]: value.storage for name, value in {**values, **self.bound}.items()}
         budget = Budget.of(artifact.expenses, extents, held, [out.array for out in request.outs if out])
@@ -279,10 +279,6 @@ class Dispatcher:
             self._bound_inputs[key] = {n: map_arrays(s, self.backend.upload) for n, s in inputs.items()}
         return self._bound_inputs[key]
 
-    def _in_place(self, name: str, operands: Mapping[str, Any], artifact: Artifact) -> dict[str, Storage]:
-        never_searched = self.family.options.schedule is None
-        return in_place(self.tensors[name], operands[name], artifact, any_order=never_searched)
-
     def _inputs(
         self, operands: Mapping[str, Any], artifact: Artifact, threads: int | None
     ) -> dict[str, Storage]:
@@ -295,7 +291,7 @@ class Dispatcher:
         inputs: dict[str, Storage] = {}
         for name, value in values.items():
             convert = partial(self._convert, name, threads=threads)
-            inputs |= self._in_place(name, operands, artifact) or repacked(
+            inputs |= in_place(self.tensors[name], operands[name], artifact) or repacked(
                 self.tensors[name], value, artifact, convert
             )
         return inputs
@@ -335,6 +331,10 @@ class Dispatcher:
             raise call.budget.no_room_in_kernel()
         if status == Status.TOO_MANY and not request.wide:
             return values, replace(request, wide=True, variant=None)
+        if status >= Status.UNSORTED + len(
+            self.tensors
+        ):  # diagonals read in place; as values, they are repacked
+            return values, request
         if status >= Status.UNSORTED:
             name = list(self.tensors)[status - Status.UNSORTED]
             if name not in call.streams:

@@ -76,7 +76,8 @@ class Pattern:
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         """Reads the pickles of release 0.1.0, which hold the attributes that the class had there."""
         value, count, slots, shape = (state[1][name] for name in ("_value", "_count", "_slots", "_shape"))
-        operand = replace(value, storage=replace(value.storage, values=np.empty(count, bool)))
+        storage = replace(value.storage, values=np.empty(count, bool))
+        operand = Value(storage, value.dtype, value.heritable, value.is_matrix)
         self._structure = Structure.of(operand, slots, shape)
 
     def __structure__(self) -> Structure:

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from sparsec.backends.artifact import Artifact
 from sparsec.formats.diagonals import Diagonals
 from sparsec.formats.storage import Storage
@@ -36,14 +34,12 @@ def needs_repacking(tensor: str, storage: Storage, artifact: Artifact) -> bool:
     return any(source.format != storage.format for source in _sources(tensor, artifact).values())
 
 
-def in_place(tensor: str, operand: Any, artifact: Artifact, any_order: bool) -> dict[str, Storage]:
+def in_place(tensor: str, operand: Any, artifact: Artifact) -> dict[str, Storage]:
     """The input that comes from SciPy's DIA, if `artifact` reads nothing but its diagonals as they lie."""
     sources = _sources(tensor, artifact)
     is_wanted = [source.format for source in sources.values()] == [Diagonals(marks_gaps=False)]
     held = diagonals_in_place(operand) if is_wanted and probes_diagonals(operand) else None
-    if held is None or not (any_order or (np.diff(held.levels[0]["crd"]) > 0).all()):
-        return {}
-    return dict.fromkeys(sources, held)
+    return dict.fromkeys(sources, held) if held else {}
 
 
 def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -> dict[str, Storage]:

@@ -88,7 +88,7 @@ def _probe_diagonals(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None
     if (held := diagonals_in_place(matrix)) is None:
         return None
     arrays += held.levels[0]["pos"], held.levels[0]["crd"], held.values
-    return type(matrix), matrix.shape, held.values.dtype, held.levels[0]["crd"].tobytes()
+    return type(matrix), matrix.shape, held.values.shape, held.values.dtype
 
 
 def _probe_integer(number: int, arrays: list[Array]) -> Hashable:

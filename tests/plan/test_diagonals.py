@@ -15,7 +15,7 @@ SPMV = "y[i] = A[i,j] * x[j]"
 
 def banded(shape, offsets):
     """The places that lie off the matrix hold NaN, which must never be read."""
-    data, columns = 1 + np.random.default_rng(0).random((len(offsets), shape[1])), np.arange(shape[1])
+    data, columns = np.random.default_rng(0).integers(1, 9, (len(offsets), shape[1])), np.arange(shape[1])
     rows = columns - np.array(offsets)[:, None]
     return sp.dia_array((np.where((rows >= 0) & (rows < shape[0]), data, np.nan), offsets), shape)
 
