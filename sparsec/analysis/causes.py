@@ -143,7 +143,7 @@ class Causes:
                 is_scalar = not node.subscripts
                 return _Typical(0 if self.planned[node].has_gaps else _TYPICAL_SCALAR if is_scalar else None)
             case Stored():
-                return _Typical(not self.planned[node.access].has_gaps)
+                return _Typical(node.access.tensor not in self.planned.sparse)
             case Reduce():
                 body = self._evaluate(node.body)
                 return body if body.value == 0 else replace(body, value=None)
@@ -171,7 +171,7 @@ class Causes:
         if value == 0:  # A sparse factor or mask limits only the indices that it has.
             return _Typical(0, tuple(f for f in fillers if not _indices(f.node) <= _indices(*zeros)))
         fillers = [replace(f, whole=node) if _indices(f.whole) == free else f for f in fillers]
-        absent = [access for access in nodes.accesses(*zeros) if self.planned[access].has_gaps]
+        absent = [access for access in nodes.accesses(*zeros) if access.tensor in self.planned.sparse]
         # An access under a reduction has subscripts that mean nothing out here.
         fillers += [_Filler(node, access, node) for access in absent if _indices(access) <= free][:1]
         return _Typical(value, tuple({id(filler.node): filler for filler in fillers}.values()))

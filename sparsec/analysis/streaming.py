@@ -91,6 +91,9 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
         collides = is_racing and not within_block and may_repeat and not is_apart
         inside = (other for other in analysis.sites if other.is_within(here.address) and other != last)
         others = [other for other in inside if not analysis.is_private(other.block.writes, here.address)]
+        others = [
+            o for o in others if o.block.role != "init" or node.axis.variable not in o.block.target.plain
+        ]
         if collides or others:
             return False
     # Numbering the parts of a reduction assumes that no segment is longer than its extent.

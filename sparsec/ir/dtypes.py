@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -120,3 +121,9 @@ def bounds(dtype: str) -> tuple[Number, Number]:
     if dtype in FLOATS:
         return -np.inf, np.inf
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+@lru_cache(maxsize=256)
+def name_of(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which NumPy works out in Python each time."""
+    return dtype.name

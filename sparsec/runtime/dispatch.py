@@ -1,7 +1,7 @@
 """The path of every call, on any back end: signature, variant, launch."""
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import Any
@@ -16,12 +16,12 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
-from sparsec.ir.variant import Variant
 from sparsec.runtime import destination, refills
 from sparsec.runtime.budget import Budget, room_for_copy, warn
+from sparsec.runtime.calls import PreparedCall, Request
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
-from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Shapes, Sizes, split_keywords
+from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, as_result
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals
@@ -35,47 +35,7 @@ SIGNATURES = 128  # that one kernel remembers
 Values = Mapping[str, Value]  # by the operand's name
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
-    """The options of a call that its launch depends on."""
-
-    sizes: Sizes = field(default_factory=dict)
-    shapes: Shapes = field(default_factory=dict)
-    outs: tuple[Destination | None, ...] = ()
-    device: int = 0
-    wide: bool = False  # assembled results need 64-bit indices
-    variant: Variant | None = None  # of a try on unsorted operands, which serves their sorted copies too
-    key: Hashable = field(init=False)  # its part of the signature
-
-    def __post_init__(self) -> None:
-        outs = tuple(out and (out.shape, out.sparse and out.sparse.format) for out in self.outs)
-        key = (
-            tuple(self.sizes.items()),
-            tuple(self.shapes.items()),
-            outs,
-            self.device,
-            self.wide,
-            bool(self.variant),
-        )
-        object.__setattr__(self, "key", key if any(key) else None)
-
-
-@dataclass(frozen=True, slots=True)
-class PreparedCall:
-    """The launch for one signature, and what its calls must do besides."""
-
-    variant: Variant
-    launch: Launch
-    types: ResultTypes
-    reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
-    returns_array: bool  # the one array that the kernel writes is the result
-    patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
-    budget: Budget
-    warning: str | None  # of dense work, which each call gives
-    streams: dict[str, bool] = field(default_factory=dict)  # see `_can_stream`, for those found unsorted
-
-
-_Attempt = tuple[Values, Request]
+_Attempt = tuple[Mapping[str, Any], Request]
 
 
 class Dispatcher:
@@ -132,7 +92,7 @@ class Dispatcher:
             except MemoryError:  # for a GPU, it is the host that allocates temporaries
                 status = Status.NO_MEMORY
             if status:
-                operands, request = self._retry(status, call, self._values(operands), request, threads)
+                operands, request = self._retry(status, call, operands, request, threads)
                 continue
             if call.returns_array:
                 return arrays[-1] if arrays[-1].ndim else arrays[-1][()]
@@ -321,38 +281,45 @@ class Dispatcher:
         return returned if self.family.returns_tuple else returned[0]
 
     def _retry(
-        self, status: int, call: PreparedCall, values: Values, request: Request, threads: int | None
+        self,
+        status: int,
+        call: PreparedCall,
+        operands: Mapping[str, Any],
+        request: Request,
+        threads: int | None,
     ) -> _Attempt:
         """The operands and the request to try after `status`. If it is an error, that is raised."""
-        spec = call.launch.spec
+        spec, unsorted = call.launch.spec, status - Status.UNSORTED
         if status == Status.NO_MEMORY:
             if spec.artifact.allocates:
                 self.backend.release_memory()
             raise call.budget.no_room_in_kernel()
         if status == Status.TOO_MANY and not request.wide:
-            return values, replace(request, wide=True, variant=None)
-        if status >= Status.UNSORTED + len(
-            self.tensors
-        ):  # diagonals read in place; as values, they are repacked
-            return values, request
-        if status >= Status.UNSORTED:
-            name = list(self.tensors)[status - Status.UNSORTED]
-            if name not in call.streams:
-                call.streams[name] = self._can_stream(name, values, spec)
-            value = values[name]
-            if call.streams[name]:
-                return {**values, name: replace(value, raw=True)}, replace(request, variant=None)
-            copy = self._convert(name, value, value.storage.format, threads)
-            is_alike = copy.storage.index_type == value.storage.index_type
-            return {**values, name: copy}, replace(request, variant=call.variant if is_alike else None)
+            return operands, replace(request, wide=True, variant=None)
+        if unsorted < 0:
+            raise self._fault(status, spec, self._values(operands))
+        if unsorted >= len(self.tensors):  # diagonals that were read in place; as a value, they are repacked
+            return self._values(operands), request
+        name = list(self.tensors)[unsorted]
+        if name not in call.streams:
+            call.streams[name] = self._can_stream(name, self._values(operands), spec)
+        value = adapt(name, operands[name], self.backend)
+        if call.streams[name]:
+            return {**operands, name: replace(value, raw=True)}, replace(request, variant=None)
+        copy = self._convert(name, value, value.storage.format, threads)
+        is_alike = copy.storage.index_type == value.storage.index_type
+        return {**operands, name: copy}, replace(request, variant=call.variant if is_alike else None)
+
+    def _fault(self, status: int, spec: LaunchSpec, values: Values) -> Error:
+        """The error for a corrupt operand, or for a subscript that is out of range."""
         held = {name: on_host(value, self.backend) for name, value in {**values, **self.bound}.items()}
         for name, storage in held.items():
             validate(name, storage)
         if status < Status.OUTSIDE:
-            raise OperandError("an operand's index arrays changed during the call")
+            return OperandError("an operand's index arrays changed during the call")
         fault, names = spec.artifact.outside[status - Status.OUTSIDE], self.family.program.names
         source = next((held[name] for name, tensor in self.tensors.items() if tensor == fault.source), None)
-        raise out_of_range(fault, spec.extents, names, source)
+        return out_of_range(fault, spec.extents, names, source)
 
     def _can_stream(self, name: str, values: Values, spec: LaunchSpec) -> bool:
         """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""

@@ -62,9 +62,9 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
         arrays = backend.unwrap(name, operand)
         storage = (read_sparse if isinstance(arrays, SparseArrays) else read_dense)(name, arrays, True)
         is_matrix = type(operand).__name__.endswith("_matrix")
-        return Value(storage, storage.values.dtype.name, is_matrix=is_matrix, library=library)
+        return Value(storage, dtypes.name_of(storage.values.dtype), is_matrix=is_matrix, library=library)
     if isinstance(operand, Tensor):
-        return Value(storage_of(operand), operand.dtype.name)
+        return Value(storage_of(operand), dtypes.name_of(operand.dtype))
     if sp.issparse(operand) or isinstance(operand, SparseArrays):
         return _sparse(name, operand)
     if isinstance(operand, bool | int | float | complex) and not isinstance(operand, np.generic):
@@ -89,7 +89,7 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
         advice = "pass a NumPy array, a SciPy sparse array, a Tensor or a scalar"
         raise OperandError(f"{name} is a {type(operand).__name__}; {advice}")
     storage = read_dense(name, operand)
-    return Value(storage, storage.values.dtype.name)
+    return Value(storage, dtypes.name_of(storage.values.dtype))
 
 
 def _is_sparse_or_lazy(item: Any) -> bool:
@@ -101,7 +101,7 @@ def _sparse(name: str, matrix: Any) -> Value:
     if matrix.format in ("lil", "dok"):
         storage = canonical(name, storage, formats.compressed(range(len(storage.shape)), True))
     heritable = matrix.format not in ("lil", "dok", "dia")
-    return Value(storage, storage.values.dtype.name, heritable, isinstance(matrix, sp.spmatrix))
+    return Value(storage, dtypes.name_of(storage.values.dtype), heritable, isinstance(matrix, sp.spmatrix))
 
 
 def _stacked(name: str, matrices: Any) -> Value:
@@ -115,7 +115,7 @@ def _stacked(name: str, matrices: Any) -> Value:
     coordinates = [first, *(np.concatenate([e.coordinates[d] for e in entries]) for d in (0, 1))]
     whole = Entries((len(parts), *entries[0].shape), coordinates, np.concatenate([e.values for e in entries]))
     storage = pack(whole, formats.compressed(range(3), True), max(part.storage.index_type for part in parts))
-    return Value(storage, storage.values.dtype.name, heritable=False)
+    return Value(storage, dtypes.name_of(storage.values.dtype), heritable=False)
 
 
 def map_indices(storage: Storage, function: Callable[[Array], Array]) -> Storage:

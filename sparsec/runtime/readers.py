@@ -42,7 +42,7 @@ def _values(name: str, given: Any, on_device: bool = False) -> Array:
         array = given if on_device else np.asarray(given)
     except (TypeError, ValueError, RuntimeError) as error:
         raise OperandError(f"{name} cannot be read as an array: {error}") from None
-    if (dtype := array.dtype.name) != "float16" and dtype not in dtypes.SUPPORTED:
+    if (dtype := dtypes.name_of(array.dtype)) != "float16" and dtype not in dtypes.SUPPORTED:
         kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, dtype)
         raise OperandError(f"{name} holds {kind} values; the supported types are {_SUPPORTED}")
     if array.ndim > limits.ORDER:
@@ -110,7 +110,7 @@ def _compressed(name: str, shape: tuple[int, ...], matrix: Any, on_device: bool)
     else:
         layout = formats.CSC if matrix.format == "csc" else formats.CSR
     levels = tuple({"pos": pos, "crd": crd} if slot.level.arrays else {} for slot in layout.slots)
-    storage = Storage(layout, shape, levels, data, pos.dtype.name, checked=False)
+    storage = Storage(layout, shape, levels, data, dtypes.name_of(pos.dtype), checked=False)
     if len(pos) != (wanted := 2 if len(shape) == 1 else storage.extents[0] + 1):
         raise corrupt(name, f"indptr has {len(pos)} entries, and the shape {shape} needs {wanted}")
     return storage
@@ -126,7 +126,7 @@ def _coordinates(name: str, shape: tuple[int, ...], coords: Any, data: Any, on_d
         raise corrupt(name, f"{given} do not fit data of shape {data.shape} and the shape {shape}")
     first, *others = arrays if len(data) < 2**31 else [array.astype(np.int64) for array in arrays]
     levels = {"pos": np.array([0, len(data)], first.dtype), "crd": first}, *({"crd": a} for a in others)
-    return Storage(formats.coo(len(shape)), shape, levels, data, first.dtype.name, checked=False)
+    return Storage(formats.coo(len(shape)), shape, levels, data, dtypes.name_of(first.dtype), checked=False)
 
 
 def _diagonals(name: str, matrix: Any) -> Storage:

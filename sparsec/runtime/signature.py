@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from sparsec.backends.exchange import Array
 from sparsec.formats.storage import NARROW_LIMIT, Storage
+from sparsec.ir import dtypes
 from sparsec.runtime.operands import Value
 from sparsec.runtime.readers import diagonals_in_place
 from sparsec.runtime.tensor import Tensor, storage_of
@@ -108,7 +109,9 @@ PROBES: dict[type, Probe] = {
     np.ndarray: _probe_array,
     float: _probe_float,
     int: _probe_integer,
-    Tensor: lambda tensor, arrays: probe_value(Value(storage_of(tensor), tensor.dtype.name), arrays),
+    Tensor: lambda tensor, arrays: probe_value(
+        Value(storage_of(tensor), dtypes.name_of(tensor.dtype)), arrays
+    ),
     Value: probe_value,
     **dict.fromkeys(_COMPRESSED, _probe_compressed),
     **dict.fromkeys((sp.coo_array, sp.coo_matrix), _probe_coordinates),

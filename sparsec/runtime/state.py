@@ -10,8 +10,9 @@ from sparsec.backends.c import threads
 from sparsec.errors import OperandError
 from sparsec.formats.parser import AnySparse
 from sparsec.ir.variant import Derivative, Variant
+from sparsec.runtime.calls import Request
 from sparsec.runtime.destination import destinations
-from sparsec.runtime.dispatch import Dispatcher, Request
+from sparsec.runtime.dispatch import Dispatcher
 from sparsec.runtime.operands import Value, adapt, conversion, packed, prepared
 from sparsec.runtime.options import Options, Sizes, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern, Structure, structure_of

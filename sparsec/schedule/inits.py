@@ -53,8 +53,8 @@ def earliest_depth(site: Site, analysis: Analysis) -> int:
 def misses(site: Site, depth: int, analysis: Analysis) -> bool:
     """Whether the loop at `depth` can never be made to visit every element of the block's target."""
     loop, target = site.above[depth], site.block.target
-    if not isinstance(loop, Loop):
-        return False
+    if not isinstance(loop, Loop) or (axes.numbers_threads(loop.axis) and loop.axis.variable in target.plain):
+        return False  # each thread has an iteration, even one whose part is empty
     own, scope = analysis.path(target), analysis.buffers[target.tensor].bindings
     for entries in loop.axis.entries:
         path = analysis.path(entries.access)

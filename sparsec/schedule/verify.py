@@ -1,5 +1,7 @@
 """The rules that every function keeps. A step that would break one is refused with its message."""
 
+from dataclasses import replace
+
 from sparsec import limits
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis, Presence
@@ -17,6 +19,7 @@ from sparsec.ir.blocks.nodes import (
     blocks_in,
     common_address,
     loop_sites,
+    map_blocks,
     sites,
     used,
     written,
@@ -148,11 +151,20 @@ def _check_axis(site: Site, analysis: Analysis) -> None:
                 f"{axis.name} runs over entries of {show(ancestor.access)} that outer loops would fix"
             )
         # Beneath a loop that began this split, the iterations have been narrowed to these entries already.
-        if ancestor.variable not in before.splits and not _implies(analysis.needed(site), path):
+        if ancestor.variable not in before.splits and not _implies(analysis.needed(_by_entries(site)), path):
             raise ScheduleError(
                 f"{axis.name} runs over the entries of {show(ancestor.access)}, but its body "
                 "needs other points too"
             )
+
+
+def _by_entries(site: Site) -> Site:
+    """Without the inits of its own partial results, which a thread runs whatever its share of entries."""
+    own = site.loop.axis.variable if numbers_threads(site.loop.axis) else None
+    kept = map_blocks(
+        (site.node,), lambda b: None if b.role == "init" and own and own in b.target.plain else b
+    )
+    return replace(site, node=kept[0]) if own and kept else site
 
 
 def misordered(analysis: Analysis) -> dict[tuple[str, str], str]:

@@ -91,7 +91,8 @@ def adopt(
     """A writable array over memory that goes to `free`, libc's by default, when its last view dies."""
     free = free or _free
     if count == 0:
-        free(at(address))
+        if address:
+            free(at(address))
         return np.empty(0, dtype)
     return np.frombuffer(owned(at(address), int(count) * np.dtype(dtype).itemsize, free), dtype)
 

@@ -74,7 +74,7 @@ class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
         return [adopt(address, count, dtype) for (address, count), dtype in zip(rows, dtypes, strict=True)]
 
     def __del__(self) -> None:
-        if self.pool is not None:
+        if self.pool is not None and self.any():
             self.taken(["int8"] * len(self))
 
 

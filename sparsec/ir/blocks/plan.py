@@ -11,7 +11,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.axes import Axis
-from sparsec.ir.blocks.tensors import Declaration, Input, Temporary
+from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, Temporary
 from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import Facts, narrowed
@@ -171,7 +171,7 @@ class Context:
         self.conversions += (conversion,)
 
     def is_huge(self, extent: Affine) -> bool:
-        return not self.huge.isdisjoint(extent.symbols)
+        return extent == KEY_DIGIT or not self.huge.isdisjoint(extent.symbols)
 
     def long_indices(self, node: Expr) -> set[Variable]:
         """Those whose extents are not constants, which are small."""

@@ -1,0 +1,45 @@
+"""What a call asks for, and what has been prepared for the calls of one signature."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from sparsec.backends.interface import Launch
+from sparsec.ir.variant import Variant
+from sparsec.runtime.budget import Budget
+from sparsec.runtime.destination import Destination
+from sparsec.runtime.options import Shapes, Sizes
+from sparsec.runtime.results import ResultTypes
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The options of a call that its launch depends on."""
+
+    sizes: Sizes = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
+    outs: tuple[Destination | None, ...] = ()
+    device: int = 0
+    wide: bool = False  # assembled results need 64-bit indices
+    variant: Variant | None = None  # of a try on unsorted operands, which serves their sorted copies too
+    key: Hashable = field(init=False)  # its part of the signature
+
+    def __post_init__(self) -> None:
+        outs = tuple(out and (out.shape, out.sparse and out.sparse.format) for out in self.outs)
+        extents = tuple(self.sizes.items()), tuple(self.shapes.items())
+        key = *extents, outs, self.device, self.wide, self.variant is not None
+        object.__setattr__(self, "key", key if any(key) else None)
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedCall:
+    """The launch for one signature, and what its calls must do besides."""
+
+    variant: Variant
+    launch: Launch
+    types: ResultTypes
+    reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
+    returns_array: bool  # the one array that the kernel writes is the result
+    patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
+    budget: Budget
+    warning: str | None  # of dense work, which each call gives
+    streams: dict[str, bool] = field(default_factory=dict)  # of unsorted operands: whether they need no copy
