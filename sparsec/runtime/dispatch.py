@@ -325,8 +325,13 @@ class Dispatcher:
         """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
         value, family = values[name], self.family
         asked = {output.tensor: output.handed for output in spec.artifact.outputs}
-        sparse = sum(other.storage.format.is_sparse for other in values.values())
-        if family.options.schedule is not None or sparse > _MOST_STREAMED:
+        layouts = [other.storage.format for other in (*values.values(), *self.bound.values())]
+        sparse = sum(layout.is_sparse for layout in layouts)
+        # A sparse result would have to hold each term of an entry, where sorted loops hold their sum.
+        multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
+        multiplies |= sparse > 1 and value.storage.format.repeats(0)
+        is_costly = multiplies and any(not layout.is_dense for layout in asked.values())
+        if family.options.schedule is not None or sparse > _MOST_STREAMED or is_costly:
             return False
         variant = family.variant(
             self._describe({**values, name: replace(value, raw=True)}), spec.extents, asked

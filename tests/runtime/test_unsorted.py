@@ -8,7 +8,8 @@ import scipy.sparse as sp
 
 import sparsec
 from sparsec.runtime.kernel import state_of
-from support.examples import assert_equal, dense, first, large
+from sparsec.runtime.operands import adapt
+from support.examples import assert_canonical, assert_equal, dense, first, large
 
 
 def jumbled(block, rows=40):
@@ -88,3 +89,20 @@ def test_a_cursor_does_not_follow_unsorted_entries(schedule):
     D, A = sp.csr_array(([1.0, 2, 3], [2, 0, 1], [0, 3]), (1, 3)), sp.csr_array([[10.0, 20, 30]])
     y = sparsec.evaluate("y[i] = D[i,j] * (A[i,j] + 1)", D=D, A=A, schedule=schedule)
     assert y.tolist() == [1 * 31 + 2 * 11 + 3 * 21]
+
+
+@pytest.mark.parametrize("format", ["csr", "coo"])
+@pytest.mark.parametrize("is_raw", [False, True])
+def test_a_sparse_result_of_inner_sums_comes_in_order(format, is_raw):
+    A, U = jumbled(1).asformat(format), dense(40, 32)
+    operand = replace(adapt("A", A), raw=is_raw)
+    S = sparsec.evaluate("S[i,j] = A[i,j] * U[i,k] * U[j,k]", A=operand, U=U)
+    assert_canonical(S)
+    assert_equal(S, A.toarray() * (U @ U.T))
+
+
+def test_many_unsorted_operands_share_one_variant():
+    A = jumbled(1).tocoo()
+    kernel = sparsec.compile("R[a,e] = A[a,b] * B[b,c] * C[c,d] * D[d,e]", dict.fromkeys("ABCD", A))
+    assert_equal(kernel(dict.fromkeys("ABCD", A)), np.linalg.matrix_power(A.toarray(), 4))
+    assert state_of(kernel).family.artifact.cache_info().currsize == 1
