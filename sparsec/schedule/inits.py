@@ -53,13 +53,17 @@ def earliest_depth(site: Site, analysis: Analysis) -> int:
 def misses(site: Site, depth: int, analysis: Analysis) -> bool:
     """Whether the loop at `depth` can never be made to visit every element of the block's target."""
     loop, target = site.above[depth], site.block.target
-    if not isinstance(loop, Loop) or (axes.numbers_threads(loop.axis) and loop.axis.variable in target.plain):
-        return False  # each thread has an iteration, even one whose part is empty
+    if not isinstance(loop, Loop):
+        return False
+    # Each thread has an iteration, in which it can reach all its partial results unless it divides those.
+    is_own = axes.numbers_threads(loop.axis) and loop.axis.variable in target.plain
+    if is_own and not set(loop.axis.roots) <= set(nodes.free_indices(target)):
+        return False
     own, scope = analysis.path(target), analysis.buffers[target.tensor].bindings
     for entries in loop.axis.entries:
         path = analysis.path(entries.access)
-        is_own = own and path and own.extends(path.prefix(entries.level + 1))
-        if entries.variable not in scope.splits and not is_own:
+        is_along = own and path and own.extends(path.prefix(entries.level + 1))
+        if entries.variable not in scope.splits and not is_along:
             return True
 
     derived = (axis for axis in loop.axis.lineage if not isinstance(axis, axes.Index))
