@@ -141,30 +141,33 @@ static void sc_close_part(sc_context *context, sc_assembly *assembly, sc_entries
     sc_move_part(context, assembly, part);
 }
 
-// Place the remaining parts by a prefix sum of their counts, and move them in parallel.
-static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads) {
-  if (!sc_ok(context)) return;
+// Gives the parts that are not yet joined their starts in part 0, and that room for all. Returns how many entries those are.
+static int64_t sc_make_places(sc_context *context, sc_assembly *assembly) {
   sc_entries *whole = &assembly->part[0];
   int64_t total = whole->count;
   for (int64_t n = assembly->joined; n < assembly->parts; total += assembly->part[n++].count) assembly->part[n].start = total;
-  if (total > SC_MAX_POSITION) return sc_fail(context, SC_TOO_MANY);
-  if ((total > whole->capacity || !total) && !sc_set_capacity(context, assembly, whole, total ? total : 1)) return;
-  if (assembly->joined >= assembly->parts) return; // a single row is joined often, and even one thread takes time to start
+  if (total > SC_MAX_POSITION) sc_fail(context, SC_TOO_MANY);
+  else if (total > whole->capacity || !total) sc_set_capacity(context, assembly, whole, total ? total : 1);
+  return total;
+}
+
+// Move the remaining parts to their places, in parallel.
+static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads) {
+  if (!sc_ok(context)) return;
+  sc_entries *whole = &assembly->part[0];
+  const int64_t total = sc_make_places(context, assembly);
+  if (!sc_ok(context) || assembly->joined >= assembly->parts) return; // a single row is joined often, and even one thread takes time to start
   threads = sc_team(threads, (total - whole->count) / 4, 1);
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
   for (int64_t n = assembly->joined; n < assembly->parts; n++) sc_move_part(context, assembly, &assembly->part[n]);
   whole->count = total;
 }
 
-// After the parts have counted their entries: give each its start in part 0, which gets room for all.
+// For parts that have only counted their entries, and so have none to move.
 static void sc_place_parts(sc_context *context, sc_assembly *assembly) {
   if (!sc_ok(context)) return;
-  sc_entries *whole = &assembly->part[0];
-  int64_t total = 0;
-  for (int64_t n = 0; n < assembly->parts; total += assembly->part[n++].count) assembly->part[n].start = total;
-  if (total > SC_MAX_POSITION) return sc_fail(context, SC_TOO_MANY);
-  if (total > whole->capacity || !total) sc_set_capacity(context, assembly, whole, total ? total : 1);
-  whole->count = total, assembly->joined = assembly->parts;
+  assembly->part[0].count = sc_make_places(context, assembly);
+  assembly->joined = assembly->parts;
 }
 
 // Where rows are dense, their lengths are all that has to be recorded of them.
@@ -191,8 +194,8 @@ SC_INLINE sc_index *sc_tallies(const sc_assembly *assembly, int64_t part) {
   return (sc_index *)assembly->tallies.data + part * sc_apart(sc_rows(assembly), sizeof(sc_index));
 }
 
-SC_INLINE sc_index *sc_cleared_tallies(const sc_assembly *assembly, int64_t part) {
-  return (sc_index *)__builtin_memset(sc_tallies(assembly, part), 0, sc_rows(assembly) * sizeof(sc_index));
+SC_INLINE void sc_clear_tallies(const sc_assembly *assembly, int64_t part) {
+  __builtin_memset(sc_tallies(assembly, part), 0, sc_rows(assembly) * sizeof(sc_index));
 }
 
 static void sc_add_tallies(sc_context *context, sc_assembly *assembly) {

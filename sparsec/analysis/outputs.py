@@ -6,6 +6,7 @@ from enum import Enum
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
+from sparsec.analysis.paths import AccessPath
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, written
@@ -89,8 +90,8 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
 
 def _copies_segments(site: Site, analysis: Analysis) -> bool:
     """Whether each entry of the innermost loop's segment gives one, so that its bounds count them."""
-    last, atoms = site.ancestor(len(site.above) - 1), analysis.context.support(site.block.value).atoms()
-    is_alone = len(list(atoms)) == 1 and not site.block.summed
+    last, present = site.ancestor(len(site.above) - 1), analysis.context.support(site.block.value)
+    is_alone = list(map(type, analysis.presence(present).atoms())) == [AccessPath] and not site.block.summed
     return is_alone and isinstance(last.node, Loop) and analysis.domain(last).kind == "segment"
 
 
@@ -117,7 +118,11 @@ def _can_rehearse(site: Site, analysis: Analysis) -> bool:
 
 
 def _columns_ascend(site: Site, analysis: Analysis) -> bool:
-    """Whether the entries that go to any one row come in order, each once, as those of a transpose do."""
+    """Whether the entries that go to any one row come in order, each once, as those of a transpose do.
+
+    For `R[2*i + p, 2*j + q]` in the loops i, j, p, q, the row fixes i and p. The loops that are left, j and q,
+    are the digits of the column, with the most significant outermost.
+    """
     buffer, target = analysis.target(site.block), site.block.target
     assert buffer.layout is not None
     *rows, column = (target.subscripts[dimension] for dimension in buffer.layout.dimensions)

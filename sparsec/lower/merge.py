@@ -43,7 +43,7 @@ class Merge:
         if self.upcoming is not None:
             return None
         lengths = [self.cursors[t].end - self.cursors[t].position for t in self.traversals]
-        is_intersection = not self.drivers.is_union and len(self.drivers.parts) == len(lengths)
+        is_intersection = len(self.drivers.required) == len(lengths)
         return ir.minimum(*lengths) if lengths and is_intersection else sum(lengths, ir.index(0))
 
     def loop(self, scope: Scope, stop: ir.Expr, enter: Callable[[Scope, ir.Expr, Arrive], None]) -> ir.While:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter, hint_parameters, pattern_input
-from sparsec.ir.blocks.axes import Axis, Entries
+from sparsec.ir.blocks.axes import THREADS, Axis, Entries
 from sparsec.ir.blocks.tensors import Declaration, Input, Output
 from sparsec.ir.formats import Fields
 from sparsec.ir.loops.stages import Host
@@ -65,7 +66,7 @@ class Signature:
         levels, hints = tuple(self._level(tensor, pattern_input(name), number) for number in numbers), None
         spelling = name if tensor.layout.is_dense else f"{name}_vals"
         stored = self.declare(Parameter("values", name), spelling, ir.Pointer(tensor.dtype))
-        if levels and strategy(name, self.top.analysis).takes_any_order:
+        if levels and _writes_in_one_sequence(name, self.top.analysis):
             array, room = hint_parameters(name)
             places = self.declare(array, f"{name}_places", ir.Pointer(context.index_type))
             start = ir.call(
@@ -105,6 +106,13 @@ class Signature:
         for symbol, axis in scope.context.bounds.items():
             scope.values[symbol] = scope.let(symbol, most_iterations(scope, axis))
         return scope
+
+
+def _writes_in_one_sequence(name: str, analysis: Analysis) -> bool:
+    """Whether a refill has to find its entries, and comes to them in one order on any number of threads."""
+    variables = (variable for loop in analysis.writers[name].loops() for variable in loop.axis.variables)
+    by_threads = any(analysis.context.extents[variable] == THREADS for variable in variables)
+    return strategy(name, analysis).takes_any_order and not by_threads
 
 
 def most_iterations(scope: Scope, axis: Axis) -> ir.Expr:

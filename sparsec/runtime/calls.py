@@ -26,6 +26,7 @@ class Request:
     def __post_init__(self) -> None:
         outs = tuple(out and (out.shape, out.sparse and out.sparse.format) for out in self.outs)
         extents = tuple(self.sizes.items()), tuple(self.shapes.items())
+        # Any such variant suits the signature: they differ only in estimates.
         key = *extents, outs, self.device, self.wide, self.variant is not None
         object.__setattr__(self, "key", key if any(key) else None)
 

@@ -49,9 +49,10 @@ def linear_operator(state: KernelState) -> Any:
         return lambda x: apply(np.asarray(x, np.result_type(inexact, x.dtype)).reshape(-1))
 
     def on_matrix(apply: _Apply) -> _Apply | None:
-        # Without one, SciPy applies the operator to each column. A scatter's shape leaves out the columns.
-        scatters = any(statement.combiner for statement in family.program.statements)
-        return None if scatters else lambda X: apply(np.asarray(X, np.result_type(inexact, X.dtype)))
+        # Without one, SciPy applies the operator to each column. A shape that is given leaves those out.
+        return (
+            None if state.request.shapes else lambda X: apply(np.asarray(X, np.result_type(inexact, X.dtype)))
+        )
 
     products = on_vector(forward), on_vector(adjoint), on_matrix(forward)
     return LinearOperator((rows, columns), *products, dtype=inexact, rmatmat=on_matrix(adjoint))

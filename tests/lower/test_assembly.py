@@ -164,3 +164,23 @@ def test_many_collected_entries_are_sorted_and_combined(rows, columns, dtype, th
     expected.sum_duplicates()
     for found, wanted in zip((*K.coords, K.data), (*expected.coords, expected.data), strict=True):
         np.testing.assert_array_equal(found, wanted)
+
+
+def test_an_intersection_of_unions_has_room_for_its_longest_operand():
+    A, B = large(50, 3000, 70_000), large(50, 3000, 150, seed=1)
+    assert_same_entries(
+        sparsec.evaluate("D[i,j] = (A[i,j] + B[i,j]) * (B[i,j] - A[i,j])", A=A, B=B), (A + B) * (B - A)
+    )
+
+
+def test_an_entry_that_a_temporary_drops_takes_no_place():
+    A = sp.csr_array(np.tile([1.0, 0.1], (200, 500)))
+    program = "T[i,j] = A[i,j] where A[i,j] > 0.5; r[i] = T[i,j]; D[i,j] = T[i,j] / r[i]"
+    D = sparsec.evaluate(program, A=A, formats={"D": "coo"}, threads=2)
+    assert np.array_equal(D.col, np.tile(np.arange(0, 1000, 2), 200))
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (5, 5)])
+def test_the_transpose_of_nothing_is_empty(shape):
+    B = sparsec.evaluate("B[j,i] = A[i,j]", A=sp.csr_array(shape), formats={"B": "csr"})
+    assert (B.shape, B.indptr.tolist()) == (shape[::-1], [0] * (shape[1] + 1))

@@ -156,6 +156,17 @@ def test_refills_are_right_with_hints_that_are_lost_or_run_out(layout, monkeypat
     assert not assembles(kernel)
 
 
+def test_a_refill_whose_order_follows_the_threads_recalls_nothing():
+    A, X = matrix(40, 40, 0.2), np.random.default_rng(0).random((40, 600))
+    options = {
+        "formats": {"D": "csr"},
+        "schedule": 'split(k, ko, ki, parts="threads"); reorder(ko, i, j, ki)',
+    }
+    kernel = sparsec.compile("D[j,k] = A[i,j] * X[i,k]", A=A, X=X, **options).bind(A=A)
+    for threads in (1, 1, 2, 3):
+        np.testing.assert_allclose(kernel(X=X, threads=threads).toarray(), A.T @ X)
+
+
 def test_a_pattern_that_values_decide_is_computed_each_time():
     A = matrix(20, 20, 0.5)
     kernel = sparsec.compile("C[i,j] = A[i,j] where A[i,j] > t").bind(A=A)

@@ -100,6 +100,11 @@ def test_an_operator_takes_many_columns_at_once(program, matrix):
     np.testing.assert_allclose(operator.rmatmat(1j * Y), whole.T @ (1j * Y))
 
 
+def test_an_operator_with_a_given_shape_takes_them_one_by_one():
+    operator = sparsec.compile(SPMV, shapes={"y": (30,)}).bind(A=A).as_linear_operator()
+    np.testing.assert_allclose(operator @ np.eye(20), A.toarray())
+
+
 @pytest.mark.parametrize("matrix", [A, A + 1j * A[::-1]], ids=["real", "complex"])
 def test_its_adjoint_drives_the_others(matrix):
     operator, b = sparsec.compile(SPMV).bind(A=matrix).as_linear_operator(), np.arange(30.0)

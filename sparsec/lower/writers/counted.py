@@ -78,6 +78,11 @@ class CountedWriter(AppendWriter):
         with nullcontext() if self.is_counting else super().row(scope):
             yield
 
+    @contextmanager
+    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
+        """No place is spare, so an entry that may be dropped must not be written."""
+        yield
+
     def make_room(self, scope: Scope, more: ir.Expr) -> None:
         """There is room for just the entries that were counted."""
 
@@ -110,8 +115,10 @@ class DealWriter(CountedWriter):
 
     def begin_counting(self, scope: Scope, part: ir.Expr) -> None:
         super().begin_counting(scope, part)
-        cleared = ir.call("sc_cleared_tallies", self.assembly, part, dtype=self.indices)
-        self.tallies = scope.let(f"{self.name}_tallies", cleared)
+        scope.emit(ir.do("sc_clear_tallies", self.assembly, part))
+        self.tallies = scope.let(
+            f"{self.name}_tallies", ir.call("sc_tallies", self.assembly, part, dtype=self.indices)
+        )
 
     def begin_filling(self, scope: Scope, part: ir.Expr) -> None:
         super().begin_filling(scope, part)
