@@ -120,7 +120,7 @@ def _can_rehearse(site: Site, analysis: Analysis) -> bool:
 def _columns_ascend(site: Site, analysis: Analysis) -> bool:
     """Whether the entries that go to any one row come in order, each once, as those of a transpose do.
 
-    For `R[2*i + p, 2*j + q]` in the loops i, j, p, q, the row fixes i and p. The loops that are left, j and q,
+    For `R[2*i + p, 2*j + q]` in the loops i, j, p, q, the row fixes i and p. The others, j and q,
     are the digits of the column, with the most significant outermost.
     """
     buffer, target = analysis.target(site.block), site.block.target

@@ -179,7 +179,7 @@ class Widener:
                 return replace(node, dtype=wide)
             case ir.Op(algebra.POWER, (base, ir.Const(2))) if node.scalar.is_float:
                 return ir.apply(algebra.MULTIPLY, *[self.vector(base)] * 2)
-            case ir.Op(algebra.POWER, (_, ir.Const(-1 | 0 | 1))):
+            case ir.Op(algebra.POWER, (_, ir.Const(-1 | 0 | 0.5 | 1))):
                 pass  # the C compiler knows these
             case ir.Op(operator, arguments) if (
                 node.dtype in operator.vector_types and arguments[0].dtype is node.dtype

@@ -20,7 +20,7 @@ from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
 from sparsec.runtime.budget import room_for_copy
 from sparsec.runtime.pydata import is_pydata, scipy_fields
-from sparsec.runtime.readers import read_dense, read_sparse
+from sparsec.runtime.readers import diagonals_in_place, read_dense, read_sparse
 from sparsec.runtime.tensor import Tensor, dense_view, storage_of
 from sparsec.runtime.validation import check_range, check_version, validate
 
@@ -38,7 +38,7 @@ class Value:
     full: tuple[int, ...] = ()  # and the dimensions in which no coordinate lacks an entry
     raw: bool = False  # its entries are known to be unsorted or repeated
     library: str = ""  # that it came from, if it came on a GPU
-    diagonals: int = 0  # of a prepared matrix whose entries fill few
+    diagonals: int = 0  # of SciPy's DIA that can be read in place, and of a prepared matrix that fills few
 
 
 class LazyOperandError(OperandError):
@@ -101,7 +101,9 @@ def _sparse(name: str, matrix: Any) -> Value:
     if matrix.format in ("lil", "dok"):
         storage = canonical(name, storage, formats.compressed(range(len(storage.shape)), True))
     heritable = matrix.format not in ("lil", "dok", "dia")
-    return Value(storage, dtypes.name_of(storage.values.dtype), heritable, isinstance(matrix, sp.spmatrix))
+    value = Value(storage, dtypes.name_of(storage.values.dtype), heritable, isinstance(matrix, sp.spmatrix))
+    is_in_place = matrix.format == "dia" and diagonals_in_place(matrix)
+    return replace(value, diagonals=len(matrix.offsets)) if is_in_place else value
 
 
 def _stacked(name: str, matrices: Any) -> Value:

@@ -33,7 +33,15 @@ def probe_value(value: Value, arrays: list[Array]) -> Hashable:
     held = value.storage
     arrays += arrays_of(held)
     sizes = tuple(a if isinstance(a, int) else len(a) for level in held.levels for a in level.values())
-    flags = held.checked, value.heritable, value.is_matrix, value.prepared, value.raw, value.library
+    flags = (
+        held.checked,
+        value.heritable,
+        value.is_matrix,
+        value.prepared,
+        value.raw,
+        value.library,
+        value.diagonals,
+    )
     return held.format, held.shape or interval_of(held.values), value.dtype, held.index_type, sizes, flags
 
 

@@ -145,10 +145,8 @@ class Family:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
             longest = tuple(map(_coarse, value.longest))
             operand = replace(operand, short=short, longest=longest, full=value.full)
-        if diagonals := value.diagonals or (
-            held.format == formats.DIA and not value.heritable and held.levels[1]["width"]
-        ):
-            operand = replace(operand, diagonals=_coarse(diagonals))
+        if value.prepared or held.format == formats.DIA:
+            operand = replace(operand, diagonals=_coarse(value.diagonals))
         return Description(
             operand if held.shape else replace(operand, interval=interval_of(held.values)), held.shape
         )

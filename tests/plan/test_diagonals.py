@@ -63,6 +63,13 @@ def test_they_are_not_copied_and_edits_are_seen():
     assert_equal(kernel(A=A, x=x), A @ x)
 
 
+def test_diagonals_that_end_early_are_not_spelled_out():
+    A, x = sp.dia_array((np.ones((5, 100)), np.arange(5)), shape=(100, 40_000)), dense(40_000)
+    kernel = sparsec.compile(SPMV, A=A, x=x)
+    assert "by_diagonals" not in str(kernel.schedule)
+    assert_equal(kernel(A=A, x=x), A @ x)
+
+
 @pytest.mark.parametrize("format", ["csr", "csc", "coo"])
 def test_the_gaps_of_a_bound_stencil_stay_absent(format):
     A, x = stencil(50), dense(2500)

@@ -167,6 +167,16 @@ def test_a_refill_whose_order_follows_the_threads_recalls_nothing():
         np.testing.assert_allclose(kernel(X=X, threads=threads).toarray(), A.T @ X)
 
 
+def test_two_readers_do_not_convert_a_bound_operand_back_and_forth():
+    A, x = (matrix(2000, 2100, 0.008) * 9).astype("int32"), np.ones(2100, "int32")
+    program = "t[i] = A[i,j] * x[j]; y[j] = A[i,j] * t[i] + x[j]"
+    kernel = sparsec.compile(program, A=A, x=x).bind(A=A)
+    assert "convert" not in str(kernel.schedule)
+    again = sparsec.compile(program, A=A, x=x, schedule=kernel.schedule).bind(A=A)
+    assert again.source == kernel.source
+    np.testing.assert_array_equal(again(x=x), A.T @ (A @ x) + x)
+
+
 def test_a_pattern_that_values_decide_is_computed_each_time():
     A = matrix(20, 20, 0.5)
     kernel = sparsec.compile("C[i,j] = A[i,j] where A[i,j] > t").bind(A=A)

@@ -336,7 +336,9 @@ def is_costly(node: Expr) -> bool:
     """Whether the operation at its top takes tens of instructions, and has a vector form that takes fewer."""
     if is_call(node, algebra.POWER):
         exponent = children(node)[1]
-        return node.dtype.is_float and not (isinstance(exponent, Literal) and exponent.value in (-1, 0, 1, 2))
+        return node.dtype.is_float and not (
+            isinstance(exponent, Literal) and exponent.value in (-1, 0, 0.5, 1, 2)
+        )
     return isinstance(node, Apply) and node.operator.is_costly
 
 

@@ -103,7 +103,10 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         if not _follows(access, tensor.layout, order):
             copies[access] = in_loop_order(access, every, context)
             is_bound = isinstance(tensor, Input) and tensor.traits.prepared
-            is_free = is_bound and sum(a.tensor == access.tensor for a in iterated) == 1
+            # A bound operand is kept in one format, which its first reader chooses.
+            readers = (other.writes for other in estimator.writers.values() if other.reads_of(access.tensor))
+            is_first = next(readers, block.writes) == block.writes
+            is_free = is_bound and is_first and sum(a.tensor == access.tensor for a in iterated) == 1
             cost += 0 if is_free else _SORT * estimator.entries(access.tensor)
     steps = sum(_loop_steps(block, order[: depth + 1], copies, estimator) for depth in range(len(order)))
     points, product = estimator.points(value, block.indices), product_of(value)
