@@ -128,13 +128,11 @@ static void *sc_pool_resize(void *state, void *data, int64_t bytes) {
 }
 
 // Threads share the copying, as they shared the kernel that has just read `data`.
-static void *sc_pool_copy(sc_pool *pool, const void *data, int64_t bytes, int64_t threads) {
-  char *copy = (char *)sc_pool_resize(pool, 0, bytes);
+static void sc_copy(char *copy, const char *data, int64_t bytes, int64_t threads) {
   const int64_t team = sc_team(threads, bytes / 16, 1);
 #pragma omp parallel for schedule(static) num_threads(team)
   for (int64_t part = 0; part < team; part++) {
     int64_t first = sc_share(bytes, part, team), last = sc_share(bytes, part + 1, team);
-    if (copy) __builtin_memcpy(copy + first, (const char *)data + first, last - first);
+    __builtin_memcpy(copy + first, data + first, last - first);
   }
-  return copy;
 }

@@ -20,6 +20,7 @@ from sparsec.passes.checks import insert_checks
 from sparsec.passes.dead_code import remove_dead_code
 from sparsec.passes.exits import resolve_exits
 from sparsec.passes.flatten import flatten_rows
+from sparsec.passes.interiors import split_interiors
 from sparsec.passes.memory import place_memory
 from sparsec.passes.prefetch import request_lines
 from sparsec.passes.speculation import speculate
@@ -37,6 +38,7 @@ from sparsec.schedule.language import read_steps
 LOOP_PASSES: dict[str, Callable[[ir.Module], ir.Module]] = {
     "dead-code": remove_dead_code,  # first, so that the next passes see only what matters
     "flatten": flatten_rows,
+    "interiors": split_interiors,
     "tails": peel_tails,
     "speculation": speculate,
     "checks": insert_checks,  # before prefetches and vectors disguise the loads of coordinates

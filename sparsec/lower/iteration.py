@@ -150,7 +150,12 @@ class Iteration:
             # Away from the borders it has a constant length, so the C compiler settles the tests inside.
             low = values.value(scope, self.domain.limits.starts[0])
             whole = replace(self._for(scope, low, low + width, []), mode=ir.Mode.UNROLL, most=width)
-            is_inside = ir.both(ir.equal(start, low), ir.equal(stop, low + width))
+            stops = (
+                ranges.stop(scope, self.axis),
+                *(values.value(scope, end) for end in self.domain.limits.stops),
+            )
+            cuts = ir.less(low, ir.ZERO), *(ir.less(end, low + width) for end in stops)
+            is_inside = ir.both(*map(ir.negate, cuts))
             scope.emit(ir.If(ir.apply(ir.LIKELY, is_inside), (whole,), (self._for(scope, start, stop, []),)))
         else:
             scope.emit(self._for(scope, start, stop, followers))

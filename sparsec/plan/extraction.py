@@ -9,7 +9,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
 from sparsec.ir.dtypes import BOOL, INT64, UINT64
-from sparsec.ir.notation import nodes
+from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import narrowed_at_top
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Stored
 from sparsec.ir.notation.products import gather_sums
@@ -141,6 +141,7 @@ class BlockBuilder:
         value, identity = masked(reduction.value, mask), nodes.identity(top.monoid, top.dtype)
         vanishes = not self.context.support(top).always and not reduction.has_background
         has_gaps = not self.context.support(value).always and (vanishes or not mask.always)
+        has_gaps = has_gaps and not _is_never_empty(replace(top, body=value), self.context)
         kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
         target = self._declare(kind, replace(top, body=value), has_gaps)
         self._reduce(target, top, Reduction(value, identity if has_gaps else reduction.init), role, inside)
@@ -237,3 +238,15 @@ def _gathers(node: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Ga
         if isinstance(node, Apply) and node.operator in (algebra.WHERE, algebra.SELECT) and number != 1:
             extra = (nodes.apply(algebra.INVERT, node.arguments[1]) if number else node.arguments[1],)
         yield from _gathers(child, conditions + extra)
+
+
+def _is_never_empty(node: Reduce, context: Context) -> bool:
+    """Whether `node` reduces over a window that always holds its own centre, as `abs(i - j) <= 2` does."""
+    present, (index, *others) = context.support(node.body), node.indices
+    tests = present.required
+    if others or context.is_literal or len(tests) < len(present.parts):
+        return False
+    if not all(bounds.is_exact(index, test) for test in tests):
+        return False
+    alike = (i for i in nodes.free_indices(node) if context.extents[i] == context.extents[index])
+    return any(bounds.band(index, *tests).holds(Affine.of(centre)) for centre in alike)

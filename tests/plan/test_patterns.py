@@ -252,3 +252,13 @@ def test_a_bool_out_keeps_its_pattern():
 def test_a_schedule_for_dense_loops_still_applies():
     result = run("y[i] = sum(j, A[i,j] ** p)", schedule="reorder(j, i)", p=2)
     np.testing.assert_array_equal(result, (D**2).sum(1))
+
+
+@pytest.mark.parametrize(
+    ("window", "is_tracked"), [("abs(i - j) <= 2", False), ("abs(i - j + 3) <= 2", True)]
+)
+def test_only_a_window_that_can_be_empty_tracks_its_absence(window, is_tracked):
+    x, w = np.arange(600.0), np.full(600, np.inf)
+    kernel = sparsec.compile(f"r[i] = sum(j, x[j] + 1 where {window}) * w[i] + x[i]", x=x, w=w)
+    assert ("with presence" in kernel.explain()) == is_tracked
+    assert np.isfinite(kernel(x=x, w=w)[-1]) == is_tracked

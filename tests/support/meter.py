@@ -110,11 +110,6 @@ class _Meter(pool.Pool):
         memory = loader.load(_ALLOCATOR, "get_counters", [], "pointer")()
         self._counters = np.frombuffer(loader.owned(memory, layout.itemsize, lambda _: None), layout)
 
-    def copy(self, array, threads):
-        copy = self.empty(array.shape, array.dtype)
-        copy[...] = array
-        return copy
-
     def start(self, budget):
         """The counters, as a record that follows them."""
         given = {"most_points": budget.points, "most_bytes": budget.bytes}

@@ -23,7 +23,7 @@ if __name__ == "__main__":
 WARNINGS = "-Wall -Wextra -Werror"
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 THRESHOLDS = {
-    "schedule.auto.nests._WORTH_THREADS": 0,
+    "schedule.auto.nests.WORTH_THREADS": 0,
     "schedule.auto.sums._LONG_SEGMENT": 2,
     "schedule.auto.sums._SHORT_SEGMENT": 1,
     "schedule.auto.prefetching._CACHED_BYTES": 0,

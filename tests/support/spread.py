@@ -18,6 +18,7 @@ SPREAD = {
     "spgemm": lambda: sparsec.compile("C[i,k] = A[i,j] * B[j,k]", formats=BOTH_CSR),
     "sum": lambda: sparsec.compile("C[i,j] = A[i,j] + B[i,j]", formats=BOTH_CSR),
     "transpose": lambda: sparsec.compile("C[j,i] = A[i,j]", formats=CSR),
+    "window": lambda: sparsec.compile("y[i] = x[i] * sum(j, x[j] where abs(i - j) <= 2)"),
     "rgcn": lambda: sparsec.compile(RGCN, formats={"A": "csf"}, sizes={"f": 32, "o": 32}, dtype="float32"),
     "chain": lambda: sparsec.compile(CHAIN, A=large(3000, 3000, 4500), x=dense(3000)),
     "scatter": lambda: sparsec.compile("Y[dst[e],f] max= sigmoid(X[src[e],f])"),

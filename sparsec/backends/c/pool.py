@@ -1,7 +1,7 @@
 """Memory for large results and for what kernels allocate, reused after it is freed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,8 +23,8 @@ void *sparsec_allocate(int64_t bytes) { return sc_pool_resize(&pool, 0, bytes); 
 
 int sparsec_release(void) { return sc_pool_empty(&pool), 0; }
 
-void *sparsec_copy(const void *data, int64_t bytes, int64_t threads) {
-  return sc_pool_copy(&pool, data, bytes, threads);
+int sparsec_copy(void *to, void *from, int64_t bytes, int64_t threads) {
+  return sc_copy(to, from, bytes, threads), 0;
 }
 
 int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
@@ -37,7 +37,6 @@ class Pool:
         self.allocator = loader.load(source, "sparsec_allocator", [], "pointer")()
         self._allocate = loader.load(source, "sparsec_allocate", ["int64"], "pointer")
         self._free = loader.load(source, "sparsec_free", ["pointer"])
-        self._copy = loader.load(source, "sparsec_copy", ["pointer", "int64", "int64"], "pointer")
         self.release = loader.load(source, "sparsec_release", [])  # all that it keeps
 
     def adopt(self, address: int, count: int, dtype: Any) -> NDArray[Any]:
@@ -56,8 +55,9 @@ class Pool:
 
     def copy(self, array: NDArray[Any], threads: int) -> NDArray[Any]:
         """Of a contiguous `array`."""
-        memory = self._copy(loader.pointer(array), array.nbytes, threads)
-        return np.ndarray(array.shape, array.dtype, loader.owned(memory, array.nbytes, self._free))
+        copy = self.empty(array.shape, array.dtype)
+        _copy_function()(loader.pointer(copy), loader.pointer(array), array.nbytes, threads)
+        return copy
 
 
 class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
@@ -82,6 +82,13 @@ def _source() -> str:
     from sparsec.backends.c.printer import with_support
 
     return with_support(_ENTRY_POINTS)
+
+
+@cache
+def _copy_function() -> Callable[..., int]:
+    return loader.load(
+        remembered(("pool",), _source), "sparsec_copy", ["pointer", "pointer", "int64", "int64"]
+    )
 
 
 @cache

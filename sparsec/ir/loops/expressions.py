@@ -284,7 +284,7 @@ def equal(a: Expr, b: Expr) -> Expr:
 
 
 def is_outside(coordinate: Expr, extent: Expr) -> Expr:
-    return call("sc_outside", coordinate, extent, dtype=BOOL)
+    return TRUE if extent == ZERO else call("sc_outside", coordinate, extent, dtype=BOOL)
 
 
 _OPPOSITE = {algebra.LESS: algebra.GREATER_EQUAL, algebra.GREATER_EQUAL: algebra.LESS}

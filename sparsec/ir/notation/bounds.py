@@ -54,6 +54,16 @@ class Band:
     def common(bands: Iterable[Band]) -> Band:
         return reduce(lambda a, b: Band(a.starts + b.starts, a.stops + b.stops), bands, Band())
 
+    def holds(self, coordinate: Affine) -> bool:
+        """Whether `coordinate` is sure to lie in it."""
+
+        def distance(end: Expr) -> int | None:
+            affine = nodes.as_affine(end)
+            return None if affine is None else (affine - coordinate).value
+
+        is_begun = all((d := distance(start)) is not None and d <= 0 for start in self.starts)
+        return is_begun and all((d := distance(stop)) is not None and d > 0 for stop in self.stops)
+
     def counted_from(self, first: Affine) -> Band:
         """The same coordinates, numbered so that `first` is 0."""
 
