@@ -34,3 +34,14 @@ def test_a_long_sum_does_not_drift(program, operands):
 def test_short_sums_stay_in_single_precision():
     A = sp.eye_array(N, format="csr", dtype=np.float32)
     assert "widen" not in str(sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=TERMS).schedule)
+
+
+def test_a_widened_temporary_is_still_summed_a_row_at_a_time():
+    n, rng = 70_000, np.random.default_rng(0)
+    A = sp.coo_array((np.ones(n, np.float32), (np.zeros(n, int), np.zeros(n, int), np.arange(n))), (2, n, n))
+    X, W = rng.random((n, 32), np.float32), rng.random((2, 32, 32), np.float32)
+    steps = str(
+        sparsec.compile("T[r,i,f] = A[r,i,j] * X[j,f]; Y[i,o] = T[r,i,f] * W[r,f,o]", A=A, X=X, W=W).schedule
+    )
+    assert "widen(T)" in steps
+    assert "vectorize(T_wide.f" in steps

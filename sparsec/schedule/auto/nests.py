@@ -1,10 +1,12 @@
 """Rules for whole nests: their order, what is computed inside them, and their threads."""
 
+from sparsec import limits
 from sparsec.analysis.domains import LONG_TILE, Analysis, Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.streaming import can_stream
 from sparsec.analysis.work import axis_length, iterations
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
@@ -101,12 +103,25 @@ def fuse_producers(draft: Draft) -> None:
         depth = len(buffer.scope) - 1
         if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
             continue
-        site = shared_loop(draft.state.function, name)
+        site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
+        if site is not None and len(site.address) > deepest:
+            site = site.ancestor(deepest - 1)
         while site is not None and len(site.address) > len(buffer.scope) and not site.loop.is_sequential:
             # Beneath the last loop over a dense row, the producer could no longer work on vectors.
             if not _is_row_loop(draft, site, block.name) and _attach(draft, name, site.loop, site.loop):
                 break
             site = site.ancestor(len(site.above) - 1) if site.above else None
+
+
+def _depth_of_parts(draft: Draft, block: Block) -> int:
+    """Of the reductions that `block` reads a row at a time. Further in, they would run for each element."""
+    buffers = (draft.analysis.buffers[access.tensor] for access in block.reads)
+    rows = (
+        b
+        for b in buffers
+        if b.scope and b.windows and draft.analysis.writers[b.tensor.name].block.inside == block.name
+    )
+    return min((len(buffer.scope) for buffer in rows), default=limits.LOOP_DEPTH)
 
 
 def _attach(draft: Draft, tensor: str, readers: Node, loop: Loop) -> bool:
