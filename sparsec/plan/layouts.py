@@ -16,6 +16,8 @@ from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
 
+_FEW = 8  # elements of a row, which cost no more than to look up the one that is present
+
 
 def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> None:
     """Record the format of the target of `block`, whose loops run over the indices `order`."""
@@ -35,8 +37,10 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     if tensor.format is not None:
         return None
     driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
-    # An extent that is a constant is small.
-    open_ = (s for s, extent in zip(target.subscripts, tensor.shape, strict=True) if extent.value is None)
+    # An extent that is a constant is small. But of `P[c[e],e]`, each row has next to none of its elements.
+    picking = () if context.is_literal else nodes.free_indices(*nodes.children(target))
+    dimensions = zip(target.subscripts, target.plain, tensor.shape, strict=True)
+    open_ = (s for s, index, n in dimensions if n.value is None or (index in picking and n.value > _FEW))
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in open_)
     if spread > 1 or any(map(context.is_huge, tensor.shape)):
         return context.update(tensor.name, format=in_loop_order(target, order, context))

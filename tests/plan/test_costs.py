@@ -87,3 +87,10 @@ def test_a_large_dense_product_goes_panel_by_panel():
 def test_binding_does_not_turn_a_large_dense_operand_from_streamed_to_gathered():
     A, Z = large(200_000, 300, 400_000), dense(16, 200_000)
     assert "convert(A" not in str(sparsec.compile("Y[k,j] = Z[k,i] * A[i,j]", A=A, Z=Z).bind(A=A).schedule)
+
+
+def test_selecting_a_few_hundred_columns_does_not_try_each_for_every_entry():
+    A, columns = large(2000, 3000, 9000), np.arange(0, 3000, 7)
+    kernel = sparsec.compile("R[i,e] = A[i,c[e]]", A=A, c=columns)
+    assert "for e in segment(A_selection.1)" in kernel.explain()
+    np.testing.assert_array_equal(kernel(A=A, c=columns).toarray(), A[:, columns].toarray())
