@@ -87,6 +87,12 @@ def test_vector_powers_agree_with_numpy_and_are_exact_where_they_can_be(dtype):
         assert np.array_equal(power(x=base, p=np.full_like(base, exponent)), expected)
 
 
+@pytest.mark.shipped_flags
+def test_a_literal_power_of_a_half_does_not_depend_on_the_length():
+    short, long = (sparsec.evaluate("y[i] = x[i] ** 0.5", x=np.tile([-np.inf, 4], n)) for n in (1, 40))
+    np.testing.assert_array_equal(long, np.tile(short, 40))
+
+
 @pytest.mark.parametrize("layout", ["dense", "csr", "ell", "dia", "bsr(3,3)"])
 def test_a_tensor_survives_pickling(layout):
     tensor = sparsec.tensor(A, layout)

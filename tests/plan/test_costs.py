@@ -94,3 +94,11 @@ def test_selecting_a_few_hundred_columns_does_not_try_each_for_every_entry():
     kernel = sparsec.compile("R[i,e] = A[i,c[e]]", A=A, c=columns)
     assert "for e in segment(A_selection.1)" in kernel.explain()
     np.testing.assert_array_equal(kernel(A=A, c=columns).toarray(), A[:, columns].toarray())
+
+
+def test_the_price_of_chunks_within_a_tile_does_not_rule_out_register_tiles():
+    rng, shape = np.random.default_rng(0), (90, 8000, 8000)
+    A = sp.coo_array((np.ones(60_000, np.float32), tuple(rng.integers(0, n, 60_000) for n in shape)), shape)
+    X, W = dense(8000, 32, dtype=np.float32), dense(90, 32, 32, dtype=np.float32)
+    kernel = sparsec.compile("Y[i,o] = A[r,i,j] * X[j,f] * W[r,f,o]", A=A, X=X, W=W).bind(A=A)
+    assert "unroll(Y.i_inner_i)" in str(kernel.schedule)
