@@ -132,6 +132,11 @@ class Analysis:
         every = (access for block in blocks_in(*within) for access in block.accesses)
         return list(dict.fromkeys(path for access in every if (path := self.path(access))))
 
+    def unordered(self, reads: Iterable[Access]) -> set[Variable]:
+        """The indices that a raw operand among `reads` gives in any order, and perhaps more than once."""
+        raw = (self.path(access) for access in reads if self.context[access].is_raw)
+        return {index for path in raw if path for index in path.sparse_variables}
+
     def locality(self, path: AccessPath) -> Locality:
         """Of the last level of `path`."""
         owner = self.context.tensors[path.owner]

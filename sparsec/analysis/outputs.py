@@ -60,8 +60,7 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
         return Strategy(Assembly.COLLECT)
     # The coordinates of a raw operand come in no order, so they are no better than ones that are gathered.
     reads = (access for block in blocks_in(site.ancestor(start).node) for access in block.reads)
-    raw = (analysis.path(access) for access in reads if analysis.context[access].is_raw)
-    unordered = {index for path in raw if path for index in path.sparse_variables}
+    unordered = analysis.unordered(reads)
     indices = [site.block.target.plain[slot.dimension] for slot in slots]
     indices = [None if index in unordered else index for index in indices]
     depths = _in_order(site, start, indices, buffer.bindings)

@@ -122,8 +122,9 @@ class Iteration:
     def _at_most(self, scope: Scope, iterations: ir.Expr | None) -> Iterator[None]:
         """Tell the writers, where stored entries bound the length of the loop."""
         with ExitStack() as around:
-            for writer in self.writers if iterations is not None else ():
-                around.enter_context(writer.run(scope, self.site, iterations or ir.ZERO))
+            if iterations is not None:
+                for writer in self.writers:
+                    around.enter_context(writer.run(scope, self.site, iterations))
             yield
 
     def _counted(self, scope: Scope, start: ir.Expr, stop: ir.Expr) -> None:

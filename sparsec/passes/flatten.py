@@ -22,18 +22,10 @@ def flatten_rows(body: ir.Body) -> ir.Body:
 def _flattened(rows: ir.For) -> ir.Body | None:
     match rows.body:
         case (ir.Let(end, stop, False), ir.For(start=start) as entries) if entries.stop is end:
-            is_plain = all(
-                loop == ir.For(loop.var, loop.start, loop.stop, loop.body) for loop in (rows, entries)
-            )
+            is_plain = rows.is_plain and entries.is_plain and not visit.contains(entries.body, ir.Break)
             is_blind = {rows.var, end}.isdisjoint(visit.all_nodes(entries.body))
             adjoins = start != stop == visit.substitute(start, {rows.var: rows.var + 1})
-            if (
-                is_plain
-                and is_blind
-                and adjoins
-                and not visit.contains(entries.body, ir.Break)
-                and _rises(start, rows.var)
-            ):
+            if is_plain and is_blind and adjoins and _rises(start, rows.var):
                 first, last = (visit.substitute(start, {rows.var: row}) for row in (rows.start, rows.stop))
                 return ir.when(ir.less(rows.start, rows.stop), [replace(entries, start=first, stop=last)])
     return None

@@ -18,8 +18,7 @@ def split_interiors(body: ir.Body) -> ir.Body:
 
 def _split(loop: ir.For) -> ir.Body | None:
     tests = [s.condition for s in loop.body if isinstance(s, ir.If) and ir.is_op(s.condition, ir.LIKELY)]
-    is_plain = loop == ir.For(loop.var, loop.start, loop.stop, loop.body)
-    if not tests or not is_plain or visit.contains(loop.body, ir.Break):
+    if not tests or not loop.is_plain or visit.contains(loop.body, ir.Break):
         return None
     if (margins := _margins(visit.operands(tests[0])[0], loop)) is None:
         return None

@@ -216,9 +216,7 @@ def _check_races(site: Site, analysis: Analysis) -> None:
     loop, context = site.loop, analysis.context
     if loop.is_sequential:
         raise ScheduleError(f"each step of the scan {loop.axis.name} depends on the one before")
-    reads = nodes.accesses(*(block.value for block in blocks_in(loop)))
-    raw = (analysis.path(access) for access in reads if context[access].is_raw)
-    repeated = {index for path in raw if path for index in path.sparse_variables}
+    repeated = analysis.unordered(nodes.accesses(*(block.value for block in blocks_in(loop))))
     for block in blocks_in(loop):
         target = block.target
         if analysis.is_private(target.tensor, site.address) or border_index(site, block, analysis):

@@ -91,6 +91,11 @@ class For(Stmt):
     reach: Expr | None = None
     copies: int | None = None  # of the body that the C compiler is to make
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it counts in ones, and no pass or schedule has asked more of it."""
+        return self == For(self.var, self.start, self.stop, self.body)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tiles(For):
