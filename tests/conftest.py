@@ -19,6 +19,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: runs only with --long")
+    config.addinivalue_line("markers", "slow: runs only if its file is named, with -m slow, or with --long")
     config.addinivalue_line("markers", "gpu: needs CuPy and an NVIDIA GPU")
     config.addinivalue_line("markers", "shipped_flags: compiles with the flags that users get")
     # xdist's workers inherit the controller's environment, and so share its cache.
@@ -37,9 +38,11 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--long"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    is_bare = config.args_source is not pytest.Config.ArgsSource.ARGS and not config.getoption("markexpr")
+    skipped = [] if config.getoption("--long") else ["long", "slow"] if is_bare else ["long"]
+    left_out = {item for item in items if any(map(item.get_closest_marker, skipped))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,8 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 
+pytestmark = pytest.mark.slow
+
 RUN = Path(__file__).parents[1] / "benchmarks" / "run.py"
 
 

@@ -11,6 +11,8 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ON_MATRICES = ["spmm", "pagerank", "bellman_ford", pytest.param("gcn", marks=pytest.mark.long)]
 ON_GRAPHS = ["rgcn", "rgcn_buckets"]

@@ -8,7 +8,7 @@ from support.expressions import FAMILIES, expression_case
 from support.seeds import for_seeds, reporting
 from support.streams import Stream
 
-pytestmark = pytest.mark.shipped_flags
+pytestmark = [pytest.mark.shipped_flags, pytest.mark.slow]
 EINSUM_SHARDS = 2
 
 

@@ -10,7 +10,7 @@ from support.schedules import Trial
 from support.seeds import for_seeds, reporting
 from support.steps import DEVICE_WEIGHTS, WEIGHTS
 
-pytestmark = pytest.mark.shipped_flags
+pytestmark = [pytest.mark.shipped_flags, pytest.mark.slow]
 SHARDS = 4
 GPU_STEPS = {"bind", "atomic"}
 CPU_STEPS = {name for name in vars(Schedule) if not name.startswith("_")} - GPU_STEPS

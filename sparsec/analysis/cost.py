@@ -22,7 +22,7 @@ from sparsec.ir.variant import Variant
 # For a kernel that is compiled without examples.
 _USUAL_SPARSE_EXTENT = 2**16
 _USUAL_DENSE_EXTENT = 32
-_USUAL_ROW = 16
+_USUAL_ROW = 8  # entries; loops that suit this length suit both shorter and longer rows fairly well
 _USUAL_DIGITS = 4  # keys are taken to fall into few groups, which makes many pairs
 _CLUSTERING = 0.5
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that

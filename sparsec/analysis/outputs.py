@@ -11,7 +11,6 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
 
@@ -68,7 +67,7 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     if row is not None and indices[-1] not in indices[:-1] and indices[-1] in site.bindings(row).known:
         row = None  # a fused loop runs across rows, so no node produces just one
     whole_rows = row is not None and all(depth < row for depth in parallel)
-    regular = has_dense_rows(buffer.layout)
+    regular = buffer.layout.has_dense_rows
     if len(depths) > len(slots) and all(depth < depths[-1] for depth in parallel):
         is_counted = (
             parallel == [start] and start not in (row, depths[-1]) and _copies_segments(site, analysis)
@@ -133,11 +132,6 @@ def _columns_ascend(site: Site, analysis: Analysis) -> bool:
         return False
     places = [(-column.coefficient(name), part) for name, part in moving if name]
     return places == sorted(places) and all(place < 0 for place, _ in places)
-
-
-def has_dense_rows(layout: Format) -> bool:
-    """Whether only the last level is sparse, so that the lengths of its segments tell all positions."""
-    return all(slot.level.is_dense for slot in layout.slots[:-1]) and "pos" in layout.slots[-1].level.arrays
 
 
 def _in_order(site: Site, depth: int, indices: Sequence[Variable | None], bindings: Bindings) -> list[int]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage, unpack
 from sparsec.ir.formats import Indices
 
@@ -21,7 +20,7 @@ class Statistics:
 
 def statistics(matrix: Storage) -> Statistics:
     """Of checked storage. Compressed rows are not spelled out, since their positions tell their lengths."""
-    if matrix.format in (formats.CSR, formats.CSC):
+    if matrix.format.has_dense_rows and not matrix.format.is_blocked:
         pos, minor = matrix.levels[1]["pos"], matrix.levels[1]["crd"]
         lengths, order = np.diff(pos), matrix.format.dimensions
 

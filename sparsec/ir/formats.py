@@ -80,6 +80,7 @@ class Level:
     follows_parent: ClassVar[bool] = False  # its positions are its parent's
     is_packed: ClassVar[bool] = True  # no unused positions lie between segments
     pads: ClassVar[bool] = False  # packing stores zeros that were not among the entries
+    fills_diagonals: ClassVar[bool] = False  # with an entry, it stores all of the diagonal that it lies on
     takes_properties: ClassVar[bool] = False
     # The runtime function that builds this level inside a kernel. Without one, `pack` builds it afterwards.
     packer: ClassVar[str | None] = None
@@ -189,6 +190,15 @@ class Format:
     @property
     def is_blocked(self) -> bool:
         return any(slot.part for slot in self.slots)
+
+    @property
+    def has_dense_rows(self) -> bool:
+        """Whether only the last level is sparse, so that the lengths of its segments tell all positions."""
+        return all(slot.level.is_dense for slot in self.slots[:-1]) and "pos" in self.slots[-1].level.arrays
+
+    @property
+    def fills_diagonals(self) -> bool:
+        return any(slot.level.fills_diagonals for slot in self.slots)
 
     @cached_property
     def dimensions(self) -> tuple[int, ...]:

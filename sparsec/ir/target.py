@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from sparsec.ir.dtypes import DType
 
+CACHE_BYTES = 2**20  # about what a core has to itself
+
 
 @dataclass(frozen=True, slots=True)
 class Target:

@@ -92,7 +92,9 @@ def _stepped(loop: ir.Tiles, whole: ir.Body, budget: int) -> ir.Body | None:
     # A masked tail takes the last chunk even if that is whole, and so needs no branch of its own.
     inner = [statement for statement in loop.body if not isinstance(statement, ir.Let | ir.Comment)]
     is_masked = all(isinstance(s, ir.For) and s.mode is ir.Mode.VECTOR for s in inner)
-    rest = _with_size(loop, loop.extent - loop.var * loop.size) if is_masked else loop.body
+    # Any other loop learns from the minimum that it is short.
+    is_bounded = all(isinstance(s, ir.For) and s.most for s in inner)
+    rest = _with_size(loop, loop.extent - loop.var * loop.size) if is_masked or is_bounded else loop.body
     moved = {loop.origin: position - loop.var * loop.size}
     chunk, tail = visit.specialise(whole, moved), visit.specialise(rest, moved)
     if loop.var in visit.all_nodes(chunk + tail):

@@ -35,7 +35,7 @@ def banded(block: Block, context: Context) -> Access | None:
     kept = [index for index in nodes.free_indices(matrix) if index in block.target.plain]
     is_dense = not target.format or target.format.is_dense
     is_simple = len(kept) == 1 and not kept[0].is_sequential and (block.target.is_plain or target.is_state)
-    can_mark = tensor.layout == formats.DIA or (matrix.dtype.is_float and not tensor.layout.pads)
+    can_mark = tensor.layout.fills_diagonals or (matrix.dtype.is_float and not tensor.layout.pads)
     gathers = any(nodes.children(access) for access in block.accesses)
     is_stepped = any(index.is_sequential for index in nodes.free_indices(matrix))
     fits = is_matrix and drives and is_dense and is_simple and can_mark
@@ -61,7 +61,7 @@ def by_diagonals(plan: Plan, name: str) -> Plan:
         nodes.apply(algebra.GREATER_EQUAL, Coordinate(place), nodes.literal(0, INT64)),
         nodes.apply(algebra.LESS, Coordinate(place), Coordinate(context.extents[summed])),
     )
-    marks = [Apply(algebra.IS_ENTRY, (entry,), BOOL)] if operand.layout != formats.DIA else []
+    marks = [] if operand.layout.fills_diagonals else [Apply(algebra.IS_ENTRY, (entry,), BOOL)]
     body, conditions = nodes.split_where(nodes.replaced(block.value, matrix, entry))
     value = nodes.where(body, *is_inside, *marks, *conditions)
     context.update(
@@ -72,7 +72,7 @@ def by_diagonals(plan: Plan, name: str) -> Plan:
 
 def _component(matrix: Input, context: Context) -> Input:
     """The input that holds the diagonals of `matrix`. Blocks share it."""
-    source = Source(matrix.name, Diagonals(marks_gaps=matrix.layout != formats.DIA), DIAGONALS)
+    source = Source(matrix.name, Diagonals(marks_gaps=not matrix.layout.fills_diagonals), DIAGONALS)
     if made := next((tensor for tensor in context.inputs.values() if tensor.source == source), None):
         return made
     name, (rows, columns) = numbered(f"{matrix.name}_{DIAGONALS}", context.tensors), matrix.shape
@@ -81,7 +81,7 @@ def _component(matrix: Input, context: Context) -> Input:
         if matrix.traits.counts
         else ()
     )
-    is_packed = matrix.layout != formats.DIA or matrix.traits.prepared  # SciPy's may come in any order
+    is_packed = not matrix.layout.fills_diagonals or matrix.traits.prepared  # SciPy's may come in any order
     traits = Operand(name, matrix.dtype, FORMAT, "int64", checked=is_packed, counts=counts)
     made = Input(
         name, matrix.dtype, (rows + columns - 1, columns), FORMAT, True, source=source, traits=traits

@@ -160,7 +160,8 @@ class Dispatcher:
 
     def _convert_once(self, name: str, value: Value, layout: Format) -> Value:
         """NumPy needs no wait for the C compiler. Only for a large matrix is that repaid."""
-        if layout not in (formats.CSR, formats.CSC) or value.storage.values.size < _WORTH_COMPILING:
+        is_dealt = len(layout.slots) == 2 and layout.has_dense_rows
+        if not is_dealt or value.storage.values.size < _WORTH_COMPILING:
             return packed(name, value, layout, self.backend)
         return self._convert(name, Value(value.storage, value.dtype), layout, threads=None)
 

@@ -145,7 +145,7 @@ class Family:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
             longest = tuple(map(_coarse, value.longest))
             operand = replace(operand, short=short, longest=longest, full=value.full)
-        if value.prepared or held.format == formats.DIA:
+        if value.prepared or held.format.fills_diagonals:
             operand = replace(operand, diagonals=_coarse(value.diagonals))
         return Description(
             operand if held.shape else replace(operand, interval=interval_of(held.values)), held.shape

@@ -71,6 +71,7 @@ def test_every_pass_changes_one_of_those_kernels():
     assert idle == set()
 
 
+@pytest.mark.slow
 def test_every_stage_of_a_generated_kernel_is_sound(long):
     def check(seed):
         trial = Trial(seed)

@@ -14,6 +14,7 @@ class Diagonal(Level):
     numbers = ("width",)
     is_packed = False
     pads = True
+    fills_diagonals = True
 
     def objection(self, above: tuple[Level, ...]) -> str | None:
         # The parent's position then is its coordinate.

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from sparsec.analysis.domains import Analysis
-from sparsec.analysis.outputs import has_dense_rows
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import loops as ir
 from sparsec.ir.blocks.nodes import Site
@@ -171,7 +170,7 @@ class AppendWriter(Writer):
         self.put_in_order(scope, threads)
         if self.strategy.counts_rows:
             scope.emit(self.do("sc_pack_rows"))
-        elif len(self.extents) == 2 and has_dense_rows(self.layout):
+        elif len(self.extents) == 2 and self.layout.has_dense_rows:
             scope.emit(self.do("sc_pack_sorted_rows", self.extents[0]))
         else:
             for n, slot in enumerate(self.layout.slots):

@@ -14,6 +14,7 @@ from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import Support, stored_accesses
+from sparsec.ir.target import CACHE_BYTES
 from sparsec.plan.conversions import in_loop_order
 
 # Costs, in units of one multiply-add on a stored entry.
@@ -24,7 +25,7 @@ _WORKSPACE = 3
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
 _MISS = 4  # of fetching a row that no cache holds
-_CACHED_BYTES = 2**22
+_FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 _SKEW = 8
 _MOST_PERMUTED = 5
 
@@ -129,7 +130,7 @@ def _far_rows(block: Block, order: _Order, estimator: Estimator) -> int:
     """How many large dense tensors each entry picks a row of."""
     dense = (a for a in set(block.accesses) if len(order) > 1 and not estimator.context[a].has_gaps)
     picked = (a for a in dense if order[-1] in a.plain and order[0] not in a.plain)
-    return sum(estimator.entries(a.tensor) * a.dtype.itemsize > _CACHED_BYTES for a in picked)
+    return sum(estimator.entries(a.tensor) * a.dtype.itemsize > _FAR_BYTES for a in picked)
 
 
 def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estimator: Estimator) -> float:

@@ -4,12 +4,13 @@ from sparsec.analysis.outputs import Assembly, strategy
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.notation import nodes
+from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest
 from sparsec.schedule.steps.loops import prefetch
 
-_CACHED_BYTES = 2**19  # an operand that is smaller stays in the cache by itself
-_STREAMED_BYTES = 2**23  # one that is larger comes from memory, in part, and so takes longer
+_CACHED_BYTES = CACHE_BYTES // 2  # an operand that is smaller stays in the cache by itself
+_STREAMED_BYTES = 8 * CACHE_BYTES  # one that is larger comes from memory, in part, and so takes longer
 
 
 def _bytes(draft: Draft, tensor: str) -> float:

@@ -8,6 +8,7 @@ from sparsec.ir.blocks.axes import Axis, Part
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
+from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.arguments import LoopName, Read
 from sparsec.schedule.auto.draft import in_order
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
@@ -18,7 +19,7 @@ from sparsec.schedule.steps.reductions import cache_write
 from sparsec.schedule.steps.stages import cache_read, compute_at
 
 _DEPTH_OF_TILE = 128  # steps of a dense reduction in one call of gemm
-_CACHED_BYTES = 2**18
+_WORTH_PANELS = CACHE_BYTES // 4
 _TALLEST_BAND, _LEAST_BANDS = 384, 8
 _STEPS_OF_CHUNK = 32
 _UNBOUNDED = 2**20
@@ -107,7 +108,7 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
 def _in_panels(nest: Nest, row: Loop, depth: Loop, vector: Loop, shared: list[Access]) -> bool:
     """Where the shared matrix outgrows the cache, copy a panel of it at a time for a whole band of rows."""
     (matrix, *others), draft = shared, nest.draft
-    is_large = draft.estimator.entries(matrix.tensor) * matrix.dtype.itemsize >= _CACHED_BYTES
+    is_large = draft.estimator.entries(matrix.tensor) * matrix.dtype.itemsize >= _WORTH_PANELS
     if others or not is_large or row not in nest.own or not nest.is_dense(row) or nest.length(row) < 64:
         return False
     vectors = nest.registers // 8
