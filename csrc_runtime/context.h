@@ -17,6 +17,13 @@
 
 #define SC_TOO_MANY 3 // a result needs 64-bit positions
 
+#define SC_INTERRUPTED 4
+
+// A signal handler raises it while the kernel runs.
+typedef volatile int sc_flag;
+
+#define sc_is_raised(flag) __builtin_expect(*(flag), 0)
+
 #define SC_OUTSIDE 1000 // plus the number of the gather or scatter that was out of range
 
 #define SC_UNSORTED 2000 // plus the number of the operand that must be sorted and free of duplicates

@@ -26,6 +26,8 @@ SC_INLINE FLOAT64_VECTOR_t sc_exp_FLOAT64_VECTOR(FLOAT64_VECTOR_t x) {
 
 SC_INLINE FLOAT_VECTOR_t sc_sigmoid_FLOAT_VECTOR(FLOAT_VECTOR_t x) { return 1 / (1 + sc_exp_FLOAT_VECTOR(-x)); }
 
+SC_INLINE FLOAT_VECTOR_t sc_elu_FLOAT_VECTOR(FLOAT_VECTOR_t x) { return sc_blend_FLOAT_VECTOR((MASK_t)(x > 0), x, sc_expm1_FLOAT_VECTOR(x)); }
+
 // Near zero, exp(2x) - 1 would cancel, so a continued fraction takes over there.
 SC_INLINE FLOAT_VECTOR_t sc_tanh_FLOAT_VECTOR(FLOAT_VECTOR_t x) {
   FLOAT_VECTOR_t s = x * x;

@@ -76,6 +76,60 @@ static inline INTEGER_t sc_power_INTEGER(INTEGER_t base, INTEGER_t exponent) {
 
 SC_INLINE SCALAR_t sc_relu_SCALAR(SCALAR_t x) { return sc_maximum_SCALAR(x, 0); }
 
+SC_INLINE SCALAR_t sc_leaky_relu_SCALAR(SCALAR_t x, SCALAR_t slope) { return sc_maximum_SCALAR(x, 0) == x ? x : x * slope; }
+
+SC_INLINE SCALAR_t sc_clip_SCALAR(SCALAR_t x, SCALAR_t low, SCALAR_t high) { return sc_minimum_SCALAR(sc_maximum_SCALAR(x, low), high); }
+
+SC_INLINE bool sc_maximum_bool(bool a, bool b) { return a | b; }
+
+SC_INLINE bool sc_minimum_bool(bool a, bool b) { return a & b; }
+
+// As in NumPy, the remainder has the sign of the divisor, and a division by zero gives zero. C would trap on the least integer over -1.
+static inline INTEGER_t sc_modulo_INTEGER(INTEGER_t a, INTEGER_t b) {
+  if (b == 0 || (!(b > 0) && b == (INTEGER_t)-1)) return 0;
+  const INTEGER_t rest = a % b;
+  return rest && (rest > 0) != (b > 0) ? rest + b : rest;
+}
+
+static inline INTEGER_t sc_floor_divide_INTEGER(INTEGER_t a, INTEGER_t b) {
+  if (b == 0 || (!(b > 0) && b == (INTEGER_t)-1)) return (uint64_t)a * (uint64_t)b;
+  return a / b - (a % b && (a % b > 0) != (b > 0));
+}
+
+static inline FLOAT_t sc_modulo_FLOAT(FLOAT_t a, FLOAT_t b) {
+  const FLOAT_t rest = LIBM(fmod)(a, b);
+  return rest == 0 ? LIBM(copysign)(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// floor(a / b) would be one too large where the quotient rounds up to an integer.
+static inline FLOAT_t sc_floor_divide_FLOAT(FLOAT_t a, FLOAT_t b) {
+  if (b == 0) return a / b;
+  const FLOAT_t rest = LIBM(fmod)(a, b), whole = LIBM(rint)((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+  return whole == 0 ? LIBM(copysign)(0, a / b) : whole;
+}
+
+SC_INLINE SCALAR_t sc_floor_SCALAR(SCALAR_t x) { return x; } // of an integer
+
+SC_INLINE SCALAR_t sc_ceil_SCALAR(SCALAR_t x) { return x; }
+
+SC_INLINE SCALAR_t sc_round_SCALAR(SCALAR_t x) { return x; }
+
+SC_INLINE bool sc_isfinite_SCALAR(SCALAR_t x) { return __builtin_isfinite((double)x); }
+
+SC_INLINE bool sc_isinf_SCALAR(SCALAR_t x) { return __builtin_isinf((double)x); }
+
+SC_INLINE bool sc_isfinite_COMPLEX(COMPLEX_t z) { return __builtin_isfinite(__real__ z) && __builtin_isfinite(__imag__ z); }
+
+SC_INLINE bool sc_isinf_COMPLEX(COMPLEX_t z) { return __builtin_isinf(__real__ z) || __builtin_isinf(__imag__ z); }
+
+SC_INLINE FLOAT_t sc_elu_FLOAT(FLOAT_t x) { return x > 0 ? x : LIBM(expm1)(x); }
+
+SC_INLINE FLOAT_t sc_gelu_FLOAT(FLOAT_t x) { return x / 2 * LIBM(erfc)(x * (FLOAT_t)-0.7071067811865476); }
+
+SC_INLINE COMPLEX_t sc_log2_COMPLEX(COMPLEX_t z) { return LIBM(clog)(z) * (ELEMENT_t)1.4426950408889634; }
+
+SC_INLINE COMPLEX_t sc_log10_COMPLEX(COMPLEX_t z) { return LIBM(clog)(z) * (ELEMENT_t)0.4342944819032518; }
+
 SC_INLINE SCALAR_t sc_abs_SCALAR(SCALAR_t x) { return x; } // of a bool
 
 SC_INLINE SCALAR_t sc_conj_SCALAR(SCALAR_t x) { return x; }

@@ -42,3 +42,5 @@ SC_INLINE void sc_next_hint(sc_hints *hints) { hints->next += hints->next != hin
 SC_INLINE int64_t sc_clamp(int64_t index, int64_t extent) {
   return (uint64_t)index < (uint64_t)extent ? index : 0;
 }
+
+SC_INLINE int64_t sc_from_end_int64(int64_t index, int64_t extent) { return index < 0 ? index + extent : index; }

@@ -56,6 +56,10 @@ SC_INLINE FLOAT_VECTOR_t sc_minimum_FLOAT_VECTOR(FLOAT_VECTOR_t a, FLOAT_VECTOR_
 
 SC_INLINE VECTOR_t sc_relu_VECTOR(VECTOR_t x) { return sc_blend_VECTOR((MASK_t)(x < sc_splat_VECTOR(0)), sc_splat_VECTOR(0), x); }
 
+SC_INLINE VECTOR_t sc_leaky_relu_VECTOR(VECTOR_t x, VECTOR_t slope) { return sc_blend_VECTOR((MASK_t)(x < sc_splat_VECTOR(0)), x * slope, x); }
+
+SC_INLINE VECTOR_t sc_clip_VECTOR(VECTOR_t x, VECTOR_t low, VECTOR_t high) { return sc_minimum_VECTOR(sc_maximum_VECTOR(x, low), high); }
+
 SC_INLINE VECTOR_t sc_abs_VECTOR(VECTOR_t x) { return sc_blend_VECTOR((MASK_t)(x > 0), x, 0 - x); }
 
 // The sum of all lanes. The upper half is added to the lower, and so on down, which makes a short tree.

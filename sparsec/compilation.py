@@ -20,14 +20,14 @@ from sparsec.ir.blocks.tensors import Declaration, Input, Output, Temporary
 from sparsec.ir.formats import Format
 from sparsec.ir.loops.printer import show_module, verify
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.printer import show, show_statement
+from sparsec.ir.notation.printer import show, show_statements
 from sparsec.ir.variant import Variant
 from sparsec.lower.signature import Lowered
 from sparsec.schedule.apply import Scheduled
 
 # The stages before the passes on the loop IR, with how each is shown.
 BEFORE_PASSES: dict[str, Callable[["Compilation"], str]] = {
-    "notation": lambda c: "\n".join(map(show_statement, c.typed.statements)),
+    "notation": lambda c: "\n".join(show_statements(c.typed.statements, c.typed.loops)),
     "plan": lambda c: "\n".join(map(str, c.plan.blocks)),
     "graph": lambda c: "\n".join(map(str, c.scheduled.loops.graphs)),
     "schedule": lambda c: "\n".join(map(str, c.scheduled.steps)),
@@ -123,7 +123,7 @@ def title(typed: Typed, analysis: Analysis) -> list[str]:
     """The comment at the top of the generated code."""
     tensors = (tensor for tensor in analysis.context.tensors.values() if not isinstance(tensor, Temporary))
     types = "; ".join(f"{tensor.name}: {tensor.dtype}, {tensor.layout}" for tensor in tensors)
-    return [*map(show_statement, typed.statements), types]
+    return [*show_statements(typed.statements, typed.loops), types]
 
 
 def _deciding(results: list[Declaration], analysis: Analysis) -> frozenset[str] | None:

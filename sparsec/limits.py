@@ -8,6 +8,7 @@ OPERATIONS = 10_000
 EINSUM_OPERANDS = NESTING - 3  # their product is one nested expression
 ORDER = 16
 LOOP_DEPTH = 48
+WHILE_DEPTH = 16
 STEPS = 1_000
 BLOCK_SIZE = 2**16
 CONSTANT = 2**40  # subscript constants, coefficients and split factors

@@ -12,15 +12,16 @@ from sparsec.frontend.extents import Extents
 from sparsec.frontend.types import type_program
 from sparsec.ir import loops as ir
 from sparsec.ir.loops import visit
-from sparsec.ir.notation.nodes import Program
+from sparsec.ir.notation.program import Program
 from sparsec.ir.variant import Variant
 from sparsec.lower.cpu import lower_for_cpu
-from sparsec.lower.gpu import lower_for_gpu
+from sparsec.lower.gpu import lower_for_gpu, refuse_on_gpu
 from sparsec.passes.checks import insert_checks
 from sparsec.passes.dead_code import remove_dead_code
 from sparsec.passes.exits import resolve_exits
 from sparsec.passes.flatten import flatten_rows
 from sparsec.passes.interiors import split_interiors
+from sparsec.passes.interrupts import heed_interrupts
 from sparsec.passes.memory import place_memory
 from sparsec.passes.prefetch import request_lines
 from sparsec.passes.speculation import speculate
@@ -45,6 +46,7 @@ LOOP_PASSES: dict[str, Callable[[ir.Module], ir.Module]] = {
     "prefetch": request_lines,
     "threads": balance_threads,
     "vectorize": vectorize,
+    "interrupts": heed_interrupts,
     "unroll": unroll_loops,
     "memory": place_memory,
     "exits": resolve_exits,
@@ -68,8 +70,10 @@ def compile_variant(program: Program, extents: Extents, variant: Variant) -> Com
 
 
 def _compile(program: Program, extents: Extents, variant: Variant, is_literal: bool) -> Compilation:
+    if variant.device:
+        refuse_on_gpu(program)
     typed = type_program(program, extents, variant)
-    plan, formats = build_plan(program, typed, extents, variant, is_literal)
+    plan, formats = build_plan(program, typed, variant, is_literal)
     # Steps rewrite the plan, its iteration graphs give the plain nest, and more steps rewrite that.
     if variant.schedule is None:
         scheduled = choose_schedule(plan, variant)
@@ -80,7 +84,7 @@ def _compile(program: Program, extents: Extents, variant: Variant, is_literal: b
     if variant.device:
         lowered = lower_for_gpu(analysis, symbols)
     else:
-        lowered = lower_for_cpu(analysis, symbols, variant.target, variant.refills)
+        lowered = lower_for_cpu(analysis, symbols, variant)
     module, modules = lowered.module, {}
     for name, run in LOOP_PASSES.items():
         module = modules[name] = run(module)

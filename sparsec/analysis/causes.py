@@ -15,8 +15,9 @@ from sparsec.ir.blocks.tensors import Output
 from sparsec.ir.dtypes import BOOL, Number
 from sparsec.ir.expenses import Expense, Kind
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Statement, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import pattern, truth
 from sparsec.ir.variant import Variant
 

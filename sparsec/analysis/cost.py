@@ -8,11 +8,12 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from sparsec.analysis.repetition import places
 from sparsec.formats import sliced
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Term, Variable
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, operand_behind
+from sparsec.ir.blocks.tensors import KEY_DIGIT, Current, Declaration, Input, Ranked, operand_behind
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access, Expr, Stored
@@ -24,6 +25,8 @@ _USUAL_SPARSE_EXTENT = 2**16
 _USUAL_DENSE_EXTENT = 32
 _USUAL_ROW = 8  # entries; loops that suit this length suit both shorter and longer rows fairly well
 _USUAL_DIGITS = 4  # keys are taken to fall into few groups, which makes many pairs
+_USUAL_PASSES = 256
+_USUAL_FRONTIER = 1 / 16
 _CLUSTERING = 0.5
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
 
@@ -40,6 +43,7 @@ class Estimator:
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
         self._entries: dict[str, float] = {}
+        self._places = places(self.writers.values(), context)
 
     def within(self, context: Context) -> "Estimator":
         """This estimator, for a later state of the same program."""
@@ -55,6 +59,10 @@ class Estimator:
         if extent == KEY_DIGIT:
             return _USUAL_DIGITS
         return max(1.0, extent.constant + sum(scale * guess(name) for name, scale in extent.terms))
+
+    def passes(self, name: str) -> float:
+        """How often the `while` loops around it compute a tensor."""
+        return float(_USUAL_PASSES ** len(self._places.get(name, ())))
 
     def volume(self, indices: Iterable[Variable]) -> float:
         return math.prod(self.size(self.context.extents[index]) for index in indices)
@@ -72,7 +80,11 @@ class Estimator:
             is_ragged = isinstance(tensor, Input) and tensor.source.component == sliced.RAGGED
             return (operand.counts[-1] if operand.counts else usual) * (_RAGGED if is_ragged else 1)
         if tensor.has_gaps and writer:
-            return min(whole, self.points(writer.value, nodes.free_indices(writer.target)))
+            count = min(whole, self.points(writer.value, nodes.free_indices(writer.target)))
+            if isinstance(tensor, Ranked):
+                return min(count, _USUAL_ROW * math.prod(map(self.size, tensor.shape[:-1])))
+            is_growing = isinstance(tensor, Current) and len(tensor.shape) == 1
+            return max(count, whole * _USUAL_FRONTIER) if is_growing else count
         if tensor.pattern:  # a step on the loops made it, so it has no writer in the plan
             beneath = (tensor.shape[slot.dimension] for slot in tensor.layout.slots[tensor.pattern.levels :])
             return min(whole, self.entries(tensor.pattern.owner) * math.prod(map(self.size, beneath)))

@@ -10,6 +10,7 @@ from typing import Literal
 
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
+from sparsec.analysis.repetition import Place, Repeated, arranged, places
 from sparsec.analysis.storage import Buffer, allocate
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
@@ -102,6 +103,20 @@ class Analysis:
         in_parts = {tensor.source.operand for tensor in inputs if tensor.source.component} - used
         return [tensor for tensor in inputs if tensor.name not in in_parts or not tensor.traits.checked]
 
+    @cached_property
+    def places(self) -> dict[str, Place]:
+        return places((site.block for site in self.sites), self.context)
+
+    def places_in(self, nest: Site) -> set[Place]:
+        """Of the tensors that an outermost nest computes for others. It may run only if they agree."""
+        shared = (name for name in written(nest.node) if not self.buffers[name].scope)
+        return {self.places.get(name, ()) for name in shared} or {()}
+
+    @cached_property
+    def arranged(self) -> tuple[Site | Repeated, ...]:
+        """The outermost nests in the order in which they run, inside their `while` loops."""
+        return arranged([(nest, max(self.places_in(nest), key=len)) for nest in self.function.outermost])
+
     def target(self, block: Block) -> Buffer:
         return self.buffers[block.writes]
 
@@ -180,8 +195,8 @@ class Analysis:
 
     def needed(self, site: Site) -> Presence:
         """Where the body of the loop at `site` has an effect, in terms that hold before that body runs."""
-        if site.loop.is_sequential:  # every step writes its slices
-            return ANYWHERE
+        if site.loop.is_sequential:  # every step writes its states, wherever those have room
+            return all_of(self.home(b) for b in blocks_in(site.node) if self.context[b.target].is_state)
         blocks = [b for b in blocks_in(site.node) if not self.is_private(b.writes, site.address)]
         changing = written(site.node)
         return any_of(self._active(block, site.address, changing) for block in blocks)

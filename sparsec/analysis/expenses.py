@@ -17,7 +17,8 @@ from sparsec.ir.blocks.plan import Context
 from sparsec.ir.blocks.tensors import Input, Output, operand_behind
 from sparsec.ir.expenses import Expense, Kind, entries_symbol
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Expr, Statement
+from sparsec.ir.notation.nodes import Expr
+from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import all_of, pattern
 from sparsec.ir.variant import Variant
 

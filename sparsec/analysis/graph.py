@@ -35,11 +35,15 @@ class IterationGraph:
     vertices: tuple[Vertex, ...]
     edges: dict[Access, tuple[Edge, ...]]
     blocking: dict[Variable, int]
+    leading: tuple[Variable, ...]  # whose loops enclose the others, whatever that costs
 
     def order(self) -> tuple[list[Vertex], list[Access]]:
         """The plain loop order, and the accesses that lost a conflict with one further left."""
-        outermost = [v for v in self.vertices if v.index.is_sequential]
-        accepted, losers = [(a, b) for a in outermost for b in self.vertices if a != b], []
+        outermost = _halves(self.leading, self.blocking)
+        accepted = [
+            (a, b) for n, a in enumerate(outermost) for b in self.vertices if b not in outermost[: n + 1]
+        ]
+        losers = []
         for access, edges in self.edges.items():
             if _sorted(self.vertices, [*accepted, *edges]) is None:
                 losers.append(access)
@@ -85,7 +89,7 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
             if slot.part and (plain := access.plain[slot.dimension]) and not plain.is_sequential:
                 blocking.setdefault(plain, slot.block)
 
-    preferred: list[Vertex] = [Vertex(block.sequence)] if block.sequence else []
+    preferred = _halves(context.leading(block), blocking)
     # `label[i] == c` gives `c` once `i` is known, but not the other way round.
     for test in _thin_tests(context.support(block.value)):
         given = [index for index in nodes.free_indices(test) if not bounds.band(index, test)]
@@ -104,13 +108,14 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
         for slot in layouts[access].slots:
             new = [v for v in _level_vertices(access, slot, blocking) if v not in above]
             if not slot.level.is_dense and isinstance(access.subscripts[slot.dimension], Affine):
-                own += ((a, b) for a in above for b in new if not b.index.is_sequential)
+                own += ((a, b) for a in above for b in new)
             above += new
         preferred += above
-        if access in iterated and layouts[access].is_sparse:
+        # A recurrence cannot read a transposed copy of its own state.
+        if access in iterated and layouts[access].is_sparse and not context[access].recurrence:
             edges[access] = tuple(own)
     vertices = tuple(dict.fromkeys(preferred + _halves(block.indices, blocking)))
-    return IterationGraph(block, vertices, edges, blocking)
+    return IterationGraph(block, vertices, edges, blocking, context.leading(block))
 
 
 def _thin_tests(present: Support) -> list[Expr]:

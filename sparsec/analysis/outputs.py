@@ -69,9 +69,8 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     whole_rows = row is not None and all(depth < row for depth in parallel)
     regular = buffer.layout.has_dense_rows
     if len(depths) > len(slots) and all(depth < depths[-1] for depth in parallel):
-        is_counted = (
-            parallel == [start] and start not in (row, depths[-1]) and _copies_segments(site, analysis)
-        )
+        is_counted = parallel == [start] and start not in (row, depths[-1]) and not buffer.tensor.rows
+        is_counted = is_counted and _copies_segments(site, analysis)
         kind = Assembly.COUNT if is_counted and _can_rehearse(site, analysis) else Assembly.APPEND
         return Strategy(kind, row if whole_rows else None, depths[-1], regular and whole_rows)
     has_workspace = not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension])

@@ -36,6 +36,7 @@ def find_partials(analysis: Analysis) -> dict[str, Partials]:
         if all(loops) and all(loop in loops for loop in parallel):
             readers = [site for site, access in uses if access is not site.block.target]
             is_hosted = len(readers) == 1 and _only_combines(readers[0], buffer, analysis)
+            is_hosted &= analysis.places.get(name) == analysis.places.get(readers[0].block.writes)
             indices = frozenset(loop.axis.variable for loop in loops if loop)
             found[name] = Partials(indices, readers[0].block.writes if is_hosted else None)
     return found

@@ -1,9 +1,10 @@
 """Which operands' values the pattern of a result depends on. The rest can change without moving an entry."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import Carried
+from sparsec.ir.blocks.tensors import Carried, Ranked
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 
@@ -14,8 +15,9 @@ def deciding_operands(results: Iterable[str], blocks: Sequence[Block], context: 
     while True:
         before = len(patterns) + len(values)
         for block in reversed(blocks):
-            if block.writes in values:
-                values.update(access.tensor for access in block.reads)
+            tensor = context[block.target]
+            if block.writes in values or (block.writes in patterns and isinstance(tensor, Ranked)):
+                values.update([*(access.tensor for access in block.reads), *tensor.needs])
             elif block.writes in patterns:
                 atoms = list(context.support(block.value).atoms())
                 stored: list[Access] = [atom.access for atom in atoms if isinstance(atom, Stored)]
@@ -26,5 +28,10 @@ def deciding_operands(results: Iterable[str], blocks: Sequence[Block], context: 
         for tensor in (tensor for tensor in context.tensors.values() if isinstance(tensor, Carried)):
             for found in (found for found in (patterns, values) if tensor.into in found):
                 found.add(tensor.name)
+        for loop in context.loops:  # how often it runs decides all that it carries
+            for found, (current, following) in product((patterns, values), loop.carried):
+                if current in found:
+                    found.add(following)
+                    values.add(loop.condition)
         if len(patterns) + len(values) == before:
             return frozenset(t.source.operand for name, t in context.inputs.items() if name in values)

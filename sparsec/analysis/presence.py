@@ -13,6 +13,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.nodes import Function, block_sites, blocks_in
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.ir.notation.support import EVERYWHERE, Formula, Support, all_of, stored_accesses
@@ -31,6 +32,7 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
     flagged: set[str] = set()
     for block in reversed(blocks):
         exact = block.writes in flagged or buffers[block.writes].is_assembled
+        exact = exact or (block.keeps_the_rest and isinstance(context[block.target], Update))
         certain = _certain(context.support(block.value), residues)
         exposed = _exposed(block.value, context)
         if exact or _minds_zeros(block, writers):

@@ -1,15 +1,16 @@
 """The block IR as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis, Driver, Traversal
+from sparsec.analysis.repetition import Repeated
 from sparsec.analysis.storage import Buffer
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Fused, Part
-from sparsec.ir.blocks.nodes import Address, Body, Function, Group, Loop, Site, blocks_in
+from sparsec.ir.blocks.nodes import Address, Function, Group, Loop, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Shared, Temporary
+from sparsec.ir.blocks.tensors import Ranked, Shared, Temporary, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access
@@ -18,22 +19,32 @@ from sparsec.ir.notation.support import Formula, all_of
 
 
 def show_function(function: Function) -> str:
-    return "\n".join(_body(function.body, (), (), Analysis(function)))
+    analysis = Analysis(function)
+    return "\n".join([*_allocations((), analysis), *_arranged(analysis.arranged, analysis)])
 
 
-def _body(body: Body, address: Address, above: tuple[Loop | Group, ...], analysis: Analysis) -> Iterator[str]:
-    indent = "  " * len(address)
-    for buffer in analysis.buffers.values():
-        if buffer.scope == address and isinstance(buffer.tensor, Temporary):
-            yield indent + _allocation(buffer)
-    for number, node in enumerate(body):
-        site = Site(node, (*address, number), above)
-        if isinstance(node, Block):
-            yield from (indent + line for line in _block(site, analysis))
+def _arranged(items: Iterable[Site | Repeated], analysis: Analysis) -> Iterator[str]:
+    for item in items:
+        if isinstance(item, Site):
+            yield from _node(item, analysis)
             continue
-        lines = _loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis)
-        yield from (indent + line for line in lines)
-        yield from _body(node.body, site.address, (*above, node), analysis)
+        handed_on = (f"{current} <- {following}" for current, following in item.loop.carried)
+        yield f"while {item.loop.condition}:"
+        yield from (f"  {line}" for line in (*_arranged(item.body, analysis), *handed_on))
+
+
+def _allocations(address: Address, analysis: Analysis) -> Iterator[str]:
+    local = (buffer for buffer in analysis.buffers.values() if buffer.scope == address)
+    return (_allocation(buffer) for buffer in local if isinstance(buffer.tensor, Temporary))
+
+
+def _node(site: Site, analysis: Analysis) -> Iterator[str]:
+    if isinstance(node := site.node, Block):
+        yield from _block(site, analysis)
+        return
+    yield from _loop(site, analysis) if isinstance(node, Loop) else _group(site, node, analysis)
+    inner = (line for child in site.children() for line in _node(child, analysis))
+    yield from (f"  {line}" for line in (*_allocations(site.address, analysis), *inner))
 
 
 def _allocation(buffer: Buffer) -> str:
@@ -42,7 +53,11 @@ def _allocation(buffer: Buffer) -> str:
         sizes = [f"{tensor.shape[slot.dimension]}: {slot.level}" for slot in buffer.layout.slots]
     elif tensor.pattern and buffer.fixed_levels < buffer.levels:
         sizes.insert(0, f"entries of {tensor.pattern.owner}{' here' if buffer.fixed_levels else ''}")
+    if isinstance(tensor, Update):
+        return f"{tensor.name} overwrites {tensor.of}"
     notes = {"with presence": buffer.flags is not None, "double-buffered": tensor.double_buffered}
+    if isinstance(tensor, Ranked):
+        notes[f"the {show(tensor.count, casts=False)} largest of each row"] = True
     shown = [note for note, holds in (*notes.items(), ("shared", isinstance(tensor, Shared))) if holds]
     return ", ".join([f"allocate {tensor.name}: {tensor.dtype}[{', '.join(sizes)}]", *shown])
 
@@ -91,7 +106,8 @@ def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
     loop, domain = site.loop, analysis.domain(site)
     over = _extent(loop.axis, analysis) if domain.kind == "range" else _drivers(domain.drivers)
     over += f" & {_drivers(all_of([domain.limits]))}" if domain.limits else ""
-    marks = [mark for mark in (loop.mode, "sequential" if loop.is_sequential else "") if mark]
+    order = "reversed" if loop.axis.is_reversed else "sequential" if loop.is_sequential else ""
+    marks = [mark for mark in (loop.mode, order) if mark]
     marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
     marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]
     relations = "; ".join(_relations(loop.axis, site.bindings()))

@@ -76,7 +76,7 @@ def allocate(function: Function) -> dict[str, Buffer]:
     buffers = {}
     for name, tensor in context.tensors.items():
         found = uses.get(name, [])
-        is_pinned = name in context.flags or tensor.outlives_loops or tensor.is_state
+        is_pinned = name in context.flags or tensor.is_pinned
         is_local = isinstance(tensor, Temporary) and not is_pinned
         scope = common_address(site for site, _ in found) if is_local else ()
         if isinstance(tensor, Carried):

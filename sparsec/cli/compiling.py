@@ -19,7 +19,7 @@ from sparsec.runtime.variants import Family
 if TYPE_CHECKING:
     from sparsec.backends.artifact import Artifact
     from sparsec.compilation import Compilation
-    from sparsec.ir.notation.nodes import Program
+    from sparsec.ir.notation.program import Program
     from sparsec.ir.variant import Variant
 
 _Shapes = dict[str, tuple[int, ...]]

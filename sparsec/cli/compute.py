@@ -16,7 +16,7 @@ from sparsec.cli.job import Job, named, read_job
 from sparsec.cli.operands import load_operands
 from sparsec.errors import Error, OperandError
 from sparsec.interop.files.tensors import save
-from sparsec.ir.notation.nodes import Program
+from sparsec.ir.notation.program import Program
 
 _BENCH_SECONDS = 1.0
 _FEWEST_CALLS = 3

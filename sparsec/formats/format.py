@@ -37,5 +37,10 @@ def compressed(dimensions: Sequence[int], dense_rows: bool) -> Format:
     return Format.of([first, *[COMPRESSED] * (len(dimensions) - 1)], dimensions)
 
 
+def usual(order: int) -> Format:
+    """The format of a sparse result that has no reason to have another."""
+    return CSR if order == 2 else coo(order)
+
+
 DIA = Format.of([DENSE, Diagonal()], (1, 0))
 CSR, CSC = compressed((0, 1), True), compressed((1, 0), True)

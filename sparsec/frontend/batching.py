@@ -8,7 +8,8 @@ from dataclasses import replace
 from sparsec.frontend.extents import Extents
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Program, Statement
+from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation.program import Program, Statement
 
 
 def batched(program: Program, extents: Extents, operand: str) -> tuple[Program, Extents]:

@@ -1,31 +1,42 @@
 """Which extents must be equal, and their values for given operands."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
 from sparsec import limits
-from sparsec.errors import ShapeError, pointing
+from sparsec.errors import OperandError, ShapeError, pointing
+from sparsec.frontend.guards import guarded
 from sparsec.frontend.scans import step_of
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Program, Reduce
+from sparsec.ir.notation.nodes import Access, Reduce
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import Program, Statement
 
 _Member = Variable | tuple[str, int]  # a variable, or a tensor's dimension
 
 
 @dataclass(frozen=True, slots=True)
 class _Use:
-    """A subscript other than a plain variable."""
+    """A subscript that does not make its variable as long as its dimension."""
 
     access: Access
     dimension: int
     is_write: bool
 
     @property
-    def subscript(self) -> nodes.Subscript:
-        return self.access.subscripts[self.dimension]
+    def is_guarded(self) -> bool:
+        return guarded(self.access.subscripts[self.dimension]) is not None
+
+    def affine(self, values: Mapping[str, int]) -> Affine | None:
+        """The subscript with its shifts put in, unless it is read from data or one of those is unknown."""
+        subscript = self.access.subscripts[self.dimension]
+        found = subscript if isinstance(subscript, Affine) else guarded(subscript)
+        if found is None or not all(shift in values for shift in found.symbols):
+            return None
+        return found.substitute({shift: Affine.of(values[shift]) for shift in found.symbols})
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,18 +49,46 @@ class Extents:
     uses: tuple[_Use, ...]
     steps: tuple[tuple[str, str, int], ...]  # a state's slices = its scan's steps + the offset
 
+    shifts: tuple[str, ...] = ()  # the scalar operands in affine subscripts, each of which is its own symbol
+
     @property
     def symbols(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(chain(self.of_index.values(), *self.of_tensor.values())))
+        return tuple(dict.fromkeys(chain(self.of_index.values(), *self.of_tensor.values(), self.shifts)))
+
+    @property
+    def shifted(self) -> dict[str, str]:
+        """The extents that may follow the value of a shift, each with that of the dimension that it reads."""
+        found: dict[str, str] = {}
+        for use in self.uses:
+            if nodes.symbols_of(subscript := use.access.subscripts[use.dimension]):
+                whole = self.of_tensor[use.access.tensor][use.dimension]
+                found |= {self.of_index[index]: whole for index in nodes.variables_of(subscript)}
+        return found
 
     def solve(
-        self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int], complete: bool = True
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        sizes: Mapping[str, int],
+        complete: bool = True,
+        shifts: Mapping[str, int] | None = None,
     ) -> dict[str, int]:
         """The value of every symbol, or of as many as are determined if not `complete`."""
-        values = self._given(shapes, sizes)
-        while self._derive(values) or self._borrow(values):
+        given = self._given(shapes, sizes) | dict(shifts or {})
+        # A guarded read limits its index only where it then needs no guard, as it did before there were any.
+        if any(use.is_guarded for use in self.uses) and not any(map(self._is_windowed, self.uses)):
+            with suppress(ShapeError):
+                return self._solved(dict(given), self.uses, complete)
+        return self._solved(given, [use for use in self.uses if not use.is_guarded], complete)
+
+    def _is_windowed(self, use: _Use) -> bool:
+        """Whether it is a plain read that counts as affine."""
+        index = use.access.plain[use.dimension]
+        return index is not None and not index.is_sequential
+
+    def _solved(self, values: dict[str, int], uses: Sequence[_Use], complete: bool) -> dict[str, int]:
+        while self._derive(values, uses) or self._borrow(values):
             pass
-        for use in self.uses:
+        for use in uses:
             self._check_bounds(use, values)
         for state, steps, offset in self.steps:
             if state in values and values.get(steps, 0) + offset != values[state]:
@@ -58,6 +97,12 @@ class Extents:
             self._check_complete(values)
         return values
 
+    def overruns(self, values: Mapping[str, int]) -> bool:
+        """Whether a guarded subscript can be out of bounds where its guard fails."""
+        is_known = all(symbol in values for symbol in self.symbols)
+        guards = (use for use in self.uses if use.is_guarded)
+        return any(not is_known or self._outside(use, values) is not None for use in guards)
+
     def _given(self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int]) -> dict[str, int]:
         claims: list[tuple[str, int, str]] = []
         for tensor, shape in shapes.items():
@@ -65,6 +110,7 @@ class Extents:
             if len(shape) != len(symbols):
                 raise ShapeError(
                     f"{name} has shape {shape}, but the program gives it {len(symbols)} subscripts"
+                    + _without_units(name, shape, len(symbols))
                 )
             for dimension, (symbol, size) in enumerate(zip(symbols, shape, strict=True)):
                 claims.append((symbol, size, f"dimension {dimension} of {name}, whose shape is {shape}"))
@@ -83,7 +129,7 @@ class Extents:
                 raise ShapeError(f"the extent{index} is {known} in {origin}, but {size} in {source}")
         return {symbol: size for symbol, (size, _) in found.items()}
 
-    def _derive(self, values: dict[str, int]) -> bool:
+    def _derive(self, values: dict[str, int], uses: Sequence[_Use]) -> bool:
         """Determine one more symbol, from a scan or from affine reads."""
         for state, steps, offset in self.steps:
             if steps in values and state not in values:
@@ -93,16 +139,16 @@ class Extents:
                 values[steps] = max(0, values[state] - offset)
                 return True
         for symbol in self.of_index.values():
-            if symbol not in values and (reaches := list(self._reaches(symbol, values))):
+            if symbol not in values and (reaches := list(self._reaches(symbol, values, uses))):
                 values[symbol] = min(reaches)
                 return True
         return False
 
-    def _reaches(self, symbol: str, values: dict[str, int]) -> Iterator[int]:
+    def _reaches(self, symbol: str, values: dict[str, int], uses: Sequence[_Use]) -> Iterator[int]:
         """For each affine read that only `symbol` leaves open, how far it can run from 0."""
-        for use in self.uses:
-            subscript, size = use.subscript, values.get(self.of_tensor[use.access.tensor][use.dimension])
-            if use.is_write or size is None or not isinstance(subscript, Affine):
+        for use in uses:
+            subscript, size = use.affine(values), values.get(self.of_tensor[use.access.tensor][use.dimension])
+            if use.is_write or size is None or subscript is None:
                 continue
             unknown = [name for name in subscript.variables if self.of_index[name] not in values]
             if not unknown or any(self.of_index[name] != symbol for name in unknown):
@@ -125,19 +171,27 @@ class Extents:
                 return True
         return False
 
-    def _check_bounds(self, use: _Use, values: dict[str, int]) -> None:
-        subscript, size = use.subscript, values.get(self.of_tensor[use.access.tensor][use.dimension])
-        if size is None or not isinstance(subscript, Affine):
-            return
+    def _outside(self, use: _Use, values: Mapping[str, int]) -> int | None:
+        """A coordinate out of bounds that `use` is known to reach."""
+        subscript, size = use.affine(values), values.get(self.of_tensor[use.access.tensor][use.dimension])
+        if size is None or subscript is None:
+            return None
         extents = {name: Affine.of(values.get(self.of_index[name], 0)) for name in subscript.variables}
         if not all(extent.constant for extent in extents.values()):
-            return
+            return None
         low, high = (end.constant for end in subscript.span(extents))
-        if low < (0 if subscript.terms else -size) or high >= size:
-            name, reach = self.names[use.access.tensor], low if low < 0 else high
-            room = f"dimension {use.dimension} of {name} has extent {size}"
-            message = f"the subscript {subscript} reaches {reach}, but {room}"
-            raise ShapeError(pointing(message, use.access.span))
+        is_outside = low < (0 if subscript.terms else -size) or high >= size
+        return (low if low < 0 else high) if is_outside else None
+
+    def _check_bounds(self, use: _Use, values: dict[str, int]) -> None:
+        if (reach := self._outside(use, values)) is not None:
+            tensor, subscript = use.access.tensor, use.access.subscripts[use.dimension]
+            size = values[self.of_tensor[tensor][use.dimension]]
+            room = f"dimension {use.dimension} of {self.names[tensor]} has extent {size}"
+            message = f"the subscript {guarded(subscript) or subscript} reaches {reach}, but {room}"
+            if not nodes.symbols_of(subscript):
+                raise ShapeError(pointing(message, use.access.span))
+            raise OperandError(pointing(message, use.access.span))
 
     def _check_complete(self, values: dict[str, int]) -> None:
         for use in self.uses:
@@ -169,26 +223,37 @@ def infer_extents(program: Program) -> Extents:
     uses: list[_Use] = []
     orders = dict(program.orders)
     for statement in program.statements:
-        target = statement.target
+        target, windows = statement.target, _windows(statement)
         for node in nodes.walk(target, statement.value):
             for variable in node.indices if isinstance(node, Reduce) else nodes.free_indices(node):
                 find(variable)
+                while variable.origin is not None:
+                    unite(variable.origin, variable)
+                    variable = variable.origin
             for dimension, plain in enumerate(node.plain if isinstance(node, Access) else ()):
                 assert isinstance(node, Access)
                 is_state = any(s.is_slice and s.target.tensor == node.tensor for s in program.statements)
-                if plain is None or (plain == statement.sequence and is_state):
+                is_window = node is not target and (node.tensor, dimension, plain) in windows
+                if plain is None or is_window or (plain == statement.sequence and is_state):
                     uses.append(_Use(node, dimension, node is target))
                 else:
                     unite(plain, (node.tensor, dimension))
         for dimension in range(len(target.subscripts) if statement.previous else 0):
             unite((target.tensor, dimension), (str(statement.previous), dimension))
 
+    for current, following in (pair for loop in program.loops for pair in loop.carried):
+        for dimension in range(orders[current]):
+            unite((current, dimension), (following, dimension))
+    shifts = tuple(
+        dict.fromkeys(s for use in uses for s in nodes.symbols_of(use.access.subscripts[use.dimension]))
+    )
+
     symbols: dict[_Member, str] = {}
 
     def symbol(member: _Member) -> str:
         if find(member) not in symbols:
             name = member.name if isinstance(member, Variable) else f"{member[0]}{member[1]}"
-            symbols[find(member)] = numbered(f"n_{name}", symbols.values())
+            symbols[find(member)] = numbered(f"n_{name}", [*symbols.values(), *shifts])
         return symbols[find(member)]
 
     of_index = {member: symbol(member) for member in list(parents) if isinstance(member, Variable)}
@@ -199,4 +264,23 @@ def infer_extents(program: Program) -> Extents:
         for dimension, subscript in enumerate(s.target.subscripts)
         if s.is_slice and (step := step_of(subscript)) and step[0] == s.sequence
     ]
-    return Extents(of_index, of_tensor, program.names, tuple(uses), tuple(steps))
+    return Extents(of_index, of_tensor, program.names, tuple(uses), tuple(steps), shifts)
+
+
+def _windows(statement: Statement) -> set[tuple[str, int, Variable]]:
+    """The dimensions that the statement reads shifted, as in `x[i+1]`, each with the index that moves."""
+    return {
+        (access.tensor, dimension, index)
+        for access in nodes.accesses(statement.value)
+        for dimension, subscript in enumerate(access.subscripts)
+        if isinstance(subscript, Affine) and not subscript.plain
+        for index in subscript.variables
+        if not index.is_sequential
+    }
+
+
+def _without_units(name: str, shape: tuple[int, ...], order: int) -> str:
+    """Advice for a column or a row that stands for a vector."""
+    if order != 1 or len(shape) != 2 or 1 not in shape:
+        return ""
+    return f"; pass {name}.ravel(), or write {name}[{'i,0' if shape[1] == 1 else '0,i'}]"

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import threading
 from functools import cache
 from typing import Any
@@ -27,7 +28,12 @@ _TERMINALS = {
     "STAR": "an operator",
 }
 _LOCKS: dict[int, threading.Lock] = {}
-_SPELLINGS = {"^": "** for a power", "and": "&", "or": "|", "@": "* with a shared index"}
+_SPELLINGS = {
+    "^": "** for a power",
+    "and": "& in its place, and each comparison beside it in parentheses",
+    "or": "| in its place, and each comparison beside it in parentheses",
+    "@": "* with a shared index, as in y[i] = A[i,j] * x[j]",
+}
 
 
 @cache
@@ -62,6 +68,18 @@ def parse(grammar: str, text: str, error: type[Error], what: str, shown: str | N
         allowed = getattr(failure, "accepts", None) or getattr(failure, "allowed", None) or ()
         expected = dict.fromkeys(words for name, words in _TERMINALS.items() if name in allowed)
         hint = f"; expected {' or '.join(expected)}" if expected else ""
-        if grammar == "notation" and str(span) in _SPELLINGS:
-            hint = f"; write {_SPELLINGS[str(span)]}"
+        if grammar == "notation" and (spelling := _spelling(text, span)):
+            hint = f"; write {spelling}"
         raise error(pointing(f"the {what} {found}{hint}", span)) from None
+
+
+def _spelling(text: str, span: Span) -> str | None:
+    """How the notation says what NumPy or Python would mean at `span`."""
+    before = text[: span.start]
+    if str(span) == ":" and before.count("[") > before.count("]"):
+        return "an index in place of a slice, as in A[i,j], A[i+1,j] or A[2*i,j]"
+    if re.search(r"\bnot\s*$", before):
+        return "~ in place of not"
+    if re.search(r"(^|[;\n])\s*(for|while)\s[^;\n:]*$", before):
+        return "`for i: x[i] = ...` for a recurrence, and `while condition:` above the body of a loop"
+    return _SPELLINGS.get(str(span))

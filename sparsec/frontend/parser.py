@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from sparsec import limits
@@ -29,15 +32,44 @@ class Syntax:
 
 
 def parse(text: str) -> tuple[Syntax, ...]:
-    """The statements of `text`."""
+    """The statements of `text`. A "loop" among them has its condition and then its body as parts."""
     joined = _join_lines(text) if isinstance(text, str) and len(text) <= limits.TEXT_LENGTH else text
     tree = grammars.parse("notation", joined, NotationError, "program", text)
-    if len(tree.children) > limits.STATEMENTS:
-        raise NotationError(f"a program may have at most {limits.STATEMENTS} statements")
+    if not 0 < len(tree.children) <= limits.STATEMENTS:
+        raise NotationError(f"a program must have at least one and at most {limits.STATEMENTS} statements")
     built: dict[int, Syntax] = {}
     for subtree in tree.iter_subtrees():  # bottom up and without recursion, so any depth gets its message
         built[id(subtree)] = _build(subtree, built, text)
-    return built[id(tree)].parts
+    return _nested(built[id(tree)].parts, joined)
+
+
+def _nested(lines: Sequence[Syntax], text: str, depth: int = 0) -> tuple[Syntax, ...]:
+    """Give each loop the statements that follow on its line, and those that are indented beneath it."""
+
+    def place(offset: int) -> tuple[int, int]:
+        start = text.rfind("\n", 0, offset) + 1
+        line = text[start:offset].expandtabs()
+        return start, len(line) - len(line.lstrip())
+
+    def is_under(head: Syntax, other: Syntax) -> bool:
+        (line, indentation), (own_line, own) = place(head.span.start), place(other.span.start)
+        return own_line == line or own > indentation
+
+    result, rest = list[Syntax](), list(lines)
+    while rest:
+        head = rest.pop(0)
+        body = list(takewhile(partial(is_under, head), rest))
+        if head.kind == "header":
+            if not body:
+                raise head.fail("this loop has no body; indent its statements beneath it")
+            if depth >= limits.WHILE_DEPTH:
+                raise head.fail(f"loops may nest at most {limits.WHILE_DEPTH} deep")
+            head = replace(head, kind="loop", parts=(*head.parts, *_nested(body, text, depth + 1)))
+            rest = rest[len(body) :]
+        elif head.kind == "recurrence" and body and "\n" in text[head.span.start : head.span.end]:
+            raise body[0].fail("`for` takes one statement; write this one into it, or unindent it")
+        result.append(head)
+    return tuple(result)
 
 
 def _join_lines(text: str) -> str:
@@ -49,7 +81,7 @@ def _join_lines(text: str) -> str:
         elif token != "\n":
             depth += (token in "([") - (token in ")]")
             last = token
-        elif depth > 0 or (last and last in "+-*/&|=<>"):
+        elif depth > 0 or (last and last in "+-*/%&|=<>"):
             characters[found.start()] = " "
     return "".join(characters)
 
@@ -71,6 +103,8 @@ def _build(tree: Any, built: dict[int, Syntax], text: str) -> Syntax:
         raise node.fail(
             f"a program may have at most {limits.OPERATIONS:,} names, numbers and operations{hint}"
         )
+    if node.text == "where" and node.kind == "called":
+        raise node.fail("write where(c, a, b) as `a if c else b`, and a mask as `a where c`")
     if node.text in _RESERVED:
         raise node.fail(f"{node.text!r} is reserved; choose another name")
     return node

@@ -6,8 +6,9 @@ from dataclasses import replace
 from sparsec.errors import NotationError, pointing
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Statement
+from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import Statement
 
 
 def step_of(subscript: nodes.Subscript) -> tuple[Variable, int] | None:
@@ -96,8 +97,8 @@ def _into_step(statement: Statement, variable: Variable, stepped: set[str]) -> S
     own = [v for v in nodes.free_indices(statement.target, statement.value) if v.name == variable.name]
     renamed = nodes.renaming(own, [variable] * len(own))
     target = nodes.substitute_access(statement.target, renamed)
-    if statement.combiner is not None or (not statement.is_slice and not target.is_plain):
-        raise _fail(target, "a scan's step cannot hold a scatter or an update such as +=")
+    if statement.combiner or statement.is_recurrence or not (statement.is_slice or target.is_plain):
+        raise _fail(target, "a scan's step cannot hold a scatter, a recurrence or an update such as +=")
     if variable not in nodes.free_indices(target):
         stepped.add(target.tensor)
 

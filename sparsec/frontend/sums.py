@@ -56,8 +56,12 @@ def _place(node: Expr, candidates: Collection[Variable]) -> Expr:
 
 
 def _ambiguous(node: Apply | Reduce, argument: Expr, index: Variable) -> NotationError:
+    try:
+        summed = _place(argument, [index])  # over just the terms that use the index
+    except NotationError:
+        summed = _sum([index], argument)
     outside = show(_sum([index], node))
-    inside = show(map_children(node, lambda child: _sum([index], child) if child is argument else child))
+    inside = show(map_children(node, lambda child: summed if child is argument else child))
     message = f"the sum over {index.name} has two readings here; write {inside} or {outside}"
     return NotationError(pointing(message, node.span))
 

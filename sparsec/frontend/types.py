@@ -1,25 +1,36 @@
 """Gives every expression its NumPy type, with each conversion made an explicit cast."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparsec.errors import NotationError, OperandError, pointing
 from sparsec.frontend.extents import Extents
+from sparsec.frontend.guards import guarded
 from sparsec.ir import algebra, dtypes
-from sparsec.ir.affine import Affine
-from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, WEAK_INT, DType
+from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, UNTYPED, WEAK_INT, DType
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Literal, Program, Reduce, Statement, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Literal, Reduce, Size, Stored
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import Program, Statement, WhileLoop
 from sparsec.ir.variant import Variant
 
 
 class Typer:
     """Types expressions over the tensors in `types`, and fixes subscripts that depend on `shapes`."""
 
-    def __init__(self, types: Mapping[str, str], shapes: Mapping[str, tuple[Affine, ...]]) -> None:
+    def __init__(
+        self,
+        types: Mapping[str, str],
+        shapes: Mapping[str, tuple[Affine, ...]],
+        sizes: Mapping[Variable, Affine] | None = None,
+        overruns: bool = False,
+    ) -> None:
+        """`sizes` are those of the indices. With `overruns`, a guarded subscript may be out of bounds."""
+        self.sizes, self.overruns = sizes or {}, overruns
         self.types = {name: DType(dtype) for name, dtype in types.items()}
         self.shapes = shapes
         self.casts: dict[str, DType] = {}  # operands that the dtype option converts
@@ -37,12 +48,18 @@ class Typer:
     def _subscript(self, subscript: nodes.Subscript, extent: Affine) -> nodes.Subscript:
         if isinstance(subscript, Affine):
             return extent + subscript if (subscript.value or 0) < 0 else subscript
-        index = self.value(subscript.index)
+        if (affine := guarded(subscript)) and not self.overruns:
+            return affine
+        is_number = nodes.is_call(subscript.index, algebra.FROM_END)
+        index = self.value(nodes.children(subscript.index)[0] if is_number else subscript.index)
         if not index.dtype.is_integer:
-            raise OperandError(
-                f"{show(subscript.index)} is a subscript, so it must hold integers, not {index.dtype}"
-            )
-        return Gather(nodes.cast(index, INT64), extent, subscript.known)
+            error = OperandError if nodes.accesses(index) else NotationError
+            message = f"{show(subscript.index)} is a subscript, so it must hold integers, not {index.dtype}"
+            raise error(pointing(message, getattr(subscript.index, "span", None)))
+        index = nodes.cast(index, INT64)
+        if is_number:
+            index = nodes.apply(algebra.FROM_END, index, Coordinate(extent))
+        return Gather(index, extent, subscript.known)
 
     def expression(self, node: Expr) -> Expr:
         """`node` with its type, which may be weak."""
@@ -53,6 +70,10 @@ class Typer:
                     return nodes.cast(access, self.casts[node.tensor])
                 weak = self.types[node.tensor].is_weak
                 return Apply(algebra.CAST, (access,), self.types[node.tensor]) if weak else access
+            case Size():
+                return Apply(algebra.CAST, (Coordinate(self.sizes[node.index]),), WEAK_INT)
+            case Apply(algebra.FLOATING | algebra.LIKE | algebra.UNLESS_EMPTY | algebra.TOPK):
+                return self._by_types(node)
             case Stored():
                 return Stored(self.access(node.access))
             case Reduce():
@@ -79,6 +100,32 @@ class Typer:
             self.ranges.setdefault(node.arguments[0].tensor, set()).add(dtype)
         return nodes.cast(node.arguments[0], dtype)
 
+    def _by_types(self, node: Apply) -> Expr:
+        """One of the forms whose meaning waits for types or for extents."""
+        first, *others = node.arguments
+        match node.operator, others:
+            case algebra.FLOATING, _:
+                value = self.value(first)
+                return self._converted(value, value.dtype if value.dtype.is_inexact else FLOAT64)
+            case algebra.LIKE, [old]:
+                dtype = self.expression(old).dtype.strong
+                return self._converted(self.cast(self.expression(first), dtype, node), dtype)
+            case algebra.UNLESS_EMPTY, [Size(index)]:
+                value = self.value(first)
+                return nodes.literal(math.nan, value.dtype) if self.sizes[index].value == 0 else value
+        count, body = self.expression(others[0]), self.value(others[1])
+        if not count.dtype.strong.is_integer or body.dtype.is_complex:
+            raise NotationError(pointing("topk takes an integer count, and values that are real", node.span))
+        if isinstance(count, Literal) and count.value.real < 0:
+            raise NotationError(pointing("the count of topk must not be negative", node.span))
+        self.cast(count, UINT64, node)  # which a Python integer then has to fit
+        return Apply(node.operator, (first, self.cast(count, INT64, node), body), body.dtype, node.span)
+
+    def _converted(self, value: Expr, dtype: DType) -> Expr:
+        """Even an idle cast stays around a `where`, which would otherwise become the mask of a reduction."""
+        is_mask = nodes.is_call(value, algebra.WHERE)
+        return Apply(algebra.CAST, (value,), dtype) if is_mask else nodes.cast(value, dtype)
+
     def _reduction(self, node: Reduce) -> Expr:
         body = self.value(node.body)
         dtype = node.monoid.operator.dtype or body.dtype
@@ -95,10 +142,7 @@ class Typer:
     def _application(self, node: Apply, arguments: list[Expr]) -> Expr:
         operator, types = node.operator, [argument.dtype for argument in arguments]
         if operator is algebra.CAST:
-            value = self.cast(arguments[0], types[0].strong)
-            # Even an idle cast stays around a `where`, which would otherwise become the mask of a reduction.
-            is_mask = nodes.is_call(value, algebra.WHERE)
-            return Apply(operator, (value,), node.dtype) if is_mask else nodes.cast(value, node.dtype)
+            return self._converted(self.cast(arguments[0], types[0].strong), node.dtype)
         if operator in algebra.COMPARISONS and set(types) <= {*dtypes.INTEGERS, WEAK_INT}:
             return self._integer_comparison(node, arguments)
         *inputs, result = _signature(node, types)
@@ -155,7 +199,9 @@ def _fold(node: Expr) -> Expr:
 @dataclass(frozen=True, slots=True)
 class Typed:
     statements: list[Statement]
+    loops: tuple[WhileLoop, ...]
     shapes: dict[str, tuple[Affine, ...]]
+    sizes: dict[Variable, Affine]
     ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
 
 
@@ -164,28 +210,62 @@ def type_program(program: Program, extents: Extents, variant: Variant) -> Typed:
     shapes = {
         t: tuple(Affine.of(s).substitute(constants) for s in own) for t, own in extents.of_tensor.items()
     }
-    typer = Typer({operand.tensor: operand.dtype for operand in variant.operands}, shapes)
+    sizes = {index: Affine.of(symbol).substitute(constants) for index, symbol in extents.of_index.items()}
+    typer = Typer({o.tensor: o.dtype for o in variant.operands}, shapes, sizes, variant.overruns)
     if variant.dtype is not None:
-        typer.casts = dict.fromkeys(typer.types.keys() - program.index_tensors, DType(variant.dtype))
-    return Typed(type_statements(program, typer), shapes, typer.ranges)
+        typer.casts = dict.fromkeys(
+            typer.types.keys() - program.index_tensors - program.counts, DType(variant.dtype)
+        )
+    return Typed(type_statements(program, typer), program.loops, shapes, sizes, typer.ranges)
 
 
 def type_statements(program: Program, typer: Typer) -> list[Statement]:
-    """Type each statement in turn. A scan's states widen until its step gives what it reads."""
-    states: dict[str, DType] = {}
+    """Type each statement in turn. What feeds back into itself widens until it gives what it reads."""
+    groups, widest = _feedback(program), dict[str, DType]()
     while True:
-        before, typed = dict(states), []
+        before, typed, weak = dict(widest), [], dict[str, DType]()
         for statement in program.statements:
-            name, value = statement.target.tensor, typer.expression(statement.value)
-            others = [states.get(name) or value.dtype] if statement.is_slice else []
-            if statement.previous is not None:
-                others = [typer.casts.get(statement.previous) or typer.types[statement.previous]]
-            dtype = typer.types[name] = dtypes.promote(value.dtype, *others)
-            if statement.is_slice:
-                states[name] = value.dtype if value.dtype.is_weak and name not in states else dtype
-                typer.types[name] = states[name]
+            name, previous = statement.target.tensor, statement.previous
+            group = groups.get(name)
+            others = [widest[group]] if group in widest else []
+            others += [typer.casts.get(previous) or typer.types[previous]] if previous else []
+            if statement.is_recurrence:
+                typer.types[name] = dtypes.promote(*others or _operand_types(statement.value, name, typer))
+            value = typer.expression(statement.value)
+            # A literal in front of a loop does not widen what the loop computes.
+            own = weak.get(value.tensor, value.dtype) if group and isinstance(value, Access) else value.dtype
+            dtype = typer.types[name] = dtypes.promote(own, *others)
+            weak |= {name: own} if own.is_weak else {}
+            if group:
+                is_open = own.is_weak and not others and not statement.is_recurrence
+                widest[group] = typer.types[name] = own if is_open else dtype
             target = typer.access(statement.target)
             typed.append(replace(statement, target=target, value=typer.cast(value, dtype)))
-        states = {name: dtype.strong for name, dtype in states.items()}
-        if states == before:
+        widest = {group: dtype.strong for group, dtype in widest.items()}
+        if widest == before:
             return typed
+
+
+def _feedback(program: Program) -> dict[str, str]:
+    """For each tensor that feeds back into itself, the first of those with which it shares its type."""
+    groups = {s.target.tensor: s.target.tensor for s in program.statements if s.is_slice or s.is_recurrence}
+    for loop in reversed(program.loops):
+        for current, _ in loop.carried:
+            same = (name for name in loop.tensors if program.names[name] == program.names[current])
+            groups |= dict.fromkeys([current, *same], current)
+    return groups
+
+
+def _operand_types(value: Expr, own: str, typer: Typer) -> list[DType]:
+    """Those of the other tensors whose values reach `value`, from which a recurrence's own type starts."""
+
+    def reaching(node: Expr) -> Iterator[DType]:
+        if isinstance(node, Access):
+            yield from [typer.expression(node).dtype] if node.tensor != own else []
+        elif node.dtype is not UNTYPED and not (isinstance(node, Apply) and node.dtype.is_weak):
+            yield node.dtype  # of a literal, a coordinate or a cast
+        elif not nodes.is_call(node, *algebra.COMPARISONS):
+            children, has_condition = nodes.children(node), nodes.is_call(node, *algebra.CONDITIONAL)
+            yield from (t for n, c in enumerate(children) if n != 1 or not has_condition for t in reaching(c))
+
+    return [BOOL, *reaching(value)]

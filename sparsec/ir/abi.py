@@ -18,6 +18,7 @@ class Status(IntEnum):
     NO_MEMORY = 1
     CORRUPT = 2  # an operand's index arrays are out of range
     TOO_MANY = 3  # a result has too many entries for 32-bit positions
+    INTERRUPTED = 4
     OUTSIDE = 1000  # plus the number of a gather or scatter whose subscript was out of range
     UNSORTED = 2000  # plus the number of an operand that has to be made canonical
 
@@ -28,11 +29,12 @@ class Parameter:
 
     `name` is the symbol of an extent, or else a tensor. A level has the "array"s and "number"s that
     its kind declares, and a "length" of its coordinates if it is to be validated. A "result" is an
-    array of `sc_array`, which receives a tensor that the kernel assembles. The stages on a GPU
+    array of `sc_array`, which receives a tensor that the kernel assembles. A kernel that may run long
+    stops once the flag "interrupt" is raised. The stages on a GPU
     also take the "status", each "temporary" and the "step" of a scan from their host.
     """
 
-    kind: _Data | Literal["result", "allocator", "threads", "status", "temporary", "step"]
+    kind: _Data | Literal["result", "interrupt", "allocator", "threads", "status", "temporary", "step"]
     name: str = ""
     level: int = 0
     field: str = ""
@@ -40,7 +42,7 @@ class Parameter:
 
     @property
     def is_pointer(self) -> bool:
-        return self.kind in ("array", "values", "result", "allocator", "status", "temporary")
+        return self.kind in ("array", "values", "result", "interrupt", "allocator", "status", "temporary")
 
 
 @dataclass(frozen=True, slots=True)

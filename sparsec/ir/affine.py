@@ -16,12 +16,29 @@ class Variable:
 
     name: str
     is_sequential: bool = False
+    is_reversed: bool = False
+    depth: int = 0  # of its loop in a recurrence, from 1
+    origin: Variable | None = None  # whose extent it has
 
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether it orders a recurrence, and not the steps of a scan."""
+        return self.depth > 0
 
-Term = Variable | str  # a string is the symbol of an extent, which is known once the kernel is called
+    def twin(self) -> Variable:
+        """Another index with this name and extent, whose values come in any order."""
+        return Variable(self.name, origin=self)
+
+
+def in_sequence(variables: Iterable[Variable]) -> tuple[Variable, ...]:
+    """The sequential ones, outermost first."""
+    return tuple(sorted((v for v in variables if v.is_sequential), key=lambda variable: variable.depth))
+
+
+Term = Variable | str  # a string is the symbol of an extent or of a shift, known once the kernel is called
 
 
 def numbered(name: str, taken: Container[str]) -> str:

@@ -125,6 +125,8 @@ ADD = _monotone("add", 2, np.add, "+", vector_types=REAL_TYPES)
 SUBTRACT = _monotone("subtract", 2, np.subtract, "-", vector_types=REAL_TYPES)
 MULTIPLY = _monotone("multiply", 2, np.multiply, "*", annihilators=(0, 1), vector_types=REAL_TYPES)
 DIVIDE = _monotone("divide", 2, np.divide, "/", annihilators=(0,), vector_types=dtypes.FLOATS)
+FLOOR_DIVIDE = operator("floor_divide", 2, np.floor_divide, "//", annihilators=(0,))
+MODULO = operator("modulo", 2, np.remainder, "%", annihilators=(0,))
 POWER = _monotone("power", 2, np.power, "**", libm=(("pow", dtypes.FLOATS),), vector_types=dtypes.FLOATS)
 NEGATIVE = _monotone("negative", 1, np.negative, "-", vector_types=REAL_TYPES)
 LESS = _monotone("less", 2, np.less, "<")
@@ -151,10 +153,21 @@ WITHIN = _monotone("within", 2, _select, annihilators=(0, 1))
 SELDOM = operator("seldom", 1, _same)  # a test, which estimates take to fail everywhere
 IS_ENTRY = operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
 
+# (index, count, value): the value at its `count` largest points along the index. It is a whole statement.
+TOPK = operator("topk", 3, annihilators=(2,))
+# The front end removes these. `frontend/derived.py` spells the first out, and the types decide the others.
+SOFTMAX = operator("softmax", 2)  # (index, value)
+FLOATING = operator("floating", 1)  # in float64, unless it is inexact already
+LIKE = operator("like", 2)  # the first argument, in the type of the second
+UNLESS_EMPTY = operator("unless_empty", 2)  # (value, size), or NaN if that is zero
+# (subscript, extent): one that counts from the end if it is negative. Typing supplies the extent.
+FROM_END = operator("from_end", 2)
+
 UNWRITTEN = (CAST, FILLED, WITHIN, SELDOM)  # the compiler puts these around what a user wrote
 CONDITIONAL = (WHERE, WITHIN, SELECT)  # their second argument says whether the first is taken
 COMPARISONS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL)
-BINARY = {op.symbol: op for op in (ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, AND, OR, *COMPARISONS)}
+_ARITHMETIC = (ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, MODULO, POWER)
+BINARY = {op.symbol: op for op in (*_ARITHMETIC, AND, OR, *COMPARISONS)}
 UNARY = {op.symbol: op for op in (NEGATIVE, INVERT)}
 
 SUM = built_in(Monoid("sum", ADD, 0, repeat=MULTIPLY))

@@ -47,6 +47,8 @@ class Variant:
     index_type: str = "int32"  # of the sparse tensors that the kernel assembles
     refills: bool = False  # the results that would be assembled have their patterns already
     keeps_false: bool = False  # a sparse bool result stores its False entries too
+    overruns: bool = False  # a guarded subscript can be out of bounds where its guard fails
+    is_long: bool = False  # a call may take seconds, so it has to heed an interrupt
     schedule: str | None = None
     definitions: tuple[Definition, ...] = ()
     device: bool = False  # it is for a GPU

@@ -9,19 +9,21 @@ from sparsec.analysis.storage import Buffer
 from sparsec.errors import ScheduleError
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import ENTRY_POINT, Parameter
-from sparsec.ir.blocks.nodes import GRID_AXES, blocks_in, loop_sites, used
-from sparsec.ir.blocks.tensors import Input, Shared, Temporary
-from sparsec.ir.target import Target
+from sparsec.ir.blocks.nodes import GRID_AXES, loop_sites
+from sparsec.ir.blocks.tensors import Input, Ranked, Shared
+from sparsec.ir.variant import Variant
 from sparsec.lower.nest import Nests
+from sparsec.lower.repeat import lower_all
 from sparsec.lower.scope import Unit
 from sparsec.lower.signature import Lowered, Signature
-from sparsec.lower.validation import refuse_empty_gathers, report_faults, with_untrusted
+from sparsec.lower.validation import refuse_empty_gathers, with_untrusted
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import Writer
 from sparsec.lower.writers.collect import CollectWriter
 from sparsec.lower.writers.counted import CountedWriter, DealWriter, MergingDealWriter
 from sparsec.lower.writers.dense import DenseWriter
 from sparsec.lower.writers.partials import PartialsWriter
+from sparsec.lower.writers.ranked import RankedWorkspaceWriter, RankedWriter
 from sparsec.lower.writers.refill import RefillWriter
 from sparsec.lower.writers.workspace import WorkspaceWriter
 
@@ -34,37 +36,31 @@ _ASSEMBLERS = {
     Assembly.COLLECT: CollectWriter,
 }
 
+_RANKERS: dict[Assembly, type[AppendWriter]] = {
+    Assembly.APPEND: RankedWriter,
+    Assembly.WORKSPACE: RankedWorkspaceWriter,
+}
 
-def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], target: Target, refills: bool) -> Lowered:
-    """`symbols` are the extents that the caller passes. With `refills`, so are the results' patterns."""
+
+def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], variant: Variant) -> Lowered:
+    """`symbols` are the extents that the caller passes."""
     _check_supported(analysis)
-    signature = Signature(Unit(analysis, target, find_partials(analysis)), symbols, refills)
+    signature = Signature(Unit(analysis, variant.target, find_partials(analysis)), symbols, variant.refills)
+    if variant.is_long:
+        signature.variables[Parameter("interrupt")] = ir.INTERRUPT
     allocator = ir.Pointer(ir.Struct("sc_allocator"), is_const=True)
     signature.declare(Parameter("allocator"), "allocator", allocator)
     signature.variables[Parameter("threads")] = ir.THREADS
-    scope, nests = signature.counted(signature.top), Nests(_writers(signature, refills))
+
+    scope, nests = signature.counted(signature.top), Nests(_writers(signature, variant.refills))
     refuse_empty_gathers(scope)
-    outermost = analysis.function.outermost
-    last_use = {name: site for site in outermost for name in used(site.node)}
-    for site in outermost:
-        if len(outermost) > 1:
-            scope.emit(*(ir.Comment(str(block)) for block in blocks_in(site.node) if block.role == "compute"))
-        nests.lower_node(scope, site)
-        for name, writer in nests.writers.items():
-            is_over = last_use[name] is site and site is not outermost[-1] and not writer.buffer.scope
-            if (
-                is_over
-                and isinstance(tensor := writer.buffer.tensor, Temporary)
-                and not (tensor.outlives_loops or tensor.step is not None)
-            ):
-                writer.free(scope)
-    report_faults(scope)
+    lower_all(scope, nests)
     for writer in nests.writers.values():
         writer.hand_over(scope)
+
     entry = ir.Procedure(ENTRY_POINT, tuple(signature.parameters), ir.STATUS, signature.top.body + scope.body)
-    module = ir.Module((entry,), tuple(nests.functions.values()), target, analysis.context.index_type)
-    module = with_untrusted(module, signature)
-    return Lowered(module, signature.parameters)
+    module = ir.Module((entry,), tuple(nests.functions.values()), variant.target, analysis.context.index_type)
+    return Lowered(with_untrusted(module, signature), signature.parameters)
 
 
 def _writers(signature: Signature, refills: bool) -> dict[str, Writer]:
@@ -79,7 +75,8 @@ def _writers(signature: Signature, refills: bool) -> dict[str, Writer]:
             return dense[name]
         if refills and name in outputs:
             return RefillWriter(buffer, analysis, outputs[name])
-        return _ASSEMBLERS[strategy(name, analysis).kind](buffer, analysis, outputs.get(name))
+        assemblers = _RANKERS if isinstance(buffer.tensor, Ranked) else _ASSEMBLERS
+        return assemblers[strategy(name, analysis).kind](buffer, analysis, outputs.get(name))
 
     return {name: writer(name, buffer) for name, buffer in buffers.items()}
 

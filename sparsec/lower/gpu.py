@@ -7,7 +7,7 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.grid import Grid, grid_of, is_thread
 from sparsec.analysis.storage import Buffer, Window
 from sparsec.analysis.tiles import BUILT_IN
-from sparsec.errors import FormatError, OperandError, ScheduleError
+from sparsec.errors import FormatError, NotationError, OperandError, ScheduleError, pointing
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter
 from sparsec.ir.blocks import axes
@@ -17,6 +17,7 @@ from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.loops import visit
 from sparsec.ir.loops.stages import GlobalArray, Host, Repeat, Stage, Triple
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.program import Program
 from sparsec.ir.target import Target
 from sparsec.lower import partition, ranges
 from sparsec.lower.nest import Nests
@@ -33,6 +34,11 @@ _ALONE = (ir.ONE, ir.ONE, ir.ONE), (1, 1, 1)
 def lower_for_gpu(analysis: Analysis, symbols: Sequence[str]) -> Lowered:
     _check_supported(analysis)
     return _Stager(analysis, symbols).lowered()
+
+
+def refuse_on_gpu(program: Program) -> None:
+    for form, span in program.sequential_forms():
+        raise NotationError(pointing(f"the CUDA target cannot run {form}; run it on the CPU", span))
 
 
 def _check_supported(analysis: Analysis) -> None:
@@ -76,7 +82,7 @@ class _Stager:
         if before.body or self.signature.untrusted:
             stages.append(self._stage("Validates the operands", before.body, *_SWEEP))
         stages += self._stages(self.top, self.analysis.function.outermost)
-        report_faults(after := self.top.child())
+        report_faults(after := self.top.child(), self.top.memory)
         if after.body:
             stages.append(self._stage("Reports subscripts that were out of range", after.body, *_ALONE))
         parameters = self.signature.parameters

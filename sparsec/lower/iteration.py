@@ -48,6 +48,8 @@ class Iteration:
         # Sparse levels that do not drive the loop, but whose cursors can move along with it.
         sparse = (t for t in every if t != self.sole and not t.path.last.level.is_dense)
         self.followers = [traversal for traversal in sparse if traversal.path.last.is_known(after)]
+        if self.axis.is_reversed:  # they only move forward
+            self.followers = []
 
     def lower(self, scope: Scope) -> None:
         grid, address = scope.unit.grid, self.site.address
@@ -134,7 +136,12 @@ class Iteration:
             ranges.track_rows(scope, self.axis, start)
         if followers and self.sole:  # they only move forward
             scope.unit.merged.add(self.sole.path.owner)
-        if loop.first:
+        if self.axis.is_reversed:
+            inner, step = scope.child(), ir.Var("step")
+            counter = inner.let(self._counter().name, stop - 1 - step)
+            inner.emit(*self._iteration(inner, counter))
+            scope.emit(ir.For(step, ir.ZERO, stop - start, inner.body, _MODES.get(loop.mode, ir.Mode.SERIAL)))
+        elif loop.first:
             first, empty = (
                 self._iteration(scope, start, followers, self.site.children(loop.first)),
                 scope.child(),

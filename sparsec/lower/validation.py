@@ -1,6 +1,6 @@
 """What has to be checked of operands that the caller may have corrupted, and of subscripts read from data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import partial
 
@@ -87,12 +87,15 @@ def _runs_ascend(
 def refuse_empty_gathers(scope: Scope) -> None:
     """A subscript that is out of range is read as 0, so an empty dimension has to be refused first."""
     for number, fault in enumerate(scope.context.faults):
-        shapes = (scope.context[access].shape for access in nodes.accesses(fault.source))
+        shapes = [scope.context[access].shape for access in nodes.accesses(fault.source)]
+        shapes = shapes or [tuple(scope.context.extents[index] for index in nodes.free_indices(fault.source))]
         is_used = (ir.less(ir.ZERO, scope.least(extent)) for shape in shapes for extent in shape)
         if (is_empty := ir.both(ir.less(scope.least(fault.extent), ir.ONE), *is_used)) != ir.FALSE:
             scope.emit(ir.Check(is_empty, ir.OUTSIDE + number))
 
 
-def report_faults(scope: Scope) -> None:
+def report_faults(scope: Scope, computed: Container[str]) -> None:
+    """Of the flags that are `computed`."""
     for number, fault in enumerate(scope.context.faults):
-        scope.emit(ir.Check(values.element(scope, Access(fault.flag, (), BOOL)), ir.OUTSIDE + number))
+        if fault.flag in computed:
+            scope.emit(ir.Check(values.element(scope, Access(fault.flag, (), BOOL)), ir.OUTSIDE + number))

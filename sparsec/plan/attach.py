@@ -9,7 +9,7 @@ from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, blocks_in, map_blocks
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import Carried, Partial, Scratch, Temporary
+from sparsec.ir.blocks.tensors import Carried, Partial, Pinned, Scratch, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Gather, Subscript
 
@@ -29,6 +29,7 @@ def stage_of(function: Function, tensor: str) -> set[str]:
             name = site.block.writes
             readers, declared = readers_of.get(name), function.context.tensors[name]
             feeds_it = readers and readers <= members and isinstance(declared, Temporary)
+            feeds_it = feeds_it and not (isinstance(declared, Pinned) or declared.is_state)
             is_ours = isinstance(declared, Partial) and declared.of == tensor
             is_part = is_ours or (site.address[0] in tops and site.block.sequence is None)
             if name not in members and feeds_it and (is_part or _shares_loop(site, every, members)):
@@ -48,9 +49,10 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     context, members = function.context, stage_of(function, tensor)
     writers = [site for site in block_sites(function.body) if site.block.writes == tensor]
     declared = context.tensors[tensor]
-    if declared.is_state or declared.outlives_loops or isinstance(declared, Scratch | Carried):
+    if declared.is_pinned or isinstance(declared, Scratch | Carried):
         raise ScheduleError(
-            f"{tensor} is a scan's state, a converted operand or a cache, and those stay where they are"
+            f"{tensor} is what a scan or a loop carries, a topk, a converted operand or a cache, and those "
+            "stay where they are"
         )
     if not all(site.block.target.is_plain for site in writers):
         raise ScheduleError(f"{tensor} is scattered, or is computed on a window, so it cannot be moved")

@@ -10,7 +10,8 @@ from sparsec.ir.blocks.tensors import Carried, Temporary
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import Facts, narrowed
-from sparsec.ir.notation.nodes import Access, Statement, is_stepped
+from sparsec.ir.notation.nodes import Access, is_stepped
+from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import pattern, support
 
 

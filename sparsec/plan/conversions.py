@@ -44,7 +44,7 @@ def copy_block(access: Access, layout: Format, writer: Block | None, context: Co
         read = replace(read, subscripts=tuple(own if is_stepped(own) else new for own, new in pairs))
     is_whole, has_gaps = not any(map(is_stepped, read.subscripts)), source.has_gaps or layout.is_sparse
     copy = Copy(name, source.dtype, source.shape, layout, has_gaps, original=source.name, is_whole=is_whole)
-    context.tensors[name] = copy
+    context.tensors[name] = replace(copy, recurrence=source.recurrence)
     context.note(f"{show(access)} is copied from {source.format or 'its format'} to {layout}, as {name}")
     value = nodes.where(read, nodes.cast(read, BOOL)) if layout.is_sparse and not source.has_gaps else read
     block = Block(name, replace(read, tensor=name), value, role="helper")
@@ -77,7 +77,7 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
         {read.subscripts[tensor.step] for read in filter(chosen, reads)} if tensor.step is not None else ()
     )
     if len(slices) > 1 or (tensor.is_state and not slices):
-        raise ScheduleError(f"{name} is the state of a scan")
+        raise ScheduleError(f"{name} is the state of a scan or a recurrence")
     if not any(map(chosen, reads)):
         raise ScheduleError("no statement reads that")
     if layout == tensor.format:
@@ -94,12 +94,13 @@ def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Pla
     if stands_in:
         context.update(copy.name, stands_in=True, label=tensor.label)
     changes: dict[Block, list[Block]] = {}
-    for block in (block for block in plan.blocks if any(map(chosen, block.reads))):
+    exits = {name for loop in context.loops for name in loop.exits}  # a copy from inside would be stale
+    for block in (b for b in plan.blocks if any(map(chosen, b.reads)) and b.writes not in exits):
         skips_zeros = block.monoid is None or block.monoid.ignores_zero(block.target.dtype)
         keep_zeros = layout.is_sparse and not tensor.has_gaps and not skips_zeros
         redirected = redirect(block, chosen, copy.name, keep_zeros)
         changes[block] = [redirected] if changes else [copy, redirected]
-    return plan.replacing(changes, context)
+    return plan.replacing(changes, context) if changes else plan
 
 
 def is_read_of(name: str, like: Access | None, read: Access) -> bool:

@@ -52,7 +52,7 @@ class _Term:
 
 def expand(plan: Plan, name: str) -> Plan:
     block, context = plan.block(name), plan.context.copy()
-    if block is None or not is_expandable(block):
+    if block is None or not is_expandable(block) or context[block.target].rows:
         raise ScheduleError(f"{name} is not a block that sums numbers")
     value = context.narrowed(_written_out(unnarrowed(block.value), plan, context, [*map(str, block.indices)]))
     whole = _Term(product_of(value), indices=tuple(block.summed))
@@ -64,7 +64,7 @@ def expand(plan: Plan, name: str) -> Plan:
         total = nodes.apply(algebra.MAXIMUM, total, nodes.literal(0, value.dtype))
     if value.dtype.is_float and len(terms) > 1 and background(value, context.facts, every_atom).varying.never:
         total = _unless_cancelled(total, terms, whole, context)
-    builder = BlockBuilder(context, name)
+    builder = BlockBuilder(context, name, block.sequences)
     total = builder.extract(total, EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     return without_unread(plan.replacing({block: [*builder.blocks, combined]}, context))

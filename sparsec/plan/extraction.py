@@ -1,12 +1,12 @@
 """Splits expressions into blocks that have at most one reduction, at their top."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
 from typing import Literal
 
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, Variable, numbered
+from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
 from sparsec.ir.dtypes import BOOL, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
@@ -31,8 +31,10 @@ _Inside = str | Reduce | None  # the block, or the reduction, whose expression i
 class BlockBuilder:
     """Collects the blocks that the tensor `name` needs. Inner reductions come first, as temporaries."""
 
-    def __init__(self, context: Context, name: str) -> None:
-        self.context, self.name = context, name
+    def __init__(self, context: Context, name: str, steps: tuple[Variable, ...] = ()) -> None:
+        """`steps` are the sequential loops that the tensor is computed in."""
+        self.context, self.name, self.steps = context, name, steps
+        self.rows: tuple[Variable, ...] = ()  # for each of which a temporary is to be made anew
         self.blocks: list[Block] = []
         self.extracted: dict[tuple[Expr, Support], Expr] = {}
         # The blocks inside a reduction that has no block yet, under the indices of that reduction.
@@ -87,10 +89,7 @@ class BlockBuilder:
 
     def _spanning(self, node: Reduce, value: Expr) -> Expr:
         """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
-        unused = [index for index in node.indices if index not in nodes.free_indices(value)]
-        zero = nodes.literal(0, INT64)
-        always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(index)), zero) for index in unused)
-        return nodes.where(value, *always) if unused else value
+        return _mentioning(node.indices, value)
 
     def _reduce(
         self,
@@ -163,26 +162,35 @@ class BlockBuilder:
 
     def _declare(self, kind: str, value: Expr, has_gaps: bool) -> Access:
         """A temporary for `value`, with its dimensions in the order that its loops will have."""
-        tensors, free = self.context.tensors, nodes.free_indices(value)
-        stored = (
-            _storage_order(a, self.context) for a in nodes.accesses(value) if tensors[a.tensor].has_gaps
-        )
-        order = [*(index for index in free if index.is_sequential), *chain.from_iterable(stored)]
+        context, recurrence = self.context, self.context.recurrence_in(value, self.steps)
+        free = dict.fromkeys([*recurrence, *nodes.free_indices(value)])
+        rows = self.rows if set(self.rows) < set(free) else ()
+        stored = (_storage_order(a, context) for a in nodes.accesses(value) if context[a].has_gaps)
+        order = [*in_sequence(free), *rows, *chain.from_iterable(stored)]
         indices = dict.fromkeys(index for index in (*order, *free) if index in free)
-        name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in tensors)
-        return self.context.temporary(name, indices, value.dtype, has_gaps)
+        name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in context.tensors)
+        target = context.temporary(name, indices, value.dtype, has_gaps)
+        context.update(name, recurrence=recurrence, rows=len(rows))
+        if has_gaps and len(indices) == 1 and context.follows_frontier(value):
+            context.frontiers |= {name}
+        return target
 
     def _detach(self) -> None:
-        """Give the latest block variables of its own."""
-        block = self.blocks.pop()
-        renamed = block.substitute(self.context.twins(block.own_indices))
-        self.blocks.append(_distinct_labels(renamed, self.context))
+        self.blocks.append(
+            _distinct_labels(detached(self.blocks.pop(), self.steps, self.context), self.context)
+        )
 
     def _emit(self, block: Block) -> None:
-        for gather, tensor, conditions in dict.fromkeys(g for e in block.expressions for g in _gathers(e)):
+        self._check_all(block)
+        self.blocks.append(block if block.init or block.monoid else replace(block, init=block.identity))
+
+    def _check_all(self, block: Block) -> None:
+        """The subscripts of its target matter only where its value is not masked."""
+        masks = tuple(nodes.split_where(block.value)[1])
+        found = [*_gathers(block.target, masks), *(g for e in block.expressions[1:] for g in _gathers(e))]
+        for gather, tensor, conditions in dict.fromkeys(found):
             if not gather.known:
                 self._check(gather, tensor, conditions)
-        self.blocks.append(block if block.init or block.monoid else replace(block, init=block.identity))
 
     def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
         """Add a block that raises a flag if the subscript is out of range where it is used."""
@@ -194,11 +202,26 @@ class BlockBuilder:
         # As a condition, it keeps the loops over any other indices from running where all is well.
         first = [] if own.issuperset(nodes.free_indices(*related)) else [outside]
         outside = nodes.where(outside, *first, *related)
-        flag = self.context.temporary(f"{nodes.accesses(gather.index)[0].tensor}_outside", (), BOOL, False)
+        outside = _mentioning(self.context.recurrence_in(outside, self.steps), outside)
+        source = next((access.tensor for access in nodes.accesses(gather.index)), tensor)
+        flag = self.context.temporary(f"{source}_outside", (), BOOL, False)
         self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
 
         self.blocks.append(Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, BOOL), "helper"))
         self._detach()
+
+
+def detached(block: Block, steps: tuple[Variable, ...], context: Context) -> Block:
+    """`block` with variables of its own. It leaves a recurrence in `steps` if that changes nothing in it."""
+    stays = any(context.recurrence_in(part, steps) for part in block.expressions[1:])
+    own = (i for i in block.indices if not i.is_sequential or (i.is_recurrent and not stays))
+    return block.substitute(context.twins(own))
+
+
+def _mentioning(indices: Iterable[Variable], value: Expr) -> Expr:
+    unused, zero = [i for i in indices if i not in nodes.free_indices(value)], nodes.literal(0, INT64)
+    always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(index)), zero) for index in unused)
+    return nodes.where(value, *always) if unused else value
 
 
 def _storage_order(access: Access, context: Context) -> list[Variable]:

@@ -8,7 +8,7 @@ from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Output
+from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Output, Pinned
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
@@ -27,7 +27,7 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     if tensor.step is not None:  # the slices take each other's place, so they have one format
         return None
     present = context.support(block.value)
-    for atom in present.required if target.is_plain else ():
+    for atom in present.required if target.is_plain and not isinstance(tensor, Pinned) else ():
         found = _borrowed(target, atom.access, present, context) if isinstance(atom, Stored) else None
         is_fit = found and (
             not isinstance(tensor, Output) or _is_exact(found[1], present, target.dtype, context)
@@ -42,7 +42,7 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     dimensions = zip(target.subscripts, target.plain, tensor.shape, strict=True)
     open_ = (s for s, index, n in dimensions if n.value is None or (index in picking and n.value > _FEW))
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in open_)
-    if spread > 1 or any(map(context.is_huge, tensor.shape)):
+    if spread > 1 or any(map(context.is_huge, tensor.shape)) or tensor.name in context.frontiers:
         return context.update(tensor.name, format=in_loop_order(target, order, context))
     return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
 

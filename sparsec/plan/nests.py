@@ -88,14 +88,14 @@ def _loops(graph: IterationGraph, context: Context) -> list[Loop]:
 
 
 def _in_sequential_loops(nests: Sequence[tuple[Block, Body]]) -> Body:
-    """Put the blocks of each sequential variable under one loop. Others among them go in front of it."""
-    last = {block.sequence: number for number, (block, _) in enumerate(nests) if block.sequence}
-    places = [last[block.sequence] if block.sequence else number for number, (block, _) in enumerate(nests)]
+    """Put the blocks of the same sequential variables under their loops. Others among them go in front."""
+    last = {block.sequences: number for number, (block, _) in enumerate(nests)}
+    places = [last[block.sequences] if block.sequence else number for number, (block, _) in enumerate(nests)]
     ordered = [nests[number] for number in sorted(range(len(nests)), key=places.__getitem__)]
     body: list[Node] = []
-    for variable, members in groupby(ordered, key=lambda entry: entry[0].sequence):
-        inner = tuple(node for _, built in members for node in built)
-        body += [Loop(Index(variable), inner)] if variable else inner
+    for variables, members in groupby(ordered, key=lambda entry: entry[0].sequences):
+        inner = (node for _, built in members for node in built)
+        body += nest([Loop(Index(variable), ()) for variable in variables], *inner)
     return tuple(body)
 
 
@@ -126,7 +126,7 @@ def shared_loop(function: Function, tensor: str) -> Site | None:
         if not isinstance(node, Loop) or not all(other.is_within(site.address) for other, _ in reads):
             break
         if _is_whole_sequence(node):
-            if producer.block.sequence != node.axis.variable:
+            if node.axis.variable not in producer.block.sequences:
                 break
             continue
         if not own or _signature(own.pop(0), same) != _signature(node.axis, None):

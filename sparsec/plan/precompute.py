@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
-from sparsec.ir.affine import Variable
+from sparsec.ir.affine import Variable, in_sequence
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import Product, product_of
+from sparsec.plan.extraction import detached
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +45,11 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     context, block = plan.context.copy(), plan.block(part.block)
     assert block is not None
     indices = nodes.free_indices(part.target)
-    steps = [i for i in nodes.free_indices(part.value) if i.is_sequential and i not in indices]
+    recurrence = context.recurrence_in(part.value, block.sequences)
+    steps = [i for i in in_sequence({*recurrence, *nodes.free_indices(part.value)}) if i not in indices]
     has_gaps = _can_be_absent(part.value, [*steps, *indices], context)
     temporary = context.temporary(part.target.tensor, [*steps, *indices], part.value.dtype, has_gaps)
+    context.update(temporary.tensor, recurrence=recurrence)
     summed = [i for i in nodes.free_indices(part.value) if i not in temporary.plain]
     rest = factors_of(block, context).without(product_of(part.value))
     if rest is not None:
@@ -56,7 +59,7 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     else:
         consumer = replace(block, value=nodes.replaced(block.value, part.value, temporary))
     producer = Block(temporary.tensor, temporary, part.value, algebra.SUM if summed else None)
-    producer = replace(producer.substitute(context.twins(producer.own_indices)), init=producer.identity)
+    producer = replace(detached(producer, block.sequences, context), init=producer.identity)
     return plan.replacing({block: [producer, consumer]}, context)
 
 

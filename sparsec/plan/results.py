@@ -7,7 +7,8 @@ from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, Statement, is_zero
+from sparsec.ir.notation.nodes import Access, Expr, is_zero
+from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import literal_background, stored_accesses, structure
 
 
@@ -45,7 +46,7 @@ def is_sparse(statement: Statement, sparse: Container[str]) -> bool:
     if len(set(plain)) < len(plain):
         return True
     terms = [term for term in _terms(statement.value) if not is_zero(term)]
-    wanted = set(nodes.free_indices(target)) - {statement.sequence}
+    wanted = set(nodes.free_indices(target)) - {None if statement.is_recurrence else statement.sequence}
     for term in terms:
         found = literal_background(term, sparse)
         sources = stored_accesses(structure(found[1])) if found and found[0] == 0 else []
@@ -64,8 +65,7 @@ def sparse_format(statement: Statement, sparse: Container[str], inherited: Mappi
         name, subscripts = sources.pop()
         if subscripts == statement.target.subscripts and name in inherited:
             return inherited[name]
-    order = len(statement.target.subscripts)
-    return formats.CSR if order == 2 else formats.coo(order)
+    return formats.usual(len(statement.target.subscripts))
 
 
 def buildable(layout: Format) -> Format:

@@ -7,7 +7,7 @@ from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
 from sparsec.ir.affine import numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Carried, Output, Temporary
+from sparsec.ir.blocks.tensors import Carried, Output, Pinned, Temporary, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import unnarrowed
 from sparsec.ir.notation.nodes import Access, Expr, Reduce, Stored
@@ -25,6 +25,8 @@ def inline(plan: Plan, name: str) -> Plan:
     is_scanned = context.tensors[name].is_state or isinstance(context.tensors[name], Carried)
     if len(writers) > 1 or not writers[0].target.is_plain or is_scanned:
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
+    if isinstance(context.tensors[name], Pinned):
+        raise ScheduleError(f"{name} belongs to a loop or a topk, which needs it whole")
     if context.tensors[name].format is not None and context.tensors[name].has_gaps:
         raise ScheduleError(f"{name} was given a sparse format, which decides what it stores")
     changes: dict[Block, list[Block]] = {writers[0]: []}
@@ -41,8 +43,15 @@ def without_unread(plan: Plan) -> Plan:
     needed = {name for name, tensor in context.tensors.items() if isinstance(tensor, Output)} | context.flags
     sources = [(block.writes, access.tensor) for block in plan.blocks for access in block.reads]
     sources += ((t.into, t.name) for t in context.tensors.values() if isinstance(t, Carried))
+    sources += ((name, other) for name, tensor in context.tensors.items() for other in tensor.needs)
+    for loop in context.loops:
+        sources += (*loop.carried, *((current, loop.condition) for current, _ in loop.carried))
     while more := {source for target, source in sources if target in needed} - needed:
         needed |= more
+    live = (loop for loop in context.loops if loop.condition in needed)
+    context.loops = tuple(
+        replace(loop, carried=tuple(p for p in loop.carried if p[0] in needed)) for loop in live
+    )
     for name in context.tensors.keys() - needed - context.inputs.keys():
         del context.tensors[name]
     return Plan(context, tuple(block for block in plan.blocks if block.writes in needed))
@@ -50,6 +59,9 @@ def without_unread(plan: Plan) -> Plan:
 
 def definition(access: Access, producer: Block, context: Context, taken: list[str]) -> Expr:
     """The value that `producer` gives the element `access`. The names of new indices are added to `taken`."""
+    overwritten = {tensor.of for tensor in context.tensors.values() if isinstance(tensor, Update)}
+    if stale := [read.tensor for read in producer.reads if read.tensor in overwritten]:
+        raise ScheduleError(f"{access.tensor} reads {stale[0]}, which is then updated in place")
     mapping = dict(zip(nodes.free_indices(producer.target), access.subscripts, strict=True))
     gathered = (index for index, subscript in mapping.items() if isinstance(subscript, nodes.Gather))
     if not all(nodes.takes_gather(producer.value, index) for index in gathered):
@@ -92,7 +104,7 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
     value, monoid = context.narrowed(change(unnarrowed(block.value), summing)), block.monoid
     if summing and isinstance(top := gather_sums(value, explicit=True), Reduce) and top.monoid is algebra.SUM:
         value, monoid = top.body, algebra.SUM
-    builder = BlockBuilder(context, block.name)
+    builder = BlockBuilder(context, block.name, block.sequences)
     value = builder.extract(value, EVERYWHERE, block.name)
     init = block.init and builder.extract(change(block.init, False), EVERYWHERE, None)
     result = builder.skipping(replace(block, target=target, value=value, monoid=monoid, init=init))
@@ -114,7 +126,7 @@ def distribute(plan: Plan, name: str) -> Plan:
         factors = (*whole.factors[:place], term, *whole.factors[place + 1 :])
         return Reduce(algebra.SUM, indices, replace(whole, factors=factors).expression(dtype), dtype)
 
-    builder = BlockBuilder(context, name)
+    builder = BlockBuilder(context, name, block.sequences)
     value = builder.extract(nodes.map_children(factor, summed), EVERYWHERE, name)
     return plan.replacing({block: [*builder.blocks, replace(block, value=value, monoid=None)]}, context)
 

@@ -8,22 +8,14 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.dtypes import BOOL, INT64
+from sparsec.ir.blocks.tensors import Update
+from sparsec.ir.dtypes import BOOL, INT64, UINT64
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.background import background, constant_background, unnarrowed, widest
+from sparsec.ir.notation.background import background, constant_background, every_atom, unnarrowed, widest
 from sparsec.ir.notation.intervals import Interval, interval
-from sparsec.ir.notation.nodes import (
-    Access,
-    Coordinate,
-    Expr,
-    Gather,
-    Literal,
-    Reduce,
-    Statement,
-    Stored,
-    Subscript,
-)
+from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Gather, Literal, Reduce, Stored, Subscript
 from sparsec.ir.notation.products import gather_sums
+from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import (
     EVERYWHERE,
     Support,
@@ -40,21 +32,42 @@ from sparsec.plan.selection import with_selections
 
 
 class StatementBuilder(BlockBuilder):
-    def __init__(self, context: Context, name: str, storing: Storing, may_fill: bool) -> None:
-        super().__init__(context, name)
-        self.storing, self.may_fill = storing, may_fill
+    def __init__(
+        self, context: Context, statement: Statement, storing: Storing, may_fill: bool, old: str | None
+    ) -> None:
+        """The target may overwrite the tensor `old`, which no later statement reads."""
+        super().__init__(context, statement.target.tensor, statement.sequences)
+        self.storing, self.may_fill, self.old = storing, may_fill, old
         self.fill: Expr | None = None  # what the target's absent entries stand for, if that is not zero
 
     def statement(self, statement: Statement) -> list[Block]:
-        context, target = self.context, statement.target
+        context = self.context
         value = reductions.without_idle_indices(reductions.without_empty(statement.value, context), context)
         value = with_selections(value, context, self._fill_selection)
-        value = context.narrowed(value)
+        self.assign(replace(statement, value=value))
+        return self.blocks
+
+    def assign(self, statement: Statement) -> None:
+        context, target, value = self.context, statement.target, self.context.narrowed(statement.value)
         if statement.combiner is not None:
-            self._scatter(replace(statement, value=value))
-            return self.blocks
-        top = self._normalised(value)
-        top = top if isinstance(top, Reduce) else self.extract(top, EVERYWHERE, self.name)
+            return self._scatter(replace(statement, value=value))
+        if (
+            self.storing is Storing.CHEAPEST
+            and len(target.subscripts) == 1
+            and context.follows_frontier(value)
+        ):
+            context.update(self.name, has_gaps=True)
+            context.frontiers |= {self.name}
+        top = self._normalised(_as_sum(value) if self.name in context.frontiers else value)
+        if not isinstance(top, Reduce):  # what reads the old value must be done before that is overwritten
+            top = self.extract(top, EVERYWHERE, None if self._may_update(top, target) else self.name)
+        if self._may_update(top, target):
+            self._overwrite()
+            block = Block(
+                self.name, target, masked(reductions.filled(top, context), self._changes(top, target))
+            )
+            self._check_all(block)
+            return self.blocks.append(block)
         if self.storing is Storing.CHEAPEST and _spans_two(pattern(context.support(top)), target, context):
             context.update(self.name, has_gaps=True)
         elif (
@@ -65,20 +78,45 @@ class StatementBuilder(BlockBuilder):
             self.fill, top = found.value, masked(reductions.filled(top, context), found.varying)
             context.update(self.name, has_gaps=True)
         if context[target].has_gaps:
-            self._sparse_assignment(target, top)
-        elif isinstance(top, Reduce):
-            self._reduce(target, top, self._skip_absent(top))
-        else:
-            self._emit(Block(self.name, target, top))
-        return self.blocks
+            return self._sparse_assignment(target, top)
+        if isinstance(top, Reduce):
+            return self._reduce(target, top, self._skip_absent(top))
+        return self._emit(Block(self.name, target, top))
 
-    def _fill_selection(self, target: Access, source: str) -> None:
-        true, known = nodes.literal(True, BOOL), len(self.context.faults)
-        self._emit(Block(target.tensor, target, true, algebra.ANY, nodes.literal(False, BOOL), "helper"))
+    def _changes(self, value: Expr, target: Access) -> Support:
+        """A pattern outside which `value` is the old value of `target`."""
+        found = background(value, self.context.facts, every_atom)
+        return found.varying if found.value == replace(target, tensor=str(self.old)) else EVERYWHERE
+
+    def _may_update(self, value: Expr, target: Access) -> bool:
+        """Whether `value` differs from the old one on a pattern, and no element needs another's."""
+        if self.old is None or self.context[target].has_gaps or isinstance(value, Reduce):
+            return False
+        reduced = nodes.accesses(*(node for node in nodes.walk(value) if isinstance(node, Reduce)))
+        own = (
+            access for access in nodes.accesses(value) if access.tensor == self.old and access not in reduced
+        )
+        changes = self._changes(value, target)
+        return all(a.subscripts == target.subscripts for a in own) and not (changes.always or changes.never)
+
+    def _overwrite(self) -> None:
+        self.context.redeclare(
+            self.name, Update, format=self.context.tensors[str(self.old)].format, of=self.old
+        )
+
+    def _fill_selection(self, target: Access, source: str, guards: tuple[Expr, ...]) -> None:
+        """A subscript that is out of range is so for the tensor that the user wrote."""
+        gather, *others = target.subscripts
+        assert isinstance(gather, Gather)
+        if not gather.known:
+            self._check(gather, source, guards)
+        index, extent = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
+        value = nodes.where(
+            nodes.literal(True, BOOL), *[nodes.apply(algebra.LESS, index, extent)] if guards else []
+        )
+        target = replace(target, subscripts=(replace(gather, known=gather.known or "checked"), *others))
+        self._emit(Block(target.tensor, target, value, algebra.ANY, nodes.literal(False, BOOL), "helper"))
         self._detach()
-        # A subscript that is out of range is so for the tensor that the user wrote.
-        faults = enumerate(self.context.faults)
-        self.context.faults = tuple(replace(f, tensor=source) if n == known else f for n, f in faults)
 
     def _sparse_assignment(self, target: Access, value: Expr) -> None:
         if isinstance(value, Reduce) and value.monoid is algebra.SUM and not self._is_dense(value):
@@ -140,6 +178,10 @@ class StatementBuilder(BlockBuilder):
                 Access(previous, whole.subscripts, context.tensors[previous].dtype), target.dtype
             )
         skips = _skips_absent(statement, context)
+        is_apart = all(access.tensor != previous for access in nodes.accesses(target, statement.value))
+        if old is not None and previous == self.old and is_apart and not (context[target].has_gaps or skips):
+            self._overwrite()
+            return self._update(statement, None)
         if old is None or not (context[target].has_gaps or skips):
             start = None if old is None else Block(f"{self.name}_init", whole, old, role="init")
             return self._update(statement, start)
@@ -179,7 +221,8 @@ class StatementBuilder(BlockBuilder):
         value = self.extract(value, EVERYWHERE, target.tensor)
         is_or = combiner.ignores_zero(target.dtype) and context[target].has_gaps
         block = Block(target.tensor, target, self._term(value) if is_or else value, combiner)
-        self._emit(block if start else replace(block, init=block.identity))
+        is_begun = start is not None or isinstance(context[target], Update)
+        self._emit(block if is_begun else replace(block, init=block.identity))
 
     def _absent_terms(self, statement: Statement, whole: Access, combiner: Monoid) -> Expr:
         """Zero at the elements that an absent point is scattered to, and elsewhere the identity."""
@@ -208,6 +251,14 @@ class StatementBuilder(BlockBuilder):
         )
         self._detach()
         return count
+
+
+def _as_sum(value: Expr) -> Expr:
+    """A sum of bools is their `any`, and can take in the masks around it."""
+    if isinstance(value, Reduce) and value.monoid is algebra.ANY:
+        return replace(value, monoid=algebra.SUM, implicit=True)
+    body, conditions = nodes.split_where(value)
+    return nodes.where(_as_sum(body), *conditions) if conditions and isinstance(body, Reduce) else value
 
 
 def _nonzero(value: Expr) -> Expr:
@@ -242,7 +293,8 @@ def _spans_two(present: Support, target: Access, context: Context) -> bool:
 def _scatters_thinly(statement: Statement, context: Context) -> bool:
     """Whether a scatter fills only a sliver of its target, and leaves the rest zero."""
     target, previous = statement.target, statement.previous
-    if previous not in context.sparse and (previous is not None or statement.combiner is not algebra.SUM):
+    starts_at_zero = statement.combiner is not None and statement.combiner.ignores_zero(target.dtype)
+    if previous not in context.sparse and (previous is not None or not starts_at_zero):
         return False
     pairs = zip(target.subscripts, context[target].shape, strict=True)
     gathered = [extent for subscript, extent in pairs if isinstance(subscript, Gather)]

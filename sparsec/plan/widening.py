@@ -23,6 +23,8 @@ def widen(plan: Plan, name: str) -> Plan:
     result = context.whole(tensor.name, block.target) if is_scatter else block.target
     wide = context.temporary(f"{name}_wide", nodes.free_indices(result), dtype, tensor.has_gaps)
 
+    context.update(wide.tensor, recurrence=tensor.recurrence, rows=tensor.rows)
+
     def cast(value: Expr) -> Expr:
         body, conditions = nodes.split_where(value)
         return nodes.where(nodes.cast(body, dtype), *conditions)

@@ -11,6 +11,7 @@ from sparsec.cache import remembered
 from sparsec.errors import NotationError, OperandError
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import checked
+from sparsec.runtime.budget import warn
 from sparsec.runtime.operands import Value, adapt
 from sparsec.runtime.options import CALL_OPTIONS, COMPILE_OPTIONS, Options, compile_options, split_keywords
 from sparsec.runtime.signature import PROBES
@@ -35,8 +36,10 @@ def read_arguments(
     definitions = keywords.get("definitions")
     # An operand that happens to be called "definitions" is an array, never a list of them.
     is_operand = hasattr(definitions, "shape") or isinstance(definitions, int | float | complex)
-    inputs = front_end(program, passed, checked(None if is_operand else definitions))[0].inputs
-    return passed, *split_keywords(operands, keywords, inputs, _OPTIONS)
+    parsed, _ = front_end(program, passed, checked(None if is_operand else definitions))
+    for message in parsed.warnings:
+        warn(message, UserWarning)
+    return passed, *split_keywords(operands, keywords, parsed.inputs, _OPTIONS)
 
 
 @lru_cache(maxsize=512)
@@ -44,8 +47,12 @@ def plain_state(program: str, *names: str) -> KernelState | None:
     """The kernel of `evaluate`, if `names` are just the operands of `program`, with no option among them."""
     if not set(names).isdisjoint(_OPTIONS):
         return None
-    state = cached_state(program, read_arguments(program, dict.fromkeys(names), {})[0], Options())
-    return state if len(names) == state.plain_count else None
+    state = cached_state(program, tuple(sorted(name for name in names if isinstance(name, str))), Options())
+    return (
+        state
+        if set(names) == set(state.names) and state.plain_count >= 0 and not state.family.program.warnings
+        else None
+    )
 
 
 def read_einsum(

@@ -108,12 +108,12 @@ def _numbers(storage: Storage) -> int:
     return int(storage.values.size + sum(array.size for array in indices))
 
 
-def warn(message: str) -> None:
-    """Give a `DenseWarning` at the line of the user's call. PyTorch may stand between that and sparsec."""
+def warn(message: str, category: type[Warning] = DenseWarning) -> None:
+    """Give a warning at the line of the user's call. PyTorch may stand between that and sparsec."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("sparsec", "torch"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DenseWarning, level)
+    warnings.warn(message, category, level)
 
 
 @contextmanager

@@ -21,13 +21,14 @@ class Request:
     device: int = 0
     wide: bool = False  # assembled results need 64-bit indices
     variant: Variant | None = None  # of a try on unsorted operands, which serves their sorted copies too
+    shifts: tuple[int | None, ...] = ()  # the values of the operands that extents may follow
     key: Hashable = field(init=False)  # its part of the signature
 
     def __post_init__(self) -> None:
         outs = tuple(out and (out.shape, out.sparse and out.sparse.format) for out in self.outs)
         extents = tuple(self.sizes.items()), tuple(self.shapes.items())
         # Any such variant suits the signature: they differ only in estimates.
-        key = *extents, outs, self.device, self.wide, self.variant is not None
+        key = *extents, outs, self.device, self.wide, self.variant is not None, self.shifts
         object.__setattr__(self, "key", key if any(key) else None)
 
 

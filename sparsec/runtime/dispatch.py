@@ -295,6 +295,8 @@ class Dispatcher:
             if spec.artifact.allocates:
                 self.backend.release_memory()
             raise call.budget.no_room_in_kernel()
+        if status == Status.INTERRUPTED:  # and the program's handler for that has raised nothing
+            return operands, request
         if status == Status.TOO_MANY and not request.wide:
             return operands, replace(request, wide=True, variant=None)
         if unsorted < 0:

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from sparsec.schedule.language import Schedule
 
 
+def _names(operands: Any, keywords: Mapping[str, Any]) -> list[Any]:
+    return [*(operands if isinstance(operands, Mapping) else ()), *keywords]
+
+
 class Kernel:
     """Made by `sparsec.compile`. Call it with its operands by name."""
 
@@ -29,11 +33,13 @@ class Kernel:
         state = self._state
         if operands is None and len(keywords) == state.plain_count:
             return state.dispatcher.run(keywords, state.request, state.threads)
-        return state.call(*split_keywords(operands, keywords, self._inputs, CALL_OPTIONS))
+        state = state.passing(_names(operands, keywords), is_call=True)
+        return state.call(*split_keywords(operands, keywords, state.family.program.inputs, CALL_OPTIONS))
 
     def bind(self, operands: Mapping[str, Any] | None = None, /, **keywords: Any) -> Kernel:
         """A kernel of the remaining operands. These are copied, checked and repacked once."""
-        state = self._state.bind(split_keywords(operands, keywords, self._inputs, ())[0])
+        state = self._state.passing(_names(operands, keywords), is_call=False)
+        state = state.bind(split_keywords(operands, keywords, state.family.program.inputs, ())[0])
         state.artifact()  # so that a mistake is reported here, not at the first call
         return Kernel(state)
 

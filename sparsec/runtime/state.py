@@ -1,22 +1,23 @@
 """The inside of a `Kernel`: a family of variants, with its examples and its bound operands."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c import threads
-from sparsec.errors import OperandError
+from sparsec.errors import Error, OperandError
 from sparsec.formats.parser import AnySparse
 from sparsec.ir.variant import Derivative, Variant
 from sparsec.runtime.calls import Request
 from sparsec.runtime.destination import destinations
 from sparsec.runtime.dispatch import Dispatcher
 from sparsec.runtime.operands import Value, adapt, conversion, packed, prepared
-from sparsec.runtime.options import Options, Sizes, shapes_of, sizes_of
+from sparsec.runtime.options import CALL_OPTIONS, Options, Sizes, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern, Structure, structure_of
-from sparsec.runtime.variants import Description, Family
+from sparsec.runtime.variants import Description, Family, shift_of
 
 
 class KernelState:
@@ -45,7 +46,11 @@ class KernelState:
         self.dispatcher = Dispatcher(family, self.bound, self.patterns, self.required)
         self.names = self.dispatcher.names
         # So many keywords are either the operands with no option, or a mistake that the dispatcher reports.
-        self.plain_count = -1 if self.patterns or not family.backend.on_host else len(self.names)
+        self.shifts = [name for name in self.names if family.program.inputs[name] in family.extents.shifts]
+        self.plain_count = (
+            -1 if self.patterns or self.shifts or not family.backend.on_host else len(self.names)
+        )
+        self._others: dict[frozenset[str], KernelState] = {}
         self.backwards: dict[Derivative, KernelState] = {}
 
     def call(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
@@ -59,9 +64,39 @@ class KernelState:
             filled = {family.program.names[t] for t, item in zip(family.outputs, outs, strict=False) if item}
             kept = {name: shape for name, shape in request.shapes.items() if name not in filled}
             request = Request({**request.sizes, **sizes_of(sizes)}, kept | shapes_of(shapes), outs, device)
+        if self.shifts:
+            self.dispatcher.check_names(operands)
+            request = replace(request, shifts=tuple(shift_of(n, adapt(n, operands[n])) for n in self.shifts))
         if self.patterns:
             operands = {name: self.value_of(name, operand) for name, operand in operands.items()}
         return self.dispatcher.run(operands, request, self.threads if count is None else count)
+
+    def passing(self, names: Iterable[Any], is_call: bool) -> "KernelState":
+        """The kernel for these operands, if the text means something else once they are known to be passed.
+
+        `r` in `A[r,j]` is then a number, `size(j)` a tensor, and the `x` of a recurrence has an old value.
+        """
+        family, given = self.family, frozenset(name for name in names if isinstance(name, str))
+        inputs = family.program.inputs
+        given -= set(CALL_OPTIONS) - inputs.keys()
+        if given == set(self.names) or (given <= set(self.names) and not is_call):
+            return self
+        if given not in self._others:
+            optional = {s.target.tensor for s in family.program.statements if s.is_recurrence and is_call}
+            left_out = {family.program.names[tensor] for tensor in optional} - given - self.bound.keys()
+            passed, self._others[given] = tuple(sorted({*family.passed, *given} - left_out)), self
+            with suppress(Error):  # the call then reports the names that do not fit
+                other = Family(family.text, passed, family.options)
+                examples = {n: e for n, e in self.examples.items() if n in other.program.inputs}
+                examples = {
+                    n: replace(e, operand=replace(e.operand, tensor=other.program.inputs[n]))
+                    for n, e in examples.items()
+                }
+                if other.program.inputs.keys() != inputs.keys():
+                    self._others[given] = KernelState(
+                        other, examples, self.bound, self.defaults, self.patterns
+                    )
+        return self._others[given]
 
     def check_on_cpu(self, what: str) -> None:
         if not self.family.backend.on_host:

@@ -11,7 +11,6 @@ from sparsec.backends.exchange import SparseArrays
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, Storage, pack, unpack
-from sparsec.ir.formats import Format
 
 
 class Tensor:
@@ -60,7 +59,7 @@ class Tensor:
         storage = self._storage
         if not self.shape:
             raise FormatError("SciPy has no sparse array of order 0; use toarray()")
-        layout = storage.format if scipy_format(storage) else usual_format(self.ndim)
+        layout = storage.format if scipy_format(storage) else formats.usual(self.ndim)
         return as_scipy(pack(unpack(storage), layout, storage.index_type))
 
     def __storage__(self) -> Storage:
@@ -76,11 +75,6 @@ class Tensor:
 
 
 storage_of = Tensor.__storage__
-
-
-def usual_format(order: int) -> Format:
-    """The format of a sparse result that has no reason to have another."""
-    return formats.CSR if order == 2 else formats.coo(order)
 
 
 def dense_view(storage: Storage) -> NDArray[Any]:

@@ -112,6 +112,6 @@ def out_of_range(fault: Outside, extents: Sizes, names: Mapping[str, str], sourc
     if source is not None and source.format.is_dense:
         array = dense_view(source)
         for position in np.argwhere((array < 0) | (array >= extent))[:1]:
-            where = ",".join(map(str, position))
-            message += f", but {names[str(fault.source)]}[{where}] is {array[tuple(position)]}"
+            where = f"[{','.join(map(str, position))}]" if array.ndim else ""
+            message += f", but {names[str(fault.source)]}{where} is {array[tuple(position)]}"
     return OperandError(message)

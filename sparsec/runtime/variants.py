@@ -26,13 +26,14 @@ from sparsec.runtime.signature import interval_of
 if TYPE_CHECKING:
     from sparsec.compilation import Compilation
     from sparsec.frontend.extents import Extents
-    from sparsec.ir.notation.nodes import Program
+    from sparsec.ir.notation.program import Program
 
     Parsed = tuple[Program, Extents]
 
 _SMALL_EXTENT = 512
 _CONSTANT_VARIANTS = 4  # of one kernel; later shapes share a variant without constants
 _HUGE_EXTENT = 4096
+_LONG = 2**26  # steps, some of which may take tens of nanoseconds
 
 
 def _backend(target: str) -> Backend:
@@ -63,6 +64,14 @@ class Description:
 
     operand: Operand
     shape: tuple[int, ...] | None = None
+    shift: int | None = None  # its value, if it is added to a subscript
+
+
+def shift_of(name: str, value: Value) -> int:
+    """The value of a scalar operand that is added to a subscript."""
+    if value.storage.shape or not dtypes.strong(value.dtype).is_integer:
+        raise OperandError(f"{name} stands in a subscript where an index could, so it must be one integer")
+    return int(value.storage.values.item())
 
 
 def _coarse(number: int) -> int:
@@ -89,9 +98,13 @@ class Family:
 
             self.program, self.extents = batched(self.program, self.extents, options.batched)
         program = self.program
-        names = options.outputs or program.names[program.statements[-1].target.tensor]
+        names = options.outputs or program.result
         listed = (names,) if isinstance(names, str) else names
         self.outputs = tuple(self._assigned(name, "outputs") for name in listed)
+        if inner := [t for t in self.outputs if any(t in loop.tensors for loop in program.loops)]:
+            raise OperandError(
+                f"outputs= names {inner[0]}, which only a loop assigns; assign it before the loop too"
+            )
         self.returns_tuple = isinstance(options.outputs, tuple)
         self.input_formats: dict[str, Choice] = {}
         self.result_formats: dict[str, Choice] = {}
@@ -147,14 +160,16 @@ class Family:
             operand = replace(operand, short=short, longest=longest, full=value.full)
         if value.prepared or held.format.fills_diagonals:
             operand = replace(operand, diagonals=_coarse(value.diagonals))
-        return Description(
-            operand if held.shape else replace(operand, interval=interval_of(held.values)), held.shape
-        )
+        if held.shape:
+            return Description(operand, held.shape)
+        shift = shift_of(name, value) if operand.tensor in self.extents.shifts else None
+        return Description(replace(operand, interval=interval_of(held.values)), (), shift)
 
     def without_example(self, name: str) -> Description:
         """What the options say of the operand `name`."""
         tensor = self.program.inputs[name]
-        default = "int64" if tensor in self.program.index_tensors else self.options.dtype or "float64"
+        is_integer = tensor in self.program.index_tensors | self.program.counts
+        default = "int64" if is_integer else self.options.dtype or "float64"
         layout = usual(self.input_formats.get(name) or formats.dense(self.program.orders[tensor]))
         # What SciPy can hold arrives unchecked. Any other format is built, and so checked, by sparsec.
         levels = [slot.level for slot in layout.slots]
@@ -166,7 +181,8 @@ class Family:
         """The extents that these give, by symbol. With `complete`, one that stays open is an error."""
         known = {d.operand.tensor: d.shape for d in described if d.shape is not None}
         known |= {self._assigned(name, "shapes"): shape for name, shape in shapes.items()}
-        return self.extents.solve(known, sizes, complete)
+        shifts = {d.operand.tensor: d.shift for d in described if d.shift is not None}
+        return self.extents.solve(known, sizes, complete, shifts)
 
     def variant(
         self, described: list[Description], extents: Sizes, asked: Formats, wide: bool = False
@@ -178,6 +194,10 @@ class Family:
             if dtypes.strong(operand.dtype) in dtypes.COMPLEX and dtype not in (None, *dtypes.COMPLEX):
                 raise OperandError(f"{name} is complex, so it cannot be cast to {dtype}; take real() of it")
         operands = self._with_deciding_signs(operands)
+        overruns, is_long = self.extents.overruns(extents), self._is_long(operands, extents)
+        # So that the value of a shift causes no compilation, it shows in no extent.
+        wholes = {own: extents[whole] for own, whole in self.extents.shifted.items() if whole in extents}
+        extents = {s: n and wholes.get(s, n) for s, n in extents.items() if s not in self.extents.shifts}
         sparse, backed, multiples = self._classify_extents(operands, extents)
         constants = {s: n for s, n in extents.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
         entries = sum(operand.counts[-1] for operand in operands if operand.counts)
@@ -199,6 +219,8 @@ class Family:
                 huge=tuple(sorted(huge)),
                 index_type="int64" if wide else "int32",
                 keeps_false=options.keeps_false or not self.backend.on_host,  # a GPU cannot assemble
+                overruns=overruns,
+                is_long=is_long,
                 schedule=options.schedule,
                 definitions=options.definitions,
                 device=not self.backend.on_host,
@@ -223,6 +245,17 @@ class Family:
                 found[tensor] = choice.resolved(self.extents.of_tensor[tensor][0] in huge)
         return found
 
+    def _is_long(self, operands: list[Operand], extents: Sizes) -> bool:
+        """Whether a call might take a second, by a bound that needs no plan."""
+        if not self.backend.on_host or not all(symbol in extents for symbol in self.extents.symbols):
+            return False
+        densities = {}
+        for operand in (o for o in operands if o.counts):
+            size = math.prod(extents[symbol] for symbol in self.extents.of_tensor[operand.tensor])
+            densities[operand.tensor] = min(1, operand.counts[-1] / max(1, size))
+        steps = self.program.most_steps({i: extents[s] for i, s in self.extents.of_index.items()}, densities)
+        return steps >= _LONG
+
     def _with_deciding_signs(self, operands: list[Operand]) -> list[Operand]:
         """Each sign is a variant of its own, so a scalar keeps it only if it meets what may be sparse.
 
@@ -237,7 +270,7 @@ class Family:
 
     def _classify_extents(self, operands: list[Operand], extents: Sizes) -> tuple[set[str], set[str], Sizes]:
         """The extents that are never constants, those that a dense level stores, and their block sizes."""
-        sparse = {symbol for step in self.extents.steps for symbol in step[:2]}
+        sparse = {symbol for step in self.extents.steps for symbol in step[:2]} | self.extents.shifted.keys()
         backed, multiples = set[str](), dict[str, int]()
         for operand in operands:
             symbols, slots = self.extents.of_tensor[operand.tensor], operand.format.slots

@@ -11,7 +11,6 @@ from sparsec.ir.formats import Format
 from sparsec.ir.variant import Derivative, Wanted, cotangent_name, gradient_name
 from sparsec.runtime.operands import Value, adapt
 from sparsec.runtime.state import KernelState
-from sparsec.runtime.tensor import usual_format
 from sparsec.runtime.variants import Family
 
 _BILINEAR = (algebra.MULTIPLY, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.WHERE, algebra.CAST)
@@ -67,7 +66,7 @@ def _gradient_format(operand: Value) -> Format:
     held = operand.storage.format
     if not held.is_sparse:
         return formats.dense(held.order)
-    return held if operand.heritable else usual_format(held.order)
+    return held if operand.heritable else formats.usual(held.order)
 
 
 def backward(state: KernelState, derivative: Derivative) -> KernelState:

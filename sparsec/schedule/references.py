@@ -11,9 +11,10 @@ from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Copy, operand_behind
 from sparsec.ir.definitions import Definition
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Reduce, Statement
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Reduce
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import Product
+from sparsec.ir.notation.program import Statement
 from sparsec.plan.precompute import Subexpression, factors_of
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from sparsec import limits
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis, Presence
-from sparsec.analysis.outputs import border_index
+from sparsec.analysis.outputs import Assembly, border_index, strategy
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.tiles import match_tile
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Affine
-from sparsec.ir.blocks.axes import Entries, Part, numbers_threads
+from sparsec.ir.blocks.axes import Bindings, Entries, Part, numbers_threads
 from sparsec.ir.blocks.nodes import (
     GRID_AXES,
     Group,
@@ -24,8 +24,9 @@ from sparsec.ir.blocks.nodes import (
     used,
     written,
 )
-from sparsec.ir.blocks.tensors import Input, Scratch, Shared
+from sparsec.ir.blocks.tensors import Input, Ranked, Scratch, Shared, Update
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.support import Formula, stored_accesses
 from sparsec.schedule import inits
@@ -41,6 +42,7 @@ def verify(unplaced: Analysis) -> Analysis:
             _check_inner_init(site, unplaced)
     analysis = Analysis(inits.place_inits(unplaced))
     _check_dependences(analysis)
+    _check_while_loops(analysis)
     for site in loop_sites(analysis.function.body):
         _check_axis(site, analysis)
         if site.loop.is_concurrent:
@@ -52,6 +54,8 @@ def verify(unplaced: Analysis) -> Analysis:
     for name, buffer in analysis.buffers.items():
         if buffer.tensor.double_buffered and not buffer.tensor.is_state:
             _check_pipeline(name, analysis)
+        if isinstance(buffer.tensor, Ranked):
+            _check_ranking(buffer.tensor, analysis)
     return analysis
 
 
@@ -95,6 +99,9 @@ def _check_dependences(analysis: Analysis) -> None:
             if isinstance(context[access], Input):
                 continue
             is_state = context[access].is_state
+            if is_state and context.recurrence_in(access, reader.block.sequences):
+                _check_recurrent_read(reader, access, analysis.writers[access.tensor])
+                continue
             buffer = analysis.buffers[access.tensor]
             common = common_address([reader, analysis.writers[access.tensor]])
             is_shared = not all(loop.is_sequential for loop in reader.loops(0, len(common)))
@@ -108,13 +115,59 @@ def _check_dependences(analysis: Analysis) -> None:
                 shared = [loop for loop in shared if not loop.is_sequential]
                 same = writer.block.target.shared_with(access)
                 in_step = all(loop.axis.is_determined(same) and not buffer.is_assembled for loop in shared)
-                if is_state and (writer.block.target != access or not shared):
+                if is_state and (writer.block is reader.block or writer.block.target != access or not shared):
                     continue  # a step reads earlier slices, which the front end has checked
                 if not in_step or writer.address >= reader.address:
                     raise ScheduleError(
                         f"{reader.block.name} would read {show(access)} before {writer.block.name} "
                         "has finished it"
                     )
+
+
+def _check_recurrent_read(reader: Site, access: Access, writer: Site) -> None:
+    """It must see what the earlier iterations have stored, and nothing of this one's."""
+    shared = writer.loops(0, len(common_address([reader, writer])))
+    known, same = Bindings().bind(*(loop.axis for loop in shared)), writer.block.target.shared_with(access)
+    is_apart = all(loop.is_sequential or loop.axis.is_determined(same) for loop in shared)
+    if not (known.knows(*reader.block.sequences) and is_apart and reader.address <= writer.address):
+        raise ScheduleError(
+            f"{reader.block.name} would read {show(access)} out of the order of its recurrence"
+        )
+
+
+def _check_while_loops(analysis: Analysis) -> None:
+    if not analysis.context.loops:
+        return
+    for nest in analysis.function.outermost:
+        if len(analysis.places_in(nest)) > 1:
+            names = " and ".join(
+                sorted(name for name in written(nest.node) if not analysis.buffers[name].scope)
+            )
+            raise ScheduleError(f"{names} are not computed in the same passes of a while loop")
+    for name, tensor in analysis.context.tensors.items():
+        if isinstance(tensor, Update) and name in analysis.writers:
+            writer, place = analysis.writers[name], analysis.places[name]
+            for reader in analysis.readers(tensor.of):
+                is_inside = place[-1] in max(analysis.places_in(reader.ancestor(0)), key=len)
+                in_step = all(
+                    a.subscripts == writer.block.target.subscripts for a in reader.block.reads_of(tensor.of)
+                )
+                is_earlier = reader.address[0] < writer.address[0] or (
+                    reader.address <= writer.address and in_step
+                )
+                if is_inside and not is_earlier:
+                    raise ScheduleError(
+                        f"{reader.block.name} would read {tensor.of} after {name} overwrites it"
+                    )
+
+
+def _check_ranking(tensor: Ranked, analysis: Analysis) -> None:
+    found, writer = strategy(tensor.name, analysis), analysis.writers[tensor.name]
+    if found.row_depth is None or found.kind not in (Assembly.APPEND, Assembly.WORKSPACE):
+        raise ScheduleError(f"topk needs the loops of {tensor.name} to produce one whole row after another")
+    for name in (name for name in tensor.needs if name in analysis.writers):
+        if analysis.writers[name].address[0] >= writer.address[0]:
+            raise ScheduleError(f"{tensor.name} needs all of {name} first")
 
 
 def _implies(formula: Presence, path: AccessPath) -> bool:
@@ -215,7 +268,7 @@ def _check_binding(site: Site, analysis: Analysis) -> None:
 def _check_races(site: Site, analysis: Analysis) -> None:
     loop, context = site.loop, analysis.context
     if loop.is_sequential:
-        raise ScheduleError(f"each step of the scan {loop.axis.name} depends on the one before")
+        raise ScheduleError(loop.why_in_order)
     repeated = analysis.unordered(nodes.accesses(*(block.value for block in blocks_in(loop))))
     for block in blocks_in(loop):
         target = block.target

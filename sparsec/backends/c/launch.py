@@ -10,6 +10,7 @@ import numpy as np
 
 from sparsec.backends.artifact import Result
 from sparsec.backends.c import pool, toolchain
+from sparsec.backends.c.interrupts import interruptible
 from sparsec.backends.c.loader import BYTES, NULL, from_buffer, load, pointer
 from sparsec.backends.c.threads import default, resolve
 from sparsec.backends.exchange import Array
@@ -17,6 +18,8 @@ from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import ENTRY_POINT, Parameter
 from sparsec.ir.target import Target
+
+_INTERRUPT = Parameter("interrupt")
 
 
 def _caller(function: Callable[..., int], arguments: Sequence[Any], arrays: Sequence[int]) -> Run:
@@ -42,8 +45,13 @@ class CpuLaunch(Launch):
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
         function = load(artifact.code, ENTRY_POINT, kinds, support=artifact.support)
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
-        arguments = [self.constants.get(parameter) for parameter in parameters]
-        self.run = _caller(function, arguments, [parameters.index(parameter) for parameter in self.passed])
+        positions = [parameters.index(parameter) for parameter in self.passed]
+
+        def caller(flag: object) -> Run:
+            constants = self.constants | {_INTERRUPT: flag}
+            return _caller(function, [constants.get(parameter) for parameter in parameters], positions)
+
+        self.run = interruptible(caller) if _INTERRUPT in parameters else caller(None)
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
         is_apart = not any(np.may_share_memory(out, array) for array in others)

@@ -74,7 +74,7 @@ def interface_of(name: str, compiled: Compiled) -> Interface:
     stored = {s for tensor, layout in layouts.items() if layout.is_sparse for s in extents.of_tensor[tensor]}
     builder, free, is_narrow = _Builder(name, compiled), {}, variant.index_type == "int32"
     for symbol in dict.fromkeys(chain(*(extents.of_tensor[tensor] for tensor in layouts), extents.symbols)):
-        if symbol not in compiled.fixed:
+        if symbol not in (*compiled.fixed, *extents.shifts):
             size = builder.sizes[symbol]
             most = "INT32_MAX" if is_narrow and (symbol in stored or artifact.allocates) else "INT64_MAX / 2"
             free[Argument(size, f"int64_t {size}", f"the {_meaning_of(symbol, extents)}")] = most
@@ -157,14 +157,19 @@ def _conditions(extents: Extents, fixed: Mapping[str, int], names: Mapping[str, 
     for state, steps, offset in extents.steps:
         if state not in fixed or steps not in fixed:
             yield f"{extent(state)} == {extent(steps) + offset}"
+    for shift in map(names.get, extents.shifts):  # so that the sums below do not overflow
+        yield f"-(INT64_MAX / 2) < {shift} && {shift} < INT64_MAX / 2"
     for use in extents.uses:
-        subscript, size = use.subscript, extent(extents.of_tensor[use.access.tensor][use.dimension])
+        subscript, size = (
+            use.access.subscripts[use.dimension],
+            extent(extents.of_tensor[use.access.tensor][use.dimension]),
+        )
         if not isinstance(subscript, Affine):
             continue
         spans = {name: extent(extents.of_index[name]) for name in subscript.variables}
         if any(span.value == 0 for span in spans.values()):
             continue
-        low, high = subscript.span(spans)
+        low, high = subscript.substitute({s: Affine.of(names[s]) for s in subscript.symbols}).span(spans)
         if not subscript.terms and subscript.constant < 0:
             low, high = Affine(), Affine.of(-subscript.constant - 1)
         or_empty = "".join(dict.fromkeys(f" || {span} == 0" for span in spans.values() if span.value is None))
@@ -182,7 +187,9 @@ class _Builder:
         self.structs: list[Struct] = []
         self.names: dict[Parameter, str] = {}  # of the function's own parameters
         self.derived = {Parameter("extent", symbol): str(size) for symbol, size in compiled.fixed.items()}
-        self.derived[Parameter("allocator")] = "0"
+        self.derived |= {Parameter("allocator"): "0", Parameter("interrupt"): "&(const int){0}"}
+        for shift in self.extents.shifts:
+            self.derived[Parameter("extent", shift)] = self._scalar_name(shift)
         named = {symbol: Parameter("extent", symbol) for symbol in self.extents.symbols}
         self.sizes = {s: self.derived.get(extent) or self.declare(extent, s) for s, extent in named.items()}
 
@@ -206,7 +213,7 @@ class _Builder:
             pointer = ir.Pointer(dtypes.strong(operand.dtype), is_const=True)
             arguments.append(_argument(self._values_name(tensor, layout), pointer, values))
         else:
-            name = self.declare(Parameter("values", tensor), f"{tensor}_value")
+            name = self._scalar_name(tensor)
             self.derived[Parameter("values", tensor)] = f"&{name}"
             arguments.append(Argument(name, declaration(dtypes.strong(operand.dtype), name), values.meaning))
         sentences = [f"The operand {self._title(tensor, layout)}.", *self._requirements(operand)]
@@ -271,6 +278,9 @@ class _Builder:
 
     def _values_name(self, tensor: str, layout: Format) -> str:
         return self.declare(Parameter("values", tensor), f"{tensor}_vals" if layout.is_sparse else tensor)
+
+    def _scalar_name(self, tensor: str) -> str:
+        return self.declare(Parameter("values", tensor), f"{tensor}_value")
 
 
 def _member_name(level: int, field: str) -> str:

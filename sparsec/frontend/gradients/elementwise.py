@@ -5,11 +5,14 @@ from dataclasses import replace
 from sparsec.errors import NotationError, pointing
 from sparsec.ir import algebra
 from sparsec.ir.dtypes import BOOL, FLOAT32
-from sparsec.ir.notation.functions import LOG
-from sparsec.ir.notation.nodes import Apply, Expr, Literal
+from sparsec.ir.notation import functions
+from sparsec.ir.notation.functions import CLIP, LEAKY_RELU, LOG
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.ir.notation.untyped import call, cast, scaled, where
 
 _SMOOTH = (algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.MULTIPLY, algebra.DIVIDE, algebra.POWER)
+_PIECEWISE = (algebra.MAXIMUM, algebra.MINIMUM, algebra.MODULO, CLIP, LEAKY_RELU)
+TRANSPARENT = (algebra.FILLED, algebra.FLOATING, algebra.LIKE, algebra.UNLESS_EMPTY)  # to their first
 
 
 def passes(node: Apply, number: int) -> bool:
@@ -19,8 +22,9 @@ def passes(node: Apply, number: int) -> bool:
         return number != 1
     if operator is algebra.CAST:
         return node.dtype.is_inexact
-    is_known = operator in (*_SMOOTH, algebra.MAXIMUM, algebra.MINIMUM)
-    return is_known or bool(operator.pull_back or operator.code)
+    if operator in (*TRANSPARENT, algebra.TOPK):
+        return number == (2 if operator is algebra.TOPK else 0)
+    return operator in (*_SMOOTH, *_PIECEWISE) or bool(operator.pull_back or operator.code)
 
 
 def pull_back(node: Apply, number: int, adjoint: Expr, result: Expr) -> Expr:
@@ -29,9 +33,25 @@ def pull_back(node: Apply, number: int, adjoint: Expr, result: Expr) -> Expr:
     if operator.pull_back is not None:
         pulled: Expr = operator.pull_back(adjoint, x, result)
         return pulled
+    if operator in TRANSPARENT:
+        return adjoint
     match operator, number:
-        case (algebra.ADD | algebra.CAST, _) | (algebra.SUBTRACT, 0):
+        case (algebra.ADD | algebra.CAST, _) | (algebra.SUBTRACT | algebra.MODULO, 0):
             return adjoint
+        case algebra.MODULO, _:
+            return scaled(scaled(adjoint, "*", -1), "*", call("//", other, x))
+        case algebra.TOPK, _ if isinstance(result, Access):
+            return where(adjoint, Stored(result))
+        case functions.LEAKY_RELU, 0:
+            return scaled(adjoint, "*", call(algebra.SELECT, 1, call(">", x, 0), other))
+        case functions.LEAKY_RELU, _:
+            return where(scaled(adjoint, "*", other), call("<", other, 0))
+        case functions.CLIP, _:
+            value, low, high = node.arguments
+            is_below, is_above = call("<", value, low), call(">", call(algebra.MAXIMUM, value, low), high)
+            is_under = call(algebra.INVERT, is_above)
+            taken = ([call(algebra.INVERT, is_below), is_under], [is_below, is_under], [is_above])
+            return where(adjoint, *taken[number])
         case algebra.SUBTRACT | algebra.NEGATIVE, _:
             return scaled(adjoint, "*", -1)
         case algebra.MULTIPLY, _:

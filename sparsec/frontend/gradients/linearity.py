@@ -1,10 +1,12 @@
 """Whether a program is linear in one operand. Its backward program is then its transpose."""
 
 from sparsec.errors import NotationError, pointing
+from sparsec.frontend.gradients.elementwise import TRANSPARENT
 from sparsec.ir import algebra
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Program, Reduce, is_zero
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Reduce, is_zero
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import Program
 
 _ADDITIVE = (algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE)
 
@@ -24,11 +26,17 @@ def check_linear(program: Program, operand: str, result: str) -> None:
             return
         linear = _linear_parts(node, [varies(child) for child in nodes.children(node)])
         for number, child in enumerate(nodes.children(node)):
-            if varies(child) != (number in linear) and not is_zero(child):
+            gives_type = nodes.is_call(node, algebra.LIKE) and number == 1
+            if varies(child) != (number in linear) and not is_zero(child) and not gives_type:
                 raise refusal(node)
             if number in linear:
                 check(child)
 
+    for loop in program.loops:
+        if needed & varying & set(loop.exits):
+            raise NotationError(
+                pointing(f"a while loop is not known to be linear in {program.names[operand]}", loop.span)
+            )
     for statement in program.statements:
         target = statement.target
         if target.tensor in needed and (target.tensor in varying or target.tensor == result):
@@ -48,7 +56,7 @@ def _linear_parts(node: Expr, varying: list[bool]) -> list[int]:
     if node.operator in _ADDITIVE or (node.operator is algebra.CAST and node.dtype.is_inexact):
         return list(range(len(varying)))
     chosen = {algebra.MULTIPLY: [varying.index(True)], algebra.SELECT: [0, 2]}
-    chosen[algebra.DIVIDE] = chosen[algebra.WHERE] = [0]
+    chosen |= {operator: [0] for operator in (algebra.DIVIDE, algebra.WHERE, *TRANSPARENT)}
     return chosen.get(node.operator, [])
 
 
@@ -62,6 +70,8 @@ def _closure(program: Program, tensor: str, forwards: bool) -> set[str]:
         )
         sources = filter(None, [*(read.tensor for read in reads), statement.previous])
         edges += [(source, name) if forwards else (name, source) for source in sources]
+    for pair in (pair for loop in program.loops for pair in loop.carried):
+        edges.append(pair[::-1] if forwards else pair)
     found = {tensor}
     while more := {to for start, to in edges if start in found} - found:
         found |= more

@@ -9,8 +9,9 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.dtypes import BOOL, FLOAT32, WEAK_INT
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Statement, Stored
-from sparsec.ir.notation.untyped import call, cast, scaled, unmasked, where
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.program import Statement
+from sparsec.ir.notation.untyped import call, cast, scaled, unmasked, where, whole_body
 
 _ONE = Literal(1, WEAK_INT)
 
@@ -59,7 +60,7 @@ def _count(node: Reduce, *conditions: Expr) -> Expr:
 
 def _into_extremum(node: Reduce, adjoint: Expr, around: Sequence[Variable], name: str, tape: Tape) -> Expr:
     """The points that reach the extremum share the adjoint, the entries that are not stored among them."""
-    masks, (body, conditions) = _masks(adjoint, node), _body(node)
+    masks, (body, conditions) = _masks(adjoint, node), whole_body(node.body)
     value = _kept(body, [*conditions, *masks], [*around, *node.indices], name, tape)
     masked = where(replace(node, body=where(value, *conditions)), *masks)
     extremum = tape.store(f"{name}_{node.monoid.name}", masked, around)
@@ -70,17 +71,9 @@ def _into_extremum(node: Reduce, adjoint: Expr, around: Sequence[Variable], name
     return where(share, *unmasked(adjoint)[1], *conditions, there, met)
 
 
-def _body(node: Reduce) -> tuple[Expr, list[Expr]]:
-    """Only the last `where` leaves points out. Those beneath it give zeros."""
-    body = node.body
-    if isinstance(body, Apply) and body.operator is algebra.WHERE:
-        return body.arguments[0], [body.arguments[1]]
-    return body, []
-
-
 def _into_product(node: Reduce, adjoint: Expr, around: Sequence[Variable], name: str, tape: Tape) -> Expr:
     """The product of the other factors. Dividing the whole by each would fail on a zero."""
-    masks, (body, conditions) = _masks(adjoint, node), _body(node)
+    masks, (body, conditions) = _masks(adjoint, node), whole_body(node.body)
     value = _kept(body, [*conditions, *masks], [*around, *node.indices], name, tape)
     is_zero = call("==", value, 0)
     counted = cast(where(value, *conditions), BOOL)
@@ -99,7 +92,7 @@ def through_scatter(statement: Statement, adjoint: str, tape: Tape) -> tuple[Exp
             pointing("a scatter with *= cannot be differentiated; sum logarithms", target.span)
         )
     assert statement.combiner is not None and statement.previous is not None
-    body, conditions = _body(Reduce(statement.combiner, (), statement.value))
+    body, conditions = whole_body(statement.value)
     value = _kept(body, conditions, nodes.free_indices(target), name, tape)
     whole, symbols = tape.whole(statement.previous), tape.of_tensor[name]
     best, hits = (tape.tensor(f"{name}_{role}", symbols) for role in (statement.combiner.name, "ties"))

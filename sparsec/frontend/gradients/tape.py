@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from sparsec.frontend.extents import Extents
 from sparsec.ir import algebra
-from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.affine import Variable, in_sequence, numbered
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, Gather, Program, Reduce, Statement, Subscript
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Reduce, Subscript
+from sparsec.ir.notation.program import Program, Statement
 
 
 class Tape:
@@ -17,6 +19,7 @@ class Tape:
         self.inputs, self.assigned = dict(program.inputs), dict(program.assigned)
         self.names = dict(program.names)
         self.of_index, self.of_tensor = dict(extents.of_index), dict(extents.of_tensor)
+        self.step: Variable | None = None  # of the reversed scan that statements are being added to
 
     def tensor(self, wish: str, symbols: Sequence[str], name: str | None = None) -> str:
         """Declare a tensor with the extents `symbols`. Messages call it `name`."""
@@ -24,12 +27,12 @@ class Tape:
         self.of_tensor[tensor], self.names[tensor] = tuple(symbols), name or tensor
         return tensor
 
-    def whole(self, tensor: str) -> Access:
-        """All of `tensor`, by variables that are named after the program's own."""
-        indices = []
-        for symbol in self.of_tensor[tensor]:
-            like = next((variable.name for variable, own in self.of_index.items() if own == symbol), "d")
-            indices.append(self._variable(like, symbol))
+    def whole(self, tensor: str, like: Access | None = None) -> Access:
+        """All of `tensor`, by variables that are named after the program's own; or the one step of `like`."""
+        indices: list[Variable] = []
+        for symbol, own in zip_longest(self.of_tensor[tensor], like.plain if like else ()):
+            name = next((variable.name for variable, other in self.of_index.items() if other == symbol), "d")
+            indices.append(self.step if self.step and own is self.step else self._variable(name, symbol))
         return nodes.access_of(tensor, indices)
 
     def _variable(self, name: str, symbol: str) -> Variable:
@@ -43,12 +46,12 @@ class Tape:
     def store(self, wish: str, value: Expr, order: Sequence[Variable]) -> Access:
         """A new temporary that holds `value`, with its indices in `order`."""
         free = nodes.free_indices(value)
-        indices = [index for index in dict.fromkeys([*order, *free]) if index in free]
+        indices = [index for index in dict.fromkeys([*in_sequence(free), *order, *free]) if index in free]
         target = nodes.access_of(self.tensor(wish, [self.of_index[index] for index in indices]), indices)
         self.assign(target, value)
         return target
 
-    def assign(self, target: Access, value: Expr) -> None:
+    def assign(self, target: Access, value: Expr, is_slice: bool = False, is_derived: bool = True) -> None:
         """Add a statement with variables of its own, no two of which have one name."""
         labels: list[str] = []
         copies: dict[Expr, Expr] = {}  # equal reductions stay equal, and so are computed once
@@ -67,11 +70,11 @@ class Tape:
                 copies[node] = nodes.map_children(_substitute(node, renaming(node.indices), True), rebound)
             return copies[node]
 
-        own = renaming(nodes.free_indices(target))
-        combiner = None if target.is_plain else algebra.SUM
+        own = renaming([index for index in nodes.free_indices(target) if index is not self.step])
+        combiner = None if target.is_plain or is_slice else algebra.SUM
         target, value = _checked(target), nodes.map_accesses(rebound(_substitute(value, own)), _checked)
         target = nodes.substitute_access(target, own)
-        self.statements.append(Statement(target, value, combiner, is_derived=True))
+        self.statements.append(Statement(target, value, combiner, is_slice=is_slice, is_derived=is_derived))
 
     def finished(self) -> tuple[Program, Extents]:
         orders = {tensor: len(symbols) for tensor, symbols in self.of_tensor.items()}
@@ -79,7 +82,8 @@ class Tape:
         extents = replace(
             self.forward_extents, of_index=self.of_index, of_tensor=self.of_tensor, names=self.names
         )
-        return Program(statements, self.inputs, self.assigned, self.names, orders), extents
+        program = replace(self.forward, inputs=self.inputs, assigned=self.assigned, names=self.names)
+        return replace(program, statements=statements, orders=orders), extents
 
 
 def _checked(access: Access) -> Access:

@@ -25,7 +25,6 @@ from sparsec.ir.variant import Operand
 from sparsec.runtime.operands import Value, adapt, conversion, is_lazy
 from sparsec.runtime.options import Sizes, shapes_of, sizes_of
 from sparsec.runtime.signature import probe_value
-from sparsec.runtime.tensor import usual_format
 from sparsec.runtime.variants import Description, Family
 
 
@@ -97,7 +96,7 @@ def _staging(family: Family, sources: _Sources, values: Sizes) -> Staging:
             raise FormatError(
                 f"Dask cannot join chunks in the format {layout}; ask for csr, csc, coo or dense"
             )
-        layout = usual_format(order)
+        layout = formats.usual(order)
     whole = tuple((0, values[symbol]) for symbol in family.extents.of_tensor[output.tensor])
     tilings = {tensor: source.tiling for tensor, source in sources.items()}
     extents = {variable: values[symbol] for variable, symbol in family.extents.of_index.items()}
@@ -118,7 +117,7 @@ def _dense_or_sparse(family: Family, sources: _Sources, values: Sizes, staging: 
     flipped: dict[str, _Source] = {}
     for tensor, source in sources.items():
         if is_lazy(source.given) and source.tiling.format.is_dense and (order := len(source.tiling.edges)):
-            sparse = replace(source.tiling, format=usual_format(order))
+            sparse = replace(source.tiling, format=formats.usual(order))
             trial = flipped | {tensor: replace(source, tiling=sparse)}
             other = _staging(family, {**sources, **trial}, values)
             if (other.stages, other.computed) == (staging.stages, staging.computed):

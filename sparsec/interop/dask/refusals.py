@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from sparsec.errors import NotationError, OperandError, pointing
 from sparsec.interop.dask.tiling import Tiling, cuts, is_cut
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Gather, Program, Statement
+from sparsec.ir.notation.nodes import Access, Gather
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import Program, Statement
 
 
 def only_statement(program: Program) -> Statement:

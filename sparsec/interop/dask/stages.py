@@ -16,9 +16,9 @@ from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.dtypes import WEAK_INT
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Statement
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce
+from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, structure
-from sparsec.runtime.tensor import usual_format
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +160,7 @@ class _Splitter:
         indices = tuple(dict.fromkeys([*restricted, *nodes.free_indices(node)]))
         # A vector of flags is sparse as well, or the outer product of two would take its dense size.
         holds_flags = node.monoid == algebra.ANY and len(restricted) == len(indices) > 0
-        layout = (usual_format if len(restricted) > 1 or holds_flags else formats.dense)(len(indices))
+        layout = (formats.usual if len(restricted) > 1 or holds_flags else formats.dense)(len(indices))
         edges = tuple((0, self.extents[index]) for index in indices)
         whole = Tiling(presence.typed(node, self.tilings).dtype, layout, edges)
         name = numbered(f"{self.name}_{node.monoid.name}", self.tilings)

@@ -48,6 +48,10 @@ class Axis:
     def is_sequential(self) -> bool:
         return any(root.is_sequential for root in self.roots)
 
+    @property
+    def is_reversed(self) -> bool:
+        return any(root.is_reversed for root in self.roots)
+
     def is_determined(self, variables: Container[Variable | None]) -> bool:
         """Whether the values of `variables` decide the value of this axis."""
         by_parents = bool(self.parents) and all(parent.is_determined(variables) for parent in self.parents)

@@ -46,6 +46,12 @@ class Loop:
         """Whether each iteration depends on the one before, as the steps of a scan do."""
         return self.axis.is_sequential
 
+    @property
+    def why_in_order(self) -> str:
+        """Of a sequential loop."""
+        kind = "recurrence" if self.axis.roots[0].is_recurrent else "scan"
+        return f"each step of the {kind} {self.axis.name} depends on the one before"
+
 
 @dataclass(frozen=True, slots=True)
 class Group:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, Variable, numbered
+from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, Temporary
@@ -16,8 +16,9 @@ from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import Facts, narrowed
 from sparsec.ir.notation.intervals import Interval
-from sparsec.ir.notation.nodes import Access, Expr, Subscript
+from sparsec.ir.notation.nodes import Access, Expr, Stored, Subscript
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import WhileLoop
 from sparsec.ir.notation.support import Support, support
 
 
@@ -71,9 +72,19 @@ class Block:
         return nodes.free_indices(self.target, self.value)
 
     @property
+    def sequences(self) -> tuple[Variable, ...]:
+        """The variables of the sequential loops that the block belongs to."""
+        return in_sequence(self.indices)
+
+    @property
     def sequence(self) -> Variable | None:
-        """The variable of the sequential loop that the block belongs to."""
-        return next((index for index in self.indices if index.is_sequential), None)
+        """The outermost of those."""
+        return next(iter(self.sequences), None)
+
+    @property
+    def keeps_the_rest(self) -> bool:
+        """Whether the points at which its value is absent keep what an earlier block has left there."""
+        return self.computes and self.init is None and self.monoid is None
 
     @property
     def own_indices(self) -> list[Variable]:
@@ -133,6 +144,8 @@ class Context:
     observes_storage: bool = False  # the program asks what is stored, so no padding may be added
     intervals: Mapping[str, Interval] = field(default_factory=dict)  # of the values in some tensors
     is_literal: bool = False  # only formats and literals make patterns; see `pipeline.compile_variant`
+    loops: tuple[WhileLoop, ...] = ()
+    frontiers: frozenset[str] = frozenset()  # sparse vectors in loops, whose passes must not cost the extent
     _supports: dict[int, tuple[Expr, Support]] = field(default_factory=dict, repr=False, compare=False)
 
     def copy(self) -> Context:
@@ -161,6 +174,23 @@ class Context:
 
     def narrowed(self, value: Expr) -> Expr:
         return value if self.is_literal else narrowed(value, self.facts)
+
+    def follows_frontier(self, value: Expr) -> bool:
+        """Whether `value` is absent wherever the frontiers are."""
+
+        def is_frontier(atom: Expr) -> bool:
+            return isinstance(atom, Stored) and atom.access.tensor in self.frontiers
+
+        return bool(self.frontiers) and not self.support(value).keep(is_frontier).always
+
+    def recurrence_in(self, value: Expr, steps: tuple[Variable, ...]) -> tuple[Variable, ...]:
+        """`steps`, if those are the loops of a recurrence that changes what `value` reads."""
+        return steps if any(self[access].recurrence == steps for access in nodes.accesses(value)) else ()
+
+    def leading(self, block: Block) -> tuple[Variable, ...]:
+        """The indices whose loops have to enclose all others of `block`, outermost first."""
+        rows = block.target.plain[: self[block.target].rows]
+        return tuple(dict.fromkeys([*block.sequences, *filter(None, rows)]))
 
     @property
     def flags(self) -> set[str]:
@@ -205,6 +235,9 @@ class Context:
 
     def update(self, name: str, **changes: object) -> None:
         self.tensors[name] = replace(self.tensors[name], **changes)  # type: ignore[arg-type]
+
+    def redeclare(self, name: str, kind: type[Declaration], **changes: object) -> None:
+        self.tensors[name] = kind(**vars(self.tensors[name]) | changes)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from sparsec.ir.abi import Source
-from sparsec.ir.affine import Affine
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Expr
 from sparsec.ir.variant import Operand
 
 KEY_BITS = 22
@@ -32,6 +34,8 @@ class Declaration:
     is_state: bool = False  # a sequential loop carries it from one iteration to the next
     double_buffered: bool = False
     step: int | None = None  # of a sparse state: the dimension of its slices, of which it holds only one
+    recurrence: tuple[Variable, ...] = ()  # the sequential loops in each of whose iterations it changes
+    rows: int = 0  # the leading dimensions whose loops stay outermost, so that one row is held at a time
 
     @property
     def layout(self) -> Format:
@@ -46,7 +50,17 @@ class Declaration:
     @property
     def outlives_loops(self) -> bool:
         """Whether it is whole outside all loops, so that other tensors may borrow its levels."""
-        return isinstance(self, Input) or (isinstance(self, Copy) and self.is_whole)
+        return isinstance(self, Input | Skeleton) or (isinstance(self, Copy) and self.is_whole)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether it is held whole, however little of it a loop needs at a time."""
+        return self.outlives_loops or self.is_state or isinstance(self, Pinned)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The tensors that its value depends on, besides those that its blocks read."""
+        return ()
 
     @property
     def is_raw(self) -> bool:
@@ -112,6 +126,50 @@ class Shared(Temporary):
     """A copy that the threads of a block on a GPU fill together."""
 
 
+@dataclass(frozen=True)
+class Pinned(Temporary):
+    """More than blocks refers to it, so no step may move it, dissolve it or lend it a pattern."""
+
+
+@dataclass(frozen=True)
+class Current(Pinned):
+    """What a `while` loop carries. At the end of each pass, it trades places with its next value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Update(Pinned):
+    """It takes over the memory of the dense tensor `of`, and its block writes only the points that change."""
+
+    of: str
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (self.of,)
+
+
+@dataclass(frozen=True)
+class Skeleton(Pinned):
+    """The pattern on which the state of a sparse recurrence lies."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranked(Pinned):
+    """Of the entries that are written to each of its rows, it keeps the `count` largest.
+
+    If the points that get no entry count as zeros, they outrank negative entries. A row then has so many
+    points as the tensor `points` says, which has the row's dimensions `along`; or without that, all.
+    """
+
+    count: Expr
+    counts_zeros: bool
+    points: str | None = None
+    along: tuple[int, ...] = ()
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return *(access.tensor for access in nodes.accesses(self.count)), *filter(None, [self.points])
+
+
 def operand_behind(tensor: Declaration) -> str | None:
     """The operand that `tensor` is, is made from, or stands in for."""
     if isinstance(tensor, Input):
@@ -121,5 +179,4 @@ def operand_behind(tensor: Declaration) -> str | None:
 
 def is_movable(tensor: Declaration) -> bool:
     """Whether steps may move its computation under a loop of its readers."""
-    is_pinned = tensor.outlives_loops or tensor.is_state or isinstance(tensor, Scratch | Carried)
-    return isinstance(tensor, Temporary) and not is_pinned
+    return isinstance(tensor, Temporary) and not (tensor.is_pinned or isinstance(tensor, Scratch | Carried))

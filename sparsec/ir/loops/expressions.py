@@ -157,6 +157,7 @@ TRUE, FALSE, ZERO, ONE = Const(True, BOOL), Const(False, BOOL), Const(0), Const(
 END = Const(2**63 - 1)  # the head of an exhausted cursor
 CONTEXT = Var("context", Pointer(Struct("sc_context")))  # holds the status and the allocator
 THREADS = Var("threads")
+INTERRUPT = Var("interrupt", Pointer(Struct("sc_flag"), is_const=True))
 
 
 def index(value: Expr | int) -> Expr:

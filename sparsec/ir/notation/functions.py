@@ -1,5 +1,6 @@
 """The functions that the notation calls by name. One call of `define` is all that adds one."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -23,9 +24,9 @@ class _Function(Operator):
 
 
 def define(name: str, model: Callable[..., Any], **facts: Any) -> Operator:
-    """Add a function of one argument. `facts` are those of `Operator`; with no `pull_back`, it is flat."""
+    """Add a function. `facts` are those of `Operator`; with no `pull_back`, one of one argument is flat."""
     resources.note_definition()
-    FUNCTIONS[name] = algebra.built_in(_Function(name, 1, model, **facts))
+    FUNCTIONS[name] = algebra.built_in(_Function(name, facts.pop("arity", 1), model, **facts))
     return FUNCTIONS[name]
 
 
@@ -97,3 +98,77 @@ RELU = define(
 CONJ = define("conj", np.conj, pull_back=_unchanged, libm=(("conj", dtypes.COMPLEX),))
 REAL = define("real", np.real, signature=_to_part, pull_back=_unchanged, libm=(("creal", dtypes.COMPLEX),))
 IMAG = define("imag", np.imag, signature=_to_part, libm=(("cimag", dtypes.COMPLEX),))
+
+
+def _real(dtype: DType) -> algebra.Signature:
+    """Of a function that takes integers as floats, and has no complex form."""
+    return dtypes.resolve(np.cbrt, [dtype])
+
+
+def _common(*types: DType) -> algebra.Signature:
+    return [dtypes.promote(*types)] * (len(types) + 1)
+
+
+def _rounding(name: str, ufunc: np.ufunc) -> Operator:
+    """An integer stays as it is."""
+
+    def signature(dtype: DType) -> algebra.Signature:
+        return _real(dtype) if dtype.strong.is_inexact else [dtype.strong] * 2
+
+    spelling = ((ufunc.__name__, dtypes.FLOATS),)
+    return define(name, ufunc, signature=signature, libm=spelling, is_monotone=True)
+
+
+def _logarithm(name: str, base: float) -> Operator:
+    pull_back = times(lambda x, y: call("*", x, math.log(base)), "/")
+    return define(name, getattr(np, name), pull_back=pull_back, libm=libm(name)[:1], is_monotone=True)
+
+
+def _gaussian(x: Expr, rate: float, height: float) -> Expr:
+    return call("*", height, call(EXP, call("*", -rate, call("*", x, x))))
+
+
+def _gelu_slope(x: Expr, y: Expr) -> Expr:
+    share = call("*", 0.5, call("+", 1, call(ERF, call("*", x, math.sqrt(0.5)))))
+    return call("+", share, call("*", x, _gaussian(x, 0.5, 1 / math.sqrt(2 * math.pi))))
+
+
+FLOOR, CEIL, ROUND = _rounding("floor", np.floor), _rounding("ceil", np.ceil), _rounding("round", np.rint)
+LOG2, LOG10 = _logarithm("log2", 2), _logarithm("log10", 10)
+ISFINITE, ISINF = define("isfinite", np.isfinite), define("isinf", np.isinf)
+ERF = define(
+    "erf",
+    math.erf,
+    is_monotone=True,
+    signature=_real,
+    pull_back=times(lambda x, y: _gaussian(x, 1, 2 / math.sqrt(math.pi))),
+    libm=libm("erf")[:1],
+)
+ELU = define(
+    "elu",
+    lambda x: np.where(x > 0, x, np.expm1(x)),
+    is_monotone=True,
+    signature=_real,
+    pull_back=times(lambda x, y: call("+", call(algebra.MINIMUM, y, 0), 1)),
+    vector_types=dtypes.FLOATS,
+    is_costly=True,
+)
+GELU = define(
+    "gelu", lambda x: x * math.erfc(-x * math.sqrt(0.5)) / 2, signature=_real, pull_back=times(_gelu_slope)
+)
+CLIP = define(
+    "clip",
+    lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    arity=3,
+    is_monotone=True,
+    signature=_common,
+    vector_types=algebra.REAL_TYPES,
+)
+LEAKY_RELU = define(
+    "leaky_relu",
+    lambda x, slope: np.where(x > 0, x, x * slope),
+    arity=2,
+    annihilators=(0,),
+    signature=lambda x, slope: [dtypes.promote(x, slope, WEAK_INT)] * 3,
+    vector_types=algebra.REAL_TYPES,
+)

@@ -29,14 +29,14 @@ class Coordinate:
     dtype: DType = INT64
 
 
-_ARITHMETIC = (
-    algebra.ADD,
-    algebra.SUBTRACT,
-    algebra.MULTIPLY,
-    algebra.DIVIDE,
-    algebra.NEGATIVE,
-    algebra.WHERE,
-)
+@dataclass(frozen=True, slots=True)
+class Size:
+    """The extent of an index, which this does not use. Typing makes a `Coordinate` of it."""
+
+    index: Variable
+    dtype: DType = UNTYPED
+
+
 Known = typing.Literal["", "checked", "in range", "permutation"]
 
 
@@ -103,58 +103,7 @@ class Reduce:
     span: Span | None = field(default=None, compare=False, repr=False)
 
 
-Expr = Literal | Coordinate | Access | Stored | Apply | Reduce
-
-
-@dataclass(frozen=True, slots=True)
-class Statement:
-    """`target = value`.
-
-    A scatter has the `combiner` of its collisions, and the tensor `previous` that it starts from,
-    if any. A scan's state is written slice by slice, and the targets of its step have a sequential
-    variable. A statement that `is_derived` is the compiler's own, and its target keeps every absence.
-    """
-
-    target: Access
-    value: Expr
-    combiner: Monoid | None = None
-    previous: str | None = None
-    is_slice: bool = False
-    is_derived: bool = False
-
-    @property
-    def sequence(self) -> Variable | None:
-        """The variable of the sequential loop that the statement belongs to."""
-        return next((index for index in free_indices(self.target) if index.is_sequential), None)
-
-
-@dataclass(frozen=True, slots=True)
-class Program:
-    """Statements in which each tensor has one value: a reassigned name gets a tensor for each."""
-
-    statements: tuple[Statement, ...]
-    inputs: dict[str, str]  # operand name -> tensor
-    assigned: dict[str, str]  # assigned name -> the tensor that holds its last value
-    names: dict[str, str]  # tensor -> the user's name
-    orders: dict[str, int]
-
-    @property
-    def index_tensors(self) -> set[str]:
-        """The tensors that gathers and scatters read their subscripts from."""
-        every = (access for s in self.statements for access in accesses(s.target, s.value))
-        return {source.tensor for access in every for source in accesses(*children(access))}
-
-    @property
-    def thresholds(self) -> dict[str, set[str]]:
-        """For each scalar, the tensors that it meets in a function whose zeros its sign may decide."""
-        found: dict[str, set[str]] = {}
-        for node in walk(*(statement.value for statement in self.statements)):
-            is_wide = len(free_indices(node)) > 1 or not has_reduction(node)
-            if isinstance(node, Apply) and node.operator not in _ARITHMETIC and is_wide:
-                read = accesses(node)
-                for scalar in (access for access in read if not access.subscripts):
-                    found.setdefault(scalar.tensor, set()).update(a.tensor for a in read if a.subscripts)
-        return found
+Expr = Literal | Coordinate | Size | Access | Stored | Apply | Reduce
 
 
 def children(node: Expr) -> tuple[Expr, ...]:
@@ -213,6 +162,11 @@ def replaced(node: Expr, old: Expr, new: Expr) -> Expr:
 def variables_of(*subscripts: Subscript) -> tuple[Variable, ...]:
     each = (s.variables if isinstance(s, Affine) else free_indices(s.index) for s in subscripts)
     return tuple(dict.fromkeys(chain.from_iterable(each)))
+
+
+def symbols_of(subscript: Subscript) -> tuple[str, ...]:
+    affine = subscript if isinstance(subscript, Affine) else as_affine(subscript.index)
+    return affine.symbols if affine else ()
 
 
 def has_reduction(node: Expr) -> bool:

@@ -1,12 +1,16 @@
 """Notation as text."""
 
+from collections.abc import Iterable, Iterator, Sequence
+
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine
 from sparsec.ir.dtypes import Number
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Statement, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Size, Stored
+from sparsec.ir.notation.program import Statement, WhileLoop
 
 _WHERE, _SELECT, _COMPARE, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = 0, 1, 2, 5, 6, 7, 8, 9
-_PRECEDENCE = {"|": 3, "&": 4, "+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "**": _POWER}
+_PRECEDENCE = {"|": 3, "&": 4, "+": _SUM, "-": _SUM, "**": _POWER}
+_PRECEDENCE |= dict.fromkeys(["*", "/", "//", "%"], _PRODUCT)
 
 
 def show(node: Expr, context: int = _WHERE, *, casts: bool = True) -> str:
@@ -16,10 +20,37 @@ def show(node: Expr, context: int = _WHERE, *, casts: bool = True) -> str:
 
 
 def show_statement(statement: Statement) -> str:
-    operator = "="
-    if statement.previous is not None:
+    operator, head = "=", ""
+    if statement.is_recurrence:
+        order = (f"reversed({v})" if v.is_reversed else v.name for v in statement.sequences)
+        head = f"for {', '.join(order)}: "
+    elif statement.previous is not None or statement.combiner not in (None, algebra.SUM):
         operator = next(text for text, monoid in algebra.UPDATES.items() if monoid == statement.combiner)
-    return f"{show(statement.target)} {operator} {show(statement.value)}"
+    return f"{head}{show(statement.target)} {operator} {show(statement.value)}"
+
+
+def show_statements(statements: Iterable[Statement], loops: Sequence[WhileLoop]) -> Iterator[str]:
+    """A line for each, and one for each value that a loop hands to its next pass."""
+    opened: list[WhileLoop] = []
+
+    def line(text: str) -> str:
+        return "    " * len(opened) + text
+
+    def leave(inside: Sequence[WhileLoop]) -> Iterator[str]:
+        while opened and opened[-1] not in inside:
+            yield from (line(f"{current} <- {following}") for current, following in opened[-1].carried)
+            opened.pop()
+
+    for statement in statements:
+        name = statement.target.tensor
+        inside = [loop for loop in loops if name in loop.tensors]
+        yield from leave(inside)
+        for loop in inside[len(opened) :]:
+            yield line(f"while {loop.condition}:")
+            opened.append(loop)
+        yield line(show_statement(statement))
+
+    yield from leave(())
 
 
 def _number(value: Number) -> tuple[str, int]:
@@ -38,6 +69,8 @@ def _text(node: Expr, casts: bool) -> tuple[str, int]:
         case Access():
             parts = [str(s) if isinstance(s, Affine) else show(s.index, casts=False) for s in node.subscripts]
             return (f"{node.tensor}[{','.join(parts)}]" if parts else node.tensor), _ATOM
+        case Size():
+            return f"size({node.index})", _ATOM
         case Stored():
             return f"stored({show(node.access)})", _ATOM
         case Reduce():
@@ -56,6 +89,8 @@ def _application(node: Apply, casts: bool) -> tuple[str, int]:
         return f"{part(0, _WHERE)} where {show(node.arguments[1], _SELECT, casts=False)}", _WHERE
     if operator is algebra.SELECT:
         return f"{part(0, _COMPARE)} if {part(1, _COMPARE)} else {part(2, _SELECT)}", _SELECT
+    if operator is algebra.FROM_END:
+        return _text(node.arguments[0], casts)
     if operator in algebra.UNWRITTEN and (not casts or node.arguments[0] in node.arguments[1:]):
         return _text(node.arguments[0], casts)
     if not operator.symbol:

@@ -22,6 +22,13 @@ def where(value: Expr, *conditions: Expr) -> Expr:
     return reduce(partial(call, algebra.WHERE), conditions, value)
 
 
+def whole_body(body: Expr) -> tuple[Expr, list[Expr]]:
+    """A reduction's body and its mask. Only the last `where` leaves points out, and others give zeros."""
+    if isinstance(body, Apply) and body.operator is algebra.WHERE:
+        return body.arguments[0], [body.arguments[1]]
+    return body, []
+
+
 def unmasked(value: Expr) -> tuple[Expr, list[Expr]]:
     """What lies beneath the `where`s at the top of `value`, and their conditions."""
     if isinstance(value, Apply) and value.operator is algebra.WHERE:

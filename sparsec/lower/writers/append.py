@@ -12,6 +12,7 @@ from sparsec.analysis.storage import Buffer
 from sparsec.ir import loops as ir
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Current
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.formats import Fields
 from sparsec.ir.notation import nodes
@@ -127,7 +128,7 @@ class AppendWriter(Writer):
         yield
         self.reduced, inner = None, scope.child()
         inner.guard(entry.is_present)
-        self._append(inner, total)
+        self.append(inner, total)
         scope.emit(*inner.body)
 
     def write(self, scope: Scope, site: Site) -> None:
@@ -136,11 +137,11 @@ class AppendWriter(Writer):
             total = values.combine(block.monoid, self.reduced.value, present_value(scope, block))
             scope.emit(*self.reduced.store(total, ir.TRUE))
         elif self.has_room and (guess := _speculated(scope, block)):
-            self._append(scope, *guess)
+            self.append(scope, *guess)
         else:
-            self._append(scope, present_value(scope, block))
+            self.append(scope, present_value(scope, block))
 
-    def _append(self, scope: Scope, value: ir.Expr, is_kept: ir.Expr = ir.ONE) -> None:
+    def append(self, scope: Scope, value: ir.Expr, is_kept: ir.Expr = ir.ONE) -> None:
         if not self.has_room:
             self.make_room(scope, ir.ONE)
         scope.emit(*self.coordinates(scope, self.count, self.listed))
@@ -179,7 +180,8 @@ class AppendWriter(Writer):
             scope.emit(self.do("sc_pack_values"))
 
     def _make_readable(self, scope: Scope) -> None:
-        name, levels = scope.variable if self.buffer.tensor.is_state else scope.let, []
+        is_exchanged = self.buffer.tensor.is_state or isinstance(self.buffer.tensor, Current)
+        name, levels = scope.variable if is_exchanged else scope.let, []
         for level, (slot, extent) in enumerate(zip(self.layout.slots, self.extents, strict=True)):
             arrays = {
                 role: name(f"{self.name}_{role}{level}", self.array(role, level))

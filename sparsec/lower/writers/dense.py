@@ -11,7 +11,7 @@ from sparsec.analysis.storage import Buffer, Window
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import Site, blocks_in
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Scratch
+from sparsec.ir.blocks.tensors import Scratch, Update
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.support import stored_accesses
@@ -37,6 +37,9 @@ class DenseWriter(Writer):
         yield
 
     def allocate(self, scope: Scope, copies: int = 1) -> None:
+        if isinstance(tensor := self.buffer.tensor, Update):
+            scope.memory[self.name] = scope.memory[tensor.of]
+            return
         base, leading = self._positions(scope)
         if copies > 1:
             leading.append(ir.Const(copies))

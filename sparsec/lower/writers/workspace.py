@@ -51,7 +51,8 @@ class WorkspaceWriter(AppendWriter):
             pays = ir.call("sc_marks_pay", self.usual, self.extents[-1], dtype=BOOL)
             self.marks = scope.let(f"{self.name}_marks", pays)
             yield
-            self._drain(scope)
+            self._list_marks(scope)
+            self.drain(scope)
 
     def write(self, scope: Scope, site: Site) -> None:
         value, is_copy = present_value(scope, site.block), isinstance(site.block.value, Access)
@@ -74,11 +75,16 @@ class WorkspaceWriter(AppendWriter):
             ir.Assign(cell.value, updated), ir.If(self.marks, (marking,), listing), *cell.record(ir.TRUE)
         )
 
-    def _drain(self, scope: Scope) -> None:
-        """Append the row, and leave the workspace zero."""
+    def _list_marks(self, scope: Scope) -> None:
         scan = ir.call("sc_scan_marks", self.seen, self.groups, 0, self.extents[-1], self.touched)
         scope.emit(ir.If(self.marks, (ir.Assign(self.length, scan),)))
         scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
+
+    def cleared(self, column: ir.Expr) -> ir.Body:
+        return Flagged(self.dense[column], self.seen[column]).store(ir.zero(self.summed_as), ir.FALSE)
+
+    def drain(self, scope: Scope) -> None:
+        """Append the row, and leave the workspace zero."""
         self.make_room(scope, self.length)
         columns, end = self.crd[self.listed[-1]], self.count + self.length
         touched = self.touched, self.length, self.marks, self.seen, self.groups
@@ -88,6 +94,6 @@ class WorkspaceWriter(AppendWriter):
             ir.Let(column, ir.index(columns[at])),
             *self.coordinates(scope, at, self.listed[:-1]),
             ir.Assign(self.values[at], ir.cast(self.dense[column], self.dtype)),
-            *Flagged(self.dense[column], self.seen[column]).store(ir.zero(self.summed_as), ir.FALSE),
+            *self.cleared(column),
         )
         scope.emit(ir.For(at, self.count, end, move), ir.Assign(self.count, end))

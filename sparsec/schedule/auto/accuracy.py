@@ -28,7 +28,7 @@ def widen_long_sums(draft: Draft) -> Draft:
 def _is_long(block: Block, estimator: Estimator) -> bool:
     context = estimator.context
     stored = [estimator.entries(access.tensor) for access in stored_accesses(context.support(block.value))]
-    steps = estimator.volume([block.sequence] if block.sequence else [])
+    steps = estimator.volume(index for index in block.sequences if not index.is_recurrent)
     terms = max([estimator.points(block.value, block.indices) / steps, *stored])  # entries may repeat
     elements = estimator.entries(block.writes) / steps
     is_product = len(block.target.subscripts) > 1 and len(block.reads) > 1 and block.target.is_plain

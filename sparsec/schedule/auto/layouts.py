@@ -6,7 +6,7 @@ from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Input, Output
+from sparsec.ir.blocks.tensors import Current, Input, Output
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
@@ -44,7 +44,7 @@ def _in_rows(draft: Draft, block: Block) -> Draft | None:
     """Where each entry would update a column of a dense result, sum into its transpose and copy that."""
     context = draft.with_formats
     layout, sparse = context[block.target].layout, sparse_indices(context.support(block.value), context)
-    if not block.is_plain_sum or block.sequence or not layout.is_dense:
+    if not block.is_plain_sum or context.leading(block) or not layout.is_dense:
         return None
     stored = [nodes.free_indices(block.target)[dimension] for dimension in layout.dimensions]
     picked, along = [i for i in stored if i in sparse], [i for i in stored if i not in sparse]
@@ -69,8 +69,13 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
             copies[access] = layout
     for access, layout in copies.items():
         reads = (read for other in plan.blocks for read in other.reads if read.tensor == access.tensor)
-        is_only = all(is_read_of(access.tensor, access, read) for read in reads)
+        is_only = all(is_read_of(access.tensor, access, read) or _is_diagonal(read) for read in reads)
         yield convert(Read(access.tensor, None if is_only else access), layout)
+
+
+def _is_diagonal(access: Access) -> bool:
+    """It then suits any order of levels."""
+    return len(access.plain) > 1 and len(set(access.plain)) == 1 and None not in access.plain
 
 
 def _as_tree(name: str, draft: Draft) -> Format | None:
@@ -107,7 +112,7 @@ def _looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -
     """A dense layout for a sparse vector that each segment of another operand would be merged with."""
     context, estimator, outer = draft.plan.context, draft.plan_estimator(), ordering.indices[:-1]
     tensor, required = context[access], context.support(block.value).required
-    is_sparse = isinstance(tensor, Input) and tensor.layout.is_sparse
+    is_sparse = isinstance(tensor, Input | Current) and tensor.layout.is_sparse
     is_vector = is_sparse and access.plain == ordering.indices[-1:]
     if not is_vector or not outer or Stored(access) not in required or context.is_huge(tensor.shape[0]):
         return None

@@ -41,7 +41,7 @@ def stream_dense_operands(draft: Draft) -> None:
     for name in [block.name for block in draft.blocks if block.monoid and block.target.subscripts]:
         site, entries = draft.state.block(name), draft.estimator.entries
         block, reads = site.block, [access for access in site.block.reads if len(access.subscripts) > 1]
-        if not reads or draft.analysis.paths(block) or block.sequence:
+        if not reads or draft.analysis.paths(block) or draft.state.context.leading(block):
             continue
         largest, kept = max(reads, key=lambda access: entries(access.tensor)), block.target.plain
         first, *_, last = (largest.plain[d] for d in draft.tensors[largest.tensor].layout.dimensions)
@@ -104,6 +104,8 @@ def fuse_producers(draft: Draft) -> None:
         if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
             continue
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
+        if site and draft.analysis.places_in(site.ancestor(0)) != {draft.analysis.places.get(name, ())}:
+            continue  # each pass of a loop would compute it again
         if site is not None and len(site.address) > deepest:
             site = site.ancestor(deepest - 1)
         while site is not None and len(site.address) > len(buffer.scope) and not site.loop.is_sequential:

@@ -8,7 +8,7 @@ from sparsec.analysis.cost import Estimator
 from sparsec.analysis.graph import IterationGraph, sparse_indices
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Input, Output
+from sparsec.ir.blocks.tensors import Input, Output, Pinned
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
@@ -44,12 +44,12 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     """The plain order wins unless another is clearly cheaper."""
     block, context = graph.block, estimator.context
     present = context.support(block.value)
-    sparse, iterated = sparse_indices(present, context) - {block.sequence}, list(graph.edges)
+    sparse, iterated = sparse_indices(present, context) - set(graph.leading), list(graph.edges)
     plain = tuple(dict.fromkeys(v.index for v in graph.order()[0] if v.index in sparse))
     # The halves of a blocked index stand apart, so the order of whole indices says nothing about copies.
     best = _priced(block, plain, [] if graph.blocking else iterated, estimator)
     risk = _risk(present, estimator)
-    is_fixed = graph.blocking or not all(map(_is_separable, iterated))
+    is_fixed = graph.blocking or not all(_is_separable(access, graph.leading) for access in iterated)
     if is_fixed or len(plain) > _MOST_PERMUTED:
         return Ordering(plain, {}, best.cost + risk)
     orders = (order for order in permutations(plain) if len(plain) < 4 or _is_connected(order, iterated))
@@ -77,10 +77,10 @@ def _risk(present: Support, estimator: Estimator) -> float:
     return _SKEW * sum(estimator.entries(access.tensor) for access in joined) if fans_out else 0
 
 
-def _is_separable(access: Access) -> bool:
+def _is_separable(access: Access, leading: _Order) -> bool:
     """Whether each subscript has an index of its own, or none, so that loops can follow any format."""
-    each = [nodes.variables_of(subscript) for subscript in access.subscripts]
-    return all(len(own) < 2 for own in each) and sum(map(len, each)) == len(nodes.free_indices(access))
+    each = [set(nodes.variables_of(subscript)).difference(leading) for subscript in access.subscripts]
+    return all(len(own) < 2 for own in each) and sum(map(len, each)) == len(set().union(*each))
 
 
 def _follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
@@ -97,19 +97,23 @@ def _follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
 
 def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: Estimator) -> Ordering:
     context, value = estimator.context, block.value
-    first = [block.sequence] if block.sequence else []
+    first = context.leading(block)
     every, cost, copies = list(dict.fromkeys([*first, *order, *block.indices])), 0.0, {}
     for access in iterated:
         tensor = context[access]
-        if not _follows(access, tensor.layout, order):
+        if not _follows(access, tensor.layout, [*first, *order]):
             copies[access] = in_loop_order(access, every, context)
             is_bound = isinstance(tensor, Input) and tensor.traits.prepared
             # A bound operand is kept in one format, which its first reader chooses.
             readers = (other.writes for other in estimator.writers.values() if other.reads_of(access.tensor))
             is_first = next(readers, block.writes) == block.writes
             is_free = is_bound and is_first and sum(a.tensor == access.tensor for a in iterated) == 1
-            cost += 0 if is_free else _SORT * estimator.entries(access.tensor)
-    steps = sum(_loop_steps(block, order[: depth + 1], copies, estimator) for depth in range(len(order)))
+            share = estimator.passes(access.tensor) / estimator.passes(
+                block.writes
+            )  # one copy serves them all
+            cost += 0 if is_free else _SORT * estimator.entries(access.tensor) * share
+    rows = tuple(index for index in first if not index.is_sequential or index.is_recurrent)
+    steps = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
     points, product = estimator.points(value, block.indices), product_of(value)
     operations = max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
     steps += points * operations * (_VECTOR if len(block.own_indices) > len(order) else 1)
@@ -118,11 +122,11 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         steps *= _SERIAL
     target = context.tensors[block.writes]
     if target.is_assembled:
-        rows = [block.target.plain[dimension] for dimension in target.layout.dimensions]
-        if not isinstance(target, Output) and target.step is None:  # a temporary takes the order of its loops
-            rows.sort(key=lambda name: every.index(name) if name else len(every))
-        if every[: len(rows)] != rows:
-            steps += points * (_WORKSPACE if every[: len(rows) - 1] == rows[:-1] else _SORT)
+        levels = [block.target.plain[dimension] for dimension in target.layout.dimensions]
+        if not isinstance(target, Output | Pinned) and target.step is None:  # it takes the order of its loops
+            levels.sort(key=lambda name: every.index(name) if name else len(every))
+        if every[: len(levels)] != levels:
+            steps += points * (_WORKSPACE if every[: len(levels) - 1] == levels[:-1] else _SORT)
     return Ordering(order, copies, cost + steps)
 
 

@@ -56,7 +56,7 @@ def split(
     old = outside_tiles(site)
     state.check_new(site, outer, inner)
     parent: Axis = old.axis
-    if by is None and (entries := _over_entries(state, site)):
+    if by is None and not old.is_sequential and (entries := _over_entries(state, site)):
         counter = context.variable(f"{parent.name}_entry", context.extents[parent.variable])
         parent = replace(entries, variable=counter)
     outer_axis, inner_axis = split_axis(Split(parent, Variable(outer), Variable(inner), factor), context)
@@ -76,7 +76,7 @@ def fuse(state: State, outer: LoopArg, inner: LoopArg, fused: NewLoopArg) -> Sta
     if second.address != (*first.address, 0) or len(first.loop.body) > 1:
         raise ScheduleError(f"{inner} must be the only thing directly inside {outer}")
     if first.loop.is_sequential:
-        raise ScheduleError("the loop of a scan cannot be fused")
+        raise ScheduleError("the loop of a scan or a recurrence cannot be fused")
     if any(buffer.scope == first.address for buffer in state.analysis.buffers.values()):
         raise ScheduleError(f"a temporary is computed under {outer}")
     a, b = outside_tiles(first).axis, outside_tiles(second).axis
@@ -142,7 +142,7 @@ def reorder(state: State, *loops: LoopArg) -> State:
         if not isinstance(node, Loop):
             raise ScheduleError(f"a loop cannot move into or out of the block {node.name}")
         if node.is_sequential:
-            raise ScheduleError(f"each step of the scan {node.axis.name} depends on the one before")
+            raise ScheduleError(node.why_in_order)
         if node is not chain[-1] and len(node.body) > 1:
             raise ScheduleError(
                 f"only perfectly nested loops can be reordered, and {node.axis.name} holds "

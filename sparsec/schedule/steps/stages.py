@@ -171,6 +171,8 @@ def cache_read(
     kind = Shared if scope == "shared" else Temporary
     layout = formats.dense(len(source.shape)) if format else None
     context.tensors[local] = kind(local, source.dtype, source.shape, layout, source.has_gaps)
+    if source.is_state and source.recurrence:
+        raise ScheduleError(f"{source.name} is a recurrence, which has to read itself in place")
     copy = Block(local, replace(whole, tensor=local), whole, role="helper")
     order = [nodes.free_indices(whole)[dimension] for dimension in source.layout.dimensions]
     choose_layout(copy, order, context)
@@ -200,7 +202,7 @@ def _cleared_after_use(state: State, local: str) -> State:
     """Clear just the entries that were scattered. That costs their number, and an init the whole extent."""
     context, writer = state.context.copy(), state.block(local)
     depth = len(state.analysis.buffers[local].scope)
-    context.tensors[local] = Scratch(**vars(context.tensors[local]))
+    context.redeclare(local, Scratch)
     block = writer.block
     assert isinstance(block.value, Access)
     zero = nodes.where(block.identity, Stored(block.value))
@@ -223,6 +225,8 @@ def double_buffer(state: State, tensor: BlockArg) -> State:
 def needs_all_slices(state: State, name: str) -> str | None:
     """Why every slice of the scan's state `name` has to be kept, if it has."""
     tensor, every = state.context.tensors[name], block_sites(state.body)
+    if tensor.recurrence:
+        return f"{name} is a recurrence, which may read any of its elements"
     if isinstance(tensor, Output):
         return f"all slices of {name} are returned"
     update = next(s for s in reversed(every) if s.block.writes == name)

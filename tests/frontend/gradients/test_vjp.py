@@ -46,12 +46,42 @@ PROGRAMS = [
        E[i,j] = exp(S[i,j] - m[i]) where A[i,j]
        t[i] = sum(j, E[i,j])
        Y[i,f] = sum(j, E[i,j] * V[j,f] / t[i] where A[i,j])""",
+    "y[i] = log2(x[i]) * log10(z[i]) + erf(x[i]) * elu(z[i] - 1) + gelu(x[i] - 1) + floor(3 * x[i]) * z[i]",
+    "y[i] = clip(x[i], 0.8, z[i]) + clip(1, x[i], z[i]) + leaky_relu(x[i] - 1, c) + (3 * x[i]) % z[i]",
+    "y[i] = mean(j, A[i,j] * x[j]) + var(j, U[i,j]) + var(j, B[i,j]) + x[i] / size(i)",
+    "y[i] = mean(j, U[i,j] * x[j] where j <= i) + var(j, U[i,j] where j <= i)",
+    "P[i,j] = softmax(j, U[i,j] * x[j])",
+    "Y[i,f] = sum(j, softmax(j, A[i,j] * x[j] where A[i,j]) * V[j,f])",
+    "R[i,k] = topk(k, 2, sum(j, A[i,j] * U[j,k])) * z[i]",
+    "y[i] = sum(j, topk(j, 1, A[i,j] * x[j] where A[i,j]) * z[j]) + topk(i, 3, x[i])",
+    "x[p[e]] := z[e] * z[e]; y[i] = x[i] * x[i]",
+    "A[i,i] := x[i]; U[i,j] := c where U[i,j] > 1; y[i] = A[i,j] * U[j,i]",
+    "x[i] /= z[i]; x[p[e]] -= z[e]",
+    "d[i] = (x[i+1] - x[i]) * z[i+1]",
+    "y[i] = z[i] * (x[i-1] where i > 0) - (x[i+1] where i + 1 < size(i))",
+]
+SCANS = [
+    "X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]",
+    "X[0,i] = x[i]; X[t+1,i] = tanh(sum(j, A[i,j] * X[t,j])) * z[i] + c * X[0,i]",
+    "F[0] = c; F[1] = c * c; F[t+2] = F[t+1] * F[t] + c; s = sum(t, F[t] * F[t])",
+    """X[0,i] = x[i]; Y[0,i] = z[i]
+       q[i] = B[i,j] * X[t,j]; n = sqrt(sum(i, q[i] * q[i]))
+       X[t+1,i] = q[i] / n + Y[t,i]; Y[t+1,i] = X[t+1,i] * Y[t,i]
+       y[i] = X[-1,i] + Y[-2,i]""",
+    "H[0,i,f] = U[i,f]; H[t+1,i,f] = max(j, A[i,j] * H[t,j,f]) + H[t,p[i],f] * V[t + 1,f]",
 ]
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=range(len(PROGRAMS)))
 def test_gradients_match_differences(program):
     kernel = sparsec.compile(program)
+    operands = {name: OPERANDS[name] for name in state_of(kernel).names}
+    check_gradients(kernel, operands, [name for name in operands if name != "p"])
+
+
+@pytest.mark.parametrize("program", SCANS, ids=range(len(SCANS)))
+def test_gradients_of_scans_match_differences(program):
+    kernel = sparsec.compile(program, sizes={"t": 3})
     operands = {name: OPERANDS[name] for name in state_of(kernel).names}
     check_gradients(kernel, operands, [name for name in operands if name != "p"])
 
@@ -107,7 +137,8 @@ CLIP = sparsec.Function("clip", "x > 1 ? 1 : x")
     ("program", "changes", "message"),
     [
         ("y[i] = clip(x[i])", {}, "clip is defined in C"),
-        ("X[0,i] = x[i]; X[t+1,i] = 2 * X[t,i]; y[i] = X[-1,i]", {"sizes": {"t": 2}}, "a scan cannot"),
+        ("for i: y[i] = x[i] + (y[i-1] where i > 0)", {}, "a recurrence cannot"),
+        ("while x[0] > 1: x[i] = x[i] / 2", {}, "a while loop cannot"),
         ("y[i] = 1j * x[i]", {}, "complex"),
         ("y[i] = x[i]", {"x": np.ones(N, complex)}, "x is complex"),
         ("y[i] = x[i]", {"x": np.ones(N, int), "wrt": ["x"]}, "x is int64"),

@@ -1,0 +1,100 @@
+"""Spells out updates: `+=` and its kin, and `:=`, which replaces some points and keeps the rest.
+
+y[to[e]] := x[e]    ->    y_last[to[e]] max= e + 1
+                          y_new[to[e]] = x[e] where y_last[to[e]] == e + 1
+                          y[i] = (y[i] where y_last[i] == 0) + y_new[i]
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparsec.frontend.derived import Fresh, with_own_variables
+from sparsec.frontend.resolve import QUOTIENT, REPLACE
+from sparsec.ir import algebra
+from sparsec.ir.affine import Affine, Variable, numbered
+from sparsec.ir.dtypes import BOOL, UINT64, WEAK_INT
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Size
+from sparsec.ir.notation.program import Statement
+from sparsec.ir.notation.untyped import call, cast, where, whole_body
+
+
+def desugar(statement: Statement, fresh: Fresh) -> list[Statement]:
+    """Afterwards only a scatter has a combiner."""
+    target, combiner = statement.target, statement.combiner
+    if combiner is REPLACE:
+        return _replacement(statement, fresh)
+    if target.is_plain or statement.is_slice:
+        value = statement.value if combiner is None else Apply(combiner.operator, (target, statement.value))
+        return [replace(statement, value=value, combiner=None)]
+    if combiner is QUOTIENT:
+        value, conditions = whole_body(statement.value)
+        statement = replace(statement, value=where(call("/", 1, value), *conditions), combiner=algebra.PROD)
+    previous = target.tensor if combiner else None
+    return [replace(statement, combiner=statement.combiner or algebra.SUM, previous=previous)]
+
+
+def whole_of(target: Access) -> Access:
+    """All of a tensor, by new indices that are named as those of `target` are."""
+    names: list[str] = []
+    for dimension, index in enumerate(target.plain):
+        names.append(numbered(index.name if index else f"d{dimension}", names))
+    return replace(target, subscripts=tuple(Affine.of(Variable(name)) for name in names))
+
+
+def _replacement(statement: Statement, fresh: Fresh) -> list[Statement]:
+    target, name = statement.target, statement.target.tensor
+    value, conditions = whole_body(_mask_on_top(statement.value, target))
+    is_zero = nodes.is_zero(value)
+    if target.is_plain:
+        value = call(algebra.LIKE, value, target)
+        if conditions:
+            kept = where(target, call(algebra.INVERT, cast(conditions[0], BOOL)))
+            value = kept if is_zero else call(algebra.SELECT, value, conditions[0], target)
+        return [replace(statement, value=value, combiner=None, like=name)]
+
+    # A dimension that each point takes whole has no part in telling which were replaced.
+    scattering = nodes.variables_of(
+        *(s for s, i in zip(target.subscripts, target.plain, strict=True) if not i)
+    )
+    telling = {None, *scattering, *nodes.free_indices(*conditions)}
+    dimensions = [d for d, i in enumerate(target.plain) if i in telling or target.plain.count(i) > 1]
+    colliding = [index for index in scattering if index not in target.plain]
+    last = Access(fresh(f"{name}_last"), tuple(target.subscripts[d] for d in dimensions), span=target.span)
+    number = cast(call("+", _number_of(colliding), 1), UINT64)
+    helpers = [Statement(last, where(number, *conditions), algebra.MAX, like=name)]
+
+    whole = whole_of(target)
+    hit = replace(last, subscripts=tuple(whole.subscripts[d] for d in dimensions))
+    total = where(whole, call("==", hit, 0))
+    if not is_zero:
+        new = replace(target, tensor=fresh(f"{name}_new"))
+        wins = [] if _are_told_apart(colliding, target) else [call("==", last, number)]
+        value = where(call(algebra.LIKE, value, target), *wins, *conditions)
+        helpers.append(Statement(new, value, algebra.SUM, like=name))
+        total = call("+", total, replace(whole, tensor=new.tensor))
+    return [*(with_own_variables(helper, False) for helper in helpers), Statement(whole, total, like=name)]
+
+
+def _mask_on_top(value: Expr, target: Access) -> Expr:
+    """An implicit sum may have taken in a condition that does not depend on its indices."""
+    if isinstance(value, Reduce) and value.implicit:
+        body, conditions = whole_body(value.body)
+        if conditions and set(nodes.free_indices(*conditions)) <= set(nodes.free_indices(target)):
+            return where(replace(value, body=body), *conditions)
+    return value
+
+
+def _number_of(indices: Sequence[Variable]) -> Expr:
+    """The place of a point among all, in the order in which NumPy visits them."""
+    number: Expr = Literal(0, WEAK_INT)
+    for place, index in enumerate(indices):
+        coordinate = Coordinate(Affine.of(index))
+        number = call("+", call("*", number, Size(index)), coordinate) if place else coordinate
+    return number
+
+
+def _are_told_apart(indices: Sequence[Variable], target: Access) -> bool:
+    """Whether each of `indices` has an affine subscript to itself, so that no two points collide."""
+    affine = (subscript for subscript in target.subscripts if isinstance(subscript, Affine))
+    return {(index,) for index in indices} <= {tuple(v for v in s.variables if v in indices) for s in affine}

@@ -1,0 +1,57 @@
+"""Lets a kernel that may run long give up soon after an interrupt, at next to no cost.
+
+for i in range(n):                for i in range(n):
+  for j in range(m): ...    ->      check sc_is_raised(interrupt), status=SC_INTERRUPTED
+                                    for j in range(m): ...
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from sparsec.ir import loops as ir
+from sparsec.ir.dtypes import BOOL
+from sparsec.ir.loops import visit
+from sparsec.passes.widen import stride
+
+_POLL = ir.Check(ir.call("sc_is_raised", ir.INTERRUPT, dtype=BOOL), ir.Named("SC_INTERRUPTED"))
+_SHORT = 1024  # iterations
+
+
+def heed_interrupts(module: ir.Module) -> ir.Module:
+    return visit.map_entries(module, _polled) if ir.INTERRUPT in module.entries[0].parameters else module
+
+
+def _polled(body: ir.Body, is_covered: bool = False) -> ir.Body:
+    """With `is_covered`, a counted loop around `body` polls. Two more loops may then run between polls."""
+    result = []
+    for statement in body:
+        height = _height(statement) if _is_long(statement) else 0
+        polls = height > 2 or (not is_covered and (height == 2 or (height == 1 and not _sweeps(statement))))
+        covers = is_covered or (polls and isinstance(statement, ir.For))
+        statement = visit.map_bodies(statement, partial(_polled, is_covered=covers))
+        if polls and isinstance(statement, ir.For | ir.While):
+            statement = replace(statement, body=(_POLL, *statement.body))
+        result.append(statement)
+    return tuple(result)
+
+
+def _is_long(statement: ir.Stmt) -> bool:
+    if not isinstance(statement, ir.For):
+        return isinstance(statement, ir.While)
+    trips = statement.most or ir.constant(statement.stop - statement.start)
+    return trips is None or trips > _SHORT
+
+
+def _height(statement: ir.Stmt) -> int:
+    """How deep long loops nest, from `statement` inward."""
+    inner = (_height(part) for body in visit.bodies(statement).values() for part in body)
+    return _is_long(statement) + max(inner, default=0)
+
+
+def _sweeps(loop: ir.Stmt) -> bool:
+    """Whether a loop steps through an array, and so ends soon. A poll would keep it from using vectors."""
+    if not isinstance(loop, ir.For):
+        return False
+    return any(
+        isinstance(node, ir.Load) and stride(node.offset, loop.var) for node in visit.all_nodes(loop.body)
+    )
