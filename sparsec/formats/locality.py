@@ -17,7 +17,7 @@ _WINDOWS = 8
 _MOST_RUNS = 0.2  # for each entry; up to about here, requesting rows ahead costs more than it saves
 _CROWD = 2**16  # entries
 _STRIDE = 4093  # a prime, so that the sample does not fall in step with rows of one length
-_HISTORY = 8  # steps
+_HISTORY = 1, 2, 4  # steps; joining two histories of each length in turn gives those of eight
 _MOST_HISTORIES = 0.6  # for each entry; up to about here, branches that follow the steps are predicted
 
 
@@ -56,15 +56,18 @@ def repeats_often(coordinates: Any) -> bool:
 def _locality(coordinates: Any) -> Locality:
     if not isinstance(coordinates, np.ndarray) or len(coordinates) < _WINDOW * _WINDOWS:
         return "scattered"
-    starts = np.linspace(0, len(coordinates) - _WINDOW, _WINDOWS, dtype=np.int64)
-    windows = np.array([coordinates[start : start + _WINDOW] for start in starts], np.int64)
+    starts = ((len(coordinates) - _WINDOW) * number // (_WINDOWS - 1) for number in range(_WINDOWS))
+    # Narrow numbers sort faster, and their differences are right even if they wrap around.
+    windows = np.array([coordinates[start : start + _WINDOW] for start in starts]).astype(np.uint32)
     if _groups(windows, apart=1) > _MOST_RUNS:
         return "scattered"
-    histories = np.lib.stride_tricks.sliding_window_view(np.diff(windows), _HISTORY, axis=1)
-    hashes = histories @ 181 ** np.arange(_HISTORY)
+    hashes = np.diff(windows)
+    for length in _HISTORY:
+        hashes = hashes[:, :-length] + hashes[:, length:] * np.uint32(pow(181, length, 2**32))
     return "regular" if _groups(hashes, apart=0) <= _MOST_HISTORIES else "local"
 
 
 def _groups(rows: NDArray[Any], apart: int) -> float:
     """For each number, how many groups a row falls into, at gaps wider than `apart`."""
-    return float(np.mean(np.diff(np.sort(rows)) > apart))
+    gaps = np.diff(np.sort(rows))
+    return int(np.count_nonzero(gaps > apart)) / gaps.size

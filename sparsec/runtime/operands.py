@@ -13,11 +13,13 @@ from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
+from sparsec.formats.locality import localities
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
 from sparsec.formats.statistics import statistics
 from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
+from sparsec.ir.variant import Locality
 from sparsec.runtime.budget import room_for_copy
 from sparsec.runtime.pydata import is_pydata, scipy_fields
 from sparsec.runtime.readers import diagonals_in_place, read_dense, read_sparse
@@ -39,6 +41,7 @@ class Value:
     raw: bool = False  # its entries are known to be unsorted or repeated
     library: str = ""  # that it came from, if it came on a GPU
     diagonals: int = 0  # of SciPy's DIA that can be read in place, and of a prepared matrix that fills few
+    localities: tuple[Locality, ...] = ()  # of a prepared operand, which is described several times
 
 
 class LazyOperandError(OperandError):
@@ -181,7 +184,8 @@ def conversion(value: Value, asked: Choice | None) -> Format | None:
 def prepared(value: Value) -> Value:
     """A canonical private copy as a bound operand, with the statistics that the scheduler wants of it."""
     is_matrix = value.storage.format.is_sparse and len(value.storage.shape) == 2
-    return replace(value, prepared=True, **(asdict(statistics(value.storage)) if is_matrix else {}))
+    found = asdict(statistics(value.storage)) if is_matrix else {}
+    return replace(value, prepared=True, localities=localities(value.storage), **found)
 
 
 def make_tensor(operand: Any, format: str | None) -> Tensor:

@@ -109,7 +109,8 @@ class KernelState:
 
     def _conformed(self, name: str, value: Value) -> Value:
         """`value` in the required format, once it is known to have the right order."""
-        self.family.solve([self.family.describe(name, value)], {}, {}, complete=False)
+        shaped = replace(self.family.without_example(name), shape=value.storage.shape)
+        self.family.solve([shaped], {}, {}, complete=False)
         if (layout := conversion(value, self.required.get(name))) is None:
             return value
         return replace(packed(name, value, layout, self.family.backend), heritable=True)

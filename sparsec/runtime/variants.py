@@ -149,7 +149,8 @@ class Family:
             counts.append(count)
         kind = self.program.inputs[name], value.dtype, held.format, held.index_type
         flags = held.checked, value.prepared, value.heritable, value.raw
-        operand = Operand(*kind, *flags, tuple(counts), localities=localities(held))
+        sampled = value.localities if value.prepared else localities(held)
+        operand = Operand(*kind, *flags, tuple(counts), localities=sampled)
         if operand.tensor in self.program.index_tensors and repeats_often(held.values):
             operand = replace(operand, crowded=tuple(range(len(held.shape))))
         elif dtypes.strong(self.options.dtype or value.dtype) not in (dtypes.FLOAT64, DType.COMPLEX128):
