@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Storage, unpack, without_marks
+from sparsec.formats.storage import Storage
+from sparsec.formats.sweeps import IN_NUMPY, Sweeps, in_segments
 from sparsec.ir.formats import Format, Indices
 
 DIAGONALS = "diagonals"
@@ -27,20 +28,14 @@ class Diagonals:
     def staging(self, held: Format) -> Format:
         return held
 
-    def pack(self, storage: Storage) -> dict[str, Storage]:
-        entries, (rows, columns) = unpack(storage), storage.shape
-        places, column = entries.coordinates  # worked on in place, as fresh memory costs more than a pass
-        np.subtract(column, places, out=places)
-        places += rows - 1
-        is_used = np.zeros(max(0, rows + columns - 1), bool)
-        is_used[places] = True
-        values, own = np.zeros((np.count_nonzero(is_used), columns), entries.values.dtype), entries.values
-        if self.marks_gaps:
-            values.view(f"i{values.itemsize}")[...] = -1
-            own = without_marks(own)
-        column += ((np.cumsum(is_used) - 1) * columns).take(places)
-        values.reshape(-1)[column] = own
-        return {DIAGONALS: listed(np.flatnonzero(is_used), values, entries.shape)}
+    def pack(self, storage: Storage, sweeps: Sweeps = IN_NUMPY) -> dict[str, Storage]:
+        matrix, (rows, columns) = in_segments(storage), storage.shape
+        numbers, starts = sweeps.used_diagonals(matrix), np.zeros(max(0, rows + columns - 1), np.int64)
+        starts[numbers] = np.arange(len(numbers)) * columns
+        values = sweeps.empty(len(numbers) * columns, matrix.values.dtype)
+        values.view(np.int8).fill(-1 if self.marks_gaps else 0)
+        sweeps.spread(matrix, starts, values, self.marks_gaps)
+        return {DIAGONALS: listed(numbers, values.reshape(len(numbers), columns), storage.shape)}
 
 
 def listed(numbers: Indices, values: NDArray[Any], shape: tuple[int, ...]) -> Storage:

@@ -1,12 +1,12 @@
 """Sliced ELL: rows of about one length, stored side by side so that each takes a lane of a vector."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Storage, sort_order, without_marks
+from sparsec.formats.storage import Storage
+from sparsec.formats.sweeps import IN_NUMPY, Sweeps
 from sparsec.ir.formats import Format, Indices, Slot
 
 _WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
@@ -42,50 +42,39 @@ class SlicedEll:
     def staging(self, held: Format) -> Format:
         return formats.compressed((self.dimension, 1 - self.dimension), dense_rows=True)
 
-    def pack(self, storage: Storage) -> dict[str, Storage]:
-        height, index_type, level = self.height, storage.index_type, storage.levels[1]
-        shape, lengths = tuple(storage.extents), np.diff(level["pos"])
-        own, column = (
-            without_marks(storage.values.reshape(-1)),
-            level["crd"].astype(self.column_type, copy=False),
-        )
-        rows = _places(lengths, height)
-        shortest, longest = (_by_slice(pick, lengths[rows], height) for pick in (np.minimum, np.maximum))
-        # By slice and lane: where the row's entries start, and how many there are.
-        filled = (np.pad(of_row[rows], (0, -len(rows) % height)) for of_row in (level["pos"], lengths))
-        starts, sizes = (array.astype(np.intp).reshape(-1, height) for array in filled)
-        padded = np.pad(rows, (0, -len(rows) % height)).astype(self.row_type)
-        components = {ROWS: Storage(self.row_format, shape[:1], ({}, {}), padded)}
+    def pack(self, storage: Storage, sweeps: Sweeps = IN_NUMPY) -> dict[str, Storage]:
+        height, index_type, shape = self.height, storage.index_type, tuple(storage.extents)
+        rows, shortest, longest = _places(np.diff(storage.levels[1]["pos"]), height)
+        listed = rows.astype(self.row_type)
+        listed[shape[0] :] = 0
+        components = {ROWS: Storage(self.row_format, shape[:1], ({}, {}), listed)}
         for name, first, last in ((WHOLE, np.zeros_like(shortest), shortest), (RAGGED, shortest, longest)):
             widths = last - first
             pos = np.concatenate([[0], np.cumsum(widths)]).astype(index_type)
             crd = (np.arange(pos[-1]) - np.repeat(pos[:-1] - first, widths)).astype(index_type)
-            sources = np.repeat(starts, widths, axis=0)
-            sources += crd[:, None]
-            values, columns = (array.take(sources.reshape(-1), mode="clip") for array in (own, column))
-            if name == RAGGED or len(rows) % height:
-                # Of whole steps, only those of the last slice can have lanes without a row.
-                tail = 0 if name == RAGGED else len(widths) - 1
-                steps = np.repeat(sizes[tail:], widths[tail:], axis=0)
-                padding = np.flatnonzero(crd[pos[tail] :, None] >= steps) + int(pos[tail]) * height
-                values.view(f"i{values.itemsize}")[padding], columns[padding] = -1, 0
-            levels: tuple[dict[str, Any], ...] = {}, {"pos": pos, "crd": crd}, {}
-            components[name] = Storage(self.entry_format, shape, levels, values, index_type)
+            steps = {"pos": pos, "crd": crd}
+            values, columns = (
+                sweeps.empty(len(crd) * height, own) for own in (storage.values.dtype, self.column_type)
+            )
+            sweeps.interleave(storage, rows.reshape(-1, height), steps, values, columns)
+            components[name] = Storage(self.entry_format, shape, ({}, steps, {}), values, index_type)
             components[COLUMNS[name]] = Storage(formats.dense(1), columns.shape, ({},), columns)
         return components
 
 
-def _places(lengths: Indices, height: int) -> Indices:
-    """The row in each place."""
-    window = _WINDOW
+def _places(lengths: Indices, height: int) -> tuple[Indices, Indices, Indices]:
+    """The row in each place, or -1 past the last; and the least and the greatest length in each slice."""
+    count, most, window = len(lengths), lengths.max(initial=0), _WINDOW
+    keys = (most - lengths).astype(np.min_scalar_type(most))  # NumPy sorts narrow ones by counting
+    rows = np.full(count + -count % height, -1)
     while True:
-        longest = int(lengths.max(initial=0))
-        keys = [np.arange(len(lengths)) // window, longest - lengths]
-        order = sort_order(keys, [len(lengths) // window + 1, longest + 1])
-        rows = np.arange(len(lengths)) if order is None else order
-        slots = _by_slice(np.maximum, lengths[rows], height).sum() * height
-        if window >= len(rows) or slots <= _PADDING * lengths.sum():
-            return rows
+        for start in range(0, count, window):
+            order = keys[start : start + window].argsort(kind="stable")
+            np.add(order, start, out=rows[start : start + len(order)])
+        placed = lengths.take(rows[:count])
+        longest = _by_slice(np.maximum, placed, height)
+        if window >= count or longest.sum() * height <= _PADDING * lengths.sum():
+            return rows, _by_slice(np.minimum, placed, height), longest
         window *= 4
 
 

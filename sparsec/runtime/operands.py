@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsec.backends.c.sweeps import copy_if_canonical, sweeps_for
 from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend
 from sparsec.errors import OperandError, ShapeError
@@ -169,8 +170,10 @@ def canonical(name: str, storage: Storage, layout: Format) -> Storage:
 
 
 def packed(name: str, value: Value, layout: Format, backend: Backend) -> Value:
-    """A private, canonical copy that NumPy makes, which needs no C compiler and no wait for one."""
-    return replace(value, storage=canonical(name, on_host(value, backend), layout), raw=False)
+    """A private, canonical copy that needs no kernel of its own, and so no wait for one."""
+    storage = on_host(value, backend)
+    copy = copy_if_canonical(storage) if backend.on_host and layout == storage.format else None
+    return replace(value, storage=copy or canonical(name, storage, layout), raw=False)
 
 
 def conversion(value: Value, asked: Choice | None) -> Format | None:
@@ -181,10 +184,10 @@ def conversion(value: Value, asked: Choice | None) -> Format | None:
     return None if asked is None or held == asked or (held.is_dense and asked.is_dense) else asked
 
 
-def prepared(value: Value) -> Value:
+def prepared(value: Value, has_compiler: bool = False) -> Value:
     """A canonical private copy as a bound operand, with the statistics that the scheduler wants of it."""
     is_matrix = value.storage.format.is_sparse and len(value.storage.shape) == 2
-    found = asdict(statistics(value.storage)) if is_matrix else {}
+    found = asdict(statistics(value.storage, sweeps_for(value.storage, has_compiler))) if is_matrix else {}
     return replace(value, prepared=True, localities=localities(value.storage), **found)
 
 

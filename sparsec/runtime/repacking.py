@@ -6,7 +6,9 @@ from functools import cache
 from typing import Any
 
 from sparsec.backends.artifact import Artifact
+from sparsec.backends.c.sweeps import sweeps_for
 from sparsec.formats.diagonals import Diagonals
+from sparsec.formats.sliced import SlicedEll
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.formats import Composite, Format
@@ -50,10 +52,10 @@ def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -
     def components(layout: Format | Composite) -> Mapping[str, Storage]:
         if isinstance(layout, Format):
             return {"": storage if layout == storage.format else convert(value, layout).storage}
+        assert isinstance(layout, SlicedEll | Diagonals)
         staging = layout.staging(storage.format)
-        return layout.pack(
-            storage if storage.checked and staging == storage.format else convert(value, staging).storage
-        )
+        staged = storage if storage.checked and staging == storage.format else convert(value, staging).storage
+        return layout.pack(staged, sweeps_for(staged, has_compiler=artifact.host is None))
 
     inputs = {}
     for name, source in _sources(tensor, artifact).items():

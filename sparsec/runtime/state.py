@@ -130,7 +130,7 @@ class KernelState:
             value = self.value_of(name, operand)
             if (own := self._conformed(name, value)) is value:
                 own = packed(name, value, value.storage.format, self.family.backend)
-            bound[name] = prepared(own)
+            bound[name] = prepared(own, has_compiler=self.family.backend.on_host)
         return KernelState(self.family, examples, bound, self.defaults, patterns)
 
     def solve(self) -> tuple[list[Description], Sizes]:

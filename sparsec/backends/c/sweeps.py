@@ -1,0 +1,114 @@
+"""The sweeps over a large matrix, in C. NumPy takes several passes for each, through fresh memory."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from sparsec.backends.c import loader, pool
+from sparsec.cache import remembered
+from sparsec.formats.format import CSC, CSR
+from sparsec.formats.storage import Storage
+from sparsec.formats.sweeps import IN_NUMPY, Sweeps
+from sparsec.ir.formats import Indices
+
+_WORTH_BUILDING = 2**16  # entries
+
+# Of the functions in `csrc_runtime/sweeps.h`: arrays (`a`) and numbers (`n`).
+_PARAMETERS = {
+    "is_canonical": "aannna",
+    "minor_counts": "ana",
+    "used_diagonals": "aana",
+    "spread": "aaannnaa",
+    "interleave": "aaanannaaaan",
+}
+
+
+def sweeps_for(matrix: Storage, has_compiler: bool) -> Sweeps:
+    """The calls of a GPU need no C compiler, and a small matrix would not repay the wait for one."""
+    return CompiledSweeps() if has_compiler and matrix.values.size >= _WORTH_BUILDING else IN_NUMPY
+
+
+def copy_if_canonical(matrix: Storage) -> Storage | None:
+    """A checked copy of a large matrix in CSR or CSC that has nothing to sort, add up, trim or report."""
+    if matrix.format not in (CSR, CSC) or matrix.values.size < _WORTH_BUILDING:
+        return None
+    arrays = *_level(matrix), matrix.values
+    pos, crd, values = (pool.shared().copy(array, threads=1) for array in arrays)
+    is_canonical, (segments, extent) = np.zeros(1, bool), matrix.extents
+    _run("is_canonical", matrix, pos, crd, segments, len(crd), extent, is_canonical)
+    copy = replace(matrix, levels=({}, {"pos": pos, "crd": crd}), values=values, checked=True)
+    return copy if is_canonical[0] else None
+
+
+class CompiledSweeps(Sweeps):
+    def empty(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
+        is_large = count * np.dtype(dtype).itemsize >= pool.POOLED_BYTES
+        return (pool.shared().empty if is_large else np.empty)((count,), np.dtype(dtype))
+
+    def minor_counts(self, matrix: Storage) -> Indices:
+        (_, crd), counts = _level(matrix), np.zeros(matrix.extents[1], matrix.index_type)
+        _run("minor_counts", matrix, crd, len(crd), counts)
+        return counts
+
+    def used_diagonals(self, matrix: Storage) -> Indices:
+        is_used = np.zeros(sum(matrix.shape) - 1, bool)
+        _run("used_diagonals", matrix, *_level(matrix), matrix.extents[0], is_used)
+        return np.flatnonzero(is_used if _are_rows(matrix) else is_used[::-1])
+
+    def spread(self, matrix: Storage, starts: Indices, out: NDArray[Any], marks: bool) -> None:
+        if not marks:  # the values can then be of any type
+            return super().spread(matrix, starts, out, marks)
+        starts = np.ascontiguousarray(starts if _are_rows(matrix) else starts[::-1], np.int64)
+        return _run("spread", matrix, *_entries(matrix), matrix.extents[0], _are_rows(matrix), starts, out)
+
+    def interleave(
+        self,
+        matrix: Storage,
+        rows: Indices,
+        steps: dict[str, Indices],
+        values: NDArray[Any],
+        columns: Indices,
+    ) -> None:
+        slices = rows.astype(np.int64, copy=False), *rows.shape, *_level(matrix, steps)
+        _run("interleave", matrix, *_entries(matrix), *slices, values, columns, columns.itemsize)
+
+
+def _are_rows(matrix: Storage) -> bool:
+    """Whether its segments are rows. Seen from the columns, the diagonals come in the opposite order."""
+    return matrix.format.dimensions[0] == 0
+
+
+def _level(matrix: Storage, fields: dict[str, Indices] | None = None) -> Iterator[Indices]:
+    """The arrays of a compressed level, by default its own, in the type that its functions read."""
+    return (np.asarray((fields or matrix.levels[1])[name], matrix.index_type) for name in ("pos", "crd"))
+
+
+def _entries(matrix: Storage) -> tuple[NDArray[Any] | int, ...]:
+    return *_level(matrix), matrix.values, matrix.values.itemsize
+
+
+def _run(name: str, matrix: Storage, *arguments: NDArray[Any] | int) -> None:
+    passed = (loader.pointer(given) if isinstance(given, np.ndarray) else given for given in arguments)
+    _function(name, matrix.index_type)(*passed)
+
+
+@cache
+def _function(name: str, index_type: str) -> Callable[..., int]:
+    source = remembered(("sweeps", index_type), lambda: _source(index_type))
+    kinds = ["pointer" if kind == "a" else "int64" for kind in _PARAMETERS[name]]
+    return loader.load(source, f"sparsec_{name}", kinds)
+
+
+def _source(index_type: str) -> str:
+    from sparsec.backends.c.printer import with_support
+
+    def entry_point(name: str, kinds: str) -> str:
+        names = [f"{kind}{number}" for number, kind in enumerate(kinds)]
+        declared = ", ".join(f"void *{own}" if own[0] == "a" else f"int64_t {own}" for own in names)
+        return f"int sparsec_{name}({declared}) {{ return sc_{name}_{index_type}({', '.join(names)}), 0; }}"
+
+    return with_support("\n\n".join(map(entry_point, _PARAMETERS, _PARAMETERS.values())))

@@ -1,0 +1,78 @@
+"""The passes over all entries with which a matrix is surveyed and repacked."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from sparsec.formats import format as formats
+from sparsec.formats.storage import Storage, pack, unpack, without_marks
+from sparsec.ir.formats import Indices, running_total
+
+
+def in_segments(matrix: Storage) -> Storage:
+    """A checked matrix as CSR or CSC, whichever has its order. It may share its arrays."""
+    held, dimensions = matrix.format, matrix.format.dimensions
+    if held == (layout := formats.compressed(dimensions, dense_rows=True)):
+        return matrix
+    if held.is_blocked:
+        return pack(unpack(matrix), layout, matrix.index_type)
+    if held == formats.coo(2, dimensions):
+        major, minor, values = matrix.levels[0]["crd"], matrix.levels[1]["crd"], matrix.values
+    else:
+        entries = unpack(matrix)
+        (major, minor), values = (entries.coordinates[d] for d in dimensions), entries.values
+    level = {"pos": running_total(major, matrix.shape[dimensions[0]]), "crd": minor}
+    level = {name: array.astype(matrix.index_type, copy=False) for name, array in level.items()}
+    return Storage(layout, matrix.shape, ({}, level), values, matrix.index_type)
+
+
+class Sweeps:
+    """In NumPy, which needs no C compiler. Each `matrix` is checked, and in CSR or CSC."""
+
+    def empty(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
+        return np.empty(count, dtype)
+
+    def minor_counts(self, matrix: Storage) -> Indices:
+        """How many entries have each coordinate of the second level."""
+        return np.bincount(matrix.levels[1]["crd"], minlength=matrix.extents[1])
+
+    def used_diagonals(self, matrix: Storage) -> Indices:
+        """The numbers of those that have entries. The entry `[i,j]` lies on `j - i + rows - 1`."""
+        return np.flatnonzero(np.bincount(_diagonals(matrix)[0]))
+
+    def spread(self, matrix: Storage, starts: Indices, out: NDArray[Any], marks: bool) -> None:
+        """Put each value at the start of its diagonal plus its column. With `marks`, none passes for one."""
+        numbers, columns = _diagonals(matrix)
+        out[starts[numbers] + columns] = without_marks(matrix.values) if marks else matrix.values
+
+    def interleave(
+        self,
+        matrix: Storage,
+        rows: Indices,
+        steps: dict[str, Indices],
+        values: NDArray[Any],
+        columns: Indices,
+    ) -> None:
+        """Fill `values` and `columns`, step by step, with the entries of segments that lie side by side.
+
+        `rows` has a line of segments for each slice, with -1 for none. The level `steps` lists which of
+        their entries each slice takes. A segment that lacks one gives a mark and the coordinate 0.
+        """
+        pos, widths = matrix.levels[1]["pos"], np.diff(steps["pos"])
+        sources = np.repeat(pos[rows].astype(np.intp), widths, axis=0) + steps["crd"][:, None]
+        is_padding = (sources >= np.repeat(pos[rows + 1], widths, axis=0)).ravel()
+        values[:] = without_marks(matrix.values).take(sources.ravel(), mode="clip")
+        columns[:] = matrix.levels[1]["crd"].take(sources.ravel(), mode="clip")
+        values.view(f"i{values.itemsize}")[is_padding], columns[is_padding] = -1, 0
+
+
+IN_NUMPY = Sweeps()
+
+
+def _diagonals(matrix: Storage) -> tuple[Indices, Indices]:
+    """The diagonal and the column of each entry."""
+    level = matrix.levels[1]
+    by_level = np.repeat(np.arange(matrix.extents[0]), np.diff(level["pos"])), level["crd"]
+    rows, columns = (by_level[number] for number in matrix.format.dimensions)
+    return columns - rows + (matrix.shape[0] - 1), columns

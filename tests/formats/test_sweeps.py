@@ -1,0 +1,108 @@
+"""The sweeps in C against those in NumPy, and the bound matrices that are large enough to use them."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from sparsec.backends.c import sweeps as compiled
+from sparsec.formats.diagonals import Diagonals
+from sparsec.formats.sliced import SlicedEll
+from sparsec.formats.statistics import statistics
+from sparsec.formats.sweeps import IN_NUMPY
+from sparsec.runtime.operands import adapt, canonical
+
+SPMV = "y[i] = A[i,j] * x[j]"
+IN_C = compiled.CompiledSweeps()
+
+
+def checked(A, index_type="int32"):
+    A.indices, A.indptr = A.indices.astype(index_type), A.indptr.astype(index_type)
+    storage = adapt("A", A).storage
+    return canonical("A", storage, storage.format)
+
+
+def uneven(layout, dtype):
+    """It has empty rows, rows of more steps than a tile, and a value that looks like a mark."""
+    rng = np.random.default_rng(0)
+    A = sp.csr_array(rng.random((157, 203)) * (rng.random((157, 203)) < np.linspace(-0.1, 1, 157)[:, None]))
+    A = A.astype(dtype).asformat(layout)
+    A.data.view(f"i{A.data.itemsize}")[5] = -1
+    return A
+
+
+def bits(components):
+    def of(storage):
+        return [
+            array.tobytes() for fields in storage.levels for array in fields.values()
+        ], storage.values.tobytes()
+
+    return {name: of(storage) for name, storage in components.items()}
+
+
+@pytest.mark.parametrize("index_type", ["int32", "int64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_c_and_numpy_pack_the_same_bits(layout, dtype, index_type):
+    matrix, dimension = checked(uneven(layout, dtype), index_type), int(layout == "csc")
+    sliced = (
+        SlicedEll(dimension, height, own, own) for height in (1, 3, 16) for own in ("uint16", index_type)
+    )
+    for composite in (*sliced, Diagonals(marks_gaps=True), Diagonals(marks_gaps=False)):
+        assert bits(composite.pack(matrix, IN_C)) == bits(composite.pack(matrix, IN_NUMPY))
+
+
+@pytest.mark.parametrize("sweeps", [IN_NUMPY, IN_C], ids=["numpy", "c"])
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+def test_statistics_do_not_depend_on_the_format(layout, sweeps):
+    storage = adapt(
+        "A", sp.diags_array([1.0, 2, 3], offsets=[-2, 0, 1], shape=(40, 43), format=layout)
+    ).storage
+    found = statistics(canonical("A", storage, storage.format), sweeps)
+    assert (found.longest, found.full, found.diagonals) == ((3, 3), (0,), 3)
+
+
+def large(layout="csr"):
+    return sp.random_array((3001, 2500), density=0.01, format=layout, rng=0)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("step", ["slice_rows", "by_diagonals"])
+def test_a_large_bound_matrix_is_a_private_copy(layout, step):
+    band = sp.diags_array(np.arange(1.0, 5), offsets=[-7, 0, 1, 30], shape=(20_000, 20_011), format=layout)
+    A = large(layout) if step == "slice_rows" else band
+    x = np.linspace(1, 2, A.shape[1])
+    kernel, expected = sparsec.compile(SPMV).bind(A=A), A @ x
+    for array in (A.data, *(A.coords if layout == "coo" else (A.indices, A.indptr))):
+        array[:] = -1
+    assert step in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(x=x), expected)
+
+
+@pytest.mark.parametrize("flaw", ["unsorted", "repeated", "room"])
+def test_a_large_matrix_is_put_in_order(flaw):
+    A = large()
+    if flaw == "room":
+        A.indices, A.data = np.append(A.indices, np.int32(-1)), np.append(A.data, np.nan)
+    else:
+        A.indices[-2:] = A.indices[[-1, -2 if flaw == "unsorted" else -1]]
+    B = sparsec.compile("B[i,j] = 2 * A[i,j]").bind(A=A)()
+    assert B.has_canonical_format
+    np.testing.assert_allclose(B.toarray(), 2 * A.toarray())
+
+
+@pytest.mark.parametrize(
+    ("field", "place", "value"),
+    [("indices", -1, 2500), ("indices", 0, -1), ("indptr", 0, 1), ("indptr", 9, 0), ("indptr", -1, 10**6)],
+)
+def test_a_large_corrupt_matrix_is_refused(field, place, value):
+    A = large()
+    getattr(A, field)[place] = value
+    with pytest.raises(sparsec.OperandError, match=rf"A is corrupt: {field}\["):
+        sparsec.compile(SPMV).bind(A=A)
+
+
+def test_a_small_matrix_waits_for_no_helper(monkeypatch):
+    monkeypatch.delattr(compiled, "_function")
+    A, x = sp.random_array((1000, 1000), density=0.01, format="csr", rng=0), np.ones(1000)
+    np.testing.assert_allclose(sparsec.compile(SPMV).bind(A=A)(x=x), A @ x)
