@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sparsec.formats.blocks import full_blocks
 from sparsec.formats.storage import Storage, unpack
 from sparsec.formats.sweeps import Sweeps, in_segments
 from sparsec.ir.formats import Indices
@@ -16,11 +17,12 @@ class Statistics:
     longest: tuple[int, ...]  # the most entries in a row and in a column
     full: tuple[int, ...]  # the dimensions in which no coordinate lacks an entry
     diagonals: int  # that have entries, if those fill most of them; else 0
+    blocks: tuple[int, ...]  # the sides of the full blocks that it is made of, if it is
 
 
 def statistics(matrix: Storage, sweeps: Sweeps) -> Statistics:
     """Of checked storage. It takes no more memory than the entries do, however large the extents."""
-    shape, diagonals = matrix.shape, 0
+    shape, diagonals, blocks = matrix.shape, 0, tuple[int, ...]()
     if matrix.format.is_blocked or _is_huge(max(shape), matrix.values.size):
         counts = list(map(_counts, unpack(matrix).coordinates, shape))
     else:
@@ -28,9 +30,10 @@ def statistics(matrix: Storage, sweeps: Sweeps) -> Statistics:
         by_level = np.diff(matrix.levels[1]["pos"]), sweeps.minor_counts(matrix)
         counts = [by_level[level] for level in matrix.format.dimensions]
         diagonals = _few_diagonals(matrix, int(by_level[0].max(initial=0)), sweeps)
+        blocks = full_blocks(matrix)
     longest = tuple(int(along.max(initial=0)) for along in counts)
     full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == shape[d])
-    return Statistics(longest, full, diagonals)
+    return Statistics(longest, full, diagonals, blocks)
 
 
 def _few_diagonals(matrix: Storage, longest: int, sweeps: Sweeps) -> int:

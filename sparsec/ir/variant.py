@@ -29,6 +29,7 @@ class Operand:
     longest: tuple[int, ...] = ()  # of a bound matrix: the most entries in a row and in a column, coarsely
     full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
     diagonals: int = 0  # of a matrix that has few, and lies along them or is bound: their number, coarsely
+    blocks: tuple[int, ...] = ()  # of a bound matrix that is made of full ones: their sides
     interval: tuple[float, float] | None = None  # of a scalar whose sign may decide a pattern
     crowded: tuple[int, ...] = ()  # the dimensions in which one coordinate has very many entries
     localities: tuple[Locality, ...] = ()  # of an example's levels

@@ -43,6 +43,7 @@ class Value:
     library: str = ""  # that it came from, if it came on a GPU
     diagonals: int = 0  # of SciPy's DIA that can be read in place, and of a prepared matrix that fills few
     localities: tuple[Locality, ...] = ()  # of a prepared operand, which is described several times
+    blocks: tuple[int, ...] = ()  # of a prepared matrix that is made of full ones, their sides
 
 
 class LazyOperandError(OperandError):

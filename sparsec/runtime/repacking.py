@@ -7,7 +7,9 @@ from typing import Any
 
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.sweeps import sweeps_for
+from sparsec.formats.blocks import blocked, in_blocks
 from sparsec.formats.diagonals import Diagonals
+from sparsec.formats.format import compressed
 from sparsec.formats.sliced import SlicedEll
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter, Source
@@ -48,13 +50,21 @@ def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -
     """The inputs that come from the operand `tensor`. `convert` gives a canonical copy of its `value`."""
     storage = value.storage
 
+    def held_as(layout: Format) -> Storage:
+        return storage if storage.checked and layout == storage.format else convert(value, layout).storage
+
     @cache
     def components(layout: Format | Composite) -> Mapping[str, Storage]:
+        if layout == storage.format:
+            return {"": storage}
         if isinstance(layout, Format):
-            return {"": storage if layout == storage.format else convert(value, layout).storage}
+            if value.blocks and layout == blocked(
+                layout.dimensions, value.blocks
+            ):  # nothing has to be sorted
+                return {"": in_blocks(held_as(compressed(layout.dimensions, dense_rows=True)), value.blocks)}
+            return {"": convert(value, layout).storage}
         assert isinstance(layout, SlicedEll | Diagonals)
-        staging = layout.staging(storage.format)
-        staged = storage if storage.checked and staging == storage.format else convert(value, staging).storage
+        staged = held_as(layout.staging(storage.format))
         return layout.pack(staged, sweeps_for(staged, has_compiler=artifact.host is None))
 
     inputs = {}

@@ -158,7 +158,7 @@ class Family:
         if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
             longest = tuple(map(_coarse, value.longest))
-            operand = replace(operand, short=short, longest=longest, full=value.full)
+            operand = replace(operand, short=short, longest=longest, full=value.full, blocks=value.blocks)
         if value.prepared or held.format.fills_diagonals:
             operand = replace(operand, diagonals=_coarse(value.diagonals))
         if held.shape:
@@ -281,6 +281,8 @@ class Family:
             for slot in slots:
                 if slot.part and extents.get(symbol := symbols[slot.dimension], 1) % slot.block == 0:
                     multiples[symbol] = math.lcm(multiples.get(symbol, 1), slot.block)
+            for symbol, side in zip(symbols, operand.blocks, strict=False):
+                multiples[symbol] = math.lcm(multiples.get(symbol, 1), side)
         return sparse, backed, multiples
 
     def _compiles(self, variant: Variant) -> bool:

@@ -17,7 +17,7 @@ from sparsec.schedule.auto.accuracy import widen_long_sums
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.layouts import Orders, order_loops
-from sparsec.schedule.auto.repacking import follow_diagonals, slice_matrices, tile_rows
+from sparsec.schedule.auto.repacking import follow_diagonals, slice_matrices, tile_rows, use_blocks
 from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
@@ -27,7 +27,7 @@ _MOST_INLINED = 4  # each try plans the whole program again
 
 
 def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
-    written = slice_matrices(follow_diagonals(tile_rows(written)))
+    written = slice_matrices(follow_diagonals(use_blocks(tile_rows(written))))
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if any(operand.prepared for operand in written.variant.operands):
         written, _ = order_loops(written, only_bound=True)

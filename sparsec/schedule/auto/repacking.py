@@ -3,12 +3,15 @@
 import math
 
 from sparsec.analysis.cost import Estimator
+from sparsec.formats.blocks import blocked
 from sparsec.formats.format import COMPRESSED, DENSE
-from sparsec.ir import algebra
+from sparsec.ir import algebra, dtypes
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation.products import product_of
+from sparsec.ir.variant import Operand
 from sparsec.plan.diagonals import banded
 from sparsec.plan.slices import sliceable
 from sparsec.schedule.arguments import Read
@@ -20,6 +23,7 @@ _SLICE_HEIGHT = 8
 _WORTH_SHARING = 128  # elements of a dense matrix that each entry applies
 _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's entries add to them
 _LEAST_TILES = 16
+_BEATS_SLICES, _BEATS_DIAGONALS = 4, 16  # elements of a block
 
 
 def _repackable(draft: Draft) -> tuple[Block, ...]:
@@ -36,7 +40,9 @@ def slice_matrices(draft: Draft) -> Draft:
     for block in _repackable(draft):
         found = sliceable(block, draft.plan.context)
         operand = operands.get(found[0].tensor) if found and len(_partial_reads(block, draft)) == 1 else None
-        if not found or not operand or not operand.longest or operand.format.pads:
+        if not found or not operand or not operand.longest:
+            continue
+        if operand.format.pads or draft.plan.context[found[0]].layout.pads:
             continue
         entries, longest, dtype = operand.counts[-1], operand.longest[found[1]], block.target.dtype
         if entries >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) and dtype.is_float:
@@ -58,6 +64,47 @@ def follow_diagonals(draft: Draft) -> Draft:
         if traits and traits.diagonals and (len(block.own_indices) == 2 or not traits.prepared):
             draft = draft.after(by_diagonals(block.name)) or draft
     return draft
+
+
+def use_blocks(draft: Draft) -> Draft:
+    """Store each bound matrix that is made of full blocks in those, if dense operands are all that it meets.
+
+    A block takes one coordinate, and its rows share what they load. Being full, it adds no entry.
+    """
+    for name, tensor in draft.plan.context.inputs.items() if _repackable(draft) else ():
+        sides, readers = tensor.traits.blocks, [block for block in draft.plan.blocks if block.reads_of(name)]
+        if not sides or tensor.layout.pads or draft.plan_estimator().entries(name) < _WORTH_REPACKING:
+            continue
+        kept, *others = {_kept_dimension(block, name, draft) for block in readers} or [None]
+        if kept is not None and not others and all(_gains(b, tensor.traits, kept) for b in readers):
+            draft = draft.after(convert(Read(name), blocked((kept, 1 - kept), sides))) or draft
+    return draft
+
+
+def _kept_dimension(block: Block, name: str, draft: Draft) -> int | None:
+    """Of the matrix `name`, if `block` multiplies it by dense tensors along the other, into a dense one.
+
+    Where loads are not what takes the time, as with a function or a test of each entry, slices are faster.
+    """
+    access, *others = _partial_reads(block, draft) or [block.target]
+    if others or access.tensor != name or block.monoid is not algebra.SUM or not access.is_plain:
+        return None
+    kept = [dimension for dimension, index in enumerate(access.plain) if index in block.target.plain]
+    if len(kept) != 1 or block.sequence or not draft.with_formats[block.target].layout.is_dense:
+        return None
+    varying, _ = product_of(block.value).separated(block.summed)
+    factors = [nodes.children(f)[0] if nodes.is_call(f, algebra.CAST) else f for f in varying.factors]
+    is_product = len(factors) == len(varying.parts) and all(isinstance(f, Access) for f in factors)
+    return kept[0] if is_product and {access} < set(factors) else None
+
+
+def _gains(block: Block, matrix: Operand, kept: int) -> bool:
+    """Whether blocks beat what `block` would read instead: rows, or for a vector, slices or diagonals."""
+    if block.target.dtype in dtypes.COMPLEX:  # their arithmetic takes longer than their loads
+        return False
+    if len(block.own_indices) > 2:
+        return matrix.blocks[kept] > 1
+    return math.prod(matrix.blocks) >= (_BEATS_DIAGONALS if matrix.diagonals else _BEATS_SLICES)
 
 
 def tile_rows(draft: Draft) -> Draft:
