@@ -7,16 +7,17 @@ import numpy as np
 from sparsec.formats.blocks import full_blocks
 from sparsec.formats.storage import Storage, unpack
 from sparsec.formats.sweeps import Sweeps, in_segments
-from sparsec.ir.formats import Indices
+from sparsec.ir.formats import Format, Indices
 
 _DIAGONAL_ROOM = 1.4  # places for each entry, up to which dense diagonals take less memory than rows do
+_STREAMS = 32  # that a processor fetches ahead; each diagonal takes one
 
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
     longest: tuple[int, ...]  # the most entries in a row and in a column
     full: tuple[int, ...]  # the dimensions in which no coordinate lacks an entry
-    diagonals: int  # that have entries, if those fill most of them; else 0
+    diagonals: int  # that have entries, if those are few and mostly filled; else 0
     blocks: tuple[int, ...]  # the sides of the full blocks that it is made of, if it is
 
 
@@ -26,21 +27,23 @@ def statistics(matrix: Storage, sweeps: Sweeps) -> Statistics:
     if matrix.format.is_blocked or _is_huge(max(shape), matrix.values.size):
         counts = list(map(_counts, unpack(matrix).coordinates, shape))
     else:
-        matrix = in_segments(matrix)
+        held, matrix = matrix.format, in_segments(matrix)
+        most = _most_diagonals(matrix, held)
         by_level = np.diff(matrix.levels[1]["pos"]), sweeps.minor_counts(matrix)
         counts = [by_level[level] for level in matrix.format.dimensions]
-        diagonals = _few_diagonals(matrix, int(by_level[0].max(initial=0)), sweeps)
+        # Each entry of a segment lies on a diagonal of its own, which rules out most matrices.
+        if 0 < by_level[0].max(initial=0) <= most and (count := len(sweeps.used_diagonals(matrix))) <= most:
+            diagonals = count
         blocks = full_blocks(matrix)
     longest = tuple(int(along.max(initial=0)) for along in counts)
     full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == shape[d])
     return Statistics(longest, full, diagonals, blocks)
 
 
-def _few_diagonals(matrix: Storage, longest: int, sweeps: Sweeps) -> int:
-    """Each entry of the `longest` segment lies on a diagonal of its own, which rules out most matrices."""
+def _most_diagonals(matrix: Storage, held: Format) -> int:
     most = int(_DIAGONAL_ROOM * matrix.values.size / max(1, *matrix.shape))
-    count = len(sweeps.used_diagonals(matrix)) if 0 < longest <= most else 0
-    return count if count <= most else 0
+    # Past the streams, slices are faster in double precision. What lies in diagonals is never sliced.
+    return min(most, _STREAMS) if matrix.values.itemsize >= 8 and not held.fills_diagonals else most
 
 
 def _is_huge(extent: int, entries: int) -> bool:

@@ -62,6 +62,20 @@ def test_statistics_do_not_depend_on_the_format(layout, sweeps):
     assert (found.longest, found.full, found.diagonals) == ((3, 3), (0,), 3)
 
 
+@pytest.mark.parametrize(
+    ("count", "dtype", "layout", "step"),
+    [
+        (32, "float64", "csr", "by_diagonals"),
+        (33, "float64", "csr", "slice_rows"),
+        (33, "float32", "csr", "by_diagonals"),
+        (33, "float64", "dia", "by_diagonals"),
+    ],
+)
+def test_a_wide_band_of_doubles_is_sliced(count, dtype, layout, step):
+    A = sp.diags_array([1.0] * count, offsets=range(count), shape=(900, 900), format=layout, dtype=dtype)
+    assert step in str(sparsec.compile(SPMV).bind(A=A).schedule)
+
+
 def large(layout="csr"):
     return sp.random_array((3001, 2500), density=0.01, format=layout, rng=0)
 
