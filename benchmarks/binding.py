@@ -3,21 +3,41 @@
 import math
 import statistics
 import timeit
+from typing import Any
 
 import numpy as np
 import report
+import scipy.sparse as sp
 from contenders import Call
-from inputs import Input, values
+from inputs import Input, canonical, values
 from latency import SPMV
+from numpy.typing import NDArray
 from race import Settings
 
 import sparsec
 
 CALLS_PER_TURN = 20
+BLOCK = 3
+DRAINING = 8  # bindings that use up the memory which earlier ones have freed
 
 
-def _row(source: Input, turns: int) -> list[str]:
-    A = source.matrix()
+def _in_blocks(source: Input) -> sp.csr_array:
+    """Each entry of a smaller input becomes a full block, which the format does not tell."""
+    return canonical(sp.kron(source.tenfold()[0].matrix(), np.ones((BLOCK, BLOCK)), "csr"))
+
+
+def _first_binding(kernel: sparsec.Kernel, A: sp.csr_array, x: NDArray[Any], turns: int) -> float:
+    """While the earlier bindings live on, each has to take fresh pages."""
+    kept: list[sparsec.Kernel] = []
+
+    def call() -> None:
+        kept.append(kernel.bind(A=A))
+        kept[-1](x=x)
+
+    return statistics.median(timeit.repeat(call, number=1, repeat=DRAINING + turns)[DRAINING:])
+
+
+def _row(name: str, A: sp.csr_array, turns: int) -> list[str]:
     x = values(A.shape[1], dtype=A.dtype)
     kernel = sparsec.compile(SPMV, A=A, x=x)
     bound_kernel = kernel.bind(A=A)
@@ -31,12 +51,16 @@ def _row(source: Input, turns: int) -> list[str]:
         np.testing.assert_allclose(call(), A @ x)
     rounds = [[timeit.timeit(call, number=count) / count for call, count in calls] for _ in range(turns)]
     plain, bound, first = map(statistics.median, zip(*rounds, strict=True))
-    bind = max(first - bound, 0)
+    bind, fresh = (max(both - bound, 0) for both in (first, _first_binding(kernel, A, x, turns)))
     paid = str(math.ceil(bind / (plain - bound))) if bound < plain else "never"
-    return [source.name, *(f"{1e3 * each:.3f}" for each in (plain, bound, bind)), f"{bind / plain:.1f}", paid]
+    times = (f"{1e3 * each:.3f}" for each in (plain, bound, bind))
+    return [name, *times, f"{bind / plain:.1f}", f"{fresh / plain:.1f}", paid]
 
 
 def run(settings: Settings) -> bool:
-    heading = ["binding", "plain (ms)", "bound (ms)", "bind (ms)", "bind / plain", "calls until it pays"]
-    print(report.table([heading, *(_row(source, settings.turns) for source in settings.sources)]), flush=True)
+    times = ["plain (ms)", "bound (ms)", "bind (ms)"]
+    rows = [["binding", *times, "bind / plain", "on fresh pages", "calls until it pays"]]
+    rows += (_row(source.name, source.matrix(), settings.turns) for source in settings.sources)
+    rows += (_row(f"{s.name} in blocks", _in_blocks(s), settings.turns) for s in settings.sources[:2])
+    print(report.table(rows), flush=True)
     return False  # a wrong result raises
