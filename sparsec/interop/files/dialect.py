@@ -40,7 +40,9 @@ def split_header(text: Text) -> tuple[Header | None, Text]:
         is_delimited = bool(re.search(rb"[,;\t]", re.sub(rb'"[^"]*"', b"", line.content)))
         gap = rb"[,;\t]" if is_delimited else rb" +"
         content = line.content.rstrip(b",; \t")
-        names = [name.strip(b' "') for name in re.split(gap + rb'(?=(?:[^"]*"[^"]*")*[^"]*$)', content)]
+        # Looking for quotes from each gap takes time with the square of the width.
+        outside_quotes = rb'(?=(?:[^"]*"[^"]*")*[^"]*$)' if b'"' in content else b""
+        names = [name.strip(b' "') for name in re.split(gap + outside_quotes, content)]
         # pandas and R leave the corner above row labels empty, and pandas numbers its columns.
         has_corner = names == [b"", *(b"%d" % number for number in range(len(names) - 1))]
         has_data = any(_DATA.fullmatch(name.decode(errors="ignore")) for name in names)
