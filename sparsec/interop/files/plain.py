@@ -4,9 +4,9 @@ That parser drops the rest of a line without a word: `1.5D3` is 1.5 to it, and `
 only text that has been found plain, under a header that is written here.
 """
 
-import io
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
 
@@ -15,40 +15,28 @@ import scipy.io
 from numpy.typing import NDArray
 
 from sparsec.formats.storage import Entries
-from sparsec.interop.files.cursors import count_entries
+from sparsec.interop.files.cursors import count_entries, count_rows
 from sparsec.interop.files.text import Text
 
-_BLOCK_BYTES = 1 << 17  # The passes over a block stay in the processor's cache.
-_LINES_BYTES = 1 << 19  # `count_entries` makes many passes over an eighth of this.
-_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LINES_BYTES = 1 << 18  # A block and its flags stay in the processor's cache while they are checked.
 E_EXPONENTS = bytes.maketrans(b"dD", b"ee")  # in place of Fortran's
-_ONE_TO_A_LINE = bytes.maketrans(b"dD \t,;", b"ee\n\n\n\n")
+_ONE_TO_A_LINE = bytes.maketrans(b" \t,;", b"\n\n\n\n")
 _NEGATIVE_ZERO = re.compile(rb"-[0.]++(?!\d)")
 
-# This matches outlines, in which every run of digits is one 0.
-_REAL = rb"(?:-?+(?:0\.?+0?+|\.0)(?:[ed][-+]?+0)?+|-?inf(?:inity)?|nan)"
 
+@dataclass(frozen=True, slots=True)
+class _Stream:
+    pieces: Iterator[bytes]
 
-class _Joined(io.RawIOBase):
-    """Pieces of text as one stream."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._piece = pieces, io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (size := self._piece.readinto(buffer)) and (piece := next(self._pieces, None)) is not None:
-            self._piece = io.BytesIO(piece)
-        return size
+    def read(self, size: int) -> bytes:
+        """The next piece, whole: SciPy asks for 1 KiB at a time, but takes what it gets without a copy."""
+        return next(filter(None, self.pieces), b"")
 
 
 def _parsed(header: str, body: Iterable[bytes]) -> Any:
-    joined = _Joined(chain([f"%%MatrixMarket matrix {header}\n".encode()], body))
+    stream: Any = _Stream(chain([f"%%MatrixMarket matrix {header}\n".encode()], body))
     try:
-        # SciPy asks for 1 KiB at a time, which the buffer serves without running any Python.
-        return scipy.io.mmread(io.BufferedReader(joined, _BLOCK_BYTES), spmatrix=False)
+        return scipy.io.mmread(stream, spmatrix=False)
     except (ValueError, OverflowError):
         return None  # The thorough reader finds the cause, or that there is none.
 
@@ -59,23 +47,8 @@ def blocks_of(file: IO[bytes]) -> Iterator[bytes]:
         yield block if block.endswith(b"\n") else block + b"\n"
 
 
-def _plain_rows(text: Text, row: bytes) -> int:
-    """The number of lines that are not empty, if each matches `row` once its runs of digits are 0; else 0."""
-    pattern = re.compile(rb"[ \t]*+" + row + rb"[ \t]*+", re.IGNORECASE)
-    everything, start, count = np.frombuffer(text.data, np.uint8), text.start, 0
-    while start < len(everything):
-        end = text.data.find(b"\n", start + _BLOCK_BYTES) + 1 or len(everything)
-        block = everything[start:end]
-        digits = block - ord("0") < 10
-        kept = np.ones(len(block), bool)
-        np.logical_not(digits[1:] & digits[:-1], out=kept[1:])
-        lines = block.compress(kept).tobytes().translate(_ZEROS)[:-1].split(b"\n")
-        outlines = set(lines)
-        blank = {outline for outline in outlines if not outline.strip(b" \t")}
-        if not all(map(pattern.fullmatch, outlines - blank)):
-            return 0
-        start, count = end, count + len(lines) - sum(map(lines.count, blank))
-    return count
+def _with_e_exponents(block: bytes) -> bytes:
+    return block.translate(E_EXPONENTS) if b"d" in block or b"D" in block else block
 
 
 def plain_entries(blocks: Iterable[bytes], field: str, shape: tuple[int, ...], count: int) -> Entries | None:
@@ -88,8 +61,7 @@ def plain_entries(blocks: Iterable[bytes], field: str, shape: tuple[int, ...], c
     def checked() -> Iterator[bytes]:
         nonlocal total
         seen = 0
-        for block in blocks:
-            lines = block.translate(E_EXPONENTS) if b"d" in block or b"D" in block else block
+        for lines in map(_with_e_exponents, blocks):
             if (found := count_entries(lines, field)) is None:
                 return
             seen += found
@@ -102,11 +74,16 @@ def plain_entries(blocks: Iterable[bytes], field: str, shape: tuple[int, ...], c
 
 def plain_table(text: Text, delimiter: bytes | None, width: int) -> NDArray[np.float64] | None:
     """Rows of `width` real numbers, if they are plain."""
-    between = rb"[ \t]*+%s[ \t]*+" % delimiter if delimiter else rb"[ \t]++"
-    rows = _plain_rows(text, rb"%s(?:%s%s){%d}+" % (_REAL, between, _REAL, width - 1))
+    rows = 0
+    for lines in map(_with_e_exponents, blocks_of(text.stream())):
+        if (found := count_rows(lines, delimiter, width)) is None:
+            return None
+        rows += found
+    cells: Iterable[bytes] = map(_with_e_exponents, blocks_of(text.stream()))
+    if width > 1:
+        cells = (lines.translate(_ONE_TO_A_LINE) for lines in cells)
+    column = _parsed(f"array real general\n{rows * width} 1", cells) if rows else None
     # SciPy adds each value to a zero, which loses the sign of -0.
-    if not rows or _NEGATIVE_ZERO.search(text.data, text.start):
+    if column is None or (not column.all() and _NEGATIVE_ZERO.search(text.data, text.start)):
         return None
-    cells = (block.translate(_ONE_TO_A_LINE) for block in blocks_of(text.stream()))
-    column = _parsed(f"array real general\n{rows * width} 1", cells)
-    return None if column is None else np.reshape(column, (rows, width))
+    return np.reshape(column, (rows, width))

@@ -89,7 +89,7 @@ def test_the_banner_counts_for_more_than_the_name(name, load):
 @pytest.mark.parametrize("is_plain", [True, False])
 def test_fields_and_symmetries(kind, body, expected, is_plain, load, monkeypatch):
     if not is_plain:
-        monkeypatch.setattr(plain, "_plain_rows", lambda *_: 0)
+        monkeypatch.setattr(plain, "count_rows", lambda *_: None)
         monkeypatch.setattr(plain, "count_entries", lambda *_: None)
     found = load(market(kind, body))
     assert isinstance(found, np.ndarray) == kind.startswith("array")
