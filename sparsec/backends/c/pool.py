@@ -13,6 +13,13 @@ from sparsec.cache import remembered
 
 POOLED_BYTES = 2**18  # NumPy allocates smaller results faster
 
+# A first call waits for this code, whose time goes to libc however well it is optimised.
+_QUICK_TO_BUILD = """
+#ifndef __clang__
+#pragma GCC optimize("O1")
+#endif
+"""
+
 _ENTRY_POINTS = """
 static sc_pool pool;
 static const sc_allocator allocator = {sc_pool_resize, &pool};
@@ -81,7 +88,7 @@ class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
 def _source() -> str:
     from sparsec.backends.c.printer import with_support
 
-    return with_support(_ENTRY_POINTS)
+    return _QUICK_TO_BUILD + with_support(_ENTRY_POINTS)
 
 
 @cache
