@@ -63,7 +63,7 @@ PROGRAMS = [
 SCANS = [
     "X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]",
     "X[0,i] = x[i]; X[t+1,i] = tanh(sum(j, A[i,j] * X[t,j])) * z[i] + c * X[0,i]",
-    "F[0] = c; F[1] = c * c; F[t+2] = F[t+1] * F[t] + c; s = sum(t, F[t] * F[t])",
+    "F[0] = c; F[1] = c * c; F[t+2] = F[t+1] * F[t] + c; s = sum(u, F[u] * F[u])",
     """X[0,i] = x[i]; Y[0,i] = z[i]
        q[i] = B[i,j] * X[t,j]; n = sqrt(sum(i, q[i] * q[i]))
        X[t+1,i] = q[i] / n + Y[t,i]; Y[t+1,i] = X[t+1,i] * Y[t,i]
