@@ -1,47 +1,60 @@
-// The largest entries of a row, as a heap of `size` entries from position `start` on, with the least on top.
+// Keeping the largest entries of a row. They are sifted 64 at a time, as a branch on each could not be predicted.
 
-// NaN is the largest value, and of equal values the one with the lower coordinate is the larger.
-SC_INLINE bool sc_ranks_below_SCALAR(SCALAR_t a, int64_t a_at, SCALAR_t b, int64_t b_at) {
-  const bool a_nan = sc_isnan_SCALAR(a), b_nan = sc_isnan_SCALAR(b);
-  return a == b || (a_nan && b_nan) ? a_at > b_at : b_nan || a < b;
+// NaN is the largest value.
+SC_INLINE bool sc_outranks_SCALAR(SCALAR_t a, SCALAR_t b) { return !(a <= b) & !sc_isnan_SCALAR(b); }
+
+// A bit for each of up to 64 values that lies on this `side` of `pivot`: 1 for above, and -1 for below. Reads 64.
+SC_INLINE uint64_t sc_sift_SCALAR(const SCALAR_t *values, int64_t size, SCALAR_t pivot, int side) {
+  bool marks[64];
+  for (int n = 0; n < 64; n++) marks[n] = side > 0 ? sc_outranks_SCALAR(values[n], pivot) : sc_outranks_SCALAR(pivot, values[n]);
+  return sc_bits(marks) & (size < 64 ? (1ull << size) - 1 : ~0ull);
 }
 
-// Puts an entry in the place of the top, and lets it sink. With `by_coordinate`, the top is the last entry of the row.
-SC_INLINE void sc_sink_SCALAR(sc_index *crd, SCALAR_t *values, int64_t at, int64_t size, int64_t column, SCALAR_t value, bool by_coordinate) {
-  for (int64_t child; (child = 2 * at + 1) < size; at = child) {
-    if (child + 1 < size)
-      child += by_coordinate ? crd[child + 1] > crd[child] : sc_ranks_below_SCALAR(values[child + 1], crd[child + 1], values[child], crd[child]);
-    if (by_coordinate ? crd[child] < column : !sc_ranks_below_SCALAR(values[child], crd[child], value, column)) break;
-    crd[at] = crd[child], values[at] = values[child];
+// The largest of some random values, above which about three times `rank` of them all are to be expected.
+SC_INLINE SCALAR_t sc_pivot_SCALAR(const SCALAR_t *values, int64_t size, int64_t rank, uint64_t *seed) {
+  SCALAR_t pivot = 0;
+  for (int64_t covered = 0; !covered || covered < size - 3 * rank; covered += 3 * rank) {
+    *seed = *seed * 6364136223846793005u + 1;
+    const SCALAR_t value = values[(*seed >> 32) * (uint32_t)size >> 32];
+    pivot = !covered || value > pivot ? value : pivot;
   }
-  crd[at] = column, values[at] = value;
+  return pivot;
 }
 
-// Returns the new size, which is at `most` that. There is room for one more entry.
-static int64_t sc_offer_SCALAR(sc_index *crd, SCALAR_t *values, int64_t start, int64_t size, int64_t most, int64_t column, SCALAR_t value) {
-  crd += start, values += start;
-  if (size >= most) {
-    if (size && sc_ranks_below_SCALAR(values[0], crd[0], value, column)) sc_sink_SCALAR(crd, values, 0, size, column, value, false);
-    return size;
+// The value that has the given `rank`, counted from 1 for the largest. `ties` is how many of its equals rank no lower.
+SC_INLINE SCALAR_t sc_select_SCALAR(const SCALAR_t *values, int64_t size, int64_t rank, SCALAR_t *spare, int64_t *ties) {
+  for (uint64_t seed = size;; values = spare) {
+    const SCALAR_t pivot = sc_pivot_SCALAR(values, size, rank, &seed);
+    int64_t above = 0, below = 0, left = 0;
+    for (int64_t n = 0; n < size; n++) above += sc_outranks_SCALAR(values[n], pivot), below += sc_outranks_SCALAR(pivot, values[n]);
+    if (above < rank && rank <= size - below) return *ties = rank - above, pivot;
+    for (int64_t first = 0; first < size; first += 64) {
+      uint64_t bits = rank <= above ? sc_sift_SCALAR(values + first, size - first, pivot, 1) : sc_sift_SCALAR(values + first, size - first, pivot, -1);
+      for (; bits; bits &= bits - 1) spare[left++] = values[first + __builtin_ctzll(bits)];
+    }
+    rank -= rank <= above ? 0 : size - below, size = left;
   }
-  int64_t at = size;
-  for (int64_t parent; at && (parent = (at - 1) / 2, sc_ranks_below_SCALAR(value, column, values[parent], crd[parent])); at = parent)
-    crd[at] = crd[parent], values[at] = values[parent];
-  crd[at] = column, values[at] = value;
-  return size + 1;
 }
 
-// Drops the negative entries that the row's absent `zeros` push out, and sorts the rest by coordinate. Returns their number.
-static int64_t sc_close_heap_SCALAR(sc_index *crd, SCALAR_t *values, int64_t start, int64_t size, int64_t most, int64_t zeros) {
-  if (!size) return 0;
-  crd += start, values += start;
-  for (; size && size > most - zeros && (double)values[0] < 0; size--) sc_sink_SCALAR(crd, values, 0, size - 1, crd[size - 1], values[size - 1], false);
-  for (int64_t at = size / 2 - 1; at >= 0; at--) sc_sink_SCALAR(crd, values, at, size, crd[at], values[at], true);
-  for (int64_t end = size - 1; end > 0; end--) {
-    const sc_index column = crd[end];
-    const SCALAR_t value = values[end];
-    crd[end] = crd[0], values[end] = values[0];
-    sc_sink_SCALAR(crd, values, 0, end, column, value, true);
+#define SC_RANKING_ROOM 64 // values that are read beyond the last
+
+// Keeps the `most` largest of the entries from `start` to `end`, in their order, and returns their new end. The
+// row's absent `zeros` push negative entries out. Beyond `end`, `values` has room for as many again.
+static int64_t sc_keep_largest_SCALAR(sc_index *restrict crd, SCALAR_t *values, int64_t start, int64_t end, int64_t most, int64_t zeros) {
+  if (zeros) {
+    int64_t ahead = 0;
+    for (int64_t p = start; p < end; p++) ahead += !sc_outranks_SCALAR(0, values[p]);
+    if (ahead < most) most = most - zeros > ahead ? most - zeros : ahead;
   }
-  return size;
+  if (most <= 0 || most >= end - start) return most <= 0 ? start : end;
+  int64_t ties, kept = start;
+  const SCALAR_t least = sc_select_SCALAR(values + start, end - start, most, values + end, &ties);
+  for (int64_t first = start; kept < start + most; first += 64) {
+    uint64_t bits = ~sc_sift_SCALAR(values + first, 64, least, -1);
+    for (; bits && kept < start + most; bits &= bits - 1) {
+      const int64_t p = first + __builtin_ctzll(bits);
+      if (sc_outranks_SCALAR(values[p], least) || ties-- > 0) crd[kept] = crd[p], values[kept++] = values[p];
+    }
+  }
+  return kept;
 }

@@ -23,6 +23,7 @@ from sparsec.passes.flatten import flatten_rows
 from sparsec.passes.interiors import split_interiors
 from sparsec.passes.interrupts import heed_interrupts
 from sparsec.passes.memory import place_memory
+from sparsec.passes.pivots import split_at_pivots
 from sparsec.passes.prefetch import request_lines
 from sparsec.passes.speculation import speculate
 from sparsec.passes.tails import peel_tails
@@ -40,6 +41,7 @@ LOOP_PASSES: dict[str, Callable[[ir.Module], ir.Module]] = {
     "dead-code": remove_dead_code,  # first, so that the next passes see only what matters
     "flatten": flatten_rows,
     "interiors": split_interiors,
+    "pivots": split_at_pivots,
     "tails": peel_tails,
     "speculation": speculate,
     "checks": insert_checks,  # before prefetches and vectors disguise the loads of coordinates

@@ -83,8 +83,8 @@ class Estimator:
             count = min(whole, self.points(writer.value, nodes.free_indices(writer.target)))
             if isinstance(tensor, Ranked):
                 return min(count, _USUAL_ROW * math.prod(map(self.size, tensor.shape[:-1])))
-            is_growing = isinstance(tensor, Current) and len(tensor.shape) == 1
-            return max(count, whole * _USUAL_FRONTIER) if is_growing else count
+            is_frontier = isinstance(tensor, Current) and len(tensor.shape) == 1
+            return whole * _USUAL_FRONTIER if is_frontier else count
         if tensor.pattern:  # a step on the loops made it, so it has no writer in the plan
             beneath = (tensor.shape[slot.dimension] for slot in tensor.layout.slots[tensor.pattern.levels :])
             return min(whole, self.entries(tensor.pattern.owner) * math.prod(map(self.size, beneath)))

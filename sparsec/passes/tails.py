@@ -29,7 +29,7 @@ def _peeled(body: ir.Body, budget: int) -> ir.Body:
     return tuple(result)
 
 
-def _with_size(loop: ir.Tiles, size: ir.Expr) -> ir.Body:
+def with_size(loop: ir.Tiles, size: ir.Expr) -> ir.Body:
     """The body, for a tile that is known to have `size` elements."""
     most, left = ir.Const(loop.size), loop.extent - loop.var * loop.size
 
@@ -53,7 +53,7 @@ def _tiles(loop: ir.Tiles, budget: int) -> ir.Body:
     def counted(stop: ir.Expr, body: ir.Body) -> ir.Body:
         return visit.specialise((ir.For(loop.var, loop.start, stop, body, loop.mode, most=loop.most),), {})
 
-    whole = _with_size(loop, ir.Const(loop.size))
+    whole = with_size(loop, ir.Const(loop.size))
     if ir.divides(loop.size, loop.extent):
         return _peeled(counted(loop.stop, whole), budget)
     if not budget or loop.size > _LONGEST or not _gains(loop.body, whole):
@@ -94,7 +94,7 @@ def _stepped(loop: ir.Tiles, whole: ir.Body, budget: int) -> ir.Body | None:
     is_masked = all(isinstance(s, ir.For) and s.mode is ir.Mode.VECTOR for s in inner)
     # Any other loop learns from the minimum that it is short.
     is_bounded = all(isinstance(s, ir.For) and s.most for s in inner)
-    rest = _with_size(loop, loop.extent - loop.var * loop.size) if is_masked or is_bounded else loop.body
+    rest = with_size(loop, loop.extent - loop.var * loop.size) if is_masked or is_bounded else loop.body
     moved = {loop.origin: position - loop.var * loop.size}
     chunk, tail = visit.specialise(whole, moved), visit.specialise(rest, moved)
     if loop.var in visit.all_nodes(chunk + tail):

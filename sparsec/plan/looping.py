@@ -12,7 +12,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import Facts, narrowed
 from sparsec.ir.notation.nodes import Expr, Stored
 from sparsec.ir.notation.program import Statement, WhileLoop
-from sparsec.ir.notation.support import pattern, support
+from sparsec.ir.notation.support import Support, pattern, support
 
 
 def declare_carried(
@@ -57,7 +57,8 @@ def _sparse_after(body: Sequence[Statement], carried: set[str], context: Context
         if statement.is_slice or statement.is_recurrence or statement.previous not in (None, *sparse):
             continue
         if len(target.subscripts) == 1:
-            if not present.keep(partial(_is_among, thin)).always:
+            is_thin = not present.keep(partial(_is_among, thin)).always
+            if is_thin and not _accumulates(statement, present, context):
                 sparse, thin = sparse | {target.tensor}, thin | {target.tensor}
         elif target.subscripts:
             spanned = set(nodes.free_indices(target)) & set(nodes.free_indices(*present.atoms()))
@@ -68,3 +69,11 @@ def _sparse_after(body: Sequence[Statement], carried: set[str], context: Context
 
 def _is_among(tensors: Container[str], atom: Expr) -> bool:
     return isinstance(atom, Stored) and atom.access.tensor in tensors
+
+
+def _accumulates(statement: Statement, present: Support, context: Context) -> bool:
+    """Whether a vector gains entries and keeps all that it had. A dense one can take those in place."""
+    target, label = statement.target, context[statement.target].label
+    parts = (part.access for part in present.parts if isinstance(part, Stored) and present.is_union)
+    is_kept = any(context[old].label == label and old.subscripts == target.subscripts for old in parts)
+    return (is_kept or statement.previous is not None) and not context.is_huge(context[target].shape[0])

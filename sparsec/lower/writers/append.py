@@ -97,10 +97,11 @@ class AppendWriter(Writer):
 
     @contextmanager
     def row(self, scope: Scope) -> Iterator[None]:
-        scope.emit(ir.Let(start := ir.Var(f"{self.name}_row_start"), self.count))
+        self.row_start = ir.Var(f"{self.name}_row_start")
+        scope.emit(ir.Let(self.row_start, self.count))
         yield
         if self.strategy.counts_rows:
-            length = ir.cast(self.count - start, self.index_type)
+            length = ir.cast(self.count - self.row_start, self.index_type)
             scope.emit(ir.Assign(self.lengths[self.row_number(scope)], length))
 
     def row_number(self, scope: Scope) -> ir.Expr:

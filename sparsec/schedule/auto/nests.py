@@ -183,7 +183,8 @@ def outer_loops(draft: Draft) -> list[Site]:
 def loop_work(site: Site, draft: Draft) -> float:
     """The updates of a loop, or its iterations, since searches and merges may find little."""
     updates = sum(draft.estimator.points(block.value, block.indices) for block in blocks_in(site.node))
-    return max(updates, iterations(draft.analysis, draft.estimator, site))
+    runs = draft.estimator.volume(r for loop in site.loops() for r in loop.axis.roots if r.is_recurrent)
+    return max(updates / runs, iterations(draft.analysis, draft.estimator, site))
 
 
 def share_among_threads(draft: Draft) -> None:
