@@ -77,7 +77,11 @@ class _Speller:
             guards = tuple(guard for guard in guards if others.issuperset(nodes.free_indices(guard)))
             *leading, body = (self.expression(argument, guards) for argument in node.arguments)
             if node.operator is algebra.SOFTMAX:
-                return self._softmax(index, body, guards)
+                first, value = len(self.statements), self._softmax(index, body, guards)
+                self.statements[first:] = (
+                    replace(s, serves=("softmax", node.span)) for s in self.statements[first:]
+                )
+                return value
             return self._topk(replace(node, arguments=(*leading, body)), index, guards)
         node = nodes.map_children(node, lambda child: self.expression(child, guards))
         if not isinstance(node, Reduce) or node.monoid not in (MEAN, VARIANCE):

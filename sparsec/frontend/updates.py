@@ -73,6 +73,7 @@ def _replacement(statement: Statement, fresh: Fresh) -> list[Statement]:
         value = where(call(algebra.LIKE, value, target), *wins, *conditions)
         helpers.append(Statement(new, value, algebra.SUM, like=name))
         total = call("+", total, replace(whole, tensor=new.tensor))
+    helpers = [replace(helper, serves=("a := that scatters", target.span)) for helper in helpers]
     return [*(with_own_variables(helper, False) for helper in helpers), Statement(whole, total, like=name)]
 
 

@@ -13,7 +13,7 @@ from dask.highlevelgraph import HighLevelGraph
 from sparsec.backends.c import threads
 from sparsec.errors import FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.formats import format as formats
-from sparsec.interop.dask import refusals, tasks
+from sparsec.interop.dask import forms, refusals, tasks
 from sparsec.interop.dask.graph import TaskGraph
 from sparsec.interop.dask.programs import programs_of
 from sparsec.interop.dask.results import Kind
@@ -25,7 +25,7 @@ from sparsec.ir.variant import Operand
 from sparsec.runtime.operands import Value, adapt, conversion, is_lazy
 from sparsec.runtime.options import Sizes, shapes_of, sizes_of
 from sparsec.runtime.signature import probe_value
-from sparsec.runtime.variants import Description, Family
+from sparsec.runtime.variants import Description, Family, shift_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class _Source:
     given: Any
     example: Value  # the operand itself, or a Dask array's empty stand-in for its chunks
     tiling: Tiling  # once `dtype=` and `formats=` are applied
+    shift: int | None  # its value, if it is added to a subscript
 
 
 _Sources = Mapping[str, _Source]  # by tensor
@@ -41,7 +42,8 @@ _Sources = Mapping[str, _Source]  # by tensor
 
 def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     """The Dask array that a call of `family` with these operands and call options gives."""
-    program, statement = family.program, refusals.only_statement(family.program)
+    program = family.program
+    statement = forms.with_windows_marked(refusals.only_statement(program), family.extents)
     if options.get("out") is not None:
         raise OperandError("out= cannot be used with Dask arrays, since the result is lazy; use its store()")
     # Dask runs a task on each core already.
@@ -74,7 +76,11 @@ def _source(family: Family, name: str, given: Any) -> _Source:
     layout = conversion(example, family.input_formats.get(name)) or example.storage.format
     cast = None if family.program.inputs[name] in family.program.index_tensors else family.options.dtype
     edges = tuple(edges_of(map(int, lengths)) for lengths in chunks)
-    return _Source(name, given, example, Tiling(cast or example.dtype, layout, edges))
+    is_shift = family.program.inputs[name] in family.extents.shifts
+    if is_shift and is_lazy(given):
+        raise OperandError(f"{name} shifts a subscript, so extents follow from it; pass {name}.compute()")
+    shift = shift_of(name, example) if is_shift else None
+    return _Source(name, given, example, Tiling(cast or example.dtype, layout, edges), shift)
 
 
 def _described(sources: _Sources) -> list[Description]:
@@ -83,7 +89,7 @@ def _described(sources: _Sources) -> list[Description]:
         example, layout = source.example, source.tiling.format
         heritable = example.heritable or layout != example.storage.format
         operand = Operand(tensor, example.dtype, layout, checked=True, heritable=heritable)
-        described.append(Description(operand, source.tiling.shape))
+        described.append(Description(operand, source.tiling.shape, source.shift))
     return described
 
 
@@ -100,7 +106,9 @@ def _staging(family: Family, sources: _Sources, values: Sizes) -> Staging:
     whole = tuple((0, values[symbol]) for symbol in family.extents.of_tensor[output.tensor])
     tilings = {tensor: source.tiling for tensor, source in sources.items()}
     extents = {variable: values[symbol] for variable, symbol in family.extents.of_index.items()}
-    return stage(family.program.statements[0], tilings, extents, Tiling(output.dtype, layout, whole))
+    statement = forms.with_windows_marked(family.program.statements[0], family.extents)
+    result = Tiling(output.dtype, layout, whole)
+    return stage(forms.settled(statement, tilings, extents), tilings, extents, result)
 
 
 def _dense_or_sparse(family: Family, sources: _Sources, values: Sizes, staging: Staging) -> set[str]:
@@ -151,7 +159,7 @@ def _array(graph: TaskGraph, family: Family, sources: _Sources) -> Any:
     kind = Kind(result.format, bool(sparse) and all(example.is_matrix for example in sparse))
     # Forcing a dense format would densify chunks that turn out sparse, or the old value of a scatter.
     is_free = result.format.is_dense and (not earlier or last.statement.combiner not in (None, algebra.SUM))
-    is_fixed = target in family.result_formats or not is_free
+    is_fixed = target in family.result_formats or not is_free or last.statement.like is not None
     graph.add_stage(last, programs_of(last, staging, family.options, fix_format=is_fixed), kind)
 
     name, meta = graph.names[target], kind.meta(result.dtype)

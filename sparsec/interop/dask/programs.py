@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsec.frontend.guards import guarded
 from sparsec.interop.dask import presence
 from sparsec.interop.dask.stages import Stage, Staging
 from sparsec.interop.dask.tasks import Recipe
@@ -19,7 +20,7 @@ from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, L
 from sparsec.ir.notation.printer import show, show_statement
 from sparsec.runtime.options import Options
 
-_BUILT_IN = frozenset([*FUNCTIONS, *algebra.MONOIDS, *algebra.LOCATORS, *dtypes.SUPPORTED, "stored"])
+_BUILT_IN = frozenset([*FUNCTIONS, *algebra.MONOIDS, *algebra.LOCATORS, *dtypes.SUPPORTED, "stored", "nan"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,9 @@ def programs_of(stage: Stage, staging: Staging, options: Options, *, fix_format:
     # To a later stage, a stored False is not an absent entry: only the second stays zero if it meets NaN.
     own = replace(own, keeps_false=stage is not staging.stages[-1])
     origin = writer.origin if writer.shifts else None
-    block = Recipe(text, own, tuple(writer.names.values()), origin, name if statement.combiner else None)
+    numbers = tuple(written for read, written in writer.names.items() if read.tensor in writer.numbers)
+    scattered = name if statement.combiner else None
+    block = Recipe(text, own, tuple(writer.names.values()), origin, scattered, numbers)
     bound = [i for part in nodes.walk(value, *mask) if isinstance(part, Reduce) for i in part.indices]
     variables = tuple(dict.fromkeys([*nodes.free_indices(statement.target), *bound]))
     is_masked = stage.mask is not None and result.format.is_sparse
@@ -79,6 +82,14 @@ def _unshadowing(name: str) -> str:
 def _renamed(definition: Any) -> Any:
     """A function, an operator or a monoid, under a name that hides no built-in."""
     return replace(definition, name=_unshadowing(definition.name))
+
+
+def _numbers(*roots: Expr) -> set[str]:
+    """The scalars in subscripts such as `r` and `lo + i`."""
+    subscripts = [subscript for access in nodes.accesses(*roots) for subscript in access.subscripts]
+    alone = (part for part in nodes.walk(*roots) if nodes.is_call(part, algebra.FROM_END))
+    shifts = {symbol for subscript in subscripts for symbol in nodes.symbols_of(subscript)}
+    return shifts | {access.tensor for access in nodes.accesses(*alone)}
 
 
 def _options(outputs: tuple[str, ...], layout: str | None) -> Options:
@@ -121,6 +132,7 @@ class _Writer:
         self._taken: set[str] = set()
         self.origin = self.fresh("origin")  # the operand that holds where the block starts along each cut
         self.shifts = False  # whether that is read
+        self.numbers = _numbers(stage.statement.target, stage.statement.value, *filter(None, [stage.mask]))
 
     def fresh(self, name: str) -> str:
         name = numbered(name, self._taken)
@@ -157,16 +169,31 @@ class _Writer:
         if isinstance(subscript, Gather):
             return Gather(self._expression(subscript.index))
         if subscript.plain or self.stage.cuts.keys().isdisjoint(subscript.variables):
-            return subscript
+            return self._with_numbers(subscript)
         # The dimension is whole while the variable starts anew in each block. As a gather, one kernel serves.
         return Gather(self._coordinate(subscript))
+
+    def _name(self, read: Read) -> str:
+        if read not in self.names:
+            self.names[read] = self.fresh(read.tensor)
+        return self.names[read]
+
+    def _with_numbers(self, value: Affine) -> Affine:
+        return value.substitute({name: Affine.of(self._name(Read(name, ()))) for name in value.symbols})
+
+    def _is_read_shifted(self, node: Access, dimension: int, index: Variable) -> bool:
+        """Whether the block's program has an unguarded `x[i+1]`, beside which `x` may be longer than `i`."""
+        same = (a for a in nodes.accesses(self.stage.statement.value) if self.read(a) == self.read(node))
+        affine = (s for access in same if isinstance(s := access.subscripts[dimension], Affine))
+        shifted = (s.variables for s in affine if index in s.variables)
+        return self.stage.mask is None and any(map(self.stage.cuts.keys().isdisjoint, shifted))
 
     def _start(self, variable: Variable) -> Expr:
         self.shifts = True
         return Access(self.origin, (Affine.of(list(self.stage.cuts).index(variable)),))
 
     def _coordinate(self, value: Affine) -> Expr:
-        result: Expr = Coordinate(value)
+        result: Expr = Coordinate(self._with_numbers(value))
         for variable, factor in value.terms:
             if isinstance(variable, Variable) and variable in self.stage.cuts:
                 start = self._start(variable)
@@ -176,14 +203,16 @@ class _Writer:
 
     def _access(self, node: Access) -> Access:
         read, subscripts = self.read(node), list(map(self.subscript, node.subscripts))
-        if read not in self.names:
-            self.names[read] = self.fresh(node.tensor)
+        name = self._name(read)
         for dimension, edges in enumerate(self.tilings[node.tensor].edges):
             number, subscript = read.along[dimension], subscripts[dimension]
             if isinstance(number, int) and isinstance(subscript, Affine) and not subscript.terms:
                 subscripts[dimension] = Affine.of(subscript.constant % edges[-1] - edges[number])
-        # Inside a subscript, a bare name would be an index.
-        return Access(self.names[read] if subscripts else f"{self.names[read]}[]", tuple(subscripts))
+            window = guarded(subscript)
+            if window and window.plain and not self._is_read_shifted(node, dimension, window.plain):
+                subscripts[dimension] = Gather(_cast(Coordinate(window), "int64"))
+        # Inside a subscript, a bare name would be an index, or a number.
+        return Access(name if subscripts or node.tensor in self.numbers else f"{name}[]", tuple(subscripts))
 
     def _expression(self, node: Expr) -> Expr:
         if isinstance(node, Access):

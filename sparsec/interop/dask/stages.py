@@ -63,7 +63,7 @@ def stage(
     """The stages that compute `statement` from blocks of `operands`. `result` is the target as one block."""
     labels: dict[Variable, str] = {}
     for variable in extents:  # `sizes=` speaks of labels, so each variable gets its own
-        own, others = variable.name, map(str, extents)
+        own, others = variable.name, [*map(str, extents), *operands]
         labels[variable] = numbered(own, [*labels.values(), *others]) if own in labels.values() else own
     renamed = {variable: _named(variable, name) for variable, name in labels.items()}
     renaming = nodes.renaming(renamed, renamed.values())

@@ -26,9 +26,10 @@ class Recipe:
     operands: tuple[str, ...]
     origin: str | None = None  # a further operand: where the block starts along each cut
     scattered: str | None = None  # the output that has to be told its shape
+    numbers: tuple[str, ...] = ()  # the operands that stand in subscripts where an index could
 
     def call(self, operands: Mapping[str, Any], **options: Any) -> Any:
-        return cached_state(self.text, (), self.options).call(operands, options)
+        return cached_state(self.text, self.numbers, self.options).call(operands, options)
 
 
 @dataclass(frozen=True, slots=True)

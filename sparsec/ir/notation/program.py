@@ -32,6 +32,7 @@ _ARITHMETIC = (
     algebra.NEGATIVE,
     algebra.WHERE,
 )
+Form = tuple[str, Span | None]  # something that the user wrote, by its name in messages
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,7 @@ class Statement:
     is_derived: bool = False
     is_recurrence: bool = False
     like: str | None = None  # the tensor in whose format the target is, whatever its value
+    serves: Form | None = field(default=None, compare=False)  # what it spells out a part of
 
     @property
     def sequences(self) -> tuple[Variable, ...]:
@@ -134,7 +136,7 @@ class Program:
         each = (steps(statement.value, set(free_indices(statement.target))) for statement in self.statements)
         return math.inf if self.loops else sum(each)
 
-    def sequential_forms(self) -> Iterator[tuple[str, Span | None]]:
+    def sequential_forms(self) -> Iterator[Form]:
         """Those that only one thread, with all the data at hand, can carry out. Each has its name."""
         yield from (("a while loop", loop.span) for loop in self.loops)
         for statement in self.statements:
@@ -142,6 +144,10 @@ class Program:
                 yield "a recurrence", statement.target.span
             if isinstance(value := statement.value, Apply) and value.operator is algebra.TOPK:
                 yield "topk", value.span
+
+    def compound_forms(self) -> dict[str, Form]:
+        """For each temporary of a softmax or a `:=`, that form."""
+        return {s.target.tensor: s.serves for s in self.statements if s.serves}
 
     @property
     def thresholds(self) -> dict[str, set[str]]:

@@ -1,5 +1,7 @@
 """A statement on Dask arrays gives what it gives in memory."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -44,6 +46,12 @@ OPERANDS = {
     "v": (np.arange(13.0),),
     "Z": (X,),
     "s": (2,),
+    "r": (-2,),
+    "lo": (np.int32(2),),
+    "K": (A, (6,), (3, 3)),
+    "W": (np.arange(28.0).reshape(7, 4) ** 2, (7,), (2, 2)),
+    "E": (A[:, :0], (3, 3), (0,)),
+    "D": (A.toarray(), (3, 3), (3, 3)),
 }
 LARGEST = sparsec.Monoid("largest", "fabs(x) > fabs(y) ? x : y", 0)
 COMPOUND = sparsec.Monoid("any", "x + y + 1", -1)  # nonzero over zeros, and it hides a built-in name
@@ -116,6 +124,69 @@ def test_a_statement(text, options, chunked):
     computed = result.compute(scheduler="sync")
     assert type(computed) is type(expected)
     np.testing.assert_array_equal(densify(computed), densify(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        case("y[i] = mean(j, A[i,j] where stored(A[i,j])) + size(i)"),
+        case("y[j] = K[r,j] * v[lo + j] + (x[j-1] where j > 0)"),
+        *(
+            case(text, long=True)
+            for text in [
+                "y[i] = var(j, A[i,j])",
+                "y[i] = var(j, A[i,j] where A[i,j] > 0)",
+                "t = var(i, j, I[i,j])",
+                "y[i] = mean(j, E[i,j])",
+                "y[i] = x[size(i) - 1 - i] * z[i]",
+                "C[i,j] = A[i,j] // 2 + A[i,j] % 3 + clip(A[i,j], -1, 1) + gelu(A[i,j])",
+                "y[i] = nan if isfinite(z[i] / d[i]) else erf(z[i])",
+                "C[i,j] = K[lo + i, j]",
+                "y[i] = relu(sum(j, K[lo + i, j] * x[r + 1]))",
+                "C[i,j] = R[i,j+1] - R[i,j]",
+                "y[i] = (W[i+1,0] - W[i,0]) * z[i]",
+                "y[i] = sum(k, W[i+1,k]) / sum(k, W[i,k])",
+                "y[i] = x[i] + (sum(k, X[i-1,k]) if i > 0 else 7)",
+                "A[i,j] := 0 where j > i",
+                "D[i,j] := A[i,j]",
+                "I[i,j] := A[i,j] / 2 where sum(k, B[j,k]) > 0",
+                "Z[to[e],f] /= X[e,f] + 10",
+                "Z[r,f] -= X[e,f]",
+            ]
+        ),
+    ],
+)
+def test_a_form_that_speaks_of_whole_tensors(text, options, chunked):
+    names = OPERANDS.keys() & set(re.findall(r"\w+", text))
+    whole = {name: OPERANDS[name][0] for name in names}
+    lazy = {name: chunked(*OPERANDS[name]) for name in names if len(OPERANDS[name]) > 1}
+    expected, result = (sparsec.evaluate(text, given, **options) for given in (whole, whole | lazy))
+    computed = result.compute(scheduler="sync")
+    assert type(computed) is type(expected) and result.dtype == expected.dtype
+    np.testing.assert_allclose(densify(computed), densify(expected), rtol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("C[i,j] = softmax(j, A[i,j])", "softmax cannot"),
+        ("C[i,j] = topk(j, 2, A[i,j])", "topk cannot"),
+        ("A[i,i] := 1", "a := that scatters cannot"),
+        ("for i: y[i] = 1 + A[i,j] * y[j]", "a recurrence cannot"),
+        ("while A[0,0] > 1:\n A[i,j] /= 2", "a while loop cannot"),
+        ("y[j] = A[r,j]", "a passed number along dimension 0 of A"),
+        ("C[i,j] = A[i,j] - A[i,j+1]", "an affine read along dimension 1 of A"),
+        ("C[i,j] = A[i,j] + (A[i-1,j] where i > 0)", "an affine read along dimension 0 of A"),
+    ],
+)
+def test_a_form_is_refused_by_its_name(text, message, chunked):
+    with pytest.raises(sparsec.Error, match=message):
+        sparsec.evaluate(text, {"r": 1} if "[r" in text else {}, A=chunked(*OPERANDS["A"]))
+
+
+def test_a_shift_has_to_be_in_memory(chunked):
+    with pytest.raises(sparsec.OperandError, match=r"lo\.compute\(\)"):
+        sparsec.evaluate("y[i] = z[lo + i]", z=X[0], lo=chunked(np.arange(2), (2,))[1])
 
 
 def test_einsum_broadcasts_and_promotes(chunked):
