@@ -98,14 +98,14 @@ static inline INTEGER_t sc_floor_divide_INTEGER(INTEGER_t a, INTEGER_t b) {
 
 static inline FLOAT_t sc_modulo_FLOAT(FLOAT_t a, FLOAT_t b) {
   const FLOAT_t rest = LIBM(fmod)(a, b);
-  return rest == 0 ? LIBM(copysign)(0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+  return rest == 0 ? LIBM(copysign)((FLOAT_t)0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 // floor(a / b) would be one too large where the quotient rounds up to an integer.
 static inline FLOAT_t sc_floor_divide_FLOAT(FLOAT_t a, FLOAT_t b) {
   if (b == 0) return a / b;
   const FLOAT_t rest = LIBM(fmod)(a, b), whole = LIBM(rint)((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
-  return whole == 0 ? LIBM(copysign)(0, a / b) : whole;
+  return whole == 0 ? LIBM(copysign)((FLOAT_t)0, a / b) : whole;
 }
 
 SC_INLINE SCALAR_t sc_floor_SCALAR(SCALAR_t x) { return x; } // of an integer

@@ -84,7 +84,7 @@ def _compile(program: Program, extents: Extents, variant: Variant, is_literal: b
     analysis = scheduled.loops.analysis
     symbols = [symbol for symbol in extents.symbols if symbol not in dict(variant.constants)]
     if variant.device:
-        lowered = lower_for_gpu(analysis, symbols)
+        lowered = lower_for_gpu(analysis, symbols, program.compound_forms())
     else:
         lowered = lower_for_cpu(analysis, symbols, variant)
     module, modules = lowered.module, {}

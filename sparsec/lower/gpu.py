@@ -1,6 +1,6 @@
 """A scheduled function becomes stages for a GPU: one for each outermost nest, and others that check data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sparsec.analysis.domains import Analysis
@@ -17,7 +17,7 @@ from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.loops import visit
 from sparsec.ir.loops.stages import GlobalArray, Host, Repeat, Stage, Triple
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.program import Program
+from sparsec.ir.notation.program import Form, Program
 from sparsec.ir.target import Target
 from sparsec.lower import partition, ranges
 from sparsec.lower.nest import Nests
@@ -31,8 +31,9 @@ _SWEEP = (ir.Const(512), ir.ONE, ir.ONE), (256, 1, 1)  # for a pass over whole a
 _ALONE = (ir.ONE, ir.ONE, ir.ONE), (1, 1, 1)
 
 
-def lower_for_gpu(analysis: Analysis, symbols: Sequence[str]) -> Lowered:
-    _check_supported(analysis)
+def lower_for_gpu(analysis: Analysis, symbols: Sequence[str], forms: Mapping[str, Form]) -> Lowered:
+    """`forms` has what the user wrote, for the temporaries that the front end made."""
+    _check_supported(analysis, forms)
     return _Stager(analysis, symbols).lowered()
 
 
@@ -41,8 +42,15 @@ def refuse_on_gpu(program: Program) -> None:
         raise NotationError(pointing(f"the CUDA target cannot run {form}; run it on the CPU", span))
 
 
-def _check_supported(analysis: Analysis) -> None:
+def _check_supported(analysis: Analysis, forms: Mapping[str, Form]) -> None:
     for buffer in analysis.buffers.values():
+        if buffer.is_assembled and buffer.tensor.name in forms:
+            form, span = forms[buffer.tensor.name]
+            message = (
+                f"{form} needs a sparse tensor with a pattern of its own here, which the CUDA target cannot "
+                "assemble; pass dense operands, or run this on the CPU"
+            )
+            raise FormatError(pointing(message, span))
         if buffer.is_assembled:
             raise FormatError(
                 f"{buffer.tensor.label or buffer.tensor.name} would be a sparse tensor with a pattern of its "

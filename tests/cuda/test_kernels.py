@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.special import erf, softmax
 
 import sparsec
 from support.checks import densify
@@ -57,7 +58,7 @@ class Example:
     schedule: str | None = None
 
     def compile(self):
-        shapes = {"Y": (8, 12)} if "row" in self.operands else {}
+        shapes = {"Y": (8, 12)} if "rel" in self.operands else {}
         return sparsec.compile(self.text, self.operands, target="cuda", schedule=self.schedule, shapes=shapes)
 
 
@@ -102,6 +103,22 @@ EXAMPLES = {
         "y[i] = exp(x[i]) * expf * decltype",
         {"x": x, "expf": x[0], "decltype": x[1]},
         np.exp(x) * x[0] * x[1],
+    ),
+    "rounding and activations": Example(
+        "y[i] = float32(float64(x[i]) // 0.5 + float64(x[i]) % 2) + x[i] % 2 + round(x[i]) + elu(x[i])"
+        " + clip(erf(x[i]), 0, 0.5) + isfinite(log2(x[i]))",
+        {"x": x},
+        x // 0.5 + 2 * (x % 2) + x.round() + np.where(x > 0, x, np.expm1(x)) + erf(x).clip(0, 0.5) + (x > 0),
+    ),
+    "moments": Example(
+        "y[i] = var(j, A[i,j]) * size(j) + softmax(i, mean(k, U[i,k]))",
+        {"A": CSR, "U": U},
+        A.var(1) * 45 + softmax(U.mean(1)),
+    ),
+    "shifts, guards and replacements": Example(
+        "y[i] = X[lo + i, r] - X[i,r] + (X[i-1,r] where i > 0); y[row[p]] := 7",
+        {"X": X, "lo": 2, "r": -1, "row": np.array([3, 0, 3])},
+        np.where(np.isin(np.arange(43), [0, 3]), 7, X[2:, -1] - X[:-2, -1] + np.r_[0, X[:-3, -1]]),
     ),
     "attention": Example(ATTENTION, {"A": CSR, "Q": U, "K": X}, attention(), (SHUFFLE,)),
     "rgcn": Example(
@@ -165,6 +182,21 @@ def test_each_step_of_a_scattering_recurrence_starts_from_zero(cupy):
     assert "atomic(X)" in str(kernel.schedule) and "double_buffer(X)" in str(kernel.schedule)
     expected = x[:37] @ np.linalg.matrix_power(A[:, :37], 3)
     np.testing.assert_allclose(densify(call(kernel, operands)), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("program", "name"),
+    [
+        ("B[i,j] = topk(j, 2, A[i,j])", "cannot run topk"),
+        ("for i: y[i] = 1 + A[i,j] * y[j]", "cannot run a recurrence"),
+        ("while A[0,0] > 1:\n A[i,j] /= 2", "cannot run a while loop"),
+        ("A[i,i] := 1", "a := that scatters needs a sparse tensor"),
+        ("B[i,j] = softmax(j, A[i,j] where stored(A[i,j]) | stored(A[j,i]))", "cannot assemble"),
+    ],
+)
+def test_a_form_is_refused_by_its_name(program, name):
+    with pytest.raises(sparsec.Error, match=name):
+        sparsec.compile(program, formats={"A": "csr"}, target="cuda")
 
 
 @each_example
