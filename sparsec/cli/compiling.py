@@ -12,6 +12,7 @@ import numpy as np
 from sparsec import api
 from sparsec.cli.job import Job
 from sparsec.errors import OperandError, ShapeError
+from sparsec.ir.dtypes import DType
 from sparsec.runtime.kernel import Kernel, state_of
 from sparsec.runtime.options import Sizes, compile_options, dtype_name
 from sparsec.runtime.variants import Family
@@ -41,7 +42,7 @@ class Compiled:
 
 def program_of(job: Job, passed: Iterable[str]) -> Program:
     """The parsed program of a job in index notation. `passed` names the operands that come with it."""
-    return Family(job.text, tuple(sorted(passed)), compile_options({})).program
+    return Family(job.text, tuple(sorted({*passed, *job.passed})), compile_options({})).program
 
 
 def kernel_for(job: Job, operands: Mapping[str, Any]) -> Kernel:
@@ -64,12 +65,16 @@ def compile_like(job: Job, kernel: Kernel) -> Compiled:
 
 
 def compile_without_operands(job: Job, index_type: str = "int32") -> Compiled:
-    family = _family(job, ())
+    # An index has no type, so one that `-t` gives one is a number.
+    program = program_of(job, ())
+    family = _family(job, job.dtypes.keys() - program.inputs.keys() - program.assigned.keys())
     sizes, shapes, expected = _extents(job, family)
     described = []
     for name in family.program.inputs:
         plain = family.without_example(name)
         operand = replace(plain.operand, index_type=index_type)
+        if operand.tensor in family.extents.shifts and DType(operand.dtype).is_integer:
+            operand = replace(operand, dtype="int64")  # as the extents that it is added to are
         described.append(replace(plain, operand=operand, shape=expected.get(name)))
     fixed = family.solve(described, sizes, shapes, complete=False)
     return _compile(job, family, family.variant(described, fixed, {}, wide=index_type == "int64"), fixed)
@@ -93,9 +98,13 @@ def _result_types(job: Job, program: Program) -> dict[str, str]:
 
 
 def _family(job: Job, passed: Iterable[str]) -> Family:
-    results = _result_types(job, program_of(job, passed))
+    program = program_of(job, passed)
+    if unknown := [name for name in job.passed if name not in program.inputs]:
+        raise OperandError(f"--pass names {unknown[0]}, which cannot be an operand of this program")
+    results = _result_types(job, program)
     dtypes = {name: dtype for name, dtype in job.dtypes.items() if name not in results}
-    return Family(job.text, tuple(sorted(passed)), compile_options(job.options | {"dtypes": dtypes}))
+    options = compile_options(job.options | {"dtypes": dtypes})
+    return Family(job.text, tuple(sorted({*passed, *job.passed})), options)
 
 
 def _extents(job: Job, family: Family) -> tuple[dict[str, int], _Shapes, _Shapes]:

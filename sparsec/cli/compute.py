@@ -24,7 +24,7 @@ _FEWEST_CALLS = 3
 
 def _destinations(items: Sequence[str], job: Job, program: Program) -> list[tuple[str, str]]:
     """Each result with its file, which is "-" for standard output."""
-    usual, found = job.results or (program.names[program.statements[-1].target.tensor],), []
+    usual, found = job.results or (program.result,), []
     for item in items:
         pair = named(item)
         if pair and ("=" in item or pair[0] in program.assigned):

@@ -35,6 +35,7 @@ class Job:
     schedule: str | None
     extents: dict[str, tuple[int, ...]]  # of indices and of tensors
     results: tuple[str, ...]
+    passed: tuple[str, ...]  # operands that the text alone does not show to be such
     target: str
 
     @property
@@ -86,6 +87,10 @@ def _pairs(items: Iterable[str], flag: str, shape: str) -> dict[str, str]:
             raise Error(f"{flag} takes {shape}, not {item!r}")
         pairs[pair[0]] = pair[1]
     return pairs
+
+
+def _names(items: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name.strip() for item in items for name in item.split(","))
 
 
 def _types(items: Iterable[str]) -> tuple[str | None, dict[str, str]]:
@@ -141,6 +146,7 @@ def read_job(arguments: argparse.Namespace) -> Job:
         dtypes=dtypes,
         schedule="\n".join(taco.steps(_text(item, "(")) for item in steps) if steps else None,
         extents={name: _extents(name, text) for name, text in sizes.items()},
-        results=tuple(name.strip() for item in arguments.results for name in item.split(",")),
+        results=_names(arguments.results),
+        passed=_names(arguments.passed),
         target=arguments.target,
     )

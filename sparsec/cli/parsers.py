@@ -96,6 +96,8 @@ def _add_program(parser: _Parser) -> None:
     add("-n", "-d", "--size", metavar="NAME=EXTENT", help="an index's extent, or a tensor's shape: Y=10,8")
     add("-s", "--schedule", metavar="STEPS", help='steps, a file of them, or -; "" is the plain loop nest')
     add("--results", metavar="NAME,...", help="the tensors to compute; by default the last statement's")
+    passed = "operands that the text leaves open: the r of A[r,j], or a recurrence's old value"
+    add("--pass", dest="passed", metavar="NAME,...", help=passed)
     parser.add_argument("--target", choices=("cpu", "cuda"), default="cpu", help="cuda is for NVIDIA GPUs")
 
 

@@ -105,6 +105,72 @@ def test_other_formats_and_several_results(export):
     )
 
 
+def test_recurrences_and_loops(export):
+    solve = "for i: y[i] = (b[i] - sum(j, L[i,j] * y[j] where j != i)) / L[i,i]"
+    halve = "while sum(i, v[i]) > t:  # not yet\n    v[i] = v[i] / 2"
+    grow = "k = 0\nwhile k < n:\n  k += 1\n  C[i,l] = C[i,j] * L[j,l]"
+    assert "The operand y" not in export("solve", solve, "-f", "L=csr")
+    assert "y_old[n_i]" in export("sweep", solve, "-f", "L=csr", "--pass", "y")
+    assert "//   while sum(i, v[i]) > t:\n//       v[i] = v[i] / 2\n//\n" in export("halve", halve)
+    export("grow", grow, *["-f", "L=csr", "-f", "C=csr", "-t", "n=int64"])
+    check(
+        """
+        int32_t pos[] = {0, 2, 3, 5}, crd[] = {0, 1, 1, 0, 2};
+        double L[] = {1, 1, 2, 1, 4}, y[3];
+        assert(solve(3, x, pos, crd, L, y, 0) == SPARSEC_OK);
+        HOLDS(y, double, 1, 1, 0.5);
+        assert(sweep(3, x, x, pos, crd, L, y, 0) == SPARSEC_OK);
+        HOLDS(y, double, -1, 1, 1);
+        assert(halve(3, x, 2, y, 0) == SPARSEC_OK);
+        HOLDS(y, double, 0.25, 0.5, 0.75);
+
+        struct grow_C C;
+        assert(grow(2, 3, 2, A_pos, A_crd, A_vals, pos, crd, L, &C, 0) == SPARSEC_OK);
+        HOLDS(C.pos1, int32_t, 0, 3, 4);
+        HOLDS(C.crd1, int32_t, 0, 1, 2, 1);
+        HOLDS(C.vals, double, 11, 5, 32, 12);
+        grow_C_free(&C);
+        assert(grow(2, 3, 0, A_pos, A_crd, A_vals, pos, crd, L, &C, 0) == SPARSEC_OK && C.nnz == 3);
+        HOLDS(C.vals, double, 1, 2, 3);
+        grow_C_free(&C);
+        """
+    )
+
+
+def test_topk_numbers_and_guards(export):
+    assert "k_value >= 0" in export("top", "B[i,j] = topk(j, k, A[i,j])", "-f", "A=csr")
+    assert "counts from the end" in export("row", "y[j] = A[r,j]", "-f", "A=csr", "--pass", "r")
+    assert "shifts a subscript" in export("rows", "y[i] = A[lo + i, j]", "-f", "A=csr", "-t", "lo=int32")
+    export("guard", "y[i] = x[i] + (x[i-1] where i >= first)")
+    check(
+        """
+        struct top_B B;
+        assert(top(2, 3, 1, A_pos, A_crd, A_vals, &B, 0) == SPARSEC_OK && B.nnz == 2);
+        HOLDS(B.crd1, int32_t, 2, 1);
+        HOLDS(B.vals, double, 2, 3);
+        top_B_free(&B);
+        assert(top(2, 3, -1, A_pos, A_crd, A_vals, &B, 0) == SPARSEC_BAD_EXTENT);
+
+        double y[3];
+        assert(row(2, 3, A_pos, A_crd, A_vals, -2, y, 0) == SPARSEC_OK);
+        HOLDS(y, double, 1, 0, 2);
+        assert(row(2, 3, A_pos, A_crd, A_vals, 2, y, 0) == SPARSEC_OUTSIDE);
+        assert(rows(3, 2, 2, B_pos, B_crd, B_vals, 1, y, 0) == SPARSEC_OK);
+        HOLDS(y, double, 3, 2);
+        assert(rows(3, 2, 2, B_pos, B_crd, B_vals, 2, y, 0) == SPARSEC_BAD_EXTENT);
+        assert(rows(3, 2, 2, B_pos, B_crd, B_vals, -1, y, 0) == SPARSEC_BAD_EXTENT);
+        assert(guard(3, x, 1, y, 0) == SPARSEC_OK);
+        HOLDS(y, double, 1, 3, 5);
+        assert(guard(3, x, 0, y, 0) == SPARSEC_OUTSIDE);
+        """
+    )
+
+
+def test_only_an_operand_can_be_passed(refusal):
+    assert "--pass names y, which cannot be an operand" in refusal(SPMV, "--pass", "y")
+    assert "names q, which is not an operand" in refusal(SPMV, "-t", "q=int32")
+
+
 def test_extents_and_subscripts_are_checked(export):
     assert "n_i + n_k - 2 < n_x0" in export("slide", "y[i] = x[i+k] * w[k] + x[-2]")
     export("powers", "X[0,i] = x[i]; X[t+1,i] = 2 * X[t,i]")

@@ -15,7 +15,7 @@ _STATUSES = {
     "SPARSEC_NO_MEMORY": (Status.NO_MEMORY, "an allocation failed"),
     "SPARSEC_CORRUPT": (Status.CORRUPT, "a position or a coordinate of a checked operand is out of range"),
     "SPARSEC_TOO_MANY": (Status.TOO_MANY, "too many entries for int32_t; export with --index-type int64"),
-    "SPARSEC_BAD_EXTENT": (_BAD_EXTENT, "an extent is negative, too large, or at odds with another"),
+    "SPARSEC_BAD_EXTENT": (_BAD_EXTENT, "an extent is negative, too large, or at odds with another argument"),
     "SPARSEC_OUTSIDE": (Status.OUTSIDE, "the subscript of a gather or a scatter is out of range"),
     "SPARSEC_UNSORTED": (Status.UNSORTED, "an operand that must be sorted and free of duplicates is not"),
 }
@@ -109,7 +109,11 @@ def _documentation(interface: Interface) -> Iterator[str]:
     for sentence in interface.fixed:
         yield from _paragraph(sentence)
     if interface.conditions:
-        yield from ("", "The extents must satisfy", *(f"  {condition}" for condition in interface.conditions))
+        yield from (
+            "",
+            "The arguments must satisfy",
+            *(f"  {condition}" for condition in interface.conditions),
+        )
     for tensor in interface.tensors:
         yield from ("", *_paragraph(tensor.description), *_argument_table(tensor.arguments))
     yield from ("", "Returns")

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +15,12 @@ from sparsec.cli.compiling import Compiled
 from sparsec.cli.export.arrays import Field, fields
 from sparsec.errors import Error, FormatError, ScheduleError
 from sparsec.frontend.extents import Extents
-from sparsec.ir import dtypes, loops as ir
+from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.abi import Parameter
 from sparsec.ir.affine import Affine
 from sparsec.ir.dtypes import DType
 from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
 from sparsec.ir.variant import Operand
 
 
@@ -83,10 +85,12 @@ def interface_of(name: str, compiled: Compiled) -> Interface:
     validated = {operand.tensor for operand in variant.operands if not operand.checked}
     return Interface(
         name=name,
-        statements=compiled.stage("notation").splitlines(),
+        statements=_statements(compiled),
         extents=free,
         fixed=[f"The {_meaning_of(s, extents)} is fixed at {size}." for s, size in compiled.fixed.items()],
-        conditions=list(dict.fromkeys(_conditions(extents, compiled.fixed, builder.sizes))),
+        conditions=list(
+            dict.fromkeys([*_conditions(extents, compiled.fixed, builder.sizes), *builder.counts])
+        ),
         tensors=tensors,
         structs=builder.structs,
         threads=Argument(threads, f"int {threads}", "the most threads to use; 0 leaves that to OpenMP"),
@@ -99,6 +103,15 @@ def interface_of(name: str, compiled: Compiled) -> Interface:
         },
         passed=[builder.derived.get(p) or builder.names[p] for p in artifact.parameters],
     )
+
+
+def _statements(compiled: Compiled) -> list[str]:
+    """With each sum explicit; or as they were written, where the compiler has added statements of its own."""
+    family = compiled.family
+    if any(family.program.sequential_forms()) or family.program.compound_forms():
+        lines = (line.partition("#")[0].rstrip() for line in family.text.expandtabs().splitlines())
+        return textwrap.dedent("\n".join(filter(None, lines))).splitlines()
+    return compiled.stage("notation").splitlines()
 
 
 def _check_name(name: str) -> None:
@@ -185,6 +198,7 @@ class _Builder:
     def __init__(self, function: str, compiled: Compiled) -> None:
         self.function, self.compiled, self.extents = function, compiled, compiled.family.extents
         self.structs: list[Struct] = []
+        self.counts: list[str] = []  # the conditions on those of topk
         self.names: dict[Parameter, str] = {}  # of the function's own parameters
         self.derived = {Parameter("extent", symbol): str(size) for symbol, size in compiled.fixed.items()}
         self.derived |= {Parameter("allocator"): "0", Parameter("interrupt"): "&(const int){0}"}
@@ -215,7 +229,10 @@ class _Builder:
         else:
             name = self._scalar_name(tensor)
             self.derived[Parameter("values", tensor)] = f"&{name}"
-            arguments.append(Argument(name, declaration(dtypes.strong(operand.dtype), name), values.meaning))
+            dtype, meaning = dtypes.strong(operand.dtype), self._role(tensor) or values.meaning
+            arguments.append(Argument(name, declaration(dtype, name), meaning))
+            if tensor in self.compiled.family.program.counts and not dtype.startswith("uint"):
+                self.counts.append(f"{name} >= 0")
         sentences = [f"The operand {self._title(tensor, layout)}.", *self._requirements(operand)]
         return TensorArguments(" ".join(sentences), arguments)
 
@@ -247,6 +264,16 @@ class _Builder:
         self.structs.append(Struct(tag, name, title, self.derived[parameter], members))
         meaning = f"receives new arrays, which you release with {tag}_free"
         return TensorArguments(f"The result {title}.", [Argument(name, f"struct {tag} *{name}", meaning)])
+
+    def _role(self, scalar: str) -> str | None:
+        program = self.compiled.family.program
+        every = nodes.walk(*(part for s in program.statements for part in (s.target, s.value)))
+        alone = nodes.accesses(*(node for node in every if nodes.is_call(node, algebra.FROM_END)))
+        if scalar in self.extents.shifts:
+            return "the number that shifts a subscript"
+        if any(access.tensor == scalar for access in alone):
+            return "the number in a subscript; a negative subscript counts from the end"
+        return "how many points topk keeps" if scalar in program.counts else None
 
     def _requirements(self, operand: Operand) -> Iterator[str]:
         """What the caller must know about the entries of a sparse operand, in sentences."""
