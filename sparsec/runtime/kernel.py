@@ -90,9 +90,9 @@ class Kernel:
 
     def as_linear_operator(self) -> Any:
         """A `scipy.sparse.linalg.LinearOperator`, with its adjoint, if just one dense vector is unbound."""
-        from sparsec.runtime.solvers import linear_operator
+        from sparsec.runtime.solvers import KernelOperator
 
-        return linear_operator(self._state)
+        return KernelOperator(self, self._state)
 
     @property
     def source(self) -> str:

@@ -37,7 +37,7 @@ def _reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
         "definitions": [(type(d).__name__, asdict(d)) for d in options.definitions],
         "defaults": dict(state.defaults),
         "examples": {
-            name: {"format": str(example.operand.format), "shape": example.shape}
+            name: {"format": str(example.operand.format), "shape": example.shape, "shift": example.shift}
             | {field: getattr(example.operand, field) for field in _EXAMPLE_FIELDS}
             for name, example in state.examples.items()
         },
@@ -56,7 +56,9 @@ def restore_kernel(version: int, recipe: Recipe) -> Kernel:
         tensor = family.program.inputs[name]
         layout = parse_format(example["format"], family.program.orders[tensor], name)
         fields = {field: example[field] for field in _EXAMPLE_FIELDS if field in example}
-        examples[name] = Description(Operand(tensor, format=layout, **fields), example["shape"])
+        examples[name] = Description(
+            Operand(tensor, format=layout, **fields), example["shape"], example.get("shift")
+        )
     bound = {name: prepared(_load_value(name, stored)) for name, stored in recipe["bound"].items()}
     patterns = {name: _load_structure(name, stored) for name, stored in recipe["patterns"].items()}
     return Kernel(KernelState(family, examples, bound, recipe["defaults"], patterns))

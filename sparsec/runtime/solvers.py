@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -12,50 +13,77 @@ from scipy.sparse.linalg import LinearOperator
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.frontend.gradients.linearity import check_linear
+from sparsec.ir import dtypes
+from sparsec.ir.dtypes import DType
 from sparsec.ir.variant import Derivative, Wanted, cotangent_name
 from sparsec.runtime.state import KernelState
 from sparsec.runtime.variants import Family
 from sparsec.runtime.vjp import backward
 
-_Apply = Callable[[NDArray[Any]], Any]
+Array = NDArray[Any]
 
 
-def linear_operator(state: KernelState) -> Any:
-    state.check_on_cpu("as_linear_operator")
-    family, name = state.family, _unbound_vector(state)
-    extents, tensors = state.solve()[1], (family.outputs[0], family.program.inputs[name])
-    rows, columns = (extents.get(family.extents.of_tensor[tensor][0]) for tensor in tensors)
-    if rows is None or columns is None:
-        raise ShapeError(
-            f"the bound operands leave the operator's shape open; compile with an example of {name}"
-        )
-    result = family.program.names[family.outputs[0]]
-    inexact = np.result_type(state.artifact().outputs[0].dtype, np.float32)
+class KernelOperator(LinearOperator):
+    """What `kernel.as_linear_operator()` gives. `state` is the inside of `kernel`."""
 
-    batch = cache(_batched)
+    def __init__(self, kernel: Any, state: KernelState) -> None:
+        state.check_on_cpu("as_linear_operator")
+        family, name = state.family, _unbound_vector(state)
+        extents, tensors = state.solve()[1], (family.outputs[0], family.program.inputs[name])
+        rows, columns = (extents.get(family.extents.of_tensor[tensor][0]) for tensor in tensors)
+        if rows is None or columns is None:
+            raise ShapeError(
+                f"the bound operands leave the operator's shape open; compile with an example of {name}"
+            )
+        super().__init__(_matrix_type(state, name), (rows, columns))  # type: ignore[call-arg]
+        self._kernel, self._state, self._name, self._batch = kernel, state, name, cache(_batched)
 
-    def forward(x: NDArray[Any]) -> Any:
-        y = (batch(state, name) if x.ndim > 1 else state).call({name: x}, {})
-        return y[0] if family.returns_tuple else y
+    def __reduce__(self) -> tuple[Any, ...]:
+        return methodcaller("as_linear_operator"), (self._kernel,)
 
-    def adjoint(y: NDArray[Any]) -> Any:
-        wanted, given = Wanted(name, y.dtype.name, formats.dense(1)), cotangent_name(result)
-        transpose = backward(state, Derivative((result,), (wanted,), transposes=True))
-        operands = {name: np.zeros(columns, y.dtype), given: y.conj()}
-        return (batch(transpose, given) if y.ndim > 1 else transpose).call(operands, {})[0].conj()
+    def _matvec(self, x: Array) -> Any:
+        return self._forward(x.reshape(-1))  # SciPy also passes columns
 
-    def on_vector(apply: _Apply) -> _Apply:
-        """SciPy also passes columns, and integers."""
-        return lambda x: apply(np.asarray(x, np.result_type(inexact, x.dtype)).reshape(-1))
+    def _rmatvec(self, y: Array) -> Any:
+        return self._backward(y.reshape(-1))
 
-    def on_matrix(apply: _Apply) -> _Apply | None:
-        # Without one, SciPy applies the operator to each column. A shape that is given leaves those out.
-        return (
-            None if state.request.shapes else lambda X: apply(np.asarray(X, np.result_type(inexact, X.dtype)))
-        )
+    def _matmat(self, X: Array) -> Any:
+        return self._on_columns(self._forward, X)
 
-    products = on_vector(forward), on_vector(adjoint), on_matrix(forward)
-    return LinearOperator((rows, columns), *products, dtype=inexact, rmatmat=on_matrix(adjoint))
+    def _rmatmat(self, Y: Array) -> Any:
+        return self._on_columns(self._backward, Y)
+
+    def _on_columns(self, apply: Callable[[Array], Any], X: Array) -> Any:
+        # A shape that is given leaves the columns out.
+        return np.stack([*map(apply, np.asarray(X).T)], axis=1) if self._state.request.shapes else apply(X)
+
+    def _forward(self, given: Array) -> Any:
+        state, x = self._state, np.asarray(given, np.result_type(self.dtype, given.dtype))
+        y = (self._batch(state, self._name) if x.ndim > 1 else state).call({self._name: x}, {})
+        return y[0] if state.family.returns_tuple else y
+
+    def _backward(self, given: Array) -> Any:
+        family, y = self._state.family, np.asarray(given, np.result_type(self.dtype, given.dtype))
+        result = family.program.names[family.outputs[0]]
+        wanted, cotangent = Wanted(self._name, y.dtype.name, formats.dense(1)), cotangent_name(result)
+        transpose = backward(self._state, Derivative((result,), (wanted,), transposes=True))
+        operands = {self._name: np.zeros(self.shape[1], y.dtype), cotangent: y.conj()}
+        return (self._batch(transpose, cotangent) if y.ndim > 1 else transpose).call(operands, {})[0].conj()
+
+
+def _matrix_type(state: KernelState, vector: str) -> np.dtype[Any]:
+    """The type of the result, for a vector that widens nothing. In bool, no product would be linear."""
+    family, program = state.family, state.family.program
+    values = (v for name, v in state.bound.items() if program.inputs[name] not in program.index_tensors)
+    example = state.examples.get(vector) or family.without_example(vector)
+    types = [DType(value.dtype) for value in values]
+    is_default = example.shape is None and vector not in dict(family.options.dtypes)
+    if is_default and not all(dtype.is_weak or dtype is dtypes.BOOL for dtype in types):
+        example = replace(example, operand=replace(example.operand, dtype=dtypes.promote(*types)))
+    typed = KernelState(
+        family, state.examples | {vector: example}, state.bound, state.defaults, state.patterns
+    )
+    return np.dtype("float32" if (result := typed.artifact().outputs[0].dtype) == "bool" else result)
 
 
 def _batched(state: KernelState, operand: str) -> KernelState:

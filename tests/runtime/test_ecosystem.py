@@ -105,6 +105,20 @@ def test_an_operator_with_a_given_shape_takes_them_one_by_one():
     np.testing.assert_allclose(operator @ np.eye(20), A.toarray())
 
 
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_an_operator_has_the_matrixs_type_and_pickles(dtype):
+    matrix = (10 * A).astype(dtype)
+    operator = pickle.loads(pickle.dumps(sparsec.compile(SPMV).bind(A=matrix).as_linear_operator()))
+    assert operator.dtype == dtype
+    for ours, theirs in ((operator, matrix), (operator.H, matrix.T)):
+        x = np.arange(theirs.shape[1], dtype=dtype)
+        np.testing.assert_allclose(ours @ x, theirs @ x, rtol=1e-5, strict=True)
+
+
+def test_an_operator_does_not_compute_in_bool():
+    assert sparsec.compile("y[i] = -x[i] + A[j,i] * x[i]").bind(A=A != 0).as_linear_operator().dtype == float
+
+
 @pytest.mark.parametrize("matrix", [A, A + 1j * A[::-1]], ids=["real", "complex"])
 def test_its_adjoint_drives_the_others(matrix):
     operator, b = sparsec.compile(SPMV).bind(A=matrix).as_linear_operator(), np.arange(30.0)
