@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sparsec.api import compile, einsum, evaluate, pattern, tensor
 from sparsec.errors import (
     AllocationError,
+    CastingError,
     DenseWarning,
     Error,
     FormatError,
@@ -27,6 +28,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AllocationError",
+    "CastingError",
     "DenseWarning",
     "Error",
     "FormatError",

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.runtime import recipes  # noqa: F401 (importing it makes kernels and patterns picklable)
+from sparsec.runtime import conventions, recipes  # noqa: F401 (`recipes` makes kernels and patterns picklable)
 from sparsec.runtime.arguments import ShapeAndType, plain_state, read_arguments, read_einsum
 from sparsec.runtime.kernel import Kernel
 from sparsec.runtime.operands import LazyOperandError, adapt, is_lazy, make_tensor
@@ -63,6 +63,8 @@ def einsum(
     *operands: Any,
     out: Any = None,
     dtype: Any = None,
+    order: str | None = None,
+    casting: str | None = None,
     format: str | None = None,
     schedule: Any = None,
     threads: int | None = None,
@@ -70,10 +72,32 @@ def einsum(
 ) -> Any:
     """`numpy.einsum` on sparse and dense operands.
 
-    `format` is the result's. `optimize` is accepted, and always on.
+    `format` is the result's. `optimize` is accepted, and always on. Without `casting`, `dtype` casts any
+    operand, and warns if that changes the kind of its values.
     """
     state, given = read_einsum(subscripts, operands, dtype, format, schedule, _inspect_lazy, out)
-    return _call(state, given, {"out": out, "threads": threads})
+    if casting is not None:
+        conventions.check_casts(given, dtype, out, casting)
+    elif dtype is not None:
+        conventions.warn_of_lossy_casts(given, state.family.options.dtype)
+    layout = "K" if order is None else conventions.layout_of(order, given)
+    if casting is not None and conventions.narrows(out, computed := state.family.options.dtype):
+        common = np.result_type(computed, out.dtype) if dtype is None else computed
+        wide = np.empty(out.shape, common)
+        einsum(
+            subscripts,
+            *operands,
+            out=wide,
+            dtype=common,
+            casting="unsafe",
+            schedule=schedule,
+            threads=threads,
+        )
+        return conventions.cast_into(out, wide)
+    result = _call(state, given, {"out": out, "threads": threads})
+    if layout != "K" and out is None and type(result) is np.ndarray:
+        return np.asarray(result, order=layout)
+    return result
 
 
 def _inspect_lazy(name: str, operand: Any) -> ShapeAndType | None:

@@ -23,6 +23,10 @@ class OperandError(Error, ValueError):
     """An operand is missing, unknown, of an unsupported type, or corrupt."""
 
 
+class CastingError(OperandError, TypeError):
+    """The `casting=` of `einsum` forbids a cast that the call needs."""
+
+
 class ScheduleError(Error, ValueError):
     """A schedule is malformed, or one of its steps breaks a rule."""
 
