@@ -1,7 +1,7 @@
 // Assembling a sparse tensor: parts of entries, which are joined and then packed into levels.
 // `sc_index` is the kernel's type for stored coordinates and positions.
 
-#define SC_MAX_LEVELS 32
+#define SC_MAX_LEVELS 128 // a blocked dimension takes two
 
 typedef struct {
   int64_t count, capacity;

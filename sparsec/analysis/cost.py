@@ -27,6 +27,8 @@ _USUAL_ROW = 8  # entries; loops that suit this length suit both shorter and lon
 _USUAL_DIGITS = 4  # keys are taken to fall into few groups, which makes many pairs
 _USUAL_PASSES = 256
 _USUAL_FRONTIER = 1 / 16
+
+_VAST = 1e100  # points; the extents of a high order multiply to more than a float holds
 _CLUSTERING = 0.5
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
 
@@ -65,7 +67,7 @@ class Estimator:
         return float(_USUAL_PASSES ** len(self._places.get(name, ())))
 
     def volume(self, indices: Iterable[Variable]) -> float:
-        return math.prod(self.size(self.context.extents[index]) for index in indices)
+        return _volume(self.size(self.context.extents[index]) for index in indices)
 
     def entries(self, name: str) -> float:
         """How many elements a tensor stores."""
@@ -74,7 +76,7 @@ class Estimator:
         return self._entries[name]
 
     def _count(self, tensor: Declaration) -> float:
-        whole, writer = math.prod(map(self.size, tensor.shape)), self.writers.get(tensor.name)
+        whole, writer = _volume(map(self.size, tensor.shape)), self.writers.get(tensor.name)
         if tensor.has_gaps and (operand := self.operands.get(operand_behind(tensor) or tensor.name)):
             usual = min(whole, _USUAL_ROW * max(map(self.size, tensor.shape)))
             is_ragged = isinstance(tensor, Input) and tensor.source.component == sliced.RAGGED
@@ -82,12 +84,12 @@ class Estimator:
         if tensor.has_gaps and writer:
             count = min(whole, self.points(writer.value, nodes.free_indices(writer.target)))
             if isinstance(tensor, Ranked):
-                return min(count, _USUAL_ROW * math.prod(map(self.size, tensor.shape[:-1])))
+                return min(count, _USUAL_ROW * _volume(map(self.size, tensor.shape[:-1])))
             is_frontier = isinstance(tensor, Current) and len(tensor.shape) == 1
             return whole * _USUAL_FRONTIER if is_frontier else count
         if tensor.pattern:  # a step on the loops made it, so it has no writer in the plan
             beneath = (tensor.shape[slot.dimension] for slot in tensor.layout.slots[tensor.pattern.levels :])
-            return min(whole, self.entries(tensor.pattern.owner) * math.prod(map(self.size, beneath)))
+            return min(whole, self.entries(tensor.pattern.owner) * _volume(map(self.size, beneath)))
         return whole
 
     def fraction(self, access: Access, bound: Collection[Variable]) -> float:
@@ -99,7 +101,7 @@ class Estimator:
         is_counted = operand and operand.counts and fixed and not operand.format.is_blocked
         if operand and is_counted and set(operand.format.dimensions[: len(fixed)]) == set(fixed):
             count = min(count, max(1, operand.counts[len(fixed) - 1]))
-        return min(1.0, count / math.prod(self.size(tensor.shape[d]) for d in fixed))
+        return min(1.0, count / _volume(self.size(tensor.shape[d]) for d in fixed))
 
     def _pattern(self, part: Expr | Support) -> object:
         """Equal for accesses that share one pattern, and so are anything but independent."""
@@ -140,3 +142,7 @@ class Estimator:
         """At how many values of `indices` there is something of `value` present."""
         present, every = self.context.support(value), set(nodes.free_indices(value)) | set(indices)
         return max(1.0, min(self.volume(some) * self.density(present, some) for some in (indices, every)))
+
+
+def _volume(sizes: Iterable[float]) -> float:
+    return min(_VAST, math.prod(map(float, sizes)))

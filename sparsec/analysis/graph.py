@@ -60,12 +60,17 @@ class IterationGraph:
 
 def _sorted(vertices: Sequence[Vertex], edges: Sequence[Edge]) -> list[Vertex] | None:
     order: list[Vertex] = []
-    while len(order) < len(vertices):
-        blocked = {b for a, b in edges if a not in order}
-        ready = next((v for v in vertices if v not in order and v not in blocked), None)
+    waiting: dict[Vertex, set[Vertex]] = {vertex: set() for vertex in vertices}  # for those outside it
+    for outer, inner in edges:
+        waiting.get(inner, set()).add(outer)
+    while waiting:
+        ready = next((vertex for vertex, outside in waiting.items() if not outside), None)
         if ready is None:
             return None
         order.append(ready)
+        del waiting[ready]
+        for outside in waiting.values():
+            outside.discard(ready)
     return order
 
 

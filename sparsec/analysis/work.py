@@ -73,7 +73,7 @@ def _segment(traversal: Traversal, site: Site, analysis: Analysis, estimator: Es
     access = min(along, key=lambda a: a.tensor != path.owner, default=None)  # a borrower's count is a guess
     if access is None:
         return math.inf
-    known = [index for index in nodes.free_indices(access) if site.bindings().knows(index)]
+    known = filter(site.bindings().knows, nodes.free_indices(access))
     above = {*known, *nodes.variables_of(*(step.subscript for step in path.parent.steps))}
     below = above | set(nodes.variables_of(path.last.subscript))
     return estimator.points(access, below) / estimator.points(access, above)

@@ -238,7 +238,8 @@ class Format:
 
     def __str__(self) -> str:
         """The abbreviation where there is one, else the general form."""
-        names, kinds = "ijklmnopqrstuvwxyz"[: self.order], [str(slot.level) for slot in self.slots]
+        names = [*_LETTERS[: self.order], *(f"i{d}" for d in range(len(_LETTERS), self.order))]
+        kinds = [str(slot.level) for slot in self.slots]
         stored = [names[s.dimension] + (f" {s.part} {s.block}" if s.part else "") for s in self.slots]
         general = f"({', '.join(names)}) -> ({', '.join(map('{}: {}'.format, stored, kinds))})"
         blocks = [slot.block for slot in self.slots[2:]]
@@ -246,7 +247,7 @@ class Format:
             return "bsr({},{})".format(*blocks)
         listed = ["compressed(nonunique)", *["singleton(nonunique)"] * (self.order - 2), "singleton"]
         families = {"dense": ["dense"] * self.order, "coo": listed, "csf": ["compressed"] * self.order}
-        family = next((name for name, own in families.items() if own == kinds and stored == [*names]), None)
+        family = next((name for name, own in families.items() if own == kinds and stored == names), None)
         return next((name for name, text in MATRICES.items() if text == general), family or general)
 
 
@@ -267,4 +268,5 @@ MATRICES = {
     "ell": "(i, j) -> (i: dense, j: padded)",
     "dia": "(i, j) -> (j: dense, i: diagonal)",
 }
+_LETTERS = "ijklmnopqrstuvwxyz"
 _BSR = "(i, j) -> (i // {0}: dense, j // {1}: compressed, i % {0}: dense, j % {1}: dense)"

@@ -35,6 +35,11 @@ def _refuse_masks(name: str, given: Any, depth: int = 0) -> None:
             _refuse_masks(name, item, depth + 1)
 
 
+def _check_order(name: str, order: int) -> None:
+    if order > limits.ORDER:
+        raise OperandError(f"{name} has {order} dimensions; the limit is {limits.ORDER}")
+
+
 def _values(name: str, given: Any, on_device: bool = False) -> Array:
     """`given` as an array of a supported type."""
     _refuse_masks(name, given)
@@ -45,8 +50,7 @@ def _values(name: str, given: Any, on_device: bool = False) -> Array:
     if (dtype := dtypes.name_of(array.dtype)) != "float16" and dtype not in dtypes.SUPPORTED:
         kind = {"O": "object", "U": "string", "S": "string", "T": "string"}.get(array.dtype.kind, dtype)
         raise OperandError(f"{name} holds {kind} values; the supported types are {_SUPPORTED}")
-    if array.ndim > limits.ORDER:
-        raise OperandError(f"{name} has {array.ndim} dimensions; the limit is {limits.ORDER}")
+
     return array.astype("float32" if dtype == "float16" else dtype, copy=False)
 
 
@@ -121,7 +125,8 @@ def _coordinates(name: str, shape: tuple[int, ...], coords: Any, data: Any, on_d
     if not isinstance(coords, Iterable):
         raise corrupt(name, "coords is not a tuple of arrays")
     arrays = _indices(name, {f"coords[{number}]": array for number, array in enumerate(coords)}, on_device)
-    if not 0 < len(arrays) == len(shape) <= limits.ORDER or any(a.shape != data.shape for a in arrays):
+    _check_order(name, len(shape))
+    if not 0 < len(arrays) == len(shape) or any(a.shape != data.shape for a in arrays):
         given = f"coords of lengths {[len(array) for array in arrays]}"
         raise corrupt(name, f"{given} do not fit data of shape {data.shape} and the shape {shape}")
     first, *others = arrays if len(data) < 2**31 else [array.astype(np.int64) for array in arrays]

@@ -87,7 +87,11 @@ def dense_view(storage: Storage) -> NDArray[Any]:
 def densified(entries: Entries) -> NDArray[Any]:
     """A dense array of `entries`, which must be free of duplicates."""
     array = np.zeros(entries.shape, entries.values.dtype)
-    array[tuple(entries.coordinates)] = entries.values
+    # By their places, since NumPy takes one index array fewer than an array can have dimensions.
+    places = sum(
+        c * np.intp(s // array.itemsize) for c, s in zip(entries.coordinates, array.strides, strict=True)
+    )
+    array.reshape(-1)[places] = entries.values
     return array
 
 

@@ -101,6 +101,13 @@ def indices(count, prefix="i"):
     return ",".join(f"{prefix}{number}" for number in range(count))
 
 
+def too_many_dimensions():
+    """Neither NumPy nor SciPy can hold so many."""
+    order, sparse = limits.ORDER + 1, pytest.importorskip("sparse")
+    coordinates = np.zeros((order, 1), int)
+    return sparse.COO(coordinates, np.ones(1), (1,) * order, has_duplicates=False, sorted=True)
+
+
 PAST_A_LIMIT = {
     "length": (lambda: sparsec.compile("y = x" + " " * limits.TEXT_LENGTH), "100,000"),
     "format length": (lambda: sparsec.tensor(dense(2), "d" * (limits.TEXT_LENGTH + 1)), "100,000"),
@@ -114,10 +121,10 @@ PAST_A_LIMIT = {
     "statements": (lambda: sparsec.compile("y = x;" * (limits.STATEMENTS + 1)), "200 statements"),
     "accesses": (lambda: sparsec.compile("y = x + x + x + x;" * 150), "500 tensor accesses"),
     "einsum operands": (lambda: sparsec.einsum(",".join("i" * 600), *[dense(2)] * 600), "operands"),
-    "order": (lambda: sparsec.compile(f"y = A[{indices(limits.ORDER + 1)}]"), "16 dimensions"),
-    "operand order": (lambda: sparsec.tensor(np.ones((1,) * (limits.ORDER + 1))), "limit is 16"),
-    "einsum order": (lambda: sparsec.einsum("...", np.ones((1,) * (limits.ORDER + 1))), "16"),
-    "loops": (lambda: sparsec.compile(f"y = max({indices(60)}, x + {indices(60).replace(',', '+')})"), "48"),
+    "order": (lambda: sparsec.compile(f"y = A[{indices(limits.ORDER + 1)}]"), "64 dimensions"),
+    "operand order": (lambda: sparsec.tensor(too_many_dimensions()), "65 dimensions; the limit is 64"),
+    "einsum order": (lambda: sparsec.einsum("...,a", np.ones((1,) * limits.ORDER), np.ones(2)), "64"),
+    "loops": (lambda: sparsec.compile(f"y = max({indices(90)}, x + {indices(90).replace(',', '+')})"), "80"),
     "steps": (lambda: sparsec.Schedule("unroll(i);" * (limits.STEPS + 1)), "1000 steps"),
     "block": (lambda: sparsec.tensor(csr(2, 2), f"bsr({limits.BLOCK_SIZE + 1},1)"), "65536"),
     "subscript": (lambda: sparsec.compile(f"y[i] = x[i + {limits.CONSTANT + 1}]"), "too large"),

@@ -28,6 +28,14 @@ _HARMLESS = (
     ("clang", "pass-failed", "GCC unroll"),  # unrolling is only a wish
 )
 
+# At -O3, GCC's time grows with the fourth power of the depth of a nest, to half a minute at order 64.
+_DEEP = 32
+_LESS_EFFORT = """\
+#ifndef __clang__
+#pragma GCC optimize("O1", "wrapv", "no-strict-aliasing")
+#endif
+"""
+
 
 @dataclass(frozen=True, slots=True)
 class Code:
@@ -58,7 +66,8 @@ def print_c(module: ir.Module, title: Sequence[str]) -> Code:
                 # A constant or a type stands right above the function that first uses it.
                 behind += laid_out(text) + ("\n\n" if definition.signature else "\n")
         code = _translation_unit([types, prototypes, kernel, behind.rstrip()], _compares_values(entry))
-        return f"{lay_out(map(comment, title))}\n\n{code}"
+        effort = _LESS_EFFORT if _depth(entry.body) > _DEEP else ""
+        return f"{lay_out(map(comment, title))}\n\n{effort}{code}"
 
     groups = dict.fromkeys(d.group for d in library.needed(kernel, _is_apart) if d.group)
     support = tuple(_support_unit(library, library.members(group)) for group in groups)
@@ -67,6 +76,12 @@ def print_c(module: ir.Module, title: Sequence[str]) -> Code:
 
 def _is_apart(definition: Snippet) -> bool:
     return definition.group is not None
+
+
+def _depth(body: ir.Body) -> int:
+    """Of its loops."""
+    inner = ((s, inside) for s in body for inside in visit.bodies(s).values())
+    return max((isinstance(s, ir.For | ir.While) + _depth(inside) for s, inside in inner), default=0)
 
 
 def _support_unit(library: Library, members: Sequence[Snippet]) -> str:

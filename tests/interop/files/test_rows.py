@@ -94,7 +94,7 @@ def test_shapes_and_types(content, options, expected, load):
         ("a.tns", "1 1 1 2\n# c\n1 0 1 2\n", 3, "mode 2 index 0 is out of range: indices start at 1"),
         ("a.tns", "1 1 1 2\n1 1 2\n", 2, "this has 3 numbers, but line 1 has 4"),
         ("a.tns", "1 1.5 2\n", 1, "must be an integer"),
-        ("a.tns", "1\n2\n", 1, "1 to 16 indices"),
+        ("a.tns", "1\n2\n", 1, "1 to 64 indices"),
         ("a.tns", "2 2\n3 3\n1 1 1\n", 1, "announces 2 entries"),
         ("a.tns", "2\n3 3\n1 4 1\n", 3, "the last is 3"),
     ],
