@@ -3,11 +3,13 @@
 // NaN is the largest value.
 SC_INLINE bool sc_outranks_SCALAR(SCALAR_t a, SCALAR_t b) { return !(a <= b) & !sc_isnan_SCALAR(b); }
 
+SC_INLINE uint64_t sc_first_bits(int64_t count) { return count < 64 ? (1ull << count) - 1 : ~0ull; }
+
 // A bit for each of up to 64 values that lies on this `side` of `pivot`: 1 for above, and -1 for below. Reads 64.
 SC_INLINE uint64_t sc_sift_SCALAR(const SCALAR_t *values, int64_t size, SCALAR_t pivot, int side) {
   bool marks[64];
   for (int n = 0; n < 64; n++) marks[n] = side > 0 ? sc_outranks_SCALAR(values[n], pivot) : sc_outranks_SCALAR(pivot, values[n]);
-  return sc_bits(marks) & (size < 64 ? (1ull << size) - 1 : ~0ull);
+  return sc_bits(marks) & sc_first_bits(size);
 }
 
 // The largest of some random values, above which about three times `rank` of them all are to be expected.
@@ -38,8 +40,29 @@ SC_INLINE SCALAR_t sc_select_SCALAR(const SCALAR_t *values, int64_t size, int64_
 
 #define SC_RANKING_ROOM 64 // values that are read beyond the last
 
-// Keeps the `most` largest of the entries from `start` to `end`, in their order, and returns their new end. The
-// row's absent `zeros` push negative entries out. Beyond `end`, `values` has room for as many again.
+// The functions below take entries from `start` to `end`. Beyond those, `values` has room for as many again.
+SC_INLINE SCALAR_t sc_least_kept_SCALAR(SCALAR_t *values, int64_t start, int64_t end, int64_t most, int64_t *ties) {
+  if (sizeof *values == 1) __builtin_memset(values + end, 0, end - start + SC_RANKING_ROOM); // not every byte is a bool
+  return sc_select_SCALAR(values + start, end - start, most, values + end, ties);
+}
+
+// Puts the entries that may be among the `most` largest back into a workspace, and returns how many those are.
+static int64_t sc_shortlist_SCALAR(SCALAR_t *values, int64_t start, int64_t end, int64_t most, sc_index *restrict touched,
+                                   SCALAR_t *restrict row, bool *restrict seen) {
+  if (most <= 0) return 0;
+  int64_t ties, kept = 0, size = end - start;
+  const SCALAR_t least = most < size ? sc_least_kept_SCALAR(values, start, end, most, &ties) : 0;
+  for (int64_t first = 0; first < size; first += 64) {
+    uint64_t bits = sc_first_bits(size - first) & ~(most < size ? sc_sift_SCALAR(values + start + first, 64, least, -1) : 0);
+    for (; bits; bits &= bits - 1) {
+      const int64_t n = first + __builtin_ctzll(bits), column = touched[kept++] = touched[n];
+      row[column] = values[start + n], seen[column] = true;
+    }
+  }
+  return kept;
+}
+
+// Keeps the `most` largest entries in their order, and returns their new end. Absent `zeros` push negative ones out.
 static int64_t sc_keep_largest_SCALAR(sc_index *restrict crd, SCALAR_t *values, int64_t start, int64_t end, int64_t most, int64_t zeros) {
   if (zeros) {
     int64_t ahead = 0;
@@ -48,7 +71,7 @@ static int64_t sc_keep_largest_SCALAR(sc_index *restrict crd, SCALAR_t *values, 
   }
   if (most <= 0 || most >= end - start) return most <= 0 ? start : end;
   int64_t ties, kept = start;
-  const SCALAR_t least = sc_select_SCALAR(values + start, end - start, most, values + end, &ties);
+  const SCALAR_t least = sc_least_kept_SCALAR(values, start, end, most, &ties);
   for (int64_t first = start; kept < start + most; first += 64) {
     uint64_t bits = ~sc_sift_SCALAR(values + first, 64, least, -1);
     for (; bits && kept < start + most; bits &= bits - 1) {

@@ -142,7 +142,9 @@ class Causes:
                 return self._typical[node.tensor]
             case Access():
                 is_scalar = not node.subscripts
-                return _Typical(0 if self.planned[node].has_gaps else _TYPICAL_SCALAR if is_scalar else None)
+                return _Typical(
+                    0 if node.tensor in self.planned.sparse else _TYPICAL_SCALAR if is_scalar else None
+                )
             case Stored():
                 return _Typical(node.access.tensor not in self.planned.sparse)
             case Reduce():

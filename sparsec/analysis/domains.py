@@ -10,7 +10,7 @@ from typing import Literal
 
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
-from sparsec.analysis.repetition import Place, Repeated, arranged, places
+from sparsec.analysis.repetition import Place, Repeated, arranged, lasting, places
 from sparsec.analysis.storage import Buffer, allocate
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
@@ -109,8 +109,8 @@ class Analysis:
 
     def places_in(self, nest: Site) -> set[Place]:
         """Of the tensors that an outermost nest computes for others. It may run only if they agree."""
-        shared = (name for name in written(nest.node) if not self.buffers[name].scope)
-        return {self.places.get(name, ()) for name in shared} or {()}
+        every = (lasting(name, self.context) for name in written(nest.node))
+        return {self.places.get(name, ()) for name in every if not self.buffers[name].scope} or {()}
 
     @cached_property
     def arranged(self) -> tuple[Site | Repeated, ...]:

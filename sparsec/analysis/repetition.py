@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Carried
 from sparsec.ir.notation.program import WhileLoop
 
 Place = tuple[WhileLoop, ...]  # the enclosing loops, outermost first
@@ -29,8 +30,9 @@ def places(blocks: Iterable[Block], context: Context) -> dict[str, Place]:
     sources, readers, found = defaultdict(set), defaultdict(set), defaultdict[str, Place](tuple)
     for block in blocks if context.loops else ():
         for source in (*(access.tensor for access in block.reads), *context[block.target].needs):
-            sources[block.writes].add(source)
-            readers[source].add(block.writes)
+            for name in {block.writes, lasting(block.writes, context)}:
+                sources[name].add(source)
+                readers[source].add(name)
     for loop in context.loops:
         inner = [other for other in context.loops if other.condition in loop.tensors]
         own = {name for other in inner for pair in other.carried for name in pair}
@@ -39,6 +41,12 @@ def places(blocks: Iterable[Block], context: Context) -> dict[str, Place]:
         for name in varying & _reached(own | (varying & context.flags), sources, dict(loop.carried)):
             found[name] += (loop,)
     return dict(found)
+
+
+def lasting(name: str, context: Context) -> str:
+    """The tensor that ends up with what is written to `name`."""
+    tensor = context.tensors[name]
+    return tensor.into if isinstance(tensor, Carried) else name
 
 
 def _reached(start: set[str], edges: Mapping[str, set[str]], barred: Container[str]) -> set[str]:

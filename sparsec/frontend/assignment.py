@@ -42,7 +42,7 @@ def flattened(items: Iterable[Item]) -> list[Statement]:
 
 def single_assignment(items: Sequence[Item], passed: Collection[str], result: str) -> Program:
     """`result` is the name that the program returns by default."""
-    written, items = flattened(items), _with_carried(items, set(passed), {result})
+    written, items = flattened(items), _with_carried(items, set(passed), set())
     renamer = _Renamer(items, passed)
     renamer.add(items)
     program = renamer.program

@@ -101,7 +101,9 @@ class _Speller:
             value = self._stored("value", where(value, *masks))
         largest = self._stored("max", _reduce(algebra.MAX, [index], where(value, *_joined(masks))))
         weight = self._stored("exp", where(call(EXP, call("-", value, largest)), *masks))
-        return _bounded(call("/", weight, self._stored("sum", _reduce(algebra.SUM, [index], weight))), body)
+        share = call("/", weight, self._stored("sum", _reduce(algebra.SUM, [index], weight)))
+        # The conversion keeps the mask from becoming that of a reduction around it.
+        return _bounded(call(algebra.FLOATING, where(share, *conditions)) if conditions else share, body)
 
     def _topk(self, node: Apply, index: Variable, guards: _Guards) -> Expr:
         if self._reads_itself(node):

@@ -7,7 +7,7 @@ from itertools import chain
 
 from sparsec import limits
 from sparsec.errors import OperandError, ShapeError, pointing
-from sparsec.frontend.guards import guarded
+from sparsec.frontend.guards import guarded, guarded_arguments
 from sparsec.frontend.scans import step_of
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.notation import nodes
@@ -76,7 +76,7 @@ class Extents:
         given = self._given(shapes, sizes) | dict(shifts or {})
         # A guarded read limits its index only where it then needs no guard, as it did before there were any.
         if any(use.is_guarded for use in self.uses) and not any(map(self._is_windowed, self.uses)):
-            with suppress(ShapeError):
+            with suppress(ShapeError, OperandError):
                 return self._solved(dict(given), self.uses, complete)
         return self._solved(given, [use for use in self.uses if not use.is_guarded], complete)
 
@@ -267,15 +267,21 @@ def infer_extents(program: Program) -> Extents:
     return Extents(of_index, of_tensor, program.names, tuple(uses), tuple(steps), shifts)
 
 
-def _windows(statement: Statement) -> set[tuple[str, int, Variable]]:
-    """The dimensions that the statement reads shifted, as in `x[i+1]`, each with the index that moves."""
+def _windows(statement: Statement) -> set[tuple[str, int, Variable | None]]:
+    """The dimensions that the statement reads shifted, as in `x[i+1]`, each with the index that moves.
+
+    A guarded read counts only where the plain one is guarded too. Otherwise that one is meant to be whole.
+    """
+    branches = (b for node in nodes.walk(statement.value) for b in guarded_arguments(node))
+    under_guard = {(a.tensor, *place) for a in nodes.accesses(*branches) for place in enumerate(a.plain)}
     return {
-        (access.tensor, dimension, index)
+        window
         for access in nodes.accesses(statement.value)
         for dimension, subscript in enumerate(access.subscripts)
-        if isinstance(subscript, Affine) and not subscript.plain
-        for index in subscript.variables
-        if not index.is_sequential
+        if (shifted := subscript if isinstance(subscript, Affine) else guarded(subscript))
+        and not shifted.plain
+        for window in ((access.tensor, dimension, i) for i in shifted.variables if not i.is_sequential)
+        if shifted is subscript or window in under_guard
     }
 
 

@@ -80,6 +80,8 @@ def _spelling(text: str, span: Span) -> str | None:
         return "an index in place of a slice, as in A[i,j], A[i+1,j] or A[2*i,j]"
     if re.search(r"\bnot\s*$", before):
         return "~ in place of not"
-    if re.search(r"(^|[;\n])\s*(for|while)\s[^;\n:]*$", before):
+    if re.search(r"(^|[;\n])\s*for\s+\w+\s+$", before) and str(span) == "in":
+        return "`while k < n:` and `k += 1` to count passes, or `for i: x[i] = ...` for a recurrence"
+    if re.search(r"(^|[;\n])\s*(for|while)\s[^;\n:]*$", before) and str(span) not in _SPELLINGS:
         return "`for i: x[i] = ...` for a recurrence, and `while condition:` above the body of a loop"
     return _SPELLINGS.get(str(span))

@@ -42,3 +42,8 @@ def guarded(subscript: Subscript) -> Affine | None:
     """The affine form of a subscript that has been marked."""
     is_marked = isinstance(subscript, Gather) and isinstance(subscript.index, Coordinate)
     return nodes.as_affine(nodes.subscript_value(subscript)) if is_marked else None
+
+
+def guarded_arguments(node: Expr) -> tuple[Expr, ...]:
+    """Those that matter only where a condition holds, or only where it fails."""
+    return nodes.children(node)[::2] if nodes.is_call(node, algebra.WHERE, algebra.SELECT) else ()

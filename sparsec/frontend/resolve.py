@@ -30,9 +30,10 @@ from sparsec.ir.notation.nodes import (
 from sparsec.ir.notation.program import Statement
 
 # How a statement combines its value with the old one, and reductions, until the front end spells them out.
-REPLACE, QUOTIENT = Monoid(":=", algebra.LIKE, 0), Monoid("/=", algebra.DIVIDE, 1)
+REPLACE = Monoid(":=", algebra.LIKE, 0)
+DIFFERENCE, QUOTIENT = Monoid("-=", algebra.SUBTRACT, 0), Monoid("/=", algebra.DIVIDE, 1)
 MEAN, VARIANCE = Monoid("mean", algebra.ADD, 0), Monoid("var", algebra.ADD, 0)
-_UPDATES = algebra.UPDATES | {":=": REPLACE, "/=": QUOTIENT}
+_UPDATES = algebra.UPDATES | {":=": REPLACE, "-=": DIFFERENCE, "/=": QUOTIENT}
 _ALONG = {"softmax": algebra.SOFTMAX, "topk": algebra.TOPK}  # their first argument is an index that stays
 _EXAMPLES = {
     "size": "size(j)",
@@ -41,7 +42,12 @@ _EXAMPLES = {
     "clip": "clip(A[i,j], -1, 1)",
     "leaky_relu": "leaky_relu(A[i,j], 0.2)",
 }
-_CONSTANTS = {"inf": math.inf, "nan": math.nan}
+_CONSTANTS = {
+    "inf": Literal(math.inf, DType.WEAK_FLOAT),
+    "nan": Literal(math.nan, DType.WEAK_FLOAT),
+    "True": Literal(True, DType.BOOL),
+    "False": Literal(False, DType.BOOL),
+}
 
 
 @dataclass
@@ -75,8 +81,12 @@ class Vocabulary:
             function = self.functions.get(node.text)
             if node.text in _EXAMPLES and not (function and function.code):
                 return len(node.parts) != (function.arity if function else 1) or node.text in _ALONG
-        builtin = (*self.functions, *self.monoids, *algebra.LOCATORS, *dtypes.SUPPORTED, "stored", "size")
-        return node.text not in builtin
+        return node.text not in (*self.calls, *dtypes.SUPPORTED)
+
+    @property
+    def calls(self) -> tuple[str, ...]:
+        """All that may be called, but for the casts."""
+        return *self.functions, *self.monoids, *algebra.LOCATORS, "stored", "size"
 
     def binders(self, node: Syntax) -> tuple[Syntax, ...]:
         """The parts of `node` that can only be the names of indices."""
@@ -121,10 +131,7 @@ class Resolver:
         if node.kind == "recurrence":
             return self._recurrence(node)
         target, value = self.target(node.parts[0]), self.expression(node.parts[1])
-        value = self.sized(value, target)
-        if node.text == "-=":
-            return Statement(target, Apply(algebra.NEGATIVE, (value,), span=node.span), algebra.SUM)
-        return Statement(target, value, _UPDATES.get(node.text))
+        return Statement(target, self.sized(value, target), _UPDATES.get(node.text))
 
     def _recurrence(self, node: Syntax) -> Statement:
         *written, body = node.parts
@@ -185,7 +192,7 @@ class Resolver:
         if node.text in self.scope:
             return Coordinate(Affine.of(self.scope[node.text]))
         if node.text in _CONSTANTS and node.text not in self.vocabulary.tensors:
-            return Literal(_CONSTANTS[node.text], DType.WEAK_FLOAT)
+            return _CONSTANTS[node.text]
         return Access(node.text, (), span=node.span)
 
     def _access(self, node: Syntax) -> Access:
@@ -195,7 +202,7 @@ class Resolver:
         if node.kind == "called" and node.text not in self.vocabulary.tensors:
             computed = any(nodes.as_affine(value) is None for value in values)
             if computed and self.bracketed:
-                known = ", ".join(sorted([*self.vocabulary.functions, *self.vocabulary.monoids]))
+                known = ", ".join(sorted(self.vocabulary.calls))
                 raise node.fail(f"{node.text} is not a function. The functions are {known}")
         return Access(node.text, tuple(map(self._subscript, node.parts, values)), span=node.span)
 

@@ -34,7 +34,7 @@ class Typer:
         self.types = {name: DType(dtype) for name, dtype in types.items()}
         self.shapes = shapes
         self.casts: dict[str, DType] = {}  # operands that the dtype option converts
-        self.ranges: dict[str, set[str]] = {}  # Python int operand -> the types that it has to fit
+        self.ranges: dict[str, set[str]] = {}  # a scalar operand or an extent -> the types that it has to fit
 
     def value(self, node: Expr) -> Expr:
         """`node` with a concrete type, as it would be stored."""
@@ -98,6 +98,10 @@ class Typer:
             return nodes.cast(replace(node, dtype=node.dtype.strong), dtype)
         if must_fit and isinstance(node.arguments[0], Access):
             self.ranges.setdefault(node.arguments[0].tensor, set()).add(dtype)
+        if must_fit and isinstance(size := node.arguments[0], Coordinate) and dtype.itemsize < INT64.itemsize:
+            if size.value.value is not None:
+                return self.cast(Literal(size.value.value, WEAK_INT), dtype, at)
+            self.ranges.setdefault(size.value.symbols[0], set()).add(dtype)
         return nodes.cast(node.arguments[0], dtype)
 
     def _by_types(self, node: Apply) -> Expr:
@@ -118,7 +122,8 @@ class Typer:
             raise NotationError(pointing("topk takes an integer count, and values that are real", node.span))
         if isinstance(count, Literal) and count.value.real < 0:
             raise NotationError(pointing("the count of topk must not be negative", node.span))
-        self.cast(count, UINT64, node)  # which a Python integer then has to fit
+        for passed in nodes.accesses(count):
+            self.ranges.setdefault(passed.tensor, set()).add(UINT64)
         return Apply(node.operator, (first, self.cast(count, INT64, node), body), body.dtype, node.span)
 
     def _converted(self, value: Expr, dtype: DType) -> Expr:
@@ -182,7 +187,10 @@ def _signature(node: Apply, types: list[DType]) -> algebra.Signature:
         return operator.signature(*types) if operator.signature else dtypes.resolve(operator.model, types)
     except TypeError:
         what, given = operator.symbol or operator.name, " and ".join(types)
-        hint = "; compare first, as in (x != 0)" if what in "&|~" else "; cast first, as in int64(x)"
+        is_logic = what in "&|~"
+        hint = (
+            "; compare first, in parentheses, as in (x != 0)" if is_logic else "; cast first, as in int64(x)"
+        )
         raise NotationError(pointing(f"{what} is not defined for {given}{hint}", node.span)) from None
 
 
@@ -202,7 +210,7 @@ class Typed:
     loops: tuple[WhileLoop, ...]
     shapes: dict[str, tuple[Affine, ...]]
     sizes: dict[Variable, Affine]
-    ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
+    ranges: dict[str, set[str]]  # a scalar operand or an extent -> the types that it has to fit
 
 
 def type_program(program: Program, extents: Extents, variant: Variant) -> Typed:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsec.frontend.derived import Fresh, with_own_variables
-from sparsec.frontend.resolve import QUOTIENT, REPLACE
+from sparsec.frontend.resolve import DIFFERENCE, QUOTIENT, REPLACE
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.dtypes import BOOL, UINT64, WEAK_INT
@@ -27,9 +27,11 @@ def desugar(statement: Statement, fresh: Fresh) -> list[Statement]:
     if target.is_plain or statement.is_slice:
         value = statement.value if combiner is None else Apply(combiner.operator, (target, statement.value))
         return [replace(statement, value=value, combiner=None)]
-    if combiner is QUOTIENT:
-        value, conditions = whole_body(statement.value)
-        statement = replace(statement, value=where(call("/", 1, value), *conditions), combiner=algebra.PROD)
+    if combiner is DIFFERENCE or combiner is QUOTIENT:  # the inverse is taken in the type of the result
+        value, conditions = whole_body(_mask_on_top(statement.value, target))
+        monoid, identity = (algebra.SUM, 0) if combiner is DIFFERENCE else (algebra.PROD, 1)
+        inverse = call(combiner.operator, call(algebra.LIKE, identity, target), value)
+        statement = replace(statement, value=where(inverse, *conditions), combiner=monoid)
     previous = target.tensor if combiner else None
     return [replace(statement, combiner=statement.combiner or algebra.SUM, previous=previous)]
 

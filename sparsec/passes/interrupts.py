@@ -8,7 +8,7 @@ for i in range(n):                for i in range(n):
 from dataclasses import replace
 from functools import partial
 
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.loops import visit
 from sparsec.passes.widen import stride
@@ -52,6 +52,7 @@ def _sweeps(loop: ir.Stmt) -> bool:
     """Whether a loop steps through an array, and so ends soon. A poll would keep it from using vectors."""
     if not isinstance(loop, ir.For):
         return False
-    return any(
-        isinstance(node, ir.Load) and stride(node.offset, loop.var) for node in visit.all_nodes(loop.body)
-    )
+    every = list(visit.all_nodes(loop.body))
+    parts = (node for node in every if not ir.is_op(node, algebra.ADD))
+    only_counts = all(isinstance(node, ir.Var | ir.Const) and node.dtype is ir.INDEX for node in parts)
+    return only_counts or any(isinstance(node, ir.Load) and stride(node.offset, loop.var) for node in every)

@@ -247,9 +247,13 @@ def _mask_for(node: Reduce, needed: Support) -> Support:
     Tests of values save little, and are taken along only to keep a gather from being checked
     where it is not used.
     """
-    free, gathers = set(nodes.free_indices(node)), any(True for _ in _gathers(node))
+    free, gathers = set(nodes.free_indices(node)), _has_gather(node)
     own = needed.keep(lambda atom: set(nodes.free_indices(atom)) <= free and not nodes.has_reduction(atom))
     return own if gathers else pattern(own)
+
+
+def _has_gather(node: Expr) -> bool:
+    return any(map(nodes.children, nodes.accesses(node)))
 
 
 def _gathers(node: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Gather, str, tuple[Expr, ...]]]:
@@ -260,6 +264,10 @@ def _gathers(node: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Ga
         extra: tuple[Expr, ...] = ()
         if isinstance(node, Apply) and node.operator in (algebra.WHERE, algebra.SELECT) and number != 1:
             extra = (nodes.apply(algebra.INVERT, node.arguments[1]) if number else node.arguments[1],)
+        elif isinstance(node, Apply) and node.operator is algebra.AND and node.dtype is BOOL:
+            # A test with a gather of its own may rest on what was read out of range.
+            others = nodes.conjuncts(node.arguments[1 - number])
+            extra = tuple(t for t in others if not (nodes.has_reduction(t) or _has_gather(t)))
         yield from _gathers(child, conditions + extra)
 
 

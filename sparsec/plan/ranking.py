@@ -1,6 +1,5 @@
 """The blocks of a topk. Its value is produced a row at a time, and its target's writer keeps the best."""
 
-from sparsec.analysis.graph import sparse_indices
 from sparsec.errors import NotationError, pointing
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
@@ -12,7 +11,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Expr, Reduce
 from sparsec.ir.notation.program import Statement
-from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, truth
+from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, pattern, truth
 from sparsec.plan.reductions import filled, without_idle_indices
 from sparsec.plan.statements import StatementBuilder
 
@@ -45,7 +44,8 @@ class RankingBuilder(StatementBuilder):
         )
         # A sparse row is summed in the writer's own workspace. A dense one is better summed in vectors first.
         top = self._normalised(value)
-        is_sparse = column in sparse_indices(context.support(top), context) and not context.is_huge(shape[-1])
+        spanned = nodes.free_indices(*pattern(context.support(top)).atoms())
+        is_sparse = column in spanned and not context.is_huge(shape[-1])
         if isinstance(top, Reduce) and top.monoid is algebra.SUM and is_sparse:
             reduction = self._skip_absent(top)
             if not reduction.has_background:

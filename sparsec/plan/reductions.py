@@ -89,8 +89,18 @@ def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:
 def skips_by_itself(node: Reduce, context: Context) -> bool:
     """Whether the reduction ignores zeros, and has a body that is zero outside a pattern."""
     present = context.support(node.body)
-    is_dense = (present if context.is_literal else pattern(present)).always
-    return node.monoid.ignores_zero(node.dtype) and not is_dense
+    if context.is_literal:
+        return node.monoid.ignores_zero(node.dtype) and not present.always
+    # A mask that is all of the pattern may leave whole dimensions of a sparse tensor to be visited.
+    body, covered = nodes.split_where(node.body)[0], _indices_of(pattern(present))
+    sparse = (a for a in nodes.accesses(body) if a.tensor in context.inputs and context[a].has_gaps)
+    spans = (
+        set(nodes.free_indices(a)) for a in sparse if a.is_plain and pattern(context.support(body)).always
+    )
+    is_left = any(
+        covered & own and covered < covered | own <= set(nodes.free_indices(node.body)) for own in spans
+    )
+    return node.monoid.ignores_zero(node.dtype) and not (pattern(present).always or is_left)
 
 
 def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:

@@ -59,8 +59,8 @@ class StatementBuilder(BlockBuilder):
             context.update(self.name, has_gaps=True)
             context.frontiers |= {self.name}
         top = self._normalised(_as_sum(value) if self.name in context.frontiers else value)
-        if not isinstance(top, Reduce):  # what reads the old value must be done before that is overwritten
-            top = self.extract(top, EVERYWHERE, None if self._may_update(top, target) else self.name)
+        if not isinstance(top, Reduce):
+            top = self.extract(top, EVERYWHERE, self.name)
         if self._may_update(top, target):
             self._overwrite()
             block = Block(
@@ -92,14 +92,13 @@ class StatementBuilder(BlockBuilder):
         """Whether `value` differs from the old one on a pattern, and no element needs another's."""
         if self.old is None or self.context[target].has_gaps or isinstance(value, Reduce):
             return False
-        reduced = nodes.accesses(*(node for node in nodes.walk(value) if isinstance(node, Reduce)))
-        own = (
-            access for access in nodes.accesses(value) if access.tensor == self.old and access not in reduced
-        )
+        own = (access for access in nodes.accesses(value) if access.tensor == self.old)
         changes = self._changes(value, target)
         return all(a.subscripts == target.subscripts for a in own) and not (changes.always or changes.never)
 
     def _overwrite(self) -> None:
+        """The reductions inside its expression may read the old value, so they are finished first."""
+        self.blocks = [replace(b, inside=None) if b.inside == self.name else b for b in self.blocks]
         self.context.redeclare(
             self.name, Update, format=self.context.tensors[str(self.old)].format, of=self.old
         )

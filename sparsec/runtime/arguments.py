@@ -32,6 +32,7 @@ def read_arguments(
         raise NotationError(f"the program must be a string, not {type(program).__name__}")
     names = [name for name in keywords if name not in _OPTIONS]
     names += operands if isinstance(operands, Mapping) else ()
+    names += typed if isinstance(typed := keywords.get("dtypes"), Mapping) else ()
     passed = tuple(sorted({name for name in names if isinstance(name, str)}))
     definitions = keywords.get("definitions")
     # An operand that happens to be called "definitions" is an array, never a list of them.

@@ -111,7 +111,8 @@ class Dispatcher:
             raise OperandError(f"{again[0]} is bound already; bind it anew to change it")
         if missing := [name for name in self.names if name not in given]:
             listed = ", ".join(f"{name}=" for name in missing)
-            raise OperandError(f"the operand {missing[0]} is missing; pass {listed}")
+            advice = self.family.program.instead_of_passing(missing[0])
+            raise OperandError(f"the operand {missing[0]} is missing; pass {listed}{advice}")
 
     def _find(self, key: Hashable, operands: Mapping[str, Any], request: Request) -> PreparedCall | None:
         """The call for the signature `key`, prepared if it is new. None if the operands need adapting."""
@@ -193,6 +194,8 @@ class Dispatcher:
             if known := self._result_patterns.get(patterns_key):
                 artifact, patterns_key = family.artifact(replace(variant, refills=True)), None
                 fixed = refills.with_hints(known, artifact)
+        for symbol in artifact.ranges.keys() & extents.keys() - set(self.tensors.values()):
+            _check_fit("a size", extents[symbol], artifact.ranges[symbol])
         for name in self.bound:
             fixed |= self._inputs_of_bound(name, artifact)
         shapes = {t: tuple(extents[symbol] for symbol in family.extents.of_tensor[t]) for t in family.outputs}
@@ -215,7 +218,7 @@ class Dispatcher:
             variant,
             launch,
             ResultTypes.of([*values.values(), *self.bound.values()]),
-            reads_values=repacks or bool(artifact.ranges),
+            reads_values=repacks or not artifact.ranges.keys().isdisjoint(self.tensors.values()),
             returns_array=is_array and not request.outs and not family.returns_tuple,
             patterns_key=patterns_key,
             budget=budget,
@@ -246,9 +249,8 @@ class Dispatcher:
         """The inputs that the operands of a call give. A Python integer must fit the types that it meets."""
         values = self._values(operands)
         for name, value in {**values, **self.bound}.items():
-            for dtype in artifact.ranges.get(self.tensors[name], ()):
-                if not np.iinfo(dtype).min <= (number := value.storage.values.item()) <= np.iinfo(dtype).max:
-                    raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
+            if self.tensors[name] in artifact.ranges:
+                _check_fit(name, value.storage.values.item(), artifact.ranges[self.tensors[name]])
         inputs: dict[str, Storage] = {}
         for name, value in values.items():
             convert = partial(self._convert, name, threads=threads)
@@ -343,6 +345,12 @@ class Dispatcher:
             return self.tensors[name] not in family.artifact(variant).ordered
         except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
             return False
+
+
+def _check_fit(name: str, number: int, types: Collection[str]) -> None:
+    for dtype in types:
+        if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
 
 
 class _Copier(Dispatcher):

@@ -102,8 +102,9 @@ class Family:
         listed = (names,) if isinstance(names, str) else names
         self.outputs = tuple(self._assigned(name, "outputs") for name in listed)
         if inner := [t for t in self.outputs if any(t in loop.tensors for loop in program.loops)]:
+            name = program.names[inner[0]]
             raise OperandError(
-                f"outputs= names {inner[0]}, which only a loop assigns; assign it before the loop too"
+                f"{name} is a result, but only a loop assigns it; assign it before the loop too"
             )
         self.returns_tuple = isinstance(options.outputs, tuple)
         self.input_formats: dict[str, Choice] = {}

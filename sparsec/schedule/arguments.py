@@ -91,7 +91,7 @@ class _Read(Kind):
         return self.matching(value, rf"{_NAME}(\[[^;\n#]*\])?")
 
     def resolve(self, value: Read | str, subject: Subject) -> Read:
-        return value if isinstance(value, Read) else Read(*references.find_read(value, subject.plan.context))
+        return value if isinstance(value, Read) else Read(*references.find_read(value, subject.plan))
 
 
 class _Assignment(Kind):

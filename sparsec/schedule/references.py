@@ -15,6 +15,7 @@ from sparsec.ir.notation.nodes import Access, Apply, Expr, Reduce
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import Product
 from sparsec.ir.notation.program import Statement
+from sparsec.plan.conversions import is_read_of
 from sparsec.plan.precompute import Subexpression, factors_of
 
 
@@ -48,14 +49,18 @@ def _assignment(
     return replace(statement, value=value)
 
 
-def find_read(text: str, context: Context) -> tuple[str, Access | None]:
-    """The tensor that `A` or `A[i,j]` names, and in the second case the access. An operand's name wins."""
-    name = text.partition("[")[0]
-    name = _current(next((t.name for t in context.inputs.values() if t.label == name), name), context)
-    access = (
-        replace(_assignment(f"{text} = 0", context, (), True).target, tensor=name) if "[" in text else None
-    )
-    return check_tensor(name, context), access
+def find_read(text: str, plan: Plan) -> tuple[str, Access | None]:
+    """The tensor that `A` or `A[i,j]` names, and in the second case the access.
+
+    Where the program assigns an operand's name anew, the operand wins if it has such a read.
+    """
+    context, written = plan.context, text.partition("[")[0]
+    access = _assignment(f"{text} = 0", context, (), True).target if "[" in text else None
+    operands = (tensor.name for tensor in context.inputs.values() if tensor.label == written)
+    names = [_current(name, context) for name in (*operands, written)]
+    reads = [read for block in plan.blocks for read in block.reads]
+    name = next((n for n in names if any(is_read_of(n, access, read) for read in reads)), names[0])
+    return check_tensor(name, context), access and replace(access, tensor=name)
 
 
 def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition]) -> Subexpression:

@@ -144,6 +144,12 @@ def _check_while_loops(analysis: Analysis) -> None:
                 sorted(name for name in written(nest.node) if not analysis.buffers[name].scope)
             )
             raise ScheduleError(f"{names} are not computed in the same passes of a while loop")
+    for loop in analysis.context.loops:
+        nests = (nest for nest in analysis.function.outermost if loop in max(analysis.places_in(nest)))
+        last = max((nest.address[0] for nest in nests), default=-1)
+        for name in (name for name in (*dict(loop.carried), *loop.exits) if name in analysis.writers):
+            if (analysis.writers[name].address[0] > last) != (name in loop.exits):
+                raise ScheduleError(f"{name} would be computed on the wrong side of a while loop")
     for name, tensor in analysis.context.tensors.items():
         if isinstance(tensor, Update) and name in analysis.writers:
             writer, place = analysis.writers[name], analysis.places[name]

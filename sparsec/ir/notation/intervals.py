@@ -53,8 +53,9 @@ def interval(node: Expr, known: Mapping[str, Interval]) -> Interval:
             pass
         case Literal():
             found = Interval.around([node.value.real])
-        case Access():
-            found = known.get(node.tensor)
+        case Access() if found := known.get(node.tensor):
+            whole = Interval.of_type(node.dtype)
+            found = Interval(max(found.low, whole.low), min(found.high, whole.high), found.has_nan)
         case Reduce() if not node.locates:
             found = _reduced(node, interval(node.body, known))
         case Apply():

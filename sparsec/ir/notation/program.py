@@ -114,6 +114,14 @@ class Program:
         ranked = (s.value for s in self.statements if is_call(s.value, algebra.TOPK))
         return {access.tensor for value in ranked for access in accesses(children(value)[1])}
 
+    def instead_of_passing(self, name: str) -> str:
+        """Advice on an operand that may have become one by mistake."""
+        if any(self.names[current] == name for loop in self.loops for current, _ in loop.carried):
+            return f", or assign {name} before the loop"
+        if any(s.previous == self.inputs[name] and s.combiner is algebra.SUM for s in self.statements):
+            return ", or write = to start from zeros, since a scatter adds anyway"
+        return ""
+
     def most_steps(self, sizes: Mapping[Variable, int], densities: Mapping[str, float]) -> float:
         """A rough bound on the points that it visits, given the share of each tensor that is stored."""
 

@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.tensors import Ranked
 from sparsec.ir.dtypes import INT64
 from sparsec.ir.notation.nodes import Access
 from sparsec.lower import values
+from sparsec.lower.presence import Cell, Flagged, PlusZero
 from sparsec.lower.scope import Scope
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.workspace import WorkspaceWriter
+
+_ROOM = ir.Named("SC_RANKING_ROOM")
+_FULL = 4  # a row with entries in one of so many columns is faster to scan than to list
 
 
 class RankedWriter(AppendWriter):
@@ -21,13 +25,18 @@ class RankedWriter(AppendWriter):
         tensor = self.buffer.tensor
         assert isinstance(tensor, Ranked)
         with super().row(scope):
+            self.most = scope.let(f"{self.name}_most", values.value(scope, tensor.count))
             yield
-            length = self.count - self.row_start
-            self.make_room(scope, length + ir.Named("SC_RANKING_ROOM"))
-            zeros = self._points(scope, tensor) - length if tensor.counts_zeros else ir.ZERO
+            zeros = self._points(scope, tensor) - self.offered() if tensor.counts_zeros else ir.ZERO
+            self.make_room(scope, self.count - self.row_start + _ROOM)
             row = self.crd[self.listed[-1]], self.values, self.row_start, self.count
-            end = ir.call("sc_keep_largest", *row, values.value(scope, tensor.count), zeros, of=self.dtype)
-            scope.emit(ir.Assign(self.count, end))
+            scope.emit(
+                ir.Assign(self.count, ir.call("sc_keep_largest", *row, self.most, zeros, of=self.dtype))
+            )
+
+    def offered(self) -> ir.Expr:
+        """How many entries the row had."""
+        return self.count - self.row_start
 
     def _points(self, scope: Scope, tensor: Ranked) -> ir.Expr:
         if tensor.points is None:
@@ -37,4 +46,44 @@ class RankedWriter(AppendWriter):
 
 
 class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
-    """For entries that are summed in a dense row first."""
+    """For entries that are summed in a dense row. Only a shortlist of them is put in order."""
+
+    def _cell(self, column: ir.Expr) -> Cell:
+        total = self.dense[column]
+        return PlusZero(total) if self.dtype.is_float else Flagged(total, self.seen[column])
+
+    def update(self, scope: Scope, column: ir.Expr, value: ir.Expr, keeps_sign: bool) -> None:
+        monoid, cell = self.site.block.monoid, self._cell(column := scope.let("column", column))
+        updated = values.combine(monoid, cell.value, value)
+        if monoid and not monoid.ignores_zero(self.dtype):
+            updated = ir.select(cell.is_present, updated, value)
+        scope.emit(ir.If(ir.negate(self.marks), self.listing(column, ir.negate(cell.is_present))))
+        scope.emit(*cell.store(updated, ir.TRUE))
+
+    def marks_pay(self) -> ir.Expr:
+        return ir.less(self.extents[-1], self.usual * _FULL)
+
+    def list_marks(self) -> ir.Body:
+        column = ir.Var("column")
+        return (
+            ir.For(column, ir.ZERO, self.extents[-1], self.listing(column, self._cell(column).is_present)),
+        )
+
+    def offered(self) -> ir.Expr:
+        return self.entries_in_row
+
+    def drain(self, scope: Scope) -> None:
+        self.entries_in_row, at, column = ir.Var(f"{self.name}_offered"), ir.Var("p"), ir.Var("column")
+        self.make_room(scope, self.length * 2 + _ROOM)
+        cell, zero = self._cell(column), ir.zero(self.dtype)
+        total = (
+            ir.apply(algebra.ADD, cell.value, zero) if self.dtype.is_float else cell.value
+        )  # drops the mark
+        move = ir.Let(column, ir.index(self.touched[at])), ir.Assign(self.values[self.count + at], total)
+        row = self.values, self.count, self.count + self.length
+        shortlist = ir.call(
+            "sc_shortlist", *row, self.most, self.touched, self.dense, self.seen, of=self.dtype
+        )
+        scope.emit(ir.For(at, ir.ZERO, self.length, (*move, *cell.store(zero, ir.FALSE))))
+        scope.emit(ir.Let(self.entries_in_row, self.length), ir.Assign(self.length, shortlist))
+        super().drain(scope)

@@ -48,10 +48,10 @@ class WorkspaceWriter(AppendWriter):
     def row(self, scope: Scope) -> Iterator[None]:
         with super().row(scope):
             self.length = scope.variable(f"{self.name}_length", ir.ZERO)
-            pays = ir.call("sc_marks_pay", self.usual, self.extents[-1], dtype=BOOL)
-            self.marks = scope.let(f"{self.name}_marks", pays)
+            self.marks = scope.let(f"{self.name}_marks", self.marks_pay())
             yield
-            self._list_marks(scope)
+            scope.emit(ir.If(self.marks, self.list_marks()))
+            scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
             self.drain(scope)
 
     def write(self, scope: Scope, site: Site) -> None:
@@ -65,20 +65,23 @@ class WorkspaceWriter(AppendWriter):
         # Added to the zero that is there, a copied -0.0 would lose its sign.
         if monoid and (not monoid.ignores_zero(self.dtype) or keeps_sign):
             updated = ir.select(cell.is_present, updated, value)
-        # The list is written every time and grows only for a new coordinate, which spares a branch.
-        listing = (
-            ir.Assign(self.touched[self.length], ir.cast(column, self.index_type)),
-            ir.Assign(self.length, self.length + ir.negate(cell.is_present)),
-        )
+        listing = self.listing(column, ir.negate(cell.is_present))
         marking = ir.Assign(self.groups[ir.apply(algebra.SHIFT, column, ir.Const(_GROUP_BITS))], ir.TRUE)
         scope.emit(
             ir.Assign(cell.value, updated), ir.If(self.marks, (marking,), listing), *cell.record(ir.TRUE)
         )
 
-    def _list_marks(self, scope: Scope) -> None:
+    def listing(self, column: ir.Expr, is_new: ir.Expr) -> ir.Body:
+        """The list is written every time and grows only for a new coordinate, which spares a branch."""
+        place = ir.Assign(self.touched[self.length], ir.cast(column, self.index_type))
+        return place, ir.Assign(self.length, self.length + is_new)
+
+    def marks_pay(self) -> ir.Expr:
+        return ir.call("sc_marks_pay", self.usual, self.extents[-1], dtype=BOOL)
+
+    def list_marks(self) -> ir.Body:
         scan = ir.call("sc_scan_marks", self.seen, self.groups, 0, self.extents[-1], self.touched)
-        scope.emit(ir.If(self.marks, (ir.Assign(self.length, scan),)))
-        scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
+        return (ir.Assign(self.length, scan),)
 
     def cleared(self, column: ir.Expr) -> ir.Body:
         return Flagged(self.dense[column], self.seen[column]).store(ir.zero(self.summed_as), ir.FALSE)

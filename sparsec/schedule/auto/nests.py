@@ -190,8 +190,8 @@ def loop_work(site: Site, draft: Draft) -> float:
 def share_among_threads(draft: Draft) -> None:
     """Make each outermost loop parallel. One that reduces gets a partial result for each thread first."""
     for loop in [site.loop for site in outer_loops(draft)]:
-        name = [block for block in blocks_in(loop) if block.role != "clear"][-1].name
-        if name in draft.spared:
+        name = next((block.name for block in reversed(blocks_in(loop)) if block.role != "clear"), None)
+        if name is None or name in draft.spared:
             continue
         nest = Nest.of(draft, name)
         work = loop_work(nest.site.ancestor(nest.site.depth_of(loop.axis)), draft)
