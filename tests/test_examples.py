@@ -14,7 +14,10 @@ import scipy.sparse as sp
 pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ON_MATRICES = ["spmm", "pagerank", "bellman_ford", pytest.param("gcn", marks=pytest.mark.long)]
+ON_MATRICES = [
+    *["spmm", "pagerank", "bellman_ford", "components", "kmeans", "recommend"],
+    pytest.param("gcn", marks=pytest.mark.long),
+]
 ON_GRAPHS = ["rgcn", "rgcn_buckets"]
 
 
@@ -48,6 +51,21 @@ def test_graph_file(name, tmp_path):
     src, rel, dst = np.array([[0, 1, 2, 4, 4], [0, 0, 0, 2, 0], [3, 3, 3, 3, 1]], np.int32)
     np.savez(tmp_path / "g.npz", src=src, rel=rel, dst=dst, num_nodes=6, num_relations=3)
     assert run(name, "g.npz", folder=tmp_path).startswith("6 nodes, 3 relations, 5 edges")
+
+
+def test_poisson_has_the_peak_of_the_analytic_solution(tmp_path):
+    odd = np.arange(1, 20, 2)
+    peak = 1 / 8 - 4 / np.pi**3 * np.sum((-1) ** (odd // 2) / (odd**3 * np.cosh(odd * np.pi / 2)))
+    printed = run("poisson", "--size", "1681", folder=tmp_path)
+    assert float(re.search(r"peak ([\d.]+)", printed)[1]) == pytest.approx(peak, abs=2e-4)
+
+
+def test_poisson_on_a_mesh_file(tmp_path):
+    points = [[0, 0], [1, 0], [1, 1], [0, 1], [0.5, 0.5]]
+    triangles = [[0, 1, 4], [2, 1, 4], [2, 3, 4], [3, 0, 4]]
+    np.savez(tmp_path / "m.npz", points=points, triangles=triangles, fixed=[1, 1, 1, 1, 0])
+    # The one free node has a stiffness of 4 and a load of 1/3.
+    assert f"peak {1 / 12:.4f}" in run("poisson", "m.npz", folder=tmp_path)
 
 
 @pytest.mark.long
