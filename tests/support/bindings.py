@@ -10,9 +10,11 @@ from support.workloads import WORKLOADS, workload_case
 
 
 class Binding:
-    def __init__(self, seed):
+    def __init__(self, seed, case=None):
         self.rng = random.Random(seed)
-        if self.rng.random() < 0.4:
+        if case is not None:
+            self.case = case
+        elif self.rng.random() < 0.4:
             self.case = expression_case(self.rng.getrandbits(32), plain_call=True)
         else:
             self.case = workload_case(self.rng, self.rng.choice(WORKLOADS))

@@ -10,7 +10,7 @@ from support.cases import Case
 from support.elementwise import DTYPES
 from support.formats import random_format
 from support.reference import Program, evaluate
-from support.tree import Affine, Read, Reduce, free_indices, reads, spell, walk
+from support.tree import Affine, Read, Reduce, assignments, free_indices, reads, spell, walk
 from support.values import UnspecifiedError
 
 EXTENTS = [0] + [1] * 3 + [2, 3, 4, 5, 6, 7] * 5 + [8, 9, 12] * 2 + [17, 33]
@@ -49,6 +49,8 @@ def first_valid(build):
 
 
 class Draft:
+    interpreter = None  # the reference's own
+
     def __init__(self, rng, palette, poisoned=False, awkward=False):
         self.rng, self.palette, self.poisoned = rng, palette, poisoned
         self.extreme = rng.random() < 0.2
@@ -125,8 +127,9 @@ class Draft:
             self.statements, self.extents, self.shapes, self._result_formats(options), self.scan
         )
         kinds = {name: operand.sparse for name, operand in meanings.items()}
-        tensors = evaluate(program, {name: operand.value for name, operand in meanings.items()}, kinds)
-        expected = {name: tensors[name] for name in outputs or [self.statements[-1].target.name]}
+        inputs = {name: operand.value for name, operand in meanings.items()}
+        tensors = evaluate(program, inputs, kinds, self.interpreter)
+        expected = {name: tensors[name] for name in outputs or [assignments(self.statements)[-1].target.name]}
         if any(np.isinf(e.slack).sum() > e.data.size / 2 for e in expected.values()):
             raise UnspecifiedError("too little of the result is fixed")
         if not any(e.data.any() for e in expected.values()) and self.chance(0.7):
@@ -156,7 +159,7 @@ class Draft:
     def _sizes(self):
         """The extents that neither a plain subscript nor a lone affine read fixes."""
         sizes = {self.scan: self.extents[self.scan]} if self.scan else {}
-        for statement in self.statements:
+        for statement in assignments(self.statements):
             target = statement.target
             inputs = reads((statement.body, target.subscripts)) + [target] * bool(statement.update)
             subscripts = [subscript for read in inputs for subscript in read.subscripts]
@@ -175,7 +178,7 @@ class Draft:
     def _convert_inputs(self, options):
         """Sometimes ask for another format or dtype; returns what the operands then mean."""
         meanings = dict(self.operands)
-        written = {statement.target.name for statement in self.statements}
+        written = {statement.target.name for statement in assignments(self.statements)}
         for name, operand in self.operands.items():
             order = len(operand.value.shape)
             if 0 < order <= 4 and name not in self.index_arrays | written and self.chance(0.04):
@@ -194,8 +197,8 @@ class Draft:
 
     def _result_formats(self, options):
         kinds = {}
-        names = [statement.target.name for statement in self.statements]
-        for statement in self.statements:
+        names = [statement.target.name for statement in assignments(self.statements)]
+        for statement in assignments(self.statements):
             name, order = statement.target.name, len(statement.target.subscripts)
             written_once = names.count(name) == 1 and name not in self.operands
             in_scan = self.scan in free_indices(statement.target)

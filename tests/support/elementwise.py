@@ -4,6 +4,7 @@ import itertools
 from functools import reduce
 
 import numpy as np
+from scipy import special
 
 from support.tree import COMPARISONS
 from support.values import (
@@ -38,14 +39,24 @@ FUNCTIONS = {
     **TRANSCENDENTAL,
     **{name: lambda x, name=name: x.astype(name) for name in DTYPES},
 }  # fmt: skip
+# Apart from the tables above, since what a seed draws depends on their lengths.
+SPECIAL = {
+    "log2": _floating(np.log2),
+    "log10": _floating(np.log10),
+    "erf": _floating(special.erf),
+    "elu": _floating(lambda x: np.where(x > 0, x, np.expm1(x))),
+    "gelu": _floating(lambda x: x * special.ndtr(x)),
+}
+STEPWISE = {name: getattr(np, name) for name in ("floor", "ceil", "round", "isfinite", "isinf")}
+MODELS = FUNCTIONS | SPECIAL | STEPWISE | {"//": np.floor_divide, "%": np.remainder}
 ZERO_PRESERVING = {"neg", "abs", "sqrt", "expm1", "log1p", "sin", "tanh", "relu", "sign"}
 ZERO_PRESERVING |= {"conj", "real", "imag", *DTYPES}
 
 # Complex numbers have no natural order, and on a branch cut the sign of an absent zero would matter.
 ON_COMPLEX = {"+", "-", "*", "/", "**", "==", "!=", "neg", "abs", "conj", "real", "imag", "isnan"}
-ON_COMPLEX |= {"exp", "sin", "cos", "complex64", "complex128"}
+ON_COMPLEX |= {"exp", "sin", "cos", "complex64", "complex128", "isfinite", "isinf"}
 # NumPy gives these different types for bool depending on how they are spelled.
-NOT_ON_BOOL = {"**", "relu", "conj"}
+NOT_ON_BOOL = {"**", "relu", "conj", "floor", "ceil", "round"}
 
 
 def compute(operation, *arguments):
@@ -53,15 +64,28 @@ def compute(operation, *arguments):
         return _where(*arguments)
     if operation == "if":
         return _choose(*arguments)
+    if operation == "clip":
+        return compute("minimum", compute("maximum", *arguments[:2]), arguments[2])
+    if operation == "leaky_relu":
+        return _leaky_relu(*arguments)
     _require_defined(operation, arguments)
     try:
-        data = np.asarray(FUNCTIONS[operation](*(argument.data for argument in arguments)))
+        data = np.asarray(MODELS[operation](*(argument.data for argument in arguments)))
     except (TypeError, ValueError, OverflowError) as error:
         raise UnspecifiedError(f"NumPy refuses {operation}: {error}") from error
     slack = _slack(operation, arguments, data)
     if operation in ("*", "/"):
         return _product(operation, *arguments, data, slack)
+    if operation in ("//", "%"):
+        # Whether an absent entry counts as "divided by anything" here is not said.
+        slack = np.where(~arguments[0].stored & np.isnan(data), np.inf, slack)
     return Value(data, *_presence(operation, arguments, data), slack)
+
+
+def _leaky_relu(x, slope):
+    if x.dtype.kind != "f":
+        raise UnspecifiedError("the type of leaky_relu of integers")
+    return compute("+", compute("relu", x), compute("*", slope, compute("minimum", x, Value(0))))
 
 
 def _require_defined(operation, arguments):
@@ -161,7 +185,7 @@ def _sensitivity(operation, arguments, data):
         return 0.0
     worst = 0.0
     for signs in itertools.product((-1, 1), repeat=len(arguments)):
-        moved = FUNCTIONS[operation](*map(_nudge, arguments, signs))
+        moved = MODELS[operation](*map(_nudge, arguments, signs))
         worst = np.maximum(worst, distance(moved, data))
     return worst
 
@@ -175,9 +199,9 @@ def _nudge(value, sign):
 
 def _own_rounding(operation, arguments, data, inherited):
     first = arguments[0]
-    if operation in ("sin", "cos"):
+    if operation in ("sin", "cos", "gelu"):
         return rounding(data, 16) + rounding(np.asarray(first.data).astype(data.dtype), 16)
-    if operation in TRANSCENDENTAL or operation == "**":
+    if operation in TRANSCENDENTAL | SPECIAL or operation == "**":
         underflow = np.where(np.asarray(first.data) != 0, 1e-35, 0.0)
         return rounding(data, 32) + underflow
     if operation == "/" or (operation == "abs" and first.dtype.kind == "c"):

@@ -242,8 +242,12 @@ def sparse_operand(rng, shape, dtype, extreme=False, kind=None, messiness=MESSIN
     kind = kind or rng.choice(KINDS[len(shape)])
     data, mask = small_numbers(rng, shape, dtype, extreme), sparse_pattern(rng, shape)
     data[~mask | random_mask(rng, shape, rng.choice([0, 0, 0.2]))] = 0
+    return with_entries(rng, kind, data, mask, messiness)
+
+
+def with_entries(rng, kind, data, mask, messiness=MESSINESS):
     if kind == "tensor":
         return _tensor(rng, data, mask)
     if kind == "list":
-        return _matrix_list(rng, data, mask) if shape[0] else _scipy(rng, "coo", data, mask)
+        return _matrix_list(rng, data, mask) if len(data) else _scipy(rng, "coo", data, mask)
     return _scipy(rng, kind, data, mask, messiness)

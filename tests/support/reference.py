@@ -9,11 +9,22 @@ from support.elementwise import compute
 from support.reductions import fold
 from support.scopes import with_explicit_sums
 from support.sparsity import is_sparse
-from support.tree import Affine, Apply, Coordinate, Literal, Read, Reduce, Stored, free_indices, is_apply
+from support.tree import (
+    Affine,
+    Apply,
+    Coordinate,
+    Literal,
+    Read,
+    Reduce,
+    Stored,
+    assignments,
+    free_indices,
+    is_apply,
+)
 from support.values import UnspecifiedError, Value, distance, is_inexact, is_tidy, truth
 
-COMBINERS = {"+": "+", "*": "*", "max": "maximum", "min": "minimum"}
-COLLISIONS = {"": "sum", "+": "sum", "*": "prod", "max": "max", "min": "min"}
+COMBINERS = {"+": "+", "-": "-", "*": "*", "/": "/", "max": "maximum", "min": "minimum"}
+COLLISIONS = {"": "sum", "+": "sum", "-": "sum", "*": "prod", "/": "prod", "max": "max", "min": "min"}
 
 
 @dataclass
@@ -32,14 +43,14 @@ class Expected:
     sparse: bool | None = None
 
 
-def evaluate(program, inputs, kinds):
+def evaluate(program, inputs, kinds, interpreter=None):
     """What each tensor that `program` writes must be, from each input's `Value` and whether it is sparse."""
     with np.errstate(all="ignore"):
-        tight, wide = (_Run(program, inputs, kinds, tight) for tight in (True, False))
-        tight.run()
-        wide.run()
-        written = dict.fromkeys(statement.target.name for statement in program.statements)
-        return {name: _agreement(name, tight, wide) for name in written}
+        tight, wide = ((interpreter or Run)(program, inputs, kinds, tight) for tight in (True, False))
+        tight.run(program.statements)
+        wide.run(program.statements)
+        written = dict.fromkeys(statement.target.name for statement in assignments(program.statements))
+        return {name: _agreement(name, tight, wide) for name in written if name in tight.tensors}
 
 
 def _agreement(name, tight, wide):
@@ -54,22 +65,23 @@ def _agreement(name, tight, wide):
     return Expected(np.array(first.data), slack, tight.kinds[name])
 
 
-class _Run:
+class Run:
     def __init__(self, program, inputs, kinds, tight):
         self.program, self.tight = program, tight
         self.tensors, self.kinds = dict(inputs), dict(kinds)
         self.axes = {index: axis for axis, index in enumerate(program.extents)}
-        self.step = None
+        self.pinned = {}  # the coordinates of the indices that are visited one by one
         self.coarsest_rounding = 0.0
 
-    def run(self):
-        for in_scan, group in itertools.groupby(self.program.statements, self._is_step):
-            statements = list(group)
-            steps = range(self._extent(self.program.scan)) if in_scan else [None]
-            for step in steps:
-                self.step = step
-                for statement in statements:
+    def run(self, statements):
+        scan = self.program.scan
+        for in_scan, group in itertools.groupby(statements, self._is_step):
+            together = list(group)
+            for pinned in [{scan: step} for step in range(self._extent(scan))] if in_scan else [{}]:
+                for statement in together:
+                    self.pinned = pinned
                     self._execute(statement)
+        self.pinned = {}
 
     def _is_step(self, statement):
         return self.program.scan in free_indices(statement.target)
@@ -83,13 +95,15 @@ class _Run:
         if self.program.scan and (self._is_step(statement) or first == Affine()):
             self._write_slice(target, body)
             return
-        kind = self.program.formats.get(target.name, is_sparse(statement, self.kinds))
-        result = self._assemble(statement, body)
+        self._store(target.name, self._assemble(statement, body), is_sparse(statement, self.kinds))
+
+    def _store(self, name, result, kind):
+        kind = self.program.formats.get(name, kind)
         # A tensor passes between statements as it would between calls: an ndarray has ordinary
         # zeros, and a sparse result may hold explicit zeros anywhere.
         stored = np.True_ if kind is False else result.data != 0
-        self.tensors[target.name] = Value(result.data, stored, np.False_, result.slack).map(np.array)
-        self.kinds[target.name] = kind
+        self.tensors[name] = Value(result.data, stored, np.False_, result.slack).map(np.array)
+        self.kinds[name] = kind
 
     def _write_slice(self, target, body):
         """Write one slice of a scan's state, or of a temporary of its steps."""
@@ -108,7 +122,7 @@ class _Run:
     def _assemble(self, statement, body):
         target, update = statement.target, statement.update
         old = self.tensors[target.name] if update else None
-        if update not in ("", "+") and is_apply(statement.body, "where"):
+        if update not in ("", "+", "-") and is_apply(statement.body, "where"):
             raise UnspecifiedError(f"whether {update}= leaves masked points out")
         if list(target.subscripts) == free_indices(target):
             new = self._arrange(body, target.subscripts)
@@ -119,7 +133,7 @@ class _Run:
         if not update:
             return new
         combined = compute(COMBINERS[update], old, new)
-        if update != "+" and all(isinstance(subscript, str) for subscript in target.subscripts):
+        if update not in ("+", "-") and all(isinstance(subscript, str) for subscript in target.subscripts):
             raise UnspecifiedError(f"what {update}= does off a diagonal")
         kept = compute(combined.dtype.name, old)
         return Value(*(np.where(hit, a, b) for a, b in zip(combined.parts, kept.parts, strict=True)))
@@ -132,12 +146,23 @@ class _Run:
             shape = old.shape
         else:
             shape = self.program.shapes.get(target.name) or [self._extent(s) for s in target.subscripts]
-        places = [self._arrange(Value(self._subscript(s)), indices).data.ravel() for s in target.subscripts]
-        keys = np.ravel_multi_index(places, shape) if places[0].size else places[0]
-        lands = np.arange(np.prod(shape))[:, None] == keys
+        lands = np.arange(np.prod(shape))[:, None] == self._keys(target, shape)
         points = self._arrange(body, indices).map(np.ravel).spread_to(lands.shape)
         result = fold(COLLISIONS[statement.update], points, (1,), lands, keep_type=True)
         return result.map(lambda part: part.reshape(shape)), lands.any(1).reshape(shape)
+
+    def _keys(self, target, shape):
+        """The flat position that each point of the target names, or -1 if it is out of bounds."""
+        indices, keys, inside = free_indices(target), 0, True
+        for subscript, extent in zip(target.subscripts, shape, strict=True):
+            place = self._arrange(Value(self._place(subscript, extent)), indices).data
+            keys, inside = keys * extent + place, inside & (place >= 0) & (place < extent)
+        return np.ravel(np.where(inside, keys, -1))
+
+    def _place(self, subscript, extent):
+        """Only a constant counts from the end."""
+        place = self._subscript(subscript)
+        return place if free_indices(subscript) else np.where(place < 0, place + extent, place)
 
     def _arrange(self, value, indices):
         """Turn a value over all the axes into an array with one dimension for each of `indices`."""
@@ -154,14 +179,14 @@ class _Run:
     def _subscript(self, subscript):
         ones = [1] * len(self.axes)
         match subscript:
-            case str(index) if index == self.program.scan and self.step is not None:
-                return np.full(ones, self.step, np.int64)
+            case str(index) if index in self.pinned:
+                return np.full(ones, self.pinned[index], np.int64)
             case str(index):
                 ones[self.axes[index]] = self._extent(index)
                 return np.arange(self._extent(index), dtype=np.int64).reshape(ones)
-            case Affine(terms, offset):
-                return sum((c * self._subscript(index) for c, index in terms), np.full(ones, offset))
-        return self._value(subscript).data.astype(np.int64)
+            case Affine(terms, offset, numbers):
+                return sum((c * self._subscript(part) for c, part in terms + numbers), np.full(ones, offset))
+        return self._value(subscript).data + np.zeros(ones, np.int64)
 
     def _value(self, node):
         value = self._compute(node)
@@ -180,8 +205,7 @@ class _Run:
             case Read(name, ()):
                 return self.tensors[name]
             case Read(name, subscripts):
-                where = tuple(map(self._subscript, subscripts))
-                return self.tensors[name].map(lambda part: part[where])
+                return self._read(self.tensors[name], subscripts)
             case Stored(read):
                 entry = self._value(read)
                 slack = np.where(entry.stored | entry.absent, 0.0, np.inf)
@@ -191,6 +215,19 @@ class _Run:
             case Reduce():
                 return self._reduce(node)
         raise TypeError(f"not an expression: {node!r}")
+
+    def _read(self, tensor, subscripts):
+        """A read out of bounds has no right value, so a guard must leave it out."""
+        places = list(map(self._place, subscripts, tensor.shape))
+        outside = [(place < 0) | (place >= n) for place, n in zip(places, tensor.shape, strict=True)]
+        if not any(map(np.any, outside)):
+            return tensor.map(lambda part: part[tuple(places)])
+        if 0 in tensor.shape:
+            raise UnspecifiedError("a guarded read of an empty tensor")
+        entry = tensor.map(lambda part: part[tuple(map(np.where, outside, itertools.repeat(0), places))])
+        inside = ~np.any(np.broadcast_arrays(*outside), 0)
+        slack = np.where(inside, entry.slack, np.inf)
+        return Value(entry.data, entry.stored & inside, entry.absent & inside, slack)
 
     def _reduce(self, node):
         body, included, doubtful = node.body, np.True_, np.False_
@@ -205,6 +242,9 @@ class _Run:
         domain = [self._extent(index) if index in node.indices else 1 for index in self.axes]
         shape = np.broadcast_shapes(value.shape, np.shape(included), np.shape(doubtful), domain)
         axes = tuple(self.axes[index] for index in node.indices)
-        result = fold(node.operation, value.spread_to(shape), axes, included, node.implicit)
+        result = self._fold(node, value.spread_to(shape), axes, included)
         unfixed = np.broadcast_to(doubtful, shape).any(axes, keepdims=True)
         return replace(result, slack=np.where(unfixed, np.inf, result.slack))
+
+    def _fold(self, node, value, axes, included):
+        return fold(node.operation, value, axes, included, node.implicit)

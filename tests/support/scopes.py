@@ -8,7 +8,7 @@ there are two readings, `tight` and not, and the reference demands only what the
 from dataclasses import replace
 from functools import reduce
 
-from support.tree import Apply, Coordinate, Reduce, apply, free_indices, is_apply
+from support.tree import Along, Apply, Coordinate, Reduce, apply, free_indices, is_apply
 from support.values import UnspecifiedError
 
 
@@ -17,7 +17,7 @@ def with_explicit_sums(statement, tight=True):
     kept = free_indices(statement.target)
     for index in free_indices(body):
         if index not in kept:
-            if statement.update not in ("", "+"):
+            if statement.update not in ("", "+", "-", ":"):
                 raise UnspecifiedError(f"an implicit sum under {statement.update}=")
             body = _place(body, index, tight)
     return body
@@ -35,7 +35,7 @@ def _sole_user(node, index):
     """The one child that a sum over `index` moves into, or None if it stays at this node."""
     if isinstance(node, Coordinate):
         raise UnspecifiedError("a sum over a coordinate alone")
-    if isinstance(node, Reduce):
+    if isinstance(node, Reduce | Along):
         if node.operation != "sum":
             raise UnspecifiedError(f"an implicit sum inside {node.operation}")
         return node.body

@@ -1,7 +1,7 @@
 """Says whether a statement's result is sparse, in the cases where the rule leaves no doubt."""
 
 from support.elementwise import ZERO_PRESERVING
-from support.tree import Apply, Literal, Read, Reduce, Stored, is_apply, is_scatter, reads
+from support.tree import Along, Apply, Literal, Read, Reduce, Stored, is_apply, is_scatter, reads, walk
 
 
 class _DoubtError(Exception):
@@ -17,6 +17,9 @@ def is_sparse(statement, kinds):
         return None
     if len(set(target.subscripts)) < len(target.subscripts):
         return None if statement.update or len(target.subscripts) > 2 else True
+    if any(isinstance(node, Along) and node.operation == "topk" for node in walk(statement)):
+        whole = isinstance(statement.body, Along) and statement.body.operation == "topk"
+        return True if whole and not statement.update else None
     inputs = reads(statement.body) + ([target] if statement.update else [])
     if all(kinds[read.name] is False for read in inputs):
         return None if any(_is_zero(node) for node in _leaves(statement.body)) else False

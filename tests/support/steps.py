@@ -3,7 +3,7 @@
 import itertools
 
 from support.formats import random_format
-from support.tree import Apply, Read, Reduce, free_indices, reads, spell, walk
+from support.tree import Apply, Read, Reduce, assignments, free_indices, reads, spell, walk
 
 INTRINSICS = {1: ["dot", "axpy"], 2: ["gemv"], 3: ["gemm"]}
 WEIGHTS = {
@@ -28,6 +28,7 @@ class Proposer:
 
     def __init__(self, rng, case):
         self.rng, self.case = rng, case
+        self.statements = assignments(case.program.statements)
         self.serial = itertools.count(1)
         self.extents = dict(case.program.extents)
         self.blocks, self.block, self.loops = {}, None, []
@@ -61,7 +62,7 @@ class Proposer:
         return self.rng.choice([name for name in self.blocks if name != self.block])
 
     def _accesses(self):
-        statements = self.case.program.statements
+        statements = self.statements
         own = [statement for statement in statements if self.block.startswith(statement.target.name)]
         found = [read for statement in own or statements for read in reads(statement.body)]
         return [read for read in found if read.subscripts] or [statements[-1].target]
@@ -175,7 +176,7 @@ class Proposer:
         return [f"cache_write({self.block}, {self._loop()})"]
 
     def precompute(self):
-        statement = self.rng.choice(self.case.program.statements)
+        statement = self.rng.choice(self.statements)
         parts = [node for node in walk(statement.body) if isinstance(node, Apply | Reduce) and reads(node)]
         part = self.rng.choice(parts or [statement.body])
         indices = free_indices(part)
@@ -218,8 +219,8 @@ class Proposer:
         return [f"compute_with({self._at(loop)}, {other}.{loop})"]
 
     def double_buffer(self):
-        program = self.case.program
-        return [f"double_buffer({program.statements[0].target.name if program.scan else self._producer()})"]
+        is_scan = self.case.program.scan
+        return [f"double_buffer({self.statements[0].target.name if is_scan else self._producer()})"]
 
     def lanes(self):
         step, _, inner = self._split(self.loops[-1])

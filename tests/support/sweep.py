@@ -27,6 +27,7 @@ from support.costs import Costing
 from support.devices import EmulatedTrial
 from support.einsums import einsum_case
 from support.expressions import expression_case
+from support.rehearsals import REHEARSALS
 from support.schedules import Trial
 from support.streams import Stream
 
@@ -38,6 +39,7 @@ SUBJECTS = {
     "streams": Stream,
     "costs": Costing,
     "cuda": EmulatedTrial,
+    **REHEARSALS,
 }
 SEEDS_PER_PROCESS = 50
 

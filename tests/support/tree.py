@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, is_dataclass
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 WHERE, CHOICE, COMPARISON, UNARY, POWER, ATOM = 0, 1, 2, 7, 8, 9
-PRECEDENCE = {"|": 3, "&": 4, "+": 5, "-": 5, "*": 6, "/": 6, "**": POWER}
+PRECEDENCE = {"|": 3, "&": 4, "+": 5, "-": 5, "*": 6, "/": 6, "//": 6, "%": 6, "**": POWER}
 PRECEDENCE |= dict.fromkeys(COMPARISONS, COMPARISON)
 
 
@@ -24,11 +24,17 @@ class Coordinate(Node):
 
 
 @dataclass(frozen=True)
+class Size(Node):
+    index: str
+
+
+@dataclass(frozen=True)
 class Affine(Node):
     """A subscript: the sum of `(coefficient, index)` terms and an offset. With no terms, a constant."""
 
     terms: tuple = ()
     offset: int = 0
+    numbers: tuple = ()  # further terms, each `(coefficient, Read)` of a passed integer
 
 
 @dataclass(frozen=True)
@@ -63,10 +69,27 @@ class Reduce(Node):
 
 
 @dataclass(frozen=True)
+class Along(Node):
+    """`softmax`, or `topk` with its count. The index stays free."""
+
+    operation: str
+    index: str
+    body: Node
+    count: Node | None = None
+
+
+@dataclass(frozen=True)
 class Statement(Node):
     target: Read
     body: Node
-    update: str = ""  # "+", "*", "max" or "min"
+    update: str = ""  # "+", "-", "*", "/", "max", "min", or ":" to replace points
+    order: tuple = ()  # of a recurrence: `(index, whether it is reversed)`, the outermost first
+
+
+@dataclass(frozen=True)
+class Loop(Node):
+    condition: Node
+    body: tuple
 
 
 def apply(operation, *arguments):
@@ -92,6 +115,11 @@ def reads(node):
     return [item for item in walk(node) if isinstance(item, Read)]
 
 
+def assignments(node):
+    """The statements in the order of the text, those inside loops included."""
+    return [item for item in walk(node) if isinstance(item, Statement)]
+
+
 def free_indices(node):
     """The indices that a node uses and does not bind, in the order of their first use."""
     match node:
@@ -105,7 +133,7 @@ def free_indices(node):
             return [index for _, index in terms]
         case Read(_, parts) | Apply(_, parts):
             return free_indices(parts)
-        case Stored(read):
+        case Stored(read) | Along(_, _, read):
             return free_indices(read)
         case Reduce(_, indices, body):
             return [index for index in free_indices(body) if index not in indices]
@@ -143,8 +171,15 @@ def _spell(node, brackets):
             return f"stored({inner(read)})", ATOM
         case Reduce(operation, indices, body):
             return f"{operation}({', '.join(indices)}, {inner(body)})", ATOM
-        case Statement(target, body, update):
-            return f"{inner(target)} {update}= {inner(body)}", WHERE
+        case Size(index):
+            return f"size({index})", ATOM
+        case Along(operation, index, body, count):
+            return f"{operation}({', '.join(inner(part) for part in (index, count, body) if part)})", ATOM
+        case Statement(target, body, update, order):
+            header = ", ".join(f"reversed({index})" if backward else index for index, backward in order)
+            return f"for {header}: " * bool(order) + f"{inner(target)} {update}= {inner(body)}", WHERE
+        case Loop(condition, body):
+            return "\n".join([f"while {inner(condition)}:", *map(inner, body)]).replace("\n", "\n    "), WHERE
         case Apply("where", (body, condition)):
             return f"{inner(body, CHOICE)} where {inner(condition, COMPARISON)}", WHERE
         case Apply("if", (yes, condition, no)):
@@ -165,7 +200,8 @@ def _spell(node, brackets):
 
 
 def _spell_affine(affine):
-    parts = [(c, index if abs(c) == 1 else f"{abs(c)}*{index}") for c, index in affine.terms]
+    terms = [(c, read.name) for c, read in affine.numbers] + list(affine.terms)
+    parts = [(c, index if abs(c) == 1 else f"{abs(c)}*{index}") for c, index in terms]
     if affine.offset or not parts:
         parts.append((affine.offset, str(abs(affine.offset))))
     parts.sort(key=lambda part: part[0] < 0)
