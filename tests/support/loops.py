@@ -115,12 +115,9 @@ class Loops:
             if depth < 2 and self.chance(0.12):
                 own = [self.state(self.indices(), body, may_be_passed=False)] if self.chance(0.5) else []
                 self.loop(body, [target, *own], depth + 1)
-                body += [
-                    Statement(
-                        target, apply("+", target, Reduce("sum", t.subscripts, t) if t.subscripts else t)
-                    )
-                    for t in own
-                ]
+                for inner in own:
+                    total = Read(script.new_name())
+                    body += [Statement(total, inner), Statement(target, total, "+")]
             else:
                 body += self.change(target, count)
         if len(states) > 1 and states[0].subscripts == states[1].subscripts and self.chance(0.4):

@@ -24,7 +24,9 @@ from support.tree import (
     Size,
     Statement,
     apply,
+    assignments,
     free_indices,
+    is_apply,
     reads,
     spell,
     walk,
@@ -90,6 +92,14 @@ class Script(Draft):
             "\n" if plain else self.rng.choice(["\n", "\n", "\n\n", "  # while x:\n", "\n# a comment\n"])
         )
         return "\n".join(map(spell, self.statements)).replace("\n", separator)
+
+    def _result_formats(self, options):
+        kinds = super()._result_formats(options)
+        # A recurrence can be sparse only on an operand's pattern.
+        for statement in assignments(self.statements):
+            if statement.order and not is_apply(statement.body, "where") and statement.target.name in kinds:
+                del kinds[statement.target.name], options["formats"][statement.target.name]
+        return kinds
 
     def _sizes(self):
         return super()._sizes() | self.sizes
