@@ -8,13 +8,12 @@ import numpy as np
 
 from support import slices
 from support.elementwise import compute
-from support.reference import Run
+from support.reference import COMBINERS, Run
 from support.scopes import with_explicit_sums
 from support.tree import (
     Along,
     Literal,
     Loop,
-    Reduce,
     Size,
     Statement,
     apply,
@@ -26,7 +25,6 @@ from support.tree import (
 from support.values import UnspecifiedError, Value, truth
 
 MOST_PASSES = 40
-OPERATORS = {"max": "maximum", "min": "minimum"}
 
 
 def _cast(value, dtype):
@@ -63,7 +61,6 @@ class ControlRun(Run):
 
     def _store(self, name, result, kind):
         if name in self.carried:
-            result = _cast(result, result.dtype)
             dtype = self.carried[name] = np.result_type(self.carried[name], result.dtype)
             result, kind = _cast(result, dtype), None
         super()._store(name, result, kind if len(result.shape) > 1 else self._kind_of_vector(name))
@@ -75,16 +72,9 @@ class ControlRun(Run):
         match node:
             case Size(index):
                 return Value(self._extent(index))
-            case Along(_, index, body):
-                return self._along(node, Reduce(node.operation, (index,), body))
+            case Along(_, index):
+                return self._reduce(node, (index,))
         return super()._compute(node)
-
-    def _along(self, node, reduction):
-        outer, self.along = getattr(self, "along", None), node
-        try:
-            return self._reduce(reduction)
-        finally:
-            self.along = outer
 
     def _fold(self, node, value, axes, included):
         included = np.broadcast_to(included, value.shape)
@@ -94,7 +84,7 @@ class ControlRun(Run):
             case "softmax":
                 return slices.softmax(value, *axes, included)
             case "topk":
-                return slices.topk(value, *axes, included, self._value(self.along.count).data)
+                return slices.topk(value, *axes, included, self._value(node.count).data)
         return super()._fold(node, value, axes, included)
 
     def _replace(self, statement):
@@ -120,7 +110,7 @@ class ControlRun(Run):
         """Overwrite the old value slice by slice, so that a read sees the new value just if it is earlier."""
         target, name = statement.target, statement.target.name
         if statement.update:
-            combined = apply(OPERATORS.get(statement.update, statement.update), target, statement.body)
+            combined = apply(COMBINERS[statement.update], target, statement.body)
             statement = replace(statement, body=combined, update="")
         body = with_explicit_sums(statement, self.tight)
         dtype, old = self._type_of_recurrence(target, body), self.tensors.get(name)

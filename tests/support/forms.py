@@ -2,7 +2,7 @@
 
 from support.expressions import LINEAR
 from support.scripts import EXACT, MIXED, NEWER, OF_SLICES, ScriptTerms
-from support.tree import Affine, Literal, Read, Reduce, Statement, apply, free_indices
+from support.tree import Affine, Coordinate, Literal, Read, Reduce, Size, Statement, apply, free_indices
 
 
 def _indices(script, orders, least=0):
@@ -158,4 +158,21 @@ def guards(script):
     script.statements.append(Statement(Read(name, subscripts), body, update))
 
 
-FAMILIES = [functions, slices, replacements, numbers, slices, replacements, shifts, guards, guards]
+def windows(script):
+    """A guard inside a reduction: a padded window, or a gather through the columns of a matrix."""
+    rng, (i, k), terms = script.rng, _indices(script, [2], least=1), _terms(script)
+    extent, weight = script.extents[i], terms.read(rng.choice([[k], [i, k]]))
+    name = script.add(script.make_operand((extent,)))
+    if script.chance(0.5):
+        sign, offset = rng.choice([(1, -1), (1, -2), (1, 0), (-1, 0), (-1, 1)])
+        place = Affine(((1, i), (sign, k)), offset)
+        at = apply("+", apply("+" if sign > 0 else "-", Coordinate(i), Coordinate(k)), Literal(offset))
+        guard = apply("&", apply(">=", at, Literal(0)), apply("<", at, Size(i)))
+    else:
+        place, guard = terms.partial_index(k, extent)
+    body = terms.guarded(apply(rng.choice("**+"), Read(name, (place,)), weight), guard, [i, k])
+    body = Reduce(rng.choice(["sum", "sum", "sum", "max", "min", "mean", "argmax"]), (k,), body)
+    script.assign([i], apply("+", body, terms.read([i])))
+
+
+FAMILIES = [functions, slices, replacements, numbers, slices, replacements, shifts, guards, windows]

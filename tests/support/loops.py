@@ -1,13 +1,25 @@
 """Families of `while` loops."""
 
 from dataclasses import replace
+from functools import partial
 
 from support.expressions import LINEAR
 from support.forms import write
 from support.operands import Operand
 from support.recurrences import EXTENTS, square, sweep_over
 from support.scripts import EXACT, MIXED, ScriptTerms, shift_of
-from support.tree import Affine, Coordinate, Literal, Loop, Read, Reduce, Statement, Stored, apply
+from support.tree import (
+    Affine,
+    Coordinate,
+    Literal,
+    Loop,
+    Read,
+    Reduce,
+    Statement,
+    Stored,
+    apply,
+    assignments,
+)
 from support.values import Value
 
 
@@ -138,72 +150,94 @@ class Loops:
 
 
 def iterations(script):
-    loops = Loops(script)
-    first = loops.indices()
-    shapes = [first] + [
-        first if script.chance(0.5) else loops.indices() for _ in range(script.rng.choice([0, 0, 1, 1, 2]))
-    ]
+    loops, rng = Loops(script), script.rng
+    first, others = loops.indices(), rng.choice([0, 0, 1, 1, 2])
+    shapes = [first] + [first if script.chance(0.5) else loops.indices() for _ in range(others)]
     states = [loops.state(indices, script.statements) for indices in shapes]
     loops.loop(script.statements, states)
-    roll = script.rng.random()
+    roll = rng.random()
     if roll < 0.5:
         return [state.name for state in states]
-    if roll < 0.85 or len(states) > 1:
-        indices = list(states[0].subscripts)
-        script.assign(indices, states[0] if roll < 0.7 else apply("*", states[0], loops.terms.read(indices)))
-        return None
-    *before, loop = script.statements
-    step = [
-        s
-        for s in loop.body
-        if isinstance(s, Statement)
-        and s.target.name != states[0].name
-        and not s.target.subscripts
-        and s is loop.body[-1]
-    ]
-    script.statements = [*before, replace(loop, body=(*step, *loop.body[: len(loop.body) - len(step)]))]
+    ends_with_state = assignments(script.statements)[-1].target.name == states[0].name
+    if roll < 0.75 or not ends_with_state:
+        last = states[0] if script.chance(0.6) else apply("*", states[0], loops.terms.read(first))
+        script.assign(first, last)
     return None
+
+
+def _sources(script, indices, index):
+    """The bools that a search starts from."""
+    others = [Coordinate(other) for other in indices if other != index]
+    if script.chance(0.5):
+        return apply("==", Coordinate(index), *others or [script.number(script.rng.randint(0, 2))])
+    marks = script.add(script.make_operand(script.shape_of(indices), sparse=True))
+    return apply("!=", Read(marks, tuple(indices)), Literal(0))
+
+
+def _one_of(script, *options):
+    return script.rng.choice(options)
 
 
 def frontiers(script):
     """Searches from one source or several, which end when a pass finds nothing new."""
-    loops, rng, statements = Loops(script), script.rng, script.statements
-    i, k = loops.i, loops.k
-    rest = rng.choice([[], [], [loops.column], [loops.j]])
-    indices = [i, *rest][:: rng.choice([1, -1])]
-    edge = Read(square(script, script.extents[i]), rng.choice([(i, k), (k, i)]))
-    edge = rng.choice([Stored(edge), apply("!=", edge, Literal(0)), apply("bool", edge)])
-    if script.chance(0.5):
-        start = apply("==", Coordinate(i), Coordinate(rest[0]) if rest else script.number(rng.randint(0, 2)))
-    else:
-        start = apply(
-            "!=",
-            Read(script.add(script.make_operand(script.shape_of(indices), True)), tuple(indices)),
-            Literal(0),
-        )
-    front = script.assign(indices, start)
+    loops, one_of = Loops(script), partial(_one_of, script)
+    i, k, zero, one = loops.i, loops.k, Literal(0), Literal(1)
+    indices = [i, *one_of([], [], [loops.column], [loops.j])][:: one_of(1, -1)]
+    edge = Read(square(script, script.extents[i]), one_of((i, k), (k, i)))
+    edge = one_of(Stored(edge), apply("!=", edge, zero), apply("bool", edge))
+    front = script.assign(indices, _sources(script, indices, i))
     seen, level = script.assign(indices, front), script.assign(indices, apply("int64", front))
-    depth = script.assign([], Literal(1))
+    depth = script.assign([], one)
     before = Read(front.name, tuple(k if index == i else index for index in indices))
-    reached = rng.choice([Reduce("any", (k,), apply("&", edge, before)), Reduce("any", (k,), apply("where", before, edge)),
-                          apply(">", Reduce("sum", (k,), apply("*", edge, before)), Literal(0))])  # fmt: skip
-    fresh = rng.choice([apply("~", seen), apply("==", level, Literal(0))])
-    body = (
-        Statement(depth, Literal(1), "+") if script.chance(0.5) else Statement(depth, apply("+", depth, Literal(1))),
-        Statement(front, apply(rng.choice(["&", "where", "*"]), reached, fresh)),
-        rng.choice([Statement(seen, apply("|", seen, front)), Statement(seen, front, "max"),
-                    Statement(seen, apply("where", Literal(1), front), ":")]),
-        rng.choice([Statement(level, apply("where", depth, front), ":"), Statement(level, apply("*", depth, front), "+"),
-                    Statement(level, apply("if", depth, front, level))]),
-    )  # fmt: skip
-    alive = rng.choice(
-        [
-            Reduce("any", front.subscripts, front),
-            apply(">", Reduce("sum", front.subscripts, front), Literal(0)),
-        ]
+    reached = one_of(
+        Reduce("any", (k,), apply("&", edge, before)),
+        Reduce("any", (k,), apply("where", before, edge)),
+        apply(">", Reduce("sum", (k,), apply("*", edge, before)), zero),
     )
-    statements.append(Loop(alive, body))
+    fresh = one_of(apply("~", seen), apply("==", level, zero))
+    body = (
+        one_of(Statement(depth, one, "+"), Statement(depth, apply("+", depth, one))),
+        Statement(front, apply(one_of("&", "where", "*"), reached, fresh)),
+        one_of(
+            Statement(seen, apply("|", seen, front)),
+            Statement(seen, front, "max"),
+            Statement(seen, apply("where", one, front), ":"),
+        ),
+        one_of(
+            Statement(level, apply("where", depth, front), ":"),
+            Statement(level, apply("*", depth, front), "+"),
+            Statement(level, apply("if", depth, front, level)),
+        ),
+    )
+    size = Reduce("sum", front.subscripts, front)
+    script.statements.append(Loop(one_of(replace(size, operation="any"), apply(">", size, zero), size), body))
     return None if script.chance(0.6) else [level.name, seen.name, depth.name]
 
 
-FAMILIES = [iterations, iterations, frontiers, iterations, iterations]
+def fixpoints(script):
+    """Labels that fall until nothing changes, and that are subscripts too, as in connected components."""
+    loops, one_of = Loops(script), partial(_one_of, script)
+    i, k, extent = loops.i, loops.k, script.extents[loops.i]
+    label = script.index_read([i], max(extent, 1))
+    if script.chance(0.6):
+        label = script.assign([i], one_of(label, Coordinate(i)))
+    edge = Stored(Read(square(script, extent), one_of((i, k), (k, i))))
+    lowest = Reduce("min", (k,), apply("where", Read(label.name, (k,)), edge))
+    moved, new = script.assign([], Literal(1)), Read(script.new_name(), (i,))
+    jumped = Read(new.name, (new,))
+    body = [Statement(new, apply("minimum", label, lowest))]
+    shortcuts = [
+        Statement(new, apply("minimum", new, jumped)),
+        Statement(Read(new.name, (label,)), new, "min"),
+        Statement(new, apply("where", jumped, apply("<", jumped, new)), ":"),
+        Statement(new, apply("minimum", new, jumped), order=((i, script.chance(0.5)),)),
+    ]
+    body += script.rng.sample(shortcuts, one_of(0, 1, 1, 2))
+    body += [
+        Statement(moved, Reduce(one_of("sum", "any"), (i,), apply("!=", new, label))),
+        Statement(label, new),
+    ]
+    script.statements.append(Loop(one_of(moved, apply(">", moved, Literal(0))), tuple(body)))
+
+
+FAMILIES = [iterations, iterations, frontiers, iterations, iterations, fixpoints, iterations]

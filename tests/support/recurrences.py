@@ -55,6 +55,13 @@ def _previous(script, terms, target, index, backward):
     else:
         shift = script.rng.choice([1, 1, 1, 1, 2, -1]) * (1 if backward else -1)
         own, guard = terms.shifted(target.name, indices, index, shift), terms.guard(index, shift)
+    across = [other for other in indices if other != index]
+    if across and script.chance(0.3):
+        other, shift = script.rng.choice(across), script.rng.choice([-1, -1, 1])
+        own, guard = (
+            terms.shifted(own.name, own.subscripts, other, shift),
+            apply("&", guard, terms.guard(other, shift)),
+        )
     if script.chance(0.4):
         own = apply("*", own, terms.read(terms.some(indices)))
     return terms.guarded(own, guard, indices)
@@ -94,7 +101,9 @@ def sweep_over(script, terms, target, ordered):
         body = apply(rng.choice(["relu", "abs", "sign", "tanh"]), body)
     if script.chance(0.15):
         body = apply(rng.choice("+-"), body, target)
-    return Statement(target, body, order=order)
+    has_old = target.name in script.operands or target.name in script.assigned
+    update = rng.choice(["+", "-", "max"]) if has_old and script.chance(0.15) else ""
+    return Statement(target, body, update, order)
 
 
 def _start(script, indices):

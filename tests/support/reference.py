@@ -212,8 +212,8 @@ class Run:
                 return Value(entry.stored, entry.stored, np.False_, slack)
             case Apply(operation, arguments):
                 return compute(operation, *map(self._value, arguments))
-            case Reduce():
-                return self._reduce(node)
+            case Reduce(_, indices):
+                return self._reduce(node, indices)
         raise TypeError(f"not an expression: {node!r}")
 
     def _read(self, tensor, subscripts):
@@ -229,7 +229,7 @@ class Run:
         slack = np.where(inside, entry.slack, np.inf)
         return Value(entry.data, entry.stored & inside, entry.absent & inside, slack)
 
-    def _reduce(self, node):
+    def _reduce(self, node, indices):
         body, included, doubtful = node.body, np.True_, np.False_
         if is_apply(body, "where") and node.operation != "sum":
             body, condition = body.arguments
@@ -239,9 +239,9 @@ class Run:
         value = self._value(body)
         if value.weak:
             raise UnspecifiedError("the type of a reduction of a weak value")
-        domain = [self._extent(index) if index in node.indices else 1 for index in self.axes]
+        domain = [self._extent(index) if index in indices else 1 for index in self.axes]
         shape = np.broadcast_shapes(value.shape, np.shape(included), np.shape(doubtful), domain)
-        axes = tuple(self.axes[index] for index in node.indices)
+        axes = tuple(self.axes[index] for index in indices)
         result = self._fold(node, value.spread_to(shape), axes, included)
         unfixed = np.broadcast_to(doubtful, shape).any(axes, keepdims=True)
         return replace(result, slack=np.where(unfixed, np.inf, result.slack))

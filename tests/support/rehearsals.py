@@ -11,9 +11,14 @@ FAMILIES = {"forms": forms.FAMILIES, "recurrences": recurrences.FAMILIES, "loops
 WAYS = (None, Binding, None, Trial)  # each count of families is odd, so every family meets every way
 
 
+def case_of(kind, seed, plain_call=False):
+    families = FAMILIES[kind]
+    return script_case(seed, families[seed % len(families)], plain_call, poison=0.12 * (kind == "forms"))
+
+
 def rehearsal(kind, seed):
-    families, way = FAMILIES[kind], WAYS[seed % len(WAYS)]
-    case = script_case(seed, families[seed % len(families)], way is not None, poison=0.12 * (kind == "forms"))
+    way = WAYS[seed % len(WAYS)]
+    case = case_of(kind, seed, plain_call=way is not None)
     return way(seed, case) if way else case
 
 

@@ -80,10 +80,11 @@ def _lower_thresholds():
 class Starvation:
     """A program under the automatic schedule or a random one, whose allocations fail one by one."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, kind=None):
+        from support.rehearsals import case_of
         from support.schedules import Trial
 
-        self.trial = Trial(seed)
+        self.trial = Trial(seed, kind and case_of(kind, seed, plain_call=True))
 
     def check(self):
         from sparsec.backends.c import pool
@@ -108,6 +109,7 @@ def _run(options):
     if not options.shipped_thresholds:
         _lower_thresholds()
     sweep.SUBJECTS |= {"corruptions": Corruption, "starvation": Starvation, "midsize": Midsize}
+    sweep.SUBJECTS["starved-loops"] = partial(Starvation, kind="loops")
     failures = 0
     for kind, start, count in (word.split(":") for word in options.slices):
         print(f"{kind}:", flush=True)
@@ -119,7 +121,8 @@ def _run(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    kinds = "expressions, einsum, schedules, bindings, corruptions, starvation or midsize"
+    kinds = "expressions, einsum, schedules, bindings, forms, recurrences, loops, scaled,\n"
+    kinds += "corruptions, starvation, starved-loops or midsize"
     parser.add_argument("slices", nargs="+", metavar="KIND:START:COUNT", help=kinds)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one seed")

@@ -97,7 +97,12 @@ class Scaled:
         (A, first), (B, second) = (_matrix(rng, draw, n, dtype) for _ in range(2))
         shapes = {"b": n, "c": n, "X": (n, k), "Z": (n, k)}
         made = {name: draw.uniform(-2, 2, shape).astype(dtype) for name, shape in shapes.items()}
-        made |= {"A": A, "B": B, "W": draw.integers(-3, 4, (n, k)).astype(dtype), "g": draw.integers(-1, n, n)}
+        made |= {
+            "A": A,
+            "B": B,
+            "W": draw.integers(-3, 4, (n, k)).astype(dtype),
+            "g": draw.integers(-1, n, n),
+        }
         self.operands = {name: x for name, x in made.items() if re.search(rf"\b{name}\[", self.text)}
         self.formats = {name: rng.choice(FORMATS) for name in "AB" if name in self.operands}
         self.tolerance = 2e-4 if dtype == "float32" else 1e-11
@@ -107,7 +112,9 @@ class Scaled:
         import sparsec
 
         matrices = {
-            name: sparsec.tensor(self.operands[name], to) if to == "dcsr" else self.operands[name].asformat(to)
+            name: sparsec.tensor(self.operands[name], to)
+            if to == "dcsr"
+            else self.operands[name].asformat(to)
             for name, to in self.formats.items()
         }
         operands = self.operands | matrices
@@ -115,7 +122,9 @@ class Scaled:
         if self.mode == "passed":
             return lambda: kernel(operands)
         values = {name: x.data for name, x in matrices.items() if self.mode == "pattern" and sp.issparse(x)}
-        bound = kernel.bind({name: sparsec.pattern(x) if name in values else x for name, x in matrices.items()})
+        bound = kernel.bind(
+            {name: sparsec.pattern(x) if name in values else x for name, x in matrices.items()}
+        )
         return lambda: bound({name: x for name, x in operands.items() if name not in matrices} | values)
 
     def check(self):

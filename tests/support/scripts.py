@@ -10,6 +10,7 @@ from support.control import ControlRun
 from support.drafts import Draft, first_valid, random_palette
 from support.elementwise import SPECIAL, STEPWISE
 from support.expressions import EVERYTHING, LINEAR
+from support.formats import random_format
 from support.operands import Operand
 from support.terms import Terms
 from support.tree import (
@@ -79,6 +80,9 @@ class Script(Draft):
         self.statements.append(Statement(Read(self.new_name(), tuple(indices)), body))
         return self.statements[-1].target
 
+    def _loops(self):
+        return [statement for statement in self.statements if isinstance(statement, Loop)]
+
     def _text(self, plain):
         called = {
             node.operation for node in walk(self.statements) if isinstance(node, Apply | Reduce | Along)
@@ -86,7 +90,7 @@ class Script(Draft):
         called |= {"size" for node in walk(self.statements) if isinstance(node, Size)}
         if called & {read.name for read in reads(self.statements)}:
             raise UnspecifiedError("a tensor that hides a function")
-        if not any(isinstance(statement, Loop) for statement in self.statements):
+        if not self._loops():
             return super()._text(plain)
         separator = (
             "\n" if plain else self.rng.choice(["\n", "\n", "\n\n", "  # while x:\n", "\n# a comment\n"])
@@ -95,6 +99,15 @@ class Script(Draft):
 
     def _result_formats(self, options):
         kinds = super()._result_formats(options)
+        for name in dict.fromkeys(s.target.name for loop in self._loops() for s in assignments(loop)):
+            order = next(len(read.subscripts) for read in reads(self.statements) if read.name == name)
+            if 0 < order < 3 and name not in self.operands and not self.scan and self.chance(0.12):
+                format = random_format(self.rng, order, for_result=True)
+                options["formats"][name], kinds[name] = format.text, format.sparse
+        for name in kinds.keys() & {
+            s.name for read in reads(self.statements) for s in reads(read.subscripts)
+        }:
+            del kinds[name], options["formats"][name]  # an index array is dense
         # A recurrence can be sparse only on an operand's pattern.
         for statement in assignments(self.statements):
             if statement.order and not is_apply(statement.body, "where") and statement.target.name in kinds:
@@ -149,9 +162,8 @@ class ScriptTerms(Terms):
     def sized(self, indices, depth):
         body = self.expression(indices, depth)
         if self.chance(0.3):
-            body = Reduce("sum", (self.draft.new_index(),), body)
-            indices = body.indices
-            body = Reduce("sum", indices, apply("*", body.body, self.read(indices)))
+            indices = (self.draft.new_index(),)
+            body = Reduce("sum", indices, apply("*", body, self.read(indices)))
         return apply(self.rng.choice("*/+-"), body, Size(self.rng.choice(indices)))
 
     def undefined(self, indices, depth):

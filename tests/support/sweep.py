@@ -28,6 +28,7 @@ from support.devices import EmulatedTrial
 from support.einsums import einsum_case
 from support.expressions import expression_case
 from support.rehearsals import REHEARSALS
+from support.scaled import Scaled
 from support.schedules import Trial
 from support.streams import Stream
 
@@ -39,6 +40,7 @@ SUBJECTS = {
     "streams": Stream,
     "costs": Costing,
     "cuda": EmulatedTrial,
+    "scaled": Scaled,
     **REHEARSALS,
 }
 SEEDS_PER_PROCESS = 50
