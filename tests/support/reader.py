@@ -6,26 +6,52 @@ Python's own parser does the work, since the notation has Python's precedence. `
 
 import ast
 import math
+import re
+from dataclasses import replace
 
-from support.tree import Affine, Apply, Coordinate, Literal, Read, Reduce, Statement, Stored, apply
+from support.tree import (
+    Affine,
+    Along,
+    Apply,
+    Coordinate,
+    Literal,
+    Loop,
+    Read,
+    Reduce,
+    Size,
+    Statement,
+    Stored,
+    apply,
+)
 
 REDUCTIONS = ("sum", "prod", "max", "min", "any", "all", "argmax", "argmin")
 OPERATORS = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**", ast.BitAnd: "&", ast.BitOr: "|",
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
-    ast.USub: "neg", ast.Invert: "~",
+    ast.USub: "neg", ast.Invert: "~", ast.FloorDiv: "//", ast.Mod: "%",
 }  # fmt: skip
 UPDATES = {ast.Add: "+", ast.Mult: "*", ast.BitOr: "max", ast.BitAnd: "min"}
+UPDATES |= {ast.Sub: "-", ast.Div: "/", ast.MatMult: ":"}
 
 
 def parse(text):
     python = text.replace(" where ", " or ").replace(" max= ", " |= ").replace(" min= ", " &= ")
+    python = re.sub(r"\bfor (.*?):", r"for _ in [\1]:", python.replace(" := ", " @= "))
     return [_statement(node) for node in ast.parse(python).body]
 
 
-def _statement(node):
+def _indices(node):
     subscripts = [item.slice for item in ast.walk(node) if isinstance(item, ast.Subscript)]
-    indices = {name.id for part in subscripts for name in ast.walk(part) if isinstance(name, ast.Name)}
+    return {name.id for part in subscripts for name in ast.walk(part) if isinstance(name, ast.Name)}
+
+
+def _statement(node):
+    if isinstance(node, ast.While):
+        return Loop(_expression(node.test, _indices(node.test)), tuple(map(_statement, node.body)))
+    if isinstance(node, ast.For):
+        order = [(i.id, False) if isinstance(i, ast.Name) else (i.args[0].id, True) for i in node.iter.elts]
+        return replace(_statement(*node.body), order=tuple(order))
+    indices = _indices(node)
     body = _expression(node.value, indices)
     if isinstance(node, ast.AugAssign):
         return Statement(_expression(node.target, indices), body, UPDATES[type(node.op)])
@@ -58,7 +84,11 @@ def _expression(node, indices):
             return apply("if", *each(yes, condition, no))
         case ast.Call(ast.Name("stored"), [read]):
             return Stored(*each(read))
-        case ast.Call(ast.Name(name), [*bound, body]) if name in REDUCTIONS:
+        case ast.Call(ast.Name("size"), [ast.Name(index)]):
+            return Size(index)
+        case ast.Call(ast.Name("softmax" | "topk" as name), [ast.Name(index), *count, body]):
+            return Along(name, index, *each(body, *count))
+        case ast.Call(ast.Name(name), [*bound, body]) if name in (*REDUCTIONS, "mean", "var"):
             return Reduce(name, tuple(index.id for index in bound), *each(body))
         case ast.Call(ast.Name(name), arguments):
             return Apply(name, each(*arguments))

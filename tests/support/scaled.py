@@ -56,7 +56,8 @@ PROGRAMS = [
     "T[i,k] = topk(i, 20, W[i,k])",
     "y[i] = topk(i, 100, b[i])",
     "P[i,j] = softmax(j, sum(k, X[i,k] * Z[j,k]) where stored(A[i,j]))\nY[i,k] = P[i,j] * X[j,k]",
-    "P[i,j,k] = softmax(i, leaky_relu(X[i,k] + Z[j,k], 0.2) where stored(A[i,j]))\nY[j,k] = P[i,j,k] * X[i,k]",
+    "P[i,j,k] = softmax(i, leaky_relu(X[i,k] + Z[j,k], 0.2) where stored(A[i,j]))\n"
+    "Y[j,k] = P[i,j,k] * X[i,k]",
     "Y[i,k] = softmax(k, gelu(X[i,k]) + elu(Z[i,k]) + erf(X[i,k]))",
     "Y[i,k] = floor(X[i,k]) + ceil(Z[i,k]) + round(W[i,k] / 2) + W[i,k] // 2 + clip(W[i,k] % 3, 1, 2)",
     "v[j] = var(i, A[i,j]) + mean(i, B[j,i] where stored(B[j,i]))",
