@@ -71,7 +71,7 @@ def main() -> None:
     R = abs(R).astype(np.float64)
     R.eliminate_zeros()
     operands = {"R": R, "neighbours": args.neighbours, "count": args.count}
-    options = {"formats": {"N": "csr"}, "outputs": ["S", "best"]}
+    options = {"outputs": ["S", "best"]}
 
     S, best = sparsec.evaluate(PROGRAM, operands, **options)
     if not is_top(S, cosines(R), args.neighbours) or not is_top(best, scores(R, S), args.count):

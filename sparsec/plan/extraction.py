@@ -36,7 +36,7 @@ class BlockBuilder:
         self.context, self.name, self.steps = context, name, steps
         self.rows: tuple[Variable, ...] = ()  # for each of which a temporary is to be made anew
         self.blocks: list[Block] = []
-        self.extracted: dict[tuple[Expr, Support], Expr] = {}
+        self.extracted: dict[tuple[Reduce, Support], Expr] = {}
         # The blocks inside a reduction that has no block yet, under the indices of that reduction.
         self.awaiting: dict[tuple[Variable, ...], list[str]] = {}
 
@@ -111,15 +111,23 @@ class BlockBuilder:
         """`node` with its reductions in temporaries, each computed only where it is `needed`."""
         if isinstance(node, Reduce):
             mask = _mask_for(node, needed)
-            if (node, mask) not in self.extracted:
-                self.extracted[node, mask] = self._extract_reduction(node, mask, inside, role)
-            return self.extracted[node, mask]
+            alike = (
+                value for (old, own), value in self.extracted.items() if own == mask and self._same(old, node)
+            )
+            if (value := next(alike, None)) is None:
+                value = self.extracted[node, mask] = self._extract_reduction(node, mask, inside, role)
+            return value
         if not isinstance(node, Apply) or not nodes.has_reduction(node):
             return node
         needs: list[Support] = [all_of([needed, need]) for need in self._needs(node)]
         arguments = (self.extract(a, need, inside) for a, need in zip(node.arguments, needs, strict=True))
         node = replace(node, arguments=tuple(arguments))
         return node if self.context.is_literal else narrowed_at_top(node, self.context.facts)
+
+    def _same(self, a: Reduce, b: Reduce) -> bool:
+        """Whether they differ at most in the names of their indices."""
+        ours, theirs = ([self.context.extents[index] for index in node.indices] for node in (a, b))
+        return a == b or (ours == theirs and a == nodes.substitute(b, nodes.renaming(b.indices, a.indices)))
 
     def _needs(self, node: Apply) -> Iterator[Support]:
         """For each argument, where the others let it matter."""

@@ -13,6 +13,7 @@ from sparsec.ir.notation.background import Facts, narrowed
 from sparsec.ir.notation.nodes import Expr, Stored
 from sparsec.ir.notation.program import Statement, WhileLoop
 from sparsec.ir.notation.support import Support, pattern, support
+from sparsec.plan import reductions
 
 
 def declare_carried(
@@ -51,20 +52,24 @@ def _sparse_after(body: Sequence[Statement], carried: set[str], context: Context
     """The tensors that are sparse in a pass that starts with `carried` so."""
     sparse = context.sparse | carried
     thin = context.frontiers | {name for name in carried if len(context.tensors[name].shape) == 1}
+    fills: dict[str, Expr] = {}
     for statement in body:
-        target, value = statement.target, narrowed(statement.value, Facts(sparse, context.intervals))
-        present = pattern(support(value, sparse))
+        target, facts = statement.target, Facts(sparse, context.intervals)
+        value = narrowed(reductions.with_fills(statement.value, fills), facts)
+        fill = reductions.over_no_point(value) if len(target.subscripts) == 1 else None
+        present = pattern(support(reductions.mask_of(value) if fill else value, sparse))
         if statement.is_slice or statement.is_recurrence or statement.previous not in (None, *sparse):
             continue
         if len(target.subscripts) == 1:
             is_thin = not present.keep(partial(_is_among, thin)).always
             if is_thin and not _accumulates(statement, present, context):
                 sparse, thin = sparse | {target.tensor}, thin | {target.tensor}
+                fills |= {target.tensor: fill} if fill else {}
         elif target.subscripts:
             spanned = set(nodes.free_indices(target)) & set(nodes.free_indices(*present.atoms()))
             if len(spanned) > 1 or statement.combiner or nodes.is_call(value, algebra.TOPK):
                 sparse = sparse | {target.tensor}
-    return sparse
+    return sparse - fills.keys()
 
 
 def _is_among(tensors: Container[str], atom: Expr) -> bool:

@@ -1,7 +1,7 @@
 """Lets a reduction visit only stored entries, by accounting for the others in its init."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import Background, Chosen, background, every_atom, widest
 from sparsec.ir.notation.intervals import interval
-from sparsec.ir.notation.nodes import Apply, Coordinate, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.support import (
     Support,
     any_of,
@@ -47,6 +47,25 @@ class AbsentPoints:
 
 def filled(value: Expr, context: Context) -> Expr:
     return value if context.support(value).always else nodes.apply(algebra.FILLED, value)
+
+
+def over_no_point(value: Expr) -> Literal | None:
+    """What a masked reduction gives where its mask leaves no point, if that is not zero."""
+    is_masked = isinstance(value, Reduce) and not value.locates and nodes.is_call(value.body, algebra.WHERE)
+    identity = nodes.identity(value.monoid, value.dtype) if is_masked and isinstance(value, Reduce) else None
+    return identity if identity and identity.value else None
+
+
+def mask_of(reduction: Expr) -> Expr:
+    """An expression that is present at the points that a masked reduction takes in."""
+    return nodes.where(nodes.literal(True, BOOL), *nodes.split_where(nodes.children(reduction)[0])[1])
+
+
+def with_fills(value: Expr, fills: Mapping[str, Expr]) -> Expr:
+    """`value`, for tensors whose absent entries stand for their `fills`."""
+    if isinstance(value, Access) and value.tensor in fills:
+        return nodes.apply(algebra.SELECT, value, Stored(value), fills[value.tensor])
+    return value if isinstance(value, Stored) else nodes.map_children(value, lambda c: with_fills(c, fills))
 
 
 def without_empty(value: Expr, context: Context) -> Expr:

@@ -51,13 +51,15 @@ class StatementBuilder(BlockBuilder):
         context, target, value = self.context, statement.target, self.context.narrowed(statement.value)
         if statement.combiner is not None:
             return self._scatter(replace(statement, value=value))
-        if (
-            self.storing is Storing.CHEAPEST
-            and len(target.subscripts) == 1
-            and context.follows_frontier(value)
-        ):
+        fill = reductions.over_no_point(value) if self.may_fill else None
+        is_thin = context.follows_frontier(reductions.mask_of(value) if fill else value)
+        if self.storing is Storing.CHEAPEST and len(target.subscripts) == 1 and is_thin:
             context.update(self.name, has_gaps=True)
             context.frontiers |= {self.name}
+            if fill and isinstance(value, Reduce):
+                (body, conditions), self.fill = nodes.split_where(value.body), fill
+                every = nodes.where(reductions.filled(body, context), *conditions)
+                return self._reduce(target, value, reductions.Reduction(every, fill))
         top = self._normalised(_as_sum(value) if self.name in context.frontiers else value)
         if not isinstance(top, Reduce):
             top = self.extract(top, EVERYWHERE, self.name)
@@ -89,12 +91,13 @@ class StatementBuilder(BlockBuilder):
         return found.varying if found.value == replace(target, tensor=str(self.old)) else EVERYWHERE
 
     def _may_update(self, value: Expr, target: Access) -> bool:
-        """Whether `value` differs from the old one on a pattern, and no element needs another's."""
+        """Whether `value` is dense or changes the old one on a pattern, and no element needs another's."""
         if self.old is None or self.context[target].has_gaps or isinstance(value, Reduce):
             return False
         own = (access for access in nodes.accesses(value) if access.tensor == self.old)
         changes = self._changes(value, target)
-        return all(a.subscripts == target.subscripts for a in own) and not (changes.always or changes.never)
+        is_worth = self._is_dense(value) if changes.always else not changes.never
+        return is_worth and all(access.subscripts == target.subscripts for access in own)
 
     def _overwrite(self) -> None:
         """The reductions inside its expression may read the old value, so they are finished first."""

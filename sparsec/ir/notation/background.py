@@ -11,6 +11,8 @@ from sparsec.ir.notation.intervals import Interval, constant
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.ir.notation.support import NOWHERE, Support, any_of, pattern, support, truth, within
 
+_MONOIDS = {monoid.operator: monoid for monoid in (algebra.SUM, algebra.MAX, algebra.MIN, algebra.ANY)}
+
 
 @dataclass(frozen=True, slots=True)
 class Background:
@@ -66,9 +68,11 @@ def _simplified(node: Apply) -> Expr:
     if len(constants) == len(arguments):
         value = operator.evaluate(constants, [argument.dtype for argument in arguments], node.dtype)
         return node if value is None else Literal(value, node.dtype)
-    if operator in (algebra.ADD, algebra.SUBTRACT) and nodes.is_zero(arguments[1]):
+    if operator is algebra.SUBTRACT and nodes.is_zero(arguments[1]):
         return arguments[0]
-    return arguments[1] if operator is algebra.ADD and nodes.is_zero(arguments[0]) else node
+    monoid = _MONOIDS.get(operator)
+    identity = nodes.identity(monoid, node.dtype) if monoid else None
+    return arguments[arguments[0] == identity] if identity in arguments else node
 
 
 def widest(node: Expr, sparse: Container[str], along: Collection[Variable] = ()) -> Chosen:

@@ -3,7 +3,7 @@
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.variant import Variant
 from sparsec.schedule.apply import Scheduled
-from sparsec.schedule.auto import blocks, device, effort, nests, planning
+from sparsec.schedule.auto import blocks, device, effort, nests, planning, siblings
 from sparsec.schedule.auto.draft import Draft
 
 
@@ -29,6 +29,8 @@ def _for_cpu(draft: Draft) -> None:
     if draft.style.looks_up:  # after fusion, which would drag a scattered row into inner loops
         nests.look_up_instead_of_merging(draft)
     nests.run_through_entries(draft)
+    if draft.style.fuses:
+        siblings.fuse_siblings(draft)
     if draft.style.threads:
         nests.share_among_threads(draft)
         effort.share_spared_blocks(draft)

@@ -24,6 +24,8 @@ def _tune(nest: Nest) -> None:
     if spatial and isinstance(spatial[0].axis, Index):
         prefetching.prefetch_rows(nest)
         tiles.register_tile(nest.now, spatial[0].axis)
+    elif spatial and _is_chunk(nest, spatial[0]) and not spatial[0].mode and len(nest.own) == 1:
+        nest.draft.attempt(vectorize(nest.ref(spatial[0])))
     elif summed and (isinstance(summed[0].axis, Index) or _is_chunk(nest, summed[0])):
         sums.keep_rows(nest, summed[0])
         sums.vector_sums(nest.now, summed[0].axis)

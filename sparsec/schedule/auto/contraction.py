@@ -10,7 +10,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr, Stored
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.grouping import find_join
-from sparsec.plan.precompute import Subexpression
+from sparsec.plan.precompute import Subexpression, factors_of
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.steps.blocks import group, precompute
 
@@ -42,21 +42,25 @@ def contract(draft: Draft) -> Draft:
             (whole,), _ = draft.orderings([block.name])
             is_greedy = len(block.summed) > _EXHAUSTIVE
             draft = _factored(_Factoring(draft, 0, whole.cost), block.name, is_greedy).draft
+    return tabulate(draft)
+
+
+def tabulate(draft: Draft) -> Draft:
     for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
         draft = _tabulated(name, draft)
     return draft
 
 
 def _tabulated(name: str, draft: Draft) -> Draft:
-    """Compute a costly function of dense operands once, where entries would gather it again and again."""
+    """Compute what depends on dense operands alone once, where entries would gather it again and again."""
     block, context = draft.plan.block(name), draft.plan.context
     assert block is not None
-    if block.sequence or not (
-        costly := [node for node in nodes.walk(block.value) if _is_costly(node, context)]
-    ):
+    costly = (node for node in nodes.walk(block.value) if nodes.is_costly(node))
+    parts = [node for node in (*costly, *_gathered_together(block, context)) if _is_dense(node, context)]
+    if block.sequence or not parts:
         return draft
     estimator = draft.plan_estimator()
-    for node in costly:
+    for node in parts:
         indices, points = nodes.free_indices(node), estimator.points(block.value, block.indices)
         is_reused = points >= _WORTH_TABULATING * max(_LEAST_TABLE, estimator.volume(indices))
         if is_reused and set(indices) & set(block.summed):
@@ -64,9 +68,18 @@ def _tabulated(name: str, draft: Draft) -> Draft:
     return draft
 
 
-def _is_costly(node: Expr, context: Context) -> bool:
-    is_dense = all(access.is_plain and not context[access].has_gaps for access in nodes.accesses(node))
-    return nodes.is_costly(node) and is_dense and context.support(node).always
+def _gathered_together(block: Block, context: Context) -> Iterator[Expr]:
+    """The factors of a sparse product that have just one summed index, if they read several vectors."""
+    factors = factors_of(block, context).factors if not context.support(block.value).always else ()
+    for index in block.summed:
+        own = [f for f in factors if nodes.free_indices(f) == (index,) and _is_dense(f, context)]
+        if len({access for access in nodes.accesses(*own) if access.subscripts}) > 1:
+            yield Product(tuple(own)).expression(block.value.dtype)
+
+
+def _is_dense(node: Expr, context: Context) -> bool:
+    is_plain = all(access.is_plain and not context[access].has_gaps for access in nodes.accesses(node))
+    return is_plain and context.support(node).always
 
 
 def part_of(

@@ -45,6 +45,8 @@ class Draft:
             draft = replace(self, scheduled=reduce(Scheduled.then, steps, self.scheduled))
         except ScheduleError:
             return None
+        if draft.plan is not self.plan:
+            draft._estimator = None
         if not draft.is_viable():
             return None
         if draft.scheduled.rewritten is None:
@@ -59,6 +61,7 @@ class Draft:
         """Apply all of `steps`, or none."""
         if draft := self.after(*steps):
             self.scheduled, self.least_work = draft.scheduled, draft.least_work
+            self._estimator = draft._estimator
         return draft is not None
 
     def is_viable(self) -> bool:

@@ -14,7 +14,7 @@ from sparsec.ir.notation.products import product_of
 from sparsec.plan.expansion import is_expandable
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.accuracy import widen_long_sums
-from sparsec.schedule.auto.contraction import contract
+from sparsec.schedule.auto.contraction import contract, tabulate
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.layouts import Orders, order_loops
 from sparsec.schedule.auto.repacking import follow_diagonals, slice_matrices, tile_rows, use_blocks
@@ -27,9 +27,11 @@ _MOST_INLINED = 4  # each try plans the whole program again
 
 
 def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
+    has_bound = any(operand.prepared for operand in written.variant.operands)
+    written = tabulate(written) if has_bound else written  # while its subscripts are still plain
     written = slice_matrices(follow_diagonals(use_blocks(tile_rows(written))))
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
-    if any(operand.prepared for operand in written.variant.operands):
+    if has_bound:
         written, _ = order_loops(written, only_bound=True)
     planned = widen_long_sums(_cheapest(_expanded(_unblocked(written))))
     return order_loops(slice_matrices(follow_diagonals(planned)))
