@@ -5,6 +5,7 @@ fails. `sparsec` calls a kernel on the SciPy operands; `sparsec-bound` binds the
 Peers get their operands in their own types, and those of order 3 as matrices, ahead of the timing.
 
 Beside the workloads, these studies can be named:
+  algorithms  recurrences, loops and topk as one call, against SciPy
   binding     what `bind` costs in plain calls of SpMV, and after how many calls it has paid
   everyday    everyday lines as plain `evaluate`, against the fastest way to write each in SciPy
   forms       other formats, orders and types of operands, against SciPy
@@ -21,6 +22,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+import algorithms
 import binding
 import everyday
 import forms
@@ -39,6 +41,7 @@ from workloads import WORKLOADS
 
 # Each prints its tables, and returns whether a contender failed.
 STUDIES = {
+    "algorithms": algorithms.run,
     "binding": binding.run,
     "everyday": everyday.run,
     "forms": forms.run,

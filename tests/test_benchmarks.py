@@ -62,6 +62,13 @@ def test_generated_inputs():
     assert "triangles skips tall: it is not square" in done.stderr
 
 
+@pytest.mark.long
+def test_the_algorithms_agree_with_scipy(matrix):
+    done = run("algorithms", "--files", matrix)
+    assert done.returncode == 0, done.stderr
+    assert len(tables(done.stdout)["speed-up over SciPy"]) == 6
+
+
 def test_a_failing_contender_is_reported_and_not_timed(matrix, tmp_path):
     done = run("spmv", "--files", matrix, CC=str(tmp_path / "no-compiler"))
     assert done.returncode == 1

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain, count
 from typing import Literal
 
+from sparsec.interop.dask.presence import has_gather
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
@@ -22,6 +23,7 @@ from sparsec.ir.notation.support import (
     truth,
 )
 from sparsec.plan import reductions
+from sparsec.plan.gathers import Guarded, gathers
 from sparsec.plan.reductions import Reduction
 
 _Role = Literal["compute", "helper"]
@@ -195,7 +197,10 @@ class BlockBuilder:
     def _check_all(self, block: Block) -> None:
         """The subscripts of its target matter only where its value is not masked."""
         masks = tuple(nodes.split_where(block.value)[1])
-        found = [*_gathers(block.target, masks), *(g for e in block.expressions[1:] for g in _gathers(e))]
+        found = [*gathers(block.target, masks), *(g for e in block.expressions[1:] for g in gathers(e))]
+        self._check_each(found)
+
+    def _check_each(self, found: Iterable[Guarded]) -> None:
         for gather, tensor, conditions in dict.fromkeys(found):
             if not gather.known:
                 self._check(gather, tensor, conditions)
@@ -255,28 +260,9 @@ def _mask_for(node: Reduce, needed: Support) -> Support:
     Tests of values save little, and are taken along only to keep a gather from being checked
     where it is not used.
     """
-    free, gathers = set(nodes.free_indices(node)), _has_gather(node)
+    free, is_gathered = set(nodes.free_indices(node)), has_gather(node)
     own = needed.keep(lambda atom: set(nodes.free_indices(atom)) <= free and not nodes.has_reduction(atom))
-    return own if gathers else pattern(own)
-
-
-def _has_gather(node: Expr) -> bool:
-    return any(map(nodes.children, nodes.accesses(node)))
-
-
-def _gathers(node: Expr, conditions: tuple[Expr, ...] = ()) -> Iterator[tuple[Gather, str, tuple[Expr, ...]]]:
-    """Each gather, with the tensor that it subscripts and the conditions under which it is read."""
-    if isinstance(node, Access):
-        yield from ((s, node.tensor, conditions) for s in node.subscripts if isinstance(s, Gather))
-    for number, child in enumerate(nodes.children(node)):
-        extra: tuple[Expr, ...] = ()
-        if isinstance(node, Apply) and node.operator in (algebra.WHERE, algebra.SELECT) and number != 1:
-            extra = (nodes.apply(algebra.INVERT, node.arguments[1]) if number else node.arguments[1],)
-        elif isinstance(node, Apply) and node.operator is algebra.AND and node.dtype is BOOL:
-            # A test with a gather of its own may rest on what was read out of range.
-            others = nodes.conjuncts(node.arguments[1 - number])
-            extra = tuple(t for t in others if not (nodes.has_reduction(t) or _has_gather(t)))
-        yield from _gathers(child, conditions + extra)
+    return own if is_gathered else pattern(own)
 
 
 def _is_never_empty(node: Reduce, context: Context) -> bool:

@@ -27,6 +27,7 @@ from sparsec.ir.notation.support import (
 )
 from sparsec.plan import reductions
 from sparsec.plan.extraction import BlockBuilder
+from sparsec.plan.gathers import only_asked
 from sparsec.plan.results import Storing
 from sparsec.plan.selection import with_selections
 
@@ -43,6 +44,7 @@ class StatementBuilder(BlockBuilder):
     def statement(self, statement: Statement) -> list[Block]:
         context = self.context
         value = reductions.without_idle_indices(reductions.without_empty(statement.value, context), context)
+        self._check_each(only_asked(value))
         value = with_selections(value, context, self._fill_selection)
         self.assign(replace(statement, value=value))
         return self.blocks

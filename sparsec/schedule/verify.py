@@ -24,7 +24,7 @@ from sparsec.ir.blocks.nodes import (
     used,
     written,
 )
-from sparsec.ir.blocks.tensors import Input, Ranked, Scratch, Shared, Update
+from sparsec.ir.blocks.tensors import Input, Ranked, Scratch, Shared, Skeleton, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
@@ -93,6 +93,10 @@ def _check_dependences(analysis: Analysis) -> None:
     """Each read comes after every write of the elements that it reads."""
     context = analysis.context
     for reader in analysis.sites:
+        lent = context[reader.block.target].pattern
+        if lent and isinstance(context.tensors[lent.owner], Skeleton):
+            if analysis.writers[lent.owner].address[0] >= reader.address[0]:
+                raise ScheduleError(f"{reader.block.name} needs all of {lent.owner} first")
         sparse = (a for a in reader.block.accesses if analysis.path(a) and a is not reader.block.target)
         subscripting = [source for outer in sparse for source in nodes.accesses(*nodes.children(outer))]
         for access in reader.block.reads:

@@ -23,6 +23,8 @@ SPREAD = {
     "chain": lambda: sparsec.compile(CHAIN, A=large(3000, 3000, 4500), x=dense(3000)),
     "scatter": lambda: sparsec.compile("Y[dst[e],f] max= sigmoid(X[src[e],f])"),
     "scan": lambda: sparsec.compile("X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]", formats=CSR),
+    "solve": lambda: sparsec.compile("for i: x[i] = sum(j, A[i,j] * x[j] where j < i) - A[i,i]", formats=CSR),
+    "loop": lambda: sparsec.compile("while x[0] > 1: x[i] = A[i,j] * x[j]", A=large(9, 9, 20), x=dense(9)),
     "cuda spmv": lambda: sparsec.compile(SPMV, formats=CSR, target="cuda"),
     "cuda spmm": lambda: sparsec.compile(SPMM, formats=CSR, sizes={"k": 32}, target="cuda"),
     "cuda scatter": lambda: sparsec.compile("Y[dst[e],f] += X[src[e],f]", target="cuda"),
