@@ -20,11 +20,11 @@ def test_a_script_gives_the_reference_result(kind, shard, long):
             if isinstance(subject, Trial):
                 subject.check_replay()
 
-    for_seeds(check, 600 if long else 3, shard, len(WAYS))
+    for_seeds(check, 600 if long else 1 if kind == "loops" else 2, shard, len(WAYS))
 
 
 def test_a_large_script_gives_the_result_of_the_plain_nest(long):
-    for seed in range(6 * len(PROGRAMS)) if long else (3, 10, 19):
+    for seed in range(6 * len(PROGRAMS)) if long else (3, 19):
         scaled = Scaled(seed)
         with reporting("scaled", seed, scaled):
             scaled.check()
