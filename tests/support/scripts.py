@@ -97,6 +97,21 @@ class Script(Draft):
         )
         return "\n".join(map(spell, self.statements)).replace("\n", separator)
 
+    def _subscripts(self):
+        return {inner.name for read in reads(self.statements) for inner in reads(read.subscripts)}
+
+    def _convert_inputs(self, options):
+        meanings = super()._convert_inputs(options)
+        if "dtype" in options and self._subscripts() & {s.target.name for s in assignments(self.statements)}:
+            raise UnspecifiedError("dtype= would cast the values that become subscripts")
+        return meanings
+
+    def _has_pattern(self, body, options):
+        masks = {read.name for read in reads(body.arguments[1])} if is_apply(body, "where") else set()
+        return any(
+            self.operands[name].sparse for name in masks & self.operands.keys() - options["formats"].keys()
+        )
+
     def _result_formats(self, options):
         kinds = super()._result_formats(options)
         for name in dict.fromkeys(s.target.name for loop in self._loops() for s in assignments(loop)):
@@ -104,13 +119,15 @@ class Script(Draft):
             if 0 < order < 3 and name not in self.operands and not self.scan and self.chance(0.12):
                 format = random_format(self.rng, order, for_result=True)
                 options["formats"][name], kinds[name] = format.text, format.sparse
-        for name in kinds.keys() & {
-            s.name for read in reads(self.statements) for s in reads(read.subscripts)
-        }:
+        for name in kinds.keys() & self._subscripts():
             del kinds[name], options["formats"][name]  # an index array is dense
         # A recurrence can be sparse only on an operand's pattern.
         for statement in assignments(self.statements):
-            if statement.order and not is_apply(statement.body, "where") and statement.target.name in kinds:
+            if (
+                statement.order
+                and not self._has_pattern(statement.body, options)
+                and statement.target.name in kinds
+            ):
                 del kinds[statement.target.name], options["formats"][statement.target.name]
         return kinds
 
