@@ -89,10 +89,10 @@ class _Sweep:
             return None
         sweep = _Sweep(loop, search.var, crd, *bounds, pivot, named[0])
         return (
-            sweep if any(sweep._settled(node, 0) is not node for node in visit.all_nodes(loop.body)) else None
+            sweep if any(sweep.settled(node, 0) is not node for node in visit.all_nodes(loop.body)) else None
         )
 
-    def _settled(self, node: ir.Expr, side: int) -> ir.Expr:
+    def settled(self, node: ir.Expr, side: int) -> ir.Expr:
         """`node`, for coordinates whose difference from the pivot has the sign `side`."""
         match node:
             case ir.Op(operator, (a, b)) if operator in algebra.COMPARISONS:
@@ -102,7 +102,7 @@ class _Sweep:
         return node
 
     def _on(self, side: int) -> ir.For:
-        body = visit.rewrite_all(self.loop.body, lambda node: self._settled(node, side))
+        body = visit.rewrite_all(self.loop.body, lambda node: self.settled(node, side))
         return replace(self.loop, body=body)
 
     def _entries(self, side: int, position: ir.Expr, count: int) -> ir.Body:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import chain, count
 from typing import Literal
 
-from sparsec.interop.dask.presence import has_gather
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
@@ -23,7 +22,7 @@ from sparsec.ir.notation.support import (
     truth,
 )
 from sparsec.plan import reductions
-from sparsec.plan.gathers import Guarded, gathers
+from sparsec.plan.gathers import Guarded, gathers, has_gather
 from sparsec.plan.reductions import Reduction
 
 _Role = Literal["compute", "helper"]

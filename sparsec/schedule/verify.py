@@ -94,9 +94,9 @@ def _check_dependences(analysis: Analysis) -> None:
     context = analysis.context
     for reader in analysis.sites:
         lent = context[reader.block.target].pattern
-        if lent and isinstance(context.tensors[lent.owner], Skeleton):
-            if analysis.writers[lent.owner].address[0] >= reader.address[0]:
-                raise ScheduleError(f"{reader.block.name} needs all of {lent.owner} first")
+        is_assembled = lent and isinstance(context.tensors[lent.owner], Skeleton)
+        if lent and is_assembled and analysis.writers[lent.owner].address[0] >= reader.address[0]:
+            raise ScheduleError(f"{reader.block.name} needs all of {lent.owner} first")
         sparse = (a for a in reader.block.accesses if analysis.path(a) and a is not reader.block.target)
         subscripting = [source for outer in sparse for source in nodes.accesses(*nodes.children(outer))]
         for access in reader.block.reads:

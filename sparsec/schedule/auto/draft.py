@@ -35,18 +35,17 @@ _NEGLIGIBLE = 2**14  # iterations
 class Draft:
     scheduled: Scheduled
     variant: Variant
-    _estimator: Estimator | None = None  # of the plain nest, once the loops have been asked for
+    _estimated: tuple[Plan, Estimator] | None = None  # of a plan's plain nest, once that has been asked for
     least_work: float = math.inf  # of the nests that have led to this one, from the plain nest on
     spared: frozenset[str] = frozenset()  # the blocks that rules no longer look at
 
     def after(self, *steps: Step) -> Draft | None:
         """Another draft with `steps` applied; or None if one is refused, or leads to what cannot run well."""
         try:
-            draft = replace(self, scheduled=reduce(Scheduled.then, steps, self.scheduled))
+            scheduled = reduce(Scheduled.then, steps, self.scheduled)
         except ScheduleError:
             return None
-        if draft.plan is not self.plan:
-            draft._estimator = None
+        draft = replace(self, scheduled=scheduled)
         if not draft.is_viable():
             return None
         if draft.scheduled.rewritten is None:
@@ -61,7 +60,7 @@ class Draft:
         """Apply all of `steps`, or none."""
         if draft := self.after(*steps):
             self.scheduled, self.least_work = draft.scheduled, draft.least_work
-            self._estimator = draft._estimator
+
         return draft is not None
 
     def is_viable(self) -> bool:
@@ -121,10 +120,10 @@ class Draft:
 
     @property
     def estimator(self) -> Estimator:
-        if self._estimator is None:
+        if self._estimated is None or self._estimated[0] is not self.plan:
             blocks = [graph.block for graph in self.scheduled.loops.graphs]
-            self._estimator = Estimator(self.state.context, self.variant, blocks)
-        return self._estimator.within(self.state.context)
+            self._estimated = self.plan, Estimator(self.state.context, self.variant, blocks)
+        return self._estimated[1].within(self.state.context)
 
     @property
     def newest(self) -> str:
