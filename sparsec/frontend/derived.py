@@ -4,6 +4,8 @@ P[i,j] = softmax(j, S[i,j])    ->    P_max[i] = max(j, S[i,j])
                                      P_exp[i,j] = exp(S[i,j] - P_max[i])
                                      P_sum[i] = sum(j, P_exp[i,j])
                                      P[i,j] = P_exp[i,j] / P_sum[i]
+
+Inside a larger expression the quotient is stored too, so that its gradient is summed only once.
 """
 
 from collections.abc import Callable, Sequence
@@ -78,6 +80,7 @@ class _Speller:
             *leading, body = (self.expression(argument, guards) for argument in node.arguments)
             if node.operator is algebra.SOFTMAX:
                 first, value = len(self.statements), self._softmax(index, body, guards)
+                value = value if node is self.statement.value else self._stored("share", value)
                 self.statements[first:] = (
                     replace(s, serves=("softmax", node.span)) for s in self.statements[first:]
                 )
@@ -100,7 +103,9 @@ class _Speller:
         if not isinstance(nodes.children(value)[0], Access):
             value = self._stored("value", where(value, *masks))
         largest = self._stored("max", _reduce(algebra.MAX, [index], where(value, *_joined(masks))))
-        weight = self._stored("exp", where(call(EXP, call("-", value, largest)), *masks))
+        weight = self._stored(
+            "exp", where(call(EXP, call("-", value, call(algebra.STEADY, largest))), *masks)
+        )
         share = call("/", weight, self._stored("sum", _reduce(algebra.SUM, [index], weight)))
         # The conversion keeps the mask from becoming that of a reduction around it.
         return _bounded(call(algebra.FLOATING, where(share, *conditions)) if conditions else share, body)

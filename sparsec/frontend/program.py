@@ -29,6 +29,9 @@ def read_program(text: str, passed: Collection[str], definitions: Collection[Def
     every = [node for statement in syntax for node in walk(statement)]
     assigned = {node.parts[0].text for node in every if node.kind == "statement"}
     vocabulary = Vocabulary.of([*passed, *assigned], definitions)
+    if any(node.kind == "loop" for node in every):  # without one, such a name has always been an index
+        targets = (node.parts[0] for node in every if node.kind == "statement")
+        vocabulary = replace(vocabulary, counters=frozenset(t.text for t in targets if not t.parts))
     vocabulary = vocabulary.with_numbers(list(_scopes(syntax)), set(passed) - assigned)
     taken = {node.text for node in every}
 

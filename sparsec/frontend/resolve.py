@@ -57,7 +57,8 @@ class Vocabulary:
     tensors: set[str]  # passed or assigned
     functions: dict[str, algebra.Operator]
     monoids: dict[str, algebra.Monoid]
-    numbers: frozenset[str] = frozenset()  # the scalars that stand in subscripts where an index could
+    numbers: frozenset[str] = frozenset()  # the passed scalars that stand in subscripts where an index could
+    counters: frozenset[str] = frozenset()  # the scalars that a program with a loop assigns
 
     @staticmethod
     def of(tensors: Iterable[str], definitions: Collection[Definition]) -> "Vocabulary":
@@ -101,7 +102,7 @@ class Vocabulary:
 
     def index_names(self, node: Syntax, inside: bool = False) -> Iterator[str]:
         """The names that stand in subscripts, or that something binds."""
-        if node.kind == "name" and inside and node.text not in self.numbers:
+        if node.kind == "name" and inside and node.text not in self.numbers | self.counters:
             yield node.text
         yield from (binder.text for binder in self.binders(node) if binder.kind == "name")
         for part in node.parts[-1:] if node.kind == "recurrence" else node.parts:

@@ -74,6 +74,8 @@ class Typer:
                 return Apply(algebra.CAST, (Coordinate(self.sizes[node.index]),), WEAK_INT)
             case Apply(algebra.FLOATING | algebra.LIKE | algebra.UNLESS_EMPTY | algebra.TOPK):
                 return self._by_types(node)
+            case Apply(algebra.STEADY, (value,)):
+                return self.expression(value)
             case Stored():
                 return Stored(self.access(node.access))
             case Reduce():

@@ -158,6 +158,9 @@ TOPK = operator("topk", 3, annihilators=(2,))
 # The front end removes these. `frontend/derived.py` spells the first out, and the types decide the others.
 SOFTMAX = operator("softmax", 2)  # (index, value)
 FLOATING = operator("floating", 1)  # in float64, unless it is inexact already
+STEADY = operator(
+    "steady", 1
+)  # its argument, which the result is known not to depend on, so it has no gradient
 LIKE = operator("like", 2)  # the first argument, in the type of the second
 UNLESS_EMPTY = operator("unless_empty", 2)  # (value, size), or NaN if that is zero
 # (subscript, extent): one that counts from the end if it is negative. Typing supplies the extent.

@@ -122,7 +122,7 @@ def choose(scope: Scope, formula: Support, node: Expr, otherwise: ir.Expr) -> ir
     """`node` where `formula` holds."""
     inner = scope.child()
     test = present(inner, formula)
-    if isinstance(node, Access) and formula == scope.context.support(node):
+    if isinstance(node, Access) and formula.parts in ((Stored(node),), scope.context.support(node).parts):
         return ir.select(test, element(inner, node), otherwise, is_harmless(scope, formula))
     return ir.select(test, value(inner, node), otherwise, is_harmless(scope, formula))
 
@@ -139,6 +139,8 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
             return present(scope.child(), context.support(node))
         case Access() if node in scope.values:
             return scope.values[node]
+        case Access() if context[node].is_guarded:  # a padded copy of its operand may have more entries
+            return choose(scope, Formula(False, (Stored(node),)), node, ir.zero(node.dtype))
         case Access() if context[node].has_gaps:
             return choose(scope, context.support(node), node, ir.zero(node.dtype))
         case Access():

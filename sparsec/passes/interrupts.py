@@ -22,11 +22,13 @@ def heed_interrupts(module: ir.Module) -> ir.Module:
 
 
 def _polled(body: ir.Body, is_covered: bool = False) -> ir.Body:
-    """With `is_covered`, a counted loop around `body` polls. Two more loops may then run between polls."""
+    """With `is_covered`, a counted loop around `body` polls. A segment and a loop inside it then need not."""
     result = []
     for statement in body:
         height = _height(statement) if _is_long(statement) else 0
-        polls = height > 2 or (not is_covered and (height == 2 or (height == 1 and not _sweeps(statement))))
+        is_range = isinstance(statement, ir.For) and statement.start == ir.ZERO
+        needs = height == 2 or (height == 1 and not _sweeps(statement))
+        polls = height > 2 or (height == 2 and is_range) or (needs and not is_covered)
         covers = is_covered or (polls and isinstance(statement, ir.For))
         statement = visit.map_bodies(statement, partial(_polled, is_covered=covers))
         if polls and isinstance(statement, ir.For | ir.While):

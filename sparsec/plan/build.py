@@ -91,6 +91,7 @@ class _Planner:
         self.fills: dict[str, Expr] = {}  # what their absent entries stand for, where that is not zero
         self.starts_sparse: dict[str, bool] = {}  # of each state: whether all its first slices do
         self.patterned: set[str] = set()  # the tensors whose values have a pattern, however they are stored
+        self.guards: dict[str, tuple[Access, Stored]] = {}  # of a guarded temporary: its target, and the test
         self.latest: dict[str, str] = {}  # the tensor that holds each name's value so far
 
     def blocks(self, statement: Statement) -> list[Block]:
@@ -123,6 +124,12 @@ class _Planner:
             self.free.add(name)
         if builder.fill is not None:
             self.fills[name] = builder.fill
+        is_free = (storing is Storing.CHEAPEST or statement.is_derived) and name not in {
+            *self.read_raw,
+            *self.fills,
+        }
+        if is_free and (there := context.guard(statement.target, value, even_alike=statement.is_derived)):
+            self.guards[name] = statement.target, there
         is_final = not (
             statement.is_slice or statement.is_recurrence or isinstance(context.tensors[name], Current)
         )
@@ -130,6 +137,12 @@ class _Planner:
             found = interval(value, context.intervals).corners + [0] * context.tensors[name].has_gaps
             context.intervals = {**context.intervals, name: Interval.around(found)}
         return _as_start(blocks, name) if statement.is_slice and statement.sequence is None else blocks
+
+    def _guard_of(self, access: Access) -> Expr | None:
+        if access.tensor not in self.guards:
+            return None
+        target, there = self.guards[access.tensor]
+        return nodes.substitute(there, dict(zip(nodes.free_indices(target), access.subscripts, strict=True)))
 
     def _replaceable(self, statement: Statement) -> str | None:
         """The name's value so far, if the innermost loop carries it in a dense array."""
@@ -148,11 +161,13 @@ class _Planner:
             # A gradient is wanted only where a temporary has entries. Asking a dense one would compute it.
             is_exact = statement.is_derived and self.context.tensors[name].has_gaps and name not in self.fills
             is_known = (statement.is_derived or name in self.free) and not is_exact
-            return nodes.literal(True, BOOL) if is_known else node
+            return nodes.literal(True, BOOL) if is_known else self._guard_of(node.access) or node
         node = nodes.map_children(node, lambda child: self._as_stored(child, statement))
         if statement.is_derived and nodes.is_call(node, algebra.WHERE):
             body, conditions = nodes.split_where(node)
             return nodes.where(body, *(c for c in conditions if c != nodes.literal(True, BOOL)))
+        if isinstance(node, Access) and (there := self._guard_of(node)):
+            return nodes.apply(algebra.WITHIN, node, there)
         if isinstance(node, Access) and node.tensor in self.fills:
             return nodes.apply(algebra.SELECT, node, Stored(node), self.fills[node.tensor])
         if isinstance(node, Access) and statement.sequence and self.starts_sparse.get(node.tensor):

@@ -155,7 +155,8 @@ class BlockBuilder:
         self._reduce(target, top, Reduction(value, identity if has_gaps else reduction.init), role, inside)
         self._detach()
         if not has_gaps or (reduction.init == identity and identity.value == 0):
-            return target
+            there = self.context.guard(target, value)
+            return nodes.apply(algebra.WITHIN, target, there) if there else target
         # A partial tensor holds nothing where no point was visited, so the init is folded in afterwards.
         if vanishes:
             return nodes.where(nodes.apply(top.monoid.operator, target, reduction.init), Stored(target))
@@ -174,7 +175,7 @@ class BlockBuilder:
         context, recurrence = self.context, self.context.recurrence_in(value, self.steps)
         free = dict.fromkeys([*recurrence, *nodes.free_indices(value)])
         rows = self.rows if set(self.rows) < set(free) else ()
-        stored = (_storage_order(a, context) for a in nodes.accesses(value) if context[a].has_gaps)
+        stored = (_storage_order(a, context) for a in nodes.accesses(value) if a.tensor in context.sparse)
         order = [*in_sequence(free), *rows, *chain.from_iterable(stored)]
         indices = dict.fromkeys(index for index in (*order, *free) if index in free)
         name = next(name for n in count(1) if (name := f"{self.name}_{kind}{n}") not in context.tensors)

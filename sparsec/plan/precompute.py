@@ -52,12 +52,14 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     context.update(temporary.tensor, recurrence=recurrence)
     summed = [i for i in nodes.free_indices(part.value) if i not in temporary.plain]
     rest = factors_of(block, context).without(product_of(part.value))
+    there = context.guard(temporary, part.value)
+    read = nodes.apply(algebra.WITHIN, temporary, there) if there else temporary
     if rest is not None:
-        consumer = _with_factor(block, temporary, rest, product_of(part.value), summed)
+        consumer = _with_factor(block, read, rest, product_of(part.value), summed)
     elif summed:
         raise ScheduleError(f"this is not a factor of a sum, so {temporary.tensor} must keep all its indices")
     else:
-        consumer = replace(block, value=nodes.replaced(block.value, part.value, temporary))
+        consumer = replace(block, value=nodes.replaced(block.value, part.value, read))
     producer = Block(temporary.tensor, temporary, part.value, algebra.SUM if summed else None)
     producer = replace(detached(producer, block.sequences, context), init=producer.identity)
     return plan.replacing({block: [producer, consumer]}, context)
@@ -74,14 +76,14 @@ def _can_be_absent(value: Expr, kept: Sequence[Variable], context: Context) -> b
 
 
 def _with_factor(
-    block: Block, temporary: Access, rest: Product, taken: Product, summed: list[Variable]
+    block: Block, temporary: Expr, rest: Product, taken: Product, summed: list[Variable]
 ) -> Block:
     """`block`, with `temporary` in place of the factors `taken`. Masks stay wherever they still can."""
     lost = [mask for mask in taken.conditions if not set(summed).isdisjoint(nodes.free_indices(mask))]
     masks = tuple(mask for mask in product_of(block.value).conditions if mask not in lost)
     outer = Product((*rest.factors, temporary), rest.denominators, masks)
     if stuck := [index for index in summed if index in nodes.free_indices(block.target, *outer.parts)]:
-        raise ScheduleError(f"{stuck[0]} is used outside this product, so {temporary.tensor} must keep it")
+        raise ScheduleError(f"{stuck[0]} is used outside this product, so the temporary must keep it")
     consumer = replace(block, value=outer.expression(block.value.dtype))
     is_done = block.init == block.identity and block.target.is_plain
     reduces = set(consumer.indices) != set(block.target.plain)

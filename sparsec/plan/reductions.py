@@ -94,6 +94,20 @@ def without_idle_indices(value: Expr, context: Context) -> Expr:
     return result
 
 
+def with_joined_sums(value: Expr, context: Context) -> Expr:
+    """`value` with one sum in place of two that it adds, if both run over just the entries of one tensor."""
+    value = nodes.map_children(value, lambda child: with_joined_sums(child, context))
+    match value:
+        case Apply(algebra.ADD, (Reduce(algebra.SUM) as a, Reduce(algebra.SUM) as b)):
+            if [context.extents[i] for i in a.indices] == [context.extents[i] for i in b.indices]:
+                other = nodes.substitute(b.body, nodes.renaming(b.indices, a.indices))
+                present = context.support(a.body)
+                is_one = len(present.parts) == 1 and _indices_of(structure(present)) >= set(a.indices)
+                if is_one and present == context.support(other):
+                    return replace(a, body=nodes.apply(algebra.ADD, a.body, other))
+    return value
+
+
 def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:
     """At how many of the points of `node` the `conditions` hold."""
     index, *others = node.indices

@@ -44,6 +44,8 @@ class StatementBuilder(BlockBuilder):
     def statement(self, statement: Statement) -> list[Block]:
         context = self.context
         value = reductions.without_idle_indices(reductions.without_empty(statement.value, context), context)
+        if statement.is_derived:  # no schedule names its blocks
+            value = reductions.with_joined_sums(value, context)
         self._check_each(only_asked(value))
         value = with_selections(value, context, self._fill_selection)
         self.assign(replace(statement, value=value))

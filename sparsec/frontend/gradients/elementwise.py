@@ -43,7 +43,9 @@ def pull_back(node: Apply, number: int, adjoint: Expr, result: Expr) -> Expr:
         case algebra.TOPK, _ if isinstance(result, Access):
             return where(adjoint, Stored(result))
         case functions.LEAKY_RELU, 0:
-            return scaled(adjoint, "*", call(algebra.SELECT, 1, call(">", x, 0), other))
+            return scaled(
+                adjoint, "*", call(algebra.SELECT, call(algebra.LIKE, 1, x), call(">", x, 0), other)
+            )
         case functions.LEAKY_RELU, _:
             return where(scaled(adjoint, "*", other), call("<", other, 0))
         case functions.CLIP, _:

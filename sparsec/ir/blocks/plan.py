@@ -156,7 +156,7 @@ class Context:
 
     @property
     def sparse(self) -> set[str]:
-        return {name for name, tensor in self.tensors.items() if tensor.has_gaps}
+        return {name for name, tensor in self.tensors.items() if tensor.has_gaps and not tensor.is_guarded}
 
     @property
     def facts(self) -> Facts:
@@ -174,6 +174,21 @@ class Context:
 
     def narrowed(self, value: Expr) -> Expr:
         return value if self.is_literal else narrowed(value, self.facts)
+
+    def guard(self, target: Access, value: Expr, even_alike: bool = False) -> Stored | None:
+        """The test that reads of a new temporary must have, if it is dense beneath an operand's entries.
+
+        Temporaries on one pattern are then known to be present together, whatever their subscripts.
+        """
+        tensor, indices = self[target], set(target.plain)
+        is_free = type(tensor) is Temporary and tensor.has_gaps and not (tensor.format or self.is_literal)
+        match self.support(value).parts if is_free and target.is_plain else ():
+            case [Stored(source) as there] if isinstance(self[source], Input) and source.is_plain:
+                is_beneath = set(source.plain) < indices or (even_alike and set(source.plain) == indices)
+                if is_beneath and len(source.plain) > 1 and not in_sequence(nodes.free_indices(target)):
+                    self.update(target.tensor, is_guarded=True)
+                    return there
+        return None
 
     def follows_frontier(self, value: Expr) -> bool:
         """Whether `value` is absent wherever the frontiers are."""

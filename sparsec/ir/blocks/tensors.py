@@ -31,6 +31,7 @@ class Declaration:
     has_gaps: bool = False  # elements can be absent, even if its format is dense
     pattern: BorrowedLevels | None = None
     label: str = ""  # the user's name, which differs for an overwritten value
+    is_guarded: bool = False  # each read tests the operand whose pattern it has, so its own gaps never show
     is_state: bool = False  # a sequential loop carries it from one iteration to the next
     double_buffered: bool = False
     step: int | None = None  # of a sparse state: the dimension of its slices, of which it holds only one

@@ -30,7 +30,8 @@ def _for_cpu(draft: Draft) -> None:
         nests.look_up_instead_of_merging(draft)
     nests.run_through_entries(draft)
     if draft.style.fuses:
-        siblings.fuse_siblings(draft)
+        siblings.share_rows(draft)
+        siblings.share_strips(draft)
     if draft.style.threads:
         nests.share_among_threads(draft)
         effort.share_spared_blocks(draft)

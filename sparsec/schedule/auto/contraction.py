@@ -145,5 +145,5 @@ def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:
         stored = (atom for atom in required if isinstance(atom, Stored))
         masks = tuple(a for a in stored if a.access.subscripts and set(nodes.free_indices(a)) <= set(indices))
         value = (inner * Product(conditions=masks)).expression(block.value.dtype)
-        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if context[a].has_gaps))
+        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if a.tensor in context.sparse))
         yield part_of(block, "part", sorted(indices, key=(*leading, *used).index), value, context)

@@ -144,9 +144,13 @@ def _leave_row_loop(draft: Draft, name: str, depth: int) -> bool:
 
 
 def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
-    block = draft.state.block(producer).block
-    is_dense = draft.analysis.domain(site).kind == "range" and not draft.analysis.paths(block)
-    return is_dense and len(site.above) + 1 == len(block.target.subscripts) > 1 and block.monoid is not None
+    """Whether the loop runs along the last, dense dimension of what `producer` could compute in vectors."""
+    block, analysis = draft.state.block(producer).block, draft.analysis
+    if analysis.domain(site).kind != "range" or not len(site.above) + 1 == len(block.target.subscripts) > 1:
+        return False
+    buffer = analysis.target(block)
+    is_beneath_entries = buffer.tensor.pattern is not None and buffer.levels < len(block.target.subscripts)
+    return is_beneath_entries or (not analysis.paths(block) and block.monoid is not None)
 
 
 def run_through_entries(draft: Draft) -> None:
@@ -194,17 +198,22 @@ def share_among_threads(draft: Draft) -> None:
         if name is None or name in draft.spared:
             continue
         nest = Nest.of(draft, name)
-        work = loop_work(nest.site.ancestor(nest.site.depth_of(loop.axis)), draft)
+        site = nest.site.ancestor(nest.site.depth_of(loop.axis))
+        work = loop_work(site, draft)
         if work < WORTH_THREADS or _share_entries(nest, loop, work):
             continue
         needs_order = nest.is_list(loop) and nest.block.monoid  # to be shared by rows
         if not needs_order and draft.attempt(parallel(nest.ref(loop))):
             continue
-        if (
-            nest.buffer.layout is None
-            and _TERMS_PER_PARTIAL * draft.estimator.entries(nest.block.writes) < work
-        ):
-            _reduce_in_parts(nest, loop)
+        shared = (
+            Nest.of(draft, b.name)
+            for b in blocks_in(loop)
+            if not draft.analysis.is_private(b.writes, site.address)
+        )
+        reducing = [other for other in shared if other.block.monoid and not other.is_spatial(loop)] or [nest]
+        room = sum(draft.estimator.entries(other.block.writes) for other in reducing)
+        if all(other.buffer.layout is None for other in reducing) and _TERMS_PER_PARTIAL * room < work:
+            _reduce_in_parts(reducing, loop)
 
 
 def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
@@ -223,24 +232,37 @@ def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
     return draft.attempt(fused, split(nest.ref("entries"), chunk, entry, 4096), parallel(nest.ref(chunk)))
 
 
-def _reduce_in_parts(nest: Nest, loop: Loop) -> None:
+def _reduce_in_parts(nests: list[Nest], loop: Loop) -> None:
     """Many short chunks balance best. A result larger than a scalar gets one per thread, to save memory."""
-    draft, rows = nest.draft, axis_length(loop.axis, nest.draft.estimator)
-    least = _LEAST_ENTRIES if loop.axis.entries else _LEAST_CHUNK
+    nest, draft = nests[0], nests[0].draft
+    rows, least = (
+        axis_length(loop.axis, draft.estimator),
+        _LEAST_ENTRIES if loop.axis.entries else _LEAST_CHUNK,
+    )
     chunk, (outer, inner) = max(least, int(rows) // 1024), draft.halves(nest.site, loop)
-    is_chunked = nest.kind(loop) == "range" and rows >= 16 * chunk and not nest.block.target.subscripts
+    has_array = any(other.block.target.subscripts for other in nests)
+    is_chunked = nest.kind(loop) == "range" and rows >= 16 * chunk and not has_array
     factor, parts = (chunk, None) if is_chunked else (None, "threads")
     in_parts = split(nest.ref(loop), outer, inner, factor, parts=parts)
-    trial = draft.after(in_parts, rfactor(nest.ref(outer)))
+    trial = draft.after(in_parts, *(rfactor(other.ref(outer)) for other in nests))
     if trial is None or not trial.attempt(parallel(LoopName(outer, trial.newest))):
         return
-    combine = Nest.of(trial, nest.block.name)
-    own = combine.site.loops(nest.site.depth_of(loop.axis))
-    if len(own) > 1:  # in strips, so that each partial result is added as a run of vectors
-        in_strips, strips, within = combine.split(own[-2], 1024)
-        shared = combine.ref(own[0]) if len(own) > 2 else strips
-        trial.attempt(in_strips, reorder(combine.ref(outer), within), parallel(shared), vectorize(within))
+    for other in nests:
+        _combine_in_vectors(Nest.of(trial, other.block.name), nest.site.depth_of(loop.axis))
     draft.scheduled = trial.scheduled
+
+
+def _combine_in_vectors(combine: Nest, depth: int) -> None:
+    """In strips, so that each partial result is added as a run of vectors."""
+    *own, parts = combine.site.loops(depth)
+    if not own:
+        return
+    steps, strips, within = [], combine.ref(own[0]), combine.ref(own[-1])
+    if len(own) == 1 or (combine.extent(own[-1]) or _STRIP) >= _STRIP:
+        in_strips, strips, within = combine.split(own[-1], _STRIP)
+        steps = [in_strips]
+    shared = combine.ref(own[0]) if len(own) > 1 else strips
+    combine.draft.attempt(*steps, reorder(combine.ref(parts), within), parallel(shared), vectorize(within))
 
 
 def drop_old_slices(draft: Draft) -> None:

@@ -1,16 +1,22 @@
-"""Makes one pass of the nests that go through the same vectors, a strip at a time.
+"""Makes one pass of the nests that go through the same data, so that threads meet once and it is read once.
+
+Nests over the rows of one sparse operand share the loop over those. Vectors and flat runs of entries go a
+strip at a time, so that each inner loop still gets its vectors:
 
     for i: q[i] = ...                    for io:
     for i: s += p[i] * q[i]        ->      for ii: q[i] = ...
                                            for ii: s_rf[io] += p[i] * q[i]
-
-Threads then meet once, a strip is read again while it is cached, and each inner loop still gets its vectors.
 """
 
+from itertools import combinations
+
+from sparsec.analysis.graph import sparse_indices
+from sparsec.analysis.work import axis_length
 from sparsec.ir.affine import numbered
-from sparsec.ir.blocks.axes import Index
+from sparsec.ir.blocks.axes import Entries, Index
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, used
-from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.notation import nodes
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
@@ -22,21 +28,34 @@ _LEAST_STRIPS = 32  # so that threads can share them evenly
 _LONGEST_STRIP = 512
 
 
-def fuse_siblings(draft: Draft) -> None:
-    sites = (site for site in draft.state.function.outermost if _suits(site, draft))
-    first, is_split = None, False  # a block of the pass that is being gathered
-    for name in [blocks_in(site.node)[-1].name for site in sites]:
-        theirs = Nest.of(draft, name)
-        if first and _are_related(
-            (ours := Nest.of(draft, first)).site.ancestor(0), theirs.site.ancestor(0), draft
-        ):
+def share_rows(draft: Draft) -> None:
+    first = None  # a block of the pass that is being gathered
+    for name in [blocks_in(site.node)[-1].name for site in _candidates(draft) if _has_wide_rows(site, draft)]:
+        is_joined = False
+        if first and _are_related(*(tops := (_top(first, draft), _top(name, draft))), draft):
+            ours, theirs = (
+                LoopName(top.loop.axis.name, block) for top, block in zip(tops, (first, name), strict=True)
+            )
+            is_joined = draft.attempt(compute_with(ours, theirs))
+        first = first if is_joined else name
+
+
+def share_strips(draft: Draft) -> None:
+    first, is_split = None, False
+    for name in [blocks_in(site.node)[-1].name for site in _candidates(draft) if _is_thin(site, draft)]:
+        if first and _are_related(_top(first, draft), _top(name, draft), draft):
+            ours = Nest.of(draft, first)
             steps, strips, first = (
                 ([], ours.ref(ours.site.loops()[0]), first) if is_split else _in_strips(ours)
             )
-            more, others, _ = _in_strips(theirs)
+            more, others, _ = _in_strips(Nest.of(draft, name))
             if is_split := draft.attempt(*steps, *more, compute_with(strips, others)):
                 continue
         first, is_split = name, False
+
+
+def _top(block: str, draft: Draft) -> Site:
+    return draft.state.block(block).ancestor(0)
 
 
 def _shared(site: Site, draft: Draft) -> list[Block]:
@@ -44,40 +63,54 @@ def _shared(site: Site, draft: Draft) -> list[Block]:
     return [block for block in blocks_in(site.node) if not draft.analysis.target(block).scope]
 
 
-def _suits(site: Site, draft: Draft) -> bool:
-    """Whether the nest runs through a long index, for one dense vector along that or for one scalar."""
-    loop, blocks = site.node, _shared(site, draft)
-    if (
-        not isinstance(loop, Loop)
-        or not isinstance(loop.axis, Index)
-        or loop.is_sequential
-        or len(blocks) != 1
-    ):
-        return False
-    target, domain = blocks[0].target, draft.analysis.domain(site)
-    is_along, is_dense = target.plain == (loop.axis.variable,), not draft.analysis.target(blocks[0]).layout
-    is_plain = is_dense and blocks[0] is blocks_in(loop)[-1] and blocks[0].name not in draft.spared
-    is_long = draft.estimator.volume(loop.axis.roots) >= _LEAST_STRIPS * SMALL_BLOCK
-    return (
-        is_plain
-        and is_long
-        and domain.kind == "range"
-        and not domain.limits
-        and (is_along or not target.subscripts)
+def _candidates(draft: Draft) -> list[Site]:
+    """The outermost loops that run through all of a long axis, and assemble nothing."""
+
+    def suits(site: Site) -> bool:
+        loop, domain, blocks = site.loop, draft.analysis.domain(site), blocks_in(site.node)
+        is_whole = isinstance(loop.axis, Index | Entries) and domain.kind == "range" and not domain.limits
+        is_long = axis_length(loop.axis, draft.estimator) >= _LEAST_STRIPS * SMALL_BLOCK
+        is_free = not any(draft.analysis.target(b).is_assembled or b.name in draft.spared for b in blocks)
+        return is_whole and is_long and is_free and not loop.is_sequential
+
+    return [site for site in draft.state.function.outermost if isinstance(site.node, Loop) and suits(site)]
+
+
+def _is_thin(site: Site, draft: Draft) -> bool:
+    """Whether the nest computes one dense vector or one scalar."""
+    last = blocks_in(site.node)[-1]
+    is_dense = not draft.analysis.target(last).layout
+    return is_dense and _shared(site, draft) == [last] and len(last.target.subscripts) < 2
+
+
+def _has_wide_rows(site: Site, draft: Draft) -> bool:
+    """Whether it runs through sparse rows for more than a vector, and multiplies no dense matrices."""
+    context, row, blocks = draft.state.context, site.loop.axis.variable, blocks_in(site.node)
+    is_by_row = any(
+        row in nodes.variables_of(path.steps[0].subscript) for path in draft.analysis.paths(site.node)
     )
+    is_wide = any(block.target.subscripts[1:] for block in _shared(site, draft))
+    return is_by_row and is_wide and not any(_has_tiles(block, context) for block in blocks)
+
+
+def _has_tiles(block: Block, context: Context) -> bool:
+    """Whether two factors each have a dense index that the other lacks, and so gain from tiles of rows."""
+    sparse = sparse_indices(context.support(block.value), context)
+    dense = [set(nodes.free_indices(access)) - sparse for access in block.accesses]
+    return any(a - b and b - a for a, b in combinations(dense, 2))
 
 
 def _are_related(a: Site, b: Site, draft: Draft) -> bool:
     extents, places = draft.state.context.extents, draft.analysis.places_in
-    is_alike = extents[a.loop.axis.roots[0]] == extents[b.loop.axis.roots[0]] and places(a) == places(b)
+    ours, theirs = ([extents[root] for root in site.loop.axis.roots] for site in (a, b))
     shares = any(draft.tensors[name].shape for name in used(a.node) & used(b.node))
-    return is_alike and (shares or places(a) != {()})
+    return ours == theirs and places(a) == places(b) and (shares or places(a) != {()})
 
 
 def _in_strips(nest: Nest) -> tuple[list[Step], LoopName, str]:
-    """The steps that cut a nest into independent strips, the loop over those, and the block inside it."""
+    """The steps that cut a nest into strips, the loop over those, and the block inside it."""
     loop, name = nest.site.loops()[0], nest.block.name
-    size = min(_LONGEST_STRIP, int(nest.draft.estimator.volume(loop.axis.roots)) // _LEAST_STRIPS)
+    size = min(_LONGEST_STRIP, int(axis_length(loop.axis, nest.draft.estimator)) // _LEAST_STRIPS)
     in_strips, strips, _ = nest.split(loop, size)
     if nest.block.target.subscripts:
         return [in_strips], strips, name

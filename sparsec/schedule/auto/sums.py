@@ -70,9 +70,12 @@ def vector_sums(nest: Nest, axis: Axis) -> None:
 
 
 def _share_folds(nest: Nest, partials: str) -> None:
-    """Where each entry has a sum of its own, combine the lanes of four of them at once."""
+    """Where each entry, or each element beneath one, has its own sum, combine the lanes of four at once."""
     draft, block, loops = nest.draft, nest.block, nest.site.loops()
-    if len(loops) < 2 or (entries := loops[-2]).mode or nest.kind(entries) != "segment":
+    if len(loops) < 2 or (entries := loops[-2]).mode:
+        return
+    is_beneath_entry = nest.is_dense(entries) and (nest.extent(entries) or 1) % _CHUNK == 0
+    if nest.kind(entries) != "segment" and not is_beneath_entry:
         return
     is_whole = block.monoid is algebra.SUM and written(entries) == {partials, block.writes}
     if is_whole and nest.is_spatial(entries) and nest.buffer.tensor.pattern:
