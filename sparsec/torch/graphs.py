@@ -5,61 +5,76 @@ version counter would do, since writes through `.numpy()` or `.data` change neit
 """
 
 import weakref
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
-from sparsec.nn.edges import EdgeList
-from sparsec.nn.graph import RelationalGraph, check_ids, edges_of
-from sparsec.torch.tensors import as_array
-
-_Edges = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # sources, relations and destinations
-
-_Shape = tuple[int, int, int]  # the numbers of relations, destinations and sources
+_Form = TypeVar("_Form")
 
 _KEPT = 4  # for each layer: enough for the edges of training, validation and testing to alternate
 
 
+class Graph:
+    """A copy of the arrays that describe some edges, and the forms that were made from it."""
+
+    def __init__(self, kind: Hashable, arrays: Sequence[NDArray[Any]]) -> None:
+        self._kind, self._forms = kind, dict[Hashable, Any]()
+        self._bytes = [bytearray(np.ascontiguousarray(array).data) for array in arrays]
+        self.arrays = [
+            np.frombuffer(copy, array.dtype).reshape(array.shape)
+            for copy, array in zip(self._bytes, arrays, strict=True)
+        ]
+
+    def holds(self, kind: Hashable, arrays: Sequence[NDArray[Any]]) -> bool:
+        return kind == self._kind and all(map(_is_same, self._bytes, self.arrays, arrays))
+
+    def form(self, make: Callable[..., _Form], *options: Hashable) -> _Form:
+        """`make(arrays, *options)`, which runs once."""
+        key = make, *options
+        if key not in self._forms:
+            self._forms[key] = make(self.arrays, *options)
+        found: _Form = self._forms[key]
+        return found
+
+
+def _is_same(copy: bytearray, ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
+    if ours.shape != theirs.shape:
+        return False
+    if ours.dtype == theirs.dtype and theirs.flags.c_contiguous:
+        return copy == theirs.data  # memcmp, which allocates nothing and stops at the first difference
+    return np.array_equal(ours, theirs)
+
+
 @dataclass(frozen=True, slots=True)
 class _Use:
-    graph: EdgeList
+    graph: Graph
     edge_index: "weakref.ref[Tensor]"
 
 
 # Outside the layers, so that copies and pickles of a model carry no graph. The latest use comes first.
 _uses: "weakref.WeakKeyDictionary[Module, tuple[_Use, ...]]" = weakref.WeakKeyDictionary()
 
+_NO_LAYER = Module()
 
-def prepared(layer: Module, edge_index: Tensor, types: Tensor, shape: _Shape, source_row: int) -> EdgeList:
-    """The graph of these edges and their `types`.
+
+def recognised(
+    layer: Module | None, edge_index: Tensor, kind: Hashable, arrays: Sequence[NDArray[Any]]
+) -> tuple[Graph, bool]:
+    """The graph of these arrays, and whether `layer` has had it before. `kind` tells how to read them.
 
     `layer` keeps it until its next call, and after that for as long as `edge_index` lives.
     """
-    ends, own = as_array(edge_index), _uses.get(layer, ())
-    edges = ends[source_row], as_array(types), ends[1 - source_row]
+    layer = _NO_LAYER if layer is None else layer
+    own = _uses.get(layer, ())
     # keyrefs() takes a snapshot, which other threads' layers cannot disturb.
-    others = (use for key in _uses.keyrefs() for use in _uses.get(key() or layer, ()))
+    others = (use for key in _uses.keyrefs() for use in _uses.get(_NO_LAYER if key() is None else key(), ()))
     candidates = dict.fromkeys(use.graph for use in (*own, *others))
-    known = (graph for graph in candidates if graph.shape == shape and _has_edges(graph, edges))
-    graph = next(known, None) or _built(edges, shape, source_row)
+    graph = next((graph for graph in candidates if graph.holds(kind, arrays)), None) or Graph(kind, arrays)
     wanted = (use for use in own if use.graph is not graph and use.edge_index() is not None)
     _uses[layer] = (_Use(graph, weakref.ref(edge_index)), *wanted)[:_KEPT]
-    return graph
-
-
-def _built(edges: _Edges, shape: _Shape, source_row: int) -> EdgeList:
-    relations, destinations, sources = shape
-    src, types, dst = edges
-    check_ids(f"edge_index[{source_row}]", src, sources, "source nodes")
-    check_ids(f"edge_index[{1 - source_row}]", dst, destinations, "destination nodes")
-    check_ids("edge_type", types, relations, "relations")
-    graph = RelationalGraph(src, types, dst, num_nodes=(sources, destinations), num_relations=relations)
-    return edges_of(graph)
-
-
-def _has_edges(graph: EdgeList, edges: _Edges) -> bool:
-    return all(map(np.array_equal, (graph.src, graph.rel, graph.dst), edges))
+    return graph, any(use.graph is graph for use in own)

@@ -1,24 +1,27 @@
 """`RGCNConv`: PyTorch Geometric's layer, computed by compiled kernels."""
 
-import math
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Parameter
 
 from sparsec.errors import OperandError, ShapeError
+from sparsec.formats.storage import index_type_for
 from sparsec.nn.convolution import Nodes, Weights, check_aggregation, convolve
+from sparsec.nn.edges import EdgeList
 from sparsec.nn.graph import check_ids
+from sparsec.torch import arguments
+from sparsec.torch.arguments import INDEX_TYPES, positive
 from sparsec.torch.autograd import apply, eager
-from sparsec.torch.graphs import prepared
-from sparsec.torch.tensors import as_array, check, dtype_name
+from sparsec.torch.graphs import recognised
+from sparsec.torch.linear import glorot
+from sparsec.torch.matrices import ends
+from sparsec.torch.tensors import check, dtype_name
 
 _Input = Tensor | tuple[Tensor | None, Tensor | None] | None
-
-_FLOWS = ("source_to_target", "target_to_source")
-_INDEX_TYPES = (torch.int64, torch.int32)
 
 
 class RGCNConv(torch.nn.Module):
@@ -43,15 +46,14 @@ class RGCNConv(torch.nn.Module):
         **unsupported: Any,
     ) -> None:
         super().__init__()
-        if unsupported:
-            raise OperandError(f"{min(unsupported)}= is not an option of sparsec's RGCNConv; leave it out")
+        arguments.check_options(self, unsupported, flow)
         check_aggregation(aggr)
-        if flow not in _FLOWS:
-            raise OperandError(f"flow must be {' or '.join(map(repr, _FLOWS))}, not {flow!r:.40}")
-        is_pair = isinstance(in_channels, tuple | list) and len(in_channels) == 2
-        pair: Any = in_channels if is_pair else (in_channels, in_channels)
-        width_in, width_own = (_size("in_channels", size) for size in pair)
-        width_out, relations = _size("out_channels", out_channels), _size("num_relations", num_relations)
+        pair: Any = in_channels if arguments.is_pair(in_channels) else (in_channels, in_channels)
+        width_in, width_own = (positive("in_channels", size) for size in pair)
+        width_out, relations = (
+            positive("out_channels", out_channels),
+            positive("num_relations", num_relations),
+        )
 
         self.in_channels, self.in_channels_l, self.out_channels = in_channels, width_in, out_channels
         self.num_relations, self.num_bases, self.num_blocks = num_relations, num_bases, num_blocks
@@ -70,19 +72,17 @@ class RGCNConv(torch.nn.Module):
         """Glorot's uniform law, drawn in PyTorch Geometric's order so that a seed gives the same values."""
         for matrices in (self.weight, self.comp, self.root):
             if matrices is not None:
-                bound = math.sqrt(6 / sum(matrices.shape[-2:]))
-                torch.nn.init.uniform_(matrices, -bound, bound)
+                glorot(matrices)
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 
     @eager
     def forward(self, x: _Input, edge_index: Tensor, edge_type: Tensor | None = None) -> Tensor:
         """`x` is features, indices of rows of the weights, or None; or a pair of those."""
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-            raise OperandError("RGCNConv cannot be traced, since the trace would keep the edges that it saw")
+        arguments.refuse_tracing("RGCNConv")
         weights = Weights(self.weight, self.comp, self.root, self.bias)
         check("the layer", weights.W)
-        edge_index, edge_type = _edges(edge_index, edge_type)
+        arrays = _edges(edge_index, edge_type)
         rows_own = None if weights.root is None else len(weights.root)
         if isinstance(x, tuple) and len(x) == 2:
             sources, count = self._nodes("x[0]", x[0], self.in_channels_l)
@@ -94,7 +94,8 @@ class RGCNConv(torch.nn.Module):
         if self.num_blocks is not None and sources.features is None:
             raise OperandError("with num_blocks, x must hold floating-point features")
         shape = (int(self.num_relations), count_own, count)
-        graph = prepared(self, edge_index, edge_type, shape, _FLOWS.index(self.flow))
+        known, is_back = recognised(self, edge_index, "relational", arrays)
+        graph = known.form(_edge_list, shape, self.flow)
         dtype = weights.W.dtype
         result: Tensor = convolve(graph, sources, own, weights, self.aggr, dtype_name(dtype), apply)
         return result.to(dtype)
@@ -103,10 +104,10 @@ class RGCNConv(torch.nn.Module):
         """The input of some nodes, and their number. `rows` are those of the weight that it meets, if any."""
         if x is None:
             return Nodes(), self.in_channels_l if rows is None else rows
-        x = _dense(name, x)
-        if x.dtype in _INDEX_TYPES and x.ndim == 1:
+        x = arguments.dense(name, x)
+        if x.dtype in INDEX_TYPES and x.ndim == 1:
             if rows is not None:
-                check_ids(name, as_array(x), rows, "rows in the weights (in_channels)")
+                check_ids(name, arguments.array_of(x), rows, "rows in the weights (in_channels)")
             return Nodes(ids=x), len(x)
         if x.dtype != self.weight.dtype and not (x.is_floating_point() and torch.is_autocast_enabled("cpu")):
             raise OperandError(
@@ -127,20 +128,12 @@ def _empty(*shape: int) -> Parameter:
     return Parameter(torch.empty(shape))
 
 
-def _size(name: str, given: Any) -> int:
-    if isinstance(given, Tensor) and given.dtype in _INDEX_TYPES and given.numel() == 1:
-        given = given.item()  # such as edge_type.max() + 1
-    if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < 1:
-        raise ShapeError(f"{name} must be a positive integer, not {given!r:.40}")
-    return int(given)
-
-
 def _weight_shape(width_in: int, width_out: int, relations: int, bases: Any, blocks: Any) -> tuple[int, ...]:
     if blocks is None:
-        return relations if bases is None else _size("num_bases", bases), width_in, width_out
+        return relations if bases is None else positive("num_bases", bases), width_in, width_out
     if bases is not None:
         raise OperandError("num_bases and num_blocks cannot be combined; pass one of them")
-    blocks = _size("num_blocks", blocks)
+    blocks = positive("num_blocks", blocks)
     if width_in % blocks or width_out % blocks:
         raise ShapeError(
             f"num_blocks={blocks} must divide in_channels={width_in} and out_channels={width_out}"
@@ -148,24 +141,22 @@ def _weight_shape(width_in: int, width_out: int, relations: int, bases: Any, blo
     return relations, blocks, width_in // blocks, width_out // blocks
 
 
-def _dense(name: str, given: Any) -> Tensor:
-    if not isinstance(given, Tensor) or given.layout is not torch.strided:
-        found = given.layout if isinstance(given, Tensor) else type(given).__name__
-        raise OperandError(f"{name} must be a dense torch tensor, not {found}")
-    check(name, given)
-    return given
-
-
-def _edges(edge_index: Any, edge_type: Any) -> tuple[Tensor, Tensor]:
-    edge_index, edge_type = _dense("edge_index", edge_index), _dense("edge_type", edge_type)
-    if edge_index.dtype not in _INDEX_TYPES:
-        raise OperandError(f"edge_index must be int64 or int32, not {edge_index.dtype}")
+def _edges(edge_index: Any, edge_type: Any) -> list[NDArray[Any]]:
+    """The rows of `edge_index`, and `edge_type`."""
+    arguments.check_edge_index(edge_index)
+    arguments.dense("edge_type", edge_type)
     if edge_type.is_floating_point() or edge_type.is_complex() or edge_type.dtype == torch.bool:
         raise OperandError(f"edge_type must hold integers, not {edge_type.dtype}")
-    if edge_index.ndim != 2 or len(edge_index) != 2:
-        raise ShapeError(f"edge_index has shape {tuple(edge_index.shape)}, but must be (2, edges)")
     if edge_type.shape != edge_index.shape[1:]:
         raise ShapeError(
             f"edge_type has shape {tuple(edge_type.shape)}, but edge_index has {edge_index.shape[1]} edges"
         )
-    return edge_index, edge_type
+    return [*arguments.array_of(edge_index), arguments.array_of(edge_type)]
+
+
+def _edge_list(arrays: Sequence[NDArray[Any]], shape: tuple[int, int, int], flow: str) -> EdgeList:
+    src, dst = ends(arrays, shape[1:], flow)
+    check_ids("edge_type", arrays[2], shape[0], "relations")
+    index_type = index_type_for(len(src), shape)
+    src, rel, dst = (array.astype(index_type, copy=False) for array in (src, arrays[2], dst))
+    return EdgeList(src, rel, dst, shape, None)

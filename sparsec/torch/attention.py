@@ -1,0 +1,343 @@
+"""`GATConv` and `GATv2Conv`: PyTorch Geometric's layers, as programs over `adjacency` or `incidence`.
+
+`H` holds what the sources send, and `R` the destinations' own features, both by head.
+"""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from sparsec.errors import OperandError, ShapeError
+from sparsec.torch import arguments
+from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
+from sparsec.torch.autograd import eager
+from sparsec.torch.functions import evaluate
+from sparsec.torch.linear import Linear, glorot
+from sparsec.torch.matrices import Incidence, adjacency, entries, incidence
+
+# A[i,j] is the logarithm of the number of edges, so parallel edges each count in the softmax.
+GAT = """
+    own[i,h] = sum(f, R[i,h,f] * a_own[h,f])
+    other[j,h] = sum(f, H[j,h,f] * a_other[h,f])
+    P[i,j,h] = softmax(j, leaky_relu(own[i,h] + other[j,h], slope) + A[i,j] where stored(A[i,j]))
+    Y[i,h,f] = sum(j, P[i,j,h] * H[j,h,f]) + bias[h,f]
+"""
+GATV2 = """
+    S[i,j,h] = sum(f, a[h,f] * leaky_relu(R[i,h,f] + H[j,h,f], slope)) where stored(A[i,j])
+    P[i,j,h] = softmax(j, S[i,j,h] + A[i,j] where stored(A[i,j]))
+    Y[i,h,f] = sum(j, P[i,j,h] * H[j,h,f]) + bias[h,f]
+"""
+
+# With data on each edge: its features `E`, its factor `keep` from dropout, or its returned weight `alpha`.
+GAT_SCORES = """
+    own[i,h] = sum(f, R[i,h,f] * a_own[h,f])
+    other[j,h] = sum(f, H[j,h,f] * a_other[h,f])
+    S[e,h] = leaky_relu(own[dst[e],h] + other[src[e],h]{edge}, slope)
+"""
+GAT_EDGE = " + sum(d, E[e,d] * W[h,d])"
+GATV2_SCORES = """
+    S[e,h] = sum(f, a[h,f] * leaky_relu(R[dst[e],h,f] + H[src[e],h,f]{edge}, slope))
+"""
+GATV2_EDGE = " + sum(d, E[e,d] * W[h,f,d])"
+BY_EDGE = """
+    alpha[e,h] = keep[e,h] * sum(i, softmax(e, S[e,h] where stored(B[i,e])))
+    Y[i,h,f] = sum(e, B[i,e] * alpha[e,h] * H[src[e],h,f]) + bias[h,f]
+"""
+
+_FILLS = {"mean": "mean", "sum": "sum", "add": "sum", "max": "amax", "min": "amin", "mul": "prod"}
+
+_Result = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
+
+
+class _Attention(torch.nn.Module):
+    """What the two layers share: all but their projections and their scores."""
+
+    _programs: tuple[str, str, str]  # over the adjacency; the scores of single edges; their features' term
+    lin_edge: Linear | None
+    res: Linear | None
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        heads: int,
+        concat: bool,
+        negative_slope: float,
+        dropout: float,
+        add_self_loops: bool,
+        edge_dim: int | None,
+        fill_value: float | Tensor | str,
+        residual: bool,
+        aggr: str,
+        flow: str,
+        unsupported: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        arguments.check_options(self, unsupported, flow)
+        arguments.check_choice("aggr", aggr, ("add", "sum"))
+        if not isinstance(fill_value, Real | Tensor):
+            arguments.check_choice("fill_value, unless it is a number or a tensor,", fill_value, (*_FILLS,))
+        if not isinstance(dropout, Real) or not 0 <= float(dropout) <= 1:
+            raise OperandError(f"dropout must be a probability, not {dropout!r:.40}")
+        if not isinstance(negative_slope, Real):
+            raise OperandError(f"negative_slope must be a number, not {negative_slope!r:.40}")
+        self.in_channels, self.out_channels = in_channels, arguments.positive("out_channels", out_channels)
+        self.heads, self.concat = arguments.positive("heads", heads), concat
+        self.negative_slope, self.dropout, self.add_self_loops = negative_slope, dropout, add_self_loops
+        self.edge_dim = None if edge_dim is None else arguments.width("edge_dim", edge_dim)
+        self.fill_value, self.residual, self.aggr, self.flow = fill_value, residual, aggr, flow
+
+    def _projection(self, width: int, bias: bool = False, reads: str = "x") -> Linear:
+        return Linear(width, self.heads * self.out_channels, bias, is_glorot=True, reads=reads)
+
+    def _vector(self) -> Parameter:
+        return Parameter(torch.empty(1, self.heads, self.out_channels))
+
+    def _add_last_parameters(self, width_own: int, bias: bool) -> None:
+        width = self.out_channels * (self.heads if self.concat else 1)
+        self.lin_edge = None if self.edge_dim is None else self._projection(self.edge_dim, reads="edge_attr")
+        self.res = Linear(width_own, width, bias=False, is_glorot=True) if self.residual else None
+        self.register_parameter("bias", Parameter(torch.empty(width)) if bias else None)
+
+    def _reset(self, projections: list[Linear | None], vectors: list[Parameter | None]) -> None:
+        """In PyTorch Geometric's order, so that a seed gives the same values."""
+        for projection in filter(None, [*projections, self.lin_edge, self.res]):
+            projection.reset_parameters()
+        for vector in vectors:
+            if vector is not None:
+                glorot(vector)
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+
+    def _operands(self, sources: Tensor, own: Tensor | None, destinations: int) -> dict[str, Any]:
+        """`H`, `R` and the attention vectors."""
+        raise NotImplementedError
+
+    def _edge_weight(self, W: Tensor) -> Tensor:
+        """`W` of the program, from the weight of `lin_edge` by head."""
+        return W
+
+    def _attend(self, x: Any, edge_index: Tensor, edge_attr: Any, size: Any, returns: Any) -> _Result:
+        sources, own, counts = arguments.node_sets(x, edge_index, size, self.flow)
+        residual = None if self.res is None or own is None else self.res(own)
+        operands = self._operands(sources, own, counts[1])
+        bias, by_head = self.bias, (self.heads, self.out_channels)
+        operands["bias"] = (
+            bias.view(by_head) if self.concat and bias is not None else sources.new_zeros(by_head)
+        )
+        operands["slope"] = float(self.negative_slope)
+
+        loops, has_features = self.add_self_loops, self.lin_edge is not None
+        if is_sparse(edge_index):
+            if edge_attr is not None:
+                raise OperandError("a sparse adjacency holds its own edge features; leave edge_attr out")
+            edge_attr = entries(edge_index) if has_features and edge_index.dense_dim() else None
+        if returns or (has_features and edge_attr is not None) or (self.training and self.dropout):
+            edges = incidence(edge_index, counts, self_loops=loops, flow=self.flow, layer=self)
+            E = self._features(edges, edge_index, edge_attr) if has_features else None
+            Y, alpha = self._by_edge(edges, operands, E)
+        else:
+            A = adjacency(
+                edge_index,
+                counts,
+                "log_count",
+                self_loops=loops,
+                flow=self.flow,
+                dtype=sources.dtype,
+                layer=self,
+            )
+            Y = evaluate(self._programs[0], operands, A=A)
+
+        Y = Y.flatten(1) if self.concat else Y.mean(1) if bias is None else Y.mean(1) + bias
+        Y = (Y if residual is None else Y + residual).to(sources.dtype)
+        return (Y, self._returned(edges, edge_index, alpha.to(sources.dtype))) if returns else Y
+
+    def _by_edge(self, edges: Incidence, operands: dict[str, Any], E: Tensor | None) -> tuple[Tensor, Tensor]:
+        _, scores, edge_term = self._programs
+        if E is not None and self.lin_edge is not None:
+            W = self.lin_edge.weight_for(E).view(self.heads, self.out_channels, -1)
+            operands = operands | {"E": E, "W": self._edge_weight(W)}
+        ones = torch.ones(
+            len(edges.src), self.heads, dtype=torch.promote_types(operands["H"].dtype, torch.float32)
+        )
+        keep = torch.nn.functional.dropout(ones, self.dropout, self.training)
+        program = scores.format(edge="" if E is None else edge_term) + BY_EDGE
+        graph = {"B": edges.B, "src": edges.src, "dst": edges.dst}
+        results: tuple[Tensor, Tensor] = evaluate(
+            program, operands | graph, keep=keep, outputs=["Y", "alpha"]
+        )
+        return results
+
+    def _features(self, edges: Incidence, edge_index: Tensor, given: Any) -> Tensor | None:
+        """A row for each of `edges`, with `fill_value` on the new loops."""
+        if given is None:
+            return None
+        E = arguments.per_edge(
+            "edge_attr", given, len(given) if is_sparse(edge_index) else edge_index.shape[1], 2
+        )
+        E = E[:, None] if E.ndim == 1 else E
+        if not self.add_self_loops:
+            return E
+        kept, fill = len(edges.kept), self.fill_value
+        E = E if kept == E.shape[0] else E[torch.tensor(edges.kept)]
+        shape = len(edges.src) - kept, E.shape[1]
+        if isinstance(fill, str):
+            # PyTorch Geometric groups by edge_index[1] whatever the flow.
+            ends = torch.tensor((edges.dst if self.flow == FLOWS[0] else edges.src)[:kept], dtype=torch.int64)
+            start = E.new_full((edges.B.shape[0], shape[1]), int(fill == "mul"))
+            filled = start.scatter_reduce(0, ends[:, None].expand_as(E), E, _FILLS[fill], include_self=False)
+            return torch.cat([E, filled[: shape[0]]])
+        loops = torch.as_tensor(fill, dtype=E.dtype)
+        if loops.shape not in ((), (1,), shape[1:], (1, shape[1]), shape):
+            raise ShapeError(
+                f"fill_value has shape {tuple(loops.shape)}, but edge_attr has {shape[1]} columns"
+            )
+        return torch.cat([E, loops.expand(shape)])
+
+    def _returned(self, edges: Incidence, edge_index: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
+        """The edges, self loops included and in the form in which they came, and their weights."""
+        if not is_sparse(edge_index):
+            ends = np.stack([edges.src, edges.dst] if self.flow == FLOWS[0] else [edges.dst, edges.src])
+            return torch.from_numpy(ends).long(), alpha
+        at, shape = torch.from_numpy(np.stack([edges.dst, edges.src])), (*edge_index.shape[:2], self.heads)
+        matrix = torch.sparse_coo_tensor(at, alpha, shape, check_invariants=False).coalesce()
+        return matrix.to_sparse(layout=edge_index.layout), matrix.values()
+
+    def _by_head(self, projected: Tensor) -> Tensor:
+        return projected.view(projected.shape[0], self.heads, self.out_channels)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, heads={self.heads})"
+
+
+class GATConv(_Attention):
+    """Graph attention, with the arguments and the `state_dict` of PyTorch Geometric's."""
+
+    _programs = GAT, GAT_SCORES, GAT_EDGE
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        add_self_loops: bool = True,
+        edge_dim: int | None = None,
+        fill_value: float | Tensor | str = "mean",
+        bias: bool = True,
+        residual: bool = False,
+        *,
+        aggr: str = "add",
+        flow: str = "source_to_target",
+        **unsupported: Any,
+    ) -> None:
+        shape = in_channels, out_channels, heads, concat
+        edges = add_self_loops, edge_dim, fill_value
+        super().__init__(*shape, negative_slope, dropout, *edges, residual, aggr, flow, unsupported)
+        (width, width_own), is_pair = arguments.widths(in_channels), arguments.is_pair(in_channels)
+        self.lin = None if is_pair else self._projection(width)
+        self.lin_src = self._projection(width) if is_pair else None
+        self.lin_dst = self._projection(width_own) if is_pair else None
+        self.att_src, self.att_dst = self._vector(), self._vector()
+        self.att_edge: Parameter | None
+        self.register_parameter("att_edge", None if edge_dim is None else self._vector())
+        self._add_last_parameters(width_own, bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        self._reset([self.lin, self.lin_src, self.lin_dst], [self.att_src, self.att_dst, self.att_edge])
+
+    @eager
+    def forward(
+        self,
+        x: Features,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        size: Size = None,
+        return_attention_weights: bool | None = None,
+    ) -> _Result:
+        return self._attend(x, edge_index, edge_attr, size, return_attention_weights)
+
+    def _operands(self, sources: Tensor, own: Tensor | None, destinations: int) -> dict[str, Any]:
+        first, second = self.lin or self.lin_src, self.lin or self.lin_dst
+        assert first is not None and second is not None
+        H = self._by_head(first(sources))
+        if own is None:
+            R = H.new_zeros(destinations, *H.shape[1:])
+        else:
+            R = H if own is sources and first is second else self._by_head(second(own))
+        a_other, a_own = self.att_src.squeeze(0), self.att_dst.squeeze(0)
+        if self.flow != FLOWS[0]:  # the parameters belong to the rows of edge_index
+            H, R, a_other, a_own = R, H, a_own, a_other
+        return {"H": H, "R": R, "a_other": a_other, "a_own": a_own}
+
+    def _edge_weight(self, W: Tensor) -> Tensor:
+        assert self.att_edge is not None
+        return (W * self.att_edge[0, :, :, None]).sum(1)
+
+
+class GATv2Conv(_Attention):
+    """Dynamic graph attention, with the arguments and the `state_dict` of PyTorch Geometric's."""
+
+    _programs = GATV2, GATV2_SCORES, GATV2_EDGE
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        heads: int = 1,
+        concat: bool = True,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        add_self_loops: bool = True,
+        edge_dim: int | None = None,
+        fill_value: float | Tensor | str = "mean",
+        bias: bool = True,
+        share_weights: bool = False,
+        residual: bool = False,
+        *,
+        aggr: str = "add",
+        flow: str = "source_to_target",
+        **unsupported: Any,
+    ) -> None:
+        shape = in_channels, out_channels, heads, concat
+        edges = add_self_loops, edge_dim, fill_value
+        super().__init__(*shape, negative_slope, dropout, *edges, residual, aggr, flow, unsupported)
+        width, width_own = arguments.widths(in_channels)
+        self.share_weights = share_weights
+        self.lin_l = self._projection(width, bias)
+        self.lin_r = self.lin_l if share_weights else self._projection(width_own, bias)
+        self.att = self._vector()
+        self._add_last_parameters(width_own, bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        self._reset([self.lin_l, self.lin_r], [self.att])
+
+    @eager
+    def forward(
+        self,
+        x: Features,
+        edge_index: Tensor,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
+    ) -> _Result:
+        if edge_attr is not None and self.lin_edge is None:
+            raise OperandError("edge_attr needs a layer that was made with edge_dim=")
+        return self._attend(x, edge_index, edge_attr, None, return_attention_weights)
+
+    def _operands(self, sources: Tensor, own: Tensor | None, destinations: int) -> dict[str, Any]:
+        if own is None:
+            raise OperandError("x[1] is None, but GATv2Conv needs the features of the destinations")
+        H = self._by_head(self.lin_l(sources))
+        R = H if own is sources and self.share_weights else self._by_head(self.lin_r(own))
+        if self.flow != FLOWS[0]:  # the parameters belong to the rows of edge_index
+            H, R = R, H
+        return {"H": H, "R": R, "a": self.att.squeeze(0)}

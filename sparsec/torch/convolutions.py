@@ -1,0 +1,204 @@
+"""`GCNConv` and `SAGEConv`: PyTorch Geometric's layers, as programs over `adjacency` or `incidence`."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from sparsec.errors import OperandError
+from sparsec.nn.convolution import check_aggregation
+from sparsec.torch import arguments
+from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
+from sparsec.torch.autograd import eager
+from sparsec.torch.functions import evaluate
+from sparsec.torch.linear import Linear
+from sparsec.torch.matrices import Incidence, adjacency, entries, incidence
+
+GCN = "Y[i,f] = sum(j, A[i,j] * H[j,f]) + bias[f]"
+WEIGHTED_GCN = """
+    degree[i] = sum(e, B[i,e] * w[e])
+    scale[i] = 1 / sqrt(degree[i]) where degree[i] != 0
+    Y[i,f] = scale[i] * sum(e, B[i,e] * w[e] * scale[src[e]] * H[src[e],f]) + bias[f]
+"""
+WEIGHTED_SUM = "Y[i,f] = sum(e, B[i,e] * w[e] * H[src[e],f]) + bias[f]"
+
+SAGE = "Y[i,f] = sum(j, A[i,j] * H[j,f])"
+WEIGHTED_SAGE = """
+    count[i] = sum(e, B[i,e])
+    Y[i,f] = {aggr}(e, w[e] * H[src[e],f] where stored(B[i,e])) where count[i] > 0
+"""
+
+
+class GCNConv(torch.nn.Module):
+    """The graph convolution, with the arguments and the `state_dict` of PyTorch Geometric's."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        improved: bool = False,
+        cached: bool = False,
+        add_self_loops: bool | None = None,
+        normalize: bool = True,
+        bias: bool = True,
+        *,
+        aggr: str = "add",
+        flow: str = "source_to_target",
+        **unsupported: Any,
+    ) -> None:
+        super().__init__()
+        arguments.check_options(self, unsupported, flow)
+        arguments.check_choice("aggr", aggr, ("add", "sum"))
+        if add_self_loops and not normalize:
+            raise OperandError(
+                "add_self_loops=True needs normalize=True; add the loops to edge_index instead"
+            )
+        self.in_channels = arguments.width("in_channels", in_channels)
+        self.out_channels = arguments.positive("out_channels", out_channels)
+        self.improved, self.cached, self.normalize = improved, cached, normalize
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+        self.aggr, self.flow = aggr, flow
+
+        self.lin = Linear(self.in_channels, self.out_channels, bias=False, is_glorot=True)
+        self.bias: Parameter | None
+        self.register_parameter("bias", Parameter(torch.empty(self.out_channels)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Also forgets the graph that `cached` keeps."""
+        self.lin.reset_parameters()
+        if self.bias is not None:
+            torch.nn.init.zeros_(self.bias)
+        self._cached: dict[torch.dtype, tuple[str, dict[str, Any]]] = {}
+
+    @eager
+    def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        if arguments.is_pair(x):
+            raise OperandError("GCNConv does not take a pair for x; SAGEConv and the attention layers do")
+        H, bias = self.lin(arguments.features("x", x)), self.bias
+        program, graph = self._cached.get(x.dtype) or self._prepared(x, edge_index, edge_weight)
+        Y: Tensor = evaluate(program, graph, H=H, bias=x.new_zeros(H.shape[1]) if bias is None else bias)
+        return Y.to(x.dtype)
+
+    def _prepared(self, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> tuple[str, dict[str, Any]]:
+        """The program for this graph, and the operands that describe the graph."""
+        nodes, loops, is_matrix = x.shape[0], self.add_self_loops, is_sparse(edge_index)
+        if is_matrix and weights is not None:
+            raise OperandError("a sparse adjacency holds its own weights; leave edge_weight out")
+        graph: dict[str, Any]
+        if weights is None and not (is_matrix and edge_index.requires_grad):
+            # As in PyTorch Geometric, a matrix keeps its own loops, and only weighted loops are improved.
+            A = adjacency(
+                edge_index,
+                nodes,
+                "symmetric" if self.normalize else "sum",
+                self_loops=loops and not is_matrix,
+                diagonal=1 + self.improved if loops and is_matrix else 0,
+                flow=self.flow,
+                dtype=x.dtype,
+                layer=self,
+            )
+            program, graph = GCN, {"A": A}
+        else:
+            edges = incidence(edge_index, nodes, self_loops=loops, flow=self.flow, layer=self)
+            w = self._weights(edges, edge_index, weights, torch.promote_types(x.dtype, torch.float32))
+            program = WEIGHTED_GCN if self.normalize else WEIGHTED_SUM
+            graph = {"B": edges.B, "src": edges.src, "w": w}
+        if self.cached and self.normalize and not ("w" in graph and graph["w"].requires_grad):
+            self._cached[x.dtype] = program, graph
+        return program, graph
+
+    def _weights(self, edges: Incidence, edge_index: Tensor, given: Tensor | None, dtype: Any) -> Tensor:
+        """A weight for each of `edges`. A given loop's weight replaces the new one's, or in a matrix adds."""
+        if given is None:
+            listed = edge_index.to_sparse_coo().coalesce()
+            ends, w = listed.indices(), listed.values().to(dtype)
+        else:
+            ends, w = edge_index, arguments.per_edge("edge_weight", given, edge_index.shape[1], 2).to(dtype)
+            w = arguments.per_edge("edge_weight", w.squeeze(1) if w.ndim == 2 else w, w.shape[0], 1)
+        if not self.add_self_loops:
+            return w.clone() if self.cached else w
+        loops = w.new_full((edges.B.shape[0],), 1 + self.improved)
+        if len(edges.kept) < w.shape[0]:
+            are_loops = ends[0] == ends[1]
+            loops = loops.index_put((ends[0][are_loops],), w[are_loops], accumulate=given is None)
+            w = w[~are_loops]
+        return torch.cat([w, loops])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cached": {}, "_compiled_call_impl": None}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
+
+
+class SAGEConv(torch.nn.Module):
+    """The GraphSAGE layer, with the arguments and the `state_dict` of PyTorch Geometric's."""
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        aggr: str = "mean",
+        normalize: bool = False,
+        root_weight: bool = True,
+        project: bool = False,
+        bias: bool = True,
+        *,
+        flow: str = "source_to_target",
+        **unsupported: Any,
+    ) -> None:
+        super().__init__()
+        arguments.check_options(self, unsupported, flow)
+        check_aggregation(aggr)
+        width, width_own = arguments.widths(in_channels)
+        if project and width < 0:
+            raise OperandError("project=True needs in_channels, which cannot be left to the first input")
+        if project and flow != FLOWS[0]:
+            raise OperandError(f"project=True does not work with flow={flow!r}; pass edge_index.flip(0)")
+        self.in_channels, self.out_channels = in_channels, arguments.positive("out_channels", out_channels)
+        self.aggr, self.flow = aggr, flow
+        self.normalize, self.root_weight, self.project = normalize, root_weight, project
+
+        if project:
+            self.lin = Linear(width, width, bias=True, is_glorot=False)
+        self.lin_l = Linear(width, self.out_channels, bias=bias, is_glorot=False)
+        if root_weight:
+            self.lin_r = Linear(width_own, self.out_channels, bias=False, is_glorot=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for child in self.children():
+            if isinstance(child, Linear):
+                child.reset_parameters()
+
+    @eager
+    def forward(self, x: Features, edge_index: Tensor, size: Size = None) -> Tensor:
+        sources, own, counts = arguments.node_sets(x, edge_index, size, self.flow)
+        Y = self._neighbours(self.lin(sources).relu() if self.project else sources, edge_index, counts)
+        if self.root_weight and own is not None:
+            weight = self.lin_r.weight_for(own)
+            Y = torch.addmm(Y.to(weight.dtype), own, weight.T)
+        return (torch.nn.functional.normalize(Y, dim=1) if self.normalize else Y).to(sources.dtype)
+
+    def _neighbours(self, H: Tensor, edge_index: Tensor, counts: tuple[int, int]) -> Tensor:
+        """`lin_l` of what each destination gathers."""
+        lin, aggr, is_matrix = self.lin_l, "sum" if self.aggr == "add" else self.aggr, is_sparse(edge_index)
+        weight = lin.weight_for(H)
+        Y: Tensor
+        if aggr in ("max", "min") or (is_matrix and edge_index.requires_grad):
+            edges = incidence(edge_index, counts, flow=self.flow, layer=self)
+            w = entries(edge_index).to(H.dtype) if is_matrix else H.new_ones(len(edges.src))
+            Y = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
+        else:
+            A = adjacency(edge_index, counts, aggr, flow=self.flow, dtype=H.dtype, layer=self)
+            if 2 * lin.out_channels <= lin.in_channels:  # sums commute with `lin_l`, so gather narrow rows
+                bias = weight.new_zeros(lin.out_channels) if lin.bias is None else lin.bias
+                Y = evaluate(GCN, A=A, H=H @ weight.T, bias=bias)
+                return Y
+            Y = evaluate(SAGE, A=A, H=H)
+        return torch.nn.functional.linear(Y.to(weight.dtype), weight, lin.bias)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
