@@ -6,6 +6,7 @@ and leaves the calling of each kernel to `apply`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sparsec.errors import OperandError, ShapeError
@@ -44,9 +45,20 @@ def check_aggregation(aggr: Any) -> None:
 
 
 def convolve(
-    graph: EdgeList, sources: Nodes, own: Nodes, weights: Weights, aggr: str, dtype: str, apply: Apply
+    graph: EdgeList,
+    sources: Nodes,
+    own: Nodes,
+    weights: Weights,
+    aggr: str,
+    dtype: str,
+    apply: Apply,
+    binds: bool = True,
 ) -> Any:
-    """The layer's output for each destination. `own` is their input, to which the root weight applies."""
+    """The layer's output for each destination. `own` is their input, to which the root weight applies.
+
+    `binds` repacks the graph for each kernel, which pays only if the graph comes again.
+    """
+    run = partial(_run, graph, (aggr, dtype), apply, binds)
     W, comp, has_features = weights.W, weights.comp, sources.features is not None
     if len(W.shape) == 4 and (comp is not None or not has_features):
         raise ShapeError("block-diagonal weights need features, and cannot be combined with bases")
@@ -57,7 +69,7 @@ def convolve(
     operands = {"X": sources.features, "ids": sources.ids, "W": W, "comp": comp}
     row = "j" if sources.ids is None else "ids[j]"
     if keeps_extreme:
-        operands = {"X": _extremes(graph, operands, aggr, dtype, apply), "W": W if has_features else None}
+        operands = {"X": _extremes(graph, operands, aggr, dtype, run), "W": W if has_features else None}
     if len(W.shape) == 4:
         kept, message = "b,o", "X[j,b,f] * W[r,b,f,o]"
         operands["X"] = operands["X"].reshape(operands["X"].shape[0], *W.shape[1:3])
@@ -77,14 +89,16 @@ def convolve(
         terms.append(f"bias[{kept}]")
     program = f"Y[i,{kept}] = {' + '.join(terms)}"
 
-    if (key := (program, aggr, dtype)) not in graph.kernels:
-        A = graph.pairs_by_node(dtype) if keeps_extreme else graph.adjacency(aggr == "mean", dtype)
-        graph.kernels[key] = cached_state(program).bind({"A": A})
-    Y = apply(graph.kernels[key], {n: operand for n, operand in operands.items() if operand is not None}, {})
+    def edges() -> dict[str, Any]:
+        return {"A": graph.pairs_by_node(dtype) if keeps_extreme else graph.adjacency(aggr == "mean", dtype)}
+
+    Y = run(program, edges, {name: operand for name, operand in operands.items() if operand is not None})
     return Y.reshape(Y.shape[0], width[0] * width[1]) if len(width) == 2 else Y
 
 
-def _extremes(graph: EdgeList, operands: Mapping[str, Any], aggr: str, dtype: str, apply: Apply) -> Any:
+def _extremes(
+    graph: EdgeList, operands: Mapping[str, Any], aggr: str, dtype: str, run: Callable[..., Any]
+) -> Any:
     """The extreme message of each (relation, destination) pair that has any."""
     if operands["X"] is not None:
         names, message = ["X"], "X[src[e],f]"
@@ -95,7 +109,27 @@ def _extremes(graph: EdgeList, operands: Mapping[str, Any], aggr: str, dtype: st
     weighted = message if graph.weights is None else f"B[p,e] * {message}"
     program = f"H[p,f] = {aggr}(e, {weighted} where stored(B[p,e]))"
 
-    if (key := (program, dtype)) not in graph.kernels:
-        edges = {"src": graph.src, "rel": graph.rel} if "W" in names else {"src": graph.src}
-        graph.kernels[key] = cached_state(program).bind({"B": graph.edges_by_pair(dtype), **edges})
-    return apply(graph.kernels[key], {name: operands[name] for name in names}, {})
+    def edges() -> dict[str, Any]:
+        return {"B": graph.edges_by_pair(dtype), "src": graph.src} | (
+            {"rel": graph.rel} if "W" in names else {}
+        )
+
+    return run(program, edges, {name: operands[name] for name in names})
+
+
+def _run(
+    graph: EdgeList,
+    variant: tuple[str, str],
+    apply: Apply,
+    binds: bool,
+    program: str,
+    edges: Callable[[], dict[str, Any]],
+    operands: dict[str, Any],
+) -> Any:
+    """`edges` makes the operands that describe the graph. They depend on the program and the `variant`."""
+    key = program, *variant
+    if binds and key not in graph.kernels:
+        graph.kernels[key] = cached_state(program).bind(edges())
+    if key in graph.kernels:
+        return apply(graph.kernels[key], operands, {})
+    return apply(cached_state(program), operands | edges(), {})

@@ -1,4 +1,4 @@
-"""The inside of a `RelationalGraph`: its edges, and the sparse tensors that layers bind in its place."""
+"""The inside of a `RelationalGraph`: its edges, and the sparse tensors that layers use in its place."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Entries, pack
+from sparsec.formats.storage import Entries, pack, sort_order
 from sparsec.ir.formats import Indices
+from sparsec.nn.packing import by_relation, is_narrow
 from sparsec.runtime.state import KernelState
 from sparsec.runtime.tensor import Tensor
 
@@ -27,6 +28,8 @@ class EdgeList:
 
     def adjacency(self, averages: bool, dtype: str) -> Tensor:
         """`A[r, dst, src]`, in which parallel edges add up."""
+        if self.weights is None and is_narrow(self.shape, len(self.src)):
+            return Tensor(by_relation(self.shape, [self.rel, self.dst, self.src], averages, dtype))
         weights = self._weights_as(dtype)
         if averages:
             pairs = self._pairs()[1]
@@ -47,7 +50,8 @@ class EdgeList:
 
     def _pairs(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The first edge of each pair, and the pair of each edge."""
-        order = np.lexsort((self.dst, self.rel))
+        order = sort_order([self.rel, self.dst], list(self.shape[:2]))
+        order = np.arange(len(self.src)) if order is None else order
         opens = np.ones(len(order), bool)
         opens[1:] = (np.diff(self.rel[order]) != 0) | (np.diff(self.dst[order]) != 0)
         pairs = np.empty_like(self.src)

@@ -91,6 +91,7 @@ def features(name: str, x: Any) -> Tensor:
 
 def node_sets(x: Any, edge_index: Any, size: Any, flow: str) -> tuple[Tensor, Tensor | None, tuple[int, int]]:
     """The features of the sources and of the destinations, and their numbers."""
+    own: Tensor | None
     if not is_pair(x):
         sources = own = features("x", x)
     elif flow != FLOWS[0]:

@@ -17,7 +17,7 @@ from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
 from sparsec.torch.linear import Linear, glorot
-from sparsec.torch.matrices import Incidence, adjacency, entries, incidence
+from sparsec.torch.matrices import Incidence, adjacency, incidence, listed
 
 # A[i,j] is the logarithm of the number of edges, so parallel edges each count in the softmax.
 GAT = """
@@ -57,6 +57,17 @@ class _Attention(torch.nn.Module):
     """What the two layers share: all but their projections and their scores."""
 
     _programs: tuple[str, str, str]  # over the adjacency; the scores of single edges; their features' term
+    in_channels: int | tuple[int, int]
+    out_channels: int
+    heads: int
+    concat: bool
+    negative_slope: float
+    dropout: float
+    add_self_loops: bool
+    edge_dim: int | None
+    fill_value: float | Tensor | str
+    residual: bool
+    flow: str
     lin_edge: Linear | None
     res: Linear | None
     bias: Parameter | None
@@ -136,7 +147,7 @@ class _Attention(torch.nn.Module):
         if is_sparse(edge_index):
             if edge_attr is not None:
                 raise OperandError("a sparse adjacency holds its own edge features; leave edge_attr out")
-            edge_attr = entries(edge_index) if has_features and edge_index.dense_dim() else None
+            edge_attr = listed(edge_index).values() if has_features and edge_index.dense_dim() else None
         if returns or (has_features and edge_attr is not None) or (self.training and self.dropout):
             edges = incidence(edge_index, counts, self_loops=loops, flow=self.flow, layer=self)
             E = self._features(edges, edge_index, edge_attr) if has_features else None

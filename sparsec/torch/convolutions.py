@@ -13,7 +13,7 @@ from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
 from sparsec.torch.linear import Linear
-from sparsec.torch.matrices import Incidence, adjacency, entries, incidence
+from sparsec.torch.matrices import Incidence, adjacency, incidence, listed
 
 GCN = "Y[i,f] = sum(j, A[i,j] * H[j,f]) + bias[f]"
 WEIGHTED_GCN = """
@@ -112,8 +112,8 @@ class GCNConv(torch.nn.Module):
     def _weights(self, edges: Incidence, edge_index: Tensor, given: Tensor | None, dtype: Any) -> Tensor:
         """A weight for each of `edges`. A given loop's weight replaces the new one's, or in a matrix adds."""
         if given is None:
-            listed = edge_index.to_sparse_coo().coalesce()
-            ends, w = listed.indices(), listed.values().to(dtype)
+            coo = listed(edge_index)
+            ends, w = coo.indices(), coo.values().to(dtype)
         else:
             ends, w = edge_index, arguments.per_edge("edge_weight", given, edge_index.shape[1], 2).to(dtype)
             w = arguments.per_edge("edge_weight", w.squeeze(1) if w.ndim == 2 else w, w.shape[0], 1)
@@ -176,7 +176,7 @@ class SAGEConv(torch.nn.Module):
     @eager
     def forward(self, x: Features, edge_index: Tensor, size: Size = None) -> Tensor:
         sources, own, counts = arguments.node_sets(x, edge_index, size, self.flow)
-        Y = self._neighbours(self.lin(sources).relu() if self.project else sources, edge_index, counts)
+        Y: Tensor = self._neighbours(self.lin(sources).relu() if self.project else sources, edge_index, counts)
         if self.root_weight and own is not None:
             weight = self.lin_r.weight_for(own)
             Y = torch.addmm(Y.to(weight.dtype), own, weight.T)
@@ -189,7 +189,7 @@ class SAGEConv(torch.nn.Module):
         Y: Tensor
         if aggr in ("max", "min") or (is_matrix and edge_index.requires_grad):
             edges = incidence(edge_index, counts, flow=self.flow, layer=self)
-            w = entries(edge_index).to(H.dtype) if is_matrix else H.new_ones(len(edges.src))
+            w = listed(edge_index).values().to(H.dtype) if is_matrix else H.new_ones(len(edges.src))
             Y = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
         else:
             A = adjacency(edge_index, counts, aggr, flow=self.flow, dtype=H.dtype, layer=self)

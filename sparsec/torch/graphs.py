@@ -72,7 +72,8 @@ def recognised(
     layer = _NO_LAYER if layer is None else layer
     own = _uses.get(layer, ())
     # keyrefs() takes a snapshot, which other threads' layers cannot disturb.
-    others = (use for key in _uses.keyrefs() for use in _uses.get(_NO_LAYER if key() is None else key(), ()))
+    layers = (key() for key in _uses.keyrefs())
+    others = (use for other in layers if other is not None for use in _uses.get(other, ()))
     candidates = dict.fromkeys(use.graph for use in (*own, *others))
     graph = next((graph for graph in candidates if graph.holds(kind, arrays)), None) or Graph(kind, arrays)
     wanted = (use for use in own if use.graph is not graph and use.edge_index() is not None)

@@ -96,9 +96,9 @@ class RGCNConv(torch.nn.Module):
         shape = (int(self.num_relations), count_own, count)
         known, is_back = recognised(self, edge_index, "relational", arrays)
         graph = known.form(_edge_list, shape, self.flow)
-        dtype = weights.W.dtype
-        result: Tensor = convolve(graph, sources, own, weights, self.aggr, dtype_name(dtype), apply)
-        return result.to(dtype)
+        dtype = dtype_name(weights.W.dtype)
+        result: Tensor = convolve(graph, sources, own, weights, self.aggr, dtype, apply, binds=is_back)
+        return result.to(next(t for t in (sources.features, own.features, weights.W) if t is not None).dtype)
 
     def _nodes(self, name: str, x: Any, rows: int | None) -> tuple[Nodes, int]:
         """The input of some nodes, and their number. `rows` are those of the weight that it meets, if any."""

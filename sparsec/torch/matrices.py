@@ -80,9 +80,9 @@ def incidence(
     return graph.form(_incidence, shape, flow, bool(self_loops))
 
 
-def entries(adj_t: torch.Tensor) -> torch.Tensor:
-    """The values of a sparse matrix in the order of its `incidence`, with autograd."""
-    return adj_t.to_sparse_coo().coalesce().values()
+def listed(adj_t: torch.Tensor) -> torch.Tensor:
+    """A sparse matrix as COO, with its entries in the order of its `incidence`."""
+    return adj_t.to_sparse().coalesce()
 
 
 def _graph(edge_index: Any, size: Any, flow: Any, layer: Any, is_weighted: bool) -> tuple[Graph, _Shape]:
@@ -122,9 +122,9 @@ def _read_matrix(adj_t: torch.Tensor) -> list[NDArray[Any]]:
                 "the sparse adjacency's crow_indices must rise from 0 to its number of entries"
             )
         return [src, np.repeat(np.arange(len(lengths), dtype=src.dtype), lengths), as_array(adj_t.values())]
-    listed = adj_t.to_sparse_coo().coalesce()
-    dst, src = as_array(listed.indices())
-    return [src, dst, as_array(listed.values())]
+    coo = listed(adj_t)
+    dst, src = as_array(coo.indices())
+    return [src, dst, as_array(coo.values())]
 
 
 def ends(arrays: _Arrays, shape: _Shape, flow: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -157,25 +157,29 @@ def _adjacency(
         storage = counted(shape, dst, src, dtype)
     else:
         storage = pack(Entries(shape, [dst, src], weights), formats.CSR)
-    return Tensor(replace(storage, values=_scaled(storage, dst, weights, values)))
+    if values == "log_count":
+        np.log(storage.values, out=storage.values)
+    elif values != "sum":
+        _normalize(storage, dst, weights, values == "mean")
+    return Tensor(storage)
 
 
-def _scaled(summed: Storage, dst: NDArray[Any], weights: NDArray[Any] | None, values: str) -> NDArray[Any]:
+def _normalize(summed: Storage, dst: NDArray[Any], weights: NDArray[Any] | None, averages: bool) -> None:
     sums, pos, crd = summed.values, summed.levels[1]["pos"], summed.levels[1]["crd"]
-    if values in ("sum", "log_count"):
-        return sums if values == "sum" else np.log(sums)
     lengths = pos[1:] - pos[:-1]
-    if values == "mean" or weights is None:
+    if averages or weights is None:
         degrees = lengths if len(sums) == len(dst) else np.bincount(dst, minlength=len(lengths))
     else:
         degrees = np.bincount(dst, weights, len(lengths))
     totals = degrees.astype(sums.dtype)
-    if values == "mean":
-        return np.divide(sums, totals.repeat(lengths))
+    if averages:
+        sums /= totals.repeat(lengths)
+        return
     totals[totals == 0] = np.inf  # a node that receives nothing sends nothing
     with np.errstate(invalid="ignore"):
         scale = 1 / np.sqrt(totals)
-    return np.multiply(sums * scale.repeat(lengths), scale.take(crd))
+    sums *= scale.repeat(lengths)
+    sums *= scale.take(crd)
 
 
 def _incidence(arrays: _Arrays, shape: _Shape, flow: str, self_loops: bool) -> Incidence:

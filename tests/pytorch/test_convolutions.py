@@ -1,0 +1,212 @@
+"""The GCN, SAGE and attention layers compute what PyTorch Geometric's do, forward and backward."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import pytest
+
+torch = pytest.importorskip("torch")
+geometric = pytest.importorskip("torch_geometric")
+
+from torch.testing import assert_close  # noqa: E402
+
+import sparsec.torch  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")
+
+SOURCES, DESTINATIONS, EDGE_DIM = 11, 7, 3
+NAMES = ["GCNConv", "SAGEConv", "GATConv", "GATv2Conv"]
+QUICK, SLOW, LONG = (), pytest.mark.slow, pytest.mark.long
+
+
+@dataclass
+class Case:
+    layer: str
+    options: dict = field(default_factory=dict)
+    x: str = "one"  # "pair", or "sources" for a pair without the destinations' features
+    edges: str = "list"  # "none", "coo", "csr" or "csc"
+    data: tuple | None = None  # the shape of what each edge carries, and gets a gradient for
+    call: dict = field(default_factory=dict)
+
+    def __str__(self):
+        words = [f"{name}={value}" for name, value in (self.options | self.call).items()]
+        return " ".join(
+            [self.layer, self.x, self.edges, *words, *[f"data{self.data}"] * (self.data is not None)]
+        )
+
+
+def leaf(*shape):
+    return (torch.rand(shape, dtype=torch.float64) + 0.5).requires_grad_()
+
+
+def features(*shape):
+    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+
+
+def edge_list(destinations):
+    """Directed, with parallel edges, self loops, an isolated node, and a node that only sends."""
+    ends = torch.stack([torch.randint(1, SOURCES, (40,)), torch.randint(2, destinations, (40,))])
+    ends = ends[:, ends[0] != ends[1]]
+    return torch.cat([torch.tensor([[3, 1, 4], [3, 2, 4]]), ends, ends[:, :9]], 1)
+
+
+def inputs(case):
+    """The leaves, and a function that makes the arguments of `forward` from them."""
+    destinations = SOURCES if case.x == "one" else DESTINATIONS
+    width_own = case.options.get("in_channels", (4, 4))[1] if case.x == "pair" else 0
+    sources, own = features(SOURCES, 4), features(destinations, width_own)
+    x = {"one": sources, "pair": (sources, own), "sources": (sources, None)}[case.x]
+    leaves, ends = [sources, own], edge_list(destinations)[:, : 0 if case.edges == "none" else None]
+    if case.edges in ("list", "none"):
+        data = [] if case.data is None else [leaf(ends.shape[1], *case.data)]
+        return leaves + data, lambda: (x, ends, *data)
+    at = ends.flip(0).unique(dim=1)
+    values = leaf(at.shape[1], *case.data or ()).requires_grad_(case.data is not None)
+
+    def arguments():
+        shape = destinations, SOURCES, *values.shape[1:]
+        adj_t = torch.sparse_coo_tensor(at, values, shape, check_invariants=True).coalesce()
+        return x, adj_t if case.edges == "coo" else getattr(adj_t, f"to_sparse_{case.edges}")()
+
+    return leaves + [values] * values.requires_grad, arguments
+
+
+def seeded(library, name, options):
+    torch.manual_seed(3)
+    return getattr(library, name)(**{"in_channels": 4, "out_channels": 3} | options)
+
+
+def outcome(layer, case, leaves, arguments):
+    torch.manual_seed(5)  # for dropout
+    result = layer(*arguments, **case.call)
+    y, (ends, alpha) = result if isinstance(result, tuple) else (result, (None, torch.zeros(0)))
+    loss = sum((t * torch.linspace(-1, 2, t.numel()).view(t.shape)).sum() for t in (y, alpha))
+    wanted = dict(enumerate(leaves)) | dict(layer.named_parameters())
+    gradients = torch.autograd.grad(loss, list(wanted.values()), materialize_grads=True)
+    ends = ends if ends is None or ends.layout is torch.strided else ends.to_dense()
+    return {"y": y, "ends": ends, "alpha": alpha, **dict(zip(wanted, gradients, strict=True))}
+
+
+def both(name, options):
+    ours, theirs = (seeded(library, name, options).double() for library in (sparsec.torch, geometric.nn))
+    for key, parameter in theirs.named_parameters():
+        if key == "bias":
+            torch.nn.init.normal_(parameter)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+BACK, PAIR = {"flow": "target_to_source"}, {"in_channels": (4, 2)}
+SIZE, WEIGHTS = {"size": (SOURCES, DESTINATIONS)}, {"return_attention_weights": True}
+
+
+def attention_cases(name):
+    def case(marks, options=(), **others):
+        return marks, Case(name, {"heads": 2} | dict(options), **others)
+
+    featured = {"edge_dim": EDGE_DIM}
+    yield case(QUICK if name == "GATConv" else SLOW)
+    yield case(SLOW, {"concat": False, "negative_slope": 0.5, "residual": True})
+    yield case(SLOW, {"add_self_loops": False, "bias": False})
+    yield case(SLOW, PAIR | {"residual": True}, x="pair")
+    yield case(SLOW, x="pair")
+    yield case(SLOW, BACK)
+    yield case(SLOW, featured)
+    yield from (case(SLOW, edges=edges) for edges in ("csr", "coo", "none"))
+    yield case(SLOW, {"add_self_loops": False}, edges="csc")
+    yield case(SLOW, featured | {"dropout": 0.4}, data=(EDGE_DIM,), call=WEIGHTS)
+    yield case(LONG, {"heads": 1})
+    yield case(LONG, {"dropout": 0.4})
+    yield case(LONG, {"dropout": 1})
+    yield case(LONG, BACK | {"add_self_loops": False}, call=WEIGHTS)
+    yield case(LONG, {"edge_dim": 1}, data=())
+    yield case(LONG, featured | BACK, data=(EDGE_DIM,))
+    yield case(LONG, featured | PAIR, x="pair", data=(EDGE_DIM,), call=WEIGHTS)
+    yield case(LONG, featured, edges="none", data=(EDGE_DIM,))
+    yield case(LONG, featured | {"add_self_loops": False}, edges="coo", data=(EDGE_DIM,))
+    yield from (case(LONG, edges=edges, call=WEIGHTS) for edges in ("coo", "csr"))
+    for fill in ("add", "max", "min", "mul", 0.5, torch.arange(3.0)):
+        yield case(LONG, featured | {"fill_value": fill}, data=(EDGE_DIM,))
+
+
+CASES = [
+    (QUICK, Case("GCNConv")),
+    (QUICK, Case("GCNConv", BACK | {"improved": True, "bias": False})),
+    (QUICK, Case("GCNConv", {"add_self_loops": False})),
+    (QUICK, Case("GCNConv", {"normalize": False})),
+    (QUICK, Case("GCNConv", {"improved": True}, edges="csr")),
+    (SLOW, Case("GCNConv", {"add_self_loops": False}, edges="coo")),
+    (SLOW, Case("GCNConv", {"normalize": False}, edges="csc")),
+    (SLOW, Case("GCNConv", edges="none")),
+    (SLOW, Case("GCNConv", {"improved": True}, data=())),
+    (SLOW, Case("GCNConv", BACK, data=())),
+    (SLOW, Case("GCNConv", edges="coo", data=())),
+    (SLOW, Case("GCNConv", {"normalize": False}, data=())),
+    (LONG, Case("GCNConv", edges="none", data=())),
+    (QUICK, Case("SAGEConv")),
+    (QUICK, Case("SAGEConv", PAIR | {"project": True, "normalize": True}, x="pair")),
+    (QUICK, Case("SAGEConv", {"aggr": "add"}, x="sources", call=SIZE)),
+    (SLOW, Case("SAGEConv", BACK | {"root_weight": False, "bias": False})),
+    *((SLOW, Case("SAGEConv", {"out_channels": 2, "bias": bias})) for bias in (True, False)),
+    *((SLOW, Case("SAGEConv", x="sources", edges=edges)) for edges in ("coo", "csr", "csc")),
+    *((SLOW, Case("SAGEConv", {"aggr": aggr}, edges="none")) for aggr in ("mean", "max")),
+    (SLOW, Case("SAGEConv", {"aggr": "max"})),
+    (LONG, Case("SAGEConv", {"aggr": "min"}, x="pair")),
+    *((LONG, Case("SAGEConv", {"aggr": aggr}, edges="csr", data=())) for aggr in ("mean", "sum", "max")),
+    *attention_cases("GATConv"),
+    (SLOW, Case("GATConv", {"heads": 2}, x="sources", call=SIZE)),
+    (SLOW, Case("GATConv", {"heads": 2, "in_channels": (4, 4)} | BACK)),
+    *attention_cases("GATv2Conv"),
+    (SLOW, Case("GATv2Conv", {"heads": 2, "share_weights": True})),
+]
+
+
+@pytest.mark.parametrize("case", [pytest.param(case, marks=marks) for marks, case in CASES], ids=str)
+def test_outputs_and_gradients(case):
+    layers = both(case.layer, case.options)
+    leaves, arguments = inputs(case)
+    assert_close(*(outcome(layer, case, leaves, arguments()) for layer in layers))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *itertools.product(NAMES, [{}, {"bias": False}]),
+        ("SAGEConv", PAIR | {"project": True}),
+        *itertools.product(
+            NAMES[2:], [PAIR | {"heads": 2, "edge_dim": 5, "residual": True, "concat": False}]
+        ),
+        ("GATv2Conv", {"share_weights": True}),
+    ],
+    ids=str,
+)
+def test_a_seed_gives_the_same_layer(name, options):
+    ours, theirs = (seeded(library, name, options) for library in (sparsec.torch, geometric.nn))
+    assert repr(ours) == repr(theirs)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", [*NAMES[:2], *(pytest.param(name, marks=SLOW) for name in NAMES[2:])])
+def test_a_lazy_width_comes_from_the_first_input_or_from_a_state_dict(name):
+    options = {"in_channels": -1} | ({"heads": 2, "residual": True} if "GAT" in name else {})
+    x, ends, layers = features(SOURCES, 4), edge_list(SOURCES), []
+    for library in (sparsec.torch, geometric.nn):
+        layers.append(layer := seeded(library, name, options))
+        layer.load_state_dict(layer.state_dict())
+        layer.double()(x, ends)
+    assert_close(*(layer.state_dict() for layer in layers), rtol=0, atol=1e-15)
+    loaded = seeded(sparsec.torch, name, options).double()
+    loaded.load_state_dict(layers[1].state_dict())
+    assert_close(loaded(x, ends), layers[1](x, ends))
+
+
+def test_cached_keeps_the_first_graph_until_a_reset():
+    x, first, second = features(SOURCES, 4), edge_list(SOURCES), edge_list(SOURCES)
+    results = []
+    for layer in both("GCNConv", {"cached": True}):
+        results.append([layer(x, first), layer(x, second)])
+        torch.manual_seed(0)
+        layer.reset_parameters()
+        results[-1].append(layer(x, second))
+    assert_close(*results)
