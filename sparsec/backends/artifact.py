@@ -1,6 +1,7 @@
 """What compiling one variant leaves behind: all that is needed to call it, and nothing of the compiler."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.expenses import Expense
@@ -31,7 +32,7 @@ class Outside:
     extent: str | int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Artifact:
     source: str  # it compiles by itself
     code: str  # the same without the functions in `support`, which are compiled once for all kernels
@@ -45,12 +46,20 @@ class Artifact:
     deciding: frozenset[str] | None
     ordered: frozenset[str]  # the unchecked inputs that must be sorted and free of duplicates
     outside: tuple[Outside, ...]
-    ranges: dict[str, set[str]]  # Python int operand -> the types that it has to fit
+    ranges: dict[str, set[str]]  # a scalar operand or an extent -> the types that it has to fit
     expenses: tuple[Expense, ...]
     schedule: str
     explanation: str
     loops: dict[str, tuple[str, ...]]  # of each block, outermost first
     host: Host | None = None  # of a program for a GPU
+
+    @cached_property
+    def sources(self) -> dict[str, dict[str, Source]]:
+        """The inputs that come from each operand."""
+        found: dict[str, dict[str, Source]] = {}
+        for name, source in self.inputs.items():
+            found.setdefault(source.operand, {})[name] = source
+        return found
 
     def reads_sparse(self, operand: str) -> bool:
         """Whether the kernel reads that operand in a sparse format. One that it lacks is in components."""

@@ -16,10 +16,12 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
+from sparsec.ir.variant import Variant
 from sparsec.runtime import destination, refills
 from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.calls import PreparedCall, Request
 from sparsec.runtime.destination import Destination
+from sparsec.runtime.lending import FLEETING, MOST_LENDERS, Lender, Measures
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
@@ -50,6 +52,8 @@ class Dispatcher:
         self.names = [name for name in self.tensors if name not in bound]  # that calls pass
         self.calls: dict[Hashable, PreparedCall] = {}  # by signature
         self._latest: tuple[list[Hashable], PreparedCall | None] = [], None
+        self._runs = 0  # since a signature was last new
+        self._lenders: list[Lender] = []
         self._bound_inputs: dict[Hashable, dict[str, Storage]] = {}
         self._result_patterns: dict[Hashable, dict[str, Storage]] = {}
 
@@ -60,6 +64,7 @@ class Dispatcher:
         call small kernels over and over, so a known signature takes as few steps as it can.
         """
         has_warned = False
+        self._runs += 1
         while True:
             signature = [request.key]
             arrays: list[Array] = []
@@ -170,22 +175,35 @@ class Dispatcher:
         every = {**values, **self.bound}
         return [self.family.describe(name, every[name]) for name in self.tensors]
 
-    def _solve(self, values: Values, request: Request) -> tuple[list[Description], Sizes, Formats]:
-        """The descriptions of all operands, the extents, and the formats that `out=` asks of results."""
+    def _solve(self, values: Values, request: Request) -> tuple[Sizes, Formats]:
+        """The extents, and the formats that `out=` asks of results."""
         program, shapes, asked = self.family.program, dict(request.shapes), {}
         for tensor, out in zip(self.family.outputs, request.outs, strict=False):
             if out is not None:
                 asked[tensor] = out.sparse.format if out.sparse else formats.dense(program.orders[tensor])
                 if (shape := shapes.setdefault(program.names[tensor], out.shape)) != out.shape:
                     raise ShapeError(f"out= has shape {out.shape}, but shapes= asks for {shape}")
-        described = self._describe(values)
-        return described, self.family.solve(described, request.sizes, shapes, complete=True), asked
+        return self.family.extents_of({**values, **self.bound}, request.sizes, shapes), asked
+
+    def _choose(self, values: Values, extents: Sizes, asked: Formats, wide: bool) -> Variant:
+        family, measures, is_fleeting = self.family, Measures.of(values, extents), self._runs <= FLEETING
+        self._runs, may_lend = 0, not (asked or wide or family.extents.depends_on_values)
+        if (
+            may_lend
+            and is_fleeting
+            and (lender := next((x for x in self._lenders if x.suits(measures)), None))
+        ):
+            return lender.variant
+        variant = family.variant(self._describe(values), extents, asked, wide)
+        if may_lend:
+            self._lenders = [Lender(variant, measures), *self._lenders][:MOST_LENDERS]
+        return variant
 
     def _prepare(self, operands: Mapping[str, Any], values: Values, request: Request) -> PreparedCall:
         """Choose the variant for a new signature, and load it."""
         family = self.family
-        described, extents, asked = self._solve(values, request)
-        variant = request.variant or family.variant(described, extents, asked, request.wide)
+        extents, asked = self._solve(values, request)
+        variant = request.variant or self._choose(values, extents, asked, request.wide)
         artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
         if self.fixes_patterns(artifact):
             # Whichever variant assembled them, results of these extents and formats have the same patterns.
@@ -209,7 +227,7 @@ class Dispatcher:
         )
         held = {self.tensors[name]: value.storage for name, value in {**values, **self.bound}.items()}
         budget = Budget.of(artifact.expenses, extents, held, [out.array for out in request.outs if out])
-        inputs = self._inputs(operands, artifact, threads=1)
+        inputs = self._inputs(operands, values, artifact, threads=1)
         try:
             launch = self.backend.launch(spec, inputs)
         except MemoryError:
@@ -244,10 +262,9 @@ class Dispatcher:
         return self._bound_inputs[key]
 
     def _inputs(
-        self, operands: Mapping[str, Any], artifact: Artifact, threads: int | None
+        self, operands: Mapping[str, Any], values: Values, artifact: Artifact, threads: int | None
     ) -> dict[str, Storage]:
         """The inputs that the operands of a call give. A Python integer must fit the types that it meets."""
-        values = self._values(operands)
         for name, value in {**values, **self.bound}.items():
             if self.tensors[name] in artifact.ranges:
                 _check_fit(name, value.storage.values.item(), artifact.ranges[self.tensors[name]])
@@ -263,7 +280,7 @@ class Dispatcher:
         self, launch: Launch, operands: Mapping[str, Any], threads: int | None
     ) -> tuple[Launch, list[Array]]:
         """The launch and arrays of one call. The size of a repacked copy depends on the operand's data."""
-        inputs = self._inputs(operands, launch.artifact, threads)
+        inputs = self._inputs(operands, self._values(operands), launch.artifact, threads)
         arrays = [array for storage in inputs.values() for array in arrays_of(storage)]
         return launch if launch.fits(inputs) else self.backend.launch(launch.spec, inputs), arrays
 
@@ -350,7 +367,8 @@ class Dispatcher:
 def _check_fit(name: str, number: int, types: Collection[str]) -> None:
     for dtype in types:
         if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-            raise OperandError(f"{name} is {number}, which does not fit in {dtype}")
+            fault = "but cannot be negative" if np.iinfo(dtype).min == 0 > number else ""
+            raise OperandError(f"{name} is {number}, {fault or f'which does not fit in {dtype}'}")
 
 
 class _Copier(Dispatcher):

@@ -22,7 +22,7 @@ _Convert = Callable[[Value, Format], Value]
 
 
 def _sources(tensor: str, artifact: Artifact) -> dict[str, Source]:
-    return {name: source for name, source in artifact.inputs.items() if source.operand == tensor}
+    return artifact.sources.get(tensor, {})
 
 
 def _index_arrays(tensor: str, artifact: Artifact) -> list[Parameter]:
@@ -41,14 +41,18 @@ def needs_repacking(tensor: str, storage: Storage, artifact: Artifact) -> bool:
 def in_place(tensor: str, operand: Any, artifact: Artifact) -> dict[str, Storage]:
     """The input that comes from SciPy's DIA, if `artifact` reads nothing but its diagonals as they lie."""
     sources = _sources(tensor, artifact)
-    is_wanted = [source.format for source in sources.values()] == [Diagonals(marks_gaps=False)]
-    held = diagonals_in_place(operand) if is_wanted and probes_diagonals(operand) else None
+    is_wanted = probes_diagonals(operand) and [s.format for s in sources.values()] == [
+        Diagonals(marks_gaps=False)
+    ]
+    held = diagonals_in_place(operand) if is_wanted else None
     return dict.fromkeys(sources, held) if held else {}
 
 
 def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -> dict[str, Storage]:
     """The inputs that come from the operand `tensor`. `convert` gives a canonical copy of its `value`."""
     storage = value.storage
+    if not value.prepared and not needs_repacking(tensor, storage, artifact):
+        return dict.fromkeys(_sources(tensor, artifact), storage)
 
     def held_as(layout: Format) -> Storage:
         return storage if storage.checked and layout == storage.format else convert(value, layout).storage

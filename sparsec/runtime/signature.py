@@ -33,16 +33,15 @@ def probe_value(value: Value, arrays: list[Array]) -> Hashable:
     held = value.storage
     arrays += arrays_of(held)
     sizes = tuple(a if isinstance(a, int) else len(a) for level in held.levels for a in level.values())
-    flags = (
-        held.checked,
-        value.heritable,
-        value.is_matrix,
-        value.prepared,
-        value.raw,
-        value.library,
-        value.diagonals,
-    )
-    return held.format, held.shape or interval_of(held.values), value.dtype, held.index_type, sizes, flags
+    return kind_of(value), held.shape, sizes
+
+
+def kind_of(value: Value) -> Hashable:
+    """The signature of a value, less its sizes."""
+    held = value.storage
+    flags = held.checked, value.heritable, value.is_matrix, value.prepared, value.raw
+    sign = None if held.shape else interval_of(held.values)
+    return held.format, value.dtype, held.index_type, sign, flags, value.library, value.diagonals
 
 
 def interval_of(scalar: Any) -> tuple[float, float] | None:

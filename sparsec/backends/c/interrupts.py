@@ -6,6 +6,8 @@ another handler raises a flag that the kernel polls. Afterwards the signal is se
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 from sparsec.backends.c import loader
 from sparsec.backends.exchange import Array
@@ -39,10 +41,15 @@ int sparsec_unwatch(void) {
 """
 
 
+@cache
+def _functions() -> tuple[Callable[..., Any], ...]:
+    flag = loader.load(_SOURCE, "sparsec_flag", ["int64"], "pointer")
+    return flag, *(loader.load(_SOURCE, f"sparsec_{name}", []) for name in ("watch", "unwatch"))
+
+
 def interruptible(caller: Callable[[object], Run]) -> Run:
     """`caller` gives a function that runs the kernel with some flag. Only the main thread gets signals."""
-    flag = loader.load(_SOURCE, "sparsec_flag", ["int64"], "pointer")
-    watch, unwatch = (loader.load(_SOURCE, f"sparsec_{name}", []) for name in ("watch", "unwatch"))
+    flag, watch, unwatch = _functions()
     watched, unwatched = caller(flag(1)), caller(flag(0))
 
     def run(arrays: Sequence[Array], threads: int | None) -> int:

@@ -3,7 +3,7 @@
 import math
 import mmap
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,20 +22,22 @@ from sparsec.ir.target import Target
 _INTERRUPT = Parameter("interrupt")
 
 
-def _caller(function: Callable[..., int], arguments: Sequence[Any], arrays: Sequence[int]) -> Run:
-    """Calls `function` with `arguments`, but with a call's arrays at the positions `arrays` and threads last.
+@lru_cache(maxsize=256)
+def _call_maker(count: int, arrays: tuple[int, ...]) -> Callable[..., Run]:
+    """Takes a function and its `count` arguments, and gives what calls it with a call's arrays and threads.
 
-    It is written out as `function(c0, c1, from_buffer(BYTES, arrays[0]), ..., threads)`, because a loop
-    over the arguments adds a twentieth to a small call.
+    The arrays go to the positions `arrays`. The call is written out as `function(c0, c1, from_buffer(BYTES,
+    arrays[0]), ..., threads)`, because a loop over the arguments adds a twentieth to a small one.
     """
-    scope = {f"c{n}": pointer(c) if isinstance(c, np.ndarray) else c for n, c in enumerate(arguments)}
-    texts = [*scope]
+    names = [f"c{number}" for number in range(count)]
+    texts = names.copy()
     for number, position in enumerate(arrays):
         texts[position] = f"from_buffer(BYTES, arrays[{number}])"
     texts[-1] = "default.count if threads is None else resolve(threads)"
-    scope.update(function=function, from_buffer=from_buffer, BYTES=BYTES, default=default, resolve=resolve)
-    run: Run = eval(f"lambda arrays, threads: function({', '.join(texts)})", scope)
-    return run
+    scope = {"from_buffer": from_buffer, "BYTES": BYTES, "default": default, "resolve": resolve}
+    call = f"lambda arrays, threads: function({', '.join(texts)})"
+    maker: Callable[..., Run] = eval(f"lambda function, {', '.join(names)}: {call}", scope)
+    return maker
 
 
 class CpuLaunch(Launch):
@@ -45,13 +47,17 @@ class CpuLaunch(Launch):
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
         function = load(artifact.code, ENTRY_POINT, kinds, support=artifact.support)
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
-        positions = [parameters.index(parameter) for parameter in self.passed]
+        places = {parameter: place for place, parameter in enumerate(parameters)}
+        make = _call_maker(len(parameters), tuple(places[parameter] for parameter in self.passed))
+        arguments = [
+            pointer(c) if isinstance(c, np.ndarray) else c for c in map(self.constants.get, parameters)
+        ]
 
         def caller(flag: object) -> Run:
-            constants = self.constants | {_INTERRUPT: flag}
-            return _caller(function, [constants.get(parameter) for parameter in parameters], positions)
+            arguments[places[_INTERRUPT]] = flag
+            return make(function, *arguments)
 
-        self.run = interruptible(caller) if _INTERRUPT in parameters else caller(None)
+        self.run = interruptible(caller) if _INTERRUPT in places else make(function, *arguments)
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
         is_apart = not any(np.may_share_memory(out, array) for array in others)

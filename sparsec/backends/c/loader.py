@@ -10,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -61,7 +61,7 @@ def load(
     are hidden: `source` can call them, `name` cannot be one, and each library has its own static data.
     """
     tools = toolchain.current()
-    key = hashlib.sha256("\0".join([repr(tools), source, *support]).encode()).hexdigest()
+    key = _key(tools, source, *support)
     if key not in _libraries:
         with _building.setdefault(key, threading.Lock()):
             if key not in _libraries:
@@ -78,6 +78,11 @@ def load(
             f"{tools.command[0]} did not export {name}; is it a C compiler, and are symbols visible?"
         ) from None
     return function
+
+
+@lru_cache(maxsize=256)
+def _key(tools: toolchain.Toolchain, *sources: str) -> str:
+    return hashlib.sha256("\0".join([repr(tools), *sources]).encode()).hexdigest()
 
 
 def at(address: int) -> Any:
