@@ -15,6 +15,7 @@ from sparsec.ir.blocks.tensors import Output
 from sparsec.ir.dtypes import BOOL, Number
 from sparsec.ir.expenses import Expense, Kind
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.intervals import Interval
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.program import Statement
@@ -95,6 +96,8 @@ class Causes:
         fills_target = not target.has_gaps and (is_target or spanned >= suspects) and bool(target.shape)
         # The automatic scheduler might compute a temporary only where it is read.
         otherwise = f", or {_UNSCHEDULE}" if is_scheduled and not (is_output and fills_target) else ""
+        if statement.is_recurrence:
+            return self._recurrence(statement, fills_target)
         if target.is_state and fills_target:
             remedy = "write its step as a program of its own, and call that in a loop on sparse operands"
             return f"{name} is the state of a scan, which is dense", remedy
@@ -108,6 +111,9 @@ class Causes:
                 value, access = self._shown(filler.node), self._shown(filler.access)
                 masked = self._shown(nodes.where(filler.whole, Stored(filler.access)))
                 remedy = f"if only stored entries are meant, write `{masked}`"
+                helpers = (self.statements.get(read.tensor) for read in nodes.accesses(filler.node))
+                for form, _ in (helper.serves for helper in helpers if helper and helper.serves):
+                    value, remedy = form, remedy.replace(masked, f"... where stored({access})") + " inside it"
                 return f"`{value}` is not zero where {access} is absent", remedy + otherwise
         if typical.value != 0:
             remedy = "mask it with `where stored(...)` of a sparse operand, or compute it in parts"
@@ -118,6 +124,18 @@ class Causes:
             "sparsec finds no loops that visit only its entries",
             'compute its sparse parts in calls of their own, in the format "sparse"',
         )
+
+    def _recurrence(self, statement: Statement, is_dense: bool) -> tuple[str, str]:
+        name = self._label(statement.target.tensor)
+        if not is_dense:
+            remedy = "let `for` name the rows first, and mask the value with `where stored(...)`"
+            return "its loops cannot follow the stored entries in the order given", remedy
+        masks = (node.access.tensor for node in nodes.walk(statement.value) if isinstance(node, Stored))
+        for mask in (mask for mask in masks if mask in self.statements and mask != statement.target.tensor):
+            label = self._label(mask)
+            return f"{label} is dense by default, so all of it is stored", _ask_for_sparse(label)
+        remedy = "mask its value with `where stored(...)` of a sparse operand, or compute it in parts"
+        return f"{name} is a recurrence, which is dense unless it lies on an operand's pattern", remedy
 
     def _suspect_symbols(self, statements: Sequence[Statement]) -> set[str]:
         extents: list[Affine] = []
@@ -140,11 +158,11 @@ class Causes:
                 return _Typical(node.value)
             case Access() if node.tensor in self._typical:
                 return self._typical[node.tensor]
+            case Access(subscripts=()):
+                known = self.planned.intervals.get(node.tensor, Interval.of_type(node.dtype))
+                return _Typical(-_TYPICAL_SCALAR if known.high <= 0 else _TYPICAL_SCALAR)
             case Access():
-                is_scalar = not node.subscripts
-                return _Typical(
-                    0 if node.tensor in self.planned.sparse else _TYPICAL_SCALAR if is_scalar else None
-                )
+                return _Typical(0 if node.tensor in self.planned.sparse else None)
             case Stored():
                 return _Typical(node.access.tensor not in self.planned.sparse)
             case Reduce():

@@ -147,7 +147,13 @@ class _Renamer:
         previous = self._read(target).tensor if statement.previous or has_old else None
         if statement.is_recurrence:  # its value reads the new tensor
             self._assign(target, suffix)
-        value = nodes.map_accesses(statement.value, self._read)
+
+        def read(access: Access) -> Access:
+            """A recurrence's own point is not earlier than itself, so it has the old value and pattern."""
+            is_old = has_old and (access.tensor, access.subscripts) == (name, target.subscripts)
+            return replace(access, tensor=str(previous)) if is_old else self._read(access)
+
+        value = nodes.map_accesses(statement.value, read)
         subscripted = nodes.map_children(target, lambda index: nodes.map_accesses(index, self._read))
         assert isinstance(subscripted, Access)
         like = statement.like and (previous or self._read(self.targets[statement.like]).tensor)

@@ -65,6 +65,11 @@ class Extents:
                 found |= {self.of_index[index]: whole for index in nodes.variables_of(subscript)}
         return found
 
+    @property
+    def depends_on_values(self) -> bool:
+        """Whether the extents decide more of a variant than its constants and its estimates."""
+        return bool(self.shifts) or any(use.is_guarded for use in self.uses)
+
     def solve(
         self,
         shapes: Mapping[str, tuple[int, ...]],
@@ -189,6 +194,9 @@ class Extents:
             size = values[self.of_tensor[tensor][use.dimension]]
             room = f"dimension {use.dimension} of {self.names[tensor]} has extent {size}"
             message = f"the subscript {guarded(subscript) or subscript} reaches {reach}, but {room}"
+            if isinstance(subscript, Affine) and subscript.variables:
+                test = f"{subscript} >= 0" if reach < 0 else f"{subscript} < {size}"
+                message += f"; `where {test}` leaves such points out"
             if not nodes.symbols_of(subscript):
                 raise ShapeError(pointing(message, use.access.span))
             raise OperandError(pointing(message, use.access.span))
@@ -264,7 +272,8 @@ def infer_extents(program: Program) -> Extents:
         for dimension, subscript in enumerate(s.target.subscripts)
         if s.is_slice and (step := step_of(subscript)) and step[0] == s.sequence
     ]
-    return Extents(of_index, of_tensor, program.names, tuple(uses), tuple(steps), shifts)
+    helpers = {s.target.tensor: program.names[s.like] for s in program.statements if s.serves and s.like}
+    return Extents(of_index, of_tensor, program.names | helpers, tuple(uses), tuple(steps), shifts)
 
 
 def _windows(statement: Statement) -> set[tuple[str, int, Variable | None]]:

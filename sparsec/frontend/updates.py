@@ -7,6 +7,7 @@ y[to[e]] := x[e]    ->    y_last[to[e]] max= e + 1
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 from sparsec.frontend.derived import Fresh, with_own_variables
 from sparsec.frontend.resolve import DIFFERENCE, QUOTIENT, REPLACE
@@ -55,28 +56,45 @@ def _replacement(statement: Statement, fresh: Fresh) -> list[Statement]:
             value = kept if is_zero else call(algebra.SELECT, value, conditions[0], target)
         return [replace(statement, value=value, combiner=None, like=name)]
 
-    # A dimension that each point takes whole has no part in telling which were replaced.
-    scattering = nodes.variables_of(
-        *(s for s, i in zip(target.subscripts, target.plain, strict=True) if not i)
-    )
-    telling = {None, *scattering, *nodes.free_indices(*conditions)}
-    dimensions = [d for d, i in enumerate(target.plain) if i in telling or target.plain.count(i) > 1]
-    colliding = [index for index in scattering if index not in target.plain]
-    last = Access(fresh(f"{name}_last"), tuple(target.subscripts[d] for d in dimensions), span=target.span)
-    number = cast(call("+", _number_of(colliding), 1), UINT64)
-    helpers = [Statement(last, where(number, *conditions), algebra.MAX, like=name)]
+    whole, helpers, misses, wins = whole_of(target), [], [], []
+    for dimensions in _independent_dimensions(target, conditions):
+        last = Access(
+            fresh(f"{name}_last"), tuple(target.subscripts[d] for d in dimensions), span=target.span
+        )
+        indices = nodes.free_indices(last)
+        colliding = [index for index in indices if index not in target.plain]
+        number = cast(call("+", _number_of(colliding), 1), UINT64)
+        own = (c for c in conditions if set(nodes.free_indices(c)) <= set(indices))
+        helpers.append(Statement(last, where(number, *own), algebra.MAX, like=name))
+        misses.append(call("==", replace(last, subscripts=tuple(whole.subscripts[d] for d in dimensions)), 0))
+        wins += [] if _are_told_apart(colliding, target) else [call("==", last, number)]
 
-    whole = whole_of(target)
-    hit = replace(last, subscripts=tuple(whole.subscripts[d] for d in dimensions))
-    total = where(whole, call("==", hit, 0))
+    total = where(whole, reduce(partial(call, algebra.OR), misses))
     if not is_zero:
         new = replace(target, tensor=fresh(f"{name}_new"))
-        wins = [] if _are_told_apart(colliding, target) else [call("==", last, number)]
         value = where(call(algebra.LIKE, value, target), *wins, *conditions)
         helpers.append(Statement(new, value, algebra.SUM, like=name))
         total = call("+", total, replace(whole, tensor=new.tensor))
     helpers = [replace(helper, serves=("a := that scatters", target.span)) for helper in helpers]
     return [*(with_own_variables(helper, False) for helper in helpers), Statement(whole, total, like=name)]
+
+
+def _independent_dimensions(target: Access, conditions: Sequence[Expr]) -> list[list[int]]:
+    """Those that tell which points are replaced, in groups that share no index: a block is rows by columns.
+
+    A dimension that each point takes whole is in none.
+    """
+    scattering = (s for s, index in zip(target.subscripts, target.plain, strict=True) if not index)
+    tested = set(nodes.free_indices(*conditions))
+    telling = {None, *nodes.variables_of(*scattering), *tested}
+    dimensions = [d for d, i in enumerate(target.plain) if i in telling or target.plain.count(i) > 1]
+    indices = {d: set(nodes.variables_of(target.subscripts[d])) for d in dimensions}
+    groups: list[set[Variable]] = []
+    for own in filter(None, [*indices.values(), tested]):
+        groups = [*(group for group in groups if not group & own), own.union(*(g for g in groups if g & own))]
+    if len(groups) < 2:
+        return [dimensions]
+    return [[d for d in dimensions if indices[d] <= group] for group in groups]
 
 
 def _mask_on_top(value: Expr, target: Access) -> Expr:

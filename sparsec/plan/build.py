@@ -16,7 +16,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.intervals import Interval, interval
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.program import Program, Statement
-from sparsec.ir.notation.support import pattern, structure
+from sparsec.ir.notation.support import pattern, structure, support
 from sparsec.ir.variant import Variant
 from sparsec.plan import results
 from sparsec.plan.carrying import carried
@@ -118,7 +118,7 @@ class _Planner:
         builder = kind(context, statement, storing, may_fill, self._replaceable(statement))
         blocks = builder.statement(replace(statement, value=value))
         self.latest[self.names.get(name, name)] = name
-        if not pattern(context.support(value)).always:
+        if self._has_pattern(value):
             self.patterned.add(name)
         if storing is Storing.CHEAPEST:
             self.free.add(name)
@@ -137,6 +137,13 @@ class _Planner:
             found = interval(value, context.intervals).corners + [0] * context.tensors[name].has_gaps
             context.intervals = {**context.intervals, name: Interval.around(found)}
         return _as_start(blocks, name) if statement.is_slice and statement.sequence is None else blocks
+
+    def _has_pattern(self, value: Expr) -> bool:
+        """What is made of bools alone is a set in another type, and they count as its pattern."""
+        read = nodes.accesses(value)
+        sets = {access.tensor for access in read if all(other.dtype is BOOL for other in read)}
+        sparse = self.context.sparse | self.patterned | sets
+        return not pattern(support(self.context.narrowed(value), sparse)).always
 
     def _guard_of(self, access: Access) -> Expr | None:
         if access.tensor not in self.guards:
@@ -223,7 +230,7 @@ class _Planner:
             is_alike = len(target.subscripts) == len(self.context.tensors[old].shape)
             return (self.inherited.get(old) if is_alike else None) or formats.usual(len(target.subscripts))
         if statement.is_recurrence:
-            if structure(known_support(statement, self.context)).always:
+            if structure(known_support(statement, self.context.sparse)).always:
                 return None
             statement = replace(statement, previous=None)
         is_sparse = results.is_sparse(statement, sparse)

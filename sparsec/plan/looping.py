@@ -12,8 +12,9 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import Facts, narrowed
 from sparsec.ir.notation.nodes import Expr, Stored
 from sparsec.ir.notation.program import Statement, WhileLoop
-from sparsec.ir.notation.support import Support, pattern, support
+from sparsec.ir.notation.support import Support, pattern, structure, support
 from sparsec.plan import reductions
+from sparsec.plan.recurrences import known_support
 
 
 def declare_carried(
@@ -58,7 +59,11 @@ def _sparse_after(body: Sequence[Statement], carried: set[str], context: Context
         value = narrowed(reductions.with_fills(statement.value, fills), facts)
         fill = reductions.over_no_point(value) if len(target.subscripts) == 1 else None
         present = pattern(support(reductions.mask_of(value) if fill else value, sparse))
-        if statement.is_slice or statement.is_recurrence or statement.previous not in (None, *sparse):
+        if statement.is_recurrence:
+            present = structure(known_support(statement, sparse))
+            if len(target.subscripts) == 1:
+                continue
+        elif statement.is_slice or statement.previous not in (None, *sparse):
             continue
         if len(target.subscripts) == 1:
             is_thin = not present.keep(partial(_is_among, thin)).always

@@ -14,7 +14,7 @@ from sparsec.errors import FormatError
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, numbered
-from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import BorrowedLevels, Skeleton
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
@@ -25,7 +25,7 @@ from sparsec.plan.reductions import filled
 from sparsec.plan.statements import StatementBuilder
 
 
-def known_support(statement: Statement, context: Context) -> Support:
+def known_support(statement: Statement, sparse: set[str]) -> Support:
     """Where the value of a recurrence can be present, whatever its state holds."""
     own, indices = statement.target.tensor, set(nodes.free_indices(statement.target))
 
@@ -33,7 +33,7 @@ def known_support(statement: Statement, context: Context) -> Support:
         is_apart = all(access.tensor != own for access in nodes.accesses(atom))
         return is_apart and indices.issuperset(nodes.free_indices(atom)) and not nodes.has_reduction(atom)
 
-    return support(statement.value, context.sparse - {own}).keep(is_known)
+    return support(statement.value, sparse - {own}).keep(is_known)
 
 
 class RecurrenceBuilder(StatementBuilder):
@@ -79,7 +79,7 @@ class RecurrenceBuilder(StatementBuilder):
     def _on_skeleton(self, statement: Statement) -> Statement:
         """The statement for a state that has room only where its value can be present."""
         context, target = self.context, statement.target
-        present, indices = known_support(statement, context), nodes.free_indices(target)
+        present, indices = known_support(statement, context.sparse), nodes.free_indices(target)
         if pattern(present).always:
             raise FormatError(
                 f"{context.tensors[self.name].label} is a recurrence, so it can be sparse only on an "

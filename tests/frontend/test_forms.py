@@ -81,6 +81,18 @@ def test_replacing_keeps_the_rest_and_the_type():
     assert_equal(y, last)
 
 
+def test_a_block_is_replaced_by_its_rows_and_columns():
+    rows, columns, B = np.array([4, 1, 4]), np.array([0, 5, 5, 2]), csr(3, 4, seed=1)
+    expected = a.copy()
+    expected[np.ix_(rows, columns)] = B.toarray()
+    assert_equal(evaluate("A[r[e],c[f]] := B[e,f]", A=A, B=B, r=rows, c=columns), expected)
+
+    n = 100_000
+    whole, block = large(2 * n, 2 * n, n), large(n, n, n, seed=1)
+    result = evaluate("A[lo+i,lo+j] := B[i,j]", A=whole, B=block, lo=n)
+    assert (result[n:, n:] != block).nnz == 0 and (result[:n] != whole[:n]).nnz == 0
+
+
 def test_a_guard_holds_for_a_sparse_result_and_beside_a_conjunct():
     program = "c[i] = x[g[i]] where g[i] >= 0; n = sum(i, (g[i] >= 0) & (x[g[i]] != 0))"
     c, n = evaluate(program, x=x, g=g, formats={"c": "coo"}, outputs=["c", "n"])
@@ -135,6 +147,8 @@ def test_an_assignment_that_nothing_reads_earns_a_warning():
         ("while x[0] > 1: x[i] = x[i] / 2; m = x[0]", "assign it before the loop"),
         ("y[i] = int8(x[i]) * size(k) * long[k]", "3000.* does not fit in int8"),
         ("y[i] = topk(i, negative, x[i])", "negative is -1"),
+        ("A[i,i+1] := 2", r"dimension 1 of A has extent 6; `where i \+ 1 < 6`"),
+        ("for i: y[i] = x[i] + y[i-1]", "`where i - 1 >= 0`"),
     ],
 )
 def test_a_message_has_the_right_spelling(program, advice):

@@ -27,6 +27,15 @@ PATHS = """
         closer[j] = offer[j] < d[j]
         d[j] min= offer[j]
 """
+UNDIRECTED = SEARCH.replace("(A[i,j] != 0)", "(stored(A[i,j]) | stored(A[j,i]))")
+WEIGHTED = """
+    is_source[i] = i == source; new[i] = 1.0 * is_source[i]; hops[i] = new[i]
+    while any(i, new[i] != 0):
+        new[j] = sum(i, (new[i] + (new[i] != 0)) * A[i,j]) where hops[j] == 0
+        hops[j] += new[j]
+"""
+ILU = """for i, j: F[i,j] = (A[i,j] - sum(l, F[i,l] * F[l,j] where (l < i) & (l < j))) / (
+    F[j,j] if j < i else 1) where stored(A[i,j])"""
 GRADIENTS = """
     x[i] = 0 * b[i]; r[i] = b[i]; p[i] = b[i]; rr = b[i] * b[i]
     while rr > 1e-20:
@@ -70,13 +79,33 @@ def test_a_sparse_recurrence_may_order_its_rows_alone():
 
 
 @pytest.mark.parametrize(
-    ("program", "format"), [(SEARCH, "csr"), (SEARCH, "csc"), (PATHS, "csr")], ids=range(3)
+    "program",
+    [ILU.replace("F", "A"), f"k = 0\nwhile k < 1:\n  k += 1\n  {ILU}\n  A[i,j] = F[i,j]"],
+    ids=range(2),
+)
+def test_a_factorisation_keeps_its_pattern_in_place_and_in_a_loop(program):
+    line = sp.diags_array([-1, 2.5, -1], offsets=[-1, 0, 1], shape=(4, 4))
+    A = sp.csr_array(sp.kronsum(line, line))
+    result = evaluate(program, A=A)
+    assert result.nnz == A.nnz
+    assert_equal(result, evaluate(ILU, A=A).toarray())
+
+
+def test_a_counter_is_a_number_in_a_subscript():
+    program = "k = 0; h[i] = 0 * x[i]\nwhile (k < 3) & (x[k] > 0):\n  h[k] := 2 * x[k]\n  k += 1\nz[i] = h[i]"
+    assert_equal(evaluate(program, x=np.array([1.0, 2, 3, 4])), np.array([2.0, 4, 6, 0]))
+
+
+@pytest.mark.parametrize(
+    ("program", "format"),
+    [(SEARCH, "csr"), (SEARCH, "csc"), (PATHS, "csr"), (UNDIRECTED, "csr"), (WEIGHTED, "csr")],
+    ids=range(5),
 )
 def test_a_step_costs_its_frontier(program, format):
     n = 20_000
     A = sp.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(n, n), format=format)
     result = measure(program, {"A": A, "source": 5}, Budget(points=60 * n, bytes=200 * n)).result
-    np.testing.assert_array_equal(result, dijkstra(A, indices=5) + (program is SEARCH))
+    np.testing.assert_array_equal(result, dijkstra(A, indices=5) + (program is not PATHS))
 
 
 def test_a_solver_goes_through_its_vectors_three_times_in_place():
@@ -135,7 +164,9 @@ def test_ctrl_c_ends_a_loop_and_a_long_sum():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         loop = sparsec.compile("while x > 0: x = x * 1", x=0.0)
         total = sparsec.compile("y[i] = sum(j, sin(x[i] * x[j] * j))", x=np.ones(2**20))
-        for kernel, harmless, endless in ((loop, 0.0, 1.0), (total, np.ones(4), np.ones(2**20))):
+        batch = sparsec.compile("y[b] = sum(i, j, sin(x[b,i] * x[b,j]))", x=np.ones((4, 2**20)))
+        cases = (loop, 0.0, 1.0), (total, np.ones(4), np.ones(2**20)), (batch, np.eye(4), np.ones((4, 2**20)))
+        for kernel, harmless, endless in cases:
             kernel(x=harmless)
             threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:
@@ -143,4 +174,4 @@ def test_ctrl_c_ends_a_loop_and_a_long_sum():
             except KeyboardInterrupt:
                 print("interrupted", kernel(x=harmless).shape)
     """
-    assert output_of(script).splitlines() == ["interrupted ()", "interrupted (4,)"]
+    assert output_of(script).splitlines() == ["interrupted ()", *["interrupted (4,)"] * 2]

@@ -53,9 +53,14 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     if is_fixed or len(plain) > _MOST_PERMUTED:
         return Ordering(plain, {}, best.cost + risk)
     orders = (order for order in permutations(plain) if len(plain) < 4 or _is_connected(order, iterated))
-    every = (_priced(block, order, iterated, estimator) for order in orders)
+    # No estimate knows how many passes a loop takes, so none may cost more than its frontier.
+    held = (atom.access for atom in present.required if isinstance(atom, Stored))
+    starts = {access.plain[0] for access in held if access.tensor in context.frontiers} & set(plain) or set(
+        plain
+    )
+    every = (_priced(block, order, iterated, estimator) for order in orders if starts.issuperset(order[:1]))
     other = min(every, key=lambda ordering: ordering.cost, default=best)
-    best = other if other.cost < 0.8 * best.cost else best
+    best = other if other.cost < 0.8 * best.cost or not starts.issuperset(plain[:1]) else best
     return replace(best, cost=best.cost + risk)
 
 
