@@ -89,13 +89,11 @@ def features(name: str, x: Any) -> Tensor:
     return found
 
 
-def node_sets(x: Any, edge_index: Any, size: Any, flow: str) -> tuple[Tensor, Tensor | None, tuple[int, int]]:
+def node_sets(x: Any, edge_index: Any, size: Any) -> tuple[Tensor, Tensor | None, tuple[int, int]]:
     """The features of the sources and of the destinations, and their numbers."""
     own: Tensor | None
     if not is_pair(x):
         sources = own = features("x", x)
-    elif flow != FLOWS[0]:
-        raise OperandError(f"flow={flow!r} does not take a pair for x; pass edge_index.flip(0) instead")
     else:
         sources, own = features("x[0]", x[0]), x[1] if x[1] is None else features("x[1]", x[1])
     count, count_own = sources.shape[0], None if own is None else own.shape[0]

@@ -134,7 +134,7 @@ class _Attention(torch.nn.Module):
         return W
 
     def _attend(self, x: Any, edge_index: Tensor, edge_attr: Any, size: Any, returns: Any) -> _Result:
-        sources, own, counts = arguments.node_sets(x, edge_index, size, self.flow)
+        sources, own, counts = arguments.node_sets(x, edge_index, size)
         residual = None if self.res is None or own is None else self.res(own)
         operands = self._operands(sources, own, counts[1])
         bias, by_head = self.bias, (self.heads, self.out_channels)
@@ -284,10 +284,7 @@ class GATConv(_Attention):
             R = H.new_zeros(destinations, *H.shape[1:])
         else:
             R = H if own is sources and first is second else self._by_head(second(own))
-        a_other, a_own = self.att_src.squeeze(0), self.att_dst.squeeze(0)
-        if self.flow != FLOWS[0]:  # the parameters belong to the rows of edge_index
-            H, R, a_other, a_own = R, H, a_own, a_other
-        return {"H": H, "R": R, "a_other": a_other, "a_own": a_own}
+        return {"H": H, "R": R, "a_other": self.att_src.squeeze(0), "a_own": self.att_dst.squeeze(0)}
 
     def _edge_weight(self, W: Tensor) -> Tensor:
         assert self.att_edge is not None
@@ -349,6 +346,4 @@ class GATv2Conv(_Attention):
             raise OperandError("x[1] is None, but GATv2Conv needs the features of the destinations")
         H = self._by_head(self.lin_l(sources))
         R = H if own is sources and self.share_weights else self._by_head(self.lin_r(own))
-        if self.flow != FLOWS[0]:  # the parameters belong to the rows of edge_index
-            H, R = R, H
         return {"H": H, "R": R, "a": self.att.squeeze(0)}

@@ -9,7 +9,7 @@ from torch.nn import Parameter
 from sparsec.errors import OperandError
 from sparsec.nn.convolution import check_aggregation
 from sparsec.torch import arguments
-from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
+from sparsec.torch.arguments import Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
 from sparsec.torch.linear import Linear
@@ -115,8 +115,8 @@ class GCNConv(torch.nn.Module):
             coo = listed(edge_index)
             ends, w = coo.indices(), coo.values().to(dtype)
         else:
-            ends, w = edge_index, arguments.per_edge("edge_weight", given, edge_index.shape[1], 2).to(dtype)
-            w = arguments.per_edge("edge_weight", w.squeeze(1) if w.ndim == 2 else w, w.shape[0], 1)
+            column = given.squeeze(1) if isinstance(given, Tensor) and given.ndim == 2 else given
+            ends, w = edge_index, arguments.per_edge("edge_weight", column, edge_index.shape[1], 1).to(dtype)
         if not self.add_self_loops:
             return w.clone() if self.cached else w
         loops = w.new_full((edges.B.shape[0],), 1 + self.improved)
@@ -155,8 +155,6 @@ class SAGEConv(torch.nn.Module):
         width, width_own = arguments.widths(in_channels)
         if project and width < 0:
             raise OperandError("project=True needs in_channels, which cannot be left to the first input")
-        if project and flow != FLOWS[0]:
-            raise OperandError(f"project=True does not work with flow={flow!r}; pass edge_index.flip(0)")
         self.in_channels, self.out_channels = in_channels, arguments.positive("out_channels", out_channels)
         self.aggr, self.flow = aggr, flow
         self.normalize, self.root_weight, self.project = normalize, root_weight, project
@@ -175,8 +173,10 @@ class SAGEConv(torch.nn.Module):
 
     @eager
     def forward(self, x: Features, edge_index: Tensor, size: Size = None) -> Tensor:
-        sources, own, counts = arguments.node_sets(x, edge_index, size, self.flow)
-        Y: Tensor = self._neighbours(self.lin(sources).relu() if self.project else sources, edge_index, counts)
+        sources, own, counts = arguments.node_sets(x, edge_index, size)
+        Y: Tensor = self._neighbours(
+            self.lin(sources).relu() if self.project else sources, edge_index, counts
+        )
         if self.root_weight and own is not None:
             weight = self.lin_r.weight_for(own)
             Y = torch.addmm(Y.to(weight.dtype), own, weight.T)

@@ -1,7 +1,7 @@
 """`adjacency` and `incidence`: PyTorch Geometric's edges as the operands of a layer's program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,8 @@ def listed(adj_t: torch.Tensor) -> torch.Tensor:
 def _graph(edge_index: Any, size: Any, flow: Any, layer: Any, is_weighted: bool) -> tuple[Graph, _Shape]:
     arguments.refuse_tracing("a graph layer")
     check_choice("flow", flow, FLOWS)
+    if layer is not None and not isinstance(layer, torch.nn.Module):
+        raise OperandError(f"layer must be a torch module, not {type(layer).__name__}")
     sources, destinations = size if arguments.is_pair(size) else (size, size)
     shape = arguments.positive("size", destinations, 0), arguments.positive("size", sources, 0)
     if arguments.is_sparse(edge_index):

@@ -113,7 +113,7 @@ def attention_cases(name):
     yield case(SLOW, BACK)
     yield case(SLOW, featured)
     yield from (case(SLOW, edges=edges) for edges in ("csr", "coo", "none"))
-    yield case(SLOW, {"add_self_loops": False}, edges="csc")
+    yield case(SLOW, {"add_self_loops": False}, edges="csr")
     yield case(SLOW, featured | {"dropout": 0.4}, data=(EDGE_DIM,), call=WEIGHTS)
     yield case(LONG, {"heads": 1})
     yield case(LONG, {"dropout": 0.4})
@@ -140,13 +140,13 @@ CASES = [
     (SLOW, Case("GCNConv", edges="none")),
     (SLOW, Case("GCNConv", {"improved": True}, data=())),
     (SLOW, Case("GCNConv", BACK, data=())),
-    (SLOW, Case("GCNConv", edges="coo", data=())),
+    (SLOW, Case("GCNConv", {"normalize": False}, edges="csr", data=())),
     (SLOW, Case("GCNConv", {"normalize": False}, data=())),
     (LONG, Case("GCNConv", edges="none", data=())),
     (QUICK, Case("SAGEConv")),
     (QUICK, Case("SAGEConv", PAIR | {"project": True, "normalize": True}, x="pair")),
     (QUICK, Case("SAGEConv", {"aggr": "add"}, x="sources", call=SIZE)),
-    (SLOW, Case("SAGEConv", BACK | {"root_weight": False, "bias": False})),
+    (SLOW, Case("SAGEConv", BACK | {"project": True, "root_weight": False, "bias": False})),
     *((SLOW, Case("SAGEConv", {"out_channels": 2, "bias": bias})) for bias in (True, False)),
     *((SLOW, Case("SAGEConv", x="sources", edges=edges)) for edges in ("coo", "csr", "csc")),
     *((SLOW, Case("SAGEConv", {"aggr": aggr}, edges="none")) for aggr in ("mean", "max")),
@@ -210,3 +210,15 @@ def test_cached_keeps_the_first_graph_until_a_reset():
         layer.reset_parameters()
         results[-1].append(layer(x, second))
     assert_close(*results)
+
+
+@pytest.mark.slow
+def test_the_weights_in_a_matrix_get_the_gradients_of_a_list_with_its_loops_added():
+    """PyTorch Geometric cannot differentiate these."""
+    ours, theirs = both("GCNConv", {})
+    theirs.add_self_loops = False
+    (_, _, values), arguments = inputs(Case("GCNConv", edges="csr", data=()))
+    x, adj_t = arguments()
+    ends = torch.cat([adj_t.to_sparse().indices().flip(0), torch.arange(SOURCES).expand(2, -1)], 1)
+    results = ours(x, adj_t), theirs(x, ends, torch.cat([values, torch.ones(SOURCES)]))
+    assert_close(*((y, *torch.autograd.grad(y.square().sum(), values)) for y in results))

@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 
 from torch.testing import assert_close  # noqa: E402
 
-from sparsec.torch import RGCNConv, graphs  # noqa: E402
+from sparsec.torch import RGCNConv, graphs, layers  # noqa: E402
 
 NODES, RELATIONS = 9, 3
 
@@ -35,13 +35,13 @@ def layer():
 @pytest.fixture
 def built(monkeypatch):
     """Weak references to the graphs that are prepared from now on."""
-    made, build = [], graphs._built
+    made, build = [], layers._edge_list
 
     def recording(*arguments):
         made.append(weakref.ref(graph := build(*arguments)))
         return graph
 
-    monkeypatch.setattr(graphs, "_built", recording)
+    monkeypatch.setattr(layers, "_edge_list", recording)
     monkeypatch.setattr(graphs, "_uses", weakref.WeakKeyDictionary())
     return made
 
@@ -59,6 +59,15 @@ def test_one_graph_serves_calls_copies_of_the_edges_and_other_layers(layer, call
         for one in layer, RGCNConv(4, 2, RELATIONS):
             assert_close(one(x, *edges), by_definition(one, *call))
     assert len(built) == 1
+
+
+def test_a_graph_is_bound_once_it_comes_back_to_a_layer(layer, call, built):
+    expected = by_definition(layer, *call)
+    assert_close(layer(*call), expected)
+    RGCNConv(4, 2, RELATIONS)(*call)
+    assert not built[0]().kernels
+    assert_close(layer(*call), expected)
+    assert len(built[0]().kernels) == 1
 
 
 @pytest.mark.parametrize("view", ["detach", "numpy", "data"])
@@ -105,11 +114,12 @@ def test_copies_and_files_hold_no_graph(layer, call):
         assert_close(again(*call), expected)
 
 
-def test_the_result_has_the_layers_dtype(layer, call):
+def test_the_result_has_the_dtype_of_the_input(layer, call):
     x, *edges = call
     expected = layer(*call)
     with torch.autocast("cpu"):
-        assert_close(layer(x.bfloat16(), *edges), expected, atol=0.05, rtol=0)
+        assert_close(layer(x.bfloat16(), *edges), expected.bfloat16(), atol=0.05, rtol=0)
+        assert_close(layer(*call), expected)
     assert_close(layer.double()(x.double(), *edges), by_definition(layer, x.double(), *edges))
     result = layer.bfloat16()(x.bfloat16(), *edges)
     assert_close(result, expected.bfloat16(), atol=0.05, rtol=0)
