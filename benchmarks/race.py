@@ -26,6 +26,7 @@ class Settings:
     turns: int
     lines: Sequence[str]  # those of `everyday` to run
     storage: Storage  # of their operands
+    layers: Sequence[str]  # those of `training` to run
 
 
 class Entry(NamedTuple):

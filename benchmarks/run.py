@@ -13,7 +13,7 @@ Beside the workloads, these studies can be named:
   neighbours  variations on SpMM, against SpMM itself
   scaling     the time at ten times the entries, and the memory that a call adds
   refill      sparse results refilled in place, against unbound calls and SciPy
-  training    forward and backward through sparsec.torch.RGCNConv, checked and timed against PyG's
+  training    forward and backward through each graph layer, on a fixed and on sampled graphs, against PyG
 """
 
 import argparse
@@ -86,6 +86,8 @@ def _arguments() -> argparse.Namespace:
     group.add_argument("--format", choices=("csr", "csc"), default="csr", help="where a line names none")
     group.add_argument("--dtype", choices=("float64", "float32"), default="float64")
     group.add_argument("--index-type", choices=("int32", "int64"), default="int32")
+    layers = list(training.LAYERS)
+    parser.add_argument_group("training").add_argument("--layers", nargs="+", choices=layers, default=layers)
     args = parser.parse_args()
     args.names = args.names or [*WORKLOADS, "latency"]
     if unknown := [name for name in args.names if name not in names]:
@@ -122,7 +124,8 @@ def main() -> int:
     sources = [Input(file.stem, file=file) for file in args.files]
     sources = sources or [Input(name, args.rows) for name in args.inputs or GENERATORS]
     storage = Storage(args.format, args.dtype, args.index_type)
-    settings = Settings(sources, bool(args.files or args.inputs), args.rows, args.turns, args.lines, storage)
+    chosen = bool(args.files or args.inputs)
+    settings = Settings(sources, chosen, args.rows, args.turns, args.lines, storage, args.layers)
     failed = False
     if raced := [name for name in args.names if name in WORKLOADS]:
         failed |= _races(raced, args.peers, settings, args.chart)

@@ -133,9 +133,10 @@ def test_a_training_step_agrees_with_pyg(graph):
     pytest.importorskip("torch_geometric")
     done = run("training", "--files", graph)
     assert done.returncode == 0, done.stderr
-    found = tables(done.stdout)["training"]
-    assert list(found) == ["graph, width 16", "graph, width 64", "geometric mean"]
-    assert all(float(row["speed-up"]) > 0 for row in found.values())
+    found = tables(done.stdout)
+    assert len(found) == 10 and all(float(table["graph"]["speed-up"]) > 0 for table in found.values())
+    assert float(found["GATConv, sampled"]["graph"]["pyg-sparse (ms)"]) > 0
+    assert float(found["RGCNConv, fixed"]["graph"]["torch-sparse (ms)"]) > 0
 
 
 def test_everyday_lines_agree_with_scipy(matrix):

@@ -86,6 +86,12 @@ def test_graph_attention(tmp_path):
     assert output_of("graph_attention", "--size", "300", folder=tmp_path).endswith("agrees with PyTorch\n")
 
 
+def test_neighbour_sampling_learns(tmp_path):
+    pytest.importorskip("torch")
+    printed = output_of("neighbour_sampling", "--size", "1000", "--batch", "50", folder=tmp_path)
+    assert float(re.search(r"test accuracy ([\d.]+)%", printed)[1]) > 90
+
+
 def test_entity_classification_learns_and_shows_its_progress_on_a_terminal(tmp_path):
     pytest.importorskip("torch")
     screen, terminal = os.openpty()

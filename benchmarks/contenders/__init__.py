@@ -48,7 +48,8 @@ def prepare(contender: str, workload: Workload, operands: Operands) -> tuple[Cal
         return workload.in_scipy(operands), lambda result: result
     peer = import_module(f"{__name__}.with_{contender.removesuffix('-bound').replace('-', '_')}")
     operation = getattr(peer, workload.operation + "_bound" * is_bound(contender), None)
-    return None if operation is None else (operation(**operands), peer.export)
+    call = None if operation is None else operation(**operands)
+    return None if call is None else (call, peer.export)
 
 
 def _with_sparsec(contender: str, workload: Workload, operands: Operands) -> Call | None:

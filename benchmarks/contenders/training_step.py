@@ -1,5 +1,7 @@
-"""One training step of a layer with the interface of PyG's `RGCNConv`."""
+"""Training steps of a layer with the interface of PyG's."""
 
+from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -8,24 +10,45 @@ from numpy.typing import NDArray
 from contenders import Call
 
 Array = NDArray[Any]
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+
+def on_edge_index(layer: Any, edge_index: torch.Tensor, edge_type: torch.Tensor, nodes: int) -> Forward:
+    types = [edge_type] if hasattr(layer, "num_relations") else []
+    return lambda x: layer(x, edge_index, *types)
 
 
 def prepare(
-    layer_type: type[torch.nn.Module], edges: Array, X: Array, dY: Array, parameters: dict[str, Array]
+    library: ModuleType,
+    on_graph: Callable[..., Forward],
+    name: str,
+    options: dict[str, Any],
+    graphs: list[tuple[Array, int]],
+    X: Array,
+    dY: Array,
 ) -> Call:
-    """The call returns the output, and the gradients of the input and of each parameter."""
-    relations, *widths = parameters["weight"].shape
-    layer = layer_type(*widths, relations, aggr="mean")
-    layer.load_state_dict({name: torch.from_numpy(array) for name, array in parameters.items()})
-    edge_index, edge_type, upstream = map(torch.from_numpy, (edges[:2], edges[2], dY))
-    x = torch.from_numpy(X).requires_grad_()
-    leaves = [x, *map(layer.get_parameter, parameters)]
-    # Given an upstream gradient, autograd first imports SymPy, whose memory belongs to neither layer.
-    torch.autograd.grad(2 * layer.bias, layer.bias, layer.bias.detach())
+    """The call takes a step on each graph, and returns the last output and its gradients.
+
+    `on_graph` may prepare a graph. That is timed, unless the graph is the only one.
+    """
+    torch.manual_seed(0)  # which gives every library the same weights
+    layer = getattr(library, name)(**options)
+    parameters = [parameter for _, parameter in sorted(layer.named_parameters())]
+    # Given an upstream gradient, autograd first imports SymPy, whose memory belongs to no layer.
+    torch.autograd.grad(2 * parameters[0], parameters[0], parameters[0].detach())
+    prepared: list[Forward] = []
+
+    def step(edges: Array, nodes: int) -> list[torch.Tensor]:
+        if len(graphs) > 1 or not prepared:
+            prepared[:] = [on_graph(layer, torch.from_numpy(edges[:2]), torch.from_numpy(edges[2]), nodes)]
+        x = torch.from_numpy(X[:nodes]).requires_grad_()
+        y = prepared[0](x)
+        return [y.detach(), *torch.autograd.grad(y, [x, *parameters], torch.from_numpy(dY[:nodes]))]
 
     def call() -> list[torch.Tensor]:
-        y = layer(x, edge_index, edge_type)
-        return [y.detach(), *torch.autograd.grad(y, leaves, upstream)]
+        for graph in graphs[:-1]:
+            step(*graph)
+        return step(*graphs[-1])
 
     return call
 

@@ -1,4 +1,4 @@
-"""PyTorch Geometric's `RGCNConv`."""
+"""PyTorch Geometric's layers on `edge_index`."""
 
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from contenders import Call, training_step
 torch_geometric.backend.use_segment_matmul = False
 
 export = training_step.export
-training = partial(training_step.prepare, RGCNConv)
+training = partial(training_step.prepare, torch_geometric.nn, training_step.on_edge_index)
 
 
 def rgcn(A: sp.coo_array, X: NDArray[Any], W: NDArray[Any]) -> Call:

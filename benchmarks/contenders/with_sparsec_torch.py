@@ -1,9 +1,9 @@
-"""sparsec's `RGCNConv`, driven exactly as PyG's is."""
+"""sparsec's layers, driven exactly as PyG's are."""
 
 from functools import partial
 
+import sparsec.torch
 from contenders import training_step
-from sparsec.torch import RGCNConv
 
 export = training_step.export
-training = partial(training_step.prepare, RGCNConv)
+training = partial(training_step.prepare, sparsec.torch, training_step.on_edge_index)

@@ -2,6 +2,9 @@
 
 import copy
 import pickle
+import re
+import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ torch = pytest.importorskip("torch")
 
 from torch.testing import assert_close  # noqa: E402
 
-from sparsec.torch import GATConv, GATv2Conv, GCNConv, SAGEConv, adjacency, incidence  # noqa: E402
+from sparsec.torch import GATConv, GATv2Conv, GCNConv, SAGEConv, adjacency, attention, convolutions, incidence  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")
 
@@ -137,6 +140,14 @@ def test_a_compiled_model_calls_the_layer_as_it_is(kind):
     layer, x = kind(4, 3), torch.randn(3, 4, requires_grad=True)
     results = torch.compile(lambda x: layer(x, EDGES).relu(), backend="eager")(x), layer(x, EDGES).relu()
     assert_close(*((y, *torch.autograd.grad(y.sum(), x)) for y in results))
+
+
+def test_the_manual_quotes_the_programs_that_run():
+    page = (Path(__file__).parents[2] / "docs" / "layers.md").read_text(encoding="utf-8")
+    quoted = re.findall(r"^```text\n(.*?)\n```$", page.partition("## RGCNConv")[0], re.M | re.S)
+    programs = convolutions.GCN, convolutions.WEIGHTED_GCN, convolutions.SAGE
+    programs += attention.GAT, attention.GATV2, attention.BY_EDGE
+    assert quoted == [textwrap.dedent(program).strip() for program in programs]
 
 
 X, MATRIX = torch.ones(3, 4), torch.eye(3).to_sparse_csr()
