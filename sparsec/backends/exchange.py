@@ -24,7 +24,9 @@ def from_torch(tensor: Any, as_array: Callable[[Any], Array]) -> SparseArrays:
     """The arrays of a sparse torch tensor. `as_array` gives the array that shares a dense one's memory."""
     kind, shape = str(tensor.layout).rpartition("_")[2], tuple(tensor.shape)
     if kind == "coo":  # `values` and `indices` refuse a tensor that is not coalesced
-        return SparseArrays(kind, shape, as_array(tensor._values()), coords=list(as_array(tensor._indices())))
+        return SparseArrays(
+            kind, shape, as_array(tensor._values()), coords=tuple(as_array(tensor._indices()))
+        )
     if kind == "csc":
         indptr, indices = tensor.ccol_indices(), tensor.row_indices()
     else:

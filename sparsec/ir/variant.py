@@ -59,7 +59,7 @@ class Variant:
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """The gradient of one operand."""
+    """The gradient of one operand, or the tangent of one result."""
 
     operand: str
     dtype: str
@@ -73,11 +73,40 @@ class Derivative:
     results: tuple[str, ...]  # that have cotangents
     wrt: tuple[Wanted, ...]
     transposes: bool = False  # the program is linear, so this is its transpose, of complex values too
+    order: int = 1  # 2 if the program is a derivative itself, and so on
 
 
-def cotangent_name(result: str) -> str:
+@dataclass(frozen=True, slots=True)
+class Tangent:
+    """Which forward-mode program to make of a program."""
+
+    operands: tuple[str, ...]  # that have tangents
+    results: tuple[Wanted, ...]
+    order: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """The operands that have one more dimension than the program gives them."""
+
+    operands: tuple[str, ...]
+
+
+Transform = Derivative | Tangent | Batch
+
+
+def cotangent_name(result: str, order: int = 1) -> str:
     """Of the operand that a backward program gains. It reads well in a message, and is no user's name."""
-    return f"the cotangent of {result}"
+    return f"the cotangent of {result}" if order == 1 else f"cotangent {order} of {result}"
+
+
+def tangent_name(operand: str, order: int) -> str:
+    return f"the tangent of {operand}" if order == 1 else f"tangent {order} of {operand}"
+
+
+def change_name(result: str) -> str:
+    """Of the tangent that a forward-mode program assigns."""
+    return f"the change of {result}"
 
 
 def gradient_name(operand: str) -> str:

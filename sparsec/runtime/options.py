@@ -10,7 +10,7 @@ from sparsec.formats.parser import Choice
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition, checked, numpy_name
 from sparsec.ir.formats import Format
-from sparsec.ir.variant import Derivative
+from sparsec.ir.variant import Batch, Derivative, Tangent, Transform
 
 Sizes = Mapping[str, int]  # of indices, or of the symbols for their extents
 Shapes = Mapping[str, tuple[int, ...]]  # of tensors
@@ -36,9 +36,19 @@ class Options:
     schedule: str | None = None
     outputs: tuple[str, ...] | str | None = None
     target: str = "cpu"
-    derivative: Derivative | None = None
-    batched: str | None = None  # the operand that has one more dimension than the program gives it
+    transforms: tuple[Transform, ...] = ()  # that make another program of the one that was written
+    imposed: tuple[tuple[str, Format], ...] = ()  # the formats of that program's results
     keeps_false: bool = False  # a sparse bool result stores its False entries too; no user sets this
+
+    @property
+    def differentiates(self) -> bool:
+        return not all(isinstance(transform, Batch) for transform in self.transforms)
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is a derivative other than a transpose, and so takes no complex values."""
+        kinds = self.transforms
+        return any(isinstance(t, Tangent) or (isinstance(t, Derivative) and not t.transposes) for t in kinds)
 
 
 def split_keywords(

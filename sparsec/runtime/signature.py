@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from sparsec.backends.exchange import Array
+from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.formats.storage import NARROW_LIMIT, Storage
 from sparsec.ir import dtypes
 from sparsec.runtime.operands import Value
@@ -99,6 +99,11 @@ def _probe_diagonals(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None
     return type(matrix), matrix.shape, held.values.shape, held.values.dtype
 
 
+def _probe_parts(matrix: SparseArrays, arrays: list[Array]) -> Hashable:
+    found = (_probe_coordinates if matrix.format == "coo" else _probe_compressed)(matrix, arrays)
+    return found and (matrix.format, found)
+
+
 def _probe_integer(number: int, arrays: list[Array]) -> Hashable:
     if not -(2**63) <= number < 2**63:
         return None
@@ -120,6 +125,7 @@ PROBES: dict[type, Probe] = {
         Value(storage_of(tensor), dtypes.name_of(tensor.dtype)), arrays
     ),
     Value: probe_value,
+    SparseArrays: _probe_parts,
     **dict.fromkeys(_COMPRESSED, _probe_compressed),
     **dict.fromkeys((sp.coo_array, sp.coo_matrix), _probe_coordinates),
     **dict.fromkeys((sp.dia_array, sp.dia_matrix), _probe_diagonals),

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from operator import methodcaller
 from typing import Any
 
@@ -15,10 +14,9 @@ from sparsec.formats import format as formats
 from sparsec.frontend.gradients.linearity import check_linear
 from sparsec.ir import dtypes
 from sparsec.ir.dtypes import DType
-from sparsec.ir.variant import Derivative, Wanted, cotangent_name
+from sparsec.ir.variant import Batch, Derivative, Wanted, cotangent_name
 from sparsec.runtime.state import KernelState
-from sparsec.runtime.variants import Family
-from sparsec.runtime.vjp import backward
+from sparsec.runtime.transforms import backward, batched
 
 Array = NDArray[Any]
 
@@ -36,7 +34,7 @@ class KernelOperator(LinearOperator):
                 f"the bound operands leave the operator's shape open; compile with an example of {name}"
             )
         super().__init__(_matrix_type(state, name), (rows, columns))  # type: ignore[call-arg]
-        self._kernel, self._state, self._name, self._batch = kernel, state, name, cache(_batched)
+        self._kernel, self._state, self._name = kernel, state, name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return methodcaller("as_linear_operator"), (self._kernel,)
@@ -59,7 +57,7 @@ class KernelOperator(LinearOperator):
 
     def _forward(self, given: Array) -> Any:
         state, x = self._state, np.asarray(given, np.result_type(self.dtype, given.dtype))
-        y = (self._batch(state, self._name) if x.ndim > 1 else state).call({self._name: x}, {})
+        y = (batched(state, Batch((self._name,))) if x.ndim > 1 else state).call({self._name: x}, {})
         return y[0] if state.family.returns_tuple else y
 
     def _backward(self, given: Array) -> Any:
@@ -68,7 +66,8 @@ class KernelOperator(LinearOperator):
         wanted, cotangent = Wanted(self._name, y.dtype.name, formats.dense(1)), cotangent_name(result)
         transpose = backward(self._state, Derivative((result,), (wanted,), transposes=True))
         operands = {self._name: np.zeros(self.shape[1], y.dtype), cotangent: y.conj()}
-        return (self._batch(transpose, cotangent) if y.ndim > 1 else transpose).call(operands, {})[0].conj()
+        kernel = batched(transpose, Batch((cotangent,))) if y.ndim > 1 else transpose
+        return kernel.call(operands, {})[0].conj()
 
 
 def _matrix_type(state: KernelState, vector: str) -> np.dtype[Any]:
@@ -84,16 +83,6 @@ def _matrix_type(state: KernelState, vector: str) -> np.dtype[Any]:
         family, state.examples | {vector: example}, state.bound, state.defaults, state.patterns
     )
     return np.dtype("float32" if (result := typed.artifact().outputs[0].dtype) == "bool" else result)
-
-
-def _batched(state: KernelState, operand: str) -> KernelState:
-    """The kernel that takes many columns for `operand`. A given schedule has no loop over those."""
-    family = state.family
-    kept = tuple((name, layout) for name, layout in family.options.formats if name in state.bound)
-    options = replace(family.options, formats=kept, schedule=None, batched=operand)
-    return KernelState(
-        Family(family.text, family.passed, options), bound=state.bound, defaults=state.defaults
-    )
 
 
 def _unbound_vector(state: KernelState) -> str:

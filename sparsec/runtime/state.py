@@ -1,6 +1,6 @@
 """The inside of a `Kernel`: a family of variants, with its examples and its bound operands."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +10,7 @@ from sparsec.backends.artifact import Artifact
 from sparsec.backends.c import threads
 from sparsec.errors import Error, OperandError
 from sparsec.formats.parser import AnySparse
-from sparsec.ir.variant import Derivative, Variant
+from sparsec.ir.variant import Transform, Variant
 from sparsec.runtime.calls import Request
 from sparsec.runtime.destination import destinations
 from sparsec.runtime.dispatch import Dispatcher
@@ -51,7 +51,8 @@ class KernelState:
             -1 if self.patterns or self.shifts or not family.backend.on_host else len(self.names)
         )
         self._others: dict[frozenset[str], KernelState] = {}
-        self.backwards: dict[Derivative, KernelState] = {}
+        self.derived: dict[Transform, KernelState] = {}
+        self.plans: dict[Hashable, Any] = {}  # in which autograd keeps its choices among those
 
     def call(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         """Run the program. `options` may hold `out`, `threads`, `sizes` and `shapes`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from sparsec.backends.artifact import Artifact
@@ -19,7 +19,7 @@ from sparsec.formats.parser import AnySparse, Choice, parse_choice, usual
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition
 from sparsec.ir.dtypes import DType
-from sparsec.ir.variant import Operand, Variant, gradient_name
+from sparsec.ir.variant import Operand, Transform, Variant
 from sparsec.runtime.operands import Value
 from sparsec.runtime.options import Formats, Options, Shapes, Sizes
 from sparsec.runtime.signature import interval_of
@@ -91,13 +91,9 @@ class Family:
         self.text, self.passed, self.options = text, passed, options
         self.backend = _backend(options.target)
         self.program, self.extents = front_end(text, passed, options.definitions)
-        if options.derivative is not None:
-            key = ("backward", text, passed, options.definitions, options.derivative)
-            self.program, self.extents = remembered(key, self._differentiated)
-        if options.batched is not None:
-            from sparsec.frontend.batching import batched
-
-            self.program, self.extents = batched(self.program, self.extents, options.batched)
+        for count, transform in enumerate(options.transforms, 1):
+            key = ("transformed", text, passed, options.definitions, options.transforms[:count])
+            self.program, self.extents = remembered(key, partial(self._transformed, transform))
         program = self.program
         names = options.outputs or program.result
         listed = (names,) if isinstance(names, str) else names
@@ -119,22 +115,17 @@ class Family:
                 self.input_formats[name] = layout
             if name in program.assigned:
                 self.result_formats[tensor] = layout
-        for wanted in options.derivative.wrt if options.derivative else ():
-            tensor = program.assigned[gradient_name(wanted.operand)]
-            self.result_formats[tensor] = (
-                formats.dense(program.orders[tensor]) if options.batched else wanted.format
-            )
+        self.result_formats |= {program.assigned[name]: layout for name, layout in options.imposed}
         for name, _ in options.dtypes:
             if name not in program.inputs:
                 raise OperandError(f"dtypes= names {name}, which is not an operand of the program")
         self._constants: set[object] = set()
         self.artifact = lru_cache(maxsize=64)(self._load)
 
-    def _differentiated(self) -> Parsed:
-        from sparsec.frontend.gradients.reverse import differentiate
+    def _transformed(self, transform: Transform) -> Parsed:
+        from sparsec.frontend.transforms import transformed
 
-        assert self.options.derivative is not None
-        return differentiate(self.program, self.extents, self.options.derivative)
+        return transformed(self.program, self.extents, transform)
 
     def _assigned(self, name: str, option: str) -> str:
         if name not in self.program.assigned:
@@ -206,6 +197,8 @@ class Family:
             name, dtype = self.program.names[operand.tensor], options.dtype
             if dtypes.strong(operand.dtype) in dtypes.COMPLEX and dtype not in (None, *dtypes.COMPLEX):
                 raise OperandError(f"{name} is complex, so it cannot be cast to {dtype}; take real() of it")
+            if dtypes.strong(operand.dtype) in dtypes.COMPLEX and options.is_real:
+                raise OperandError(f"{name} is complex, and complex values cannot be differentiated")
         operands = self._with_deciding_signs(operands)
         overruns, is_long = self.extents.overruns(extents), self._is_long(operands, extents)
         # So that the value of a shift causes no compilation, it shows in no extent.
@@ -275,7 +268,7 @@ class Family:
         A gradient knows none: where a scalar that is zero makes a tensor absent, it still has an effect.
         """
         sparse = {operand.tensor for operand in operands if operand.format.is_sparse}
-        if self.options.derivative or not (sparse or any(s.combiner for s in self.program.statements)):
+        if self.options.differentiates or not (sparse or any(s.combiner for s in self.program.statements)):
             return [replace(operand, interval=None) for operand in operands]
         sparse |= {t for t, order in self.program.orders.items() if order > 1} - {o.tensor for o in operands}
         met = self.program.thresholds
@@ -315,5 +308,5 @@ class Family:
         return compile_variant(self.program, self.extents, variant)
 
     def _load(self, variant: Variant) -> Artifact:
-        key = "artifact", self.text, self.passed, self.options.derivative, self.options.batched, variant
+        key = "artifact", self.text, self.passed, self.options.transforms, variant
         return remembered(key, lambda: self.compilation(variant).artifact())

@@ -1,16 +1,16 @@
 """Vector-Jacobian products: checks what is asked for, and runs the backward programs that give it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.formats import Format
-from sparsec.ir.variant import Derivative, Wanted, cotangent_name, gradient_name
+from sparsec.ir.variant import Derivative, Wanted, cotangent_name
 from sparsec.runtime.operands import Value, adapt
 from sparsec.runtime.state import KernelState
+from sparsec.runtime.transforms import backward
 from sparsec.runtime.variants import Family
 
 _BILINEAR = (algebra.MULTIPLY, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.WHERE, algebra.CAST)
@@ -30,7 +30,7 @@ def gradients(
     if wrt is None:
         wrt = [name for name, value in values.items() if dtypes.strong(value.dtype) in dtypes.FLOATS]
     found: dict[str, Any] = {}
-    for group in _groups(_wanted(wrt, values | state.bound), state):
+    for group in groups(_wanted(wrt, values | state.bound), state):
         results = backward(state, Derivative(tuple(cotangents), group)).call(passed, options)
         found.update(zip((wanted.operand for wanted in group), results, strict=True))
     return found
@@ -69,22 +69,7 @@ def _gradient_format(operand: Value) -> Format:
     return held if operand.heritable else formats.usual(held.order)
 
 
-def backward(state: KernelState, derivative: Derivative) -> KernelState:
-    """The kernel that gives `derivative`. Its schedule is automatic: the forward one names other loops."""
-    if derivative not in state.backwards:
-        family, names = state.family, [wanted.operand for wanted in derivative.wrt]
-        dtype = family.options.dtype
-        if dtype not in (None, *(dtypes.INEXACT if derivative.transposes else dtypes.FLOATS)):
-            raise OperandError(f"the program computes in {dtype}, which cannot be differentiated")
-        kept = tuple((name, layout) for name, layout in family.options.formats if name not in names)
-        outputs = tuple(map(gradient_name, names))
-        options = replace(family.options, formats=kept, schedule=None, outputs=outputs, derivative=derivative)
-        differentiated = Family(family.text, family.passed, options)
-        state.backwards[derivative] = KernelState(differentiated, bound=state.bound, defaults=state.defaults)
-    return state.backwards[derivative]
-
-
-def _groups(wanted: tuple[Wanted, ...], state: KernelState) -> list[tuple[Wanted, ...]]:
+def groups(wanted: tuple[Wanted, ...], state: KernelState) -> list[tuple[Wanted, ...]]:
     """`wanted` in groups, each of which one kernel computes.
 
     A gradient with a kernel to itself has the bound operands repacked for its loops. That pays only for a

@@ -1,128 +1,29 @@
-"""Any kernel as a node of PyTorch's autograd graph."""
+"""Any kernel as a node of PyTorch's autograd graph, in both modes and under `torch.func`.
 
+A derivative of a kernel is a kernel, and so is a batch of it. Each rule therefore applies the same
+`Function` again, and the rules compose to any depth.
+"""
+
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from sparsec.backends.exchange import from_torch
 from sparsec.errors import OperandError
-from sparsec.runtime import vjp
 from sparsec.runtime.state import KernelState
-from sparsec.torch.tensors import as_array, as_operand, as_tensor, check, is_readable
+from sparsec.torch.calls import Call
+from sparsec.torch.tensors import check, is_readable
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_Gradients = Sequence[Tensor | None]
+_Tensors = tuple[Tensor, ...]
+_Dimensions = Sequence[int | None]  # along which each tensor holds a batch, if it does
 
-
-@dataclass(frozen=True, slots=True)
-class _Call:
-    """All of a call but its tensors, which autograd has to see as arguments."""
-
-    kernel: KernelState
-    names: tuple[str, ...]
-    constants: Mapping[str, Any]
-    options: Mapping[str, Any]
-
-    def arguments(self, tensors: Sequence[Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
-        operands = dict(zip(self.names, map(as_operand, tensors), strict=True))
-        threads = self.options.get("threads")
-        options = {**self.options, "threads": torch.get_num_threads() if threads is None else threads}
-        return {**self.constants, **operands}, options
-
-    def run(self, tensors: Sequence[Tensor]) -> Any:
-        results = self.kernel.call(*self.arguments(tensors))
-        return tuple(map(as_tensor, results)) if isinstance(results, tuple) else as_tensor(results)
-
-    def gradients(self, tensors: Sequence[Tensor], cotangents: _Gradients, wrt: list[str]) -> _Gradients:
-        operands, options = self.arguments(tensors)
-        given = tuple(None if c is None else as_operand(c) for c in cotangents)
-        cotangent = given if self.kernel.family.returns_tuple else given[0]
-        found = vjp.gradients(self.kernel, cotangent, operands, wrt, options)
-        gradients = {name: as_tensor(gradient) for name, gradient in found.items()}
-        for name, gradient in gradients.items():
-            _check_order(name, tensors[self.names.index(name)], gradient)
-        return tuple(map(gradients.get, self.names))
-
-
-def _check_order(name: str, operand: Tensor, gradient: Tensor) -> None:
-    """Torch gives a compressed tensor's values their gradients in sorted order, whatever their own."""
-    indices = (from_torch(tensor.detach(), as_array).indices for tensor in (operand, gradient))
-    if operand.layout in (torch.sparse_csr, torch.sparse_csc) and not np.array_equal(*indices):
-        raise OperandError(
-            f"{name} has unsorted or repeated indices, with which torch would misplace its gradient; "
-            "sort them, or pass a COO tensor"
-        )
-
-
-def _readable(cotangent: Tensor | None, sparse_result: Tensor | None) -> Tensor | None:
-    """Autograd chooses a cotangent's layout. That of a sparse embedding, for one, has dense dimensions."""
-    if cotangent is None:
-        return None
-    if sparse_result is not None and cotangent.layout is torch.strided and 0 in cotangent.stride():
-        # `.sum()` expands one number to the dense shape, for which there may be no memory.
-        at = sparse_result.to_sparse().indices()
-        return torch.sparse_coo_tensor(at, cotangent[tuple(at)], cotangent.shape, check_invariants=False)
-    return cotangent if is_readable(cotangent) else cotangent.to_dense()
-
-
-class SparsecKernel(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *tensors: Tensor) -> Any:
-        returned = call.run(tensors)
-        results = returned if isinstance(returned, tuple) else (returned,)
-        ctx.call = call
-        ctx.sparse_results = [None if r.layout is torch.strided else r.detach() for r in results]
-        ctx.save_for_backward(*tensors)
-        ctx.set_materialize_grads(False)
-        return returned
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
-        call = ctx.call
-        if all(cotangent is None for cotangent in cotangents):
-            return (None,) * len(ctx.needs_input_grad)
-        wrt = [name for name, needed in zip(call.names, ctx.needs_input_grad[1:], strict=True) if needed]
-        readable = map(_readable, cotangents, ctx.sparse_results)
-        return None, *_apply_gradient(call, wrt, *ctx.saved_tensors, *readable)
-
-
-class SparsecGradient(torch.autograd.Function):
-    """Ties gradients to all that they depend on, so that a second derivative fails instead of being zero.
-
-    Torch's `once_differentiable` ties them to the cotangents alone, which are often constant.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, call: _Call, wrt: list[str], *tensors: Any) -> Any:
-        ctx.set_materialize_grads(False)
-        return call.gradients(tensors[: len(call.names)], tensors[len(call.names) :], wrt)
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
-        raise OperandError(
-            "sparsec.torch has first derivatives only; a gradient cannot be differentiated again"
-        )
-
-
-# Torch leaves these untyped.
-_apply_kernel: Callable[..., Any] = SparsecKernel.apply
-_apply_gradient: Callable[..., Any] = SparsecGradient.apply
-_disable: Callable[..., Any] = torch.compiler.disable
-
-
-def apply(kernel: KernelState, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    """Call `kernel`. Operands that are not torch tensors are constants."""
-    for name, operand in operands.items():
-        check(name, operand)
-    tensors = {name: operand for name, operand in operands.items() if isinstance(operand, Tensor)}
-    constants = {name: operand for name, operand in operands.items() if name not in tensors}
-    return _apply_kernel(_Call(kernel, tuple(tensors), constants, options), *tensors.values())
+_disable: Callable[..., Any] = torch.compiler.disable  # which torch leaves untyped
 
 
 def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -136,3 +37,126 @@ def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Resu
         return function(*arguments, **keywords)
 
     return call
+
+
+class SparsecKernel(torch.autograd.Function):
+    """Takes a `Call` and its tensors, and gives a tuple."""
+
+    @staticmethod
+    def forward(*arguments: Any) -> _Tensors:
+        call: Call = arguments[0]
+        return call.run(arguments[1:])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: _Tensors) -> None:
+        ctx.call, *tensors = inputs
+        # The type of a dense result, and the pattern of a sparse one.
+        ctx.results = [r.dtype if r.layout is torch.strided else r.detach() for r in output]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    @eager
+    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
+        call, tensors, needs = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
+        outputs, given = call.kernel.family.outputs, dict[int, Tensor]()
+        for position, cotangent in enumerate(cotangents):
+            if cotangent is not None:
+                readable = _readable(cotangent, ctx.results[position])
+                first = outputs.index(outputs[position])  # a result may be asked for twice
+                given[first] = given[first] + readable if first in given else readable
+        gradients: list[Tensor | None] = [None] * len(tensors)
+        if given:
+            wanted = [
+                (t.dtype, t.layout) if need else None for t, need in zip(tensors, needs[1:], strict=True)
+            ]
+            for part in call.backward(tuple(given), wanted):
+                for position, found in zip(
+                    part.gradients, _apply(part, *tensors, *given.values()), strict=True
+                ):
+                    gradients[position] = found
+        return None, *gradients
+
+    @staticmethod
+    @eager
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        if any(isinstance(result, Tensor) for result in ctx.results):
+            raise OperandError("torch has no forward mode for a sparse result; ask for the format 'dense'")
+        given = {position: tangent for position, tangent in enumerate(tangents[1:]) if tangent is not None}
+        wanted = {
+            n: dtype for n, dtype in enumerate(ctx.results) if dtype.is_floating_point or dtype.is_complex
+        }
+        if not wanted:
+            return (None,) * len(ctx.results)
+        outputs = ctx.call.kernel.family.outputs
+        found = _apply(ctx.call.forward(list(given), wanted), *ctx.saved_tensors, *given.values())
+        changes = dict(zip(dict.fromkeys(outputs[position] for position in wanted), found, strict=True))
+        return tuple(map(changes.get, outputs))
+
+    @staticmethod
+    @eager
+    def vmap(info: Any, in_dims: _Dimensions, call: Call, *tensors: Tensor) -> tuple[_Tensors, _Dimensions]:
+        pairs, size = list(zip(tensors, in_dims[1:], strict=True)), info.batch_size
+        family, moved = call.kernel.family, [n for n, (_, along) in enumerate(pairs) if along is not None]
+
+        def member(number: int) -> _Tensors:
+            return _apply(call, *(_member(tensor, along, number) for tensor, along in pairs))
+
+        # Only a call tells whether the results of a program that a user wrote are dense.
+        members = [] if family.options.imposed else [member(0)]
+        seen = [*(tensors[position] for position in moved), *(members[0] if members else ())]
+        is_dense = all(tensor.layout is torch.strided for tensor in seen)
+        is_dense &= all(layout.is_dense for _, layout in family.options.imposed)
+        if is_dense and (whole := call.batched(moved, size)):
+            results = _apply(whole, *(t if d is None else t.movedim(d, -1).contiguous() for t, d in pairs))
+            orders = (family.program.orders[tensor] for tensor in family.outputs)
+            return results, tuple(n if r.ndim > n else None for r, n in zip(results, orders, strict=True))
+        members += map(member, range(len(members), max(size, 1)))
+        return tuple(_stacked(each, size) for each in zip(*members, strict=True)), (0,) * len(family.outputs)
+
+
+# Torch asks for this signature in each call, and working it out takes longer than a small kernel.
+vars(SparsecKernel.forward)["__signature__"] = inspect.signature(SparsecKernel.forward)
+_apply: Callable[..., _Tensors] = SparsecKernel.apply
+
+
+def _readable(cotangent: Tensor, result: Tensor | torch.dtype) -> Tensor:
+    """Autograd chooses a cotangent's layout. That of a sparse embedding, for one, has dense dimensions."""
+    if cotangent.layout is not torch.strided:
+        return cotangent if is_readable(cotangent) else cotangent.to_dense()
+    if isinstance(result, Tensor) and 0 in cotangent.stride():
+        # `.sum()` expands one number to the dense shape, for which there may be no memory.
+        at = result.to_sparse().indices()
+        return torch.sparse_coo_tensor(at, cotangent[tuple(at)], cotangent.shape, check_invariants=False)
+    return cotangent
+
+
+def _member(tensor: Tensor, along: int | None, number: int) -> Tensor:
+    """Zeros stand in for the member of an empty batch, whose results need their shapes and types."""
+    if along is None:
+        return tensor
+    return tensor.select(along, number) if tensor.shape[along] else tensor.sum(along, dtype=tensor.dtype)
+
+
+def _stacked(members: Sequence[Tensor], size: int) -> Tensor:
+    """Of the sparse layouts, torch stacks only COO."""
+    stack = torch.stack([m if m.layout is torch.strided else m.to_sparse() for m in members])
+    return stack if size else stack.narrow_copy(0, 0, 0)
+
+
+def apply(kernel: KernelState, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
+    """Call `kernel`. Operands that are not torch tensors are constants."""
+    tensors, constants = dict[str, Tensor](), dict[str, Any]()
+    for name, operand in operands.items():
+        check(name, operand)
+        (tensors if isinstance(operand, Tensor) else constants)[name] = operand
+    call = Call(kernel, tuple(tensors), constants, options)
+    try:
+        results = _apply(call, *tensors.values())
+    except RuntimeError as error:
+        # This is how `torch.func` says that it cannot wrap a CSR or CSC result.
+        if "do not have strides" not in str(error):
+            raise
+        results = _apply(replace(call, gives_coo=True), *tensors.values())
+    return results if kernel.family.returns_tuple else results[0]

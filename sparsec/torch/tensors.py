@@ -1,5 +1,6 @@
 """Torch tensors as operands, and results as torch tensors. Both share memory where they can."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def holds_tensors(given: Any) -> bool:
 def check(name: str, operand: Any) -> None:
     if isinstance(operand, torch.Tensor):
         _check_tensor(name, operand)
-    elif holds_tensors(operand):
+    elif isinstance(operand, list | tuple) and holds_tensors(operand):
         raise OperandError(f"{name} is a list of tensors, which would lose their gradients; use torch.stack")
 
 
@@ -49,21 +50,52 @@ def _check_tensor(name: str, tensor: torch.Tensor) -> None:
 
 
 def is_readable(tensor: torch.Tensor) -> bool:
-    is_sparse = tensor.layout in _SPARSE_LAYOUTS and 0 < tensor.sparse_dim() == tensor.ndim
-    return is_sparse or tensor.layout is torch.strided
+    layout = tensor.layout
+    return layout is torch.strided or (layout in _SPARSE_LAYOUTS and 0 < tensor.sparse_dim() == tensor.ndim)
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
+    """The numbers of a dense tensor, which autograd does not follow. It also works under `torch.func`."""
+    try:
+        return _numbers(tensor)
+    except RuntimeError:  # a transform wraps each tensor that it meets, and a wrapper has no memory
+        found: list[NDArray[Any]] = []
+        _read(found.append, tensor.detach())
+        return found[0]
+
+
+def _numbers(tensor: torch.Tensor) -> NDArray[Any]:
     return (tensor.detach().float() if tensor.dtype in HALVES else tensor).numpy(force=True)
+
+
+class _Reader(torch.autograd.Function):
+    """Torch runs the `forward` of a `Function` beneath all transforms."""
+
+    @staticmethod
+    def forward(receive: Callable[[NDArray[Any]], None], tensor: torch.Tensor) -> None:
+        receive(_numbers(tensor))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: None) -> None:
+        pass
+
+    @staticmethod
+    def vmap(*arguments: Any) -> Any:
+        raise OperandError("vmap cannot go over a layer's edges or node indices; join the graphs into one")
+
+
+_read: Callable[..., None] = _Reader.apply
 
 
 def as_operand(tensor: torch.Tensor) -> NDArray[Any] | SparseArrays:
     """Of a tensor that passed `check`. Torch trusts index arrays, so the kernel checks them as SciPy's."""
-    return as_array(tensor) if tensor.layout is torch.strided else from_torch(tensor.detach(), as_array)
+    return _numbers(tensor) if tensor.layout is torch.strided else from_torch(tensor.detach(), _numbers)
 
 
 def as_tensor(result: Any) -> torch.Tensor:
     """A sparse format that torch lacks becomes CSR, or COO at orders other than 2."""
+    if type(result) is np.ndarray:
+        return torch.from_numpy(result)
     if isinstance(result, Tensor):
         result = result.toarray() if storage_of(result).format.is_dense else result.to_scipy()
     if isinstance(result, np.ndarray | np.generic):

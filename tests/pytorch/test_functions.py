@@ -167,18 +167,27 @@ def test_a_result_may_be_changed_in_place_but_not_an_operand():
         y.sum().backward()
 
 
-def test_a_second_derivative_is_refused():
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, "bfloat16", np.float16], ids=repr)
+def test_a_sixteen_bit_result_is_rounded_once(dtype):
+    half = torch.bfloat16 if "bfloat16" in str(dtype) else torch.float16
+    A, x = torch.ones(1, 5000).to_sparse_csr(), torch.ones(5000, dtype=half, requires_grad=True)
+    for y in (evaluate(SPMV, A=A, x=x, dtype=dtype), einsum("ij,j", A, x, dtype=dtype)):
+        assert_close(y, torch.tensor([5000], dtype=half), rtol=0, atol=0)
+        assert_close(torch.autograd.grad(y.sum(), x)[0], torch.ones_like(x))
+
+
+def test_an_operand_may_have_the_name_of_an_option():
     x = leaf(4)
-    (gradient,) = torch.autograd.grad(einsum("i,i", x, x), x, create_graph=True)
-    assert_close(gradient, 2 * x)
-    with pytest.raises(sparsec.Error, match="first derivatives only"):
-        (gradient.sum() + x.sum()).backward()
+    assert_close(evaluate("s = sizes[i] * x[i]", sizes=x, x=x), x @ x)
+    assert_close(evaluate("s = sizes[i] * x[i]", {"sizes": x, "x": x}, sizes={"i": 4}), x @ x)
 
 
 def test_complex_gradients_are_refused():
     z = torch.ones(2, dtype=torch.complex64, requires_grad=True)
     with pytest.raises(sparsec.Error, match="complex"):
         einsum("i->", z).abs().backward()
+    with pytest.raises(sparsec.Error, match="z is complex"):
+        evaluate("s = abs(z * x)", z=1j, x=leaf()).backward()
 
 
 BAD_MATRICES = {
@@ -207,7 +216,7 @@ def test_a_bad_operand_is_named(message):
         (lambda: einsum("ij->i", DENSE, out=torch.empty(3)), "no out="),
         (lambda: evaluate("s = A[i,j]", A=DENSE, out=torch.empty(())), "no out="),
         (lambda: einsum("ij,j", DENSE, torch.ones(4, device="meta")), "in1 is on the device meta"),
-        (lambda: einsum("ij", DENSE, dtype=torch.bfloat16), "bfloat16.* is not a supported dtype"),
+        (lambda: einsum("ij", DENSE, dtype=torch.float8_e5m2), "float8.* is not a supported dtype"),
         (lambda: einsum("ij"), "at least one operand"),
         (lambda: evaluate(SPMV, A=DENSE), "x is missing"),
     ],

@@ -1,7 +1,7 @@
-"""`torch.autograd.gradcheck` on generated programs and einsums.
+"""First and second derivatives, forward mode and `vmap` on generated programs and einsums.
 
 The generators' small integers sit on kinks, so each is moved by a random amount. For a sweep of other
-seeds, run `python tests/pytorch/test_gradcheck.py FIRST LAST` with `tests` on `PYTHONPATH`.
+seeds, run `python tests/pytorch/test_gradcheck.py FIRST LAST [CHECK...]` with `tests` on `PYTHONPATH`.
 """
 
 import random
@@ -55,8 +55,11 @@ def variable(rng, operand):
     return torch.tensor(moved, requires_grad=True), make
 
 
-def draw(rng, family):
-    """A case, and it as a function of its variables with the point at which to check that."""
+def draw(rng, family, is_dense=False):
+    """A case, and it as a function of its variables with the point at which to check that.
+
+    With `is_dense`, the variables and the results are, since torch has no forward mode for others.
+    """
     if family is einsums:
         case = einsums._draw(rng, ["float64"])
     else:
@@ -67,6 +70,7 @@ def draw(rng, family):
         for name, operand in case.operands.items()
         # Some stay constants, in formats that torch lacks.
         if operand.value.dtype == "float64" and np.any(operand.value.data) and rng.random() < 0.85
+        if not is_dense or operand.sparse is False
     }
     if (
         not variables
@@ -85,6 +89,8 @@ def draw(rng, family):
         else:
             results = sparsec.torch.evaluate(case.text, given, **case.options)
         results = results if isinstance(results, tuple) else [results]
+        if is_dense and any(y.layout != torch.strided for y in results):
+            raise UnspecifiedError("a result is sparse")
         return torch.cat([y.to_dense().reshape(-1) for y in results if y.dtype == torch.float64])
 
     point = tuple(numbers for numbers, _ in variables.values())
@@ -94,12 +100,49 @@ def draw(rng, family):
     return case, function, point
 
 
-def check(seed):
-    rng = random.Random(seed)
-    case, function, point = first_valid(lambda: draw(rng, FAMILIES[seed % len(FAMILIES)]))
+def first_order(function, point):
     is_large = max(len(function(*point)), sum(x.numel() for x in point)) > WHOLE_JACOBIAN
+    assert torch.autograd.gradcheck(function, point, fast_mode=is_large, nondet_tol=1e-9)
+
+
+def second_order(function, point):
+    assert torch.autograd.gradgradcheck(function, point, fast_mode=True, nondet_tol=1e-9)
+
+
+def forward_mode(function, point):
+    tangents = tuple(map(torch.randn_like, point))
+    result, change = torch.func.jvp(function, point, tangents)
+    cotangent = torch.randn_like(result)
+    gradients = torch.autograd.grad(function(*point), point, cotangent, materialize_grads=True)
+    expected = sum((gradient * tangent).sum() for gradient, tangent in zip(gradients, tangents, strict=True))
+    torch.testing.assert_close(change @ cotangent, expected)
+
+
+def batches(function, point):
+    """The first variable is a batch, and so is every second one after it."""
+
+    def both(*point):
+        result, pull_back = torch.func.vjp(function, *point)
+        return result, *pull_back(result)
+
+    members = [[x * scale if n % 2 == 0 else x for n, x in enumerate(point)] for scale in (1, 0.9, 0.8)]
+    given = [
+        torch.stack(each) if n % 2 == 0 else each[0] for n, each in enumerate(zip(*members, strict=True))
+    ]
+    found = torch.vmap(both, tuple(None if n % 2 else 0 for n in range(len(point))))(*given)
+    expected = map(torch.stack, zip(*(both(*member) for member in members), strict=True))
+    torch.testing.assert_close(found, tuple(expected), equal_nan=True)
+
+
+CHECKS = {check.__name__: check for check in (first_order, second_order, forward_mode, batches)}
+
+
+def check(seed, what=first_order):
+    rng, family = random.Random(seed), FAMILIES[seed % len(FAMILIES)]
+    case, function, point = first_valid(lambda: draw(rng, family, what is not first_order))
+    torch.manual_seed(seed)
     try:
-        assert torch.autograd.gradcheck(function, point, fast_mode=is_large, nondet_tol=1e-9)
+        what(function, point)
     except Exception as error:
         error.add_note(f"seed {seed}\n{case}")
         raise
@@ -110,9 +153,16 @@ def test_gradients_match_differences(family, long):
     for_seeds(check, 100 if long else 1, FAMILIES.index(family), len(FAMILIES))
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("what", [second_order, forward_mode, batches])
+def test_the_other_transforms(what):
+    for_seeds(partial(check, what=what), 40)
+
+
 if __name__ == "__main__":
-    for seed in range(*map(int, sys.argv[1:])):
-        try:
-            check(seed)
-        except Exception:
-            traceback.print_exc(limit=-1)
+    for seed in range(*map(int, sys.argv[1:3])):
+        for name in sys.argv[3:] or CHECKS:
+            try:
+                check(seed, CHECKS[name])
+            except Exception:
+                traceback.print_exc(limit=-1)
