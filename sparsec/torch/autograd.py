@@ -6,7 +6,6 @@ A derivative of a kernel is a kernel, and so is a batch of it. Each rule therefo
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,7 +15,7 @@ from torch import Tensor
 from sparsec.errors import OperandError
 from sparsec.runtime.state import KernelState
 from sparsec.torch.calls import Call
-from sparsec.torch.tensors import check, is_readable
+from sparsec.torch.tensors import COMPRESSED, as_constant, check, is_readable
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -151,12 +150,13 @@ def apply(kernel: KernelState, operands: Mapping[str, Any], options: Mapping[str
     for name, operand in operands.items():
         check(name, operand)
         (tensors if isinstance(operand, Tensor) else constants)[name] = operand
-    call = Call(kernel, tuple(tensors), constants, options)
     try:
-        results = _apply(call, *tensors.values())
+        results = _apply(Call(kernel, tuple(tensors), constants, options), *tensors.values())
     except RuntimeError as error:
-        # This is how `torch.func` says that it cannot wrap a CSR or CSC result.
+        # This is how `torch.func` says that it cannot wrap a CSR or CSC tensor, be it an operand or a result.
         if "do not have strides" not in str(error):
             raise
-        results = _apply(replace(call, gives_coo=True), *tensors.values())
+        for name in [name for name, tensor in tensors.items() if tensor.layout in COMPRESSED]:
+            constants[name] = as_constant(name, tensors.pop(name))
+        results = _apply(Call(kernel, tuple(tensors), constants, options, gives_coo=True), *tensors.values())
     return results if kernel.family.returns_tuple else results[0]

@@ -1,7 +1,7 @@
 """Torch tensors as operands, and results as torch tensors. Both share memory where they can."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from sparsec.ir import dtypes
 from sparsec.runtime.tensor import Tensor, storage_of
 
 HALVES = (torch.float16, torch.bfloat16)
+COMPRESSED = (torch.sparse_csr, torch.sparse_csc)
 
+_Found = TypeVar("_Found")
 _SUPPORTED = frozenset((*HALVES, *(getattr(torch, name) for name in dtypes.SUPPORTED)))
-_SPARSE_LAYOUTS = (torch.sparse_csr, torch.sparse_csc, torch.sparse_coo)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -51,7 +52,10 @@ def _check_tensor(name: str, tensor: torch.Tensor) -> None:
 
 def is_readable(tensor: torch.Tensor) -> bool:
     layout = tensor.layout
-    return layout is torch.strided or (layout in _SPARSE_LAYOUTS and 0 < tensor.sparse_dim() == tensor.ndim)
+    if layout is torch.sparse_coo:
+        return 0 < tensor.sparse_dim() == tensor.ndim
+    # Under `torch.func`, a compressed tensor answers for its attributes, but for none of its methods.
+    return layout is torch.strided or (layout in COMPRESSED and tensor.ndim == 2)
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
@@ -59,9 +63,23 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     try:
         return _numbers(tensor)
     except RuntimeError:  # a transform wraps each tensor that it meets, and a wrapper has no memory
-        found: list[NDArray[Any]] = []
-        _read(found.append, tensor.detach())
-        return found[0]
+        return _beneath_transforms(_numbers, tensor.detach())
+
+
+def as_constant(name: str, tensor: torch.Tensor) -> NDArray[Any] | SparseArrays:
+    """Of a CSR or CSC tensor under `torch.func`, which can neither wrap it nor pass it to a `Function`."""
+    if tensor.requires_grad:
+        raise OperandError(
+            f"{name} is a {tensor.layout} tensor that requires grad, which torch.func cannot follow; "
+            "detach it beforehand, or pass a COO tensor"
+        )
+    return _beneath_transforms(lambda: as_operand(tensor))
+
+
+def _beneath_transforms(read: Callable[..., _Found], *tensors: torch.Tensor) -> _Found:
+    found: list[_Found] = []
+    _read(lambda *plain: found.append(read(*plain)), *tensors)
+    return found[0]
 
 
 def _numbers(tensor: torch.Tensor) -> NDArray[Any]:
@@ -72,8 +90,8 @@ class _Reader(torch.autograd.Function):
     """Torch runs the `forward` of a `Function` beneath all transforms."""
 
     @staticmethod
-    def forward(receive: Callable[[NDArray[Any]], None], tensor: torch.Tensor) -> None:
-        receive(_numbers(tensor))
+    def forward(work: Callable[..., None], *tensors: torch.Tensor) -> None:
+        work(*tensors)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: None) -> None:

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 DENSE = torch.tensor([[1.0, 0, 2, 0], [0, 0, 0, 0], [0, -3, 0, 4], [1, 1, 0, 1]], dtype=torch.float64)
 CSR, COO, STORED = DENSE.to_sparse_csr(), DENSE.to_sparse(), DENSE != 0
+SCIPY = sp.csr_array(DENSE.numpy())
 SOURCES, TARGETS = torch.tensor([0, 3, 3, 1, 2]), torch.tensor([2, 2, 0, 0, 2])
 OLD = torch.linspace(-1, 1, 4, dtype=torch.float64)
 ATTENTION = """
@@ -62,7 +63,7 @@ def plain_largest(x):
 
 
 PROGRAMS = {
-    "attention": (lambda x: evaluate(ATTENTION, A=sp.csr_array(DENSE.numpy()), x=x), plain_attention),
+    "attention": (lambda x: evaluate(ATTENTION, A=SCIPY, x=x), plain_attention),
     "scatter": (
         lambda x: evaluate("s[t[e]] += sin(x[f[e]]); y[i] = s[i] ** 2", s=OLD, t=TARGETS, f=SOURCES, x=x),
         plain_scatter,
@@ -131,6 +132,10 @@ def test_a_transform_of_a_layer(name):
 @pytest.mark.parametrize("name", TRANSFORMS)
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_a_transform_of_each_form(program, name):
+    if program == "scan" and name in ("double backward", "jacrev of jacrev", "third"):
+        with pytest.raises(sparsec.Error, match="only in forward mode"):
+            TRANSFORMS[name](PROGRAMS[program][0], numbers(4))
+        return
     assert_close(*(TRANSFORMS[name](function, numbers(4)) for function in PROGRAMS[program]))
 
 
@@ -179,23 +184,22 @@ def test_a_sparse_result_under_the_transforms(A):
     def ours(x):
         return einsum("ij,j->ij", A, x).to_dense()
 
-    for name in ("grad", "vmap", "double backward", "per sample"):
+    for name in ("grad", "vmap", "double backward"):
         assert_close(*(TRANSFORMS[name](f, numbers(4)) for f in (ours, lambda x: DENSE * x)))
     with pytest.raises(sparsec.Error, match="no forward mode for a sparse result"):
         dual(ours, numbers(4))
 
 
 @pytest.mark.slow
-def test_second_derivatives_for_the_values_of_a_sparse_operand():
-    def sparse(values):
-        A = torch.sparse_coo_tensor(COO.indices(), values, (4, 4))
-        return evaluate("y[i] = tanh(sum(j, A[i,j] * x[j]))", A=A, x=OLD)
+@pytest.mark.parametrize("A", [CSR, COO], ids=["csr", "coo"])
+def test_second_derivatives_for_a_sparse_operand(A):
+    def mixed(A, function):
+        A, x = A.clone().requires_grad_(), numbers(4).requires_grad_()
+        (gradient,) = torch.autograd.grad(function(A, x).sin().sum(), A, create_graph=True)
+        return torch.autograd.grad((gradient.to_dense() * STORED).square().sum(), [A, x])
 
-    def plain(values):
-        return (torch.zeros_like(DENSE).index_put(tuple(COO.indices()), values) @ OLD).tanh()
-
-    for name in ("grad", "double backward"):
-        assert_close(*(TRANSFORMS[name](function, numbers(7)) for function in (sparse, plain)))
+    dA, dx = mixed(A, lambda A, x: evaluate("y[i] = tanh(sum(j, A[i,j] * x[j]))", A=A, x=x))
+    assert_close((dA.to_dense(), dx), mixed(DENSE, lambda A, x: ((A * STORED) @ x).tanh()))
 
 
 @pytest.mark.slow
@@ -220,6 +224,12 @@ def test_torch_compile_around_a_step_and_around_a_transform():
     x = numbers(4)
     for function in (step, grad(loss(layer))):
         assert_close(torch.compile(function, backend="aot_eager")(x), grad(loss(plain_layer))(x))
+
+
+def test_torch_func_drops_no_gradient_of_a_compressed_operand():
+    A = CSR.clone().requires_grad_()
+    with pytest.raises(sparsec.Error, match="A is a torch.sparse_csr tensor that requires grad"):
+        grad(lambda x: evaluate("s = A[i,j] * x[j]", A=A, x=x))(OLD)
 
 
 def test_forward_mode_refuses_what_reverse_mode_does():

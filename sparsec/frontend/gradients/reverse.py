@@ -33,7 +33,10 @@ def differentiate(program: Program, extents: Extents, derivative: Derivative) ->
         if step and not step.is_recurrent:
             if any(s.target.tensor in terms.keys() & active for s in statements):
                 if step.is_reversed:
-                    raise NotationError("the gradient of a scan can be differentiated only in forward mode")
+                    raise NotationError(
+                        "the gradient of a scan can be differentiated only in forward mode; "
+                        "use torch.func.hessian, or jvp of grad"
+                    )
                 through_scan(statements[::-1], active, terms, tape)
             continue
         for statement in statements:
