@@ -30,7 +30,7 @@ def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywo
     options = {name: keywords[name] for name in keywords if name in _SIMPLE_OPTIONS}
     given = {name: operand for name, operand in keywords.items() if name not in options}
     is_usual = operands is None or (type(operands) is dict and not given)
-    given = operands if is_usual and operands else given
+    given = dict(operands) if is_usual and operands else given
     # A training step has little time to spare, so the usual calls are not read word by word.
     if is_usual and type(program) is str and (kernel := _usual_kernel(program, *given)):
         if options.keys() <= _CALL_OPTIONS:

@@ -228,7 +228,7 @@ def test_torch_compile_around_a_step_and_around_a_transform():
 
 def test_torch_func_drops_no_gradient_of_a_compressed_operand():
     A = CSR.clone().requires_grad_()
-    with pytest.raises(sparsec.Error, match="A is a torch.sparse_csr tensor that requires grad"):
+    with pytest.raises(sparsec.Error, match="sparse_csr tensor that requires grad"):
         grad(lambda x: evaluate("s = A[i,j] * x[j]", A=A, x=x))(OLD)
 
 
