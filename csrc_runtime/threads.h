@@ -21,6 +21,11 @@ static inline int64_t sc_threads(int64_t requested) { return sc_team(requested, 
 // For threads that take parts as they come free.
 static inline int64_t sc_small_parts(int64_t team) { return team > 1 ? team * SC_PARTS_PER_THREAD : 1; }
 
+// Store `wanted` if `*place` still holds `*seen`, and otherwise note what it holds.
+static inline bool sc_exchange_SCALAR(SCALAR_t *place, SCALAR_t *seen, SCALAR_t wanted) {
+  return __atomic_compare_exchange(place, seen, &wanted, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
 #define SC_APART_BYTES 512 // wide, as processors fetch several lines ahead
 
 // From one thread's `count` elements to the next's.

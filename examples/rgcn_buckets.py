@@ -1,46 +1,35 @@
 """The layer of rgcn.py scheduled by hand, with its (relation, node) pairs bucketed by length into ELL.
 
-A row of `A` is one pair, so rows of different relations collide only in the scatter. That lets each
-element of `Z` be a complete reduction, which `blockize` keeps together with its init.
+A row of `A` is one pair, and most have one or two edges. `bucket_rows` gives each of those lengths a loop of
+constant extent, and leaves the long rows compressed. `blockize` keeps each such sum together with its init.
 """
 
-import numpy as np
 import relational
 
 import sparsec
 
 PROGRAM = """
-    Z[p,o] = A[p,j] * X[j,f] * W[rel[p],f,o]
-    Y[row[p],o] += Z[p,o]
+    H[p,f] = A[p,j] * X[j,f]
+    Y[row[p],o] = H[p,f] * W[rel[p],f,o]
 """
-SCHEDULE = "reorder(Z.o, Z.j, Z.f); blockize(Z.j, inner_init=True)"
+SCHEDULE = """
+    bucket_rows(H, 1, 2, 4)
+    unroll(H_ell2.j); blockize(H_ell2.j, inner_init=True)
+    unroll(H_ell4.j); blockize(H_ell4.j, inner_init=True)
+    compute_at(H, Y.p)
+    reorder(Y.f, Y.o); vectorize(Y.o)
+"""
 
 
 def main() -> None:
     layer = relational.from_command_line(__doc__)
     rows, relation, target = relational.by_pair(layer.A)
-    kernel = sparsec.compile(
-        PROGRAM,
-        formats={"A": "ell"},
-        dtype="float32",
-        dtypes={"rel": "int32", "row": "int32"},
-        schedule=SCHEDULE,
+    graph = {"A": rows, "rel": relation, "row": target}
+    shapes = {"Y": (len(layer.X), layer.W.shape[2])}
+    kernel = sparsec.compile(PROGRAM, graph, X=layer.X, W=layer.W, shapes=shapes, schedule=SCHEDULE).bind(
+        **graph
     )
-
-    # Lengths within a bucket differ by less than a factor of two, which bounds the padding.
-    bucket_of = np.ceil(np.log2(np.diff(rows.indptr)))
-    buckets = []
-    for bucket in np.unique(bucket_of):
-        pairs = np.flatnonzero(bucket_of == bucket)
-        buckets.append(kernel.bind(A=rows[pairs], rel=relation[pairs], row=target[pairs]))
-
-    def run() -> relational.Floats:
-        Y = np.zeros((len(layer.X), layer.W.shape[2]), np.float32)
-        for add_bucket in buckets:
-            add_bucket(X=layer.X, W=layer.W, Y=Y, out=Y)
-        return Y
-
-    relational.report(layer, run)
+    relational.report(layer, lambda: kernel(X=layer.X, W=layer.W))
 
 
 if __name__ == "__main__":

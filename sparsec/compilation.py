@@ -138,4 +138,4 @@ def _outside(fault: Fault) -> Outside:
     sources, extent, subscript = nodes.accesses(fault.source), fault.extent, show(fault.source, casts=False)
     is_direct = len(sources) == 1 and show(sources[0]) == subscript
     size = extent.symbols[0] if extent.symbols else extent.constant
-    return Outside(subscript, sources[0].tensor if is_direct else None, fault.tensor, size)
+    return Outside(subscript, sources[0].tensor if is_direct else None, fault.tensor, size, fault.repeats)

@@ -10,6 +10,7 @@ ORDER = 64  # NumPy's
 LOOP_DEPTH = ORDER + 16  # a deeper nest would reach the limit of recursion in Python
 WHILE_DEPTH = 16
 STEPS = 1_000
+PARTS = 2**16  # of one split
 BLOCK_SIZE = 2**16
 CONSTANT = 2**40  # subscript constants, coefficients and split factors
 EXTENT = 2**62

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from sparsec import Schedule
+from sparsec.schedule.step import STEPS
 from support.bindings import Binding
 from support.schedules import Trial
 from support.seeds import for_seeds, reporting
@@ -13,7 +13,7 @@ from support.steps import DEVICE_WEIGHTS, WEIGHTS
 pytestmark = [pytest.mark.shipped_flags, pytest.mark.slow]
 SHARDS = 4
 GPU_STEPS = {"bind", "atomic"}
-CPU_STEPS = {name for name in vars(Schedule) if not name.startswith("_")} - GPU_STEPS
+CPU_STEPS = STEPS.keys() - GPU_STEPS
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

@@ -108,6 +108,7 @@ def _loop(site: Site, analysis: Analysis) -> Iterator[str]:
     over += f" & {_drivers(all_of([domain.limits]))}" if domain.limits else ""
     order = "reversed" if loop.axis.is_reversed else "sequential" if loop.is_sequential else ""
     marks = [mark for mark in (loop.mode, order) if mark]
+    marks += [] if loop.chunk is None else [f"dynamic({loop.chunk})" if loop.chunk else "dynamic"]
     marks += [f"tensorize({loop.intrinsic.name})"] if loop.intrinsic else []
     marks += [f"prefetch({tensor}, {distance})" for tensor, distance in loop.prefetches]
     relations = "; ".join(_relations(loop.axis, site.bindings()))

@@ -19,7 +19,7 @@ def distinguishing(target: Access, context: Context) -> set[Variable]:
     """The variables that can be told from the element written: their iterations never collide."""
     found: set[Variable] = set()
     for subscript in target.subscripts:
-        if permutes(subscript):
+        if isinstance(subscript, Gather) and subscript.known in ("distinct", "permutation"):
             found.update(nodes.variables_of(subscript))
         elif isinstance(subscript, Affine):
             # Each coefficient must exceed all that the smaller terms can add, as in a mixed radix.

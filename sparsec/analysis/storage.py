@@ -92,7 +92,10 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
     windows = {d: _window(d, [a.subscripts[d] for _, a in uses], buffer, context) for d in layout.dimensions}
 
     def held(dimensions: Sequence[int]) -> tuple[Window, ...]:
-        return tuple(window for d in dimensions if (window := windows[d]) is not None)
+        kept = [window for d in dimensions if (window := windows[d]) is not None]
+        if tensor.padding and kept and kept[-1].dimension == layout.dimensions[-1]:
+            kept[-1] = replace(kept[-1], size=tensor.padding.of(kept[-1].size))
+        return tuple(kept)
 
     if layout.is_dense:
         return replace(buffer, windows=held(layout.dimensions))

@@ -90,5 +90,5 @@ def axis_length(axis: Axis, estimator: Estimator) -> float:
     if not isinstance(axis, Part):
         return estimator.volume([axis.variable])
     whole = axis_length(axis.split.parent, estimator)
-    inner = min(whole, axis.split.factor or whole / _THREADS)
+    inner = min(whole, axis.split.factor or whole / (axis.split.parts or _THREADS))
     return whole / inner if axis.is_outer else inner

@@ -24,12 +24,13 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Outside:
-    """What to say when a gather or scatter is out of range."""
+    """What to say when a gather or scatter is out of range, or `repeats` where it was promised not to."""
 
     subscript: str
     source: str | None  # the tensor that holds the subscript as it is
     tensor: str
     extent: str | int
+    repeats: bool = False
 
 
 @dataclass(frozen=True)

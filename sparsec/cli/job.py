@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.cli import taco
 from sparsec.errors import Error, NotationError, ShapeError
 
 # TACO means C's types. NumPy agrees on the others, such as short, long and double.
@@ -144,7 +143,7 @@ def read_job(arguments: argparse.Namespace) -> Job:
         formats=_pairs(arguments.format, "-f", "NAME=FORMAT, as in A=csr"),
         dtype=dtype,
         dtypes=dtypes,
-        schedule="\n".join(taco.steps(_text(item, "(")) for item in steps) if steps else None,
+        schedule="\n".join(_text(item, "(") for item in steps) if steps else None,
         extents={name: _extents(name, text) for name, text in sizes.items()},
         results=_names(arguments.results),
         passed=_names(arguments.passed),

@@ -1,6 +1,4 @@
-"""The habits of TACO's tool that argparse and the schedule grammar would misread."""
-
-import re
+"""The habits of TACO's tool that argparse would misread."""
 
 from sparsec.errors import Error
 
@@ -23,7 +21,6 @@ _ADVICE = {
     ("-c", "-print-compute", "-print-assembly", "-print-kernels", "-write-compute", "-write-assembly"),
     "one function both assembles and computes, and it is printed unless -o names a file",
 )
-_UNITS = {"CPUThread": "parallel", "CPUVector": "vectorize"}
 
 
 def flag(word: str) -> str:
@@ -32,16 +29,3 @@ def flag(word: str) -> str:
     if name in _ADVICE:
         raise Error(f"TACO's {name} is not a flag here; {_ADVICE[name]}")
     return _SAME.get(name, name) + sign + value
-
-
-def steps(text: str) -> str:
-    """A schedule in sparsec's spelling, from that or from TACO's, which puts commas between steps.
-
-    TACO's strategy for races is dropped, since every race is refused.
-    """
-    depth, pieces = 0, []
-    for piece in re.findall(r"#.*|\n|.", text):
-        depth += (piece == "(") - (piece == ")")
-        pieces.append(";" if piece == "," and depth == 0 else piece)
-    parallelize = rf"\bparallelize\(\s*([\w.]+)\s*,\s*({'|'.join(_UNITS)})\s*,\s*\w+\s*\)"
-    return re.sub(parallelize, lambda found: f"{_UNITS[found[2]]}({found[1]})", "".join(pieces))

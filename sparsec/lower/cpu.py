@@ -84,5 +84,5 @@ def _writers(signature: Signature, refills: bool) -> dict[str, Writer]:
 def _check_supported(analysis: Analysis) -> None:
     is_bound = any(site.loop.mode in GRID_AXES for site in loop_sites(analysis.function.body))
     is_shared = any(isinstance(tensor, Shared) for tensor in analysis.context.tensors.values())
-    if is_bound or is_shared or any(site.block.atomic for site in analysis.sites):
-        raise ScheduleError('bind, atomic and scope="shared" are for a GPU; compile with target="cuda"')
+    if is_bound or is_shared:
+        raise ScheduleError('bind and scope="shared" are for a GPU; compile with target="cuda"')

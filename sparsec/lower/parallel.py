@@ -32,15 +32,20 @@ def lower_parallel(
     for writer in writers:
         team = writer.team(team, amount * grain)
     team, wishes = scope.let("team", team), {writer.parts for writer in writers}
-    is_dynamic = (
-        not numbers_threads(axis) and Parts.FEW not in wishes and (work.is_rough or Parts.SMALL in wishes)
+    is_uneven = not numbers_threads(axis) and (work.is_rough or Parts.SMALL in wishes)
+    is_dynamic = Parts.FEW not in wishes and (is_uneven or loop.chunk is not None)
+    size = loop.chunk if is_dynamic else None
+    small = (
+        ir.maximum(ir.ONE, ir.ceiling(work.stop - work.start, size))
+        if size
+        else ir.call("sc_small_parts", team)
     )
-    parts = scope.let("parts", ir.call("sc_small_parts", team)) if is_dynamic else team
+    parts = scope.let("parts", small) if is_dynamic else team
     with ExitStack() as around_all:
         for writer in writers:
             around_all.enter_context(writer.region(scope, site, parts))
         part, inner = ir.Var("part"), scope.child()
-        chunk = ThreadPart(part, *work.share(inner, part, parts))
+        chunk = ThreadPart(part, *(work.chunk(inner, part, size) if size else work.share(inner, part, parts)))
         with ExitStack() as around_each:
             for writer in writers:
                 around_each.enter_context(writer.part(inner, site, chunk))

@@ -6,7 +6,7 @@ from sparsec.analysis.domains import Domain, Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import Variable
-from sparsec.ir.blocks.axes import Axis, Part
+from sparsec.ir.blocks.axes import Axis, Part, Split
 from sparsec.ir.blocks.nodes import Loop, blocks_in
 from sparsec.ir.notation import nodes
 from sparsec.lower import cursors, ranges
@@ -34,6 +34,11 @@ class Workload:
         loop = self.start, self.stop, self.total, self.iteration, self.before
         first, last = (ir.Op(ir.BOUNDARY, (number, parts, *loop), ir.INDEX) for number in (part, part + 1))
         return scope.let("first", first), scope.let("last", last)
+
+    def chunk(self, scope: Scope, part: ir.Expr, size: int) -> tuple[ir.Expr, ir.Expr]:
+        """The iterations of `part`, where each has `size` of them."""
+        first = scope.let("first", self.start + part * size)
+        return first, scope.let("last", ir.minimum(first + size, self.stop))
 
 
 def workload(
@@ -99,12 +104,13 @@ def _grain(scope: Scope, loop: Loop, axis: Axis, paths: list[AccessPath], by_ent
 
 
 def thread_ranges(loop: Loop) -> ranges.ThreadRange:
-    """How `split(parts="threads")` divides an axis beneath `loop`."""
+    """How `split(parts=...)` divides an axis beneath `loop`."""
 
-    def of_axis(scope: Scope, axis: Axis, part: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    def of_split(scope: Scope, split: Split, part: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        axis, parts = split.parent, scope.least(split.count)
         whole = scope.child()  # in which the axis is not yet split, so that it is seen to traverse its levels
-        splits = {v: split for v, split in scope.bindings.splits.items() if v is not axis.variable}
+        splits = {v: other for v, other in scope.bindings.splits.items() if v is not axis.variable}
         whole.bindings = replace(scope.bindings, splits=splits)
-        return workload(whole, loop, axis, ir.ZERO, ranges.stop(scope, axis)).share(scope, part, ir.THREADS)
+        return workload(whole, loop, axis, ir.ZERO, ranges.stop(scope, axis)).share(scope, part, parts)
 
-    return of_axis
+    return of_split

@@ -46,7 +46,9 @@ def full_extent(scope: Scope, axis: Axis, count: Callable[[Entries], ir.Expr] | 
             return count(axis) if count else span(scope, axis)[1] - span(scope, axis)[0]
     assert isinstance(axis, Part)
     if axis.split.factor is None:
-        return ir.THREADS if axis.is_outer else full_extent(scope, axis.split.parent, count)
+        return (
+            scope.least(axis.split.count) if axis.is_outer else full_extent(scope, axis.split.parent, count)
+        )
     if axis.is_outer:
         return ir.ceiling(full_extent(scope, axis.split.parent, count), axis.split.factor)
     return ir.Const(axis.split.factor)
@@ -78,14 +80,14 @@ def stop(scope: Scope, axis: Axis) -> ir.Expr:
     return ir.minimum(ir.Const(split.factor), whole - other * split.factor)
 
 
-ThreadRange = Callable[[Scope, Axis, ir.Expr], tuple[ir.Expr, ir.Expr]]
+ThreadRange = Callable[[Scope, Split, ir.Expr], tuple[ir.Expr, ir.Expr]]
 
 
 def bind(scope: Scope, axis: Axis, value: ir.Expr, divide: ThreadRange) -> None:
-    """Give `axis` a value, and recover all that this completes. `divide` gives a thread's part of an axis."""
+    """Give `axis` a value, and recover all that this completes. `divide` gives a balanced part."""
     scope.bindings = scope.bindings.opening(axis)
     if isinstance(axis, Part) and numbers_threads(axis):
-        scope.spans[axis.variable] = divide(scope, axis.split.parent, value)
+        scope.spans[axis.variable] = divide(scope, axis.split, value)
         _know(scope, axis.split.begin, scope.spans[axis.variable][0])
     _know(scope, axis.variable, value)
     if isinstance(axis, Part) and axis.sibling.variable in scope.bindings.known:

@@ -67,13 +67,11 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     if any(not is_foreign(axis) and not used.issuperset(axis.roots) for axis in shared):
         raise ScheduleError(f"{tensor} lies under a fused loop that covers more than its own indices")
     plain: _Loops = {root: [Index(root)] for axis in shared if axis.entries for root in axis.roots}
-    stage = _reloop(stage, {root: [] for axis in shared if is_foreign(axis) for root in axis.roots})
-    return _reloop(stage, plain, lenient=True), rest
+    stage = reloop(stage, {root: [] for axis in shared if is_foreign(axis) for root in axis.roots})
+    return reloop(stage, plain, lenient=True), rest
 
 
-def _reloop(
-    body: Body, loops: _Loops, lenient: bool = False, done: frozenset[Variable] = frozenset()
-) -> Body:
+def reloop(body: Body, loops: _Loops, lenient: bool = False, done: frozenset[Variable] = frozenset()) -> Body:
     """Replace all loops over each index in `loops` by the given axes, where the first of them stood."""
     result: list[Node] = []
     for node in body:
@@ -82,16 +80,16 @@ def _reloop(
             continue
         found = node.axis.roots if isinstance(node, Loop) else []
         if not any(root in loops for root in found):
-            result.append(replace(node, body=_reloop(node.body, loops, lenient, done)))
+            result.append(replace(node, body=reloop(node.body, loops, lenient, done)))
             continue
         assert isinstance(node, Loop)
         if not lenient and not all(root in loops for root in found):
             raise ScheduleError(f"the fused loop {node.axis.name} would be cut in two")
         new = [axis for root in found if root not in done for axis in loops.get(root, [])]
         if _leaves_to_sibling(node.axis, new):
-            result += _reloop(node.body, loops, lenient, done)
+            result += reloop(node.body, loops, lenient, done)
             continue
-        inner = _reloop(node.body, loops, lenient, done | set(found))
+        inner = reloop(node.body, loops, lenient, done | set(found))
         result += tree.nest([Loop(axis, ()) for axis in new], *inner)
     return tuple(result)
 
@@ -100,7 +98,10 @@ def _leaves_to_sibling(old: Axis, new: Sequence[Axis]) -> bool:
     """Whether `new` is the inner part of a split like that of `old`, and belongs in that one's place."""
     match old, new:
         case Part(ours, True), [Part(theirs, False)]:
-            return isinstance(ours.parent, Index) and ours.factor == theirs.factor
+            return isinstance(ours.parent, Index) and (ours.factor, ours.parts) == (
+                theirs.factor,
+                theirs.parts,
+            )
     return False
 
 
@@ -110,7 +111,7 @@ def compute_root(function: Function, tensor: str) -> Function:
     writer = next(s for s in block_sites(function.body) if s.block.writes == tensor)
     steps = [len(outer.above) for outer in writer.loop_sites() if outer.loop.is_sequential]
     stage, rest = detach(function, tensor)
-    stage = _reloop(stage, {index: [] for index in context.extents if index.is_sequential})
+    stage = reloop(stage, {index: [] for index in context.extents if index.is_sequential})
     halves = {s.loop.axis.variable for s in tree.loop_sites(stage) if isinstance(s.loop.axis, Part)}
     indices = dict.fromkeys(index for block in blocks_in(*stage) for index in block.own_indices)
     twins = context.twins(index for index in indices if index not in halves)
@@ -147,8 +148,8 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
     twins = context.twins(variable for variable in own if not variable.is_sequential)
     stage = tuple(tree.substitute(node, twins) for node in stage)
     values, loops = _needed(nodes.substitute_access(target, twins), reads, bindings, stage, context)
-    stage = _reloop(stage, {index: [] for index in bindings.known if index.is_sequential})
-    stage = tuple(tree.substitute(node, values) for node in _reloop(stage, loops))
+    stage = reloop(stage, {index: [] for index in bindings.known if index.is_sequential})
+    stage = tuple(tree.substitute(node, values) for node in reloop(stage, loops))
     return replace(function, context=context, body=_before_readers(rest, moved.address, stage, tensor))
 
 

@@ -10,7 +10,7 @@ from sparsec.errors import NotationError
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, numbered
-from sparsec.ir.blocks.axes import THREADS, Axis, Index, Part, Split
+from sparsec.ir.blocks.axes import Axis, Index, Part, Split
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, nest
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.notation.nodes import Access
@@ -59,7 +59,7 @@ def split_axis(split: Split, context: Context) -> tuple[Part, Part]:
     outer, whole = Part(split, True), context.extents[split.parent.variable]
     context.extents[split.inner] = whole if split.factor is None else Affine.of(split.factor)
     if split.factor is None:
-        context.extents[split.outer] = THREADS
+        context.extents[split.outer] = split.count
     elif whole.value is not None:
         context.extents[split.outer] = Affine.of(-(-whole.value // split.factor))
     else:

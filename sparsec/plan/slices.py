@@ -14,19 +14,17 @@ from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
 from sparsec.formats.sliced import COLUMNS, RAGGED, ROWS, WHOLE, SlicedEll
 from sparsec.ir import algebra
-from sparsec.ir.abi import Source
-from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Temporary, operand_behind
-from sparsec.ir.dtypes import BOOL, INT64, DType
-from sparsec.ir.formats import Format
+from sparsec.ir.blocks.tensors import Input, Temporary, operand_behind
+from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Gather, Known, Stored, Subscript
-from sparsec.ir.variant import Operand
+from sparsec.plan.components import Components
 
 
 def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
-    """The matrix along whose rows alone `block` reduces, and the dimension that numbers those.
+    """The matrix along whose rows `block` reduces, and the dimension that numbers those.
 
     It may also read temporary vectors that can be absent, since whether they can depends on `bind`.
     """
@@ -35,18 +33,21 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
     if len(sparse) != 1 or block.monoid is None or block.init is None:
         return None
     (access,), target, indices = sparse, context.tensors[block.writes], block.own_indices
-    matrix, kept = tensors[access], [index for index in indices if index in nodes.free_indices(block.target)]
+    matrix, kept = (
+        tensors[access],
+        [index for index in access.plain if index in nodes.free_indices(block.target)],
+    )
     is_operand = operand_behind(matrix) and not (isinstance(matrix, Input) and matrix.source.component)
     is_matrix = access.is_plain and len(access.plain) == 2 and access.dtype.is_float
-    drives = Stored(access) in context.support(block.value).required and set(access.plain) == set(indices)
-    is_vector = len(kept) == 1 and (block.target.is_plain or target.is_state)
+    drives = Stored(access) in context.support(block.value).required and set(access.plain) <= set(indices)
+    is_by_rows = len(kept) == 1 and (block.target.is_plain or target.is_state)
     # Two partial results are combined, and only a sum takes an absent one as its identity.
     is_dense = (not target.format or target.format.is_dense) and (
         block.monoid is algebra.SUM or not target.has_gaps
     )
     gathers = any(isinstance(s, Gather) for a in block.accesses for s in a.subscripts)
     can_gather = all(nodes.takes_gather(e, index) for e in block.expressions for index in indices)
-    fits = is_operand and is_matrix and drives and is_vector and is_dense and can_gather and not gathers
+    fits = is_operand and is_matrix and drives and is_by_rows and is_dense and can_gather and not gathers
     return (access, access.plain.index(kept[0])) if fits else None
 
 
@@ -56,7 +57,7 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
     if block is None or block.monoid is None or found is None:
         raise ScheduleError(
             f"{name} is not a block that reduces along the rows of one sparse operand of floats into a "
-            "dense vector, with plain subscripts"
+            "dense tensor, with plain subscripts"
         )
     matrix, dimension = found
     operand = context.inputs[str(operand_behind(context[matrix]))]
@@ -64,6 +65,8 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
     row, column = (nodes.free_indices(matrix)[d] for d in (dimension, 1 - dimension))
     place = context.variable(f"{row}_place", context.extents[row])
     target = context.tensors[block.writes]
+    others = [index for index in block.own_indices if index not in (row, column)]
+    beside = [index for index in others if index in nodes.free_indices(block.target)]
     context.update(target.name, format=target.format or formats.dense(len(target.shape)))
 
     def read(component: str, *indices: Variable) -> Access:
@@ -74,7 +77,7 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
 
     def reduction(component: str, start: Block) -> Block:
         rank = context.variable(f"{column}_rank", context.extents[column])
-        entry, indices = read(component, place, rank), [*filter(None, [start.sequence]), place]
+        entry, indices = read(component, place, rank), [*filter(None, [start.sequence]), place, *beside]
         masks = [Apply(algebra.IS_ENTRY, (entry,), BOOL)] if component == RAGGED else []
         lanes = context.temporary(f"{name}_{component}", indices, target.dtype, target.has_gaps)
         context.update(lanes.tensor, format=formats.dense(len(indices)))
@@ -87,33 +90,21 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
     whole, ragged = reduction(WHOLE, block), reduction(RAGGED, replace(block, init=block.identity))
     both = Apply(block.monoid.operator, (whole.target, ragged.target), target.dtype)
     store = replace(block.substitute(rows), value=both, monoid=None, init=block.identity)
-    parts = [part.substitute(context.twins([place])) for part in (whole, ragged)]
+    parts = [part.substitute(context.twins([place, *others])) for part in (whole, ragged)]
     return plan.replacing({block: [*parts, store]}, context)
 
 
 def _components(matrix: Input, dimension: int, height: int, context: Context) -> dict[str, Input]:
-    """The inputs that hold `matrix` as sliced ELL. Blocks that slice one matrix alike share them."""
+    """The inputs that hold `matrix` as sliced ELL."""
     row_type, column_type = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
     layout = SlicedEll(dimension, height, row_type, column_type)
     shape = matrix.shape[::-1] if dimension else matrix.shape
-    made = (
-        t for t in context.inputs.values() if t.source.operand == matrix.name and t.source.format == layout
-    )
-    if components := {tensor.source.component: tensor for tensor in made}:
-        return components
-
-    def declare(component: str, dtype: DType, own: Format, pattern: BorrowedLevels | None = None) -> None:
-        name = numbered(f"{matrix.name}_{component}", context.tensors)
-        source, own_shape = Source(matrix.name, layout, component), shape[: own.order]
-        traits = Operand(name, dtype, own, matrix.index_type, checked=True)
-        tensor = Input(name, dtype, own_shape, own, own.is_sparse, pattern, source=source, traits=traits)
-        components[component] = context.tensors[name] = tensor
-
-    declare(ROWS, row_type, layout.row_format)
+    declare = Components(matrix, layout, matrix.index_type, context).declare
+    made = {ROWS: declare(ROWS, row_type, shape[:1], layout.row_format)}
     for values, columns in COLUMNS.items():
-        declare(values, matrix.dtype, layout.entry_format)
-        declare(columns, column_type, layout.entry_format, BorrowedLevels(components[values].name, 3))
+        made[values] = declare(values, matrix.dtype, shape, layout.entry_format)
+        made[columns] = declare(columns, column_type, shape, layout.entry_format, made[values])
     context.note(
         f"{matrix.name} is sorted by length and sliced, {height} rows at a time, ahead of the kernel"
     )
-    return components
+    return made

@@ -8,6 +8,7 @@ from typing import Any
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.sweeps import sweeps_for
 from sparsec.formats.blocks import blocked, in_blocks
+from sparsec.formats.buckets import Buckets
 from sparsec.formats.diagonals import Diagonals
 from sparsec.formats.format import compressed
 from sparsec.formats.sliced import SlicedEll
@@ -67,7 +68,7 @@ def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -
             ):  # nothing has to be sorted
                 return {"": in_blocks(held_as(compressed(layout.dimensions, dense_rows=True)), value.blocks)}
             return {"": convert(value, layout).storage}
-        assert isinstance(layout, SlicedEll | Diagonals)
+        assert isinstance(layout, SlicedEll | Diagonals | Buckets)
         staged = held_as(layout.staging(storage.format))
         return layout.pack(staged, sweeps_for(staged, has_compiler=artifact.host is None))
 

@@ -108,6 +108,10 @@ def out_of_range(fault: Outside, extents: Sizes, names: Mapping[str, str], sourc
     """The error for a gather or scatter, with the first bad position if `source` holds the subscripts."""
     extent = extents[fault.extent] if isinstance(fault.extent, str) else fault.extent
     tensor = names.get(fault.tensor, fault.tensor)
+    if fault.repeats:
+        return OperandError(
+            f"{fault.subscript} repeats a subscript of {tensor}, which blockize(inner_init=True) rules out"
+        )
     message = f"{fault.subscript} is out of range as a subscript of {tensor}: it must lie in [0, {extent})"
     if source is not None and source.format.is_dense:
         array = dense_view(source)

@@ -120,6 +120,21 @@ class Integer(Kind):
         return operator.index(value)
 
 
+@dataclass(frozen=True)
+class Count(Integer):
+    """A number of parts, or one for each thread."""
+
+    def check(self, value: Any) -> Any:
+        return (
+            Word(self.what, choices=("threads",)).check(value)
+            if isinstance(value, str)
+            else super().check(value)
+        )
+
+    def show(self, value: Any) -> str:
+        return f'"{value}"' if isinstance(value, str) else str(value)
+
+
 class Flag(Kind):
     def check(self, value: Any) -> bool:
         if not isinstance(value, bool):

@@ -11,6 +11,7 @@ import sparsec.schedule.steps  # noqa: F401 (which defines them)
 from sparsec import limits
 from sparsec.errors import ScheduleError, Span, pointing
 from sparsec.frontend import grammars
+from sparsec.schedule import taco
 from sparsec.schedule.step import STEPS, Step, StepDefinition
 
 
@@ -43,6 +44,14 @@ class Schedule:
 
     def _then(self, step: Step) -> Schedule:
         return Schedule(_steps=_within_limit([*self._steps, step]))
+
+    def parallelize(self, loop: str, unit: str, races: str = "NoRaces") -> Schedule:
+        """TACO's spelling of `parallel`, `vectorize` and `bind`."""
+        return self._then(taco.parallelize(loop, unit, races))
+
+    def divide(self, loop: str, outer: str, inner: str, parts: int) -> Schedule:
+        """TACO's spelling of `split` into `parts`."""
+        return self._then(taco.divide(loop, outer, inner, parts))
 
     def __getattr__(self, name: str) -> Callable[..., Schedule]:
         """Serves the steps that are defined after this class."""
@@ -92,21 +101,24 @@ def _value(token: Any) -> str | int | bool:
 
 
 def read_steps(text: str) -> tuple[Step, ...]:
-    trees = [] if text == "" else grammars.parse("schedule", text, ScheduleError, "schedule").children
+    if text == "":
+        return ()
+    trees = grammars.parse("schedule", taco.with_semicolons(text), ScheduleError, "schedule").children
     return _within_limit([_read_step(tree, text) for tree in trees])
 
 
 def _read_step(tree: Any, text: str) -> Step:
     name, *arguments, close = tree.children
     span = Span(text, name.start_pos, close.end_pos)
-    if name not in STEPS:
+    if name not in STEPS and name not in taco.SPELLINGS:
         raise ScheduleError(pointing(f"{name} is not a step. The steps are {', '.join(sorted(STEPS))}", span))
     positional = [_value(argument) for argument in arguments if isinstance(argument, str)]
     keywords = {str(a.children[0]): _value(a.children[1]) for a in arguments if not isinstance(a, str)}
+    spelling = None if name in STEPS else taco.SPELLINGS[name]
     try:
-        return STEPS[name].checked(*positional, **keywords)
+        return (spelling or STEPS[name].checked)(*positional, **keywords)
     except TypeError as error:
-        usage = ", ".join(STEPS[name].signature.parameters)
+        usage = ", ".join((inspect.signature(spelling) if spelling else STEPS[name].signature).parameters)
         raise ScheduleError(pointing(f"{name} takes ({usage}): {error}", span)) from None
     except ScheduleError as error:
         raise ScheduleError(pointing(f"{name}: {error}", span)) from None

@@ -194,7 +194,7 @@ def _check_axis(site: Site, analysis: Analysis) -> None:
         is_one_threads = isinstance(ancestor, Part) and numbers_threads(ancestor.sibling)
         if isinstance(ancestor, Part) and is_one_threads and not before.knows(ancestor.split.outer):
             raise ScheduleError(
-                f"{ancestor.name} runs over one thread's part, so it stays inside {ancestor.split.outer.name}"
+                f"{ancestor.name} runs over one part, so it stays inside {ancestor.split.outer.name}"
             )
         if not isinstance(ancestor, Entries):
             continue
@@ -286,6 +286,9 @@ def _check_races(site: Site, analysis: Analysis) -> None:
             continue
         is_shuffled = block.reassociates and loop.mode == "threadIdx.x" and loop.body == (block,)
         if loop.mode in GRID_AXES and (block.atomic or is_shuffled):
+            continue
+        is_tiled = any(s.loop.intrinsic and block in blocks_in(s.node) for s in loop_sites((loop,)))
+        if loop.mode == "parallel" and block.atomic and not (is_tiled or analysis.target(block).is_assembled):
             continue
         may_collide = not target.is_plain or not repeated.isdisjoint(loop.axis.roots)
         collects = analysis.target(block).is_assembled and may_collide and loop.mode == "parallel"

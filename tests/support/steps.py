@@ -11,7 +11,7 @@ WEIGHTS = {
     "rfactor": 2.5, "decompose_reduction": 1.5, "blockize": 2.5, "tensorize": 0.7, "cache_read": 2,
     "cache_write": 2, "precompute": 1.5, "convert": 0.7, "compute_at": 4, "compute_inline": 1.2,
     "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2, "slice_rows": 0.7, "by_diagonals": 0.7,
-    "distribute": 0.7,
+    "distribute": 0.7, "bucket_rows": 1, "reverse_compute_at": 2.5, "storage_align": 1,
     "expand": 1, "group": 0.2, "widen": 0.7,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5,
 }  # fmt: skip
@@ -20,7 +20,10 @@ DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not i
     "bind": 12, "atomic": 2, "shared_read": 4, "row_groups": 6, "shuffled_reduction": 6,
 }  # fmt: skip
 AXES = [f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xxxyyz"]
-NEED_SEVERAL_BLOCKS = ("compute_at", "compute_inline", "compute_root", "compute_with", "double_buffer")
+NEED_SEVERAL_BLOCKS = (
+    "compute_at", "compute_inline", "compute_root", "compute_with", "double_buffer", "reverse_compute_at",
+    "storage_align",
+)  # fmt: skip
 
 
 class Proposer:
@@ -77,6 +80,9 @@ class Proposer:
     def slice_rows(self):
         return [f"slice_rows({self.block}, {self.rng.choice([1, 2, 4, 8])})"]
 
+    def bucket_rows(self):
+        return [f"bucket_rows({self.block}, {self.rng.choice(['1', '2', '1, 2', '1, 4', '3, 8'])})"]
+
     def by_diagonals(self):
         return [f"by_diagonals({self.block})"]
 
@@ -94,7 +100,8 @@ class Proposer:
 
     def split(self):
         loop, roll = self.rng.choice(self.loops), self.rng.random()
-        step, outer, _ = self._split(loop, 'parts="threads"' if roll < 0.12 else None)
+        parts = self.rng.choice(['parts="threads"', "parts=1", "parts=3"])
+        step, outer, _ = self._split(loop, parts if roll < 0.2 else None)
         if roll < 0.7:
             return [step]
         steps = [step.removesuffix(")") + ', by="coordinate")']
@@ -119,7 +126,8 @@ class Proposer:
         return [f"reorder({', '.join(map(self._at, chosen))})"]
 
     def parallel(self):
-        return [f"parallel({self._often(self.loops[0])})"]
+        how = self.rng.choice(["", "", "", ", atomic=True", ", atomic=True", ", dynamic=True", ", chunk=2"])
+        return [f"parallel({self._often(self.loops[0])}{how})"]
 
     def bind(self):
         return [f'bind({self._loop()}, "{self.rng.choice(AXES)}")']
@@ -207,6 +215,15 @@ class Proposer:
             self.loops = list(self.blocks[self.block])
         return [f"compute_at({producer}, {self._often(self.loops[0])})"]
 
+    def reverse_compute_at(self):
+        names = list(self.blocks)
+        later = names[names.index(self.block) + 1 :] or names
+        return [f"reverse_compute_at({self.rng.choice(later[:2])}, {self._often(self.loops[0])})"]
+
+    def storage_align(self):
+        padding = self.rng.choice(["4", "8, 1", "2, 3"])
+        return [f"storage_align({self._producer()}, {self.rng.choice([0, -2])}, {padding})"]
+
     def compute_inline(self):
         return [f"compute_inline({self._producer()})"]
 
@@ -227,7 +244,9 @@ class Proposer:
         return [step, f"rfactor({self._at(inner)})", f"vectorize({self.block}_rf.{inner})"]
 
     def threaded_reduction(self):
-        step, outer, _ = self._split(self.rng.choice(self.loops), self.rng.choice(['parts="threads"', None]))
+        step, outer, _ = self._split(
+            self.rng.choice(self.loops), self.rng.choice(['parts="threads"', "parts=3", None])
+        )
         return [step, f"rfactor({self._at(outer)})", f"parallel({self.block}_rf.{outer})"]
 
     def entry_chunks(self):

@@ -16,7 +16,10 @@ _STATUSES = {
     "SPARSEC_CORRUPT": (Status.CORRUPT, "a position or a coordinate of a checked operand is out of range"),
     "SPARSEC_TOO_MANY": (Status.TOO_MANY, "too many entries for int32_t; export with --index-type int64"),
     "SPARSEC_BAD_EXTENT": (_BAD_EXTENT, "an extent is negative, too large, or at odds with another argument"),
-    "SPARSEC_OUTSIDE": (Status.OUTSIDE, "the subscript of a gather or a scatter is out of range"),
+    "SPARSEC_OUTSIDE": (
+        Status.OUTSIDE,
+        "a subscript is out of range, or repeats where the schedule forbids it",
+    ),
     "SPARSEC_UNSORTED": (Status.UNSORTED, "an operand that must be sorted and free of duplicates is not"),
 }
 _HEADER = """\

@@ -105,12 +105,18 @@ class _Begin(Variable):
 
 @dataclass(frozen=True)
 class Split:
-    """`parent = outer * factor + inner`; or with no factor, one balanced part for each thread."""
+    """`parent = outer * factor + inner`; or with no factor, balanced `parts`, or one for each thread."""
 
     parent: Axis
     outer: Variable
     inner: Variable
     factor: int | None
+    parts: int | None = None
+
+    @property
+    def count(self) -> Affine:
+        """Of its balanced parts."""
+        return Affine.of(self.parts) if self.parts else THREADS
 
     @property
     def begin(self) -> Variable:
@@ -163,7 +169,7 @@ def substitute(axis: Axis, values: Mapping[Variable, Subscript]) -> Axis:
             return Entries(own, parents, substitute_access(axis.access, values), axis.level)
         case Part(split):
             halves = renamed(split.outer), renamed(split.inner)
-            return Part(Split(parents[0], *halves, split.factor), axis.is_outer)
+            return Part(Split(parents[0], *halves, split.factor, split.parts), axis.is_outer)
     return Index(own)
 
 

@@ -31,6 +31,7 @@ class Loop:
     body: Body
     mode: Mode = ""
     prefetches: tuple[tuple[str, int], ...] = ()
+    chunk: int | None = None  # the iterations that a thread takes whenever it is free; 0 leaves that open
     intrinsic: Intrinsic | None = None
     phase: Literal["update", "compute", "init"] = "update"
     first: Body = ()

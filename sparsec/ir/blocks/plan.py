@@ -39,7 +39,7 @@ class Block:
 
     inside: str | None = None  # the block whose expression this reduction was part of
     reassociates: bool = False  # it combines partial results, which it may do in any order
-    atomic: bool = False  # threads of a GPU may update one element at once
+    atomic: bool = False  # threads may update one element at once
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -119,12 +119,13 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """A scalar `flag` that is set when a subscript read from `source` falls outside `extent`."""
+    """A scalar `flag`, set when a subscript read from `source` falls outside `extent`, or `repeats`."""
 
     flag: str
     source: Expr
     tensor: str
     extent: Affine
+    repeats: bool = False
 
 
 @dataclass
@@ -213,7 +214,7 @@ class Context:
         return {fault.flag for fault in self.faults}
 
     def note(self, conversion: str) -> None:
-        self.conversions += (conversion,)
+        self.conversions += (conversion,) * (conversion not in self.conversions)
 
     def is_huge(self, extent: Affine) -> bool:
         return extent == KEY_DIGIT or not self.huge.isdisjoint(extent.symbols)

@@ -22,6 +22,18 @@ class BorrowedLevels:
     levels: int
 
 
+@dataclass(frozen=True, slots=True)
+class Padding:
+    """Rows lie `offset` more than a multiple of `factor` elements apart. Whole ones take `whole`."""
+
+    factor: int
+    offset: int
+    whole: Affine
+
+    def of(self, length: Affine) -> Affine:
+        return self.whole if length.value is None else length + (self.offset - length.value) % self.factor
+
+
 @dataclass(frozen=True)
 class Declaration:
     name: str
@@ -34,6 +46,7 @@ class Declaration:
     is_guarded: bool = False  # each read tests the operand whose pattern it has, so its own gaps never show
     is_state: bool = False  # a sequential loop carries it from one iteration to the next
     double_buffered: bool = False
+    padding: Padding | None = None
     step: int | None = None  # of a sparse state: the dimension of its slices, of which it holds only one
     recurrence: tuple[Variable, ...] = ()  # the sequential loops in each of whose iterations it changes
     rows: int = 0  # the leading dimensions whose loops stay outermost, so that one row is held at a time

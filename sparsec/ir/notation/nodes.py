@@ -37,15 +37,15 @@ class Size:
     dtype: DType = UNTYPED
 
 
-Known = typing.Literal["", "checked", "in range", "permutation"]
+Known = typing.Literal["", "checked", "distinct", "in range", "permutation"]
 
 
 @dataclass(frozen=True, slots=True)
 class Gather:
     """A subscript that is read from data. It has to lie in `[0, extent)`.
 
-    It may be `known` that another read of it is "checked" for that; or, of the compiler's own index
-    arrays, that they do, or even that they hold each number there once.
+    It may be `known` that another read of it is "checked" for that, and also for being "distinct" at all
+    points; or, of the compiler's own index arrays, that they do, or even that they hold each number once.
     """
 
     index: Expr

@@ -9,6 +9,7 @@ from sparsec.analysis.marks import marked_source
 from sparsec.analysis.outputs import border_index
 from sparsec.analysis.storage import Buffer, Window
 from sparsec.ir import algebra, loops as ir
+from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.nodes import Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Scratch, Update
@@ -127,8 +128,22 @@ class DenseWriter(Writer):
         is_present = ir.Const(block.role not in ("init", "clear"), BOOL)
         if block.name in self.borders:
             scope.emit(*self.borders[block.name].update(scope, cell.value, value), *cell.record(is_present))
+        elif block.atomic and block.monoid:
+            self.update_atomically(scope, block.monoid, cell.value, value)
+            scope.emit(*cell.record(ir.TRUE))
         else:
             scope.emit(*cell.store(values.combine(block.monoid, cell.value, value), is_present))
+
+    def update_atomically(self, scope: Scope, monoid: Monoid, element: ir.Expr, value: ir.Expr) -> None:
+        if element.scalar is BOOL:  # only one value changes anything, and all who bring it store the same
+            changed = ir.Const(not monoid.identity(BOOL), BOOL)
+            return scope.emit(
+                *ir.when(value if changed.value else ir.negate(value), [ir.Assign(element, changed)])
+            )
+        seen, value = scope.variable("seen", element), scope.let("update", value)
+        arguments = ir.address(element), ir.address(seen), values.combine(monoid, seen, value)
+        is_done = ir.call("sc_exchange", *arguments, dtype=BOOL, of=element.scalar)
+        return scope.emit(ir.While(ir.negate(is_done), ()))
 
     def _blends(self, scope: Scope, site: Site) -> bool:
         """Whether an absent term is replaced by the identity, rather than skipped by a branch."""

@@ -1,5 +1,6 @@
 """Writes on a GPU, where the threads of a block may share a temporary and update one element at once."""
 
+from dataclasses import replace
 from math import prod
 
 from sparsec.analysis.grid import LANES, Grid, is_thread
@@ -57,25 +58,14 @@ class GridWriter(DenseWriter):
     def update(self, scope: Scope, block: Block, cell: Cell, value: ir.Expr) -> None:
         # A GPU has no atomics on a thread's own memory.
         is_reached_by_others = self.grid.is_global(self.name) or self.grid.is_shared(self.name)
-        if block.atomic and block.monoid and is_reached_by_others:
-            _atomically(scope, block.monoid, cell.value, value)
-            scope.emit(*cell.record(ir.TRUE))
-        else:
-            super().update(scope, block, cell, value)
+        super().update(scope, replace(block, atomic=block.atomic and is_reached_by_others), cell, value)
 
-
-def _atomically(scope: Scope, monoid: Monoid, element: ir.Expr, value: ir.Expr) -> None:
-    dtype, place = element.scalar, ir.address(element)
-    if dtype is BOOL:  # only one value changes anything, and all who bring it store the same
-        changed = ir.Const(not monoid.identity(BOOL), BOOL)
-        scope.emit(*ir.when(value if changed.value else ir.negate(value), [ir.Assign(element, changed)]))
-    elif monoid is algebra.SUM:
-        scope.emit(ir.do("atomicAdd" if dtype.is_float else f"sc_atomic_add_{dtype}", place, value))
-    else:
-        seen, value = scope.variable("seen", element), scope.let("update", value)
-        wanted = values.combine(monoid, seen, value)
-        is_done = ir.call("sc_exchange", place, ir.address(seen), wanted, dtype=BOOL, of=dtype)
-        scope.emit(ir.While(ir.negate(is_done), ()))
+    def update_atomically(self, scope: Scope, monoid: Monoid, element: ir.Expr, value: ir.Expr) -> None:
+        dtype = element.scalar
+        if monoid is not algebra.SUM or dtype is BOOL:
+            return super().update_atomically(scope, monoid, element, value)
+        function = "atomicAdd" if dtype.is_float else f"sc_atomic_add_{dtype}"
+        return scope.emit(ir.do(function, ir.address(element), value))
 
 
 def barrier(grid: Grid, address: Address) -> ir.Stmt:

@@ -38,7 +38,8 @@ def slice_matrices(draft: Draft) -> Draft:
     """Slice each bound matrix that is reduced along its rows, unless a long row would add much padding."""
     operands = {operand.tensor: operand for operand in draft.variant.operands}
     for block in _repackable(draft):
-        found = sliceable(block, draft.plan.context)
+        # The rows of a dense operand fill vectors anyway.
+        found = sliceable(block, draft.plan.context) if len(block.own_indices) == 2 else None
         operand = operands.get(found[0].tensor) if found and len(_partial_reads(block, draft)) == 1 else None
         if not found or not operand or not operand.longest:
             continue

@@ -3,9 +3,28 @@
 from dataclasses import replace
 from typing import Annotated
 
+from sparsec.analysis.regions import distinguishing
 from sparsec.errors import ScheduleError
-from sparsec.ir.affine import numbered
-from sparsec.ir.blocks.nodes import Group, Loop, blocks_in, loop_sites, sites
+from sparsec.formats import format as formats
+from sparsec.ir import algebra
+from sparsec.ir.affine import in_sequence, numbered
+from sparsec.ir.blocks.axes import Index
+from sparsec.ir.blocks.nodes import (
+    Body,
+    Group,
+    Loop,
+    Node,
+    Site,
+    blocks_in,
+    loop_sites,
+    map_blocks,
+    nest,
+    sites,
+)
+from sparsec.ir.blocks.plan import Block, Context, Fault
+from sparsec.ir.dtypes import BOOL, INT64, UINT64
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Coordinate, Gather
 from sparsec.schedule.arguments import Flag, IntrinsicArg, LoopArg
 from sparsec.schedule.state import State
 from sparsec.schedule.step import step
@@ -22,7 +41,49 @@ def blockize(
     site = state.loop(loop)
     if site.loop.is_sequential and inner_init:
         raise ScheduleError("the steps of a scan are not a reduction")
-    return state.replacing(site, _grouped(state, site.loop, inner_init))
+    grouped = state.replacing(site, _grouped(state, site.loop, inner_init))
+    return _without_repeats(grouped, site) if inner_init else grouped
+
+
+def _without_repeats(state: State, site: Site) -> State:
+    """Promise that the scatters which the loops around `site` fix never collide, and check that first."""
+    context, known, checks = state.context.copy(), site.bindings(), list[Node]()
+
+    def promised(block: Block) -> Block:
+        subscripts = list(block.target.subscripts)
+        for dimension, gather in enumerate(subscripts if block in blocks_in(site.node) else ()):
+            target, indices = replace(block.target, subscripts=tuple(subscripts)), nodes.variables_of(gather)
+            is_new = known.knows(*indices) and not distinguishing(target, context).issuperset(indices)
+            is_given = all(
+                access.tensor in context.inputs for access in nodes.accesses(nodes.subscript_value(gather))
+            )
+            if isinstance(gather, Gather) and is_new and is_given and not in_sequence(indices):
+                subscripts[dimension] = replace(gather, known="distinct")
+                checks.extend(_repeat_check(gather, block.writes, context))
+        return replace(block, target=replace(block.target, subscripts=tuple(subscripts)))
+
+    body = map_blocks(state.body, promised)
+    return state.with_body((*checks, *body), context)
+
+
+def _repeat_check(gather: Gather, tensor: str, context: Context) -> Body:
+    """`hits[row[p]] += 1`, and then whether any is above 1. What lies out of range has a check of its own."""
+    gather = replace(gather, index=nodes.substitute(gather.index, context.twins(nodes.variables_of(gather))))
+    source = next((access.tensor for access in nodes.accesses(gather.index)), tensor)
+    place = context.variable("place", gather.extent)
+    hits = context.temporary(f"{source}_hits", [place], INT64, False)
+    flag = context.temporary(f"{source}_repeats", (), BOOL, False)
+    context.update(hits.tensor, format=formats.dense(1))
+    context.update(flag.tensor, format=formats.dense(0))
+    context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent, repeats=True),)
+    sides = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
+    one, zero = nodes.literal(1, INT64), nodes.literal(0, INT64)
+    counted = nodes.where(one, nodes.apply(algebra.LESS, *sides))
+    count = Block(hits.tensor, replace(hits, subscripts=(gather,)), counted, algebra.SUM, zero, "helper")
+    is_repeated = nodes.apply(algebra.GREATER, hits, one)
+    test = Block(flag.tensor, flag, is_repeated, algebra.ANY, nodes.literal(0, BOOL), "helper")
+    loops = [Loop(Index(index), ()) for index in nodes.variables_of(gather)]
+    return (*nest(loops, count), *nest([Loop(Index(place), ())], test))
 
 
 def _grouped(state: State, loop: Loop, inner_init: bool) -> Group:

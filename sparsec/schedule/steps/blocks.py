@@ -1,10 +1,12 @@
 """Steps that change which blocks there are. They rewrite the plan, from which the loops are then built."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from sparsec import limits
+from sparsec.errors import ScheduleError
 from sparsec.ir.blocks.plan import Plan
 from sparsec.plan import (
+    buckets,
     conversions,
     diagonals,
     expansion,
@@ -67,6 +69,19 @@ def slice_rows(
 ) -> Plan:
     """Sort the rows that a block reduces by length, and store `height` of them side by side."""
     return slices.slice_rows(plan, block, height)
+
+
+def _some_width(arguments: dict[str, Any]) -> None:
+    if "widths" not in arguments:
+        raise ScheduleError("bucket_rows takes the widths of the buckets, as in bucket_rows(Y, 1, 2, 4)")
+
+
+@step(check=_some_width)
+def bucket_rows(
+    plan: Plan, block: TensorArg, *widths: Annotated[int, Integer("a width", most=limits.UNROLL)]
+) -> Plan:
+    """Store a matrix as a sum of parts: ELL for the rows that fit each width, and CSR for the rest."""
+    return buckets.bucket_rows(plan, block, widths)
 
 
 @step()

@@ -3,13 +3,18 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
+from sparsec import limits
+from sparsec.analysis import regions
 from sparsec.errors import ScheduleError
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.axes import Axis, Entries, Fused, Index, Part, Split
 from sparsec.ir.blocks.nodes import GRID_AXES, Loop, Mode, Site, blocks_in
+from sparsec.ir.dtypes import BOOL
+from sparsec.ir.notation import nodes
 from sparsec.plan.nests import declare_bound, split_axis
-from sparsec.schedule.arguments import Integer, LoopArg, LoopName, NewLoopArg, TensorArg, Word
+from sparsec.schedule.arguments import Count, Flag, Integer, LoopArg, LoopName, NewLoopArg, TensorArg, Word
 from sparsec.schedule.references import check_tensor
 from sparsec.schedule.state import State, outside_tiles
 from sparsec.schedule.step import step
@@ -33,7 +38,7 @@ def _over_entries(state: State, site: Site) -> Entries | None:
 
 def _factor_or_parts(arguments: dict[str, Any]) -> None:
     if (arguments["factor"] is None) == (arguments["parts"] is None):
-        raise ScheduleError('split takes either a factor or parts="threads"')
+        raise ScheduleError('split takes either a factor or parts, such as 4 or "threads"')
 
 
 @step(check=_factor_or_parts)
@@ -45,9 +50,9 @@ def split(
     factor: Annotated[int | None, Integer("the factor")] = None,
     *,
     by: Annotated[str | None, Word("by", True, ("coordinate",))] = None,
-    parts: Annotated[str | None, Word("parts", True, ("threads",))] = None,
+    parts: Annotated[int | str | None, Count("parts", True, most=limits.PARTS)] = None,
 ) -> State:
-    """Cut a loop into tiles of `factor` iterations, or with `parts="threads"`, one part for each thread.
+    """Cut a loop into tiles of `factor` iterations, or into balanced `parts`: a number, or `"threads"`.
 
     `for j: B` becomes `for jo: for ji < factor: B`. The loop's mode goes to `jo` if it shares the loop
     among threads or a GPU's blocks, and else to `ji`.
@@ -59,10 +64,13 @@ def split(
     if by is None and not old.is_sequential and (entries := _over_entries(state, site)):
         counter = context.variable(f"{parent.name}_entry", context.extents[parent.variable])
         parent = replace(entries, variable=counter)
-    outer_axis, inner_axis = split_axis(Split(parent, Variable(outer), Variable(inner), factor), context)
+    count = parts if isinstance(parts, int) else None
+    outer_axis, inner_axis = split_axis(
+        Split(parent, Variable(outer), Variable(inner), factor, count), context
+    )
     goes_outward = old.mode == "parallel" or old.mode.startswith("blockIdx")
-    within = replace(old, axis=inner_axis, mode="" if goes_outward else old.mode)
-    around = Loop(outer_axis, (within,), old.mode if goes_outward else "")
+    within = replace(old, axis=inner_axis, mode="" if goes_outward else old.mode, chunk=None)
+    around = Loop(outer_axis, (within,), old.mode if goes_outward else "", chunk=old.chunk)
     return state.replacing(site, around, context=context)
 
 
@@ -91,7 +99,8 @@ def fuse(state: State, outer: LoopArg, inner: LoopArg, fused: NewLoopArg) -> Sta
     else:
         declare_bound(axis, context)
     mode = first.loop.mode if first.loop.mode in ("parallel", *GRID_AXES) else second.loop.mode
-    return state.replacing(first, replace(second.loop, axis=axis, mode=mode), context=context)
+    chunk = (first if first.loop.mode == "parallel" else second).loop.chunk
+    return state.replacing(first, replace(second.loop, axis=axis, mode=mode, chunk=chunk), context=context)
 
 
 def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...]:
@@ -163,9 +172,46 @@ def with_mode(state: State, loop: LoopName, mode: Mode) -> State:
 
 
 @step()
-def parallel(state: State, loop: LoopArg) -> State:
-    """Run the loop on threads, in parts that have equal numbers of entries beneath them."""
-    return with_mode(state, loop, "parallel")
+def parallel(
+    state: State,
+    loop: LoopArg,
+    *,
+    atomic: Annotated[bool, Flag("atomic", True)] = False,
+    dynamic: Annotated[bool, Flag("dynamic", True)] = False,
+    chunk: Annotated[int | None, Integer("chunk", True)] = None,
+) -> State:
+    """Run the loop on threads, in parts that have equal numbers of entries beneath them.
+
+    With `dynamic`, the parts are small and go to whichever thread is free. So do those of `chunk` iterations.
+    With `atomic`, the updates that would race are made atomic.
+    """
+    state = with_mode(state, loop, "parallel")
+    if dynamic or chunk:
+        state = state.replacing(site := state.loop(loop), replace(site.loop, chunk=chunk or 0))
+    if not atomic:
+        return state
+    site, analysis = state.loop(loop), state.analysis
+    for block in blocks_in(site.node):
+        is_own = analysis.is_private(block.writes, site.address) or analysis.target(block).is_assembled
+        repeated = analysis.unordered(nodes.accesses(block.value))
+        is_apart = site.loop.axis.is_determined(
+            regions.distinguishing(block.target, state.context) - repeated
+        )
+        state = with_atomic(state, block.name) if block.monoid and not (is_own or is_apart) else state
+    return state
+
+
+def with_atomic(state: State, block: str) -> State:
+    site = state.block(block)
+    monoid, dtype = site.block.monoid, site.block.target.dtype
+    if monoid is None:
+        raise ScheduleError(f"{block} neither reduces nor scatters, so its writes never collide")
+    is_flag = dtype is BOOL and not monoid.operator.code and monoid is not algebra.FIRST
+    if not (4 <= dtype.itemsize <= 8 or is_flag):
+        raise ScheduleError(
+            f"atomic updates need bool or at least 32 bits, and at most 64; {block} is {dtype}"
+        )
+    return state.replacing(site, replace(site.block, atomic=True))
 
 
 @step()

@@ -32,7 +32,7 @@ def _temporary(state: State, name: str) -> str:
     return name
 
 
-def _remembering(before: State, after: State) -> State:
+def remembering(before: State, after: State) -> State:
     """Let each loop that a block now shares answer to the name that it had in that block."""
     old = {block.name: block.accesses for block in blocks_in(*before.body)}
     aliases = dict(after.aliases)
@@ -54,7 +54,7 @@ def compute_at(state: State, tensor: BlockArg, loop: LoopArg) -> State:
     if not loop.block and reader and any(outer.axis.name == loop.name for outer in reader.loops()):
         loop = LoopName(loop.name, reader.block.name)  # the producer's own loops are no candidates
     outside_tiles(site := state.loop(loop))
-    return _remembering(state, replace(state, function=attach.compute_at(state.function, name, site)))
+    return remembering(state, replace(state, function=attach.compute_at(state.function, name, site)))
 
 
 @step()
@@ -106,8 +106,8 @@ def compute_with(state: State, first: LoopArg, second: LoopArg) -> State:
     moved = tree.substitute(siblings[b.address[depth]], changed)
     _check_in_step(siblings[a.address[depth]], moved, [loop.axis for loop in (*a.loops(depth), a.loop)])
     siblings = (*siblings[: b.address[depth]], moved, *siblings[b.address[depth] + 1 :])
-    fused = _merged(siblings, list(zip(a.address[depth:], b.address[depth:], strict=True)))
-    return _remembering(state, state.with_body(tree.with_body(state.body, a.address[:depth], fused)))
+    fused = merged(siblings, list(zip(a.address[depth:], b.address[depth:], strict=True)))
+    return remembering(state, state.with_body(tree.with_body(state.body, a.address[:depth], fused)))
 
 
 def _check_in_step(first: tree.Node, second: tree.Node, shared: list[Axis]) -> None:
@@ -120,13 +120,14 @@ def _check_in_step(first: tree.Node, second: tree.Node, shared: list[Axis]) -> N
                 )
 
 
-def _merged(body: Body, pairs: list[tuple[int, int]]) -> Body:
+def merged(body: Body, pairs: list[tuple[int, int]]) -> Body:
+    """`body` with two nests made one. `pairs` has the places of their loops at each depth."""
     (first, second), deeper = pairs[0], pairs[1:]
     x, y = body[first], body[second]
     assert isinstance(x, Loop) and isinstance(y, Loop)
     inner = x.body + y.body
     if deeper:
-        inner = _merged(inner, [(deeper[0][0], deeper[0][1] + len(x.body)), *deeper[1:]])
+        inner = merged(inner, [(deeper[0][0], deeper[0][1] + len(x.body)), *deeper[1:]])
     # What lies between goes after the shared loop if it depends on the first, and else in front.
     earlier: list[tree.Node] = []
     later: list[tree.Node] = []
@@ -136,6 +137,7 @@ def _merged(body: Body, pairs: list[tuple[int, int]]) -> Body:
     if needed := tree.written(*later) & tree.used(y):
         raise ScheduleError(f"{min(needed)} has to be computed between the two loops")
     shared = replace(x, body=inner, mode=x.mode or y.mode, prefetches=x.prefetches + y.prefetches)
+    shared = replace(shared, chunk=(x if x.mode else y).chunk)
     return (*body[:first], *earlier, shared, *later, *body[second + 1 :])
 
 

@@ -1,0 +1,60 @@
+"""A matrix as a sum of parts: ELL for the rows of each range of lengths, and compressed rows for the rest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparsec.formats import format as formats
+from sparsec.formats.storage import Storage
+from sparsec.formats.sweeps import IN_NUMPY, Sweeps
+from sparsec.ir.formats import Format, Indices, Slot
+
+REST = "rest"
+BUCKET_FORMAT = Format((Slot(formats.COMPRESSED, 0), Slot(formats.DENSE, 1)))
+REST_FORMAT = formats.compressed((0, 1), dense_rows=False)
+
+
+def components_of(width: int) -> tuple[str, str]:
+    """The names of a bucket's values, and of their columns."""
+    return f"ell{width}", f"ell{width}_columns"
+
+
+@dataclass(frozen=True, slots=True)
+class Buckets:
+    """A composite format for a matrix whose rows lie along `dimension`.
+
+    A row that has entries is in the first bucket whose width holds them, or else in `REST`. The slots past
+    its end hold the column -1.
+    """
+
+    dimension: int
+    widths: tuple[int, ...]  # ascending
+    index_type: str
+
+    def staging(self, held: Format) -> Format:
+        return formats.compressed((self.dimension, 1 - self.dimension), dense_rows=True)
+
+    def pack(self, storage: Storage, sweeps: Sweeps = IN_NUMPY) -> dict[str, Storage]:
+        pos, crd, (height, breadth) = storage.levels[1]["pos"], storage.levels[1]["crd"], storage.extents
+        lengths, components = np.diff(pos), {}
+        for narrower, width in zip((0, *self.widths), self.widths, strict=False):
+            rows = np.flatnonzero((narrower < lengths) & (lengths <= width))
+            is_entry = (np.arange(width) < lengths[rows, None]).ravel()
+            sources = np.where(is_entry, (pos[rows, None] + np.arange(width)).ravel(), 0)
+            columns = np.where(is_entry, crd[sources].astype(self.index_type), -1)
+            own, beside = components_of(width)
+            levels: tuple[dict[str, Indices], ...] = self._listing(rows), {}
+            components[own] = Storage(
+                BUCKET_FORMAT, (height, width), levels, storage.values[sources], self.index_type
+            )
+            components[beside] = Storage(formats.dense(1), columns.shape, ({},), columns)
+        is_long = lengths > self.widths[-1]
+        kept, ends = np.repeat(is_long, lengths), np.cumsum(np.r_[0, lengths[is_long]], dtype=self.index_type)
+        levels = self._listing(np.flatnonzero(is_long)), {"pos": ends, "crd": crd[: len(kept)][kept]}
+        rest = Storage(
+            REST_FORMAT, (height, breadth), levels, storage.values[: len(kept)][kept], self.index_type
+        )
+        return components | {REST: rest}
+
+    def _listing(self, rows: Indices) -> dict[str, Indices]:
+        return {"pos": np.array([0, len(rows)], self.index_type), "crd": rows.astype(self.index_type)}

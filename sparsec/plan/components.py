@@ -1,0 +1,35 @@
+"""Declares the inputs that hold one operand in a composite format."""
+
+from dataclasses import dataclass
+
+from sparsec.ir.abi import Source
+from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.blocks.tensors import BorrowedLevels, Input
+from sparsec.ir.dtypes import DType
+from sparsec.ir.formats import Composite, Format
+from sparsec.ir.variant import Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Components:
+    """Of `matrix` in `layout`. Blocks that ask for the same one share it."""
+
+    matrix: Input
+    layout: Composite
+    index_type: DType
+    context: Context
+
+    def declare(
+        self, component: str, dtype: DType, shape: tuple[Affine, ...], own: Format, like: Input | None = None
+    ) -> Input:
+        """It has the index arrays of the component `like`, if there is one."""
+        source = Source(self.matrix.name, self.layout, component)
+        if made := next((tensor for tensor in self.context.inputs.values() if tensor.source == source), None):
+            return made
+        name = numbered(f"{self.matrix.name}_{component}", self.context.tensors)
+        pattern = BorrowedLevels(like.name, len(own.slots)) if like else None
+        traits = Operand(name, dtype, own, self.index_type, checked=True)
+        made = Input(name, dtype, shape, own, own.is_sparse, pattern, source=source, traits=traits)
+        self.context.tensors[name] = made
+        return made

@@ -1,0 +1,109 @@
+"""Balanced parts, atomic and dynamic threads, readers under producers, padded rows, and TACO's spellings."""
+
+import numpy as np
+import pytest
+
+import sparsec
+from sparsec import Schedule
+from support.examples import assert_equal, csr, dense, large, section
+
+A, X, W, x = csr(9, 7), dense(7, 5), dense(5, 6, seed=1), dense(7)
+SPMV, TWO = "y[i] = A[i,j] * x[j]", "T[i,f] = A[i,j] * X[j,f]; Y[i,o] = relu(sum(f, T[i,f] * W[f,o]))"
+LONG, ONES = large(3000, 40, 60_000), np.ones(3000)
+
+
+def scheduled(program, schedule, **operands):
+    kernel = sparsec.compile(program, schedule=schedule, **operands)
+    assert Schedule(str(kernel.schedule)) == Schedule(schedule)
+    return kernel(**operands, threads=2), section(kernel, "Loops")
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        "split(i, io, ii, parts=4); parallel(io)",
+        "split(i, io, ii, parts=20); unroll(io)",
+        "split(j, jo, ji, parts=4); rfactor(jo)",
+        "fuse(i, j, ij); split(ij, io, ii, parts=4); parallel(io)",
+    ],
+)
+def test_a_loop_splits_into_a_number_of_parts(schedule):
+    result, loops = scheduled(SPMV, schedule, A=A, x=x)
+    assert_equal(result, A @ x)
+    assert "range(share of" in loops and "threads" not in loops
+
+
+@pytest.mark.parametrize("how", ["dynamic=True", "chunk=7"])
+@pytest.mark.parametrize("program", [SPMV, "B[i,j] = A[i,j] * x[j] where A[i,j] > 1"])
+def test_threads_take_chunks_as_they_come_free(program, how):
+    result, loops = scheduled(program, f"parallel(i, {how})", A=LONG, x=dense(40))
+    assert_equal(result, sparsec.evaluate(program, A=LONG, x=dense(40), schedule=""))
+    assert "parallel dynamic" in loops
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int32, np.complex64])
+@pytest.mark.parametrize("schedule", ["parallel(i, atomic=True)", "atomic(y); parallel(i)"])
+def test_threads_collide_in_atomic_updates(schedule, dtype):
+    B = (LONG != 0).astype(dtype)
+    result, loops = scheduled("y[j] = B[i,j] * v[i]", schedule, B=B, v=ONES.astype(dtype))
+    np.testing.assert_array_equal(result, B.sum(axis=0))
+    assert "atomic y[j]" in loops
+
+
+def test_atomic_updates_serve_any_monoid_and_only_the_blocks_that_race():
+    g, v = np.arange(60_000) % 5, dense(60_000)
+    result, _ = scheduled("y[g[i]] max= v[i]", "parallel(y.i, atomic=True)", y=np.zeros(5), g=g, v=v)
+    assert_equal(result, v.reshape(-1, 5).max(axis=0).clip(0))
+    assert "atomic" not in scheduled(SPMV, "parallel(i, atomic=True)", A=A, x=x)[1]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "held"),
+    [
+        ("reverse_compute_at(Y, i)", "T: float64[n_f]"),
+        ("split(T.i, io, ii, 4); reverse_compute_at(Y, io); parallel(io)", "T: float64[4, n_f]"),
+        ("storage_align(T, 0, 16, 1)", "T: float64[n_i, 16*n_T_groups + 1]"),
+        ("split(Y.i, io, ii, 4); compute_at(T, io); storage_align(T, -2, 8)", "T: float64[4, 8*n_T_groups]"),
+    ],
+)
+def test_a_temporary_is_placed_and_padded(schedule, held):
+    kernel = sparsec.compile(TWO, formats={"A": "csr"}, schedule=schedule)
+    assert f"allocate {held}" in section(kernel, "Loops")
+    assert_equal(kernel(A=A, X=X, W=W), np.maximum(A @ X @ W, 0))
+
+
+def test_a_tile_is_padded_no_more_than_it_needs():
+    schedule = "split(k, ko, ki, 4); reorder(ko, i, j); cache_read(X, ko); storage_align(X_local, 0, 4, 1)"
+    result, loops = scheduled("Y[i,k] = A[i,j] * X[j,k]", schedule, A=A, X=X)
+    assert_equal(result, A @ X)
+    assert "allocate X_local: float64[n_j, 5]" in loops
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("reverse_compute_at(Y, T.j)", "no iteration of j finishes"),
+        ("reverse_compute_at(T, Y.i)", "comes before"),
+        ("reverse_compute_at(Y_sum1, Y.i)", "already"),
+        ("storage_align(Y, 0, 8)", "not a dense temporary"),
+        ("storage_align(T, 1, 8)", "that is axis 0 of T"),
+        ("split(T.i, io, ii, parts=0)", "parts must be an integer from 1"),
+        ("parallelize(T.j, CPUThread, NoRaces)", "would race"),
+        ("parallelize(T.i, Threads, NoRaces)", "the unit must be 'CPUThread' or"),
+        ("parallelize(T.i)", r"takes \(loop, unit, races\)"),
+    ],
+)
+def test_a_step_has_its_rule(schedule, message):
+    with pytest.raises(sparsec.ScheduleError, match=message):
+        sparsec.compile(TWO, A=A, X=X, W=W, schedule=schedule)
+
+
+def test_tacos_spellings_are_read_in_python():
+    ours = Schedule(
+        "precompute(T[i] = maximum(exp(a[i]), b[i])); split(i, o, n, parts=4); parallel(o, atomic=True)"
+    )
+    text = "precompute(T[i] = maximum(exp(a[i]), b[i])),divide(i,o,n,4), parallelize(o,CPUThread,Atomics)"
+    assert Schedule(text) == ours
+    assert Schedule().divide("i", "o", "n", 2).parallelize("n", "CPUVector", "IgnoreRaces") == Schedule(
+        "split(i, o, n, parts=2); vectorize(n)"
+    )
