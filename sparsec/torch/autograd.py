@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from sparsec.errors import OperandError
 from sparsec.runtime.state import KernelState
@@ -22,7 +23,9 @@ _Result = TypeVar("_Result")
 _Tensors = tuple[Tensor, ...]
 _Dimensions = Sequence[int | None]  # along which each tensor holds a batch, if it does
 
-_disable: Callable[..., Any] = torch.compiler.disable  # which torch leaves untyped
+# Torch leaves these untyped.
+_disable: Callable[..., Any] = torch.compiler.disable
+_unpack_dual: Callable[..., Any] = unpack_dual
 
 
 def eager(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -70,10 +73,10 @@ class SparsecKernel(torch.autograd.Function):
             wanted = [
                 (t.dtype, t.layout) if need else None for t, need in zip(tensors, needs[1:], strict=True)
             ]
+            tensors += tuple(given.values())
+            run = _apply if _is_followed(tensors) else _unrecorded
             for part in call.backward(tuple(given), wanted):
-                for position, found in zip(
-                    part.gradients, _apply(part, *tensors, *given.values()), strict=True
-                ):
+                for position, found in zip(part.gradients, run(part, *tensors), strict=True):
                     gradients[position] = found
         return None, *gradients
 
@@ -118,6 +121,20 @@ class SparsecKernel(torch.autograd.Function):
 # Torch asks for this signature in each call, and working it out takes longer than a small kernel.
 vars(SparsecKernel.forward)["__signature__"] = inspect.signature(SparsecKernel.forward)
 _apply: Callable[..., _Tensors] = SparsecKernel.apply
+
+
+def _is_followed(tensors: _Tensors) -> bool:
+    """Whether autograd, in either mode, may want to differentiate what is computed from `tensors`."""
+    dense = (tensor for tensor in tensors if tensor.layout is torch.strided)
+    return torch.is_grad_enabled() or any(_unpack_dual(tensor).tangent is not None for tensor in dense)
+
+
+def _unrecorded(call: Call, *tensors: Tensor) -> _Tensors:
+    """Spares the usual backward pass the cost of a `Function`, which is more than a small kernel's."""
+    try:
+        return call.run(tensors)
+    except RuntimeError:  # the wrappers of `torch.func` have no memory to read
+        return _apply(call, *tensors)
 
 
 def _readable(cotangent: Tensor, result: Tensor | torch.dtype) -> Tensor:

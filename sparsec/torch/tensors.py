@@ -63,7 +63,7 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     try:
         return _numbers(tensor)
     except RuntimeError:  # a transform wraps each tensor that it meets, and a wrapper has no memory
-        return _beneath_transforms(_numbers, tensor.detach())
+        return beneath_transforms(_numbers, tensor.detach())
 
 
 def as_constant(name: str, tensor: torch.Tensor) -> NDArray[Any] | SparseArrays:
@@ -73,10 +73,11 @@ def as_constant(name: str, tensor: torch.Tensor) -> NDArray[Any] | SparseArrays:
             f"{name} is a {tensor.layout} tensor that requires grad, which torch.func cannot follow; "
             "detach it beforehand, or pass a COO tensor"
         )
-    return _beneath_transforms(lambda: as_operand(tensor))
+    return beneath_transforms(lambda: as_operand(tensor))
 
 
-def _beneath_transforms(read: Callable[..., _Found], *tensors: torch.Tensor) -> _Found:
+def beneath_transforms(read: Callable[..., _Found], *tensors: torch.Tensor) -> _Found:
+    """`read(*tensors)`, with the wrappers of `torch.func` taken off and its transforms suspended."""
     found: list[_Found] = []
     _read(lambda *plain: found.append(read(*plain)), *tensors)
     return found[0]

@@ -1,5 +1,7 @@
 """`evaluate` under `torch.func`, forward mode, double backward and `torch.compile`, against plain torch."""
 
+import warnings
+
 import pytest
 import scipy.sparse as sp
 
@@ -21,7 +23,8 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 DENSE = torch.tensor([[1.0, 0, 2, 0], [0, 0, 0, 0], [0, -3, 0, 4], [1, 1, 0, 1]], dtype=torch.float64)
-CSR, COO, STORED = DENSE.to_sparse_csr(), DENSE.to_sparse(), DENSE != 0
+with warnings.catch_warnings(action="ignore"):  # that CSR is in beta
+    CSR, COO, STORED = DENSE.to_sparse_csr(), DENSE.to_sparse(), DENSE != 0
 SCIPY = sp.csr_array(DENSE.numpy())
 SOURCES, TARGETS = torch.tensor([0, 3, 3, 1, 2]), torch.tensor([2, 2, 0, 0, 2])
 OLD = torch.linspace(-1, 1, 4, dtype=torch.float64)
@@ -103,6 +106,11 @@ def repeated_backward(function, x, count=2):
     return gradient
 
 
+def plain_gradient(function):
+    """No graph is made of the backward pass, so only its tensors show that it is being transformed."""
+    return lambda x: torch.autograd.grad(loss(function)(x.requires_grad_()), x)[0]
+
+
 TRANSFORMS = {
     "grad": lambda f, x: grad(loss(f))(x),
     "jvp": lambda f, x: jvp(f, (x,), (x.cos(),)),
@@ -116,6 +124,9 @@ TRANSFORMS = {
     "jacrev of jacrev": lambda f, x: jacrev(jacrev(f))(x),
     "jacrev of jacfwd": lambda f, x: jacrev(jacfwd(f))(x),
     "jacfwd of jacfwd": lambda f, x: jacfwd(jacfwd(f))(x),
+    "dual of backward": lambda f, x: dual(plain_gradient(f), x),
+    "jacrev without grad": lambda f, x: torch.no_grad()(jacrev(f))(x),
+    "hessian without grad": lambda f, x: torch.no_grad()(hessian(loss(f)))(x),
     "third": lambda f, x: repeated_backward(f, x, 3),
 }
 QUICK = ("grad", "jvp", "dual", "double backward", "vmap")
