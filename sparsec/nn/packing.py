@@ -48,7 +48,7 @@ def by_relation(
 
 
 def _lowest(keys: NDArray[Any], bits: int) -> NDArray[Any]:
-    return (keys & ((1 << bits) - 1)).astype(np.int32, copy=False)
+    return np.asarray(keys & ((1 << bits) - 1), np.int32)
 
 
 def _sorted_keys(coordinates: list[NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:

@@ -4,7 +4,7 @@ from sparsec.torch.attention import GATConv, GATv2Conv
 from sparsec.torch.convolutions import GCNConv, SAGEConv
 from sparsec.torch.functions import einsum, evaluate
 from sparsec.torch.layers import RGCNConv
-from sparsec.torch.matrices import adjacency, incidence
+from sparsec.torch.matrices import adjacency, incidence, occupied
 
 __all__ = [
     "GATConv",
@@ -16,4 +16,5 @@ __all__ = [
     "einsum",
     "evaluate",
     "incidence",
+    "occupied",
 ]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Parameter
+from torch.nn.functional import linear
 
 from sparsec.errors import OperandError
 from sparsec.nn.convolution import check_aggregation
@@ -13,7 +14,7 @@ from sparsec.torch.arguments import Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
 from sparsec.torch.linear import Linear
-from sparsec.torch.matrices import Incidence, adjacency, incidence, listed
+from sparsec.torch.matrices import Incidence, adjacency, incidence, listed, occupied
 
 GCN = "Y[i,f] = sum(j, A[i,j] * H[j,f]) + bias[f]"
 WEIGHTED_GCN = """
@@ -174,31 +175,33 @@ class SAGEConv(torch.nn.Module):
     @eager
     def forward(self, x: Features, edge_index: Tensor, size: Size = None) -> Tensor:
         sources, own, counts = arguments.node_sets(x, edge_index, size)
-        Y: Tensor = self._neighbours(
-            self.lin(sources).relu() if self.project else sources, edge_index, counts
-        )
+        H = self.lin(sources).relu() if self.project else sources
+        weight, bias = self.lin_l.weight_for(H), self.lin_l.bias
         if self.root_weight and own is not None:
-            weight = self.lin_r.weight_for(own)
-            Y = torch.addmm(Y.to(weight.dtype), own, weight.T)
+            Y = linear(own, self.lin_r.weight_for(own), bias)
+        else:
+            Y = weight.new_zeros(()) if bias is None else bias
+        Y = self._add_neighbours(Y, H, weight, edge_index, counts)
         return (torch.nn.functional.normalize(Y, dim=1) if self.normalize else Y).to(sources.dtype)
 
-    def _neighbours(self, H: Tensor, edge_index: Tensor, counts: tuple[int, int]) -> Tensor:
-        """`lin_l` of what each destination gathers."""
-        lin, aggr, is_matrix = self.lin_l, "sum" if self.aggr == "add" else self.aggr, is_sparse(edge_index)
-        weight = lin.weight_for(H)
-        Y: Tensor
+    def _add_neighbours(
+        self, Y: Tensor, H: Tensor, weight: Tensor, edge_index: Tensor, counts: tuple[int, int]
+    ) -> Tensor:
+        """Adds what each destination gathers from `H`, projected by `weight`."""
+        aggr, is_matrix = "sum" if self.aggr == "add" else self.aggr, is_sparse(edge_index)
         if aggr in ("max", "min") or (is_matrix and edge_index.requires_grad):
             edges = incidence(edge_index, counts, flow=self.flow, layer=self)
             w = listed(edge_index).values().to(H.dtype) if is_matrix else H.new_ones(len(edges.src))
-            Y = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
-        else:
-            A = adjacency(edge_index, counts, aggr, flow=self.flow, dtype=H.dtype, layer=self)
-            if 2 * lin.out_channels <= lin.in_channels:  # sums commute with `lin_l`, so gather narrow rows
-                bias = weight.new_zeros(lin.out_channels) if lin.bias is None else lin.bias
-                Y = evaluate(GCN, A=A, H=H @ weight.T, bias=bias)
-                return Y
-            Y = evaluate(SAGE, A=A, H=H)
-        return torch.nn.functional.linear(Y.to(weight.dtype), weight, lin.bias)
+            gathered = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
+            return torch.addmm(Y, gathered.to(weight.dtype), weight.T)
+        A = adjacency(edge_index, counts, aggr, flow=self.flow, dtype=H.dtype, layer=self)
+        rows, receiving = occupied(A)
+        if 2 * len(rows) < counts[1]:  # most nodes of a sampled graph only send
+            messages = linear(evaluate(SAGE, A=receiving, H=H).to(weight.dtype), weight)
+            return Y.to(messages.dtype).expand(counts[1], len(weight)).index_add(0, rows, messages)
+        if 2 * len(weight) <= H.shape[1]:  # sums commute with the projection, so gather the narrower rows
+            return Y.add(evaluate(SAGE, A=A, H=linear(H, weight)))
+        return torch.addmm(Y, evaluate(SAGE, A=A, H=H).to(weight.dtype), weight.T)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"

@@ -1,7 +1,7 @@
 """`adjacency` and `incidence`: PyTorch Geometric's edges as the operands of a layer's program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, Storage, index_type_for, pack
 from sparsec.nn.graph import check_ids
 from sparsec.nn.packing import counted
-from sparsec.runtime.tensor import Tensor
+from sparsec.runtime.tensor import Tensor, storage_of
 from sparsec.torch import arguments
 from sparsec.torch.arguments import FLOWS, check_choice
 from sparsec.torch.autograd import eager
@@ -78,6 +78,17 @@ def incidence(
     """The edges one by one, for a program that has data on each. The arguments are `adjacency`'s."""
     graph, shape = _graph(edge_index, size, flow, layer, False)
     return graph.form(_incidence, shape, flow, bool(self_loops))
+
+
+@eager
+def occupied(A: Tensor) -> tuple[torch.Tensor, Tensor]:
+    """The numbers of the rows of an `adjacency` that have entries, and the matrix of those rows alone."""
+    if not isinstance(A, Tensor) or (storage := storage_of(A)).format != formats.CSR:
+        raise OperandError("occupied takes a sparsec.Tensor in CSR, such as adjacency returns")
+    pos, crd = storage.levels[1]["pos"], storage.levels[1]["crd"]
+    rows = (pos[1:] != pos[:-1]).nonzero()[0]
+    levels = storage.levels[0], {"pos": np.concatenate([pos.take(rows), pos[-1:]]), "crd": crd}
+    return torch.from_numpy(rows), Tensor(replace(storage, shape=(len(rows), A.shape[1]), levels=levels))
 
 
 def listed(adj_t: torch.Tensor) -> torch.Tensor:

@@ -24,7 +24,7 @@ class Case:
     layer: str
     options: dict = field(default_factory=dict)
     x: str = "one"  # "pair", or "sources" for a pair without the destinations' features
-    edges: str = "list"  # "none", "coo", "csr" or "csc"
+    edges: str = "list"  # "none", "few", "coo", "csr" or "csc"
     data: tuple | None = None  # the shape of what each edge carries, and gets a gradient for
     call: dict = field(default_factory=dict)
 
@@ -56,8 +56,8 @@ def inputs(case):
     width_own = case.options.get("in_channels", (4, 4))[1] if case.x == "pair" else 0
     sources, own = features(SOURCES, 4), features(destinations, width_own)
     x = {"one": sources, "pair": (sources, own), "sources": (sources, None)}[case.x]
-    leaves, ends = [sources, own], edge_list(destinations)[:, : 0 if case.edges == "none" else None]
-    if case.edges in ("list", "none"):
+    leaves, ends = [sources, own], edge_list(destinations)[:, : {"none": 0, "few": 4}.get(case.edges)]
+    if case.edges in ("list", "none", "few"):
         data = [] if case.data is None else [leaf(ends.shape[1], *case.data)]
         return leaves + data, lambda: (x, ends, *data)
     at = ends.flip(0).unique(dim=1)
@@ -150,6 +150,8 @@ CASES = [
     *((SLOW, Case("SAGEConv", {"out_channels": 2, "bias": bias})) for bias in (True, False)),
     *((SLOW, Case("SAGEConv", x="sources", edges=edges)) for edges in ("coo", "csr", "csc")),
     *((SLOW, Case("SAGEConv", {"aggr": aggr}, edges="none")) for aggr in ("mean", "max")),
+    (QUICK, Case("SAGEConv", edges="few")),
+    *((SLOW, Case("SAGEConv", {"root_weight": False, "bias": bias}, edges="few")) for bias in (True, False)),
     (SLOW, Case("SAGEConv", {"aggr": "max"})),
     (LONG, Case("SAGEConv", {"aggr": "min"}, x="pair")),
     *((LONG, Case("SAGEConv", {"aggr": aggr}, edges="csr", data=())) for aggr in ("mean", "sum", "max")),
@@ -199,6 +201,34 @@ def test_a_lazy_width_comes_from_the_first_input_or_from_a_state_dict(name):
     loaded = seeded(sparsec.torch, name, options).double()
     loaded.load_state_dict(layers[1].state_dict())
     assert_close(loaded(x, ends), layers[1](x, ends))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(pytest.param(Case(name), marks=SLOW) for name in NAMES[:2]),
+        pytest.param(Case("SAGEConv", edges="few"), marks=SLOW),
+        pytest.param(Case("GCNConv", data=()), marks=LONG),
+        *(pytest.param(Case(name, {"heads": 2}), marks=LONG) for name in NAMES[2:]),
+        pytest.param(Case("GATConv", {"heads": 2, "edge_dim": EDGE_DIM}, data=(EDGE_DIM,)), marks=LONG),
+    ],
+    ids=str,
+)
+def test_transforms_and_double_backward(case):
+    layers, (x, *graph) = both(case.layer, case.options), inputs(case)[1]()
+    batch, results = features(2, *x.shape), []
+    for layer in layers:
+
+        def loss(parameters, x, *graph, layer=layer):
+            return torch.func.functional_call(layer, parameters, (x, *graph)).sin().sum()
+
+        parameters = dict(layer.named_parameters())
+        each = torch.func.vmap(torch.func.grad(loss), (None, 0, *[None] * len(graph)))
+        (first,) = torch.autograd.grad(loss(parameters, x, *graph), x, create_graph=True)
+        second = torch.autograd.grad(first.square().sum(), x)
+        pushed = torch.func.jvp(lambda x, layer=layer: layer(x, *graph), (x,), (batch[0],))
+        results.append([each(parameters, batch, *graph), second, pushed])
+    assert_close(*results)
 
 
 def test_cached_keeps_the_first_graph_until_a_reset():

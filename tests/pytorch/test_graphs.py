@@ -53,6 +53,11 @@ def test_a_sparse_matrix_gives_its_weights_and_its_edges_by_row(layout):
     assert incidence(adj_t, (3, 2)).src.tolist() == [1, 2, 0, 1]
 
 
+def test_the_occupied_rows():
+    rows, A = sparsec.torch.occupied(adjacency(2 * EDGES, 5))
+    assert (rows.tolist(), A.toarray().tolist()) == ([0, 2], [[0, 0, 1, 0, 0], [2, 0, 1, 0, 1]])
+
+
 def test_an_incidence_lists_the_new_loops_last():
     edges = incidence(EDGES, 3, self_loops=True)
     assert edges.kept.tolist() == [0, 1, 2, 4]
@@ -91,9 +96,10 @@ def test_equal_edges_share_a_matrix_until_they_are_edited():
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_a_layer_returns_the_dtype_of_its_input(kind, dtype):
+@pytest.mark.parametrize("nodes", [3, 6])
+def test_a_layer_returns_the_dtype_of_its_input(kind, dtype, nodes):
     torch.manual_seed(0)
-    layer, x = kind(4, 3), torch.randn(3, 4)
+    layer, x = kind(4, 3), torch.randn(nodes, 4)
     expected = layer(x, EDGES)
     with torch.autocast("cpu", dtype):
         results = [layer(x, EDGES), layer(x.to(dtype), EDGES)]
@@ -187,6 +193,7 @@ X, MATRIX = torch.ones(3, 4), torch.eye(3).to_sparse_csr()
         (lambda: GATv2Conv(4, 3)((X, None), EDGES), "needs the features of the destinations"),
         (lambda: adjacency(EDGES, 3, "max"), "values must be"),
         (lambda: adjacency(EDGES, (3, 2), "symmetric"), "needs one set of nodes"),
+        (lambda: sparsec.torch.occupied(MATRIX), "takes a sparsec.Tensor in CSR"),
         (lambda: adjacency(EDGES, None), "size must be a number of nodes"),
         (lambda: adjacency(EDGES, 3, dtype="float32"), "dtype must be"),
         (lambda: adjacency(EDGES, 3, layer="mine"), "layer must be a torch module"),
