@@ -32,7 +32,7 @@ GATV2 = """
     Y[i,h,f] = sum(j, P[i,j,h] * H[j,h,f]) + bias[h,f]
 """
 
-# With data on each edge: its features `E`, its factor `keep` from dropout, or its returned weight `alpha`.
+# With data on each edge: its features `E`, or a weight `alpha` that is dropped out or returned.
 GAT_SCORES = """
     own[i,h] = sum(f, R[i,h,f] * a_own[h,f])
     other[j,h] = sum(f, H[j,h,f] * a_other[h,f])
@@ -43,10 +43,8 @@ GATV2_SCORES = """
     S[e,h] = sum(f, a[h,f] * leaky_relu(R[dst[e],h,f] + H[src[e],h,f]{edge}, slope))
 """
 GATV2_EDGE = " + sum(d, E[e,d] * W[h,f,d])"
-BY_EDGE = """
-    alpha[e,h] = keep[e,h] * sum(i, softmax(e, S[e,h] where stored(B[i,e])))
-    Y[i,h,f] = sum(e, B[i,e] * alpha[e,h] * H[src[e],h,f]) + bias[h,f]
-"""
+WEIGHTS = "alpha[e,h] = sum(i, softmax(e, S[e,h] where stored(B[i,e])))"
+MESSAGES = "Y[i,h,f] = sum(e, B[i,e] * alpha[e,h] * H[src[e],h,f]) + bias[h,f]"
 
 _FILLS = {"mean": "mean", "sum": "sum", "add": "sum", "max": "amax", "min": "amin", "mul": "prod"}
 
@@ -138,9 +136,7 @@ class _Attention(torch.nn.Module):
         residual = None if self.res is None or own is None else self.res(own)
         operands = self._operands(sources, own, counts[1])
         bias, by_head = self.bias, (self.heads, self.out_channels)
-        operands["bias"] = (
-            bias.view(by_head) if self.concat and bias is not None else sources.new_zeros(by_head)
-        )
+        added = bias.view(by_head) if self.concat and bias is not None else sources.new_zeros(by_head)
         operands["slope"] = float(self.negative_slope)
 
         loops, has_features = self.add_self_loops, self.lin_edge is not None
@@ -151,7 +147,7 @@ class _Attention(torch.nn.Module):
         if returns or (has_features and edge_attr is not None) or (self.training and self.dropout):
             edges = incidence(edge_index, counts, self_loops=loops, flow=self.flow, layer=self)
             E = self._features(edges, edge_index, edge_attr) if has_features else None
-            Y, alpha = self._by_edge(edges, operands, E)
+            Y, alpha = self._by_edge(edges, operands, E, added)
         else:
             A = adjacency(
                 edge_index,
@@ -162,27 +158,28 @@ class _Attention(torch.nn.Module):
                 dtype=sources.dtype,
                 layer=self,
             )
-            Y = evaluate(self._programs[0], operands, A=A)
+            Y = evaluate(self._programs[0], operands, A=A, bias=added)
 
-        Y = Y.flatten(1) if self.concat else Y.mean(1) if bias is None else Y.mean(1) + bias
+        if self.concat:
+            Y = Y.flatten(1)
+        else:
+            Y = Y.mean(1) if bias is None else Y.mean(1) + bias
         Y = (Y if residual is None else Y + residual).to(sources.dtype)
         return (Y, self._returned(edges, edge_index, alpha.to(sources.dtype))) if returns else Y
 
-    def _by_edge(self, edges: Incidence, operands: dict[str, Any], E: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _by_edge(
+        self, edges: Incidence, operands: dict[str, Any], E: Tensor | None, bias: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The result by head, and the weights."""
         _, scores, edge_term = self._programs
         if E is not None and self.lin_edge is not None:
             W = self.lin_edge.weight_for(E).view(self.heads, self.out_channels, -1)
             operands = operands | {"E": E, "W": self._edge_weight(W)}
-        ones = torch.ones(
-            len(edges.src), self.heads, dtype=torch.promote_types(operands["H"].dtype, torch.float32)
+        S = evaluate(
+            scores.format(edge="" if E is None else edge_term), operands, src=edges.src, dst=edges.dst
         )
-        keep = torch.nn.functional.dropout(ones, self.dropout, self.training)
-        program = scores.format(edge="" if E is None else edge_term) + BY_EDGE
-        graph = {"B": edges.B, "src": edges.src, "dst": edges.dst}
-        results: tuple[Tensor, Tensor] = evaluate(
-            program, operands | graph, keep=keep, outputs=["Y", "alpha"]
-        )
-        return results
+        alpha = torch.nn.functional.dropout(evaluate(WEIGHTS, B=edges.B, S=S), self.dropout, self.training)
+        return evaluate(MESSAGES, B=edges.B, src=edges.src, alpha=alpha, H=operands["H"], bias=bias), alpha
 
     def _features(self, edges: Incidence, edge_index: Tensor, given: Any) -> Tensor | None:
         """A row for each of `edges`, with `fill_value` on the new loops."""

@@ -27,7 +27,8 @@ WEIGHTED_SUM = "Y[i,f] = sum(e, B[i,e] * w[e] * H[src[e],f]) + bias[f]"
 SAGE = "Y[i,f] = sum(j, A[i,j] * H[j,f])"
 WEIGHTED_SAGE = """
     count[i] = sum(e, B[i,e])
-    Y[i,f] = {aggr}(e, w[e] * H[src[e],f] where stored(B[i,e])) where count[i] > 0
+    M[i,f] = {aggr}(e, w[e] * H[src[e],f] where stored(B[i,e]))
+    Y[i,f] = M[i,f] where count[i] > 0
 """
 
 
