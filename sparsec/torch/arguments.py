@@ -1,20 +1,17 @@
 """Checks and reads what the graph layers are given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from sparsec.errors import OperandError, ShapeError
-from sparsec.torch.tensors import as_array, check
+from sparsec.torch.tensors import check
 
 FLOWS = ("source_to_target", "target_to_source")
 INDEX_TYPES = (torch.int64, torch.int32)
-
-_Read = TypeVar("_Read")
 
 Features = Tensor | tuple[Tensor, Tensor | None]
 Size = tuple[int | None, int | None] | None
@@ -113,33 +110,3 @@ def per_edge(name: str, given: Any, edges: int, most_dimensions: int) -> Tensor:
     if not 1 <= found.ndim <= most_dimensions or found.shape[0] != edges:
         raise ShapeError(f"{name} has shape {tuple(found.shape)}, but edge_index has {edges} edges")
     return found
-
-
-def array_of(indices: Tensor) -> NDArray[Any]:
-    return unwrapped(as_array, indices)
-
-
-def unwrapped(read: Callable[[Tensor], _Read], tensor: Tensor) -> _Read:
-    """`read(tensor)`, also beneath `torch.func`, whose wrappers have no memory to read."""
-    try:
-        return read(tensor)
-    except RuntimeError:
-        found: list[_Read] = []
-        _Unwrapped.apply(lambda plain: found.append(read(plain)), tensor)  # type: ignore[no-untyped-call]
-        return found[0]
-
-
-class _Unwrapped(torch.autograd.Function):
-    """The `forward` of a function is the one public place where all transforms are peeled off."""
-
-    @staticmethod
-    def forward(visit: Callable[[Tensor], None], tensor: Tensor) -> None:
-        visit(tensor)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        """There is nothing to differentiate."""
-
-    @staticmethod
-    def vmap(info: Any, in_dims: Any, *arguments: Any) -> Any:
-        raise OperandError("vmap cannot map over the edges; join the graphs into one, or loop over them")

@@ -143,7 +143,7 @@ class _Attention(torch.nn.Module):
         if is_sparse(edge_index):
             if edge_attr is not None:
                 raise OperandError("a sparse adjacency holds its own edge features; leave edge_attr out")
-            edge_attr = listed(edge_index).values() if has_features and edge_index.dense_dim() else None
+            edge_attr = listed(edge_index).values() if has_features and edge_index.ndim > 2 else None
         if returns or (has_features and edge_attr is not None) or (self.training and self.dropout):
             edges = incidence(edge_index, counts, self_loops=loops, flow=self.flow, layer=self)
             E = self._features(edges, edge_index, edge_attr) if has_features else None
@@ -160,10 +160,9 @@ class _Attention(torch.nn.Module):
             )
             Y = evaluate(self._programs[0], operands, A=A, bias=added)
 
-        if self.concat:
-            Y = Y.flatten(1)
-        else:
-            Y = Y.mean(1) if bias is None else Y.mean(1) + bias
+        Y = Y.flatten(1) if self.concat else Y.mean(1)
+        if bias is not None and not self.concat:
+            Y = Y + bias
         Y = (Y if residual is None else Y + residual).to(sources.dtype)
         return (Y, self._returned(edges, edge_index, alpha.to(sources.dtype))) if returns else Y
 

@@ -15,6 +15,7 @@ from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
 from sparsec.torch.linear import Linear
 from sparsec.torch.matrices import Incidence, adjacency, incidence, listed, occupied
+from sparsec.torch.tensors import as_array
 
 GCN = "Y[i,f] = sum(j, A[i,j] * H[j,f]) + bias[f]"
 WEIGHTED_GCN = """
@@ -108,7 +109,8 @@ class GCNConv(torch.nn.Module):
             program = WEIGHTED_GCN if self.normalize else WEIGHTED_SUM
             graph = {"B": edges.B, "src": edges.src, "w": w}
         if self.cached and self.normalize and not ("w" in graph and graph["w"].requires_grad):
-            self._cached[x.dtype] = program, graph
+            copied = {"w": as_array(graph["w"]).copy()} if "w" in graph else {}
+            self._cached[x.dtype] = program, graph | copied
         return program, graph
 
     def _weights(self, edges: Incidence, edge_index: Tensor, given: Tensor | None, dtype: Any) -> Tensor:
@@ -120,7 +122,7 @@ class GCNConv(torch.nn.Module):
             column = given.squeeze(1) if isinstance(given, Tensor) and given.ndim == 2 else given
             ends, w = edge_index, arguments.per_edge("edge_weight", column, edge_index.shape[1], 1).to(dtype)
         if not self.add_self_loops:
-            return w.clone() if self.cached else w
+            return w
         loops = w.new_full((edges.B.shape[0],), 1 + self.improved)
         if len(edges.kept) < w.shape[0]:
             are_loops = ends[0] == ends[1]

@@ -19,7 +19,7 @@ from sparsec.torch.autograd import apply, eager
 from sparsec.torch.graphs import recognised
 from sparsec.torch.linear import glorot
 from sparsec.torch.matrices import ends
-from sparsec.torch.tensors import check, dtype_name
+from sparsec.torch.tensors import as_array, check, dtype_name
 
 _Input = Tensor | tuple[Tensor | None, Tensor | None] | None
 
@@ -107,7 +107,7 @@ class RGCNConv(torch.nn.Module):
         x = arguments.dense(name, x)
         if x.dtype in INDEX_TYPES and x.ndim == 1:
             if rows is not None:
-                check_ids(name, arguments.array_of(x), rows, "rows in the weights (in_channels)")
+                check_ids(name, as_array(x), rows, "rows in the weights (in_channels)")
             return Nodes(ids=x), len(x)
         if x.dtype != self.weight.dtype and not (x.is_floating_point() and torch.is_autocast_enabled("cpu")):
             raise OperandError(
@@ -151,7 +151,7 @@ def _edges(edge_index: Any, edge_type: Any) -> list[NDArray[Any]]:
         raise ShapeError(
             f"edge_type has shape {tuple(edge_type.shape)}, but edge_index has {edge_index.shape[1]} edges"
         )
-    return [*arguments.array_of(edge_index), arguments.array_of(edge_type)]
+    return [*as_array(edge_index), as_array(edge_type)]
 
 
 def _edge_list(arrays: Sequence[NDArray[Any]], shape: tuple[int, int, int], flow: str) -> EdgeList:

@@ -18,7 +18,7 @@ from sparsec.torch import arguments
 from sparsec.torch.arguments import FLOWS, check_choice
 from sparsec.torch.autograd import eager
 from sparsec.torch.graphs import Graph, recognised
-from sparsec.torch.tensors import as_array, dtype_name
+from sparsec.torch.tensors import as_array, beneath_transforms, dtype_name
 
 _VALUES = ("sum", "mean", "symmetric", "log_count")
 _LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
@@ -105,10 +105,10 @@ def _graph(edge_index: Any, size: Any, flow: Any, layer: Any, is_weighted: bool)
     shape = arguments.positive("size", destinations, 0), arguments.positive("size", sources, 0)
     if arguments.is_sparse(edge_index):
         _check_matrix(edge_index, shape, flow, is_weighted)
-        arrays = arguments.unwrapped(_read_matrix, edge_index)[: 3 if is_weighted else 2]
+        arrays = beneath_transforms(lambda: _read_matrix(edge_index))[: 3 if is_weighted else 2]
     else:
         arguments.check_edge_index(edge_index)
-        arrays = list(arguments.array_of(edge_index))
+        arrays = list(as_array(edge_index))
     return recognised(layer, edge_index, len(arrays), arrays)[0], shape
 
 
@@ -118,7 +118,7 @@ def _check_matrix(adj_t: torch.Tensor, shape: _Shape, flow: str, is_weighted: bo
     if not adj_t.is_cpu or adj_t.layout not in _LAYOUTS or adj_t.is_complex():
         found = f"{adj_t.layout} of {adj_t.dtype} on {adj_t.device}"
         raise OperandError(f"a sparse adjacency must be real, on the CPU, and COO, CSR or CSC, not {found}")
-    if adj_t.sparse_dim() != 2 or adj_t.shape[: None if is_weighted else 2] != shape:
+    if adj_t.shape[: None if is_weighted else 2] != shape:
         raise ShapeError(
             f"the sparse adjacency has shape {tuple(adj_t.shape)}, but must be {shape}, "
             "for the destinations and the sources"
@@ -128,6 +128,8 @@ def _check_matrix(adj_t: torch.Tensor, shape: _Shape, flow: str, is_weighted: bo
 def _read_matrix(adj_t: torch.Tensor) -> list[NDArray[Any]]:
     """Sources, destinations and weights, in the order of the rows."""
     adj_t = adj_t.detach()
+    if adj_t.sparse_dim() != 2 or adj_t.ndim != 2 + adj_t.dense_dim():
+        raise ShapeError("the first two dimensions of a sparse adjacency, and only those, must be sparse")
     if adj_t.layout is torch.sparse_csr:
         src, lengths = as_array(adj_t.col_indices()), np.diff(as_array(adj_t.crow_indices()))
         if len(lengths) != adj_t.shape[0] or lengths.min(initial=0) < 0 or lengths.sum() != len(src):

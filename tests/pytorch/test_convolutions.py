@@ -115,7 +115,9 @@ def attention_cases(name):
     yield from (case(SLOW, edges=edges) for edges in ("csr", "coo"))
     yield case(LONG, edges="none")
     yield case(SLOW, {"add_self_loops": False}, edges="csr")
-    yield case(SLOW if name == "GATConv" else LONG, featured | {"dropout": 0.4}, data=(EDGE_DIM,), call=WEIGHTS)
+    yield case(
+        SLOW if name == "GATConv" else LONG, featured | {"dropout": 0.4}, data=(EDGE_DIM,), call=WEIGHTS
+    )
     yield case(LONG, {"heads": 1})
     yield case(LONG, {"dropout": 0.4})
     yield case(LONG, {"dropout": 1})
@@ -232,11 +234,12 @@ def test_transforms_and_double_backward(case):
     assert_close(*results)
 
 
-def test_cached_keeps_the_first_graph_until_a_reset():
+@pytest.mark.parametrize("is_weighted", [False, pytest.param(True, marks=SLOW)])
+def test_cached_keeps_the_first_graph_until_a_reset(is_weighted):
     x, first, second = features(SOURCES, 4), edge_list(SOURCES), edge_list(SOURCES)
-    results = []
+    weights, results = leaf(first.shape[1]).detach() if is_weighted else None, []
     for layer in both("GCNConv", {"cached": True}):
-        results.append([layer(x, first), layer(x, second)])
+        results.append([layer(x, first, weights), layer(x, second)])
         torch.manual_seed(0)
         layer.reset_parameters()
         results[-1].append(layer(x, second))

@@ -136,7 +136,9 @@ def test_edges_are_read_beneath_torch_func():
     x = torch.tensor(1.0)
     assert torch.func.grad(total)(x, EDGES) == torch.func.jvp(lambda x: total(x, EDGES), (x,), (x,))[1] == 4
     assert torch.func.vmap(torch.func.grad(total), (0, None))(torch.ones(2), EDGES).tolist() == [4, 4]
-    with pytest.raises(sparsec.Error, match="vmap cannot map over the edges"):
+    for matrix in MATRIX, MATRIX.to_sparse_coo():
+        assert torch.func.grad(lambda x, matrix=matrix: total(x, matrix))(x) == 3
+    with pytest.raises(sparsec.Error, match="vmap cannot go over a layer's edges"):
         torch.func.vmap(total, (None, 0))(x, EDGES.expand(2, -1, -1))
 
 
