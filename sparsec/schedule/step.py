@@ -30,6 +30,7 @@ class StepDefinition:
     function: Callable[..., Any]  # from a `Plan` to a plan, or from a `State` to a state
     check: Callable[[dict[str, Any]], None] | None  # of a user's arguments together
     moves_loops: bool  # so that it could put a level's loop outside its parent's
+    only_marks: bool  # a loop, which leaves the iterations as they are
 
     @property
     def name(self) -> str:
@@ -101,11 +102,11 @@ STEPS: dict[str, StepDefinition] = {}
 
 
 def step(
-    check: Callable[[dict[str, Any]], None] | None = None, moves_loops: bool = False
+    check: Callable[[dict[str, Any]], None] | None = None, moves_loops: bool = False, only_marks: bool = False
 ) -> Callable[[Callable[Concatenate[_Subject, _Arguments], _Subject]], Callable[_Arguments, Step]]:
     def define(function: Callable[Concatenate[_Subject, _Arguments], _Subject]) -> Callable[_Arguments, Step]:
         resources.note_definition()
-        STEPS[function.__name__] = definition = StepDefinition(function, check, moves_loops)
+        STEPS[function.__name__] = definition = StepDefinition(function, check, moves_loops, only_marks)
         return definition.bind
 
     return define

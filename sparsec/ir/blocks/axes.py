@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from sparsec.ir.affine import Affine, Variable
@@ -235,3 +235,9 @@ class Bindings:
             return []
         parts = [part for part in (Part(split, True), Part(split, False)) if part.variable not in self.known]
         return [axis for part in parts for axis in self.remaining(part.variable) or [part]]
+
+
+@lru_cache(maxsize=1024)
+def inside_of(*axes: Axis) -> Bindings:
+    """The bindings beneath loops over `axes`. Each step of a schedule asks for those of every site."""
+    return Bindings().bind(*axes)

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.axes import Axis, Bindings
+from sparsec.ir.blocks.axes import Axis, Bindings, inside_of
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.definitions import Intrinsic
 from sparsec.ir.notation.nodes import Subscript
@@ -108,7 +108,7 @@ class Site:
         return [self.ancestor(d) for d in range(start, len(self.above)) if isinstance(self.above[d], Loop)]
 
     def bindings(self, depth: int | None = None) -> Bindings:
-        return Bindings().bind(*(loop.axis for loop in self.loops(0, depth)))
+        return inside_of(*[node.axis for node in self.above[:depth] if isinstance(node, Loop)])
 
     def ancestor(self, depth: int) -> Site:
         """The site of the enclosing node at `depth`, or this one at its own depth."""

@@ -41,14 +41,16 @@ class Draft:
 
     def after(self, *steps: Step) -> Draft | None:
         """Another draft with `steps` applied; or None if one is refused, or leads to what cannot run well."""
+        reshaping = max((n for n, step in enumerate(steps, 1) if not step.definition.only_marks), default=0)
         try:
-            scheduled = reduce(Scheduled.then, steps, self.scheduled)
+            scheduled = reduce(Scheduled.then, steps[:reshaping], self.scheduled)
+            scheduled = scheduled.marking(steps[reshaping:]) if steps[reshaping:] else scheduled
         except ScheduleError:
             return None
         draft = replace(self, scheduled=scheduled)
         if not draft.is_viable():
             return None
-        if draft.scheduled.rewritten is None:
+        if draft.scheduled.rewritten is None or not reshaping:
             return draft
         if self.least_work == math.inf:
             self.least_work = iterations(self.scheduled.loops.analysis, self.estimator)

@@ -214,19 +214,19 @@ def with_atomic(state: State, block: str) -> State:
     return state.replacing(site, replace(site.block, atomic=True))
 
 
-@step()
+@step(only_marks=True)
 def vectorize(state: State, loop: LoopArg) -> State:
     """Run the loop's iterations in the lanes of vectors."""
     return with_mode(state, loop, "vectorize")
 
 
-@step()
+@step(only_marks=True)
 def unroll(state: State, loop: LoopArg) -> State:
     """Write the loop's iterations out."""
     return with_mode(state, loop, "unroll")
 
 
-@step()
+@step(only_marks=True)
 def prefetch(
     state: State, tensor: TensorArg, loop: LoopArg, distance: Annotated[int, Integer("the distance")] = 8
 ) -> State:
