@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import sparsec
 from sparsec.runtime import dispatch, variants
+from support.examples import assert_equal, dense, large
 
 SPMV = "y[i] = A[i,j] * x[j]"
 A, x = sp.random_array((6, 6), density=0.5, format="csr", rng=0), np.arange(6.0)
@@ -68,3 +69,11 @@ def test_a_schedule_that_needs_constant_extents_keeps_them_past_the_limit(monkey
     kernel = sparsec.compile(program, X=square, W=square, schedule='tensorize(i, "gemm")')
     for n in (3, 4):
         assert kernel(X=np.ones((n, n)), W=np.ones((n, n))).tolist() == [[n] * n] * n
+
+
+def test_batches_whose_sizes_keep_changing_share_one_variant():
+    kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=large(900, 900, 4000), X=dense(900, 16))
+    for rows in (900, 500, 1300, 2100, 700, 3000):
+        B, X = large(rows, rows + 7, 5 * rows), dense(rows + 7, 16)
+        assert_equal(kernel(A=B, X=X), B @ X)
+    assert kernel.__state__().family.artifact.cache_info().currsize == 1

@@ -15,6 +15,7 @@ from sparsec.schedule.arguments import LoopName, Read
 from sparsec.schedule.auto.draft import Draft, in_order, ref
 from sparsec.schedule.auto.inner import Nest
 from sparsec.schedule.auto.layouts import Orders
+from sparsec.schedule.auto.siblings import join_readers
 from sparsec.schedule.steps.loops import fuse, parallel, reorder, split, vectorize
 from sparsec.schedule.steps.reductions import rfactor
 from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, double_buffer
@@ -103,6 +104,7 @@ def fuse_producers(draft: Draft) -> None:
         depth = len(buffer.scope) - 1
         if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
             continue
+        join_readers(draft, block)
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
         if site and draft.analysis.places_in(site.ancestor(0)) != {draft.analysis.places.get(name, ())}:
             continue  # each pass of a loop would compute it again

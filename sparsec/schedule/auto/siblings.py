@@ -14,9 +14,10 @@ from sparsec.analysis.graph import sparse_indices
 from sparsec.analysis.work import axis_length
 from sparsec.ir.affine import numbered
 from sparsec.ir.blocks.axes import Entries, Index
-from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, used
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, read, used
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
+from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
@@ -26,6 +27,7 @@ from sparsec.schedule.steps.stages import compute_with
 
 _LEAST_STRIPS = 32  # so that threads can share them evenly
 _LONGEST_STRIP = 512
+_OUTGROWS = 3  # times what a temporary is made from
 
 
 def share_rows(draft: Draft) -> None:
@@ -52,6 +54,30 @@ def share_strips(draft: Draft) -> None:
             if is_split := draft.attempt(*steps, *more, compute_with(strips, others)):
                 continue
         first, is_split = name, False
+
+
+def join_readers(draft: Draft, producer: Block) -> None:
+    """Let the nests that read a large temporary share its first loop, so that it need never be whole."""
+    name, entries, buffers = producer.writes, draft.estimator.entries, draft.analysis.buffers
+    readers = {site.address[0]: site for site in draft.analysis.readers(name)}
+    if (
+        len(readers) < 2
+        or buffers[name].is_assembled
+        or entries(name) * producer.target.dtype.itemsize < CACHE_BYTES
+    ):
+        return
+    sources = (
+        source for source in read(_top(producer.name, draft).node) - {name} if not buffers[source].scope
+    )
+    is_large = entries(name) >= _OUTGROWS * max(map(entries, sources), default=0)
+    firsts = [
+        LoopName(loop.axis.name, site.block.name)
+        for site in readers.values()
+        for loop in site.loops()[:1]
+        if all(access.plain[0] is loop.axis.variable for access in site.block.reads_of(name))
+    ]
+    if is_large and len(firsts) == len(readers):
+        draft.attempt(*(compute_with(firsts[0], other) for other in firsts[1:]))
 
 
 def _top(block: str, draft: Draft) -> Site:
