@@ -68,34 +68,33 @@ def redirect(block: Block, chosen: Callable[[Access], bool], tensor: str, keep_z
     return replace(block, target=target, value=change(block.value), init=block.init and change(block.init))
 
 
-def convert(plan: Plan, name: str, access: Access | None, layout: Format) -> Plan:
-    """Read the tensor `name`, or only the reads that look like `access`, from a copy in `layout`."""
+def convert(plan: Plan, name: str, access: Access | None, layout: Format, reader: str | None = None) -> Plan:
+    """Read the tensor `name` from a copy in `layout`: all reads, or those like `access` or in `reader`."""
     context, tensor = plan.context.copy(), plan.context.tensors[name]
     chosen = partial(is_read_of, name, access)
     reads = [read for block in plan.blocks for read in block.reads if read.tensor == name]
-    slices = (
-        {read.subscripts[tensor.step] for read in filter(chosen, reads)} if tensor.step is not None else ()
-    )
+    readers = [b for b in plan.blocks if reader in (None, b.name) and any(map(chosen, b.reads))]
+    moved = [read for block in readers for read in block.reads if chosen(read)]
+    slices = {read.subscripts[tensor.step] for read in moved} if tensor.step is not None else ()
     if len(slices) > 1 or (tensor.is_state and not slices):
         raise ScheduleError(f"{name} is the state of a scan or a recurrence")
-    if not any(map(chosen, reads)):
+    if not moved:
         raise ScheduleError("no statement reads that")
     if layout == tensor.format:
         return plan
     if context.observes_storage and layout.is_sparse and (layout.pads or not tensor.has_gaps):
         raise ScheduleError(f"{layout} would change what {name} stores, which the program asks with stored()")
     is_buildable = layout.is_dense or (layout.assembles and layout.is_sparse)
-    stands_in = isinstance(tensor, Input) and tensor.has_gaps == layout.is_sparse and all(map(chosen, reads))
+    stands_in = isinstance(tensor, Input) and tensor.has_gaps == layout.is_sparse and len(moved) == len(reads)
     if isinstance(tensor, Input) and stands_in and (tensor.traits.prepared or not is_buildable):
         return Plan(_converted_ahead(tensor, layout, context), plan.blocks)
     writer = next((b for b in reversed(plan.blocks) if b.writes == name), None)
-    first = next(filter(chosen, reads))
-    copy = copy_block(first, layout if is_buildable else buildable(layout), writer, context)
+    copy = copy_block(moved[0], layout if is_buildable else buildable(layout), writer, context)
     if stands_in:
         context.update(copy.name, stands_in=True, label=tensor.label)
     changes: dict[Block, list[Block]] = {}
     exits = {name for loop in context.loops for name in loop.exits}  # a copy from inside would be stale
-    for block in (b for b in plan.blocks if any(map(chosen, b.reads)) and b.writes not in exits):
+    for block in (b for b in readers if b.writes not in exits):
         skips_zeros = block.monoid is None or block.monoid.ignores_zero(block.target.dtype)
         keep_zeros = layout.is_sparse and not tensor.has_gaps and not skips_zeros
         redirected = redirect(block, chosen, copy.name, keep_zeros)

@@ -167,7 +167,9 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
         ):
             return None
         found_here = _uniform(AbsentPoints(varying, rest.value, left), node, context)
-        if found_here and not own.isdisjoint(_indices_of(varying)):
+        # A matrix around the reduction spares whole runs of it, which `filled` would hide.
+        is_around = nodes.is_zero(rest.value) and len(context.long_indices(as_condition(varying))) > 1
+        if found_here and (is_around or not own.isdisjoint(_indices_of(varying))):
             return found_here
     return None
 

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 
 import sparsec
 from support.examples import dense, large, section
+from support.meter import Budget, measure
 
 N = 4000
 A = large(N, N, 8 * N)
@@ -49,3 +50,43 @@ def test_the_readers_of_a_large_temporary_share_its_loop():
     for result, expected in zip(kernel(u=u, w=w), (T @ w, u @ T), strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-9)
     assert "\nallocate T:" not in "\n" + section(kernel, "Loops")
+
+
+def test_a_maximum_beneath_entries_costs_those():
+    n, u = 50_000, dense(50_000, 3)
+    B = large(n, n, 2 * n)
+    result = measure(
+        "y[i] = sum(j, max(h, B[i,j] * u[j,h]))", {"B": B, "u": u}, Budget(50 * n, 200 * n)
+    ).result
+    entries = B.tocoo()
+    np.testing.assert_allclose(
+        result, np.bincount(entries.row, (entries.data[:, None] * u[entries.col]).max(1), n)
+    )
+
+
+def test_each_block_reads_an_operand_in_the_order_that_suits_it():
+    program = """
+        dX[j,f] = A[r,i,j] * G[i,o] * W[r,f,o]
+        dW[r,f,o] = A[r,i,j] * G[i,o] * X[j,f]
+    """
+    n, rng = 2500, np.random.default_rng(0)
+    edges = sp.coo_array(
+        (np.ones(3000), tuple(rng.integers(size, size=3000) for size in (11, n, n))), (11, n, n)
+    )
+    operands = {
+        "A": sparsec.tensor(edges, "dss"),
+        "G": dense(n, 32),
+        "W": dense(11, 64, 32),
+        "X": dense(n, 64),
+    }
+    kernel = sparsec.compile(program, operands, outputs=["dX", "dW"])
+    assert "A_copy_copy" not in section(kernel, "Loops")
+    replayed = sparsec.compile(program, operands, outputs=["dX", "dW"], schedule=str(kernel.schedule))
+    for ours, plain in zip(
+        replayed(operands),
+        sparsec.evaluate(
+            program, operands, outputs=["dX", "dW"], schedule="precompute(T[r,j,o] = A[r,i,j] * G[i,o])"
+        ),
+        strict=True,
+    ):
+        np.testing.assert_allclose(ours, plain, atol=1e-9)

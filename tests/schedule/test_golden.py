@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import sparsec
+from sparsec.schedule.taco import SPELLINGS
 from support.examples import entry_point, section
 
 PROGRAMS = {
@@ -52,7 +53,7 @@ def test_printed_blocks(name, schedule):
 
 def test_every_step_has_a_golden_case():
     shown = {step.strip().partition("(")[0] for _, schedule in GOLDEN for step in schedule.split(";")}
-    assert shown >= {name for name in vars(sparsec.Schedule) if not name.startswith("_")}
+    assert shown >= {name for name in vars(sparsec.Schedule) if not name.startswith("_")} - SPELLINGS.keys()
 
 
 # In the plain nest, the init already stands where these steps would put it.

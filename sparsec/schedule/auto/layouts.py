@@ -1,6 +1,7 @@
 """Chooses the order of each block's sparse loops, and converts the operands that do not suit it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
@@ -70,7 +71,21 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     for access, layout in copies.items():
         reads = (read for other in plan.blocks for read in other.reads if read.tensor == access.tensor)
         is_only = all(is_read_of(access.tensor, access, read) or _is_diagonal(read) for read in reads)
-        yield convert(Read(access.tensor, None if is_only else access), layout)
+        reader = name if _suits_others(access, name, draft) else None
+        yield convert(Read(access.tensor, None if is_only else access), layout, reader)
+
+
+def _suits_others(access: Access, name: str, draft: Draft) -> bool:
+    """Whether another block reads a sparse operand alike, and would have to copy a copy back."""
+    tensor, alike = draft.plan.context.inputs.get(access.tensor), partial(is_read_of, access.tensor, access)
+    others = [
+        b.name
+        for b in draft.plan.blocks
+        if b.name != name and b.role == "compute" and any(map(alike, b.reads))
+    ]
+    if not (others and tensor and tensor.layout.is_sparse) or tensor.traits.prepared or tensor.is_raw:
+        return False
+    return not all(any(map(alike, ordering.copies)) for ordering in draft.orderings(others)[0])
 
 
 def _is_diagonal(access: Access) -> bool:

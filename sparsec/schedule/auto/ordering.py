@@ -126,7 +126,8 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
     target = context.tensors[block.writes]
-    if target.is_assembled:
+    # A pattern that it borrows from an operand may not survive the copy.
+    if target.is_assembled or (target.pattern and any(a.tensor == target.pattern.owner for a in copies)):
         levels = [block.target.plain[dimension] for dimension in target.layout.dimensions]
         if not isinstance(target, Output | Pinned) and target.step is None:  # it takes the order of its loops
             levels.sort(key=lambda name: every.index(name) if name else len(every))

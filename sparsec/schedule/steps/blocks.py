@@ -16,7 +16,7 @@ from sparsec.plan import (
     slices,
     widening,
 )
-from sparsec.schedule.arguments import AssignmentArg, FormatArg, Integer, ReadArg, TensorArg
+from sparsec.schedule.arguments import AssignmentArg, FormatArg, Integer, Kind, ReadArg, TensorArg
 from sparsec.schedule.references import check_tensor
 from sparsec.schedule.step import step
 
@@ -58,9 +58,11 @@ def widen(plan: Plan, block: TensorArg) -> Plan:
 
 
 @step()
-def convert(plan: Plan, tensor: ReadArg, format: FormatArg) -> Plan:
-    """Read a tensor, or one access such as `A[j,i]`, from a copy in another format."""
-    return conversions.convert(plan, tensor.tensor, tensor.access, format)
+def convert(
+    plan: Plan, tensor: ReadArg, format: FormatArg, block: Annotated[str | None, Kind("a block", True)] = None
+) -> Plan:
+    """Read a tensor, or one access such as `A[j,i]`, from a copy in another format, perhaps in one block."""
+    return conversions.convert(plan, tensor.tensor, tensor.access, format, block)
 
 
 @step()
