@@ -132,9 +132,8 @@ def _check_exportable(compiled: Compiled) -> None:
     for source in artifact.inputs.values():
         if source.component:
             raise ScheduleError(
-                f"this cannot be exported: slice_rows, bucket_rows or by_diagonals repacks "
-                f"{names[source.operand]}, which "
-                "only Python does; leave that step out"
+                "this cannot be exported: slice_rows, bucket_rows or by_diagonals repacks "
+                f"{names[source.operand]}, which only Python does; leave that step out"
             )
     for operand in compiled.compilation.variant.operands:
         if (layout := artifact.format_of(operand.tensor)) != operand.format:
