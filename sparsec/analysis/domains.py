@@ -14,7 +14,7 @@ from sparsec.analysis.repetition import Place, Repeated, arranged, lasting, plac
 from sparsec.analysis.storage import Buffer, allocate
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
-from sparsec.ir.blocks.nodes import Address, Function, Node, Site, block_sites, blocks_in, written
+from sparsec.ir.blocks.nodes import Address, Function, Loop, Node, Site, block_sites, blocks_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.notation import bounds, nodes
@@ -111,6 +111,13 @@ class Analysis:
         """Of the tensors that an outermost nest computes for others. It may run only if they agree."""
         every = (lasting(name, self.context) for name in written(nest.node))
         return {self.places.get(name, ()) for name in every if not self.buffers[name].scope} or {()}
+
+    def runs_alone(self, nest: Site) -> bool:
+        """Whether an outermost nest is a recurrence or a step from a frontier, which no threads can share."""
+        if not isinstance(nest.node, Loop):
+            return False
+        frontiers = (b for b in blocks_in(nest.node) if b.writes in self.context.frontiers and b.summed)
+        return nest.loop.is_recurrent or any(self.context.follows_frontier(b.value) for b in frontiers)
 
     @cached_property
     def arranged(self) -> tuple[Site | Repeated, ...]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from sparsec.analysis.streaming import can_stream, visits_every_entry
 from sparsec.ir import algebra, loops as ir
-from sparsec.ir.blocks.nodes import read
+from sparsec.ir.blocks.nodes import loop_sites, read
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Validation
@@ -53,7 +53,10 @@ def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bo
         arrays = [fields["crd"] for fields in levels]
         sweep = partial(_runs_ascend, arrays, unsorted)
         body += sweep(ir.Strided, ir.ONE, parents) if on_gpu else _in_stretches(sweep, parents)
-    return visit.specialise(tuple(body), {ir.THREADS: ir.ONE}) if on_gpu else tuple(body)
+    analysis = signature.top.analysis  # threads that woke just for this would spin beside the one that works
+    is_shared = any(site.loop.mode == "parallel" for site in loop_sites(analysis.function.body))
+    is_alone = not is_shared and any(map(analysis.runs_alone, analysis.function.outermost))
+    return visit.specialise(tuple(body), {ir.THREADS: ir.ONE}) if on_gpu or is_alone else tuple(body)
 
 
 def _in_stretches(sweep: Callable[[type[ir.For], ir.Expr, ir.Expr], ir.Body], count: ir.Expr) -> ir.Body:

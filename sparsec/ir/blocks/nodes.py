@@ -48,9 +48,13 @@ class Loop:
         return self.axis.is_sequential
 
     @property
+    def is_recurrent(self) -> bool:
+        return self.axis.roots[0].is_recurrent
+
+    @property
     def why_in_order(self) -> str:
         """Of a sequential loop."""
-        kind = "recurrence" if self.axis.roots[0].is_recurrent else "scan"
+        kind = "recurrence" if self.is_recurrent else "scan"
         return f"each step of the {kind} {self.axis.name} depends on the one before"
 
 

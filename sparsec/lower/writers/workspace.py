@@ -7,6 +7,7 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, values
@@ -55,8 +56,24 @@ class WorkspaceWriter(AppendWriter):
             self.drain(scope)
 
     def write(self, scope: Scope, site: Site) -> None:
+        if (
+            site.block.monoid in (algebra.SUM, algebra.ANY)
+            and self.summed_as is BOOL
+            and site.block.target.is_plain
+        ):
+            self._skip_settled(scope, site.block)
         value, is_copy = present_value(scope, site.block), isinstance(site.block.value, Access)
         self.update(scope, cursors.wanted(scope, self.path), value, keeps_sign=is_copy)
+
+    def _skip_settled(self, scope: Scope, block: Block) -> None:
+        """A bool that is true stays so. One branch on that and the first test is seldom mispredicted."""
+        first = values.present(trial := scope.child(), scope.context.support(block.value))
+        while isinstance(first, ir.Op) and first.operator is ir.BOTH:
+            first = first.arguments[0]
+        if first != ir.TRUE and not trial.body:
+            is_settled = self.dense[cursors.wanted(scope, self.path)]
+            scope.guard(ir.less(ir.index(is_settled), ir.index(first)))  # compilers would branch twice on &
+            scope.assume(first)
 
     def update(self, scope: Scope, column: ir.Expr, value: ir.Expr, keeps_sign: bool) -> None:
         monoid, column = self.site.block.monoid, scope.let("column", column)

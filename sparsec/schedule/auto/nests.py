@@ -20,6 +20,7 @@ from sparsec.schedule.steps.loops import fuse, parallel, reorder, split, vectori
 from sparsec.schedule.steps.reductions import rfactor
 from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, double_buffer
 
+_SERIAL_SHARE = 4
 WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
@@ -193,8 +194,16 @@ def loop_work(site: Site, draft: Draft) -> float:
     return max(updates / runs, iterations(draft.analysis, draft.estimator, site))
 
 
+def _work_of_all_passes(site: Site, draft: Draft) -> float:
+    """One step from a frontier is short, but all of them together go through what they read."""
+    return max(loop_work(site, draft), sum(map(draft.estimator.entries, read(site.node))))
+
+
 def share_among_threads(draft: Draft) -> None:
     """Make each outermost loop parallel. One that reduces gets a partial result for each thread first."""
+    # Threads that wait for one of them slow it by more than they save on small nests.
+    alone = (site for site in draft.state.function.outermost if draft.analysis.runs_alone(site))
+    least = max(WORTH_THREADS, sum(_work_of_all_passes(site, draft) for site in alone) / _SERIAL_SHARE)
     for loop in [site.loop for site in outer_loops(draft)]:
         name = next((block.name for block in reversed(blocks_in(loop)) if block.role != "clear"), None)
         if name is None or name in draft.spared:
@@ -202,7 +211,7 @@ def share_among_threads(draft: Draft) -> None:
         nest = Nest.of(draft, name)
         site = nest.site.ancestor(nest.site.depth_of(loop.axis))
         work = loop_work(site, draft)
-        if work < WORTH_THREADS or _share_entries(nest, loop, work):
+        if work < least or _share_entries(nest, loop, work):
             continue
         needs_order = nest.is_list(loop) and nest.block.monoid  # to be shared by rows
         if not needs_order and draft.attempt(parallel(nest.ref(loop))):
