@@ -92,6 +92,8 @@ def refuse_empty_gathers(scope: Scope) -> None:
     for number, fault in enumerate(scope.context.faults):
         shapes = [scope.context[access].shape for access in nodes.accesses(fault.source)]
         shapes = shapes or [tuple(scope.context.extents[index] for index in nodes.free_indices(fault.source))]
+        if any(fault.extent in shape for shape in shapes):  # where it is empty, there is no subscript
+            continue
         is_used = (ir.less(ir.ZERO, scope.least(extent)) for shape in shapes for extent in shape)
         if (is_empty := ir.both(ir.less(scope.least(fault.extent), ir.ONE), *is_used)) != ir.FALSE:
             scope.emit(ir.Check(is_empty, ir.OUTSIDE + number))
