@@ -4,6 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import partial
 
+from sparsec.analysis.domains import Analysis
 from sparsec.analysis.streaming import can_stream, visits_every_entry
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import loop_sites, read
@@ -23,6 +24,7 @@ _STRETCH = 4096  # entries
 def with_untrusted(module: ir.Module, signature: Signature, on_gpu: bool = False) -> ir.Module:
     """`module` with the ways to validate each operand, among which the pass `checks` chooses."""
     scope, found = signature.top, []
+    is_serial = on_gpu or _runs_alone(scope.analysis)
     for tensor in signature.untrusted:
         name, levels = tensor.name, scope.memory[tensor.name].levels
         is_read = name in read(*scope.analysis.function.body)
@@ -32,8 +34,16 @@ def with_untrusted(module: ir.Module, signature: Signature, on_gpu: bool = False
         arrays = frozenset(array for fields in levels for array in fields.named.values())
         extents = {fields["crd"]: fields.extent for fields in levels if "crd" in fields.named}
         validation = {depth: _validation(signature, tensor, depth, on_gpu) for depth in ir.Depth}
+        if is_serial:
+            validation = {d: visit.specialise(body, {ir.THREADS: ir.ONE}) for d, body in validation.items()}
         found.append(ir.Untrusted(name, arrays, extents, needs_order, is_read_whole, validation))
     return replace(module, untrusted=tuple(found), checks_late=bool(scope.context.faults))
+
+
+def _runs_alone(analysis: Analysis) -> bool:
+    """Threads that woke just to validate would then spin beside the one that works."""
+    is_shared = any(site.loop.mode == "parallel" for site in loop_sites(analysis.function.body))
+    return not is_shared and any(map(analysis.runs_alone, analysis.function.outermost))
 
 
 def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bool) -> ir.Body:
@@ -53,10 +63,7 @@ def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bo
         arrays = [fields["crd"] for fields in levels]
         sweep = partial(_runs_ascend, arrays, unsorted)
         body += sweep(ir.Strided, ir.ONE, parents) if on_gpu else _in_stretches(sweep, parents)
-    analysis = signature.top.analysis  # threads that woke just for this would spin beside the one that works
-    is_shared = any(site.loop.mode == "parallel" for site in loop_sites(analysis.function.body))
-    is_alone = not is_shared and any(map(analysis.runs_alone, analysis.function.outermost))
-    return visit.specialise(tuple(body), {ir.THREADS: ir.ONE}) if on_gpu or is_alone else tuple(body)
+    return tuple(body)
 
 
 def _in_stretches(sweep: Callable[[type[ir.For], ir.Expr, ir.Expr], ir.Body], count: ir.Expr) -> ir.Body:

@@ -33,19 +33,14 @@ def bucketable(block: Block, context: Context) -> tuple[Access, int] | None:
     for access in (atom.access for atom in required if isinstance(atom, Stored)):
         tensor, indices = context[access], nodes.free_indices(access)
         is_operand = isinstance(tensor, Input) and not tensor.source.component and access.is_plain
-        if is_operand and len(access.plain) == 2 and [index in kept for index in indices].count(True) == 1:
-            dimension = int(indices[1] in kept)
-            is_dense = all(
-                not context[a].has_gaps
-                for a in block.reads
-                if a != access and indices[1 - dimension] in nodes.free_indices(a)
-            )
-            if (
-                is_dense
-                and set(indices) <= set(block.own_indices)
-                and nodes.takes_gather(block.value, indices[1 - dimension])
-            ):
-                return access, dimension
+        rows = [dimension for dimension, index in enumerate(indices) if index in kept]
+        if not is_operand or len(access.plain) != 2 or len(rows) != 1:
+            continue
+        column = indices[1 - rows[0]]
+        others = (read for read in block.reads if read != access and column in nodes.free_indices(read))
+        is_own = set(indices) <= set(block.own_indices) and nodes.takes_gather(block.value, column)
+        if is_own and not any(context[read].has_gaps for read in others):
+            return access, rows[0]
     return None
 
 
