@@ -151,16 +151,26 @@ static int64_t sc_make_places(sc_context *context, sc_assembly *assembly) {
   return total;
 }
 
+typedef struct {
+  sc_context *context;
+  sc_assembly *assembly;
+} sc_joining;
+
+static void sc_move_parts(void *closure, int64_t seat) {
+  const sc_joining *job = (sc_joining *)closure;
+  sc_assembly *assembly = job->assembly;
+  (void)seat;
+  for (int64_t n; (n = sc_take_part(&assembly->joined)) < assembly->parts;) sc_move_part(job->context, assembly, &assembly->part[n]);
+}
+
 // Move the remaining parts to their places, in parallel.
 static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads) {
   if (!sc_ok(context)) return;
   sc_entries *whole = &assembly->part[0];
   const int64_t total = sc_make_places(context, assembly);
   if (!sc_ok(context) || assembly->joined >= assembly->parts) return; // a single row is joined often, and even one thread takes time to start
-  threads = sc_team(threads, (total - whole->count) / 4, 1);
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-  for (int64_t n = assembly->joined; n < assembly->parts; n++) sc_move_part(context, assembly, &assembly->part[n]);
-  whole->count = total;
+  sc_run_team(sc_move_parts, &(sc_joining){context, assembly}, sc_team(threads, (total - whole->count) / 4, 1));
+  whole->count = total, assembly->joined = assembly->parts;
 }
 
 // For parts that have only counted their entries, and so have none to move.

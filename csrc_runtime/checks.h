@@ -43,13 +43,34 @@ static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t
 
 #define SC_FIRST_SEGMENTS 32 // that are looked at ahead, since an operand that is unsorted mostly shows it at once
 
+typedef struct {
+  const void *pos, *crd;
+  int64_t parents, length, extent, team;
+  int faults; // as sc_faults gives them
+} sc_validation;
+
+static void sc_check_coordinates_INTEGER(void *closure, int64_t seat) {
+  sc_validation *job = (sc_validation *)closure;
+  const int64_t start = sc_share(job->length, seat, job->team), end = sc_share(job->length, seat + 1, job->team);
+  if (sc_any_outside_INTEGER((const INTEGER_t *)job->crd, start, end, job->extent)) __atomic_or_fetch(&job->faults, 1, __ATOMIC_RELAXED);
+}
+
+static void sc_check_segments_INTEGER(void *closure, int64_t seat) {
+  sc_validation *job = (sc_validation *)closure;
+  const INTEGER_t *pos = (const INTEGER_t *)job->pos;
+  const int64_t parents = job->parents, length = job->length, team = job->team;
+  const int64_t first = seat ? sc_search_INTEGER(pos, 0, parents, sc_share(length, seat, team)) : 0;
+  const int64_t last = seat + 1 < team ? sc_search_INTEGER(pos, 0, parents, sc_share(length, seat + 1, team)) : parents;
+  const int faults = sc_faults_INTEGER(pos, (const INTEGER_t *)job->crd, first, last, length, job->extent);
+  if (faults) __atomic_or_fetch(&job->faults, faults, __ATOMIC_RELAXED);
+}
+
 static void sc_validate_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent, int64_t threads) {
   if (!sc_ok(context)) return;
   if (count > length) return sc_fail(context, SC_CORRUPT);
-  const int64_t team = sc_team(threads, count / 8, 1);
-#pragma omp parallel for schedule(static) num_threads(team) if (team > 1)
-  for (int64_t part = 0; part < team; part++)
-    if (sc_any_outside_INTEGER(crd, sc_share(count, part, team), sc_share(count, part + 1, team), extent)) sc_fail(context, SC_CORRUPT);
+  sc_validation job = {0, crd, 0, count, extent, sc_team(threads, count / 8, 1), 0};
+  sc_run_team(sc_check_coordinates_INTEGER, &job, job.team);
+  if (job.faults) sc_fail(context, SC_CORRUPT);
 }
 
 // `length` is how many coordinates exist. A nonzero `unsorted` is the status for segments that do not ascend.
@@ -58,20 +79,10 @@ static void sc_validate_segments_INTEGER(sc_context *context, const INTEGER_t *p
   if (!sc_ok(context)) return;
   if (!unsorted && sc_bad_positions_INTEGER(pos, parents, length)) return sc_fail(context, SC_CORRUPT);
   if (!unsorted) return sc_validate_coordinates_INTEGER(context, crd, pos[parents], length, extent, threads);
-  int64_t team = sc_team(threads, (length + parents) / 3, 1);
-  int faults = pos[0] != 0;
-  if (parents > 8 * SC_FIRST_SEGMENTS) faults |= sc_faults_INTEGER(pos, crd, 0, SC_FIRST_SEGMENTS, length, extent);
-  if (faults) team = 0;
-  if (team == 1) faults |= sc_faults_INTEGER(pos, crd, 0, parents, length, extent);
-  if (team > 1) {
-#pragma omp parallel for schedule(static) num_threads(team) reduction(| : faults)
-    for (int64_t part = 0; part < team; part++) {
-      int64_t first = part ? sc_search_INTEGER(pos, 0, parents, sc_share(length, part, team)) : 0;
-      int64_t last = part + 1 < team ? sc_search_INTEGER(pos, 0, parents, sc_share(length, part + 1, team)) : parents;
-      faults |= sc_faults_INTEGER(pos, crd, first, last, length, extent);
-    }
-  }
-  if (faults) sc_fail(context, faults & 1 ? SC_CORRUPT : unsorted);
+  sc_validation job = {pos, crd, parents, length, extent, sc_team(threads, (length + parents) / 3, 1), pos[0] != 0};
+  if (parents > 8 * SC_FIRST_SEGMENTS) job.faults |= sc_faults_INTEGER(pos, crd, 0, SC_FIRST_SEGMENTS, length, extent);
+  if (!job.faults) sc_run_team(sc_check_segments_INTEGER, &job, job.team);
+  if (job.faults) sc_fail(context, job.faults & 1 ? SC_CORRUPT : unsorted);
 }
 
 

@@ -127,12 +127,20 @@ static void *sc_pool_resize(void *state, void *data, int64_t bytes) {
   return block ? block + 1 : 0;
 }
 
+typedef struct {
+  char *copy;
+  const char *data;
+  int64_t bytes, team;
+} sc_copying;
+
+static void sc_copy_share(void *closure, int64_t seat) {
+  const sc_copying *job = (sc_copying *)closure;
+  const int64_t first = sc_share(job->bytes, seat, job->team), last = sc_share(job->bytes, seat + 1, job->team);
+  __builtin_memcpy(job->copy + first, job->data + first, last - first);
+}
+
 // Threads share the copying, as they shared the kernel that has just read `data`.
 static void sc_copy(char *copy, const char *data, int64_t bytes, int64_t threads) {
-  const int64_t team = sc_team(threads, bytes / 16, 1);
-#pragma omp parallel for schedule(static) num_threads(team)
-  for (int64_t part = 0; part < team; part++) {
-    int64_t first = sc_share(bytes, part, team), last = sc_share(bytes, part + 1, team);
-    __builtin_memcpy(copy + first, data + first, last - first);
-  }
+  sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 16, 1)};
+  sc_run_team(sc_copy_share, &job, job.team);
 }

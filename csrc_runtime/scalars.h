@@ -159,6 +159,15 @@ SC_INLINE COMPLEX_t sc_multiply_COMPLEX(COMPLEX_t a, COMPLEX_t b) {
   return sc_make_COMPLEX(__real__ a * __real__ b - __imag__ a * __imag__ b, __real__ a * __imag__ b + __imag__ a * __real__ b);
 }
 
+// By Smith's method, as NumPy divides. C's own quotient calls a library that not every toolchain links.
+SC_INLINE COMPLEX_t sc_divide_COMPLEX(COMPLEX_t a, COMPLEX_t b) {
+  const ELEMENT_t x = __real__ a, y = __imag__ a, re = __real__ b, im = __imag__ b;
+  if (re == 0 && im == 0) return sc_make_COMPLEX(x / LIBM(fabs)(re), y / LIBM(fabs)(re));
+  const bool is_flat = LIBM(fabs)(re) >= LIBM(fabs)(im);
+  const ELEMENT_t ratio = is_flat ? im / re : re / im, size = is_flat ? re + im * ratio : im + re * ratio;
+  return is_flat ? sc_make_COMPLEX((x + y * ratio) / size, (y - x * ratio) / size) : sc_make_COMPLEX((x * ratio + y) / size, (y * ratio - x) / size);
+}
+
 // Complex numbers are ordered by their real parts first.
 SC_INLINE bool sc_less_COMPLEX(COMPLEX_t a, COMPLEX_t b) {
   if (sc_isnan_COMPLEX(a) || sc_isnan_COMPLEX(b)) return false;
@@ -177,7 +186,7 @@ SC_INLINE COMPLEX_t sc_minimum_COMPLEX(COMPLEX_t a, COMPLEX_t b) { return sc_isn
 
 SC_INLINE COMPLEX_t sc_sign_COMPLEX(COMPLEX_t z) { return z == 0 ? 0 : z / LIBM(cabs)(z); }
 
-SC_INLINE COMPLEX_t sc_sigmoid_COMPLEX(COMPLEX_t z) { return 1 / (1 + LIBM(cexp)(-z)); }
+SC_INLINE COMPLEX_t sc_sigmoid_COMPLEX(COMPLEX_t z) { return sc_divide_COMPLEX(1, 1 + LIBM(cexp)(-z)); }
 
 SC_INLINE COMPLEX_t sc_log1p_COMPLEX(COMPLEX_t z) { return LIBM(clog)(1 + z); }
 
@@ -193,7 +202,7 @@ static inline COMPLEX_t sc_power_COMPLEX(COMPLEX_t base, COMPLEX_t exponent) {
   if (base == 0) return n > 0 ? 0 : sc_make_COMPLEX(LIBM(nan)(""), LIBM(nan)(""));
   if (__imag__ exponent != 0 || !(n > -100 && n < 100) || n != (int)n) return LIBM(cpow)(base, exponent);
   COMPLEX_t result = 1;
-  for (int bits = n < 0 ? -n : n; bits; bits /= 2, base *= base)
-    if (bits & 1) result *= base;
-  return n < 0 ? 1 / result : result;
+  for (int bits = n < 0 ? -n : n; bits; bits /= 2, base = sc_multiply_COMPLEX(base, base))
+    if (bits & 1) result = result == 1 ? base : sc_multiply_COMPLEX(result, base);
+  return n < 0 ? sc_divide_COMPLEX(1, result) : result;
 }

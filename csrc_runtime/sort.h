@@ -83,54 +83,71 @@ static int64_t sc_sort_bucket(sc_assembly *assembly, const sc_entries *dealt, in
   return total;
 }
 
-// Each thread deals its share of part 0 into `dealt`. `next[thread][bucket]` is zero before, and where that share ends after.
-static void sc_deal(const sc_assembly *assembly, sc_entries *dealt, sc_index (*next)[SC_BUCKETS], int bits, int64_t team) {
+typedef struct {
+  sc_context *context;
+  sc_assembly *assembly;
+  sc_entries dealt;
+  sc_index (*next)[SC_BUCKETS]; // for each seat and bucket: its entries there, then the place of the next, and at last their end
+  sc_index low;                 // of the first coordinates, which are shifted right by `shift` to give the bucket
+  int shift;
+  int64_t buckets, taken, team;
+} sc_sorting;
+
+static void sc_count_buckets(void *closure, int64_t seat) {
+  const sc_sorting job = *(sc_sorting *)closure;
+  const sc_entries *entries = &job.assembly->part[0];
+  const sc_index *crd = entries->crd[0];
+  for (int64_t p = sc_share(entries->count, seat, job.team), end = sc_share(entries->count, seat + 1, job.team); p < end; p++)
+    job.next[seat][(crd[p] - job.low) >> job.shift]++;
+}
+
+static void sc_deal(void *closure, int64_t seat) {
+  const sc_sorting job = *(sc_sorting *)closure;
+  const sc_assembly *assembly = job.assembly;
   const sc_entries *entries = &assembly->part[0];
   const sc_index *crd = entries->crd[0];
-  const sc_span span = sc_span_of(crd, entries->count);
-  const int shift = span.bits > bits ? span.bits - bits : 0;
-#pragma omp parallel for num_threads(team)
-  for (int64_t thread = 0; thread < team; thread++)
-    for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p++)
-      next[thread][(crd[p] - span.low) >> shift]++;
-  for (sc_index bucket = 0, start = 0; bucket < 1 << bits; bucket++)
-    for (int64_t thread = 0; thread < team; thread++) start = sc_open(&next[thread][bucket], start);
-#pragma omp parallel for num_threads(team)
-  for (int64_t thread = 0; thread < team; thread++)
-    for (int64_t p = sc_share(entries->count, thread, team), end = sc_share(entries->count, thread + 1, team); p < end; p += SC_BATCH) {
-      sc_index places[SC_BATCH];
-      int64_t count = end - p < SC_BATCH ? end - p : SC_BATCH;
-      for (int64_t n = 0; n < count; n++) places[n] = next[thread][(crd[p + n] - span.low) >> shift]++;
-      for (int64_t array = 0; array <= assembly->levels; array++)
-        sc_scatter(sc_elements(assembly, dealt, array, 0), sc_elements(assembly, entries, array, p), places, count, sc_element_size(assembly, array));
-    }
+  for (int64_t p = sc_share(entries->count, seat, job.team), end = sc_share(entries->count, seat + 1, job.team); p < end; p += SC_BATCH) {
+    sc_index places[SC_BATCH];
+    int64_t count = end - p < SC_BATCH ? end - p : SC_BATCH;
+    for (int64_t n = 0; n < count; n++) places[n] = job.next[seat][(crd[p + n] - job.low) >> job.shift]++;
+    for (int64_t array = 0; array <= assembly->levels; array++)
+      sc_scatter(sc_elements(assembly, &job.dealt, array, 0), sc_elements(assembly, entries, array, p), places, count, sc_element_size(assembly, array));
+  }
+}
+
+static void sc_sort_buckets(void *closure, int64_t seat) {
+  sc_sorting *job = (sc_sorting *)closure;
+  const sc_index *ends = job->next[job->team - 1];
+  sc_buffer scratch = {0};
+  int64_t repeated = 0;
+  (void)seat;
+  for (int64_t bucket; (bucket = sc_take_part(&job->taken)) < job->buckets;) {
+    int64_t first = bucket ? ends[bucket - 1] : 0, size = ends[bucket] - first;
+    if (size && sc_reserve(job->context, &scratch, 2 * size, sizeof(sc_index)))
+      repeated += sc_sort_bucket(job->assembly, &job->dealt, first, size, (sc_index *)scratch.data);
+  }
+  sc_release(job->context, &scratch);
+  __atomic_add_fetch(&job->assembly->repeated, repeated, __ATOMIC_RELAXED);
 }
 
 static void sc_sort(sc_context *context, sc_assembly *assembly, int64_t threads) {
   assembly->repeated = 0;
   if (!sc_ok(context) || assembly->part[0].count < 2) return;
-  int64_t count = assembly->part[0].count, team = sc_team(threads, count, 1), repeated = 0;
+  const int64_t count = assembly->part[0].count, team = sc_team(threads, count, 1);
+  const sc_span span = sc_span_of(assembly->part[0].crd[0], count);
   int bits = 0;
   while (1 << bits < SC_BUCKETS && count >> bits > SC_BUCKET_ENTRIES) bits++;
-  sc_entries dealt = {0};
-  sc_index(*ends)[SC_BUCKETS] = (sc_index(*)[SC_BUCKETS])sc_zeroed(context, team, sizeof *ends);
-  if (ends && sc_reserve(context, &assembly->repeats, count, 1) && sc_set_capacity(context, assembly, &dealt, count)) {
-    sc_deal(assembly, &dealt, ends, bits, team);
-#pragma omp parallel num_threads(team) reduction(+ : repeated)
-    {
-      sc_buffer scratch = {0};
-#pragma omp for schedule(dynamic) nowait
-      for (int bucket = 0; bucket < 1 << bits; bucket++) {
-        int64_t first = bucket ? ends[team - 1][bucket - 1] : 0, size = ends[team - 1][bucket] - first;
-        if (size && sc_reserve(context, &scratch, 2 * size, sizeof(sc_index)))
-          repeated += sc_sort_bucket(assembly, &dealt, first, size, (sc_index *)scratch.data);
-      }
-      sc_release(context, &scratch);
-    }
+  sc_sorting job = {context, assembly, {0}, 0, span.low, span.bits > bits ? span.bits - bits : 0, 1 << bits, 0, team};
+  job.next = (sc_index(*)[SC_BUCKETS])sc_zeroed(context, team, sizeof *job.next);
+  if (job.next && sc_reserve(context, &assembly->repeats, count, 1) && sc_set_capacity(context, assembly, &job.dealt, count)) {
+    sc_run_team(sc_count_buckets, &job, team);
+    for (sc_index bucket = 0, start = 0; bucket < job.buckets; bucket++)
+      for (int64_t seat = 0; seat < team; seat++) start = sc_open(&job.next[seat][bucket], start);
+    sc_run_team(sc_deal, &job, team);
+    sc_run_team(sc_sort_buckets, &job, team);
   }
-  assembly->repeated = repeated;
-  sc_free_entries(context, assembly, &dealt);
-  sc_free(context, ends);
+  sc_free_entries(context, assembly, &job.dealt);
+  sc_free(context, job.next);
 }
 
 // How far to look for entries that repeat, which is not at all if none does.
@@ -139,19 +156,29 @@ SC_INLINE int64_t sc_repeats_end(const sc_assembly *assembly) { return assembly-
 // Whether a sorted entry has the coordinates of the one before it.
 SC_INLINE bool sc_repeats(const sc_assembly *assembly, int64_t p) { return ((const uint8_t *)assembly->repeats.data)[p]; }
 
-// Of each run of equal coordinates, keep the last entry.
-static void sc_keep_last(sc_assembly *assembly, int64_t threads) {
-  sc_entries *entries = &assembly->part[0];
-  const int64_t count = sc_repeats_end(assembly);
+typedef struct {
+  sc_assembly *assembly;
+  int64_t taken;
+} sc_thinning;
+
+static void sc_thin_arrays(void *closure, int64_t seat) {
+  sc_thinning *job = (sc_thinning *)closure;
+  const sc_assembly *assembly = job->assembly;
   const uint8_t *repeats = (const uint8_t *)assembly->repeats.data;
-  threads = sc_team(threads, count / 4, 1);
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-  for (int64_t array = assembly->levels; array >= 0; array--) {
-    char *data = count ? sc_elements(assembly, entries, array, 0) : 0;
+  const int64_t count = assembly->part[0].count;
+  (void)seat;
+  for (int64_t array; (array = assembly->levels - sc_take_part(&job->taken)) >= 0;) {
+    char *data = sc_elements(assembly, &assembly->part[0], array, 0);
     SC_WITH_SIZE(sc_element_size(assembly, array), for (int64_t p = 1, kept = 0; p < count; p++) {
       kept += !repeats[p];
       __builtin_memmove(data + size * kept, data + size * p, size);
     })
   }
-  entries->count -= assembly->repeated;
+}
+
+// Of each run of equal coordinates, keep the last entry.
+static void sc_keep_last(sc_assembly *assembly, int64_t threads) {
+  if (!assembly->repeated) return;
+  sc_run_team(sc_thin_arrays, &(sc_thinning){assembly, 0}, sc_team(threads, assembly->part[0].count / 4, 1));
+  assembly->part[0].count -= assembly->repeated;
 }

@@ -16,6 +16,15 @@ static inline int64_t sc_team(int64_t threads, int64_t amount, int64_t grain) {
 
 static inline int64_t sc_threads(int64_t requested) { return sc_team(requested, INT64_MAX, 1); }
 
+// Calls `task` for each seat from 0 to `team`. They may run at once, and must not wait for each other.
+static inline void sc_run_team(void (*task)(void *, int64_t), void *closure, int64_t team) {
+#pragma omp parallel for num_threads(team) if (team > 1)
+  for (int64_t seat = 0; seat < team; seat++) task(closure, seat);
+}
+
+// The next part that no thread has taken.
+static inline int64_t sc_take_part(int64_t *taken) { return __atomic_fetch_add(taken, 1, __ATOMIC_RELAXED); }
+
 #define SC_PARTS_PER_THREAD 16
 
 // For threads that take parts as they come free.

@@ -6,11 +6,13 @@ appear by rename and are never rewritten, so processes need no locks and a mappe
 """
 
 import atexit
+import getpass
 import hashlib
 import os
 import pickle
 import shutil
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +26,7 @@ from sparsec import resources
 from sparsec.errors import NotationError, ToolchainError
 
 SIZE_LIMIT = 256 << 20
+LIBRARY_SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 ADVICE = "Set SPARSEC_CACHE_DIR to a folder that you can write to, has free space and is not mounted noexec."
 
 # An entry lives in the shard named by its first hex digit. Each shard keeps to a sixteenth of the
@@ -32,21 +35,27 @@ _SHARDS = "0123456789abcdef"
 _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = 32
 _HOUR = 3600
+# Windows neither replaces nor removes a file that is open or loaded.
+_IN_USE = (PermissionError,) if sys.platform == "win32" else ()
 _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One file of the cache: a library (`.so`) or a record (`.bin`)."""
+    """One file of the cache: a library or a record."""
 
     path: Path
     size: int
     last_used: float
 
+    @property
+    def is_library(self) -> bool:
+        return self.path.suffix == LIBRARY_SUFFIX
+
 
 def directory() -> Path:
     """The folder that holds the entries, created if need be. Only this user can enter it."""
-    name = f"sparsec-{os.geteuid()}"
+    name = f"sparsec-{getpass.getuser() if sys.platform == 'win32' else os.geteuid()}"
     if chosen := os.environ.get("SPARSEC_CACHE_DIR"):
         # A sub-folder lets users share the setting, and keeps `clear` away from their own files.
         folder = Path(os.path.abspath(os.path.expanduser(chosen)), name)
@@ -54,7 +63,7 @@ def directory() -> Path:
             return _make_private(folder)
     from platformdirs import user_cache_path
 
-    usual = user_cache_path("sparsec")
+    usual = user_cache_path("sparsec", appauthor=False)
     with suppress(OSError):  # Containers often have a missing or read-only home folder.
         if usual.parent.parent.is_dir() and os.access(folder := _make_private(usual), os.W_OK):
             return folder
@@ -108,7 +117,7 @@ def fetch_library(key: str) -> Path | None:
 
 def store_library(key: str, image: bytes) -> Path:
     """Keep a shared library under `key`, and return the file to load it from."""
-    path = _locate(f"{hashlib.sha256(image).hexdigest()}.so")
+    path = _locate(f"{hashlib.sha256(image).hexdigest()}{LIBRARY_SUFFIX}")
     _publish(path, image)
     store(f"library {key}", path.name.encode())
     return path
@@ -119,7 +128,7 @@ def workspace() -> Iterator[Path]:
     """A short-lived folder inside the cache, to build and try libraries in."""
     root = directory()
     with _reporting(root):
-        if os.statvfs(root).f_flag & getattr(os, "ST_NOEXEC", 0):
+        if sys.platform == "linux" and os.statvfs(root).f_flag & os.ST_NOEXEC:
             raise OSError("its file system is mounted noexec")
         _sweep(root)
         folder = tempfile.mkdtemp(prefix="build-", dir=root)
@@ -140,7 +149,7 @@ def clear() -> None:
     """Remove every entry. Kernels that are already loaded keep working."""
     with _reporting(directory()):
         for entry in entries():
-            entry.path.unlink(missing_ok=True)
+            _remove(entry.path)
 
 
 @cache
@@ -151,7 +160,7 @@ def code_version() -> str:
         for parent, folders, names in os.walk(root):
             folders[:] = [name for name in folders if name != "__pycache__"]
             for name in names:
-                if name.endswith((".py", ".lark", ".h")) and not name.startswith("."):
+                if name.endswith((".py", ".lark", ".h", ".c")) and not name.startswith("."):
                     status = os.stat(f"{parent}/{name}")
                     facts.append(f"{parent}/{name} {status.st_size} {status.st_mtime_ns}")
     return _hash_text("\n".join(sorted(facts)))[:32]
@@ -179,6 +188,8 @@ def _make_private(folder: Path) -> Path:
     if not os.path.lexists(folder):
         folder.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
+    if sys.platform == "win32":  # where that mode gives an access list, and nothing tells an owner
+        return folder
     status = folder.lstat()
     if stat.S_ISLNK(status.st_mode) and status.st_uid == os.geteuid():
         return _make_private(Path(os.path.realpath(folder, strict=True)))
@@ -224,10 +235,16 @@ def _publish(path: Path, content: bytes) -> None:
         try:
             with open(descriptor, "wb") as file:
                 file.write(content)
-            os.replace(draft, path)
+            with suppress(*_IN_USE):  # its name is a hash, so what stands there serves as well
+                os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)
         _trim(path.parent, keep=path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(*_IN_USE):
+        path.unlink(missing_ok=True)
 
 
 def _scan(shard: Path) -> Iterator[Entry]:
@@ -244,7 +261,7 @@ def _trim(shard: Path, keep: Path) -> None:
     for entry in sorted(_scan(shard), key=lambda entry: (entry.path != keep, -entry.last_used)):
         room -= max(entry.size, _BLOCK_BYTES)
         if room < 0 and entry.path != keep:
-            entry.path.unlink(missing_ok=True)
+            _remove(entry.path)
 
 
 def _sweep(root: Path) -> None:

@@ -23,6 +23,7 @@ from sparsec.passes.flatten import flatten_rows
 from sparsec.passes.interiors import split_interiors
 from sparsec.passes.interrupts import heed_interrupts
 from sparsec.passes.memory import place_memory
+from sparsec.passes.outline import outline_regions
 from sparsec.passes.pivots import split_at_pivots
 from sparsec.passes.prefetch import request_lines
 from sparsec.passes.speculation import speculate
@@ -92,7 +93,10 @@ def _compile(program: Program, extents: Extents, variant: Variant, is_literal: b
         module = modules[name] = run(module)
         if run is peel_tails:  # it has made the last copies of whole nests
             _check_size(module)
-    code = (print_cuda if variant.device else print_c)(module, title(typed, analysis))
+    heading = title(typed, analysis)
+    code = (
+        print_cuda(module, heading) if variant.device else print_c(module, outline_regions(module), heading)
+    )
     return Compilation(variant, typed, plan, formats, scheduled, analysis, lowered, modules, code)
 
 

@@ -36,3 +36,8 @@ def runtime_headers() -> dict[str, str]:
     """The text of every header in `csrc_runtime/`, by file name. Callers share the one dict."""
     headers = sorted(folder("csrc_runtime").glob("*.h"))
     return {path.name: path.read_text(encoding="utf-8") for path in headers}
+
+
+def runtime_source(name: str) -> str:
+    """The text of a whole C file in `csrc_runtime/`."""
+    return (folder("csrc_runtime") / name).read_text(encoding="utf-8")

@@ -30,7 +30,7 @@ def pytest_configure(config):
     patch.setenv("SPARSEC_CACHE_DIR", folder)
     if "SPARSEC_CFLAGS" not in os.environ and not config.getoption("--long"):
         patch.setenv("SPARSEC_CFLAGS", QUICK_FLAGS)
-    # Threads that spin while they wait would take the cores of the other workers.
+    # PyTorch's threads spin while they wait, and would take the cores of the other workers.
     if config.getoption("numprocesses", None) and "OMP_WAIT_POLICY" not in os.environ:
         patch.setenv("OMP_WAIT_POLICY", "passive")
     config.add_cleanup(patch.undo)

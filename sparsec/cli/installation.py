@@ -11,7 +11,7 @@ import scipy
 
 import sparsec
 from sparsec import cache as disk_cache
-from sparsec.backends.c import toolchain
+from sparsec.backends.c import threads, toolchain
 from sparsec.cli import terminal
 from sparsec.errors import Error, ToolchainError
 from sparsec.interop.files.text import counted
@@ -23,7 +23,7 @@ def _size(count: int) -> str:
 
 def _usage() -> str:
     entries = disk_cache.entries()
-    kernels = sum(entry.path.suffix == ".so" for entry in entries)
+    kernels = sum(entry.is_library for entry in entries)
     size = _size(sum(entry.size for entry in entries))
     return f"{counted(kernels, 'kernel')} and {counted(len(entries) - kernels, 'record')}, {size}"
 
@@ -34,12 +34,15 @@ def _findings() -> Iterator[tuple[str, str]]:
     yield "Python", f"{platform.python_version()}, NumPy {np.__version__}, SciPy {scipy.__version__}"
     yield "cache", f"{disk_cache.directory()}: {_usage()} of {_size(disk_cache.SIZE_LIMIT)}"
     tools = toolchain.current()
+    if tools.absence:
+        raise ToolchainError(tools.absence)
+    found = tools.findings
     yield "compiler", shlex.join(tools.command)
-    yield "compiler version", tools.version
-    yield "flags", shlex.join(tools.flags)
-    yield "OpenMP", "yes" if tools.openmp else "no"
-    yield "native code", "yes" if tools.native else "no"
-    yield "vector width", f"{tools.target.vector_registers} registers of {tools.target.vector_bytes} bytes"
+    yield "compiler version", found.version
+    yield "flags", shlex.join(found.compiler.flags)
+    yield "threads", f"{threads.resolve(None)}, from a pool that needs no OpenMP"
+    yield "native code", "yes" if found.is_native else "no"
+    yield "vector width", f"{found.target.vector_registers} registers of {found.target.vector_bytes} bytes"
     if (total := sparsec.evaluate("s = x[i] * x[i]", x=np.arange(4.0))) != 14:
         raise ToolchainError(f"a trial kernel gave {total} in place of 14; check CC and SPARSEC_CFLAGS")
     yield "trial kernel", "works"
@@ -64,7 +67,7 @@ def cache(arguments: argparse.Namespace) -> int:
         print(f"Removed {usage}, from {folder}")
         return 0
     for entry in disk_cache.entries():
-        if entry.path.suffix == ".so":
+        if entry.is_library:
             used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
             print(f"{used}  {_size(entry.size):>10}  {entry.path.relative_to(folder)}")
     print(f"{usage}, in {folder}")

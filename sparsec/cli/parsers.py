@@ -14,7 +14,7 @@ COMMANDS = {
     "run": "compute a program on files",
     "explain": "show the plan of a program, or its iteration graph",
     "bench": "time a program on files, and search for its best schedule",
-    "doctor": "report the C compiler, OpenMP, the vector width and the cache",
+    "doctor": "report the C compiler, the threads, the vector width and the cache",
     "cache": "list or clear the kernel cache",
 }
 

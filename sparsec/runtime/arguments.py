@@ -43,7 +43,7 @@ def read_arguments(
     return passed, *split_keywords(operands, keywords, parsed.inputs, _OPTIONS)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def plain_state(program: str, *names: str) -> KernelState | None:
     """The kernel of `evaluate`, if `names` are just the operands of `program`, with no option among them."""
     if not set(names).isdisjoint(_OPTIONS):

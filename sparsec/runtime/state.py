@@ -153,7 +153,7 @@ class KernelState:
         return self.family.artifact(self.variant())
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def cached_state(program: str, passed: tuple[str, ...] = (), options: Options = Options()) -> KernelState:  # noqa: B008
     """A kernel without examples, so that nothing is compiled for operands that never come."""
     return KernelState(Family(program, passed, options))

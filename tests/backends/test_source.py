@@ -14,6 +14,7 @@ from sparsec.backends.c import toolchain
 from sparsec.cli.main import main
 from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, entry_point, first, holey
+from support.processes import has_openmp
 from support.spread import SPMV, SPREAD
 
 CSR = {"A": "csr", "B": "csr"}
@@ -67,7 +68,7 @@ def test_spmv_is_short(monkeypatch, capsys):
 @pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
 @pytest.mark.parametrize("openmp", [[], ["-fopenmp"]], ids=["serial", "openmp"])
 def test_spmv_compiles_by_itself(spmv, optimisation, openmp, tmp_path):
-    if openmp and "-fopenmp" not in toolchain.current().flags:
+    if openmp and not has_openmp():
         pytest.skip("the compiler does not take -fopenmp")
     assert_compiles(spmv, tmp_path, optimisation, *openmp)
 

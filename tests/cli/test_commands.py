@@ -134,7 +134,7 @@ def test_the_tuned_schedule_can_be_given_back(output):
 
 def test_doctor(output, monkeypatch, capsys):
     facts = dict(line.split(":", 1) for line in output("doctor").splitlines())
-    assert {"compiler", "OpenMP", "vector width", "cache"} <= set(facts) and "works" in facts["trial kernel"]
+    assert {"compiler", "threads", "vector width", "cache"} <= set(facts) and "works" in facts["trial kernel"]
     monkeypatch.setenv("CC", "no-such-compiler")
     assert main(["doctor"]) == 1
     assert "no-such-compiler" in capsys.readouterr().out

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from sparsec.backends.c import toolchain
+from support.processes import has_openmp
 
 SPMV = "y[i] = A[i,j] * x[j]"
 FLAGS = ["-O1", "-fwrapv", "-fno-strict-aliasing", "-Wall", "-Wextra", "-Werror", "-Wno-psabi"]
@@ -73,7 +74,7 @@ def test_kernels_link_into_one_program(export):
         assert(spgemm(3, 2, 3, B_pos, B_crd, B_vals, A_pos, A_crd, A_vals, &C, 0) == SPARSEC_UNSORTED);
         assert(!C.pos1 && !C.crd1 && !C.vals && !C.nnz);
         """,
-        flags=["-fopenmp"] if toolchain.current().openmp else [],
+        flags=["-fopenmp"] if has_openmp() else [],
     )
 
 

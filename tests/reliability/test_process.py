@@ -7,57 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 
 import sparsec
 from sparsec.backends.c import toolchain
 from support.examples import assert_equal, assert_same_entries, dense, large
 from support.processes import output_of
-
-# A kernel that tells how many threads run it.
-TEAM = """
-import os, numpy as np, sparsec
-size = sparsec.Function("size", "({ extern int omp_get_num_threads(void); 0 * x + omp_get_num_threads(); })")
-kernel = sparsec.compile("y[i] = size(x[i])", definitions=[size], schedule="parallel(i)")
-def team(**options):
-    return int(kernel(x=np.zeros(10**6), **options).max())
-"""
-
-
-@pytest.fixture
-def openmp():
-    if not toolchain.current().openmp:
-        pytest.skip("the compiler has no OpenMP")
-
-
-def test_threads_and_threadpoolctl_are_honoured(openmp):
-    names = {}
-    exec(TEAM, names)
-    team = names["team"]
-    assert [team(threads=count) for count in (1, 2, 5)] == [1, 2, 5]
-    for count in (1, 3):
-        with threadpool_limits(count, user_api="openmp"):
-            assert (team(), team(threads=2)) == (count, 2)
-
-
-def test_threadpoolctl_reaches_the_first_call(openmp):
-    script = """
-        from threadpoolctl import threadpool_limits
-        with threadpool_limits(1):
-            print(team(), end=" ")
-        print(team())
-    """
-    assert output_of(TEAM, script, OMP_NUM_THREADS="3") == "1 3"
-
-
-def test_omp_num_threads_is_honoured(openmp):
-    assert output_of(TEAM, "print(team(), team(threads=2))", OMP_NUM_THREADS="5") == "5 2"
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
-def test_cpu_affinity_is_honoured(openmp):
-    pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    assert output_of(pin, TEAM, "print(team())", OMP_NUM_THREADS=None) == "1"
 
 
 def test_a_forked_child_computes_after_its_parent_used_threads():

@@ -39,7 +39,7 @@ def test_fuzzed_text_is_compiled_or_refused(grammar, long):
 
 
 def test_no_macro_of_the_compiler_can_be_a_name(tmp_path):
-    tools = toolchain.current()
+    tools = toolchain.current().findings.compiler
     source = sparsec.compile("C[i,k] = exp(A[i,j]) * B[j,k] * 1j", formats={"B": "csr", "C": "csr"}).source
     (tmp_path / "kernel.c").write_text(source)
     command = [*tools.command, *tools.flags, "-Wno-error", "-E", "-dM", tmp_path / "kernel.c"]

@@ -1,47 +1,62 @@
+"""The pool of threads, and how many of them a call gets."""
+
+import os
+import sys
+
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 
-from sparsec.backends.c import loader, threads, toolchain
+from sparsec.backends.c import cores, threads
 from sparsec.errors import OperandError
 from support.processes import output_of
 
-TEAM = """
-#include <omp.h>
-#include <stdint.h>
-int team(int64_t threads) {
-  if (threads == 0) threads = omp_get_max_threads();
-  if (threads == 1) return 1;
-  int size = 0;
-#pragma omp parallel num_threads(threads) reduction(+ : size)
-  size += 1;
-  return size;
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc, and forks")
+
+# `used` is how many threads a process has for kernels after one more call, the caller's included.
+KERNEL = """
+import os, numpy as np, sparsec
+kernel, x = sparsec.compile("y[i] = 2 * x[i]", schedule="parallel(i)"), np.ones(10**6)
+def running():
+    return len(os.listdir("/proc/self/task"))
+others = running() - 1
+def used(**options):
+    assert kernel(x=x, **options).sum() == 2 * len(x)
+    return running() - others
+"""
+# Each seat waits for all the others, so this returns only if they run at once.
+MEETING = """
+static void meet(void *closure, int64_t seat) {
+  int64_t *counts = closure;
+  __atomic_add_fetch(&counts[0], 1, __ATOMIC_SEQ_CST);
+  while (__atomic_load_n(&counts[0], __ATOMIC_SEQ_CST) < counts[1]) {}
+  __atomic_add_fetch(&counts[2], 1 << seat, __ATOMIC_SEQ_CST);
+}
+
+int seats(int64_t team) {
+  int64_t counts[] = {0, team, 0};
+  sc_run_team(meet, counts, team);
+  return counts[2];
+}
+
+static void count(void *closure, int64_t seat) { ((int64_t *)closure)[seat]++; }
+
+int misses(int64_t team, int64_t rounds) {
+  int64_t counts[8] = {0}, missed = 0;
+  for (int64_t round = 1; round <= rounds; round++) {
+    sc_run_team(count, counts, team);
+    for (int64_t seat = 0; seat < team; seat++) missed += counts[seat] != round;
+  }
+  return missed;
 }
 """
-IN_CHILD = """
-import multiprocessing, signal
-def child():
-    signal.alarm(60)
-    from sparsec.backends.c import loader, threads
-    print(loader.load(TEAM, "team", ["int64"])(threads.resolve(3)), flush=True)
-process = multiprocessing.get_context("fork").Process(target=child)
-process.start()
-process.join()
+POOL = f"""
+from sparsec.backends.c import printer, threads
+source = printer.with_support({MEETING!r})
+seats, misses = threads.load(source, "seats", ["int64"]), threads.load(source, "misses", ["int64"] * 2)
 """
 
 
-@pytest.fixture
-def team():
-    if not toolchain.current().openmp:
-        pytest.skip("the compiler has no OpenMP")
-    return loader.load(TEAM, "team", ["int64"])
-
-
-def printed_by(script, **environment):
-    return [int(word) for word in output_of(f"TEAM = {TEAM!r}", script, **environment).split()]
-
-
-@pytest.mark.parametrize(("given", "count"), [(None, 0), (1, 1), (np.int8(3), 3), (10**30, threads.LIMIT)])
+@pytest.mark.parametrize(("given", "count"), [(1, 1), (np.int8(3), 3), (10**30, threads.LIMIT)])
 def test_good_values(given, count):
     assert threads.resolve(given) == count
     assert type(threads.resolve(given)) is int
@@ -53,32 +68,114 @@ def test_bad_values(given):
         threads.resolve(given)
 
 
-def test_threadpoolctl_sets_the_default_only(team):
-    with threadpool_limits(5, user_api="openmp"):
-        assert (team(threads.resolve(None)), team(threads.resolve(3))) == (5, 3)
+def test_seats_run_at_once_also_after_the_workers_have_slept():
+    script = "import time; print(seats(1), seats(2), seats(5), time.sleep(0.1), seats(3))"
+    assert output_of(POOL, script) == "1 3 31 None 7"
 
 
-def test_a_child_is_safe_after_the_parent_used_threads(team):
-    script = f"""
-from sparsec.backends.c import loader, threads
-team = loader.load(TEAM, "team", ["int64"])
-print(team(threads.resolve(None)), flush=True)
-{IN_CHILD}
-print(team(threads.resolve(None)))
-"""
-    assert printed_by(script, OMP_NUM_THREADS="5") in ([5, 1, 5], [5, 3, 5])
+def test_each_seat_runs_once_while_callers_compete_for_the_workers():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        print(*ThreadPoolExecutor(4).map(misses, [2, 3, 4, 8], [20_000] * 4))
+    """
+    assert output_of(POOL, script) == "0 0 0 0"
 
 
-@pytest.mark.parametrize("first", ["", "import sparsec.backends.c.threads"], ids=["late", "early"])
-def test_a_child_is_safe_after_another_library_used_threads(first, team, tmp_path):
-    library = tmp_path / "other.so"
-    library.write_bytes(toolchain.current().build(TEAM))
+@on_linux
+def test_the_count_is_that_of_the_call_then_of_threadpoolctl_then_of_the_environment():
+    script = """
+        from threadpoolctl import threadpool_limits
+        with threadpool_limits(1, user_api="openmp"):
+            print(used(), used(threads=2))
+        with threadpool_limits(3, user_api="openmp"):
+            print(used())
+        print(used(), used(threads=7))
+    """
+    assert output_of(KERNEL, script, OMP_NUM_THREADS="5,2").split() == ["1", "2", "3", "5", "7"]
+
+
+@on_linux
+def test_affinity_is_honoured_when_it_falls_and_when_it_rises():
+    script = """
+        allowed = os.sched_getaffinity(0)
+        used(threads=1)
+        os.sched_setaffinity(0, [min(allowed)])
+        print(used())
+        os.sched_setaffinity(0, allowed)
+        print(used())
+    """
+    counts = output_of(KERNEL, script, OMP_NUM_THREADS=None).split()
+    assert counts == ["1", str(min(cores.available(), 10**6 // 8192))]
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "most"),
+    [
+        ("0::/pod/box\n", {"pod/box/cpu.max": "max 100000", "pod/cpu.max": "250000 100000"}, 3),
+        ("0::/hidden\n", {"cpu.max": "50000 100000"}, 1),
+        ("0::/\n", {"cpu.max": "max 100000"}, 64),
+        (
+            "3:cpu,cpuacct:/a\n",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"},
+            4,
+        ),
+        ("3:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 64),
+    ],
+)
+def test_a_quota_limits_the_cores(memberships, files, most, tmp_path, monkeypatch):
+    for name, text in {"memberships": memberships, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cores, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(cores, "_GROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_quotas", cores._quotas.__wrapped__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert cores.available() == most
+
+
+@on_linux
+def test_a_child_has_all_its_threads_whatever_its_parent_was_doing():
+    script = """
+        import os, signal, threading
+        threading.Thread(target=misses, args=(4, 10**12), daemon=True).start()
+        for _ in range(5):
+            if os.fork() == 0:
+                signal.alarm(60)
+                os._exit(seats(4))
+            print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert output_of(POOL, script).split() == ["15"] * 5
+
+
+@on_linux
+def test_the_workers_of_a_forkserver_have_all_their_threads(tmp_path):
+    (tmp_path / "preloaded.py").write_text(f"{POOL}\nseats(2)\ndef four(): return seats(4)")
+    script = """
+        import multiprocessing, preloaded
+        multiprocessing.set_forkserver_preload(["preloaded"])
+        with multiprocessing.get_context("forkserver").Pool(1) as workers:
+            print(workers.apply_async(preloaded.four).get(60))
+    """
+    assert output_of(script, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])) == "15"
+
+
+@on_linux
+def test_a_call_goes_on_without_the_threads_that_cannot_start():
+    script = """
+        import threading
+        print(used(threads=2))
+        threading.stack_size(2**50)
+        print(used(threads=6))
+        threading.stack_size(0)
+        x = x[1:]
+        print(used(threads=6))
+    """
+    assert output_of(KERNEL, script).split() == ["2", "2", "6"]
+
+
+@on_linux
+def test_no_openmp_is_loaded():
     script = (
-        f"{first}\nimport ctypes\nprint(ctypes.CDLL({str(library)!r}).team(ctypes.c_int64(3)), flush=True)"
+        "used(threads=2); print(any('gomp' in line or 'libomp' in line for line in open('/proc/self/maps')))"
     )
-    assert printed_by(script + IN_CHILD) in ([3, 1], [3, 3])
-
-
-def test_a_child_keeps_its_threads_if_the_parent_had_no_openmp(team):
-    script = "from sparsec.backends.c import threads\nprint(+threads._gnu_openmp_is_loaded(), flush=True)"
-    assert printed_by(script + IN_CHILD) in ([0, 3], [1, 1])  # Some builds of NumPy load OpenMP themselves.
+    assert output_of(KERNEL, script) == "False"

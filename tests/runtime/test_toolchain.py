@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ import scipy.sparse
 
 import sparsec
 from sparsec import cache
-from sparsec.backends.c import loader, toolchain
+from sparsec.backends.c import compiler, loader, pool, probe, toolchain
 from sparsec.errors import ToolchainError
 from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, large
@@ -22,16 +23,6 @@ SUM = """
 int sum(int64_t n, const double *x, double *total) {
   for (int64_t i = 0; i < n; i++) *total += x[i];
   return 7;
-}
-"""
-IOTA = """
-#include <stdint.h>
-#include <stdlib.h>
-int iota(int64_t n, int64_t *address) {
-  int32_t *values = malloc(n * sizeof *values + 1);
-  for (int64_t i = 0; i < n; i++) values[i] = i;
-  *address = (intptr_t)values;
-  return 0;
 }
 """
 ANSWER = "int answer(void) { return 42; }\n"
@@ -64,7 +55,7 @@ def wrap_compiler(tmp_path, monkeypatch):
 
 
 def in_new_process(script):
-    return output_of("import os, sys; from sparsec.backends.c import loader, toolchain", script)
+    return output_of("import os, sys; from sparsec.backends.c import compiler, loader, toolchain", script)
 
 
 def total_of(x):
@@ -79,22 +70,24 @@ def times_six(number, support=SUPPORT):
     return loader.load(source, "f", [], support=support)()
 
 
-def allocate(count):
-    address = np.zeros(1, np.int64)
-    loader.load(IOTA, "iota", ["int64", "pointer"])(count, loader.pointer(address))
-    return address[0]
+def adopted(count, free=None):
+    """0, 1, 2 and so on, in memory that C has allocated."""
+    shared = pool.shared()
+    address = int(loader._ffi.cast("intptr_t", shared._allocate(4 * count + 1)))
+    array = loader.adopt(address, count, np.int32, free or shared._free)
+    array[:] = range(count)
+    return array
 
 
-@pytest.mark.filterwarnings("ignore:.*no working OpenMP")
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_each_compiler_builds_without_warnings(compiler, monkeypatch):
-    if not shutil.which(compiler):
-        pytest.skip(f"{compiler} is not installed")
-    monkeypatch.setenv("CC", compiler)
+@pytest.mark.parametrize("name", ["gcc", "clang"])
+def test_each_compiler_builds_without_warnings(name, monkeypatch):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    monkeypatch.setenv("CC", name)
     monkeypatch.setenv("SPARSEC_CFLAGS", "-Wall -Wextra -Werror")
     assert total_of(np.arange(5.0)) == 10
     assert times_six(7) == 42
-    assert toolchain.current().command[0].endswith(compiler)
+    assert toolchain.current().command[0].endswith(name)
     assert toolchain.target().vector_bytes in (16, 32, 64)
     assert np.float64(5e-324) * 2 > 0, "loading made the processor flush subnormals"
 
@@ -107,27 +100,30 @@ def test_pointers_to_read_only_empty_and_null():
         loader.pointer(np.ones(4)[::2])
 
 
-def test_adopted_memory_is_freed_with_its_last_view(monkeypatch):
-    freed, free = [], loader._free
-    monkeypatch.setattr(loader, "_free", lambda memory: freed.append(free(memory)))
-    view = loader.adopt(allocate(5), 5, np.int32)[2:]
+def test_adopted_memory_is_freed_with_its_last_view():
+    freed = []
+
+    def free(memory):
+        freed.append(pool.shared()._free(memory))
+
+    view = adopted(5, free)[2:]
     gc.collect()
     view += 1
     assert (view.tolist(), len(freed)) == ([3, 4, 5], 0)
     del view
     assert len(freed) == 1
-    assert loader.adopt(allocate(0), 0, np.int32).shape == (0,)
+    assert adopted(0, free).shape == (0,)
     assert len(freed) == 2
 
 
 def test_adopting_no_memory():
-    assert loader.adopt(0, 0, np.complex64).dtype == np.complex64
+    assert pool.shared().adopt(0, 0, np.complex64).dtype == np.complex64
     with pytest.raises(MemoryError):
-        loader.adopt(0, 3, np.float64)
+        pool.shared().adopt(0, 3, np.float64)
 
 
 def test_scipy_takes_adopted_arrays_without_a_copy():
-    data, indices, indptr = (loader.adopt(allocate(n), n, np.int32) for n in (3, 3, 4))
+    data, indices, indptr = map(adopted, (3, 3, 4))
     A = scipy.sparse.csr_array((data, indices, indptr), shape=(3, 3))
     assert A.diagonal().tolist() == [0, 1, 2]
     assert np.shares_memory(A.data, data)
@@ -140,7 +136,7 @@ def test_a_warm_process_runs_no_compiler_and_damage_is_repaired(wrap_compiler):
     cold = runs()
     assert cold == 2 or toolchain.current().shortcomings()
     assert (in_new_process(script), runs()) == ("42 False", cold)
-    (library,) = (entry.path for entry in cache.entries() if entry.path.suffix == ".so")
+    (library,) = (entry.path for entry in cache.entries() if entry.is_library)
     library.write_bytes(library.read_bytes()[:1000])
     assert (in_new_process(script), runs()) == ("42 False", cold + 1)
 
@@ -150,13 +146,13 @@ def test_support_code_is_compiled_once_for_all_kernels(wrap_compiler):
     toolchain.current()
     probes = runs()
     assert (times_six(1), runs() - probes) == (6, 4)  # two units, the kernel and the link
-    assert (times_six(2), runs() - probes) == (12, 6)
+    assert (times_six(2), runs() - probes) == (12, 5)
 
 
 def test_a_library_depends_on_its_support_code_and_keeps_only_what_it_calls(wrap_compiler):
     wrap_compiler()
     assert times_six(1) == 6
-    (library,) = (entry.path for entry in cache.entries() if entry.path.suffix == ".so")
+    (library,) = (entry.path for entry in cache.entries() if entry.is_library)
     assert b"never called" not in library.read_bytes()
     assert times_six(1, ["int six(void) { return 7; }", SUPPORT[1]]) == 7
 
@@ -166,7 +162,7 @@ def test_support_code_is_compiled_beside_the_kernel(wrap_compiler, tmp_path, mon
     met.mkdir()
     wait = f'touch "{met}/$$"; until [ $(ls "{met}" | wc -l) -ge 3 ]; do sleep 0.01; done'
     wrap_compiler(f'case "$*" in *" -c "*) {wait};; esac')
-    monkeypatch.setattr(toolchain, "TIME_LIMIT_SECONDS", 30)
+    monkeypatch.setattr(compiler, "TIME_LIMIT_SECONDS", 30)
     assert times_six(3) == 18
 
 
@@ -190,11 +186,11 @@ def test_a_fork_during_a_build_leaves_no_lock_held(stage, tmp_path, monkeypatch)
     script = f"""
 import signal, threading
 {stage}
-source, run, started = {ANSWER!r}, toolchain._run, threading.Event()
-toolchain._run = lambda *arguments: (started.set(), threading.Event().wait())
+source, run, started = {ANSWER!r}, compiler.Compiler._run, threading.Event()
+compiler.Compiler._run = lambda *arguments: (started.set(), threading.Event().wait())
 threading.Thread(target=loader.load, args=(source, "answer", []), daemon=True).start()
 started.wait()
-toolchain._run = run
+compiler.Compiler._run = run
 if os.fork() == 0:
     signal.alarm(60)
     os._exit(loader.load(source, "answer", [])())
@@ -232,23 +228,23 @@ def test_nothing_is_reused_after_a_change_of(change, wrap_compiler, monkeypatch)
     cold = runs()
     monkeypatch.setattr(toolchain, "_known", {})
     if change == "processor":
-        monkeypatch.setattr(toolchain, "_processor", lambda: "another")
+        monkeypatch.setattr(probe, "processor", lambda: "another")
     else:
-        os.utime(toolchain._find_compiler()[0], (0, 0))
+        os.utime(compiler.candidates()[0].command[0], (0, 0))
     loader.load(ANSWER, "answer", [])
     assert runs() == 2 * cold
 
 
-@pytest.mark.parametrize(
-    ("refused", "message"),
-    [("*-fopenmp*", "one thread"), ("*=native*", "baseline"), ("*-fopenmp*|*=native*", "thread.*baseline")],
-)
-def test_a_lesser_compiler_works_with_one_warning(refused, message, wrap_compiler):
-    wrap_compiler(f'case "$*" in {refused}) exit 1;; esac')
-    with pytest.warns(RuntimeWarning, match=message) as caught:
+def test_a_lesser_compiler_warns_once_and_is_not_held_to_its_failure(wrap_compiler, tmp_path, monkeypatch):
+    mended = tmp_path / "mended"
+    wrap_compiler(f'case "$*" in *=native*) [ -e "{mended}" ] || exit 1;; esac')
+    with pytest.warns(RuntimeWarning, match="baseline") as caught:
         assert total_of(np.ones(3)) == 3
         assert loader.load(ANSWER, "answer", [])() == 42
     assert len(caught) == 1
+    mended.touch()
+    monkeypatch.setattr(toolchain, "_known", {})
+    assert toolchain.current().shortcomings() is None
 
 
 def test_a_parallel_vector_kernel_is_right_with_the_least_compiler(wrap_compiler):
@@ -256,7 +252,7 @@ def test_a_parallel_vector_kernel_is_right_with_the_least_compiler(wrap_compiler
     A, X = large(3000, 300, 30_000), dense(300, 21)
     kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X, threads=3)
     assert "parallel" in str(kernel.schedule) and "vectorize" in str(kernel.schedule)
-    with pytest.warns(RuntimeWarning, match="one thread"):
+    with pytest.warns(RuntimeWarning, match="baseline"):
         assert_equal(kernel(A=A, X=X), A @ X)
 
 
@@ -275,9 +271,11 @@ def test_the_c_compiles_for_other_processors(processor, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("variable", ["CC", "PATH"])
 def test_a_missing_compiler_says_how_to_install_one(variable, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv(variable, str(tmp_path / "nothing"))
-    with pytest.raises(ToolchainError, match=r"found.*install one with `"):
+    with pytest.raises(ToolchainError, match=r"found.*pip install ziglang.*sparsec\[zig\]"):
         loader.load(ANSWER, "answer", [])
     assert toolchain.target() == Target()
 
@@ -298,7 +296,7 @@ def test_a_failing_compiler_is_reported(prelude, message, wrap_compiler):
 
 def test_a_hung_compiler_is_stopped(wrap_compiler, monkeypatch):
     wrap_compiler("exec sleep 600")
-    monkeypatch.setattr(toolchain, "TIME_LIMIT_SECONDS", 0.1)
+    monkeypatch.setattr(compiler, "TIME_LIMIT_SECONDS", 0.1)
     with pytest.raises(ToolchainError, match="did not finish"):
         loader.load(ANSWER, "answer", [])
 
@@ -339,3 +337,82 @@ def test_a_function_that_is_not_exported_is_the_toolchains_fault(monkeypatch):
     monkeypatch.setenv("SPARSEC_CFLAGS", "-fvisibility=hidden")
     with pytest.raises(ToolchainError, match="did not export"):
         loader.load("int hidden(void) { return 7; }", "hidden", [])
+
+
+PRODUCTS = """
+    import numpy as np, scipy.sparse as sp, sparsec
+    A = sp.random_array((3000, 3000), density=0.005, format="csr", rng=0)
+    print(abs(sparsec.einsum("ij,jk", A, A) - A @ A).max() < 1e-12)
+"""
+
+
+def test_a_warm_cache_needs_no_compiler_on_any_host(tmp_path):
+    assert output_of(PRODUCTS, SPARSEC_CACHE_DIR=str(tmp_path)) == "True"
+    elsewhere = "import sys, platform; sys.modules['ziglang'] = None; platform.node = lambda: 'elsewhere'"
+    cold = """
+        try:
+            sparsec.einsum("ij->i", A)
+        except sparsec.ToolchainError as error:
+            print(str(error)[:23])
+    """
+    printed = output_of(elsewhere, PRODUCTS, cold, SPARSEC_CACHE_DIR=str(tmp_path), PATH="", CC=None)
+    assert printed.splitlines() == ["True", "No C compiler was found"]
+
+
+@pytest.mark.parametrize("broken", [False, True], ids=["absent", "broken"])
+def test_zig_stands_in_for_the_systems_compiler(broken, tmp_path, monkeypatch):
+    pytest.importorskip("ziglang")
+    if broken:  # as on a Mac without the developer's tools
+        (tmp_path / "cc").write_text("#!/bin/sh\nexit 1\n")
+        (tmp_path / "cc").chmod(0o755)
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert toolchain.current().findings.compiler.is_zig
+    z = np.array([1 + 2j, 3 - 1j])
+    assert_equal(
+        sparsec.evaluate(f"y[i] = exp(z[i]) / z[i] + z[i] ** -{2 + broken}", z=z),
+        np.exp(z) / z + z ** -(2 + broken),
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_library_is_unloaded_with_its_last_kernel(tmp_path):
+    script = """
+        import gc, os, sparsec
+        def loaded():
+            gc.collect()
+            files = {line.split()[-1] for line in open("/proc/self/maps")}
+            return sum(os.environ["SPARSEC_CACHE_DIR"] in file for file in files)
+        kernels = [sparsec.compile(f"y = {factor} * x") for factor in (2, 2, 3)]
+        print(*(kernel(x=1) for kernel in kernels), loaded())
+        while kernels:
+            print(kernels.pop()(x=1), loaded())
+    """
+    printed = output_of(script, SPARSEC_CACHE_DIR=str(tmp_path)).splitlines()
+    assert printed == ["2 2 3 3", "3 2", "2 2", "2 1"]  # the pool of threads stays
+
+
+def test_a_compiler_that_fails_on_a_full_disk_is_not_blamed(wrap_compiler):
+    wrap_compiler("echo 'internal error' >&2; exit 1")
+    script = """
+import resource, sparsec
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+try:
+    toolchain.current()
+except sparsec.ToolchainError as error:
+    print(error)
+"""
+    assert "has free space" in (message := in_new_process(script)) and "install" not in message
+
+
+def test_a_cache_that_the_loader_cannot_read_is_named(wrap_compiler, tmp_path, monkeypatch):
+    wrap_compiler()
+    monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path / "$ORIGIN"))  # which the loader would expand
+    with pytest.raises(ToolchainError, match=r"cannot be loaded from .*ORIGIN.*SPARSEC_CACHE_DIR"):
+        loader.load(ANSWER, "answer", [])
+
+
+def test_backslashes_in_cc_are_kept_on_windows(monkeypatch):
+    monkeypatch.setenv("CC", r'"C:\Program Files\zig.exe" cc -IC:\new')
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert compiler.words("CC") == (r"C:\Program Files\zig.exe", "cc", r"-IC:\new")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from textwrap import dedent
 
 from sparsec import resources
@@ -21,3 +22,13 @@ def output_of(*parts, **environment):
     )
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stderr}"
     return done.stdout.strip()
+
+
+@cache
+def has_openmp():
+    """Whether the compiler can build the exported C with threads."""
+    from sparsec.backends.c import toolchain
+
+    command = [*toolchain.current().command, "-fopenmp", "-x", "c", "-", "-o", os.devnull]
+    source = "int omp_get_max_threads(void); int main(void) { return omp_get_max_threads(); }"
+    return subprocess.run(command, input=source, text=True, capture_output=True).returncode == 0

@@ -58,7 +58,6 @@ def _environment(cache_folder):
         "SPARSEC_CFLAGS": " ".join(flags),
         "SPARSEC_CACHE_DIR": cache_folder,
         "OMP_NUM_THREADS": "3",
-        "OMP_WAIT_POLICY": "passive",
         "OPENBLAS_NUM_THREADS": "1",
     }
 
@@ -104,7 +103,6 @@ def _run(options):
     from support.corruptions import Corruption
     from support.midsize import Midsize
 
-    # Only workers build it. If this process loaded OpenMP, the workers that it forks would have no threads.
     pool.shared = cache(CountingPool)
     if not options.shipped_thresholds:
         _lower_thresholds()

@@ -28,8 +28,11 @@ _INFIX = {
 }
 _ON_BOOLS = dict.fromkeys([algebra.ADD, algebra.MAXIMUM], algebra.OR)
 _ON_BOOLS |= dict.fromkeys([algebra.MULTIPLY, algebra.MINIMUM], algebra.AND)
-# C has no order on complex numbers, and multiplies them slowly.
-_OWN_FOR_COMPLEX = {algebra.MULTIPLY, *algebra.COMPARISONS} - {algebra.EQUAL, algebra.NOT_EQUAL}
+# C has no order on complex numbers, and multiplies and divides them slowly.
+_OWN_FOR_COMPLEX = {algebra.MULTIPLY, algebra.DIVIDE, *algebra.COMPARISONS} - {
+    algebra.EQUAL,
+    algebra.NOT_EQUAL,
+}
 _UNTYPED = (ir.LIKELY, ir.UNLIKELY, ir.PRODUCT)
 
 

@@ -18,12 +18,30 @@ _SOURCE = """
 
 static volatile int raised;
 static const int never;
-static struct sigaction theirs;
 static int is_watching;
 
-static void note(int number) { raised = number; }
+static void note(int number) {
+  raised = number;
+#ifdef _WIN32
+  signal(number, note); // or a second Ctrl-C would end the process
+#endif
+}
 
 const volatile int *sparsec_flag(long long is_main) { return is_main ? &raised : &never; }
+
+#ifdef _WIN32
+static void (*theirs)(int);
+
+int sparsec_watch(void) {
+  theirs = signal(SIGINT, note);
+  is_watching = theirs != SIG_IGN && theirs != SIG_DFL;
+  if (!is_watching) signal(SIGINT, theirs);
+  return is_watching;
+}
+
+static void restore(void) { signal(SIGINT, theirs); }
+#else
+static struct sigaction theirs;
 
 int sparsec_watch(void) {
   sigaction(SIGINT, 0, &theirs);
@@ -32,8 +50,11 @@ int sparsec_watch(void) {
   return is_watching = !sigaction(SIGINT, &ours, 0);
 }
 
+static void restore(void) { sigaction(SIGINT, &theirs, 0); }
+#endif
+
 int sparsec_unwatch(void) {
-  if (is_watching) sigaction(SIGINT, &theirs, 0);
+  if (is_watching) restore();
   const int number = raised;
   raised = is_watching = 0;
   return number ? raise(number) : 0;

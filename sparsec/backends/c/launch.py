@@ -11,8 +11,8 @@ import numpy as np
 from sparsec.backends.artifact import Result
 from sparsec.backends.c import pool, toolchain
 from sparsec.backends.c.interrupts import interruptible
-from sparsec.backends.c.loader import BYTES, NULL, from_buffer, load, pointer
-from sparsec.backends.c.threads import default, resolve
+from sparsec.backends.c.loader import BYTES, NULL, from_buffer, pointer
+from sparsec.backends.c.threads import default, load, resolve
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
 from sparsec.formats.storage import Storage

@@ -4,15 +4,15 @@ This uses cffi's back end directly, as the modules that cffi generates do. It re
 itself, whereas `cffi.FFI` would import pycparser and add some 35 ms to every process.
 """
 
+import ctypes
 import hashlib
-import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import _cffi_backend
 import numpy as np
@@ -21,19 +21,13 @@ import numpy.typing as npt
 from sparsec import cache
 from sparsec.backends.c import toolchain
 from sparsec.errors import ToolchainError
-
-_Library: TypeAlias = Any  # cffi's stubs leave its methods untyped.
+from sparsec.forks import after_fork
 
 _ffi = _cffi_backend.FFI()
 _C_TYPES = {"int": "int", "int64": "int64_t", "pointer": "void *"}
 _VOID_POINTER = _ffi.typeof("void *")
 
-# Unloading the last kernel, even at exit, would unload OpenMP from under its idle threads.
-_OPEN_FLAGS = os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_NODELETE
-
-# The process's own namespace has the `free` that matches a kernel's `malloc`, even a preloaded one.
-_process: _Library = _cffi_backend.load_library(None)
-_free = _process.load_function(_ffi.typeof("void(*)(void *)"), "free")
+_OPEN_FLAGS = _ffi.RTLD_NOW | _ffi.RTLD_LOCAL
 
 NULL: object = _ffi.NULL
 
@@ -43,41 +37,83 @@ from_buffer: Callable[[Any, npt.NDArray[Any]], object] = _cffi_backend.from_buff
 pointer: Callable[[npt.NDArray[Any]], object] = partial(from_buffer, BYTES)
 """The argument for a "pointer" parameter. The array must be C-contiguous, and is kept alive by it."""
 
-_libraries: dict[str, _Library] = {}
-_building: dict[str, threading.Lock] = {}
-_warned: dict[str, str] = {}
 
-# The threads that held these locks do not exist in a forked child.
-os.register_at_fork(after_in_child=_building.clear)
+class Library:
+    """A loaded library. It is unloaded once neither it nor any of its functions is in use."""
+
+    is_connected = False  # to the pool of threads
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._handle: Any = _cffi_backend.load_library(str(path), _OPEN_FLAGS)
+        except (OSError, UnicodeError) as error:
+            advice = (
+                "Set SPARSEC_CACHE_DIR to a folder that has a plain, short path and is not mounted noexec."
+            )
+            reason = str(error).replace(str(path), path.name)
+            raise ToolchainError(
+                f"A kernel cannot be loaded from {path.parent}: {reason}. {advice}"
+            ) from None
+
+    def function(self, name: str, parameters: Sequence[str], result: str = "int") -> Callable[..., Any]:
+        """Parameters are "int64" or "pointer", the result "int" or one of those. Calls release the GIL."""
+        listed = ", ".join(_C_TYPES[kind] for kind in parameters) or "void"
+        try:
+            bare = self._handle.load_function(_ffi.typeof(f"{_C_TYPES[result]}(*)({listed})"), name)
+        except AttributeError:
+            compiler = toolchain.current().command[0]
+            question = "is it a C compiler, and are symbols visible?"
+            raise ToolchainError(f"{compiler} did not export {name}; {question}") from None
+        holding: Any = _ffi.gc(bare, lambda _: self)
+        return cast(Callable[..., Any], holding)
+
+    def pin(self) -> None:
+        """Keep it loaded, even while the interpreter shuts down."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+_libraries: WeakValueDictionary[str, Library] = WeakValueDictionary()
+_building: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+_finding = threading.Lock()
+_warned: dict[str, object] = {}
+
+
+def _drop_locks() -> None:
+    """The threads that held them do not exist in a forked child."""
+    global _finding
+    _finding = threading.Lock()
+    _building.clear()
+
+
+after_fork(_drop_locks)
+
+
+def library(source: str, support: Sequence[str] = ()) -> Library:
+    """The library of the C `source`, built unless it is cached.
+
+    Each string in `support` is a translation unit that is compiled once and linked into every library that
+    names it. Its symbols are hidden: only `source` can call them, and each library has its own static data.
+    """
+    tools = toolchain.current()
+    key = _key(tools, source, *support)
+    if found := _libraries.get(key):
+        return found
+    with _finding:
+        building = _building.setdefault(key, threading.Lock())
+    with building:
+        found = _libraries[key] = _libraries.get(key) or _open_or_build(tools, key, source, support)
+    # setdefault picks one winner among the threads that load different kernels at once.
+    if (message := tools.shortcomings()) and _warned.setdefault(message, own := object()) is own:
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return found
 
 
 def load(
     source: str, name: str, parameters: Sequence[str], result: str = "int", support: Sequence[str] = ()
 ) -> Callable[..., Any]:
-    """The function `name` of the C `source`, built unless it is cached. Calls release the GIL.
-
-    Each parameter is "int64" or "pointer", and the result "int" or one of those. Each string in `support`
-    is a translation unit that is compiled once and linked into every library that names it. Its symbols
-    are hidden: `source` can call them, `name` cannot be one, and each library has its own static data.
-    """
-    tools = toolchain.current()
-    key = _key(tools, source, *support)
-    if key not in _libraries:
-        with _building.setdefault(key, threading.Lock()):
-            if key not in _libraries:
-                _libraries[key] = _open_or_build(tools, key, source, support)
-                # setdefault picks one winner among the threads that load different kernels at once.
-                if (message := tools.shortcomings()) and _warned.setdefault(message, key) == key:
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
-    listed = ", ".join(_C_TYPES[kind] for kind in parameters) or "void"
-    signature = _ffi.typeof(f"{_C_TYPES[result]}(*)({listed})")
-    try:
-        function: Callable[..., Any] = _libraries[key].load_function(signature, name)
-    except AttributeError:
-        raise ToolchainError(
-            f"{tools.command[0]} did not export {name}; is it a C compiler, and are symbols visible?"
-        ) from None
-    return function
+    """One function of a `library`."""
+    return library(source, support).function(name, parameters, result)
 
 
 @lru_cache(maxsize=256)
@@ -90,11 +126,8 @@ def at(address: int) -> Any:
     return _ffi.cast(_VOID_POINTER, int(address))
 
 
-def adopt(
-    address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], object] | None = None
-) -> npt.NDArray[Any]:
-    """A writable array over memory that goes to `free`, libc's by default, when its last view dies."""
-    free = free or _free
+def adopt(address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], object]) -> npt.NDArray[Any]:
+    """A writable array over memory that goes to `free` when its last view dies."""
     if count == 0:
         if address:
             free(at(address))
@@ -109,24 +142,18 @@ def owned(memory: Any, size: int, free: Callable[[Any], object]) -> Any:
     return _ffi.buffer(_ffi.gc(memory, free), size)
 
 
-def _open_or_build(tools: toolchain.Toolchain, key: str, source: str, support: Sequence[str]) -> _Library:
+def _open_or_build(tools: toolchain.Toolchain, key: str, source: str, support: Sequence[str]) -> Library:
     if path := cache.fetch_library(key):
-        # If it was evicted just now, or a library that it needs has changed, it is built anew.
-        with suppress(ToolchainError):
-            return _open(path)
+        try:
+            return Library(path)
+        except ToolchainError:  # It was evicted just now, or a library that it needs has changed.
+            if tools.absence:
+                raise
     image = tools.build(source, support)
     path = cache.store_library(key, image)
     try:
-        return _open(path)
+        return Library(path)
     except ToolchainError:
         if path.exists():
             raise
-    return _open(cache.store_library(key, image))  # Another process cleared the cache in between.
-
-
-def _open(path: Path) -> _Library:
-    try:
-        return _cffi_backend.load_library(str(path), _OPEN_FLAGS)
-    except OSError as error:
-        advice = "If its folder is mounted noexec, set SPARSEC_CACHE_DIR to one that is not."
-        raise ToolchainError(f"A compiled kernel cannot be loaded: {error}. {advice}") from None
+    return Library(cache.store_library(key, image))  # Another process cleared the cache in between.

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.backends.c import loader
+from sparsec.backends.c.threads import load
 from sparsec.cache import remembered
 
 POOLED_BYTES = 2**18  # NumPy allocates smaller results faster
@@ -40,11 +41,10 @@ int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
 
 class Pool:
     def __init__(self) -> None:
-        source = remembered(("pool",), _source)
-        self.allocator = loader.load(source, "sparsec_allocator", [], "pointer")()
-        self._allocate = loader.load(source, "sparsec_allocate", ["int64"], "pointer")
-        self._free = loader.load(source, "sparsec_free", ["pointer"])
-        self.release = loader.load(source, "sparsec_release", [])  # all that it keeps
+        self._allocate = _function("sparsec_allocate", ("int64",), "pointer")
+        self.allocator = _function("sparsec_allocator", (), "pointer")()
+        self._free = _function("sparsec_free", ("pointer",))
+        self.release = _function("sparsec_release", ())  # all that it keeps
 
     def adopt(self, address: int, count: int, dtype: Any) -> NDArray[Any]:
         """An array over memory that a kernel got from this pool, and that returns to it."""
@@ -63,7 +63,8 @@ class Pool:
     def copy(self, array: NDArray[Any], threads: int) -> NDArray[Any]:
         """Of a contiguous `array`."""
         copy = self.empty(array.shape, array.dtype)
-        _copy_function()(loader.pointer(copy), loader.pointer(array), array.nbytes, threads)
+        function = _function("sparsec_copy", ("pointer", "pointer", "int64", "int64"))
+        function(loader.pointer(copy), loader.pointer(array), array.nbytes, threads)
         return copy
 
 
@@ -92,10 +93,8 @@ def _source() -> str:
 
 
 @cache
-def _copy_function() -> Callable[..., int]:
-    return loader.load(
-        remembered(("pool",), _source), "sparsec_copy", ["pointer", "pointer", "int64", "int64"]
-    )
+def _function(name: str, parameters: tuple[str, ...], result: str = "int") -> Callable[..., Any]:
+    return load(remembered(("pool",), _source), name, parameters, result)
 
 
 @cache

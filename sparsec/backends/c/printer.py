@@ -1,12 +1,12 @@
 """A module as C: one file that stands by itself, and the same in the pieces that compile fastest."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from sparsec.backends.c.expressions import function_name
 from sparsec.backends.c.layout import wrapped
-from sparsec.backends.c.names import comment
+from sparsec.backends.c.names import Names, comment
 from sparsec.backends.c.statements import Printer
 from sparsec.backends.c.support import Library, Snippet, read_definitions
 from sparsec.backends.c.types import c_type, declaration
@@ -28,6 +28,8 @@ _HARMLESS = (
     ("clang", "pass-failed", "GCC unroll"),  # unrolling is only a wish
 )
 
+_NOT_INLINED = "static __attribute__((noinline)) "
+
 # At -O3, GCC's time grows with the fourth power of the depth of a nest, to half a minute at order 64.
 _DEEP = 32
 _LESS_EFFORT = """\
@@ -39,39 +41,42 @@ _LESS_EFFORT = """\
 
 @dataclass(frozen=True, slots=True)
 class Code:
-    source: str  # it needs nothing else
-    kernel: str  # the same, without the functions that are in `support`
+    source: str  # it needs nothing else, and takes its threads from OpenMP
+    kernel: str  # what Python loads: it uses the pool of threads, and lacks the functions in `support`
     support: tuple[str, ...]  # translation units that many kernels share, so that they are compiled once
 
 
-def print_c(module: ir.Module, title: Sequence[str]) -> Code:
-    """The kernel comes first, after no more than the declarations that it needs."""
+def print_c(module: ir.Module, outlined: ir.Module, title: Sequence[str]) -> Code:
+    """`outlined` is `module` with tasks in the place of its parallel regions."""
+    kernel, support = _file(outlined, title, "hosted.h", _is_apart)
+    return Code(_file(module, title, "", lambda _: False)[0], kernel, support)
+
+
+def _file(
+    module: ir.Module, title: Sequence[str], overrides: str, is_apart: Callable[[Snippet], bool]
+) -> tuple[str, tuple[str, ...]]:
+    """The kernel comes first, after no more than the declarations that it needs. Then the units it links."""
     (entry,) = module.entries
-    kernel = lay_out(Printer().function(entry, "", lambda _: True))
+    kernel = lay_out(Printer().function(entry, "", entry.parameters))
     index_type = Snippet("sc_index", f"typedef {c_type(module.index_type)} sc_index;")
-    library = Library([index_type, *own_definitions(module)])
+    library = Library([index_type, *own_definitions(module)], overrides)
     ahead = library.needed(kernel, lambda definition: bool(definition.signature))
     types = lay_out(
         line for d in ahead if not d.signature for line in d.text.splitlines() if line[:2] != "//"
     )
-
-    def file(is_apart: Callable[[Snippet], bool]) -> str:
-        prototypes = lay_out(
-            f"{'' if is_apart(d) else 'static '}{d.signature};" for d in ahead if d.signature
-        )
-        behind = ""
-        for definition in library.needed(kernel, is_apart):
-            if definition not in ahead or (definition.signature and not is_apart(definition)):
-                text = f"{definition.signature};" if is_apart(definition) else definition.text
-                # A constant or a type stands right above the function that first uses it.
-                behind += laid_out(text) + ("\n\n" if definition.signature else "\n")
-        code = _translation_unit([types, prototypes, kernel, behind.rstrip()], _compares_values(entry))
-        effort = _LESS_EFFORT if _depth(entry.body) > _DEEP else ""
-        return f"{lay_out(map(comment, title))}\n\n{effort}{code}"
-
-    groups = dict.fromkeys(d.group for d in library.needed(kernel, _is_apart) if d.group)
+    prototypes = lay_out(f"{'' if is_apart(d) else 'static '}{d.signature};" for d in ahead if d.signature)
+    needed, behind = library.needed(kernel, is_apart), ""
+    for definition in needed:
+        if definition not in ahead or (definition.signature and not is_apart(definition)):
+            text = f"{definition.signature};" if is_apart(definition) else definition.text
+            # A constant or a type stands right above the function that first uses it.
+            behind += laid_out(text) + ("\n\n" if definition.signature else "\n")
+    body = tuple(statement for procedure in (entry, *module.tasks) for statement in procedure.body)
+    code = _translation_unit([types, prototypes, kernel, behind.rstrip()], _compares_values(body))
+    effort = _LESS_EFFORT if _depth(body) > _DEEP else ""
+    groups = dict.fromkeys(d.group for d in needed if d.group and is_apart(d))
     support = tuple(_support_unit(library, library.members(group)) for group in groups)
-    return Code(file(lambda _: False), file(_is_apart), support)
+    return f"{lay_out(map(comment, title))}\n\n{effort}{code}", support
 
 
 def _is_apart(definition: Snippet) -> bool:
@@ -94,7 +99,8 @@ def _support_unit(library: Library, members: Sequence[Snippet]) -> str:
 
 def with_support(code: str) -> str:
     """A translation unit of `code`, after all that it uses."""
-    return _translation_unit([*(definition.text for definition in Library().needed(code)), code])
+    needed = Library(overrides="hosted.h").needed(code)
+    return _translation_unit([*(definition.text for definition in needed), code])
 
 
 def _translation_unit(pieces: Iterable[str], compares_values: bool = False) -> str:
@@ -124,9 +130,10 @@ def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iter
                 yield _user_function(function.name, function.parameters, function.result, code.strip())
             case _:
                 # Inlined, it would keep its arguments in registers that the loops around the call need.
-                lines = printer().function(function, "static __attribute__((noinline)) ", lambda _: False)
-                yield from read_definitions("\n".join(lines))
-    every = (node for entry in module.entries for node in visit.operations(entry.body))
+                yield from read_definitions("\n".join(printer().function(function, _NOT_INLINED)))
+    for task in module.tasks:
+        yield from _task(task, module.entries[0].parameters)
+    every = (node for own in (*module.entries, *module.tasks) for node in visit.operations(own.body))
     for node in {(node.operator, node.dtype): node for node in every}.values():
         for helper in read_definitions(node.operator.helpers):
             if not helper.name.lower().startswith("sc_"):
@@ -136,6 +143,20 @@ def own_definitions(module: ir.Module, printer: type[Printer] = Printer) -> Iter
             parameters = [ir.Var(name, node.dtype) for name in node.operator.parameters]
             end = "\n  ;" if "//" in code else ";"
             yield _user_function(function_name(node), parameters, node.dtype, f"return {code}{end}")
+
+
+def _task(task: ir.Task, restricted: Container[ir.Var]) -> Iterator[Snippet]:
+    """The pool calls a function that unpacks the closure, since compilers heed `restrict` on parameters."""
+    names, body = Names(), replace(task, name=f"{task.name}_body")
+    members = {names.declare(var): var.dtype for var in task.parameters[1:]}
+    fields = (f"  {declaration(dtype, name)};" for name, dtype in members.items())
+    yield Snippet(task.closure.name, "\n".join(["typedef struct {", *fields, f"}} {task.closure};"]))
+    yield from read_definitions("\n".join(Printer().function(body, _NOT_INLINED, restricted)))
+    arguments = ", ".join(["seat", *(f"captured->{name}" for name in members)])
+    yield from read_definitions(
+        f"static void {task.name}(void *closure, int64_t seat) {{\n"
+        f"  const {task.closure} *captured = closure;\n  {body.name}({arguments});\n}}"
+    )
 
 
 def _user_function(name: str, parameters: Sequence[ir.Var], result: ir.Type, code: str) -> Snippet:
@@ -148,9 +169,9 @@ def _user_function(name: str, parameters: Sequence[ir.Var], result: ir.Type, cod
     return Snippet(name, f"{head}\n  {code}\n}}", signature)
 
 
-def _compares_values(procedure: ir.Procedure) -> bool:
+def _compares_values(body: ir.Body) -> bool:
     """Whether the C compiler might see how a comparison comes out, or object to arithmetic on bools."""
-    for node in visit.all_nodes(procedure.body):
+    for node in visit.all_nodes(body):
         match node:
             case ir.Op(algebra.CAST, _, dtypes.BOOL) | ir.Load(ir.Var(_, ir.Pointer(dtypes.BOOL, True))):
                 return True

@@ -1,6 +1,6 @@
 """Statements and procedures of the loop IR as C."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from typing import Self
 
@@ -33,10 +33,10 @@ class Printer:
         return type(self)(Names(self.names), self.labels)
 
     def function(
-        self, procedure: ir.Procedure, qualifiers: str, restricts: Callable[[ir.Pointer], bool]
+        self, procedure: ir.Procedure, qualifiers: str, restricted: Container[ir.Var] = ()
     ) -> Iterator[str]:
         def parameter(var: ir.Var) -> str:
-            is_restricted = isinstance(var.dtype, ir.Pointer) and restricts(var.dtype)
+            is_restricted = isinstance(var.dtype, ir.Pointer) and var in restricted
             return declaration(var.dtype, ("restrict " if is_restricted else "") + self.names.declare(var))
 
         yield from [comment(procedure.comment)] if procedure.comment else []

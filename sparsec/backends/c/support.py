@@ -24,6 +24,7 @@ _TYPE = r"typedef[^;{]*?(\w+)(?:\s+__attribute__[^;]*)?;|(?:typedef struct .*)?\
 _OTHER = re.compile(
     rf"^(?:#define (\w+)|  (SC_\w+) = |{_TYPE})", re.MULTILINE
 )  # a macro, an enumerator, a type
+_OVERRIDES = ("cuda.h", "hosted.h")
 _KINDS = {"FLOAT": dtypes.FLOATS, "COMPLEX": dtypes.COMPLEX, "INTEGER": dtypes.INTEGERS}
 
 
@@ -46,19 +47,17 @@ def read_definitions(text: str, header: str = "") -> Iterator[Snippet]:
 
 
 @cache
-def _headers(is_cuda: bool) -> dict[str, Snippet]:
-    texts = dict(resources.runtime_headers())
-    device = texts.pop("cuda.h")
-    if is_cuda:
-        texts["cuda.h"] = device  # last, so that its definitions prevail
-    return {found.name: found for header, text in texts.items() for found in read_definitions(text, header)}
+def _headers(overrides: str) -> dict[str, Snippet]:
+    every = resources.runtime_headers()
+    names = [name for name in every if name not in _OVERRIDES] + ([overrides] if overrides else [])
+    return {found.name: found for name in names for found in read_definitions(every[name], name)}
 
 
 class Library:
-    """The headers' definitions, and a module's `own`."""
+    """The headers' definitions, then those of the header `overrides`, and a module's `own`."""
 
-    def __init__(self, own: Iterable[Snippet] = (), is_cuda: bool = False) -> None:
-        self.definitions = _headers(is_cuda) | {definition.name: definition for definition in own}
+    def __init__(self, own: Iterable[Snippet] = (), overrides: str = "") -> None:
+        self.definitions = _headers(overrides) | {definition.name: definition for definition in own}
 
     def find(self, name: str) -> Snippet | None:
         stem, _, suffix = name.rpartition("_")

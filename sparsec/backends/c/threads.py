@@ -1,107 +1,135 @@
-"""How many threads a kernel may use.
-
-GNU OpenMP does not survive `fork`: the child inherits the record of a thread pool but not its threads,
-and waits for them forever. Any library may have started that pool, and nothing tells whether one did,
-so a child that inherits the runtime stays on one thread. LLVM's and Intel's restart by themselves.
-"""
+"""How many threads a kernel may use, and the pool in `csrc_runtime/team.c` that it gets them from."""
 
 import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from sparsec import resources
+from sparsec.backends.c import cores, loader
 from sparsec.errors import OperandError
+from sparsec.forks import after_fork
 
-# OpenMP ends the process when it cannot start a thread, so a mistaken count must not reach it.
-LIMIT = max(64, 4 * (os.cpu_count() or 1))
+LIMIT = max(64, 4 * (os.cpu_count() or 1))  # each thread of a team may get memory, so a count is not trusted
 
 _INTEGERS = (int, np.integer)
-_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
+# The members of `services` in team.c, but for the last.
+_SERVICES = (
+    *("PyGILState_Ensure", "PyGILState_Release", "PyThread_start_new_thread"),
+    *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock"),
+)
+# Each library gets the pool's address, so that none has to be linked to it.
+_SOCKET = """
+void (*sparsec_team)(void (*)(void *, int64_t), void *, int64_t);
+
+int sparsec_connect(void *pool) { return *(void **)&sparsec_team = pool, 0; }
+"""
 
 
 class _Default(threading.local):
-    """The count for calls that give none. As in OpenMP, each thread has its own."""
+    """The count for calls that give none. As in OpenMP, threadpoolctl sets it for one thread."""
 
-    count = 0
+    count = 1
 
 
 default = _Default()
 
 
 def resolve(threads: int | None) -> int:
-    """The count to pass to a kernel: 0 for OpenMP's own choice, 1 for no OpenMP call at all."""
+    """The count to pass to a kernel."""
     if threads is None:
         return default.count
     if not isinstance(threads, _INTEGERS) or isinstance(threads, bool) or threads < 1:
         raise OperandError(f"threads must be a positive integer, or None for the default, not {threads!r}.")
-    return 1 if _serial else min(int(threads), LIMIT)
+    return min(int(threads), LIMIT)
 
 
-def _usual() -> int:
-    """The count that OpenMP starts with."""
+def load(
+    source: str, name: str, parameters: Sequence[str], result: str = "int", support: Sequence[str] = ()
+) -> Callable[..., Any]:
+    """As `loader.load`, for C that may call `sc_run_team`."""
+    library = loader.library(source + _SOCKET, support)
+    if not library.is_connected:
+        library.function("sparsec_connect", ["pointer"])(team().address)
+        library.is_connected = True
+    _count_cores()
+    return library.function(name, parameters, result)
+
+
+class _Team:
+    def __init__(self) -> None:
+        library = loader.library(resources.runtime_source("team.c"))
+        library.pin()  # its threads run its code until the process ends
+        self._open = library.function("sparsec_open_team", ["pointer"], "pointer")
+        self.resize = library.function("sparsec_size_team", ["int64", "int64"])
+        if sys.platform == "win32":
+            yields = ctypes.windll.kernel32.SwitchToThread
+        else:
+            yields = ctypes.CDLL(None).sched_yield
+        functions = (*(getattr(ctypes.pythonapi, name) for name in _SERVICES), yields)
+        self._services = np.array([ctypes.cast(f, ctypes.c_void_p).value for f in functions], np.uintp)
+        self.address = self.open()
+
+    def open(self) -> object:
+        return self._open(loader.pointer(self._services))
+
+
+_teams: list[_Team] = []  # at most one, since opening it again would abandon its threads
+_opening = threading.Lock()
+
+
+def team() -> _Team:
+    """The pool, built on first need. It starts a thread only when a kernel has work for one."""
+    with _opening:
+        if not _teams:
+            _teams.append(_Team())
+    return _teams[0]
+
+
+def _count_cores() -> None:
+    """Works out the default anew, since the affinity may have changed."""
     first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if first.isdecimal() and int(first):
-        return int(first)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = min(int(first), LIMIT) if first.isdecimal() else 0
+    _Default.count = asked or cores.available()
+    for pool in _teams:
+        pool.resize(_Default.count, not asked)
 
 
-def _gnu_openmp_is_loaded() -> bool:
-    with suppress(OSError):
-        ctypes.CDLL("libgomp.1.dylib" if sys.platform == "darwin" else "libgomp.so.1", os.RTLD_NOLOAD)
-        return True
-    # Wheels bundle it under other names. Such a copy serves our kernels only if its symbols are global.
-    return hasattr(ctypes.CDLL(None), "GOMP_parallel")
+def _start_afresh() -> None:
+    """A forked child has none of its parent's threads."""
+    global _opening
+    _opening = threading.Lock()
+    for pool in _teams:
+        pool.open()
 
 
-def _is_forked() -> bool:
-    """Whether this process was forked before it imported this module, so that no hook ran."""
-    with suppress(OSError, ValueError, IndexError), open("/proc/self/stat", "rb") as file:
-        if flags := int(file.read().rpartition(b")")[2].split()[6]):  # Some sandboxes report none.
-            return bool(flags & _FORKED_WITHOUT_EXEC)
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing is None or multiprocessing.parent_process() is None:
-        return False
-    return bool(multiprocessing.get_start_method(allow_none=True) != "spawn")
-
-
-def _before_fork() -> None:
-    # Asked in the parent, since the dynamic loader's locks are not safe in the child everywhere.
-    global _inherited
-    _inherited = _inherited or _gnu_openmp_is_loaded()
-
-
-def _after_fork() -> None:
-    global _serial
-    if _serial := _inherited:
-        _Default.count = default.count = 1
-
-
-_serial = _inherited = _is_forked() and _gnu_openmp_is_loaded()
-_after_fork()
-os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+_count_cores()
+after_fork(_start_afresh)
 
 with suppress(ImportError):
     from threadpoolctl import LibController, register
 
     class _Controller(LibController):  # type: ignore[misc]
-        """Lets threadpoolctl limit kernels that have not been loaded yet.
+        """Lets threadpoolctl limit kernels. They count as OpenMP's users do, and not as BLAS.
 
-        It finds OpenMP only among the libraries that are loaded, and the first kernel is what loads that.
-        So this answers for a library that is always there.
+        It looks only among the libraries that are loaded, which the pool may not be yet. So this answers for
+        one that is always there.
         """
 
         user_api, internal_api, filename_prefixes = "openmp", "sparsec", ("_cffi_backend",)
 
         def get_num_threads(self) -> int:
-            return default.count or _usual()
+            return default.count
 
         def set_num_threads(self, num_threads: int) -> None:
-            # Leaving a context sets the count that it found. That hands the choice back to OpenMP.
-            is_usual = num_threads == _usual() and not _serial
-            default.count = 0 if is_usual else resolve(max(1, int(num_threads)))
+            default.count = resolve(max(1, int(num_threads)))
+            if default.count == _Default.count:  # as when a context is left; the default is followed again
+                del default.count
 
         def get_version(self) -> None:
             return None

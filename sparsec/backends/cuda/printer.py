@@ -25,7 +25,7 @@ _SPELLINGS = (
 def print_cuda(module: ir.Module, title: Sequence[str]) -> Code:
     stages = [lay_out(map(_spelled, _stage(entry))) for entry in module.entries]
     own = (replace(found, text=_spelled(found.text)) for found in own_definitions(module, _DevicePrinter))
-    needed = Library(own, is_cuda=True).needed("\n".join(["SC_TYPES", *stages]))
+    needed = Library(own, "cuda.h").needed("\n".join(["SC_TYPES", *stages]))
     definitions = (laid_out(_spelled(definition.text)) for definition in needed)
     source = "\n\n".join([lay_out(map(comment, title)), *definitions, *stages]) + "\n"
     return Code(source, source, ())
@@ -40,7 +40,8 @@ def _spelled(text: str) -> str:
 def _stage(entry: ir.Procedure) -> Iterator[str]:
     qualifiers = f'extern "C" __global__ __launch_bounds__({prod(entry.block or ())}) '
     # Other threads change what a stage writes, so only its operands are promised to stay as they are.
-    return _DevicePrinter().function(entry, qualifiers, lambda pointer: pointer.is_const)
+    operands = [var for var in entry.parameters if isinstance(var.dtype, ir.Pointer) and var.dtype.is_const]
+    return _DevicePrinter().function(entry, qualifiers, operands)
 
 
 class _DevicePrinter(Printer):

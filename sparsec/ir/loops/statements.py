@@ -134,7 +134,7 @@ class Parallel(Stmt):
     var: Var
     parts: Expr
     team: Expr
-    dynamic: bool  # threads take parts as they come free
+    dynamic: bool  # threads take parts as they come free; else there is one for each
     setup: Body = ()
     body: Body = ()
     cleanup: Body = ()
@@ -253,6 +253,14 @@ class Procedure:
     block: tuple[int, int, int] | None = None  # the shape of a thread block, for a stage on a GPU
 
 
+class Task(Procedure):
+    """What each thread of a team runs. It takes its seat, and then the members of its `closure`."""
+
+    @property
+    def closure(self) -> Struct:
+        return Struct(f"{self.name}_closure")
+
+
 @dataclass(frozen=True)
 class Module:
     """The entry point for a CPU, or the stages for a GPU, with the functions that they call."""
@@ -266,6 +274,7 @@ class Module:
     ordered: frozenset[str] = frozenset()  # the untrusted operands that must be sorted and free of duplicates
     allocates: bool = False
     checks_late: bool = False  # it may find an operand corrupt after it has begun to write
+    tasks: tuple[Task, ...] = ()  # what was parallel in the entry point, after `outline`
 
 
 CORRUPT, OUTSIDE, UNSORTED = Named("SC_CORRUPT"), Named("SC_OUTSIDE"), Named("SC_UNSORTED")

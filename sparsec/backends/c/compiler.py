@@ -1,0 +1,172 @@
+"""Finds the C compilers, and runs one."""
+
+import errno
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+
+from sparsec.cache import LIBRARY_SUFFIX
+from sparsec.errors import ToolchainError
+
+TIME_LIMIT_SECONDS = 120.0
+
+Flags = tuple[str, ...]
+
+INSTALL_ADVICE = (
+    "sparsec needs a C compiler: install one with `pip install ziglang`, which is the extra `sparsec[zig]`, "
+    "or set CC to a GCC or Clang that you have."
+)
+
+# These break NaN and infinity, and most make the library flush subnormals for the whole process.
+# The probe finds those that a wrapper script adds.
+_UNSAFE = {
+    *("-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-math-only", "-ffp-model=fast"),
+    *("-fno-honor-nans", "-fno-honor-infinities", "-mdaz-ftz", "-mpc32", "-mpc64"),
+}
+# The user's flags go to both the compiler and the linker, and Clang warns of those meant for the other.
+_QUIET = "-Wno-unused-command-line-argument"
+_DROP_UNUSED = "-Wl,-dead_strip" if sys.platform == "darwin" else "-Wl,--gc-sections"
+
+# Zig would spend minutes on building a C library of its own. So kernels use the one that Python has loaded,
+# and must do without the checks that Zig adds by default.
+_ZIG_COMPILES: Flags = ("-g0", "-fno-sanitize=undefined", "-fno-stack-protector")
+_ZIG_LINKS: Flags = (
+    *("-s", "-nostdlib"),
+    *{"win32": ("-lucrtbase", "-lntdll"), "darwin": ("-Wl,-undefined,dynamic_lookup",)}.get(sys.platform, ()),
+)
+# What a DLL would get from that library: an entry point, and Windows' stack probe under MinGW's name.
+_ZIG_START_UP = r"""
+int DllMainCRTStartup(void) { return 1; }
+#ifdef __x86_64__
+__asm__(".text\n.globl ___chkstk_ms\n___chkstk_ms: jmp __chkstk");
+#endif
+"""
+
+
+class RejectedError(Exception):
+    """The compiler refused its input or its flags; the message is its output."""
+
+
+@dataclass(frozen=True, slots=True)
+class Compiler:
+    command: Flags
+    flags: Flags = ()
+
+    @property
+    def is_zig(self) -> bool:
+        return any(Path(word).name.startswith(("zig", "python-zig")) for word in self.command)
+
+    def fingerprint(self) -> str:
+        """A text that changes when the compiler is replaced, also behind a launcher as in CC="ccache gcc"."""
+        programs = filter(None, (shutil.which(word) for word in self.command if not word.startswith("-")))
+        files = {path: os.stat(path) for path in map(os.path.realpath, programs)}
+        return " ".join(f"{path}:{status.st_size}:{status.st_mtime_ns}" for path, status in files.items())
+
+    def compile(self, source: Path, *flags: str) -> Path:
+        """Compile a C file to an object file beside it."""
+        return self._run((*flags, "-c", str(source)), source.with_suffix(".o"))
+
+    def link(self, inputs: Sequence[Path]) -> Path:
+        """Build a shared library of C files and object files, beside the first. Unused code is dropped."""
+        library, files = inputs[0].with_suffix(LIBRARY_SUFFIX), list(inputs)
+        if self.is_zig and sys.platform == "win32":
+            files.append(write(library.with_name("start.c"), _ZIG_START_UP))
+        # The user's flags may name a language, which is not that of object files.
+        named = (word for file in files for word in ("-x", "c" if file.suffix == ".c" else "none", str(file)))
+        return self._run(
+            ("-shared", _DROP_UNUSED, *named, *(_ZIG_LINKS if self.is_zig else ["-lm"])), library
+        )
+
+    def _run(self, arguments: Flags, product: Path) -> Path:
+        """Run the compiler so that it writes `product`. Raises `RejectedError` if it fails."""
+        name, folder = self.command[0], product.parent
+        line = [*self.command, *(_ZIG_COMPILES if self.is_zig else ()), *self.flags, _QUIET]
+        line += [*arguments, "-o", str(product)]
+        product.unlink(missing_ok=True)
+        scratch = dict.fromkeys(["TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"], str(folder))
+        environment = os.environ | scratch | {"LC_ALL": "C"}
+        if any(word.startswith("-fsanitize=") for word in line):
+            environment.pop(
+                "LD_PRELOAD", None
+            )  # the sanitizer is for the kernels; it would fail the compiler
+        limit, hidden = TIME_LIMIT_SECONDS, getattr(subprocess, "CREATE_NO_WINDOW", 0)
+        try:
+            done = subprocess.run(
+                line,
+                stdin=DEVNULL,
+                stdout=PIPE,
+                stderr=STDOUT,
+                env=environment,
+                timeout=limit,
+                creationflags=hidden,
+            )
+        except OSError as error:
+            if error.errno in (errno.ENOMEM, errno.EAGAIN):
+                raise ToolchainError(f"{name} cannot start: {error.strerror}.") from None
+            raise ToolchainError(f"{name} cannot run: {error}. {INSTALL_ADVICE}") from None
+        except subprocess.TimeoutExpired:
+            advice = "Use smaller unroll and tile factors, or split the program."
+            raise ToolchainError(f"{name} did not finish within {limit:g} seconds. {advice}") from None
+        status, output = (
+            done.returncode,
+            done.stdout.decode(errors="replace").replace(f"{folder}{os.sep}", ""),
+        )
+        if status == 0 and product.exists():
+            return product
+        _check_room(output, folder)
+        if status < 0:  # Says nothing about the flags, so the probe must not try others.
+            raise ToolchainError(f"{name} was ended by signal {-status}.")
+        raise RejectedError(output[:4000].strip() or f"It wrote no library, and exited with status {status}.")
+
+
+def write(path: Path, source: str) -> Path:
+    path.write_text(source, encoding="utf-8")
+    return path
+
+
+def _check_room(output: str, folder: Path) -> None:
+    """Raises the `OSError` that made a build fail, if it lacked disk space. The workspace adds advice."""
+    for number in (errno.ENOSPC, errno.EFBIG):
+        if os.strerror(number) in output:
+            raise OSError(number, os.strerror(number))
+    # Compilers put it in many ways, or crash. They have removed what they wrote by now, so this is ample.
+    (folder / "room").write_bytes(os.urandom(2**20))
+
+
+def words(variable: str) -> Flags:
+    """An environment variable as the words of a command."""
+    lexer = shlex.shlex(os.environ.get(variable, ""), posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.escape = "" if sys.platform == "win32" else "\\"
+    try:
+        found = tuple(lexer)
+    except ValueError as error:
+        raise ToolchainError(f"{variable} cannot be split into words: {error}.") from None
+    if unsafe := _UNSAFE.intersection(found):
+        raise ToolchainError(f"{variable} holds {min(unsafe)}, which would give wrong results. Remove it.")
+    return found
+
+
+def candidates() -> list[Compiler]:
+    """The compilers to try, in order: the one that CC names, or else the system's and then Zig's."""
+    chosen = words("CC")
+    # On Windows, GCC misaligns the vectors on its stack, and Clang needs Microsoft's libraries.
+    names = chosen[:1] or (() if sys.platform == "win32" else ("cc", "gcc", "clang"))
+    commands = [(os.path.abspath(path), *chosen[1:]) for path in map(shutil.which, names) if path]
+    package = None if chosen else importlib.util.find_spec("ziglang")
+    if package and package.origin and (zig := shutil.which("zig", path=os.path.dirname(package.origin))):
+        commands.append((zig, "cc"))
+    return list(map(Compiler, commands))
+
+
+def why_none() -> str:
+    chosen = words("CC")
+    problem = f"CC names {chosen[0]!r}, which was not found" if chosen else "No C compiler was found"
+    return f"{problem}. {INSTALL_ADVICE}"
