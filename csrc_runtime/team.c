@@ -7,6 +7,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+// A first call waits for this code, whose time goes to waiting however well it is optimised.
+#ifndef __clang__
+#pragma GCC optimize("O1")
+#endif
+
 #define MOST_WORKERS 1024
 #define SPINS_PER_YIELD 64 // a thread that waits hands its core to any other that has work
 #define YIELDS 160         // before it sleeps: some 200 microseconds, which span the gap between two calls

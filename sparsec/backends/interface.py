@@ -143,6 +143,9 @@ class Backend(ABC):
         """The number of the device on which a call would now run."""
         return 0
 
+    def warm_up(self) -> None:  # noqa: B027 (a back end need not have any)
+        """Begin to load what every launch needs, while the compiler is at work on a kernel."""
+
     def release_memory(self) -> None:  # noqa: B027 (a back end need not keep any)
         """Free what is kept for reuse, after a kernel has run out of memory."""
 

@@ -1,10 +1,16 @@
-"""Runs the Lark grammars, and words their syntax errors for users."""
+"""Runs the Lark grammars, and words their syntax errors for users.
 
+Building a parser takes longer than compiling a kernel, so `grammar/tables/` has each one ready for the usual
+release of Lark. After a change to a grammar, call `write_tables`.
+"""
+
+import hashlib
 import io
 import os
 import re
 import threading
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from sparsec import limits, resources
@@ -36,17 +42,32 @@ _SPELLINGS = {
 }
 
 
-@cache
-def _parser(grammar: str, starts: tuple[str, ...]) -> Any:
-    import lark  # late, since a process with a warm cache never parses
+def _tables_file(grammar: str) -> Path:
+    import lark
 
-    def tables() -> bytes:
-        lark.Lark(resources.grammar(grammar), parser="lalr", start=list(starts)).save(saved := io.BytesIO())
-        return saved.getvalue()
+    digest = hashlib.sha256(resources.grammar(grammar).encode()).hexdigest()[:8]
+    return resources.folder("grammar") / "tables" / f"{grammar}-{digest}-lark-{lark.__version__}.pickle"
+
+
+def _build_tables(grammar: str) -> bytes:
+    import lark
+
+    start = "program" if grammar == "notation" else "start"
+    lark.Lark(resources.grammar(grammar), parser="lalr", start=start).save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+@cache
+def _parser(grammar: str) -> Any:
+    import lark  # late, since a process with a warm cache never parses
 
     # Lark uses `ast`, which in Python 3.11 can fail in two threads at once. A forked child gets a new lock.
     with _LOCKS.setdefault(os.getpid(), threading.Lock()):
-        return lark.Lark.load(io.BytesIO(remembered(("parser", grammar, starts, lark.__version__), tables)))
+        if (shipped := _tables_file(grammar)).exists():
+            return lark.Lark.load(io.BytesIO(shipped.read_bytes()))
+        return lark.Lark.load(
+            io.BytesIO(remembered(("parser", shipped.name), lambda: _build_tables(grammar)))
+        )
 
 
 def parse(grammar: str, text: str, error: type[Error], what: str, shown: str | None = None) -> Any:
@@ -58,7 +79,7 @@ def parse(grammar: str, text: str, error: type[Error], what: str, shown: str | N
     if len(text) > limits.TEXT_LENGTH:
         raise error(f"the {what} has {len(text):,} characters; the limit is {limits.TEXT_LENGTH:,}")
     try:
-        return _parser(grammar, ("program" if grammar == "notation" else "start",)).parse(text)
+        return _parser(grammar).parse(text)
     except lark.UnexpectedInput as failure:
         token = getattr(failure, "token", None)
         ended = token is not None and token.type == "$END"
@@ -85,3 +106,10 @@ def _spelling(text: str, span: Span) -> str | None:
     if re.search(r"(^|[;\n])\s*(for|while)\s[^;\n:]*$", before) and str(span) not in _SPELLINGS:
         return "`for i: x[i] = ...` for a recurrence, and `while condition:` above the body of a loop"
     return _SPELLINGS.get(str(span))
+
+
+def write_tables() -> None:
+    for old in resources.folder("grammar").glob("tables/*.pickle"):
+        old.unlink()
+    for source in resources.folder("grammar").glob("*.lark"):
+        _tables_file(source.stem).write_bytes(_build_tables(source.stem))

@@ -203,6 +203,7 @@ class Dispatcher:
         """Choose the variant for a new signature, and load it."""
         family = self.family
         extents, asked = self._solve(values, request)
+        self.backend.warm_up()
         variant = request.variant or self._choose(values, extents, asked, request.wide)
         artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
         if self.fixes_patterns(artifact):

@@ -3,7 +3,7 @@
 import math
 import mmap
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from sparsec.backends.artifact import Result
 from sparsec.backends.c import pool, toolchain
 from sparsec.backends.c.interrupts import interruptible
 from sparsec.backends.c.loader import BYTES, NULL, from_buffer, pointer
-from sparsec.backends.c.threads import default, load, resolve
+from sparsec.backends.c.threads import default, load, resolve, team
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
 from sparsec.formats.storage import Storage
@@ -40,11 +40,18 @@ def _call_maker(count: int, arrays: tuple[int, ...]) -> Callable[..., Run]:
     return maker
 
 
+@cache
+def _load_early(library: Callable[[], object]) -> None:
+    toolchain.in_background(library)
+
+
 class CpuLaunch(Launch):
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
         super().__init__(spec, inputs)
         artifact, parameters = spec.artifact, spec.artifact.parameters
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
+        if artifact.allocates:
+            _load_early(pool.shared)
         function = load(artifact.code, ENTRY_POINT, kinds, support=artifact.support)
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
         places = {parameter: place for place, parameter in enumerate(parameters)}
@@ -99,6 +106,9 @@ class CpuBackend(Backend):
 
     def launch(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> Launch:
         return CpuLaunch(spec, inputs)
+
+    def warm_up(self) -> None:
+        _load_early(team)
 
     def release_memory(self) -> None:
         pool.shared().release()

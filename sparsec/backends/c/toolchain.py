@@ -49,10 +49,10 @@ class Toolchain:
         """The files to link. If a support unit has to be compiled, so is the kernel, side by side with it."""
         kernel, cached = write(folder / "kernel.c", source), [cache.fetch(self._key(u)) for u in support]
         missing = [unit for unit, code in zip(support, cached, strict=True) if code is None]
-        helpers = [in_background(self._support_object, unit) for unit in missing]
+        waits = [in_background(self._support_object, unit) for unit in missing]
         inputs = [self.findings.compiler.compile(kernel) if missing else kernel]
-        for helper in helpers:
-            helper.join()
+        for wait in waits:
+            wait()
         for number, (unit, code) in enumerate(zip(support, cached, strict=True)):
             inputs.append(folder / f"support{number}.o")
             inputs[-1].write_bytes(code or self._support_object(unit))
@@ -81,8 +81,8 @@ class Toolchain:
         )
 
 
-def in_background(build: Callable[..., object], *arguments: object) -> threading.Thread:
-    """Start a build whose result is cached. Whoever needs that builds again, and meets any error then."""
+def in_background(build: Callable[..., object], *arguments: object) -> Callable[[], None]:
+    """Start a build, and return what waits for it. Whoever needs its result meets any error again."""
 
     def attempt() -> None:
         with suppress(ToolchainError, RejectedError):
@@ -90,8 +90,11 @@ def in_background(build: Callable[..., object], *arguments: object) -> threading
 
     # A plain thread, since an executor takes no work once the main thread has ended.
     helper = threading.Thread(target=attempt)
-    helper.start()
-    return helper
+    try:
+        helper.start()
+    except RuntimeError:  # the process is at its limit of threads
+        return lambda: None
+    return helper.join
 
 
 _known: dict[tuple[str | None, ...], Toolchain] = {}
