@@ -3,10 +3,10 @@
 The schedule's checks and the lowering both ask here, so they cannot disagree.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
@@ -14,7 +14,7 @@ from sparsec.analysis.repetition import Place, Repeated, arranged, lasting, plac
 from sparsec.analysis.storage import Buffer, allocate
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
-from sparsec.ir.blocks.nodes import Address, Function, Loop, Node, Site, block_sites, blocks_in, written
+from sparsec.ir.blocks.nodes import Address, Function, Loop, Node, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.notation import bounds, nodes
@@ -25,6 +25,7 @@ from sparsec.ir.variant import Locality
 
 # Atoms are access paths, `Stored` for the flag of a temporary, and tests of values.
 Presence = Formula[AccessPath | Expr]
+_Answer = TypeVar("_Answer")
 ANYWHERE: Presence = all_of([])
 LONG_TILE = 64  # iterations; a shorter tile gains more from a constant length than from a band's limits
 
@@ -86,14 +87,28 @@ class Analysis:
 
     def __init__(self, function: Function) -> None:
         self.function, self.context = function, function.context
-        self.sites = block_sites(function.body)
+        self.contents = [function.contents(nest) for nest in function.outermost]
+        self.sites = [site for contents in self.contents for site in contents.blocks]
         self.writers = {s.block.writes: s for s in self.sites if s.block.computes}
-        self._domains: dict[tuple[Address, int], tuple[Site, Domain]] = {}  # each step asks several times
-        self._paths: dict[int, tuple[Access, AccessPath | None]] = {}
+        self._findings: dict[int, dict[Hashable, Any]] = {}  # by the place of an outermost nest
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
-        return with_flags(self.function, allocate(self.function))
+        return with_flags(self.sites, allocate(self.function), self.context)
+
+    def about(self, site: Site, question: Hashable, answer: Callable[[], _Answer]) -> _Answer:
+        """`answer()`, which may depend only on the outermost nest around `site` and on the buffers in it.
+
+        It is worked out once for all the functions that agree on those, so a step costs what it changes.
+        """
+        if (place := site.address[0]) not in self._findings:
+            contents = self.contents[place]
+            subjects = contents, *map(self.buffers.get, contents.uses)
+            self._findings[place] = self.context.recall(self.function.inits_placed, subjects, dict)
+        if question not in (findings := self._findings[place]):
+            findings[question] = answer()
+        known: _Answer = findings[question]
+        return known
 
     @cached_property
     def passed(self) -> list[Input]:
@@ -146,9 +161,9 @@ class Analysis:
         return [site for site in self.sites if site.block.reads_of(tensor)]
 
     def path(self, access: Access) -> AccessPath | None:
-        if id(access) not in self._paths:
-            self._paths[id(access)] = access, self.buffers[access.tensor].path(access)
-        return self._paths[id(access)][1]
+        if (buffer := self.buffers[access.tensor]).layout is None:
+            return None
+        return self.context.recall(AccessPath, (buffer, access), lambda: buffer.path(access))
 
     def paths(self, *within: Node) -> list[AccessPath]:
         every = (access for block in blocks_in(*within) for access in block.accesses)
@@ -233,9 +248,8 @@ class Analysis:
 
     def domain(self, site: Site, needed: Presence | None = None) -> Domain:
         if needed is None:
-            if (key := (site.address, id(site.node))) not in self._domains:
-                self._domains[key] = site, self.domain(site, self.needed(site))
-            return self._domains[key][1]
+            key = site.address, id(site.node)  # the node is kept, so that no other gets its id
+            return self.about(site, key, lambda: (site.node, self.domain(site, self.needed(site))))[1]
         axis, before = site.loop.axis, site.bindings()
         drivers: Formula[Driver] = needed.map(lambda atom: self._driver(atom, axis, before))
         if drivers.is_union:

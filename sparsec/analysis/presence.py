@@ -5,13 +5,15 @@ reader needs. A flag is kept only where the difference shows, as in a product wi
 """
 
 import cmath
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from sparsec.analysis.marks import mark_of
-from sparsec.analysis.storage import Buffer
+from sparsec.analysis.storage import Buffer, interned
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
-from sparsec.ir.blocks.nodes import Function, block_sites, blocks_in
+from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Update
 from sparsec.ir.notation import nodes
@@ -19,22 +21,36 @@ from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.ir.notation.support import EVERYWHERE, Formula, Support, all_of, stored_accesses
 
 
-def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buffer]:
-    context, blocks = function.context, blocks_in(*function.body)
+def with_flags(sites: Sequence[Site], buffers: dict[str, Buffer], context: Context) -> dict[str, Buffer]:
+    """`sites` are those of all the blocks."""
+    blocks = [site.block for site in sites]
     writers = {block.writes: block for block in blocks if block.computes}
-    candidates = [name for name in writers if context.tensors[name].has_gaps]
-    candidates = [name for name in candidates if not buffers[name].is_assembled]
-    if not candidates:
-        return buffers
+    # Loops decide nothing here but through the levels that a buffer keeps, which few steps change.
+    levels = tuple((name, b.layout, b.levels) for name, b in buffers.items() if b.layout)
+    subjects = (*blocks, *(buffer.tensor for buffer in buffers.values()))
+    flagged = context.recall(
+        (_flagged, levels), subjects, lambda: _flagged(blocks, writers, buffers, context)
+    )
+    result = dict(buffers)
+    for name in flagged:
+        buffer = replace(buffers[name], flags=_dimensions(writers[name], result, context))
+        result[name] = interned(replace(buffer, mark=mark_of(buffer, sites, result, context)), context)
+    return result
+
+
+def _flagged(
+    blocks: Sequence[Block], writers: dict[str, Block], buffers: dict[str, Buffer], context: Context
+) -> list[str]:
     residues: dict[str, Support] = {}
-    for name in candidates:
-        residues[name] = _residue(writers[name], buffers, residues, context)
+    for name in writers:
+        if context.tensors[name].has_gaps and not buffers[name].is_assembled:
+            residues[name] = _residue(writers[name], buffers, residues, context)
     flagged: set[str] = set()
-    for block in reversed(blocks):
+    for block in reversed(blocks) if residues else ():
         exact = block.writes in flagged or buffers[block.writes].is_assembled
         exact = exact or (block.keeps_the_rest and isinstance(context[block.target], Update))
         certain = _certain(context.support(block.value), residues)
-        exposed = _exposed(block.value, context)
+        exposed = [*context.recall(_exposed, (block.value,), partial(_exposed, block.value, context))]
         if exact or _minds_zeros(block, writers):
             exposed += stored_accesses(context.support(block.value))
         shown = [(access, certain) for access in exposed]
@@ -42,11 +58,7 @@ def with_flags(function: Function, buffers: dict[str, Buffer]) -> dict[str, Buff
         for access, known in shown:
             if access.tensor in residues and not _holds(_at(access, writers, residues), known):
                 flagged.add(access.tensor)
-    result, sites = dict(buffers), block_sites(function.body)
-    for name in (name for name in candidates if name in flagged):
-        buffer = replace(buffers[name], flags=_dimensions(writers[name], result, context))
-        result[name] = replace(buffer, mark=mark_of(buffer, sites, result, context))
-    return result
+    return [name for name in residues if name in flagged]
 
 
 def _minds_zeros(block: Block, writers: dict[str, Block]) -> bool:

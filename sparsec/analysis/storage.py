@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from sparsec.analysis.graph import sparse_indices
@@ -9,7 +10,7 @@ from sparsec.analysis.paths import AccessPath
 from sparsec.formats import format as formats
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
-from sparsec.ir.blocks.nodes import Address, Function, Site, block_sites, common_address
+from sparsec.ir.blocks.nodes import Address, Contents, Function, Site, common_address
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.blocks.tensors import Carried, Declaration, Input, Temporary
 from sparsec.ir.formats import Format
@@ -68,23 +69,36 @@ class Buffer:
 
 
 def allocate(function: Function) -> dict[str, Buffer]:
-    context, uses = function.context, dict[str, list[tuple[Site, Access]]]()
-    for site in block_sites(function.body):
-        for access in (site.block.target, *site.block.reads):
-            uses.setdefault(access.tensor, []).append((site, access))
-
+    context, flags, users = function.context, function.context.flags, dict[str, list[Contents]]()
+    for contents in map(function.contents, function.outermost):
+        for name in (name for name, uses in contents.uses.items() if uses):
+            users.setdefault(name, []).append(contents)
     buffers = {}
     for name, tensor in context.tensors.items():
-        found = uses.get(name, [])
-        is_pinned = name in context.flags or tensor.is_pinned
-        is_local = isinstance(tensor, Temporary) and not is_pinned
-        scope = common_address(site for site, _ in found) if is_local else ()
-        if isinstance(tensor, Carried):
-            scope = scope[: 1 + max(d for d, loop in enumerate(found[0][0].loops()) if loop.is_sequential)]
-        if found or isinstance(tensor, Input):
-            bindings = found[0][0].bindings(len(scope)) if found else Bindings()
-            buffers[name] = _buffer(Buffer(tensor, scope, bindings), found, context)
+        if name in users or isinstance(tensor, Input):
+            nests, is_flag = users.get(name, []), name in flags
+            owner = tensor.pattern and context.tensors[tensor.pattern.owner]
+            placed = partial(_allocated, tensor, nests, is_flag, context)
+            buffers[name] = context.recall((allocate, is_flag), (tensor, owner, *nests), placed)
     return buffers
+
+
+def interned(buffer: Buffer, context: Context) -> Buffer:
+    """The first buffer that was equal to this one, so that all that was found out about it still serves."""
+    earlier = context.recall(interned, (buffer.tensor,), list[Buffer])
+    if (found := next((other for other in reversed(earlier) if other == buffer), None)) is None:
+        earlier.append(found := buffer)
+    return found
+
+
+def _allocated(tensor: Declaration, nests: Sequence[Contents], is_flag: bool, context: Context) -> Buffer:
+    found = [use for nest in nests for use in nest.uses[tensor.name]]
+    is_local = isinstance(tensor, Temporary) and not (is_flag or tensor.is_pinned)
+    scope = common_address(site for site, _ in found) if is_local else ()
+    if isinstance(tensor, Carried):
+        scope = scope[: 1 + max(d for d, loop in enumerate(found[0][0].loops()) if loop.is_sequential)]
+    bindings = found[0][0].bindings(len(scope)) if found else Bindings()
+    return interned(_buffer(Buffer(tensor, scope, bindings), found, context), context)
 
 
 def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Context) -> Buffer:

@@ -4,6 +4,7 @@ It follows the domains that the loops really have, where `cost.py` prices an ord
 """
 
 import math
+from functools import partial
 
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import Analysis, Driver, Traversal, Whenever
@@ -30,7 +31,8 @@ def iterations(analysis: Analysis, estimator: Estimator, *nests: Site) -> float:
         body = sum(inside(child) for child in site.children() if not _seldom_runs(child, analysis))
         return max(1, body) * _length(site, analysis, estimator) if isinstance(site.node, Loop) else body
 
-    return sum(map(inside, nests or analysis.function.outermost))
+    every = nests or analysis.function.outermost
+    return sum(analysis.about(nest, (iterations, nest.address), partial(inside, nest)) for nest in every)
 
 
 def _seldom_runs(site: Site, analysis: Analysis) -> bool:

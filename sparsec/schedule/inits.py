@@ -1,13 +1,15 @@
 """Gives each init a place: once for each element of the target, before any update."""
 
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.paths import AccessPath
-from sparsec.ir.affine import numbered
+from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks import axes
-from sparsec.ir.blocks.nodes import Body, Function, Group, Loop, Node, Site, nest, written
+from sparsec.ir.blocks.nodes import Address, Body, Function, Group, Loop, Node, Site, nest, written
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Scratch
 from sparsec.ir.notation import nodes
@@ -90,15 +92,24 @@ def _depth(site: Site, analysis: Analysis) -> int:
 
 def place_inits(analysis: Analysis) -> Function:
     """Afterwards, a block that still has an init stores it wherever its value is absent."""
-    function, context = analysis.function, analysis.context.copy()
-    names = [site.block.name for site in analysis.sites]
-    before: dict[tuple[int, ...], Body] = {}
-    instead: dict[tuple[int, ...], Body] = {}
-    for site in analysis.sites:
+    function, context, body = analysis.function, analysis.context.copy(), list[Node]()
+    for outer in function.outermost:
+        placed, extents = analysis.about(outer, _placed, partial(_placed, outer, analysis))
+        body += placed
+        context.extents |= extents
+    return replace(function, context=context, body=tuple(body), inits_placed=True)
+
+
+def _placed(outer: Site, analysis: Analysis) -> tuple[Body, dict[Variable, Affine]]:
+    """What becomes of an outermost nest, and the extents of the variables that its inits bring."""
+    context, names = analysis.context.copy(), [site.block.name for site in analysis.sites]
+    before: dict[Address, Body] = {}
+    instead: dict[Address, Body] = {}
+    for site in analysis.function.contents(outer).blocks:
         block, buffer = site.block, analysis.target(site.block)
         if block.init is None:
             continue
-        instead[site.address] = (replace(block, init=None),)
+        instead[site.address] = (block.without_init,)
         if buffer.is_assembled or isinstance(buffer.tensor, Scratch):
             continue
         depth = _depth(site, analysis)
@@ -112,16 +123,13 @@ def place_inits(analysis: Analysis) -> Function:
         else:
             before[top.address] = before.get(top.address, ()) + init_nest(site, depth, context, names[-1])
 
-    def rebuilt(body: Body, address: tuple[int, ...]) -> Body:
-        result: list[Node] = []
-        for number, node in enumerate(body):
-            here = (*address, number)
-            result += before.get(here, ())
-            kept = node if isinstance(node, Block) else replace(node, body=rebuilt(node.body, here))
-            result += instead.get(here) or [kept]
-        return tuple(result)
+    def rebuilt(site: Site) -> Body:
+        node, ahead = site.node, before.get(site.address, ())
+        if site.address in instead or isinstance(node, Block):
+            return *ahead, *instead.get(site.address, [node])
+        return *ahead, replace(node, body=tuple(new for child in site.children() for new in rebuilt(child)))
 
-    return replace(function, context=context, body=rebuilt(function.body, ()), inits_placed=True)
+    return rebuilt(outer), dict(islice(context.extents.items(), len(analysis.context.extents), None))
 
 
 def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
@@ -142,7 +150,7 @@ def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:
 def _overwriting(site: Site, depth: int, analysis: Analysis, context: Context, name: str) -> Body:
     """The nest at `depth`, arranged so that the first visit of each tile overwrites it."""
     node = site.above[depth]
-    updating = replace(site.block, init=None)
+    updating = site.block.without_init
     for above in reversed(site.above[depth + 1 :]):
         updating = replace(above, body=(updating,))  # type: ignore[assignment]
     node = replace(node, body=(updating,))

@@ -1,6 +1,7 @@
 """The rules that every function keeps. A step that would break one is refused with its message."""
 
 from dataclasses import replace
+from functools import partial
 
 from sparsec import limits
 from sparsec.analysis import regions
@@ -20,11 +21,10 @@ from sparsec.ir.blocks.nodes import (
     common_address,
     loop_sites,
     map_blocks,
-    sites,
     used,
     written,
 )
-from sparsec.ir.blocks.tensors import Input, Ranked, Scratch, Shared, Skeleton, Update
+from sparsec.ir.blocks.tensors import Ranked, Scratch, Shared, Skeleton, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
@@ -34,16 +34,33 @@ from sparsec.schedule import inits
 
 def verify(unplaced: Analysis) -> Analysis:
     """Check a function, and return the analysis of it with its inits placed, which is what is lowered."""
-    function = unplaced.function
-    for site in unplaced.sites:
-        _check_block(site, unplaced)
-    for site in sites(function.body):
-        if isinstance(site.node, Group) and site.node.inner_init:
-            _check_inner_init(site, unplaced)
+    for nest in unplaced.function.outermost:
+        unplaced.about(nest, _check_blocks, partial(_check_blocks, nest, unplaced))
     analysis = Analysis(inits.place_inits(unplaced))
     _check_dependences(analysis)
     _check_while_loops(analysis)
-    for site in loop_sites(analysis.function.body):
+    for nest in analysis.function.outermost:
+        analysis.about(nest, _check_loops, partial(_check_loops, nest, analysis))
+    for name, buffer in analysis.buffers.items():
+        if buffer.tensor.double_buffered and not buffer.tensor.is_state:
+            _check_pipeline(name, analysis)
+        if isinstance(buffer.tensor, Ranked):
+            _check_ranking(buffer.tensor, analysis)
+    return analysis
+
+
+def _check_blocks(nest: Site, analysis: Analysis) -> None:
+    blocks = analysis.function.contents(nest).blocks
+    for site in blocks:
+        _check_block(site, analysis)
+    for site in blocks:
+        for depth, group in enumerate(site.above):
+            if isinstance(group, Group) and group.inner_init and site.block.role != "init":
+                _check_inner_init(site, depth, analysis)
+
+
+def _check_loops(nest: Site, analysis: Analysis) -> None:
+    for site in analysis.function.contents(nest).loops:
         _check_axis(site, analysis)
         if site.loop.is_concurrent:
             _check_races(site, analysis)
@@ -51,12 +68,6 @@ def verify(unplaced: Analysis) -> Analysis:
             _check_binding(site, analysis)
         if site.loop.intrinsic:
             match_tile(site, analysis)
-    for name, buffer in analysis.buffers.items():
-        if buffer.tensor.double_buffered and not buffer.tensor.is_state:
-            _check_pipeline(name, analysis)
-        if isinstance(buffer.tensor, Ranked):
-            _check_ranking(buffer.tensor, analysis)
-    return analysis
 
 
 def _check_block(site: Site, analysis: Analysis) -> None:
@@ -78,15 +89,13 @@ def _check_block(site: Site, analysis: Analysis) -> None:
         )
 
 
-def _check_inner_init(site: Site, analysis: Analysis) -> None:
-    for inner in (s for s in analysis.sites if s.is_within(site.address) and s.block.role != "init"):
-        scope = analysis.depth(inner.block)
-        depth = regions.first_reduction(inner, scope, analysis.context)
-        if depth < len(site.above):
-            outside = inner.ancestor(depth).loop.axis.name
-            raise ScheduleError(
-                f"inner_init=True needs the whole reduction inside the block, and {outside} lies outside it"
-            )
+def _check_inner_init(site: Site, group_depth: int, analysis: Analysis) -> None:
+    depth = regions.first_reduction(site, analysis.depth(site.block), analysis.context)
+    if depth < group_depth:
+        outside = site.ancestor(depth).loop.axis.name
+        raise ScheduleError(
+            f"inner_init=True needs the whole reduction inside the block, and {outside} lies outside it"
+        )
 
 
 def _check_dependences(analysis: Analysis) -> None:
@@ -97,35 +106,38 @@ def _check_dependences(analysis: Analysis) -> None:
         is_assembled = lent and isinstance(context.tensors[lent.owner], Skeleton)
         if lent and is_assembled and analysis.writers[lent.owner].address[0] >= reader.address[0]:
             raise ScheduleError(f"{reader.block.name} needs all of {lent.owner} first")
-        sparse = (a for a in reader.block.accesses if analysis.path(a) and a is not reader.block.target)
-        subscripting = [source for outer in sparse for source in nodes.accesses(*nodes.children(outer))]
         for access in reader.block.reads:
-            if isinstance(context[access], Input):
-                continue
-            is_state = context[access].is_state
-            if is_state and context.recurrence_in(access, reader.block.sequences):
-                _check_recurrent_read(reader, access, analysis.writers[access.tensor])
-                continue
-            buffer = analysis.buffers[access.tensor]
-            common = common_address([reader, analysis.writers[access.tensor]])
-            is_shared = not all(loop.is_sequential for loop in reader.loops(0, len(common)))
-            if is_shared and access in subscripting:
-                raise ScheduleError(
-                    f"{access.tensor} subscripts a sparse tensor, so it must be whole before the "
-                    "loops that read it"
-                )
-            for writer in (site for site in analysis.writes(access.tensor) if site.block.role != "clear"):
-                shared = writer.loops(len(buffer.scope), len(common_address([reader, writer])))
-                shared = [loop for loop in shared if not loop.is_sequential]
-                same = writer.block.target.shared_with(access)
-                in_step = all(loop.axis.is_determined(same) and not buffer.is_assembled for loop in shared)
-                if is_state and (writer.block is reader.block or writer.block.target != access or not shared):
-                    continue  # a step reads earlier slices, which the front end has checked
-                if not in_step or writer.address >= reader.address:
-                    raise ScheduleError(
-                        f"{reader.block.name} would read {show(access)} before {writer.block.name} "
-                        "has finished it"
-                    )
+            last = max((site.address[0] for site in analysis.writes(access.tensor)), default=-1)
+            check = partial(_check_read, reader, access, analysis)
+            if context[access].is_state or last > reader.address[0]:
+                check()
+            elif last == reader.address[0]:  # else it is whole before the reader's nest begins
+                analysis.about(reader, (reader.address, id(access)), check)
+
+
+def _check_read(reader: Site, access: Access, analysis: Analysis) -> None:
+    context, is_state = analysis.context, analysis.context[access].is_state
+    if is_state and context.recurrence_in(access, reader.block.sequences):
+        return _check_recurrent_read(reader, access, analysis.writers[access.tensor])
+    buffer = analysis.buffers[access.tensor]
+    common = common_address([reader, analysis.writers[access.tensor]])
+    is_shared = not all(loop.is_sequential for loop in reader.loops(0, len(common)))
+    sparse = (a for a in reader.block.reads if nodes.children(a) and analysis.path(a))
+    if is_shared and any(access in nodes.accesses(*nodes.children(outer)) for outer in sparse):
+        raise ScheduleError(
+            f"{access.tensor} subscripts a sparse tensor, so it must be whole before the loops that read it"
+        )
+    for writer in (site for site in analysis.writes(access.tensor) if site.block.role != "clear"):
+        shared = writer.loops(len(buffer.scope), len(common_address([reader, writer])))
+        shared = [loop for loop in shared if not loop.is_sequential]
+        same = writer.block.target.shared_with(access)
+        in_step = all(loop.axis.is_determined(same) and not buffer.is_assembled for loop in shared)
+        if is_state and (writer.block is reader.block or writer.block.target != access or not shared):
+            continue  # a step reads earlier slices, which the front end has checked
+        if not in_step or writer.address >= reader.address:
+            raise ScheduleError(
+                f"{reader.block.name} would read {show(access)} before {writer.block.name} has finished it"
+            )
 
 
 def _check_recurrent_read(reader: Site, access: Access, writer: Site) -> None:

@@ -93,6 +93,7 @@ def test_ctrl_c_ends_the_compiler_and_the_next_call_works(tmp_path):
         from contextlib import suppress
         from pathlib import Path
         kernel, trigger = sparsec.compile("y = 2 * x"), Path({str(trigger)!r})
+        sparsec.evaluate("y = x", x=1)  # so that nothing else is built beside the kernel
         trigger.touch()
         print(outcome(lambda: kernel(x=1.0)))
         signal.alarm(60)

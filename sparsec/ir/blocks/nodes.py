@@ -11,7 +11,7 @@ from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis, Bindings, inside_of
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.definitions import Intrinsic
-from sparsec.ir.notation.nodes import Subscript
+from sparsec.ir.notation.nodes import Access, Subscript
 
 GridAxis = Literal["blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
 GRID_AXES: tuple[str, ...] = get_args(GridAxis)
@@ -84,6 +84,33 @@ class Function:
     @property
     def outermost(self) -> list[Site]:
         return [Site(node, (number,), ()) for number, node in enumerate(self.body)]
+
+    def contents(self, nest: Site) -> Contents:
+        """Of an outermost nest. Every function that has it at that place gets the same object."""
+        return self.context.recall((Contents, nest.address), (nest.node,), lambda: Contents.of(nest))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Contents:
+    """What an outermost nest holds."""
+
+    blocks: list[Site]
+    loops: list[Site]
+    uses: dict[str, list[tuple[Site, Access]]]  # of each tensor, also one that only lends a loop its entries
+
+    @staticmethod
+    def of(nest: Site) -> Contents:
+        found, node = Contents([], [], {}), nest.node
+        for site in (nest, *(() if isinstance(node, Block) else sites(node.body, nest.address, (node,)))):
+            if isinstance(site.node, Loop):
+                found.loops.append(site)
+                for entries in site.node.axis.entries:
+                    found.uses.setdefault(entries.access.tensor, [])
+            elif isinstance(site.node, Block):
+                found.blocks.append(site)
+                for access in (site.node.target, *site.node.reads):
+                    found.uses.setdefault(access.tensor, []).append((site, access))
+        return found
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
@@ -20,6 +20,8 @@ from sparsec.ir.notation.nodes import Access, Expr, Stored, Subscript
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.program import WhileLoop
 from sparsec.ir.notation.support import Support, support
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,11 @@ class Block:
         """The target, and then the reads."""
         return tuple(nodes.accesses(*self.expressions))
 
-    @property
+    @cached_property
+    def without_init(self) -> Block:
+        return replace(self, init=None)
+
+    @cached_property
     def reads(self) -> tuple[Access, ...]:
         return self.accesses[1:]
 
@@ -147,7 +153,7 @@ class Context:
     is_literal: bool = False  # only formats and literals make patterns; see `pipeline.compile_variant`
     loops: tuple[WhileLoop, ...] = ()
     frontiers: frozenset[str] = frozenset()  # sparse vectors in loops, whose passes must not cost the extent
-    _supports: dict[int, tuple[Expr, Support]] = field(default_factory=dict, repr=False, compare=False)
+    _memo: dict[Hashable, tuple[object, Any]] = field(default_factory=dict, repr=False, compare=False)
 
     def copy(self) -> Context:
         return replace(self, tensors=dict(self.tensors), extents=dict(self.extents))
@@ -167,11 +173,22 @@ class Context:
     def inputs(self) -> dict[str, Input]:
         return {name: tensor for name, tensor in self.tensors.items() if isinstance(tensor, Input)}
 
+    def recall(
+        self, question: Hashable, subjects: Sequence[object], answer: Callable[[], _Answer]
+    ) -> _Answer:
+        """`answer()`, worked out once for these very `subjects` by this context and all its copies.
+
+        Each step of a schedule leaves most of the program as it was, and asks about all of it again.
+        """
+        key = question, *map(id, subjects)
+        if (found := self._memo.get(key)) is None:
+            found = self._memo[key] = subjects, answer()  # while they live, no other has their ids
+        known: _Answer = found[1]
+        return known
+
     def support(self, value: Expr) -> Support:
-        """Where `value` is present. Each step asks, and the answer never changes, so it is cached."""
-        if id(value) not in self._supports:
-            self._supports[id(value)] = value, support(value, self.sparse)
-        return self._supports[id(value)][1]
+        """Where `value` is present."""
+        return self.recall(support, (value,), lambda: support(value, self.sparse))
 
     def narrowed(self, value: Expr) -> Expr:
         return value if self.is_literal else narrowed(value, self.facts)
