@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sparsec import resources
-from sparsec.backends.c import cores, loader
+from sparsec.backends.c import cores, loader, openmp
 from sparsec.errors import OperandError
 from sparsec.forks import after_fork
 
@@ -66,21 +66,39 @@ class _Team:
         library = loader.library(resources.runtime_source("team.c"))
         library.pin()  # its threads run its code until the process ends
         self._open = library.function("sparsec_open_team", ["pointer"], "pointer")
+        self._lend = library.function("sparsec_lend_team", ["pointer"])
         self.resize = library.function("sparsec_size_team", ["int64", "int64"])
         if sys.platform == "win32":
             yields = ctypes.windll.kernel32.SwitchToThread
         else:
             yields = ctypes.CDLL(None).sched_yield
-        functions = (*(getattr(ctypes.pythonapi, name) for name in _SERVICES), yields)
-        self._services = np.array([ctypes.cast(f, ctypes.c_void_p).value for f in functions], np.uintp)
+        self._services = _table([*(getattr(ctypes.pythonapi, name) for name in _SERVICES), yields])
         self.address = self.open()
+        self.borrow()
 
     def open(self) -> object:
-        return self._open(loader.pointer(self._services))
+        return self._open(self._services)
+
+    def borrow(self) -> None:
+        if _lent:
+            self._lend(_table(_lent))
+
+
+def _table(functions: Sequence[Any]) -> object:
+    return loader.pointer(np.array([ctypes.cast(f, ctypes.c_void_p).value for f in functions], np.uintp))
 
 
 _teams: list[_Team] = []  # at most one, since opening it again would abandon its threads
 _opening = threading.Lock()
+_lent: list[Any] = []
+
+
+def share_with(library: str) -> None:
+    """From now on, kernels run on the OpenMP threads of the loaded `library`, where it has enough."""
+    with _opening:
+        _lent[:] = openmp.functions_behind(library)
+        for pool in _teams:
+            pool.borrow()
 
 
 def team() -> _Team:
@@ -104,6 +122,7 @@ def _start_afresh() -> None:
     """A forked child has none of its parent's threads."""
     global _opening
     _opening = threading.Lock()
+    _lent.clear()
     for pool in _teams:
         pool.open()
 
