@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-import dask.array as da
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 
 from sparsec.backends.c import threads
 from sparsec.errors import FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.interop.dask import forms, refusals, tasks
+from sparsec.interop.dask.arrays import array_of, with_final_keys
 from sparsec.interop.dask.graph import TaskGraph
 from sparsec.interop.dask.programs import programs_of
 from sparsec.interop.dask.results import Kind
@@ -69,10 +68,13 @@ def lazy_result(family: Family, operands: Mapping[str, Any], options: Mapping[st
 
 
 def _source(family: Family, name: str, given: Any) -> _Source:
+    given = with_final_keys(given) if is_lazy(given) else given
     example = adapt(name, given._meta if is_lazy(given) else given)
     chunks = given.chunks if is_lazy(given) else [[size] for size in example.storage.shape]
     if any(math.isnan(length) for lengths in chunks for length in lengths):
-        raise ShapeError(f"{name} has unknown chunk sizes; call {name}.compute_chunk_sizes() first")
+        # Under query planning, Dask has no way to find them.
+        method = "compute_chunk_sizes" if hasattr(given, "compute_chunk_sizes") else "compute"
+        raise ShapeError(f"{name} has unknown chunk sizes; call {name}.{method}() first")
     layout = conversion(example, family.input_formats.get(name)) or example.storage.format
     cast = None if family.program.inputs[name] in family.program.index_tensors else family.options.dtype
     edges = tuple(edges_of(map(int, lengths)) for lengths in chunks)
@@ -165,7 +167,4 @@ def _array(graph: TaskGraph, family: Family, sources: _Sources) -> Any:
     name, meta = graph.names[target], kind.meta(result.dtype)
     arrays = [source.given for source in sources.values() if is_lazy(source.given)]
     chunks = tuple(tuple(stop - start for start, stop in pairwise(edges)) for edges in result.edges)
-    layers = HighLevelGraph.from_collections(name, graph.tasks, arrays)
-    array = da.Array(layers, name, chunks, meta=meta)  # type: ignore[no-untyped-call]
-    array._meta = meta  # Dask takes an example that it cannot slice for a NumPy array
-    return array
+    return array_of(graph.tasks, name, chunks, meta, arrays)
