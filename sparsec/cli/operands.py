@@ -12,7 +12,8 @@ from sparsec.cli.compiling import program_of
 from sparsec.cli.job import Job, named
 from sparsec.errors import OperandError, ShapeError
 from sparsec.interop.files.content import cast
-from sparsec.interop.files.tensors import load
+from sparsec.interop.files.request import Request
+from sparsec.interop.files.tensors import load_requested
 from sparsec.runtime.options import dtype_name
 
 
@@ -49,12 +50,40 @@ def _number(text: str) -> Any:
     return None
 
 
-def _operand(name: str, source: str, order: int | None, format: str | None, dtype: str | None) -> Any:
+def _file_options(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """What the flags say about the file of each operand."""
+    options: dict[str, dict[str, Any]] = {name: {} for name in names}
+    said: list[tuple[str, str, str, Any]] = []
+    for item in arguments.variable:
+        if (pair := named(item)) is None:
+            raise OperandError(f"--variable takes NAME=VARIABLE, as in A=Problem.A, not {item!r}")
+        said.append(("--variable", pair[0], "variable", pair[1]))
+    for flag, items, option, value in (
+        ("--edges", arguments.edges, "edges", True),
+        ("--one-based", arguments.one_based, "one_based", True),
+        ("--zero-based", arguments.zero_based, "one_based", False),
+    ):
+        said += [(flag, name.strip(), option, value) for item in items for name in item.split(",")]
+    for flag, name, option, value in said:
+        if name not in options:
+            raise OperandError(f"{flag} takes an operand's name, one of {', '.join(names)}, not {name!r}")
+        if options[name].setdefault(option, value) != value:
+            raise OperandError(f"{flag} contradicts another flag for {name}")
+    return options
+
+
+def _operand(
+    name: str, source: str, order: int | None, format: str | None, dtype: str | None, options: dict[str, Any]
+) -> Any:
     number = None if os.path.exists(source) else _number(source)
     if number is None:
-        return load(os.path.expanduser(source), format, dtype=dtype, ndim=order)
-    if order:
-        raise ShapeError(f"{name} has subscripts, so it takes a file, not the number {source}")
+        request = Request(
+            os.path.expanduser(source), dtype and dtype_name(dtype), order, operand=name, **options
+        )
+        return load_requested(request, format)
+    if order or options:
+        why = "has subscripts" if order else "has flags that are for files"
+        raise ShapeError(f"{name} {why}, so it takes a file, not the number {source}")
     if dtype is None:
         return number
     array = np.asarray(number)  # of objects, for an integer beyond 64 bits
@@ -74,8 +103,12 @@ def load_operands(job: Job, arguments: argparse.Namespace) -> tuple[Job, dict[st
     # A file does not always tell that its numbers are integers, or that none of them is absent.
     formats = dict.fromkeys(subscripts, "dense") | job.formats
     dtypes = dict.fromkeys(subscripts, "int64") | job.dtypes
+    options = _file_options(arguments, list(orders))
+    for name in subscripts:  # A table of subscripts may well list edges, and needs no warning.
+        if orders[name]:
+            options[name].setdefault("edges", False)
     operands = {
-        name: _operand(name, given[name], order, formats.get(name), dtypes.get(name))
+        name: _operand(name, given[name], order, formats.get(name), dtypes.get(name), options[name])
         for name, order in orders.items()
     }
     if job.is_einsum:

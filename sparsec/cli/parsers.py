@@ -25,7 +25,8 @@ formats:
 """
 _FILES_AND_FORMATS = f"""
 files:
-  .mtx, .tns, .npz, .npy, .csv, .tsv and .txt, also with .gz or .bz2
+  .mtx, .tns, .npz, .npy, .csv, .tsv and .txt, also with .gz or .bz2; for operands
+  also .mat, .h5, .h5ad, .hb, .rb, .svm, .smtx, Octave's text and lists of edges
 {_FORMATS}"""
 _DUMP_NOTES = f"""examples:
   sparsec "y[i] = A[i,j] * x[j]" -f A=csr -t float32 -s "parallel(i)"
@@ -37,6 +38,7 @@ _RUN_NOTES = f"""examples:
   sparsec run "C[i,k] = A[i,j] * B[j,k]" A=a.mtx B=b.npz -o c.mtx
   sparsec run "y[i] = a * A[i,j] * x[j]" a=0.5 A=a.mtx x=x.csv -f A=ell
   sparsec run "ij,j->i" a.mtx x.txt
+  sparsec run "degree[i] = A[i,j]" A=graph.txt --edges A
 {_FILES_AND_FORMATS}"""
 _EXPLAIN_NOTES = f"""examples:
   sparsec explain "Y[i,o] = A[i,j] * X[j,f] * W[f,o]" -f A=csr
@@ -108,6 +110,15 @@ def _add_program_and_operands(parser: _Parser) -> Callable[..., object]:
     operands = "an operand's file, or a scalar's value; an einsum also takes bare files, in order"
     add("operands", nargs="*", metavar="NAME=FILE", help=operands)
     add("-i", dest="input", action="append", metavar="NAME:FILE", help="the same, as in TACO")
+    add = partial(parser.add_argument, action="append", default=[])
+    add("--edges", metavar="NAME", help="this operand's file lists edges: from to [weight]")
+    add("--one-based", metavar="NAME", help="its nodes, or its svmlight features, count from 1")
+    add("--zero-based", metavar="NAME", help="they count from 0, as nodes do by default")
+    add(
+        "--variable",
+        metavar="NAME=VARIABLE",
+        help="which of its file's arrays; by default the one called NAME",
+    )
     return parser.add_argument
 
 

@@ -46,6 +46,26 @@ def retyped(content: Content, dtype: str, place: str) -> Content:
     return cast(content, dtype, place)
 
 
+def is_triangle(rows: NDArray[Any], columns: NDArray[Any]) -> bool:
+    return bool((rows >= columns).all() or (rows <= columns).all())
+
+
+def mirrored(values: NDArray[Any], symmetry: str, place: str) -> NDArray[Any]:
+    """The values on the other side of the diagonal."""
+    if symmetry != "skew-symmetric":
+        return values.conj() if symmetry == "hermitian" else values
+    if values.dtype.kind == "u" or (values.dtype.kind == "i" and (values == -(2**63)).any()):
+        raise OperandError(f"{place}: the matrix is skew-symmetric, but int64 cannot negate all its values")
+    return -values
+
+
+def unfolded(triangle: Entries, symmetry: str, place: str) -> Entries:
+    rows, columns = triangle.coordinates
+    off = rows != columns
+    values = np.concatenate([triangle.values, mirrored(triangle.values[off], symmetry, place)])
+    return Entries(triangle.shape, [np.r_[rows, columns[off]], np.r_[columns, rows[off]]], values)
+
+
 def as_coo(entries: Entries) -> Any:
     index_type = index_type_for(len(entries.values), entries.shape)
     coordinates: Any = tuple(indices.astype(index_type, copy=False) for indices in entries.coordinates)

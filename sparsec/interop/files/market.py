@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from sparsec import limits
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
-from sparsec.interop.files.content import Content, as_coo, reshaped, retyped
+from sparsec.interop.files.content import Content, as_coo, is_triangle, mirrored, reshaped, retyped, unfolded
 from sparsec.interop.files.dialect import find_dialect
 from sparsec.interop.files.plain import blocks_of, plain_entries
 from sparsec.interop.files.table import Table, read_table
@@ -104,21 +104,13 @@ def _values(table: Table, field: str) -> NDArray[Any]:
     return np.ascontiguousarray(table.values[:, -1])
 
 
-def _mirrored(values: NDArray[Any], header: _Header, text: Text) -> NDArray[Any]:
-    if header.symmetry != "skew-symmetric":
-        return values.conj() if header.symmetry == "hermitian" else values
-    if header.field == "integer" and (values.dtype.kind == "u" or (values == -(2**63)).any()):
-        raise text.error(header.line, "the matrix is skew-symmetric, but int64 cannot negate all its values")
-    return -values
-
-
 def _array(text: Text, header: _Header) -> NDArray[Any]:
     values = _values(_table(text, header, ()), header.field)
     if header.symmetry == "general":
         return np.ascontiguousarray(values.reshape(header.shape, order="F"))
     columns, rows = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
     array = np.zeros(header.shape, values.dtype)
-    array[columns, rows] = _mirrored(values, header, text)
+    array[columns, rows] = mirrored(values, header.symmetry, f"{text.path}, line {header.line}")
     array[rows, columns] = values
     return array
 
@@ -141,13 +133,9 @@ def _listed(text: Text, header: _Header) -> Entries:
     return Entries(header.shape, coordinates, _values(table, header.field))
 
 
-def _is_triangle(rows: NDArray[Any], columns: NDArray[Any]) -> bool:
-    return bool((rows >= columns).all() or (rows <= columns).all())
-
-
 def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns: NDArray[Any]) -> None:
     """An entry that is given on both sides might be meant once or twice, so it is refused."""
-    if _is_triangle(rows, columns):
+    if is_triangle(rows, columns):
         return
     low, high, is_upper = np.minimum(rows, columns), np.maximum(rows, columns), rows < columns
     order = np.lexsort((high, low))
@@ -164,11 +152,8 @@ def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns
 def _unfolded(entries: Entries, text: Text, header: _Header) -> Entries:
     if header.symmetry == "general":
         return entries
-    rows, columns = entries.coordinates
-    _check_one_triangle(text, header, rows, columns)
-    off = rows != columns
-    values = np.concatenate([entries.values, _mirrored(entries.values[off], header, text)])
-    return Entries(header.shape, [np.r_[rows, columns[off]], np.r_[columns, rows[off]]], values)
+    _check_one_triangle(text, header, *entries.coordinates)
+    return unfolded(entries, header.symmetry, f"{text.path}, line {header.line}")
 
 
 def _as_noted(content: Content, body: Text) -> Content:
@@ -190,7 +175,7 @@ def read_plain(path: str, file: IO[bytes]) -> Content | None:
     except OperandError:  # The header may go on beyond the first block.
         return None
     entries = _plain(chain([body.body], blocks), os.fstat(file.fileno()).st_size, header)
-    if entries is None or not (header.symmetry == "general" or _is_triangle(*entries.coordinates)):
+    if entries is None or not (header.symmetry == "general" or is_triangle(*entries.coordinates)):
         return None
     return _as_noted(_unfolded(entries, body, header), body)
 

@@ -1,5 +1,6 @@
 """Files that are plain rows of numbers: dense text or CSV, and FROSTT's lists of entries."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import IO, Any
@@ -12,13 +13,21 @@ from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
 from sparsec.interop.files.content import Content, as_dense
 from sparsec.interop.files.dialect import check_header, find_dialect, split_header
+from sparsec.interop.files.request import Request
 from sparsec.interop.files.table import Table, read_table
 from sparsec.interop.files.text import Note, Text, counted, find_note
+from sparsec.runtime.budget import warn
 
 _CELLS_AT_ONCE = 1 << 16
+# As SNAP, KONECT and people write it. The edges of a histogram's bins are others.
+_SAYS_EDGES = re.compile(
+    rb"""^[ \t]*[#%].*(?: (?<!bin[ _])\bedges\b | edge[ _-]?list | FromNodeId | directed\ (?:graph|network) )
+       | ^%[ ](?:a?sym|bip)[ ](?:unweighted|positive|posweighted|weighted|signed|multi\w+)""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
 
 
-def _table(text: Text, is_column: bool = False) -> tuple[Table, Note | None, bool]:
+def labelled_table(text: Text, is_column: bool = False) -> tuple[Table, Note | None, bool]:
     """The rows, the note above them, and whether the first column only numbers the rows."""
     header, body = split_header(text)
     table, note = read_table(find_dialect(body, is_column)), find_note(body)
@@ -29,13 +38,26 @@ def _table(text: Text, is_column: bool = False) -> tuple[Table, Note | None, boo
     return table, note, bool(header and not header.names[0])
 
 
-def read_dense(text: Text, ndim: int | None) -> Content:
+def read_dense(text: Text, request: Request) -> Content:
     """The array in a dense text. A single row or column is a vector, unless `ndim` is 2."""
-    table, note, has_labels = _table(text, is_column=ndim == 1)
-    array = np.ascontiguousarray(table.numbers(slice(int(has_labels), None)))
+    table, note, has_labels = labelled_table(text, is_column=request.ndim == 1)
+    array = np.ascontiguousarray(table.numbers(slice(int(has_labels), None), request))
     if note:
         return note.apply(array)
-    return array.reshape(-1) if 1 in array.shape and ndim != 2 else array
+    if request.edges is None:
+        _warn_of_edges(table.text, array, request)
+    return array.reshape(-1) if 1 in array.shape and request.ndim != 2 else array
+
+
+def _warn_of_edges(body: Text, array: NDArray[Any], request: Request) -> None:
+    if not 2 <= array.shape[1] <= 4 or not (said := _SAYS_EDGES.search(body.data, 0, body.start)):
+        return
+    nodes = array[:, :2].real
+    if ((nodes >= 0) & (nodes == np.trunc(nodes))).all():
+        silence = "" if request.operand else ", or edges=False for the table"
+        advice = f"pass {request.spelled('edges=True')} for the adjacency matrix{silence}"
+        cause = f"this says that the file lists edges, but it is read as a dense table; {advice}"
+        warn(str(body.error_at(said.start(), cause)), UserWarning)
 
 
 def _sizes(text: Text) -> tuple[tuple[int, ...], int | None, Text] | None:
@@ -54,9 +76,9 @@ def _sizes(text: Text) -> tuple[tuple[int, ...], int | None, Text] | None:
     return tuple(map(int, second)), int(first[1]) if first[1:] else None, text.at(lines[1].end)
 
 
-def read_frostt(text: Text) -> Content:
+def read_frostt(text: Text, request: Request) -> Content:
     shape, count, body = _sizes(text) or (None, None, text)
-    table, note, has_labels = _table(body)
+    table, note, has_labels = labelled_table(body)
     if count is not None:
         table.check_count(count, text.line(0).number)
     shape = note.shape if note else shape
@@ -73,7 +95,7 @@ def read_frostt(text: Text) -> Content:
         for n in range(order)
     ]
     shape = shape or tuple(int(indices.max()) + 1 for indices in coordinates)
-    entries = Entries(shape, coordinates, np.ascontiguousarray(table.numbers(slice(-1, None))[:, 0]))
+    entries = Entries(shape, coordinates, np.ascontiguousarray(table.numbers(slice(-1, None), request)[:, 0]))
     return note.apply(entries) if note else entries
 
 

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import os
 import stat
 import zlib
@@ -14,13 +15,21 @@ from sparsec.errors import OperandError
 COMPRESSIONS = (".gz", ".bz2")
 
 
+def _first_bytes(file: io.BufferedReader, count: int) -> bytes:
+    if not file.seekable():
+        return file.peek(count)[:count]
+    # Past the buffer, since after a peek, reading a whole file copies it once more.
+    found = file.raw.read(count) or b""
+    file.raw.seek(0, os.SEEK_SET)
+    return found
+
+
 @contextmanager
 def reading(path: str) -> Iterator[Any]:
     """The content of a file. Its first bytes tell its compression, as browsers unpack without renaming."""
     try:
         with open(path, "rb") as file:
-            # After a peek, reading a whole file copies it once more.
-            magic = os.pread(file.fileno(), 3, 0) if file.seekable() else file.peek(3)[:3]
+            magic = _first_bytes(file, 3)
             if magic.startswith((b"\x1f\x8b", b"BZh")):
                 with (bz2.open if magic == b"BZh" else gzip.open)(file) as unpacked:
                     yield unpacked
@@ -28,6 +37,15 @@ def reading(path: str) -> Iterator[Any]:
                 yield file
     except (OSError, EOFError, zlib.error) as error:
         raise OperandError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def rewindable(file: IO[bytes]) -> IO[bytes]:
+    """`file`, for a reader that jumps about. A pipe cannot, and a compressed file would be unpacked again."""
+    return file if is_on_disk(file) else io.BytesIO(file.read())
+
+
+def is_on_disk(file: IO[bytes]) -> bool:
+    return isinstance(file, io.BufferedReader) and file.seekable()
 
 
 @contextmanager

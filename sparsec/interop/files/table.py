@@ -13,9 +13,14 @@ from sparsec import limits
 from sparsec.errors import OperandError
 from sparsec.interop.files.dialect import Dialect
 from sparsec.interop.files.plain import E_EXPONENTS, plain_table
+from sparsec.interop.files.request import Request
 from sparsec.interop.files.text import Text, counted, shown
+from sparsec.ir import dtypes
+from sparsec.runtime.budget import warn
 
 _EXACT = 2**53  # Below this, a float64 holds every integer.
+_DIGITS_AND_GAPS = bytes.maketrans(b"123456789\t\n,;+-", b"000000000      ")
+_LONG_INTEGER = b" " + b"0" * len(str(_EXACT))  # how one starts, after that translation
 _UNSIGNED = rb"(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|inf(?:inity)?|nan)"
 _REAL = re.compile(rb"[-+]?" + _UNSIGNED, re.IGNORECASE)
 _COMPLEX = re.compile(rb"(\()?[-+]?%s(?:(?:[-+]%s)?(?-i:j))?(?(1)\))" % (_UNSIGNED, _UNSIGNED), re.IGNORECASE)
@@ -56,15 +61,38 @@ class Table:
             raise self.error(row, f"{self._cell(row, column)} does not fit in int64")
         return array
 
-    def numbers(self, columns: slice) -> NDArray[Any]:
+    def numbers(self, columns: slice, request: Request) -> NDArray[Any]:
         """Columns as floats; or as integers, if all are written so and floats might round some."""
         values = self.values[:, columns]
-        if values.dtype.kind == "f" and _EXACT <= max(values.max(initial=0), -values.min(initial=0)) <= 2**64:
-            cells = self._cells(columns)
-            if all(cell.lstrip(b"+-").isdigit() for cell in cells):
-                exact = _in_64_bits(list(map(int, cells)))
-                return values if exact is None else exact.reshape(values.shape)
+        if values.dtype.kind != "f" or -_EXACT < values.min(initial=0) <= values.max(initial=0) < _EXACT:
+            return values
+        if _LONG_INTEGER not in (b" " + self.text.body).translate(_DIGITS_AND_GAPS):
+            return values
+        cells = self._cells(columns)
+        written = {n: Decimal(cell.decode()) for n, cell in enumerate(cells) if cell.lstrip(b"+-").isdigit()}
+        if (
+            len(written) == len(cells)
+            and (exact := _in_64_bits(list(map(int, written.values())))) is not None
+        ):
+            return exact.reshape(values.shape)
+        if request.dtype not in dtypes.INEXACT:
+            self._warn_of_rounding(written, values, request)
         return values
+
+    def _warn_of_rounding(self, written: dict[int, Decimal], values: NDArray[Any], request: Request) -> None:
+        floats = values.ravel().tolist()
+        if (
+            place := next((n for n, number in written.items() if number != Decimal(floats[n])), None)
+        ) is None:
+            return
+        is_long = not -(2**63) <= written[place] < 2**64
+        cause = (
+            "is too long for 64 bits" if is_long else "shares no 64-bit integer type with the other numbers"
+        )
+        rounding = f"so it is rounded to the float64 {floats[place]!r}"
+        advice = f"pass {request.spelled('dtype=float')} if you mean that"
+        message = f"the integer {shown(str(written[place]).encode())} {cause}, {rounding}; {advice}"
+        warn(str(self.error(place // values.shape[1], message)), UserWarning)
 
     def coordinates(self, column: int, what: str, extent: int | None) -> NDArray[Any]:
         """A column of indices that count from 1, made to count from 0."""

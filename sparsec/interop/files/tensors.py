@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.parser import AnySparse, parse_choice
 from sparsec.formats.storage import Entries, pack
 from sparsec.interop.files.content import Content, as_coo, cast, reshaped, retyped
+from sparsec.interop.files.request import Request
 from sparsec.ir.formats import Format
 from sparsec.runtime.operands import adapt, canonical, entries_of
 from sparsec.runtime.options import dtype_name
@@ -23,21 +25,43 @@ _MANY_ROWS = 2**26  # CSR takes memory for every row, however few the entries
 
 
 def load(
-    path: str | os.PathLike[str], format: str | None = None, *, dtype: Any = None, ndim: int | None = None
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    *,
+    dtype: Any = None,
+    ndim: int | None = None,
+    edges: bool | None = None,
+    one_based: bool | None = None,
+    variable: str | None = None,
 ) -> Any:
-    """Read a Matrix Market, FROSTT, `.npz`, `.npy`, CSV or text file, which may be compressed.
+    """Read a tensor from a file, which may be compressed.
 
-    The result is an `ndarray`, a SciPy sparse array, or a `Tensor` if SciPy lacks `format`. With
-    `ndim=1`, a matrix of one row or one column is read as a vector.
+    The kinds are Matrix Market, FROSTT, `.npz`, `.npy`, CSV and text, MATLAB's and Octave's, Harwell-Boeing
+    and Rutherford-Boeing, svmlight, `.h5ad`, 10x's `.h5`, and `.smtx`. The result is an `ndarray`, a SciPy
+    sparse array, or a `Tensor` if SciPy lacks `format`. With `ndim=1`, a matrix of one row or one column is
+    read as a vector. `variable` picks one of a file's arrays by name.
+
+    With `edges=True`, lines of `from to [weight]` are read as an adjacency matrix. Nodes count from 0,
+    unless `one_based` is true.
     """
-    from sparsec.interop.files import kinds
-
     name, dtype = _name(path), None if dtype is None else dtype_name(dtype)
     if ndim is not None and (not isinstance(ndim, int | np.integer) or ndim < 0):
         raise ShapeError(f"ndim= takes a number of dimensions, not {ndim!r:.40}")
-    ndim = _order_of(format) if ndim is None else ndim
+    for option, value in (("edges", edges), ("one_based", one_based)):
+        if value is not None and not isinstance(value, bool | np.bool_):
+            raise OperandError(f"{option}= takes True or False, not {value!r:.40}")
+    if not isinstance(variable, str | None):
+        raise OperandError(f"variable= takes a name, not {variable!r:.40}")
+    return load_requested(Request(name, dtype, ndim, edges, one_based, variable), format)
+
+
+def load_requested(request: Request, format: str | None) -> Any:
+    from sparsec.interop.files import kinds
+
+    name, dtype = _name(request.path), request.dtype
+    ndim = _order_of(format) if request.ndim is None else request.ndim
     with _room_for(name):
-        content = kinds.read(name, ndim)
+        content = kinds.read(replace(request, ndim=ndim))
         if sp.issparse(content):
             matrix: Any = content
             if format in (None, matrix.format) and format != "bsr" and ndim in (None, matrix.ndim):

@@ -41,6 +41,7 @@ class Text:
     path: str
     data: bytes
     start: int = 0
+    is_ended: bool = True  # the file itself ended its last line
 
     @staticmethod
     def of(path: str, data: bytes) -> "Text":
@@ -51,7 +52,8 @@ class Text:
         for odd, plain in _PLAIN.items():
             if odd.encode()[0] in data:  # One byte is found many times faster than several.
                 data = data.replace(odd.encode(), plain)
-        text = Text(path, data if data.endswith(b"\n") else data + b"\n")
+        is_ended = data.endswith(b"\n")
+        text = Text(path, data if is_ended else data + b"\n", 0, is_ended)
         if (offset := data.find(0)) >= 0:
             raise text.error_at(offset, "this is not text: it holds a zero byte")
         return text

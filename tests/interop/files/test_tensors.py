@@ -167,7 +167,7 @@ CSR = {"format": "csr", "shape": [2, 2], "data": [1.0], "indices": [1], "indptr"
         (CSR | {"format": "lil"}, "unknown format"),
         (CSR | {"fill_value": 1}, "fill value"),
         ({"format": "csr", "shape": [2, 2]}, "no array 'indices'"),
-        ({"src": [1], "dst": [2]}, "its arrays are src, dst"),
+        ({"src": [1], "dst": [2]}, "several arrays: src, dst; pick one with variable="),
         ({"names": ["a"]}, "string values"),
     ],
 )
