@@ -72,17 +72,21 @@ class _Lines:
         run = Run(values, what, error)
         _check_one_reading(run, cells, format)
         if taken and not self.text.is_ended and taken[-1][0] == self.text.data.count(b"\n"):
-            _check_whole(run, lines[-1], format)
+            _check_whole(run, lines, format)
         return run
+
+
+def _width(first: bytes, format: _Format, count: int) -> int:
+    """`scipy.io.hb_write` makes real fields one narrower than it announces."""
+    is_narrow = not format.is_integer and len(first) == min(count, format.repeat) * (format.width - 1)
+    return format.width - is_narrow
 
 
 def _fields(lines: list[bytes], format: _Format, count: int) -> list[bytes]:
     """The first `count` fields of `lines`, and any later ones that are not blank."""
     if len(words := b" ".join(lines).split()) == count:
         return words
-    # `scipy.io.hb_write` makes real fields one narrower than it announces.
-    is_narrow = not format.is_integer and len(lines[0]) == min(count, format.repeat) * (format.width - 1)
-    width = format.width - is_narrow
+    width = _width(lines[0], format, count)
     # This drops the serial number that a punched card has beyond its fields.
     fields = np.strings.strip(np.array(lines, f"S{width * format.repeat}").view(f"S{width}")).tolist()
     return [*fields[:count], *filter(None, fields[count:])]
@@ -104,10 +108,10 @@ def _check_one_reading(run: Run, cells: bytes, format: _Format) -> None:
         run.check(is_ordinary & is_bare, "has no exponent, so the P of its format would scale it; write one")
 
 
-def _check_whole(run: Run, last: bytes, format: _Format) -> None:
+def _check_whole(run: Run, lines: list[bytes], format: _Format) -> None:
     """A file that is cut inside its last number still has the right count of them."""
     fields = (len(run.values) - 1) % format.repeat + 1
-    if len(last) < fields * format.width and (format.is_integer or len(last) != fields * (format.width - 1)):
+    if len(lines[-1]) < fields * _width(lines[0], format, len(run.values)):
         raise run.error(len(run.values), "the last line is cut short; if it is whole, add a line end")
 
 

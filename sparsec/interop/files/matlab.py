@@ -1,5 +1,6 @@
 """MATLAB's binary MAT-files, through `scipy.io.loadmat`, or from version 7.3 through h5py."""
 
+import io
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,7 +10,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from sparsec.errors import OperandError
-from sparsec.interop.files import hdf5
+from sparsec.interop.files import framing, hdf5
 from sparsec.interop.files.libraries import checked, native, reporting
 from sparsec.interop.files.request import Request
 
@@ -29,25 +30,39 @@ def read(request: Request, file: Any) -> Any:
             return hdf5.read_matlab(request, file, _USUAL)
         # The other variables may be large, or of a kind that SciPy cannot read.
         wanted = request.variable or request.operand
-        arrays = _loaded(file, variable_names=[wanted.partition(".")[0]]) if wanted else {}
-        arrays = arrays if wanted in arrays else _loaded(file)
+        arrays = _loaded(file, version, wanted) if wanted else {}
+        arrays = arrays if wanted in arrays else _loaded(file, version)
         array = arrays[name := request.choose(arrays, _USUAL)]
         # MATLAB stores whole numbers in the narrowest type that holds them, whatever their class.
         if isinstance(array, np.ndarray):
-            if array.dtype.kind != "c":
-                array = _loaded(file, mat_dtype=True, variable_names=[name.partition(".")[0]])[name]
+            if array.dtype.kind in "iu":
+                array = _loaded(file, version, name, as_class=True)[name]
             return checked(path, np.ascontiguousarray(native(array)))
         is_narrowed = array.dtype.kind in "iu" and array.dtype.itemsize < 8
         array.data = array.data.astype(np.float64) if is_narrowed else native(array.data)
         return checked(path, array).tocsc()
 
 
-def _loaded(file: Any, **options: Any) -> dict[str, Any]:
+def _loaded(file: Any, version: int, wanted: str | None = None, as_class: bool = False) -> dict[str, Any]:
+    """The arrays of the variable that holds `wanted`, or of all. `as_class` makes complex ones real."""
+    names = None if wanted is None else [wanted.partition(".")[0]]
+    variables: dict[str, Any] = {}
     with warnings.catch_warnings():
-        # Of variables that may not be the one wanted: `mat_dtype` makes complex ones real.
-        warnings.simplefilter("ignore")
-        variables = scipy.io.loadmat(file, spmatrix=False, **options)
+        warnings.simplefilter("ignore")  # They are of arrays other than the one that is returned.
+        for part in _verified_parts(file, names) if version else [file]:
+            variables |= scipy.io.loadmat(part, spmatrix=False, mat_dtype=as_class, variable_names=names)
     return dict(_arrays((name, value) for name, value in variables.items() if not name.startswith("__")))
+
+
+def _verified_parts(file: Any, names: list[str] | None) -> Iterator[Any]:
+    """A file for each of these variables, or for each of all."""
+    for name, part in scipy.io.matlab.varmats_from_mat(file):
+        if name and (names is None or name in names):
+            try:
+                verified = framing.verified(part.getvalue())
+            except ValueError as error:
+                raise ValueError(f"in the variable {name!r:.80}, {error}") from None
+            yield io.BytesIO(verified)
 
 
 def _arrays(variables: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:

@@ -20,11 +20,6 @@ SUFFIXES = [".mtx", ".tns", ".npz", ".npy", ".csv", ".txt"]
 MATRIX = np.array([[1.5, 0, 0, 2], [0, 0, -3, 0], [0, 4, 0, 0], [0, 0, 0, 0]])
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def dense(tensor):
     return np.asarray(tensor.toarray() if hasattr(tensor, "toarray") else tensor)
 
