@@ -24,6 +24,7 @@ _READABLE = re.compile(
     r"(?:sparse (?:complex |bool )?|(?:float )?(?:complex )?(?:diagonal )?|bool |u?int(?:8|16|32|64) )matrix"
     r"|(?:(?:float )?(?:complex )?|u?int(?:8|16|32|64) )scalar|bool"
 )
+_CONTAINERS = ("cell", "struct", "scalar struct", "class")
 _UNEXPANDED = ("range", "double_range", "permutation matrix")
 _NO_PAIRS = bytes.maketrans(b"(,)", b"   ")
 
@@ -57,8 +58,15 @@ class _Variable:
 
 
 def is_octave(text: Text) -> bool:
-    first = next(text.lines(), None)
-    return bool(_START.search(text.data, 0, first.start if first else len(text.data)))
+    """A table of another program may have comments with a name and a type too."""
+    line = next(text.lines(), None)
+    if not _START.search(text.data, 0, line.start if line else len(text.data)):
+        return False
+    first = next(_listed(text))
+    if text.data.find(b"Created by Octave", 0, first.offset) >= 0:
+        return True
+    is_sized = bool(first.sizes.keys() & {"columns", "ndims"})
+    return is_sized and bool(_READABLE.fullmatch(first.type) or first.type in _CONTAINERS)
 
 
 def _listed(text: Text) -> Iterator[_Variable]:
@@ -80,7 +88,7 @@ def _arrays(text: Text) -> dict[str, _Variable]:
     for variable in _listed(text):
         owner = owners.pop() if owners else ""
         name = None if owner is None else owner + variable.name
-        if variable.type in ("cell", "struct", "scalar struct", "class"):
+        if variable.type in _CONTAINERS:
             count = (
                 math.prod(variable.shape) if variable.type == "cell" else variable.sizes.get("length", [0])[0]
             )

@@ -144,12 +144,20 @@ def test_octaves_containers():
         (A.replace("1 2 Inf", "1 4 Inf"), "line 7: the column index 4 is out of range"),
         (A.replace("# rows: 2\n", ""), "does not give its rows"),
         (octave("D", "matrix", " 1 2", rows=2, columns=2), "D should have 4 values, but has 2"),
-        (octave("r", "double_range", "# base, limit, increment\n1 9 1"), "r is saved as a double_range"),
+        (
+            "# Created by Octave\n" + octave("r", "double_range", "# base, limit, increment\n1 9 1"),
+            "r is saved as a double_range",
+        ),
         ("Octave-1-L\0", "use Octave's save -v7"),
     ],
 )
 def test_octaves_refusals(text, cause):
     assert_refused(written("a.mat", text), cause)
+
+
+@pytest.mark.parametrize("kind", ["matrix", "scalar", "temperatures"])
+def test_a_table_with_comments_like_octaves(kind):
+    assert sparsec.load(written("a.txt", octave("T", kind, "1 2\n3 4", rows=2))).tolist() == [[1, 2], [3, 4]]
 
 
 def test_what_save_ascii_writes():
