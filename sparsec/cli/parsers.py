@@ -25,8 +25,8 @@ formats:
 """
 _FILES_AND_FORMATS = f"""
 files:
-  .mtx, .tns, .npz, .npy, .csv, .tsv and .txt, also with .gz or .bz2; for operands
-  also .mat, .h5, .h5ad, .hb, .rb, .svm, .smtx, Octave's text and lists of edges
+  .mtx, .tns, .npz, .npy, .csv, .tsv and .txt, also with .gz or .bz2; to read,
+  also .mat, .h5, .h5ad, .hb, .rb, .svm, .smtx, Octave's text and edge lists
 {_FORMATS}"""
 _DUMP_NOTES = f"""examples:
   sparsec "y[i] = A[i,j] * x[j]" -f A=csr -t float32 -s "parallel(i)"

@@ -30,6 +30,8 @@ _HEADER_BYTES = 4096
 _FORMAT = re.compile(
     rb"\((?:(-?\d{1,3})P,?)?([1-9]\d{0,3})?\(?(I|E[SN]?|[DFG])([1-9]\d?)(?:\.(\d+)(?:E\d)?)?\)?\)"
 )
+# A sign right after an exponent starts a number, even where a writer has overrun its field.
+_TOUCHING = re.compile(rb"-(?:(?<=[ED][-+]\d\d-)|(?<=[ED][-+]\d{3}-)|(?<=(?:INF|NAN)-))")
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 
 
@@ -84,7 +86,8 @@ def _width(first: bytes, format: _Format, count: int) -> int:
 
 def _fields(lines: list[bytes], format: _Format, count: int) -> list[bytes]:
     """The first `count` fields of `lines`, and any later ones that are not blank."""
-    if len(words := b" ".join(lines).split()) == count:
+    joined = b" ".join(lines)
+    if len(words := joined.split()) == count or len(words := _TOUCHING.sub(b" -", joined).split()) == count:
         return words
     width = _width(lines[0], format, count)
     # This drops the serial number that a punched card has beyond its fields.

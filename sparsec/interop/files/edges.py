@@ -23,7 +23,9 @@ _ROLES = [
 
 def read(text: Text, request: Request) -> Entries:
     """The adjacency matrix, which is square and reaches to the largest node."""
-    table, _, has_labels = labelled_table(_without_attributes(text))
+    table, _, has_labels = labelled_table(
+        _without_attributes(text), advice="; nodes must be numbered, not named"
+    )
     source, target, *weight = _columns(table, list(range(has_labels, table.values.shape[1])))
     nodes = [_nodes(table, column, request) for column in (source, target)]
     weights = (

@@ -50,8 +50,19 @@ def _loaded(file: Any, version: int, wanted: str | None = None, as_class: bool =
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are of arrays other than the one that is returned.
         for part in _verified_parts(file, names) if version else [file]:
-            variables |= scipy.io.loadmat(part, spmatrix=False, mat_dtype=as_class, variable_names=names)
+            found = scipy.io.loadmat(part, spmatrix=False, mat_dtype=as_class, variable_names=names)
+            variables |= {
+                name: _with_logical(value, part) if version else value for name, value in found.items()
+            }
     return dict(_arrays((name, value) for name, value in variables.items() if not name.startswith("__")))
+
+
+def _with_logical(value: Any, part: Any) -> Any:
+    """`loadmat` gives bytes for the sparse bools that `savemat` writes, and `mat_dtype` leaves them so."""
+    is_bytes = bool(sp.issparse(value)) and value.dtype == np.uint8
+    if is_bytes and scipy.io.whosmat(part)[0][2] == "logical":
+        value.data = value.data.astype(bool)
+    return value
 
 
 def _verified_parts(file: Any, names: list[str] | None) -> Iterator[Any]:

@@ -27,12 +27,12 @@ _SAYS_EDGES = re.compile(
 )
 
 
-def labelled_table(text: Text, is_column: bool = False) -> tuple[Table, Note | None, bool]:
+def labelled_table(text: Text, is_column: bool = False, advice: str = "") -> tuple[Table, Note | None, bool]:
     """The rows, the note above them, and whether the first column only numbers the rows."""
     header, body = split_header(text)
     table, note = read_table(find_dialect(body, is_column)), find_note(body)
     if not len(table.values) and (note is None or header):
-        raise text.error(header.line.number if header else 1, "the file holds no numbers")
+        raise text.error(header.line.number if header else 1, f"the file holds no numbers{advice}")
     if header:
         check_header(header, table.dialect, table.values.shape[1])
     return table, note, bool(header and not header.names[0])

@@ -13,7 +13,13 @@ from support.files import MATRIX, as_people_save, assert_holds, assert_refused, 
 
 @pytest.mark.parametrize("name", ["a.hb", "a.rua", "a.dat"])
 @pytest.mark.parametrize(
-    "matrix", [MATRIX, np.arange(-40, 41).reshape(9, 9), np.arange(-40.0, 41).reshape(9, 9)]
+    "matrix",
+    [
+        MATRIX,
+        np.array([[np.nan, -np.inf, -1e-300, -1e200, -1e-200]]),
+        np.arange(-40, 41).reshape(9, 9),
+        np.arange(-40.0, 41).reshape(9, 9),
+    ],
 )
 def test_what_hb_write_writes(name, matrix):
     scipy.io.hb_write(name, sp.csc_array(matrix))

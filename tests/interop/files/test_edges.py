@@ -61,6 +61,7 @@ def test_memory_follows_the_edges(node):
             {"one_based": True},
             "line 2: the node 0 is out of range: nodes start at 1 with one_based",
         ),
+        ("alice bob\n", {}, "nodes must be numbered, not named"),
         ("1 -2\n", {}, "line 1: the node -2 is out of range"),
         (f"1 {2**62}\n", {}, r"below 2\*\*62"),
         (f"1 {2**64}\n", {}, "does not fit in int64"),

@@ -33,6 +33,11 @@ def test_the_structure_of_the_suitesparse_collection():
     assert_holds(sparsec.load("a.mat", variable="Problem.aux.mask"), MATRIX > 0, np.ndarray)
 
 
+def test_a_sparse_logical():
+    scipy.io.savemat("a.mat", {"A": SPARSE > 0})
+    assert_holds(sparsec.load("a.mat"), MATRIX > 0, sp.csc_array)
+
+
 def edited(variables, offset, content):
     """A MAT-file with other bytes at `offset` from its first variable's flags."""
     scipy.io.savemat("a.mat", variables)
