@@ -81,9 +81,11 @@ def convolve(
     terms, width = [f"A[r,i,j] * {message}"], (W.shape[1], W.shape[3]) if len(W.shape) == 4 else (W.shape[2],)
     if weights.root is not None:
         root = weights.root.reshape(weights.root.shape[0], *width)
-        operands |= {"root": root, "Z": own.features, "own_ids": own.ids}
+        # One operand for both terms gets one gradient, where two would have to be added.
+        Z = "X" if own.features is operands["X"] else "Z"
+        operands |= {"root": root, Z: own.features, "own_ids": own.ids}
         picked = "i" if own.ids is None else "own_ids[i]"
-        terms.append(f"root[{picked},{kept}]" if own.features is None else f"Z[i,g] * root[g,{kept}]")
+        terms.append(f"root[{picked},{kept}]" if own.features is None else f"{Z}[i,g] * root[g,{kept}]")
     if weights.bias is not None:
         operands["bias"] = weights.bias.reshape(*width)
         terms.append(f"bias[{kept}]")
