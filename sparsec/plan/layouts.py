@@ -89,7 +89,8 @@ def _is_exact(pattern: BorrowedLevels, present: Support, dtype: DType, context: 
 
     tests = [atom for atom in present.atoms() if not isinstance(atom, Stored)]
     tested = (nodes.children(test)[0] if nodes.is_call(test, algebra.CAST) else test for test in tests)
-    is_one_pattern = len({access.subscripts for access in sources}) == 1 and all(map(borrows, sources))
+    by_level = (tuple(a.subscripts[slot.dimension] for slot in context[a].layout.slots) for a in sources)
+    is_one_pattern = all(map(borrows, sources)) and len(set(by_level)) == 1
     return is_one_pattern and all(
         value in sources and (dtype is not BOOL or context.is_literal) for value in tested
     )
