@@ -1,6 +1,6 @@
-"""Race the CUDA target against cuSPARSE, as PyTorch calls it, and against PyG's RGCNConv.
+"""Race the CUDA target against cuSPARSE, as PyTorch calls it, and the layers against PyG's.
 
-All operands are on the GPU beforehand, and the sparse one is bound. Each result is checked against
+All operands are on the GPU beforehand, and a kernel's sparse one is bound. Each result is checked against
 the peer's. The exit status is 1 if one differs.
 """
 
@@ -8,23 +8,27 @@ import argparse
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cupy
 import report
 import torch
+import torch_geometric
 from contenders.with_pyg import RGCNConv
 from inputs import GENERATORS, Input, values
 from workloads import WORKLOADS
 
 import sparsec
+import sparsec.torch
 
-WIDTH = 32
+WIDTH, HEADS = 32, 4
 CALLS = 20  # in one turn, which ends by waiting for the GPU
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]  # ours and the peer's
+Races = Mapping[str, tuple[Callable[[Input, str], Pair], str]]  # with the name of the peer
 
 
 def _ours(text: str, A: Any, **tensors: torch.Tensor) -> Callable[[], Any]:
@@ -39,6 +43,12 @@ def _operands(source: Input, device: str) -> tuple[Any, torch.Tensor, torch.Tens
     theirs = torch.sparse_csr_tensor(A.indptr, A.indices, A.data, A.shape, check_invariants=True)
     U, V = (torch.from_numpy(values(size, WIDTH, seed=n)).to(device) for n, size in enumerate(A.shape))
     return A, theirs.to(device), U, V
+
+
+def spmv(source: Input, device: str) -> Pair:
+    A, theirs, _, X = _operands(source, device)
+    x = X[:, 0].contiguous()
+    return _ours("y[i] = A[i,j] * x[j]", A, x=x), lambda: theirs @ x
 
 
 def spmm(source: Input, device: str) -> Pair:
@@ -62,6 +72,45 @@ def rgcn(source: Input, device: str) -> Pair:
     return _ours(WORKLOADS["rgcn"].program, A, X=X, W=W), lambda: layer(features, edges, relation)
 
 
+def _training(name: str, source: Input, device: str) -> Pair:
+    """A layer's forward and backward pass on `edge_index`, which give the gradient of its input."""
+    pattern = source.typed_pattern()
+    relation, target, origin = (torch.from_numpy(c).long().to(device) for c in pattern.coords)
+    x = torch.from_numpy(values(max(pattern.shape[1:]), WIDTH) - 1).to(device).requires_grad_()
+    cotangent, graph = x.detach().flip(0), [torch.stack([origin, target])]
+    sizes = [WIDTH, WIDTH // HEADS, HEADS] if name.startswith("GAT") else [WIDTH, WIDTH]
+    if name == "RGCNConv":
+        sizes, graph = [*sizes, pattern.shape[0]], [*graph, relation]
+    ours, theirs = (
+        getattr(library, name)(*sizes).to(device) for library in (sparsec.torch, torch_geometric.nn)
+    )
+    ours.load_state_dict(theirs.state_dict())
+
+    def step(layer: torch.nn.Module) -> torch.Tensor:
+        return torch.autograd.grad(layer(x, *graph), [x, *layer.parameters()], cotangent)[0]
+
+    return partial(step, ours), partial(step, theirs)
+
+
+KERNELS: Races = {
+    "spmv": (spmv, "cuSPARSE"),
+    "spmm": (spmm, "cuSPARSE"),
+    "sddmm": (sddmm, "cuSPARSE"),
+    "rgcn": (rgcn, "PyG"),
+}
+LAYERS: Races = {
+    name: (partial(_training, name), "PyG")
+    for name in ("GCNConv", "SAGEConv", "GATConv", "GATv2Conv", "RGCNConv")
+}
+
+
+def _agree(ours: Any, theirs: torch.Tensor) -> bool:
+    """Each element to a thousandth of itself, or of a typical one, where terms cancel."""
+    return torch.allclose(
+        torch.from_dlpack(ours), theirs, rtol=1e-3, atol=1e-3 * theirs.abs().median().item()
+    )
+
+
 def _seconds(call: Callable[[], Any], calls: int) -> float:
     cupy.cuda.runtime.deviceSynchronize()
     start = time.perf_counter()
@@ -71,15 +120,17 @@ def _seconds(call: Callable[[], Any], calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def race(sources: list[Input], turns: int, device: str = "cuda", calls: int = CALLS) -> bool:
+def race(races: Races, sources: list[Input], turns: int, device: str = "cuda", calls: int = CALLS) -> bool:
     """Print a table for each workload, and say whether a result differed."""
     failed = False
-    for workload, peer in ((spmm, "cuSPARSE"), (sddmm, "cuSPARSE"), (rgcn, "PyG")):
-        rows, speedups = [[workload.__name__, "sparsec (ms)", f"{peer} (ms)", "speed-up"]], []
+    for name, (workload, peer) in races.items():
+        rows, speedups = [[name, "sparsec (ms)", f"{peer} (ms)", "speed-up"]], []
         for source in sources:
             pair = workload(source, device)
-            if not torch.allclose(torch.from_dlpack(pair[0]()), pair[1](), rtol=1e-3):
-                print(f"{workload.__name__} on {source.name} differs from {peer}'s", file=sys.stderr)
+            for _ in range(2):  # RGCNConv repacks a graph that comes again
+                found = pair[0]()
+            if not _agree(found, pair[1]()):
+                print(f"{name} on {source.name} differs from {peer}'s", file=sys.stderr)
                 failed = True
                 continue
             times = [[_seconds(call, calls) for call in pair] for _ in range(turns)]
@@ -95,9 +146,12 @@ def main() -> int:
     parser.add_argument("--files", nargs="+", type=Path, default=[], help="in place of generated inputs")
     parser.add_argument("--rows", type=int, default=500_000, help="the scale of the generated inputs")
     parser.add_argument("--turns", type=int, default=7, help="a time is the median of this many turns")
+    every = {**KERNELS, **LAYERS}
+    parser.add_argument("--only", nargs="+", choices=every, default=every, help="the workloads to run")
     args = parser.parse_args()
     sources = [Input(file.stem, file=file) for file in args.files]
-    return int(race(sources or [Input(name, args.rows) for name in GENERATORS], args.turns))
+    races = {name: every[name] for name in args.only}
+    return int(race(races, sources or [Input(name, args.rows) for name in GENERATORS], args.turns))
 
 
 if __name__ == "__main__":

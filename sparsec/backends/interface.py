@@ -155,6 +155,9 @@ class Backend(ABC):
     def download(self, array: Array) -> Array:
         return array
 
+    def shares_memory(self, first: Array, second: Array) -> bool:
+        return np.shares_memory(first, second)
+
     def library_of(self, operand: Any) -> str:
         """The name of the package whose type `operand` has, if it lies on the device; else ""."""
         return ""

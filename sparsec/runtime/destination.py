@@ -33,14 +33,14 @@ def destinations(out: Any, count: int, backend: Backend) -> tuple[Destination | 
         raise OperandError(f"out= needs one array for each of the {count} outputs, not {len(given)}")
     found = tuple(None if item is None else _destination(item, backend) for item in given)
     for first, second in combinations(filter(None, found), 2):
-        if backend.on_host and np.shares_memory(first.array, second.array):
+        if backend.shares_memory(first.array, second.array):
             raise OperandError("two arrays of out= share memory, so one result would overwrite another")
     return found
 
 
 def _destination(out: Any, backend: Backend) -> Destination:
     if not backend.on_host:
-        if not backend.library_of(out) or isinstance(array := backend.unwrap("out", out), SparseArrays):
+        if not backend.library_of(out) or isinstance(array := backend.unwrap("out=", out), SparseArrays):
             raise OperandError("on a GPU, out= takes one dense CuPy array or CUDA tensor for each output")
         return Destination(out, array.shape, array)
     if isinstance(out, np.ndarray) and not isinstance(out, np.ma.MaskedArray):

@@ -67,7 +67,9 @@ class KernelState:
             request = Request({**request.sizes, **sizes_of(sizes)}, kept | shapes_of(shapes), outs, device)
         if self.shifts:
             self.dispatcher.check_names(operands)
-            request = replace(request, shifts=tuple(shift_of(n, adapt(n, operands[n])) for n in self.shifts))
+            request = replace(
+                request, shifts=tuple(shift_of(n, self.value_of(n, operands[n])) for n in self.shifts)
+            )
         if self.patterns:
             operands = {name: self.value_of(name, operand) for name, operand in operands.items()}
         return self.dispatcher.run(operands, request, self.threads if count is None else count)

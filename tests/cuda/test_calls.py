@@ -2,8 +2,10 @@
 
 import pickle
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import scipy.sparse as sp
 
 import sparsec
 from sparsec.cli.main import main
-from support.devices import DeviceTrial, downloaded, uploaded
+from support.devices import DeviceTrial, downloaded, torch_on_emulated_gpu, uploaded
 from support.seeds import for_seeds, reporting
 
 SPMV = "y[i] = A[i,j] * x[j]"
@@ -38,7 +40,7 @@ def test_operands_and_out_are_passed_without_copies(emulated):
     assert spmv()(A=matrix, x=vector, out=out) is out
     passed = [array for array in emulated.launches[-1][1] if isinstance(array, emulated.ndarray)]
     for array in (matrix.indptr, matrix.indices, matrix.data, vector, out):
-        assert any(emulated.may_share_memory(array, other) for other in passed)
+        assert array.data.ptr in [other.data.ptr for other in passed]
     np.testing.assert_array_equal(out.get(), DENSE @ x)
 
 
@@ -47,6 +49,33 @@ def test_out_may_be_an_operand_or_strided(cupy):
     spmv()(A=uploaded(A), x=vector, out=vector)
     spmv()(A=uploaded(A), x=uploaded(x), out=wide[:, 1])
     np.testing.assert_array_equal([vector.get(), wide.get()[:, 1]], [DENSE @ x] * 2)
+
+
+def test_out_may_be_an_operand_through_dlpack(cupy):
+    # Row 0 reads what the last row writes, and the other way round. Far more rows than run at once.
+    n = 96 if hasattr(cupy, "launches") else 2**21
+    reversal = sp.csr_array((np.ones(n), np.arange(n, dtype="i")[::-1].copy(), np.arange(n + 1, dtype="i")))
+    whole = uploaded(np.arange(n + 1.0))
+    spmv()(A=uploaded(reversal), x=whole[:-1], out=cupy.from_dlpack(whole[1:]))
+    np.testing.assert_array_equal(whole.get()[1:], np.arange(n)[::-1])
+
+
+def test_two_outs_may_interleave_but_not_overlap(cupy):
+    kernel = sparsec.compile("a[i] = x[i]; b[i] = -x[i]", outputs=["a", "b"], target="cuda")
+    both = cupy.zeros(6, "float64")
+    with pytest.raises(sparsec.OperandError, match="share memory"):
+        kernel(x=x, out=(both[:3], cupy.from_dlpack(both[2:5])))
+    kernel(x=x, out=(both[::2], both[1::2]))
+    assert both.get().tolist() == [1, -1, 10, -10, 100, -100]
+
+
+@pytest.mark.parametrize("name", ["x", "out", "A"])
+def test_an_array_on_another_device_is_refused(name, emulated):
+    given = {"A": uploaded(A), "x": uploaded(x), "out": uploaded(x)}
+    spmv()(**given)
+    (given["A"].indices if name == "A" else given[name]).device = SimpleNamespace(id=1)
+    with pytest.raises(sparsec.OperandError, match=f"{name}=? is on GPU 1, but .* GPU 0"):
+        spmv()(**given)
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [(4, "float64"), (3, "float32"), ((3, 1), "float64")])
@@ -73,6 +102,20 @@ def test_a_result_on_an_operands_pattern(kind, dtype, cupy):
     np.testing.assert_array_equal(downloaded(result).toarray(), DENSE * x)
 
 
+@pytest.mark.parametrize("kind", ["csr", pytest.param("coo", marks=pytest.mark.slow)])
+def test_a_result_with_64_bit_indices_stays_on_the_gpu(kind, cupy):
+    wide = A.asformat(kind, copy=True)
+    if kind == "coo":
+        wide.coords = tuple(coordinates.astype(np.int64) for coordinates in wide.coords)
+    else:
+        wide.indptr, wide.indices = wide.indptr.astype(np.int64), wide.indices.astype(np.int64)
+    result = sparsec.evaluate("S[i,j] = A[i,j] * x[j]", A=wide, x=uploaded(x), target="cuda")
+    assert isinstance(result.data, cupy.ndarray)
+    np.testing.assert_array_equal(downloaded(result).toarray(), DENSE * x)
+    if not hasattr(cupy, "launches"):
+        np.testing.assert_array_equal((result @ uploaded(x)).get(), DENSE * x @ x)
+
+
 @pytest.mark.parametrize(
     ("kind", "array", "position", "value"),
     [
@@ -93,6 +136,12 @@ def test_an_edit_that_corrupts_the_indices_is_refused(kind, array, position, val
     with pytest.raises(sparsec.OperandError, match="A is corrupt"):
         kernel(A=matrix, x=uploaded(x), out=out)
     np.testing.assert_array_equal(out.get(), DENSE @ x)
+
+
+@pytest.mark.slow
+def test_a_shift_may_lie_on_the_gpu(cupy):
+    result = sparsec.evaluate("y[i] = x[i + lo]", x=uploaded(x), lo=uploaded(np.array(1)), target="cuda")
+    assert result.get().tolist() == [10, 100]
 
 
 def test_a_subscript_out_of_range_is_refused(cupy):
@@ -121,13 +170,10 @@ def test_torch_tensors(layout, cupy):
         matrix = matrix.to_sparse(
             layout=getattr(torch, layout), blocksize=(1, 3) if "bsr" in layout else None
         )
-    if not hasattr(cupy, "launches"):
-        operands = {"A": matrix.cuda(), "x": torch.tensor(x).cuda()}
-    else:
-        operands = {"A": matrix, "x": torch.tensor(x)}
-        for tensor in operands.values():
-            tensor.__class__ = type("OnGpu", (torch.Tensor,), {"is_cuda": True})
-    result = sparsec.evaluate("S[i,j] = A[i,j] * x[j]", operands, target="cuda")
+    device = "cpu" if hasattr(cupy, "launches") else "cuda"
+    operands = {"A": matrix.to(device), "x": torch.tensor(x, device=device)}
+    with torch_on_emulated_gpu() if device == "cpu" else nullcontext():
+        result = sparsec.evaluate("S[i,j] = A[i,j] * x[j]", operands, target="cuda")
     assert result.layout == matrix.layout
     np.testing.assert_array_equal(result.cpu().to_dense(), DENSE * x)
 
@@ -215,5 +261,5 @@ def test_the_benchmark_agrees_with_its_peers(emulated, monkeypatch, capsys):
     pytest.importorskip("torch_geometric")
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     gpu = import_module("gpu")
-    assert not gpu.race([gpu.Input("stencil", 9)], turns=1, device="cpu", calls=1)
-    assert capsys.readouterr().out.count("| stencil") == 3
+    assert not gpu.race(gpu.KERNELS, [gpu.Input("stencil", 9)], turns=1, device="cpu", calls=1)
+    assert capsys.readouterr().out.count("| stencil") == len(gpu.KERNELS)

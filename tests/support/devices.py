@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,6 +32,16 @@ def emulation():
         for name in _MODULES:
             del sys.modules[name]
         sys.modules.update(real)
+
+
+@contextmanager
+def torch_on_emulated_gpu():
+    """While this lasts, every torch tensor passes for one on the GPU that `emulation` plays."""
+    import torch
+
+    stream = SimpleNamespace(cuda_stream=0)
+    with patch.object(torch.Tensor, "is_cuda", True), patch("torch.cuda.current_stream", lambda _: stream):
+        yield
 
 
 def uploaded(operand):

@@ -1,5 +1,6 @@
 """Finds CuPy and a GPU, and compiles modules for it."""
 
+import sys
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -9,11 +10,11 @@ from sparsec.errors import ToolchainError
 
 def cupy() -> Any:
     try:
-        return import_module("cupy")
+        return sys.modules.get("cupy") or import_module("cupy")  # each call asks several times
     except ImportError:
         raise ToolchainError(
-            'target="cuda" needs CuPy, which cannot be imported; install the build for your CUDA, such as '
-            "`pip install cupy-cuda12x`"
+            'target="cuda" needs CuPy, which cannot be imported; install the extra for your CUDA, with '
+            '`pip install "sparsec[cuda12]"` or `"sparsec[cuda13]"`'
         ) from None
 
 

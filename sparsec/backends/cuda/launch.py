@@ -79,7 +79,7 @@ class CudaLaunch(Launch):
         return int(arguments[Parameter("status")].item()) if self._host.can_fail else 0
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
-        return not any(cupy().may_share_memory(out, a) for a in others if not isinstance(a, np.ndarray))
+        return not any(arrays.overlaps(out, a) for a in others if not isinstance(a, np.ndarray))
 
     def copy(self, array: Array, dtype: str, threads: int | None) -> Array:
         return cupy().asarray(array).astype(np.dtype(dtype))
@@ -100,6 +100,7 @@ class CudaBackend(Backend):
     library_of = staticmethod(arrays.library_of)
     unwrap = staticmethod(arrays.unwrap)
     wrap = staticmethod(arrays.wrap)
+    shares_memory = staticmethod(arrays.shares_memory)
 
     def target(self) -> Target:
         return Target()
@@ -108,7 +109,9 @@ class CudaBackend(Backend):
         return CudaLaunch(spec, inputs)
 
     def upload(self, array: Array) -> Array:
-        return cupy().asarray(array)
+        copy = cupy().asarray(array)
+        cupy().cuda.get_current_stream().synchronize()  # it is kept, and later calls may use other streams
+        return copy
 
     def download(self, array: Array) -> Array:
         return cupy().asnumpy(array)

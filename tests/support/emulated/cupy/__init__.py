@@ -9,29 +9,59 @@ import mmap
 import re
 import subprocess
 import tempfile
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
-_SHOWN = ("dtype", "shape", "strides", "ndim", "size", "flags", "item", "__dlpack__", "__dlpack_device__")
+_SHOWN = ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags", "item")
+_SHOWN += ("__dlpack__", "__dlpack_device__")
 
 launches = []  # the name and the arguments of each
+_allocators = []
 
 
 class CompileException(Exception):  # noqa: N818
     pass
 
 
+@contextmanager
+def _using_allocator(allocator):
+    _allocators.append(allocator)
+    try:
+        yield
+    finally:
+        _allocators.pop()
+
+
+def _unowned(address, size, owner, device):
+    """The bytes at `address`, which keep their `owner` alive."""
+    fields = {"shape": (size,), "typestr": "|u1", "data": (address, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=fields, owner=owner)) if size else np.empty(0, "u1")
+
+
 cuda = SimpleNamespace(
+    Stream=SimpleNamespace(null=nullcontext()),
+    get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
+    using_allocator=_using_allocator,
+    UnownedMemory=_unowned,
+    MemoryPointer=lambda memory, offset: memory[offset:],
     runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0, deviceSynchronize=lambda: None),
     compiler=SimpleNamespace(CompileException=CompileException),
 )
 
 
 class ndarray:  # noqa: N801
-    def __init__(self, held):
-        self._held = held
+    device = SimpleNamespace(id=0)
+
+    def __init__(self, held, dtype=None, memptr=None):
+        """Over a NumPy array; or as in CuPy, from a shape, a type and memory."""
+        self._held = held if memptr is None else memptr.view(dtype).reshape(held)
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self._held.ctypes.data)
 
     def __getattr__(self, name):
         if name in _SHOWN:
@@ -49,6 +79,12 @@ class ndarray:  # noqa: N801
     def __int__(self):
         return int(self._held)
 
+    def __sub__(self, other):
+        return ndarray(self._held - other._held)
+
+    def max(self):
+        return ndarray(np.asarray(self._held.max()))
+
     def __getitem__(self, key):
         return ndarray(self._held[(*key, ...) if isinstance(key, tuple) else (key, ...)])
 
@@ -61,6 +97,9 @@ class ndarray:  # noqa: N801
 
 def empty(shape, dtype):
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if _allocators:
+        (memory := _allocators[-1](size))[:] = 1 if dtype == "bool" else 0x7B
+        return ndarray(shape, dtype, memory)
     usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, usable + mmap.PAGESIZE), np.uint8)
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + usable), mmap.PAGESIZE, 0) == 0
@@ -69,7 +108,9 @@ def empty(shape, dtype):
 
 
 def zeros(shape, dtype):
-    return asarray(np.zeros(shape, dtype))
+    array = empty(shape, dtype)
+    array[...] = 0
+    return array
 
 
 def asarray(array):
@@ -88,10 +129,6 @@ def asnumpy(array):
 
 def from_dlpack(tensor):
     return ndarray(np.from_dlpack(tensor))
-
-
-def may_share_memory(a, b):
-    return np.may_share_memory(a._held, b._held)
 
 
 def _word(argument):

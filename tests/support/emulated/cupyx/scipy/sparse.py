@@ -1,4 +1,4 @@
-"""CuPy's sparse matrices, as holders of their arrays."""
+"""CuPy's sparse matrices, as holders of their arrays. As in CuPy 13, an empty one has int32 indices."""
 
 import cupy
 import scipy.sparse as sp
@@ -14,7 +14,13 @@ def _check(data, *indices):
 class csr_matrix:  # noqa: N801
     format = "csr"
 
-    def __init__(self, arrays, shape):
+    def __init__(self, arrays, shape=None, dtype=None):
+        if shape is None:
+            rows = arrays[self.format == "csc"]
+            arrays, shape = (
+                (cupy.zeros(0, dtype), cupy.zeros(0, "int32"), cupy.zeros(rows + 1, "int32")),
+                arrays,
+            )
         _check(*arrays)
         (self.data, self.indices, self.indptr), self.shape = arrays, shape
 
@@ -30,7 +36,9 @@ class csc_matrix(csr_matrix):  # noqa: N801
 class coo_matrix:  # noqa: N801
     format = "coo"
 
-    def __init__(self, arrays, shape):
+    def __init__(self, arrays, shape=None, dtype=None):
+        if shape is None:
+            arrays, shape = (cupy.zeros(0, dtype), [cupy.zeros(0, "int32")] * 2), arrays
         _check(arrays[0], *arrays[1])
         (self.data, (self.row, self.col)), self.shape = arrays, shape
 
