@@ -47,6 +47,13 @@ def crowded(storage: Storage) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
+def longest_segments(matrix: Storage) -> tuple[int, ...]:
+    """The most entries in a row of CSR or a column of CSC, on the host or a GPU. The other count is 0."""
+    pos = matrix.levels[1]["pos"]
+    most = max(0, int((pos[1:] - pos[:-1]).max())) if len(pos) > 1 else 0
+    return (0, most) if matrix.format.slots[0].dimension else (most, 0)
+
+
 def repeats_often(coordinates: Any) -> bool:
     if not isinstance(coordinates, np.ndarray) or coordinates.size < _CROWD:
         return False

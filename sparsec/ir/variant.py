@@ -26,7 +26,9 @@ class Operand:
     counts: tuple[int, ...] = ()  # of the positions in each level, coarsely; empty without an example
     # Of a bound operand whose indices all fit in 32 bits: the dimensions whose coordinates fit in 16.
     short: tuple[int, ...] | None = None
-    longest: tuple[int, ...] = ()  # of a bound matrix: the most entries in a row and in a column, coarsely
+    longest: tuple[
+        int, ...
+    ] = ()  # of a bound or a GPU's matrix: the most entries in a row and a column, coarsely
     full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
     diagonals: int = 0  # of a matrix that has few, and lies along them or is bound: their number, coarsely
     blocks: tuple[int, ...] = ()  # of a bound matrix that is made of full ones: their sides

@@ -24,7 +24,7 @@ from sparsec.lower.nest import Nests
 from sparsec.lower.scope import Memory, Scope, Unit
 from sparsec.lower.signature import Lowered, Signature, most_iterations
 from sparsec.lower.validation import refuse_empty_gathers, report_faults, with_untrusted
-from sparsec.lower.writers.grid import SHARED_BYTES, GridWriter
+from sparsec.lower.writers.grid import SHARED_BYTES, GridWriter, merge_updates
 
 _MOST_BLOCKS = (2**20, 65535, 65535)
 _SWEEP = (ir.Const(512), ir.ONE, ir.ONE), (256, 1, 1)  # for a pass over whole arrays
@@ -152,6 +152,9 @@ class _Stager:
             body = self._lowered(scope, Grid(site, self.analysis, {}, {}, {}))
             return self._stage(f"Initialises {blocks[0].writes}", _spread(body), *_SWEEP)
         body = self._lowered(scope, grid)
+        serial = (s.node for s in grid.inside if isinstance(s.node, Loop) and s.address not in grid.bound)
+        if any(len(entries.axes) > 1 for loop in serial for entries in loop.axis.entries):
+            body = merge_updates(body)
         shared = (s for s in visit.statements(body) if isinstance(s, ir.Array) and s.shared)
         if sum(s.size * s.var.scalar.itemsize for s in shared) > SHARED_BYTES:
             raise ScheduleError(

@@ -14,7 +14,7 @@ from sparsec.backends.interface import Backend
 from sparsec.cache import remembered
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
-from sparsec.formats.locality import crowded, localities, repeats_often
+from sparsec.formats.locality import crowded, localities, longest_segments, repeats_often
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, usual
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition
@@ -152,6 +152,8 @@ class Family:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
             longest = tuple(map(_coarse, value.longest))
             operand = replace(operand, short=short, longest=longest, full=value.full, blocks=value.blocks)
+        elif not self.backend.on_host and held.format in (formats.CSR, formats.CSC):
+            operand = replace(operand, longest=tuple(map(_coarse, longest_segments(held))))
         if value.prepared or held.format.fills_diagonals:
             operand = replace(operand, diagonals=_coarse(value.diagonals))
         if held.shape:

@@ -15,7 +15,7 @@ from scipy.special import erf, softmax
 
 import sparsec
 from support.checks import densify
-from support.devices import call
+from support.devices import call, uploaded
 
 rng = np.random.default_rng(0)
 
@@ -36,6 +36,9 @@ T, R = sparse(11, 9, 13), sparse(3, 37, 45, density=0.1)
 x, X, U, W = dense(45), dense(45, 40), dense(37, 40), dense(3, 40, 12)
 B, C, rel, row = dense(9, 16), dense(13, 16), rng.integers(0, 3, 37), rng.integers(0, 8, 37)
 CSR, TALL = sp.csr_array(A), dense(2100, 5)
+# One row has most of the entries, and many have none.
+HUB = sparse(40, 2100, density=0.002) * (rng.random((40, 1)) < 0.6)
+HUB[7] = dense(2100)
 
 
 def attention():
@@ -73,11 +76,14 @@ ATTENTION = """
 BUCKET = "Z[p,o] = A[p,j] * X[j,f] * W[rel[p],f,o]; Y[row[p],o] = Z[p,o]"
 IN_BUCKET = {"A": sparsec.tensor(CSR, "ell"), "X": X, "W": W, "rel": rel, "row": row}
 SHUFFLE, ATOMIC, BLOCKIZED = "__shfl_xor_sync", "atomicAdd", "a complete reduction"
+PENDING = "_pending"  # what a thread has yet to add to a row
 EXAMPLES = {
     "spmv": Example(SPMV, {"A": CSR, "x": x}, A @ x, (SHUFFLE,)),
     "spmv by columns": Example(SPMV, {"A": sp.csc_array(A), "x": x}, A @ x, (ATOMIC,)),
     "spmv by entries": Example(SPMV, {"A": sp.coo_array(A), "x": x}, A @ x),
     "spmm": Example(SPMM, {"A": CSR, "X": X}, A @ X, (BLOCKIZED,)),
+    "spmv with a hub": Example(SPMV, {"A": sp.csr_array(HUB), "x": TALL[:, 0]}, HUB @ TALL[:, 0], (PENDING,)),
+    "spmm with a hub": Example(SPMM, {"A": sp.csr_array(HUB), "X": TALL}, HUB @ TALL, (PENDING,)),
     "block spmm": Example(SPMM, {"A": sp.bsr_array(BLOCKS, blocksize=(4, 4)), "X": X[:28]}, BLOCKS @ X[:28]),
     "sddmm": Example(
         "S[i,j] = A[i,j] * U[i,k] * V[j,k]", {"A": CSR, "U": U, "V": X}, A * (U @ X.T), (SHUFFLE,)
@@ -171,6 +177,15 @@ def test_result(example, cupy):
     result = call(example.compile(), example.operands)
     assert result.dtype == np.float32
     np.testing.assert_allclose(densify(result), example.expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["csr", "csc"])
+def test_only_a_long_row_makes_a_product_atomic(kind, cupy):
+    text = SPMM if kind == "csr" else "Y[i,k] = A[j,i] * X[j,k]"
+    for rows, is_atomic in ((HUB, True), (sparse(40, 2100, density=0.05), False)):
+        matrix = uploaded(sp.csr_array(rows) if kind == "csr" else sp.csc_array(rows.T))
+        kernel = sparsec.compile(text, A=matrix, X=TALL, target="cuda")
+        assert ("atomic" in str(kernel.schedule)) == is_atomic
 
 
 def test_each_step_of_a_scattering_recurrence_starts_from_zero(cupy):

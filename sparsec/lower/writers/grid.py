@@ -1,5 +1,6 @@
 """Writes on a GPU, where the threads of a block may share a temporary and update one element at once."""
 
+from collections import Counter
 from dataclasses import replace
 from math import prod
 
@@ -12,6 +13,7 @@ from sparsec.ir.blocks.nodes import Address, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Scratch
 from sparsec.ir.dtypes import BOOL, DType
+from sparsec.ir.loops import visit
 from sparsec.lower import values
 from sparsec.lower.presence import Cell
 from sparsec.lower.scope import Scope
@@ -66,6 +68,36 @@ class GridWriter(DenseWriter):
             return super().update_atomically(scope, monoid, element, value)
         function = "atomicAdd" if dtype.is_float else f"sc_atomic_add_{dtype}"
         return scope.emit(ir.do(function, ir.address(element), value))
+
+
+def merge_updates(stage: ir.Body) -> ir.Body:
+    """Each thread adds up what it sends to one element in a row, as the entries of a sparse row do, and
+    updates that once. This is for the arrays in global memory that the stage mentions nowhere else.
+    """
+    mentions = Counter(node for node in visit.all_nodes(stage) if isinstance(node, ir.Var))
+    own = set(map(visit.declared, visit.statements(stage)))
+    first, last = list[ir.Stmt](), list[ir.Stmt]()
+
+    def deferred(update: ir.Do) -> ir.Body | None:
+        match update.call:
+            case ir.Call("atomicAdd", (ir.Op(arguments=(ir.Load(ir.Var() as array, offset),)), value)):
+                if array in own or mentions[array] > 1:
+                    return None
+            case _:
+                return None
+        at, total = ir.Var(f"{array.name}_at"), ir.Var(f"{array.name}_pending", array.scalar)
+        place, term = ir.Var("place"), ir.Var("term", array.scalar)
+        flush = ir.If(ir.less(ir.Const(-1), at), (ir.do("atomicAdd", ir.address(array[at]), total),))
+        first.extend(
+            [ir.Let(at, ir.Const(-1), mutable=True), ir.Let(total, ir.zero(array.scalar), mutable=True)]
+        )
+        last.append(flush)
+        added = ir.Assign(total, ir.apply(algebra.ADD, total, term))
+        begun = flush, ir.Assign(at, place), ir.Assign(total, term)
+        return ir.Let(place, offset), ir.Let(term, value), ir.If(ir.equal(place, at), (added,), begun)
+
+    body = visit.expand_each(stage, ir.Do, deferred)
+    return (*first, *body, *last)
 
 
 def barrier(grid: Grid, address: Address) -> ir.Stmt:
