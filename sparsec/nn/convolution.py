@@ -11,6 +11,7 @@ from typing import Any
 
 from sparsec.errors import OperandError, ShapeError
 from sparsec.nn.edges import EdgeList
+from sparsec.runtime.options import Options
 from sparsec.runtime.state import KernelState, cached_state
 
 Apply = Callable[[KernelState, Mapping[str, Any], Mapping[str, Any]], Any]  # as `KernelState.call`
@@ -53,12 +54,13 @@ def convolve(
     dtype: str,
     apply: Apply,
     binds: bool = True,
+    target: str = "cpu",
 ) -> Any:
     """The layer's output for each destination. `own` is their input, to which the root weight applies.
 
     `binds` repacks the graph for each kernel, which pays only if the graph comes again.
     """
-    run = partial(_run, graph, (aggr, dtype), apply, binds)
+    run = partial(_run, graph, (aggr, dtype, target), apply, binds)
     W, comp, has_features = weights.W, weights.comp, sources.features is not None
     if len(W.shape) == 4 and (comp is not None or not has_features):
         raise ShapeError("block-diagonal weights need features, and cannot be combined with bases")
@@ -121,7 +123,7 @@ def _extremes(
 
 def _run(
     graph: EdgeList,
-    variant: tuple[str, str],
+    variant: tuple[str, str, str],
     apply: Apply,
     binds: bool,
     program: str,
@@ -131,7 +133,7 @@ def _run(
     """`edges` makes the operands that describe the graph. They depend on the program and the `variant`."""
     key = program, *variant
     if binds and key not in graph.kernels:
-        graph.kernels[key] = cached_state(program).bind(edges())
+        graph.kernels[key] = cached_state(program, (), Options(target=variant[2])).bind(edges())
     if key in graph.kernels:
         return apply(graph.kernels[key], operands, {})
     return apply(cached_state(program), operands | edges(), {})

@@ -16,7 +16,7 @@ from sparsec.formats.storage import Entries, Storage, pack, unpack
 class Tensor:
     """Made by `sparsec.tensor`, and returned for results in formats that SciPy lacks."""
 
-    __slots__ = ("_storage",)
+    __slots__ = ("__weakref__", "_storage")  # a GPU keeps its copy for as long as this lives
 
     def __init__(self, storage: Storage) -> None:
         if not isinstance(storage, Storage):

@@ -1,4 +1,4 @@
-"""sparsec on PyTorch's CPU tensors, with autograd."""
+"""sparsec on PyTorch's tensors, on the CPU or on an NVIDIA GPU, with autograd."""
 
 from importlib import import_module as _import_module
 

@@ -3,11 +3,13 @@
 `H` holds what the sources send, and `R` the destinations' own features, both by head.
 """
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Parameter
 
@@ -16,6 +18,7 @@ from sparsec.torch import arguments
 from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
+from sparsec.torch.gpu import beside
 from sparsec.torch.linear import Linear, glorot
 from sparsec.torch.matrices import Incidence, adjacency, incidence, listed
 
@@ -49,6 +52,12 @@ MESSAGES = "Y[i,h,f] = sum(e, B[i,e] * alpha[e,h] * H[src[e],h,f]) + bias[h,f]"
 _FILLS = {"mean": "mean", "sum": "sum", "add": "sum", "max": "amax", "min": "amin", "mul": "prod"}
 
 _Result = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
+
+
+def _stacked(ends: Sequence[NDArray[Any]], like: Tensor) -> Tensor:
+    if like.is_cuda:
+        return torch.stack([beside(end, like) for end in ends]).long()
+    return torch.from_numpy(np.stack(ends)).long()
 
 
 class _Attention(torch.nn.Module):
@@ -191,15 +200,15 @@ class _Attention(torch.nn.Module):
         if not self.add_self_loops:
             return E
         kept, fill = len(edges.kept), self.fill_value
-        E = E if kept == E.shape[0] else E[torch.tensor(edges.kept)]
+        E = E if kept == E.shape[0] else E[beside(edges.kept, E)]
         shape = len(edges.src) - kept, E.shape[1]
         if isinstance(fill, str):
             # PyTorch Geometric groups by edge_index[1] whatever the flow.
-            ends = torch.tensor((edges.dst if self.flow == FLOWS[0] else edges.src)[:kept], dtype=torch.int64)
+            ends = beside(edges.dst if self.flow == FLOWS[0] else edges.src, E)[:kept].long()
             start = E.new_full((edges.B.shape[0], shape[1]), int(fill == "mul"))
             filled = start.scatter_reduce(0, ends[:, None].expand_as(E), E, _FILLS[fill], include_self=False)
             return torch.cat([E, filled[: shape[0]]])
-        loops = torch.as_tensor(fill, dtype=E.dtype)
+        loops = torch.as_tensor(fill, dtype=E.dtype, device=E.device)
         if loops.shape not in ((), (1,), shape[1:], (1, shape[1]), shape):
             raise ShapeError(
                 f"fill_value has shape {tuple(loops.shape)}, but edge_attr has {shape[1]} columns"
@@ -209,9 +218,9 @@ class _Attention(torch.nn.Module):
     def _returned(self, edges: Incidence, edge_index: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
         """The edges, self loops included and in the form in which they came, and their weights."""
         if not is_sparse(edge_index):
-            ends = np.stack([edges.src, edges.dst] if self.flow == FLOWS[0] else [edges.dst, edges.src])
-            return torch.from_numpy(ends).long(), alpha
-        at, shape = torch.from_numpy(np.stack([edges.dst, edges.src])), (*edge_index.shape[:2], self.heads)
+            ends = (edges.src, edges.dst) if self.flow == FLOWS[0] else (edges.dst, edges.src)
+            return _stacked(ends, alpha), alpha
+        at, shape = _stacked((edges.dst, edges.src), alpha), (*edge_index.shape[:2], self.heads)
         matrix = torch.sparse_coo_tensor(at, alpha, shape, check_invariants=False).coalesce()
         return matrix.to_sparse(layout=edge_index.layout), matrix.values()
 

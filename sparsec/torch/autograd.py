@@ -15,6 +15,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from sparsec.errors import OperandError
 from sparsec.runtime.state import KernelState
+from sparsec.torch import gpu
 from sparsec.torch.calls import Call
 from sparsec.torch.tensors import COMPRESSED, as_constant, check, is_readable
 
@@ -162,11 +163,15 @@ def _stacked(members: Sequence[Tensor], size: int) -> Tensor:
 
 
 def apply(kernel: KernelState, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
-    """Call `kernel`. Operands that are not torch tensors are constants."""
+    """Call `kernel`. Operands that are not torch tensors are constants. CUDA tensors take it to their GPU."""
     tensors, constants = dict[str, Tensor](), dict[str, Any]()
     for name, operand in operands.items():
         check(name, operand)
         (tensors if isinstance(operand, Tensor) else constants)[name] = operand
+    for tensor in tensors.values():
+        if tensor.is_cuda:
+            kernel, tensors = gpu.kernel_for_gpu(kernel), gpu.on_one_device(tensors)
+            break
     try:
         results = _apply(Call(kernel, tuple(tensors), constants, options), *tensors.values())
     except RuntimeError as error:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsec.backends.exchange import from_torch
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
 from sparsec.ir.formats import Format
@@ -16,6 +15,7 @@ from sparsec.ir.variant import Batch, Derivative, Tangent, Wanted, cotangent_nam
 from sparsec.runtime import transforms, vjp
 from sparsec.runtime.options import shapes_of
 from sparsec.runtime.state import KernelState
+from sparsec.torch import gpu
 from sparsec.torch.tensors import as_array, as_operand, as_tensor, dtype_name
 
 Kind = tuple[torch.dtype, torch.layout]
@@ -36,12 +36,16 @@ class Call:
     gives_coo: bool = False  # in place of CSR and CSC
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        operands, options = dict(zip(self.names, map(as_operand, tensors), strict=True)), self.options
-        operands.update(self.constants)
-        if options.get("threads") is None:
-            options = {**options, "threads": torch.get_num_threads()}
-        returned = self.kernel.call(operands, options)
-        results = tuple(map(as_tensor, returned)) if type(returned) is tuple else (as_tensor(returned),)
+        if self.kernel.family.backend.on_host:
+            operands, options = dict(zip(self.names, map(as_operand, tensors), strict=True)), self.options
+            operands.update(self.constants)
+            if options.get("threads") is None:
+                options = {**options, "threads": torch.get_num_threads()}
+            returned = self.kernel.call(operands, options)
+            results = tuple(map(as_tensor, returned)) if type(returned) is tuple else (as_tensor(returned),)
+        else:
+            named = dict(zip(self.names, tensors, strict=True))
+            results = gpu.run(self.kernel, {**named, **self.constants}, self.options)
         for position, gradient in zip(self.gradients, results, strict=False):
             if gradient.layout in _COMPRESSED:
                 _check_order(self.names[position], tensors[position], gradient)
@@ -119,7 +123,14 @@ def _format(layout: torch.layout, order: int) -> Format:
 
 def _check_order(name: str, operand: Tensor, gradient: Tensor) -> None:
     """Torch gives a compressed tensor's values their gradients in sorted order, whatever their own."""
-    if not np.array_equal(*(from_torch(tensor.detach(), as_array).indices for tensor in (operand, gradient))):
+    given, found = (
+        t.col_indices() if t.layout is torch.sparse_csr else t.row_indices() for t in (operand, gradient)
+    )
+    if not (
+        given.equal(found.to(given.dtype))
+        if given.is_cuda
+        else np.array_equal(as_array(given), as_array(found))
+    ):
         raise OperandError(
             f"{name} has unsorted or repeated indices, with which torch would misplace its gradient; "
             "sort them, or pass a COO tensor"

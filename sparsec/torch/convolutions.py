@@ -13,6 +13,7 @@ from sparsec.torch import arguments
 from sparsec.torch.arguments import Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
+from sparsec.torch.gpu import frozen
 from sparsec.torch.linear import Linear
 from sparsec.torch.matrices import Incidence, adjacency, incidence, listed, occupied
 from sparsec.torch.tensors import as_array
@@ -109,7 +110,7 @@ class GCNConv(torch.nn.Module):
             program = WEIGHTED_GCN if self.normalize else WEIGHTED_SUM
             graph = {"B": edges.B, "src": edges.src, "w": w}
         if self.cached and self.normalize and not ("w" in graph and graph["w"].requires_grad):
-            copied = {"w": as_array(graph["w"]).copy()} if "w" in graph else {}
+            copied = {"w": frozen(as_array(graph["w"]).copy())} if "w" in graph else {}
             self._cached[x.dtype] = program, graph | copied
         return program, graph
 
@@ -198,8 +199,9 @@ class SAGEConv(torch.nn.Module):
             gathered = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
             return torch.addmm(Y, gathered.to(weight.dtype), weight.T)
         A = adjacency(edge_index, counts, aggr, flow=self.flow, dtype=H.dtype, layer=self)
-        rows, receiving = occupied(A)
-        if 2 * len(rows) < counts[1]:  # most nodes of a sampled graph only send
+        # Most nodes of a sampled graph only send. For a GPU, finding the others takes longer than it saves.
+        if not H.is_cuda and 2 * len((found := occupied(A))[0]) < counts[1]:
+            rows, receiving = found
             messages = linear(evaluate(SAGE, A=receiving, H=H).to(weight.dtype), weight)
             return Y.to(messages.dtype).expand(counts[1], len(weight)).index_add(0, rows, messages)
         if 2 * len(weight) <= H.shape[1]:  # sums commute with the projection, so gather the narrower rows

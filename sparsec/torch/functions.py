@@ -39,6 +39,7 @@ def evaluate(program: str, operands: Mapping[str, Any] | None = None, /, **keywo
     else:
         passed, given, options = read_arguments(program, operands, keywords)
         _refuse_out(options.pop("out", None))
+        _check_target(options.get("target"), given)
     asked = options.get("dtype")
     options["dtype"] = _computed_in(asked)
     if isinstance(options.get("dtypes"), Mapping):
@@ -98,6 +99,15 @@ def _narrowed(returned: Any, dtype: Any) -> Any:
     if isinstance(returned, tuple):
         return tuple(_narrowed(result, half) for result in returned)
     return returned.to(half) if returned.dtype is torch.float32 else returned
+
+
+def _check_target(target: Any, operands: Mapping[str, Any]) -> None:
+    is_on_gpu = any(isinstance(operand, torch.Tensor) and operand.is_cuda for operand in operands.values())
+    if isinstance(target, str) and target == ("cpu" if is_on_gpu else "cuda"):
+        raise OperandError(
+            f"target={target!r} is not where the tensors are; sparsec.torch runs on their device, "
+            "so move them with .to()"
+        )
 
 
 def _refuse_out(out: Any) -> None:

@@ -14,7 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
+from sparsec.torch.tensors import as_array, beneath_transforms
+
 _Form = TypeVar("_Form")
+_Read = Callable[[], Sequence[NDArray[Any]]]
 
 _KEPT = 4  # for each layer: enough for the edges of training, validation and testing to alternate
 
@@ -50,6 +53,17 @@ def _is_same(copy: bytearray, ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
     return np.array_equal(ours, theirs)
 
 
+class _GpuGraph(Graph):
+    """Its forms are made on the host. A second copy stays on the GPU, so that only new edges are fetched."""
+
+    def __init__(self, kind: Hashable, tensors: Sequence[Tensor], read: _Read) -> None:
+        self._tensors = [tensor.detach().clone() for tensor in tensors]
+        super().__init__(kind, read())
+
+    def holds(self, kind: Hashable, arrays: Sequence[Any]) -> bool:
+        return kind == self._kind and all(map(Tensor.equal, self._tensors, arrays))
+
+
 @dataclass(frozen=True, slots=True)
 class _Use:
     graph: Graph
@@ -63,19 +77,39 @@ _NO_LAYER = Module()
 
 
 def recognised(
-    layer: Module | None, edge_index: Tensor, kind: Hashable, arrays: Sequence[NDArray[Any]]
+    layer: Module | None, edge_index: Tensor, kind: Hashable, arrays: Sequence[Any], read: _Read | None = None
 ) -> tuple[Graph, bool]:
     """The graph of these arrays, and whether `layer` has had it before. `kind` tells how to read them.
 
-    `layer` keeps it until its next call, and after that for as long as `edge_index` lives.
+    `layer` keeps it until its next call, and after that for as long as `edge_index` lives. If the
+    arrays are tensors on a GPU, `read` gives the graph's on the host.
     """
+    if read is not None:
+        kind = kind, *((tensor.device, tensor.dtype) for tensor in arrays)
     layer = _NO_LAYER if layer is None else layer
     own = _uses.get(layer, ())
     # keyrefs() takes a snapshot, which other threads' layers cannot disturb.
     layers = (key() for key in _uses.keyrefs())
     others = (use for other in layers if other is not None for use in _uses.get(other, ()))
     candidates = dict.fromkeys(use.graph for use in (*own, *others))
-    graph = next((graph for graph in candidates if graph.holds(kind, arrays)), None) or Graph(kind, arrays)
+    graph = next((graph for graph in candidates if graph.holds(kind, arrays)), None)
+    graph = graph or (Graph(kind, arrays) if read is None else _GpuGraph(kind, arrays, read))
     wanted = (use for use in own if use.graph is not graph and use.edge_index() is not None)
     _uses[layer] = (_Use(graph, weakref.ref(edge_index)), *wanted)[:_KEPT]
     return graph, any(use.graph is graph for use in own)
+
+
+def listed_graph(
+    layer: Module | None, kind: Hashable, edge_index: Tensor, *per_edge: Tensor
+) -> tuple[Graph, bool]:
+    """`recognised`, for the graph whose arrays are the rows of a dense `edge_index` and then `per_edge`."""
+
+    def read(ends: Tensor, *others: Tensor) -> list[NDArray[Any]]:
+        return [*as_array(ends), *map(as_array, others)]
+
+    def on_gpu(*tensors: Tensor) -> tuple[Graph, bool]:
+        return recognised(layer, edge_index, kind, tensors, lambda: read(*tensors))
+
+    if edge_index.is_cuda:
+        return beneath_transforms(on_gpu, edge_index, *per_edge)
+    return recognised(layer, edge_index, kind, read(edge_index, *per_edge))

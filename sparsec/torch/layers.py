@@ -16,7 +16,7 @@ from sparsec.nn.graph import check_ids
 from sparsec.torch import arguments
 from sparsec.torch.arguments import INDEX_TYPES, positive
 from sparsec.torch.autograd import apply, eager
-from sparsec.torch.graphs import recognised
+from sparsec.torch.graphs import listed_graph
 from sparsec.torch.linear import glorot
 from sparsec.torch.matrices import ends
 from sparsec.torch.tensors import as_array, check, dtype_name
@@ -82,7 +82,7 @@ class RGCNConv(torch.nn.Module):
         arguments.refuse_tracing("RGCNConv")
         weights = Weights(self.weight, self.comp, self.root, self.bias)
         check("the layer", weights.W)
-        arrays = _edges(edge_index, edge_type)
+        edge_type = _checked_types(edge_index, edge_type)
         rows_own = None if weights.root is None else len(weights.root)
         if isinstance(x, tuple) and len(x) == 2:
             sources, count = self._nodes("x[0]", x[0], self.in_channels_l)
@@ -94,10 +94,10 @@ class RGCNConv(torch.nn.Module):
         if self.num_blocks is not None and sources.features is None:
             raise OperandError("with num_blocks, x must hold floating-point features")
         shape = (int(self.num_relations), count_own, count)
-        known, is_back = recognised(self, edge_index, "relational", arrays)
+        known, is_back = listed_graph(self, "relational", edge_index, edge_type)
         graph = known.form(_edge_list, shape, self.flow)
-        dtype = dtype_name(weights.W.dtype)
-        result: Tensor = convolve(graph, sources, own, weights, self.aggr, dtype, apply, binds=is_back)
+        dtype, target = dtype_name(weights.W.dtype), "cuda" if weights.W.is_cuda else "cpu"
+        result: Tensor = convolve(graph, sources, own, weights, self.aggr, dtype, apply, is_back, target)
         return result.to(next(t for t in (sources.features, own.features, weights.W) if t is not None).dtype)
 
     def _nodes(self, name: str, x: Any, rows: int | None) -> tuple[Nodes, int]:
@@ -105,11 +105,15 @@ class RGCNConv(torch.nn.Module):
         if x is None:
             return Nodes(), self.in_channels_l if rows is None else rows
         x = arguments.dense(name, x)
+        if x.is_cuda is not self.weight.is_cuda:
+            raise OperandError(f"{name} is on {x.device}, but the layer is on {self.weight.device}; move one")
         if x.dtype in INDEX_TYPES and x.ndim == 1:
-            if rows is not None:
+            if rows is not None and (not x.is_cuda or ((x < 0) | (x >= rows)).any()):  # or it stays there
                 check_ids(name, as_array(x), rows, "rows in the weights (in_channels)")
             return Nodes(ids=x), len(x)
-        if x.dtype != self.weight.dtype and not (x.is_floating_point() and torch.is_autocast_enabled("cpu")):
+        if x.dtype != self.weight.dtype and not (
+            x.is_floating_point() and torch.is_autocast_enabled(x.device.type)
+        ):
             raise OperandError(
                 f"{name} is {x.dtype} of shape {tuple(x.shape)}, but must be a matrix of the layer's "
                 f"{self.weight.dtype}, or a vector of int64 or int32 indices"
@@ -141,17 +145,16 @@ def _weight_shape(width_in: int, width_out: int, relations: int, bases: Any, blo
     return relations, blocks, width_in // blocks, width_out // blocks
 
 
-def _edges(edge_index: Any, edge_type: Any) -> list[NDArray[Any]]:
-    """The rows of `edge_index`, and `edge_type`."""
+def _checked_types(edge_index: Any, edge_type: Any) -> Tensor:
     arguments.check_edge_index(edge_index)
-    arguments.dense("edge_type", edge_type)
+    types = arguments.dense("edge_type", edge_type)
     if edge_type.is_floating_point() or edge_type.is_complex() or edge_type.dtype == torch.bool:
         raise OperandError(f"edge_type must hold integers, not {edge_type.dtype}")
     if edge_type.shape != edge_index.shape[1:]:
         raise ShapeError(
             f"edge_type has shape {tuple(edge_type.shape)}, but edge_index has {edge_index.shape[1]} edges"
         )
-    return [*as_array(edge_index), as_array(edge_type)]
+    return types
 
 
 def _edge_list(arrays: Sequence[NDArray[Any]], shape: tuple[int, int, int], flow: str) -> EdgeList:

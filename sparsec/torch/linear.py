@@ -49,6 +49,10 @@ class Linear(torch.nn.Module):
         weight: Tensor = self.weight
         if x.shape[1] != self.in_channels:
             raise ShapeError(f"{self.reads} has {x.shape[1]} columns, but the layer takes {self.in_channels}")
+        if x.is_cuda is not weight.is_cuda:
+            raise OperandError(
+                f"{self.reads} is on {x.device}, but the layer is on {weight.device}; move one"
+            )
         if x.dtype != weight.dtype and not _autocasts(x, weight):
             raise OperandError(f"{self.reads} is {x.dtype}, but the layer is {weight.dtype}; convert one")
         return weight
@@ -81,4 +85,4 @@ class Linear(torch.nn.Module):
 
 def _autocasts(*tensors: Tensor) -> bool:
     are_narrow = all(tensor.is_floating_point() and tensor.dtype != torch.float64 for tensor in tensors)
-    return are_narrow and torch.is_autocast_enabled("cpu")
+    return are_narrow and torch.is_autocast_enabled(tensors[0].device.type)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from sparsec.backends.exchange import from_torch
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, Storage, index_type_for, pack
@@ -17,7 +18,8 @@ from sparsec.runtime.tensor import Tensor, storage_of
 from sparsec.torch import arguments
 from sparsec.torch.arguments import FLOWS, check_choice
 from sparsec.torch.autograd import eager
-from sparsec.torch.graphs import Graph, recognised
+from sparsec.torch.gpu import frozen
+from sparsec.torch.graphs import Graph, listed_graph, recognised
 from sparsec.torch.tensors import as_array, beneath_transforms, dtype_name
 
 _VALUES = ("sum", "mean", "symmetric", "log_count")
@@ -105,19 +107,28 @@ def _graph(edge_index: Any, size: Any, flow: Any, layer: Any, is_weighted: bool)
     shape = arguments.positive("size", destinations, 0), arguments.positive("size", sources, 0)
     if arguments.is_sparse(edge_index):
         _check_matrix(edge_index, shape, flow, is_weighted)
-        arrays = beneath_transforms(lambda: _read_matrix(edge_index))[: 3 if is_weighted else 2]
-    else:
-        arguments.check_edge_index(edge_index)
-        arrays = list(as_array(edge_index))
-    return recognised(layer, edge_index, len(arrays), arrays)[0], shape
+        return beneath_transforms(lambda: _matrix_graph(edge_index, layer, 3 if is_weighted else 2)), shape
+    arguments.check_edge_index(edge_index)
+    return listed_graph(layer, 2, edge_index)[0], shape
+
+
+def _matrix_graph(adj_t: torch.Tensor, layer: Any, count: int) -> Graph:
+    """Of the sources and the destinations, and with a `count` of 3 the weights."""
+    if not adj_t.is_cuda:
+        return recognised(layer, adj_t, count, _read_matrix(adj_t)[:count])[0]
+    held = from_torch(adj_t.detach(), lambda part: part)
+    parts = [*(held.coords or (held.indptr, held.indices)), held.data][:count]
+    kind = count, held.format, held.shape
+    return recognised(layer, adj_t, kind, parts, lambda: _read_matrix(adj_t.detach().cpu())[:count])[0]
 
 
 def _check_matrix(adj_t: torch.Tensor, shape: _Shape, flow: str, is_weighted: bool) -> None:
     if flow != FLOWS[0]:
         raise OperandError(f"flow={flow!r} does not take a sparse adjacency; pass its transpose instead")
-    if not adj_t.is_cpu or adj_t.layout not in _LAYOUTS or adj_t.is_complex():
+    if not (adj_t.is_cpu or adj_t.is_cuda) or adj_t.layout not in _LAYOUTS or adj_t.is_complex():
         found = f"{adj_t.layout} of {adj_t.dtype} on {adj_t.device}"
-        raise OperandError(f"a sparse adjacency must be real, on the CPU, and COO, CSR or CSC, not {found}")
+        wanted = "real, on the CPU or a CUDA device, and COO, CSR or CSC"
+        raise OperandError(f"a sparse adjacency must be {wanted}, not {found}")
     if adj_t.shape[: None if is_weighted else 2] != shape:
         raise ShapeError(
             f"the sparse adjacency has shape {tuple(adj_t.shape)}, but must be {shape}, "
@@ -205,6 +216,6 @@ def _incidence(arrays: _Arrays, shape: _Shape, flow: str, self_loops: bool) -> I
     if self_loops:
         src, dst = _with_loops(src, shape), _with_loops(dst, shape)
     for array in (src, dst, kept):
-        array.flags.writeable = False
+        frozen(array)
     edges = np.arange(len(dst), dtype=index_type_for(len(dst), ()))
     return Incidence(Tensor(counted((shape[0], len(dst)), dst, edges, "bool")), src, dst, kept)

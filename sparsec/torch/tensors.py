@@ -37,8 +37,9 @@ def check(name: str, operand: Any) -> None:
 
 
 def _check_tensor(name: str, tensor: torch.Tensor) -> None:
-    if not tensor.is_cpu:
-        raise OperandError(f"{name} is on the device {tensor.device}, and sparsec.torch takes CPU tensors")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        taken = "sparsec.torch takes CPU and CUDA tensors"
+        raise OperandError(f"{name} is on the device {tensor.device}, and {taken}")
     if tensor.dtype not in _SUPPORTED:
         raise OperandError(f"{name} is {tensor.dtype}, which is not supported; convert it with .to()")
     if tensor.is_nested:
@@ -66,14 +67,14 @@ def as_array(tensor: torch.Tensor) -> NDArray[Any]:
         return beneath_transforms(_numbers, tensor.detach())
 
 
-def as_constant(name: str, tensor: torch.Tensor) -> NDArray[Any] | SparseArrays:
+def as_constant(name: str, tensor: torch.Tensor) -> Any:
     """Of a CSR or CSC tensor under `torch.func`, which can neither wrap it nor pass it to a `Function`."""
     if tensor.requires_grad:
         raise OperandError(
             f"{name} is a {tensor.layout} tensor that requires grad, which torch.func cannot follow; "
             "detach it beforehand, or pass a COO tensor"
         )
-    return beneath_transforms(lambda: as_operand(tensor))
+    return tensor if tensor.is_cuda else beneath_transforms(lambda: as_operand(tensor))
 
 
 def beneath_transforms(read: Callable[..., _Found], *tensors: torch.Tensor) -> _Found:
