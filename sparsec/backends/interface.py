@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,15 +29,20 @@ class LaunchSpec:
     index_type: str  # of those that are assembled
 
 
+_parameter = lru_cache(maxsize=1024)(Parameter)  # each new signature asks for them all again
+
+
 def arguments_of(inputs: Mapping[str, Storage]) -> Iterator[tuple[Parameter, Any]]:
     """Each array and number of `inputs`, with the parameter that takes it."""
     for name, storage in inputs.items():
         for level, fields in enumerate(storage.levels):
             for field, content in fields.items():
-                is_number = isinstance(content, int)
-                yield Parameter("number" if is_number else "array", name, level, field), content
-            yield Parameter("length", name, level), len(fields.get("crd", ()))
-        yield Parameter("values", name), storage.values
+                yield (
+                    _parameter("number" if isinstance(content, int) else "array", name, level, field),
+                    content,
+                )
+            yield _parameter("length", name, level), len(fields.get("crd", ()))
+        yield _parameter("values", name), storage.values
 
 
 def _sizes(inputs: Mapping[str, Storage]) -> list[int]:
@@ -53,21 +59,29 @@ class Launch(ABC):
 
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
         """`inputs` are an example of those that calls pass. They are not kept."""
-        self.spec, self.artifact, self._sizes = spec, spec.artifact, _sizes(inputs)
-        self.constants: dict[Parameter, Any] = {Parameter("extent", s): n for s, n in spec.extents.items()}
-        self.constants.update(arguments_of(spec.fixed))
-        self.passed: list[Parameter] = []  # the parameter of each of the `arrays`
-        for parameter, content in arguments_of(inputs):
-            if parameter.is_pointer:
-                self.passed.append(parameter)
-            else:
-                self.constants[parameter] = content
+        self.artifact, self._sizes = spec.artifact, _sizes(inputs)
+        self.constants: dict[Parameter, Any] = dict(arguments_of(spec.fixed))
+        # The parameter of each of the `arrays`.
+        self.passed = [parameter for parameter, _ in arguments_of(inputs) if parameter.is_pointer]
         outputs, every = spec.artifact.outputs, {**inputs, **spec.fixed}
         self.passed += (Parameter("result" if o.is_assembled else "values", o.tensor) for o in outputs)
         self._index_types = {name: storage.index_type for name, storage in every.items()}
         self._checked = {name for name, storage in every.items() if storage.checked}
+        self.take_sizes(spec, inputs)
+
+    def take_sizes(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
+        numbers = {_parameter("extent", symbol): size for symbol, size in spec.extents.items()}
+        numbers.update([pair for pair in arguments_of(inputs) if isinstance(pair[1], int)])
+        self.spec, self.constants, every = spec, self.constants | numbers, {**inputs, **spec.fixed}
         # For each output, a function that gives a new array for the kernel to write.
-        self.allocators = [self._allocator(o, self._values_shape(o, every)) for o in outputs]
+        self.allocators = [self._allocator(o, self._values_shape(o, every)) for o in spec.artifact.outputs]
+
+    def resized(self, spec: LaunchSpec, sparse: Mapping[str, Storage]) -> Self:
+        """For calls that differ from its own only in their extents and in the sizes of `sparse` inputs."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other.take_sizes(spec, sparse)
+        return other
 
     @abstractmethod
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:

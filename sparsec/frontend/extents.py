@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 
 from sparsec import limits
 from sparsec.errors import OperandError, ShapeError, pointing
@@ -109,30 +109,40 @@ class Extents:
         return any(not is_known or self._outside(use, values) is not None for use in guards)
 
     def _given(self, shapes: Mapping[str, tuple[int, ...]], sizes: Mapping[str, int]) -> dict[str, int]:
-        claims: list[tuple[str, int, str]] = []
+        claims: list[
+            tuple[str, int, str | None, int]
+        ] = []  # a symbol, its size, and the dimension that says so
         for tensor, shape in shapes.items():
-            name, symbols = self.names[tensor], self.of_tensor[tensor]
-            if len(shape) != len(symbols):
+            if len(shape) != len(symbols := self.of_tensor[tensor]):
+                name = self.names[tensor]
                 raise ShapeError(
                     f"{name} has shape {shape}, but the program gives it {len(symbols)} subscripts"
                     + _without_units(name, shape, len(symbols))
                 )
-            for dimension, (symbol, size) in enumerate(zip(symbols, shape, strict=True)):
-                claims.append((symbol, size, f"dimension {dimension} of {name}, whose shape is {shape}"))
+            claims += zip(symbols, shape, repeat(tensor), range(len(shape)))
         for index, size in sizes.items():
             symbols = tuple(s for variable, s in self.of_index.items() if variable.name == index)
             if not symbols:
                 raise ShapeError(f"sizes= names {index!r}, which is not an index of the program")
-            claims += ((symbol, size, "sizes=") for symbol in symbols)
-        found: dict[str, tuple[int, str]] = {}
-        for symbol, size, source in claims:
+            claims += ((symbol, size, None, 0) for symbol in symbols)
+
+        def source(symbol: str, size: int) -> str:
+            tensor, d = next(claim[2:] for claim in claims if claim[:2] == (symbol, size))
+            return (
+                f"dimension {d} of {self.names[tensor]}, whose shape is {shapes[tensor]}"
+                if tensor
+                else "sizes="
+            )
+
+        found: dict[str, int] = {}
+        for symbol, size, _, _ in claims:
             if size > limits.EXTENT:
-                raise ShapeError(f"the extent {size} in {source} is too large")
-            known, origin = found.setdefault(symbol, (size, source))
-            if known != size:
+                raise ShapeError(f"the extent {size} in {source(symbol, size)} is too large")
+            if (known := found.setdefault(symbol, size)) != size:
                 index = next((f" of {v.name}" for v, s in self.of_index.items() if s == symbol), "")
-                raise ShapeError(f"the extent{index} is {known} in {origin}, but {size} in {source}")
-        return {symbol: size for symbol, (size, _) in found.items()}
+                first, second = source(symbol, known), source(symbol, size)
+                raise ShapeError(f"the extent{index} is {known} in {first}, but {size} in {second}")
+        return found
 
     def _derive(self, values: dict[str, int], uses: Sequence[_Use]) -> bool:
         """Determine one more symbol, from a scan or from affine reads."""
@@ -169,9 +179,9 @@ class Extents:
 
     def _borrow(self, values: dict[str, int]) -> bool:
         """As a last resort, an index takes the one extent that its name has elsewhere."""
-        for variable, symbol in self.of_index.items():
+        for variable, symbol in [pair for pair in self.of_index.items() if pair[1] not in values]:
             others = {values[s] for v, s in self.of_index.items() if v.name == variable.name and s in values}
-            if symbol not in values and len(others) == 1:
+            if len(others) == 1:
                 values[symbol] = others.pop()
                 return True
         return False

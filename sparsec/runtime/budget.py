@@ -40,6 +40,13 @@ class Budget:
         held, spanned = sum(map(math.prod, dense)), sum(max(shape, default=1) for shape in dense)
         return Budget(expenses, {**extents, **entries}, written + sparse + held, written + sparse + spanned)
 
+    def resized(self, sizes: Mapping[str, int]) -> "Budget":
+        return Budget(self.expenses, {**self.values, **sizes}, self.held, self.spanned)
+
+    def may_warn(self) -> bool:
+        """Whatever the operands hold."""
+        return any(self._count(expense.extents) > _MANY_POINTS for expense in self.expenses)
+
     def warning(self) -> str | None:
         """What to say of the worst expense, if any is vastly more than the operands hold."""
         # A product of dense matrices is far more than they hold too, but not along sparse dimensions.

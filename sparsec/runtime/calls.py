@@ -41,6 +41,7 @@ class PreparedCall:
     types: ResultTypes
     reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
     returns_array: bool  # the one array that the kernel writes is the result
+    fixes_patterns: bool  # nothing that a call passes can move an entry of an assembled result
     patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
     budget: Budget
     warning: str | None  # of dense work, which each call gives

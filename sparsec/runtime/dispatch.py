@@ -16,19 +16,18 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
-from sparsec.ir.variant import Variant
 from sparsec.runtime import destination, refills
 from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.calls import PreparedCall, Request
 from sparsec.runtime.destination import Destination
-from sparsec.runtime.lending import FLEETING, MOST_LENDERS, Lender, Measures
+from sparsec.runtime.lending import FLEETING, MOST_LENDERS, Lender, Survey
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, as_result
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals
 from sparsec.runtime.validation import out_of_range, validate
-from sparsec.runtime.variants import Description, Family
+from sparsec.runtime.variants import Description, Family, shift_of
 
 _WORTH_COMPILING = 2**16  # entries
 _MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
@@ -123,15 +122,38 @@ class Dispatcher:
         """The call for the signature `key`, prepared if it is new. None if the operands need adapting."""
         if call := self.calls.get(key):
             return call
-        if not all(is_direct(operands.get(name)) for name in self.names):
-            return None
-        if self._needs_conversion(values := self._values(operands)):
+        passed = {self.tensors[name]: operands.get(name) for name in self.names}
+        if not all(map(is_direct, passed.values())):
             return None
         if len(self.calls) >= SIGNATURES:
             self.calls.clear()
             self._result_patterns.clear()
-        call = self.calls[key] = self._prepare(operands, values, request)
+        may_lend = not (
+            request.outs or request.wide or request.variant or self.family.extents.depends_on_values
+        )
+        if may_lend and self._lenders and self._runs <= FLEETING:
+            call = self._borrowed(Survey.of(passed, self.backend), operands, request)
+        if call is None:
+            if self._needs_conversion(values := self._values(operands)):
+                return None
+            call = self._prepare(operands, values, request)
+            if may_lend:
+                survey = Survey.of(passed, self.backend)
+                lender = Lender(call, survey.kinds, survey.sizes(dict(call.launch.spec.extents)))
+                self._lenders = [lender, *self._lenders][:MOST_LENDERS]
+        self.calls[key], self._runs = call, 0
         return call
+
+    def _borrowed(self, survey: Survey, operands: Mapping[str, Any], request: Request) -> PreparedCall | None:
+        if not (alike := [lender for lender in self._lenders if lender.kinds == survey.kinds]):
+            return None
+        bound = {self.tensors[name]: value.storage.shape for name, value in self.bound.items()}
+        extents = self.family.extents_of(survey.shapes | bound, request.sizes, request.shapes)
+        if (lender := next((lender for lender in alike if lender.suits(survey, extents)), None)) is None:
+            return None
+        if lender.lends_launch:
+            return lender.resized(survey, extents, self.family.shapes_of_outputs(extents))
+        return self._prepare(operands, self._values(operands), replace(request, variant=lender.call.variant))
 
     def _outs(self, request: Request) -> list[tuple[str, Destination | None]]:
         return list(zip_longest(self.family.outputs, request.outs))
@@ -183,30 +205,19 @@ class Dispatcher:
                 asked[tensor] = out.sparse.format if out.sparse else formats.dense(program.orders[tensor])
                 if (shape := shapes.setdefault(program.names[tensor], out.shape)) != out.shape:
                     raise ShapeError(f"out= has shape {out.shape}, but shapes= asks for {shape}")
-        return self.family.extents_of({**values, **self.bound}, request.sizes, shapes), asked
-
-    def _choose(self, values: Values, extents: Sizes, asked: Formats, wide: bool) -> Variant:
-        family, measures, is_fleeting = self.family, Measures.of(values, extents), self._runs <= FLEETING
-        self._runs, may_lend = 0, not (asked or wide or family.extents.depends_on_values)
-        if (
-            may_lend
-            and is_fleeting
-            and (lender := next((x for x in self._lenders if x.suits(measures)), None))
-        ):
-            return lender.variant
-        variant = family.variant(self._describe(values), extents, asked, wide)
-        if may_lend:
-            self._lenders = [Lender(variant, measures), *self._lenders][:MOST_LENDERS]
-        return variant
+        every, shifted = {**values, **self.bound}, self.family.extents.shifts
+        known = {tensor: every[name].storage.shape for name, tensor in self.tensors.items()}
+        shifts = {t: shift_of(name, every[name]) for name, t in self.tensors.items() if t in shifted}
+        return self.family.extents_of(known, request.sizes, shapes, shifts), asked
 
     def _prepare(self, operands: Mapping[str, Any], values: Values, request: Request) -> PreparedCall:
         """Choose the variant for a new signature, and load it."""
         family = self.family
         extents, asked = self._solve(values, request)
         self.backend.warm_up()
-        variant = request.variant or self._choose(values, extents, asked, request.wide)
+        variant = request.variant or family.variant(self._describe(values), extents, asked, request.wide)
         artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
-        if self.fixes_patterns(artifact):
+        if fixes_patterns := self.fixes_patterns(artifact):
             # Whichever variant assembled them, results of these extents and formats have the same patterns.
             layouts = tuple(output.layout for output in artifact.outputs)
             patterns_key = tuple(extents.items()), layouts, variant.index_type
@@ -217,8 +228,7 @@ class Dispatcher:
             _check_fit("a size", extents[symbol], artifact.ranges[symbol])
         for name in self.bound:
             fixed |= self._inputs_of_bound(name, artifact)
-        shapes = {t: tuple(extents[symbol] for symbol in family.extents.of_tensor[t]) for t in family.outputs}
-        spec = LaunchSpec(artifact, fixed, extents, shapes, variant.index_type)
+        spec = LaunchSpec(artifact, fixed, extents, family.shapes_of_outputs(extents), variant.index_type)
         first = artifact.outputs[0]
         is_array = destination.is_plain_array(first) and self.backend.on_host
         repacks = any(
@@ -239,6 +249,7 @@ class Dispatcher:
             ResultTypes.of([*values.values(), *self.bound.values()]),
             reads_values=repacks or not artifact.ranges.keys().isdisjoint(self.tensors.values()),
             returns_array=is_array and not request.outs and not family.returns_tuple,
+            fixes_patterns=fixes_patterns,
             patterns_key=patterns_key,
             budget=budget,
             warning=budget.warning() if self.warns else None,

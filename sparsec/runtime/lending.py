@@ -1,16 +1,22 @@
-"""Lets calls whose sizes keep changing, as sampled batches do, share the variant of an earlier one.
+"""Lets calls whose sizes keep changing, as sampled batches do, share what was prepared for an earlier one.
 
 A variant's sizes are only estimates. Where a signature serves a call or two, one that fits better would never
 repay its compilation, nor even the sampling that chooses it.
 """
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-from sparsec.formats.storage import NARROW_LIMIT
-from sparsec.ir.variant import Variant
-from sparsec.runtime.operands import Value
-from sparsec.runtime.options import Sizes
+import numpy as np
+
+from sparsec.backends.interface import Backend, LaunchSpec
+from sparsec.formats.storage import NARROW_LIMIT, Storage
+from sparsec.ir.expenses import entries_symbol
+from sparsec.runtime.calls import PreparedCall
+from sparsec.runtime.operands import adapt
+from sparsec.runtime.options import Shapes, Sizes
 from sparsec.runtime.signature import kind_of
 
 FLEETING = 4  # calls
@@ -19,36 +25,69 @@ _FAR = 10  # times larger or smaller, from where on another schedule may be far 
 _UNEVEN = 6  # between the growths of two sizes
 
 
-@dataclass(frozen=True, slots=True)
-class Measures:
-    """Of the operands of one call."""
+@dataclass(slots=True)  # not frozen, which would make each call slower
+class Survey:
+    """Of the operands of one call, by their tensors."""
 
-    kinds: Hashable  # all that matters of them but their sizes
-    extents: Sizes
-    entries: tuple[int, ...]
+    kinds: list[Hashable]  # all that matters of them but their sizes
+    shapes: dict[str, tuple[int, ...]]
+    sparse: dict[str, Storage]
 
     @staticmethod
-    def of(values: Mapping[str, Value], extents: Sizes) -> "Measures":
-        sparse = (value.storage for value in values.values() if value.storage.format.is_sparse)
-        return Measures(tuple(map(kind_of, values.values())), extents, tuple(s.values.size for s in sparse))
+    def of(operands: Mapping[str, Any], backend: Backend) -> "Survey":
+        found = Survey([], {}, {})
+        for tensor, operand in operands.items():
+            if type(operand) is np.ndarray and operand.ndim:
+                found.kinds.append((operand.dtype, operand.ndim))
+                found.shapes[tensor] = operand.shape
+                continue
+            value = adapt(tensor, operand, backend)
+            found.kinds.append(kind_of(value))
+            found.shapes[tensor] = value.storage.shape
+            if not value.storage.format.is_dense:
+                found.sparse[tensor] = value.storage
+        return found
+
+    def sizes(self, extents: Sizes) -> Sizes:
+        """`extents`, and the number of entries of each sparse operand."""
+        return {**extents} | {
+            entries_symbol(tensor): held.values.size for tensor, held in self.sparse.items()
+        }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Lender:
-    variant: Variant
-    measures: Measures  # that it was chosen for
+    call: PreparedCall
+    kinds: list[Hashable]
+    sizes: Sizes  # that it was prepared for
 
-    def suits(self, call: Measures) -> bool:
-        own, variant, extents = self.measures, self.variant, call.extents
+    def suits(self, survey: Survey, extents: Sizes) -> bool:
+        """`survey` is of operands of its kinds."""
+        variant, own = self.call.variant, self.sizes
         is_right = (
-            call.kinds == own.kinds
-            and all(extents[symbol] == value for symbol, value in variant.constants)
+            all(extents[symbol] == value for symbol, value in variant.constants)
             and all(extents[symbol] % block == 0 for symbol, block in variant.multiples)
             and max(extents.values(), default=0) <= NARROW_LIMIT
         )
         if not is_right:
             return False
-        pairs = [(own.extents[symbol], size) for symbol, size in extents.items()]
-        pairs += zip(own.entries, call.entries, strict=True)
-        growths = [new / max(1, old) for old, new in pairs if old != new] or [1]
+        growths = [new / (own[s] or 1) for s, new in survey.sizes(extents).items() if new != own[s]] or [1]
         return min(growths) >= 1 / _FAR and max(growths) <= min(_FAR, _UNEVEN * min(growths))
+
+    @cached_property
+    def lends_launch(self) -> bool:
+        """Whether any call that it suits differs from its own in nothing but the numbers that it passes."""
+        call, artifact = self.call, self.call.launch.artifact
+        fixed = dict(call.variant.constants)
+        largest = {symbol: max(size, 1) * _FAR for symbol, size in self.sizes.items() if symbol not in fixed}
+        is_plain = not (call.reads_values or call.fixes_patterns or artifact.ranges or artifact.host)
+        return is_plain and not call.budget.resized(largest).may_warn()
+
+    def resized(self, survey: Survey, extents: Sizes, shapes: Shapes) -> PreparedCall:
+        """`shapes` are those of the outputs."""
+        call, old = self.call, self.call.launch.spec
+        inputs = {n: held for t, held in survey.sparse.items() for n in old.artifact.sources.get(t, ())}
+        launch = call.launch.resized(
+            LaunchSpec(old.artifact, old.fixed, extents, shapes, old.index_type), inputs
+        )
+        return replace(call, launch=launch, budget=call.budget.resized(survey.sizes(extents)), streams={})

@@ -139,10 +139,10 @@ def probes_diagonals(operand: Any) -> bool:
 
 def is_direct(operand: Any) -> bool:
     """Whether a kernel can take the arrays that a probe finds. It is asked once for each signature."""
+    if type(operand) is Value or type(operand) is Tensor:
+        return True
     arrays: list[Array] = []
     if PROBES.get(type(operand), probe_other)(operand, arrays) is None:
         return False
-    if isinstance(operand, Value | Tensor):
-        return True
     widths = {array.dtype for array in arrays[:-1]}
     return len(widths) <= 1 and widths <= _INDEX_TYPES and arrays[-1].dtype in _VALUE_TYPES

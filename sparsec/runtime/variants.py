@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
@@ -180,15 +179,13 @@ class Family:
         shifts = {d.operand.tensor: d.shift for d in described if d.shift is not None}
         return self.extents.solve(known, sizes, complete, shifts)
 
-    def extents_of(self, values: Mapping[str, Value], sizes: Sizes, shapes: Shapes) -> Sizes:
-        """As `solve`, for all the operands of a call, with no need to describe them."""
-        inputs, shifted = self.program.inputs, self.extents.shifts
-        known = {tensor: values[name].storage.shape for name, tensor in inputs.items()}
-        known |= {self._assigned(name, "shapes"): shape for name, shape in shapes.items()}
-        shifts = {
-            tensor: shift_of(name, values[name]) for name, tensor in inputs.items() if tensor in shifted
-        }
-        return self.extents.solve(known, sizes, True, shifts)
+    def extents_of(self, known: Shapes, sizes: Sizes, shapes: Shapes, shifts: Sizes | None = None) -> Sizes:
+        """As `solve`, from the shapes of all the input tensors, with no need to describe them."""
+        asked = {self._assigned(name, "shapes"): shape for name, shape in shapes.items()}
+        return self.extents.solve({**known, **asked}, sizes, True, shifts)
+
+    def shapes_of_outputs(self, extents: Sizes) -> Shapes:
+        return {t: tuple([extents[symbol] for symbol in self.extents.of_tensor[t]]) for t in self.outputs}
 
     def variant(
         self, described: list[Description], extents: Sizes, asked: Formats, wide: bool = False

@@ -4,7 +4,7 @@ import math
 import mmap
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,15 +56,20 @@ class CpuLaunch(Launch):
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
         places = {parameter: place for place, parameter in enumerate(parameters)}
         make = _call_maker(len(parameters), tuple(places[parameter] for parameter in self.passed))
-        arguments = [
-            pointer(c) if isinstance(c, np.ndarray) else c for c in map(self.constants.get, parameters)
-        ]
+        self._make, self._interrupt = partial(make, function), places.get(_INTERRUPT)
+        self.run = self.with_constants()
 
-        def caller(flag: object) -> Run:
-            arguments[places[_INTERRUPT]] = flag
-            return make(function, *arguments)
+    def with_constants(self) -> Run:
+        constants = map(self.constants.get, self.artifact.parameters)
+        arguments = [pointer(c) if isinstance(c, np.ndarray) else c for c in constants]
+        if (place := self._interrupt) is None:
+            return self._make(*arguments)
+        return interruptible(lambda flag: self._make(*arguments[:place], flag, *arguments[place + 1 :]))
 
-        self.run = interruptible(caller) if _INTERRUPT in places else make(function, *arguments)
+    def resized(self, spec: LaunchSpec, sparse: Mapping[str, Storage]) -> Self:
+        other = super().resized(spec, sparse)
+        other.run = other.with_constants()
+        return other
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:
         is_apart = not any(np.may_share_memory(out, array) for array in others)

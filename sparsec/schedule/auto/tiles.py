@@ -92,7 +92,7 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     if _in_panels(nest, row, depth, vector, shared):
         return True
     width = nest.extent(vector) or _UNBOUNDED
-    vectors = min(2 if row in nest.own else 4, -(-width // nest.lanes))
+    vectors = min(2 if row in nest.own else nest.registers // 8, -(-width // nest.lanes))
     in_chunks, rows = _in_chunks(nest, row, min(6, nest.registers * 3 // 4 // vectors))
     in_strips, strips, columns = nest.split(vector, min(vectors * nest.lanes, width))
     local = vectorize(columns), cache_write(block.name, strips)
