@@ -95,8 +95,16 @@ class Launch(ABC):
     def _allocator(self, output: Result, shape: tuple[int, ...]) -> Callable[[], Array]:
         """`shape` is that of the values of `output`, unless it is assembled."""
 
-    def _assembled(self, output: Result, written: Array) -> Storage:
+    def taken(self, output: Result, written: Array) -> list[Array]:
+        """The arrays of an assembled output: `pos` and `crd` for each level, and then the values."""
         raise NotImplementedError("the compiler refuses to assemble results for this back end")
+
+    def _assembled(self, output: Result, written: Array) -> Storage:
+        *indices, values = self.taken(output, written)
+        pairs = [{"pos": pos, "crd": crd} for pos, crd in zip(indices[::2], indices[1::2], strict=True)]
+        layout, shape = output.layout, self.spec.shapes[output.tensor]
+        levels = tuple({f: pairs[n][f] for f in slot.level.arrays} for n, slot in enumerate(layout.slots))
+        return Storage(layout, shape, levels, values, self.spec.index_type)
 
     def fits(self, inputs: Mapping[str, Storage]) -> bool:
         """Whether `inputs` have the sizes of the example."""

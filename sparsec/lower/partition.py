@@ -8,13 +8,14 @@ from sparsec.ir import loops as ir
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.axes import Axis, Part, Split
 from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.notation import nodes
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
 
 ROW_COST = ir.Named("SC_ROW_COST")
 _BLOCK_SIDE = 4  # a guess
-_NESTED_COST = 8  # a guess at the length of a segment that an entry leads to in another tensor
+_ENTRY_COST = 8  # operations, as in sc_team
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +68,22 @@ def workload(
     inside, iteration = scope.bindings.bind(axis), ir.Var(axis.name)
     # Entries lead to segments of other tensors, whose lengths are not counted.
     others = (path for path in paths if path not in counted and not (segment and path == segment.path))
-    is_nested = any(path.known(inside) != path for path in others)
-    is_rough = paths != every or (is_nested and bool(counted or segment or not isinstance(axis, Part)))
+    nested = [path for path in others if path.known(inside) != path]
+    is_rough = paths != every or (bool(nested) and bool(counted or segment or not isinstance(axis, Part)))
     grain = _grain(scope, loop, axis, paths, bool(counted))
+    if nested:
+        grain *= ir.maximum(*dict.fromkeys(_mean_row(scope, path) for path in nested)) * _ENTRY_COST
     total, done = before(stop) - before(start), before(iteration) - before(start)
-    return Workload(start, stop, total, iteration, done, is_rough, grain * (_NESTED_COST if is_nested else 1))
+    return Workload(start, stop, total, iteration, done, is_rough, grain)
+
+
+def _mean_row(scope: Scope, path: AccessPath) -> ir.Expr:
+    """The entries beneath one coordinate of the first level of an operand, if that is dense; and else 1."""
+    owner = scope.context.tensors[path.owner]
+    if not isinstance(owner, Input) or not path.steps[0].level.is_dense:
+        return ir.ONE
+    rows = cursors.segment(scope, path.prefix(1))[1]
+    return ir.quotient(cursors.descend(scope, path, 0, rows), ir.maximum(rows, ir.ONE)) + 1
 
 
 def _position(scope: Scope, traversal: Traversal, iteration: ir.Expr) -> ir.Expr:

@@ -8,7 +8,7 @@ from sparsec.ir.variant import Variant
 from sparsec.runtime.budget import Budget
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.options import Shapes, Sizes
-from sparsec.runtime.results import ResultTypes
+from sparsec.runtime.results import ResultTypes, Shortcut
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class PreparedCall:
     types: ResultTypes
     reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
     returns_array: bool  # the one array that the kernel writes is the result
+    shortcut: Shortcut | None  # to a result that is as SciPy holds it
     fixes_patterns: bool  # nothing that a call passes can move an entry of an assembled result
     patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
     budget: Budget

@@ -6,8 +6,6 @@ from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import Any
 
-import numpy as np
-
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Launch, LaunchSpec
@@ -24,9 +22,9 @@ from sparsec.runtime.lending import FLEETING, MOST_LENDERS, Lender, Survey
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
-from sparsec.runtime.results import ResultTypes, as_result
+from sparsec.runtime.results import ResultTypes, Shortcut, as_asked, as_result, unshared
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals
-from sparsec.runtime.validation import out_of_range, validate
+from sparsec.runtime.validation import check_fit, out_of_range, validate
 from sparsec.runtime.variants import Description, Family, shift_of
 
 _WORTH_COMPILING = 2**16  # entries
@@ -42,7 +40,7 @@ _Attempt = tuple[Mapping[str, Any], Request]
 class Dispatcher:
     """Runs a family's variants, with some operands bound. Threads that race on its caches lose only time."""
 
-    warns = True
+    serves_users = True  # who are warned of dense work, and get their own types
 
     def __init__(self, family: Family, bound: Values, patterns: Collection[str], required: Choices) -> None:
         """`patterns` names the operands whose pattern is bound. `required` has the formats to convert to."""
@@ -85,7 +83,7 @@ class Dispatcher:
             if call.reads_values:
                 launch, arrays = self._with_repacked(launch, operands, threads)
             try:
-                if call.returns_array:
+                if call.returns_array or call.shortcut:
                     arrays.append(launch.allocators[0]())
                 else:
                     destination.add_outputs(launch, arrays, dict(self._outs(request)))
@@ -101,6 +99,8 @@ class Dispatcher:
             if call.returns_array:
                 return arrays[-1] if arrays[-1].ndim else arrays[-1][()]
 
+            if call.shortcut and (result := call.shortcut.result(launch, arrays, threads)) is not None:
+                return result
             results = launch.results(arrays)
             if call.patterns_key is not None:
                 self._result_patterns[call.patterns_key] = refills.patterns_of(results, launch.artifact)
@@ -225,12 +225,11 @@ class Dispatcher:
                 artifact, patterns_key = family.artifact(replace(variant, refills=True)), None
                 fixed = refills.with_hints(known, artifact)
         for symbol in artifact.ranges.keys() & extents.keys() - set(self.tensors.values()):
-            _check_fit("a size", extents[symbol], artifact.ranges[symbol])
+            check_fit("a size", extents[symbol], artifact.ranges[symbol])
         for name in self.bound:
             fixed |= self._inputs_of_bound(name, artifact)
         spec = LaunchSpec(artifact, fixed, extents, family.shapes_of_outputs(extents), variant.index_type)
-        first = artifact.outputs[0]
-        is_array = destination.is_plain_array(first) and self.backend.on_host
+        is_bare = self.serves_users and self.backend.on_host and not (request.outs or family.returns_tuple)
         repacks = any(
             probes_diagonals(operands[name]) or needs_repacking(self.tensors[name], value.storage, artifact)
             for name, value in values.items()
@@ -243,16 +242,18 @@ class Dispatcher:
             launch = self.backend.launch(spec, inputs)
         except MemoryError:
             raise budget.no_room_for_results() from None
+        types = ResultTypes.of([*values.values(), *self.bound.values()])
         return PreparedCall(
             variant,
             launch,
-            ResultTypes.of([*values.values(), *self.bound.values()]),
+            types,
             reads_values=repacks or not artifact.ranges.keys().isdisjoint(self.tensors.values()),
-            returns_array=is_array and not request.outs and not family.returns_tuple,
+            returns_array=is_bare and destination.is_plain_array(artifact.outputs[0]),
+            shortcut=Shortcut.of(launch, types) if is_bare and patterns_key is None else None,
             fixes_patterns=fixes_patterns,
             patterns_key=patterns_key,
             budget=budget,
-            warning=budget.warning() if self.warns else None,
+            warning=budget.warning() if self.serves_users else None,
         )
 
     def fixes_patterns(self, artifact: Artifact) -> bool:
@@ -279,7 +280,7 @@ class Dispatcher:
         """The inputs that the operands of a call give. A Python integer must fit the types that it meets."""
         for name, value in {**values, **self.bound}.items():
             if self.tensors[name] in artifact.ranges:
-                _check_fit(name, value.storage.values.item(), artifact.ranges[self.tensors[name]])
+                check_fit(name, value.storage.values.item(), artifact.ranges[self.tensors[name]])
         inputs: dict[str, Storage] = {}
         for name, value in values.items():
             convert = partial(self._convert, name, threads=threads)
@@ -376,24 +377,27 @@ class Dispatcher:
             return False
 
 
-def _check_fit(name: str, number: int, types: Collection[str]) -> None:
-    for dtype in types:
-        if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-            fault = "but cannot be negative" if np.iinfo(dtype).min == 0 > number else ""
-            raise OperandError(f"{name} is {number}, {fault or f'which does not fit in {dtype}'}")
+_PLAIN = Request()
 
 
 class _Copier(Dispatcher):
     """Runs the program `B = A`, which is what a conversion is."""
 
-    warns = False  # the user asked for that format, and did not write this program
+    serves_users = False
 
     def copy(self, name: str, value: Value, threads: int | None) -> Storage:
         try:
-            return replace(adapt(name, self.run({"A": value}, Request(), threads)).storage, checked=True)
+            copy: Storage = self.run({"A": value}, _PLAIN, threads)
         except OperandError:
             validate(name, value.storage)  # so that the message has the user's name for it
             raise
+        return copy
+
+    def _deliver(
+        self, results: dict[str, Storage], call: PreparedCall, request: Request, threads: int | None
+    ) -> Storage:
+        (output,), copy = call.launch.artifact.outputs, partial(call.launch.copy, threads=threads)
+        return as_asked(unshared(results[output.tensor], output, copy), output)
 
     def _can_stream(self, name: str, values: Values, spec: LaunchSpec) -> bool:
         return True

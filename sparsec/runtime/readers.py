@@ -20,6 +20,7 @@ from sparsec.formats.storage import Storage, index_type_for
 from sparsec.ir import dtypes
 from sparsec.runtime.validation import check_range, corrupt, dok_coordinates, lil_coordinates
 
+_INT32 = np.dtype(np.int32)
 _SUPPORTED = ", ".join(dtypes.SUPPORTED)
 
 
@@ -61,6 +62,9 @@ def _contiguous(array: Array) -> Array:
 
 def _indices(name: str, arrays: dict[str, Any], on_device: bool = False) -> list[Array]:
     """The index arrays, all as int32 or all as int64. The keys name them in messages."""
+    given = list(arrays.values())
+    if all(type(a) is np.ndarray and a.dtype is _INT32 and a.ndim == 1 and a.flags.carray for a in given):
+        return given  # as they mostly come
     for what, array in arrays.items():
         is_array = on_device or isinstance(array, np.ndarray)
         if not is_array or array.ndim != 1 or array.dtype.kind not in "iu":

@@ -1,5 +1,6 @@
 """`Tensor`: an immutable, checked tensor in any format. Also turns storage into SciPy's and NumPy's types."""
 
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,9 @@ from sparsec.backends.exchange import SparseArrays
 from sparsec.errors import FormatError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, Storage, pack, unpack
+
+# From a shape, the canonical index arrays in SciPy's order, and the values.
+ScipyMaker = Callable[[tuple[int, ...], Sequence[Any], Any], Any]
 
 
 class Tensor:
@@ -118,21 +122,30 @@ def as_scipy(storage: Storage, as_matrix: bool = False) -> Any:
     """Wrap canonical storage without copying it, or checking it again."""
     arrays = scipy_arrays(storage)
     assert arrays is not None
-    kind = getattr(sp, f"{arrays.format}_{'matrix' if as_matrix and len(storage.shape) == 2 else 'array'}")
-    result = kind.__new__(kind)
-    # SciPy's constructors scan the indices to narrow them, which would cost as much as some kernels.
-    vars(result).update(_attributes_of_empty(kind), _shape=storage.shape, data=arrays.data)
-    if arrays.format == "coo":
-        result.coords = arrays.coords
-    else:
-        result.indptr, result.indices = arrays.indptr, arrays.indices
-    result.has_canonical_format = True
-    return result
+    indices = arrays.coords if arrays.format == "coo" else (arrays.indptr, arrays.indices)
+    return scipy_maker(arrays.format, as_matrix and len(storage.shape) == 2)(
+        storage.shape, indices, arrays.data
+    )
 
 
 @cache
-def _attributes_of_empty(kind: type) -> dict[str, Any]:
-    return dict(vars(kind((1, 1))))
+def scipy_maker(name: str, as_matrix: bool) -> ScipyMaker:
+    """SciPy's constructors scan the indices to narrow them, which would cost as much as some kernels."""
+    kind = getattr(sp, f"{name}_{'matrix' if as_matrix else 'array'}")
+    empty = kind((1, 1))
+    empty.has_canonical_format = True
+    attributes = vars(empty)
+
+    def make(shape: tuple[int, ...], indices: Sequence[Any], data: Any) -> Any:
+        result = kind.__new__(kind)
+        vars(result).update(attributes, _shape=shape, data=data)
+        if name == "coo":
+            result.coords = tuple(indices)
+        else:
+            result.indptr, result.indices = indices
+        return result
+
+    return make
 
 
 def as_object(storage: Storage, as_matrix: bool = False) -> Any:

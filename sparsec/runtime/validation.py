@@ -1,6 +1,6 @@
 """The slow, thorough check of index arrays, which names the first bad position."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Collection, Mapping, Sized
 from itertools import chain, filterfalse
 from typing import Any
 
@@ -119,3 +119,10 @@ def out_of_range(fault: Outside, extents: Sizes, names: Mapping[str, str], sourc
             where = f"[{','.join(map(str, position))}]" if array.ndim else ""
             message += f", but {names[str(fault.source)]}{where} is {array[tuple(position)]}"
     return OperandError(message)
+
+
+def check_fit(name: str, number: int, types: Collection[str]) -> None:
+    for dtype in types:
+        if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+            fault = "but cannot be negative" if np.iinfo(dtype).min == 0 > number else ""
+            raise OperandError(f"{name} is {number}, {fault or f'which does not fit in {dtype}'}")

@@ -167,7 +167,7 @@ def test_a_call_goes_on_without_the_threads_that_cannot_start():
         threading.stack_size(2**50)
         print(used(threads=6))
         threading.stack_size(0)
-        x = x[1:]
+        x = x.astype("float32")
         print(used(threads=6))
     """
     assert output_of(KERNEL, script).split() == ["2", "2", "6"]

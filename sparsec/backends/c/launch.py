@@ -85,12 +85,8 @@ class CpuLaunch(Launch):
             return partial(pool.shared().descriptors, 2 * len(output.layout.slots) + 1)
         return _allocator_of(shape, output.dtype)
 
-    def _assembled(self, output: Result, written: pool.Descriptors) -> Storage:
-        layout, index_type = output.layout, self.spec.index_type
-        *indices, values = written.taken([*[index_type] * (len(written) - 1), output.dtype])
-        pairs = [{"pos": pos, "crd": crd} for pos, crd in zip(indices[::2], indices[1::2], strict=True)]
-        levels = tuple({f: pairs[n][f] for f in slot.level.arrays} for n, slot in enumerate(layout.slots))
-        return Storage(layout, self.spec.shapes[output.tensor], levels, values, index_type)
+    def taken(self, output: Result, written: pool.Descriptors) -> list[Array]:
+        return written.taken([*[self.spec.index_type] * (len(written) - 1), output.dtype])
 
 
 def _allocator_of(shape: tuple[int, ...], dtype: str) -> Callable[[], Array]:

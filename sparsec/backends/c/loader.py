@@ -132,7 +132,8 @@ def adopt(address: int, count: int, dtype: npt.DTypeLike, free: Callable[[Any], 
         if address:
             free(at(address))
         return np.empty(0, dtype)
-    return np.frombuffer(owned(at(address), int(count) * np.dtype(dtype).itemsize, free), dtype)
+    kind = np.dtype(dtype)
+    return np.frombuffer(owned(_ffi.cast(_VOID_POINTER, address), count * kind.itemsize, free), kind)
 
 
 def owned(memory: Any, size: int, free: Callable[[Any], object]) -> Any:

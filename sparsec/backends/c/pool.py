@@ -12,6 +12,7 @@ from sparsec.backends.c import loader
 from sparsec.backends.c.threads import load
 from sparsec.cache import remembered
 
+_INT64 = np.dtype(np.int64)
 POOLED_BYTES = 2**18  # NumPy allocates smaller results faster
 
 # A first call waits for this code, whose time goes to libc however well it is optimised.
@@ -51,7 +52,7 @@ class Pool:
         return loader.adopt(address, count, dtype, self._free)
 
     def descriptors(self, count: int) -> "Descriptors":
-        found = Descriptors((count, 2), np.int64)
+        found = Descriptors((count, 2), _INT64)
         found.fill(0)
         found.pool = self
         return found
