@@ -6,6 +6,7 @@ appear by rename and are never rewritten, so processes need no locks and a mappe
 """
 
 import atexit
+import gc
 import getpass
 import hashlib
 import os
@@ -99,7 +100,8 @@ def remembered(key: tuple[object, ...], compute: Callable[[], _Result]) -> _Resu
             found: _Result = pickle.loads(payload)  # the cache is private and checksummed
             return found
     try:
-        result = compute()
+        with _collector_paused():
+            result = compute()
     except RecursionError:
         raise NotationError("the program is nested too deeply to compile; split it into statements") from None
     with suppress(ToolchainError, RecursionError):
@@ -164,6 +166,18 @@ def code_version() -> str:
                     status = os.stat(f"{parent}/{name}")
                     facts.append(f"{parent}/{name} {status.st_size} {status.st_mtime_ns}")
     return _hash_text("\n".join(sorted(facts)))[:32]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compilation makes many objects that all live to its end. Scanning them took a tenth of its time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 @contextmanager

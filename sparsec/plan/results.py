@@ -7,7 +7,8 @@ from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, is_zero
+from sparsec.ir.notation.nodes import Access, is_zero
+from sparsec.ir.notation.products import terms_of
 from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import literal_background, stored_accesses, structure
 
@@ -30,12 +31,6 @@ def is_dense(statement: Statement, sparse: Container[str]) -> bool:
     return found is None or found[0] != 0 or structure(found[1]).always
 
 
-def _terms(value: Expr) -> list[Expr]:
-    if nodes.is_call(value, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.CAST):
-        return [term for argument in nodes.children(value) for term in _terms(argument)]
-    return [value]
-
-
 def is_sparse(statement: Statement, sparse: Container[str]) -> bool:
     target = statement.target
     if len(target.subscripts) < 2 or statement.is_slice or statement.combiner not in (None, algebra.SUM):
@@ -45,7 +40,7 @@ def is_sparse(statement: Statement, sparse: Container[str]) -> bool:
     plain = [name for name in target.plain if name is not None]
     if len(set(plain)) < len(plain):
         return True
-    terms = [term for term in _terms(statement.value) if not is_zero(term)]
+    terms = [term for term in terms_of(statement.value) if not is_zero(term)]
     wanted = set(nodes.free_indices(target)) - {None if statement.is_recurrence else statement.sequence}
     for term in terms:
         found = literal_background(term, sparse)

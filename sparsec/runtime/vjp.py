@@ -73,9 +73,10 @@ def groups(wanted: tuple[Wanted, ...], state: KernelState) -> list[tuple[Wanted,
     """`wanted` in groups, each of which one kernel computes.
 
     A gradient with a kernel to itself has the bound operands repacked for its loops. That pays only for a
-    sum of products, whose gradients have no forward values to share.
+    sum of products, whose gradients have no forward values to share, and only in the terms that have those.
     """
     from sparsec.ir.notation import nodes
+    from sparsec.ir.notation.products import terms_of
 
     statement, *others = state.family.program.statements
     is_plain = not others and all(
@@ -83,5 +84,11 @@ def groups(wanted: tuple[Wanted, ...], state: KernelState) -> list[tuple[Wanted,
         for node in nodes.walk(statement.value)
         if isinstance(node, nodes.Reduce | nodes.Apply)
     )
-    apart = is_plain and any(value.storage.format.is_sparse for value in state.bound.values())
-    return [(one,) for one in wanted] if apart or not wanted else [wanted]
+    if not is_plain:
+        return [wanted] if wanted else []
+    inputs = state.family.program.inputs
+    bound = {inputs[name] for name, value in state.bound.items() if value.storage.format.is_sparse}
+    reads = ({access.tensor for access in nodes.accesses(term)} for term in terms_of(statement.value))
+    beside_bound = {tensor for tensors in reads if tensors & bound for tensor in tensors}
+    rest = tuple(one for one in wanted if inputs[one.operand] not in beside_bound)
+    return [(one,) for one in wanted if one not in rest] + ([rest] if rest else [])

@@ -73,6 +73,13 @@ def product_of(value: Expr) -> Product:
     return Product((value,))
 
 
+def terms_of(value: Expr) -> list[Expr]:
+    """What `value` adds up, without signs and casts."""
+    if nodes.is_call(value, algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.CAST):
+        return [term for argument in nodes.children(value) for term in terms_of(argument)]
+    return [value]
+
+
 def widens(narrow: DType, wide: DType) -> bool:
     """Whether a product may as well be taken after the cast: only rounding then differs."""
     return narrow.is_inexact and dtypes.promote(narrow, wide) == wide
