@@ -1,7 +1,7 @@
 """A contender in a process of its own.
 
 The process is stopped whenever it is not asked something, because the idle threads of OpenMP and
-BLAS spin, and would take cores from whoever is being timed.
+BLAS spin, and would take cores from whoever is being timed. Windows has no signal for that.
 """
 
 import multiprocessing
@@ -103,22 +103,23 @@ class Worker:
         self._process = context.Process(target=_serve, args=(self.contender, far_end))
         self._process.start()
         far_end.close()
-        self._signal(signal.SIGSTOP)
+        self._signal("SIGSTOP")
 
-    def _signal(self, number: int) -> None:
+    def _signal(self, name: str) -> None:
         assert self._process.pid is not None
-        os.kill(self._process.pid, number)
+        if hasattr(signal, name):
+            os.kill(self._process.pid, getattr(signal, name))
 
     def _ask(self, *request: Any) -> Any:
         try:
-            self._signal(signal.SIGCONT)
+            self._signal("SIGCONT")
             self._pipe.send(request)
             answer = self._pipe.recv()
         except (EOFError, OSError):
             self.close()
             self._start()
             raise ContenderError("its process died") from None
-        self._signal(signal.SIGSTOP)
+        self._signal("SIGSTOP")
         if isinstance(answer, Exception):
             raise answer
         return answer

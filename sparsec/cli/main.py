@@ -1,6 +1,7 @@
 """`sparsec`: picks a command, runs it, and turns a mistake into one message and a status."""
 
 import difflib
+import errno
 import os
 import re
 import sys
@@ -35,6 +36,7 @@ def _dispatch(words: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    terminal.use_utf8_on_windows()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: terminal.print_error(f"warning: {message}")
@@ -45,15 +47,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        _drop_output()
-        return 0
     except (Error, MemoryError) as error:
         terminal.print_error(str(error) or "there is not enough memory")
     except (OSError, UnicodeEncodeError) as error:  # Commands report their own files, so this is the output.
         _drop_output()
+        if _is_closed_pipe(error):
+            return 0
         terminal.print_error(f"cannot write the output: {getattr(error, 'strerror', error)}")
     return 2
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and getattr(error, "errno", None) == errno.EINVAL:
+        return True
+    return isinstance(error, BrokenPipeError)
 
 
 def _drop_output() -> None:

@@ -1,8 +1,10 @@
 """Standard output and standard error, in colour only on a terminal."""
 
+import io
 import os
 import re
 import sys
+from contextlib import suppress
 from typing import TextIO
 
 _BOLD, _RED = 1, 31
@@ -20,7 +22,19 @@ _FLAGS = {
 }
 
 
+def use_utf8_on_windows() -> None:
+    """Files are UTF-8, and so are pipes elsewhere. On Windows, Python gives them a legacy code page."""
+    if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING"):
+        for stream in (sys.stdin, sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and stream.encoding.lower() != "utf-8":
+                with suppress(OSError):  # a caller of `main` has read from it already
+                    stream.reconfigure(encoding="utf-8", errors=stream.errors)
+
+
 def _has_colour(stream: TextIO) -> bool:
+    # The old console of Windows prints escape codes as they are. Newer terminals announce themselves.
+    if sys.platform == "win32" and not any(map(os.environ.get, ("WT_SESSION", "TERM_PROGRAM", "TERM"))):
+        return False
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -119,11 +120,18 @@ def _check_name(name: str) -> None:
         problem = "must be a letter and then up to 47 letters, digits and underscores"
     elif identifier(name) != name or name in ("main", "I") or name.startswith("SC_"):
         problem = "is a keyword of C or C++, or could be a macro or a helper of the kernel"
-    elif hasattr(ctypes.CDLL(None), name) or name in ("assert", "isfinite", "signbit", "offsetof", "alloca"):
+    elif _is_in_c_library(name):
         problem = "belongs to the C library"
     else:
         return
     raise Error(f"the function cannot be called {name!r}: that name {problem}; pass another with --name")
+
+
+def _is_in_c_library(name: str) -> bool:
+    # These are macros or inline functions, on some systems at least.
+    if re.fullmatch("assert|is(finite|inf|nan)|signbit|offsetof|alloca|time|v?(f|s|sn)?(print|scan)f", name):
+        return True
+    return hasattr(ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None), name)
 
 
 def _check_exportable(compiled: Compiled) -> None:
