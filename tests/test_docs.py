@@ -18,6 +18,7 @@ import sparsec
 from sparsec import limits, pipeline
 from sparsec.cli.main import main
 from sparsec.cli.parsers import COMMANDS, parser_for
+from support.systems import needs_shell
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "sparsec"
@@ -73,6 +74,7 @@ def run(command, capsys):
     return err
 
 
+@needs_shell
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=lambda p: p.name)
 def test_commands(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

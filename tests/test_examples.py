@@ -11,6 +11,8 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 
+from support.systems import not_on_windows
+
 pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -92,6 +94,7 @@ def test_neighbour_sampling_learns(tmp_path):
     assert float(re.search(r"test accuracy ([\d.]+)%", printed)[1]) > 90
 
 
+@not_on_windows("Windows has no pseudo-terminals of this kind")
 def test_entity_classification_learns_and_shows_its_progress_on_a_terminal(tmp_path):
     pytest.importorskip("torch")
     screen, terminal = os.openpty()

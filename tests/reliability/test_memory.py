@@ -17,13 +17,19 @@ from support.processes import output_of
 
 SPGEMM = "C[i,k] = A[i,j] * B[j,k]"
 PRELUDE = """
-    import gc, resource, sys, numpy as np, scipy.sparse as sp, sparsec
+    import gc, sys, numpy as np, scipy.sparse as sp, sparsec
     def live_objects():
         gc.collect()
         return sys.getallocatedblocks()
     def peak_megabytes():
         if sys.platform == "linux":  # whose ru_maxrss starts from the parent's
             return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 2**10
+        if sys.platform == "win32":
+            import ctypes
+            counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, whose second word is the peak
+            assert ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, 72)
+            return counters[1] / 2**20
+        import resource
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak / 2 ** (20 if sys.platform == "darwin" else 10)
 """
@@ -64,6 +70,7 @@ def test_a_large_result_is_never_held_twice():
 def test_memory_that_is_kept_for_reuse_makes_way():
     """Sizes leave malloc no choice: results are too large for its heap, and it has no room for an arena."""
     script = """
+        import resource
         from sparsec.backends.c import pool
         kernel, x = sparsec.compile("Y[i,j] = x[i] * x[j]", threads=1), np.ones(4000)
         kernel(x=x), kernel(x=x[:2100])
@@ -81,9 +88,9 @@ def test_an_empty_result_that_numpy_cannot_shape_is_a_memory_error():
 
 
 def free_gigabytes():
-    return (
-        os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30 if os.path.exists("/proc") else 0
-    )
+    if sys.platform != "linux":
+        return 0
+    return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
 
 
 @pytest.mark.long

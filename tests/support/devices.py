@@ -9,10 +9,12 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 from support.checks import check_unchanged, snapshot
 from support.schedules import Trial
+from support.systems import IS_WINDOWS
 
 _MODULES = ("cupy", "cupyx", "cupyx.scipy", "cupyx.scipy.sparse")
 _stand_ins = {}
@@ -21,6 +23,8 @@ _stand_ins = {}
 @contextmanager
 def emulation():
     """While this lasts, `cupy` is the stand-in, even where the real one is installed."""
+    if IS_WINDOWS:
+        pytest.skip("the emulated GPU needs mprotect and POSIX threads")
     real = {name: sys.modules.pop(name) for name in _MODULES if name in sys.modules}
     sys.modules.update(_stand_ins)
     sys.path.insert(0, str(Path(__file__).parent / "emulated"))
