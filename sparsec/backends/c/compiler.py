@@ -3,6 +3,7 @@
 import errno
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
+from sparsec import resources
 from sparsec.cache import LIBRARY_SUFFIX
 from sparsec.errors import ToolchainError
 
@@ -35,19 +37,14 @@ _QUIET = "-Wno-unused-command-line-argument"
 _DROP_UNUSED = "-Wl,-dead_strip" if sys.platform == "darwin" else "-Wl,--gc-sections"
 
 # Zig would spend minutes on building a C library of its own. So kernels use the one that Python has loaded,
-# and must do without the checks that Zig adds by default.
-_ZIG_COMPILES: Flags = ("-g0", "-fno-sanitize=undefined", "-fno-stack-protector")
+# and must do without the checks that Zig adds by default, and the routines for C's own complex `*` and `/`.
+_ZIG_COMPILES: Flags = ("-g0", "-fno-sanitize=undefined", "-fno-stack-protector", "-fcx-fortran-rules")
 _ZIG_LINKS: Flags = (
     *("-s", "-nostdlib"),
-    *{"win32": ("-lucrtbase", "-lntdll"), "darwin": ("-Wl,-undefined,dynamic_lookup",)}.get(sys.platform, ()),
+    *{"win32": ("-lucrtbase",), "darwin": ("-Wl,-undefined,dynamic_lookup",)}.get(sys.platform, ()),
 )
-# What a DLL would get from that library: an entry point, and Windows' stack probe under MinGW's name.
-_ZIG_START_UP = r"""
-int DllMainCRTStartup(void) { return 1; }
-#ifdef __x86_64__
-__asm__(".text\n.globl ___chkstk_ms\n___chkstk_ms: jmp __chkstk");
-#endif
-"""
+# With -nostdlib, Zig also hides its own copy of that library's headers. These two are the compiler's.
+_NEEDS_HEADERS = re.compile(rb"#\s*include\s*(?!\s|<stdbool\.h>|<stdint\.h>)")
 
 
 class RejectedError(Exception):
@@ -63,6 +60,11 @@ class Compiler:
     def is_zig(self) -> bool:
         return any(Path(word).name.startswith(("zig", "python-zig")) for word in self.command)
 
+    @property
+    def start_up(self) -> tuple[str, ...]:
+        """The translation units that each of its libraries must be linked with."""
+        return (resources.runtime_source("windows.c"),) if self.is_zig and sys.platform == "win32" else ()
+
     def fingerprint(self) -> str:
         """A text that changes when the compiler is replaced, also behind a launcher as in CC="ccache gcc"."""
         programs = filter(None, (shutil.which(word) for word in self.command if not word.startswith("-")))
@@ -76,8 +78,9 @@ class Compiler:
     def link(self, inputs: Sequence[Path]) -> Path:
         """Build a shared library of C files and object files, beside the first. Unused code is dropped."""
         library, files = inputs[0].with_suffix(LIBRARY_SUFFIX), list(inputs)
-        if self.is_zig and sys.platform == "win32":
-            files.append(write(library.with_name("start.c"), _ZIG_START_UP))
+        for number, file in enumerate(inputs):
+            if self.is_zig and file.suffix == ".c" and _NEEDS_HEADERS.search(file.read_bytes()):
+                files[number] = self.compile(file)
         # The user's flags may name a language, which is not that of object files.
         named = (word for file in files for word in ("-x", "c" if file.suffix == ".c" else "none", str(file)))
         return self._run(

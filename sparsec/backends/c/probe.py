@@ -82,7 +82,7 @@ def probe(compilers: Sequence[Compiler], extra: Flags, folder: Path) -> Findings
 
 
 def _attempt(compiler: Compiler, is_native: bool, folder: Path) -> Findings:
-    library = compiler.link([write(folder / "probe.c", _SOURCE)]).read_bytes()
+    library = compiler.link([write(folder / "probe.c", "".join((_SOURCE, *compiler.start_up)))]).read_bytes()
     if (facts := _FACTS.search(library)) is None:
         raise RejectedError("Its output is not the library that was asked for.")
     if _MODE_SETTERS.search(library):

@@ -38,6 +38,7 @@ class Toolchain:
         if self.absence:
             _known.clear()  # the user may install one, and try again
             raise ToolchainError(self.absence)
+        support = (*support, *self.findings.compiler.start_up)
         with cache.workspace() as folder:
             try:
                 return self.findings.compiler.link(self._inputs(source, support, folder)).read_bytes()
