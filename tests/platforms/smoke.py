@@ -77,6 +77,25 @@ def test_functions_of_the_c_library_link_and_agree_with_numpy(dtype, schedule):
         np.testing.assert_allclose(result, expected, rtol=1000 * np.finfo(dtype).eps, err_msg=text)
 
 
+@pytest.mark.parametrize(
+    ("code", "model", "dtype"),
+    [
+        ("lgamma(x) + hypotf(x, 2)", lambda x: scipy.special.gammaln(x) + np.hypot(x, 2), "float32"),
+        (
+            "isnan(x) || isinf(x) || signbit(x) ? 0 : ldexpf(x, x)",
+            lambda x: np.ldexp(x, x.astype(int)),
+            "float32",
+        ),
+        ("x * x / (x + 1)", lambda x: x * x / (x + 1), "complex128"),
+    ],
+    ids=["functions", "macros", "complex"],
+)
+def test_a_users_c_may_use_math_h_and_complex_arithmetic(code, model, dtype):
+    x = np.linspace(1, 9, 20).astype(dtype) * (1 + 2j if "complex" in dtype else 1)
+    y = sparsec.evaluate("y[i] = own(x[i])", x=x, definitions=[sparsec.Function("own", code)])
+    np.testing.assert_allclose(y, model(x), rtol=1e-5)
+
+
 def test_integers_have_the_widths_and_signs_of_numpys():
     """C's `long` has 32 bits on Windows, and its `char` has no sign on Arm."""
     wide, narrow = np.array([2**40 + 1, -(2**62), 7]), np.int8([-128, -1, 127])
@@ -97,7 +116,7 @@ def test_every_core_takes_part_and_threadpoolctl_limits_them():
     """A worker that wakes late leaves its share to the caller, so the threads of many calls are counted."""
     script = """
         import os, sys, numpy as np, sparsec, threadpoolctl
-        kind, name = ("unsigned", "GetCurrentThreadId") if os.name == "nt" else ("long", "pthread_self")
+        kind, name = ("unsigned", "__threadid") if os.name == "nt" else ("long", "pthread_self")
         thread = sparsec.Function("thread", f"({{ extern {kind} {name}(void); 0 * x + {name}(); }})")
         kernel = sparsec.compile("y[i] = thread(x[i])", definitions=[thread], schedule="parallel(i)")
         def team(expected, **options):
