@@ -35,14 +35,15 @@ _UNSAFE = {
 # The user's flags go to both the compiler and the linker, and Clang warns of those meant for the other.
 _QUIET = "-Wno-unused-command-line-argument"
 _DROP_UNUSED = "-Wl,-dead_strip" if sys.platform == "darwin" else "-Wl,--gc-sections"
+_APPLES_TOOLS = (
+    *("/var/db/xcode_select_link", "/Applications/Xcode.app"),
+    "/Library/Developer/CommandLineTools/usr/bin/clang",
+)
 
 # Zig would spend minutes on building a C library of its own. So kernels use the one that Python has loaded,
 # and must do without the checks that Zig adds by default, and the routines for C's own complex `*` and `/`.
 _ZIG_COMPILES: Flags = ("-g0", "-fno-sanitize=undefined", "-fno-stack-protector", "-fcx-fortran-rules")
-_ZIG_LINKS: Flags = (
-    *("-s", "-nostdlib"),
-    *{"win32": ("-lucrtbase",), "darwin": ("-Wl,-undefined,dynamic_lookup",)}.get(sys.platform, ()),
-)
+_ZIG_LINKS: Flags = ("-s", "-nostdlib", *(["-lucrtbase"] if sys.platform == "win32" else []))
 # With -nostdlib, Zig also hides its own copy of that library's headers. These two are the compiler's.
 _NEEDS_HEADERS = re.compile(rb"#\s*include\s*(?!\s|<stdbool\.h>|<stdint\.h>)")
 
@@ -166,7 +167,14 @@ def candidates() -> list[Compiler]:
     package = None if chosen else importlib.util.find_spec("ziglang")
     if package and package.origin and (zig := shutil.which("zig", path=os.path.dirname(package.origin))):
         commands.append((zig, "cc"))
-    return list(map(Compiler, commands))
+    return sorted(map(Compiler, commands), key=_is_apples_stub)
+
+
+def _is_apples_stub(found: Compiler) -> bool:
+    """Whether running it would only open a window that offers to install the developer's tools."""
+    if sys.platform != "darwin" or not found.command[0].startswith("/usr/bin/"):
+        return False
+    return not any(map(os.path.exists, (os.environ.get("DEVELOPER_DIR", ""), *_APPLES_TOOLS)))
 
 
 def why_none() -> str:
