@@ -7,7 +7,6 @@ appear by rename and are never rewritten, so processes need no locks and a mappe
 
 import atexit
 import gc
-import getpass
 import hashlib
 import os
 import pickle
@@ -21,7 +20,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from sparsec import resources
 from sparsec.errors import NotationError, ToolchainError
@@ -56,7 +55,7 @@ class Entry:
 
 def directory() -> Path:
     """The folder that holds the entries, created if need be. Only this user can enter it."""
-    name = f"sparsec-{getpass.getuser() if sys.platform == 'win32' else os.geteuid()}"
+    name = f"sparsec-{os.environ.get('USERNAME', '') if sys.platform == 'win32' else os.geteuid()}"
     if chosen := os.environ.get("SPARSEC_CACHE_DIR"):
         # A sub-folder lets users share the setting, and keeps `clear` away from their own files.
         folder = Path(os.path.abspath(os.path.expanduser(chosen)), name)
@@ -233,11 +232,19 @@ def _locate(name: str) -> Path:
 def _read(path: Path) -> bytes:
     """The content of an entry, which now counts as used; nothing if it cannot be read."""
     content = b""
-    with suppress(OSError), path.open("rb") as file:
+    with suppress(OSError), _open(path) as file:
         content = file.read()
         if time.time() - os.fstat(file.fileno()).st_mtime > _HOUR:
             os.utime(path)
     return content
+
+
+def _open(path: Path) -> BinaryIO:
+    for _ in range(20):
+        with suppress(*_IN_USE):  # for a moment, while another process replaces it
+            return path.open("rb")
+        time.sleep(0.002)
+    return path.open("rb")
 
 
 def _publish(path: Path, content: bytes) -> None:

@@ -1,7 +1,9 @@
 """How many processors this process may keep busy."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -12,8 +14,18 @@ _MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def available() -> int:
     """By its affinity, and by the quotas of its control groups."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([allowed, *_quotas()])
+    return min([_allowed(), *_quotas()])
+
+
+def _allowed() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    if sys.platform == "win32":
+        own, every, this_process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
+        ctypes.windll.kernel32.GetProcessAffinityMask(this_process, ctypes.byref(own), ctypes.byref(every))
+        if 0 < own.value < every.value:  # a mask covers 64 processors at most, so a full one says nothing
+            return own.value.bit_count()
+    return os.cpu_count() or 1
 
 
 @cache
