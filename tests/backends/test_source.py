@@ -1,8 +1,6 @@
 """`Kernel.source` is one clean translation unit."""
 
-import os
 import re
-import shlex
 import subprocess
 
 import numpy as np
@@ -33,8 +31,8 @@ KERNELS = {
 
 
 def assert_compiles(source, folder, *flags):
-    (folder / "kernel.c").write_text(source)
-    command = [*shlex.split(os.environ.get("CC", "cc")), "-Wall", "-Wextra", "-Werror", *flags]
+    (folder / "kernel.c").write_text(source, encoding="utf-8")
+    command = [*toolchain.current().command, "-Wall", "-Wextra", "-Werror", *flags]
     done = subprocess.run([*command, "-c", "kernel.c"], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -33,6 +33,8 @@ def export(output):
 
 
 def build(*command):
+    if toolchain.current().findings.compiler.is_zig:
+        pytest.skip("zig takes minutes to link its first program")
     done = subprocess.run([*command, *FLAGS], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

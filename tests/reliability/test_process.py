@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import sparsec
-from sparsec.backends.c import toolchain
 from support.examples import assert_equal, assert_same_entries, dense, large
 from support.processes import output_of
+from support.systems import needs_fork, wrappable_compiler
 
 
+@needs_fork
 def test_a_forked_child_computes_after_its_parent_used_threads():
     script = """
         import multiprocessing, numpy as np, scipy.sparse as sp, sparsec
@@ -85,8 +86,7 @@ def test_ctrl_c_ends_the_compiler_and_the_next_call_works(tmp_path):
     # More output than a pipe holds, so that the signal comes while Python waits for the compiler.
     interrupt = f'echo $$ > "{trigger}"; head -c 2000000 /dev/zero; kill -INT $PPID; exec sleep 800'
     wrapper.write_text(
-        f'#!/bin/sh\nif [ -e "{trigger}" ]; then {interrupt}; fi\n'
-        f'exec "{toolchain.current().command[0]}" "$@"\n'
+        f'#!/bin/sh\nif [ -e "{trigger}" ]; then {interrupt}; fi\nexec "{wrappable_compiler()}" "$@"\n'
     )
     wrapper.chmod(0o755)
     script = f"""

@@ -1,6 +1,7 @@
 import errno
 import os
 import stat
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ import pytest
 from sparsec import cache, resources
 from sparsec.errors import ToolchainError
 from support.processes import output_of
+from support.systems import needs_modes
 
 DAMAGE = {
     "emptied": lambda content: b"",
@@ -26,6 +28,8 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def unconfigured(tmp_path, monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("other systems keep caches elsewhere than in ~/.cache")
     monkeypatch.delenv("SPARSEC_CACHE_DIR")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -43,7 +47,7 @@ def test_any_text_is_a_key(key, payload):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("suffix", [".so", ".bin"])
+@pytest.mark.parametrize("suffix", [cache.LIBRARY_SUFFIX, ".bin"])
 def test_a_damaged_entry_is_a_miss_and_can_be_replaced(damage, suffix):
     cache.store_library("key", b"machine code")
     (path,) = (entry.path for entry in cache.entries() if entry.path.suffix == suffix)
@@ -93,23 +97,27 @@ def test_abandoned_builds_are_removed():
     assert list(cache.directory().iterdir()) == []
 
 
+@needs_modes
 def test_the_folder_is_private():
     assert stat.S_IMODE(cache.directory().stat().st_mode) == 0o700
 
 
 @pytest.mark.parametrize("depth", [".", ".."])
+@needs_modes
 def test_a_folder_that_others_can_write_to_is_refused(depth):
     (cache.directory() / depth).chmod(0o777)
     with pytest.raises(ToolchainError, match=r"other users.*SPARSEC_CACHE_DIR"):
         cache.fetch("key")
 
 
+@needs_modes
 def test_a_folder_that_a_group_can_write_to_is_refused():
     cache.directory().chmod(0o770)
     with pytest.raises(ToolchainError, match="other users"):
         cache.fetch("key")
 
 
+@needs_modes
 def test_a_folder_of_another_user_is_refused(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     with pytest.raises(ToolchainError, match=r"your own.*SPARSEC_CACHE_DIR"):

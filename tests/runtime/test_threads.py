@@ -108,6 +108,17 @@ def test_affinity_is_honoured_when_it_falls_and_when_it_rises():
     assert counts == ["1", str(min(cores.available(), 10**6 // 8192))]
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="it calls Windows")
+def test_affinity_is_honoured_on_windows():
+    script = """
+        import ctypes
+        assert ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), 1)
+        from sparsec.backends.c import threads
+        print(threads.resolve(None))
+    """
+    assert output_of(script, OMP_NUM_THREADS=None) == "1"
+
+
 @pytest.mark.parametrize(
     ("memberships", "files", "most"),
     [

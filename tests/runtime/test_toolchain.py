@@ -17,6 +17,7 @@ from sparsec.errors import ToolchainError
 from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, large
 from support.processes import output_of
+from support.systems import needs_fork, needs_shell, not_on_windows, wrappable_compiler
 
 SUM = """
 #include <stdint.h>
@@ -40,7 +41,7 @@ def no_extra_flags(monkeypatch):
 @pytest.fixture
 def wrap_compiler(tmp_path, monkeypatch):
     """Point CC at a script that runs `prelude` and then the real compiler; returns a count of its runs."""
-    real = toolchain.current().command[0]
+    real = wrappable_compiler()
     monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path / "cache"))
     script, log = tmp_path / "wrapped cc", tmp_path / "runs"
 
@@ -80,6 +81,7 @@ def adopted(count, free=None):
 
 
 @pytest.mark.parametrize("name", ["gcc", "clang"])
+@not_on_windows("only zig is supported there")
 def test_each_compiler_builds_without_warnings(name, monkeypatch):
     if not shutil.which(name):
         pytest.skip(f"{name} is not installed")
@@ -181,6 +183,7 @@ def test_threads_share_one_build(wrap_compiler):
 
 
 @pytest.mark.parametrize("stage", ["", "toolchain.current()"], ids=["probing", "building"])
+@needs_fork
 def test_a_fork_during_a_build_leaves_no_lock_held(stage, tmp_path, monkeypatch):
     monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path))
     script = f"""
@@ -359,7 +362,7 @@ def test_a_warm_cache_needs_no_compiler_on_any_host(tmp_path):
     assert printed.splitlines() == ["True", "No C compiler was found"]
 
 
-@pytest.mark.parametrize("broken", [False, True], ids=["absent", "broken"])
+@pytest.mark.parametrize("broken", [False, pytest.param(True, marks=needs_shell)], ids=["absent", "broken"])
 def test_zig_stands_in_for_the_systems_compiler(broken, tmp_path, monkeypatch):
     pytest.importorskip("ziglang")
     if broken:  # as on a Mac without the developer's tools
@@ -405,11 +408,25 @@ except sparsec.ToolchainError as error:
     assert "has free space" in (message := in_new_process(script)) and "install" not in message
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other loaders expand no $ORIGIN")
 def test_a_cache_that_the_loader_cannot_read_is_named(wrap_compiler, tmp_path, monkeypatch):
     wrap_compiler()
     monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path / "$ORIGIN"))  # which the loader would expand
     with pytest.raises(ToolchainError, match=r"cannot be loaded from .*ORIGIN.*SPARSEC_CACHE_DIR"):
         loader.load(ANSWER, "answer", [])
+
+
+def test_apples_stubs_are_tried_after_zig_until_the_tools_are_installed(tmp_path, monkeypatch):
+    pytest.importorskip("ziglang")
+    for name in ("CC", "DEVELOPER_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(shutil, "which", lambda name, path="/usr/bin": f"{path}/{name}")
+    monkeypatch.setattr(os.path, "abspath", str)
+    monkeypatch.setattr(compiler, "_APPLES_TOOLS", [tmp_path / "tools"])
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert [found.is_zig for found in compiler.candidates()] == [True, False, False, False]
+    (tmp_path / "tools").mkdir()
+    assert [found.is_zig for found in compiler.candidates()] == [False, False, False, True]
 
 
 def test_backslashes_in_cc_are_kept_on_windows(monkeypatch):

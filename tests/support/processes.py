@@ -29,6 +29,8 @@ def has_openmp():
     """Whether the compiler can build the exported C with threads."""
     from sparsec.backends.c import toolchain
 
+    if toolchain.current().findings.compiler.is_zig:
+        return False
     command = [*toolchain.current().command, "-fopenmp", "-x", "c", "-", "-o", os.devnull]
     source = "int omp_get_max_threads(void); int main(void) { return omp_get_max_threads(); }"
     return subprocess.run(command, input=source, text=True, capture_output=True).returncode == 0
