@@ -144,6 +144,8 @@ def test_cache(output, monkeypatch, tmp_path):
     monkeypatch.setenv("SPARSEC_CACHE_DIR", str(tmp_path))
     output("run", "only_here = 7 * a", "a=2")
     kernel, summary = output("cache").splitlines()
-    assert kernel.endswith(".so") and summary.startswith("1 kernel and") and str(tmp_path) in summary
+    assert (
+        kernel.endswith((".so", ".dll")) and summary.startswith("1 kernel and") and str(tmp_path) in summary
+    )
     assert output("cache", "clear").startswith("Removed 1 kernel")
     assert output("cache", "list").startswith("0 kernels and 0 records") and os.path.exists("a.mtx")
