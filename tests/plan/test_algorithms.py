@@ -160,7 +160,7 @@ def test_a_step_that_would_break_the_order_is_refused(program, step, message):
 
 def test_ctrl_c_ends_a_loop_and_a_long_sum():
     script = """
-        import os, signal, threading, numpy as np, sparsec
+        import signal, threading, numpy as np, sparsec
         signal.signal(signal.SIGINT, signal.default_int_handler)
         loop = sparsec.compile("while x > 0: x = x * 1", x=0.0)
         total = sparsec.compile("y[i] = sum(j, sin(x[i] * x[j] * j))", x=np.ones(2**20))
@@ -168,7 +168,7 @@ def test_ctrl_c_ends_a_loop_and_a_long_sum():
         cases = (loop, 0.0, 1.0), (total, np.ones(4), np.ones(2**20)), (batch, np.eye(4), np.ones((4, 2**20)))
         for kernel, harmless, endless in cases:
             kernel(x=harmless)
-            threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
             try:
                 kernel(x=endless)
             except KeyboardInterrupt:
