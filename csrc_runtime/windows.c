@@ -5,6 +5,9 @@ int DllMainCRTStartup(void *library, unsigned long reason, void *reserved) {
   return 1;
 }
 
+// Older Zigs link to this name.
+int _DllMainCRTStartup(void *, unsigned long, void *) __attribute__((alias("DllMainCRTStartup")));
+
 // Windows commits a stack page by page. A function with a larger frame calls this first, with the size in rax.
 #ifdef __x86_64__
 __asm__(".text; .globl ___chkstk_ms; ___chkstk_ms: push %rcx; push %rax; lea 24(%rsp), %rcx;"
