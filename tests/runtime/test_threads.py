@@ -51,8 +51,8 @@ int misses(int64_t team, int64_t rounds) {
 """
 POOL = f"""
 from sparsec.backends.c import printer, threads
-source = printer.with_support({MEETING!r})
-seats, misses = threads.load(source, "seats", ["int64"]), threads.load(source, "misses", ["int64"] * 2)
+library = threads.connected(printer.with_support({MEETING!r}))
+seats, misses = library.function("seats", ["int64"]), library.function("misses", ["int64"] * 2)
 """
 
 

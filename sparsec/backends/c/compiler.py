@@ -97,9 +97,7 @@ class Compiler:
         scratch = dict.fromkeys(["TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"], str(folder))
         environment = os.environ | scratch | {"LC_ALL": "C"}
         if any(word.startswith("-fsanitize=") for word in line):
-            environment.pop(
-                "LD_PRELOAD", None
-            )  # the sanitizer is for the kernels; it would fail the compiler
+            environment.pop("LD_PRELOAD", None)  # that sanitizer would fail the compiler
         limit, hidden = TIME_LIMIT_SECONDS, getattr(subprocess, "CREATE_NO_WINDOW", 0)
         try:
             done = subprocess.run(
@@ -118,10 +116,8 @@ class Compiler:
         except subprocess.TimeoutExpired:
             advice = "Use smaller unroll and tile factors, or split the program."
             raise ToolchainError(f"{name} did not finish within {limit:g} seconds. {advice}") from None
-        status, output = (
-            done.returncode,
-            done.stdout.decode(errors="replace").replace(f"{folder}{os.sep}", ""),
-        )
+        status = done.returncode
+        output = done.stdout.decode(errors="replace").replace(f"{folder}{os.sep}", "")
         if status == 0 and product.exists():
             return product
         _check_room(output, folder)

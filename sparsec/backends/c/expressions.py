@@ -189,7 +189,11 @@ class Expressions:
         sides = [self.text(left, binding if is_chain else inner), self.text(right, inner)]
         if binding in (Binding.BITS, Binding.COMPARISON):
             sides = [f"({side})" if side.startswith("!") else side for side in sides]
-        return _wrapping(f"{sides[0]} {symbol} {sides[1]}", binding, node.dtype)
+        text = f"{sides[0]} {symbol} {sides[1]}"
+        if binding is Binding.COMPARISON and isinstance(node.dtype, ir.Vector) and node.scalar.itemsize == 1:
+            # Clang compares bytes into plain chars, which on Arm are unsigned and would widen to 255.
+            return f"({c_type(node.dtype)})({text})", Binding.UNARY
+        return _wrapping(text, binding, node.dtype)
 
 
 def _operands(node: ir.Op, binding: Binding) -> tuple[ir.Expr, ir.Expr]:

@@ -12,7 +12,7 @@ from sparsec.backends.artifact import Result
 from sparsec.backends.c import pool, toolchain
 from sparsec.backends.c.interrupts import interruptible
 from sparsec.backends.c.loader import BYTES, NULL, from_buffer, pointer
-from sparsec.backends.c.threads import default, load, resolve, team
+from sparsec.backends.c.threads import connected, default, resolve, team
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
 from sparsec.formats.storage import Storage
@@ -52,7 +52,7 @@ class CpuLaunch(Launch):
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
         if artifact.allocates:
             _load_early(pool.shared)
-        function = load(artifact.code, ENTRY_POINT, kinds, support=artifact.support)
+        function = connected(artifact.code, artifact.support).function(ENTRY_POINT, kinds)
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
         places = {parameter: place for place, parameter in enumerate(parameters)}
         make = _call_maker(len(parameters), tuple(places[parameter] for parameter in self.passed))

@@ -44,7 +44,7 @@ class Library:
     is_connected = False  # to the pool of threads
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._is_pinned = False
         try:
             self._handle: Any = _cffi_backend.load_library(str(path), _OPEN_FLAGS)
         except (OSError, UnicodeError) as error:
@@ -68,9 +68,12 @@ class Library:
         holding: Any = _ffi.gc(bare, lambda _: self)
         return cast(Callable[..., Any], holding)
 
-    def pin(self) -> None:
-        """Keep it loaded, even while the interpreter shuts down."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+    def pinned(self) -> "Library":
+        """Keep it loaded for good, as it must be if finalizers or threads may run its code."""
+        if not self._is_pinned:  # with a reference that outlasts the interpreter's own
+            self._is_pinned = True
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        return self
 
 
 _libraries: WeakValueDictionary[str, Library] = WeakValueDictionary()
@@ -112,8 +115,8 @@ def library(source: str, support: Sequence[str] = ()) -> Library:
 def load(
     source: str, name: str, parameters: Sequence[str], result: str = "int", support: Sequence[str] = ()
 ) -> Callable[..., Any]:
-    """One function of a `library`."""
-    return library(source, support).function(name, parameters, result)
+    """One function of a `library` that stays loaded."""
+    return library(source, support).pinned().function(name, parameters, result)
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.backends.c import loader
-from sparsec.backends.c.threads import load
+from sparsec.backends.c.threads import connected
 from sparsec.cache import remembered
 
 _INT64 = np.dtype(np.int64)
@@ -95,7 +95,7 @@ def _source() -> str:
 
 @cache
 def _function(name: str, parameters: tuple[str, ...], result: str = "int") -> Callable[..., Any]:
-    return load(remembered(("pool",), _source), name, parameters, result)
+    return connected(remembered(("pool",), _source)).pinned().function(name, parameters, result)
 
 
 @cache

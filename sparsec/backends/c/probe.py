@@ -21,7 +21,6 @@ from sparsec.ir.target import Target
 _BASE: Flags = (
     *("-std=gnu11", "-pipe", "-O3", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
-    "-fsigned-char",  # Clang compares vectors of bytes into plain chars, which on Arm would widen to 255
 )
 # The ways to target this processor, best first. Tiles are sized for the widest vectors, which Clang
 # would split in two unless told to prefer them.

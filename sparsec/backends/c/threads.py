@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -49,22 +49,19 @@ def resolve(threads: int | None) -> int:
     return min(int(threads), LIMIT)
 
 
-def load(
-    source: str, name: str, parameters: Sequence[str], result: str = "int", support: Sequence[str] = ()
-) -> Callable[..., Any]:
-    """As `loader.load`, for C that may call `sc_run_team`."""
+def connected(source: str, support: Sequence[str] = ()) -> loader.Library:
+    """As `loader.library`, for C that may call `sc_run_team`."""
     library = loader.library(source + _SOCKET, support)
     if not library.is_connected:
         library.function("sparsec_connect", ["pointer"])(team().address)
         library.is_connected = True
     _count_cores()
-    return library.function(name, parameters, result)
+    return library
 
 
 class _Team:
     def __init__(self) -> None:
-        library = loader.library(resources.runtime_source("team.c"))
-        library.pin()  # its threads run its code until the process ends
+        library = loader.library(resources.runtime_source("team.c")).pinned()
         self._open = library.function("sparsec_open_team", ["pointer"], "pointer")
         self._lend = library.function("sparsec_lend_team", ["pointer"])
         self.resize = library.function("sparsec_size_team", ["int64", "int64"])

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 import sparsec
 from sparsec.interop.files import market as reader, plain, table
+from support.systems import not_on_windows
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = BANNER + "2 3 3\n1 1 1.5\n2 3 -250\n1 2 0.125\n"
@@ -188,6 +189,7 @@ def test_a_very_long_number(load):
     assert load(BANNER + f"1 1 1\n1 1 0.5{'0' * 300}\n").data.tolist() == [0.5]
 
 
+@not_on_windows("Windows has no named pipes in its folders")
 def test_a_pipe_is_read_once(tmp_path):
     source, sink = os.pipe()
     os.write(sink, UNTIDY["semicolons"].encode())

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 import sparsec
 from sparsec.interop.files import rows
 from sparsec.ir import dtypes
+from support.systems import not_on_windows
 
 SUFFIXES = [".mtx", ".tns", ".npz", ".npy", ".csv", ".txt"]
 MATRIX = np.array([[1.5, 0, 0, 2], [0, 0, -3, 0], [0, 4, 0, 0], [0, 0, 0, 0]])
@@ -222,6 +223,7 @@ def test_a_failed_write_leaves_the_old_file(failure, monkeypatch):
     assert os.listdir() == ["a.csv"] and Path("a.csv").read_text() == "old"
 
 
+@not_on_windows("Windows has no POSIX modes, and restricts links")
 def test_a_write_keeps_links_and_modes():
     Path("real.gz").touch(mode=0o640)
     os.symlink("real.gz", "a.txt.gz")
