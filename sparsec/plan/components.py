@@ -21,15 +21,22 @@ class Components:
     context: Context
 
     def declare(
-        self, component: str, dtype: DType, shape: tuple[Affine, ...], own: Format, like: Input | None = None
+        self,
+        component: str,
+        dtype: DType,
+        shape: tuple[Affine, ...],
+        own: Format,
+        like: Input | None = None,
+        checked: bool = True,
+        counts: tuple[int, ...] = (),
     ) -> Input:
-        """It has the index arrays of the component `like`, if there is one."""
+        """It has the index arrays of the component `like`, if there is one. The rest are its traits."""
         source = Source(self.matrix.name, self.layout, component)
         if made := next((tensor for tensor in self.context.inputs.values() if tensor.source == source), None):
             return made
         name = numbered(f"{self.matrix.name}_{component}", self.context.tensors)
         pattern = BorrowedLevels(like.name, len(own.slots)) if like else None
-        traits = Operand(name, dtype, own, self.index_type, checked=True)
+        traits = Operand(name, dtype, own, self.index_type, checked=checked, counts=counts)
         made = Input(name, dtype, shape, own, own.is_sparse, pattern, source=source, traits=traits)
         self.context.tensors[name] = made
         return made

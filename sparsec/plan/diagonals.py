@@ -12,14 +12,13 @@ from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
 from sparsec.formats.diagonals import DIAGONALS, FORMAT, Diagonals
 from sparsec.ir import algebra
-from sparsec.ir.abi import Source
 from sparsec.ir.affine import Affine, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Stored
-from sparsec.ir.variant import Operand
+from sparsec.plan.components import Components
 
 _USUAL_DIAGONALS = 8
 
@@ -71,21 +70,11 @@ def by_diagonals(plan: Plan, name: str) -> Plan:
 
 
 def _component(matrix: Input, context: Context) -> Input:
-    """The input that holds the diagonals of `matrix`. Blocks share it."""
-    source = Source(matrix.name, Diagonals(marks_gaps=not matrix.layout.fills_diagonals), DIAGONALS)
-    if made := next((tensor for tensor in context.inputs.values() if tensor.source == source), None):
-        return made
-    name, (rows, columns) = numbered(f"{matrix.name}_{DIAGONALS}", context.tensors), matrix.shape
-    counts = (
-        (matrix.traits.diagonals or _USUAL_DIAGONALS, matrix.traits.counts[-1])
-        if matrix.traits.counts
-        else ()
-    )
-    is_packed = not matrix.layout.fills_diagonals or matrix.traits.prepared  # SciPy's may come in any order
-    traits = Operand(name, matrix.dtype, FORMAT, "int64", checked=is_packed, counts=counts)
-    made = Input(
-        name, matrix.dtype, (rows + columns - 1, columns), FORMAT, True, source=source, traits=traits
-    )
-    context.tensors[name] = made
+    """The input that holds the diagonals of `matrix`."""
+    traits, marks_gaps, (rows, columns) = matrix.traits, not matrix.layout.fills_diagonals, matrix.shape
+    counts = (traits.diagonals or _USUAL_DIAGONALS, traits.counts[-1]) if traits.counts else ()
+    is_packed = marks_gaps or traits.prepared  # SciPy's may come in any order
     context.note(f"{matrix.name} is read diagonal by diagonal")
-    return made
+    return Components(matrix, Diagonals(marks_gaps), INT64, context).declare(
+        DIAGONALS, matrix.dtype, (rows + columns - 1, columns), FORMAT, checked=is_packed, counts=counts
+    )

@@ -18,7 +18,7 @@ from sparsec.runtime import destination, refills
 from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.calls import PreparedCall, Request
 from sparsec.runtime.destination import Destination
-from sparsec.runtime.lending import FLEETING, MOST_LENDERS, Lender, Survey
+from sparsec.runtime.lending import FLEETING, Lenders
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
@@ -50,7 +50,7 @@ class Dispatcher:
         self.calls: dict[Hashable, PreparedCall] = {}  # by signature
         self._latest: tuple[list[Hashable], PreparedCall | None] = [], None
         self._runs = 0  # since a signature was last new
-        self._lenders: list[Lender] = []
+        self._lenders = Lenders(family, bound)
         self._bound_inputs: dict[Hashable, dict[str, Storage]] = {}
         self._result_patterns: dict[Hashable, dict[str, Storage]] = {}
 
@@ -128,32 +128,16 @@ class Dispatcher:
         if len(self.calls) >= SIGNATURES:
             self.calls.clear()
             self._result_patterns.clear()
-        may_lend = not (
-            request.outs or request.wide or request.variant or self.family.extents.depends_on_values
-        )
-        if may_lend and self._lenders and self._runs <= FLEETING:
-            call = self._borrowed(Survey.of(passed, self.backend), operands, request)
-        if call is None:
-            if self._needs_conversion(values := self._values(operands)):
-                return None
-            call = self._prepare(operands, values, request)
-            if may_lend:
-                survey = Survey.of(passed, self.backend)
-                lender = Lender(call, survey.kinds, survey.sizes(dict(call.launch.spec.extents)))
-                self._lenders = [lender, *self._lenders][:MOST_LENDERS]
+        lent = self._lenders.lend(passed, request) if self._runs <= FLEETING else None
+        if isinstance(lent, PreparedCall):
+            call = lent
+        elif self._needs_conversion(values := self._values(operands)):
+            return None
+        else:
+            request = replace(request, variant=lent) if lent else request
+            self._lenders.note(call := self._prepare(operands, values, request), passed, request)
         self.calls[key], self._runs = call, 0
         return call
-
-    def _borrowed(self, survey: Survey, operands: Mapping[str, Any], request: Request) -> PreparedCall | None:
-        if not (alike := [lender for lender in self._lenders if lender.kinds == survey.kinds]):
-            return None
-        bound = {self.tensors[name]: value.storage.shape for name, value in self.bound.items()}
-        extents = self.family.extents_of(survey.shapes | bound, request.sizes, request.shapes)
-        if (lender := next((lender for lender in alike if lender.suits(survey, extents)), None)) is None:
-            return None
-        if lender.lends_launch:
-            return lender.resized(survey, extents, self.family.shapes_of_outputs(extents))
-        return self._prepare(operands, self._values(operands), replace(request, variant=lender.call.variant))
 
     def _outs(self, request: Request) -> list[tuple[str, Destination | None]]:
         return list(zip_longest(self.family.outputs, request.outs))

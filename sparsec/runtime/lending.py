@@ -14,35 +14,39 @@ import numpy as np
 from sparsec.backends.interface import Backend, LaunchSpec
 from sparsec.formats.storage import NARROW_LIMIT, Storage
 from sparsec.ir.expenses import entries_symbol
-from sparsec.runtime.calls import PreparedCall
-from sparsec.runtime.operands import adapt
+from sparsec.ir.variant import Variant
+from sparsec.runtime.calls import PreparedCall, Request
+from sparsec.runtime.operands import Value, adapt
 from sparsec.runtime.options import Shapes, Sizes
-from sparsec.runtime.signature import kind_of
+from sparsec.runtime.signature import kind_of, probes_diagonals
+from sparsec.runtime.variants import Family
 
 FLEETING = 4  # calls
-MOST_LENDERS = 8
+_MOST_LENDERS = 8
 _FAR = 10  # times larger or smaller, from where on another schedule may be far better
 _UNEVEN = 6  # between the growths of two sizes
 
 
 @dataclass(slots=True)  # not frozen, which would make each call slower
-class Survey:
+class _Survey:
     """Of the operands of one call, by their tensors."""
 
     kinds: list[Hashable]  # all that matters of them but their sizes
     shapes: dict[str, tuple[int, ...]]
     sparse: dict[str, Storage]
+    are_as_stored: bool = True  # a call passes the arrays of each one's storage
 
     @staticmethod
-    def of(operands: Mapping[str, Any], backend: Backend) -> "Survey":
-        found = Survey([], {}, {})
+    def of(operands: Mapping[str, Any], backend: Backend) -> "_Survey":
+        found = _Survey([], {}, {})
         for tensor, operand in operands.items():
             if type(operand) is np.ndarray and operand.ndim:
                 found.kinds.append((operand.dtype, operand.ndim))
                 found.shapes[tensor] = operand.shape
                 continue
             value = adapt(tensor, operand, backend)
-            found.kinds.append(kind_of(value))
+            found.kinds.append((kind_of(value), is_composite := probes_diagonals(operand)))
+            found.are_as_stored &= not is_composite
             found.shapes[tensor] = value.storage.shape
             if not value.storage.format.is_dense:
                 found.sparse[tensor] = value.storage
@@ -56,12 +60,12 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Lender:
+class _Lender:
     call: PreparedCall
     kinds: list[Hashable]
     sizes: Sizes  # that it was prepared for
 
-    def suits(self, survey: Survey, extents: Sizes) -> bool:
+    def suits(self, survey: _Survey, extents: Sizes) -> bool:
         """`survey` is of operands of its kinds."""
         variant, own = self.call.variant, self.sizes
         is_right = (
@@ -83,7 +87,7 @@ class Lender:
         is_plain = not (call.reads_values or call.fixes_patterns or artifact.ranges or artifact.host)
         return is_plain and not call.budget.resized(largest).may_warn()
 
-    def resized(self, survey: Survey, extents: Sizes, shapes: Shapes) -> PreparedCall:
+    def resized(self, survey: _Survey, extents: Sizes, shapes: Shapes) -> PreparedCall:
         """`shapes` are those of the outputs."""
         call, old = self.call, self.call.launch.spec
         inputs = {n: held for t, held in survey.sparse.items() for n in old.artifact.sources.get(t, ())}
@@ -91,3 +95,34 @@ class Lender:
             LaunchSpec(old.artifact, old.fixed, extents, shapes, old.index_type), inputs
         )
         return replace(call, launch=launch, budget=call.budget.resized(survey.sizes(extents)), streams={})
+
+
+class Lenders:
+    """The latest calls of one kernel that were prepared from scratch."""
+
+    def __init__(self, family: Family, bound: Mapping[str, Value]) -> None:
+        self._family, self._latest = family, list[_Lender]()
+        self._bound = {family.program.inputs[name]: value.storage.shape for name, value in bound.items()}
+
+    def note(self, call: PreparedCall, operands: Mapping[str, Any], request: Request) -> None:
+        """`operands` are by their tensors."""
+        if self._may_share(request):
+            survey = _Survey.of(operands, self._family.backend)
+            lender = _Lender(call, survey.kinds, survey.sizes(call.launch.spec.extents))
+            self._latest = [lender, *self._latest][:_MOST_LENDERS]
+
+    def lend(self, operands: Mapping[str, Any], request: Request) -> PreparedCall | Variant | None:
+        """A whole call, or else the variant to prepare one for, if any suits."""
+        if not self._latest or not self._may_share(request):
+            return None
+        family, survey = self._family, _Survey.of(operands, self._family.backend)
+        if not (alike := [lender for lender in self._latest if lender.kinds == survey.kinds]):
+            return None
+        extents = family.extents_of(survey.shapes | self._bound, request.sizes, request.shapes)
+        lender = next((lender for lender in alike if lender.suits(survey, extents)), None)
+        if lender and survey.are_as_stored and lender.lends_launch:
+            return lender.resized(survey, extents, family.shapes_of_outputs(extents))
+        return lender.call.variant if lender else None
+
+    def _may_share(self, request: Request) -> bool:
+        return not (request.outs or request.wide or request.variant or self._family.extents.depends_on_values)

@@ -67,3 +67,11 @@ def test_a_call_that_outgrows_its_lender_still_warns():
     kernel(A=small, x=np.ones(4000))
     with warnings.catch_warnings(action="error"), pytest.raises(sparsec.DenseWarning):
         kernel(A=big, x=np.ones(35_000))
+
+
+def test_diagonals_that_are_read_in_place_follow_the_sizes(prepared):
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]")
+    for n in SIZES:
+        A, x = sp.dia_array((dense(3, n), [-5, 0, 2]), (n, n)), dense(n)
+        assert_equal(kernel(A=A, x=x), A @ x)
+    assert len(set(prepared)) == 1
