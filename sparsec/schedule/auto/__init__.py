@@ -30,6 +30,7 @@ def _for_cpu(draft: Draft) -> None:
         nests.look_up_instead_of_merging(draft)
     nests.run_through_entries(draft)
     if draft.style.fuses:
+        siblings.share_tiles(draft)
         siblings.share_rows(draft)
         siblings.share_strips(draft)
     if draft.style.threads:

@@ -13,7 +13,7 @@ from itertools import combinations
 from sparsec.analysis.graph import sparse_indices
 from sparsec.analysis.work import axis_length
 from sparsec.ir.affine import numbered
-from sparsec.ir.blocks.axes import Entries, Index
+from sparsec.ir.blocks.axes import Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, read, used
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
@@ -54,6 +54,24 @@ def share_strips(draft: Draft) -> None:
             if is_split := draft.attempt(*steps, *more, compute_with(strips, others)):
                 continue
         first, is_split = name, False
+
+
+def share_tiles(draft: Draft) -> None:
+    """A large temporary that comes a tile of rows at a time is read so too, and need never be whole."""
+    for name in [block.name for block in draft.blocks if block.monoid and block.target.subscripts[1:]]:
+        top, target = _top(name, draft), draft.state.block(name).block.target
+        axis, readers = top.loop.axis, draft.analysis.readers(target.tensor)
+        if not isinstance(axis, Part) or not axis.is_outer or axis.roots != [target.plain[0]]:
+            continue
+        is_large = draft.estimator.entries(target.tensor) * target.dtype.itemsize >= CACHE_BYTES
+        if not is_large or len(readers) != 1 or readers[0].is_within(top.address):
+            continue
+        reader = Nest(draft, readers[0])
+        rows = {access.plain[0] for access in reader.block.reads_of(target.tensor)}
+        for loop in reader.site.loops()[:1]:
+            if rows == {loop.axis.variable} and reader.kind(loop) == "range" and (size := axis.split.factor):
+                in_tiles, tiles, _ = reader.split(loop, size)
+                draft.attempt(in_tiles, compute_with(LoopName(axis.name, name), tiles))
 
 
 def join_readers(draft: Draft, producer: Block) -> None:
