@@ -149,7 +149,8 @@ def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
     if not fits or nest.kind(depth) == "merge" or (height or math.inf) <= 8 or nest.length(depth) < 8:
         return False
     in_chunks, steps = _in_chunks(nest, depth, _STEPS_OF_CHUNK)
-    in_bands, bands, rows = nest.split(row, 4 if (height or 4) % 6 else 6)
+    # Six rows hide the latency of their sums better, which repays a tail only among many.
+    in_bands, bands, rows = nest.split(row, 4 if height and height % 6 and height < 32 else 6)
     in_strips, strips, columns = nest.split(vector, min(2 * nest.lanes, nest.extent(vector) or _UNBOUNDED))
     tiled = *in_chunks, in_bands, in_strips, reorder(bands, strips, steps, rows, columns)
     return nest.draft.attempt(*tiled, unroll(rows), vectorize(columns), cache_write(nest.block.name, strips))
