@@ -36,6 +36,7 @@ typedef struct {
   void *(*new_lock)(void);
   int (*acquire)(void *, int waits);
   void (*release)(void *);
+  unsigned long (*this_thread)(void);
   int (*yield)(void);
 } services;
 
@@ -43,6 +44,7 @@ typedef struct {
 typedef struct {
   void (*parallel)(void (*)(void *), void *, unsigned threads, unsigned flags);
   int (*thread_num)(void), (*num_threads)(void), (*max_threads)(void);
+  uintptr_t borrower; // the thread whose call may use it, or 0
 } openmp;
 
 typedef void task(void *closure, int64_t seat);
@@ -64,7 +66,7 @@ typedef struct {
 } worker;
 
 static services host;
-static openmp lent;
+static openmp *lent;
 static worker workers[MOST_WORKERS];
 static int64_t usual;      // the threads of a call that asks for no number
 static bool follows_cores; // whether that is the number of cores, which may have fallen since
@@ -134,14 +136,15 @@ typedef struct {
 
 static void take_seats(void *argument) {
   const job *j = argument;
-  for (int64_t seat = lent.thread_num(); seat < j->team; seat += lent.num_threads()) j->run(j->closure, seat);
+  for (int64_t seat = lent->thread_num(); seat < j->team; seat += lent->num_threads()) j->run(j->closure, seat);
 }
 
 // Runs the seats from 0 to `team`, at once as far as there are threads. Callers may overlap.
 static void run_team(task *run, void *closure, int64_t team) {
   if (team == 1) return run(closure, 0);
   // All of its threads are asked for, since it would end those that a smaller team leaves out.
-  if (lent.parallel && team <= lent.max_threads()) return lent.parallel(take_seats, &(job){run, closure, team}, 0, 0);
+  if (lent->parallel && LOAD(lent->borrower) == host.this_thread() && team <= lent->max_threads())
+    return lent->parallel(take_seats, &(job){run, closure, team}, 0, 0);
   worker *hired[MOST_WORKERS];
   int64_t count = 0;
   const int64_t candidates = (team > usual ? team : allowed_cores()) - 1;
@@ -160,14 +163,12 @@ static void run_team(task *run, void *closure, int64_t team) {
 }
 
 // Forgets all workers, as the child of a fork must. Returns what kernels call.
-void *sparsec_open_team(const services *given) {
-  host = *given, lent.parallel = 0;
+void *sparsec_open_team(const services *given, openmp *others) {
+  host = *given, lent = others;
   for (worker *w = workers; w < workers + MOST_WORKERS; w++)
     if (w->state != ABSENT) *w = (worker){.state = ABSENT};
   return (void *)run_team;
 }
-
-int sparsec_lend_team(const openmp *given) { return lent = *given, 0; }
 
 int sparsec_size_team(int64_t threads, int64_t is_of_cores) {
   usual = threads, follows_cores = is_of_cores;

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sparsec.backends.c import openmp
 from sparsec.errors import OperandError
 from sparsec.formats import format as formats
 from sparsec.ir.formats import Format
@@ -20,6 +22,8 @@ from sparsec.torch.tensors import as_array, as_operand, as_tensor, dtype_name
 
 Kind = tuple[torch.dtype, torch.layout]
 Backward = tuple[KernelState, tuple[int, ...]]  # with the positions of the operands whose gradients it gives
+
+openmp.adopt(str(import_module("torch._C").__file__))
 
 _COMPRESSED = {torch.sparse_csr: formats.CSR, torch.sparse_csc: formats.CSC}
 
@@ -41,7 +45,7 @@ class Call:
             operands.update(self.constants)
             if options.get("threads") is None:
                 options = {**options, "threads": torch.get_num_threads()}
-            returned = self.kernel.call(operands, options)
+            returned = openmp.borrowing(self.kernel.call, operands, options)
             results = tuple(map(as_tensor, returned)) if type(returned) is tuple else (as_tensor(returned),)
         else:
             named = dict(zip(self.names, tensors, strict=True))

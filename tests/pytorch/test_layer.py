@@ -17,6 +17,7 @@ torch = pytest.importorskip("torch")
 from torch.testing import assert_close  # noqa: E402
 
 from sparsec.torch import RGCNConv, graphs, layers  # noqa: E402
+from support.processes import output_of
 
 NODES, RELATIONS = 9, 3
 
@@ -227,6 +228,19 @@ assert "torch_geometric" not in sys.modules
 def test_one_pool_of_threads_is_shared_and_survives_a_data_loader(order):
     done = subprocess.run([sys.executable, "-c", THREADS, *order.split()], capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_only_calls_through_torch_run_on_its_threads():
+    script = """
+        import os, torch, sparsec, sparsec.torch
+        torch.set_num_threads(3)
+        x, start = torch.zeros(10**6), len(os.listdir("/proc/self/task"))  # which has started torch's
+        for module, operand in ((sparsec.torch, x), (sparsec, x.numpy())):
+            module.evaluate("y[i] = x[i] + 1", x=operand, threads=3)
+            print(len(os.listdir("/proc/self/task")) - start)
+    """
+    assert output_of(script).split() == ["0", "2"]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -6,9 +6,10 @@ itself, whereas `cffi.FFI` would import pycparser and add some 35 ms to every pr
 
 import ctypes
 import hashlib
+import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, cast
@@ -52,6 +53,10 @@ class Library:
                 "Set SPARSEC_CACHE_DIR to a folder that has a plain, short path and is not mounted noexec."
             )
             reason = str(error).replace(str(path), path.name)
+            if re.search("undefined symbol|symbol not found", reason, re.IGNORECASE):
+                advice = (
+                    "Its C needs a routine that this process lacks. Zig links none of its own: set CC to GCC."
+                )
             raise ToolchainError(
                 f"A kernel cannot be loaded from {path.parent}: {reason}. {advice}"
             ) from None
@@ -122,6 +127,11 @@ def load(
 @lru_cache(maxsize=256)
 def _key(tools: toolchain.Toolchain, *sources: str) -> str:
     return hashlib.sha256("\0".join([repr(tools), *sources]).encode()).hexdigest()
+
+
+def addresses(functions: Iterable[Any]) -> npt.NDArray[np.uintp]:
+    """Of functions that ctypes has found."""
+    return np.array([ctypes.cast(function, ctypes.c_void_p).value for function in functions], np.uintp)
 
 
 def at(address: int) -> Any:

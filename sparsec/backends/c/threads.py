@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ _INTEGERS = (int, np.integer)
 _SERVICES = (
     *("PyGILState_Ensure", "PyGILState_Release", "PyThread_start_new_thread"),
     *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock"),
+    "PyThread_get_thread_ident",
 )
 # Each library gets the pool's address, so that none has to be linked to it.
 _SOCKET = """
@@ -62,40 +62,21 @@ def connected(source: str, support: Sequence[str] = ()) -> loader.Library:
 class _Team:
     def __init__(self) -> None:
         library = loader.library(resources.runtime_source("team.c")).pinned()
-        self._open = library.function("sparsec_open_team", ["pointer"], "pointer")
-        self._lend = library.function("sparsec_lend_team", ["pointer"])
+        self._open = library.function("sparsec_open_team", ["pointer", "pointer"], "pointer")
         self.resize = library.function("sparsec_size_team", ["int64", "int64"])
         if sys.platform == "win32":
             yields = ctypes.windll.kernel32.SwitchToThread
         else:
             yields = ctypes.CDLL(None).sched_yield
-        self._services = _table([*(getattr(ctypes.pythonapi, name) for name in _SERVICES), yields])
+        self._services = loader.addresses([*(getattr(ctypes.pythonapi, name) for name in _SERVICES), yields])
         self.address = self.open()
-        self.borrow()
 
     def open(self) -> object:
-        return self._open(self._services)
-
-    def borrow(self) -> None:
-        if _lent:
-            self._lend(_table(_lent))
-
-
-def _table(functions: Sequence[Any]) -> object:
-    return loader.pointer(np.array([ctypes.cast(f, ctypes.c_void_p).value for f in functions], np.uintp))
+        return self._open(loader.pointer(self._services), loader.pointer(openmp.TABLE))
 
 
 _teams: list[_Team] = []  # at most one, since opening it again would abandon its threads
 _opening = threading.Lock()
-_lent: list[Any] = []
-
-
-def share_with(library: str) -> None:
-    """From now on, kernels run on the OpenMP threads of the loaded `library`, where it has enough."""
-    with _opening:
-        _lent[:] = openmp.functions_behind(library)
-        for pool in _teams:
-            pool.borrow()
 
 
 def team() -> _Team:
@@ -119,7 +100,6 @@ def _start_afresh() -> None:
     """A forked child has none of its parent's threads."""
     global _opening
     _opening = threading.Lock()
-    _lent.clear()
     for pool in _teams:
         pool.open()
 
