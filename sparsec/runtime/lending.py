@@ -4,6 +4,7 @@ A variant's sizes are only estimates. Where a signature serves a call or two, on
 repay its compilation, nor even the sampling that chooses it.
 """
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,11 +20,12 @@ from sparsec.runtime.calls import PreparedCall, Request
 from sparsec.runtime.operands import Value, adapt
 from sparsec.runtime.options import Shapes, Sizes
 from sparsec.runtime.signature import kind_of, probes_diagonals
-from sparsec.runtime.variants import Family
+from sparsec.runtime.variants import LONG, Family
 
 FLEETING = 4  # calls
 _MOST_LENDERS = 8
 _FAR = 10  # times larger or smaller, from where on another schedule may be far better
+_LONGER = 3  # times the steps from which a kernel heeds Ctrl-C, up to which one that does not is still lent
 _UNEVEN = 6  # between the growths of two sizes
 
 
@@ -102,7 +104,7 @@ class Lenders:
 
     def __init__(self, family: Family, bound: Mapping[str, Value]) -> None:
         self._family, self._latest = family, list[_Lender]()
-        self._bound = {family.program.inputs[name]: value.storage.shape for name, value in bound.items()}
+        self._bound = {family.program.inputs[name]: value.storage for name, value in bound.items()}
 
     def note(self, call: PreparedCall, operands: Mapping[str, Any], request: Request) -> None:
         """`operands` are by their tensors."""
@@ -118,11 +120,21 @@ class Lenders:
         family, survey = self._family, _Survey.of(operands, self._family.backend)
         if not (alike := [lender for lender in self._latest if lender.kinds == survey.kinds]):
             return None
-        extents = family.extents_of(survey.shapes | self._bound, request.sizes, request.shapes)
+        shapes = survey.shapes | {tensor: held.shape for tensor, held in self._bound.items()}
+        extents = family.extents_of(shapes, request.sizes, request.shapes)
         lender = next((lender for lender in alike if lender.suits(survey, extents)), None)
+        if lender and self._needs_interrupts(lender, survey, extents):
+            return None
         if lender and survey.are_as_stored and lender.lends_launch:
             return lender.resized(survey, extents, family.shapes_of_outputs(extents))
         return lender.call.variant if lender else None
+
+    def _needs_interrupts(self, lender: _Lender, survey: _Survey, extents: Sizes) -> bool:
+        growth = math.prod(max(1, size / (lender.sizes[s] or 1)) for s, size in survey.sizes(extents).items())
+        if lender.call.variant.is_long or growth < _LONGER or not self._family.backend.on_host:
+            return False
+        entries = {tensor: held.values.size for tensor, held in (survey.sparse | self._bound).items()}
+        return self._family.most_steps(entries, extents) >= _LONGER * LONG
 
     def _may_share(self, request: Request) -> bool:
         return not (request.outs or request.wide or request.variant or self._family.extents.depends_on_values)

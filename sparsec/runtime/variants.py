@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 _SMALL_EXTENT = 512
 _CONSTANT_VARIANTS = 4  # of one kernel; later shapes share a variant without constants
 _HUGE_EXTENT = 4096
-_LONG = 2**26  # steps, some of which may take tens of nanoseconds
+LONG = 2**26  # steps, some of which may take tens of nanoseconds
 
 
 def _backend(target: str) -> Backend:
@@ -251,15 +252,16 @@ class Family:
         return found
 
     def _is_long(self, operands: list[Operand], extents: Sizes) -> bool:
-        """Whether a call might take a second, by a bound that needs no plan."""
+        """Whether a call might take a second."""
         if not self.backend.on_host or not all(symbol in extents for symbol in self.extents.symbols):
             return False
-        densities = {}
-        for operand in (o for o in operands if o.counts):
-            size = math.prod(extents[symbol] for symbol in self.extents.of_tensor[operand.tensor])
-            densities[operand.tensor] = min(1, operand.counts[-1] / max(1, size))
-        steps = self.program.most_steps({i: extents[s] for i, s in self.extents.of_index.items()}, densities)
-        return steps >= _LONG
+        return self.most_steps({o.tensor: o.counts[-1] for o in operands if o.counts}, extents) >= LONG
+
+    def most_steps(self, entries: Mapping[str, int], extents: Sizes) -> float:
+        """Of a call, by a bound that needs no plan. `entries` are those of its sparse operands."""
+        sizes = {t: math.prod(extents[symbol] for symbol in self.extents.of_tensor[t]) for t in entries}
+        densities = {tensor: min(1, count / max(1, sizes[tensor])) for tensor, count in entries.items()}
+        return self.program.most_steps({i: extents[s] for i, s in self.extents.of_index.items()}, densities)
 
     def _with_deciding_signs(self, operands: list[Operand]) -> list[Operand]:
         """Each sign is a variant of its own, so a scalar keeps it only if it meets what may be sparse.

@@ -197,16 +197,30 @@ class SAGEConv(torch.nn.Module):
             edges = incidence(edge_index, counts, flow=self.flow, layer=self)
             w = listed(edge_index).values().to(H.dtype) if is_matrix else H.new_ones(len(edges.src))
             gathered = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
-            return torch.addmm(Y, gathered.to(weight.dtype), weight.T)
+            return _plus_product(Y, gathered.to(weight.dtype), weight.T)
         A = adjacency(edge_index, counts, aggr, flow=self.flow, dtype=H.dtype, layer=self)
         # Most nodes of a sampled graph only send. For a GPU, finding the others takes longer than it saves.
         if not H.is_cuda and 2 * len((found := occupied(A))[0]) < counts[1]:
             rows, receiving = found
             messages = linear(evaluate(SAGE, A=receiving, H=H).to(weight.dtype), weight)
+            if _may_overwrite(Y, messages):
+                return Y.index_add_(0, rows, messages)
             return Y.to(messages.dtype).expand(counts[1], len(weight)).index_add(0, rows, messages)
         if 2 * len(weight) <= H.shape[1]:  # sums commute with the projection, so gather the narrower rows
             return Y.add(evaluate(SAGE, A=A, H=linear(H, weight)))
-        return torch.addmm(Y, evaluate(SAGE, A=A, H=H).to(weight.dtype), weight.T)
+        return _plus_product(Y, evaluate(SAGE, A=A, H=H).to(weight.dtype), weight.T)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
+
+
+def _plus_product(Y: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    return Y.addmm_(left, right) if _may_overwrite(Y, left, right) else torch.addmm(Y, left, right)
+
+
+def _may_overwrite(Y: Tensor, *terms: Tensor) -> bool:
+    """Whether `Y` is the root's product, and can take the terms in place. A copy costs a tenth of a step."""
+    try:
+        return Y.ndim == 2 and all(tensor.data_ptr() and tensor.dtype == Y.dtype for tensor in (Y, *terms))
+    except RuntimeError:  # the wrappers of `torch.func` have no memory, and may stand for a batch
+        return False

@@ -11,13 +11,13 @@ import weakref
 import pytest
 
 import sparsec
+from support.processes import output_of
 
 torch = pytest.importorskip("torch")
 
 from torch.testing import assert_close  # noqa: E402
 
 from sparsec.torch import RGCNConv, graphs, layers  # noqa: E402
-from support.processes import output_of
 
 NODES, RELATIONS = 9, 3
 

@@ -75,3 +75,9 @@ def test_diagonals_that_are_read_in_place_follow_the_sizes(prepared):
         A, x = sp.dia_array((dense(3, n), [-5, 0, 2]), (n, n)), dense(n)
         assert_equal(kernel(A=A, x=x), A @ x)
     assert len(set(prepared)) == 1
+
+
+def test_a_call_that_has_grown_long_heeds_ctrl_c(prepared):
+    kernel = sparsec.compile("s = sum(i, j, maximum(x[i], x[j]))")
+    assert [kernel(x=np.ones(n)) for n in (4000, 9000, 15_000)] == [4000**2, 9000**2, 15_000**2]
+    assert [variant.is_long for variant in prepared] == [False, True]

@@ -94,7 +94,11 @@ class Compiler:
         line = [*self.command, *(_ZIG_COMPILES if self.is_zig else ()), *self.flags, _QUIET]
         line += [*arguments, "-o", str(product)]
         product.unlink(missing_ok=True)
-        scratch = dict.fromkeys(["TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"], str(folder))
+        # Zig trips over some characters in paths, so it works inside the folder and is not told of them.
+        inside = folder if self.is_zig else None
+        line = [word.removeprefix(f"{folder}{os.sep}") for word in line] if inside else line
+        places = ["TMPDIR", "ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"]
+        scratch = dict.fromkeys(places, os.curdir if inside else str(folder))
         environment = os.environ | scratch | {"LC_ALL": "C"}
         if any(word.startswith("-fsanitize=") for word in line):
             environment.pop("LD_PRELOAD", None)  # that sanitizer would fail the compiler
@@ -105,6 +109,7 @@ class Compiler:
                 stdin=DEVNULL,
                 stdout=PIPE,
                 stderr=STDOUT,
+                cwd=inside,
                 env=environment,
                 timeout=limit,
                 creationflags=hidden,
