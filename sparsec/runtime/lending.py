@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sparsec.backends.interface import Backend, LaunchSpec
+from sparsec.formats.parser import AnySparse
 from sparsec.formats.storage import NARROW_LIMIT, Storage
 from sparsec.ir.expenses import entries_symbol
 from sparsec.ir.variant import Variant
@@ -104,6 +105,9 @@ class Lenders:
 
     def __init__(self, family: Family, bound: Mapping[str, Value]) -> None:
         self._family, self._latest = family, list[_Lender]()
+        # Sizes also choose the format that "sparse" stands for, which must not depend on earlier calls.
+        chooses = any(isinstance(layout, AnySparse) for layout in family.result_formats.values())
+        self._are_estimates = not chooses and not family.extents.depends_on_values
         self._bound = {family.program.inputs[name]: value.storage for name, value in bound.items()}
 
     def note(self, call: PreparedCall, operands: Mapping[str, Any], request: Request) -> None:
@@ -137,4 +141,4 @@ class Lenders:
         return self._family.most_steps(entries, extents) >= _LONGER * LONG
 
     def _may_share(self, request: Request) -> bool:
-        return not (request.outs or request.wide or request.variant or self._family.extents.depends_on_values)
+        return self._are_estimates and not (request.outs or request.wide or request.variant)

@@ -81,3 +81,10 @@ def test_a_call_that_has_grown_long_heeds_ctrl_c(prepared):
     kernel = sparsec.compile("s = sum(i, j, maximum(x[i], x[j]))")
     assert [kernel(x=np.ones(n)) for n in (4000, 9000, 15_000)] == [4000**2, 9000**2, 15_000**2]
     assert [variant.is_long for variant in prepared] == [False, True]
+
+
+@pytest.mark.parametrize("sizes", [(10_000, 30_000), (30_000, 10_000)])
+def test_the_format_of_a_sparse_result_does_not_follow_an_earlier_call(sizes):
+    kernel = sparsec.compile("B[i,j] = A[i,j] + A[j,i]", formats={"B": "sparse"})
+    found = {n: kernel(A=large(n, n, 1000).tocoo()).format for n in sizes}
+    assert found == {10_000: "csr", 30_000: "coo"}
