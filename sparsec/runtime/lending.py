@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsec.backends.interface import Backend, LaunchSpec
+from sparsec.backends.interface import LaunchSpec
 from sparsec.formats.parser import AnySparse
 from sparsec.formats.storage import NARROW_LIMIT, Storage
 from sparsec.ir.expenses import entries_symbol
@@ -40,15 +40,16 @@ class _Survey:
     are_as_stored: bool = True  # a call passes the arrays of each one's storage
 
     @staticmethod
-    def of(operands: Mapping[str, Any], backend: Backend) -> "_Survey":
-        found = _Survey([], {}, {})
+    def of(operands: Mapping[str, Any], family: Family) -> "_Survey":
+        found, index_tensors = _Survey([], {}, {}), family.program.index_tensors
         for tensor, operand in operands.items():
-            if type(operand) is np.ndarray and operand.ndim:
+            if type(operand) is np.ndarray and operand.ndim and tensor not in index_tensors:
                 found.kinds.append((operand.dtype, operand.ndim))
                 found.shapes[tensor] = operand.shape
                 continue
-            value = adapt(tensor, operand, backend)
-            found.kinds.append((kind_of(value), is_composite := probes_diagonals(operand)))
+            value = adapt(tensor, operand, family.backend)
+            is_composite = probes_diagonals(operand)
+            found.kinds.append((kind_of(value), is_composite, family.crowding(tensor, value)))
             found.are_as_stored &= not is_composite
             found.shapes[tensor] = value.storage.shape
             if not value.storage.format.is_dense:
@@ -113,7 +114,7 @@ class Lenders:
     def note(self, call: PreparedCall, operands: Mapping[str, Any], request: Request) -> None:
         """`operands` are by their tensors."""
         if self._may_share(request):
-            survey = _Survey.of(operands, self._family.backend)
+            survey = _Survey.of(operands, self._family)
             lender = _Lender(call, survey.kinds, survey.sizes(call.launch.spec.extents))
             self._latest = [lender, *self._latest][:_MOST_LENDERS]
 
@@ -121,7 +122,7 @@ class Lenders:
         """A whole call, or else the variant to prepare one for, if any suits."""
         if not self._latest or not self._may_share(request):
             return None
-        family, survey = self._family, _Survey.of(operands, self._family.backend)
+        family, survey = self._family, _Survey.of(operands, self._family)
         if not (alike := [lender for lender in self._latest if lender.kinds == survey.kinds]):
             return None
         shapes = survey.shapes | {tensor: held.shape for tensor, held in self._bound.items()}

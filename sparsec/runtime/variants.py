@@ -144,10 +144,7 @@ class Family:
         flags = held.checked, value.prepared, value.heritable, value.raw
         sampled = value.localities if value.prepared else localities(held)
         operand = Operand(*kind, *flags, tuple(counts), localities=sampled)
-        if operand.tensor in self.program.index_tensors and repeats_often(held.values):
-            operand = replace(operand, crowded=tuple(range(len(held.shape))))
-        elif dtypes.strong(self.options.dtype or value.dtype) not in (dtypes.FLOAT64, DType.COMPLEX128):
-            operand = replace(operand, crowded=crowded(held))
+        operand = replace(operand, crowded=self.crowding(operand.tensor, value))
         if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
             longest = tuple(map(_coarse, value.longest))
@@ -160,6 +157,14 @@ class Family:
             return Description(operand, held.shape)
         shift = shift_of(name, value) if operand.tensor in self.extents.shifts else None
         return Description(replace(operand, interval=interval_of(held.values)), (), shift)
+
+    def crowding(self, tensor: str, value: Value) -> tuple[int, ...]:
+        """The dimensions of an operand in which so many terms may meet that single precision would drift."""
+        held = value.storage
+        if tensor in self.program.index_tensors and repeats_often(held.values):
+            return tuple(range(len(held.shape)))
+        is_wide = dtypes.strong(self.options.dtype or value.dtype) in (dtypes.FLOAT64, DType.COMPLEX128)
+        return () if is_wide else crowded(held)
 
     def without_example(self, name: str) -> Description:
         """What the options say of the operand `name`."""

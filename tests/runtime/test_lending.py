@@ -88,3 +88,11 @@ def test_the_format_of_a_sparse_result_does_not_follow_an_earlier_call(sizes):
     kernel = sparsec.compile("B[i,j] = A[i,j] + A[j,i]", formats={"B": "sparse"})
     found = {n: kernel(A=large(n, n, 1000).tocoo()).format for n in sizes}
     assert found == {10_000: "csr", 30_000: "coo"}
+
+
+def test_a_row_that_has_grown_crowded_is_summed_in_double_precision():
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]")
+    for n in (10_000, 90_000):
+        row = sp.csr_array(np.full((1, n), 0.1, np.float32))
+        total = kernel(A=row, x=np.ones(n, np.float32))[0]
+    assert total == pytest.approx(9000, rel=1e-6)
