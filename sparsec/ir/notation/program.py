@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sparsec.errors import Span
 from sparsec.ir import algebra
@@ -87,7 +88,7 @@ class WhileLoop:
     span: Span | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Program:
     """Statements in which each tensor has one value: a reassigned name gets a tensor for each."""
 
@@ -100,7 +101,7 @@ class Program:
     loops: tuple[WhileLoop, ...] = ()  # each after those that enclose it
     warnings: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def index_tensors(self) -> set[str]:
         """The tensors that subscripts are read from."""
         every = (access for s in self.statements for access in accesses(s.target, s.value))
