@@ -84,11 +84,12 @@ def groups(wanted: tuple[Wanted, ...], state: KernelState) -> list[tuple[Wanted,
         for node in nodes.walk(statement.value)
         if isinstance(node, nodes.Reduce | nodes.Apply)
     )
-    if not is_plain:
+    if not is_plain or not wanted:
         return [wanted] if wanted else []
     inputs = state.family.program.inputs
     bound = {inputs[name] for name, value in state.bound.items() if value.storage.format.is_sparse}
     reads = ({access.tensor for access in nodes.accesses(term)} for term in terms_of(statement.value))
     beside_bound = {tensor for tensors in reads if tensors & bound for tensor in tensors}
     rest = tuple(one for one in wanted if inputs[one.operand] not in beside_bound)
-    return [(one,) for one in wanted if one not in rest] + ([rest] if rest else [])
+    apart = [one for one in wanted if one not in rest]
+    return [*((one,) for one in apart[:-1]), (*apart[-1:], *rest)]
