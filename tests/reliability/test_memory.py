@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -174,12 +175,12 @@ def test_many_calls_leave_memory_flat(long):
 def test_many_shapes_leave_the_variants_flat(schedule, monkeypatch):
     sources = set()
 
-    def note(source, *signature, support=()):
+    def note(source, support):
         sources.add(source)
-        return lambda *arguments: 0
+        return SimpleNamespace(function=lambda *signature: lambda *arguments: 0)
 
     # Compiling is what is counted, so it need not happen.
-    monkeypatch.setattr("sparsec.backends.c.launch.load", note)
+    monkeypatch.setattr("sparsec.backends.c.launch.connected", note)
     kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", formats={"A": "csr"}, schedule=schedule)
     for n in range(1, 1001):
         kernel(A=sp.eye_array(n, 20, format="csr"), X=np.ones((20, n)))

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,9 +27,8 @@ DENSE_SUM = "y[i] = sum(j, sin(A[i,j] + x[i] * x[j]))"
 def statuses(monkeypatch):
     """Kernels are neither built nor run. They give these statuses, and then success."""
     pending = []
-    monkeypatch.setattr(
-        "sparsec.backends.c.launch.load", lambda *_, support: lambda *_: pending.pop() if pending else 0
-    )
+    library = SimpleNamespace(function=lambda *_: lambda *_: pending.pop() if pending else 0)
+    monkeypatch.setattr("sparsec.backends.c.launch.connected", lambda *_: library)
     return pending
 
 

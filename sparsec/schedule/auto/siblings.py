@@ -69,7 +69,9 @@ def share_tiles(draft: Draft) -> None:
         reader = Nest(draft, readers[0])
         rows = {access.plain[0] for access in reader.block.reads_of(target.tensor)}
         for loop in reader.site.loops()[:1]:
-            if rows == {loop.axis.variable} and reader.kind(loop) == "range" and (size := axis.split.factor):
+            # A reader that reduces along the rows would keep the producer from its threads.
+            is_free = reader.kind(loop) == "range" and reader.is_spatial(loop)
+            if rows == {loop.axis.variable} and is_free and (size := axis.split.factor):
                 in_tiles, tiles, _ = reader.split(loop, size)
                 draft.attempt(in_tiles, compute_with(LoopName(axis.name, name), tiles))
 
