@@ -39,6 +39,15 @@ pointer: Callable[[npt.NDArray[Any]], object] = partial(from_buffer, BYTES)
 """The argument for a "pointer" parameter. The array must be C-contiguous, and is kept alive by it."""
 
 
+def _load_failure(path: Path, error: Exception) -> ToolchainError:
+    reason = str(error).replace(str(path), path.name)
+    if re.search("undefined symbol|symbol not found", reason, re.IGNORECASE):
+        advice = "Its C needs a routine that this process lacks. Zig links none of its own: set CC to GCC."
+    else:
+        advice = "Set SPARSEC_CACHE_DIR to a folder that has a plain, short path and is not mounted noexec."
+    return ToolchainError(f"A kernel cannot be loaded from {path.parent}: {reason}. {advice}")
+
+
 class Library:
     """A loaded library. It is unloaded once neither it nor any of its functions is in use."""
 
@@ -49,17 +58,7 @@ class Library:
         try:
             self._handle: Any = _cffi_backend.load_library(str(path), _OPEN_FLAGS)
         except (OSError, UnicodeError) as error:
-            advice = (
-                "Set SPARSEC_CACHE_DIR to a folder that has a plain, short path and is not mounted noexec."
-            )
-            reason = str(error).replace(str(path), path.name)
-            if re.search("undefined symbol|symbol not found", reason, re.IGNORECASE):
-                advice = (
-                    "Its C needs a routine that this process lacks. Zig links none of its own: set CC to GCC."
-                )
-            raise ToolchainError(
-                f"A kernel cannot be loaded from {path.parent}: {reason}. {advice}"
-            ) from None
+            raise _load_failure(path, error) from None
 
     def function(self, name: str, parameters: Sequence[str], result: str = "int") -> Callable[..., Any]:
         """Parameters are "int64" or "pointer", the result "int" or one of those. Calls release the GIL."""

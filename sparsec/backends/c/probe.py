@@ -46,9 +46,16 @@ _SOURCE = r"""
 #else
 #define VECTORS "16|16"
 #endif
-__attribute__((visibility("default"))) const char sparsec_facts[] = "sparsec-facts|" VECTORS "|" __VERSION__;
+// Blocking is the schedule's choice. GCC's own makes a complex product three times as slow.
+#if __GNUC__ >= 8 && !defined(__clang__) && !defined(__INTEL_COMPILER)
+#define OWN_FLAGS "-fno-loop-unroll-and-jam"
+#else
+#define OWN_FLAGS ""
+#endif
+__attribute__((visibility("default"))) const char sparsec_facts[] =
+    "sparsec-facts|" VECTORS "|" OWN_FLAGS "|" __VERSION__;
 """
-_FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([^\0]*)\0")
+_FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([^|]*)\|([^\0]*)\0")
 # The start-up routines that unsafe flags link in, as the symbol table names them.
 _MODE_SETTERS = re.compile(rb"\0(set_fast_math|set_precision)\0")
 _CPU_FIELDS = ("vendor_id", "cpu", "model", "flags", "Features", "CPU implementer", "CPU part", "isa")
@@ -87,7 +94,8 @@ def _attempt(compiler: Compiler, is_native: bool, folder: Path) -> Findings:
         raise RejectedError("Its output is not the library that was asked for.")
     if _MODE_SETTERS.search(library):
         raise RejectedError("Its flags would change the floating-point modes of the process. Remove them.")
-    version, target = facts[3].decode(errors="replace").strip(), Target(int(facts[1]), int(facts[2]))
+    version, target = facts[4].decode(errors="replace").strip(), Target(int(facts[1]), int(facts[2]))
+    compiler = replace(compiler, flags=(*facts[3].decode().split(), *compiler.flags))
     return Findings(compiler, compiler.fingerprint(), version, target, is_native)
 
 

@@ -66,9 +66,8 @@ class Toolchain:
         """The object code of one support unit, compiled unless it is cached."""
         if (code := cache.fetch(self._key(unit))) is None:
             with cache.workspace() as folder:
-                code = self.findings.compiler.compile(
-                    write(folder / "support.c", unit), *_SUPPORT
-                ).read_bytes()
+                source = write(folder / "support.c", unit)
+                code = self.findings.compiler.compile(source, *_SUPPORT).read_bytes()
             cache.store(self._key(unit), code)
         return code
 
