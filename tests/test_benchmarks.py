@@ -70,7 +70,9 @@ def test_the_algorithms_agree_with_scipy(matrix):
 
 
 def test_a_failing_contender_is_reported_and_not_timed(matrix, tmp_path):
-    done = run("spmv", "--files", matrix, CC=str(tmp_path / "no-compiler"))
+    done = run(
+        "spmv", "--files", matrix, CC=str(tmp_path / "no-compiler"), SPARSEC_CACHE_DIR=str(tmp_path / "empty")
+    )
     assert done.returncode == 1
     assert "sparsec failed at spmv on tiny: ToolchainError" in done.stderr
     assert list(tables(done.stdout)["spmv (ms)"]["tiny"]) == ["scipy"]
