@@ -203,9 +203,12 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == "gcn" else pytest.param(name, marks=slow) for name in LAYERS]
-)
+def case(name):
+    """Emulating a layer takes seconds, so its variants wait for --long."""
+    return pytest.param(name, marks=() if name == "gcn" else pytest.mark.long if "," in name else slow)
+
+
+@pytest.mark.parametrize("name", [case(name) for name in LAYERS])
 def test_a_layer(name, gpu):
     layer = LAYERS[name][0]().double()
     arguments = torch.randperm(NODES) if "indices" in name else leaf(NODES, 4), *LAYERS[name][1]()
@@ -220,7 +223,7 @@ def test_a_layer(name, gpu):
 
 
 @slow
-@pytest.mark.parametrize("name", ["gcn", "sage, max", "gat", "rgcn"])
+@pytest.mark.parametrize("name", ["gcn", "sage, max", "gat", pytest.param("rgcn", marks=pytest.mark.long)])
 def test_a_layer_with_a_hub(name, gpu):
     """Its entries are shared out in stretches, whatever their rows."""
     layer, edge_index = LAYERS[name][0]().double(), torch.randint(1500, (2, 5000))
