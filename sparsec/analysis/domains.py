@@ -14,7 +14,7 @@ from sparsec.analysis.repetition import Place, Repeated, arranged, lasting, plac
 from sparsec.analysis.storage import Buffer, allocate
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
-from sparsec.ir.blocks.nodes import Address, Function, Loop, Node, Site, blocks_in, written
+from sparsec.ir.blocks.nodes import Address, Function, Loop, Node, Site, blocks_in, tensors_in, written
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.notation import bounds, nodes
@@ -90,22 +90,24 @@ class Analysis:
         self.contents = [function.contents(nest) for nest in function.outermost]
         self.sites = [site for contents in self.contents for site in contents.blocks]
         self.writers = {s.block.writes: s for s in self.sites if s.block.computes}
-        self._findings: dict[int, dict[Hashable, Any]] = {}  # by the place of an outermost nest
+        self._findings: dict[tuple[Address, int], dict[Hashable, Any]] = {}  # by a node's address and id
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
         return with_flags(self.sites, allocate(self.function), self.context)
 
     def about(self, site: Site, question: Hashable, answer: Callable[[], _Answer]) -> _Answer:
-        """`answer()`, which may depend only on the outermost nest around `site` and on the buffers in it.
+        """`answer()`, which may depend only on the node at `site`, its buffers and the axes around it.
 
         It is worked out once for all the functions that agree on those, so a step costs what it changes.
         """
-        if (place := site.address[0]) not in self._findings:
-            contents = self.contents[place]
-            subjects = contents, *map(self.buffers.get, contents.uses)
-            self._findings[place] = self.context.recall(self.function.inits_placed, subjects, dict)
-        if question not in (findings := self._findings[place]):
+        if (findings := self._findings.get(key := (site.address, id(site.node)))) is None:
+            axes = [loop.axis for loop in site.loops()]
+            counted = (entries.access.tensor for axis in axes for entries in axis.entries)
+            subjects = site.node, *axes, *map(self.buffers.get, (*counted, *tensors_in(site.node)))
+            place = self.function.inits_placed, site.address
+            findings = self._findings[key] = self.context.recall(place, subjects, dict)
+        if question not in findings:
             findings[question] = answer()
         known: _Answer = findings[question]
         return known
@@ -209,7 +211,7 @@ class Analysis:
 
     def _pattern(self, access: Access) -> Presence:
         path = self.path(access)
-        return all_of([path.trimmed()]) if path and path.trimmed().steps else ANYWHERE
+        return all_of([path]) if path and (path := path.trimmed()).steps else ANYWHERE
 
     def home(self, block: Block) -> Presence:
         """The points at which the block's target has an element: all, unless it borrows a pattern."""
@@ -217,6 +219,9 @@ class Analysis:
 
     def needed(self, site: Site) -> Presence:
         """Where the body of the loop at `site` has an effect, in terms that hold before that body runs."""
+        return self.about(site, Analysis.needed, lambda: self._needed(site))
+
+    def _needed(self, site: Site) -> Presence:
         if site.loop.is_sequential:  # every step writes its states, wherever those have room
             return all_of(self.home(b) for b in blocks_in(site.node) if self.context[b.target].is_state)
         blocks = [b for b in blocks_in(site.node) if not self.is_private(b.writes, site.address)]
@@ -247,9 +252,10 @@ class Analysis:
         return self.context.support(block.value).map(atom)
 
     def domain(self, site: Site, needed: Presence | None = None) -> Domain:
-        if needed is None:
-            key = site.address, id(site.node)  # the node is kept, so that no other gets its id
-            return self.about(site, key, lambda: (site.node, self.domain(site, self.needed(site))))[1]
+        """For the points that are `needed`; by default, those at which its body has an effect."""
+        return self.about(site, needed, lambda: self._domain(site, needed or self.needed(site)))
+
+    def _domain(self, site: Site, needed: Presence) -> Domain:
         axis, before = site.loop.axis, site.bindings()
         drivers: Formula[Driver] = needed.map(lambda atom: self._driver(atom, axis, before))
         if drivers.is_union:

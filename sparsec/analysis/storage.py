@@ -71,7 +71,7 @@ class Buffer:
 def allocate(function: Function) -> dict[str, Buffer]:
     context, flags, users = function.context, function.context.flags, dict[str, list[Contents]]()
     for contents in map(function.contents, function.outermost):
-        for name in (name for name, uses in contents.uses.items() if uses):
+        for name in contents.uses:
             users.setdefault(name, []).append(contents)
     buffers = {}
     for name, tensor in context.tensors.items():
@@ -98,7 +98,12 @@ def _allocated(tensor: Declaration, nests: Sequence[Contents], is_flag: bool, co
     if isinstance(tensor, Carried):
         scope = scope[: 1 + max(d for d, loop in enumerate(found[0][0].loops()) if loop.is_sequential)]
     bindings = found[0][0].bindings(len(scope)) if found else Bindings()
-    return interned(_buffer(Buffer(tensor, scope, bindings), found, context), context)
+    owner = tensor.pattern and context.tensors[tensor.pattern.owner]
+    return context.recall(
+        (_buffer, scope),
+        (tensor, owner, bindings, *(site.node for site, _ in found)),
+        lambda: interned(_buffer(Buffer(tensor, scope, bindings), found, context), context),
+    )
 
 
 def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Context) -> Buffer:

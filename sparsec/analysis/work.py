@@ -26,13 +26,13 @@ def iterations(analysis: Analysis, estimator: Estimator, *nests: Site) -> float:
     estimator = estimator.within(analysis.context)
 
     def inside(site: Site) -> float:
-        if isinstance(site.node, Block):
-            return 1
+        return 1 if isinstance(site.node, Block) else analysis.about(site, iterations, partial(count, site))
+
+    def count(site: Site) -> float:
         body = sum(inside(child) for child in site.children() if not _seldom_runs(child, analysis))
         return max(1, body) * _length(site, analysis, estimator) if isinstance(site.node, Loop) else body
 
-    every = nests or analysis.function.outermost
-    return sum(analysis.about(nest, (iterations, nest.address), partial(inside, nest)) for nest in every)
+    return sum(map(inside, nests or analysis.function.outermost))
 
 
 def _seldom_runs(site: Site, analysis: Analysis) -> bool:

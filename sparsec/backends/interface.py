@@ -14,6 +14,7 @@ from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter
 from sparsec.ir.target import Target
+from sparsec.ir.variant import Variant
 
 Run = Callable[[Sequence[Array], int | None], int]  # from a call's arrays and `threads=` to a `Status`
 
@@ -165,8 +166,8 @@ class Backend(ABC):
         """The number of the device on which a call would now run."""
         return 0
 
-    def warm_up(self) -> None:  # noqa: B027 (a back end need not have any)
-        """Begin to load what every launch needs, while the compiler is at work on a kernel."""
+    def warm_up(self, variant: Variant) -> None:  # noqa: B027 (a back end need not have any)
+        """Begin to load what a launch of `variant` is likely to need, while the compiler is at work on it."""
 
     def release_memory(self) -> None:  # noqa: B027 (a back end need not keep any)
         """Free what is kept for reuse, after a kernel has run out of memory."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 
@@ -50,7 +51,7 @@ def numbered(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Affine:
     """A constant plus multiples of terms, such as `2*i + n_j - 1`."""
 
@@ -72,11 +73,11 @@ class Affine:
     def symbols(self) -> tuple[str, ...]:
         return tuple(term for term, _ in self.terms if isinstance(term, str))
 
-    @property
+    @cached_property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(term for term, _ in self.terms if isinstance(term, Variable))
 
-    @property
+    @cached_property
     def plain(self) -> Variable | None:
         """The variable, if this is one and nothing more."""
         match self.terms, self.constant:
@@ -92,14 +93,15 @@ class Affine:
         return dict(self.terms).get(name, 0)
 
     def __add__(self, other: Affine | int) -> Affine:
-        other = Affine.of(other) if isinstance(other, int) else other
+        if isinstance(other, int):
+            return Affine(self.terms, self.constant + other)
         return Affine.total(self.terms + other.terms, self.constant + other.constant)
 
     def __sub__(self, other: Affine | int) -> Affine:
         return self + other * -1
 
     def __mul__(self, factor: int) -> Affine:
-        return Affine.total(((name, c * factor) for name, c in self.terms), self.constant * factor)
+        return Affine(tuple((name, c * factor) for name, c in self.terms if factor), self.constant * factor)
 
     def substitute(self, values: Mapping[Any, Affine]) -> Affine:
         result = Affine.of(self.constant)

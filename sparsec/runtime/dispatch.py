@@ -198,8 +198,9 @@ class Dispatcher:
         """Choose the variant for a new signature, and load it."""
         family = self.family
         extents, asked = self._solve(values, request)
-        self.backend.warm_up()
+
         variant = request.variant or family.variant(self._describe(values), extents, asked, request.wide)
+        self.backend.warm_up(variant)
         artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
         if fixes_patterns := self.fixes_patterns(artifact):
             # Whichever variant assembled them, results of these extents and formats have the same patterns.

@@ -121,15 +121,34 @@ def _placed(outer: Site, analysis: Analysis) -> tuple[Body, dict[Variable, Affin
         if _can_overwrite(site, depth, analysis):
             instead[top.address] = _overwriting(site, depth, analysis, context, names[-1])
         else:
-            before[top.address] = before.get(top.address, ()) + init_nest(site, depth, context, names[-1])
+            before[top.address] = before.get(top.address, ()) + _known_nest(site, depth, context, names[-1])
 
     def rebuilt(site: Site) -> Body:
         node, ahead = site.node, before.get(site.address, ())
         if site.address in instead or isinstance(node, Block):
             return *ahead, *instead.get(site.address, [node])
-        return *ahead, replace(node, body=tuple(new for child in site.children() for new in rebuilt(child)))
+        body = tuple(new for child in site.children() for new in rebuilt(child))
+        return *ahead, context.recall(_placed, (node, *body), lambda: replace(node, body=body))
 
-    return rebuilt(outer), dict(islice(context.extents.items(), len(analysis.context.extents), None))
+    return rebuilt(outer), _newest(context, len(analysis.context.extents))
+
+
+def _known_nest(site: Site, depth: int, context: Context, name: str) -> Body:
+    """`init_nest`, as the very nodes that an earlier step got, so what is known of them still serves."""
+
+    def made() -> tuple[Body, dict[Variable, Affine]]:
+        return init_nest(site, depth, own := context.copy(), name), _newest(own, len(context.extents))
+
+    marks = tuple((loop.mode, loop.intrinsic) for loop in site.loops())
+    subjects = site.block, context[site.block.target], *(loop.axis for loop in site.loops())
+    body, extents = context.recall((init_nest, len(site.loops(0, depth)), name, marks), subjects, made)
+    context.extents |= extents
+    return body
+
+
+def _newest(context: Context, known: int) -> dict[Variable, Affine]:
+    """The extents that have been added to the first `known`."""
+    return dict(islice(context.extents.items(), known, None))
 
 
 def _can_overwrite(site: Site, depth: int, analysis: Analysis) -> bool:

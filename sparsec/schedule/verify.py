@@ -100,7 +100,7 @@ def _check_inner_init(site: Site, group_depth: int, analysis: Analysis) -> None:
 
 def _check_dependences(analysis: Analysis) -> None:
     """Each read comes after every write of the elements that it reads."""
-    context = analysis.context
+    context, nests = analysis.context, analysis.function.outermost
     for reader in analysis.sites:
         lent = context[reader.block.target].pattern
         is_assembled = lent and isinstance(context.tensors[lent.owner], Skeleton)
@@ -112,7 +112,7 @@ def _check_dependences(analysis: Analysis) -> None:
             if context[access].is_state or last > reader.address[0]:
                 check()
             elif last == reader.address[0]:  # else it is whole before the reader's nest begins
-                analysis.about(reader, (reader.address, id(access)), check)
+                analysis.about(nests[last], (reader.address, id(access)), check)
 
 
 def _check_read(reader: Site, access: Access, analysis: Analysis) -> None:

@@ -63,14 +63,15 @@ int sparsec_unwatch(void) {
 
 
 @cache
-def _functions() -> tuple[Callable[..., Any], ...]:
+def handler() -> tuple[Callable[..., Any], ...]:
+    """The functions that give the flag, put the handler in place, and take it away."""
     flag = loader.load(_SOURCE, "sparsec_flag", ["int64"], "pointer")
     return flag, *(loader.load(_SOURCE, f"sparsec_{name}", []) for name in ("watch", "unwatch"))
 
 
 def interruptible(caller: Callable[[object], Run]) -> Run:
     """`caller` gives a function that runs the kernel with some flag. Only the main thread gets signals."""
-    flag, watch, unwatch = _functions()
+    flag, watch, unwatch = handler()
     watched, unwatched = caller(flag(1)), caller(flag(0))
 
     def run(arrays: Sequence[Array], threads: int | None) -> int:

@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from sparsec.backends.artifact import Result
-from sparsec.backends.c import pool, toolchain
-from sparsec.backends.c.interrupts import interruptible
+from sparsec.backends.c import interrupts, pool, toolchain
 from sparsec.backends.c.loader import BYTES, NULL, from_buffer, pointer
 from sparsec.backends.c.threads import connected, default, resolve, team
 from sparsec.backends.exchange import Array
@@ -18,8 +17,10 @@ from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import ENTRY_POINT, Parameter
 from sparsec.ir.target import Target
+from sparsec.ir.variant import Variant
 
 _INTERRUPT = Parameter("interrupt")
+_NEEDS_POOL = 1024  # an extent from which results are likely to be large
 
 
 @lru_cache(maxsize=256)
@@ -64,7 +65,9 @@ class CpuLaunch(Launch):
         arguments = [pointer(c) if isinstance(c, np.ndarray) else c for c in constants]
         if (place := self._interrupt) is None:
             return self._make(*arguments)
-        return interruptible(lambda flag: self._make(*arguments[:place], flag, *arguments[place + 1 :]))
+        return interrupts.interruptible(
+            lambda flag: self._make(*arguments[:place], flag, *arguments[place + 1 :])
+        )
 
     def resized(self, spec: LaunchSpec, sparse: Mapping[str, Storage]) -> Self:
         other = super().resized(spec, sparse)
@@ -108,8 +111,12 @@ class CpuBackend(Backend):
     def launch(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> Launch:
         return CpuLaunch(spec, inputs)
 
-    def warm_up(self) -> None:
+    def warm_up(self, variant: Variant) -> None:
         _load_early(team)
+        if any(size >= _NEEDS_POOL for _, size in variant.sizes):
+            _load_early(pool.shared)
+        if variant.is_long:
+            _load_early(interrupts.handler)
 
     def release_memory(self) -> None:
         pool.shared().release()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, get_args
 
 from sparsec.ir.affine import Variable
@@ -18,8 +19,25 @@ GRID_AXES: tuple[str, ...] = get_args(GridAxis)
 Mode = Literal["", "parallel", "vectorize", "unroll", GridAxis]
 
 
-@dataclass(frozen=True, slots=True)
-class Loop:
+class _Parent:
+    """A node with a body. A step keeps most nodes as they are, so each remembers what lies inside it."""
+
+    body: Body
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        return tuple(blocks_in(*self.body))
+
+    @cached_property
+    def tensors(self) -> tuple[str, ...]:
+        """Those that its blocks access, or whose entries its loops count."""
+        inner = (name for node in self.body for name in tensors_in(node))
+        counted = (entries.access.tensor for entries in self.axis.entries) if isinstance(self, Loop) else ()
+        return tuple(dict.fromkeys([*counted, *inner]))
+
+
+@dataclass(frozen=True)
+class Loop(_Parent):
     """A loop over `axis`. One with an `intrinsic` is the top of a tile, which a call of that replaces.
 
     The last three fields serve intrinsics that can overwrite a tile, and so need no init. `phase` says which
@@ -58,8 +76,8 @@ class Loop:
         return f"each step of the {kind} {self.axis.name} depends on the one before"
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
+@dataclass(frozen=True)
+class Group(_Parent):
     """An outer block, made by `blockize`."""
 
     name: str
@@ -96,7 +114,7 @@ class Contents:
 
     blocks: list[Site]
     loops: list[Site]
-    uses: dict[str, list[tuple[Site, Access]]]  # of each tensor, also one that only lends a loop its entries
+    uses: dict[str, list[tuple[Site, Access]]]  # of each tensor
 
     @staticmethod
     def of(nest: Site) -> Contents:
@@ -104,11 +122,9 @@ class Contents:
         for site in (nest, *(() if isinstance(node, Block) else sites(node.body, nest.address, (node,)))):
             if isinstance(site.node, Loop):
                 found.loops.append(site)
-                for entries in site.node.axis.entries:
-                    found.uses.setdefault(entries.access.tensor, [])
             elif isinstance(site.node, Block):
                 found.blocks.append(site)
-                for access in (site.node.target, *site.node.reads):
+                for access in site.node.accesses:
                     found.uses.setdefault(access.tensor, []).append((site, access))
         return found
 
@@ -168,10 +184,12 @@ class Site:
 
 
 def sites(body: Body, address: Address = (), above: tuple[Loop | Group, ...] = ()) -> Iterator[Site]:
-    for number, node in enumerate(body):
-        yield Site(node, (*address, number), above)
-        if not isinstance(node, Block):
-            yield from sites(node.body, (*address, number), (*above, node))
+    """Of every node, parents first."""
+    stack = [Site(node, (*address, number), above) for number, node in enumerate(body)][::-1]
+    while stack:
+        yield (site := stack.pop())
+        if not isinstance(site.node, Block):
+            stack += reversed(site.children())
 
 
 def block_sites(body: Body) -> list[Site]:
@@ -183,7 +201,11 @@ def loop_sites(body: Body) -> list[Site]:
 
 
 def blocks_in(*nodes: Node) -> list[Block]:
-    return [b for node in nodes for b in ([node] if isinstance(node, Block) else blocks_in(*node.body))]
+    return [block for node in nodes for block in ((node,) if isinstance(node, Block) else node.blocks)]
+
+
+def tensors_in(node: Node) -> Sequence[str]:
+    return [access.tensor for access in node.accesses] if isinstance(node, Block) else node.tensors
 
 
 def written(*nodes: Node) -> set[str]:

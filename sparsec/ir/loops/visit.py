@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial, wraps
+from operator import is_
 from typing import Any, TypeVar
 
 from sparsec.ir import loops as ir
@@ -10,11 +11,12 @@ from sparsec.ir.algebra import Operator
 
 Rewrite = Callable[[ir.Expr], ir.Expr]
 _Kind = TypeVar("_Kind", bound=ir.Stmt)
+_APPLIED = ir.Op, ir.Call
 _BODIES = ("setup", "body", "otherwise", "cleanup")
 
 
 def operands(node: ir.Expr) -> tuple[ir.Expr, ...]:
-    if isinstance(node, ir.Op | ir.Call):
+    if isinstance(node, _APPLIED):
         return node.arguments
     if isinstance(node, ir.Load):
         return node.array, node.offset
@@ -24,9 +26,8 @@ def operands(node: ir.Expr) -> tuple[ir.Expr, ...]:
 def walk(*roots: ir.Expr) -> Iterator[ir.Expr]:
     stack = list(reversed(roots))
     while stack:
-        node = stack.pop()
-        yield node
-        stack.extend(reversed(operands(node)))
+        yield (node := stack.pop())
+        stack += operands(node)[::-1]
 
 
 def variables(*roots: ir.Expr) -> Iterator[ir.Var]:
@@ -34,16 +35,16 @@ def variables(*roots: ir.Expr) -> Iterator[ir.Var]:
 
 
 def map_operands(node: ir.Expr, change: Rewrite) -> ir.Expr:
-    old = operands(node)
-    new = tuple(map(change, old))
-    if all(a is b for a, b in zip(old, new, strict=True)):
+    if not (old := operands(node)) or all(map(is_, old, new := tuple(map(change, old)))):
         return node
     if isinstance(node, ir.Load):
         return ir.Load(new[0], new[1], node.dtype)
     if isinstance(node, ir.Member):
         return replace(node, owner=new[0])
-    assert isinstance(node, ir.Op | ir.Call)
-    return ir.refold(replace(node, arguments=new))
+    if isinstance(node, ir.Op):
+        return ir.refold(ir.Op(node.operator, new, node.dtype))
+    assert isinstance(node, ir.Call)
+    return replace(node, arguments=new)
 
 
 def rewrite(node: ir.Expr, change: Rewrite) -> ir.Expr:
@@ -76,7 +77,9 @@ def declared(statement: ir.Stmt) -> ir.Var | None:
 
 
 def with_fields(statement: ir.Stmt, changes: Mapping[str, Any]) -> ir.Stmt:
-    return type(statement)(**{**vars(statement), **changes}) if changes else statement
+    own = vars(statement)
+    is_same = all(own[name] is value for name, value in changes.items())
+    return statement if is_same else type(statement)(**{**own, **changes})
 
 
 def map_expressions(statement: ir.Stmt, change: Rewrite) -> ir.Stmt:

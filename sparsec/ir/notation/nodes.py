@@ -5,7 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain
 
 from sparsec.errors import Span
@@ -56,19 +56,23 @@ class Gather:
 Subscript = Affine | Gather
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Access:
     tensor: str
     subscripts: tuple[Subscript, ...]
     dtype: DType = UNTYPED
     span: Span | None = field(default=None, compare=False, repr=False)
 
-    @property
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return variables_of(*self.subscripts)
+
+    @cached_property
     def plain(self) -> tuple[Variable | None, ...]:
         """For each subscript, its variable if it is a variable and nothing more."""
         return tuple(s.plain if isinstance(s, Affine) else None for s in self.subscripts)
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether the subscripts are distinct variables."""
         return len(set(self.plain) - {None}) == len(self.subscripts)
@@ -160,8 +164,8 @@ def replaced(node: Expr, old: Expr, new: Expr) -> Expr:
 
 
 def variables_of(*subscripts: Subscript) -> tuple[Variable, ...]:
-    each = (s.variables if isinstance(s, Affine) else free_indices(s.index) for s in subscripts)
-    return tuple(dict.fromkeys(chain.from_iterable(each)))
+    each = [s.variables if isinstance(s, Affine) else free_indices(s.index) for s in subscripts]
+    return each[0] if len(each) == 1 else tuple(dict.fromkeys(chain.from_iterable(each)))
 
 
 def symbols_of(subscript: Subscript) -> tuple[str, ...]:
@@ -184,7 +188,7 @@ def free_indices(*roots: Expr) -> tuple[Variable, ...]:
     for node in roots:
         match node:
             case Access():
-                found += (name for subscript in node.subscripts for name in variables_of(subscript))
+                found += node.variables
             case Coordinate():
                 found += node.value.variables
             case Reduce():
