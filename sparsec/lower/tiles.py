@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from sparsec.analysis.tiles import BUILT_IN, Tile, match_tile, pattern_of
 from sparsec.ir import loops as ir
-from sparsec.ir.affine import Affine, Variable
+from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.definitions import Intrinsic
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
@@ -23,10 +24,17 @@ def _at(scope: Scope, site: Site, tile: Tile, moved: Axis | None = None) -> Scop
     return inner
 
 
-def _is_whole(scope: Scope, site: Site, tile: Tile) -> ir.Expr:
+def _elastic(tile: Tile, intrinsic: Intrinsic) -> list[Axis]:
+    """The loops that may be short in a call. A built-in sums any number of terms in the same registers."""
+    every = [loop.axis for loop in tile.loops] if intrinsic in BUILT_IN.values() else []
+    alone = (axis for axis in every if sum(other.roots == axis.roots for other in every) == 1)
+    return [axis for axis in alone if not axis.moves(tile.block.target)]
+
+
+def _is_whole(scope: Scope, site: Site, tile: Tile, elastic: list[Axis]) -> ir.Expr:
     corner, conditions = scope.child(), []
     for loop in tile.loops:
-        size = scope.least(scope.context.extents[loop.axis.variable])
+        size = ir.ONE if loop.axis in elastic else scope.least(scope.context.extents[loop.axis.variable])
         conditions.append(ir.less(size - 1, ranges.stop(corner, loop.axis)))
         ranges.bind(corner, loop.axis, size - 1, partition.thread_ranges(site.loop))
     return ir.both(*conditions)
@@ -47,10 +55,15 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
         assert isinstance(there, ir.Load)
         return there.offset - here.offset
 
-    arguments: dict[ir.Var, ir.Expr] = {}
-    for index in nodes.free_indices(*tile.operands):
-        extent = extents[tile.axes[index].variable] if index in tile.axes else Affine.of(1)
-        arguments[ir.Var(index.name)] = scope.least(extent)
+    def extent(axis: Axis | None) -> ir.Expr:
+        if axis is None:
+            return ir.ONE
+        return ranges.stop(scope, axis) if axis in elastic else scope.least(extents[axis.variable])
+
+    elastic = _elastic(tile, intrinsic)
+    arguments = {
+        ir.Var(index.name): extent(tile.axes.get(index)) for index in nodes.free_indices(*tile.operands)
+    }
     for ours, theirs in tile.operands.items():
         pointer = ir.Pointer(theirs.dtype, is_const=ours != pattern_of(intrinsic).target)
         arguments[ir.Var(ours.tensor, pointer)] = ir.address(values.element(origin, theirs))
@@ -65,7 +78,7 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
         function = ir.Procedure(name, tuple(arguments), ir.VOID, (code,))
         origin.emit(ir.do(function.name, *arguments.values()))
     origin.emit(*values.cell(origin, tile.block.target).record(ir.Const(phase != "init", BOOL)))
-    whole, rest = _is_whole(scope, site, tile), scope.child()
+    whole, rest = _is_whole(scope, site, tile, elastic), scope.child()
     if whole != ir.TRUE:
         remainder(rest)
     scope.emit(*ir.when(whole, origin.body, rest.body))

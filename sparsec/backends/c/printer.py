@@ -28,6 +28,8 @@ _HARMLESS = (
     ("clang", "pass-failed", "GCC unroll"),  # unrolling is only a wish
 )
 
+_MOST_UNITS, _WORTH_A_UNIT = 4, 120  # statements, which take GCC about a fifth of a second
+
 _NOT_INLINED = "static __attribute__((noinline)) "
 
 # At -O3, GCC's time grows with the fourth power of the depth of a nest, to half a minute at order 64.
@@ -43,44 +45,66 @@ _LESS_EFFORT = """\
 class Code:
     source: str  # it needs nothing else, and takes its threads from OpenMP
     kernel: str  # what Python loads: it uses the pool of threads, and lacks the functions in `support`
-    support: tuple[str, ...]  # translation units that many kernels share, so that they are compiled once
+    support: tuple[str, ...]  # translation units: those that many kernels share, and parts of a long one
 
 
 def print_c(module: ir.Module, outlined: ir.Module, title: Sequence[str]) -> Code:
     """`outlined` is `module` with tasks in the place of its parallel regions."""
-    kernel, support = _file(outlined, title, "hosted.h", _is_apart)
-    return Code(_file(module, title, "", lambda _: False)[0], kernel, support)
+    heading = lay_out(map(comment, title))
+    source, _ = _unit(module, _entry(module), _library(module), lambda _: False)
+    library, shares = _library(outlined, "hosted.h"), _shares(outlined.tasks)
+    remote = {name: library.definitions[name] for share in shares for name in share}
+    codes = ["\n\n".join(remote[name].text.removeprefix("static ") for name in share) for share in shares]
+
+    def is_apart(definition: Snippet) -> bool:
+        return definition.group is not None or definition.name in remote
+
+    units, linked = zip(
+        *(_unit(outlined, c, library, is_apart) for c in (_entry(outlined), *codes)), strict=True
+    )
+    groups = dict.fromkeys(definition.group for each in linked for definition in each if definition.group)
+    support = (_support_unit(library, library.members(group)) for group in groups)
+    return Code(f"{heading}\n\n{source}", f"{heading}\n\n{units[0]}", (*units[1:], *support))
 
 
-def _file(
-    module: ir.Module, title: Sequence[str], overrides: str, is_apart: Callable[[Snippet], bool]
-) -> tuple[str, tuple[str, ...]]:
-    """The kernel comes first, after no more than the declarations that it needs. Then the units it links."""
+def _entry(module: ir.Module) -> str:
     (entry,) = module.entries
-    kernel = lay_out(Printer().function(entry, "", entry.parameters))
+    return lay_out(Printer().function(entry, "", entry.parameters))
+
+
+def _library(module: ir.Module, overrides: str = "") -> Library:
     index_type = Snippet("sc_index", f"typedef {c_type(module.index_type)} sc_index;")
-    library = Library([index_type, *own_definitions(module)], overrides)
-    ahead = library.needed(kernel, lambda definition: bool(definition.signature))
+    return Library([index_type, *own_definitions(module)], overrides)
+
+
+def _shares(tasks: Sequence[ir.Task]) -> list[list[str]]:
+    """The names of the tasks in each further unit of a long kernel. All units are compiled side by side."""
+    sizes = {task.name: sum(1 for _ in visit.statements(task.body)) for task in tasks}
+    count = min(_MOST_UNITS, len(tasks), sum(sizes.values()) // _WORTH_A_UNIT)
+    shares: list[list[str]] = [[] for _ in range(count)]
+    for name in sorted(sizes, key=lambda name: -sizes[name]) if shares else ():
+        min(shares, key=lambda share: sum(sizes[other] for other in share)).append(name)
+    return shares[:-1]
+
+
+def _unit(
+    module: ir.Module, code: str, library: Library, is_apart: Callable[[Snippet], bool]
+) -> tuple[str, list[Snippet]]:
+    """`code`, after no more than the declarations that it needs; and what it leaves to the linker."""
+    ahead = library.needed(code, lambda definition: bool(definition.signature))
     types = lay_out(
         line for d in ahead if not d.signature for line in d.text.splitlines() if line[:2] != "//"
     )
     prototypes = lay_out(f"{'' if is_apart(d) else 'static '}{d.signature};" for d in ahead if d.signature)
-    needed, behind = library.needed(kernel, is_apart), ""
+    needed, behind = library.needed(code, is_apart), ""
     for definition in needed:
         if definition not in ahead or (definition.signature and not is_apart(definition)):
             text = f"{definition.signature};" if is_apart(definition) else definition.text
             # A constant or a type stands right above the function that first uses it.
             behind += laid_out(text) + ("\n\n" if definition.signature else "\n")
-    body = tuple(statement for procedure in (entry, *module.tasks) for statement in procedure.body)
-    code = _translation_unit([types, prototypes, kernel, behind.rstrip()], _compares_values(body))
-    effort = _LESS_EFFORT if _depth(body) > _DEEP else ""
-    groups = dict.fromkeys(d.group for d in needed if d.group and is_apart(d))
-    support = tuple(_support_unit(library, library.members(group)) for group in groups)
-    return f"{lay_out(map(comment, title))}\n\n{effort}{code}", support
-
-
-def _is_apart(definition: Snippet) -> bool:
-    return definition.group is not None
+    body = tuple(statement for procedure in (*module.entries, *module.tasks) for statement in procedure.body)
+    unit = _translation_unit([types, prototypes, code, behind.rstrip()], _compares_values(body))
+    return (_LESS_EFFORT if _depth(body) > _DEEP else "") + unit, list(filter(is_apart, needed))
 
 
 def _depth(body: ir.Body) -> int:

@@ -69,12 +69,16 @@ def _tabulated(name: str, draft: Draft) -> Draft:
 
 
 def _gathered_together(block: Block, context: Context) -> Iterator[Expr]:
-    """The factors of a sparse product that have just one summed index, if they read several vectors."""
-    factors = factors_of(block, context).factors if not context.support(block.value).always else ()
+    """The parts of a sparse product that have just one summed index, if they read several vectors."""
+    whole = Product() if context.support(block.value).always else factors_of(block, context)
     for index in block.summed:
-        own = [f for f in factors if nodes.free_indices(f) == (index,) and _is_dense(f, context)]
-        if len({access for access in nodes.accesses(*own) if access.subscripts}) > 1:
-            yield Product(tuple(own)).expression(block.value.dtype)
+        factors, denominators = (
+            tuple(part for part in parts if nodes.free_indices(part) == (index,) and _is_dense(part, context))
+            for parts in (whole.factors, whole.denominators)
+        )
+        # A reciprocal may overflow where the quotient does not, so denominators need a numerator.
+        if factors and len({a for a in nodes.accesses(*factors, *denominators) if a.subscripts}) > 1:
+            yield Product(factors, denominators).expression(block.value.dtype)
 
 
 def _is_dense(node: Expr, context: Context) -> bool:

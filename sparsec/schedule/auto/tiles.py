@@ -20,7 +20,8 @@ from sparsec.schedule.steps.stages import cache_read, compute_at
 
 _DEPTH_OF_TILE = 128  # steps of a dense reduction in one call of gemm
 _WORTH_PANELS = CACHE_BYTES // 4
-_TALLEST_BAND, _LEAST_BANDS = 384, 8
+_DEPTH_OF_PANEL = 256
+_SHORT_BAND, _TALLEST_BAND, _LEAST_BANDS = 128, 252, 8  # a panel is copied once for each band
 _STEPS_OF_CHUNK = 32
 _UNBOUNDED = 2**20
 
@@ -106,16 +107,20 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
 
 
 def _in_panels(nest: Nest, row: Loop, depth: Loop, vector: Loop, shared: list[Access]) -> bool:
-    """Where the shared matrix outgrows the cache, copy a panel of it at a time for a whole band of rows."""
+    """Where the shared matrix outgrows the cache, copy a panel of it at a time for a whole band of rows.
+
+    The band's own part of the other matrix is copied too, since its rows would compete for the same lines.
+    """
     (matrix, *others), draft = shared, nest.draft
     is_large = draft.estimator.entries(matrix.tensor) * matrix.dtype.itemsize >= _WORTH_PANELS
     if others or not is_large or row not in nest.own or not nest.is_dense(row) or nest.length(row) < 64:
         return False
     vectors = nest.registers // 8
-    height = min(_TALLEST_BAND, 6 * math.ceil(nest.length(row) / 6 / _LEAST_BANDS))
-    in_bands, bands, band = nest.split(row, height)
+    height = max(nest.length(row) / _LEAST_BANDS, min(_SHORT_BAND, nest.length(row) / 2))
+    in_bands, bands, band = nest.split(row, min(_TALLEST_BAND, 6 * math.ceil(height / 6)))
     in_strips, strips, columns = nest.split(vector, vectors * nest.lanes)
-    in_layers, layers, steps = nest.split(depth, _DEPTH_OF_TILE)
+    in_layers, layers, steps = nest.split(depth, _DEPTH_OF_PANEL)
+    own = (access for access in nodes.accesses(nest.block.value) if access != matrix)
     chunks, rows = (nest.ref(f"{band.name}{half}") for half in "oi")
     return draft.attempt(
         in_bands,
@@ -125,6 +130,7 @@ def _in_panels(nest: Nest, row: Loop, depth: Loop, vector: Loop, shared: list[Ac
         reorder(bands, layers, strips, chunks, steps, rows, columns),
         vectorize(columns),
         cache_read(Read(matrix.tensor, matrix), strips),
+        *(cache_read(Read(access.tensor, access), layers) for access in own),
         tensorize(steps, BUILT_IN["gemm"]),
     )
 
