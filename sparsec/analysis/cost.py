@@ -45,6 +45,7 @@ class Estimator:
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
         self._entries: dict[str, float] = {}
+        self._known_origins: dict[str, list[Stored]] = {}  # by the temporary, in its writer's indices
         self._places = places(self.writers.values(), context)
 
     def within(self, context: Context) -> "Estimator":
@@ -110,8 +111,25 @@ class Estimator:
         pattern = self.context[part.access].pattern
         return pattern.owner if pattern else part.access.tensor, part.access.subscripts
 
+    def _origins(self, atom: Expr) -> set[Expr]:
+        """What is stored wherever a temporary is, since it was computed only there."""
+        writer = self.writers.get(atom.access.tensor) if isinstance(atom, Stored) else None
+        if not isinstance(atom, Stored) or writer is None or not writer.target.is_plain:
+            return set()
+        if writer.writes not in self._known_origins:
+            self._known_origins[writer.writes] = []  # a recurrence reads itself
+            direct = self.context.support(writer.value).implied
+            every = (a for a in direct.union(*map(self._origins, direct)) if isinstance(a, Stored))
+            plain = (a for a in every if a.access.is_plain and a.access.tensor != writer.writes)
+            self._known_origins[writer.writes] = [
+                a for a in plain if {*a.access.plain} <= {*writer.target.plain}
+            ]
+        renaming = dict(zip(writer.target.variables, atom.access.subscripts, strict=True))
+        return {nodes.substitute(origin, renaming) for origin in self._known_origins[writer.writes]}
+
     def density(self, formula: Support, bound: Collection[Variable]) -> float:
-        parts = {self._pattern(part): part for part in formula.parts}.values()
+        implied = {atom for part in formula.required for atom in self._origins(part)}
+        parts = {self._pattern(part): part for part in formula.parts if part not in implied}.values()
         shares = [self.density(part, bound) for part in parts if isinstance(part, Formula)]
         shares += (self.fraction(part.access, bound) for part in parts if isinstance(part, Stored))
         tests = [part for part in parts if not isinstance(part, Formula | Stored)]

@@ -105,7 +105,8 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
         preferred += _halves(nodes.free_indices(test), blocking)
     edges: dict[Access, tuple[Edge, ...]] = {}
     iterated = stored_accesses(context.support(block.value))
-    for access in every:
+    # Behind a dense tensor's first index, which has to wait for a sparse level, its last would get outermost.
+    for access in sorted(every, key=lambda access: layouts[access].is_dense and not context.is_literal):
         if not context[access].has_gaps and layouts[access].is_dense:
             continue
         above: list[Vertex] = []

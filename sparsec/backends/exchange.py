@@ -20,9 +20,14 @@ class SparseArrays:
     coords: Any = None
 
 
+def layout_of(tensor: Any) -> str:
+    """Of a torch tensor: "strided", or the name of a sparse format as SciPy has it."""
+    return str(tensor.layout).removeprefix("torch.").removeprefix("sparse_")
+
+
 def from_torch(tensor: Any, as_array: Callable[[Any], Array]) -> SparseArrays:
     """The arrays of a sparse torch tensor. `as_array` gives the array that shares a dense one's memory."""
-    kind, shape = str(tensor.layout).rpartition("_")[2], tuple(tensor.shape)
+    kind, shape = layout_of(tensor), tuple(tensor.shape)
     if kind == "coo":  # `values` and `indices` refuse a tensor that is not coalesced
         return SparseArrays(
             kind, shape, as_array(tensor._values()), coords=tuple(as_array(tensor._indices()))

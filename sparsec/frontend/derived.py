@@ -22,7 +22,7 @@ from sparsec.ir.algebra import Monoid
 from sparsec.ir.dtypes import BOOL, WEAK_INT
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import ABS, EXP
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Size
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Size, Stored
 from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.untyped import call, cast, where, whole_body
 
@@ -130,7 +130,9 @@ class _Speller:
         if self._reads_itself(value):
             return value
         statement, free = self.statement, nodes.free_indices(value)
-        order = dict.fromkeys([*statement.sequences, *nodes.free_indices(statement.target), *free])
+        # Loops will follow the masks, and vectors run along what is left.
+        masks = (node for node in nodes.walk(statement.value) if isinstance(node, Stored) and not last)
+        order = dict.fromkeys([*statement.sequences, *nodes.free_indices(*masks, statement.target), *free])
         indices = sorted((index for index in order if index in free), key=lambda index: index is last)
         target = nodes.access_of(self.fresh(f"{statement.target.tensor}_{role}"), indices)
         self.statements.append(with_own_variables(Statement(target, value), not statement.is_recurrence))

@@ -40,6 +40,24 @@ def test_a_costly_function_of_a_gathered_operand_is_computed_once():
     np.testing.assert_allclose(kernel(A=A, x=x), A @ np.sin(x), atol=1e-12)
 
 
+def test_a_quotient_of_gathered_operands_is_computed_once():
+    A, p, d = large(5000, 5000, 40_000), dense(5000), 2 + abs(dense(5000, seed=1))
+    kernel = sparsec.compile("y[i] = A[i,j] * p[j] / d[j]", A=A, p=p, d=d)
+    assert "precompute(y_table[j] = p[j] / d[j])" in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(A=A, p=p, d=d), A @ (p / d), atol=1e-12)
+
+
+def test_a_temporary_and_the_mask_that_it_was_computed_under_thin_a_product_once():
+    program = """
+        u[j,h] = A[j,k] * X[k,h]
+        T[i,j,h] = u[j,h] where stored(A[i,j])
+        y[i,h] = sum(j, exp(T[i,j,h]) * T[i,j,h] where stored(A[i,j]))
+    """
+    kernel = sparsec.compile(program, A=large(4096, 4096, 2**15), X=dense(4096, 8))
+    assert "about 2.6e+05 updates" in section(kernel, "Plan").splitlines()[-1]
+    assert "T: loops i, j, h" in section(kernel, "Iteration graph")
+
+
 def test_a_scatter_into_a_sparse_tensor_sums_before_it_collects():
     d, B = np.random.default_rng(0).integers(0, 50, (300, 3)), dense(300, 9, 3)
     program, options = "K[d[e,a], d[e,b]] = B[e,q,a] * B[e,q,b]", {"d": d, "B": B, "shapes": {"K": (50, 50)}}

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsec.backends.cuda import pytorch
 from sparsec.backends.cuda.driver import cupy
-from sparsec.backends.exchange import Array, SparseArrays, from_torch, to_torch
+from sparsec.backends.exchange import Array, SparseArrays, from_torch, layout_of, to_torch
 from sparsec.errors import OperandError
 from sparsec.formats.storage import NARROW_LIMIT
 from sparsec.ir import dtypes
@@ -60,11 +60,11 @@ def _from_cupy(name: str, operand: Any) -> Array | SparseArrays:
 
 
 def _from_torch(name: str, tensor: Any) -> Array | SparseArrays:
-    kind = str(tensor.layout).rpartition("_")[2]
+    kind = layout_of(tensor)
     _check_device(name, tensor.device.index or 0)
     if str(tensor.dtype) not in _TORCH_TYPES:
         raise OperandError(f"{name} holds {tensor.dtype} values; cast it to float32")
-    if kind.endswith("strided"):
+    if kind == "strided":
         return pytorch.as_array(tensor)
     if kind == "coo" or (kind in ("csr", "csc", "bsr") and tensor.ndim == 2):
         return from_torch(tensor.detach(), pytorch.as_array)

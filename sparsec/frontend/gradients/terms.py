@@ -14,7 +14,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.dtypes import WEAK_INT
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Literal, Reduce, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Literal, Reduce, Size, Stored
 from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.untyped import call, where
 
@@ -49,14 +49,30 @@ def total(whole: Access, terms: Sequence[Term], tape: Tape) -> Expr:
         summed = tuple(index for index in term.indices if index not in nodes.free_indices(term.read))
         value = where(term.adjoint, Stored(term.read)) if whole.subscripts else term.adjoint
         value = Reduce(algebra.SUM, summed, value, implicit=True) if summed else value
-        if term.read.is_plain and _spans(term.read, whole, tape):
-            parts.append(tape.renamed(value, nodes.free_indices(term.read), nodes.free_indices(whole)))
+        (read, part), tests = _sliced(term.read, whole)
+        if read.is_plain and _spans(read, part, tape):
+            parts.append(where(tape.renamed(value, read.variables, part.variables), *tests))
         else:
             symbols = [tape.of_index[index] for index in nodes.free_indices(whole)]
             scattered = tape.tensor(f"d{whole.tensor}_scatter", symbols)
             tape.assign(_scattering(replace(term.read, tensor=scattered), symbols, tape), value)
             parts.append(replace(whole, tensor=scattered))
     return reduce(lambda a, b: call("+", a, b), parts) if parts else Literal(0, WEAK_INT)
+
+
+def _sliced(read: Access, whole: Access) -> tuple[tuple[Access, Access], list[Expr]]:
+    """Both without the dimensions that `read` fixes, as `P[j,0]` does; and the tests that pick that slice."""
+    ours, theirs, tests = [], [], list[Expr]()
+    for own, full in zip(read.subscripts, whole.subscripts, strict=True):
+        (index,), at = nodes.variables_of(full), own.value if isinstance(own, Affine) else None
+        if at is not None and not index.is_sequential:
+            tests.append(
+                call("==", nodes.subscript_value(full), call("+", Size(index), at) if at < 0 else at)
+            )
+        else:
+            ours.append(own)
+            theirs.append(full)
+    return (replace(read, subscripts=tuple(ours)), replace(whole, subscripts=tuple(theirs))), tests
 
 
 def _spans(read: Access, whole: Access, tape: Tape) -> bool:

@@ -35,6 +35,12 @@ class Formula(Generic[Atom]):
         """The atoms that hold wherever the formula does, as far as its top shows."""
         return [] if self.is_union else [part for part in self.parts if not isinstance(part, Formula)]
 
+    @property
+    def implied(self) -> set[Atom]:
+        """The atoms that hold wherever the formula does, also those that all branches of a union share."""
+        each = [part.implied if isinstance(part, Formula) else {part} for part in self.parts]
+        return (set.intersection if self.is_union else set.union)(*each) if each else set()
+
     def atoms(self) -> Iterator[Atom]:
         for part in self.parts:
             if isinstance(part, Formula):

@@ -39,6 +39,7 @@ PROGRAMS = [
     "y[i] = max(j, A[i,j] * (x[j] - 1)) + min(j, U[i,j] where stored(B[i,j])) + prod(j, V[i,j])",
     "y[i] = A[i,i] * x[p[i]] + A[0,i] + B[p[i],j] * x[j]",
     "y[i] = x[i + k] * z[k] * U[k,0]",
+    "y[i] = A[i,j] * U[j,-1] + U[i,1] * U[0,-1] + A[-2,i]",
     "U[p[e],f] += x[e] * V[p[e],f]; y[i] = U[i,f] * U[i,f]",
     "z[p[e]] max= x[e] * x[e] + 0.1",
     """S[i,j] = sum(k, U[i,k] * V[j,k]) where A[i,j]
