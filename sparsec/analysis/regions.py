@@ -21,6 +21,8 @@ def distinguishing(target: Access, context: Context) -> set[Variable]:
     for subscript in target.subscripts:
         if isinstance(subscript, Gather) and subscript.known in ("distinct", "permutation"):
             found.update(nodes.variables_of(subscript))
+        elif isinstance(subscript, Affine) and subscript.plain:
+            found.add(subscript.plain)
         elif isinstance(subscript, Affine):
             # Each coefficient must exceed all that the smaller terms can add, as in a mixed radix.
             terms = [(abs(subscript.coefficient(v)), v) for v in subscript.variables]

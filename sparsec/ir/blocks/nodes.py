@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import is_
 from typing import Literal, get_args
 
 from sparsec.ir.affine import Variable
@@ -257,7 +258,8 @@ def map_blocks(body: Body, change: Callable[[Block], Block | None]) -> Body:
         if isinstance(node, Block):
             result += filter(None, [change(node)])
         elif inner := map_blocks(node.body, change):
-            result.append(replace(node, body=inner))
+            is_same = len(inner) == len(node.body) and all(map(is_, inner, node.body))
+            result.append(node if is_same else replace(node, body=inner))  # what is known of it still serves
     return tuple(result)
 
 
