@@ -310,6 +310,12 @@ static void sc_pack_values(sc_context *context, sc_assembly *assembly) {
   entries->values = values;
 }
 
+// Entries that were assembled as whole blocks become so many values each, beneath further dense levels.
+SC_INLINE void sc_open_blocks(sc_context *context, sc_assembly *assembly, int64_t levels, int64_t elements) {
+  (void)context;
+  assembly->levels = levels, assembly->positions *= elements, assembly->value_size /= elements;
+}
+
 static sc_array sc_take(sc_context *context, void *data, int64_t count, int64_t size) {
   sc_context shrinking = {context->allocator, SC_OK}; // failing to shrink does no harm
   void *exact = data ? sc_resize(&shrinking, data, count, size) : 0;

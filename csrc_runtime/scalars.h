@@ -130,6 +130,15 @@ SC_INLINE COMPLEX_t sc_log2_COMPLEX(COMPLEX_t z) { return LIBM(clog)(z) * (ELEME
 
 SC_INLINE COMPLEX_t sc_log10_COMPLEX(COMPLEX_t z) { return LIBM(clog)(z) * (ELEMENT_t)0.4342944819032518; }
 
+// Apart, or GCC would call it whether it is needed or not.
+static __attribute__((noinline)) ELEMENT_t sc_hypot_COMPLEX(COMPLEX_t z) { return LIBM(cabs)(z); }
+
+// cabs takes ten times as long, and is needed only where a square would overflow or lose its digits.
+SC_INLINE ELEMENT_t sc_abs_COMPLEX(COMPLEX_t z) {
+  const double square = (double)__real__ z * __real__ z + (double)__imag__ z * __imag__ z;
+  return sc_likely(square > 1e-290 && square < 1e290) ? __builtin_sqrt(square) : sc_hypot_COMPLEX(z);
+}
+
 SC_INLINE SCALAR_t sc_abs_SCALAR(SCALAR_t x) { return x; } // of a bool
 
 SC_INLINE SCALAR_t sc_conj_SCALAR(SCALAR_t x) { return x; }

@@ -4,7 +4,7 @@ The schedule's checks and the lowering both ask here, so they cannot disagree.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -70,6 +70,7 @@ Driver = Traversal | Band | Whenever
 class Domain:
     drivers: Formula[Driver]
     limits: Band = Band()  # noqa: RUF009 (it is frozen)
+    condition: Presence = field(default=ANYWHERE, compare=False)  # without which the loop need not run
 
     @property
     def sole(self) -> Traversal | None:
@@ -258,6 +259,12 @@ class Analysis:
     def _domain(self, site: Site, needed: Presence) -> Domain:
         axis, before = site.loop.axis, site.bindings()
         drivers: Formula[Driver] = needed.map(lambda atom: self._driver(atom, axis, before))
+        settled: dict[Driver, AccessPath | Expr] = {
+            d: d.condition for d in drivers.atoms() if isinstance(d, Whenever)
+        }
+        is_settled = all(isinstance(settled.get(driver), AccessPath) for driver in drivers.atoms())
+        if drivers.is_union and settled and is_settled:  # as within the blocks of two operands
+            return Domain(all_of([]), condition=drivers.map(settled.__getitem__))
         if drivers.is_union:
             hull = _hull(drivers)
             return Domain(all_of([]), hull) if hull else Domain(drivers)

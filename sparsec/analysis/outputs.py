@@ -11,8 +11,9 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored, Subscript
 
 
 class Assembly(Enum):
@@ -23,6 +24,7 @@ class Assembly(Enum):
     APPEND = "appended in order"
     COUNT = "counted, and filled in place"
     WORKSPACE = "through a row workspace"
+    BLOCK_WORKSPACE = "through a workspace for a row of blocks"
     DEAL = "counted, and dealt into rows"
     DEAL_AND_MERGE = "counted, dealt into rows, and put in order through a row workspace"
     COLLECT = "collected and sorted"
@@ -55,12 +57,16 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
         return Strategy(Assembly.PATTERN if buffer.layout else Assembly.DENSE)
     site, slots, start = analysis.writers[tensor], buffer.layout.slots, len(buffer.scope)
     parallel = [len(outer.above) for outer in site.loop_sites(start) if outer.loop.mode == "parallel"]
-    if buffer.layout.is_blocked or any(site.loops(start, depth) for depth in parallel):
+    if any(site.loops(start, depth) for depth in parallel):
         return Strategy(Assembly.COLLECT)
     # The coordinates of a raw operand come in no order, so they are no better than ones that are gathered.
     reads = (access for block in blocks_in(site.ancestor(start).node) for access in block.reads)
     unordered = analysis.unordered(reads)
-    indices = [site.block.target.plain[slot.dimension] for slot in slots]
+    if buffer.layout.is_blocked:
+        if _produces_rows_of_blocks(site, analysis) and unordered.isdisjoint(site.loops(start)[0].axis.roots):
+            return Strategy(Assembly.BLOCK_WORKSPACE, start + 1, _depth_of_blocks(site, analysis), True)
+        return Strategy(Assembly.COLLECT)
+    indices = [_rises_with(site.block.target.subscripts[slot.dimension]) for slot in slots]
     indices = [None if index in unordered else index for index in indices]
     depths = _in_order(site, start, indices, buffer.bindings)
     row = depths[len(slots) - 1] if len(depths) >= len(slots) else None
@@ -77,12 +83,52 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     if whole_rows and has_workspace:
         return Strategy(Assembly.WORKSPACE, row, None, regular)
     is_matrix = len(slots) == 2 and not analysis.context.is_huge(buffer.tensor.shape[slots[0].dimension])
-    if (is_matrix or (regular and len(slots) > 1)) and _can_rehearse(site, analysis):
+    # Dealing takes a tally for every row, which a temporary that holds a few at a time would not repay.
+    is_whole = all(loop.is_sequential for loop in site.loops(0, start))
+    if ((is_matrix and is_whole) or (regular and len(slots) > 1)) and _can_rehearse(site, analysis):
         if not unordered and _columns_ascend(site, analysis):
             return Strategy(Assembly.DEAL, counts_rows=regular)
         if has_workspace:
             return Strategy(Assembly.DEAL_AND_MERGE, counts_rows=regular)
     return Strategy(Assembly.COLLECT)
+
+
+def _rises_with(subscript: Subscript) -> Variable | None:
+    """The index whose order is that of the subscript, as `i` is for `2*i + 5`."""
+    match subscript:
+        case Affine(variables=(index,)) if subscript.coefficient(index) > 0:
+            return index
+    return None
+
+
+def _produces_rows_of_blocks(site: Site, analysis: Analysis) -> bool:
+    """Whether the target is compressed rows of dense blocks, and the outermost loop runs over those rows."""
+    block, buffer = site.block, analysis.target(site.block)
+    path, top = buffer.path(block.target), site.ancestor(len(buffer.scope)).node
+    assert buffer.layout is not None and path is not None
+    outer, inner = Format(buffer.layout.slots[:2]), buffer.layout.slots[2:]
+    fits = outer.has_dense_rows and all(slot.level.is_dense and slot.part == "%" for slot in inner)
+    is_huge = analysis.context.is_huge(buffer.tensor.shape[outer.slots[-1].dimension])
+    # Added to the zero that is there, a copied -0.0 would lose its sign.
+    is_sum = (
+        block.monoid and block.monoid.ignores_zero(block.target.dtype) and not isinstance(block.value, Access)
+    )
+    starts_at_zero = block.monoid is None or bool(is_sum)
+    is_over_rows = isinstance(top, Loop) and path.steps[0].half(site.bindings()) is top.axis.variable
+    return fits and is_over_rows and starts_at_zero and not is_huge
+
+
+def _depth_of_blocks(site: Site, analysis: Analysis) -> int | None:
+    """Of the loops that fill one block of the target, if outer loops and patterns decide that it exists."""
+    target, atoms = (
+        analysis.path(site.block.target),
+        analysis.presence(analysis.context.support(site.block.value)).atoms(),
+    )
+    paths = [target and target.prefix(2), *atoms]
+    for depth in range(analysis.depth(site.block) + 1, len(site.above)):
+        if all(isinstance(path, AccessPath) and path.known(site.bindings(depth)) == path for path in paths):
+            return depth
+    return None
 
 
 def _copies_segments(site: Site, analysis: Analysis) -> bool:
@@ -149,7 +195,7 @@ def _in_order(site: Site, depth: int, indices: Sequence[Variable | None], bindin
                     return depths
                 bindings, last = bindings.bind(node.axis), digits
             depth += 1
-        if index not in bindings.known:
+        if index not in bindings.known and (depth < len(site.above) or not number):  # one entry is in order
             break
         depths.append(depth)
     return depths

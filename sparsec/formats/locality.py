@@ -26,7 +26,10 @@ def localities(storage: Storage) -> tuple[Locality, ...]:
 
     They go by a sample, which need not have been checked, and they only decide about speed.
     """
-    found = tuple(_locality(fields.get("crd")) for fields in storage.levels)
+    pairs = zip(storage.format.slots, storage.levels, strict=True)
+    found: tuple[Locality, ...] = tuple(
+        "regular" if slot.level.fills_diagonals else _locality(own.get("crd")) for slot, own in pairs
+    )
     return () if set(found) <= {"scattered"} else found
 
 

@@ -59,6 +59,8 @@ class Iteration:
         if not (grid or self.loop.otherwise or self.loop.mode):  # the loops around it may have other work
             tests = (atom for atom in self.needed.required if not isinstance(atom, AccessPath | Stored))
             scope.guard(values.condition(scope, all_of(tests)))
+        if not (grid or self.loop.otherwise or self.loop.mode == "parallel"):
+            scope.guard(values.condition(scope, self.domain.condition))
         start, stop = self._bounds(scope)
         stop = scope.let(f"{self._counter().name}_stop", stop)
         if grid and address in grid.bound:

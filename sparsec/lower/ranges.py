@@ -67,7 +67,11 @@ def stop(scope: Scope, axis: Axis) -> ir.Expr:
         return full_extent(scope, axis)
     split = axis.split
     if split.factor is None:
-        return scope.spans[split.outer][1] - scope.spans[split.outer][0]
+        first, last = scope.spans[split.outer]
+        # A loop that has been opened since the parts were cut may have reached a tail.
+        return (
+            ir.minimum(last, stop(scope, split.parent)) if isinstance(split.parent, Part) else last
+        ) - first
     whole, other = stop(scope, split.parent), scope.least(Affine.of(axis.sibling.variable))
     is_even = divides(scope, split, whole)
     if axis.is_outer:

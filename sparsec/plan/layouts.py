@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
+from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context
@@ -43,8 +44,31 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     open_ = (s for s, index, n in dimensions if n.value is None or (index in picking and n.value > _FEW))
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in open_)
     if spread > 1 or any(map(context.is_huge, tensor.shape)) or tensor.name in context.frontiers:
-        return context.update(tensor.name, format=in_loop_order(target, order, context))
+        layout = in_loop_order(target, order, context)
+        is_by_rows = layout.has_dense_rows and order[0] in target.plain and not context.is_literal
+        sides = block_sides(block, context) if is_by_rows else None
+        return context.update(tensor.name, format=blocked(layout.dimensions, sides) if sides else layout)
     return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
+
+
+def block_sides(block: Block, context: Context) -> tuple[int, ...] | None:
+    """Of the full blocks that a matrix comes in, if it is computed from blocked operands under no test."""
+    sides: dict[Variable | None, set[int]] = {}
+    for atom in context.support(block.value).atoms():
+        if not isinstance(atom, Stored) or not atom.access.is_plain or context[atom.access].is_raw:
+            return None
+        for slot in context[atom.access].layout.slots:
+            is_full = slot.part == "//" or (slot.part and slot.level.is_dense)
+            sides.setdefault(atom.access.plain[slot.dimension], set()).add(slot.block if is_full else 1)
+    found = [sides.get(index, {1}) for index in block.target.plain]
+    is_huge = any(map(context.is_huge, context[block.target].shape))
+    is_matrix = block.target.is_plain and len(found) == 2 and not (block.sequence or is_huge)
+    fits = (
+        is_matrix
+        and all(len(own) == 1 and own != {1} for own in found)
+        and block.monoid in (None, algebra.SUM)
+    )
+    return tuple(map(max, found)) if fits else None
 
 
 def _borrowed(

@@ -105,7 +105,8 @@ def plain_nest(context: Context, graphs: Sequence[IterationGraph]) -> Function:
     body = _in_sequential_loops([(g.block, nest(_loops(g, context), g.block)) for g in graphs])
     function = Function(context, body)
     for graph in reversed(graphs):
-        if graph.block.inside is not None and (site := shared_loop(function, graph.block.writes)):
+        is_fused = graph.block.inside is not None and not context[graph.block.target].is_assembled_in_blocks
+        if is_fused and (site := shared_loop(function, graph.block.writes)):
             function = compute_at(function, graph.block.writes, site)
     return function
 

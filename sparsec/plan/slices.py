@@ -56,8 +56,9 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
     found = sliceable(block, context) if block else None
     if block is None or block.monoid is None or found is None:
         raise ScheduleError(
-            f"{name} is not a block that reduces along the rows of one sparse operand of floats into a "
-            "dense tensor, with plain subscripts"
+            f"{name} is not a block that reduces along the rows of one sparse matrix operand of floats "
+            "into a dense tensor, and uses its indices only as whole subscripts; "
+            f"the blocks are {', '.join(b.name for b in plan.blocks)}"
         )
     matrix, dimension = found
     operand = context.inputs[str(operand_behind(context[matrix]))]

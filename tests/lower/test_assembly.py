@@ -184,3 +184,49 @@ def test_an_entry_that_a_temporary_drops_takes_no_place():
 def test_the_transpose_of_nothing_is_empty(shape):
     B = sparsec.evaluate("B[j,i] = A[i,j]", A=sp.csr_array(shape), formats={"B": "csr"})
     assert (B.shape, B.indptr.tolist()) == (shape[::-1], [0] * (shape[1] + 1))
+
+
+def blocked(seed, sides=(2, 3)):
+    return sp.kron(large(300, 300, 1500, seed), np.arange(1.0, 7).reshape(sides), format="bsr")
+
+
+@pytest.mark.parametrize(
+    ("program", "format", "expected", "strategy"),
+    [
+        ("C[i,j] = A[i,j] - B[i,j]", "bsr(2,3)", lambda A, B, T: A - B, "a row of blocks"),
+        ("C[i,j] = A[i,j] where A[i,j] > 4", "bsr(4,2)", lambda A, B, T: A * (A > 4), "collected"),
+        ("C[i,j] = A[i,j] - B[i,j]", "csr", lambda A, B, T: A - B, "appended in order"),
+        ("C[i,k] = A[i,j] * T[j,k]", "csr", lambda A, B, T: A @ T, "a row of blocks"),
+    ],
+)
+def test_blocks_are_assembled_by_rows(program, format, expected, strategy):
+    every = {"A": blocked(0), "B": blocked(1), "T": blocked(2, (3, 2))}
+    kernel = sparsec.compile(program, operands := operands_of(program, **every), formats={"C": format})
+    assert strategy in section(kernel, "Output strategy")
+    assert abs(kernel(operands, threads=3) - expected(**every)).max() == 0
+
+
+def test_rows_become_blocks_without_a_sort():
+    A = large(999, 1000, 20_000)
+    kernel = sparsec.compile("C[i,j] = A[i,j] where A[i,j] > 1", A=A, formats={"C": "bsr(3,4)"})
+    assert "a row of blocks" in section(kernel, "Output strategy")
+    result, expected = kernel(A=A, threads=3), (A * (A > 1)).tobsr((3, 4))
+    assert len(result.indices) == len(expected.indices) and abs(result - expected).max() == 0
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (
+            "C[2*i + 1, j + 2] = A[i,j]",
+            lambda A, g: sp.coo_array((A.data, (2 * A.row + 1, A.col + 2)), (20, 12)),
+        ),
+        ("C[i, g[i]] = 2", lambda A, g: sp.coo_array((np.full(20, 2), (np.arange(20), g)), (20, 12))),
+    ],
+)
+def test_a_scatter_that_keeps_the_order_is_appended(program, expected):
+    A, g = csr(9, 10), np.arange(20) * 5 % 12
+    operands = operands_of(program, A=A, g=g)
+    kernel = sparsec.compile(program, operands, shapes={"C": (20, 12)}, formats={"C": "csr"})
+    assert "appended in order" in section(kernel, "Output strategy")
+    assert_same_entries(kernel(operands), expected(A.tocoo(), g).tocsr())

@@ -214,3 +214,8 @@ def test_a_complex_product_recovers_no_infinity_from_nan():
 def test_an_index_that_has_become_a_constant_is_still_64_bits_wide(text, expected):
     a, b = np.full(5, 2**30, np.int32), {"b": np.ones(5, bool)} if "b[" in text else {}
     assert sparsec.evaluate(f"y[i] = {text}", a=a, **b).tolist() == expected(a, np.arange(5)).tolist()
+
+
+def test_the_modulus_of_a_complex_number_keeps_its_range():
+    z = np.array([3 + 4j, 3e200 + 4e200j, 3e-200 - 4e-200j, 0, complex(np.inf, np.nan), complex(np.nan, 1)])
+    np.testing.assert_allclose(sparsec.evaluate("y[i] = abs(z[i])", z=z), abs(z), rtol=1e-15)

@@ -169,3 +169,24 @@ def test_a_sparse_vector_is_scattered_once_and_stays_absent_elsewhere():
     kernel = sparsec.compile("y[i] = A[i,j] * v[j]", A=A, v=sp.coo_array(v))
     assert 'convert(v, "dense")' in str(kernel.schedule)
     assert_equal(kernel(A=A, v=sp.coo_array(v)), expected)
+
+
+def test_a_list_of_coordinates_gets_rows_where_entries_pick_those():
+    A = large(3000, 3000, 15_000)
+    kernel = sparsec.compile("C[i,k] = A[i,j] * B[j,k]", A=A, B=A.tocoo())
+    assert "from coo to csr" in section(kernel, "Conversions")
+    assert abs(kernel(A=A, B=A.tocoo()) - A @ A).max() == 0
+
+
+def test_one_row_that_meets_all_others_is_looked_up():
+    A = large(3000, 3000, 15_000)
+    kernel = sparsec.compile("y[i] = A[i,j] * A[r,j]", A=A, r=7)
+    assert "merge" not in section(kernel, "Loops")
+    assert_equal(kernel(A=A, r=7), A @ A[[7]].toarray()[0])
+
+
+def test_a_temporary_that_is_mostly_empty_is_not_formed():
+    A, x = large(200_000, 200_000, 5000).tocoo(), dense(200_000)
+    kernel = sparsec.compile("s = x[i] * A[i,j] * x[j]", A=A, x=x)
+    assert "precompute" not in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(A=A, x=x), x @ A @ x)

@@ -26,6 +26,13 @@ def test_reductions_over_one_operand_share_its_rows():
     assert passes(kernel) == 1
 
 
+def test_a_degree_is_counted_in_the_pass_of_a_product():
+    program, X = "S[i,k] = A[i,j] * X[j,k]; d[i] = A[i,j]", dense(N, 16)
+    kernel = sparsec.compile(program, A=A, X=X, outputs=["S", "d"])
+    assert passes(kernel) == 1
+    np.testing.assert_allclose(kernel(A=A, X=X)[1], A.sum(1), atol=1e-12)
+
+
 def test_attention_with_heads_holds_one_row_of_scores():
     program = """
         P[i,j,h] = softmax(j, u[i,h] + v[j,h] where stored(A[i,j]))

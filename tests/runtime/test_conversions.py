@@ -51,3 +51,13 @@ def test_a_corrupt_operand_is_reported_under_its_own_name():
     M.indices[0] = 6
     with pytest.raises(sparsec.OperandError, match=r"^M\b"):
         sparsec.evaluate("y[i] = M[i,j] * x[j]", M=M, x=np.ones(6), formats={"M": "csc"})
+
+
+@pytest.mark.parametrize("program", ["y[i] = x[i] - M[i,j] * x[j]", "x[i] -= M[i,j] * x[j]"])
+def test_a_sum_inside_an_expression_takes_entries_in_any_order(program, monkeypatch):
+    monkeypatch.setattr(dispatch, "_copier", None)
+    M, x = (
+        sp.coo_array(([1.0, 2, 3, 4], ([2, 0, 2, 1], [1, 2, 1, 0])), shape=(3, 3)),
+        np.array([1.0, 10, 100]),
+    )
+    assert sparsec.evaluate(program, M=M, x=x).tolist() == [-199, 6, 60]

@@ -107,3 +107,36 @@ def test_tacos_spellings_are_read_in_python():
     assert Schedule().divide("i", "o", "n", 2).parallelize("n", "CPUVector", "IgnoreRaces") == Schedule(
         "split(i, o, n, parts=2); vectorize(n)"
     )
+
+
+@pytest.mark.parametrize(
+    ("reader", "message"),
+    [
+        ("Y[i,k] = T[i+1,k] - T[i,k]", "extents may differ"),
+        ("Y[i,l] = T[i,k] * T[l,k]", "before T has finished"),
+        ("Y[i,k] = T[i,k] + T[0,k]", "before T has finished"),
+    ],
+)
+def test_a_reader_of_other_rows_stays_behind_its_producer(reader, message):
+    with pytest.raises(sparsec.ScheduleError, match=message):
+        sparsec.compile(
+            f"T[i,k] = 2 * X[i,k]; {reader}", schedule="compute_root(T); reverse_compute_at(Y, T.i)"
+        )
+
+
+@pytest.mark.parametrize(
+    "inner", ["split(ki, a, b, parts=2); reorder(a, ko, b)", "split(ko, a, b, parts=2); reorder(a, ki, b)"]
+)
+def test_balanced_parts_of_a_tile_stop_at_the_tail(inner):
+    ones = np.ones(40)[:21]
+    assert sparsec.evaluate("s = sum(k, x[k])", x=ones, schedule=f"split(k, ko, ki, 8); {inner}") == 21
+
+
+def test_a_tile_of_scattered_rows_keeps_its_init():
+    row, H = np.array([4, 0, 6, 2, 5]), dense(5, 3)
+    schedule, expected = "split(p, a, c, 2); blockize(c, inner_init=True); parallel(a)", np.zeros((7, 4))
+    expected[row] = H @ (V := dense(3, 4))
+    result = sparsec.evaluate(
+        "Y[row[p],o] = H[p,f] * V[f,o]", row=row, H=H, V=V, shapes={"Y": (7, 4)}, schedule=schedule
+    )
+    assert_equal(result, expected)

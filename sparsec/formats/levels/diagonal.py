@@ -26,9 +26,16 @@ class Diagonal(Level):
         return parent * fields["width"]
 
     def segment(self, fields: Fields, parent: ir.Expr, parent_end: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-        slots = self.first(fields, parent), self.first(fields, parent + 1)
-        start = self.search(fields, parent, *slots, ir.ZERO, ir.SEEK)
-        return start, self.search(fields, parent, *slots, fields.extent, ir.SEARCH)
+        """Only near the corners do diagonals run off the edge, so elsewhere nothing is searched."""
+        first, last = slots = self.first(fields, parent), self.first(fields, parent + 1)
+        lowest, highest = (self.coordinate(fields, parent, slot) for slot in (first, last - 1))
+        is_inside = ir.both(
+            ir.less(first, last), ir.less(ir.Const(-1), lowest), ir.less(highest, fields.extent)
+        )
+        start = ir.select(is_inside, first, self.search(fields, parent, *slots, ir.ZERO, ir.SEEK))
+        return start, ir.select(
+            is_inside, last, self.search(fields, parent, *slots, fields.extent, ir.SEARCH)
+        )
 
     def coordinate(self, fields: Fields, parent: ir.Expr, position: ir.Expr) -> ir.Expr:
         return parent + fields["shift"][position - self.first(fields, parent)]

@@ -77,6 +77,11 @@ class Declaration:
         return ()
 
     @property
+    def is_assembled_in_blocks(self) -> bool:
+        """A part of it would be held entry by entry, so it is best computed whole."""
+        return self.is_assembled and self.layout.is_blocked
+
+    @property
     def is_raw(self) -> bool:
         """Whether its entries come in any order, and may repeat."""
         return isinstance(self, Input) and self.traits.raw

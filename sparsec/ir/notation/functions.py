@@ -63,7 +63,7 @@ ABS = define(
     np.abs,
     is_monotone=True,
     pull_back=times(lambda x, y: call(SIGN, x)),
-    libm=(("fabs", dtypes.FLOATS), ("cabs", dtypes.COMPLEX)),
+    libm=(("fabs", dtypes.FLOATS),),
     vector_types=algebra.REAL_TYPES,
 )
 SQRT = define(

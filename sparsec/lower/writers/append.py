@@ -37,6 +37,10 @@ class AppendWriter(Writer):
         path = buffer.path(self.site.block.target)
         assert path is not None and buffer.layout is not None
         self.path, self.layout = path, buffer.layout
+        self.slots, self.entry_size = (
+            self.layout.slots,
+            1,
+        )  # the levels that lead to an entry, and its elements
         self.reduced: Flagged | None = None  # the entry that a loop is reducing
 
     @contextmanager
@@ -47,14 +51,14 @@ class AppendWriter(Writer):
 
     @contextmanager
     def assembling(self, scope: Scope) -> Iterator[None]:
-        holder, levels = ir.Var(f"{self.name}_assembly", ir.Struct("sc_assembly")), len(self.layout.slots)
+        holder, levels = ir.Var(f"{self.name}_assembly", ir.Struct("sc_assembly")), len(self.slots)
         self.assembly = ir.address(holder)
-        self.extents = [scope.extent(self.buffer.tensor, slot) for slot in self.layout.slots]
+        self.extents = [scope.extent(self.buffer.tensor, slot) for slot in self.slots]
         # Where rows are dense, their lengths say all there is to say of the levels above the last.
         self.listed = range(levels - 1 if self.strategy.counts_rows else 0, levels)
         sizes = ir.Const(self.listed.start, meaning="first_level"), ir.Const(levels, meaning="levels")
         scope.emit(ir.Resource(holder, self.do("sc_discard").call))
-        scope.emit(self.do("sc_begin", *sizes, ir.SizeOf(self.dtype)))
+        scope.emit(self.do("sc_begin", *sizes, ir.SizeOf(self.dtype) * self.entry_size))
         if self.strategy.counts_rows:
             scope.emit(self.do("sc_count_rows", ir.product(self.extents[:-1])))
         scope.emit(ir.STOP_IF_FAILED)
@@ -183,12 +187,12 @@ class AppendWriter(Writer):
     def _make_readable(self, scope: Scope) -> None:
         is_exchanged = self.buffer.tensor.is_state or isinstance(self.buffer.tensor, Current)
         name, levels = scope.variable if is_exchanged else scope.let, []
-        for level, (slot, extent) in enumerate(zip(self.layout.slots, self.extents, strict=True)):
+        for level, slot in enumerate(self.layout.slots):
             arrays = {
                 role: name(f"{self.name}_{role}{level}", self.array(role, level))
                 for role in slot.level.arrays
             }
-            levels.append(Fields(arrays, extent))
+            levels.append(Fields(arrays, scope.extent(self.buffer.tensor, slot)))
         scope.memory[self.name] = Memory(
             name(f"{self.name}_vals", self._values(self.numbered_part(ir.ZERO))), levels=tuple(levels)
         )

@@ -25,7 +25,8 @@ class RefillWriter(Writer):
         assert path is not None
         self.path, self.output = path, output
         width = buffer.tensor.shape[buffer.tensor.layout.slots[-1].dimension]
-        self.is_by_rows = self.strategy.row_depth is not None and not analysis.context.is_huge(width)
+        has_rows = self.strategy.row_depth is not None and not buffer.tensor.layout.is_blocked
+        self.is_by_rows = has_rows and not analysis.context.is_huge(width)
         # Threads that would each have collected entries of their own could meet on one.
         self.allows_threads = not self.strategy.takes_any_order
 

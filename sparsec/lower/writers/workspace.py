@@ -38,7 +38,7 @@ class WorkspaceWriter(AppendWriter):
             return scope.allocate(f"{self.name}_{role}", dtype, count, zeroed=True)
 
         with super().appending(scope, part):
-            self.dense = zeros("row", self.summed_as, width)
+            self.dense = zeros("row", self.summed_as, ir.product([width, ir.Const(self.entry_size)]))
             self.seen = zeros("seen", BOOL, ir.call("sc_mark_room", width))
             self.groups = zeros("groups", BOOL, ir.call("sc_mark_room", ir.quotient(width, 2**_GROUP_BITS)))
             self.touched = zeros("touched", self.index_type, width + _RANKED)
@@ -82,11 +82,13 @@ class WorkspaceWriter(AppendWriter):
         # Added to the zero that is there, a copied -0.0 would lose its sign.
         if monoid and (not monoid.ignores_zero(self.dtype) or keeps_sign):
             updated = ir.select(cell.is_present, updated, value)
-        listing = self.listing(column, ir.negate(cell.is_present))
+        scope.emit(ir.Assign(cell.value, updated), *self.touch(column))
+
+    def touch(self, column: ir.Expr) -> ir.Body:
+        """Note that the row has an entry there."""
+        listing = self.listing(column, ir.negate(self.seen[column]))
         marking = ir.Assign(self.groups[ir.apply(algebra.SHIFT, column, ir.Const(_GROUP_BITS))], ir.TRUE)
-        scope.emit(
-            ir.Assign(cell.value, updated), ir.If(self.marks, (marking,), listing), *cell.record(ir.TRUE)
-        )
+        return ir.If(self.marks, (marking,), listing), ir.Assign(self.seen[column], ir.TRUE)
 
     def listing(self, column: ir.Expr, is_new: ir.Expr) -> ir.Body:
         """The list is written every time and grows only for a new coordinate, which spares a branch."""
@@ -103,6 +105,10 @@ class WorkspaceWriter(AppendWriter):
     def cleared(self, column: ir.Expr) -> ir.Body:
         return Flagged(self.dense[column], self.seen[column]).store(ir.zero(self.summed_as), ir.FALSE)
 
+    def moved(self, at: ir.Expr, column: ir.Expr) -> ir.Body:
+        """Takes one entry from the workspace to the position `at`."""
+        return ir.Assign(self.values[at], ir.cast(self.dense[column], self.dtype)), *self.cleared(column)
+
     def drain(self, scope: Scope) -> None:
         """Append the row, and leave the workspace zero."""
         self.make_room(scope, self.length)
@@ -113,7 +119,6 @@ class WorkspaceWriter(AppendWriter):
         move = (
             ir.Let(column, ir.index(columns[at])),
             *self.coordinates(scope, at, self.listed[:-1]),
-            ir.Assign(self.values[at], ir.cast(self.dense[column], self.dtype)),
-            *self.cleared(column),
+            *self.moved(at, column),
         )
         scope.emit(ir.For(at, self.count, end, move), ir.Assign(self.count, end))

@@ -3,7 +3,7 @@
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.variant import Variant
 from sparsec.schedule.apply import Scheduled
-from sparsec.schedule.auto import blocks, device, effort, nests, planning, siblings
+from sparsec.schedule.auto import assembly, blocks, device, effort, nests, planning, siblings
 from sparsec.schedule.auto.draft import Draft
 
 
@@ -11,6 +11,8 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
     draft, orders = planning.plan_blocks(Draft(Scheduled(plan, variant.definitions), variant))
     if variant.device:
         device.separate_stages(draft)
+    else:
+        assembly.separate_raw_readers(draft)
     nests.follow_orders(draft, orders)
     if variant.device:
         device.bind_blocks(draft)
@@ -21,6 +23,7 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
 
 
 def _for_cpu(draft: Draft) -> None:
+    assembly.assemble_by_rows(draft)
     nests.stream_dense_operands(draft)
     nests.sweep_in_strips(draft)
     effort.spare_light_blocks(draft)

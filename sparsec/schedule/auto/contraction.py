@@ -132,7 +132,10 @@ def _priced(trial: Draft, before: _Factoring, name: str) -> _Factoring:
     """`trial` has factored one more part out of the block `name`. The earlier ones cost what they did."""
     new = [block for block in trial.plan.blocks if before.draft.plan.block(block.name) is None]
     (rest, *parts), estimator = trial.orderings([name, *(block.name for block in new)])
-    stores = _STORE * sum(estimator.entries(block.writes) for block in new)
+    # A dense one is cleared and read whole, however little of it is present.
+    dense = [block for block in new if estimator.context[block.target].layout.is_dense]
+    sizes = (estimator.volume(b.target.variables) if b in dense else estimator.entries(b.writes) for b in new)
+    stores = _STORE * sum(sizes)
     return _Factoring(trial, before.parts + stores + sum(part.cost for part in parts), rest.cost)
 
 

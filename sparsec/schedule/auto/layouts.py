@@ -11,7 +11,9 @@ from sparsec.ir.blocks.tensors import Current, Input, Output
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.conversions import is_read_of
+from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.contraction import part_of
 from sparsec.schedule.auto.draft import Draft
@@ -23,6 +25,7 @@ Orders = dict[str, tuple[str, ...]]  # the names of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
 _GALLOP = 8  # look-ups that cost as much as one search
+_LARGE = 4096  # entries
 _LEAST_ROW = 4  # elements; fewer fill no vector
 
 
@@ -30,7 +33,7 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
     """With `only_bound`, just the conversions are made that need no block, and so cost a call nothing."""
     orders = {}
     for block in () if only_bound or draft.variant.device else draft.plan.blocks:
-        draft = _in_rows(draft, block) or draft
+        draft = _in_rows(draft, block) or _in_blocks(draft, block) or _row_apart(draft, block) or draft
     for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
         (ordering,), _ = draft.orderings([name])
         orders[name] = tuple(index.name for index in ordering.indices)
@@ -58,11 +61,37 @@ def _in_rows(draft: Draft, block: Block) -> Draft | None:
     return draft.after(precompute(part_of(block, "rows", [*picked, *along], block.value, context)))
 
 
+def _in_blocks(draft: Draft, block: Block) -> Draft | None:
+    """A product of blocks is summed in blocks, and then copied to the rows that it is wanted in."""
+    context = draft.with_formats
+    tensor = context[block.target]
+    if not (block.is_plain_sum and block.summed and tensor.is_assembled) or tensor.layout.is_blocked:
+        return None
+    part = part_of(block, "blocks", block.target.variables, block.value, context)
+    trial = draft.after(precompute(part)) if block_sides(block, context) else None
+    return trial if trial and trial.with_formats[part.target].is_assembled_in_blocks else None
+
+
+def _row_apart(draft: Draft, block: Block) -> Draft | None:
+    """One row of a matrix becomes a vector, where each segment of another operand would be merged with it."""
+    context = draft.plan.context
+    required = [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
+    for row in (
+        a for a in required if len(a.variables) == 1 < len(a.subscripts) and a.tensor in context.inputs
+    ):
+        (index,), estimator = row.variables, draft.plan_estimator()
+        others = [a for a in required if index in a.plain and len(a.variables) > 1]
+        is_large = any(estimator.entries(a.tensor) >= max(_LARGE, estimator.volume([index])) for a in others)
+        if is_large and row.plain.count(index) == 1 and not (block.sequence or context.observes_storage):
+            return draft.after(precompute(part_of(block, "row", [index], row, context)))
+    return None
+
+
 def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree."""
     plan, block, copies = draft.plan, draft.plan.block(name), dict(ordering.copies)
     assert block is not None
-    rules = _rows_contiguous, _columns_last, _looked_up
+    rules = _rows_contiguous, _columns_last, _looked_up, _rows_located
     for access in (access for access in nodes.accesses(block.value) if access not in copies):
         if tree := _as_tree(access.tensor, draft):
             yield convert(Read(access.tensor), tree)
@@ -135,6 +164,22 @@ def _looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -
     along = (other for other in others if ordering.indices[-1] in other.plain)
     lengths = [estimator.points(other, ordering.indices) / estimator.points(other, outer) for other in along]
     return formats.dense(1) if lengths and min(lengths) < _GALLOP * estimator.entries(tensor.name) else None
+
+
+def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A layout with dense rows for a matrix that lists its rows, if another operand's entries pick those."""
+    context, estimator = draft.plan.context, draft.plan_estimator()
+    tensor = context.inputs.get(access.tensor)
+    if not tensor or len(tensor.layout.slots) != 2 or tensor.layout.slots[0].level.is_dense:
+        return None
+    dimensions = tensor.layout.dimensions
+    row, rows = access.plain[dimensions[0]], tensor.shape[dimensions[0]]
+    others = [a for a in stored_accesses(context.support(block.value)) if a != access and row in a.plain]
+    if row not in ordering.indices[1:] or context.is_huge(rows) or tensor.layout.pads or not others:
+        return None
+    searches = min(estimator.entries(other.tensor) for other in others)
+    is_repaid = _GALLOP * searches >= estimator.entries(tensor.name) + estimator.size(rows)
+    return formats.compressed(dimensions, dense_rows=True) if is_repaid else None
 
 
 def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:

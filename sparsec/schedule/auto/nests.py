@@ -105,6 +105,8 @@ def fuse_producers(draft: Draft) -> None:
         depth = len(buffer.scope) - 1
         if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
             continue
+        if buffer.tensor.is_assembled_in_blocks:
+            continue
         join_readers(draft, block)
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
         if site and draft.analysis.places_in(site.ancestor(0)) != {draft.analysis.places.get(name, ())}:

@@ -18,7 +18,7 @@ from sparsec.ir.target import CACHE_BYTES
 from sparsec.plan.conversions import in_loop_order
 
 # Costs, in units of one multiply-add on a stored entry.
-_SORT = 25
+SORT = 25
 _MERGE = 4
 _DIVISION = 4
 _WORKSPACE = 3
@@ -116,7 +116,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             share = estimator.passes(access.tensor) / estimator.passes(
                 block.writes
             )  # one copy serves them all
-            cost += 0 if is_free else _SORT * estimator.entries(access.tensor) * share
+            cost += 0 if is_free else SORT * estimator.entries(access.tensor) * share
     rows = tuple(index for index in first if not index.is_sequential or index.is_recurrent)
     steps = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
     points, product = estimator.points(value, block.indices), product_of(value)
@@ -132,7 +132,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         if not isinstance(target, Output | Pinned) and target.step is None:  # it takes the order of its loops
             levels.sort(key=lambda name: every.index(name) if name else len(every))
         if every[: len(levels)] != levels:
-            steps += points * (_WORKSPACE if every[: len(levels) - 1] == levels[:-1] else _SORT)
+            steps += points * (_WORKSPACE if every[: len(levels) - 1] == levels[:-1] else SORT)
     return Ordering(order, copies, cost + steps)
 
 

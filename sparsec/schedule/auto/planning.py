@@ -17,6 +17,7 @@ from sparsec.schedule.auto.accuracy import widen_long_sums
 from sparsec.schedule.auto.contraction import contract, tabulate
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.layouts import Orders, order_loops
+from sparsec.schedule.auto.ordering import SORT
 from sparsec.schedule.auto.repacking import follow_diagonals, slice_matrices, tile_rows, use_blocks
 from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand
 
@@ -46,10 +47,19 @@ def _unblocked(draft: Draft) -> Draft:
             continue
         rows = formats.compressed(tensor.layout.dimensions, not context.is_huge(tensor.shape[0]))
         trial, blocked = draft.after(convert(Read(name), rows)), contract(draft)
-        work = iterations(blocked.scheduled.loops.analysis, blocked.estimator)
+        work = iterations(blocked.scheduled.loops.analysis, blocked.estimator) + _sorting(blocked)
         if trial and _WORTH_INLINING * _cost(contract(_expanded(trial))) < work:
             draft = trial
     return draft
+
+
+def _sorting(draft: Draft) -> float:
+    """The cost of putting in order the terms of sparse sums whose loops do not follow their rows."""
+    sites = (
+        s for s in draft.analysis.sites if s.block.summed and draft.analysis.target(s.block).is_assembled
+    )
+    unordered = (s.block for s in sites if s.loops()[0].axis.roots[0] in s.block.summed)
+    return SORT * sum(draft.estimator.points(block.value, block.indices) for block in unordered)
 
 
 def _expanded(draft: Draft) -> Draft:

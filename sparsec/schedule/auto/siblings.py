@@ -31,13 +31,13 @@ _OUTGROWS = 3  # times what a temporary is made from
 
 
 def share_rows(draft: Draft) -> None:
+    """Nests that compute only vectors are left to `share_strips`, unless they can join a wider one."""
     first = None  # a block of the pass that is being gathered
-    for name in [blocks_in(site.node)[-1].name for site in _candidates(draft) if _has_wide_rows(site, draft)]:
-        is_joined = False
-        if first and _are_related(*(tops := (_top(first, draft), _top(name, draft))), draft):
-            ours, theirs = (
-                LoopName(top.loop.axis.name, block) for top, block in zip(tops, (first, name), strict=True)
-            )
+    for name in [blocks_in(site.node)[-1].name for site in _candidates(draft) if _is_by_rows(site, draft)]:
+        tops, is_joined = [_top(block, draft) for block in (first or name, name)], False
+        is_wide = any(block.target.subscripts[1:] for top in tops for block in _shared(top, draft))
+        if first and is_wide and _are_related(tops[0], tops[1], draft):
+            ours, theirs = (LoopName(t.loop.axis.name, b) for t, b in zip(tops, (first, name), strict=True))
             is_joined = draft.attempt(compute_with(ours, theirs))
         first = first if is_joined else name
 
@@ -129,14 +129,16 @@ def _is_thin(site: Site, draft: Draft) -> bool:
     return is_dense and _shared(site, draft) == [last] and len(last.target.subscripts) < 2
 
 
-def _has_wide_rows(site: Site, draft: Draft) -> bool:
-    """Whether it runs through sparse rows for more than a vector, and multiplies no dense matrices."""
+def _is_by_rows(site: Site, draft: Draft) -> bool:
+    """Whether it runs through sparse rows, multiplies no dense matrices, and reduces into no thin result."""
     context, row, blocks = draft.state.context, site.loop.axis.variable, blocks_in(site.node)
     is_by_row = any(
         row in nodes.variables_of(path.steps[0].subscript) for path in draft.analysis.paths(site.node)
     )
-    is_wide = any(block.target.subscripts[1:] for block in _shared(site, draft))
-    return is_by_row and is_wide and not any(_has_tiles(block, context) for block in blocks)
+    keeps_threads = all(
+        block.target.subscripts[1:] or row in block.target.plain for block in _shared(site, draft)
+    )
+    return is_by_row and keeps_threads and not any(_has_tiles(block, context) for block in blocks)
 
 
 def _has_tiles(block: Block, context: Context) -> bool:

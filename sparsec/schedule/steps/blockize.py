@@ -46,14 +46,15 @@ def blockize(
 
 
 def _without_repeats(state: State, site: Site) -> State:
-    """Promise that the scatters which the loops around `site` fix never collide, and check that first."""
-    context, known, checks = state.context.copy(), site.bindings(), list[Node]()
+    """Promise that the scatters which the loops around `site` move never collide, and check that first."""
+    context, checks = state.context.copy(), list[Node]()
+    outside = {root for loop in site.loops() for root in loop.axis.roots}
 
     def promised(block: Block) -> Block:
         subscripts = list(block.target.subscripts)
         for dimension, gather in enumerate(subscripts if block in blocks_in(site.node) else ()):
             target, indices = replace(block.target, subscripts=tuple(subscripts)), nodes.variables_of(gather)
-            is_new = known.knows(*indices) and not distinguishing(target, context).issuperset(indices)
+            is_new = outside.issuperset(indices) and not distinguishing(target, context).issuperset(indices)
             is_given = all(
                 access.tensor in context.inputs for access in nodes.accesses(nodes.subscript_value(gather))
             )

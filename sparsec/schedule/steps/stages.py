@@ -104,13 +104,13 @@ def compute_with(state: State, first: LoopArg, second: LoopArg) -> State:
     siblings = tree.body_at(state.body, a.address[:depth])
     changed = {old: new for old, new in renamed.items() if Affine.of(old) != new}
     moved = tree.substitute(siblings[b.address[depth]], changed)
-    _check_in_step(siblings[a.address[depth]], moved, [loop.axis for loop in (*a.loops(depth), a.loop)])
+    check_in_step(siblings[a.address[depth]], moved, [loop.axis for loop in (*a.loops(depth), a.loop)])
     siblings = (*siblings[: b.address[depth]], moved, *siblings[b.address[depth] + 1 :])
     fused = merged(siblings, list(zip(a.address[depth:], b.address[depth:], strict=True)))
     return remembering(state, state.with_body(tree.with_body(state.body, a.address[:depth], fused)))
 
 
-def _check_in_step(first: tree.Node, second: tree.Node, shared: list[Axis]) -> None:
+def check_in_step(first: tree.Node, second: tree.Node, shared: list[Axis]) -> None:
     """The second nest may read only what the first finishes within the same iteration."""
     for writer, reader in product(blocks_in(first), blocks_in(second)):
         for access in (access for access in reader.reads if access.tensor == writer.writes):
