@@ -111,6 +111,10 @@ class Cursor:
         scope.unit.merged.add(path.owner)
         return Cursor(traversal, scope.variable(name_of(path, "p"), start), end)
 
+    @property
+    def has_more(self) -> ir.Expr:
+        return ir.less(self.position, self.end)
+
     def head(self, scope: Scope, iteration: ir.Expr | None = None) -> ir.Expr:
         """The first iteration, from `iteration` on, that concerns the entry under the cursor."""
         traversal, found = self.traversal, coordinate_at(scope, self.traversal.path, self.position)
@@ -118,12 +122,17 @@ class Cursor:
         found = ir.ceiling(distance, traversal.stride)
         if iteration is not None and not traversal.is_exact:
             found = ir.maximum(found, iteration)
-        return ir.select(ir.less(self.position, self.end), found, ir.END)
+        return ir.select(self.has_more, found, ir.END)
 
     def seek(self, scope: Scope, iteration: ir.Expr) -> None:
         target = lowest(scope, self.traversal, iteration)
         found = find(scope, self.traversal.path, self.position, self.end, target, ir.SEEK)
         scope.emit(ir.Assign(self.position, found))
+
+    def skip(self, scope: Scope, iteration: ir.Expr) -> None:
+        """As `seek`, from an entry that is known to lie before `iteration`."""
+        scope.emit(ir.Assign(self.position, self.position + 1))
+        self.seek(scope, iteration)
 
     def arrive(self, scope: Scope) -> None:
         """After the loop's variable is bound: take the position, if the coordinate is now known."""

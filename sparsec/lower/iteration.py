@@ -16,6 +16,7 @@ from sparsec.ir.notation.support import all_of
 from sparsec.lower import cursors, lookups, overrun, partition, ranges, values
 from sparsec.lower.cursors import Cursor
 from sparsec.lower.merge import Arrive, Merge
+from sparsec.lower.pairs import PairMerge, pair_of
 from sparsec.lower.parallel import lower_parallel
 from sparsec.lower.prefetch import prefetch
 from sparsec.lower.scope import Position, Scope
@@ -110,17 +111,26 @@ class Iteration:
         own = (w for w in self.writers if isinstance(w, DenseWriter) and w.buffer.scope == self.site.address)
         pipelined = [writer for writer in own if writer.buffer.tensor.double_buffered]
         if self.domain.kind == "merge":
-            merge = Merge(scope, self.axis.name, self.domain.drivers, self.followers, start)
             if loop.mode in _MODES:
                 scope.emit(ir.Comment(f"{loop.mode}: left to the C compiler, as a merge has no known length"))
-            with self._at_most(scope, merge.most_iterations):
-                scope.emit(merge.loop(scope, stop, self._enter))
+            self._merged(scope, start, stop)
         elif pipelined:
             self._pipeline(scope, pipelined, scope.let("start", start), stop)
         else:
             with self._at_most(scope, stop - start if self.sole else None):
                 self._counted(scope, start, stop)
         outer.emit(*scope.body)
+
+    def _merged(self, scope: Scope, start: ir.Expr, stop: ir.Expr) -> None:
+        drivers, pair = self.domain.drivers, pair_of(self.domain, self.loop)
+        # The threads of a GPU would take the branches in turn.
+        if pair and set(self.followers) <= set(pair) and not scope.unit.grid:
+            paired = PairMerge(scope, pair, drivers.is_union, start, stop)
+            with self._at_most(scope, paired.most_iterations):
+                return scope.emit(*paired.loops(scope, self._enter))
+        merge = Merge(scope, self.axis.name, drivers, self.followers, start)
+        with self._at_most(scope, merge.most_iterations):
+            return scope.emit(merge.loop(scope, stop, self._enter))
 
     @contextmanager
     def _at_most(self, scope: Scope, iterations: ir.Expr | None) -> Iterator[None]:

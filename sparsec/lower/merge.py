@@ -12,6 +12,7 @@ from sparsec.lower.cursors import Cursor
 from sparsec.lower.scope import Position, Scope
 
 Arrive = Callable[[Scope], None]  # takes the cursors' positions, once the loop's variable is bound
+Enter = Callable[[Scope, ir.Expr, Arrive], None]  # emits the loop's body, given the iteration
 
 
 class Merge:
@@ -46,8 +47,7 @@ class Merge:
         is_intersection = len(self.drivers.required) == len(lengths)
         return ir.minimum(*lengths) if lengths and is_intersection else sum(lengths, ir.index(0))
 
-    def loop(self, scope: Scope, stop: ir.Expr, enter: Callable[[Scope, ir.Expr, Arrive], None]) -> ir.While:
-        """`enter` emits the body, given the iteration."""
+    def loop(self, scope: Scope, stop: ir.Expr, enter: Enter) -> ir.While:
         inner = scope.child()
         heads = {driver: self._head(inner, driver) for driver in dict.fromkeys(self.drivers.atoms())}
         following = _next(self.drivers, heads)

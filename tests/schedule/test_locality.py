@@ -18,7 +18,7 @@ ROWS = np.arange(4 * N) // 4
 OFFSETS = np.random.default_rng(2).integers(50, size=4 * N)
 BAND = sp.csr_array((np.ones(4 * N), (ROWS, (ROWS + OFFSETS) % N)))
 X = dense(N, 32)
-SPMM, SUM = "Y[i,k] = A[i,j] * X[j,k]", "C[i,j] = A[i,j] + B[i,j]"
+SPMM, SUM = "Y[i,k] = A[i,j] * X[j,k]", "C[i,j] = A[i,j] + B[i,j] + D[i,j]"
 
 
 def test_only_scattered_rows_are_prefetched():
@@ -31,14 +31,14 @@ def test_only_scattered_rows_are_prefetched():
         assert_equal(kernel(A=A, X=X), A @ X)
 
 
-def test_only_stencils_are_merged_with_branches():
+def test_only_stencils_are_merged_with_branches_where_there_are_three():
     other = MESH.T.tocsr()
-    kernel = sparsec.compile(SUM, A=MESH, B=other)
+    kernel = sparsec.compile(SUM, A=MESH, B=other, D=MESH)
     assert "sc_foreseen" in kernel.source
-    assert "sc_foreseen" not in sparsec.compile(SUM, A=GRAPH, B=other).source
-    assert "sc_foreseen" not in sparsec.compile(SUM, A=BAND, B=other).source
+    assert "sc_foreseen" not in sparsec.compile(SUM, A=GRAPH, B=other, D=MESH).source
+    assert "sc_foreseen" not in sparsec.compile(SUM, A=BAND, B=other, D=MESH).source
     for A in (MESH, GRAPH):
-        assert_same_entries(kernel(A=A, B=other), A + other)
+        assert_same_entries(kernel(A=A, B=other, D=MESH), A + other + MESH)
 
 
 def test_a_replayed_or_pickled_kernel_has_the_same_c():
