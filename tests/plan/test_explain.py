@@ -190,3 +190,10 @@ def test_a_temporary_that_is_mostly_empty_is_not_formed():
     kernel = sparsec.compile("s = x[i] * A[i,j] * x[j]", A=A, x=x)
     assert "precompute" not in str(kernel.schedule)
     np.testing.assert_allclose(kernel(A=A, x=x), x @ A @ x)
+
+
+def test_a_sparse_term_follows_the_rows_of_a_dense_result():
+    A, D = large(90, 80, 500), dense(80, 90)
+    kernel = sparsec.compile("R[i,j] = A[j,i] + D[i,j]", A=A, D=D)
+    assert "R: loops i, j" in section(kernel, "Iteration graph")
+    assert_equal(kernel(A=A, D=D), A.T + D)

@@ -12,7 +12,7 @@ from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.support import stored_accesses
-from sparsec.plan.conversions import is_read_of
+from sparsec.plan.conversions import in_loop_order, is_read_of
 from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.contraction import part_of
@@ -91,7 +91,7 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree."""
     plan, block, copies = draft.plan, draft.plan.block(name), dict(ordering.copies)
     assert block is not None
-    rules = _rows_contiguous, _columns_last, _looked_up, _rows_located
+    rules = _rows_contiguous, _columns_last, _looked_up, _rows_located, _along_result
     for access in (access for access in nodes.accesses(block.value) if access not in copies):
         if tree := _as_tree(access.tensor, draft):
             yield convert(Read(access.tensor), tree)
@@ -180,6 +180,22 @@ def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft
     searches = min(estimator.entries(other.tensor) for other in others)
     is_repaid = _GALLOP * searches >= estimator.entries(tensor.name) + estimator.size(rows)
     return formats.compressed(dimensions, dense_rows=True) if is_repaid else None
+
+
+def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A layout for a sparse term of a dense result, whose own order would take the loops across its rows."""
+    context, target = draft.with_formats, block.target
+    tensor, result = draft.plan.context.inputs.get(access.tensor), context[target].layout
+    if not tensor or not tensor.layout.is_sparse or tensor.layout.is_blocked or not result.is_dense:
+        return None
+    is_alike = (
+        access.is_plain and target.is_plain and set(access.plain) == set(target.plain) == set(block.indices)
+    )
+    if ordering.indices or not is_alike or draft.plan_estimator().volume(block.indices) < _LARGE:
+        return None
+    order = [target.variables[dimension] for dimension in result.dimensions]
+    layout = in_loop_order(access, order, context)
+    return layout if layout.dimensions != tensor.layout.dimensions else None
 
 
 def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
