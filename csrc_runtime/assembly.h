@@ -100,9 +100,9 @@ static bool sc_set_capacity(sc_context *context, const sc_assembly *assembly, sc
 static bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries *entries, int64_t needed) {
   int64_t usual = __atomic_load_n(&assembly->usual, __ATOMIC_RELAXED); // parts are about equal, so few have to grow twice
   needed = needed > usual ? needed : usual;
-  int64_t ample = (int64_t)1 << (needed < 128 ? 8 : 65 - __builtin_clzll(needed));
+  int64_t ample = (int64_t)1 << (needed < 128 && assembly->value_size <= 16 ? 8 : 65 - __builtin_clzll(needed | 1));
   // A multiple of a huge result may be more than the system will promise.
-  return sc_ok(context) && sc_set_capacity(context, assembly, entries, needed >> 26 ? needed + needed / 8 : ample);
+  return sc_ok(context) && sc_set_capacity(context, assembly, entries, needed * assembly->value_size >> 29 ? needed + needed / 8 : ample);
 }
 
 // Move a part's entries to their place in part 0.

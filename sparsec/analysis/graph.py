@@ -105,7 +105,7 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
         preferred += _halves(nodes.free_indices(test), blocking)
     edges: dict[Access, tuple[Edge, ...]] = {}
     iterated = stored_accesses(context.support(block.value))
-    # Behind a dense tensor's first index, which has to wait for a sparse level, its last would get outermost.
+    # Sparse tensors first. In `T[j,h] * A[i,j]`, j has to wait for i, and h would then be the outermost loop.
     for access in sorted(every, key=lambda access: layouts[access].is_dense and not context.is_literal):
         if not context[access].has_gaps and layouts[access].is_dense:
             continue

@@ -120,11 +120,11 @@ def _produces_rows_of_blocks(site: Site, analysis: Analysis) -> bool:
 
 def _depth_of_blocks(site: Site, analysis: Analysis) -> int | None:
     """Of the loops that fill one block of the target, if outer loops and patterns decide that it exists."""
-    target, atoms = (
-        analysis.path(site.block.target),
-        analysis.presence(analysis.context.support(site.block.value)).atoms(),
-    )
-    paths = [target and target.prefix(2), *atoms]
+    target = analysis.path(site.block.target)
+    paths = [
+        target and target.prefix(2),
+        *analysis.presence(analysis.context.support(site.block.value)).atoms(),
+    ]
     for depth in range(analysis.depth(site.block) + 1, len(site.above)):
         if all(isinstance(path, AccessPath) and path.known(site.bindings(depth)) == path for path in paths):
             return depth
@@ -195,7 +195,8 @@ def _in_order(site: Site, depth: int, indices: Sequence[Variable | None], bindin
                     return depths
                 bindings, last = bindings.bind(node.axis), digits
             depth += 1
-        if index not in bindings.known and (depth < len(site.above) or not number):  # one entry is in order
+        is_single = number > 0 and depth == len(site.above)  # no loop is left, so its parent has one entry
+        if index not in bindings.known and not is_single:
             break
         depths.append(depth)
     return depths

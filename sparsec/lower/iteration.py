@@ -127,10 +127,11 @@ class Iteration:
         if pair and set(self.followers) <= set(pair) and not scope.unit.grid:
             paired = PairMerge(scope, pair, drivers.is_union, start, stop)
             with self._at_most(scope, paired.most_iterations):
-                return scope.emit(*paired.loops(scope, self._enter))
-        merge = Merge(scope, self.axis.name, drivers, self.followers, start)
-        with self._at_most(scope, merge.most_iterations):
-            return scope.emit(merge.loop(scope, stop, self._enter))
+                scope.emit(*paired.loops(scope, self._enter))
+        else:
+            merge = Merge(scope, self.axis.name, drivers, self.followers, start)
+            with self._at_most(scope, merge.most_iterations):
+                scope.emit(merge.loop(scope, stop, self._enter))
 
     @contextmanager
     def _at_most(self, scope: Scope, iterations: ir.Expr | None) -> Iterator[None]:

@@ -23,10 +23,10 @@ from sparsec.lower.scope import Position, Scope
 
 
 def pair_of(domain: Domain, loop: Loop) -> list[Traversal] | None:
-    """The two levels that drive a loop, if each entry is an iteration. A union copies the body five times."""
+    """The two levels that drive a loop, if each of their entries is an iteration."""
     drivers = domain.drivers
     pair = [t for t in drivers.parts if isinstance(t, Traversal) and t.is_exact and not t.path.last.repeats]
-    is_small = len(loop.body) == 1 and isinstance(loop.body[0], Block)
+    is_small = len(loop.body) == 1 and isinstance(loop.body[0], Block)  # a union has five copies of it
     return pair if len(pair) == len(drivers.parts) == 2 and (is_small or not drivers.is_union) else None
 
 
@@ -36,10 +36,8 @@ class PairMerge:
     def __init__(
         self, scope: Scope, pair: list[Traversal], is_union: bool, start: ir.Expr, stop: ir.Expr
     ) -> None:
-        self.is_union, self.cursors = (
-            is_union,
-            [_until(scope, Cursor.open(scope, t, start), stop) for t in pair],
-        )
+        self.is_union = is_union
+        self.cursors = [_until(scope, Cursor.open(scope, traversal, start), stop) for traversal in pair]
 
     @property
     def most_iterations(self) -> ir.Expr:

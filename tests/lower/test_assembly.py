@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import sparsec
 from support.examples import assert_equal, assert_same_entries, csr, dense, first, large, section
+from support.meter import Budget, measure
 
 STRATEGIES = {
     "dense": ("C[i,j] = A[i,j] + 1", lambda A, B: A.toarray() + 1),
@@ -230,3 +231,11 @@ def test_a_scatter_that_keeps_the_order_is_appended(program, expected):
     kernel = sparsec.compile(program, operands, shapes={"C": (20, 12)}, formats={"C": "csr"})
     assert "appended in order" in section(kernel, "Output strategy")
     assert_same_entries(kernel(operands), expected(A.tocoo(), g).tocsr())
+
+
+def test_a_row_of_blocks_takes_memory_only_for_those_that_it_has():
+    at = sp.csr_array((np.ones(3), ([0, 0, 1], [5, 2000, 7])), shape=(2, 2**11))
+    A = sp.bsr_array((np.ones((3, 64, 64)), at.indices, at.indptr), shape=(128, 2**17))
+    budget = Budget(points=10**6, bytes=2 * 10**6)
+    C = measure("C[i,j] = A[i,j] + B[i,j]", {"A": A, "B": A}, budget, formats={"C": "bsr(64,64)"}).result
+    assert C.indices.tolist() == [5, 2000, 7] and (C.data == 2).all()

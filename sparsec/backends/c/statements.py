@@ -106,7 +106,9 @@ class Printer:
             case ir.If(condition, (ir.Assign(),) as body, (ir.Assign(),) as otherwise):
                 yield from self._braced(f"if ({self.text(condition)})", body, self.inner())
                 yield from self._braced("else", otherwise, self.inner())
-            case ir.If(condition, body, (ir.If(_, (_, _, *_), (_, *_)) as chained,)):
+            case ir.If(
+                condition, body, (ir.If(_, (_, _, *_), (_, *_)) as chained,)
+            ):  # its braces can be shared
                 yield from (f"if ({self.text(condition)}) {{", *indented(self.inner().body(body)))
                 first, *rest = self.inner().statement(chained)
                 yield from (f"}} else {first}", *rest)

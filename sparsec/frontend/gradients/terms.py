@@ -49,7 +49,7 @@ def total(whole: Access, terms: Sequence[Term], tape: Tape) -> Expr:
         summed = tuple(index for index in term.indices if index not in nodes.free_indices(term.read))
         value = where(term.adjoint, Stored(term.read)) if whole.subscripts else term.adjoint
         value = Reduce(algebra.SUM, summed, value, implicit=True) if summed else value
-        (read, part), tests = _sliced(term.read, whole)
+        read, part, tests = _sliced(term.read, whole)
         if read.is_plain and _spans(read, part, tape):
             parts.append(where(tape.renamed(value, read.variables, part.variables), *tests))
         else:
@@ -60,8 +60,8 @@ def total(whole: Access, terms: Sequence[Term], tape: Tape) -> Expr:
     return reduce(lambda a, b: call("+", a, b), parts) if parts else Literal(0, WEAK_INT)
 
 
-def _sliced(read: Access, whole: Access) -> tuple[tuple[Access, Access], list[Expr]]:
-    """Both without the dimensions that `read` fixes, as `P[j,0]` does; and the tests that pick that slice."""
+def _sliced(read: Access, whole: Access) -> tuple[Access, Access, list[Expr]]:
+    """For `P[j,0]` and `P[i,d]`: `P[j]`, `P[i]` and the test `d == 0`."""
     ours, theirs, tests = [], [], list[Expr]()
     for own, full in zip(read.subscripts, whole.subscripts, strict=True):
         (index,), at = nodes.variables_of(full), own.value if isinstance(own, Affine) else None
@@ -72,7 +72,7 @@ def _sliced(read: Access, whole: Access) -> tuple[tuple[Access, Access], list[Ex
         else:
             ours.append(own)
             theirs.append(full)
-    return (replace(read, subscripts=tuple(ours)), replace(whole, subscripts=tuple(theirs))), tests
+    return replace(read, subscripts=tuple(ours)), replace(whole, subscripts=tuple(theirs)), tests
 
 
 def _spans(read: Access, whole: Access, tape: Tape) -> bool:

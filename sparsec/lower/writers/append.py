@@ -37,10 +37,8 @@ class AppendWriter(Writer):
         path = buffer.path(self.site.block.target)
         assert path is not None and buffer.layout is not None
         self.path, self.layout = path, buffer.layout
-        self.slots, self.entry_size = (
-            self.layout.slots,
-            1,
-        )  # the levels that lead to an entry, and its elements
+        self.slots = self.layout.slots  # that lead to an entry
+        self.entry_size = 1  # elements
         self.reduced: Flagged | None = None  # the entry that a loop is reducing
 
     @contextmanager

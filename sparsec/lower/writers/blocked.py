@@ -1,7 +1,7 @@
 """Builds a blocked tensor one row of blocks at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sparsec.analysis.domains import Analysis
@@ -15,12 +15,17 @@ from sparsec.lower.writers.workspace import WorkspaceWriter
 
 
 class BlockWorkspaceWriter(WorkspaceWriter):
-    """It assembles a matrix whose entries are whole blocks. Only at the end are their levels told apart."""
+    """It assembles a matrix whose entries are whole blocks. Only at the end are their levels told apart.
+
+    A dense row of blocks could dwarf the entries. So a row's blocks are appended as they are first met, the
+    workspace holds their numbers, and they are put in order when the row is through.
+    """
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)
+        self.slots, self.summed_as = self.layout.slots[:2], self.index_type
         self.sides = [slot.block for slot in self.layout.slots[2:]]
-        self.slots, self.entry_size = self.layout.slots[:2], math.prod(self.sides)
+        self.entry_size = math.prod(self.sides)
 
     @contextmanager
     def assembling(self, scope: Scope) -> Iterator[None]:
@@ -29,29 +34,59 @@ class BlockWorkspaceWriter(WorkspaceWriter):
         levels = ir.Const(len(self.layout.slots), meaning="levels")
         scope.emit(self.do("sc_open_blocks", levels, ir.Const(self.entry_size, meaning="elements")))
 
+    def marks_pay(self) -> ir.Expr:
+        return ir.FALSE
+
     @contextmanager
     def entry(self, scope: Scope) -> Iterator[None]:
-        yield
-        inner = scope.child()
+        self.block, inner = scope.variable(f"{self.name}_block", ir.ZERO), scope.child()
         inner.guard(values.present(inner, scope.context.support(self.site.block.value)))
-        inner.emit(*self.touch(self._column(inner)))
+        inner.emit(ir.Assign(self.block, self._opened(inner)))
         scope.emit(*inner.body)
+        yield
 
-    def _column(self, scope: Scope) -> ir.Expr:
-        return scope.let("column", cursors.wanted(scope, self.path.prefix(2)))
+    def _opened(self, scope: Scope) -> ir.Expr:
+        """The position of the block that the loops have reached. If it is new, it starts as zeros."""
+        column, new = scope.let("column", cursors.wanted(scope, self.path.prefix(2))), scope.child()
+        self.make_room(new, self.length + 1)
+        start = new.let("start", (self.count + self.length) * self.entry_size)
+        new.emit(
+            _each(
+                ir.Const(self.entry_size), lambda at: ir.Assign(self.values[start + at], ir.zero(self.dtype))
+            )
+        )
+        new.emit(ir.Assign(self.dense[column], ir.cast(self.length, self.index_type)))
+        new.emit(ir.Assign(self.seen[column], ir.TRUE), *self.listing(column, ir.ONE))
+        scope.emit(ir.If(ir.negate(self.seen[column]), new.body))
+        return self.count + self.dense[column]
 
     def write(self, scope: Scope, site: Site) -> None:
         value = present_value(scope, site.block)
-        place = column = self._column(scope)
+        place = self._opened(scope) if self.strategy.element_depth is None else self.block
         for length, side in enumerate(self.sides, 3):
             place = place * side + cursors.wanted(scope, self.path.prefix(length))
-        element = self.dense[place]
-        scope.emit(ir.Assign(element, values.combine(site.block.monoid, element, value)))
-        if self.strategy.element_depth is None:
-            scope.emit(*self.touch(column))
+        scope.emit(
+            ir.Assign(self.values[place], values.combine(site.block.monoid, self.values[place], value))
+        )
+
+    def drain(self, scope: Scope) -> None:
+        start, count = self.count * self.entry_size, scope.let("elements", self.length * self.entry_size)
+        self.unsorted = scope.allocate(f"{self.name}_unsorted", self.dtype, count)
+        scope.emit(_each(count, lambda at: ir.Assign(self.unsorted[at], self.values[start + at])))
+        super().drain(scope)
 
     def moved(self, at: ir.Expr, column: ir.Expr) -> ir.Body:
-        size, within = self.entry_size, ir.Var("element")
-        held = self.dense[column * size + within]
-        move = ir.Assign(self.values[at * size + within], held), ir.Assign(held, ir.zero(self.dtype))
-        return ir.For(within, ir.ZERO, ir.Const(size), move), ir.Assign(self.seen[column], ir.FALSE)
+        size, source = self.entry_size, ir.Var("source")
+        move = _each(
+            ir.Const(size), lambda n: ir.Assign(self.values[at * size + n], self.unsorted[source + n])
+        )
+        return (
+            ir.Let(source, ir.index(self.dense[column]) * size),
+            move,
+            ir.Assign(self.seen[column], ir.FALSE),
+        )
+
+
+def _each(count: ir.Expr, statement: Callable[[ir.Expr], ir.Stmt]) -> ir.For:
+    element = ir.Var("element")
+    return ir.For(element, ir.ZERO, count, (statement(element),))

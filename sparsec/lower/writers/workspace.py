@@ -38,7 +38,7 @@ class WorkspaceWriter(AppendWriter):
             return scope.allocate(f"{self.name}_{role}", dtype, count, zeroed=True)
 
         with super().appending(scope, part):
-            self.dense = zeros("row", self.summed_as, ir.product([width, ir.Const(self.entry_size)]))
+            self.dense = zeros("row", self.summed_as, width)
             self.seen = zeros("seen", BOOL, ir.call("sc_mark_room", width))
             self.groups = zeros("groups", BOOL, ir.call("sc_mark_room", ir.quotient(width, 2**_GROUP_BITS)))
             self.touched = zeros("touched", self.index_type, width + _RANKED)
@@ -51,7 +51,7 @@ class WorkspaceWriter(AppendWriter):
             self.length = scope.variable(f"{self.name}_length", ir.ZERO)
             self.marks = scope.let(f"{self.name}_marks", self.marks_pay())
             yield
-            scope.emit(ir.If(self.marks, self.list_marks()))
+            scope.emit(*ir.when(self.marks, self.list_marks()))
             scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
             self.drain(scope)
 
@@ -82,13 +82,11 @@ class WorkspaceWriter(AppendWriter):
         # Added to the zero that is there, a copied -0.0 would lose its sign.
         if monoid and (not monoid.ignores_zero(self.dtype) or keeps_sign):
             updated = ir.select(cell.is_present, updated, value)
-        scope.emit(ir.Assign(cell.value, updated), *self.touch(column))
-
-    def touch(self, column: ir.Expr) -> ir.Body:
-        """Note that the row has an entry there."""
-        listing = self.listing(column, ir.negate(self.seen[column]))
+        listing = self.listing(column, ir.negate(cell.is_present))
         marking = ir.Assign(self.groups[ir.apply(algebra.SHIFT, column, ir.Const(_GROUP_BITS))], ir.TRUE)
-        return ir.If(self.marks, (marking,), listing), ir.Assign(self.seen[column], ir.TRUE)
+        scope.emit(
+            ir.Assign(cell.value, updated), ir.If(self.marks, (marking,), listing), *cell.record(ir.TRUE)
+        )
 
     def listing(self, column: ir.Expr, is_new: ir.Expr) -> ir.Body:
         """The list is written every time and grows only for a new coordinate, which spares a branch."""

@@ -82,8 +82,18 @@ def _row_apart(draft: Draft, block: Block) -> Draft | None:
         (index,), estimator = row.variables, draft.plan_estimator()
         others = [a for a in required if index in a.plain and len(a.variables) > 1]
         is_large = any(estimator.entries(a.tensor) >= max(_LARGE, estimator.volume([index])) for a in others)
-        if is_large and row.plain.count(index) == 1 and not (block.sequence or context.observes_storage):
-            return draft.after(precompute(part_of(block, "row", [index], row, context)))
+        if (
+            is_large
+            and row.plain.count(index) == block.reads.count(row) == 1
+            and not (block.sequence or context.observes_storage)
+        ):
+            casts = (
+                n
+                for n in nodes.walk(block.value)
+                if nodes.is_call(n, algebra.CAST) and nodes.children(n) == (row,)
+            )
+            value = next(casts, row)  # as the step's text will be read
+            return draft.after(precompute(part_of(block, "row", [index], value, context)))
     return None
 
 
