@@ -88,8 +88,7 @@ class Analysis:
 
     def __init__(self, function: Function) -> None:
         self.function, self.context = function, function.context
-        self.contents = [function.contents(nest) for nest in function.outermost]
-        self.sites = [site for contents in self.contents for site in contents.blocks]
+        self.sites = [site for nest in function.outermost for site in function.contents(nest).blocks]
         self.writers = {s.block.writes: s for s in self.sites if s.block.computes}
         self._findings: dict[tuple[Address, int], dict[Hashable, Any]] = {}  # by a node's address and id
 

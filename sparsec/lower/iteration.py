@@ -41,7 +41,7 @@ class Iteration:
         self.site, self.loop, self.axis, analysis = site, site.loop, site.loop.axis, scope.analysis
         self.writers, self.lower_body = writers, lower_body
         self.needed = analysis.needed(site)
-        self.domain = analysis.domain(site, self.needed)
+        self.domain = analysis.domain(site)
         self.sole, self.paths = self.domain.sole, analysis.paths(self.loop)
         after, changing = scope.bindings.bind(self.axis), written(self.loop)
         paths = (path for path in self.paths if path.owner not in changing)

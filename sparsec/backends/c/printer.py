@@ -50,26 +50,16 @@ class Code:
 
 def print_c(module: ir.Module, outlined: ir.Module, title: Sequence[str]) -> Code:
     """`outlined` is `module` with tasks in the place of its parallel regions."""
-    heading = lay_out(map(comment, title))
-    source, _ = _unit(module, _entry(module), _library(module), lambda _: False)
+    (source,), _ = _units(module, _library(module), [], lambda _: False)
     library, shares = _library(outlined, "hosted.h"), _shares(outlined.tasks)
-    remote = {name: library.definitions[name] for share in shares for name in share}
-    codes = ["\n\n".join(remote[name].text.removeprefix("static ") for name in share) for share in shares]
-
-    def is_apart(definition: Snippet) -> bool:
-        return definition.group is not None or definition.name in remote
-
-    units, linked = zip(
-        *(_unit(outlined, c, library, is_apart) for c in (_entry(outlined), *codes)), strict=True
+    remote = {name for share in shares for name in share}
+    (kernel, *parts), linked = _units(
+        outlined, library, shares, lambda d: d.group is not None or d.name in remote
     )
-    groups = dict.fromkeys(definition.group for each in linked for definition in each if definition.group)
+    groups = dict.fromkeys(definition.group for definition in linked if definition.group)
     support = (_support_unit(library, library.members(group)) for group in groups)
-    return Code(f"{heading}\n\n{source}", f"{heading}\n\n{units[0]}", (*units[1:], *support))
-
-
-def _entry(module: ir.Module) -> str:
-    (entry,) = module.entries
-    return lay_out(Printer().function(entry, "", entry.parameters))
+    heading = lay_out(map(comment, title))
+    return Code(f"{heading}\n\n{source}", f"{heading}\n\n{kernel}", (*parts, *support))
 
 
 def _library(module: ir.Module, overrides: str = "") -> Library:
@@ -87,24 +77,39 @@ def _shares(tasks: Sequence[ir.Task]) -> list[list[str]]:
     return shares[:-1]
 
 
-def _unit(
-    module: ir.Module, code: str, library: Library, is_apart: Callable[[Snippet], bool]
-) -> tuple[str, list[Snippet]]:
-    """`code`, after no more than the declarations that it needs; and what it leaves to the linker."""
+def _units(
+    module: ir.Module, library: Library, shares: list[list[str]], is_apart: Callable[[Snippet], bool]
+) -> tuple[list[str], list[Snippet]]:
+    """One for the kernel and one for each share of its tasks; and what they leave to the linker."""
+    (entry,) = module.entries
+    codes = [lay_out(Printer().function(entry, "", entry.parameters))]
+    codes += (
+        "\n\n".join(library.definitions[n].text.removeprefix("static ") for n in share) for share in shares
+    )
+    body = tuple(statement for procedure in (entry, *module.tasks) for statement in procedure.body)
+    effort, compares_values = _LESS_EFFORT if _depth(body) > _DEEP else "", _compares_values(body)
+    needs = [library.needed(code, is_apart) for code in codes]
+    pieces = (_arranged(code, needed, library, is_apart) for code, needed in zip(codes, needs, strict=True))
+    units = [effort + _translation_unit(own, compares_values) for own in pieces]
+    return units, [definition for needed in needs for definition in needed if is_apart(definition)]
+
+
+def _arranged(
+    code: str, needed: list[Snippet], library: Library, is_apart: Callable[[Snippet], bool]
+) -> list[str]:
+    """`code` after no more than the declarations that it needs, and then the rest of what is `needed`."""
     ahead = library.needed(code, lambda definition: bool(definition.signature))
     types = lay_out(
         line for d in ahead if not d.signature for line in d.text.splitlines() if line[:2] != "//"
     )
     prototypes = lay_out(f"{'' if is_apart(d) else 'static '}{d.signature};" for d in ahead if d.signature)
-    needed, behind = library.needed(code, is_apart), ""
+    behind = ""
     for definition in needed:
         if definition not in ahead or (definition.signature and not is_apart(definition)):
             text = f"{definition.signature};" if is_apart(definition) else definition.text
             # A constant or a type stands right above the function that first uses it.
             behind += laid_out(text) + ("\n\n" if definition.signature else "\n")
-    body = tuple(statement for procedure in (*module.entries, *module.tasks) for statement in procedure.body)
-    unit = _translation_unit([types, prototypes, code, behind.rstrip()], _compares_values(body))
-    return (_LESS_EFFORT if _depth(body) > _DEEP else "") + unit, list(filter(is_apart, needed))
+    return [types, prototypes, code, behind.rstrip()]
 
 
 def _depth(body: ir.Body) -> int:
