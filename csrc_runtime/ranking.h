@@ -3,6 +3,23 @@
 // NaN is the largest value.
 SC_INLINE bool sc_outranks_SCALAR(SCALAR_t a, SCALAR_t b) { return !(a <= b) & !sc_isnan_SCALAR(b); }
 
+// One bit for each of 64 bools.
+SC_INLINE uint64_t sc_bits(const bool *marks) {
+  uint64_t bits = 0;
+#ifdef __AVX2__
+  typedef char bytes __attribute__((vector_size(32), aligned(1)));
+  for (int n = 0; n < 64; n += 32) bits |= (uint64_t)(uint32_t)__builtin_ia32_pmovmskb256((bytes)(*(const bytes *)(marks + n) > 0)) << n;
+#else
+  for (int n = 0; n < 64; n += 8) {
+    uint64_t eight;
+    __builtin_memcpy(&eight, marks + n, sizeof eight);
+    if (__BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) eight = __builtin_bswap64(eight);
+    bits |= eight * 0x0102040810204080 >> 56 << n;
+  }
+#endif
+  return bits;
+}
+
 SC_INLINE uint64_t sc_first_bits(int64_t count) { return count < 64 ? (1ull << count) - 1 : ~0ull; }
 
 // A bit for each of up to 64 values that lies on this `side` of `pivot`: 1 for above, and -1 for below. Reads 64.
@@ -47,8 +64,7 @@ SC_INLINE SCALAR_t sc_least_kept_SCALAR(SCALAR_t *values, int64_t start, int64_t
 }
 
 // Puts the entries that may be among the `most` largest back into a workspace, and returns how many those are.
-static int64_t sc_shortlist_SCALAR(SCALAR_t *values, int64_t start, int64_t end, int64_t most, sc_index *restrict touched,
-                                   SCALAR_t *restrict row, bool *restrict seen) {
+static int64_t sc_shortlist_SCALAR(SCALAR_t *values, int64_t start, int64_t end, int64_t most, sc_index *restrict touched, SCALAR_t *restrict row) {
   if (most <= 0) return 0;
   int64_t ties, kept = 0, size = end - start;
   const SCALAR_t least = most < size ? sc_least_kept_SCALAR(values, start, end, most, &ties) : 0;
@@ -56,7 +72,7 @@ static int64_t sc_shortlist_SCALAR(SCALAR_t *values, int64_t start, int64_t end,
     uint64_t bits = sc_first_bits(size - first) & ~(most < size ? sc_sift_SCALAR(values + start + first, 64, least, -1) : 0);
     for (; bits; bits &= bits - 1) {
       const int64_t n = first + __builtin_ctzll(bits), column = touched[kept++] = touched[n];
-      row[column] = values[start + n], seen[column] = true;
+      row[column] = values[start + n];
     }
   }
   return kept;

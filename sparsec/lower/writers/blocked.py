@@ -80,11 +80,7 @@ class BlockWorkspaceWriter(WorkspaceWriter):
         move = _each(
             ir.Const(size), lambda n: ir.Assign(self.values[at * size + n], self.unsorted[source + n])
         )
-        return (
-            ir.Let(source, ir.index(self.dense[column]) * size),
-            move,
-            ir.Assign(self.seen[column], ir.FALSE),
-        )
+        return ir.Let(source, ir.index(self.dense[column]) * size), move
 
 
 def _each(count: ir.Expr, statement: Callable[[ir.Expr], ir.Stmt]) -> ir.For:

@@ -57,7 +57,7 @@ class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
         updated = values.combine(monoid, cell.value, value)
         if monoid and not monoid.ignores_zero(self.dtype):
             updated = ir.select(cell.is_present, updated, value)
-        scope.emit(ir.If(ir.negate(self.marks), self.listing(column, ir.negate(cell.is_present))))
+        scope.emit(ir.If(ir.negate(self.is_marking), self.listing(column, ir.negate(cell.is_present))))
         scope.emit(*cell.store(updated, ir.TRUE))
 
     def marks_pay(self) -> ir.Expr:
@@ -81,9 +81,7 @@ class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
         )  # drops the mark
         move = ir.Let(column, ir.index(self.touched[at])), ir.Assign(self.values[self.count + at], total)
         row = self.values, self.count, self.count + self.length
-        shortlist = ir.call(
-            "sc_shortlist", *row, self.most, self.touched, self.dense, self.seen, of=self.dtype
-        )
+        shortlist = ir.call("sc_shortlist", *row, self.most, self.touched, self.dense, of=self.dtype)
         scope.emit(ir.For(at, ir.ZERO, self.length, (*move, *cell.store(zero, ir.FALSE))))
         scope.emit(ir.Let(self.entries_in_row, self.length), ir.Assign(self.length, shortlist))
         super().drain(scope)

@@ -11,12 +11,10 @@ from sparsec.ir.blocks.plan import Block
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, values
-from sparsec.lower.presence import Flagged
 from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import present_value
 
-_GROUP_BITS = 6
 _RANKED = ir.Named("SC_MOST_RANKED")  # coordinates that sorting may read, however few there are
 
 
@@ -39,8 +37,8 @@ class WorkspaceWriter(AppendWriter):
 
         with super().appending(scope, part):
             self.dense = zeros("row", self.summed_as, width)
-            self.seen = zeros("seen", BOOL, ir.call("sc_mark_room", width))
-            self.groups = zeros("groups", BOOL, ir.call("sc_mark_room", ir.quotient(width, 2**_GROUP_BITS)))
+            self.seen = zeros("seen", BOOL, width)
+            self.marks = zeros("marks", DType.UINT32, ir.call("sc_mark_room", width))
             self.touched = zeros("touched", self.index_type, width + _RANKED)
             self.usual = scope.variable(f"{self.name}_usual_length", ir.ZERO)
             yield
@@ -49,9 +47,9 @@ class WorkspaceWriter(AppendWriter):
     def row(self, scope: Scope) -> Iterator[None]:
         with super().row(scope):
             self.length = scope.variable(f"{self.name}_length", ir.ZERO)
-            self.marks = scope.let(f"{self.name}_marks", self.marks_pay())
+            self.is_marking = scope.let(f"{self.name}_is_marking", self.marks_pay())
             yield
-            scope.emit(*ir.when(self.marks, self.list_marks()))
+            scope.emit(*ir.when(self.is_marking, self.list_marks()))
             scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
             self.drain(scope)
 
@@ -77,16 +75,15 @@ class WorkspaceWriter(AppendWriter):
 
     def update(self, scope: Scope, column: ir.Expr, value: ir.Expr, keeps_sign: bool) -> None:
         monoid, column = self.site.block.monoid, scope.let("column", column)
-        cell = Flagged(self.dense[column], self.seen[column])
-        updated = values.combine(monoid, cell.value, value)
+        total, is_seen = self.dense[column], self.seen[column]
+        updated = values.combine(monoid, total, value)
         # Added to the zero that is there, a copied -0.0 would lose its sign.
         if monoid and (not monoid.ignores_zero(self.dtype) or keeps_sign):
-            updated = ir.select(cell.is_present, updated, value)
-        listing = self.listing(column, ir.negate(cell.is_present))
-        marking = ir.Assign(self.groups[ir.apply(algebra.SHIFT, column, ir.Const(_GROUP_BITS))], ir.TRUE)
-        scope.emit(
-            ir.Assign(cell.value, updated), ir.If(self.marks, (marking,), listing), *cell.record(ir.TRUE)
-        )
+            is_marked = ir.call("sc_has_mark", self.marks, column, dtype=BOOL)
+            updated = ir.select(ir.select(self.is_marking, is_marked, is_seen), updated, value)
+        listing = *self.listing(column, ir.negate(is_seen)), ir.Assign(is_seen, ir.TRUE)
+        marking = ir.do("sc_set_mark", self.marks, column)
+        scope.emit(ir.Assign(total, updated), ir.If(self.is_marking, (marking,), listing))
 
     def listing(self, column: ir.Expr, is_new: ir.Expr) -> ir.Body:
         """The list is written every time and grows only for a new coordinate, which spares a branch."""
@@ -97,25 +94,27 @@ class WorkspaceWriter(AppendWriter):
         return ir.call("sc_marks_pay", self.usual, self.extents[-1], dtype=BOOL)
 
     def list_marks(self) -> ir.Body:
-        scan = ir.call("sc_scan_marks", self.seen, self.groups, 0, self.extents[-1], self.touched)
+        scan = ir.call("sc_scan_marks", self.marks, 0, self.extents[-1], self.touched)
         return (ir.Assign(self.length, scan),)
-
-    def cleared(self, column: ir.Expr) -> ir.Body:
-        return Flagged(self.dense[column], self.seen[column]).store(ir.zero(self.summed_as), ir.FALSE)
 
     def moved(self, at: ir.Expr, column: ir.Expr) -> ir.Body:
         """Takes one entry from the workspace to the position `at`."""
-        return ir.Assign(self.values[at], ir.cast(self.dense[column], self.dtype)), *self.cleared(column)
+        total = self.dense[column]
+        return ir.Assign(self.values[at], ir.cast(total, self.dtype)), ir.Assign(
+            total, ir.zero(self.summed_as)
+        )
 
     def drain(self, scope: Scope) -> None:
         """Append the row, and leave the workspace zero."""
         self.make_room(scope, self.length)
         columns, end = self.crd[self.listed[-1]], self.count + self.length
-        touched = self.touched, self.length, self.marks, self.seen, self.groups
-        scope.emit(ir.do("sc_sort_touched", *touched, columns, self.count))
+        listed = self.touched, self.length, self.seen, self.marks, columns, self.count
+        sort = ir.call("sc_sort_touched", *listed, dtype=self.indices)
+        ordered = scope.let(f"{self.name}_sorted", ir.select(self.is_marking, self.touched, sort))
         at, column = ir.Var("p"), ir.Var("column")
         move = (
-            ir.Let(column, ir.index(columns[at])),
+            ir.Let(column, ir.index(ordered[at - self.count])),
+            ir.Assign(columns[at], ir.cast(column, self.index_type)),
             *self.coordinates(scope, at, self.listed[:-1]),
             *self.moved(at, column),
         )
