@@ -17,13 +17,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from sparsec import resources
 from sparsec.errors import NotationError, ToolchainError
+from sparsec.frozen import frozen
 
 SIZE_LIMIT = 256 << 20
 LIBRARY_SUFFIX = ".dll" if sys.platform == "win32" else ".so"
@@ -40,7 +40,7 @@ _IN_USE = (PermissionError,) if sys.platform == "win32" else ()
 _Result = TypeVar("_Result")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Entry:
     """One file of the cache: a library or a record."""
 

@@ -1,7 +1,7 @@
 """What each pass made of one variant of a program: as text for people, and as an artifact for the runtime."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from textwrap import indent
 
 from sparsec.analysis.cost import Estimator
@@ -13,6 +13,7 @@ from sparsec.analysis.printer import show_function
 from sparsec.backends.artifact import Artifact, Outside, Result
 from sparsec.backends.c.printer import Code
 from sparsec.frontend.types import Typed
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import pattern_input
 from sparsec.ir.blocks.plan import Fault, Plan
@@ -37,7 +38,7 @@ BEFORE_PASSES: dict[str, Callable[["Compilation"], str]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Compilation:
     variant: Variant
     typed: Typed

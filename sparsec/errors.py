@@ -1,6 +1,6 @@
 """The errors that sparsec raises, and the caret that points into a user's text."""
 
-from dataclasses import dataclass
+from sparsec.frozen import frozen
 
 
 class Error(Exception):
@@ -43,7 +43,7 @@ class DenseWarning(UserWarning):
     """A call is about to take dense time or memory that is vastly more than its operands hold."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Span:
     """A stretch of a user's text."""
 

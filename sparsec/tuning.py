@@ -1,9 +1,9 @@
 """The choices of the automatic scheduler that depend most on the data and the processor."""
 
-from dataclasses import dataclass
+from sparsec.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Style:
     prefetch_distance: int = 8  # entries; 0 for no prefetching
     partial_sums: int | None = None  # of a sparse reduction; None to go by the length of its segments

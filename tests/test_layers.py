@@ -16,7 +16,7 @@ import sparsec
 ROOT = Path(sparsec.__file__).parents[1]
 # A part may import those before it.
 ORDER = [
-    *("errors", "limits", "forks", "resources", "tuning", "cache", "ir", "definitions"),
+    *("frozen", "errors", "limits", "forks", "resources", "tuning", "cache", "ir", "definitions"),
     *("frontend", "formats", "analysis", "plan", "schedule", "lower", "passes", "backends"),
     *(
         "compilation",

@@ -5,9 +5,10 @@ Only messages depend on the answers, so they are guesses where values would deci
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparsec.analysis.domains import Analysis
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Context
@@ -27,7 +28,7 @@ _QUOTED = 200  # characters of a statement
 _UNSCHEDULE = "leave schedule= out"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Filler:
     """An expression that is not zero where the sparse `access` in it is absent."""
 
@@ -36,7 +37,7 @@ class _Filler:
     whole: Expr  # the largest expression around `node` that has the same indices
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Typical:
     """What an expression is at most points: its value, if that is known, and what keeps that from zero."""
 

@@ -4,7 +4,7 @@ The schedule's checks and the lowering both ask here, so they cannot disagree.
 """
 
 from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -12,6 +12,7 @@ from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.presence import with_flags
 from sparsec.analysis.repetition import Place, Repeated, arranged, lasting, places
 from sparsec.analysis.storage import Buffer, allocate
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Index, Part
 from sparsec.ir.blocks.nodes import Address, Function, Loop, Node, Site, blocks_in, tensors_in, written
@@ -30,7 +31,7 @@ ANYWHERE: Presence = all_of([])
 LONG_TILE = 64  # iterations; a shorter tile gains more from a constant length than from a band's limits
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Traversal:
     """A cursor over the last level of `path`.
 
@@ -56,7 +57,7 @@ class Traversal:
         return self.is_exact and self.offset == Affine()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Whenever:
     """Every iteration, or none, by a condition that was settled outside the loop."""
 
@@ -66,10 +67,10 @@ class Whenever:
 Driver = Traversal | Band | Whenever
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Domain:
     drivers: Formula[Driver]
-    limits: Band = Band()  # noqa: RUF009 (it is frozen)
+    limits: Band = Band()
     condition: Presence = field(default=ANYWHERE, compare=False)  # without which the loop need not run
 
     @property

@@ -1,7 +1,7 @@
 """Lists the dense loops and the dense arrays of a scheduled nest, for the runtime to warn of."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -10,6 +10,7 @@ from sparsec.analysis.causes import Causes
 from sparsec.analysis.domains import ANYWHERE, Analysis, Presence, Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Buffer
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.nodes import Address, Site
@@ -23,7 +24,7 @@ from sparsec.ir.notation.support import all_of, pattern
 from sparsec.ir.variant import Variant
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Sweep:
     """The points that some nested loops visit. An index that they narrow in another way counts as one."""
 

@@ -1,8 +1,8 @@
 """The iteration graph: which loops have to enclose which, and the loop order that follows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context
@@ -13,7 +13,7 @@ from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.support import Support, pattern, stored_accesses
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Vertex:
     """An index, or one half of an index that a blocked format splits."""
 
@@ -27,7 +27,7 @@ class Vertex:
 Edge = tuple[Vertex, Vertex]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class IterationGraph:
     """An edge says that one loop must lie outside another. `vertices` are ordered for locality."""
 

@@ -4,12 +4,13 @@ Threads along an axis that no loop around a block is bound to all reach that blo
 what is private to them, and only the first of them writes anything else.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
 from sparsec.errors import ScheduleError
+from sparsec.frozen import frozen
 from sparsec.ir.blocks.nodes import (
     GRID_AXES,
     Address,
@@ -34,7 +35,7 @@ def is_thread(axis: str) -> bool:
     return axis.startswith("threadIdx")
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """Of the nest at `top`, which is one stage."""
 

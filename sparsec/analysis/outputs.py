@@ -1,12 +1,13 @@
 """How a tensor is written follows from the final order of its loops."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.paths import AccessPath
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, written
@@ -30,7 +31,7 @@ class Assembly(Enum):
     COLLECT = "collected and sorted"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Strategy:
     """Depths count the nodes above the block that writes the tensor.
 

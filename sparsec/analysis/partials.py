@@ -1,9 +1,8 @@
 """Temporaries that hold a partial result for each thread, and the results that can hold the first."""
 
-from dataclasses import dataclass
-
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.storage import Buffer
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.axes import THREADS
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
@@ -11,7 +10,7 @@ from sparsec.ir.blocks.tensors import Input, Scratch
 from sparsec.ir.notation.nodes import Access, Expr
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Partials:
     """Each iteration of the loops over `indices` has one share of a tensor to itself.
 

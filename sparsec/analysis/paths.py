@@ -6,16 +6,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
 from sparsec.ir.formats import Format, Level
 from sparsec.ir.notation.nodes import Access, Subscript, variables_of
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class PathStep:
     subscript: Subscript
     level: Level
@@ -35,7 +35,7 @@ class PathStep:
         return self.half(bindings) in bindings.known or bindings.knows(*variables_of(self.subscript))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class AccessPath:
     """As an atom of a formula: `owner` stores something at the end of these steps."""
 

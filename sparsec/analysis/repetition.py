@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
+from sparsec.frozen import frozen
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Carried
@@ -19,7 +19,7 @@ from sparsec.ir.notation.program import WhileLoop
 Place = tuple[WhileLoop, ...]  # the enclosing loops, outermost first
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Repeated:
     loop: WhileLoop
     body: tuple[Site | Repeated, ...]

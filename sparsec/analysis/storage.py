@@ -1,13 +1,14 @@
 """Where each tensor lives, and how little of it has to exist there at a time."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 from sparsec.analysis.graph import sparse_indices
 from sparsec.analysis.paths import AccessPath
 from sparsec.formats import format as formats
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
 from sparsec.ir.blocks.nodes import Address, Contents, Function, Site, common_address
@@ -17,7 +18,7 @@ from sparsec.ir.formats import Format
 from sparsec.ir.notation.nodes import Access, Subscript, is_stepped, variables_of
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Window:
     """The stretch of one dense dimension that is held: `size` elements from `base`.
 
@@ -27,12 +28,12 @@ class Window:
 
     dimension: int
     size: Affine
-    base: Affine = Affine()  # noqa: RUF009 (it is frozen)
+    base: Affine = Affine()
     counter: Variable | None = None
     wraps: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Buffer:
     """Values are indexed by the position in `levels`, if there are any, and then by the `windows`."""
 

@@ -1,12 +1,12 @@
 """Matches a dense nest against the index expression of an intrinsic."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 from sparsec.analysis.domains import Analysis
 from sparsec.errors import NotationError, ScheduleError
 from sparsec.frontend.resolve import Vocabulary, read_assignment
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import axes
@@ -32,7 +32,7 @@ BUILT_IN = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class TilePattern:
     target: Access
     value: Expr
@@ -47,7 +47,7 @@ class TilePattern:
         return nodes.free_indices(self.target, self.value)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Tile:
     block: Block
     loops: list[Loop]

@@ -1,15 +1,15 @@
 """What compiling one variant leaves behind: all that is needed to call it, and nothing of the compiler."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
+from sparsec.frozen import frozen
 from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.expenses import Expense
 from sparsec.ir.formats import Format
 from sparsec.ir.loops.stages import Host
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Result:
     tensor: str
     dtype: str
@@ -22,7 +22,7 @@ class Result:
         return self.pattern is None and not self.layout.is_dense
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Outside:
     """What to say when a gather or scatter is out of range, or `repeats` where it was promised not to."""
 
@@ -33,7 +33,7 @@ class Outside:
     repeats: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Artifact:
     source: str  # it compiles by itself
     code: str  # the same without the functions in `support`, which are compiled once for all kernels

@@ -1,14 +1,15 @@
 """The form in which sparse arrays pass between sparsec and other libraries, on the host or on a GPU."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
+
+from sparsec.frozen import frozen
 
 Array = Any  # NumPy's or CuPy's
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class SparseArrays:
     """The attributes of a SciPy sparse array, unchecked. COO has `coords`, and the others the two before."""
 

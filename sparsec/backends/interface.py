@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ import numpy as np
 from sparsec.backends.artifact import Artifact, Result
 from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.formats.storage import Storage
+from sparsec.frozen import frozen
 from sparsec.ir.abi import Parameter
 from sparsec.ir.target import Target
 from sparsec.ir.variant import Variant
@@ -19,7 +19,7 @@ from sparsec.ir.variant import Variant
 Run = Callable[[Sequence[Array], int | None], int]  # from a call's arrays and `threads=` to a `Status`
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class LaunchSpec:
     """What the calls of one signature have in common."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from sparsec import api
 from sparsec.cli.job import Job
 from sparsec.errors import OperandError, ShapeError
+from sparsec.frozen import frozen
 from sparsec.ir.dtypes import DType
 from sparsec.runtime.kernel import Kernel, state_of
 from sparsec.runtime.options import Sizes, compile_options, dtype_name
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _Shapes = dict[str, tuple[int, ...]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Compiled:
     family: Family
     compilation: Compilation

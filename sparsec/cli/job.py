@@ -5,12 +5,13 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sparsec.errors import Error, NotationError, ShapeError
+from sparsec.frozen import frozen
 
 # TACO means C's types. NumPy agrees on the others, such as short, long and double.
 _C_TYPES = {
@@ -25,7 +26,7 @@ _C_TYPES = {
 _PAIR = re.compile(r"\s*([^\W\d]\w*)\s*([=:])\s*(.*?)\s*", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Job:
     text: str  # index notation, or einsum subscripts
     formats: dict[str, str]

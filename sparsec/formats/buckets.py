@@ -1,12 +1,11 @@
 """A matrix as a sum of parts: ELL for the rows of each range of lengths, and compressed rows for the rest."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.formats.sweeps import IN_NUMPY, Sweeps
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Slot
 
 REST = "rest"
@@ -19,7 +18,7 @@ def components_of(width: int) -> tuple[str, str]:
     return f"ell{width}", f"ell{width}_columns"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Buckets:
     """A composite format for a matrix whose rows lie along `dimension`.
 

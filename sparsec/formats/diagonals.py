@@ -1,6 +1,5 @@
 """A matrix as a list of dense diagonals, which is how SciPy's DIA lies in memory."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,14 @@ from numpy.typing import NDArray
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.formats.sweeps import IN_NUMPY, Sweeps, in_segments
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices
 
 DIAGONALS = "diagonals"
 FORMAT = Format.of([formats.COMPRESSED, formats.DENSE])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Diagonals:
     """A composite format of one component, which has the entry `[i,j]` at `[j - i + rows - 1, j]`.
 

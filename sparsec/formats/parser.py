@@ -1,6 +1,5 @@
 """Format text to a `Format`."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +9,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.levels.compressed import Compressed
 from sparsec.formats.levels.singleton import Singleton
 from sparsec.frontend import grammars
+from sparsec.frozen import frozen
 from sparsec.ir.formats import LEVELS, MATRICES, Format, Slot
 
 _ANY_ORDER = {"dense": formats.dense, "coo": formats.coo, "csf": formats.csf}
@@ -27,7 +27,7 @@ _CHOICES = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class AnySparse:
     """The format "sparse". The runtime makes a `Format` of it once it knows the operands."""
 

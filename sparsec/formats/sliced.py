@@ -1,12 +1,11 @@
 """Sliced ELL: rows of about one length, stored side by side so that each takes a lane of a vector."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.formats.sweeps import IN_NUMPY, Sweeps
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Slot
 
 _WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
@@ -16,7 +15,7 @@ ROWS, WHOLE, RAGGED = "rows", "sliced", "ragged"
 COLUMNS = {WHOLE: "sliced_columns", RAGGED: "ragged_columns"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class SlicedEll:
     """A composite format for a matrix whose rows lie along `dimension`, in slices of `height` rows.
 

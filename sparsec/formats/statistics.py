@@ -1,19 +1,18 @@
 """What the scheduler wants to know of a bound matrix, beyond the sample that every operand gets."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sparsec.formats.blocks import full_blocks
 from sparsec.formats.storage import Storage, unpack
 from sparsec.formats.sweeps import Sweeps, in_segments
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices
 
 _DIAGONAL_ROOM = 1.4  # places for each entry, up to which dense diagonals take less memory than rows do
 _STREAMS = 32  # that a processor fetches ahead; each diagonal takes one
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Statistics:
     longest: tuple[int, ...]  # the most entries in a row and in a column
     full: tuple[int, ...]  # the dimensions in which no coordinate lacks an entry

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.formats.format import COMPRESSED, coo
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Packing, running_total
 
 # Past this count or extent, index arrays are int64.
 NARROW_LIMIT = 2**31 - 1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Entries:
     """Stored entries in any order. Duplicates mean their sum."""
 
@@ -24,7 +24,7 @@ class Entries:
     values: NDArray[Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Storage:
     format: Format
     shape: tuple[int, ...]

@@ -13,18 +13,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from sparsec.errors import NotationError, Span, pointing
 from sparsec.frontend.updates import whole_of
+from sparsec.frozen import frozen
 from sparsec.ir.affine import numbered
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.program import Program, Statement, WhileLoop
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Loop:
     condition: str  # the name of a scalar
     body: tuple[Item, ...]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, repeat
 
 from sparsec import limits
 from sparsec.errors import OperandError, ShapeError, pointing
 from sparsec.frontend.guards import guarded, guarded_arguments
 from sparsec.frontend.scans import step_of
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Reduce
@@ -18,7 +18,7 @@ from sparsec.ir.notation.program import Program, Statement
 _Member = Variable | tuple[str, int]  # a variable, or a tensor's dimension
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Use:
     """A subscript that does not make its variable as long as its dimension."""
 
@@ -39,7 +39,7 @@ class _Use:
         return found.substitute({shift: Affine.of(values[shift]) for shift in found.symbols})
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Extents:
     """A symbol for each class of extents that must be equal."""
 

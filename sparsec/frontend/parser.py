@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -12,13 +12,14 @@ from typing import Any
 from sparsec import limits
 from sparsec.errors import NotationError, Span, pointing
 from sparsec.frontend import grammars
+from sparsec.frozen import frozen
 
 _RESERVED = ("where", "if", "else")
 # A line break is white space inside brackets, and after an operator that still lacks an operand.
 _BREAKS = re.compile(r"#[^\n]*|\\\r?\n|[^\s#]|\n")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Syntax:
     kind: str  # the grammar's rule
     text: str  # the name, number or operator

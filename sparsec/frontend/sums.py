@@ -1,9 +1,10 @@
 """Gives each implicit sum its scope, once and before any loop exists."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparsec.errors import NotationError, pointing
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.algebra import Operator
@@ -23,7 +24,7 @@ from sparsec.ir.notation.printer import show
 _PRODUCTS = (algebra.MULTIPLY, algebra.DIVIDE, algebra.WHERE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Factor:
     role: Operator  # how it joins the product: it multiplies, divides or masks
     value: Expr

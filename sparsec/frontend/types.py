@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from sparsec.errors import NotationError, OperandError, pointing
 from sparsec.frontend.extents import Extents
 from sparsec.frontend.guards import guarded
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, UNTYPED, WEAK_INT, DType
@@ -206,7 +207,7 @@ def _fold(node: Expr) -> Expr:
     return node if value is None else Literal(value, node.dtype)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Typed:
     statements: list[Statement]
     loops: tuple[WhileLoop, ...]

@@ -1,10 +1,10 @@
 """The calling convention of a kernel: its parameters and the statuses that it returns."""
 
 import dataclasses
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Composite, Format
 
 ENTRY_POINT = "sparsec_kernel"
@@ -23,7 +23,7 @@ class Status(IntEnum):
     UNSORTED = 2000  # plus the number of an operand that has to be made canonical
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Parameter:
     """One argument, in the order of the C signature.
 
@@ -45,7 +45,7 @@ class Parameter:
         return self.kind in ("array", "values", "result", "interrupt", "allocator", "status", "temporary")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Source:
     """Where an input of a kernel comes from: `operand` in `format`, or one `component` of that."""
 

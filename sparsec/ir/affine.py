@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from sparsec.frozen import frozen
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:
@@ -51,7 +53,7 @@ def numbered(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-@dataclass(frozen=True)
+@frozen
 class Affine:
     """A constant plus multiples of terms, such as `2*i + n_j - 1`."""
 

@@ -1,8 +1,8 @@
 """What a kernel spends whatever its operands store, as plain data that a call can put numbers to."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine
 
 Kind = Literal[
@@ -14,7 +14,7 @@ Kind = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Expense:
     """The product of `extents`, in points or in elements. All of its words are in the user's names."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -11,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparsec import resources
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.algebra import Operator
 
 Indices = NDArray[Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Fields:
     """A level's arrays and numbers as the generated code sees them."""
 
@@ -28,7 +28,7 @@ class Fields:
         return self.named[name]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Packing:
     """Distinct entries in sorted order, on their way into a level."""
 
@@ -47,14 +47,14 @@ class Packing:
         return starts
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Packed:
     fields: dict[str, Any]
     positions: Indices  # of each entry
     count: int  # of positions
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Validation:
     """What to demand of one level of an operand that is not trusted."""
 
@@ -64,7 +64,7 @@ class Validation:
     unsorted: ir.Expr  # the status for segments that do not ascend, or none if they need not
 
 
-@dataclass(frozen=True)
+@frozen
 class Level:
     """Storage for one coordinate. Each position of the level above owns a segment of positions here.
 
@@ -147,7 +147,7 @@ def running_total(parents: Indices, parent_count: int) -> Indices:
 _Coordinate = TypeVar("_Coordinate", int, Indices)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Slot:
     """A level, and what it stores: `dimension`, `dimension // block` or `dimension % block`."""
 
@@ -163,7 +163,7 @@ class Slot:
         return value % self.block if self.part == "%" else value // self.block if self.part else value
 
 
-@dataclass(frozen=True)
+@frozen
 class Format:
     """A tensor's levels, outermost first. Some properties are cached, because every call reads them."""
 

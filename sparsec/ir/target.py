@@ -1,13 +1,12 @@
 """What the compiler needs to know about the processor."""
 
-from dataclasses import dataclass
-
+from sparsec.frozen import frozen
 from sparsec.ir.dtypes import DType
 
 CACHE_BYTES = 2**20  # about what a core has to itself
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Target:
     """The vector unit that tiles are sized for. The default suits SSE2 and NEON alike."""
 

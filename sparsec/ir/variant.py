@@ -1,8 +1,8 @@
 """Everything about a call that the generated code depends on. Calls that agree on it share a kernel."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from sparsec.frozen import frozen
 from sparsec.ir.definitions import Definition
 from sparsec.ir.formats import Format
 from sparsec.ir.target import Target
@@ -11,7 +11,7 @@ from sparsec.tuning import Style
 Locality = Literal["scattered", "local", "regular"]  # see `formats/locality.py`
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Operand:
     """What the compiler knows about one operand."""
 
@@ -37,7 +37,7 @@ class Operand:
     localities: tuple[Locality, ...] = ()  # of an example's levels
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Variant:
     operands: tuple[Operand, ...]
     outputs: tuple[str, ...]
@@ -55,11 +55,11 @@ class Variant:
     schedule: str | None = None
     definitions: tuple[Definition, ...] = ()
     device: bool = False  # it is for a GPU
-    style: Style = Style()  # noqa: RUF009 (it is frozen)
-    target: Target = Target()  # noqa: RUF009 (it is frozen)
+    style: Style = Style()
+    target: Target = Target()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Wanted:
     """The gradient of one operand, or the tangent of one result."""
 
@@ -68,7 +68,7 @@ class Wanted:
     format: Format
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Derivative:
     """Which backward program to make of a program."""
 
@@ -78,7 +78,7 @@ class Derivative:
     order: int = 1  # 2 if the program is a derivative itself, and so on
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Tangent:
     """Which forward-mode program to make of a program."""
 
@@ -87,7 +87,7 @@ class Tangent:
     order: int = 1
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Batch:
     """The operands that have one more dimension than the program gives them."""
 

@@ -1,10 +1,10 @@
 """Finding positions: by arithmetic or search at any time, or with a cursor that only moves forward."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from sparsec.analysis.domains import Traversal
 from sparsec.analysis.paths import AccessPath
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine
 from sparsec.ir.algebra import Operator
@@ -95,7 +95,7 @@ def lowest(scope: Scope, traversal: Traversal, iteration: ir.Expr) -> ir.Expr:
     return ir.quotient(least, traversal.block)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Cursor:
     traversal: Traversal
     position: ir.Var

@@ -5,9 +5,9 @@ the first. Where that is by far the longer, it gallops from one scattered coordi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from sparsec.analysis.paths import AccessPath
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.axes import Entries, Part
@@ -18,7 +18,7 @@ from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Lookup:
     traversed: AccessPath
     scattered: AccessPath

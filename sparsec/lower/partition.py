@@ -1,9 +1,10 @@
 """Shares a loop among threads by the stored entries beneath it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparsec.analysis.domains import Domain, Traversal
 from sparsec.analysis.paths import AccessPath
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.axes import Axis, Part, Split
@@ -18,7 +19,7 @@ _BLOCK_SIDE = 4  # a guess
 _ENTRY_COST = 8  # operations, as in sc_team
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Workload:
     """Of the iterations from `start` to `stop`."""
 

@@ -3,13 +3,12 @@
 `analysis/presence.py` and `analysis/marks.py` choose one for each tensor.
 """
 
-from dataclasses import dataclass
-
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.dtypes import BOOL
 
 
-@dataclass(frozen=True)
+@frozen
 class Cell:
     """One element. This kind records nothing: it is present wherever its tensor has room for it."""
 
@@ -28,7 +27,7 @@ class Cell:
         return ir.Assign(self.value, value), *self.record(is_present)
 
 
-@dataclass(frozen=True)
+@frozen
 class Flagged(Cell):
     """A bool in an array of its own says so. Elements that are always present together share one."""
 

@@ -11,6 +11,7 @@ from sparsec.analysis.grid import Grid
 from sparsec.analysis.partials import Partials
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Window
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
@@ -22,7 +23,7 @@ from sparsec.ir.notation.nodes import Access, Expr
 from sparsec.ir.target import Target
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Position:
     """The run `[start, end)` of positions that hold a coordinate. They mean nothing unless `present`."""
 
@@ -34,7 +35,7 @@ class Position:
 ROOT = Position(ir.ZERO, ir.ONE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Memory:
     """The variables that hold a tensor."""
 
@@ -48,7 +49,7 @@ class Memory:
     stride: ir.Expr = ir.ZERO  # from one thread's partial results to the next's
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     """What all the scopes of one procedure share."""
 
@@ -59,7 +60,7 @@ class Unit:
     merged: set[str] = field(default_factory=set)  # filled as merges rely on a tensor's order
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Guard:
     condition: ir.Expr
 

@@ -1,11 +1,12 @@
 """The parameters of a program, and what is worked out from them before any loop."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter, hint_parameters, pattern_input
 from sparsec.ir.blocks.axes import THREADS, Axis, Entries
@@ -16,7 +17,7 @@ from sparsec.lower import ranges
 from sparsec.lower.scope import Memory, Scope, Unit
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Lowered:
     module: ir.Module
     parameters: Mapping[ir.Var, Parameter]

@@ -5,11 +5,11 @@ and leaves the calling of each kernel to `apply`.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from sparsec.errors import OperandError, ShapeError
+from sparsec.frozen import frozen
 from sparsec.nn.edges import EdgeList
 from sparsec.runtime.options import Options
 from sparsec.runtime.state import KernelState, cached_state
@@ -19,7 +19,7 @@ Apply = Callable[[KernelState, Mapping[str, Any], Mapping[str, Any]], Any]  # as
 AGGREGATIONS = ("mean", "sum", "add", "max", "min")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Nodes:
     """The input of some nodes: a row of `features` each, or else `ids` that pick rows of the weights.
 
@@ -30,7 +30,7 @@ class Nodes:
     ids: Any = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Weights:
     """The parameters of a layer, in the shapes that `rgcn` describes."""
 

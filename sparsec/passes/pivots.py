@@ -10,8 +10,9 @@ The comparisons with that pivot are settled on either side of it, and nothing wa
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.loops import visit
@@ -57,7 +58,7 @@ def _is_steady(constant: ir.Let, body: ir.Body) -> bool:
     return changed.isdisjoint(visit.variables(constant.value))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Sweep:
     """A loop through all of the segment in which `found` is the position of `pivot`."""
 

@@ -1,7 +1,6 @@
 """Declares the inputs that hold one operand in a composite format."""
 
-from dataclasses import dataclass
-
+from sparsec.frozen import frozen
 from sparsec.ir.abi import Source
 from sparsec.ir.affine import Affine, numbered
 from sparsec.ir.blocks.plan import Context
@@ -11,7 +10,7 @@ from sparsec.ir.formats import Composite, Format
 from sparsec.ir.variant import Operand
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Components:
     """Of `matrix` in `layout`. Blocks that ask for the same one share it."""
 

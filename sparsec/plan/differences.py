@@ -7,8 +7,8 @@ dwarfs all the others can be taken out, so both are seen to.
 """
 
 import math
-from dataclasses import dataclass
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Context
@@ -46,7 +46,7 @@ def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context)
     )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Sums:
     context: Context
     indices: tuple[Variable, ...]

@@ -10,12 +10,13 @@ An index is *long* unless its extent is a constant. Only what spans two long ind
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from sparsec.errors import ScheduleError
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
@@ -38,7 +39,7 @@ _MOST_NODES = 60  # in the definition of one temporary
 _POWERS = (2, 3, 4)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Term:
     """`scale` times the sum of `product` over `indices`."""
 
@@ -125,7 +126,7 @@ def _total(terms: list[_Term], dtype: DType, context: Context) -> Expr:
     return total or nodes.literal(0, dtype)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Expansion:
     context: Context
     dtype: DType

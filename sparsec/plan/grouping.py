@@ -7,10 +7,11 @@ each group's members instead. Keys can be any integers, so `T` is sparse, with a
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.algebra import Monoid
@@ -23,7 +24,7 @@ from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.reductions import filled
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Join:
     """A block's value is `rest` where the keys `outer` and `inner` are equal. Each has one index."""
 

@@ -7,9 +7,10 @@ With `T[j] = B[j,k] * x[k]`, the block `y[i] += A[i,j] * B[j,k] * x[k]` becomes
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparsec.errors import ScheduleError
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, in_sequence
 from sparsec.ir.blocks.plan import Block, Context, Plan
@@ -20,7 +21,7 @@ from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.extraction import detached
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Subexpression:
     """`value` is a node of `block`, or some of its factors. It is summed over what `target` leaves out."""
 

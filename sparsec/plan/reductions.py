@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Context
@@ -26,7 +27,7 @@ from sparsec.ir.notation.support import (
 _SCALED = dtypes.INTEGERS + dtypes.FLOATS  # a complex product would turn an infinity into NaN
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Reduction:
     """Starting from `init`, combine `value` wherever it is present."""
 
@@ -35,7 +36,7 @@ class Reduction:
     has_background: bool = False  # it need not be zero where `value` is absent throughout
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class AbsentPoints:
     """Outside the pattern `varying`, a reduction meets the one `value` wherever `conditions` hold."""
 

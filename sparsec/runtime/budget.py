@@ -5,11 +5,11 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from sparsec.backends.exchange import Array
 from sparsec.errors import AllocationError, DenseWarning
 from sparsec.formats.storage import Storage
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine
 from sparsec.ir.expenses import Expense, entries_symbol
 from sparsec.ir.formats import Format
@@ -19,7 +19,7 @@ _VASTLY = 100  # times what the operands hold
 _LARGE_BYTES = 2**26  # a smaller array is not what a kernel ran out of memory for
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Budget:
     expenses: Sequence[Expense]
     values: Mapping[str, int]  # of the symbols in their extents

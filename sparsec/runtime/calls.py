@@ -1,9 +1,10 @@
 """What a call asks for, and what has been prepared for the calls of one signature."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from sparsec.backends.interface import Launch
+from sparsec.frozen import frozen
 from sparsec.ir.variant import Variant
 from sparsec.runtime.budget import Budget
 from sparsec.runtime.destination import Destination
@@ -11,7 +12,7 @@ from sparsec.runtime.options import Shapes, Sizes
 from sparsec.runtime.results import ResultTypes, Shortcut
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Request:
     """The options of a call that its launch depends on."""
 
@@ -32,7 +33,7 @@ class Request:
         object.__setattr__(self, "key", key if any(key) else None)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class PreparedCall:
     """The launch for one signature, and what its calls must do besides."""
 

@@ -1,7 +1,7 @@
 """The `out=` option: checked before anything is written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -12,11 +12,12 @@ from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend, Launch
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries, Storage, pack, unpack
+from sparsec.frozen import frozen
 from sparsec.runtime.operands import adapt, entries_of, is_sparse_as_stored, same_pattern
 from sparsec.runtime.tensor import as_scipy, dense_view
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Destination:
     """Where one result is to go."""
 

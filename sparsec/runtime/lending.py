@@ -15,6 +15,7 @@ import numpy as np
 from sparsec.backends.interface import LaunchSpec
 from sparsec.formats.parser import AnySparse
 from sparsec.formats.storage import NARROW_LIMIT, Storage
+from sparsec.frozen import frozen
 from sparsec.ir.expenses import entries_symbol
 from sparsec.ir.variant import Variant
 from sparsec.runtime.calls import PreparedCall, Request
@@ -63,7 +64,7 @@ class _Survey:
         }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Lender:
     call: PreparedCall
     kinds: list[Hashable]

@@ -3,7 +3,7 @@
 import copyreg
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from sparsec.formats.locality import localities
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
 from sparsec.formats.statistics import statistics
 from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
+from sparsec.frozen import frozen
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Locality
@@ -28,7 +29,7 @@ from sparsec.runtime.tensor import Tensor, dense_view, storage_of
 from sparsec.runtime.validation import check_range, check_version, validate
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Value:
     """An operand. Patterns that release 0.1.0 pickled list these fields, so their order is fixed."""
 

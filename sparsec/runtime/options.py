@@ -2,11 +2,11 @@
 
 import operator
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from sparsec.errors import Error, FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.formats.parser import Choice
+from sparsec.frozen import frozen
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition, checked, numpy_name
 from sparsec.ir.formats import Format
@@ -27,7 +27,7 @@ _MISPLACED = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Options:
     formats: tuple[tuple[str, str], ...] = ()
     dtype: str | None = None

@@ -1,7 +1,7 @@
 """`sparsec.pattern`: where a sparse operand has entries, without their values."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,12 @@ import numpy as np
 from sparsec.backends.exchange import Array
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries, pack
+from sparsec.frozen import frozen
 from sparsec.runtime.operands import Value, adapt, entries_of, is_sparse_as_stored, same_pattern
 from sparsec.runtime.tensor import Tensor, dense_view
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Structure:
     """The inside of a `Pattern`."""
 

@@ -1,7 +1,6 @@
 """Turns the storage that a kernel wrote into the object that the user gets."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from sparsec.backends.artifact import Result
@@ -9,6 +8,7 @@ from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Backend, Launch
 from sparsec.formats import storage as storages
 from sparsec.formats.storage import Storage, pack, unpack
+from sparsec.frozen import frozen
 from sparsec.runtime.budget import room_for_copy
 from sparsec.runtime.operands import Value, map_arrays, map_indices
 from sparsec.runtime.tensor import ScipyMaker, as_object, dense_view, scipy_arrays, scipy_maker
@@ -16,7 +16,7 @@ from sparsec.runtime.tensor import ScipyMaker, as_object, dense_view, scipy_arra
 Copy = Callable[[Array, str], Array]  # of an index array, in some type
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class ResultTypes:
     """What the types of a call's operands decide about those of its results."""
 
@@ -30,7 +30,7 @@ class ResultTypes:
         return ResultTypes(bool(sparse) and all(value.is_matrix for value in sparse), library)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Shortcut:
     """From the arrays of a call to its one result, where a kernel on the host writes that as SciPy holds it.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
 from sparsec.formats.locality import crowded, localities, longest_segments, repeats_often
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, usual
+from sparsec.frozen import frozen
 from sparsec.ir import dtypes
 from sparsec.ir.definitions import Definition
 from sparsec.ir.dtypes import DType
@@ -59,7 +60,7 @@ def front_end(text: str, passed: tuple[str, ...], definitions: tuple[Definition,
     return remembered(("program", text, passed, definitions), read)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Description:
     """An operand without its data. One that has no example has no shape."""
 

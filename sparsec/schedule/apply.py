@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.graph import IterationGraph
 from sparsec.errors import FormatError, NotationError, ScheduleError
+from sparsec.frozen import frozen
 from sparsec.ir.blocks.plan import Context, Plan
 from sparsec.ir.definitions import Definition
 from sparsec.plan.nests import ordered_graphs, plain_nest
@@ -19,14 +20,14 @@ from sparsec.schedule.step import Step
 from sparsec.schedule.verify import misordered, verify
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Loops:
     graphs: Sequence[IterationGraph]  # from which the plain nest was built
     state: State
     analysis: Analysis  # of the nest with its inits placed, which is what is lowered
 
 
-@dataclass(frozen=True)
+@frozen
 class Scheduled:
     """A plan with the steps that have led to it, and to its loops."""
 

@@ -6,7 +6,6 @@ becomes IR when the step is applied, since only then are there tensors for it to
 
 import operator
 import re
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from sparsec import limits
 from sparsec.analysis.tiles import BUILT_IN
 from sparsec.errors import ScheduleError
 from sparsec.formats.parser import parse_format
+from sparsec.frozen import frozen
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.definitions import Definition, Intrinsic
 from sparsec.ir.formats import Format
@@ -26,7 +26,7 @@ from sparsec.schedule import references
 _NAME = r"[^\W\d]\w*"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class LoopName:
     """The loop `name`, around the block `block` if one is given."""
 
@@ -37,7 +37,7 @@ class LoopName:
         return f"{self.block}.{self.name}" if self.block else self.name
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Read:
     """A tensor, or only those of its reads that look like `access`."""
 
@@ -48,7 +48,7 @@ class Read:
         return show(self.access) if self.access else self.tensor
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Subject:
     """What a user's text refers to."""
 
@@ -57,7 +57,7 @@ class Subject:
     earlier: list[Any]  # the step's arguments so far
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind:
     what: str = ""  # for messages
     by_keyword: bool = False  # it is printed so, even though it can be passed by position
@@ -106,7 +106,7 @@ class _Assignment(Kind):
         return references.find_subexpression(value, subject.plan, subject.definitions)
 
 
-@dataclass(frozen=True)
+@frozen
 class Integer(Kind):
     least: int = 1
     most: int = limits.CONSTANT
@@ -120,7 +120,7 @@ class Integer(Kind):
         return operator.index(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Count(Integer):
     """A number of parts, or one for each thread."""
 
@@ -142,7 +142,7 @@ class Flag(Kind):
         return value
 
 
-@dataclass(frozen=True)
+@frozen
 class Word(Kind):
     """Text in quotes: one of `choices`, if there are any."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from sparsec.analysis.domains import Analysis
 from sparsec.errors import ScheduleError
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, blocks_in, loop_sites, read
@@ -17,7 +18,7 @@ from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.references import original
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     function: Function
     later: frozenset[str] = frozenset()  # blocks that are made by steps further on in the text

@@ -17,6 +17,7 @@ from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sparsec import resources
+from sparsec.frozen import frozen
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.definitions import Definition
 from sparsec.schedule.arguments import Kind, Subject
@@ -72,7 +73,7 @@ class StepDefinition:
         return Step(self, tuple(own))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Step:
     definition: StepDefinition
     arguments: tuple[tuple[str, Any], ...]  # each with the name of its parameter

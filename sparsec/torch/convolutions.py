@@ -13,7 +13,7 @@ from sparsec.torch import arguments
 from sparsec.torch.arguments import Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
-from sparsec.torch.gpu import frozen
+from sparsec.torch.gpu import read_only
 from sparsec.torch.linear import Linear
 from sparsec.torch.matrices import Incidence, adjacency, incidence, listed, occupied
 from sparsec.torch.tensors import as_array
@@ -110,7 +110,7 @@ class GCNConv(torch.nn.Module):
             program = WEIGHTED_GCN if self.normalize else WEIGHTED_SUM
             graph = {"B": edges.B, "src": edges.src, "w": w}
         if self.cached and self.normalize and not ("w" in graph and graph["w"].requires_grad):
-            copied = {"w": frozen(as_array(graph["w"]).copy())} if "w" in graph else {}
+            copied = {"w": read_only(as_array(graph["w"]).copy())} if "w" in graph else {}
             self._cached[x.dtype] = program, graph | copied
         return program, graph
 

@@ -33,7 +33,7 @@ def _kept(constant: Any, place: Hashable, upload: Callable[[], Any]) -> Any:
     return copies[place]
 
 
-def frozen(array: NDArray[Any]) -> NDArray[Any]:
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Makes a private array read-only, so that a GPU can keep a copy for as long as it lives."""
     array.flags.writeable = False
     _copies_of(array)
@@ -41,7 +41,7 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def beside(array: NDArray[Any], tensor: torch.Tensor) -> torch.Tensor:
-    """A `frozen` array on the device of `tensor`. The result must not be written."""
+    """A `read_only` array on the device of `tensor`. The result must not be written."""
     return _uploaded(array, tensor.device) if tensor.is_cuda else torch.tensor(array)
 
 

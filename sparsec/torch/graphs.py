@@ -6,7 +6,6 @@ version counter would do, since writes through `.numpy()` or `.data` change neit
 
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import Module
 
+from sparsec.frozen import frozen
 from sparsec.torch.tensors import as_array, beneath_transforms
 
 _Form = TypeVar("_Form")
@@ -64,7 +64,7 @@ class _GpuGraph(Graph):
         return kind == self._kind and all(map(Tensor.equal, self._tensors, arrays))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Use:
     graph: Graph
     edge_index: "weakref.ref[Tensor]"

@@ -1,7 +1,7 @@
 """`adjacency` and `incidence`: PyTorch Geometric's edges as the operands of a layer's program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from sparsec.backends.exchange import from_torch
 from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, Storage, index_type_for, pack
+from sparsec.frozen import frozen
 from sparsec.nn.graph import check_ids
 from sparsec.nn.packing import counted
 from sparsec.runtime.tensor import Tensor, storage_of
 from sparsec.torch import arguments
 from sparsec.torch.arguments import FLOWS, check_choice
 from sparsec.torch.autograd import eager
-from sparsec.torch.gpu import frozen
+from sparsec.torch.gpu import read_only
 from sparsec.torch.graphs import Graph, listed_graph, recognised
 from sparsec.torch.tensors import as_array, beneath_transforms, dtype_name
 
@@ -29,7 +30,7 @@ _Arrays = Sequence[NDArray[Any]]
 _Shape = tuple[int, int]  # the numbers of destinations and sources
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Incidence:
     """Edge `e` leads from `src[e]` to `dst[e]`, and `B[dst[e], e]` is True. The arrays are read-only."""
 
@@ -216,6 +217,6 @@ def _incidence(arrays: _Arrays, shape: _Shape, flow: str, self_loops: bool) -> I
     if self_loops:
         src, dst = _with_loops(src, shape), _with_loops(dst, shape)
     for array in (src, dst, kept):
-        frozen(array)
+        read_only(array)
     edges = np.arange(len(dst), dtype=index_type_for(len(dst), ()))
     return Incidence(Tensor(counted((shape[0], len(dst)), dst, edges, "bool")), src, dst, kept)

@@ -9,13 +9,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
 from sparsec import resources
 from sparsec.cache import LIBRARY_SUFFIX
 from sparsec.errors import ToolchainError
+from sparsec.frozen import frozen
 
 TIME_LIMIT_SECONDS = 120.0
 
@@ -52,7 +52,7 @@ class RejectedError(Exception):
     """The compiler refused its input or its flags; the message is its output."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Compiler:
     command: Flags
     flags: Flags = ()

@@ -42,8 +42,9 @@ def _call_maker(count: int, arrays: tuple[int, ...]) -> Callable[..., Run]:
 
 
 @cache
-def _load_early(library: Callable[[], object]) -> None:
-    toolchain.in_background(library)
+def _load_early(*loaders: Callable[[], object]) -> None:
+    """One after another, so that they leave a core to the thread that goes on."""
+    toolchain.in_background(lambda: [load() for load in loaders])
 
 
 class CpuLaunch(Launch):
@@ -105,6 +106,9 @@ def _is_mapped(array: Any) -> bool:
 
 
 class CpuBackend(Backend):
+    def __init__(self) -> None:
+        _load_early(toolchain.target)  # while the program is parsed
+
     def target(self) -> Target:
         return toolchain.target()
 
@@ -112,11 +116,9 @@ class CpuBackend(Backend):
         return CpuLaunch(spec, inputs)
 
     def warm_up(self, variant: Variant) -> None:
-        _load_early(team)
-        if any(size >= _NEEDS_POOL for _, size in variant.sizes):
-            _load_early(pool.shared)
-        if variant.is_long:
-            _load_early(interrupts.handler)
+        is_large = any(size >= _NEEDS_POOL for _, size in variant.sizes)
+        wanted = {team: True, pool.shared: is_large, interrupts.handler: variant.is_long}
+        _load_early(*(load for load, is_wanted in wanted.items() if is_wanted))
 
     def release_memory(self) -> None:
         pool.shared().release()

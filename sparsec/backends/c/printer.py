@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparsec.backends.c.expressions import function_name
 from sparsec.backends.c.layout import wrapped
@@ -11,6 +11,7 @@ from sparsec.backends.c.statements import Printer
 from sparsec.backends.c.support import Library, Snippet, read_definitions
 from sparsec.backends.c.types import c_type, declaration
 from sparsec.errors import NotationError
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.loops import visit
 
@@ -41,7 +42,7 @@ _LESS_EFFORT = """\
 """
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Code:
     source: str  # it needs nothing else, and takes its threads from OpenMP
     kernel: str  # what Python loads: it uses the pool of threads, and lacks the functions in `support`

@@ -7,13 +7,14 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from sparsec.backends.c.compiler import INSTALL_ADVICE, Compiler, Flags, RejectedError, write
 from sparsec.errors import ToolchainError
+from sparsec.frozen import frozen
 from sparsec.ir.target import Target
 
 # None of these changes a value, except that a multiply and an add may round once. Without
@@ -63,7 +64,7 @@ _CPU_FIELDS = ("vendor_id", "cpu", "model", "flags", "Features", "CPU implemente
 METHOD = repr((_BASE, _NATIVE, _SOURCE))  # for the key of findings that are kept
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Findings:
     """Its repr covers all that decides a library's code, but for the processor."""
 

@@ -7,11 +7,12 @@ a copy of it for that type.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from sparsec import resources
 from sparsec.backends.c.types import c_type, libm_suffix
+from sparsec.frozen import frozen
 from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.dtypes import DType
 
@@ -28,7 +29,7 @@ _OVERRIDES = ("cuda.h", "hosted.h")
 _KINDS = {"FLOAT": dtypes.FLOATS, "COMPLEX": dtypes.COMPLEX, "INTEGER": dtypes.INTEGERS}
 
 
-@dataclass(frozen=True)
+@frozen
 class Snippet:
     name: str
     text: str

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from sparsec import cache
@@ -14,13 +14,14 @@ from sparsec.backends.c import compiler, probe
 from sparsec.backends.c.compiler import Flags, RejectedError, write
 from sparsec.errors import ToolchainError
 from sparsec.forks import after_fork
+from sparsec.frozen import frozen
 from sparsec.ir.target import Target
 
 # Support code is hidden and has a section for each function, so a library keeps only what it calls.
 _SUPPORT: Flags = ("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Toolchain:
     """Its repr covers all that decides a library's code."""
 

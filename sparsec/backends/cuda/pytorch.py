@@ -6,7 +6,6 @@ its memory, so there is nothing to wait for, and an address is all that has to b
 
 from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
@@ -16,9 +15,10 @@ import numpy as np
 from sparsec.backends.cuda import driver
 from sparsec.backends.cuda.driver import cupy
 from sparsec.backends.exchange import Array
+from sparsec.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Handle:
     """A stream in CUDA's protocol, which older versions of PyTorch do not speak."""
 

@@ -1,12 +1,12 @@
 """The arrays that hold a tensor, described for a C programmer."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Slot
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Field:
     """An array or a number of some level; or the values, which count as one more level."""
 

@@ -5,7 +5,6 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count
 
@@ -16,6 +15,7 @@ from sparsec.cli.compiling import Compiled
 from sparsec.cli.export.arrays import Field, fields
 from sparsec.errors import Error, FormatError, ScheduleError
 from sparsec.frontend.extents import Extents
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.abi import Parameter
 from sparsec.ir.affine import Affine
@@ -25,7 +25,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.variant import Operand
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Argument:
     """A parameter of the function, or a member of a result's struct."""
 
@@ -35,13 +35,13 @@ class Argument:
     length: str | None = None  # of an array, in C
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class TensorArguments:
     description: str
     arguments: list[Argument]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Struct:
     """A sparse result that the kernel allocates. It hands over `pos` and `crd` of each level, then values."""
 
@@ -52,7 +52,7 @@ class Struct:
     members: dict[int, Argument]  # by their places among those
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Interface:
     name: str
     statements: list[str]

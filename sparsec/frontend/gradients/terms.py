@@ -5,11 +5,12 @@ the planner is free to reorder the products that arrive.
 """
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 from sparsec.frontend.gradients import elementwise, reductions
 from sparsec.frontend.gradients.tape import Tape
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.dtypes import WEAK_INT
@@ -19,7 +20,7 @@ from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.untyped import call, where
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Term:
     """`adjoint` goes to `read`, for each value of `indices`."""
 

@@ -5,9 +5,10 @@ y[i] = mean(j, A[i,j])    ->    y[i] = sum(j, float64(A[i,j])) / 1000
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from sparsec.frontend.extents import Extents
+from sparsec.frozen import frozen
 from sparsec.interop.dask.presence import converted, typed
 from sparsec.interop.dask.tiling import Tiling
 from sparsec.ir import algebra
@@ -43,7 +44,7 @@ def settled(statement: Statement, tilings: Mapping[str, Tiling], sizes: Mapping[
     return replace(statement, target=target, value=settle(statement.value))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Settler:
     tilings: Mapping[str, Tiling]
     sizes: Mapping[Variable, int]

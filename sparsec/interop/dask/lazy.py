@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +11,7 @@ from dask.base import tokenize
 from sparsec.backends.c import threads
 from sparsec.errors import FormatError, OperandError, ScheduleError, ShapeError
 from sparsec.formats import format as formats
+from sparsec.frozen import frozen
 from sparsec.interop.dask import forms, refusals, tasks
 from sparsec.interop.dask.arrays import array_of, with_final_keys
 from sparsec.interop.dask.graph import TaskGraph
@@ -27,7 +28,7 @@ from sparsec.runtime.signature import probe_value
 from sparsec.runtime.variants import Description, Family, shift_of
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Source:
     name: str
     given: Any

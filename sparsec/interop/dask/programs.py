@@ -1,12 +1,13 @@
 """Writes the programs that tasks run: a stage on one block, and the combination of two partial results."""
 
 from bisect import bisect_right
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sparsec.frontend.guards import guarded
+from sparsec.frozen import frozen
 from sparsec.interop.dask import presence
 from sparsec.interop.dask.stages import Stage, Staging
 from sparsec.interop.dask.tasks import Recipe
@@ -23,7 +24,7 @@ from sparsec.runtime.options import Options
 _BUILT_IN = frozenset([*FUNCTIONS, *algebra.MONOIDS, *algebra.LOCATORS, *dtypes.SUPPORTED, "stored", "nan"])
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Read:
     """The block of a tensor that a task takes."""
 
@@ -31,7 +32,7 @@ class Read:
     along: tuple[Variable | int, ...]  # for each dimension, the variable that picks the block, or its number
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Programs:
     block: Recipe  # of the blocks in `reads`, in order
     reads: tuple[Read, ...]

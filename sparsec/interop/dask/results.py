@@ -1,7 +1,6 @@
 """The chunks of a result, in types that Dask can join."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +10,7 @@ from dask.array.dispatch import concatenate_lookup
 
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, pack
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Format
 from sparsec.runtime.tensor import Tensor, as_scipy
 
@@ -41,7 +41,7 @@ def _concatenate(parts: Sequence[Any], axis: int = 0) -> CooChunk:
 concatenate_lookup.register(CooChunk, _concatenate)  # type: ignore[no-untyped-call]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Kind:
     """The type of a result's chunks."""
 

@@ -5,10 +5,11 @@ other reduction over several blocks has to be complete before it is used, so it 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from sparsec.formats import format as formats
+from sparsec.frozen import frozen
 from sparsec.interop.dask import presence
 from sparsec.interop.dask.refusals import all_reads
 from sparsec.interop.dask.tiling import Edges, Tiling, cuts
@@ -21,7 +22,7 @@ from sparsec.ir.notation.program import Statement
 from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, structure
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Stage:
     statement: Statement
     mask: Expr | None  # outside it, nothing reads the result
@@ -33,7 +34,7 @@ class Stage:
         return [name for name in self.cuts if name not in self.statement.target.plain]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Staging:
     stages: tuple[Stage, ...]
     tilings: dict[str, Tiling]  # of the operands, the temporaries and the result

@@ -1,7 +1,7 @@
 """What runs on a worker. A task holds text and options, never a kernel, so each worker builds its own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any
 
@@ -11,13 +11,14 @@ from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.parser import Choice
 from sparsec.formats.storage import Entries, pack
+from sparsec.frozen import frozen
 from sparsec.runtime.operands import Value, adapt, canonical, conversion, entries_of
 from sparsec.runtime.options import Options
 from sparsec.runtime.state import cached_state
 from sparsec.runtime.tensor import as_object, dense_view
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Recipe:
     """A program whose outputs are a tuple."""
 
@@ -32,7 +33,7 @@ class Recipe:
         return cached_state(self.text, self.numbers, self.options).call(operands, options)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Window:
     """The part of the work that one task does."""
 
@@ -44,7 +45,7 @@ class Window:
         return ", ".join(f"{i} in [{start}, {start + self.sizes[i]})" for i, start in self.starts.items())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class ChunkType:
     """The type that an operand's chunks must have, and the `dtype` and `format` to convert them to."""
 

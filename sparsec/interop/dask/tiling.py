@@ -1,9 +1,9 @@
 """Tensors as grids of blocks, and the grid on which the operands of an expression agree."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import accumulate
 
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Variable
 from sparsec.ir.formats import Format
 from sparsec.ir.notation.nodes import Access
@@ -12,7 +12,7 @@ from sparsec.ir.notation.nodes import Access
 Edges = tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Tiling:
     """What is known of a tensor before any block of it is computed."""
 

@@ -6,7 +6,6 @@ exponent and no fields that touch, which leaves out nearly all files of the coll
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from sparsec import limits
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
+from sparsec.frozen import frozen
 from sparsec.interop.files.content import is_triangle, unfolded
 from sparsec.interop.files.runs import Run, coordinates, numbers, plain_numbers
 from sparsec.interop.files.text import Text, shown
@@ -35,7 +35,7 @@ _TOUCHING = re.compile(rb"-(?:(?<=[ED][-+]\d\d-)|(?<=[ED][-+]\d{3}-)|(?<=(?:INF|
 _SYMMETRIES = {"s": "symmetric", "h": "hermitian", "z": "skew-symmetric"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Format:
     scale: int
     repeat: int
@@ -44,7 +44,7 @@ class _Format:
     decimals: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Lines:
     """The lines of data that are not blank, with their numbers. Each run takes what it needs."""
 

@@ -2,8 +2,8 @@
 
 import csv
 import re
-from dataclasses import dataclass
 
+from sparsec.frozen import frozen
 from sparsec.interop.files.text import Line, Text, counted, shown
 
 # What starts as a number does, or stands for a missing one, is data and must not pass for a name.
@@ -14,7 +14,7 @@ _DECIMAL_COMMA = re.compile(rb"(?<![^\s;])[-+]?(?![1-9]\d{0,2},\d{3}(?![^\s;]))\
 _NOT_ONE_NUMBER = re.compile(rb"^(?![ \t]*(?:[-+]?\d+(?:,\d+)?(?:[eE][-+]?\d+)?[ \t]*)?$)", re.M)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Dialect:
     """`text` has only rows, with decimal points and no quotes. With no `delimiter`, blanks separate cells."""
 
@@ -26,7 +26,7 @@ class Dialect:
         return [cell.strip() for cell in content.split(self.delimiter)]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Header:
     line: Line
     names: list[bytes]

@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
 
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from sparsec import limits
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
+from sparsec.frozen import frozen
 from sparsec.interop.files.content import Content, as_coo, is_triangle, mirrored, reshaped, retyped, unfolded
 from sparsec.interop.files.dialect import find_dialect
 from sparsec.interop.files.plain import blocks_of, plain_entries
@@ -34,7 +34,7 @@ _VALUES = {"real": ["value"], "integer": ["value"], "complex": ["real part", "im
 _DTYPES = {"real": "float64", "integer": "int64", "complex": "complex128"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Header:
     is_array: bool
     field: str

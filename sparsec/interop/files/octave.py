@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from sparsec import limits
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries
+from sparsec.frozen import frozen
 from sparsec.interop.files.content import Content, cast
 from sparsec.interop.files.dialect import find_dialect
 from sparsec.interop.files.request import Request
@@ -29,7 +29,7 @@ _UNEXPANDED = ("range", "double_range", "permutation matrix")
 _NO_PAIRS = bytes.maketrans(b"(,)", b"   ")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Variable:
     name: str
     type: str

@@ -6,7 +6,6 @@ only text that has been found plain, under a header that is written here.
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
 
@@ -15,6 +14,7 @@ import scipy.io
 from numpy.typing import NDArray
 
 from sparsec.formats.storage import Entries
+from sparsec.frozen import frozen
 from sparsec.interop.files.cursors import count_entries, count_rows
 from sparsec.interop.files.text import Text
 
@@ -24,7 +24,7 @@ _ONE_TO_A_LINE = bytes.maketrans(b" \t,;", b"\n\n\n\n")
 _NEGATIVE_ZERO = re.compile(rb"-[0.]++(?!\d)")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Stream:
     pieces: Iterator[bytes]
 

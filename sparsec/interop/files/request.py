@@ -1,10 +1,10 @@
 """What the caller says about a file, and the choice among the variables of one that holds several."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 from sparsec.errors import OperandError
+from sparsec.frozen import frozen
 
 _FLAGS = {
     "edges=True": "--edges {}",
@@ -16,7 +16,7 @@ _FLAGS = {
 _MOST_LISTED = 20
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Request:
     path: str
     dtype: str | None = None

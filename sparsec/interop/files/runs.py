@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparsec.errors import OperandError
+from sparsec.frozen import frozen
 from sparsec.interop.files.plain import plain_table
 from sparsec.interop.files.text import Text, shown
 
@@ -21,7 +21,7 @@ _REAL = re.compile(
 _EXACT = 2**53
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Run:
     values: NDArray[Any]
     what: str  # one of them is

@@ -2,7 +2,6 @@
 
 import io
 import re
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from sparsec import limits
 from sparsec.errors import OperandError
+from sparsec.frozen import frozen
 from sparsec.interop.files.dialect import Dialect
 from sparsec.interop.files.plain import E_EXPONENTS, plain_table
 from sparsec.interop.files.request import Request
@@ -26,7 +26,7 @@ _REAL = re.compile(rb"[-+]?" + _UNSIGNED, re.IGNORECASE)
 _COMPLEX = re.compile(rb"(\()?[-+]?%s(?:(?:[-+]%s)?(?-i:j))?(?(1)\))" % (_UNSIGNED, _UNSIGNED), re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Table:
     dialect: Dialect
     values: NDArray[Any]  # float64 or complex128, with a row for each line

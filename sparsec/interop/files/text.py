@@ -5,10 +5,11 @@ import io
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from sparsec.errors import OperandError
+from sparsec.frozen import frozen
 from sparsec.interop.files.content import Content, reshaped, retyped
 from sparsec.ir import dtypes
 
@@ -26,7 +27,7 @@ _NOTE = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Line:
     number: int
     content: bytes  # without its comment and its outer blanks
@@ -34,7 +35,7 @@ class Line:
     end: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Text:
     """The lines of `data` from the offset `start` on. No edit adds or removes a line."""
 
@@ -109,7 +110,7 @@ class Text:
         return self.error(self.number_at(offset), cause)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Note:
     """The comment in which a text file records a type or a shape that its numbers do not tell."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.notation.nodes import Access, Expr, Subscript, free_indices, substitute_access, variables_of
 
@@ -62,14 +63,14 @@ class Axis:
         return not self.variables.isdisjoint(free_indices(*expressions))
 
 
-@dataclass(frozen=True)
+@frozen
 class Index(Axis):
     """All the coordinates of one index."""
 
     variable: Variable = field()
 
 
-@dataclass(frozen=True)
+@frozen
 class Entries(Axis):
     """Counts the stored entries of `access` in `level`. `axes` are the coordinates that lead there."""
 
@@ -83,7 +84,7 @@ class Entries(Axis):
         return self.axes
 
 
-@dataclass(frozen=True)
+@frozen
 class Fused(Axis):
     """Counts the pairs of iterations of two axes."""
 
@@ -103,7 +104,7 @@ class _Begin(Variable):
     outer: Variable | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Split:
     """`parent = outer * factor + inner`; or with no factor, balanced `parts`, or one for each thread."""
 
@@ -128,7 +129,7 @@ class Split:
         return start + Affine.of(self.inner)
 
 
-@dataclass(frozen=True)
+@frozen
 class Part(Axis):
     """The outer or the inner half of a split."""
 
@@ -173,7 +174,7 @@ def substitute(axis: Axis, values: Mapping[Variable, Subscript]) -> Axis:
     return Index(own)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Bindings:
     """What the loops around some point have fixed: variables, and splits with a part in use."""
 

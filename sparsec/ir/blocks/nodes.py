@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import is_
 from typing import Literal, get_args
 
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis, Bindings, inside_of
@@ -37,7 +38,7 @@ class _Parent:
         return tuple(dict.fromkeys([*counted, *inner]))
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop(_Parent):
     """A loop over `axis`. One with an `intrinsic` is the top of a tile, which a call of that replaces.
 
@@ -77,7 +78,7 @@ class Loop(_Parent):
         return f"each step of the {kind} {self.axis.name} depends on the one before"
 
 
-@dataclass(frozen=True)
+@frozen
 class Group(_Parent):
     """An outer block, made by `blockize`."""
 
@@ -91,7 +92,7 @@ Body = tuple[Node, ...]
 Address = tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Function:
     """Temporaries are allocated at the innermost node that encloses all their uses."""
 
@@ -130,7 +131,7 @@ class Contents:
         return found
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Site:
     """A node with the nodes that enclose it, outermost first."""
 

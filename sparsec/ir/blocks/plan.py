@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.algebra import Monoid
@@ -24,7 +25,7 @@ from sparsec.ir.notation.support import Support, support
 _Answer = TypeVar("_Answer")
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     """`target = value`, or with a monoid, `target = target op value` wherever `value` is present.
 
@@ -123,7 +124,7 @@ class Block:
         return f"{show(self.target)} {operator}= {show(self.value)}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Fault:
     """A scalar `flag`, set when a subscript read from `source` falls outside `extent`, or `repeats`."""
 
@@ -273,7 +274,7 @@ class Context:
         self.tensors[name] = kind(**vars(self.tensors[name]) | changes)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Plan:
     context: Context
     blocks: tuple[Block, ...]

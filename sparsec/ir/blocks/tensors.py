@@ -1,7 +1,6 @@
 """The tensors that blocks read and write. Each kind is a class."""
 
-from dataclasses import dataclass
-
+from sparsec.frozen import frozen
 from sparsec.ir.abi import Source
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.dtypes import INT32, DType
@@ -14,7 +13,7 @@ KEY_BITS = 22
 KEY_DIGIT = Affine.of(2**KEY_BITS)  # the extent of a dimension that one digit of an integer key subscripts
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class BorrowedLevels:
     """The leading levels that a tensor shares with another, so that only its values are stored."""
 
@@ -22,7 +21,7 @@ class BorrowedLevels:
     levels: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Padding:
     """Rows lie `offset` more than a multiple of `factor` elements apart. Whole ones take `whole`."""
 
@@ -34,7 +33,7 @@ class Padding:
         return self.whole if length.value is None else length + (self.offset - length.value) % self.factor
 
 
-@dataclass(frozen=True)
+@frozen
 class Declaration:
     name: str
     dtype: DType
@@ -87,7 +86,7 @@ class Declaration:
         return isinstance(self, Input) and self.traits.raw
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Input(Declaration):
     """An operand, or a tensor that is made from one ahead of the kernel."""
 
@@ -102,17 +101,17 @@ class Input(Declaration):
         return DType.UINT16 if dimension in (self.traits.short or ()) else self.index_type
 
 
-@dataclass(frozen=True)
+@frozen
 class Output(Declaration):
     """A result that the caller gets."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Temporary(Declaration):
     """It is allocated at the innermost node that encloses all its uses."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Copy(Temporary):
     """The tensor `original` in another format."""
 
@@ -121,41 +120,41 @@ class Copy(Temporary):
     stands_in: bool = False  # for an operand in all its reads; a bound one is converted ahead instead
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Partial(Temporary):
     """The partial results that `rfactor` keeps, which are then combined into the tensor `of`."""
 
     of: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Carried(Temporary):
     """The next value of the sparse state `into`, which takes its place at the end of each sequential step."""
 
     into: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Scratch(Temporary):
     """A dense row into which a segment is scattered. It is kept zero between uses."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Shared(Temporary):
     """A copy that the threads of a block on a GPU fill together."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pinned(Temporary):
     """More than blocks refers to it, so no step may move it, dissolve it or lend it a pattern."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Current(Pinned):
     """What a `while` loop carries. At the end of each pass, it trades places with its next value."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Update(Pinned):
     """It takes over the memory of the dense tensor `of`, and its block writes only the points that change."""
 
@@ -166,12 +165,12 @@ class Update(Pinned):
         return (self.of,)
 
 
-@dataclass(frozen=True)
+@frozen
 class Skeleton(Pinned):
     """The pattern on which the state of a sparse recurrence lies."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Ranked(Pinned):
     """Of the entries that are written to each of its rows, it keeps the `count` largest.
 

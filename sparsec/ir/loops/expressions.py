@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.algebra import Operator, operator
 from sparsec.ir.dtypes import BOOL, INT64, DType, Number
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Vector:
     element: DType
     lanes: int
@@ -20,7 +21,7 @@ class Vector:
         return f"{self.element}x{self.lanes}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Pointer:
     element: Type
     is_const: bool = False
@@ -29,7 +30,7 @@ class Pointer:
         return f"{self.element}*"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Struct:
     """A type of the support library."""
 
@@ -73,14 +74,14 @@ class Expr:
         return Load(self, index(offset), self.scalar)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Const(Expr):
     value: Number
     dtype: DType = INDEX
     meaning: str = field(default="", compare=False)  # for the reader of a call, where it would be a riddle
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Named(Expr):
     """A constant of the support library, or a GPU thread's place along an axis."""
 
@@ -88,7 +89,7 @@ class Named(Expr):
     dtype: Type = INDEX
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class SizeOf(Expr):
     of: DType
     dtype: Type = INDEX
@@ -102,7 +103,7 @@ class Var(Expr):
     dtype: Type = INDEX
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Load(Expr):
     """An element, or with a vector type, several that lie side by side."""
 
@@ -111,14 +112,14 @@ class Load(Expr):
     dtype: Type
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Op(Expr):
     operator: Operator
     arguments: tuple[Expr, ...]
     dtype: Type
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Call(Expr):
     """Of a function of the support library or of the module, or with `of`, of its form for that type."""
 
@@ -128,7 +129,7 @@ class Call(Expr):
     of: Type | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Member(Expr):
     owner: Expr
     name: str

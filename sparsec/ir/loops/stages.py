@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter
 
 Triple = tuple[ir.Expr, ir.Expr, ir.Expr]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Stage:
     """One `__global__` function. Its loops stride over the grid, so any `grid` gives the same result."""
 
@@ -20,7 +21,7 @@ class Stage:
     block: tuple[int, int, int]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Repeat:
     """The steps of a scan. `step` is the parameter that counts them."""
 
@@ -29,14 +30,14 @@ class Repeat:
     stages: tuple[Stage | Repeat, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class GlobalArray:
     parameter: Parameter
     dtype: str
     count: ir.Expr
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Host:
     """Its expressions use the `numbers` that a call passes, and the `lets` that follow from those."""
 

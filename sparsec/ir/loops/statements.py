@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from sparsec.frozen import frozen
 from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.loops.expressions import (
     CONTEXT,
@@ -36,14 +37,14 @@ class Stmt:
 Body = tuple[Stmt, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Let(Stmt):
     var: Var
     value: Expr
     mutable: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Array(Stmt):
     var: Var
     size: int
@@ -51,18 +52,18 @@ class Array(Stmt):
     shared: bool = False  # by the threads of a block on a GPU
 
 
-@dataclass(frozen=True)
+@frozen
 class Assign(Stmt):
     target: Expr
     value: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Do(Stmt):
     call: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Comment(Stmt):
     text: str
 
@@ -74,7 +75,7 @@ class Mode(Enum):
     FOLD = auto()  # it combines partial results, in any order
 
 
-@dataclass(frozen=True)
+@frozen
 class For(Stmt):
     """It has at `most` so many iterations, where that is known.
 
@@ -97,7 +98,7 @@ class For(Stmt):
         return self == For(self.var, self.start, self.stop, self.body)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Tiles(For):
     """A loop over tiles of `size` out of `extent` elements, for `tails`. The last may be short."""
 
@@ -107,27 +108,27 @@ class Tiles(For):
     origin: Expr | None = None  # the position of the first element, if they are stored entries
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Strided(For):
     """A GPU's threads take its iterations in turn: those along `axis`, or without one, the whole grid."""
 
     axis: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class While(Stmt):
     condition: Expr
     body: Body
 
 
-@dataclass(frozen=True)
+@frozen
 class If(Stmt):
     condition: Expr
     body: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Parallel(Stmt):
     """Runs `body` for each part `var`. Each of the `team` threads runs `setup` first and `cleanup` last."""
 
@@ -140,12 +141,12 @@ class Parallel(Stmt):
     cleanup: Body = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Break(Stmt):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Continue(Stmt):
     pass
 
@@ -155,24 +156,24 @@ class Label(Stmt):
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Verbatim(Stmt):
     """A user's own C."""
 
     code: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Goto(Stmt):
     label: Label
 
 
-@dataclass(frozen=True)
+@frozen
 class Return(Stmt):
     value: Expr | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Check(Stmt):
     """Gives up if `failed`, for `exits`. Without a `status`, a call has recorded one in the context."""
 
@@ -180,7 +181,7 @@ class Check(Stmt):
     status: Expr | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocate(Stmt):
     """Room for `count` elements, for `memory`. If `zeroed`, they are zero, and must be left so."""
 
@@ -189,14 +190,14 @@ class Allocate(Stmt):
     zeroed: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Free(Stmt):
     """Says that an allocation is no longer needed, for `memory`, which frees the others in the end."""
 
     array: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Resource(Stmt):
     """A zeroed struct, on which `release` is called however the thread or procedure ends; for `memory`."""
 
@@ -204,7 +205,7 @@ class Resource(Stmt):
     release: Expr
 
 
-@dataclass(frozen=True)
+@frozen
 class Prefetch(Stmt):
     """The `length` elements from `first` on are read in `distance` iterations; for `prefetch`."""
 
@@ -213,7 +214,7 @@ class Prefetch(Stmt):
     distance: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum(Stmt):
     """`body` only adds terms to `total`, some of whose factors may be absent; for `speculation`."""
 
@@ -230,7 +231,7 @@ class Depth(Enum):
     ORDER = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class Untrusted:
     """A sparse operand whose index arrays may be corrupt or unsorted; for `checks`."""
 
@@ -242,7 +243,7 @@ class Untrusted:
     validation: Mapping[Depth, Body]
 
 
-@dataclass(frozen=True)
+@frozen
 class Procedure:
     name: str
     parameters: tuple[Var, ...]
@@ -261,14 +262,14 @@ class Task(Procedure):
         return Struct(f"{self.name}_closure")
 
 
-@dataclass(frozen=True)
+@frozen
 class Module:
     """The entry point for a CPU, or the stages for a GPU, with the functions that they call."""
 
     entries: tuple[Procedure, ...]
     functions: tuple[Procedure, ...] = ()
 
-    target: Target = Target()  # noqa: RUF009 (it is frozen)
+    target: Target = Target()
     index_type: DType = INT32  # of the sparse tensors that it assembles
     untrusted: tuple[Untrusted, ...] = ()
     ordered: frozenset[str] = frozenset()  # the untrusted operands that must be sorted and free of duplicates

@@ -1,8 +1,9 @@
 """What an expression comes to where its sparse parts are absent: `m[j] ** 2` for `(A[i,j] - m[j]) ** 2`."""
 
 from collections.abc import Callable, Collection, Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.dtypes import BOOL
@@ -14,7 +15,7 @@ from sparsec.ir.notation.support import NOWHERE, Support, any_of, pattern, suppo
 _MONOIDS = {monoid.operator: monoid for monoid in (algebra.SUM, algebra.MAX, algebra.MIN, algebra.ANY)}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Background:
     """An expression equals `value` wherever the pattern `varying` does not hold."""
 
@@ -22,7 +23,7 @@ class Background:
     varying: Support = NOWHERE
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Facts:
     sparse: Container[str]  # the tensors that can have absent entries
     intervals: Mapping[str, Interval]

@@ -7,9 +7,9 @@ point. A test that confines an index from both sides is *thin*: it is a sparse p
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import reduce
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.dtypes import BOOL, FLOAT64, INT64
@@ -27,7 +27,7 @@ _OPPOSITES = {
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Band:
     """The coordinates from the greatest of `starts` up to the least of `stops`, which is left out."""
 
@@ -87,7 +87,7 @@ class Band:
         return nodes.apply(algebra.MAXIMUM, nodes.apply(algebra.SUBTRACT, stop, start), zero)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Sum:
     """An affine part, and other integers that are added (1) or subtracted (-1)."""
 

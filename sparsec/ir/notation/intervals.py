@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from itertools import product
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.dtypes import BOOL, FLOAT64, DType, Number
 from sparsec.ir.notation import nodes
@@ -14,7 +14,7 @@ _TURNS = (-1, 0, 1)  # where an operator that is monotone in pieces may change i
 _EXACT = 2**53  # integers below this survive arithmetic in float64
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Interval:
     low: float
     high: float

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, reduce
 from itertools import chain
 
 from sparsec.errors import Span
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.algebra import Monoid, Operator
 from sparsec.ir.dtypes import BOOL, INT64, UNTYPED, DType, Number
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Literal:
     value: Number
     dtype: DType
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Coordinate:
     """Indices or extents, used as a value."""
 
@@ -29,7 +30,7 @@ class Coordinate:
     dtype: DType = INT64
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Size:
     """The extent of an index, which this does not use. Typing makes a `Coordinate` of it."""
 
@@ -40,7 +41,7 @@ class Size:
 Known = typing.Literal["", "checked", "distinct", "in range", "permutation"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Gather:
     """A subscript that is read from data. It has to lie in `[0, extent)`.
 
@@ -56,7 +57,7 @@ class Gather:
 Subscript = Affine | Gather
 
 
-@dataclass(frozen=True)
+@frozen
 class Access:
     tensor: str
     subscripts: tuple[Subscript, ...]
@@ -82,13 +83,13 @@ class Access:
         return {ours for ours, theirs in zip(self.plain, other.plain, strict=True) if ours and ours is theirs}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Stored:
     access: Access
     dtype: DType = BOOL
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Apply:
     operator: Operator
     arguments: tuple[Expr, ...]
@@ -96,7 +97,7 @@ class Apply:
     span: Span | None = field(default=None, compare=False, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Reduce:
     monoid: Monoid
     indices: tuple[Variable, ...]

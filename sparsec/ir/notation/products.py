@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.affine import Variable
 from sparsec.ir.dtypes import DType
@@ -11,7 +11,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Apply, Expr, Reduce
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Product:
     factors: tuple[Expr, ...] = ()
     denominators: tuple[Expr, ...] = ()

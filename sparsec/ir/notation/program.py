@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from sparsec.errors import Span
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, in_sequence
 from sparsec.ir.algebra import Monoid
@@ -36,7 +37,7 @@ _ARITHMETIC = (
 Form = tuple[str, Span | None]  # something that the user wrote, by its name in messages
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Statement:
     """`target = value`.
 
@@ -73,7 +74,7 @@ class Statement:
         return read | {self.previous} if self.previous else read
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class WhileLoop:
     """Its statements lie among the others.
 
@@ -88,7 +89,7 @@ class WhileLoop:
     span: Span | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """Statements in which each tensor has one value: a reassigned name gets a tensor for each."""
 

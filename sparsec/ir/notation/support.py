@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.dtypes import BOOL, Number
 from sparsec.ir.notation import bounds, nodes
@@ -15,7 +15,7 @@ Atom = TypeVar("Atom")
 Other = TypeVar("Other")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Formula(Generic[Atom]):
     """All of `parts`, or any of them. Nested formulas alternate between the two."""
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
 from sparsec.analysis.storage import Buffer
+from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
@@ -18,7 +18,7 @@ from sparsec.lower.scope import Scope
 Around = AbstractContextManager[None]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class ThreadPart:
     """The iterations from `first` to `last` of a parallel loop, which are its part `number`."""
 

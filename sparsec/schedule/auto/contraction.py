@@ -1,8 +1,8 @@
 """Puts each sum of products in its cheapest order, by eliminating one summed index after another."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context
@@ -21,7 +21,7 @@ _LEAST_TABLE = 4096
 _STORE = 0.3  # the cost of one element of a temporary
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class _Factoring:
     draft: Draft
     parts: float  # the cost of the temporaries that have been factored out

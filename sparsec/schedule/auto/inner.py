@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Domain
 from sparsec.analysis.storage import Buffer
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
@@ -21,7 +21,7 @@ from sparsec.schedule.steps.loops import split
 SMALL_BLOCK = 64  # dense iterations that are worth writing out
 
 
-@dataclass(frozen=True)
+@frozen
 class Nest:
     """One block, and the loops around it that hold nothing else."""
 

@@ -1,11 +1,12 @@
 """Chooses the order of a block's sparse loops, weighing it against the copies that it would need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations, permutations
 
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.graph import IterationGraph, sparse_indices
+from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input, Output, Pinned
@@ -33,7 +34,7 @@ _MOST_PERMUTED = 5
 _Order = tuple[Variable, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Ordering:
     indices: tuple[Variable, ...]  # the sparse loops, outermost first
     copies: dict[Access, Format]
