@@ -7,6 +7,7 @@ import copy
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from sparsec.analysis.repetition import places
 from sparsec.formats import sliced
@@ -45,6 +46,7 @@ class Estimator:
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
         self._entries: dict[str, float] = {}
+        self._uncounted = iter(self.writers)
         self._known_origins: dict[str, list[Stored]] = {}  # by the temporary, in its writer's indices
         self._places = places(self.writers.values(), context)
 
@@ -73,7 +75,11 @@ class Estimator:
     def entries(self, name: str) -> float:
         """How many elements a tensor stores."""
         if name not in self._entries:
-            self._entries[name] = max(1.0, self._count(self.context.tensors[name]))
+            # In the order of the plan, since to recurse through a long chain would overflow the stack.
+            is_chained = name in self.writers and self.context.tensors[name].has_gaps
+            for own in (*takewhile(name.__ne__, self._uncounted if is_chained else ()), name):
+                if own not in self._entries:
+                    self._entries[own] = max(1.0, self._count(self.context.tensors[own]))
         return self._entries[name]
 
     def _count(self, tensor: Declaration) -> float:

@@ -4,41 +4,83 @@
       y[part] = n                           ->     sc_run_team(sc_task, address(captured), team)
 
 The function takes its thread's seat in the team, and then the variables that the region uses. Those that it
-may change, it takes by their addresses.
+may change, it takes by their addresses. Regions that differ only in their variables share one function.
 """
 
-from dataclasses import replace
+from collections.abc import Container, Hashable
+from dataclasses import fields, is_dataclass, replace
+from itertools import chain
 
 from sparsec.ir import loops as ir
-from sparsec.ir.affine import numbered
 from sparsec.ir.loops import visit
+
+_MOST_INLINE = 24  # outermost nests; the C compiler's time grows faster than the length of a function
 
 
 def outline_regions(module: ir.Module) -> ir.Module:
-    tasks: list[ir.Task] = []
+    tasks: dict[Hashable, ir.Task] = {}  # by their shape
+    (entry,) = module.entries
 
     def outlined(region: ir.Parallel) -> ir.Body:
         seat, taken = ir.Var("seat"), ir.Var("taken")
         body = (*region.setup, _parts(region, seat, taken), *region.cleanup)
-        declared = {seat, *map(visit.declared, visit.statements(body))}
-        used = [
-            v for v in dict.fromkeys(visit.all_nodes(body)) if isinstance(v, ir.Var) and v not in declared
-        ]
-        changed = _changed(body)
-        references = {v: ir.Var(v.name, ir.Pointer(v.dtype)) for v in used if v in changed}
-        parameters = (seat, *(references.get(var, var) for var in used))
-        name = numbered("sc_task", [task.name for task in tasks])
-        tasks.append(task := ir.Task(name, parameters, ir.VOID, _through(references, body)))
-        captured = ir.Var("captured", task.closure)
-        members = tuple(ir.address(var) if var in references else var for var in used)
         return (
             *([ir.Let(taken, ir.ZERO, mutable=True)] if region.dynamic else []),
-            ir.Let(captured, ir.Op(ir.AGGREGATE, members, task.closure), mutable=True),
-            ir.do("sc_run_team", ir.Named(name), ir.address(captured), region.team),
+            *run(body, seat, region.team),
         )
 
-    module = visit.map_entries(module, lambda body: visit.expand_each(body, ir.Parallel, outlined))
-    return replace(module, tasks=tuple(tasks))
+    def run(body: ir.Body, seat: ir.Var, team: ir.Expr) -> ir.Body:
+        task, members = _task(f"sc_task{len(tasks) + 1 if tasks else ''}", body, seat)
+        task = tasks.setdefault(_shape(task, entry.parameters), task)
+        captured = ir.Var("captured", task.closure)
+        return (
+            ir.Let(captured, ir.Op(ir.AGGREGATE, members, task.closure), mutable=True),
+            ir.do("sc_run_team", ir.Named(task.name), ir.address(captured), team),
+        )
+
+    body = visit.expand_each(entry.body, ir.Parallel, outlined)
+    if sum(map(_is_closed_nest, body)) > _MOST_INLINE:
+        parts = (run((s,), ir.Var("seat"), ir.ONE) if _is_closed_nest(s) else (s,) for s in body)
+        body = tuple(chain.from_iterable(parts))
+    return replace(module, entries=(replace(entry, body=body),), tasks=tuple(tasks.values()))
+
+
+def _is_closed_nest(statement: ir.Stmt) -> bool:
+    """Whether it is a loop that no jump leaves."""
+    jumps = (s for s in visit.statements([statement]) if isinstance(s, ir.Goto | ir.Return))
+    return isinstance(statement, ir.For) and not any(jumps)
+
+
+def _task(name: str, body: ir.Body, seat: ir.Var) -> tuple[ir.Task, tuple[ir.Expr, ...]]:
+    """The task that runs `body`, and the members of its closure."""
+    declared = {seat, *map(visit.declared, visit.statements(body))}
+    used = [v for v in dict.fromkeys(visit.all_nodes(body)) if isinstance(v, ir.Var) and v not in declared]
+    changed = _changed(body)
+    references = {v: ir.Var(v.name, ir.Pointer(v.dtype)) for v in used if v in changed}
+    parameters = (seat, *(references.get(var, var) for var in used))
+    members = tuple(ir.address(var) if var in references else var for var in used)
+    return ir.Task(name, parameters, ir.VOID, _through(references, body)), members
+
+
+def _shape(task: ir.Task, restricted: Container[ir.Var]) -> Hashable:
+    """Equal for tasks that are the same code, but for their comments and the identity of their variables."""
+    numbers: dict[object, int] = {}
+
+    def shape(part: object) -> Hashable:
+        match part:
+            case ir.Var():
+                return numbers.setdefault(part, len(numbers)), part.dtype
+            case ir.Label():
+                return numbers.setdefault(part, len(numbers))
+            case tuple():
+                return tuple(shape(item) for item in part if not isinstance(item, ir.Comment))
+            case ir.Const():
+                return repr(part)  # which tells -0.0 from 0.0
+            case ir.Expr() | ir.Stmt() if is_dataclass(part):
+                return type(part), *(shape(getattr(part, own.name)) for own in fields(part))
+        return part
+
+    return shape(task.parameters), tuple(var in restricted for var in task.parameters), shape(task.body)
 
 
 def _parts(region: ir.Parallel, seat: ir.Var, taken: ir.Var) -> ir.Stmt:

@@ -257,7 +257,8 @@ def _as_start(blocks: list[Block], name: str) -> list[Block]:
 
 
 def _distinctly_named(plan: Plan) -> Plan:
-    kept: list[Block] = []
+    kept: dict[str, Block] = {}
     for block in reversed(plan.blocks):
-        kept.append(replace(block, name=numbered(block.name, [b.name for b in kept])))
-    return replace(plan, blocks=tuple(reversed(kept)))
+        name = numbered(block.name, kept)
+        kept[name] = replace(block, name=name)
+    return replace(plan, blocks=tuple(reversed(kept.values())))

@@ -1,6 +1,6 @@
 """Chooses how a block's target is stored: dense, on an operand's pattern, or assembled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sparsec.analysis.graph import sparse_indices
@@ -13,7 +13,7 @@ from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Output, Pinned
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.nodes import Access, Stored, Subscript
 from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
 
@@ -28,13 +28,14 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     if tensor.step is not None:  # the slices take each other's place, so they have one format
         return None
     present = context.support(block.value)
-    for atom in present.required if target.is_plain and not isinstance(tensor, Pinned) else ():
-        found = _borrowed(target, atom.access, present, context) if isinstance(atom, Stored) else None
+    for source in _covering(present, context) if target.is_plain and not isinstance(tensor, Pinned) else ():
+        found = _borrowed(target, source, present, context)
         is_fit = found and (
             not isinstance(tensor, Output) or _is_exact(found[1], present, target.dtype, context)
         )
         if found and is_fit and tensor.format in (None, found[0]):
-            return context.update(tensor.name, format=found[0], pattern=found[1])
+            skips = context[source].skips_entries or not (present.is_union or len(present.parts) == 1)
+            return context.update(tensor.name, format=found[0], pattern=found[1], skips_entries=skips)
     if tensor.format is not None:
         return None
     driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
@@ -69,6 +70,24 @@ def block_sides(block: Block, context: Context) -> tuple[int, ...] | None:
         and block.monoid in (None, algebra.SUM)
     )
     return tuple(map(max, found)) if fits else None
+
+
+def _covering(present: Support, context: Context) -> Iterator[Access]:
+    """The accesses outside whose pattern nothing is present. In a sum, all terms have to lie on that."""
+    if not present.is_union:
+        yield from (atom.access for atom in present.required if isinstance(atom, Stored))
+        return
+    for term in (part.access for part in present.parts if isinstance(part, Stored)):
+        alike = {Stored(a) for a in stored_accesses(present) if _place(a, context) == _place(term, context)}
+        if not context[term].skips_entries and not present.keep(alike.__contains__).always:
+            yield term
+
+
+def _place(access: Access, context: Context) -> tuple[BorrowedLevels, tuple[Subscript, ...]]:
+    """The pattern that `access` lies on, and the subscripts of its levels."""
+    tensor = context[access]
+    pattern = tensor.pattern or BorrowedLevels(tensor.name, len(tensor.layout.slots))
+    return pattern, tuple(access.subscripts[slot.dimension] for slot in tensor.layout.slots)
 
 
 def _borrowed(
@@ -107,14 +126,8 @@ def _is_exact(pattern: BorrowedLevels, present: Support, dtype: DType, context: 
     if not isinstance(owner, Input) or pattern.levels != len(owner.layout.slots):
         return False
     sources = stored_accesses(present)
-
-    def borrows(access: Access) -> bool:
-        return access.tensor == owner.name or context[access].pattern == pattern
-
     tests = [atom for atom in present.atoms() if not isinstance(atom, Stored)]
     tested = (nodes.children(test)[0] if nodes.is_call(test, algebra.CAST) else test for test in tests)
-    by_level = (tuple(a.subscripts[slot.dimension] for slot in context[a].layout.slots) for a in sources)
-    is_one_pattern = all(map(borrows, sources)) and len(set(by_level)) == 1
-    return is_one_pattern and all(
+    return len({_place(source, context) for source in sources}) == 1 and all(
         value in sources and (dtype is not BOOL or context.is_literal) for value in tested
     )

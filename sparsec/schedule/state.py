@@ -44,8 +44,10 @@ class State:
         return self.with_body(tree.replaced(self.body, site.address, *new), context)
 
     def block(self, name: str) -> Site:
-        if site := next((site for site in self.analysis.sites if site.block.name == name), None):
-            return site
+        for number, node in enumerate(self.body):
+            if any(block.name == name for block in blocks_in(node)):
+                sites = self.function.contents(Site(node, (number,), ())).blocks
+                return next(site for site in sites if site.block.name == name)
         names = ", ".join(block.name for block in blocks_in(*self.body))
         raise ScheduleError(f"there is no block {name}; the blocks are {names}")
 
@@ -60,9 +62,8 @@ class State:
 
     def loop(self, reference: LoopName) -> Site:
         """The loop `j` or `T.j`. Loops of the compiler's helper blocks yield to the others."""
-        every, name = loop_sites(self.body), reference.name
-        owner = self.block(reference.block) if reference.block else None
-        every = [site for site in every if owner is None or owner.is_within(site.address)]
+        name, owner = reference.name, self.block(reference.block) if reference.block else None
+        every = owner.loop_sites() if owner else loop_sites(self.body)
         found = [site for site in every if self._answers(site.loop, name)]
         if owner and len(found) > 1:  # a loop of its own hides one of the reader that it is computed under
             used = [site for site in found if not site.loop.axis.variables.isdisjoint(owner.block.indices)]

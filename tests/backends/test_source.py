@@ -95,3 +95,13 @@ def test_names_that_c_or_the_compiler_would_use():
 def test_a_comment_in_the_program_cannot_end_one_in_the_c():
     x = dense(5)
     assert_equal(sparsec.evaluate("y[i] = x[i]  # a */ b ??/ \\", x=x), x)
+
+
+def test_a_long_kernel_is_compiled_in_several_units():
+    x = dense(50)
+    steps = (f"t{n + 1}[i] = (t{n}[i] + {n}) / 2" for n in range(130))
+    kernel, expected = sparsec.compile("\n".join(["t0[i] = x[i]", *steps]), x=x, schedule=""), x
+    for n in range(130):
+        expected = (expected + n) / 2
+    assert sum("sc_task" in unit for unit in kernel.__state__().artifact().support) == 1
+    assert_equal(kernel(x=x), expected)

@@ -34,3 +34,26 @@ def test_threads_that_come_free_share_a_counter():
     _, taken, *captured = task.parameters
     assert captured == [n, y, a]
     assert next(visit.each(task.body, ir.Let)) == ir.Let(PART, ir.call("sc_take_part", taken))
+
+
+def regions(*bodies):
+    return outline_regions(module(*(ir.Parallel(PART, n, ir.THREADS, False, body=body) for body in bodies)))
+
+
+def test_regions_that_differ_only_in_their_variables_share_a_task():
+    other = ir.Var("other", a.dtype)
+    outlined = regions((ir.Assign(y[PART], a),), (ir.Comment("Again."), ir.Assign(y[PART], other)))
+    assert len(outlined.tasks) == 1
+    assert [s.value.arguments for s in visit.each(outlined.entries[0].body, ir.Let)] == [(y, a), (y, other)]
+
+
+def test_regions_that_differ_in_a_constant_do_not():
+    assert len(regions(*((ir.Assign(y[PART], ir.Const(zero, a.dtype)),) for zero in (0.0, -0.0))).tasks) == 2
+
+
+def test_the_serial_nests_of_a_long_kernel_become_tasks():
+    nest = ir.For(PART, ir.ZERO, n, (ir.Assign(y[PART], a),))
+    assert not outline_regions(module(*[nest] * 3)).tasks
+    outlined = outline_regions(module(*[nest] * 30))
+    assert len(outlined.tasks) == 1
+    assert not visit.contains(outlined.entries[0].body, ir.For)

@@ -61,3 +61,24 @@ def test_the_zeros_of_a_dense_one_meet_nan():
     program = "T[i,j] = A[i,k] * V[j,k]; y[i] = T[i,j] * x[j]"
     y = sparsec.evaluate(program, A=sp.eye_array(N, 4, format="csr"), V=V, x=np.full(N, np.nan))
     assert np.isnan(y).all()
+
+
+def test_a_sum_of_terms_on_one_pattern_lies_on_it():
+    A = large(3000, 3000, 20_000)
+    kernel = sparsec.compile("T[i,j] = 2 * A[i,j]; U[i,j] = T[i,j] + A[i,j]; R[i,j] = U[i,j] - T[i,j]", A=A)
+    assert section(kernel, "Output strategy").endswith("R (csr): on an operand's pattern")
+    assert abs(kernel(A=A) - A).max() < 1e-12
+
+
+def test_a_sum_of_selections_stores_only_those():
+    A = sp.csr_array(np.arange(16.0).reshape(4, 4))
+    program = "T[i,j] = A[i,j] where A[i,j] > 13; U[i,j] = A[i,j] where A[i,j] < 3; R[i,j] = T[i,j] + U[i,j]"
+    assert sparsec.evaluate(program, A=A).data.tolist() == [1, 2, 14, 15]
+
+
+def test_a_long_chain_of_sparse_temporaries_is_planned():
+    A = sp.csr_array(np.eye(5))
+    program = "\n".join(
+        ["T0[i,j] = A[i,j]", *(f"T{n + 1}[i,j] = T{n}[i,j] + 0 * A[i,j]" for n in range(130))]
+    )
+    assert (sparsec.evaluate(program, A=A) != A).nnz == 0

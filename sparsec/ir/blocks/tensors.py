@@ -41,6 +41,7 @@ class Declaration:
     format: Format | None = None  # None until the loop order suggests one
     has_gaps: bool = False  # elements can be absent, even if its format is dense
     pattern: BorrowedLevels | None = None
+    skips_entries: bool = False  # of the pattern that it borrows
     label: str = ""  # the user's name, which differs for an overwritten value
     is_guarded: bool = False  # each read tests the operand whose pattern it has, so its own gaps never show
     is_state: bool = False  # a sequential loop carries it from one iteration to the next

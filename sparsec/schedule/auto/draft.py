@@ -94,13 +94,25 @@ class Draft:
         return self.scheduled.ordered[0]
 
     def plan_estimator(self) -> Estimator:
-        return Estimator(self.plan.context, self.variant, self.plan.blocks)
+        return self._estimator_for(self.plan.context)
+
+    def _estimator_for(self, context: Context) -> Estimator:
+        facts = context, self.variant, self.plan.blocks
+        return context.recall(Estimator, facts, lambda: Estimator(*facts))
 
     def orderings(self, names: Iterable[str]) -> tuple[list[Ordering], Estimator]:
         """The best order of each of these blocks' loops, and the estimates once all formats are chosen."""
         context, blocks = self.with_formats, {block.name: block for block in self.plan.blocks}
-        estimator = Estimator(context, self.variant, self.plan.blocks)
-        return [best_ordering(iteration_graph(blocks[name], context), estimator) for name in names], estimator
+        estimator = self._estimator_for(context)
+
+        def ordering(block: Block) -> Ordering:
+            return context.recall(
+                Ordering,
+                (block, estimator),
+                lambda: best_ordering(iteration_graph(block, context), estimator),
+            )
+
+        return [ordering(blocks[name]) for name in names], estimator
 
     # Once it has loops.
 

@@ -112,10 +112,10 @@ def _large_products(draft: Draft) -> list[str]:
         return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * largest)
 
     sums = (b for b in reversed(plan.blocks) if b.role == "compute" and b.monoid in (None, algebra.SUM))
-    own = (b for b in sums if isinstance(tensors[b.writes], Temporary) and not _meets_itself(b.writes, plan))
+    own = (b for b in sums if isinstance(tensors[b.writes], Temporary) and is_large(b))
     # A dense one stores zeros where its value is absent, and those still meet a NaN.
     exact = (b for b in own if tensors[b.writes].has_gaps or plan.context.support(b.value).always)
-    return [block.writes for block in exact if is_large(block)][:_MOST_INLINED]
+    return [block.writes for block in exact if not _meets_itself(block.writes, plan)][:_MOST_INLINED]
 
 
 def _meets_itself(name: str, plan: Plan) -> bool:
