@@ -1,4 +1,10 @@
 // The passes of formats/sweeps.py, for a checked matrix in CSR or CSC. Kernels do not depend on them.
+// Each does the share of one `seat` in a `team`.
+
+// The first of `count` segments in the share of `seat`. The shares have about as many entries.
+static inline int64_t sc_first_segment_INTEGER(const INTEGER_t *pos, int64_t count, int64_t seat, int64_t team) {
+  return seat == 0 ? 0 : seat == team ? count : sc_search_INTEGER(pos, 0, count, sc_share(pos[count], seat, team));
+}
 
 // Floats move as integers of `width` bytes, so that one build serves both precisions.
 static inline void sc_put_bits(void *array, int64_t p, int64_t width, int64_t bits) {
@@ -13,20 +19,27 @@ static inline int64_t sc_unmarked_bits(const void *values, int64_t p, int64_t wi
   return bits != -1 ? bits : width == 8 ? 0x7ff8000000000000 : 0x7fc00000;
 }
 
-static void sc_minor_counts_INTEGER(const INTEGER_t *crd, int64_t entries, INTEGER_t *counts) {
-  for (int64_t p = 0; p < entries; p++) counts[crd[p]]++;
+// Each seat has a row of `counts`.
+static void sc_minor_counts_INTEGER(int64_t seat, int64_t team, const INTEGER_t *crd, int64_t entries, int64_t extent, INTEGER_t *counts) {
+  for (int64_t p = sc_share(entries, seat, team), end = sc_share(entries, seat + 1, team); p < end; p++) counts[seat * extent + crd[p]]++;
 }
 
 // `is_used` is indexed by an entry's coordinate less its segment's, plus `segments - 1`.
-static void sc_used_diagonals_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t segments, bool *is_used) {
-  for (int64_t major = 0; major < segments; major++)
-    for (int64_t p = pos[major], end = pos[major + 1]; p < end; p++) is_used[crd[p] + (segments - 1 - major)] = true;
+static void sc_used_diagonals_INTEGER(int64_t seat, int64_t team, const INTEGER_t *pos, const INTEGER_t *crd, int64_t segments, bool *is_used) {
+  const int64_t last = sc_first_segment_INTEGER(pos, segments, seat + 1, team);
+  for (int64_t major = sc_first_segment_INTEGER(pos, segments, seat, team); major < last; major++)
+    for (int64_t p = pos[major], end = pos[major + 1]; p < end; p++) {
+      bool *mark = &is_used[crd[p] + (segments - 1 - major)];
+      // Stores would pass the few lines of a stencil's marks to and fro between the threads.
+      if (!__atomic_load_n(mark, __ATOMIC_RELAXED)) __atomic_store_n(mark, true, __ATOMIC_RELAXED);
+    }
 }
 
 // `starts` is indexed likewise.
-static void sc_spread_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, const void *values, int64_t width, int64_t segments,
-                              bool are_rows, const int64_t *starts, void *out) {
-  for (int64_t major = 0; major < segments; major++)
+static void sc_spread_INTEGER(int64_t seat, int64_t team, const INTEGER_t *pos, const INTEGER_t *crd, const void *values, int64_t width,
+                              int64_t segments, bool are_rows, const int64_t *starts, void *out) {
+  const int64_t last = sc_first_segment_INTEGER(pos, segments, seat + 1, team);
+  for (int64_t major = sc_first_segment_INTEGER(pos, segments, seat, team); major < last; major++)
     for (int64_t p = pos[major], end = pos[major + 1]; p < end; p++)
       sc_put_bits(out, starts[crd[p] + (segments - 1 - major)] + (are_rows ? crd[p] : major), width, sc_unmarked_bits(values, p, width));
 }
@@ -34,10 +47,11 @@ static void sc_spread_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, const 
 #define SC_TILE_STEPS 64 // that stay in the cache while one lane after another is written
 
 // The steps of a slice take entries that follow each other.
-static void sc_interleave_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, const void *values, int64_t width, const int64_t *rows,
-                                  int64_t slices, int64_t height, const INTEGER_t *step_pos, const INTEGER_t *step_crd, char *out,
-                                  char *columns, int64_t column_width) {
-  for (int64_t slice = 0; slice < slices; slice++)
+static void sc_interleave_INTEGER(int64_t seat, int64_t team, const INTEGER_t *pos, const INTEGER_t *crd, const void *values, int64_t width,
+                                  const int64_t *rows, int64_t slices, int64_t height, const INTEGER_t *step_pos,
+                                  const INTEGER_t *step_crd, char *out, char *columns, int64_t column_width) {
+  const int64_t stop = sc_first_segment_INTEGER(step_pos, slices, seat + 1, team);
+  for (int64_t slice = sc_first_segment_INTEGER(step_pos, slices, seat, team); slice < stop; slice++)
     for (int64_t first = step_pos[slice], last = step_pos[slice + 1]; first < last; first += SC_TILE_STEPS) {
       const int64_t steps = last - first < SC_TILE_STEPS ? last - first : SC_TILE_STEPS;
       // Padding the whole tile also fetches it in order, which strided stores would not.
@@ -54,7 +68,9 @@ static void sc_interleave_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, co
     }
 }
 
-// Whether arrays that are not trusted hold `entries` coordinates that are in range, sorted and distinct.
-static void sc_is_canonical_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t segments, int64_t entries, int64_t extent, bool *is) {
-  *is = pos[0] == 0 && pos[segments] == entries && !sc_faults_INTEGER(pos, crd, 0, segments, entries, extent);
+// Whether arrays that are not trusted hold `entries` coordinates that are in range, sorted and distinct. Each seat has an answer.
+static void sc_is_canonical_INTEGER(int64_t seat, int64_t team, const INTEGER_t *pos, const INTEGER_t *crd, int64_t segments,
+                                    int64_t entries, int64_t extent, bool *answers) {
+  const int64_t first = sc_first_segment_INTEGER(pos, segments, seat, team), last = sc_first_segment_INTEGER(pos, segments, seat + 1, team);
+  answers[seat] = pos[0] == 0 && pos[segments] == entries && !sc_faults_INTEGER(pos, crd, first, last, entries, extent);
 }

@@ -9,6 +9,7 @@ from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices
 
 _DIAGONAL_ROOM = 1.4  # places for each entry, up to which dense diagonals take less memory than rows do
+_SAMPLE = 256  # entries
 _STREAMS = 32  # that a processor fetches ahead; each diagonal takes one
 
 
@@ -30,13 +31,20 @@ def statistics(matrix: Storage, sweeps: Sweeps) -> Statistics:
         most = _most_diagonals(matrix, held)
         by_level = np.diff(matrix.levels[1]["pos"]), sweeps.minor_counts(matrix)
         counts = [by_level[level] for level in matrix.format.dimensions]
-        # Each entry of a segment lies on a diagonal of its own, which rules out most matrices.
-        if 0 < by_level[0].max(initial=0) <= most and (count := len(sweeps.used_diagonals(matrix))) <= most:
+        # Each entry of a segment lies on a diagonal of its own. That or a sample rules out most matrices.
+        may_be_few = 0 < by_level[0].max(initial=0) <= most and _sampled_diagonals(matrix) <= most
+        if may_be_few and (count := len(sweeps.used_diagonals(matrix))) <= most:
             diagonals = count
         blocks = full_blocks(matrix)
     longest = tuple(int(along.max(initial=0)) for along in counts)
     full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == shape[d])
     return Statistics(longest, full, diagonals, blocks)
+
+
+def _sampled_diagonals(matrix: Storage) -> int:
+    level = matrix.levels[1]
+    positions = np.arange(0, len(level["crd"]), 1 + len(level["crd"]) // _SAMPLE, level["pos"].dtype)
+    return len(np.unique(level["crd"][positions] - level["pos"].searchsorted(positions, "right")))
 
 
 def _most_diagonals(matrix: Storage, held: Format) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any, Self
@@ -10,7 +11,7 @@ import numpy as np
 
 from sparsec.backends.artifact import Result
 from sparsec.backends.c import interrupts, pool, toolchain
-from sparsec.backends.c.loader import BYTES, NULL, from_buffer, pointer
+from sparsec.backends.c.loader import BYTES, NULL, Library, from_buffer, pointer
 from sparsec.backends.c.threads import connected, default, resolve, team
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
@@ -54,7 +55,8 @@ class CpuLaunch(Launch):
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
         if artifact.allocates:
             _load_early(pool.shared)
-        function = connected(artifact.code, artifact.support).function(ENTRY_POINT, kinds)
+        self.library = connected(artifact.code, artifact.support)
+        function = self.library.function(ENTRY_POINT, kinds)
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
         places = {parameter: place for place, parameter in enumerate(parameters)}
         make = _call_maker(len(parameters), tuple(places[parameter] for parameter in self.passed))
@@ -108,12 +110,16 @@ def _is_mapped(array: Any) -> bool:
 class CpuBackend(Backend):
     def __init__(self) -> None:
         _load_early(toolchain.target)  # while the program is parsed
+        # A kernel that is bound anew in each step drops its launches, and would load their library again.
+        self._recent: deque[Library] = deque(maxlen=4)
 
     def target(self) -> Target:
         return toolchain.target()
 
     def launch(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> Launch:
-        return CpuLaunch(spec, inputs)
+        launch = CpuLaunch(spec, inputs)
+        self._recent.append(launch.library)
+        return launch
 
     def warm_up(self, variant: Variant) -> None:
         is_large = any(size >= _NEEDS_POOL for _, size in variant.sizes)

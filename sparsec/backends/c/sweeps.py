@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from sparsec.backends.c import loader, pool
+from sparsec.backends.c import loader, pool, threads
 from sparsec.cache import remembered
 from sparsec.formats.format import CSC, CSR
 from sparsec.formats.storage import Storage
@@ -16,11 +16,12 @@ from sparsec.formats.sweeps import IN_NUMPY, Sweeps
 from sparsec.ir.formats import Indices
 
 _WORTH_BUILDING = 2**16  # entries
+_WORTH_A_THREAD = 2**15
 
 # Of the functions in `csrc_runtime/sweeps.h`: arrays (`a`) and numbers (`n`).
 _PARAMETERS = {
     "is_canonical": "aannna",
-    "minor_counts": "ana",
+    "minor_counts": "anna",
     "used_diagonals": "aana",
     "spread": "aaannnaa",
     "interleave": "aaanannaaaan",
@@ -37,11 +38,11 @@ def copy_if_canonical(matrix: Storage) -> Storage | None:
     if matrix.format not in (CSR, CSC) or matrix.values.size < _WORTH_BUILDING:
         return None
     arrays = *_level(matrix), matrix.values
-    pos, crd, values = (pool.shared().copy(array, threads=1) for array in arrays)
-    is_canonical, (segments, extent) = np.zeros(1, bool), matrix.extents
-    _run("is_canonical", matrix, pos, crd, segments, len(crd), extent, is_canonical)
+    pos, crd, values = (pool.shared().copy(array, threads.resolve(None)) for array in arrays)
+    is_canonical, (segments, extent) = np.zeros(_team(matrix), bool), matrix.extents
+    _run("is_canonical", matrix, pos, crd, segments, len(crd), extent, is_canonical, team=len(is_canonical))
     copy = replace(matrix, levels=({}, {"pos": pos, "crd": crd}), values=values, checked=True)
-    return copy if is_canonical[0] else None
+    return copy if is_canonical.all() else None
 
 
 class CompiledSweeps(Sweeps):
@@ -50,9 +51,10 @@ class CompiledSweeps(Sweeps):
         return (pool.shared().empty if is_large else np.empty)((count,), np.dtype(dtype))
 
     def minor_counts(self, matrix: Storage) -> Indices:
-        (_, crd), counts = _level(matrix), np.zeros(matrix.extents[1], matrix.index_type)
-        _run("minor_counts", matrix, crd, len(crd), counts)
-        return counts
+        (_, crd), extent = _level(matrix), matrix.extents[1]
+        counts = np.zeros((min(_team(matrix), 1 + len(crd) // (4 * extent + 1)), extent), matrix.index_type)
+        _run("minor_counts", matrix, crd, len(crd), extent, counts, team=len(counts))
+        return reduce(np.add, counts)
 
     def used_diagonals(self, matrix: Storage) -> Indices:
         is_used = np.zeros(sum(matrix.shape) - 1, bool)
@@ -91,24 +93,39 @@ def _entries(matrix: Storage) -> tuple[NDArray[Any] | int, ...]:
     return *_level(matrix), matrix.values, matrix.values.itemsize
 
 
-def _run(name: str, matrix: Storage, *arguments: NDArray[Any] | int) -> None:
+def _team(matrix: Storage) -> int:
+    return max(1, min(threads.resolve(None), matrix.values.size // _WORTH_A_THREAD))
+
+
+def _run(name: str, matrix: Storage, *arguments: NDArray[Any] | int, team: int | None = None) -> None:
     passed = (loader.pointer(given) if isinstance(given, np.ndarray) else given for given in arguments)
-    _function(name, matrix.index_type)(*passed)
+    _function(name, matrix.index_type)(team or _team(matrix), *passed)
 
 
 @cache
 def _function(name: str, index_type: str) -> Callable[..., int]:
     source = remembered(("sweeps", index_type), lambda: _source(index_type))
-    kinds = ["pointer" if kind == "a" else "int64" for kind in _PARAMETERS[name]]
-    return loader.load(source, f"sparsec_{name}", kinds)
+    kinds = ["pointer" if kind == "a" else "int64" for kind in f"n{_PARAMETERS[name]}"]
+    return threads.connected(source).pinned().function(f"sparsec_{name}", kinds)
 
 
 def _source(index_type: str) -> str:
     from sparsec.backends.c.printer import with_support
 
     def entry_point(name: str, kinds: str) -> str:
-        names = [f"{kind}{number}" for number, kind in enumerate(kinds)]
-        declared = ", ".join(f"void *{own}" if own[0] == "a" else f"int64_t {own}" for own in names)
-        return f"int sparsec_{name}({declared}) {{ return sc_{name}_{index_type}({', '.join(names)}), 0; }}"
+        names = ["team", *(f"{kind}{number}" for number, kind in enumerate(kinds))]
+        declared = [f"void *{own}" if own[0] == "a" else f"int64_t {own}" for own in names]
+        return f"""
+typedef struct {{ {"; ".join(declared)}; }} {name}_job;
 
-    return with_support("\n\n".join(map(entry_point, _PARAMETERS, _PARAMETERS.values())))
+static void {name}(void *closure, int64_t seat) {{
+  const {name}_job *job = closure;
+  sc_{name}_{index_type}(seat, {", ".join(f"job->{own}" for own in names)});
+}}
+
+int sparsec_{name}({", ".join(declared)}) {{
+  return sc_run_team({name}, &({name}_job){{{", ".join(names)}}}, team), 0;
+}}
+"""
+
+    return with_support("".join(map(entry_point, _PARAMETERS, _PARAMETERS.values())))

@@ -159,7 +159,7 @@ class Program:
         """For each temporary of a softmax or a `:=`, that form."""
         return {s.target.tensor: s.serves for s in self.statements if s.serves}
 
-    @property
+    @cached_property
     def thresholds(self) -> dict[str, set[str]]:
         """For each scalar, the tensors that it meets in a function whose zeros its sign may decide."""
         found: dict[str, set[str]] = {}
