@@ -17,20 +17,18 @@ static inline bool sc_any_outside_INTEGER(const INTEGER_t *crd, int64_t start, i
 }
 
 // Whether a segment of pos[first:last] fails to ascend, given all the descents. Those between two segments do not count.
-static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t descents) {
+static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t descents, bool has_empty) {
   while (first < last && pos[first + 1] == pos[first]) first++;
   while (first < last && pos[last - 1] == pos[last]) last--;
-  uINTEGER_t between = 0;
   for (int64_t row = first + 1; row < last; row++)
-    between += (pos[row] < pos[row + 1]) & (crd[pos[row]] <= crd[(int64_t)pos[row] - 1]);
-  return (int64_t)between != descents;
+    descents -= (!has_empty || pos[row] < pos[row + 1]) & (crd[pos[row]] <= crd[(int64_t)pos[row] - 1]);
+  return descents;
 }
 
 // 1 if the segments from `first` to `last` are corrupt, and 2 if they do not ascend.
-
 static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t length, int64_t extent) {
-  INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last;
-  for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row];
+  INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last, has_empty = 0;
+  for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row], has_empty |= pos[row + 1] == pos[row];
   if (falls || pos[first] == pos[last]) return falls;
   uINTEGER_t highest = crd[pos[first]], descents = 0;
   for (int64_t p = pos[first] + 1, end = pos[last]; p < end; p++) {
@@ -38,7 +36,7 @@ static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t
     descents += crd[p] <= crd[p - 1];
   }
   if (highest > (uINTEGER_t)-1 / 2 || (int64_t)highest >= extent) return 1;
-  return 2 * sc_unsorted_INTEGER(pos, crd, first, last, descents);
+  return 2 * sc_unsorted_INTEGER(pos, crd, first, last, descents, has_empty);
 }
 
 #define SC_FIRST_SEGMENTS 32 // that are looked at ahead, since an operand that is unsorted mostly shows it at once
@@ -83,6 +81,13 @@ static void sc_validate_segments_INTEGER(sc_context *context, const INTEGER_t *p
   if (parents > 8 * SC_FIRST_SEGMENTS) job.faults |= sc_faults_INTEGER(pos, crd, 0, SC_FIRST_SEGMENTS, length, extent);
   if (!job.faults) sc_run_team(sc_check_segments_INTEGER, &job, job.team);
   if (job.faults) sc_fail(context, job.faults & 1 ? SC_CORRUPT : unsorted);
+}
+
+// Of a level that the kernel has built itself.
+static inline bool sc_segments_ascend_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t parents, int64_t extent, int64_t threads) {
+  sc_context verdict = {0, SC_OK};
+  sc_validate_segments_INTEGER(&verdict, pos, crd, parents, pos[parents], extent, SC_UNSORTED, threads);
+  return sc_ok(&verdict);
 }
 
 

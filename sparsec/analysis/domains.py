@@ -272,7 +272,10 @@ class Analysis:
         limits = Band.common(part for part in drivers.parts if isinstance(part, Band))
         kept = [part for part in drivers.parts if not isinstance(part, Band | Whenever)]
         # A segment is read to its end, unless so little of it is wanted that a search pays.
-        return Domain(all_of([*kept, limits])) if kept and limits.is_thin else Domain(all_of(kept), limits)
+        owners = (self.context.tensors[part.path.owner] for part in kept if isinstance(part, Traversal))
+        is_thin = limits.is_thin and not limits.spans_an_extent
+        is_searched = kept and is_thin and not any(owner.is_raw for owner in owners)
+        return Domain(all_of([*kept, limits])) if is_searched else Domain(all_of(kept), limits)
 
     def _driver(self, atom: AccessPath | Expr, axis: Axis, before: Bindings) -> Driver | Formula[Driver]:
         if isinstance(atom, AccessPath):

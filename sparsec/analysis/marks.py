@@ -7,6 +7,7 @@ the identity of addition, and a sum that starts from it stays so until a term ar
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from sparsec.analysis import regions
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import algebra
 from sparsec.ir.blocks.nodes import GRID_AXES, Site
@@ -34,7 +35,7 @@ def mark_of(
     if any(loop.mode in GRID_AXES for site in sites for loop in site.loops()):
         return None
     writers = (site for site in sites if site.block.writes == tensor.name)
-    return "-0" if all(_keeps_marks(site, is_signless, buffers) for site in writers) else None
+    return "-0" if all(_keeps_marks(site, is_signless, buffers, context) for site in writers) else None
 
 
 def ignores_sign_of_zero(block: Block, tensor: str) -> bool:
@@ -50,7 +51,7 @@ def marked_source(block: Block, buffers: Mapping[str, Buffer]) -> Access | None:
     return value if isinstance(value, Access) and buffers[value.tensor].mark == "-0" else None
 
 
-def _keeps_marks(site: Site, is_signless: bool, buffers: Mapping[str, Buffer]) -> bool:
+def _keeps_marks(site: Site, is_signless: bool, buffers: Mapping[str, Buffer], context: Context) -> bool:
     """Whether the block starts from zero, and may store +0.0 where it computes -0.0.
 
     A sum may: it would start from +0.0, and so never end as -0.0.
@@ -58,7 +59,9 @@ def _keeps_marks(site: Site, is_signless: bool, buffers: Mapping[str, Buffer]) -
     block = site.block
     if block.atomic or (block.init is not None and not is_zero(block.init)):
         return False
-    if any(loop.intrinsic or (loop.mode == "parallel" and loop.axis.entries) for loop in site.loops()):
+    shared = (loop.axis for loop in site.loops() if loop.mode == "parallel" and loop.axis.entries)
+    has_borders = not all(regions.is_spatial(axis, block.target, context) for axis in shared)
+    if has_borders or any(loop.intrinsic for loop in site.loops()):
         return False  # an intrinsic adds as it likes, and so do the borders between chunks of entries
     if block.role == "init":
         return is_zero(block.value)

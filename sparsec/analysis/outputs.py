@@ -1,12 +1,13 @@
 """How a tensor is written follows from the final order of its loops."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from enum import Enum
 
 from sparsec.analysis import regions
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.paths import AccessPath
+from sparsec.analysis.storage import Buffer
 from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
@@ -25,6 +26,8 @@ class Assembly(Enum):
     APPEND = "appended in order"
     COUNT = "counted, and filled in place"
     WORKSPACE = "through a row workspace"
+    BLOCK_APPEND = "appended in order, block by block"
+    BLOCK_DEAL = "counted, and dealt into rows of blocks"
     BLOCK_WORKSPACE = "through a workspace for a row of blocks"
     DEAL = "counted, and dealt into rows"
     DEAL_AND_MERGE = "counted, dealt into rows, and put in order through a row workspace"
@@ -46,7 +49,7 @@ class Strategy:
 
     @property
     def takes_any_order(self) -> bool:
-        return self.kind in (Assembly.DEAL, Assembly.DEAL_AND_MERGE, Assembly.COLLECT)
+        return self.kind in (Assembly.DEAL, Assembly.BLOCK_DEAL, Assembly.DEAL_AND_MERGE, Assembly.COLLECT)
 
     def __str__(self) -> str:
         return self.kind.value
@@ -64,10 +67,10 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     reads = (access for block in blocks_in(site.ancestor(start).node) for access in block.reads)
     unordered = analysis.unordered(reads)
     if buffer.layout.is_blocked:
-        if _produces_rows_of_blocks(site, analysis) and unordered.isdisjoint(site.loops(start)[0].axis.roots):
-            return Strategy(Assembly.BLOCK_WORKSPACE, start + 1, _depth_of_blocks(site, analysis), True)
-        return Strategy(Assembly.COLLECT)
-    indices = [_rises_with(site.block.target.subscripts[slot.dimension]) for slot in slots]
+        return _of_blocks(site, unordered, analysis)
+    indices: list[Variable | None] = []
+    for slot in slots:
+        indices.append(_rises_with(site.block.target.subscripts[slot.dimension], indices))
     indices = [None if index in unordered else index for index in indices]
     depths = _in_order(site, start, indices, buffer.bindings)
     row = depths[len(slots) - 1] if len(depths) >= len(slots) else None
@@ -94,19 +97,38 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
     return Strategy(Assembly.COLLECT)
 
 
-def _rises_with(subscript: Subscript) -> Variable | None:
-    """The index whose order is that of the subscript, as `i` is for `2*i + 5`."""
-    match subscript:
-        case Affine(variables=(index,)) if subscript.coefficient(index) > 0:
-            return index
-    return None
+def _rises_with(subscript: Subscript, fixed: Container[Variable | None]) -> Variable | None:
+    """The index whose order is that of the subscript, as `j` is for `i + 2*j + 5` once `i` is `fixed`."""
+    if not isinstance(subscript, Affine):
+        return None
+    moving = [index for index in subscript.variables if index not in fixed] or subscript.variables
+    return moving[0] if len(moving) == 1 and subscript.coefficient(moving[0]) > 0 else None
 
 
-def _produces_rows_of_blocks(site: Site, analysis: Analysis) -> bool:
-    """Whether the target is compressed rows of dense blocks, and the outermost loop runs over those rows."""
-    block, buffer = site.block, analysis.target(site.block)
-    path, top = buffer.path(block.target), site.ancestor(len(buffer.scope)).node
-    assert buffer.layout is not None and path is not None
+def _of_blocks(site: Site, unordered: set[Variable], analysis: Analysis) -> Strategy:
+    """For a blocked target. Blocks are assembled whole if the outermost loops run over them."""
+    buffer = analysis.target(site.block)
+    path, start = buffer.path(site.block.target), len(buffer.scope)
+    if path is None or not _has_whole_blocks(site.block, buffer, analysis):
+        return Strategy(Assembly.COLLECT)
+    axes = (node.axis if isinstance(node, Loop) else None for node in site.above[start : start + 2])
+    loops = [axis.variable if axis and unordered.isdisjoint(axis.roots) else False for axis in axes]
+    row, column = (step.half(site.bindings()) for step in path.steps[:2])
+    depth = _depth_of_blocks(site, analysis)
+    is_once = depth == start + 2
+    if loops == [row, column] and is_once:
+        return Strategy(Assembly.BLOCK_APPEND, start + 1, depth, True)
+    if loops[:1] == [row]:
+        return Strategy(Assembly.BLOCK_WORKSPACE, start + 1, depth, True)
+    is_whole = all(loop.is_sequential for loop in site.loops(0, start))
+    if loops == [column, row] and is_once and is_whole and _can_rehearse(site, analysis):
+        return Strategy(Assembly.BLOCK_DEAL, None, depth, True)
+    return Strategy(Assembly.COLLECT)
+
+
+def _has_whole_blocks(block: Block, buffer: Buffer, analysis: Analysis) -> bool:
+    """Whether the target is compressed rows of dense blocks, each of which can start as zeros."""
+    assert buffer.layout is not None
     outer, inner = Format(buffer.layout.slots[:2]), buffer.layout.slots[2:]
     fits = outer.has_dense_rows and all(slot.level.is_dense and slot.part == "%" for slot in inner)
     is_huge = analysis.context.is_huge(buffer.tensor.shape[outer.slots[-1].dimension])
@@ -114,9 +136,7 @@ def _produces_rows_of_blocks(site: Site, analysis: Analysis) -> bool:
     is_sum = (
         block.monoid and block.monoid.ignores_zero(block.target.dtype) and not isinstance(block.value, Access)
     )
-    starts_at_zero = block.monoid is None or bool(is_sum)
-    is_over_rows = isinstance(top, Loop) and path.steps[0].half(site.bindings()) is top.axis.variable
-    return fits and is_over_rows and starts_at_zero and not is_huge
+    return fits and (block.monoid is None or bool(is_sum)) and not is_huge
 
 
 def _depth_of_blocks(site: Site, analysis: Analysis) -> int | None:

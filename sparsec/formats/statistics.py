@@ -43,7 +43,7 @@ def statistics(matrix: Storage, sweeps: Sweeps) -> Statistics:
 
 def _sampled_diagonals(matrix: Storage) -> int:
     level = matrix.levels[1]
-    positions = np.arange(0, len(level["crd"]), 1 + len(level["crd"]) // _SAMPLE, level["pos"].dtype)
+    positions = np.arange(0, len(level["crd"]), 1 + len(level["crd"]) // _SAMPLE, dtype=level["pos"].dtype)
     return len(np.unique(level["crd"][positions] - level["pos"].searchsorted(positions, "right")))
 
 

@@ -31,6 +31,7 @@ class Operand:
     ] = ()  # of a bound or a GPU's matrix: the most entries in a row and a column, coarsely
     full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
     diagonals: int = 0  # of a matrix that has few, and lies along them or is bound: their number, coarsely
+    is_diagonal: bool = False  # of such a matrix: it is square, and stores just its whole main diagonal
     blocks: tuple[int, ...] = ()  # of a bound matrix that is made of full ones: their sides
     interval: tuple[float, float] | None = None  # of a scalar whose sign may decide a pattern
     crowded: tuple[int, ...] = ()  # the dimensions in which one coordinate has very many entries

@@ -19,7 +19,7 @@ from sparsec.lower.signature import Lowered, Signature
 from sparsec.lower.validation import refuse_empty_gathers, with_untrusted
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import Writer
-from sparsec.lower.writers.blocked import BlockWorkspaceWriter
+from sparsec.lower.writers.blocked import BlockAppendWriter, BlockDealWriter, BlockWorkspaceWriter
 from sparsec.lower.writers.collect import CollectWriter
 from sparsec.lower.writers.counted import CountedWriter, DealWriter, MergingDealWriter
 from sparsec.lower.writers.dense import DenseWriter
@@ -32,6 +32,8 @@ _ASSEMBLERS = {
     Assembly.APPEND: AppendWriter,
     Assembly.COUNT: CountedWriter,
     Assembly.WORKSPACE: WorkspaceWriter,
+    Assembly.BLOCK_APPEND: BlockAppendWriter,
+    Assembly.BLOCK_DEAL: BlockDealWriter,
     Assembly.BLOCK_WORKSPACE: BlockWorkspaceWriter,
     Assembly.DEAL: DealWriter,
     Assembly.DEAL_AND_MERGE: MergingDealWriter,

@@ -7,14 +7,14 @@ from sparsec.formats import format as formats
 from sparsec.frontend.types import Typed
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.abi import Source
-from sparsec.ir.affine import numbered
+from sparsec.ir.affine import Affine, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Current, Input, Output, Pinned, Temporary, Update
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.intervals import Interval, interval
-from sparsec.ir.notation.nodes import Access, Expr, Stored
+from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Reduce, Stored
 from sparsec.ir.notation.program import Program, Statement
 from sparsec.ir.notation.support import pattern, structure, support
 from sparsec.ir.variant import Variant
@@ -173,6 +173,8 @@ class _Planner:
         if statement.is_derived and nodes.is_call(node, algebra.WHERE):
             body, conditions = nodes.split_where(node)
             return nodes.where(body, *(c for c in conditions if c != nodes.literal(True, BOOL)))
+        if isinstance(node, Access) and self.context[node].is_raw and node.tensor not in self.read_raw:
+            return _without_search(node, self.context)
         if isinstance(node, Access) and (there := self._guard_of(node)):
             return nodes.apply(algebra.WITHIN, node, there)
         if isinstance(node, Access) and node.tensor in self.fills:
@@ -247,6 +249,18 @@ class _Planner:
             self.free.add(name)
         is_set = tensor.dtype is BOOL and (name in self.free or not self.context.observes_storage)
         return Storing.TRUES if is_set else Storing.FORMAT
+
+
+def _without_search(access: Access, context: Context) -> Expr:
+    """Unsorted entries cannot be searched, so `A[i,i]` is read as `sum(j, A[i,j] where j == i)`."""
+    last = context[access].layout.dimensions[-1]
+    if (index := access.plain[last]) is None or access.plain.count(index) < 2 or index.is_sequential:
+        return access
+    other = context.variable(f"{index.name}_other", context.extents[index])
+    subscripts = tuple(Affine.of(other) if d == last else own for d, own in enumerate(access.subscripts))
+    is_same = nodes.apply(algebra.EQUAL, *(Coordinate(Affine.of(own)) for own in (other, index)))
+    term = nodes.where(replace(access, subscripts=subscripts), is_same)
+    return Reduce(algebra.SUM, (other,), term, access.dtype, implicit=True)
 
 
 def _as_start(blocks: list[Block], name: str) -> list[Block]:

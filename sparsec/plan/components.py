@@ -3,10 +3,12 @@
 from sparsec.frozen import frozen
 from sparsec.ir.abi import Source
 from sparsec.ir.affine import Affine, numbered
-from sparsec.ir.blocks.plan import Context
-from sparsec.ir.blocks.tensors import BorrowedLevels, Input
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Temporary
 from sparsec.ir.dtypes import DType
 from sparsec.ir.formats import Composite, Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.ir.variant import Operand
 
 
@@ -39,3 +41,9 @@ class Components:
         made = Input(name, dtype, shape, own, own.is_sparse, pattern, source=source, traits=traits)
         self.context.tensors[name] = made
         return made
+
+
+def patterned_reads(block: Block, context: Context) -> set[Access]:
+    """The reads that can be absent, but for temporary vectors, since whether those can depends on `bind`."""
+    tensors = {access: context[access] for access in nodes.accesses(block.value)}
+    return {a for a, t in tensors.items() if t.has_gaps and (t.shape[1:] or not isinstance(t, Temporary))}

@@ -4,6 +4,8 @@ With `A_diagonals[d,j]` for the entry in column `j` of the diagonal `d`, and `s`
 `y[i] += A[i,j] * x[j]` becomes
 
     y[i] += A_diagonals[d, i + s] * x[i + s] where 0 <= i + s < n_j
+
+Where only the main diagonal matters, it is read as the vector `A_diagonals[n_i - 1, i]`.
 """
 
 from dataclasses import replace
@@ -14,30 +16,34 @@ from sparsec.formats.diagonals import DIAGONALS, FORMAT, Diagonals
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.blocks.tensors import Input, Pinned
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Stored
-from sparsec.plan.components import Components
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Stored
+from sparsec.plan.components import Components, patterned_reads
 
 _USUAL_DIAGONALS = 8
 
 
 def banded(block: Block, context: Context) -> Access | None:
-    """The one sparse operand of `block`, if that is a matrix which it reduces into a dense tensor."""
-    matrix, *others = {a for a in nodes.accesses(block.value) if context[a].has_gaps} or [block.target]
+    """The one sparse operand of `block`, if it reduces that into a dense tensor, or maps a DIA to CSR."""
+    matrix, *others = patterned_reads(block, context) or [block.target]
     tensor, target = context.inputs.get(matrix.tensor), context[block.target]
-    if others or not tensor or tensor.source.component or block.monoid is None or block.init is None:
+    if others or not tensor or tensor.source.component or block.init is None:
         return None
     is_matrix = matrix.is_plain and len(matrix.plain) == 2 and not tensor.is_raw
     drives = Stored(matrix) in context.support(block.value).required
-    kept = [index for index in nodes.free_indices(matrix) if index in block.target.plain]
-    is_dense = not target.format or target.format.is_dense
-    is_simple = len(kept) == 1 and not kept[0].is_sequential and (block.target.is_plain or target.is_state)
+    if block.monoid is None:
+        is_alike = block.target.plain == matrix.plain and not isinstance(target, Pinned)
+        is_simple = is_alike and tensor.layout.fills_diagonals and target.format == formats.CSR
+    else:
+        kept = [index for index in nodes.free_indices(matrix) if index in block.target.plain]
+        is_dense = not target.format or target.format.is_dense
+        is_simple = is_dense and len(kept) < 2 and (block.target.is_plain or target.is_state)
     can_mark = tensor.layout.fills_diagonals or (matrix.dtype.is_float and not tensor.layout.pads)
     gathers = any(nodes.children(access) for access in block.accesses)
     is_stepped = any(index.is_sequential for index in nodes.free_indices(matrix))
-    fits = is_matrix and drives and is_dense and is_simple and can_mark
+    fits = is_matrix and drives and is_simple and can_mark
     return matrix if fits and not gathers and not is_stepped else None
 
 
@@ -45,16 +51,16 @@ def by_diagonals(plan: Plan, name: str) -> Plan:
     block, context = plan.block(name), plan.context.copy()
     if block is None or (matrix := banded(block, context)) is None:
         raise ScheduleError(
-            f"{name} is not a block that reduces along the rows or columns of one sparse operand, which is "
-            "in DIA or holds floats, into a dense tensor"
+            f"{name} is not a block that reduces one sparse operand, which is in DIA or holds floats, into a "
+            "dense tensor; nor one that maps the entries of a DIA to CSR"
         )
     operand, (row, column) = context.inputs[matrix.tensor], nodes.free_indices(matrix)
     component = _component(operand, context)
     number = context.variable(numbered("d", [index.name for index in block.indices]), component.shape[0])
     offset = Affine.of(number) - operand.shape[0] + 1
-    summed, place = (
-        (column, Affine.of(row) + offset) if row in block.target.plain else (row, Affine.of(column) - offset)
-    )
+    layout = context[block.target].format or formats.dense(len(block.target.plain))
+    is_by_rows = row in block.target.plain
+    summed, place = (column, Affine.of(row) + offset) if is_by_rows else (row, Affine.of(column) - offset)
     entry = Access(component.name, (Affine.of(number), Affine.of(column)), matrix.dtype)
     is_inside = (
         nodes.apply(algebra.GREATER_EQUAL, Coordinate(place), nodes.literal(0, INT64)),
@@ -63,10 +69,54 @@ def by_diagonals(plan: Plan, name: str) -> Plan:
     marks = [] if operand.layout.fills_diagonals else [Apply(algebra.IS_ENTRY, (entry,), BOOL)]
     body, conditions = nodes.split_where(nodes.replaced(block.value, matrix, entry))
     value = nodes.where(body, *is_inside, *marks, *conditions)
-    context.update(
-        block.writes, format=context[block.target].format or formats.dense(len(block.target.plain))
-    )
-    return plan.replacing({block: [replace(block, value=nodes.substitute(value, {summed: place}))]}, context)
+    context.update(block.writes, format=layout, rows=context[block.target].rows or int(layout.is_sparse))
+    return plan.replacing({block: [replace(block, value=value).substitute({summed: place})]}, context)
+
+
+def on_main_diagonal(block: Block, context: Context) -> Access | None:
+    """A read of a DIA operand that is on its main diagonal, or is summed over where it has no other."""
+    required = context.support(block.value).required
+    for access in nodes.accesses(block.value):
+        tensor = context.inputs.get(access.tensor)
+        if (
+            not tensor
+            or not tensor.layout.fills_diagonals
+            or any(i is None or i.is_sequential for i in access.plain)
+        ):
+            continue
+        is_summed = Stored(access) in required and any(index in block.summed for index in access.plain)
+        if not access.is_plain or (tensor.traits.is_diagonal and is_summed):
+            return access
+    return None
+
+
+def main_diagonal(plan: Plan, name: str) -> Plan:
+    block, context = plan.block(name), plan.context.copy()
+    if block is None or (matrix := on_main_diagonal(block, context)) is None:
+        raise ScheduleError(
+            f"{name} is not a block that reads a DIA operand as A[i,i], or that sums over a factor A[i,j] "
+            "which is square and stores only its main diagonal"
+        )
+    operand, read = context.inputs[matrix.tensor], matrix
+    kept, *summed = sorted(nodes.free_indices(matrix), key=block.summed.__contains__)
+    local = block.substitute({index: Affine.of(kept) for index in summed})
+    if summed:  # the extents are equal, but only by its own does a loop know that it sees whole segments
+        context.extents[kept], read = (
+            context.extents[summed[0]],
+            replace(matrix, subscripts=(Affine.of(kept),) * 2),
+        )
+    entry = Access(_component(operand, context).name, (operand.shape[0] - 1, Affine.of(kept)), matrix.dtype)
+
+    def change(node: Expr) -> Expr:
+        if node == read:
+            return nodes.apply(algebra.FILLED, entry) if operand.traits.is_diagonal else entry
+        if node == Stored(read) and operand.traits.is_diagonal:
+            return nodes.literal(True, BOOL)
+        return nodes.map_children(node, change)
+
+    local = replace(local, value=change(local.value))
+    is_single = local.is_plain_sum and not local.summed and block.summed
+    return plan.replacing({block: [replace(local, monoid=None) if is_single else local]}, context)
 
 
 def _component(matrix: Input, context: Context) -> Input:

@@ -16,25 +16,21 @@ from sparsec.formats.sliced import COLUMNS, RAGGED, ROWS, WHOLE, SlicedEll
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Input, Temporary, operand_behind
+from sparsec.ir.blocks.tensors import Input, operand_behind
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Gather, Known, Stored, Subscript
-from sparsec.plan.components import Components
+from sparsec.plan.components import Components, patterned_reads
 
 
 def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
-    """The matrix along whose rows `block` reduces, and the dimension that numbers those.
-
-    It may also read temporary vectors that can be absent, since whether they can depends on `bind`.
-    """
-    tensors = {access: context[access] for access in nodes.accesses(block.value)}
-    sparse = [a for a, t in tensors.items() if t.has_gaps and (t.shape[1:] or not isinstance(t, Temporary))]
+    """The matrix along whose rows `block` reduces, and the dimension that numbers those."""
+    sparse = patterned_reads(block, context)
     if len(sparse) != 1 or block.monoid is None or block.init is None:
         return None
     (access,), target, indices = sparse, context.tensors[block.writes], block.own_indices
     matrix, kept = (
-        tensors[access],
+        context[access],
         [index for index in access.plain if index in nodes.free_indices(block.target)],
     )
     is_operand = operand_behind(matrix) and not (isinstance(matrix, Input) and matrix.source.component)

@@ -46,6 +46,13 @@ class Value:
     localities: tuple[Locality, ...] = ()  # of a prepared operand, which is described several times
     blocks: tuple[int, ...] = ()  # of a prepared matrix that is made of full ones, their sides
 
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether it is a square DIA of SciPy's with no diagonal but the main one."""
+        held = self.storage
+        is_one = self.diagonals == 1 and held.format.fills_diagonals and held.shape[0] == held.shape[1]
+        return is_one and not held.levels[1]["shift"].any()
+
 
 class LazyOperandError(OperandError):
     """An operand is a Dask array. `einsum` and `evaluate` catch this, so other calls pay for no test."""

@@ -41,7 +41,16 @@ def kind_of(value: Value) -> Hashable:
     held = value.storage
     flags = held.checked, value.heritable, value.is_matrix, value.prepared, value.raw
     sign = None if held.shape else interval_of(held.values)
-    return held.format, value.dtype, held.index_type, sign, flags, value.library, value.diagonals
+    return (
+        held.format,
+        value.dtype,
+        held.index_type,
+        sign,
+        flags,
+        value.library,
+        value.diagonals,
+        value.is_diagonal,
+    )
 
 
 def interval_of(scalar: Any) -> tuple[float, float] | None:
@@ -96,7 +105,8 @@ def _probe_diagonals(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None
     if (held := diagonals_in_place(matrix)) is None:
         return None
     arrays += held.levels[0]["pos"], held.levels[0]["crd"], held.values
-    return type(matrix), matrix.shape, held.values.shape, held.values.dtype
+    is_main_first = len(matrix.offsets) > 0 and not matrix.offsets[0]
+    return type(matrix), matrix.shape, held.values.shape, held.values.dtype, is_main_first
 
 
 def _probe_parts(matrix: SparseArrays, arrays: list[Array]) -> Hashable:

@@ -153,7 +153,7 @@ class Family:
         elif not self.backend.on_host and held.format in (formats.CSR, formats.CSC):
             operand = replace(operand, longest=tuple(map(_coarse, longest_segments(held))))
         if value.prepared or held.format.fills_diagonals:
-            operand = replace(operand, diagonals=_coarse(value.diagonals))
+            operand = replace(operand, diagonals=_coarse(value.diagonals), is_diagonal=value.is_diagonal)
         if held.shape:
             return Description(operand, held.shape)
         shift = shift_of(name, value) if operand.tensor in self.extents.shifts else None

@@ -241,7 +241,7 @@ def test_the_name_defaults_to_the_headers(output):
         (["B[i,j] = A[j,i]", "-f", "A=csr", "-f", "B=ell"], "only Python repacks it as ell"),
         (["B[i,j] = A[j,i]", "-f", "A=csr", "-f", "B=dia"], "only Python repacks it as dia"),
         ([SPMV, "-f", "A=csr", "-s", 'convert(A, "ell")'], "converted from csr to ell"),
-        ([SPMV, "-f", "A=csr", "-s", "slice_rows(y)"], "by_diagonals repacks A"),
+        ([SPMV, "-f", "A=csr", "-s", "slice_rows(y)"], "main_diagonal repacks A"),
     ],
 )
 def test_what_cannot_be_exported_leaves_no_file(arguments, message, refusal):

@@ -196,7 +196,7 @@ def blocked(seed, sides=(2, 3)):
 @pytest.mark.parametrize(
     ("program", "format", "expected", "strategy"),
     [
-        ("C[i,j] = A[i,j] - B[i,j]", "bsr(2,3)", lambda A, B, T: A - B, "a row of blocks"),
+        ("C[i,j] = A[i,j] - B[i,j]", "bsr(2,3)", lambda A, B, T: A - B, "block by block"),
         ("C[i,j] = A[i,j] where A[i,j] > 4", "bsr(4,2)", lambda A, B, T: A * (A > 4), "collected"),
         ("C[i,j] = A[i,j] - B[i,j]", "csr", lambda A, B, T: A - B, "appended in order"),
         ("C[i,k] = A[i,j] * T[j,k]", "csr", lambda A, B, T: A @ T, "a row of blocks"),
@@ -241,3 +241,32 @@ def test_a_row_of_blocks_takes_memory_only_for_those_that_it_has():
     budget = Budget(points=10**6, bytes=2 * 10**6)
     C = measure("C[i,j] = A[i,j] + B[i,j]", {"A": A, "B": A}, budget, formats={"C": "bsr(64,64)"}).result
     assert C.indices.tolist() == [5, 2000, 7] and (C.data == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("program", "layout", "strategy", "expected"),
+    [
+        ("C[j,i] = A[i,j]", "bsr(3,2)", "dealt into rows of blocks", lambda A, B: A.T),
+        ("C[j,i] = A[i,j] * B[i,j]", "bsr(3,2)", "dealt into rows of blocks", lambda A, B: (A * B).T),
+    ],
+)
+def test_blocks_are_assembled_whole(program, layout, strategy, expected):
+    A, B = (large(6000, 6000, 30_000, seed).tobsr((2, 3)).sorted_indices() for seed in (0, 1))
+    kernel = sparsec.compile(program, operands := operands_of(program, A=A, B=B), formats={"C": layout})
+    assert section(kernel, "Output strategy").endswith(strategy)
+    assert_same_entries(kernel(operands, threads=3), expected(A, B))
+
+
+def test_a_matrix_of_blocks_meets_its_transpose_in_blocks():
+    A = large(600, 600, 3000).tobsr((3, 3)).sorted_indices()
+    kernel = sparsec.compile("C[i,j] = A[i,j] + A[j,i]", A=A)
+    assert "dealt into rows of blocks" in section(kernel, "Output strategy")
+    assert_same_entries(kernel(A=A), A + A.T)
+
+
+@pytest.mark.parametrize("collides", [False, True])
+def test_scattered_rows_are_merged_if_they_collide(collides):
+    A, rows = large(3000, 3000, 40_000), np.random.default_rng(0).permutation(3000)
+    rows[2000] = rows[2000 - collides]
+    result = sparsec.evaluate("C[r[i],j] = A[i,j]", A=A, r=rows, shapes={"C": A.shape}, threads=3)
+    assert_same_entries(result, sp.csr_array((np.ones(3000), (rows, np.arange(3000)))) @ A)

@@ -87,5 +87,44 @@ def test_no_schedule_reads_off_the_matrix(steps):
 
 
 def test_the_step_is_refused_where_nothing_is_reduced():
-    with pytest.raises(sparsec.ScheduleError, match="reduces along the rows or columns"):
+    with pytest.raises(sparsec.ScheduleError, match="reduces one sparse operand"):
         sparsec.compile("B[i,j] = 2 * A[i,j]", formats={"A": "dia"}, schedule="by_diagonals(B)")
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("r[i] = A[i,i]", lambda A: A.diagonal()),
+        ("r = A[i,j]", lambda A: A.sum()),
+        ("R[i,j] = 2 * A[i,j]", lambda A: 2 * A),
+        ("R[i,k] = A[i,j] * A[j,k]", lambda A: A @ A),
+    ],
+)
+def test_other_uses_read_the_diagonals_where_they_lie(program, expected):
+    for offsets in [-299, -1, 0, 7], [7, 0, -1, 5], [-2, -1, 1, 2]:
+        kernel = sparsec.compile(program, A=(A := banded((300, 300), offsets)))
+        assert "A is read diagonal by diagonal" in kernel.explain()
+        assert_equal(kernel(A=A), expected(A.tocsr()))
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("R[i,l] = D[i,j] * A[j,k] * D[k,l]", lambda D, A: D @ A @ D),
+        ("R[i,k] = A[i,j] * D[k,j]", lambda D, A: A @ D.T),
+        ("r[i] = 1 - sum(j, k, D[i,j] * A[j,k])", lambda D, A: 1 - (D @ A).sum(axis=1)),
+        ("r = D[i,j] * A[j,i]", lambda D, A: (D @ A).trace()),
+    ],
+)
+def test_a_diagonal_matrix_is_a_vector_of_factors(program, expected):
+    A, D = stencil(20), sp.diags_array(dense(400))
+    kernel = sparsec.compile(program, D=D, A=A)
+    assert "main_diagonal" in str(kernel.schedule)
+    assert "workspace" not in kernel.explain()
+    for other in D, banded((400, 400), [1]), D:  # one kernel tells them apart
+        assert_equal(kernel(D=other, A=A), expected(other.tocsr(), A))
+
+
+def test_main_diagonal_refuses_a_matrix_with_another():
+    with pytest.raises(sparsec.ScheduleError, match="stores only its main diagonal"):
+        sparsec.evaluate(SPMV, A=banded((9, 9), [0, 1]), x=dense(9), schedule="main_diagonal(y)")

@@ -14,9 +14,13 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it counts threads
 
 # `used` is how many threads a process has for kernels after one more call, the caller's included.
 KERNEL = """
-import os, numpy as np, sparsec
+import os, threading, numpy as np, sparsec
 kernel, x = sparsec.compile("y[i] = 2 * x[i]", schedule="parallel(i)"), np.ones(10**6)
 def running():
+    for builder in set(threading.enumerate()) - {threading.current_thread()}:
+        builder.join()
+        while os.path.exists(f"/proc/self/task/{builder.native_id}"):
+            pass
     return len(os.listdir("/proc/self/task"))
 others = running() - 1
 def used(**options):

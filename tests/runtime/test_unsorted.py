@@ -1,6 +1,7 @@
 """Unsorted and repeated entries, as SciPy's `@`, `tobsr` and indexing leave them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -106,3 +107,14 @@ def test_many_unsorted_operands_share_one_variant():
     kernel = sparsec.compile("R[a,e] = A[a,b] * B[b,c] * C[c,d] * D[d,e]", dict.fromkeys("ABCD", A))
     assert_equal(kernel(dict.fromkeys("ABCD", A)), np.linalg.matrix_power(A.toarray(), 4))
     assert state_of(kernel).family.artifact.cache_info().currsize == 1
+
+
+@pytest.mark.parametrize("layout", ["csr", "coo"])
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    [("r[i] = A[i,i]", np.diag), ("r = A[i,j] where j == i + 1", partial(np.trace, offset=1))],
+)
+def test_a_diagonal_needs_no_sorted_copy(program, reference, layout, monkeypatch):
+    A = jumbled(1).asformat(layout)
+    monkeypatch.delattr("sparsec.runtime.dispatch._copier")
+    assert_equal(sparsec.evaluate(program, A=A), reference(A.toarray()))

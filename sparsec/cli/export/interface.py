@@ -140,7 +140,7 @@ def _check_exportable(compiled: Compiled) -> None:
     for source in artifact.inputs.values():
         if source.component:
             raise ScheduleError(
-                "this cannot be exported: slice_rows, bucket_rows or by_diagonals repacks "
+                "this cannot be exported: slice_rows, bucket_rows, by_diagonals or main_diagonal repacks "
                 f"{names[source.operand]}, which only Python does; leave that step out"
             )
     for operand in compiled.compilation.variant.operands:

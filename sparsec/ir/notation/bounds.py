@@ -42,6 +42,13 @@ class Band:
         return bool(self.starts and self.stops)
 
     @property
+    def spans_an_extent(self) -> bool:
+        """Whether it is as wide as some dimension, wherever it lies."""
+        starts, stops = (list(map(nodes.as_affine, ends)) for ends in (self.starts, self.stops))
+        widths = (start and stop and stop - start for start in starts for stop in stops)
+        return all(width and width.value is None and not width.variables for width in widths)
+
+    @property
     def fixed(self) -> tuple[Affine, int] | None:
         """A start and a constant width that hold it, if it has such."""
         starts, stops = (list(filter(None, map(nodes.as_affine, ends))) for ends in (self.starts, self.stops))

@@ -150,6 +150,15 @@ class AppendWriter(Writer):
         scope.emit(*self.coordinates(scope, self.count, self.listed))
         scope.emit(ir.Assign(self.values[self.count], value), ir.Assign(self.count, self.count + is_kept))
 
+    def claim(self, scope: Scope) -> ir.Expr:
+        """Adds the entry that the loops have reached, and gives the position for its value."""
+        if not self.has_room:
+            self.make_room(scope, ir.ONE)
+        place = ir.Var("place")
+        scope.emit(ir.Let(place, self.count), *self.coordinates(scope, place, self.listed))
+        scope.emit(ir.Assign(self.count, self.count + 1))
+        return place
+
     def coordinates(self, scope: Scope, position: ir.Expr, levels: Iterable[int]) -> ir.Body:
         """Stores those that the loops have reached."""
         wanted = {level: cursors.wanted(scope, self.path.prefix(level + 1)) for level in levels}

@@ -10,7 +10,7 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import algebra, dtypes, loops as ir
 from sparsec.ir.blocks.nodes import Site
-from sparsec.ir.dtypes import FLOAT64
+from sparsec.ir.dtypes import BOOL, FLOAT64
 from sparsec.ir.notation import nodes
 from sparsec.lower.partition import ROW_COST, Workload
 from sparsec.lower.scope import Memory, Scope
@@ -134,14 +134,21 @@ class DealWriter(CountedWriter):
         scope.guard(ir.negate(ir.is_outside(row, ir.product(self.extents[:-1]))))
         return [array[self.tallies[row]] for array in (*self.crd.values(), self.values)]
 
-    def write(self, scope: Scope, site: Site) -> None:
-        value, tally = present_value(scope, site.block), self.tallies[self.row_number(scope)]
-        step = ir.Assign(tally, ir.apply(algebra.ADD, tally, ir.Const(1, self.index_type)))
-        if self.is_counting:
-            return scope.emit(step, ir.Assign(self.count, self.count + 1))
+    def claim(self, scope: Scope) -> ir.Expr:
+        tally = self.tallies[self.row_number(scope)]
         place = scope.let("place", ir.index(tally))
-        stores = *self.coordinates(scope, place, self.listed), ir.Assign(self.values[place], value)
-        return scope.emit(step, *stores)
+        scope.emit(ir.Assign(tally, ir.apply(algebra.ADD, tally, ir.Const(1, self.index_type))))
+        if self.is_counting:
+            scope.emit(ir.Assign(self.count, self.count + 1))
+        else:
+            scope.emit(*self.coordinates(scope, place, self.listed))
+        return place
+
+    def write(self, scope: Scope, site: Site) -> None:
+        value = present_value(scope, site.block)
+        place = self.claim(scope)
+        if not self.is_counting:
+            scope.emit(ir.Assign(self.values[place], value))
 
     def pack(self, scope: Scope, threads: ir.Expr) -> None:
         """Dense rows have their positions from being placed."""
@@ -157,9 +164,17 @@ class MergingDealWriter(DealWriter):
         self.merger = _RowMerger(buffer, analysis)
 
     def pack(self, scope: Scope, threads: ir.Expr) -> None:
+        pos, crd = (scope.let(f"dealt_{role}", self.array(role, self.listed[-1])) for role in ("pos", "crd"))
+        merging = scope.child()
+        self._merge(merging, threads, pos, crd)
+        # They often are, as when whole rows were scattered. Rows that are not dense are packed by the merger.
+        segments = pos, crd, ir.product(self.extents[:-1]), self.extents[-1], threads
+        are_sorted = ir.call("sc_segments_ascend", *segments, dtype=BOOL, of=self.index_type)
+        scope.emit(*ir.when(ir.negate(are_sorted) if self.strategy.counts_rows else ir.TRUE, merging.body))
+
+    def _merge(self, scope: Scope, threads: ir.Expr, pos: ir.Expr, crd: ir.Expr) -> None:
         merger, rows, part, row = self.merger, ir.product(self.extents[:-1]), ir.Var("part"), ir.Var("row")
         scope.emit(ir.Comment("Put each row in order, and combine the entries that repeat."))
-        pos, crd = (scope.let(f"dealt_{role}", self.array(role, self.listed[-1])) for role in ("pos", "crd"))
         dealt = scope.let("dealt_vals", self.joined_values(scope))
         with merger.assembling(scope):
             total, before = (ROW_COST * end + pos[end] for end in (rows, row))

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from sparsec.analysis.graph import sparse_indices
+from sparsec.analysis.graph import iteration_graph, sparse_indices
 from sparsec.formats import format as formats
+from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Current, Input, Output
@@ -101,7 +102,7 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree."""
     plan, block, copies = draft.plan, draft.plan.block(name), dict(ordering.copies)
     assert block is not None
-    rules = _rows_contiguous, _columns_last, _looked_up, _rows_located, _along_result
+    rules = _rows_contiguous, _columns_last, _looked_up, _rows_located, _along_result, _blocks_transposed
     for access in (access for access in nodes.accesses(block.value) if access not in copies):
         if tree := _as_tree(access.tensor, draft):
             yield convert(Read(access.tensor), tree)
@@ -206,6 +207,17 @@ def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft
     order = [target.variables[dimension] for dimension in result.dimensions]
     layout = in_loop_order(access, order, context)
     return layout if layout.dimensions != tensor.layout.dimensions else None
+
+
+def _blocks_transposed(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A layout for a matrix of blocks that runs across another one with the same blocks."""
+    tensor, context = draft.plan.context.inputs.get(access.tensor), draft.with_formats
+    if not tensor or not tensor.layout.is_blocked or not access.is_plain or tensor.is_raw:
+        return None
+    graph, dimensions = iteration_graph(block, context), tensor.layout.dimensions
+    sides = tuple(graph.blocking.get(index, 1) for index in access.variables)
+    is_alike = len(sides) == 2 and tensor.layout == blocked(dimensions, sides)
+    return blocked(dimensions[::-1], sides) if is_alike and access in graph.order()[1] else None
 
 
 def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:

@@ -18,7 +18,13 @@ from sparsec.schedule.auto.contraction import contract, tabulate
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.layouts import Orders, order_loops
 from sparsec.schedule.auto.ordering import SORT
-from sparsec.schedule.auto.repacking import follow_diagonals, slice_matrices, tile_rows, use_blocks
+from sparsec.schedule.auto.repacking import (
+    follow_diagonals,
+    read_main_diagonals,
+    slice_matrices,
+    tile_rows,
+    use_blocks,
+)
 from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
@@ -29,13 +35,15 @@ _MOST_INLINED = 4  # each try plans the whole program again
 
 def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     has_bound = any(operand.prepared for operand in written.variant.operands)
+    written = read_main_diagonals(written)
     written = tabulate(written) if has_bound else written  # while its subscripts are still plain
     written = slice_matrices(follow_diagonals(use_blocks(tile_rows(written))))
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
     planned = widen_long_sums(_cheapest(_expanded(_unblocked(written))))
-    return order_loops(slice_matrices(follow_diagonals(planned)))
+    planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
+    return follow_diagonals(planned), orders  # for the copies that the orders need
 
 
 def _unblocked(draft: Draft) -> Draft:

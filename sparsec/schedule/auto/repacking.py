@@ -12,11 +12,11 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.variant import Operand
-from sparsec.plan.diagonals import banded
+from sparsec.plan.diagonals import banded, on_main_diagonal
 from sparsec.plan.slices import sliceable
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.steps.blocks import by_diagonals, convert, slice_rows
+from sparsec.schedule.steps.blocks import by_diagonals, convert, main_diagonal, slice_rows
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
@@ -61,6 +61,18 @@ def slice_matrices(draft: Draft) -> Draft:
     return draft
 
 
+def read_main_diagonals(draft: Draft) -> Draft:
+    """A diagonal matrix is a vector of factors, and the planner need make no temporary for its sake."""
+    for name in [block.name for block in _repackable(draft)]:
+        while (block := draft.plan.block(name)) and (access := on_main_diagonal(block, draft.plan.context)):
+            if not draft.plan.context.inputs[access.tensor].traits.diagonals:  # it would have to be repacked
+                break
+            if (trial := draft.after(main_diagonal(name))) is None:
+                break
+            draft = trial
+    return draft
+
+
 def follow_diagonals(draft: Draft) -> Draft:
     """Run along the diagonals of each matrix that has few.
 
@@ -69,7 +81,8 @@ def follow_diagonals(draft: Draft) -> Draft:
     for block in _repackable(draft):
         matrix = banded(block, draft.plan.context)
         traits = draft.plan.context.inputs[matrix.tensor].traits if matrix else None
-        if traits and traits.diagonals and (len(block.own_indices) == 2 or not traits.prepared):
+        is_reduction = block.monoid and len(block.own_indices) == 2
+        if traits and traits.diagonals and (is_reduction or not traits.prepared):
             draft = draft.after(by_diagonals(block.name)) or draft
     return draft
 

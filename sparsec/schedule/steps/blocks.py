@@ -90,3 +90,9 @@ def bucket_rows(
 def by_diagonals(plan: Plan, block: TensorArg) -> Plan:
     """Reduce a banded matrix diagonal by diagonal, so that nothing is gathered."""
     return diagonals.by_diagonals(plan, block)
+
+
+@step()
+def main_diagonal(plan: Plan, block: TensorArg) -> Plan:
+    """Read the main diagonal of a DIA operand as a vector. If it has no other, a sum over it disappears."""
+    return diagonals.main_diagonal(plan, block)
