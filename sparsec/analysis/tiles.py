@@ -1,6 +1,7 @@
 """Matches a dense nest against the index expression of an intrinsic."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from sparsec.analysis.domains import Analysis
@@ -12,7 +13,7 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Loop, Site
-from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.definitions import Intrinsic
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal
@@ -108,14 +109,24 @@ def match_tile(site: Site, analysis: Analysis) -> Tile:
     is_built_in = intrinsic in BUILT_IN.values()
     if intrinsic.dtype not in (None, dtype) or (is_built_in and not dtype.is_real):
         raise ScheduleError(f"{intrinsic.name} does not work on {dtype}")
+    tiles = []
     for pairing in _pairings(pattern.value, value) if (block.monoid or algebra.SUM) == pattern.monoid else ():
         operands = {pattern.target: block.target} | pairing
         if (assigned := _assign(pattern, operands, inner, intrinsic, context.extents)) is not None:
-            return Tile(block, [s.loop for s in loops], operands, assigned)
+            tiles.append(Tile(block, [s.loop for s in loops], operands, assigned))
+    if tiles:  # the factors of a product match in either order, but a built-in has vectors only along rows
+        return max(tiles, key=lambda tile: is_built_in and _has_rows_alike(tile, pattern, context))
     extents = ", ".join(f"{axis.name} < {context.extents[axis.variable]}" for axis in inner)
     raise ScheduleError(
         f"{block} over {extents} does not match {intrinsic.name}, which is {intrinsic.expression}"
     )
+
+
+def _has_rows_alike(tile: Tile, pattern: TilePattern, context: Context) -> bool:
+    """Whether the last index of the intrinsic's target runs along the last level of the block's."""
+    target, along = tile.block.target, [tile.axes.get(index) for index in pattern.target.variables[-1:]]
+    last = tuple(target.subscripts[dimension] for dimension in context[target].layout.dimensions[-1:])
+    return any(axis and axis.moves(replace(target, subscripts=last)) for axis in along)
 
 
 def _check_dense(loop: Site, block: Block, conditions: list[Expr], top: Site, analysis: Analysis) -> None:

@@ -70,9 +70,12 @@ def _can_be_absent(value: Expr, kept: Sequence[Variable], context: Context) -> b
     """Whether `value`, summed over all but the indices `kept`, can be. A matrix may have no empty row."""
     present = context.support(value)
     match list(present.atoms()):
-        case [Stored(access)] if access.is_plain and set(access.plain) == set(nodes.free_indices(value)):
-            source = context.inputs.get(access.tensor)
-            return not source or not any(list(kept) == [access.plain[d]] for d in source.traits.full)
+        case [Stored(access)] if access.is_plain and {*access.plain, *kept} >= set(nodes.free_indices(value)):
+            source, own = (
+                context.inputs.get(access.tensor),
+                [index for index in kept if index in access.plain],
+            )
+            return not source or not any(own == [access.plain[d]] for d in source.traits.full)
     return not present.always
 
 

@@ -3,7 +3,7 @@
 from sparsec.analysis.cost import Estimator
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Gather, Subscript
+from sparsec.ir.notation.nodes import Access, Gather, Subscript
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.widening import is_narrow_sum
 from sparsec.schedule.auto.draft import Draft
@@ -27,17 +27,28 @@ def widen_long_sums(draft: Draft) -> Draft:
 
 def _is_long(block: Block, estimator: Estimator) -> bool:
     context = estimator.context
-    stored = [estimator.entries(access.tensor) for access in stored_accesses(context.support(block.value))]
+    sparse = stored_accesses(context.support(block.value))
+    stored = [estimator.entries(access.tensor) for access in sparse]
     steps = estimator.volume(index for index in block.sequences if not index.is_recurrent)
     terms = max([estimator.points(block.value, block.indices) / steps, *stored])  # entries may repeat
     elements = estimator.entries(block.writes) / steps
     is_product = len(block.target.subscripts) > 1 and len(block.reads) > 1 and block.target.is_plain
-    if terms >= elements * (_LONG_PRODUCT if is_product and not stored else _LONG):
+    is_product = is_product and all(_has_dense_rows(access, block, estimator) for access in sparse)
+    if terms >= elements * (_LONG_PRODUCT if is_product else _LONG):
         return True
     if terms >= _CROWD and all(isinstance(subscript, Gather) for subscript in block.target.subscripts):
         return True  # a later call may crowd them all into one element, and to be ready costs little
     reduces = bool(block.summed) or not block.target.is_plain
     return reduces and any(_is_crowded(subscript, block, context) for subscript in block.target.subscripts)
+
+
+def _has_dense_rows(access: Access, block: Block, estimator: Estimator) -> bool:
+    """Whether it is a temporary of which only whole rows are absent, and those run along the target."""
+    writer = estimator.writers.get(access.tensor)
+    if writer is None or not access.subscripts or access.plain[-1] not in block.target.plain:
+        return False
+    deciding = nodes.free_indices(*estimator.context.support(writer.value).atoms())
+    return writer.target.is_plain and writer.target.plain[-1] not in deciding
 
 
 def _is_crowded(subscript: Subscript, block: Block, context: Context) -> bool:

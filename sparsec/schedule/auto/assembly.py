@@ -3,7 +3,7 @@
 from sparsec.analysis.outputs import strategy
 from sparsec.ir.blocks.axes import Index, Part
 from sparsec.ir.blocks.nodes import Loop
-from sparsec.schedule.auto.draft import Draft, in_order
+from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.stages import compute_root
@@ -35,7 +35,7 @@ def _towards_rows(nest: Nest) -> Step | None:
         return nest.split(rows[0], first.block)[0]
     outermost = rows[:1] if first.part else rows
     order = sorted(nest.own, key=lambda loop: (loop not in outermost, _is_within_block(loop)))
-    return in_order(nest.site, order) if order != nest.own else None
+    return nest.in_order(order) if order != nest.own else None
 
 
 def _is_within_block(loop: Loop) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from sparsec.analysis import regions
@@ -16,7 +17,7 @@ from sparsec.ir.notation.nodes import Access
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft, ref
 from sparsec.schedule.step import Step
-from sparsec.schedule.steps.loops import split
+from sparsec.schedule.steps.loops import reorder, split
 
 SMALL_BLOCK = 64  # dense iterations that are worth writing out
 
@@ -68,7 +69,17 @@ class Nest:
         return regions.scatters(self.block.target, self.draft.state.context)
 
     def ref(self, loop: Loop | str) -> LoopName:
-        return ref(self.site, loop)
+        """A loop from its reader may be named like one of its own, and then goes by its old name."""
+        name = ref(self.site, loop)
+        alike = [other for other in self.site.loops() if other.axis.name == name.name]
+        if not isinstance(loop, Loop) or not alike[1:] or alike[-1].axis == loop.axis:
+            return name
+        aliases = self.draft.state.aliases.items()
+        old = (old for (block, old), now in aliases if block == self.block.name and now is loop.axis.variable)
+        return self.ref(next(old, name.name))
+
+    def in_order(self, loops: Iterable[Loop]) -> Step:
+        return reorder(*map(self.ref, loops))
 
     def split(self, loop: Loop, factor: int) -> tuple[Step, LoopName, LoopName]:
         """The step, and the names of the loops that it makes."""

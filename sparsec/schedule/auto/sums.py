@@ -9,7 +9,7 @@ from sparsec.ir.blocks.nodes import Loop, written
 from sparsec.ir.blocks.tensors import Input, Scratch
 from sparsec.ir.notation import nodes
 from sparsec.schedule.arguments import LoopName, Read
-from sparsec.schedule.auto.draft import in_order, ref
+from sparsec.schedule.auto.draft import ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.auto.prefetching import prefetch_rows
 from sparsec.schedule.auto.tiles import keep_local
@@ -57,7 +57,7 @@ def vector_sums(nest: Nest, axis: Axis) -> None:
     """A dense reduction runs in the lanes of a vector or two, which are combined at the end."""
     loop = nest.site.loop_over(axis)
     others = [other for other in nest.own if other is not loop]
-    steps = [] if loop is nest.own[-1] else [in_order(nest.site, [*others, loop])]
+    steps = [] if loop is nest.own[-1] else [nest.in_order([*others, loop])]
     around = (other for other in nest.site.loops(len(nest.buffer.scope)) if other is not loop)
     if others and nest.is_spatial(others[-1]) and not all(map(nest.is_spatial, around)):
         # Without this, lanes would be kept for a whole row.

@@ -10,7 +10,6 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.arguments import LoopName, Read
-from sparsec.schedule.auto.draft import in_order
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blockize import tensorize
@@ -55,7 +54,7 @@ def register_tile(nest: Nest, column: Axis) -> None:
 
 
 def _vectorize_innermost(nest: Nest, vector: Loop, others: list[Loop]) -> None:
-    steps = [] if vector is nest.own[-1] else [in_order(nest.site, [*others, vector])]
+    steps = [] if vector is nest.own[-1] else [nest.in_order([*others, vector])]
     lanes = nest.ref(vector)
     if vector.mode == "parallel":
         in_chunks, _, lanes = nest.split(vector, 1024)
