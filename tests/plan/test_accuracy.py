@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from support.examples import dense, large
 
 N = 2**19
 TERMS = np.full(N, 0.1, np.float32)  # added one by one, they come out 0.5% high
@@ -45,3 +46,10 @@ def test_a_widened_temporary_is_still_summed_a_row_at_a_time():
     )
     assert "widen(T)" in steps
     assert "vectorize(T_wide.f" in steps
+
+
+def test_a_product_with_the_dense_rows_of_a_temporary_keeps_its_precision():
+    A, X = large(40_000, 40_000, 200_000).astype("float32"), dense(40_000, 16, dtype="float32")
+    kernel = sparsec.compile("T[i,f] = A[i,j] * X[j,f]; D[o,f] = X[i,o] * T[i,f]", A=A, X=X)
+    assert "widen" not in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(A=A, X=X), X.T @ (A @ X), rtol=1e-5)

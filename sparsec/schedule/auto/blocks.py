@@ -21,7 +21,9 @@ def _tune(nest: Nest) -> None:
     spatial = [loop for loop in candidates if nest.is_spatial(loop) and not nest.buffer.is_assembled]
     reducing = (loop for loop in candidates if not nest.moves_target(loop))
     summed = [loop for loop in reducing if (nest.extent(loop) or 64) >= nest.lanes]
-    if spatial and isinstance(spatial[0].axis, Index):
+    if tiles.transposes(nest):
+        tiles.in_squares(nest)
+    elif spatial and isinstance(spatial[0].axis, Index):
         prefetching.prefetch_rows(nest)
         tiles.register_tile(nest.now, spatial[0].axis)
     elif spatial and _is_chunk(nest, spatial[0]) and not spatial[0].mode and len(nest.own) == 1:

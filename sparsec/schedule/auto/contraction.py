@@ -152,5 +152,13 @@ def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:
         stored = (atom for atom in required if isinstance(atom, Stored))
         masks = tuple(a for a in stored if a.access.subscripts and set(nodes.free_indices(a)) <= set(indices))
         value = (inner * Product(conditions=masks)).expression(block.value.dtype)
-        leading = nodes.free_indices(*(a for a in nodes.accesses(value) if a.tensor in context.sparse))
-        yield part_of(block, "part", sorted(indices, key=(*leading, *used).index), value, context)
+        yield part_of(block, "part", _in_rows(indices, value, block, context), value, context)
+
+
+def _in_rows(indices: Iterable[Variable], value: Expr, block: Block, context: Context) -> list[Variable]:
+    """Sparse indices pick the rows of a part of `block`, and the last ones of its target run along those."""
+    sparse = (access for access in nodes.accesses(value, block.value) if access.tensor in context.sparse)
+    summed = (index for index in nodes.free_indices(value) if index not in block.target.variables)
+    long = (index for index in block.indices if context.extents[index].value is None)
+    order = *nodes.free_indices(*sparse), *long, *summed, *block.target.variables
+    return sorted(indices, key=order.index)

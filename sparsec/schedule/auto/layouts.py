@@ -146,9 +146,10 @@ def _as_tree(name: str, draft: Draft) -> Format | None:
 
 
 def _rows_contiguous(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout for a dense operand whose rows are fetched entry by entry, if they lie scattered in memory."""
-    tensor = draft.plan.context.inputs.get(access.tensor)
-    if not (tensor and tensor.layout.is_dense and access.is_plain and tensor.shape and ordering.indices):
+    """A layout for a dense tensor whose rows are fetched entry by entry, if they lie scattered in memory."""
+    tensor = draft.with_formats[access]
+    is_whole = isinstance(tensor, Input) or not (tensor.is_pinned or tensor.has_gaps or block.sequence)
+    if not (is_whole and tensor.layout.is_dense and access.is_plain and tensor.shape and ordering.indices):
         return None
     dimensions = tensor.layout.dimensions
     inner = [d for d in dimensions if access.plain[d] not in ordering.indices]
@@ -158,7 +159,8 @@ def _rows_contiguous(access: Access, block: Block, ordering: Ordering, draft: Dr
     # Rows that come in no order take a cache line for each element, where the cost counts vectors.
     estimator, is_in_order = draft.plan_estimator(), access.plain[dimensions[-1]] == ordering.indices[0]
     reads = ordering.cost if is_in_order else estimator.points(block.value, block.indices)
-    if not tensor.traits.prepared and reads < 2 * estimator.entries(tensor.name):
+    is_bound = isinstance(tensor, Input) and tensor.traits.prepared
+    if not is_bound and reads < 2 * estimator.entries(tensor.name):
         return None
     return formats.dense(len(dimensions), sorted(dimensions, key=inner.__contains__))
 

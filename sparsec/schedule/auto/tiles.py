@@ -1,10 +1,11 @@
 """Rules that keep a tile of the target in registers while a reduction runs."""
 
 import math
+from itertools import permutations
 
 from sparsec.analysis.tiles import BUILT_IN
 from sparsec.ir import algebra
-from sparsec.ir.blocks.axes import Axis, Part
+from sparsec.ir.blocks.axes import Axis, Index, Part
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
@@ -23,6 +24,7 @@ _DEPTH_OF_PANEL = 256
 _SHORT_BAND, _TALLEST_BAND, _LEAST_BANDS = 128, 252, 8  # a panel is copied once for each band
 _STEPS_OF_CHUNK = 32
 _UNBOUNDED = 2**20
+_SIDE, _WORTH_SQUARES = 16, 2**15  # elements
 
 
 def register_tile(nest: Nest, column: Axis) -> None:
@@ -159,3 +161,27 @@ def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
     in_strips, strips, columns = nest.split(vector, min(2 * nest.lanes, nest.extent(vector) or _UNBOUNDED))
     tiled = *in_chunks, in_bands, in_strips, reorder(bands, strips, steps, rows, columns)
     return nest.draft.attempt(*tiled, unroll(rows), vectorize(columns), cache_write(nest.block.name, strips))
+
+
+def transposes(nest: Nest) -> bool:
+    """Whether the block maps a large dense tensor to one whose rows lie across its own."""
+    block, draft = nest.block, nest.draft
+    if block.monoid or len(nest.own) < 2 or not block.target.is_plain or draft.analysis.paths(block):
+        return False
+    across, along = (
+        [access for access in block.accesses if nest.is_contiguous(loop, access) and other.axis.moves(access)]
+        for loop, other in permutations(nest.own[-2:])
+    )
+    is_large = draft.estimator.volume(root for loop in nest.own for root in loop.axis.roots) >= _WORTH_SQUARES
+    are_whole = all(isinstance(loop.axis, Index) and nest.is_dense(loop) for loop in nest.own[-2:])
+    return bool(across and along) and block.target in across + along and is_large and are_whole
+
+
+def in_squares(nest: Nest) -> None:
+    """Each square uses all of the cache lines that it touches, and is written along the target's rows."""
+    outer, inner = nest.own[-2:]
+    (in_bands, bands, first), (in_strips, strips, second) = (
+        nest.split(loop, _SIDE) for loop in (outer, inner)
+    )
+    rows, columns = (second, first) if nest.is_contiguous(outer, nest.block.target) else (first, second)
+    nest.draft.attempt(in_bands, in_strips, reorder(bands, strips, rows, columns), vectorize(columns))

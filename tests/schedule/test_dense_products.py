@@ -1,0 +1,53 @@
+"""A dense product gets its vectors however it is spelled."""
+
+import re
+
+import numpy as np
+import pytest
+
+import sparsec
+from support.examples import assert_equal, dense, entry_point, large, section
+
+N = 3000
+OPERANDS = {"A": large(N, N, 8 * N), "X": dense(N, 32), "W": dense(32, 32), "V": dense(32, 32, seed=1)}
+A, X, W, V = OPERANDS.values()
+
+
+def compiled(program):
+    operands = {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
+    kernel = sparsec.compile(program, operands)
+    return kernel, kernel(operands)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected", "products"),
+    [
+        ("Y[i,o] = W[f,o] * X[i,f]", X @ W, 1),
+        ("Y[i,o] = 2 * W[f,o] * X[i,f]", 2 * X @ W, 1),
+        ("H[i,o] = relu(sum(f, X[i,f] * W[f,o])); Y[i,o] = H[i,f] * V[f,o]", np.maximum(X @ W, 0) @ V, 2),
+    ],
+)
+def test_gemm_runs_along_the_rows_of_its_result(program, expected, products):
+    kernel, result = compiled(program)
+    assert len(re.findall(r"cache_write", str(kernel.schedule))) == products  # each has a tile in registers
+    strides = re.findall(r"sc_gemm\w+\([^&]*&[^\]]*\],\s+\d+,\s+(\d+)", entry_point(kernel))
+    assert set(strides) == {"1"}
+    assert_equal(result, expected)
+
+
+def test_the_order_of_the_factors_does_not_transpose_a_temporary():
+    kernel, result = compiled("Y[i,o] = W[f,o] * A[i,j] * X[j,f]")
+    assert re.search(r"precompute\(Y_part\[[ij],[fo]\]", str(kernel.schedule))
+    assert_equal(result, A @ X @ W)
+
+
+def test_entries_fetch_whole_rows_of_a_temporary_that_was_written_across():
+    kernel, result = compiled("T[o,j] = relu(sum(f, W[f,o] * X[j,f])); Y[i,o] = A[i,j] * T[o,j]")
+    assert "T[o,j] is copied" in section(kernel, "Conversions")
+    assert_equal(result, A @ np.maximum(X @ W, 0))
+
+
+def test_a_dense_matrix_is_transposed_in_squares():
+    kernel, result = compiled("Y[f,i] = X[i,f]")
+    assert "reorder(Y.fo, Y.io, Y.fi, Y.ii)" in str(kernel.schedule)
+    assert_equal(result, X.T)
