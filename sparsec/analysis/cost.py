@@ -29,6 +29,7 @@ _USUAL_DIGITS = 4  # keys are taken to fall into few groups, which makes many pa
 _USUAL_PASSES = 256
 _USUAL_FRONTIER = 1 / 16
 
+_PAST_CACHES = 2**25  # bytes
 _VAST = 1e100  # points; the extents of a high order multiply to more than a float holds
 _CLUSTERING = 0.5
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
@@ -81,6 +82,12 @@ class Estimator:
                 if own not in self._entries:
                     self._entries[own] = max(1.0, self._count(self.context.tensors[own]))
         return self._entries[name]
+
+    def is_memory_bound(self, matrix: str, rows: int) -> bool:
+        """Whether a pass along the dimension `rows` takes the time of memory, and not that of its loops."""
+        tensor, entries = self.context.tensors[matrix], self.entries(matrix)
+        is_large = entries * tensor.dtype.itemsize >= _PAST_CACHES
+        return is_large and entries >= _USUAL_ROW * self.size(tensor.shape[rows])
 
     def _count(self, tensor: Declaration) -> float:
         whole, writer = _volume(map(self.size, tensor.shape)), self.writers.get(tensor.name)

@@ -124,7 +124,7 @@ def test_a_small_matrix_waits_for_no_helper(monkeypatch):
 
 @pytest.mark.parametrize(("length", "is_sliced"), [(4, True), (16, False)])
 def test_of_a_matrix_that_outgrows_the_caches_only_short_rows_are_sliced(length, is_sliced, monkeypatch):
-    monkeypatch.setattr("sparsec.schedule.auto.repacking._STREAMED", 2**16)
+    monkeypatch.setattr("sparsec.analysis.cost._PAST_CACHES", 2**16)
     A = sp.random_array((4096, 4096), density=length / 4096, format="csr", rng=length)
     kernel = sparsec.compile("streamed[i] = A[i,j] * x[j]").bind(A=A)
     assert ("slice_rows" in str(kernel.schedule)) == is_sliced

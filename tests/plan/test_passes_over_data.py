@@ -26,6 +26,14 @@ def test_reductions_over_one_operand_share_its_rows():
     assert passes(kernel) == 1
 
 
+def test_sums_of_rows_and_of_columns_share_a_pass_through_memory(monkeypatch):
+    monkeypatch.setattr("sparsec.analysis.cost._PAST_CACHES", 2**16)
+    B = large(N, N, 16 * N)
+    kernel = sparsec.compile("rows[i] = B[i,j]; columns[j] = B[i,j]", B=B, outputs=["rows", "columns"])
+    assert "compute_with" in str(kernel.schedule)
+    np.testing.assert_array_equal(kernel(B=B), [B.sum(1), B.sum(0)])
+
+
 def test_a_degree_is_counted_in_the_pass_of_a_product():
     program, X = "S[i,k] = A[i,j] * X[j,k]; d[i] = A[i,j]", dense(N, 16)
     kernel = sparsec.compile(program, A=A, X=X, outputs=["S", "d"])

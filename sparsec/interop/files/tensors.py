@@ -147,6 +147,8 @@ def _in_format(name: str, content: Content, layout: Format) -> Any:
         storage = canonical(name, adapt(name, content).storage, layout)
     elif layout in (formats.CSR, formats.CSC):  # SciPy packs these many times faster.
         return as_coo(content).asformat(str(layout))
+    elif layout == formats.coo(2) and content.shape[0] <= len(content.values):
+        return as_coo(content).tocsr().tocoo()
     else:
         storage = pack(content, layout)
     return as_object(storage)

@@ -176,11 +176,27 @@ def run_through_entries(draft: Draft) -> None:
         ]
         is_list = owner in draft.plan.context.inputs and draft.tensors[owner].layout.repeats(0)
         if len(loops) == 2 and draft.analysis.ignores_rows(rows, sole.path, [nest.block]):
-            draft.attempt(*steps)
+            if not _has_row_sibling(nest, owner):
+                draft.attempt(*steps)
         elif is_list and nest.buffer.layout is None and not draft.plan.context.inputs[owner].traits.checked:
             trial = draft.after(*steps)
             if trial and can_stream(owner, trial.analysis):
                 draft.scheduled = trial.scheduled
+
+
+def _has_row_sibling(nest: Nest, owner: str) -> bool:
+    """Whether a reduction had better keep its rows, to share the pass of another one that needs them."""
+    draft, block, layout = nest.draft, nest.block, nest.draft.tensors[owner].layout
+    if (
+        not block.monoid
+        or layout.repeats(0)
+        or not draft.estimator.is_memory_bound(owner, layout.dimensions[0])
+    ):
+        return False
+    others = (site for site in draft.analysis.readers(owner) if site.block is not block and site.block.monoid)
+    return any(
+        site.block.target.plain == (loop.axis.variable,) for site in others for loop in site.loops()[:1]
+    )
 
 
 def outer_loops(draft: Draft) -> list[Site]:

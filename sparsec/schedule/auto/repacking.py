@@ -20,7 +20,6 @@ from sparsec.schedule.steps.blocks import by_diagonals, convert, main_diagonal, 
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
-_STREAMED = 2**25  # bytes of values, which then come from memory in every call
 _WORTH_SHARING = 128  # elements of a dense matrix that each entry applies
 _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's entries add to them
 _LEAST_TILES = 16
@@ -47,11 +46,7 @@ def slice_matrices(draft: Draft) -> Draft:
         if operand.format.pads or draft.plan.context[found[0]].layout.pads:
             continue
         entries, longest, dtype = operand.counts[-1], operand.longest[found[1]], block.target.dtype
-        # Memory then takes the time. Slices add padding and scatter the rows, which only short rows repay.
-        is_streamed = entries * dtype.itemsize >= _STREAMED
-        if is_streamed and entries >= _SLICE_HEIGHT * draft.plan_estimator().volume(
-            [found[0].variables[found[1]]]
-        ):
+        if draft.plan_estimator().is_memory_bound(operand.tensor, found[1]):  # slices only add padding then
             continue
         if entries >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) and dtype.is_float:
             # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
