@@ -17,7 +17,7 @@ from sparsec.schedule.arguments import BlockArg, Integer, LoopArg, LoopName
 from sparsec.schedule.references import check_tensor
 from sparsec.schedule.state import State, outside_tiles
 from sparsec.schedule.step import step
-from sparsec.schedule.steps.stages import check_in_step, merged, remembering
+from sparsec.schedule.steps.stages import merged, remembering
 
 
 @step(moves_loops=True)
@@ -56,7 +56,6 @@ def reverse_compute_at(state: State, block: BlockArg, loop: LoopArg) -> State:
     left = attach.reloop((moving,), {old: bindings.remaining(new) for old, new in indices.items()})
     twin = nest([Loop(own.axis, ()) for own in loops], *(tree.substitute(node, renamed) for node in left))
     siblings, place = tree.body_at(state.body, site.address[:depth]), reader.address[depth]
-    check_in_step(siblings[site.address[depth]], twin[0], [own.axis for own in loops])
     pairs = [(site.address[depth], place), *((own, 0) for own in site.address[depth + 1 :])]
     joined = merged((*siblings[:place], *twin, *siblings[place + 1 :]), pairs)
     return remembering(state, state.with_body(tree.with_body(state.body, site.address[:depth], joined)))

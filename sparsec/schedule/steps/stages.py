@@ -104,17 +104,16 @@ def compute_with(state: State, first: LoopArg, second: LoopArg) -> State:
     siblings = tree.body_at(state.body, a.address[:depth])
     changed = {old: new for old, new in renamed.items() if Affine.of(old) != new}
     moved = tree.substitute(siblings[b.address[depth]], changed)
-    check_in_step(siblings[a.address[depth]], moved, [loop.axis for loop in (*a.loops(depth), a.loop)])
     siblings = (*siblings[: b.address[depth]], moved, *siblings[b.address[depth] + 1 :])
     fused = merged(siblings, list(zip(a.address[depth:], b.address[depth:], strict=True)))
     return remembering(state, state.with_body(tree.with_body(state.body, a.address[:depth], fused)))
 
 
-def check_in_step(first: tree.Node, second: tree.Node, shared: list[Axis]) -> None:
+def _check_in_step(first: Loop, second: Loop) -> None:
     """The second nest may read only what the first finishes within the same iteration."""
     for writer, reader in product(blocks_in(first), blocks_in(second)):
         for access in (access for access in reader.reads if access.tensor == writer.writes):
-            if not all(axis.is_determined(writer.target.shared_with(access)) for axis in shared):
+            if not first.axis.is_determined(writer.target.shared_with(access)):
                 raise ScheduleError(
                     f"{reader.name} would read {show(access)} before {writer.name} has finished it"
                 )
@@ -125,6 +124,7 @@ def merged(body: Body, pairs: list[tuple[int, int]]) -> Body:
     (first, second), deeper = pairs[0], pairs[1:]
     x, y = body[first], body[second]
     assert isinstance(x, Loop) and isinstance(y, Loop)
+    _check_in_step(x, y)
     inner = x.body + y.body
     if deeper:
         inner = merged(inner, [(deeper[0][0], deeper[0][1] + len(x.body)), *deeper[1:]])
