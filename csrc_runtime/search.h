@@ -36,7 +36,7 @@ SC_INLINE void sc_remember(sc_hints *hints, int64_t position) {
   if (hints->next != hints->end) __atomic_store_n(hints->next, position + 1, __ATOMIC_RELAXED);
 }
 
-SC_INLINE void sc_next_hint(sc_hints *hints) { hints->next += hints->next != hints->end; }
+SC_INLINE void sc_next_hint(sc_hints *hints) { if (sc_likely(hints->next != hints->end)) hints->next++; }
 
 // A subscript that is safe to use. One that is out of range is reported elsewhere.
 SC_INLINE int64_t sc_clamp(int64_t index, int64_t extent) {

@@ -9,8 +9,21 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 
 
+def settled_flags(blocks: Sequence[Block], context: Context) -> frozenset[str]:
+    """The flags of faults that only bound operands can raise. A call that succeeds answers for all."""
+    bound = {tensor.source.operand for tensor in context.inputs.values() if tensor.traits.prepared}
+    return frozenset(flag for flag in context.flags if _sources((), [flag], blocks, context) <= bound)
+
+
 def deciding_operands(results: Iterable[str], blocks: Sequence[Block], context: Context) -> frozenset[str]:
-    patterns, values = set(results), set[str]()
+    return _sources(results, (), blocks, context)
+
+
+def _sources(
+    patterns: Iterable[str], values: Iterable[str], blocks: Sequence[Block], context: Context
+) -> frozenset[str]:
+    """The operands on whose values the `patterns` of some tensors and the `values` of others depend."""
+    patterns, values = set(patterns), set(values)
     # A scan's blocks read each other, so one pass from the end is not enough.
     while True:
         before = len(patterns) + len(values)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import Assembly, strategy
 from sparsec.analysis.partials import find_partials
+from sparsec.analysis.patterns import settled_flags
 from sparsec.analysis.storage import Buffer
 from sparsec.errors import ScheduleError
 from sparsec.ir import loops as ir
@@ -49,7 +50,10 @@ _RANKERS: dict[Assembly, type[AppendWriter]] = {
 def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], variant: Variant) -> Lowered:
     """`symbols` are the extents that the caller passes."""
     _check_supported(analysis)
-    signature = Signature(Unit(analysis, variant.target, find_partials(analysis)), symbols, variant.refills)
+    blocks = [site.block for site in analysis.sites]
+    settled = settled_flags(blocks, analysis.context) if variant.refills else frozenset()
+    unit = Unit(analysis, variant.target, find_partials(analysis), settled=settled)
+    signature = Signature(unit, symbols, variant.refills)
     if variant.is_long:
         signature.variables[Parameter("interrupt")] = ir.INTERRUPT
     allocator = ir.Pointer(ir.Struct("sc_allocator"), is_const=True)

@@ -57,6 +57,7 @@ class Unit:
     target: Target
     partials: Mapping[str, Partials] = field(default_factory=dict)
     grid: Grid | None = None  # on a GPU
+    settled: frozenset[str] = frozenset()  # flags of faults that an earlier call has shown to stay down
     merged: set[str] = field(default_factory=set)  # filled as merges rely on a tensor's order
 
 

@@ -109,5 +109,5 @@ def refuse_empty_gathers(scope: Scope) -> None:
 def report_faults(scope: Scope, computed: Container[str]) -> None:
     """Of the flags that are `computed`."""
     for number, fault in enumerate(scope.context.faults):
-        if fault.flag in computed:
+        if fault.flag in computed and fault.flag not in scope.unit.settled:
             scope.emit(ir.Check(values.element(scope, Access(fault.flag, (), BOOL)), ir.OUTSIDE + number))

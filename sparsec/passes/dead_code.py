@@ -5,6 +5,8 @@ var total = 0                     ->
 y[i] = x[i]
 """
 
+from collections.abc import Iterable
+
 from sparsec.ir import loops as ir
 from sparsec.ir.loops import visit
 
@@ -19,7 +21,20 @@ def live(body: ir.Body) -> ir.Body:
     while True:
         size, body = _size(body), _swept(body, _updated_and_read(body))
         if _size(body) == size:
-            return body
+            return _without_idle_frees(body)
+
+
+def _without_idle_frees(body: ir.Body) -> ir.Body:
+    every = list(visit.statements(body))
+    idle = {s.array for s in every if isinstance(s, ir.Free)} - {visit.declared(s) for s in every}
+    if not idle:
+        return body
+    return visit.expand(body, lambda s: () if isinstance(s, ir.Free) and s.array in idle else None)
+
+
+def _reads(statement: ir.Stmt) -> Iterable[ir.Expr]:
+    """To free an array is no use of it."""
+    return () if isinstance(statement, ir.Free) else visit.expressions(statement)
 
 
 def _size(body: ir.Body) -> int:
@@ -42,7 +57,7 @@ def _updated_and_read(body: ir.Body) -> set[ir.Expr]:
     for statement in every:
         own = _written(statement)
         is_local = own in arrays or (isinstance(statement, ir.Assign) and statement.target is own)
-        used = visit.walk(*visit.expressions(statement))
+        used = visit.walk(*_reads(statement))
         read.update(node for node in used if isinstance(node, ir.Var) and not (is_local and node is own))
     return read & stored
 
@@ -57,6 +72,6 @@ def _swept(body: ir.Body, needed: set[ir.Expr]) -> ir.Body:
         result = visit.declared(statement) if declares else _written(statement)
         is_unused = isinstance(result, ir.Var) and result not in needed
         if not is_unused and (not is_empty or isinstance(statement, ir.While)):
-            needed.update(visit.variables(*visit.expressions(statement)))
+            needed.update(visit.variables(*_reads(statement)))
             kept.append(visit.with_fields(statement, inner))
     return tuple(reversed(kept))

@@ -102,6 +102,11 @@ def test_a_temporary_that_is_never_read_goes():
     )
 
 
+def test_a_temporary_that_is_only_freed_goes():
+    given = module(ir.Allocate(t, n), ir.Assign(t[0], a), ir.Free(t), ir.Assign(y[0], a))
+    assert remove_dead_code(given).entries[0].body == (ir.Assign(y[0], a),)
+
+
 def test_a_store_that_the_next_iteration_reads_stays():
     given = module(ir.Let(s, NOUGHT, mutable=True), loop(i, n, ir.Assign(y[i], s), ir.Assign(s, x[i])))
     assert_keeps(

@@ -137,6 +137,27 @@ def test_elements_are_added_into_the_pattern_of_the_first_assembly():
     np.testing.assert_allclose(K.toarray(), sparsec.evaluate(program, d=dofs, E=E, shapes=shapes))
 
 
+def test_a_refill_checks_the_subscripts_that_can_have_changed():
+    r, c, v = np.array([0, 2, 2]), np.array([1, 0, 0]), np.arange(1.0, 5)
+    program, options = "K[r[e], c[e]] = v[g[e]]", {"formats": {"K": "csr"}, "shapes": {"K": (3, 2)}}
+    kernel = sparsec.compile(program, **options).bind(r=r, c=c)
+    for g in ([0, 1, 2], [3, 3, 1]):
+        np.testing.assert_array_equal(kernel(v=v, g=np.array(g)).data, [v[g[0]], v[g[1:]].sum()])
+    assert not assembles(kernel)
+    with pytest.raises(sparsec.Error, match="g"):
+        kernel(v=v, g=np.array([0, 4, 1]))
+
+
+def test_a_bound_subscript_out_of_range_is_refused_in_every_call():
+    r, c, g = np.array([0, 2]), np.array([1, 0]), np.array([0, 3])
+    program, options = "K[r[e], c[e]] = v[g[e]]", {"formats": {"K": "csr"}, "shapes": {"K": (3, 2)}}
+    kernel = sparsec.compile(program, **options).bind(r=r, c=c, g=g)
+    for _ in range(3):
+        assert kernel(v=np.ones(4)).sum() == 2
+        with pytest.raises(sparsec.Error, match="g"):
+            kernel(v=np.ones(3))
+
+
 @pytest.mark.parametrize("layout", ["csr", "coo", "dcsc"])
 def test_refills_are_right_with_hints_that_are_lost_or_run_out(layout, monkeypatch):
     monkeypatch.setattr("sparsec.runtime.refills._HINTS", 1)
