@@ -1,4 +1,4 @@
-"""Rewrites a reduction over a banded matrix to run along its diagonals, where nothing has to be gathered.
+"""Rewrites a block that reads a banded matrix to run along its diagonals, where nothing has to be gathered.
 
 With `A_diagonals[d,j]` for the entry in column `j` of the diagonal `d`, and `s` for `d - n_i + 1`,
 `y[i] += A[i,j] * x[j]` becomes
@@ -77,15 +77,13 @@ def on_main_diagonal(block: Block, context: Context) -> Access | None:
     """A read of a DIA operand that is on its main diagonal, or is summed over where it has no other."""
     required = context.support(block.value).required
     for access in nodes.accesses(block.value):
-        tensor = context.inputs.get(access.tensor)
-        if (
-            not tensor
-            or not tensor.layout.fills_diagonals
-            or any(i is None or i.is_sequential for i in access.plain)
-        ):
+        tensor, indices = context.inputs.get(access.tensor), [i for i in access.plain if i]
+        if not tensor or not tensor.layout.fills_diagonals or len(indices) != 2:
             continue
-        is_summed = Stored(access) in required and any(index in block.summed for index in access.plain)
-        if not access.is_plain or (tensor.traits.is_diagonal and is_summed):
+        is_summed = Stored(access) in required and any(index in block.summed for index in indices)
+        is_whole = tuple(context.extents[index] for index in indices) == tensor.shape  # and not a window
+        is_factor = tensor.traits.is_diagonal and is_summed and is_whole
+        if (is_factor or not access.is_plain) and not any(index.is_sequential for index in indices):
             return access
     return None
 
@@ -100,23 +98,31 @@ def main_diagonal(plan: Plan, name: str) -> Plan:
     operand, read = context.inputs[matrix.tensor], matrix
     kept, *summed = sorted(nodes.free_indices(matrix), key=block.summed.__contains__)
     local = block.substitute({index: Affine.of(kept) for index in summed})
-    if summed:  # the extents are equal, but only by its own does a loop know that it sees whole segments
-        context.extents[kept], read = (
-            context.extents[summed[0]],
-            replace(matrix, subscripts=(Affine.of(kept),) * 2),
-        )
+    if summed:
+        read = replace(matrix, subscripts=(Affine.of(kept),) * 2)
+        # Both span a square. But only by the summed extent does a loop know that it sees whole segments.
+        context.extents[kept] = context.extents[summed[0]]
     entry = Access(_component(operand, context).name, (operand.shape[0] - 1, Affine.of(kept)), matrix.dtype)
 
-    def change(node: Expr) -> Expr:
-        if node == read:
-            return nodes.apply(algebra.FILLED, entry) if operand.traits.is_diagonal else entry
-        if node == Stored(read) and operand.traits.is_diagonal:
-            return nodes.literal(True, BOOL)
-        return nodes.map_children(node, change)
-
-    local = replace(local, value=change(local.value))
+    filled = _as_filled(local, read, entry) if operand.traits.is_diagonal else None
+    # A count of the entries mentions their index nowhere else, and still needs its loop.
+    if filled and kept in filled.indices:
+        local = filled
+    else:
+        local = replace(local, value=nodes.replaced(local.value, read, entry))
     is_single = local.is_plain_sum and not local.summed and block.summed
     return plan.replacing({block: [replace(local, monoid=None) if is_single else local]}, context)
+
+
+def _as_filled(block: Block, read: Access, entry: Access) -> Block:
+    """With `entry` for `read`, which is known to be stored everywhere."""
+
+    def change(node: Expr) -> Expr:
+        if node in (read, nodes.apply(algebra.FILLED, read)):
+            return nodes.apply(algebra.FILLED, entry)
+        return nodes.literal(True, BOOL) if node == Stored(read) else nodes.map_children(node, change)
+
+    return replace(block, value=change(block.value))
 
 
 def _component(matrix: Input, context: Context) -> Input:

@@ -34,7 +34,8 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
             not isinstance(tensor, Output) or _is_exact(found[1], present, target.dtype, context)
         )
         if found and is_fit and tensor.format in (None, found[0]):
-            skips = context[source].skips_entries or not (present.is_union or len(present.parts) == 1)
+            is_intersection = not present.is_union and len(present.parts) != 1
+            skips = context[source].skips_entries or is_intersection
             return context.update(tensor.name, format=found[0], pattern=found[1], skips_entries=skips)
     if tensor.format is not None:
         return None

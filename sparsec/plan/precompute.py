@@ -71,10 +71,8 @@ def _can_be_absent(value: Expr, kept: Sequence[Variable], context: Context) -> b
     present = context.support(value)
     match list(present.atoms()):
         case [Stored(access)] if access.is_plain and {*access.plain, *kept} >= set(nodes.free_indices(value)):
-            source, own = (
-                context.inputs.get(access.tensor),
-                [index for index in kept if index in access.plain],
-            )
+            source = context.inputs.get(access.tensor)
+            own = [index for index in kept if index in access.plain]
             return not source or not any(own == [access.plain[d]] for d in source.traits.full)
     return not present.always
 

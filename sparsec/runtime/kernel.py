@@ -60,7 +60,7 @@ class Kernel:
         examples, defaults = state.described(given), state.defaults | options
 
         def scheduled(text: str | None) -> KernelState:
-            again = Family(family.text, family.passed, replace(family.options, schedule=text))
+            again = Family(family.text, family.passed, replace(family.options, schedule=text, is_tuned=True))
             return KernelState(again, examples, state.bound, defaults, state.patterns)
 
         automatic = scheduled(None)

@@ -39,6 +39,7 @@ class Options:
     transforms: tuple[Transform, ...] = ()  # that make another program of the one that was written
     imposed: tuple[tuple[str, Format], ...] = ()  # the formats of that program's results
     keeps_false: bool = False  # a sparse bool result stores its False entries too; no user sets this
+    is_tuned: bool = False  # the schedule was found for some operands, and yields where others refuse it
 
     @property
     def differentiates(self) -> bool:

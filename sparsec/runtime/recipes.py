@@ -4,7 +4,7 @@ Pickles name the `restore_` functions, so their place and the meaning of each ve
 """
 
 import copyreg
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from sparsec.formats.parser import parse_format
@@ -23,7 +23,9 @@ from sparsec.runtime.variants import Description, Family
 Recipe = dict[str, Any]
 
 _DEFINITIONS = {kind.__name__: kind for kind in (Function, Monoid, Intrinsic)}
-_EXAMPLE_FIELDS = ("dtype", "index_type", "checked", "heritable", "counts", "localities", "diagonals")
+_EXAMPLE_FIELDS = (
+    "dtype", "index_type", "checked", "heritable", "counts", "localities", "diagonals", "is_diagonal",
+)  # fmt: skip
 
 
 def _reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
@@ -35,6 +37,7 @@ def _reduce_kernel(kernel: Kernel) -> tuple[Any, ...]:
         "options": {"formats": dict(options.formats), "dtypes": dict(options.dtypes)}
         | {name: getattr(options, name) for name in ("dtype", "schedule", "outputs", "target")},
         "definitions": [(type(d).__name__, asdict(d)) for d in options.definitions],
+        "is_tuned": options.is_tuned,
         "defaults": dict(state.defaults),
         "examples": {
             name: {"format": str(example.operand.format), "shape": example.shape, "shift": example.shift}
@@ -51,6 +54,7 @@ def restore_kernel(version: int, recipe: Recipe) -> Kernel:
     check_version("Kernel", version)
     definitions = [_DEFINITIONS[kind](**fields) for kind, fields in recipe["definitions"]]
     options = compile_options(recipe["options"] | {"definitions": definitions})
+    options = replace(options, is_tuned=recipe.get("is_tuned", False))
     family, examples = Family(recipe["program"], recipe["passed"], options), {}
     for name, example in recipe["examples"].items():
         tensor = family.program.inputs[name]

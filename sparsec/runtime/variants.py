@@ -216,9 +216,9 @@ class Family:
         huge = [s for s, n in extents.items() if n > max(_HUGE_EXTENT, 16 * entries) and s not in backed]
         wide = wide or any(o.index_type == "int64" for o in operands)
         wide = wide or max(extents.values(), default=0) > storage.NARROW_LIMIT
-        is_automatic = options.schedule is None  # nothing but the automatic scheduler looks at sizes
 
-        def with_constants(constants: Sizes) -> Variant:
+        def with_constants(constants: Sizes, schedule: str | None = options.schedule) -> Variant:
+            is_automatic = schedule is None  # nothing but the automatic scheduler looks at sizes
             sizes = [(s, _coarse(n)) for s, n in extents.items() if is_automatic and s not in constants]
             return Variant(
                 operands=tuple(_with_coarse_sizes(operand, is_automatic) for operand in operands),
@@ -233,7 +233,7 @@ class Family:
                 keeps_false=options.keeps_false or not self.backend.on_host,  # a GPU cannot assemble
                 overruns=overruns,
                 is_long=is_long,
-                schedule=options.schedule,
+                schedule=schedule,
                 definitions=options.definitions,
                 device=not self.backend.on_host,
                 target=self.backend.target(),
@@ -243,9 +243,11 @@ class Family:
             self._constants.add(tuple(constants.items()))
         elif tuple(constants.items()) not in self._constants:
             general = with_constants({s: n for s, n in constants.items() if n == 0})
-            if is_automatic or self._compiles(general):
+            if options.schedule is None or self._compiles(general):
                 return general
-        return with_constants(constants)
+        variant = with_constants(constants)
+        yields = options.is_tuned and variant.schedule is not None and not self._compiles(variant)
+        return with_constants(constants, None) if yields else variant
 
     def _formats(self, asked: Formats, huge: list[str]) -> Formats:
         """Of the results and temporaries that are given one. A sparse `out=` settles what "sparse" means."""

@@ -125,6 +125,32 @@ def test_a_diagonal_matrix_is_a_vector_of_factors(program, expected):
         assert_equal(kernel(D=other, A=A), expected(other.tocsr(), A))
 
 
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("s = min(i, D[i,i])", 2),
+        ("s = prod(i, D[i,i])", 120),
+        ("s = argmin(i, D[i,i])", 0),
+        ("s = sum(i, j, stored(D[i,j]))", 4),
+        ("s = sum(i, j, (D[i,j] - 1) ** 2)", 42),
+        ("s = mean(i, j, D[i,j] where stored(D[i,j]))", 3.5),
+        ("y[i] = D[i,j] * (1 + D[i+1,j])", [2, 3, 4]),
+        ("y[i] = D[i,j] * (1 + D[i,j+1])", [2, 3, 4, 0]),
+    ],
+)
+def test_a_diagonal_matrix_in_counts_and_windows(program, expected):
+    np.testing.assert_array_equal(sparsec.evaluate(program, D=sp.diags_array([2.0, 3, 4, 5])), expected)
+
+
+def test_a_kernel_that_is_tuned_on_a_diagonal_matrix_takes_any_other():
+    D, other, x = sp.diags_array(dense(9)), banded((9, 9), [0, 1]), dense(9)
+    tuned = sparsec.compile(SPMV, A=D, x=x).tune(A=D, x=x, budget=0)
+    for kernel in tuned, pickle.loads(pickle.dumps(tuned)):
+        assert "main_diagonal" in str(kernel.schedule)
+        for A in D, other, other.tocsr():
+            assert_equal(kernel(A=A, x=x), A @ x)
+
+
 def test_main_diagonal_refuses_a_matrix_with_another():
     with pytest.raises(sparsec.ScheduleError, match="stores only its main diagonal"):
         sparsec.evaluate(SPMV, A=banded((9, 9), [0, 1]), x=dense(9), schedule="main_diagonal(y)")

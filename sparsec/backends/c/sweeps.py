@@ -16,7 +16,7 @@ from sparsec.formats.sweeps import IN_NUMPY, Sweeps
 from sparsec.ir.formats import Indices
 
 _WORTH_BUILDING = 2**16  # entries
-_WORTH_A_THREAD = 2**15
+_WORTH_A_THREAD = 2**15  # entries
 
 # Of the functions in `csrc_runtime/sweeps.h`: arrays (`a`) and numbers (`n`).
 _PARAMETERS = {

@@ -100,9 +100,8 @@ class WorkspaceWriter(AppendWriter):
     def moved(self, at: ir.Expr, column: ir.Expr) -> ir.Body:
         """Takes one entry from the workspace to the position `at`."""
         total = self.dense[column]
-        return ir.Assign(self.values[at], ir.cast(total, self.dtype)), ir.Assign(
-            total, ir.zero(self.summed_as)
-        )
+        take = ir.Assign(self.values[at], ir.cast(total, self.dtype))
+        return take, ir.Assign(total, ir.zero(self.summed_as))
 
     def drain(self, scope: Scope) -> None:
         """Append the row, and leave the workspace zero."""

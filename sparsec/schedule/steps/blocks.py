@@ -88,7 +88,7 @@ def bucket_rows(
 
 @step()
 def by_diagonals(plan: Plan, block: TensorArg) -> Plan:
-    """Reduce a banded matrix diagonal by diagonal, so that nothing is gathered."""
+    """Read a banded matrix diagonal by diagonal, so that nothing is gathered."""
     return diagonals.by_diagonals(plan, block)
 
 
