@@ -34,7 +34,7 @@ def bucketable(block: Block, context: Context) -> tuple[Access, int] | None:
         tensor, indices = context[access], nodes.free_indices(access)
         is_operand = isinstance(tensor, Input) and not tensor.source.component and access.is_plain
         rows = [dimension for dimension, index in enumerate(indices) if index in kept]
-        if not is_operand or len(access.plain) != 2 or len(rows) != 1:
+        if not is_operand or len(access.plain) != 2 or len(rows) != 1 or not context.spans(access):
             continue
         column = indices[1 - rows[0]]
         others = (read for read in block.reads if read != access and column in nodes.free_indices(read))
@@ -49,7 +49,7 @@ def bucket_rows(plan: Plan, name: str, widths: Sequence[int]) -> Plan:
     if block is None or (found := bucketable(block, context)) is None:
         raise ScheduleError(
             f"{name} is not a block that sums the rows of a sparse matrix operand with dense tensors, and "
-            "uses its column only as a whole subscript; "
+            "uses its column only as a whole subscript, with no window; "
             f"the blocks are {', '.join(b.name for b in plan.blocks)}"
         )
     kept, parts = [index for index in block.indices if index not in block.summed], list[Block]()

@@ -81,8 +81,7 @@ def on_main_diagonal(block: Block, context: Context) -> Access | None:
         if not tensor or not tensor.layout.fills_diagonals or len(indices) != 2:
             continue
         is_summed = Stored(access) in required and any(index in block.summed for index in indices)
-        is_whole = tuple(context.extents[index] for index in indices) == tensor.shape  # and not a window
-        is_factor = tensor.traits.is_diagonal and is_summed and is_whole
+        is_factor = tensor.traits.is_diagonal and is_summed and context.spans(access)
         if (is_factor or not access.is_plain) and not any(index.is_sequential for index in indices):
             return access
     return None

@@ -100,7 +100,11 @@ def _borrowed(
         return None
     for slot in tensor.layout.slots:
         name = source.plain[slot.dimension]
-        if name is None or name not in target.plain or source.plain.count(name) > 1:
+        if (
+            name not in target.plain
+            or source.plain.count(name) > 1
+            or not context.spans(source, slot.dimension)
+        ):
             break
         slots.append(replace(slot, dimension=target.plain.index(name)))
     while len(slots) < len(tensor.layout.slots) and slots and slots[-1].level.is_dense:

@@ -34,7 +34,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
         [index for index in access.plain if index in nodes.free_indices(block.target)],
     )
     is_operand = operand_behind(matrix) and not (isinstance(matrix, Input) and matrix.source.component)
-    is_matrix = access.is_plain and len(access.plain) == 2 and access.dtype.is_float
+    is_matrix = access.is_plain and len(access.plain) == 2 and context.spans(access) and access.dtype.is_float
     drives = Stored(access) in context.support(block.value).required and set(access.plain) <= set(indices)
     is_by_rows = len(kept) == 1 and (block.target.is_plain or target.is_state)
     # Two partial results are combined, and only a sum takes an absent one as its identity.
@@ -53,7 +53,7 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
     if block is None or block.monoid is None or found is None:
         raise ScheduleError(
             f"{name} is not a block that reduces along the rows of one sparse matrix operand of floats "
-            "into a dense tensor, and uses its indices only as whole subscripts; "
+            "into a dense tensor, and uses its indices only as whole subscripts, with no window; "
             f"the blocks are {', '.join(b.name for b in plan.blocks)}"
         )
     matrix, dimension = found

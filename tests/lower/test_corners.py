@@ -219,3 +219,34 @@ def test_an_index_that_has_become_a_constant_is_still_64_bits_wide(text, expecte
 def test_the_modulus_of_a_complex_number_keeps_its_range():
     z = np.array([3 + 4j, 3e200 + 4e200j, 3e-200 - 4e-200j, 0, complex(np.inf, np.nan), complex(np.nan, 1)])
     np.testing.assert_allclose(sparsec.evaluate("y[i] = abs(z[i])", z=z), abs(z), rtol=1e-15)
+
+
+BAND = np.arange(1.0, 37).reshape(6, 6) * (abs(np.subtract(*np.indices((6, 6)))) < 3)
+
+
+@pytest.mark.parametrize("layout", ["csr", "coo", "csc"])
+@pytest.mark.parametrize(
+    ("program", "schedule", "expected"),
+    [
+        ("R[i,j] = A[i,j] * (1 + A[i+1,j+1])", None, BAND[:-1, :-1] * (1 + BAND[1:, 1:])),
+        ("y[i] = sum(j, A[i,j] * sum(k, A[k,j+1]))", None, BAND[:, :-1] @ BAND.sum(0)[1:]),
+        (
+            "y = sum(i, j, A[i,j] * (1 + A[i,j+1]))",
+            "split(j, a, b, 2)",
+            (BAND[:, :-1] * (1 + BAND[:, 1:])).sum(),
+        ),
+        ("y = sum(i, j, A[i,j] * (1 + A[i+1,j]))", "split(i, a, b, 2)", (BAND[:-1] * (1 + BAND[1:])).sum()),
+    ],
+)
+def test_a_window_leaves_out_the_entries_past_its_end(program, schedule, expected, layout):
+    result = sparsec.evaluate(program, A=sp.coo_array(BAND).asformat(layout), schedule=schedule)
+    if sp.issparse(result):
+        result.tocsr().check_format()
+        result = result.toarray()
+    np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("step", ["slice_rows(y)", "bucket_rows(y, 2, 4)"])
+def test_repacked_rows_take_no_window(step):
+    with pytest.raises(sparsec.ScheduleError, match="whole"):
+        sparsec.evaluate("y[i] = sum(j, A[i,j] * sum(k, A[i+2,k]))", A=sp.csr_array(BAND), schedule=step)

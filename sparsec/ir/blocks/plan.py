@@ -202,12 +202,20 @@ class Context:
         tensor, indices = self[target], set(target.plain)
         is_free = type(tensor) is Temporary and tensor.has_gaps and not (tensor.format or self.is_literal)
         match self.support(value).parts if is_free and target.is_plain else ():
-            case [Stored(source) as there] if isinstance(self[source], Input) and source.is_plain:
+            case [Stored(source) as there] if (
+                isinstance(self[source], Input) and source.is_plain and self.spans(source)
+            ):
                 is_beneath = set(source.plain) < indices or (even_alike and set(source.plain) == indices)
                 if is_beneath and len(source.plain) > 1 and not in_sequence(nodes.free_indices(target)):
                     self.update(target.tensor, is_guarded=True)
                     return there
         return None
+
+    def spans(self, access: Access, *dimensions: int) -> bool:
+        """Whether its indices run through the whole of these dimensions, or of all. Windows do not."""
+        shape, plain = self[access].shape, access.plain
+        chosen = dimensions or range(len(shape))
+        return all((index := plain[d]) is not None and self.extents.get(index) == shape[d] for d in chosen)
 
     def follows_frontier(self, value: Expr) -> bool:
         """Whether `value` is absent wherever the frontiers are."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from sparsec import limits
 from sparsec.analysis import regions
+from sparsec.analysis.domains import Traversal
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
@@ -23,7 +24,7 @@ from sparsec.schedule.step import step
 def _over_entries(state: State, site: Site) -> Entries | None:
     """The loop as a count of stored entries, if one level alone drives it through a whole segment."""
     traversal, axis = state.analysis.domain(site).sole, site.loop.axis
-    if traversal is None or not traversal.is_plain:
+    if not traversal or not _sees_all(traversal, state):
         return None
     if isinstance(axis, Part) and not axis.is_outer:
         if traversal.path.last.part != "%" or axis.split.outer not in site.bindings().known:
@@ -34,6 +35,14 @@ def _over_entries(state: State, site: Site) -> Entries | None:
     drivers = [a for a in every if (path := state.analysis.path(a)) and path.extends(traversal.path)]
     access = min(drivers, key=lambda a: a.tensor != traversal.path.owner)
     return Entries(axis.variable, (axis,), access, len(traversal.path.steps) - 1)
+
+
+def _sees_all(traversal: Traversal, state: State) -> bool:
+    """Whether it reaches every coordinate of its level, which a shift or a window does not."""
+    tensor, subscript = state.context.tensors[traversal.path.owner], traversal.path.last.subscript
+    size = tensor.shape[tensor.layout.slots[len(traversal.path.steps) - 1].dimension]
+    index = subscript.plain if isinstance(subscript, Affine) else None
+    return traversal.is_plain and index is not None and state.context.extents[index] == size
 
 
 def _factor_or_parts(arguments: dict[str, Any]) -> None:
@@ -118,7 +127,7 @@ def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...
         traversal = state.analysis.traversal(path, own, bindings)
         is_outer = isinstance(own, Part) and own.is_outer and own.split.inner not in bindings.known
         whole = isinstance(own, Index) or is_outer
-        if not (whole and traversal and traversal.is_plain):
+        if not (whole and traversal and _sees_all(traversal, state)):
             return ()
         if len(traversal.path.steps) != depth or not traversal.path.last.level.is_packed:
             return ()
