@@ -11,7 +11,7 @@ import weakref
 import pytest
 
 import sparsec
-from support.processes import output_of
+from support.processes import COUNTING_THREADS, output_of
 
 torch = pytest.importorskip("torch")
 
@@ -233,14 +233,14 @@ def test_one_pool_of_threads_is_shared_and_survives_a_data_loader(order):
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_only_calls_through_torch_run_on_its_threads():
     script = """
-        import os, torch, sparsec, sparsec.torch
+        import torch, sparsec, sparsec.torch
         torch.set_num_threads(3)
-        x, start = torch.zeros(10**6), len(os.listdir("/proc/self/task"))  # which has started torch's
+        x, before = torch.zeros(10**6), running()  # which has started torch's
         for module, operand in ((sparsec.torch, x), (sparsec, x.numpy())):
             module.evaluate("y[i] = x[i] + 1", x=operand, threads=3)
-            print(len(os.listdir("/proc/self/task")) - start)
+            print(running() - before)
     """
-    assert output_of(script).split() == ["0", "2"]
+    assert output_of(COUNTING_THREADS, script).split() == ["0", "2"]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -8,20 +8,14 @@ import pytest
 
 from sparsec.backends.c import cores, threads
 from sparsec.errors import OperandError
-from support.processes import output_of
+from support.processes import COUNTING_THREADS, output_of
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc, and forks")
 
 # `used` is how many threads a process has for kernels after one more call, the caller's included.
-KERNEL = """
-import os, threading, numpy as np, sparsec
+KERNEL = f"""{COUNTING_THREADS}
+import numpy as np, sparsec
 kernel, x = sparsec.compile("y[i] = 2 * x[i]", schedule="parallel(i)"), np.ones(10**6)
-def running():
-    for builder in set(threading.enumerate()) - {threading.current_thread()}:
-        builder.join()
-        while os.path.exists(f"/proc/self/task/{builder.native_id}"):
-            pass
-    return len(os.listdir("/proc/self/task"))
 others = running() - 1
 def used(**options):
     assert kernel(x=x, **options).sum() == 2 * len(x)

@@ -8,6 +8,19 @@ from textwrap import dedent
 
 from sparsec import resources
 
+# Defines `running`: how many threads a process has, once those that build in the background are gone.
+COUNTING_THREADS = """
+import os, threading
+builders, start = [], threading.Thread.start
+threading.Thread.start = lambda thread: (start(thread), builders.append(thread))
+def running():
+    for builder in builders:
+        builder.join()
+        while os.path.exists(f"/proc/self/task/{builder.native_id}"):  # as it does just after its end
+            pass
+    return len(os.listdir("/proc/self/task"))
+"""
+
 
 def output_of(*parts, **environment):
     """What the script made of `parts` prints. An environment variable that is None is unset."""
