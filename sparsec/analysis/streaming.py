@@ -46,7 +46,19 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
     uses = _uses(tensor, analysis)
     borrowed = any(t.pattern and t.pattern.owner == tensor for t in analysis.context.tensors.values())
     are_apart = len({site.address for site, _ in uses}) == len(uses)
-    return not borrowed and are_apart and all(_streams(site, access, analysis) for site, access in uses)
+    is_right = not borrowed and are_apart and all(_streams(site, access, analysis) for site, access in uses)
+    return is_right and not computed_by_runs(tensor, analysis)
+
+
+def computed_by_runs(tensor: str, analysis: Analysis) -> list[str]:
+    """What is computed once for a run of equal coordinates, and so would be for each unsorted entry."""
+    found = []
+    for site, access in _uses(tensor, analysis) if analysis.context.tensors[tensor].layout.repeats(0) else ():
+        own = set(nodes.free_indices(access))
+        depths = [len(outer.address) for outer in site.loop_sites() if own & set(outer.loop.axis.roots)]
+        buffers = [analysis.buffers[read.tensor] for read in site.block.reads if read != access]
+        found += [b.tensor.name for b in buffers if depths and depths[0] <= len(b.scope) < depths[-1]]
+    return found
 
 
 def _passed_on(site: Site, loop: Site, analysis: Analysis) -> Site | None:

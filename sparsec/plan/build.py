@@ -7,7 +7,7 @@ from sparsec.formats import format as formats
 from sparsec.frontend.types import Typed
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.abi import Source
-from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.affine import Affine, in_sequence, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Current, Input, Output, Pinned, Temporary, Update
 from sparsec.ir.dtypes import BOOL, DType
@@ -252,15 +252,22 @@ class _Planner:
 
 
 def _without_search(access: Access, context: Context) -> Expr:
-    """Unsorted entries cannot be searched, so `A[i,i]` is read as `sum(j, A[i,j] where j == i)`."""
-    last = context[access].layout.dimensions[-1]
-    if (index := access.plain[last]) is None or access.plain.count(index) < 2 or index.is_sequential:
+    """Unsorted entries cannot be searched, so `A[i,i]` is read as `sum(j, A[i,j] where j == i)`.
+
+    So is a slice such as `A[i,7]`.
+    """
+    tensor, subscripts, others, tests = context[access], list(access.subscripts), [], []
+    if tensor.layout.is_blocked or nodes.children(access) or in_sequence(nodes.free_indices(access)):
         return access
-    other = context.variable(f"{index.name}_other", context.extents[index])
-    subscripts = tuple(Affine.of(other) if d == last else own for d, own in enumerate(access.subscripts))
-    is_same = nodes.apply(algebra.EQUAL, *(Coordinate(Affine.of(own)) for own in (other, index)))
-    term = nodes.where(replace(access, subscripts=subscripts), is_same)
-    return Reduce(algebra.SUM, (other,), term, access.dtype, implicit=True)
+    for number, slot in enumerate(tensor.layout.slots):
+        own, above = access.subscripts[slot.dimension], tensor.layout.dimensions[:number]
+        is_known = not nodes.variables_of(own) or any(access.subscripts[d] == own for d in above)
+        if is_known and not slot.level.is_dense:
+            others.append(context.variable(f"other{slot.dimension}", tensor.shape[slot.dimension]))
+            subscripts[slot.dimension] = other = Affine.of(others[-1])
+            tests.append(nodes.apply(algebra.EQUAL, Coordinate(other), nodes.subscript_value(own)))
+    term = nodes.where(replace(access, subscripts=tuple(subscripts)), *tests)
+    return Reduce(algebra.SUM, tuple(others), term, access.dtype, implicit=True) if others else access
 
 
 def _as_start(blocks: list[Block], name: str) -> list[Block]:

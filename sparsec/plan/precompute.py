@@ -4,18 +4,24 @@ With `T[j] = B[j,k] * x[k]`, the block `y[i] += A[i,j] * B[j,k] * x[k]` becomes
 
     T[j] += B[j,k] * x[k]
     y[i] += A[i,j] * T[j]
+
+A subscript from data makes the temporary a table over all its values. With `T[s[e]] = X[s[e],f] * w[f]`,
+
+    T[g] += X[g,f] * w[f]
+    y[e] = T[s[e]]
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from sparsec.errors import ScheduleError
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
-from sparsec.ir.affine import Variable, in_sequence
+from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, Stored
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.extraction import detached
@@ -45,25 +51,59 @@ def factors_of(block: Block, context: Context) -> Product:
 def precompute(plan: Plan, part: Subexpression) -> Plan:
     context, block = plan.context.copy(), plan.block(part.block)
     assert block is not None
-    indices = nodes.free_indices(part.target)
-    recurrence = context.recurrence_in(part.value, block.sequences)
-    steps = [i for i in in_sequence({*recurrence, *nodes.free_indices(part.value)}) if i not in indices]
-    has_gaps = _can_be_absent(part.value, [*steps, *indices], context)
-    temporary = context.temporary(part.target.tensor, [*steps, *indices], part.value.dtype, has_gaps)
+    keys = _keys(part, block, context)
+    value, indices = _keyed(part.value, keys), nodes.free_indices(_keyed(part.target, keys))
+    recurrence = context.recurrence_in(value, block.sequences)
+    steps = [i for i in in_sequence({*recurrence, *nodes.free_indices(value)}) if i not in indices]
+    has_gaps = _can_be_absent(value, [*steps, *indices], context)
+    temporary = context.temporary(part.target.tensor, [*steps, *indices], value.dtype, has_gaps)
     context.update(temporary.tensor, recurrence=recurrence)
-    summed = [i for i in nodes.free_indices(part.value) if i not in temporary.plain]
+    summed = [i for i in nodes.free_indices(value) if i not in temporary.plain]
     rest = factors_of(block, context).without(product_of(part.value))
-    there = context.guard(temporary, part.value)
-    read = nodes.apply(algebra.WITHIN, temporary, there) if there else temporary
+    there = context.guard(temporary, value)
+    whole = nodes.apply(algebra.WITHIN, temporary, there) if there else temporary
+    read = nodes.substitute(whole, {key: gather for gather, key in keys.items()})
     if rest is not None:
         consumer = _with_factor(block, read, rest, product_of(part.value), summed)
     elif summed:
         raise ScheduleError(f"this is not a factor of a sum, so {temporary.tensor} must keep all its indices")
     else:
         consumer = replace(block, value=nodes.replaced(block.value, part.value, read))
-    producer = Block(temporary.tensor, temporary, part.value, algebra.SUM if summed else None)
+    producer = Block(temporary.tensor, temporary, value, algebra.SUM if summed else None)
     producer = replace(detached(producer, block.sequences, context), init=producer.identity)
     return plan.replacing({block: [producer, consumer]}, context)
+
+
+def _keys(part: Subexpression, block: Block, context: Context) -> dict[Gather, Variable]:
+    """An index over all the values of each subscript from data that the target of `part` has."""
+    keys, names = dict[Gather, Variable](), [index.name for index in block.indices]
+    for gather in (subscript for subscript in part.target.subscripts if isinstance(subscript, Gather)):
+        names.append(numbered("g", names))
+        keys[gather] = context.variable(names[-1], gather.extent)
+    if keys and block.sequences:
+        raise ScheduleError("inside a scan or a recurrence, the left side takes no subscript from data")
+    return keys
+
+
+def _keyed(node: Expr, keys: Mapping[Gather, Variable]) -> Expr:
+    if not isinstance(node, Access):
+        return nodes.map_children(node, partial(_keyed, keys=keys)) if keys else node
+    own = (Affine.of(keys[s]) if isinstance(s, Gather) and s in keys else s for s in node.subscripts)
+    return replace(node, subscripts=tuple(own))
+
+
+def gathers_in(node: Expr) -> list[Gather]:
+    """The subscripts from data, less those that only serve to read others."""
+    if isinstance(node, Access):
+        return [subscript for subscript in node.subscripts if isinstance(subscript, Gather)]
+    return list(dict.fromkeys(gather for child in nodes.children(node) for gather in gathers_in(child)))
+
+
+def table_of(value: Expr) -> tuple[list[Gather], list[Variable]]:
+    """The subscripts from data in `value`, and the indices that it has outside of those."""
+    gathers = gathers_in(value)
+    keys = {gather: Variable("g") for gather in gathers}
+    return gathers, [index for index in nodes.free_indices(_keyed(value, keys)) if index not in keys.values()]
 
 
 def _can_be_absent(value: Expr, kept: Sequence[Variable], context: Context) -> bool:
@@ -71,7 +111,7 @@ def _can_be_absent(value: Expr, kept: Sequence[Variable], context: Context) -> b
     present = context.support(value)
     match list(present.atoms()):
         case [Stored(access)] if access.is_plain and {*access.plain, *kept} >= set(nodes.free_indices(value)):
-            source = context.inputs.get(access.tensor)
+            source = context.inputs.get(access.tensor) if context.spans(access) else None
             own = [index for index in kept if index in access.plain]
             return not source or not any(own == [access.plain[d]] for d in source.traits.full)
     return not present.always

@@ -7,16 +7,19 @@ from sparsec.errors import ScheduleError
 from sparsec.frontend.resolve import Vocabulary, read_assignment
 from sparsec.frontend.spelling import spelling
 from sparsec.ir import algebra
+from sparsec.ir.affine import Affine
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Copy, operand_behind
 from sparsec.ir.definitions import Definition
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Reduce
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Reduce, Subscript
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import Product
 from sparsec.ir.notation.program import Statement
 from sparsec.plan.conversions import is_read_of
-from sparsec.plan.precompute import Subexpression, factors_of
+from sparsec.plan.precompute import Subexpression, factors_of, gathers_in
+
+_ONE_ASSIGNMENT = "it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]"
 
 
 def check_tensor(name: str, context: Context) -> str:
@@ -44,7 +47,7 @@ def _assignment(
     vocabulary.functions.setdefault(algebra.IS_ENTRY.name, algebra.IS_ENTRY)
     statement = read_assignment(text, vocabulary)
     if statement is None or (statement.combiner and not may_scatter):
-        raise ScheduleError("it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]")
+        raise ScheduleError(_ONE_ASSIGNMENT)
     value = nodes.map_accesses(statement.value, lambda a: replace(a, tensor=_current(a.tensor, context)))
     return replace(statement, value=value)
 
@@ -65,9 +68,14 @@ def find_read(text: str, plan: Plan) -> tuple[str, Access | None]:
 
 def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition]) -> Subexpression:
     """The part of a block that the right side of the assignment `text` stands for."""
-    statement = _assignment(text, plan.context, definitions)
+    statement = _assignment(text, plan.context, definitions, may_scatter=True)
     target, wanted = statement.target, statement.value
-    if target.tensor in plan.context.tensors or not target.is_plain:
+    spelled = [spelling(nodes.subscript_value(subscript)) for subscript in target.subscripts]
+    are_simple = all(isinstance(subscript, Gather) or subscript.plain for subscript in target.subscripts)
+    is_assignment = not statement.combiner or (statement.combiner is algebra.SUM and nodes.children(target))
+    if not is_assignment:
+        raise ScheduleError(_ONE_ASSIGNMENT)
+    if target.tensor in plan.context.tensors or not are_simple or len(set(spelled)) < len(spelled):
         raise ScheduleError("the left side must be a new name, subscripted by distinct indices")
     while isinstance(wanted, Reduce) and wanted.monoid is algebra.SUM:
         wanted = wanted.body
@@ -80,12 +88,18 @@ def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition
         product = _among(wanted, factors_of(block, plan.context))
         subtrees = (node for node in nodes.walk(block.value) if spelling(node) == spelling(wanted))
         if value := product.expression(block.value.dtype) if product else next(subtrees, None):
-            variables = {index.name: index for index in nodes.free_indices(value)}
-            if unknown := [index for index in nodes.free_indices(target) if index.name not in variables]:
-                raise ScheduleError(f"the right side does not use {unknown[0]}")
-            indices = (variables[index.name] for index in nodes.free_indices(target))
-            return Subexpression(block.name, nodes.access_of(target.tensor, indices), value)
+            subscripts = tuple(_like(subscript, value) for subscript in target.subscripts)
+            return Subexpression(block.name, Access(target.tensor, subscripts), value)
     raise ScheduleError(f"no statement holds {show(wanted)}")
+
+
+def _like(written: Subscript, value: Expr) -> Subscript:
+    """The index or the subscript from data in `value` that is spelled as `written` is."""
+    wanted = nodes.subscript_value(written)
+    own: list[Subscript] = [*map(Affine.of, nodes.free_indices(value)), *gathers_in(value)]
+    if found := [s for s in own if spelling(nodes.subscript_value(s)) == spelling(wanted)]:
+        return found[0]
+    raise ScheduleError(f"the right side does not use {show(wanted)}")
 
 
 _ROLES = {algebra.MULTIPLY: "factors", algebra.DIVIDE: "denominators", algebra.WHERE: "conditions"}

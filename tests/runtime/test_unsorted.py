@@ -11,6 +11,7 @@ import sparsec
 from sparsec.runtime.kernel import state_of
 from sparsec.runtime.operands import adapt
 from support.examples import assert_canonical, assert_equal, dense, first, large
+from support.meter import Budget, measure
 
 
 def jumbled(block, rows=40):
@@ -118,3 +119,30 @@ def test_a_diagonal_needs_no_sorted_copy(program, reference, layout, monkeypatch
     A = jumbled(1).asformat(layout)
     monkeypatch.delattr("sparsec.runtime.dispatch._copier")
     assert_equal(sparsec.evaluate(program, A=A), reference(A.toarray()))
+
+
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    [("y[i] = A[i,7]", lambda a: a[:, 7]), ("y[j] = A[7,j] * A[8,j]", lambda a: a[7] * a[8])],
+)
+def test_a_slice_of_a_list_needs_no_sorted_copy(program, reference, monkeypatch):
+    A = jumbled(1).tocoo()
+    monkeypatch.delattr("sparsec.runtime.dispatch._copier")
+    assert_equal(sparsec.evaluate(program, A=A), reference(A.toarray()))
+
+
+@pytest.mark.parametrize(
+    ("program", "function"),
+    [
+        ("y[j] = A[i,j] * X[i,f] * w[f]", np.positive),
+        ("y[j] = A[i,j] * tanh(sum(f, X[i,f] * w[f]))", np.tanh),
+    ],
+)
+def test_the_work_for_a_row_is_not_repeated_for_each_shuffled_entry(program, function):
+    rows = large(200, 200, 10_000).tocoo()
+    order = np.random.default_rng(0).permutation(rows.nnz)
+    A = sp.coo_array((rows.data[order], (rows.row[order], rows.col[order])), rows.shape)
+    operands = {"A": A, "X": dense(200, 256), "w": dense(256)}
+    measure(program, operands, Budget(points=10 * A.nnz, bytes=10**7))
+    expected = A.T @ function(operands["X"] @ operands["w"])
+    np.testing.assert_allclose(sparsec.evaluate(program, operands), expected, atol=1e-12)

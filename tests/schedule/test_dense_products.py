@@ -51,3 +51,11 @@ def test_a_dense_matrix_is_transposed_in_squares():
     kernel, result = compiled("Y[f,i] = X[i,f]")
     assert "reorder(Y.fo, Y.io, Y.fi, Y.ii)" in str(kernel.schedule)
     assert_equal(result, X.T)
+
+
+def test_a_panel_keeps_the_order_of_its_source():
+    L, R = dense(300, 1200), dense(300, 1200, seed=1)
+    kernel = sparsec.compile("G[k,l] = L[k,i] * R[l,i]", L=L, R=R)
+    assert "cache_read(R_copy" in str(kernel.schedule)
+    assert set(re.findall(r"&R_local\[[^\]]*\],\s+\d+,\s+(\d+)\)", entry_point(kernel))) == {"1"}
+    assert_equal(kernel(L=L, R=R), L @ R.T)

@@ -1,6 +1,7 @@
 """Rules that let a sparse tensor be read or assembled without sorting its entries."""
 
 from sparsec.analysis.outputs import strategy
+from sparsec.analysis.streaming import computed_by_runs
 from sparsec.ir.blocks.axes import Index, Part
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.schedule.auto.draft import Draft
@@ -10,10 +11,16 @@ from sparsec.schedule.steps.stages import compute_root
 
 
 def separate_raw_readers(draft: Draft) -> None:
-    """Entries that come in any order finish no row early, so their sums cannot share a reader's loops."""
-    readers = (block for block in draft.blocks if any(draft.tensors[a.tensor].is_raw for a in block.reads))
-    if inner := [block.writes for block in readers if draft.analysis.target(block).scope]:
-        draft.attempt(*map(compute_root, inner))
+    """Entries that come in any order finish no row early, so their sums cannot share a reader's loops.
+
+    Nor do those of a row share what is computed for it.
+    """
+    raw = [name for name, tensor in draft.tensors.items() if tensor.is_raw]
+    readers = (block for block in draft.blocks if any(access.tensor in raw for access in block.reads))
+    inner = [block.writes for block in readers if draft.analysis.target(block).scope]
+    shared = (name for tensor in raw for name in computed_by_runs(tensor, draft.analysis))
+    if apart := dict.fromkeys([*inner, *shared]):
+        draft.attempt(*map(compute_root, apart))
 
 
 def assemble_by_rows(draft: Draft) -> None:

@@ -1,6 +1,8 @@
 """Puts each sum of products in its cheapest order, by eliminating one summed index after another."""
 
+import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
@@ -10,7 +12,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr, Stored
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.grouping import find_join
-from sparsec.plan.precompute import Subexpression, factors_of
+from sparsec.plan.precompute import Subexpression, factors_of, gathers_in, table_of
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.steps.blocks import group, precompute
 
@@ -18,6 +20,8 @@ _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
 _WORTH_GROUPING = 200  # pairs for each key
 _WORTH_TABULATING = 3  # uses of each value
 _LEAST_TABLE = 4096
+_WORTH_A_TABLE = 2  # gathers for each key
+_LEAST_KEYS = 256
 _STORE = 0.3  # the cost of one element of a temporary
 
 
@@ -38,7 +42,7 @@ def contract(draft: Draft) -> Draft:
     for block in draft.plan.blocks:
         draft = _summed_first(block, draft) or draft
     for block in draft.plan.blocks:
-        if block.monoid is algebra.SUM and next(_eliminations(block, draft.plan.context), None):
+        if block.monoid is algebra.SUM and next(_parts(block, draft), None):
             (whole,), _ = draft.orderings([block.name])
             is_greedy = len(block.summed) > _EXHAUSTIVE
             draft = _factored(_Factoring(draft, 0, whole.cost), block.name, is_greedy).draft
@@ -119,7 +123,7 @@ def _factored(current: _Factoring, name: str, is_greedy: bool) -> _Factoring:
     """The cheapest way to go on eliminating the summed indices of the block `name`."""
     block = current.draft.plan.block(name)
     assert block is not None
-    parts = dict.fromkeys(_eliminations(block, current.draft.plan.context))
+    parts = dict.fromkeys(_parts(block, current.draft))
     trials = filter(None, (current.draft.after(precompute(part)) for part in parts))
     candidates = [_priced(trial, current, name) for trial in trials]
     if is_greedy and len(block.summed) > 2:
@@ -137,6 +141,33 @@ def _priced(trial: Draft, before: _Factoring, name: str) -> _Factoring:
     sizes = (estimator.volume(b.target.variables) if b in dense else estimator.entries(b.writes) for b in new)
     stores = _STORE * sum(sizes)
     return _Factoring(trial, before.parts + stores + sum(part.cost for part in parts), rest.cost)
+
+
+def _parts(block: Block, draft: Draft) -> Iterator[Subexpression]:
+    yield from _eliminations(block, draft.plan.context)
+    if gathers_in(block.value) and not block.sequences:
+        yield from _tables(block, draft)
+
+
+def _tables(block: Block, draft: Draft) -> Iterator[Subexpression]:
+    """Sums that several points gather alike, as the edges of one node do, computed for each key instead."""
+    whole, context, estimator = product_of(block.value), draft.plan.context, draft.plan_estimator()
+    for index in block.summed:
+        inner, outer = whole.separated([index])
+        value, needed = inner.expression(block.value.dtype), nodes.free_indices(block.target, *outer.parts)
+        gathers, own = table_of(value)
+        picking = nodes.variables_of(*gathers)
+        are_distinct = len({gather.index for gather in gathers}) == len(
+            gathers
+        )  # or a step could not name them
+        if not inner.factors or index not in own or set(picking) & set(own) or not are_distinct:
+            continue
+        keys = math.prod(estimator.size(gather.extent) for gather in gathers)
+        if gathers and _WORTH_A_TABLE * max(_LEAST_KEYS, keys) <= estimator.points(block.value, picking):
+            part = part_of(
+                block, "table", _in_rows(set(own) & set(needed), value, block, context), value, context
+            )
+            yield replace(part, target=replace(part.target, subscripts=(*gathers, *part.target.subscripts)))
 
 
 def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:

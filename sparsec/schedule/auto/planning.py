@@ -1,5 +1,6 @@
 """The planner: which temporaries there are, in what order they contract, and the formats to go with that."""
 
+import math
 from collections.abc import Iterator
 
 from sparsec.analysis.work import iterations
@@ -112,18 +113,33 @@ def _cost(draft: Draft) -> float:
 
 
 def _large_products(draft: Draft) -> list[str]:
-    """The temporaries that are far larger than what they are made from, so had better not be formed."""
+    """The temporaries that had better not be formed: far larger than their sources, or than what is read."""
     plan, estimator, tensors = draft.plan, draft.plan_estimator(), draft.plan.context.tensors
+    readers: dict[str, list[Block]] = {}
+    for block in plan.blocks:
+        for name in {access.tensor for access in block.reads}:
+            readers.setdefault(name, []).append(block)
 
     def is_large(block: Block) -> bool:
         largest = max((estimator.entries(access.tensor) for access in block.reads), default=0)
-        return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * largest)
+        needed = min(largest, picked(block.writes))
+        return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * needed)
+
+    def picked(name: str) -> float:
+        reads = [(block, access) for block in readers.get(name, ()) for access in block.reads_of(name)]
+        if not reads or not all(nodes.children(access) for _, access in reads):
+            return math.inf
+        return sum(estimator.points(block.value, nodes.free_indices(access)) for block, access in reads)
+
+    def is_exact(block: Block) -> bool:
+        """A dense one stores zeros where its value is absent, and as factors those still meet a NaN."""
+        values = (reader.value for reader in readers.get(block.writes, ()))
+        is_factor = any(len(product_of(value).parts) > 1 for value in values)
+        return tensors[block.writes].has_gaps or plan.context.support(block.value).always or not is_factor
 
     sums = (b for b in reversed(plan.blocks) if b.role == "compute" and b.monoid in (None, algebra.SUM))
     own = (b for b in sums if isinstance(tensors[b.writes], Temporary) and is_large(b))
-    # A dense one stores zeros where its value is absent, and those still meet a NaN.
-    exact = (b for b in own if tensors[b.writes].has_gaps or plan.context.support(b.value).always)
-    return [block.writes for block in exact if not _meets_itself(block.writes, plan)][:_MOST_INLINED]
+    return [b.writes for b in own if is_exact(b) and not _meets_itself(b.writes, plan)][:_MOST_INLINED]
 
 
 def _meets_itself(name: str, plan: Plan) -> bool:

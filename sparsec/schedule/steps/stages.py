@@ -171,7 +171,8 @@ def cache_read(
     if scatters and scope == "shared":
         raise ScheduleError("a GPU's threads cannot share a scattered copy of a sparse tensor")
     kind = Shared if scope == "shared" else Temporary
-    layout = formats.dense(len(source.shape)) if format else None
+    kept = source.layout if source.layout.is_dense and not source.layout.is_blocked else None
+    layout = formats.dense(len(source.shape)) if format else kept
     context.tensors[local] = kind(local, source.dtype, source.shape, layout, source.has_gaps)
     if source.is_state and source.recurrence:
         raise ScheduleError(f"{source.name} is a recurrence, which has to read itself in place")

@@ -1,0 +1,58 @@
+"""A sum that is gathered from is computed for its keys or for its readers, whichever are fewer."""
+
+import numpy as np
+import pytest
+
+import sparsec
+from support.examples import assert_equal, dense, large
+from support.meter import Budget, measure
+
+N, EDGES, WIDTH = 600, 24_000, 32
+RNG = np.random.default_rng(3)
+A, X, W = large(N, N, 20 * N), dense(N, WIDTH), dense(WIDTH, WIDTH)
+s, d, b = RNG.integers(0, N, EDGES), RNG.integers(0, N, EDGES), RNG.integers(0, N, 10)
+OPERANDS = {"A": A, "X": X, "W": W, "s": s, "d": d, "b": b, "w": W[0]}
+SCORES = "z[e] = X[s[e],f] * w[f]"
+
+
+def used_by(program):
+    return {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
+
+
+@pytest.mark.parametrize(
+    ("program", "expected", "points"),
+    [
+        ("z[e] = X[s[e],f] * w[f] + X[d[e],f] * w[f]", (X @ W[0])[s] + (X @ W[0])[d], 8 * EDGES),
+        ("Y[e,k] = X[s[e],f] * W[f,k]", (X @ W)[s], 2 * EDGES * WIDTH),
+        ("Y[e,k] = A[s[e],j] * X[j,k]", (A @ X)[s], 2 * EDGES * WIDTH),
+        ("Z[i,k] = X[i,f] * W[f,k]; Y[e,k] = Z[b[e],k]", X[b] @ W, N * WIDTH),
+        ("Z[i,k] = A[i,j] * X[j,k]; Y[e,k] = relu(Z[b[e],k])", np.maximum(A[b] @ X, 0), 2 * N * WIDTH),
+    ],
+)
+def test_the_cost_follows_the_smaller_side(program, expected, points):
+    measure(program, used_by(program), Budget(points=points, bytes=10**8))
+    kernel = sparsec.compile(program, used_by(program))
+    assert_equal(kernel(used_by(program)), expected)
+    assert sparsec.compile(program, used_by(program), schedule=str(kernel.schedule)).source == kernel.source
+
+
+def test_a_table_leaves_the_checks_and_conditions_with_its_reader():
+    keys = np.where(s % 7, s, -1)
+    with pytest.raises(sparsec.OperandError, match="-1"):
+        sparsec.evaluate(SCORES, X=X, w=W[0], s=keys)
+    kernel = sparsec.compile("z[e] = sum(f, X[s[e],f] * w[f] where s[e] >= 0)", X=X, w=W[0], s=keys)
+    assert "precompute(z_table[s[e]]" in str(kernel.schedule)
+    assert_equal(kernel(X=X, w=W[0], s=keys), np.where(keys >= 0, (X @ W[0])[keys], 0))
+
+
+@pytest.mark.parametrize(
+    ("program", "step", "message"),
+    [
+        (SCORES, "T[d[e]] = X[s[e],f] * w[f]", "does not use d"),
+        (SCORES, "T[s[e], s[e]] = X[s[e],f] * w[f]", "distinct indices"),
+        ("z[e] = X[s[e],f] * w[f] * d[e]", "T[s[e]] = X[s[e],f] * w[f] * d[e]", "e is used outside"),
+    ],
+)
+def test_a_table_needs_a_key_that_decides_its_value(program, step, message):
+    with pytest.raises(sparsec.ScheduleError, match=message):
+        sparsec.compile(program, used_by(program), schedule=f"precompute({step})")
