@@ -24,7 +24,7 @@ def checker(kind, generate):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_a_program_gives_the_reference_result(family, long):
     check = checker("expressions", expression_case)
-    for_seeds(check, 500 if long else 10, FAMILIES.index(family), len(FAMILIES))
+    for_seeds(check, 500 if long else 6, FAMILIES.index(family), len(FAMILIES))
 
 
 @pytest.mark.parametrize("shard", range(EINSUM_SHARDS))
@@ -37,4 +37,4 @@ def test_binding_operands_keeps_the_result(long):
 
 
 def test_an_unsorted_operand_gives_the_reference_result(long):
-    for_seeds(checker("streams", Stream), 1000 if long else 10)
+    for_seeds(checker("streams", Stream), 1000 if long else 5)

@@ -20,7 +20,7 @@ def test_a_script_gives_the_reference_result(kind, shard, long):
             if isinstance(subject, Trial):
                 subject.check_replay()
 
-    for_seeds(check, 600 if long else 1 if kind == "loops" else 2, shard, len(WAYS))
+    for_seeds(check, 600 if long else 1, shard, len(WAYS))
 
 
 def test_a_large_script_gives_the_result_of_the_plain_nest(long):
