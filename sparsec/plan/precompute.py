@@ -77,7 +77,7 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
 def _keys(part: Subexpression, block: Block, context: Context) -> dict[Gather, Variable]:
     """An index over all the values of each subscript from data that the target of `part` has."""
     keys, names = dict[Gather, Variable](), [index.name for index in block.indices]
-    for gather in (subscript for subscript in part.target.subscripts if isinstance(subscript, Gather)):
+    for gather in gathers_in(part.target):
         names.append(numbered("g", names))
         keys[gather] = context.variable(names[-1], gather.extent)
     if keys and block.sequences:

@@ -40,13 +40,11 @@ def _current(name: str, context: Context) -> str:
     return next(copies, name)
 
 
-def _assignment(
-    text: str, context: Context, definitions: Collection[Definition], may_scatter: bool = False
-) -> Statement:
+def _assignment(text: str, context: Context, definitions: Collection[Definition]) -> Statement:
     vocabulary = Vocabulary.of(context.tensors, definitions)
     vocabulary.functions.setdefault(algebra.IS_ENTRY.name, algebra.IS_ENTRY)
     statement = read_assignment(text, vocabulary)
-    if statement is None or (statement.combiner and not may_scatter):
+    if statement is None:
         raise ScheduleError(_ONE_ASSIGNMENT)
     value = nodes.map_accesses(statement.value, lambda a: replace(a, tensor=_current(a.tensor, context)))
     return replace(statement, value=value)
@@ -58,7 +56,7 @@ def find_read(text: str, plan: Plan) -> tuple[str, Access | None]:
     Where the program assigns an operand's name anew, the operand wins if it has such a read.
     """
     context, written = plan.context, text.partition("[")[0]
-    access = _assignment(f"{text} = 0", context, (), True).target if "[" in text else None
+    access = _assignment(f"{text} = 0", context, ()).target if "[" in text else None
     operands = (tensor.name for tensor in context.inputs.values() if tensor.label == written)
     names = [_current(name, context) for name in (*operands, written)]
     reads = [read for block in plan.blocks for read in block.reads]
@@ -68,7 +66,7 @@ def find_read(text: str, plan: Plan) -> tuple[str, Access | None]:
 
 def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition]) -> Subexpression:
     """The part of a block that the right side of the assignment `text` stands for."""
-    statement = _assignment(text, plan.context, definitions, may_scatter=True)
+    statement = _assignment(text, plan.context, definitions)
     target, wanted = statement.target, statement.value
     spelled = [spelling(nodes.subscript_value(subscript)) for subscript in target.subscripts]
     are_simple = all(isinstance(subscript, Gather) or subscript.plain for subscript in target.subscripts)

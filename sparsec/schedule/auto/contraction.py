@@ -157,16 +157,14 @@ def _tables(block: Block, draft: Draft) -> Iterator[Subexpression]:
         value, needed = inner.expression(block.value.dtype), nodes.free_indices(block.target, *outer.parts)
         gathers, own = table_of(value)
         picking = nodes.variables_of(*gathers)
-        are_distinct = len({gather.index for gather in gathers}) == len(
-            gathers
-        )  # or a step could not name them
+        # A step could not tell apart two that are spelled alike.
+        are_distinct = len({gather.index for gather in gathers}) == len(gathers)
         if not inner.factors or index not in own or set(picking) & set(own) or not are_distinct:
             continue
         keys = math.prod(estimator.size(gather.extent) for gather in gathers)
         if gathers and _WORTH_A_TABLE * max(_LEAST_KEYS, keys) <= estimator.points(block.value, picking):
-            part = part_of(
-                block, "table", _in_rows(set(own) & set(needed), value, block, context), value, context
-            )
+            indices = _in_rows(set(own) & set(needed), value, block, context)
+            part = part_of(block, "table", indices, value, context)
             yield replace(part, target=replace(part.target, subscripts=(*gathers, *part.target.subscripts)))
 
 

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from sparsec import limits
 from sparsec.analysis import regions
-from sparsec.analysis.domains import Traversal
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
@@ -14,6 +13,7 @@ from sparsec.ir.blocks.axes import Axis, Entries, Fused, Index, Part, Split
 from sparsec.ir.blocks.nodes import GRID_AXES, Loop, Mode, Site, blocks_in
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.plan.nests import declare_bound, split_axis
 from sparsec.schedule.arguments import Count, Flag, Integer, LoopArg, LoopName, NewLoopArg, TensorArg, Word
 from sparsec.schedule.references import check_tensor
@@ -24,7 +24,7 @@ from sparsec.schedule.step import step
 def _over_entries(state: State, site: Site) -> Entries | None:
     """The loop as a count of stored entries, if one level alone drives it through a whole segment."""
     traversal, axis = state.analysis.domain(site).sole, site.loop.axis
-    if not traversal or not _sees_all(traversal, state):
+    if traversal is None or not traversal.is_plain:
         return None
     if isinstance(axis, Part) and not axis.is_outer:
         if traversal.path.last.part != "%" or axis.split.outer not in site.bindings().known:
@@ -34,15 +34,12 @@ def _over_entries(state: State, site: Site) -> Entries | None:
     every = (access for block in blocks_in(site.node) for access in block.accesses)
     drivers = [a for a in every if (path := state.analysis.path(a)) and path.extends(traversal.path)]
     access = min(drivers, key=lambda a: a.tensor != traversal.path.owner)
-    return Entries(axis.variable, (axis,), access, len(traversal.path.steps) - 1)
+    level = len(traversal.path.steps) - 1
+    return Entries(axis.variable, (axis,), access, level) if _spans(access, level, state) else None
 
 
-def _sees_all(traversal: Traversal, state: State) -> bool:
-    """Whether it reaches every coordinate of its level, which a shift or a window does not."""
-    tensor, subscript = state.context.tensors[traversal.path.owner], traversal.path.last.subscript
-    size = tensor.shape[tensor.layout.slots[len(traversal.path.steps) - 1].dimension]
-    index = subscript.plain if isinstance(subscript, Affine) else None
-    return traversal.is_plain and index is not None and state.context.extents[index] == size
+def _spans(access: Access, level: int, state: State) -> bool:
+    return state.context.spans(access, state.context[access].layout.slots[level].dimension)
 
 
 def _factor_or_parts(arguments: dict[str, Any]) -> None:
@@ -127,9 +124,9 @@ def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...
         traversal = state.analysis.traversal(path, own, bindings)
         is_outer = isinstance(own, Part) and own.is_outer and own.split.inner not in bindings.known
         whole = isinstance(own, Index) or is_outer
-        if not (whole and traversal and _sees_all(traversal, state)):
+        if not (whole and traversal and traversal.is_plain) or len(traversal.path.steps) != depth:
             return ()
-        if len(traversal.path.steps) != depth or not traversal.path.last.level.is_packed:
+        if not traversal.path.last.level.is_packed or not _spans(entries.access, depth - 1, state):
             return ()
         bindings = bindings.bind(own)
     return leading
