@@ -119,15 +119,24 @@ def numbers(script):
 
 def shifts(script):
     """One dimension is read both plainly and shifted."""
-    rng, indices, terms = script.rng, _indices(script, [1, 1, 2, 2], least=1), _terms(script)
+    rng, indices, terms = script.rng, _indices(script, [1, 2, 2, 2], least=1), _terms(script)
     index, shift, spare = rng.choice(indices), rng.choice([1, 1, 2, 3]), rng.choice([0, 0, 0, 2])
     shape = tuple(script.extents[own] + (shift + spare) * (own == index) for own in indices)
     name = script.add(script.make_operand(shape))
-    sides = [terms.shifted(name, indices, index, by) for by in rng.sample([0, shift], 2)]
-    body = apply(rng.choice(["-", "-", "*", "+", "maximum", "!="]), *sides)
-    if spare:
-        script.sizes[index] = script.extents[index]
-        script.assign(indices, body)
+    sides = [terms.shifted(name, indices, index, by) for by in (0, shift)]
+    if script.chance(0.5):
+        body = apply(rng.choice(["-", "-", "*", "+", "maximum", "!="]), *rng.sample(sides, 2))
+    else:
+        # The plain read alone drives the loops, so only the extent keeps out the entries past its window.
+        others = {own: script.new_index(script.extents[own]) for own in indices if own != index}
+        margin = terms.shifted(name, [others.get(own, own) for own in indices], index, shift)
+        is_summed = others and script.chance(0.5)
+        weight = Reduce("sum", (*others.values(),), margin) if is_summed else apply("+", sides[1], Literal(1))
+        body = apply("*", sides[0], weight)
+    script.sizes |= {index: script.extents[index]} if spare else {}
+    if script.chance(0.4):
+        dropped = rng.sample(indices, rng.randint(1, len(indices)))
+        script.assign([own for own in indices if own not in dropped], Reduce("sum", tuple(dropped), body))
     else:
         _finish(script, terms, indices, body)
 
