@@ -19,6 +19,7 @@ from sparsec.ir.notation.program import Statement
 from sparsec.plan.conversions import is_read_of
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in
 
+_OF_PLANS = (algebra.IS_ENTRY, algebra.FIRST.operator)  # no program has these, but a step may quote them
 _ONE_ASSIGNMENT = "it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]"
 
 
@@ -42,7 +43,7 @@ def _current(name: str, context: Context) -> str:
 
 def _assignment(text: str, context: Context, definitions: Collection[Definition]) -> Statement:
     vocabulary = Vocabulary.of(context.tensors, definitions)
-    vocabulary.functions.setdefault(algebra.IS_ENTRY.name, algebra.IS_ENTRY)
+    vocabulary.functions = {operator.name: operator for operator in _OF_PLANS} | vocabulary.functions
     statement = read_assignment(text, vocabulary)
     if statement is None:
         raise ScheduleError(_ONE_ASSIGNMENT)

@@ -197,3 +197,12 @@ def test_a_sparse_term_follows_the_rows_of_a_dense_result():
     kernel = sparsec.compile("R[i,j] = A[j,i] + D[i,j]", A=A, D=D)
     assert "R: loops i, j" in section(kernel, "Iteration graph")
     assert_equal(kernel(A=A, D=D), A.T + D)
+
+
+def test_a_schedule_that_factors_out_an_argmin_replays():
+    program, rng = "s = sum(i, j, A[i,j] * x[j] * argmin(k, D[i,j,k]))", np.random.default_rng(0)
+    A, x = rng.integers(1, 9, (12, 4)) / 2, rng.integers(1, 9, 4) / 2
+    D = np.where(rng.random((12, 4, 2)) < 0.5, -rng.random((12, 4, 2)), 0)
+    operands = {"A": sp.csc_array(A), "x": x, "D": sparsec.tensor(D, "csf")}
+    schedule = "precompute(s_part[j] = A[i,j] * first(s_argmin1[i,j] if stored(s_argmin1[i,j]) else -1, -1))"
+    assert_equal(sparsec.evaluate(program, operands, schedule=schedule), (A * x * D.argmin(2)).sum())

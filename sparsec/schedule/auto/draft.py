@@ -150,11 +150,15 @@ class Draft:
         stem = f"{loop.axis.name}_" if "_" in loop.axis.name else loop.axis.name
         return numbered(f"{stem}o", taken), numbered(f"{stem}i", taken)
 
+    def ref(self, site: Site, loop: Loop | Variable | str) -> LoopName:
+        """How a step names a loop around the block at `site`."""
+        block, name = site.block.name, loop.axis.name if isinstance(loop, Loop) else str(loop)
+        alike = [other for other in site.loops() if other.axis.name == name]
+        if isinstance(loop, Loop) and alike[1:] and alike[-1].axis != loop.axis:
+            # A loop from the block's reader is named like one of its own, and so goes by its old name.
+            aliases = (key for key, now in self.state.aliases.items() if now is loop.axis.variable)
+            name = next((old for owner, old in aliases if owner == block), name)
+        return LoopName(name, block)
 
-def ref(site: Site, loop: Loop | Variable | str) -> LoopName:
-    """How a step names a loop around the block at `site`."""
-    return LoopName(loop.axis.name if isinstance(loop, Loop) else str(loop), site.block.name)
-
-
-def in_order(site: Site, loops: Iterable[Loop | Variable | str]) -> Step:
-    return reorder(*(ref(site, loop) for loop in loops))
+    def in_order(self, site: Site, loops: Iterable[Loop | Variable | str]) -> Step:
+        return reorder(*(self.ref(site, loop) for loop in loops))

@@ -15,9 +15,9 @@ from sparsec.ir.blocks.plan import Block
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.schedule.arguments import LoopName
-from sparsec.schedule.auto.draft import Draft, ref
+from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.step import Step
-from sparsec.schedule.steps.loops import reorder, split
+from sparsec.schedule.steps.loops import split
 
 SMALL_BLOCK = 64  # dense iterations that are worth writing out
 
@@ -69,17 +69,10 @@ class Nest:
         return regions.scatters(self.block.target, self.draft.state.context)
 
     def ref(self, loop: Loop | str) -> LoopName:
-        """A loop from its reader may be named like one of its own, and then goes by its old name."""
-        name = ref(self.site, loop)
-        alike = [other for other in self.site.loops() if other.axis.name == name.name]
-        if not isinstance(loop, Loop) or not alike[1:] or alike[-1].axis == loop.axis:
-            return name
-        aliases = self.draft.state.aliases.items()
-        old = (old for (block, old), now in aliases if block == self.block.name and now is loop.axis.variable)
-        return self.ref(next(old, name.name))
+        return self.draft.ref(self.site, loop)
 
     def in_order(self, loops: Iterable[Loop]) -> Step:
-        return reorder(*map(self.ref, loops))
+        return self.draft.in_order(self.site, loops)
 
     def split(self, loop: Loop, factor: int) -> tuple[Step, LoopName, LoopName]:
         """The step, and the names of the loops that it makes."""

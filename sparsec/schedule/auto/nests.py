@@ -12,7 +12,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.plan.nests import shared_loop
 from sparsec.schedule.arguments import LoopName, Read
-from sparsec.schedule.auto.draft import Draft, in_order, ref
+from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest
 from sparsec.schedule.auto.layouts import Orders
 from sparsec.schedule.auto.siblings import join_readers
@@ -34,8 +34,8 @@ def follow_orders(draft: Draft, orders: Orders) -> None:
         names = [loop.axis.name for loop in site.loops()]
         if set(order) <= set(names) and [n for n in names if n in order] != list(order):
             fused = [b for b in draft.blocks if b.inside == name or (b is site.block and b.inside)]
-            if not draft.attempt(in_order(site, order)):
-                draft.attempt(*(compute_root(block.writes) for block in fused), in_order(site, order))
+            if not draft.attempt(draft.in_order(site, order)):
+                draft.attempt(*(compute_root(block.writes) for block in fused), draft.in_order(site, order))
 
 
 def stream_dense_operands(draft: Draft) -> None:
@@ -51,7 +51,7 @@ def stream_dense_operands(draft: Draft) -> None:
         if first and first not in kept and last in kept and (len(kept) == 1 or is_small):
             order = sorted(block.indices, key=lambda index: (index != first, index == kept[-1]))
             apart = [compute_root(block.writes)] if block.inside else []
-            draft.attempt(*apart, in_order(site, order))
+            draft.attempt(*apart, draft.in_order(site, order))
 
 
 def sweep_in_strips(draft: Draft) -> None:
@@ -76,7 +76,7 @@ def look_up_instead_of_merging(draft: Draft) -> None:
         depths = (d for d, node in enumerate(site.above) if isinstance(node, Loop) and d >= 2)
         if found := next(filter(None, (_steady_access(site, d, draft.analysis) for d in depths)), None):
             access, loop = found
-            draft.attempt(cache_read(Read(access.tensor, access), ref(site, loop), format="dense"))
+            draft.attempt(cache_read(Read(access.tensor, access), draft.ref(site, loop), format="dense"))
 
 
 def _steady_access(site: Site, depth: int, analysis: Analysis) -> tuple[Access, Loop] | None:

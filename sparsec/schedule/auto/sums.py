@@ -9,7 +9,6 @@ from sparsec.ir.blocks.nodes import Loop, written
 from sparsec.ir.blocks.tensors import Input, Scratch
 from sparsec.ir.notation import nodes
 from sparsec.schedule.arguments import LoopName, Read
-from sparsec.schedule.auto.draft import ref
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.auto.prefetching import prefetch_rows
 from sparsec.schedule.auto.tiles import keep_local
@@ -39,7 +38,7 @@ def keep_rows(nest: Nest, vector: Loop) -> None:
     row = next((a for a in plain if vector.axis.moves(a) and not loops[-2].axis.moves(a)), None)
     if row and draft.attempt(cache_read(Read(row.tensor, row), nest.ref(loops[-3]))):
         copy = draft.state.block(draft.newest)
-        draft.attempt(vectorize(ref(copy, copy.loops()[-1])))
+        draft.attempt(vectorize(draft.ref(copy, copy.loops()[-1])))
 
 
 def _partial_sums(nest: Nest, loop: Loop, count: int, *first: Step) -> LoopName | None:
