@@ -96,14 +96,18 @@ class Iteration:
 
     def _sees_whole(self, scope: Scope, traversal: Traversal) -> bool:
         """Whether every entry of the segment is in range. A window or a tail would leave some out."""
-        axis = self.axis
+        axis, path = self.axis, traversal.path
         if not traversal.is_plain:
             return False
-        if isinstance(axis, Part) and not axis.is_outer:
-            return traversal.path.last.part == "%" and axis.split.outer in scope.bindings.known
-        if isinstance(axis, Part):
-            return bool(traversal.path.last.part) and scope.least(Affine.of(axis.split.inner)) == ir.ZERO
-        return ranges.stop(scope, axis) == scope.fields(traversal.path).extent
+        if not isinstance(axis, Part):
+            return ranges.stop(scope, axis) == scope.fields(path).extent
+        owner, split = scope.context.tensors[path.owner], axis.split
+        dimension = owner.shape[owner.layout.slots[len(path.steps) - 1].dimension]
+        if not path.last.part or scope.context.extents[split.parent.variable] != dimension:
+            return False
+        if axis.is_outer:
+            return scope.least(Affine.of(split.inner)) == ir.ZERO
+        return path.last.part == "%" and split.outer in scope.bindings.known
 
     def _run(self, outer: Scope, start: ir.Expr, stop: ir.Expr) -> None:
         """The iterations from `start` to `stop`, in order."""
