@@ -12,24 +12,26 @@ from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
 from sparsec.ir.notation.products import product_of
 
 
-def _is_linear(value: Expr, access: Access) -> bool:
-    """Whether `value` for a sum of duplicates is the sum of its values for each."""
+def is_linear(value: Expr, access: Access) -> bool:
+    """Whether `value` reads `access` once, and for a sum of duplicates is the sum of its values for each."""
     if not isinstance(value, Apply):
         return value == access
-    (number,) = (n for n, argument in enumerate(value.arguments) if access in nodes.accesses(argument))
-    argument, operator = value.arguments[number], value.operator
+    holding = [n for n, argument in enumerate(value.arguments) if access in nodes.accesses(argument)]
+    if len(holding) != 1:
+        return False
+    argument, operator = value.arguments[holding[0]], value.operator
     if operator is algebra.CAST:
         fits = argument.dtype.is_inexact and value.dtype.is_inexact
     else:
-        is_first_linear = operator in (algebra.DIVIDE, algebra.WHERE) and number == 0
+        is_first_linear = operator in (algebra.DIVIDE, algebra.WHERE) and holding == [0]
         fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or is_first_linear
-    return fits and _is_linear(argument, access)
+    return fits and is_linear(argument, access)
 
 
 def _tolerates_duplicates(block: Block, access: Access) -> bool:
     """Whether `access` may repeat an entry: in a sum that is linear in it, or as the mask of a maximum."""
     if block.monoid is algebra.SUM:
-        return _is_linear(block.value, access)
+        return is_linear(block.value, access)
     conditions = product_of(block.value).conditions
     return block.monoid is not None and block.monoid.idempotent and Stored(access) in conditions
 

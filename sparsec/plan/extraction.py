@@ -90,7 +90,7 @@ class BlockBuilder:
 
     def _spanning(self, node: Reduce, value: Expr) -> Expr:
         """`value`, made to mention every index of `node`, since a block loops over what it mentions."""
-        return _mentioning(node.indices, value)
+        return mentioning(node.indices, value)
 
     def _reduce(
         self,
@@ -215,7 +215,7 @@ class BlockBuilder:
         # As a condition, it keeps the loops over any other indices from running where all is well.
         first = [] if own.issuperset(nodes.free_indices(*related)) else [outside]
         outside = nodes.where(outside, *first, *related)
-        outside = _mentioning(self.context.recurrence_in(outside, self.steps), outside)
+        outside = mentioning(self.context.recurrence_in(outside, self.steps), outside)
         source = next((access.tensor for access in nodes.accesses(gather.index)), tensor)
         flag = self.context.temporary(f"{source}_outside", (), BOOL, False)
         self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
@@ -231,7 +231,7 @@ def detached(block: Block, steps: tuple[Variable, ...], context: Context) -> Blo
     return block.substitute(context.twins(own))
 
 
-def _mentioning(indices: Iterable[Variable], value: Expr) -> Expr:
+def mentioning(indices: Iterable[Variable], value: Expr) -> Expr:
     unused, zero = [i for i in indices if i not in nodes.free_indices(value)], nodes.literal(0, INT64)
     always = (nodes.apply(algebra.GREATER_EQUAL, Coordinate(Affine.of(index)), zero) for index in unused)
     return nodes.where(value, *always) if unused else value

@@ -1,13 +1,15 @@
 """Chooses how a block's target is stored: dense, on an operand's pattern, or assembled."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
 from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
-from sparsec.ir.affine import Variable
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Output, Pinned
 from sparsec.ir.dtypes import BOOL, DType
@@ -40,17 +42,31 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     if tensor.format is not None:
         return None
     driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
-    # An extent that is a constant is small. But of `P[c[e],e]`, each row has next to none of its elements.
-    picking = () if context.is_literal else nodes.free_indices(*nodes.children(target))
-    dimensions = zip(target.subscripts, target.plain, tensor.shape, strict=True)
-    open_ = (s for s, index, n in dimensions if n.value is None or (index in picking and n.value > _FEW))
-    spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in open_)
-    if spread > 1 or any(map(context.is_huge, tensor.shape)) or tensor.name in context.frontiers:
+    # An extent that is a constant is small.
+    long = (s for s, extent in zip(target.subscripts, tensor.shape, strict=True) if extent.value is None)
+    spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in long)
+    is_thin = spread > 1 or is_tied(target, context) or tensor.name in context.frontiers
+    if is_thin or any(map(context.is_huge, tensor.shape)):
         layout = in_loop_order(target, order, context)
         is_by_rows = layout.has_dense_rows and order[0] in target.plain and not context.is_literal
         sides = block_sides(block, context) if is_by_rows else None
         return context.update(tensor.name, format=blocked(layout.dimensions, sides) if sides else layout)
     return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
+
+
+def is_tied(target: Access, context: Context) -> bool:
+    """Whether one subscript leaves another few of its values, as in `P[i,g[i]]` or `W[i,near[i,k]]`."""
+
+    def size(extent: Affine) -> float:
+        return math.inf if extent.value is None else extent.value
+
+    shape = context[target].shape
+    for row, column in () if context.is_literal else permutations(range(len(shape)), 2):
+        index, own = target.plain[row], nodes.variables_of(target.subscripts[column])
+        choices = math.prod(size(context.extents[other]) for other in own if other != index)
+        if index in own and size(shape[row]) > _FEW and size(shape[column]) > _FEW * choices:
+            return True
+    return False
 
 
 def block_sides(block: Block, context: Context) -> tuple[int, ...] | None:

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from sparsec import limits
 from sparsec.analysis.graph import IterationGraph, iteration_graph
+from sparsec.analysis.streaming import is_linear
 from sparsec.errors import NotationError
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
@@ -13,7 +14,6 @@ from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks.axes import Axis, Index, Part, Split
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, nest
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.notation.nodes import Access
 from sparsec.plan.attach import compute_at
 from sparsec.plan.conversions import copy_block, in_loop_order, redirect
 from sparsec.plan.layouts import choose_layout
@@ -35,8 +35,7 @@ def ordered_graphs(plan: Plan) -> tuple[Context, list[IterationGraph]]:
             copy = copy_block(access, layout, writer, context)
             add(copy)
             return add(redirect(block, access.__eq__, copy.name))
-        is_copy = block.monoid is None and block.init == block.identity and isinstance(block.value, Access)
-        if is_copy and context[block.reads[0]].is_raw and context[block.target].has_gaps:
+        if _may_add_up(block, context):
             graph = replace(graph, block=replace(block, monoid=algebra.SUM))  # duplicates mean their sum
         if block.role == "init":
             tensor = context.tensors[block.writes]
@@ -144,3 +143,13 @@ def _signature(axis: Axis, renamed: Mapping[Variable | None, Variable | None] | 
     if isinstance(axis, Part):
         return (*_signature(axis.split.parent, renamed), axis.split.factor, axis.is_outer)
     return (axis.variable if renamed is None else renamed.get(axis.variable),)
+
+
+def _may_add_up(block: Block, context: Context) -> bool:
+    """Whether a map can take the entries of an unsorted operand as they come, and sum what it makes of them.
+
+    A dense sum loses the sign of a stored zero, so there it only spares a slice the sorting of the whole.
+    """
+    raw = (read for read in block.reads if context[read].is_raw and is_linear(block.value, read))
+    is_map = block.monoid is None and block.init == block.identity
+    return is_map and any(context[block.target].has_gaps or not read.is_plain for read in raw)

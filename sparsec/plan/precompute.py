@@ -53,6 +53,11 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     assert block is not None
     keys = _keys(part, block, context)
     value, indices = _keyed(part.value, keys), nodes.free_indices(_keyed(part.target, keys))
+    if loose := [i for i in nodes.variables_of(*keys) if i in nodes.free_indices(value) and i not in indices]:
+        raise ScheduleError(
+            f"the right side may use {loose[0]} only in the left side's subscripts, "
+            "and each of those for dimensions of one length"
+        )
     recurrence = context.recurrence_in(value, block.sequences)
     steps = [i for i in in_sequence({*recurrence, *nodes.free_indices(value)}) if i not in indices]
     has_gaps = _can_be_absent(value, [*steps, *indices], context)

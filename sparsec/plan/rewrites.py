@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from sparsec.analysis.streaming import is_linear
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
 from sparsec.ir.affine import numbered
@@ -13,7 +14,7 @@ from sparsec.ir.notation.background import unnarrowed
 from sparsec.ir.notation.nodes import Access, Expr, Reduce, Stored
 from sparsec.ir.notation.products import gather_sums, product_of
 from sparsec.ir.notation.support import EVERYWHERE, as_condition
-from sparsec.plan.extraction import BlockBuilder
+from sparsec.plan.extraction import BlockBuilder, mentioning
 from sparsec.plan.reductions import filled
 
 
@@ -23,7 +24,8 @@ def inline(plan: Plan, name: str) -> Plan:
     if not isinstance(context.tensors[name], Temporary) or name in context.flags:
         raise ScheduleError(f"{name} is not a temporary")
     is_scanned = context.tensors[name].is_state or isinstance(context.tensors[name], Carried)
-    if len(writers) > 1 or not writers[0].target.is_plain or is_scanned:
+    is_scattered = not writers[0].target.is_plain
+    if len(writers) > 1 or is_scanned or (is_scattered and not passes_terms_on(writers[0], plan)):
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
     if isinstance(context.tensors[name], Pinned):
         raise ScheduleError(f"{name} belongs to a loop or a topk, which needs it whole")
@@ -32,7 +34,7 @@ def inline(plan: Plan, name: str) -> Plan:
     changes: dict[Block, list[Block]] = {writers[0]: []}
     for block in plan.blocks:
         if block.reads_of(name):
-            changes[block] = _inline_into(block, writers[0], context)
+            changes[block] = (_scatter_through if is_scattered else _inline_into)(block, writers[0], context)
     del context.tensors[name]
     return plan.replacing(changes, context)
 
@@ -109,6 +111,41 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
     init = block.init and builder.extract(change(block.init, False), EVERYWHERE, None)
     result = builder.skipping(replace(block, target=target, value=value, monoid=monoid, init=init))
     return [*builder.blocks, result]
+
+
+def passes_terms_on(scatter: Block, plan: Plan) -> bool:
+    """Whether the readers of a scattered sum could take its terms one by one: each is linear in one read."""
+    context = plan.context
+
+    def takes_terms(block: Block) -> bool:
+        read, *others = block.reads_of(scatter.writes)
+        if others or not (block.is_plain_sum and read.is_plain and context.spans(read)) or block.sequences:
+            return False
+        target, indices = context[block.target], nodes.free_indices(read)
+        is_array = not (target.format and target.has_gaps) and not target.rows and not target.pattern
+        # Another pattern, or a test, would have to be searched for each term.
+        is_alone = context.support(block.value) == context.support(read)
+        is_picked = all(nodes.takes_gather(block.value, index) for index in indices)
+        return is_array and is_alone and is_picked and is_linear(block.value, read)
+
+    is_sum = scatter.monoid is algebra.SUM and scatter.init == scatter.identity and not scatter.sequences
+    readers = [block for block in plan.blocks if block.reads_of(scatter.writes)]
+    is_stale = any(isinstance(tensor, Update) for tensor in context.tensors.values())
+    return is_sum and context[scatter.target].has_gaps and not is_stale and all(map(takes_terms, readers))
+
+
+def _scatter_through(block: Block, scatter: Block, context: Context) -> list[Block]:
+    """With `A[s[e],d[e]] += w[e]`, `y[i] += A[i,j] * x[j]` becomes `y[s[e]] += w[e] * x[d[e]]`."""
+    (read,) = block.reads_of(scatter.writes)
+    taken = [index.name for index in block.indices if index not in read.plain]
+    for index in scatter.indices:
+        taken.append(numbered(index.name, taken))
+        twin = context.variable(taken[-1], context.extents[index])
+        scatter = scatter.substitute(nodes.renaming([index], [twin]))
+    local = block.substitute(dict(zip(nodes.free_indices(read), scatter.target.subscripts, strict=True)))
+    value = nodes.replaced(local.value, scatter.target, scatter.value)
+    summed = (index for index in scatter.indices if index not in nodes.free_indices(local.target))
+    return [replace(local, value=mentioning(summed, value))]
 
 
 def distribute(plan: Plan, name: str) -> Plan:

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from support.examples import assert_equal
 
 DENSE = np.array([[0.0, 2, 0, 1], [3, 0, 0, 0], [0, 0, 0, 0], [4, 5, 0, 6]])
 A = sp.csr_array(DENSE)
@@ -250,3 +251,12 @@ def test_a_window_leaves_out_the_entries_past_its_end(program, schedule, expecte
 def test_repacked_rows_take_no_window(step):
     with pytest.raises(sparsec.ScheduleError, match="whole"):
         sparsec.evaluate("y[i] = sum(j, A[i,j] * sum(k, A[i+2,k]))", A=sp.csr_array(BAND), schedule=step)
+
+
+@pytest.mark.parametrize(
+    "layout", ["bsr(1,3)", "(a, b) -> (a: dense, b // 3: compressed, b % 3: compressed)"]
+)
+def test_a_window_of_whole_blocks_ends_at_its_extent(layout):
+    a = np.arange(1.0, 25).reshape(4, 6)
+    y = sparsec.evaluate("y[i] = sum(j, A[i,j] * (A[i,j+3] + 1))", A=sparsec.tensor(a, layout))
+    assert_equal(y, (a[:, :3] * (a[:, 3:] + 1)).sum(axis=1))

@@ -50,7 +50,7 @@ def test_a_table_leaves_the_checks_and_conditions_with_its_reader():
     [
         (SCORES, "T[d[e]] = X[s[e],f] * w[f]", "does not use d"),
         (SCORES, "T[s[e], s[e]] = X[s[e],f] * w[f]", "distinct indices"),
-        ("z[e] = X[s[e],f] * w[f] * d[e]", "T[s[e]] = X[s[e],f] * w[f] * d[e]", "e is used outside"),
+        ("z[e] = X[s[e],f] * w[f] * d[e]", "T[s[e]] = X[s[e],f] * w[f] * d[e]", "may use e only in"),
     ],
 )
 def test_a_table_needs_a_key_that_decides_its_value(program, step, message):

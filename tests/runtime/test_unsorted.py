@@ -146,3 +146,17 @@ def test_the_work_for_a_row_is_not_repeated_for_each_shuffled_entry(program, fun
     measure(program, operands, Budget(points=10 * A.nnz, bytes=10**7))
     expected = A.T @ function(operands["X"] @ operands["w"])
     np.testing.assert_allclose(sparsec.evaluate(program, operands), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    [
+        ("B[i,j] = x[i] * A[i,j] where j < i", lambda a, x: np.tril(x[:, None] * a, -1)),
+        ("y[j] = A[3,j] / x[j]", lambda a, x: a[3] / x),
+    ],
+)
+def test_a_linear_map_adds_up_the_entries_as_they_come(program, reference):
+    A, x = jumbled(1), 2.0 ** (np.arange(40) % 3)
+    kernel = sparsec.compile(program, A=A, x=x)
+    assert_equal(kernel(A=A, x=x), reference(A.toarray(), x))
+    assert any(o.raw for call in state_of(kernel).dispatcher.calls.values() for o in call.variant.operands)

@@ -25,6 +25,7 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
 def _for_cpu(draft: Draft) -> None:
     assembly.assemble_by_rows(draft)
     nests.stream_dense_operands(draft)
+    nests.finish_rows(draft)
     nests.sweep_in_strips(draft)
     effort.spare_light_blocks(draft)
     if draft.style.fuses:

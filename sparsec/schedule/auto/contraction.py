@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from sparsec.frontend.spelling import spelling
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, numbered
@@ -158,7 +159,7 @@ def _tables(block: Block, draft: Draft) -> Iterator[Subexpression]:
         gathers, own = table_of(value)
         picking = nodes.variables_of(*gathers)
         # A step could not tell apart two that are spelled alike.
-        are_distinct = len({gather.index for gather in gathers}) == len(gathers)
+        are_distinct = len({spelling(gather.index) for gather in gathers}) == len(gathers)
         if not inner.factors or index not in own or set(picking) & set(own) or not are_distinct:
             continue
         keys = math.prod(estimator.size(gather.extent) for gather in gathers)

@@ -26,6 +26,7 @@ _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
 _STRIP = 1024  # elements
 _CACHED_ELEMENTS = 2**16
+_MANY_ROWS = 16  # more than the lines of one set of a cache
 
 
 def follow_orders(draft: Draft, orders: Orders) -> None:
@@ -52,6 +53,20 @@ def stream_dense_operands(draft: Draft) -> None:
             order = sorted(block.indices, key=lambda index: (index != first, index == kept[-1]))
             apart = [compute_root(block.writes)] if block.inside else []
             draft.attempt(*apart, draft.in_order(site, order))
+
+
+def finish_rows(draft: Draft) -> None:
+    """Where each entry would run down the columns of dense tensors, all entries serve one row at a time."""
+    for name in [block.name for block in draft.blocks if block.role == "compute" and not block.inside]:
+        nest = Nest.of(draft, name)
+        if len(nest.own) < 2 or nest.own != list(nest.site.loops()) or nest.buffer.layout is not None:
+            continue
+        *entries, rows = nest.own
+        moved = [access for access in nest.block.accesses if rows.axis.moves(access)]
+        is_across = nest.block.target in moved and not any(nest.is_contiguous(rows, a) for a in moved)
+        is_sparse = any(not nest.is_dense(loop) for loop in entries)
+        if is_across and is_sparse and nest.is_dense(rows) and nest.length(rows) >= _MANY_ROWS:
+            draft.attempt(nest.in_order([rows, *entries]))
 
 
 def sweep_in_strips(draft: Draft) -> None:

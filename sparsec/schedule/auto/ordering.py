@@ -117,7 +117,8 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             share = estimator.passes(access.tensor) / estimator.passes(
                 block.writes
             )  # one copy serves them all
-            cost += 0 if is_free else SORT * estimator.entries(access.tensor) * share
+            each = _WORKSPACE if tensor.layout.fills_diagonals else SORT  # diagonals are in order both ways
+            cost += 0 if is_free else each * estimator.entries(access.tensor) * share
     rows = tuple(index for index in first if not index.is_sequential or index.is_recurrent)
     steps = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
     points, product = estimator.points(value, block.indices), product_of(value)
@@ -132,7 +133,10 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         levels = [block.target.plain[dimension] for dimension in target.layout.dimensions]
         if not isinstance(target, Output | Pinned) and target.step is None:  # it takes the order of its loops
             levels.sort(key=lambda name: every.index(name) if name else len(every))
-        if every[: len(levels)] != levels:
+        lists = (context[access] for access in iterated if context[access].layout.repeats(0))
+        if any(tensor.is_raw for tensor in lists):  # no loop order puts their entries in order
+            steps += points * SORT
+        elif every[: len(levels)] != levels:
             steps += points * (_WORKSPACE if every[: len(levels) - 1] == levels[:-1] else SORT)
     return Ordering(order, copies, cost + steps)
 

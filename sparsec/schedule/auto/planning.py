@@ -113,7 +113,7 @@ def _cost(draft: Draft) -> float:
 
 
 def _large_products(draft: Draft) -> list[str]:
-    """The temporaries that had better not be formed: far larger than their sources, or than what is read."""
+    """The temporaries that had better not be formed: far larger than their sources or than what is read."""
     plan, estimator, tensors = draft.plan, draft.plan_estimator(), draft.plan.context.tensors
     readers: dict[str, list[Block]] = {}
     for block in plan.blocks:
@@ -121,6 +121,8 @@ def _large_products(draft: Draft) -> list[str]:
             readers.setdefault(name, []).append(block)
 
     def is_large(block: Block) -> bool:
+        if not block.target.is_plain:  # its terms would have to be sorted
+            return tensors[block.writes].has_gaps and estimator.entries(block.writes) >= _LARGE
         largest = max((estimator.entries(access.tensor) for access in block.reads), default=0)
         needed = min(largest, picked(block.writes))
         return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * needed)

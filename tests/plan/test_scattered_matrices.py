@@ -1,0 +1,60 @@
+"""A matrix that is scattered into a temporary costs its terms."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import assert_equal, dense, first
+from support.meter import Budget, measure
+
+N, GROUPS, EDGES = 6000, 400, 30_000
+RNG = np.random.default_rng(5)
+g, near = RNG.permutation(N) % GROUPS, RNG.permutation(4 * N).reshape(N, 4) % N
+s, d, w = RNG.permutation(EDGES) % N, RNG.permutation(EDGES) % N, dense(EDGES)
+x, X, V, Z = dense(N), dense(N, 8), dense(N, 4), dense(20, GROUPS)
+OPERANDS = {"g": g, "near": near, "s": s, "d": d, "w": w, "x": x, "X": X, "V": V, "Z": Z}
+A, P = sp.coo_array((w, (s, d))), sp.coo_array((np.ones(N), (np.arange(N), g)))
+SHAPES = {"A": A.shape, "W": A.shape, "P": P.shape, "Q": P.T.shape}
+EDGE_LIST = "A[s[e],d[e]] = w[e]; y[i] = A[i,j] * x[j]"
+
+
+def used_by(program):
+    return {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    first(
+        4,
+        [
+            ("P[i,g[i]] = 1; Y[c,k] = P[i,c] * X[i,k]", P.T @ X),
+            ("W[i,near[i,k]] = V[i,k]; y[i] = W[i,j] * x[j]", (V * x[near]).sum(axis=1)),
+            ("A[s[e],d[e]] = 2.0; t = A[i,j]", np.float64(2 * EDGES)),
+            (EDGE_LIST, A @ x),
+            ("Q[g[i],i] = 1.0; y[c] = max(i, Q[c,i] * x[i])", (P.T * x).toarray().max(axis=1)),
+            ("D[c,c] = Z[0,c]; Y[r,c] = Z[r,b] * D[b,c]", Z * Z[0]),
+        ],
+    ),
+)
+def test_the_cost_follows_the_terms(program, expected):
+    operands, shapes = used_by(program), {name: SHAPES[name] for name in SHAPES if program.startswith(name)}
+    measure(program, operands, Budget(points=20 * EDGES, bytes=2 * 10**6), shapes=shapes)
+    kernel = sparsec.compile(program, operands, shapes=shapes)
+    assert_equal(kernel(operands, shapes=shapes), expected)
+    replayed = sparsec.compile(program, operands, shapes=shapes, schedule=str(kernel.schedule))
+    assert replayed.source == kernel.source
+
+
+def test_a_matrix_that_is_never_assembled_still_has_its_subscripts_checked():
+    kernel = sparsec.compile(EDGE_LIST, used_by(EDGE_LIST), shapes={"A": A.shape})
+    assert "compute_inline(A)" in str(kernel.schedule)
+    with pytest.raises(sparsec.OperandError, match=str(N)):
+        kernel(used_by(EDGE_LIST) | {"d": d + 1}, shapes={"A": A.shape})
+
+
+@pytest.mark.parametrize("reader", ["sum(j, abs(A[i,j]))", "A[i,j] * A[j,i]", "max(j, A[i,j])"])
+def test_a_reader_that_needs_the_sums_of_colliding_terms_keeps_the_matrix(reader):
+    program, options = f"A[s[e],d[e]] = w[e]; y[i] = {reader}", {"schedule": "compute_inline(A)"}
+    with pytest.raises(sparsec.ScheduleError, match="scattered"):
+        sparsec.compile(program, s=s, d=d, w=w, shapes={"A": A.shape}, **options)
