@@ -44,9 +44,13 @@ _Result = TypeVar("_Result")
 class Entry:
     """One file of the cache: a library or a record."""
 
-    path: Path
+    file: str
     size: int
     last_used: float
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file)
 
     @property
     def is_library(self) -> bool:
@@ -273,15 +277,15 @@ def _scan(shard: Path) -> Iterator[Entry]:
         for file in files:
             with suppress(FileNotFoundError):  # Another process may be trimming too.
                 status = file.stat()
-                yield Entry(Path(file.path), status.st_size, status.st_mtime)
+                yield Entry(file.path, status.st_size, status.st_mtime)
 
 
 def _trim(shard: Path, keep: Path) -> None:
     """Remove the least recently used entries that exceed this shard's part of the limit."""
-    room = SIZE_LIMIT // len(_SHARDS)
-    for entry in sorted(_scan(shard), key=lambda entry: (entry.path != keep, -entry.last_used)):
+    room, kept = SIZE_LIMIT // len(_SHARDS), str(keep)
+    for entry in sorted(_scan(shard), key=lambda entry: (entry.file != kept, -entry.last_used)):
         room -= max(entry.size, _BLOCK_BYTES)
-        if room < 0 and entry.path != keep:
+        if room < 0 and entry.file != kept:
             _remove(entry.path)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,46 +24,46 @@ class DType(StrEnum):
     WEAK_INT, WEAK_FLOAT, WEAK_COMPLEX = "int", "float", "complex"
     UNTYPED = ""  # of an expression that the front end has yet to type
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self in INTEGERS
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self in FLOATS
 
-    @property
+    @cached_property
     def is_complex(self) -> bool:
         return self in COMPLEX
 
-    @property
+    @cached_property
     def is_inexact(self) -> bool:
         return self in INEXACT
 
-    @property
+    @cached_property
     def is_real(self) -> bool:
         """Whether it is an integer or a float, which are the types that vectors can hold."""
         return self.is_integer or self.is_float
 
-    @property
+    @cached_property
     def is_weak(self) -> bool:
         return self in WEAK
 
-    @property
+    @cached_property
     def strong(self) -> DType:
         """The type in which a value is stored if it meets no other."""
         return strong(self)
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         return np.dtype(self).itemsize
 
-    @property
+    @cached_property
     def bits(self) -> DType:
         """The signed integer of the same width."""
         return DType(f"int{8 * self.itemsize}")
 
-    @property
+    @cached_property
     def part(self) -> DType:
         """The type of the real part."""
         return DType(np.zeros(0, self.strong).real.dtype.name)

@@ -2,9 +2,10 @@
 
 import re
 import textwrap
+from itertools import pairwise
 
 WIDTH = 110
-_SEPARATOR = re.compile(r"([,;]| [-+*|]?=)$")
+_SEPARATORS = (",", ";", " =", " -=", " +=", " *=", " |=")
 _OPERATORS = ("?", ":", "||", "&&", "|", "&", "==", "<", "+", "-", "*")  # best to break before, to worst
 
 
@@ -32,15 +33,16 @@ def wrapped(line: str) -> list[str]:
 def _best_break(line: str) -> int | None:
     """The column to break at: inside as few brackets as can be, after a separator, and not too far left."""
     start = len(line) - len(line.lstrip())
-    depth, breaks = 0, list[tuple[int, int, int]]()
-    for column, character in enumerate(line[start:], start):
-        depth += (character in "([{") - (character in ")]}")
+    column, depth, breaks = start - 1, 0, list[tuple[int, int, int]]()
+    for word, following in pairwise(line[start:].split(" ")):
+        column += len(word) + 1
         if column > WIDTH and breaks:
             break
-        if character == " " and _SEPARATOR.search(line, 0, column):
+        depth += sum(map(word.count, "([{")) - sum(map(word.count, ")]}"))
+        if line.endswith(_SEPARATORS, 0, column):
             breaks.append((depth, 0, column))
-        elif character == " " and (word := line[column + 1 :].partition(" ")[0]) in _OPERATORS:
-            breaks.append((depth, 1 + _OPERATORS.index(word), column))
+        elif following in _OPERATORS:
+            breaks.append((depth, 1 + _OPERATORS.index(following), column))
 
     fitting = [(column < start + WIDTH // 4, depth, rank, -column) for depth, rank, column in breaks]
     return -min(fitting)[-1] if fitting else None

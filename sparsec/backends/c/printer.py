@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from sparsec.backends.c.expressions import function_name
 from sparsec.backends.c.layout import wrapped
@@ -147,6 +148,7 @@ def lay_out(lines: Iterable[str]) -> str:
     return "\n".join(short for line in lines for short in wrapped(line))
 
 
+@lru_cache(maxsize=1024)
 def laid_out(definition: str) -> str:
     """A user's own C stays as it was written."""
     return definition if " sc_user_" in definition.partition("(")[0] else lay_out(definition.splitlines())

@@ -74,7 +74,7 @@ class Library:
         visited: set[str] = set()
 
         def visit(text: str) -> None:
-            for name in _NAME.findall(re.sub(r"//.*", "", text)):
+            for name in _names_in(text):
                 if name not in visited and (found := self.find(name)):
                     visited.add(name)
                     visit(found.signature if is_declared(found) else found.text)
@@ -89,6 +89,11 @@ class Library:
         # The templates' names end in capitals, and give way to those for `dtype`.
         found = (self.find(re.sub("[A-Z]+$", str(dtype), name)) for name in own)
         return [definition for definition in found if definition and definition.group == group]
+
+
+@lru_cache(maxsize=1024)
+def _names_in(code: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_NAME.findall(re.sub(r"//.*", "", code))))
 
 
 def _type_named(text: str) -> DType | ir.Vector | None:

@@ -11,7 +11,7 @@ from sparsec.ir.algebra import Operator
 
 Rewrite = Callable[[ir.Expr], ir.Expr]
 _Kind = TypeVar("_Kind", bound=ir.Stmt)
-_APPLIED = ir.Op, ir.Call
+_APPLIED, _LEAVES = (ir.Op, ir.Call), (ir.Var, ir.Const)
 _BODIES = ("setup", "body", "otherwise", "cleanup")
 
 
@@ -27,7 +27,8 @@ def walk(*roots: ir.Expr) -> Iterator[ir.Expr]:
     stack = list(reversed(roots))
     while stack:
         yield (node := stack.pop())
-        stack += operands(node)[::-1]
+        if not isinstance(node, _LEAVES):
+            stack += operands(node)[::-1]
 
 
 def variables(*roots: ir.Expr) -> Iterator[ir.Var]:
@@ -92,10 +93,12 @@ def map_bodies(statement: ir.Stmt, change: Callable[[ir.Body], ir.Body]) -> ir.S
 
 def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
     """Every statement, at any depth."""
-    for statement in body:
-        yield statement
-        for inner in bodies(statement).values():
-            yield from statements(inner)
+    stack = list(body)[::-1]
+    while stack:
+        yield (statement := stack.pop())
+        if "body" in vars(statement):
+            for inner in reversed(bodies(statement).values()):
+                stack += inner[::-1]
 
 
 def all_nodes(body: Iterable[ir.Stmt]) -> Iterator[ir.Expr]:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import product
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
+from sparsec.ir.algebra import Operator
 from sparsec.ir.dtypes import BOOL, FLOAT64, DType, Number
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce
@@ -72,30 +74,37 @@ def _reduced(node: Reduce, body: Interval) -> Interval | None:
 
 
 def _applied(node: Apply, parts: list[Interval]) -> Interval | None:
-    """The extremes of a function that is monotone in pieces lie at the corners of those pieces."""
-    operator, types = node.operator, [argument.dtype.part for argument in node.arguments]
+    operator, types = node.operator, tuple(argument.dtype.part for argument in node.arguments)
     if operator is algebra.SELECT:
         return Interval.around(parts[0].corners + parts[2].corners)
     if operator is algebra.POWER and parts[1].sole is None and parts[0].low < 0:
         return None
     if not operator.is_monotone and not all(dtype is BOOL for dtype in types):
         return None
-    if node.dtype.is_integer:  # worked out in floats, where it shows whether it would wrap
-        types = [FLOAT64] * len(types)
-    marks = [*_TURNS, *(corner for part in parts for corner in part.corners)]
-    samples = [_samples(part, marks, dtype) for part, dtype in zip(parts, types, strict=True)]
     is_square = operator is algebra.MULTIPLY and node.arguments[0] == node.arguments[1]
+    return _extremes(operator, tuple(parts), types, node.dtype, is_square)
+
+
+@lru_cache(maxsize=4096)
+def _extremes(
+    operator: Operator, parts: tuple[Interval, ...], types: tuple[DType, ...], dtype: DType, is_square: bool
+) -> Interval | None:
+    """Those of a function that is monotone in pieces lie at the corners of those pieces."""
+    if dtype.is_integer:  # worked out in floats, where it shows whether it would wrap
+        types = (FLOAT64,) * len(types)
+    marks = [*_TURNS, *(corner for part in parts for corner in part.corners)]
+    samples = [_samples(part, marks, own) for part, own in zip(parts, types, strict=True)]
     points = zip(*samples, strict=True) if is_square else product(*samples)
-    results = [operator.evaluate(p, types, FLOAT64 if node.dtype.is_integer else node.dtype) for p in points]
+    results = [operator.evaluate(p, types, FLOAT64 if dtype.is_integer else dtype) for p in points]
     values = [result.real for result in results if result is not None]
     if len(values) < len(results):
         return None
     if any(0 in parts[number] for number in operator.annihilators):  # absent, even against an infinity
         values.append(0)
     found = Interval.around(values)
-    if not node.dtype.is_integer:
+    if not dtype.is_integer:
         return found
-    whole = Interval.of_type(node.dtype)
+    whole = Interval.of_type(dtype)
     fits = not found.has_nan and all(corner in whole and abs(corner) < _EXACT for corner in found.corners)
     return Interval(math.floor(found.low), math.ceil(found.high)) if fits else None
 
