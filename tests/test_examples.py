@@ -11,6 +11,7 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 
+from support.examples import first
 from support.systems import not_on_windows
 
 pytestmark = pytest.mark.slow
@@ -42,7 +43,7 @@ def test_generated_input(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ON_MATRICES)
-@pytest.mark.parametrize(("file", "save"), [("a.npz", sp.save_npz), ("a.mtx", scipy.io.mmwrite)])
+@pytest.mark.parametrize(("file", "save"), first(1, [("a.mtx", scipy.io.mmwrite), ("a.npz", sp.save_npz)]))
 def test_matrix_file(name, file, save, tmp_path):
     save(tmp_path / file, sp.random_array((37, 37), density=0.06, rng=1))
     assert run(name, file, folder=tmp_path).startswith("37 ")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from sparsec import pipeline, resources  # noqa: F401 (the pipeline imports every built-in definition)
+from support.examples import first
 from support.processes import output_of
 
 OPERANDS = """
@@ -92,16 +93,19 @@ def test_a_step(run):
 
 @pytest.mark.parametrize(
     ("extension", "call", "result", "refusal"),
-    [
-        ("skyline", "SPMV, A=A, x=x, formats={'A': SKYLINE}", "[4. 0. 6. 5.]", "skyline is not a level"),
-        ("tan", "'y[i] = tan(x[i])', x=x", "[ 0.   1.6 -2.2 -0.1]", "tan"),
-        (
-            "serial",
-            "SPMV, A=A, x=x, schedule='unroll(j); serial(j)'",
-            "[4. 0. 6. 5.]",
-            "serial is not a step",
-        ),
-    ],
+    first(
+        1,
+        [
+            ("skyline", "SPMV, A=A, x=x, formats={'A': SKYLINE}", "[4. 0. 6. 5.]", "skyline is not a level"),
+            ("tan", "'y[i] = tan(x[i])', x=x", "[ 0.   1.6 -2.2 -0.1]", "tan"),
+            (
+                "serial",
+                "SPMV, A=A, x=x, schedule='unroll(j); serial(j)'",
+                "[4. 0. 6. 5.]",
+                "serial is not a step",
+            ),
+        ],
+    ),
     ids=["level", "function", "step"],
 )
 def test_a_cached_kernel_serves_only_processes_with_its_extension(run, extension, call, result, refusal):
@@ -119,11 +123,14 @@ def test_a_cached_kernel_serves_only_processes_with_its_extension(run, extension
 
 @pytest.mark.parametrize(
     ("extension", "old", "new", "expression"),
-    [
-        ("skyline", "position + fields", "position + 1 + fields", "SPMV, formats={'A': SKYLINE}"),
-        ("tan", 'libm("tan")', 'libm("atan")', "'y[i] = tan(x[i])'"),
-        ("serial", 'mode=""', 'mode="unroll"', "SPMV, schedule='parallel(i); serial(i)'"),
-    ],
+    first(
+        1,
+        [
+            ("skyline", "position + fields", "position + 1 + fields", "SPMV, formats={'A': SKYLINE}"),
+            ("tan", 'libm("tan")', 'libm("atan")', "'y[i] = tan(x[i])'"),
+            ("serial", 'mode=""', 'mode="unroll"', "SPMV, schedule='parallel(i); serial(i)'"),
+        ],
+    ),
     ids=["level", "function", "step"],
 )
 def test_a_cached_kernel_does_not_outlive_an_edit_of_its_extension(

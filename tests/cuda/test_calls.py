@@ -32,7 +32,7 @@ def test_generated_programs_and_schedules(cupy, long):
             trial.check()
             trial.check_replay()
 
-    for_seeds(check, 500 if long else 8)
+    for_seeds(check, 500 if long else 4)
 
 
 def test_operands_and_out_are_passed_without_copies(emulated):

@@ -16,6 +16,7 @@ from scipy.special import erf, softmax
 import sparsec
 from support.checks import densify
 from support.devices import call, uploaded
+from support.examples import first
 
 rng = np.random.default_rng(0)
 
@@ -172,7 +173,7 @@ EXAMPLES = {
 each_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 
 
-@each_example
+@pytest.mark.parametrize("example", first(8, EXAMPLES.values(), pytest.mark.slow), ids=EXAMPLES)
 def test_result(example, cupy):
     result = call(example.compile(), example.operands)
     assert result.dtype == np.float32

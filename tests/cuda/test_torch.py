@@ -13,6 +13,7 @@ from torch.testing import assert_close  # noqa: E402
 import sparsec  # noqa: E402
 from sparsec.torch import GATConv, GATv2Conv, GCNConv, RGCNConv, SAGEConv, einsum, evaluate  # noqa: E402
 from support.devices import torch_on_emulated_gpu  # noqa: E402
+from support.examples import first  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")
 slow = pytest.mark.slow
@@ -223,7 +224,7 @@ def test_a_layer(name, gpu):
 
 
 @slow
-@pytest.mark.parametrize("name", ["gcn", "sage, max", "gat", pytest.param("rgcn", marks=pytest.mark.long)])
+@pytest.mark.parametrize("name", first(2, ["gcn", "sage, max", "gat", "rgcn"]))
 def test_a_layer_with_a_hub(name, gpu):
     """Its entries are shared out in stretches, whatever their rows."""
     layer, edge_index = LAYERS[name][0]().double(), torch.randint(1500, (2, 5000))

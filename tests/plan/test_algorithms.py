@@ -158,6 +158,7 @@ def test_a_step_that_would_break_the_order_is_refused(program, step, message):
         sparsec.compile(program, schedule=step)
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_loop_and_a_long_sum():
     script = """
         import signal, threading, numpy as np, sparsec

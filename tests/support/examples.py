@@ -13,10 +13,10 @@ import scipy.sparse as sp
 from support.checks import densify
 
 
-def first(count, cases):
-    """`cases` for `parametrize`, of which all but the first `count` run only with `--long`."""
+def first(count, cases, others=pytest.mark.long):
+    """`cases` for `parametrize`, of which all but the first `count` have the mark `others`."""
     rows = [case if isinstance(case, tuple) else (case,) for case in cases]
-    return [pytest.param(*row, marks=[pytest.mark.long] * (n >= count)) for n, row in enumerate(rows)]
+    return [pytest.param(*row, marks=[others] * (n >= count)) for n, row in enumerate(rows)]
 
 
 def dense(*shape, seed=0, dtype=float):

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import sparsec
 from sparsec.runtime.kernel import state_of
 from support.differences import check_gradients
+from support.examples import first
 
 N = 6
 rng = np.random.default_rng(0)
@@ -73,14 +74,14 @@ SCANS = [
 ]
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=range(len(PROGRAMS)))
+@pytest.mark.parametrize("program", first(12, PROGRAMS, pytest.mark.slow), ids=range(len(PROGRAMS)))
 def test_gradients_match_differences(program):
     kernel = sparsec.compile(program)
     operands = {name: OPERANDS[name] for name in state_of(kernel).names}
     check_gradients(kernel, operands, [name for name in operands if name != "p"])
 
 
-@pytest.mark.parametrize("program", SCANS, ids=range(len(SCANS)))
+@pytest.mark.parametrize("program", first(2, SCANS, pytest.mark.slow), ids=range(len(SCANS)))
 def test_gradients_of_scans_match_differences(program):
     kernel = sparsec.compile(program, sizes={"t": 3})
     operands = {name: OPERANDS[name] for name in state_of(kernel).names}

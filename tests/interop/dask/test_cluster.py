@@ -21,6 +21,7 @@ EXAMPLE = Path(__file__).parents[3] / "examples" / "dask_spmm.py"
 PATIENCE = 300  # seconds
 
 
+@pytest.mark.slow
 def test_a_run_survives_the_death_of_a_worker(tmp_path):
     A = sp.random_array((600, 2400), density=0.01, format="csr", rng=0)
     X = np.random.default_rng(0).random((2400, 4)) - 0.5
