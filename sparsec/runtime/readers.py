@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -187,7 +188,7 @@ def _lists(name: str, shape: tuple[int, ...], matrix: Any) -> Storage:
     else:
         coords = lil_coordinates(name, matrix.rows, matrix.data, shape)
         values = list(chain.from_iterable(matrix.data))
-    if any(value is None for value in values):  # which NumPy would take for NaN
+    if NoneType in set(map(type, values)):  # which NumPy would take for NaN
         raise corrupt(name, "one of its values is None")
     try:
         data = np.array(values, matrix.dtype)

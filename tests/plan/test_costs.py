@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import sparsec
 from support import textbook
-from support.examples import dense, densify, large
+from support.examples import assert_equal, dense, densify, large
 from support.meter import Budget, measure
 
 N = 30_000  # a dense matrix would take 7 GB
@@ -102,3 +102,19 @@ def test_the_price_of_chunks_within_a_tile_does_not_rule_out_register_tiles():
     X, W = dense(8000, 32, dtype=np.float32), dense(90, 32, 32, dtype=np.float32)
     kernel = sparsec.compile("Y[i,o] = A[r,i,j] * X[j,f] * W[r,f,o]", A=A, X=X, W=W).bind(A=A)
     assert "unroll(Y.i_inner_i)" in str(kernel.schedule)
+
+
+def test_a_sparse_result_that_is_nearly_full_does_not_collect_its_terms():
+    A, X = large(24, 24, 200), dense(24, 24, 24)
+    program, a = "Y[i,j,k] = A[i,a] * A[j,b] * A[k,c] * X[a,b,c]", A.toarray()
+    measure(program, {"A": A, "X": X}, Budget(points=10**6, bytes=100 * X.size))
+    assert_equal(
+        sparsec.evaluate(program, A=A, X=X), np.einsum("ia,jb,kc,abc->ijk", a, a, a, X, optimize=True)
+    )
+
+
+def test_a_product_through_a_dense_matrix_stores_nothing_in_empty_rows_or_columns():
+    A, X = large(40, 40, 400), dense(40, 40)
+    Y = sparsec.evaluate("Y[i,l] = A[i,j] * X[j,k] * A[l,k]", A=A, X=X)
+    assert_equal(Y, A @ X @ A.T)
+    assert Y.nnz == 38 * 38

@@ -46,19 +46,27 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
 
 
 def _in_rows(draft: Draft, block: Block) -> Draft | None:
-    """Where each entry would update a column of a dense result, sum into its transpose and copy that."""
+    """Sum into dense rows that the entries pick, and copy those to the result.
+
+    It pays where each entry would update a column of a dense result, or a whole row of a sparse one.
+    """
     context = draft.with_formats
-    layout, sparse = context[block.target].layout, sparse_indices(context.support(block.value), context)
-    if not block.is_plain_sum or context.leading(block) or not layout.is_dense:
+    tensor, sparse = context[block.target], sparse_indices(context.support(block.value), context)
+    if (
+        not block.is_plain_sum
+        or context.leading(block)
+        or not (tensor.layout.is_dense or tensor.is_assembled)
+    ):
         return None
-    stored = [nodes.free_indices(block.target)[dimension] for dimension in layout.dimensions]
+    stored = [nodes.free_indices(block.target)[dimension] for dimension in tensor.layout.dimensions]
     picked, along = [i for i in stored if i in sparse], [i for i in stored if i not in sparse]
-    estimator = draft.plan_estimator()
-    if not along or stored[-1] in along or estimator.volume(along) < _LEAST_ROW:
+    estimator, is_in_rows = draft.plan_estimator(), stored[-1:] == along[-1:] and not tensor.is_assembled
+    if not along or is_in_rows or estimator.volume(along) < _LEAST_ROW:
         return None
     is_dense = estimator.points(block.value, block.indices) >= 2 * estimator.volume(stored)
     if not is_dense or not set(stored) <= set(nodes.free_indices(block.value)):
         return None
+    along.sort(key=nodes.free_indices(block.value).index)  # as the rows that they sum lie
     return draft.after(precompute(part_of(block, "rows", [*picked, *along], block.value, context)))
 
 
@@ -148,7 +156,7 @@ def _as_tree(name: str, draft: Draft) -> Format | None:
 def _rows_contiguous(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
     """A layout for a dense tensor whose rows are fetched entry by entry, if they lie scattered in memory."""
     tensor = draft.with_formats[access]
-    is_whole = isinstance(tensor, Input) or not (tensor.is_pinned or tensor.has_gaps or block.sequence)
+    is_whole = isinstance(tensor, Input) or not (tensor.is_pinned or block.sequence)
     if not (is_whole and tensor.layout.is_dense and access.is_plain and tensor.shape and ordering.indices):
         return None
     dimensions = tensor.layout.dimensions

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from sparsec.analysis.work import iterations
 from sparsec.formats import format as formats
 from sparsec.ir import algebra
+from sparsec.ir.blocks.axes import Part
+from sparsec.ir.blocks.nodes import loop_sites
 from sparsec.ir.blocks.plan import Block, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.dtypes import BOOL
@@ -30,6 +32,7 @@ from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, e
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
 _WORTH_EXPANDING = 2**16  # steps
+_WITHIN_BLOCKS = 16  # the cost of a step of a merge that has to start anew in each row of a block
 _LARGE = 4096  # elements
 _MOST_INLINED = 4  # each try plans the whole program again
 
@@ -56,10 +59,18 @@ def _unblocked(draft: Draft) -> Draft:
             continue
         rows = formats.compressed(tensor.layout.dimensions, not context.is_huge(tensor.shape[0]))
         trial, blocked = draft.after(convert(Read(name), rows)), contract(draft)
-        work = iterations(blocked.scheduled.loops.analysis, blocked.estimator) + _sorting(blocked)
+        step = _WITHIN_BLOCKS if _merges_within_blocks(blocked) else 1
+        work = step * iterations(blocked.analysis, blocked.estimator) + _sorting(blocked)
         if trial and _WORTH_INLINING * _cost(contract(_expanded(trial))) < work:
             draft = trial
     return draft
+
+
+def _merges_within_blocks(draft: Draft) -> bool:
+    inner = (
+        s for s in loop_sites(draft.state.body) if isinstance(s.loop.axis, Part) and not s.loop.axis.is_outer
+    )
+    return any(draft.analysis.domain(site).kind == "merge" for site in inner)
 
 
 def _sorting(draft: Draft) -> float:
