@@ -23,6 +23,11 @@ SC_INLINE VECTOR_t sc_maximum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_V
 
 SC_INLINE VECTOR_t sc_minimum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_VECTOR((MASK_t)(b < a), b, a); }
 
+// The lower coordinate, where -1 is none.
+SC_INLINE VECTOR_t sc_first_VECTOR(VECTOR_t a, VECTOR_t b) {
+  return sc_blend_VECTOR((MASK_t)((a ^ INT64_MIN) < (b ^ INT64_MIN)), a, b);
+}
+
 // Both elements of a pair come from one load.
 SC_INLINE uint32_t sc_pair(const uint16_t *pair) {
   uint32_t both;

@@ -262,20 +262,24 @@ class Analysis:
         settled: dict[Driver, AccessPath | Expr] = {
             d: d.condition for d in drivers.atoms() if isinstance(d, Whenever)
         }
-        is_settled = all(isinstance(settled.get(driver), AccessPath) for driver in drivers.atoms())
-        if drivers.is_union and settled and is_settled:  # as within the blocks of two operands
-            return Domain(all_of([]), condition=drivers.map(settled.__getitem__))
+        # As for a block, or a dense row, beneath a merge or an `|` of tests.
+        unions = [drivers] if drivers.is_union else [p for p in drivers.parts if isinstance(p, Formula)]
+        outer = [union for union in unions if union.parts and all(d in settled for d in union.atoms())]
+        condition: Presence = all_of(union.map(settled.__getitem__) for union in outer)
+        if drivers in outer:
+            return Domain(all_of([]), condition=condition)
         if drivers.is_union:
             hull = _hull(drivers)
             return Domain(all_of([]), hull) if hull else Domain(drivers)
         # What the whole formula requires is tested outside the loop, or ends it.
         limits = Band.common(part for part in drivers.parts if isinstance(part, Band))
-        kept = [part for part in drivers.parts if not isinstance(part, Band | Whenever)]
+        kept = [part for part in drivers.parts if not isinstance(part, Band | Whenever) and part not in outer]
         # A segment is read to its end, unless so little of it is wanted that a search pays.
         owners = (self.context.tensors[part.path.owner] for part in kept if isinstance(part, Traversal))
         is_thin = limits.is_thin and not limits.spans_an_extent
-        is_searched = kept and is_thin and not any(owner.is_raw for owner in owners)
-        return Domain(all_of([*kept, limits])) if is_searched else Domain(all_of(kept), limits)
+        if kept and is_thin and not any(owner.is_raw for owner in owners):
+            return Domain(all_of([*kept, limits]), condition=condition)
+        return Domain(all_of(kept), limits, condition)
 
     def _driver(self, atom: AccessPath | Expr, axis: Axis, before: Bindings) -> Driver | Formula[Driver]:
         if isinstance(atom, AccessPath):

@@ -180,7 +180,7 @@ MIN = built_in(Monoid("min", MINIMUM, np.inf, idempotent=True))
 ANY = built_in(Monoid("any", OR, False, idempotent=True))
 ALL = built_in(Monoid("all", AND, True, idempotent=True, zero_annihilates=True))
 # The lowest coordinate. It compares as unsigned, which makes -1, "no point", its identity.
-FIRST = built_in(Monoid("first", operator("first", 2), -1, idempotent=True))
+FIRST = built_in(Monoid("first", operator("first", 2, vector_types=(dtypes.INT64,)), -1, idempotent=True))
 
 MONOIDS = {monoid.name: monoid for monoid in (SUM, PROD, MAX, MIN, ANY, ALL)}
 LOCATORS = {"argmax": MAX, "argmin": MIN}

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sparsec.ir import algebra, loops as ir
-from sparsec.ir.dtypes import DType
+from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.loops import visit
 from sparsec.ir.target import Target
 from sparsec.passes.widen import NotVectorError, Widener, stride
@@ -46,6 +46,8 @@ def _rewritten(body: ir.Body, mode: ir.Mode, rewrite: Callable[[ir.For], ir.Body
 def _lanes(loop: ir.For, target: Target) -> int:
     stored = [s.target.dtype for s in visit.statements(loop.body) if isinstance(s, ir.Assign)]
     widths = [target.lanes(dtype) for dtype in stored if isinstance(dtype, DType) and dtype.is_real]
+    if not widths and BOOL in stored:  # as many as what they are computed from has
+        widths = [target.lanes(n.scalar) for n in visit.all_nodes(loop.body) if isinstance(n, ir.Load)]
     if not widths:
         raise NotVectorError
     return min(widths)

@@ -9,7 +9,7 @@ from functools import partial
 
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.algebra import Operator
-from sparsec.ir.dtypes import BOOL, INT8, DType
+from sparsec.ir.dtypes import BOOL, INT8, INT32, DType
 from sparsec.ir.loops import visit
 
 _LOGICAL = {op: op for op in (algebra.AND, algebra.OR, algebra.INVERT)}
@@ -32,6 +32,10 @@ def _is_lazy(node: ir.Expr) -> bool:
 
 def _is_real(node: ir.Expr) -> bool:
     return isinstance(node.dtype, DType) and node.dtype.is_real
+
+
+def _is_comparison(node: ir.Expr) -> bool:
+    return isinstance(node, ir.Op) and node.operator in algebra.COMPARISONS and _is_real(node.arguments[0])
 
 
 class Widener:
@@ -186,13 +190,24 @@ class Widener:
             ):
                 return ir.Op(operator, tuple(map(self.vector, arguments)), wide)
             case ir.Op(algebra.CAST, (value,)) if _is_real(value):
-                return ir.cast(self.vector(value), wide)
+                return self._converted(self.vector(value), wide)
+            case ir.Op(algebra.CAST, (value,)) if self._as_bytes(value) or _is_comparison(value):
+                ends = (self.vector(ir.cast(ir.index(end), wide.element)) for end in (1, 0))
+                return ir.Op(ir.BLEND, (self._mask(value, wide.element), *ends), wide)
             case ir.Op(ir.CHOOSE | ir.BLEND, (condition, *branches)) if not self._varies(condition):
                 return ir.Op(ir.CHOOSE, (condition, *map(self.vector, branches)), wide)
             case ir.Op(ir.BLEND, (condition, *branches)):
                 mask = self._mask(condition, wide.element)
                 return ir.Op(ir.BLEND, (mask, *map(self.vector, branches)), wide)
         return ir.Op(ir.AGGREGATE, self._each_lane(node), wide)
+
+    def _converted(self, vector: ir.Expr, wide: ir.Vector) -> ir.Expr:
+        """GCC converts narrow integers one by one, unless they are spelled as the lanes of wider ones."""
+        if isinstance(vector, ir.Load) and vector.scalar.itemsize < INT32.itemsize <= wide.element.itemsize:
+            whole = wide.element if wide.element.is_integer else INT32
+            loads = (ir.Load(vector.array, vector.offset + lane, vector.scalar) for lane in range(self.lanes))
+            vector = ir.Op(ir.AGGREGATE, tuple(ir.cast(load, whole) for load in loads), self._type(whole))
+        return ir.cast(vector, wide)
 
     def _mask(self, node: ir.Expr, dtype: DType) -> ir.Expr:
         """All ones where `node` is true, in lanes as wide as `dtype`."""
@@ -202,12 +217,16 @@ class Widener:
             return ir.cast(ir.Op(operator, sides, self._type(sides[0].scalar.bits)), wide)
 
         if as_bytes := self._as_bytes(node):
-            return compared(algebra.NOT_EQUAL, as_bytes, self.vector(ir.zero(INT8)))
+            return compared(
+                algebra.NOT_EQUAL, self._converted(as_bytes, wide), self.vector(ir.zero(dtype.bits))
+            )
         match node if self._varies(node) else None:
             case ir.Op(algebra.CAST, (value,)) if _is_real(value):
                 return compared(algebra.NOT_EQUAL, self.vector(value), self.vector(ir.zero(value.scalar)))
-            case ir.Op(operator, (a, b)) if operator in algebra.COMPARISONS and _is_real(a):
+            case ir.Op(operator, (a, b)) if _is_comparison(node):
                 return compared(operator, self.vector(a), self.vector(b))
+            case ir.Op(algebra.ISNAN, (value,)) if _is_real(value):
+                return compared(algebra.NOT_EQUAL, *[self.vector(value)] * 2)
             case ir.Op(ir.IS_MARKED | ir.IS_SUMMED | algebra.IS_ENTRY as test, (value,)) if (
                 value.dtype is dtype
             ):

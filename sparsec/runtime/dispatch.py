@@ -27,7 +27,7 @@ from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other,
 from sparsec.runtime.validation import check_fit, out_of_range, validate
 from sparsec.runtime.variants import Description, Family, shift_of
 
-_WORTH_COMPILING = 2**16  # entries
+WORTH_COMPILING = 2**16  # entries
 _MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
 SIGNATURES = 128  # that one kernel remembers
 
@@ -173,7 +173,7 @@ class Dispatcher:
     def _convert_once(self, name: str, value: Value, layout: Format) -> Value:
         """NumPy needs no wait for the C compiler. Only for a large matrix is that repaid."""
         is_dealt = len(layout.slots) == 2 and layout.has_dense_rows
-        if not is_dealt or value.storage.values.size < _WORTH_COMPILING:
+        if not is_dealt or value.storage.values.size < WORTH_COMPILING:
             return packed(name, value, layout, self.backend)
         return self._convert(name, Value(value.storage, value.dtype), layout, threads=None)
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ from sparsec.backends.exchange import Array
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries, pack
 from sparsec.frozen import frozen
+from sparsec.runtime.calls import Request
+from sparsec.runtime.dispatch import WORTH_COMPILING, Dispatcher
 from sparsec.runtime.operands import Value, adapt, entries_of, is_sparse_as_stored, same_pattern
+from sparsec.runtime.options import Options
 from sparsec.runtime.tensor import Tensor, dense_view
+from sparsec.runtime.variants import Family
 
 
 @frozen(slots=True)
@@ -28,7 +33,7 @@ class Structure:
         zeros = np.broadcast_to(np.zeros((), operand.dtype), operand.storage.values.size)
         return Structure(replace(operand, storage=replace(operand.storage, values=zeros)), slots, shape)
 
-    def filled(self, name: str, values: Any) -> Value:
+    def filled(self, name: str, values: Any, may_compile: bool) -> Value:
         """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
         storage = self.operand.storage
         if hasattr(type(values), "nnz") and not isinstance(values, Tensor):
@@ -44,10 +49,23 @@ class Structure:
             )
         data = np.ascontiguousarray(dense_view(given)).reshape(-1)
         if self.slots is not None:
-            # Sums that start from -0.0 keep the sign of a zero.
-            data, listed = np.full(storage.values.size, -0.0).astype(data.dtype), data
-            np.add.at(data, self.slots, listed[: len(self.slots)])
+            data = _added_up(data[: len(self.slots)], self.slots, storage.values.size, may_compile)
         return replace(self.operand, storage=replace(storage, values=data), dtype=data.dtype.name)
+
+
+def _added_up(values: Array, slots: Array, size: int, may_compile: bool) -> Array:
+    """Each of `values` added to its slot. Sums that start from -0.0 keep the sign of a zero."""
+    sums: Array = np.full(size, -0.0).astype(values.dtype, copy=False)
+    if may_compile and len(slots) >= WORTH_COMPILING:
+        return _adder().run({"sums": sums, "slots": slots, "values": values}, Request(), 1)
+    np.add.at(sums, slots, values)
+    return sums
+
+
+@cache
+def _adder() -> Dispatcher:
+    family = Family("sums[slots[e]] += values[e]", ("slots", "sums", "values"), Options())
+    return Dispatcher(family, {}, (), {})
 
 
 def structure_of_matrix(name: str, matrix: Any) -> Structure:
@@ -60,7 +78,7 @@ def structure_of_matrix(name: str, matrix: Any) -> Structure:
     ones = np.ones(len(coordinates[0]), np.int64)
     counts = pack(Entries(held.shape, coordinates, ones), held.format, held.index_type)
     keys = [slot.coordinate(coordinates[slot.dimension]) for slot in held.format.slots]
-    slots = np.empty(len(ones), np.int64)
+    slots = np.empty(len(ones), counts.index_type)
     slots[np.lexsort(keys[::-1])] = np.repeat(np.arange(counts.values.size), counts.values)
     is_canonical = np.array_equal(slots, np.arange(held.values.size))
     return Structure.of(replace(value, storage=counts), None if is_canonical else slots, held.values.shape)

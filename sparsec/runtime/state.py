@@ -107,8 +107,8 @@ class KernelState:
 
     def value_of(self, name: str, operand: Any) -> Value:
         """`operand` adapted; or, if the pattern of `name` is bound, the operand that has these values."""
-        pattern = self.patterns.get(name)
-        return pattern.filled(name, operand) if pattern else adapt(name, operand, self.family.backend)
+        pattern, backend = self.patterns.get(name), self.family.backend
+        return pattern.filled(name, operand, backend.on_host) if pattern else adapt(name, operand, backend)
 
     def _conformed(self, name: str, value: Value) -> Value:
         """`value` in the required format, once it is known to have the right order."""

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal
+from support.examples import assert_equal, csr, dense
 
 DENSE = np.array([[0.0, 2, 0, 1], [3, 0, 0, 0], [0, 0, 0, 0], [4, 5, 0, 6]])
 A = sp.csr_array(DENSE)
@@ -260,3 +260,20 @@ def test_a_window_of_whole_blocks_ends_at_its_extent(layout):
     a = np.arange(1.0, 25).reshape(4, 6)
     y = sparsec.evaluate("y[i] = sum(j, A[i,j] * (A[i,j+3] + 1))", A=sparsec.tensor(a, layout))
     assert_equal(y, (a[:, :3] * (a[:, 3:] + 1)).sum(axis=1))
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    [
+        ("Y[i,k] = (A[i,j] + (i == j)) * X[j,k]", lambda a, X, m: (a + np.eye(len(a))) @ X),
+        ("Y[i,k] = sum(j, A[i,j] * X[j,k] where m[i] | m[j])", lambda a, X, m: (a * (m | m[:, None])) @ X),
+        ("Y[i,k] = any(j, X[j,k] > 2 where stored(A[i,j]))", lambda a, X, m: (a != 0) @ (X > 2)),
+    ],
+)
+def test_a_dense_row_takes_vectors_under_any_test_of_its_entry(program, reference):
+    A, X, m = csr(9, 9), dense(9, 37, dtype=np.int8), np.arange(9) % 3 == 0
+    operands = {"A": A, "X": X} | ({"m": m} if "m[" in program else {})
+    kernel = sparsec.compile(program, operands)
+    assert "vectorize(Y.k" in str(kernel.schedule)
+    assert_equal(kernel(operands), reference(A.toarray(), X, m))

@@ -232,3 +232,10 @@ def test_a_schedule_that_converts_an_operand_serves_before_and_after_binding_it(
     kernel = sparsec.compile("S[i,j] = A[i,j] * U[i,k] * V[j,k]", A=A, U=U, V=V, schedule=schedule)
     for S in (kernel(A=A, U=U, V=V), kernel.bind(A=A, U=U)(V=V)):
         np.testing.assert_allclose(S.toarray(), A.toarray() * (U @ V.T))
+
+
+def test_the_duplicates_of_a_large_pattern_are_summed_as_accurately_as_any():
+    count = 2**21
+    A = sp.coo_array((np.full(count, 0.1, np.float32), (np.arange(count) % 2, np.zeros(count, int))))
+    kernel = sparsec.compile("y[i] = A[i,j]").bind(A=sparsec.pattern(A))
+    np.testing.assert_allclose(kernel(A=A.data), [0.1 * count / 2] * 2, rtol=1e-6)

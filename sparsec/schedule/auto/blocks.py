@@ -3,6 +3,7 @@
 from sparsec.analysis import regions
 from sparsec.ir.blocks.axes import Index
 from sparsec.ir.blocks.nodes import Loop
+from sparsec.ir.dtypes import BOOL
 from sparsec.schedule.auto import prefetching, sums, tiles
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
@@ -12,8 +13,12 @@ from sparsec.schedule.steps.loops import vectorize
 def tune_blocks(draft: Draft) -> None:
     for block in reversed(draft.blocks):
         nest = Nest.of(draft, block.name)
-        if nest.own and not block.reassociates and block.role != "clear" and block.target.dtype.is_real:
+        if not nest.own or block.reassociates or block.role == "clear":
+            continue
+        if block.target.dtype.is_real:
             _tune(nest)
+        elif block.target.dtype is BOOL and block.summed and _is_row(nest, nest.own[-1]):
+            tiles.register_tile(nest, nest.own[-1].axis)
 
 
 def _tune(nest: Nest) -> None:
@@ -43,6 +48,11 @@ def _tune(nest: Nest) -> None:
     else:
         prefetching.prefetch_values(nest)
         sums.dense_block(nest.now)
+
+
+def _is_row(nest: Nest, loop: Loop) -> bool:
+    is_stored = nest.is_spatial(loop) and not nest.buffer.is_assembled
+    return is_stored and isinstance(loop.axis, Index) and nest.suits_vectors(loop)
 
 
 def _is_chunk(nest: Nest, loop: Loop) -> bool:
