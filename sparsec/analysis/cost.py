@@ -1,6 +1,7 @@
 """Estimates how many points a loop nest visits, from extents and entry counts.
 
-Tensors are taken to be independent, with their entries spread evenly.
+Entries are taken to be spread evenly, and tensors to be independent. But of two that meet at the same
+subscripts, as a mask and its matrix do, the sparser is taken to lie within the other.
 """
 
 import copy
@@ -117,13 +118,6 @@ class Estimator:
             count = min(count, max(1, operand.counts[len(fixed) - 1]))
         return min(1.0, count / _volume(self.size(tensor.shape[d]) for d in fixed))
 
-    def _pattern(self, part: Expr | Support) -> object:
-        """Equal for accesses that share one pattern, and so are anything but independent."""
-        if not isinstance(part, Stored):
-            return part
-        pattern = self.context[part.access].pattern
-        return pattern.owner if pattern else part.access.tensor, part.access.subscripts
-
     def _origins(self, atom: Expr) -> set[Expr]:
         """What is stored wherever a temporary is, since it was computed only there."""
         writer = self.writers.get(atom.access.tensor) if isinstance(atom, Stored) else None
@@ -142,9 +136,15 @@ class Estimator:
 
     def density(self, formula: Support, bound: Collection[Variable]) -> float:
         implied = {atom for part in formula.required for atom in self._origins(part)}
-        parts = {self._pattern(part): part for part in formula.parts if part not in implied}.values()
+        parts = [part for part in formula.parts if part not in implied]
+        alike: dict[object, list[float]] = {}
+        for access in (part.access for part in parts if isinstance(part, Stored)):
+            pattern = self.context[access].pattern
+            owner = pattern.owner if pattern else access.tensor
+            key = (owner, access.subscripts) if formula.is_union else access.subscripts
+            alike.setdefault(key, []).append(self.fraction(access, bound))
         shares = [self.density(part, bound) for part in parts if isinstance(part, Formula)]
-        shares += (self.fraction(part.access, bound) for part in parts if isinstance(part, Stored))
+        shares += map(min, alike.values())
         tests = [part for part in parts if not isinstance(part, Formula | Stored)]
         if formula.is_union:
             return min(1.0, sum(shares) + sum(self._share([test], bound) for test in tests))

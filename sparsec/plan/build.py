@@ -214,6 +214,10 @@ class _Planner:
             return Storing.CHEAPEST if is_free else Storing.FORMAT
         if is_output and statement.target.dtype is BOOL and not (variant.keeps_false or context.is_literal):
             return Storing.TRUES
+        if statement.like in self.free and not fixed:  # it counts as dense too, and so keeps its zeros
+            self.free.add(name)
+            self.inherited.pop(name, None)
+            return Storing.FORMAT
         return Storing.NONZEROS if results.is_dense(statement, sparse) else Storing.FORMAT
 
     def _natural_format(self, statement: Statement, sparse: set[str]) -> Format | None:

@@ -36,7 +36,7 @@ def banded(block: Block, context: Context) -> Access | None:
     if block.monoid is None:
         is_alike = block.target.plain == matrix.plain and not isinstance(target, Pinned)
         # Along a row, the diagonals yield the columns in order, so the entries can be appended.
-        takes_rows = target.format and target.format.has_dense_rows and target.format.dimensions == (0, 1)
+        takes_rows = target.format and target.format.dimensions == (0, 1) and target.format.has_dense_rows
         is_simple = is_alike and tensor.layout.fills_diagonals and bool(takes_rows)
     else:
         kept = [index for index in nodes.free_indices(matrix) if index in block.target.plain]

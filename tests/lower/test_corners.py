@@ -277,3 +277,7 @@ def test_a_dense_row_takes_vectors_under_any_test_of_its_entry(program, referenc
     kernel = sparsec.compile(program, operands)
     assert "vectorize(Y.k" in str(kernel.schedule)
     assert_equal(kernel(operands), reference(A.toarray(), X, m))
+
+
+def test_one_element_of_a_matrix():
+    assert sparsec.evaluate("t = A[3,4]", A=2 * sp.eye_array(9, k=1, format="csr")) == 2

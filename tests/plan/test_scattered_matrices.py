@@ -58,3 +58,11 @@ def test_a_reader_that_needs_the_sums_of_colliding_terms_keeps_the_matrix(reader
     program, options = f"A[s[e],d[e]] = w[e]; y[i] = {reader}", {"schedule": "compute_inline(A)"}
     with pytest.raises(sparsec.ScheduleError, match="scattered"):
         sparsec.compile(program, s=s, d=d, w=w, shapes={"A": A.shape}, **options)
+
+
+def test_a_replacement_in_a_scattered_matrix_keeps_its_zeros_and_its_type():
+    program, at = "A[s[e],d[e]] = w[e]; A[i,i] := 1; B[i,j] = A[i,j] * x[j]", np.arange(5)
+    operands = {"s": at, "d": at[::-1], "w": np.zeros(5), "x": at + 1.0}
+    kernel = sparsec.compile(program, operands, shapes={"A": (5, 5)})
+    assert type(kernel(operands)) is np.ndarray
+    assert kernel.vjp(np.ones((5, 5)), operands)["w"].tolist() == [5, 4, 0, 2, 1]

@@ -62,6 +62,8 @@ def pull_back(node: Apply, number: int, adjoint: Expr, result: Expr) -> Expr:
             return scaled(adjoint, "/", other)
         case algebra.DIVIDE, _:
             return scaled(scaled(scaled(adjoint, "*", -1), "*", result), "/", x)
+        case algebra.POWER, 0 if isinstance(other, Literal) and other.value == 2:
+            return scaled(scaled(adjoint, "*", other), "*", x)
         case algebra.POWER, 0:
             lower = (
                 replace(other, value=other.value - 1) if isinstance(other, Literal) else call("-", other, 1)

@@ -61,7 +61,7 @@ def _tabulated(name: str, draft: Draft) -> Draft:
     block, context = draft.plan.block(name), draft.plan.context
     assert block is not None
     costly = (node for node in nodes.walk(block.value) if nodes.is_costly(node))
-    parts = [node for node in (*costly, *_gathered_together(block, context)) if _is_dense(node, context)]
+    parts = [node for node in (*costly, *_gathered_together(block, draft)) if _is_dense(node, draft)]
     if block.sequence or not parts:
         return draft
     estimator = draft.plan_estimator()
@@ -73,12 +73,13 @@ def _tabulated(name: str, draft: Draft) -> Draft:
     return draft
 
 
-def _gathered_together(block: Block, context: Context) -> Iterator[Expr]:
+def _gathered_together(block: Block, draft: Draft) -> Iterator[Expr]:
     """The parts of a sparse product that have just one summed index, if they read several vectors."""
+    context = draft.plan.context
     whole = Product() if context.support(block.value).always else factors_of(block, context)
     for index in block.summed:
         factors, denominators = (
-            tuple(part for part in parts if nodes.free_indices(part) == (index,) and _is_dense(part, context))
+            tuple(part for part in parts if nodes.free_indices(part) == (index,) and _is_dense(part, draft))
             for parts in (whole.factors, whole.denominators)
         )
         # A reciprocal may overflow where the quotient does not, so denominators need a numerator.
@@ -86,9 +87,13 @@ def _gathered_together(block: Block, context: Context) -> Iterator[Expr]:
             yield Product(factors, denominators).expression(block.value.dtype)
 
 
-def _is_dense(node: Expr, context: Context) -> bool:
-    is_plain = all(access.is_plain and not context[access].has_gaps for access in nodes.accesses(node))
-    return is_plain and context.support(node).always
+def _is_dense(node: Expr, draft: Draft) -> bool:
+    """Whether it reads plain arrays alone, though a temporary may have gaps."""
+    context, reads = draft.plan.context, nodes.accesses(node)
+    gappy = [access for access in reads if context[access].has_gaps]
+    are_arrays = all(draft.with_formats[access].layout.is_dense for access in gappy)
+    is_tested = any(not isinstance(atom, Stored) for atom in context.support(node).atoms())
+    return are_arrays and not is_tested and all(access.is_plain for access in reads)
 
 
 def part_of(

@@ -120,7 +120,7 @@ def fuse_producers(draft: Draft) -> None:
         depth = len(buffer.scope) - 1
         if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
             continue
-        if buffer.tensor.is_assembled_in_blocks:
+        if buffer.tensor.is_assembled_in_blocks or _leave_idle_loops(draft, block.name, depth + 1):
             continue
         join_readers(draft, block)
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
@@ -161,6 +161,19 @@ def _leave_row_loop(draft: Draft, name: str, depth: int) -> bool:
     ):
         return False
     return _attach(draft, site.block.writes, site.above[depth], site.ancestor(depth - 1).loop)
+
+
+def _leave_idle_loops(draft: Draft, name: str, depth: int) -> bool:
+    """A reduction that has followed its reader inward must not be repeated in loops that it does not use."""
+    site = draft.state.block(name)
+    around = [outer for outer in site.loop_sites() if len(outer.address) <= depth]
+    used = (outer for outer in around if outer.loop.is_sequential or outer.loop.axis.moves(site.block.target))
+    last = max(used, key=lambda outer: len(outer.address), default=None)
+    if not site.block.summed or not around or last is around[-1]:
+        return False
+    if last is None or last.loop.is_sequential:
+        return draft.attempt(compute_root(site.block.writes))
+    return _attach(draft, site.block.writes, last.loop, last.loop)
 
 
 def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:

@@ -15,6 +15,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.products import product_of
 from sparsec.plan.expansion import is_expandable
+from sparsec.plan.sharing import repeated
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.accuracy import widen_long_sums
 from sparsec.schedule.auto.contraction import contract, tabulate
@@ -28,7 +29,7 @@ from sparsec.schedule.auto.repacking import (
     tile_rows,
     use_blocks,
 )
-from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand
+from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand, reuse
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
 _WORTH_EXPANDING = 2**16  # steps
@@ -45,7 +46,7 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
-    planned = widen_long_sums(_cheapest(_expanded(_unblocked(written))))
+    planned = widen_long_sums(_once_each(_cheapest(_expanded(_unblocked(written)))))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
     return follow_diagonals(planned), orders  # for the copies that the orders need
 
@@ -55,10 +56,10 @@ def _unblocked(draft: Draft) -> Draft:
     context = draft.plan.context
     patterns = (list(context.support(block.value).atoms()) for block in draft.plan.blocks)
     for name, tensor in context.inputs.items() if any(len(atoms) > 1 for atoms in patterns) else ():
-        if not tensor.layout.is_blocked:
+        if not tensor.layout.is_blocked or tensor.source.component:
             continue
         rows = formats.compressed(tensor.layout.dimensions, not context.is_huge(tensor.shape[0]))
-        trial, blocked = draft.after(convert(Read(name), rows)), contract(draft)
+        trial, (blocked, _) = draft.after(convert(Read(name), rows)), order_loops(contract(_expanded(draft)))
         step = _WITHIN_BLOCKS if _merges_within_blocks(blocked) else 1
         work = step * iterations(blocked.analysis, blocked.estimator) + _sorting(blocked)
         if trial and _WORTH_INLINING * _cost(contract(_expanded(trial))) < work:
@@ -116,6 +117,25 @@ def _cheapest(written: Draft) -> Draft:
                 written, best, cost = inlined, trial, lower
                 break
     return best
+
+
+def _once_each(draft: Draft) -> Draft:
+    """Repeated reductions are computed once, if their results are small enough to be held whole."""
+
+    def is_worth(name: str) -> bool:
+        block, context = draft.plan.block(name), draft.plan.context
+        if block is None or not block.summed or len(context.long_indices(block.target)) > 1:
+            return False
+        estimator = draft.plan_estimator()
+        return estimator.points(block.value, block.indices) >= max(
+            _LARGE, _WORTH_INLINING * estimator.volume(block.target.variables)
+        )
+
+    while pair := next((pair for pair in repeated(draft.plan) if is_worth(pair[0])), None):
+        if (trial := draft.after(reuse(*pair))) is None:
+            break
+        draft = trial
+    return draft
 
 
 def _cost(draft: Draft) -> float:

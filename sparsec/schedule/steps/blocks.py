@@ -13,6 +13,7 @@ from sparsec.plan import (
     grouping,
     precompute as precomputing,
     rewrites,
+    sharing,
     slices,
     widening,
 )
@@ -31,6 +32,12 @@ def precompute(plan: Plan, statement: AssignmentArg) -> Plan:
 def compute_inline(plan: Plan, tensor: TensorArg) -> Plan:
     """Compute a temporary wherever it is read."""
     return rewrites.inline(plan, check_tensor(tensor, plan.context))
+
+
+@step()
+def reuse(plan: Plan, tensor: TensorArg, earlier: TensorArg) -> Plan:
+    """Read an earlier temporary in the place of one that repeats it."""
+    return sharing.reuse(plan, check_tensor(tensor, plan.context), check_tensor(earlier, plan.context))
 
 
 @step()

@@ -1,0 +1,59 @@
+"""What several places need is computed once, and not inside loops that it does not use."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import assert_equal, dense, large, section
+from support.meter import Budget, measure
+
+N = 2000
+A, x = large(N, N, 20 * N), dense(N)
+TWICE = "u[i] = A[i,j] * x[j]; v[k] = x[l] * A[k,l]; y[i] = u[i] * v[N - 1 - i]".replace("N", str(N))
+
+
+def test_a_repeated_sum_is_computed_once():
+    kernel = sparsec.compile(TWICE, A=A, x=x)
+    assert "reuse(v, u)" in str(kernel.schedule)
+    assert_equal(kernel(A=A, x=x), (A @ x) * (A @ x)[::-1])
+    assert sparsec.compile(TWICE, A=A, x=x, schedule=str(kernel.schedule)).source == kernel.source
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "v[k] = A[l,k] * x[l]",
+        "v[k] = max(l, A[k,l] * x[l])",
+        "v[k] = A[k,l] * x[k]",
+        "x[j] += 1; v[k] = A[k,l] * x[l]",
+    ],
+)
+def test_only_the_same_value_is_reused(other):
+    with pytest.raises(sparsec.ScheduleError, match="not the first temporary"):
+        sparsec.compile(
+            f"u[i] = A[i,j] * x[j]; {other}; y[i] = u[i] + v[i]", A=A, x=x, schedule="reuse(v, u)"
+        )
+
+
+def test_the_sum_of_a_row_is_not_repeated_for_each_of_its_entries():
+    hub = abs(A) + sp.csr_array((np.ones(N), (np.zeros(N, int), np.arange(N))), A.shape)
+    program = """
+        T[i,j] = A[i,j] / sum(k, A[i,k])
+        u[i] = sum(j, abs(T[i,j]))
+        y[i] = u[i] + sum(j, A[i,j] ** 2) + max(j, A[i,j]) + min(j, A[i,j] - 9) + prod(j, 1 + 0 * A[i,j])
+    """
+    measure(program, {"A": hub}, Budget(points=20 * hub.nnz, bytes=10**7))
+
+
+def test_a_costly_function_of_a_sum_is_taken_once_for_each_of_its_elements():
+    kernel = sparsec.compile("y[i] = sum(j, A[i,j] * tanh(sum(k, A[j,k] * x[k])))", A=A, x=x)
+    assert "y_table[j] = tanh" in section(kernel, "Plan")
+    np.testing.assert_allclose(kernel(A=A, x=x), A @ np.tanh(A @ x), atol=1e-9)
+
+
+def test_a_bound_matrix_stays_in_its_slices():
+    X = dense(N, 8)
+    kernel = sparsec.compile("Y[i,k] = (A[i,j] - sum(l, A[l,j])) * X[j,k]", A=A, X=X).bind(A=A)
+    assert_equal(kernel(X=X), A @ X - A.sum(axis=0) @ X)
+    assert "convert(A_" not in str(kernel.schedule)
