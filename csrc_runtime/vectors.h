@@ -67,6 +67,11 @@ SC_INLINE VECTOR_t sc_clip_VECTOR(VECTOR_t x, VECTOR_t low, VECTOR_t high) { ret
 
 SC_INLINE VECTOR_t sc_abs_VECTOR(VECTOR_t x) { return sc_blend_VECTOR((MASK_t)(x > 0), x, 0 - x); }
 
+SC_INLINE VECTOR_t sc_sign_VECTOR(VECTOR_t x) {
+  const VECTOR_t one = sc_splat_VECTOR(1);
+  return sc_blend_VECTOR((MASK_t)(x != x), x, sc_masked_VECTOR((MASK_t)(x > 0), one) - sc_masked_VECTOR((MASK_t)(x < 0), one));
+}
+
 // The sum of all lanes. The upper half is added to the lower, and so on down, which makes a short tree.
 static inline ELEMENT_t sc_fold_add_VECTOR(VECTOR_t x) {
 #if LANES > 4

@@ -61,7 +61,7 @@ class Operator(_Named):
     libm: tuple[tuple[str, tuple[DType, ...]], ...] = ()
     helpers: str = ""  # C definitions, written as those of `csrc_runtime/` are
     vector_types: tuple[DType, ...] = ()  # those for which it has a vector form
-    is_costly: bool = False  # it takes tens of operations, and so gains even from a vector that is half empty
+    is_costly: bool = False  # it takes tens of operations
     # A user's operator has C in place of a model, and states what a model would show.
     code: str = ""
     parameters: tuple[str, ...] = ()

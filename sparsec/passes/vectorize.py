@@ -96,7 +96,7 @@ def _one_by_one(loop: ir.For, start: ir.Expr, most: int) -> ir.For:
 
 def _remainder(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:
     """A costly function is worth one more vector, whose spare lanes repeat the last element."""
-    is_costly = any(node.operator.is_costly for node in visit.operations(loop.body))
+    is_costly = any(op.operator.is_costly and op.operator.vector_types for op in visit.operations(loop.body))
     match loop.body:
         case (ir.Assign(ir.Load() as target, value),) if is_costly:
             elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]

@@ -14,6 +14,8 @@ from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks.axes import Axis, Index, Part, Split
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, nest
 from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.plan.attach import compute_at
 from sparsec.plan.conversions import copy_block, in_loop_order, redirect
 from sparsec.plan.layouts import choose_layout
@@ -146,10 +148,12 @@ def _signature(axis: Axis, renamed: Mapping[Variable | None, Variable | None] | 
 
 
 def _may_add_up(block: Block, context: Context) -> bool:
-    """Whether a map can take the entries of an unsorted operand as they come, and sum what it makes of them.
+    """Whether a block copies some entries of an unsorted operand, and may so add them up as they come.
 
     A dense sum loses the sign of a stored zero, so there it only spares a slice the sorting of the whole.
     """
-    raw = (read for read in block.reads if context[read].is_raw and is_linear(block.value, read))
-    is_map = block.monoid is None and block.init == block.identity
-    return is_map and any(context[block.target].has_gaps or not read.is_plain for read in raw)
+    read, _ = nodes.split_where(block.value)
+    if block.monoid or block.init != block.identity or not isinstance(read, Access):
+        return False
+    is_worth = context[block.target].has_gaps or not read.is_plain
+    return context[read].is_raw and is_linear(block.value, read) and is_worth

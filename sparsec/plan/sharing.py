@@ -12,7 +12,7 @@ from sparsec.analysis.repetition import places
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Temporary, Update
+from sparsec.ir.blocks.tensors import Copy, Temporary, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr
 from sparsec.ir.notation.products import Product, product_of
@@ -41,7 +41,7 @@ def repeated(plan: Plan) -> Iterator[tuple[str, str]]:
     fixed |= {name for loop in context.loops for name in loop.tensors}
     first, variables = dict[Hashable, str](), list[Variable]()
     for block in plan.blocks:
-        is_free = type(context[block.target]) is Temporary and block.writes not in fixed
+        is_free = type(context[block.target]) in (Temporary, Copy) and block.writes not in fixed
         is_steady = not block.sequences and overwritten.isdisjoint(read.tensor for read in block.reads)
         if is_free and is_steady and writers.count(block.writes) == 1:
             earlier = first.setdefault(_meaning(block, context, variables), block.writes)

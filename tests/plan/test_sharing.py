@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, dense, large, section
+from support.examples import assert_equal, dense, densify, first, large, section
 from support.meter import Budget, measure
 
 N = 2000
@@ -57,3 +57,27 @@ def test_a_bound_matrix_stays_in_its_slices():
     kernel = sparsec.compile("Y[i,k] = (A[i,j] - sum(l, A[l,j])) * X[j,k]", A=A, X=X).bind(A=A)
     assert_equal(kernel(X=X), A @ X - A.sum(axis=0) @ X)
     assert "convert(A_" not in str(kernel.schedule)
+
+
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    first(
+        2,
+        [
+            (
+                "B[i,j] = A[i,j] * log2(abs(x[j])) * exp(x[i])",
+                lambda: A * np.log2(abs(x)) * np.exp(x)[:, None],
+            ),
+            ("y[e] = tanh(x[s[e]])", lambda: np.tanh(x)[A.indices]),
+            ("C[i,k] = log1p(A[i,j]) * A[j,k]", lambda: A.log1p() @ A),
+        ],
+    ),
+)
+def test_a_costly_function_gets_a_table_wherever_its_values_recur(program, reference):
+    operands = {
+        name: value for name, value in {"A": A, "x": x, "s": A.indices}.items() if f"{name}[" in program
+    }
+    kernel = sparsec.compile(program, operands)
+    assert "_table" in str(kernel.schedule)
+    np.testing.assert_allclose(densify(kernel(operands)), densify(reference()))
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source

@@ -151,12 +151,17 @@ def test_the_work_for_a_row_is_not_repeated_for_each_shuffled_entry(program, fun
 @pytest.mark.parametrize(
     ("program", "reference"),
     [
-        ("B[i,j] = x[i] * A[i,j] where j < i", lambda a, x: np.tril(x[:, None] * a, -1)),
-        ("y[j] = A[3,j] / x[j]", lambda a, x: a[3] / x),
+        ("B[i,j] = A[i,j] where x[i] > 1", lambda a, x: (x[:, None] > 1) * a),
+        ("y[j] = A[3,j] where x[j] > 1", lambda a, x: a[3] * (x > 1)),
     ],
 )
-def test_a_linear_map_adds_up_the_entries_as_they_come(program, reference):
+def test_a_selection_adds_up_the_entries_as_they_come(program, reference):
     A, x = jumbled(1), 2.0 ** (np.arange(40) % 3)
     kernel = sparsec.compile(program, A=A, x=x)
     assert_equal(kernel(A=A, x=x), reference(A.toarray(), x))
     assert any(o.raw for call in state_of(kernel).dispatcher.calls.values() for o in call.variant.operands)
+
+
+def test_a_map_sees_the_sums_of_duplicates():
+    A = sp.coo_array(([2.0, 5, -1], ([1, 0, 1], [1, 0, 1])), shape=(3, 3))
+    assert sparsec.evaluate("B[i,j] = A[i,j] / x[j]", A=A, x=np.zeros(3)).data.tolist() == [np.inf, np.inf]

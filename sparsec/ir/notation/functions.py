@@ -57,7 +57,7 @@ def _to_part(dtype: DType) -> algebra.Signature:
     return dtype.strong, dtype.part
 
 
-SIGN = define("sign", np.sign, is_monotone=True)
+SIGN = define("sign", np.sign, is_monotone=True, vector_types=dtypes.FLOATS)
 ABS = define(
     "abs",
     np.abs,
@@ -121,7 +121,9 @@ def _rounding(name: str, ufunc: np.ufunc) -> Operator:
 
 def _logarithm(name: str, base: float) -> Operator:
     pull_back = times(lambda x, y: call("*", x, math.log(base)), "/")
-    return define(name, getattr(np, name), pull_back=pull_back, libm=libm(name)[:1], is_monotone=True)
+    return define(
+        name, getattr(np, name), pull_back=pull_back, libm=libm(name)[:1], is_monotone=True, is_costly=True
+    )
 
 
 def _gaussian(x: Expr, rate: float, height: float) -> Expr:
@@ -143,6 +145,7 @@ ERF = define(
     signature=_real,
     pull_back=times(lambda x, y: _gaussian(x, 1, 2 / math.sqrt(math.pi))),
     libm=libm("erf")[:1],
+    is_costly=True,
 )
 ELU = define(
     "elu",
@@ -154,7 +157,11 @@ ELU = define(
     is_costly=True,
 )
 GELU = define(
-    "gelu", lambda x: x * math.erfc(-x * math.sqrt(0.5)) / 2, signature=_real, pull_back=times(_gelu_slope)
+    "gelu",
+    lambda x: x * math.erfc(-x * math.sqrt(0.5)) / 2,
+    signature=_real,
+    pull_back=times(_gelu_slope),
+    is_costly=True,
 )
 CLIP = define(
     "clip",

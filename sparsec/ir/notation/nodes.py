@@ -292,7 +292,7 @@ def is_call(node: Expr, *operators: Operator) -> bool:
 
 
 def is_costly(node: Expr) -> bool:
-    """Whether the operation at its top takes tens of instructions, and has a vector form that takes fewer."""
+    """Whether the operation at its top takes tens of instructions."""
     if is_call(node, algebra.POWER):
         exponent = children(node)[1]
         return node.dtype.is_float and not (

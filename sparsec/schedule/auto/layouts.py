@@ -16,9 +16,9 @@ from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.conversions import in_loop_order, is_read_of
 from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
-from sparsec.schedule.auto.contraction import part_of
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering
+from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import convert, precompute
 

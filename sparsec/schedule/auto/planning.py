@@ -9,7 +9,7 @@ from sparsec.ir import algebra
 from sparsec.ir.blocks.axes import Part
 from sparsec.ir.blocks.nodes import loop_sites
 from sparsec.ir.blocks.plan import Block, Plan
-from sparsec.ir.blocks.tensors import Temporary
+from sparsec.ir.blocks.tensors import Copy, Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
@@ -18,7 +18,7 @@ from sparsec.plan.expansion import is_expandable
 from sparsec.plan.sharing import repeated
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.accuracy import widen_long_sums
-from sparsec.schedule.auto.contraction import contract, tabulate
+from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.layouts import Orders, order_loops
 from sparsec.schedule.auto.ordering import SORT
@@ -29,6 +29,7 @@ from sparsec.schedule.auto.repacking import (
     tile_rows,
     use_blocks,
 )
+from sparsec.schedule.auto.tables import tabulate
 from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand, reuse
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
@@ -48,7 +49,8 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
         written, _ = order_loops(written, only_bound=True)
     planned = widen_long_sums(_once_each(_cheapest(_expanded(_unblocked(written)))))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
-    return follow_diagonals(planned), orders  # for the copies that the orders need
+    planned = follow_diagonals(_once_each(planned))  # for the copies that the orders need
+    return planned, {name: order for name, order in orders.items() if planned.plan.block(name)}
 
 
 def _unblocked(draft: Draft) -> Draft:
@@ -120,22 +122,21 @@ def _cheapest(written: Draft) -> Draft:
 
 
 def _once_each(draft: Draft) -> Draft:
-    """Repeated reductions are computed once, if their results are small enough to be held whole."""
-
-    def is_worth(name: str) -> bool:
-        block, context = draft.plan.block(name), draft.plan.context
-        if block is None or not block.summed or len(context.long_indices(block.target)) > 1:
-            return False
-        estimator = draft.plan_estimator()
-        return estimator.points(block.value, block.indices) >= max(
-            _LARGE, _WORTH_INLINING * estimator.volume(block.target.variables)
-        )
-
-    while pair := next((pair for pair in repeated(draft.plan) if is_worth(pair[0])), None):
+    """Of repeated copies, and of repeated reductions whose results are small enough to be held whole."""
+    while pair := next((pair for pair in repeated(draft.plan) if _is_worth_keeping(pair[0], draft)), None):
         if (trial := draft.after(reuse(*pair))) is None:
             break
         draft = trial
     return draft
+
+
+def _is_worth_keeping(name: str, draft: Draft) -> bool:
+    block, context, estimator = draft.plan.block(name), draft.plan.context, draft.plan_estimator()
+    assert block is not None
+    is_small = block.summed and len(context.long_indices(block.target)) < 2
+    least = max(_LARGE, _WORTH_INLINING * estimator.volume(block.target.variables))
+    is_costly = is_small and estimator.points(block.value, block.indices) >= least
+    return bool(is_costly) or isinstance(context[block.target], Copy)
 
 
 def _cost(draft: Draft) -> float:
