@@ -6,7 +6,7 @@
 #define SC_UNROLL(n) SC_PRAGMA(GCC unroll n)
 
 // Up to 6 rows by 4 vectors of C stay in registers while k runs. Where C is too wide for a constant stride, they are
-// seldom in the cache: so they are requested first, and added last.
+// seldom in the cache: so both their ends are requested first, and they are added last.
 SC_INLINE void sc_gemm_registers_VECTOR(int64_t rows, int64_t vectors, int64_t k, ELEMENT_t *C, int64_t C_m,
                                         const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k) {
   const bool is_wide = !__builtin_constant_p(C_m);

@@ -23,7 +23,7 @@ SC_INLINE VECTOR_t sc_maximum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_V
 
 SC_INLINE VECTOR_t sc_minimum_VECTOR(VECTOR_t a, VECTOR_t b) { return sc_blend_VECTOR((MASK_t)(b < a), b, a); }
 
-// The lower coordinate, where -1 is none.
+// The lower of two int64 coordinates. Without their top bits they compare as unsigned, which makes -1 the last.
 SC_INLINE VECTOR_t sc_first_VECTOR(VECTOR_t a, VECTOR_t b) {
   return sc_blend_VECTOR((MASK_t)((a ^ INT64_MIN) < (b ^ INT64_MIN)), a, b);
 }

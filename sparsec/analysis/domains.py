@@ -262,18 +262,20 @@ class Analysis:
         settled: dict[Driver, AccessPath | Expr] = {
             d: d.condition for d in drivers.atoms() if isinstance(d, Whenever)
         }
-        # As for a block, or a dense row, beneath a merge or an `|` of tests.
+        # In `(A[i,j] + (i == j)) * X[j,k]`, the union is decided before the loop over k, which is so a range.
         unions = [drivers] if drivers.is_union else [p for p in drivers.parts if isinstance(p, Formula)]
-        outer = [union for union in unions if union.parts and all(d in settled for d in union.atoms())]
-        condition: Presence = all_of(union.map(settled.__getitem__) for union in outer)
-        if drivers in outer:
+        decided = [union for union in unions if union.parts and all(d in settled for d in union.atoms())]
+        condition: Presence = all_of(union.map(settled.__getitem__) for union in decided)
+        if drivers in decided:
             return Domain(all_of([]), condition=condition)
         if drivers.is_union:
             hull = _hull(drivers)
             return Domain(all_of([]), hull) if hull else Domain(drivers)
         # What the whole formula requires is tested outside the loop, or ends it.
         limits = Band.common(part for part in drivers.parts if isinstance(part, Band))
-        kept = [part for part in drivers.parts if not isinstance(part, Band | Whenever) and part not in outer]
+        kept = [
+            part for part in drivers.parts if not isinstance(part, Band | Whenever) and part not in decided
+        ]
         # A segment is read to its end, unless so little of it is wanted that a search pays.
         owners = (self.context.tensors[part.path.owner] for part in kept if isinstance(part, Traversal))
         is_thin = limits.is_thin and not limits.spans_an_extent

@@ -26,7 +26,7 @@ _USUAL_DIAGONALS = 8
 
 
 def banded(block: Block, context: Context) -> Access | None:
-    """The one sparse operand of `block`, if it reduces that into a dense tensor, or maps a DIA to CSR."""
+    """The one sparse operand of `block`, if it reduces that into a dense tensor, or maps a DIA to rows."""
     matrix, *others = patterned_reads(block, context) or [block.target]
     tensor, target = context.inputs.get(matrix.tensor), context[block.target]
     if others or not tensor or tensor.source.component or block.init is None:
@@ -36,8 +36,9 @@ def banded(block: Block, context: Context) -> Access | None:
     if block.monoid is None:
         is_alike = block.target.plain == matrix.plain and not isinstance(target, Pinned)
         # Along a row, the diagonals yield the columns in order, so the entries can be appended.
-        takes_rows = target.format and target.format.dimensions == (0, 1) and target.format.has_dense_rows
-        is_simple = is_alike and tensor.layout.fills_diagonals and bool(takes_rows)
+        layout = target.format or formats.dense(2)
+        takes_rows = layout.dimensions == (0, 1) and layout.has_dense_rows
+        is_simple = is_alike and tensor.layout.fills_diagonals and takes_rows
     else:
         kept = [index for index in nodes.free_indices(matrix) if index in block.target.plain]
         is_dense = not target.format or target.format.is_dense

@@ -1,6 +1,7 @@
 """Chooses how a block's target is stored: dense, on an operand's pattern, or assembled."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import permutations
@@ -45,8 +46,8 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     # An extent that is a constant is small.
     long = (s for s, extent in zip(target.subscripts, tensor.shape, strict=True) if extent.value is None)
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in long)
-    is_thin = spread > 1 or is_tied(target, context) or tensor.name in context.frontiers
-    if is_thin or any(map(context.is_huge, tensor.shape)):
+    is_thin = spread > 1 or (_is_one_hot(target, context) and not context.is_literal)
+    if is_thin or tensor.name in context.frontiers or any(map(context.is_huge, tensor.shape)):
         layout = in_loop_order(target, order, context)
         is_by_rows = layout.has_dense_rows and order[0] in target.plain and not context.is_literal
         sides = block_sides(block, context) if is_by_rows else None
@@ -54,17 +55,23 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
 
 
-def is_tied(target: Access, context: Context) -> bool:
-    """Whether one subscript leaves another few of its values, as in `P[i,g[i]]` or `W[i,near[i,k]]`."""
+def ties(target: Access) -> list[tuple[int, int]]:
+    """The pairs of dimensions in which the index of one picks the other: (0, 1) for `P[i,g[i]]`."""
+    pairs = permutations(range(len(target.subscripts)), 2)
+    return [(a, b) for a, b in pairs if target.plain[a] in nodes.variables_of(target.subscripts[b])]
+
+
+def _is_one_hot(target: Access, context: Context) -> bool:
+    """Whether each of many rows is known to get few of its elements."""
 
     def size(extent: Affine) -> float:
-        return math.inf if extent.value is None else extent.value
+        return sys.maxsize if extent.value is None else extent.value
 
     shape = context[target].shape
-    for row, column in () if context.is_literal else permutations(range(len(shape)), 2):
-        index, own = target.plain[row], nodes.variables_of(target.subscripts[column])
-        choices = math.prod(size(context.extents[other]) for other in own if other != index)
-        if index in own and size(shape[row]) > _FEW and size(shape[column]) > _FEW * choices:
+    for row, column in ties(target):
+        others = set(nodes.variables_of(target.subscripts[column])) - {target.plain[row]}
+        choices = math.prod(size(context.extents[index]) for index in others)
+        if size(shape[row]) > _FEW and size(shape[column]) > _FEW * choices:
             return True
     return False
 

@@ -1,17 +1,19 @@
 """Rewrites that dissolve a temporary or a factor, made before any loop exists: inline and distribute."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from sparsec.analysis.streaming import is_linear
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
-from sparsec.ir.affine import numbered
+from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Carried, Output, Pinned, Temporary, Update
+from sparsec.ir.blocks.tensors import Carried, Output, Pinned, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import unnarrowed
 from sparsec.ir.notation.nodes import Access, Expr, Reduce, Stored
+from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import gather_sums, product_of
 from sparsec.ir.notation.support import EVERYWHERE, as_condition
 from sparsec.plan.extraction import BlockBuilder, mentioning
@@ -25,7 +27,7 @@ def inline(plan: Plan, name: str) -> Plan:
         raise ScheduleError(f"{name} is not a temporary")
     is_scanned = context.tensors[name].is_state or isinstance(context.tensors[name], Carried)
     is_scattered = not writers[0].target.is_plain
-    if len(writers) > 1 or is_scanned or (is_scattered and not passes_terms_on(writers[0], plan)):
+    if len(writers) > 1 or is_scanned or (is_scattered and not _is_list_of_terms(writers[0], context)):
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
     if isinstance(context.tensors[name], Pinned):
         raise ScheduleError(f"{name} belongs to a loop or a topk, which needs it whole")
@@ -61,22 +63,31 @@ def without_unread(plan: Plan) -> Plan:
 
 def definition(access: Access, producer: Block, context: Context, taken: list[str]) -> Expr:
     """The value that `producer` gives the element `access`. The names of new indices are added to `taken`."""
-    overwritten = {tensor.of for tensor in context.tensors.values() if isinstance(tensor, Update)}
-    if stale := [read.tensor for read in producer.reads if read.tensor in overwritten]:
-        raise ScheduleError(f"{access.tensor} reads {stale[0]}, which is then updated in place")
+    _check_steady(producer, context)
     mapping = dict(zip(nodes.free_indices(producer.target), access.subscripts, strict=True))
     gathered = (index for index, subscript in mapping.items() if isinstance(subscript, nodes.Gather))
     if not all(nodes.takes_gather(producer.value, index) for index in gathered):
         raise ScheduleError(f"{access.tensor} is gathered from along an index that it computes with")
-    indices = []
-    for index in producer.summed:
-        taken.append(numbered(index.name, taken))
-        indices.append(context.variable(taken[-1], context.extents[index]))
+    indices = _fresh(producer.summed, context, taken)
     local = producer.substitute(mapping | nodes.renaming(producer.summed, indices))
     if local.monoid is None or local.init is None:
         return local.value
     total = Reduce(local.monoid, tuple(indices), local.value, access.dtype)
     return total if local.init == local.identity else nodes.apply(local.monoid.operator, total, local.init)
+
+
+def _check_steady(producer: Block, context: Context) -> None:
+    if stale := [read.tensor for read in producer.reads if read.tensor in context.overwritten]:
+        raise ScheduleError(f"{producer.writes} reads {stale[0]}, which is then updated in place")
+
+
+def _fresh(indices: Sequence[Variable], context: Context, taken: list[str]) -> list[Variable]:
+    """Twins of `indices`, whose names were not `taken` and then are."""
+    twins = []
+    for index in indices:
+        taken.append(numbered(index.name, taken))
+        twins.append(context.variable(taken[-1], context.extents[index]))
+    return twins
 
 
 def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]:
@@ -113,39 +124,39 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
     return [*builder.blocks, result]
 
 
-def passes_terms_on(scatter: Block, plan: Plan) -> bool:
-    """Whether the readers of a scattered sum could take its terms one by one: each is linear in one read."""
-    context = plan.context
-
-    def takes_terms(block: Block) -> bool:
-        read, *others = block.reads_of(scatter.writes)
-        if others or not (block.is_plain_sum and read.is_plain and context.spans(read)) or block.sequences:
-            return False
-        target, indices = context[block.target], nodes.free_indices(read)
-        is_array = not (target.format and target.has_gaps) and not target.rows and not target.pattern
-        # Another pattern, or a test, would have to be searched for each term.
-        is_alone = context.support(block.value) == context.support(read)
-        is_picked = all(nodes.takes_gather(block.value, index) for index in indices)
-        return is_array and is_alone and is_picked and is_linear(block.value, read)
-
+def _is_list_of_terms(scatter: Block, context: Context) -> bool:
+    """Whether a scatter sums into a sparse tensor, which so stores nothing but its terms."""
     is_sum = scatter.monoid is algebra.SUM and scatter.init == scatter.identity and not scatter.sequences
-    readers = [block for block in plan.blocks if block.reads_of(scatter.writes)]
-    is_stale = any(isinstance(tensor, Update) for tensor in context.tensors.values())
-    return is_sum and context[scatter.target].has_gaps and not is_stale and all(map(takes_terms, readers))
+    return is_sum and context[scatter.target].has_gaps
 
 
 def _scatter_through(block: Block, scatter: Block, context: Context) -> list[Block]:
     """With `A[s[e],d[e]] += w[e]`, `y[i] += A[i,j] * x[j]` becomes `y[s[e]] += w[e] * x[d[e]]`."""
-    (read,) = block.reads_of(scatter.writes)
+    _check_steady(scatter, context)
+    read, *others = block.reads_of(scatter.writes)
+    if others or not _takes_terms(block, read, context):
+        raise ScheduleError(
+            f"{scatter.writes} is scattered, and {block.name} needs the sums of its colliding terms: "
+            f"it is no dense sum of {show(read)} times dense factors"
+        )
     taken = [index.name for index in block.indices if index not in read.plain]
-    for index in scatter.indices:
-        taken.append(numbered(index.name, taken))
-        twin = context.variable(taken[-1], context.extents[index])
-        scatter = scatter.substitute(nodes.renaming([index], [twin]))
-    local = block.substitute(dict(zip(nodes.free_indices(read), scatter.target.subscripts, strict=True)))
-    value = nodes.replaced(local.value, scatter.target, scatter.value)
+    scatter = scatter.substitute(nodes.renaming(scatter.indices, _fresh(scatter.indices, context, taken)))
+    local = block.substitute(dict(zip(read.variables, scatter.target.subscripts, strict=True)))
     summed = (index for index in scatter.indices if index not in nodes.free_indices(local.target))
-    return [replace(local, value=mentioning(summed, value))]
+    return [
+        replace(local, value=mentioning(summed, nodes.replaced(local.value, scatter.target, scatter.value)))
+    ]
+
+
+def _takes_terms(block: Block, read: Access, context: Context) -> bool:
+    if not (block.is_plain_sum and read.is_plain and context.spans(read)) or block.sequences:
+        return False
+    target = context[block.target]
+    is_array = not (target.format and target.has_gaps) and not target.rows
+    # Another pattern, or a test, would have to be searched for each term.
+    is_alone = context.support(block.value) == context.support(read)
+    is_picked = all(nodes.takes_gather(block.value, index) for index in read.variables)
+    return is_array and is_alone and is_picked and is_linear(block.value, read)
 
 
 def distribute(plan: Plan, name: str) -> Plan:

@@ -12,7 +12,7 @@ from sparsec.analysis.repetition import places
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Copy, Temporary, Update
+from sparsec.ir.blocks.tensors import Copy, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr
 from sparsec.ir.notation.products import Product, product_of
@@ -36,7 +36,7 @@ def reuse(plan: Plan, name: str, earlier: str) -> Plan:
 def repeated(plan: Plan) -> Iterator[tuple[str, str]]:
     """Each temporary that repeats an earlier one, with the first of those."""
     context, writers = plan.context, [block.writes for block in plan.blocks]
-    overwritten = {tensor.of for tensor in context.tensors.values() if isinstance(tensor, Update)}
+    overwritten = context.overwritten
     fixed = context.flags | context.frontiers | {n for n, at in places(plan.blocks, context).items() if at}
     fixed |= {name for loop in context.loops for name in loop.tensors}
     first, variables = dict[Hashable, str](), list[Variable]()

@@ -28,7 +28,7 @@ from sparsec.ir.notation.support import (
 from sparsec.plan import reductions
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.gathers import only_asked
-from sparsec.plan.layouts import is_tied
+from sparsec.plan.layouts import ties
 from sparsec.plan.results import Storing
 from sparsec.plan.selection import with_selections
 
@@ -305,7 +305,7 @@ def _scatters_thinly(statement: Statement, context: Context) -> bool:
         return False
     pairs = zip(target.subscripts, context[target].shape, strict=True)
     gathered = [extent for subscript, extent in pairs if isinstance(subscript, Gather)]
-    is_spread = len(gathered) > 1 or any(map(context.is_huge, gathered)) or is_tied(target, context)
+    is_spread = len(gathered) > 1 or any(map(context.is_huge, gathered)) or bool(ties(target))
     return is_spread or _spans_two(pattern(context.support(statement.value)), target, context)
 
 

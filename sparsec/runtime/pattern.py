@@ -57,7 +57,7 @@ def _added_up(values: Array, slots: Array, size: int, may_compile: bool) -> Arra
     """Each of `values` added to its slot. Sums that start from -0.0 keep the sign of a zero."""
     sums: Array = np.full(size, -0.0).astype(values.dtype, copy=False)
     if may_compile and len(slots) >= WORTH_COMPILING:
-        return _adder().run({"sums": sums, "slots": slots, "values": values}, Request(), 1)
+        return _adder().run({"sums": sums, "slots": slots, "values": values}, Request(), threads=1)
     np.add.at(sums, slots, values)
     return sums
 
@@ -65,7 +65,7 @@ def _added_up(values: Array, slots: Array, size: int, may_compile: bool) -> Arra
 @cache
 def _adder() -> Dispatcher:
     family = Family("sums[slots[e]] += values[e]", ("slots", "sums", "values"), Options())
-    return Dispatcher(family, {}, (), {})
+    return Dispatcher(family, bound={}, patterns=(), required={})
 
 
 def structure_of_matrix(name: str, matrix: Any) -> Structure:

@@ -66,3 +66,10 @@ def test_a_replacement_in_a_scattered_matrix_keeps_its_zeros_and_its_type():
     kernel = sparsec.compile(program, operands, shapes={"A": (5, 5)})
     assert type(kernel(operands)) is np.ndarray
     assert kernel.vjp(np.ones((5, 5)), operands)["w"].tolist() == [5, 4, 0, 2, 1]
+
+
+def test_what_a_scatter_stores_does_not_depend_on_its_sizes():
+    kernel = sparsec.compile("W[i,near[i,k]] = V[i,k]; y[i] = W[i,j] * x[j]")
+    for n, k in (4, 2), (600, 2), (600, 520):
+        near, x = (np.arange(n)[:, None] + np.arange(k)) % n, np.r_[np.nan, np.ones(n - 1)]
+        assert np.isnan(kernel(near=near, V=np.ones((n, k)), x=x)).sum() == k

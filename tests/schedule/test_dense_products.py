@@ -59,3 +59,17 @@ def test_a_panel_keeps_the_order_of_its_source():
     assert "cache_read(R_copy" in str(kernel.schedule)
     assert set(re.findall(r"&R_local\[[^\]]*\],\s+\d+,\s+(\d+)\)", entry_point(kernel))) == {"1"}
     assert_equal(kernel(L=L, R=R), L @ R.T)
+
+
+def test_entries_that_pick_long_rows_share_a_panel():
+    A, X = large(64, 256, 12_000), dense(256, 1030)
+    kernel = sparsec.compile("Y[i,k] = relu(sum(j, A[i,j] * X[j,k]))", A=A, X=X)
+    assert "cache_read(X[j,k], Y_sum1.ko)" in str(kernel.schedule)
+    assert_equal(kernel(A=A, X=X), np.maximum(A @ X, 0))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3, 2), (2000, 1)])
+def test_a_product_with_few_rows_or_one_column(rows, columns):
+    A, X = large(rows, 400_000, 300_000), dense(400_000, columns)
+    assert_equal(sparsec.einsum("ij,jk->ik", A, X), A @ X)
+    assert_equal(sparsec.einsum("ij,j->i", A, X[:, 0]), A @ X[:, 0])

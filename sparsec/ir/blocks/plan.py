@@ -12,7 +12,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.axes import Axis
-from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, Temporary
+from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, Temporary, Update
 from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import Facts, narrowed
@@ -210,6 +210,11 @@ class Context:
                     self.update(target.tensor, is_guarded=True)
                     return there
         return None
+
+    @property
+    def overwritten(self) -> set[str]:
+        """The tensors whose memory a later value takes over."""
+        return {tensor.of for tensor in self.tensors.values() if isinstance(tensor, Update)}
 
     def spans(self, access: Access, *dimensions: int) -> bool:
         """Whether its indices run through the whole of these dimensions, or of all. Windows do not."""

@@ -3,7 +3,7 @@
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.variant import Variant
 from sparsec.schedule.apply import Scheduled
-from sparsec.schedule.auto import assembly, blocks, device, effort, nests, planning, siblings
+from sparsec.schedule.auto import assembly, blocks, device, effort, nests, planning, siblings, strips
 from sparsec.schedule.auto.draft import Draft
 
 
@@ -24,9 +24,7 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
 
 def _for_cpu(draft: Draft) -> None:
     assembly.assemble_by_rows(draft)
-    nests.stream_dense_operands(draft)
-    nests.finish_rows(draft)
-    nests.sweep_in_strips(draft)
+    strips.order_dense_loops(draft)
     effort.spare_light_blocks(draft)
     if draft.style.fuses:
         nests.fuse_producers(draft)

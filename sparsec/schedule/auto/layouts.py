@@ -60,8 +60,8 @@ def _in_rows(draft: Draft, block: Block) -> Draft | None:
         return None
     stored = [nodes.free_indices(block.target)[dimension] for dimension in tensor.layout.dimensions]
     picked, along = [i for i in stored if i in sparse], [i for i in stored if i not in sparse]
-    estimator, is_in_rows = draft.plan_estimator(), stored[-1:] == along[-1:] and not tensor.is_assembled
-    if not along or is_in_rows or estimator.volume(along) < _LEAST_ROW:
+    estimator = draft.plan_estimator()
+    if not along or (stored[-1] in along and not tensor.is_assembled) or estimator.volume(along) < _LEAST_ROW:
         return None
     is_dense = estimator.points(block.value, block.indices) >= 2 * estimator.volume(stored)
     if not is_dense or not set(stored) <= set(nodes.free_indices(block.value)):

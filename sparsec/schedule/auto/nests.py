@@ -1,7 +1,7 @@
 """Rules for whole nests: their order, what is computed inside them, and their threads."""
 
 from sparsec import limits
-from sparsec.analysis.domains import LONG_TILE, Analysis, Traversal
+from sparsec.analysis.domains import Analysis, Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.streaming import can_stream
 from sparsec.analysis.work import axis_length, iterations
@@ -16,6 +16,8 @@ from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest
 from sparsec.schedule.auto.layouts import Orders
 from sparsec.schedule.auto.siblings import join_readers
+from sparsec.schedule.auto.strips import STRIP
+from sparsec.schedule.auto.tiles import transposes
 from sparsec.schedule.steps.loops import fuse, parallel, reorder, split, vectorize
 from sparsec.schedule.steps.reductions import rfactor
 from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, double_buffer
@@ -23,10 +25,8 @@ from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, 
 _SERIAL_SHARE = 4
 WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
+_CACHED_LINES = 256
 _TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
-_STRIP = 1024  # elements
-_CACHED_ELEMENTS = 2**16
-_MANY_ROWS = 16  # more than the lines of one set of a cache
 
 
 def follow_orders(draft: Draft, orders: Orders) -> None:
@@ -37,51 +37,6 @@ def follow_orders(draft: Draft, orders: Orders) -> None:
             fused = [b for b in draft.blocks if b.inside == name or (b is site.block and b.inside)]
             if not draft.attempt(draft.in_order(site, order)):
                 draft.attempt(*(compute_root(block.writes) for block in fused), draft.in_order(site, order))
-
-
-def stream_dense_operands(draft: Draft) -> None:
-    """A dense reduction down the rows of its largest operand goes outermost, if its result stays cached."""
-    for name in [block.name for block in draft.blocks if block.monoid and block.target.subscripts]:
-        site, entries = draft.state.block(name), draft.estimator.entries
-        block, reads = site.block, [access for access in site.block.reads if len(access.subscripts) > 1]
-        if not reads or draft.analysis.paths(block) or draft.state.context.leading(block):
-            continue
-        largest, kept = max(reads, key=lambda access: entries(access.tensor)), block.target.plain
-        first, *_, last = (largest.plain[d] for d in draft.tensors[largest.tensor].layout.dimensions)
-        is_small = entries(block.writes) <= min(_CACHED_ELEMENTS, entries(largest.tensor) / 8)
-        if first and first not in kept and last in kept and (len(kept) == 1 or is_small):
-            order = sorted(block.indices, key=lambda index: (index != first, index == kept[-1]))
-            apart = [compute_root(block.writes)] if block.inside else []
-            draft.attempt(*apart, draft.in_order(site, order))
-
-
-def finish_rows(draft: Draft) -> None:
-    """Where each entry would run down the columns of dense tensors, all entries serve one row at a time."""
-    for name in [block.name for block in draft.blocks if block.role == "compute" and not block.inside]:
-        nest = Nest.of(draft, name)
-        if len(nest.own) < 2 or nest.own != list(nest.site.loops()) or nest.buffer.layout is not None:
-            continue
-        *entries, rows = nest.own
-        moved = [access for access in nest.block.accesses if rows.axis.moves(access)]
-        is_across = nest.block.target in moved and not any(nest.is_contiguous(rows, a) for a in moved)
-        is_sparse = any(not nest.is_dense(loop) for loop in entries)
-        if is_across and is_sparse and nest.is_dense(rows) and nest.length(rows) >= _MANY_ROWS:
-            draft.attempt(nest.in_order([rows, *entries]))
-
-
-def sweep_in_strips(draft: Draft) -> None:
-    """Where each of a few entries sweeps a dense result, finish one strip of that while it is cached."""
-    for name in [block.name for block in draft.blocks if block.monoid]:
-        nest = Nest.of(draft, name)
-        if len(nest.own) < 2 or nest.buffer.layout is not None:
-            continue
-        entries, sweep, *inner = nest.own
-        is_sweep = nest.kind(sweep) == "range" and nest.domain(sweep).limits and nest.is_spatial(sweep)
-        if is_sweep and nest.kind(entries) == "segment" and not nest.moves_target(entries):
-            width = draft.estimator.volume(root for loop in inner for root in loop.axis.roots)
-            in_strips, strips, within = nest.split(sweep, max(LONG_TILE, int(_STRIP // width)))
-            lanes = [vectorize(within)] if not inner and nest.block.target.dtype.is_real else []
-            draft.attempt(in_strips, reorder(strips, nest.ref(entries)), *lanes)
 
 
 def look_up_instead_of_merging(draft: Draft) -> None:
@@ -121,6 +76,8 @@ def fuse_producers(draft: Draft) -> None:
         if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
             continue
         if buffer.tensor.is_assembled_in_blocks or _leave_idle_loops(draft, block.name, depth + 1):
+            continue
+        if any(_writes_long_columns(Nest(draft, reader)) for reader in draft.analysis.readers(name)):
             continue
         join_readers(draft, block)
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
@@ -174,6 +131,11 @@ def _leave_idle_loops(draft: Draft, name: str, depth: int) -> bool:
     if last is None or last.loop.is_sequential:
         return draft.attempt(compute_root(site.block.writes))
     return _attach(draft, site.block.writes, last.loop, last.loop)
+
+
+def _writes_long_columns(nest: Nest) -> bool:
+    """Whether the block is a transposition that needs squares, and so more than one row at a time."""
+    return transposes(nest) and nest.length(nest.own[-1]) >= _CACHED_LINES
 
 
 def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
@@ -284,6 +246,9 @@ def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
         return False
     if nest.is_spatial(inner) or not draft.analysis.paths(loop):
         return False
+    if inner is nest.site.loops()[-1] and inner in nest.own:  # one number for each row, from partial sums
+        _reduce_in_parts([nest], inner)
+        return True
     chunk, entry = draft.halves(nest.site, inner)
     fused = fuse(nest.ref(loop), nest.ref(inner), "entries")
     return draft.attempt(fused, split(nest.ref("entries"), chunk, entry, 4096), parallel(nest.ref(chunk)))
@@ -315,8 +280,8 @@ def _combine_in_vectors(combine: Nest, depth: int) -> None:
     if not own:
         return
     steps, strips, within = [], combine.ref(own[0]), combine.ref(own[-1])
-    if len(own) == 1 or (combine.extent(own[-1]) or _STRIP) >= _STRIP:
-        in_strips, strips, within = combine.split(own[-1], _STRIP)
+    if len(own) == 1 or (combine.extent(own[-1]) or STRIP) >= STRIP:
+        in_strips, strips, within = combine.split(own[-1], STRIP)
         steps = [in_strips]
     shared = combine.ref(own[0]) if len(own) > 1 else strips
     combine.draft.attempt(*steps, reorder(combine.ref(parts), within), parallel(shared), vectorize(within))

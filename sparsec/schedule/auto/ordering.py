@@ -9,7 +9,7 @@ from sparsec.analysis.graph import IterationGraph, sparse_indices
 from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Input, Output, Pinned
+from sparsec.ir.blocks.tensors import Declaration, Input, Output, Pinned
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
@@ -20,6 +20,7 @@ from sparsec.plan.conversions import in_loop_order
 
 # Costs, in units of one multiply-add on a stored entry.
 SORT = 25
+_REORDER = 3  # of diagonals, which are in order along both rows and columns
 _MERGE = 4
 _DIVISION = 4
 _WORKSPACE = 3
@@ -117,8 +118,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             share = estimator.passes(access.tensor) / estimator.passes(
                 block.writes
             )  # one copy serves them all
-            each = _WORKSPACE if tensor.layout.fills_diagonals else SORT  # diagonals are in order both ways
-            cost += 0 if is_free else each * estimator.entries(access.tensor) * share
+            cost += 0 if is_free else _copying(tensor, estimator) * share
     rows = tuple(index for index in first if not index.is_sequential or index.is_recurrent)
     steps = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
     points, product = estimator.points(value, block.indices), product_of(value)
@@ -139,6 +139,14 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         elif every[: len(levels)] != levels:
             steps += points * (_WORKSPACE if every[: len(levels) - 1] == levels[:-1] else SORT)
     return Ordering(order, copies, cost + steps)
+
+
+def _copying(tensor: Declaration, estimator: Estimator) -> float:
+    """The cost of putting its entries in another order. Counting and dealing both go through its rows."""
+    outer = tensor.layout.slots[0]
+    rows = estimator.size(tensor.shape[outer.dimension]) / outer.block if outer.level.is_dense else 0
+    each = _REORDER if tensor.layout.fills_diagonals else SORT
+    return each * estimator.entries(tensor.name) + 2 * rows
 
 
 def _far_rows(block: Block, order: _Order, estimator: Estimator) -> int:

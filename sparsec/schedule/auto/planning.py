@@ -145,7 +145,7 @@ def _cost(draft: Draft) -> float:
 
 
 def _large_products(draft: Draft) -> list[str]:
-    """The temporaries that had better not be formed: far larger than their sources or than what is read."""
+    """The temporaries that had better not be formed: scatters, and those that dwarf what they serve."""
     plan, estimator, tensors = draft.plan, draft.plan_estimator(), draft.plan.context.tensors
     readers: dict[str, list[Block]] = {}
     for block in plan.blocks:
