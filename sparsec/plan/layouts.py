@@ -49,7 +49,7 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     is_thin = spread > 1 or (_is_one_hot(target, context) and not context.is_literal)
     if is_thin or tensor.name in context.frontiers or any(map(context.is_huge, tensor.shape)):
         layout = in_loop_order(target, order, context)
-        is_by_rows = layout.has_dense_rows and order[0] in target.plain and not context.is_literal
+        is_by_rows = layout.has_dense_rows and set(order[:1]) & set(target.plain) and not context.is_literal
         sides = block_sides(block, context) if is_by_rows else None
         return context.update(tensor.name, format=blocked(layout.dimensions, sides) if sides else layout)
     return context.update(tensor.name, format=formats.dense(len(tensor.shape)))

@@ -281,3 +281,8 @@ def test_a_dense_row_takes_vectors_under_any_test_of_its_entry(program, referenc
 
 def test_one_element_of_a_matrix():
     assert sparsec.evaluate("t = A[3,4]", A=2 * sp.eye_array(9, k=1, format="csr")) == 2
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
+def test_one_element_is_replaced(kind):
+    assert_equal(sparsec.evaluate("A[0,1] := 7", A=kind(np.eye(2))), np.array([[1.0, 7], [0, 1]]))

@@ -154,3 +154,9 @@ def test_a_kernel_that_is_tuned_on_a_diagonal_matrix_takes_any_other():
 def test_main_diagonal_refuses_a_matrix_with_another():
     with pytest.raises(sparsec.ScheduleError, match="stores only its main diagonal"):
         sparsec.evaluate(SPMV, A=banded((9, 9), [0, 1]), x=dense(9), schedule="main_diagonal(y)")
+
+
+def test_a_schedule_that_copies_diagonals_to_rows_serves_once_they_are_bound():
+    A, program = sp.diags_array([1.0, 2], offsets=[0, 1], shape=(5, 5)), "C[i,k] = A[i,j] * B[j,k]"
+    kernel = sparsec.compile(program, A=A, B=A.tocsr(), schedule='convert(A, "csr"); by_diagonals(A_copy)')
+    assert_equal(kernel.bind(A=A)(B=A.tocsr()), (A @ A).tocsr())

@@ -58,7 +58,7 @@ def share_strips(draft: Draft) -> None:
 
 def share_tiles(draft: Draft) -> None:
     """A large temporary that comes a tile of rows at a time is read so too, and need never be whole."""
-    for name in [block.name for block in draft.blocks if block.monoid and block.target.subscripts[1:]]:
+    for name in [block.name for block in draft.blocks if block.monoid and block.target.variables[1:]]:
         top, target = _top(name, draft), draft.state.block(name).block.target
         axis, readers = top.loop.axis, draft.analysis.readers(target.tensor)
         if not isinstance(axis, Part) or not axis.is_outer or axis.roots != [target.plain[0]]:

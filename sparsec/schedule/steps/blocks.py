@@ -18,7 +18,7 @@ from sparsec.plan import (
     widening,
 )
 from sparsec.schedule.arguments import AssignmentArg, FormatArg, Integer, Kind, ReadArg, TensorArg
-from sparsec.schedule.references import check_tensor
+from sparsec.schedule.references import check_tensor, original
 from sparsec.schedule.step import step
 
 
@@ -96,7 +96,8 @@ def bucket_rows(
 @step()
 def by_diagonals(plan: Plan, block: TensorArg) -> Plan:
     """Read a banded matrix diagonal by diagonal, so that nothing is gathered."""
-    return diagonals.by_diagonals(plan, block)
+    is_spared = original(block, plan.context) != block  # the copy of an operand that has since been bound
+    return plan if is_spared else diagonals.by_diagonals(plan, block)
 
 
 @step()
