@@ -26,24 +26,37 @@ from sparsec.plan.reductions import filled
 
 @frozen(slots=True)
 class Join:
-    """A block's value is `rest` where the keys `outer` and `inner` are equal. Each has one index."""
+    """A block's value is `rest` where the keys `outer` equal the keys `inner`. Each side has one index."""
 
-    outer: Expr
-    inner: Expr
+    outer: tuple[Expr, ...]
+    inner: tuple[Expr, ...]
     rest: Product
 
 
 def find_join(block: Block) -> Join | None:
     body, conditions = nodes.split_where(block.value)
-    is_sum = block.monoid in (None, algebra.SUM)
-    whole = product_of(block.value) if is_sum else Product((body,), conditions=tuple(conditions))
-    for test, rest in _tests(whole, in_factors=block.monoid is algebra.SUM):
-        is_join = nodes.is_call(test, algebra.EQUAL) and not bounds.confined(test) and block.sequence is None
-        keys = [key for key in nodes.children(test) if is_join and not key.dtype.is_inexact]
+    if block.monoid in (None, algebra.SUM):
+        whole = product_of(block.value)
+    elif block.monoid is algebra.ANY:
+        whole = Product(conditions=(*_conjuncts(body), *conditions))
+    else:
+        whole = Product((body,), conditions=tuple(conditions))
+    join = Join((), (), whole)
+    while block.sequence is None and (longer := _with_key(join, block)):
+        join = longer
+    return join if join.outer else None
+
+
+def _with_key(join: Join, block: Block) -> Join | None:
+    """With one more test of its rest that compares a key of each of its two indices."""
+    order = [*nodes.free_indices(block.target), *block.indices]
+    for test, rest in _tests(join.rest, in_factors=block.monoid is algebra.SUM):
+        is_equality = nodes.is_call(test, algebra.EQUAL) and not bounds.confined(test)
+        keys = [key for key in nodes.children(test) if is_equality and not key.dtype.is_inexact]
         if list(map(len, {nodes.free_indices(key) for key in keys})) == [1, 1]:
-            order = [*nodes.free_indices(block.target), *block.indices]
             outer, inner = sorted(keys, key=lambda key: order.index(nodes.free_indices(key)[0]))
-            return Join(outer, inner, rest)
+            if len(nodes.free_indices(*join.outer, *join.inner, test)) == 2:
+                return Join((*join.outer, outer), (*join.inner, inner), rest)
     return None
 
 
@@ -57,20 +70,23 @@ def _tests(whole: Product, in_factors: bool) -> Iterator[tuple[Expr, Product]]:
             (node,) = nodes.children(node)
         if isinstance(node, Apply) and node.operator is algebra.SELECT and nodes.is_zero(node.arguments[2]):
             yield node.arguments[1], rest * Product((nodes.replaced(factor, node, node.arguments[0]),))
-        else:
-            yield node, rest
+        elif node.dtype is BOOL:
+            yield from _tests(rest * Product(conditions=_conjuncts(node)), in_factors=False)
+
+
+def _conjuncts(test: Expr) -> tuple[Expr, ...]:
+    """A product of bools is their conjunction too."""
+    if test.dtype is BOOL and nodes.is_call(test, algebra.AND, algebra.MULTIPLY):
+        return tuple(part for side in nodes.children(test) for part in _conjuncts(side))
+    return (test,)
 
 
 def group(plan: Plan, name: str) -> Plan:
     block, context = plan.block(name), plan.context.copy()
     if block is None or (join := find_join(block)) is None:
         raise ScheduleError(f"{name} is not a block that compares integer keys, as label[i] == label[j] does")
-    (own,), (other,), dtype = (
-        nodes.free_indices(join.inner),
-        nodes.free_indices(join.outer),
-        block.value.dtype,
-    )
-    ours, theirs = (list(_digits(name, key, context)) for key in (join.inner, join.outer))
+    (own, other), dtype = nodes.free_indices(*join.inner, *join.outer), block.value.dtype
+    ours, theirs = (list(_digits(name, keys, context)) for keys in (join.inner, join.outer))
     inner, outer = join.rest.separated([own])
     kept = [index for index in nodes.free_indices(*inner.parts) if index is not own]
     falls_apart = block.monoid is algebra.SUM or not outer.factors
@@ -84,8 +100,8 @@ def group(plan: Plan, name: str) -> Plan:
     return plan.replacing({block: [*new, replace(block, value=rest.expression(dtype))]}, context)
 
 
-def _digits(name: str, key: Expr, context: Context) -> Iterator[Block]:
-    for shift in reversed(range(0, 8 * key.dtype.itemsize, KEY_BITS)):
+def _digits(name: str, keys: tuple[Expr, ...], context: Context) -> Iterator[Block]:
+    for key, shift in ((k, s) for k in keys for s in reversed(range(0, 8 * k.dtype.itemsize, KEY_BITS))):
         shifted = nodes.apply(algebra.SHIFT, nodes.cast(key, INT64), nodes.literal(shift, INT64))
         digit = nodes.apply(algebra.AND, shifted, nodes.literal(2**KEY_BITS - 1, INT64))
         target = context.temporary(f"{name}_key", nodes.free_indices(key), INT64, has_gaps=False)

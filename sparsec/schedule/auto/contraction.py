@@ -17,7 +17,6 @@ from sparsec.schedule.steps.blocks import group, precompute
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
 _WORTH_GROUPING = 200  # pairs for each key
-
 _STORE = 0.3  # the cost of one element of a temporary
 
 
@@ -49,7 +48,7 @@ def _tests_all_pairs(block: Block, draft: Draft) -> bool:
     """Whether a join on equal keys would test far more pairs than sorting the keys costs."""
     if (join := find_join(block)) is None:
         return False
-    estimator, indices = draft.plan_estimator(), nodes.free_indices(join.outer, join.inner)
+    estimator, indices = draft.plan_estimator(), nodes.free_indices(*join.outer, *join.inner)
     keys = sum(estimator.volume([index]) for index in indices)
     return estimator.points(block.value, indices) > _WORTH_GROUPING * keys
 
