@@ -32,6 +32,7 @@ def used_by(program):
             ("W[i,near[i,k]] = V[i,k]; y[i] = W[i,j] * x[j]", (V * x[near]).sum(axis=1)),
             ("A[s[e],d[e]] = 2.0; t = A[i,j]", np.float64(2 * EDGES)),
             (EDGE_LIST, A @ x),
+            ("A[s[e],d[e]] = w[e]; A[d[e],s[e]] += w[e]; y[i] = A[i,j] * x[j]", (A + A.T) @ x),
             ("Q[g[i],i] = 1.0; y[c] = max(i, Q[c,i] * x[i])", (P.T * x).toarray().max(axis=1)),
             ("D[c,c] = Z[0,c]; Y[r,c] = Z[r,b] * D[b,c]", Z * Z[0]),
         ],

@@ -153,7 +153,7 @@ def _large_products(draft: Draft) -> list[str]:
             readers.setdefault(name, []).append(block)
 
     def is_large(block: Block) -> bool:
-        if not block.target.is_plain:  # its terms would have to be sorted
+        if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
             return tensors[block.writes].has_gaps and estimator.entries(block.writes) >= _LARGE
         largest = max((estimator.entries(access.tensor) for access in block.reads), default=0)
         needed = min(largest, picked(block.writes))
@@ -186,7 +186,17 @@ def _meets_itself(name: str, plan: Plan) -> bool:
 
 def _without(name: str, draft: Draft) -> Iterator[Draft]:
     """The plans in which the readers of `name` compute it, under their masks or among their factors."""
-    readers = [block.name for block in draft.plan.blocks if block.reads_of(name)]
-    for first in ([], [distribute(readers[0])]) if readers else ():
-        if inlined := draft.after(*first, compute_inline(name)):
-            yield inlined
+    plan, writer = draft.plan, draft.plan.block(name)
+    readers = [block.name for block in plan.blocks if block.reads_of(name)]
+    tries = [[compute_inline(name)], [distribute(readers[0]), compute_inline(name)]] if readers else []
+    if writer and (scatters := _scatters_in(writer, plan)):
+        tries = [[compute_inline(name), *map(distribute, readers), *map(compute_inline, scatters)]]
+    return filter(None, (draft.after(*steps) for steps in tries))
+
+
+def _scatters_in(block: Block, plan: Plan) -> list[str]:
+    """The scatters of which a block is the sum, as after `A[s[e],d[e]] = w[e]; A[d[e],s[e]] += w[e]`."""
+    is_sum = block.monoid is None and nodes.is_call(block.value, algebra.ADD)
+    writers = [plan.block(term.tensor) for term in block.reads if is_sum]
+    scatters = [writer.name for writer in writers if writer and not writer.target.is_plain]
+    return scatters if len(scatters) == len(writers) else []
