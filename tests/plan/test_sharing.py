@@ -10,6 +10,7 @@ from support.meter import Budget, measure
 
 N = 2000
 A, x = large(N, N, 20 * N), dense(N)
+g, X = 2 ** (np.arange(N) % 3), dense(N, 8)
 TWICE = "u[i] = A[i,j] * x[j]; v[k] = x[l] * A[k,l]; y[i] = u[i] * v[N - 1 - i]".replace("N", str(N))
 
 
@@ -53,7 +54,6 @@ def test_a_costly_function_of_a_sum_is_taken_once_for_each_of_its_elements():
 
 
 def test_a_bound_matrix_stays_in_its_slices():
-    X = dense(N, 8)
     kernel = sparsec.compile("Y[i,k] = (A[i,j] - sum(l, A[l,j])) * X[j,k]", A=A, X=X).bind(A=A)
     assert_equal(kernel(X=X), A @ X - A.sum(axis=0) @ X)
     assert "convert(A_" not in str(kernel.schedule)
@@ -80,4 +80,25 @@ def test_a_costly_function_gets_a_table_wherever_its_values_recur(program, refer
     kernel = sparsec.compile(program, operands)
     assert "_table" in str(kernel.schedule)
     np.testing.assert_allclose(densify(kernel(operands)), densify(reference()))
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
+
+
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    first(
+        2,
+        [
+            ("y[i] = A[i,j] * (7 // g[j])", lambda: A @ (7 // g)),
+            ("C[i,k] = sum(j, A[i,j] * A[j,k] where g[k] > 2)", lambda: (A @ (A * (g > 2))).tocsr()),
+            ("Y[i,k] = A[i,j] * (X[j,k] - x[j]) * X[j,k]", lambda: A @ ((X - x[:, None]) * X)),
+        ],
+    ),
+)
+def test_what_many_entries_gather_alike_is_worked_out_before(program, reference):
+    operands = {
+        name: value for name, value in {"A": A, "x": x, "g": g, "X": X}.items() if f"{name}[" in program
+    }
+    kernel = sparsec.compile(program, operands)
+    assert "_table" in str(kernel.schedule)
+    assert_equal(kernel(operands), reference())
     assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source

@@ -7,6 +7,7 @@ from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.grouping import find_join
 from sparsec.plan.precompute import Subexpression
@@ -90,7 +91,17 @@ def _priced(trial: Draft, before: _Factoring, name: str) -> _Factoring:
 
 
 def _parts(block: Block, draft: Draft) -> Iterator[Subexpression]:
-    return chain(_eliminations(block, draft.plan.context), gathered_sums(block, draft))
+    context = draft.plan.context
+    return chain(_eliminations(block, context), gathered_sums(block, draft), _picked_rows(block, context))
+
+
+def _picked_rows(block: Block, context: Context) -> Iterator[Subexpression]:
+    """The rows that a factor gathers from a sparse matrix. Once they are a matrix, it can be transposed."""
+    sparse = [f for f in product_of(block.value).factors if isinstance(f, Access) and context[f].has_gaps]
+    for factor in sparse if len(sparse) > 1 and not block.sequences else ():
+        indices = nodes.free_indices(factor)
+        if nodes.children(factor) and 1 < len(indices) < len(block.indices):
+            yield part_of(block, "picked", indices, factor, context)
 
 
 def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:

@@ -5,69 +5,122 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sparsec.frontend.spelling import spelling
+from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
-from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Expr, Stored
+from sparsec.ir.notation.functions import ABS, SQRT
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in, table_of
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.parts import masks_on, part_in_rows
 from sparsec.schedule.steps.blocks import precompute
 
-_WORTH_A_TABLE = 2  # uses of each value
+_WORTH_A_TABLE, _WORTH_A_LIGHT_TABLE = 2, 6  # uses of each value
+_SLOW = (algebra.DIVIDE, algebra.FLOOR_DIVIDE, algebra.MODULO, SQRT)
 _LEAST_TABLE = 256  # values; a smaller one counts as this large
+_MOST_TABLES = 8  # for one block
 _LEAST_USES = 12_000
 
 
 def tabulate(draft: Draft) -> Draft:
-    """Costly functions, and products of vectors that entries would gather one by one."""
+    """Costly parts of each block, and factors that entries would otherwise gather one by one."""
     for name in [block.name for block in draft.plan.blocks if block.role == "compute" and not block.sequence]:
-        while trial := _with_table(name, draft):
+        for _ in range(_MOST_TABLES):
+            if (trial := _with_table(name, draft)) is None:
+                break
             draft = trial
     return draft
 
 
 def _with_table(name: str, draft: Draft) -> Draft | None:
-    block, context = draft.plan.block(name), draft.plan.context
+    block = draft.plan.block(name)
     assert block is not None
-    costly = (_masked(node, block, draft) for node in nodes.walk(block.value) if nodes.is_costly(node))
-    values = [*costly, *_gathered_together(block, draft)]
-    if not values or draft.plan_estimator().points(block.value, block.indices) < _LEAST_USES:
+    candidates = list(_candidates(block, draft))
+    if not candidates or draft.plan_estimator().points(block.value, block.indices) < _LEAST_USES:
         return None
-    untested = (v for v in values if all(isinstance(atom, Stored) for atom in context.support(v).atoms()))
-    tables = (_table(value, block.indices, block, draft) for value in untested)
+    tables = (_table(value, block.indices, block, draft, worth) for value, worth in candidates)
     return next(filter(None, (draft.after(precompute(table)) for table in tables if table)), None)
 
 
-def _masked(node: Expr, block: Block, draft: Draft) -> Expr:
-    """A factor is needed only on the patterns of the others."""
-    context = draft.plan.context
+def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, int]]:
+    """The largest first, each with the uses that would repay its table."""
+    context, written = draft.plan.context, dict(_operations(block.value))
+    parts = [part for part in written if _is_shared(part, block, context)]
+    if not context.support(block.value).always:  # dense loops hoist these, or take them in vectors
+        summed = (part for part in parts if set(nodes.free_indices(part)) & set(block.summed))
+        light = *_together(block, context), *(part for part in summed if _is_slow(written[part]))
+        yield from ((value, _WORTH_A_LIGHT_TABLE) for value in light)
+    costly = (part for part in parts if nodes.is_costly(written[part]))
+    yield from ((_masked(part, block, context), _WORTH_A_TABLE) for part in costly)
+
+
+def _operations(node: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Each with the conversions around it, as the text of a step will find it; and without those."""
+    bare = node
+    while nodes.is_call(bare, *algebra.UNWRITTEN):
+        bare = nodes.children(bare)[0]
+    if isinstance(bare, Apply):
+        yield node, bare
+    for child in nodes.children(bare):
+        yield from _operations(child)
+
+
+def _is_shared(node: Expr, block: Block, context: Context) -> bool:
+    """Whether points of the block may share the value of `node`, and no test decides its presence."""
+    may_recur = len(nodes.free_indices(node)) < len(block.indices) or bool(gathers_in(node))
+    return may_recur and all(isinstance(atom, Stored) for atom in context.support(node).atoms())
+
+
+def _is_slow(node: Expr) -> bool:
+    """Whether it is a number that takes a quotient, a root or a complex function."""
+    steps = (step for step in nodes.walk(node) if isinstance(step, Apply) and nodes.free_indices(step))
+    is_slow = any(
+        s.operator in _SLOW or (s.operator is ABS and s.arguments[0].dtype.is_complex) for s in steps
+    )
+    return is_slow and node.dtype is not BOOL
+
+
+def _masked(node: Expr, block: Block, context: Context) -> Expr:
+    """A factor such as `exp(A[i,j])` is needed only where the block asks for `A` to be stored."""
     if node not in factors_of(block, context).factors or not context.support(node).always:
         return node
-    own = {Stored(access) for access in nodes.accesses(node)}
-    return nodes.where(
-        node, *(m for m in masks_on(nodes.free_indices(node), block.value, context) if m in own)
-    )
+    masks = masks_on(nodes.free_indices(node), block.value, context)
+    return nodes.where(node, *(mask for mask in masks if mask.access in nodes.accesses(node)))
 
 
-def _gathered_together(block: Block, draft: Draft) -> Iterator[Expr]:
-    """The parts of a sparse product that have just one summed index, if they read several vectors."""
-    context = draft.plan.context
-
-    def is_vector(part: Expr, index: Variable) -> bool:
-        is_plain = all(access.is_plain and not context[access].has_gaps for access in nodes.accesses(part))
-        return is_plain and nodes.free_indices(part) == (index,) and context.support(part).always
-
-    whole = Product() if context.support(block.value).always else factors_of(block, context)
-    for index in block.summed:
+def _together(block: Block, context: Context) -> Iterator[Expr]:
+    """The factors that vary alike with a summed index, if they read several tensors or a test thins them."""
+    whole = factors_of(block, context)
+    for span in dict.fromkeys(frozenset(nodes.free_indices(factor)) for factor in whole.factors):
+        if span >= set(block.indices) or span.isdisjoint(block.summed):
+            continue
+        # A reciprocal may overflow where the quotient does not, so denominators go only with a numerator.
         factors, denominators = (
-            tuple(part for part in parts if is_vector(part, index))
+            tuple(part for part in parts if span == set(nodes.free_indices(part)))
             for parts in (whole.factors, whole.denominators)
         )
-        # A reciprocal may overflow where the quotient does not, so denominators need a numerator.
-        if factors and len({a for a in nodes.accesses(*factors, *denominators) if a.subscripts}) > 1:
-            yield Product(factors, denominators).expression(block.value.dtype)
+        reads = {read for part in (*factors, *denominators) for read in _loaded(part) if read.subscripts}
+        is_matrix = len(span) > 1 and any(r.tensor in context.inputs and context[r].has_gaps for r in reads)
+        tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span))
+        if (tests or len(reads) > 1) and all(read.is_plain for read in reads):
+            yield Product(factors, denominators, tests).expression(block.value.dtype)
+
+
+def _loaded(node: Expr) -> Iterator[Access]:
+    """The accesses whose values it takes, and not just their presence."""
+    if isinstance(node, Access):
+        yield node
+    elif not isinstance(node, Stored):
+        for child in nodes.children(node):
+            yield from _loaded(child)
+
+
+def _filters(test: Expr, span: frozenset[Variable]) -> bool:
+    is_plain = not isinstance(test, Stored) and all(access.is_plain for access in nodes.accesses(test))
+    return is_plain and set() < set(nodes.free_indices(test)) <= span
 
 
 def gathered_sums(block: Block, draft: Draft) -> Iterator[Subexpression]:
@@ -81,14 +134,15 @@ def gathered_sums(block: Block, draft: Draft) -> Iterator[Subexpression]:
             yield table
 
 
-def _table(value: Expr, needed: Iterable[Variable], block: Block, draft: Draft) -> Subexpression | None:
-    """Of `value`, over its keys and its indices that are `needed`; if each element would serve often."""
+def _table(
+    value: Expr, needed: Iterable[Variable], block: Block, draft: Draft, worth: int = _WORTH_A_TABLE
+) -> Subexpression | None:
+    """Of `value`, over its keys and its indices that are `needed`; if each element has `worth` uses."""
     (gathers, own), estimator = table_of(value), draft.plan_estimator()
     picking, kept = nodes.variables_of(*gathers), set(own) & set(needed)
-    # A step could not tell apart two that are spelled alike.
-    are_distinct = len({spelling(gather.index) for gather in gathers}) == len(gathers)
-    is_whole = all(access.is_plain or nodes.children(access) for access in nodes.accesses(value))
-    if set(picking) & set(own) or not are_distinct or not (is_whole or set(own) - kept):
+    # A step could not tell apart two keys that are spelled alike, nor a guarded `k - 1` from a shift.
+    keys = {spelling(gather.index) for gather in gathers if nodes.accesses(gather.index)}
+    if set(picking) & set(own) or len(keys) < len(gathers):
         return None
     if gathers:
         size, uses = (
@@ -97,7 +151,7 @@ def _table(value: Expr, needed: Iterable[Variable], block: Block, draft: Draft) 
         )
     else:
         size, uses = estimator.points(value, own), estimator.points(block.value, block.indices)
-    if not (own or gathers) or uses < _WORTH_A_TABLE * max(_LEAST_TABLE, size):
+    if not (own or gathers) or uses < worth * max(_LEAST_TABLE, size):
         return None
     part = part_in_rows(block, "table", kept, value, draft.plan.context)
     return replace(part, target=replace(part.target, subscripts=(*gathers, *part.target.subscripts)))
