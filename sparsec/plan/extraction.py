@@ -218,7 +218,8 @@ class BlockBuilder:
         outside = mentioning(self.context.recurrence_in(outside, self.steps), outside)
         source = next((access.tensor for access in nodes.accesses(gather.index)), tensor)
         flag = self.context.temporary(f"{source}_outside", (), BOOL, False)
-        self.context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent),)
+        label = self.context.tensors[tensor].label or tensor
+        self.context.faults += (Fault(flag.tensor, gather.index, label, gather.extent),)
 
         self.blocks.append(Block(flag.tensor, flag, outside, algebra.ANY, nodes.literal(0, BOOL), "helper"))
         self._detach()

@@ -194,6 +194,7 @@ class StatementBuilder(BlockBuilder):
             return self._update(statement, start)
         has_gaps = context[target].has_gaps and (combiner is algebra.SUM or not context.is_literal)
         apart = context.temporary(f"{self.name}_scatter", nodes.free_indices(whole), target.dtype, has_gaps)
+        context.update(apart.tensor, label=context[target].label)
         redirected = replace(statement, target=replace(target, tensor=apart.tensor))
         total: Expr = apart
         if context.is_literal and not has_gaps:

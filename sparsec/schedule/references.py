@@ -84,12 +84,17 @@ def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition
         return -len(block.name) * target.tensor.startswith(f"{block.name}_"), block.role != "compute"
 
     for block in sorted(plan.blocks, key=rank):
-        product = _among(wanted, factors_of(block, plan.context))
-        subtrees = (node for node in nodes.walk(block.value) if spelling(node) == spelling(wanted))
-        if value := product.expression(block.value.dtype) if product else next(subtrees, None):
+        if value := find_part(wanted, block, plan.context):
             subscripts = tuple(_like(subscript, value) for subscript in target.subscripts)
             return Subexpression(block.name, Access(target.tensor, subscripts), value)
     raise ScheduleError(f"no statement holds {show(wanted)}")
+
+
+def find_part(wanted: Expr, block: Block, context: Context) -> Expr | None:
+    """The factors of `block`, or else its first node, that a step means by `wanted`."""
+    if product := _among(wanted, factors_of(block, context)):
+        return product.expression(block.value.dtype)
+    return next((node for node in nodes.walk(block.value) if spelling(node) == spelling(wanted)), None)
 
 
 def _like(written: Subscript, value: Expr) -> Subscript:

@@ -74,3 +74,9 @@ def test_what_a_scatter_stores_does_not_depend_on_its_sizes():
     for n, k in (4, 2), (600, 2), (600, 520):
         near, x = (np.arange(n)[:, None] + np.arange(k)) % n, np.r_[np.nan, np.ones(n - 1)]
         assert np.isnan(kernel(near=near, V=np.ones((n, k)), x=x)).sum() == k
+
+
+def test_a_second_scatter_reports_its_subscripts_under_the_users_name():
+    program = "W[s[e],d[e]] = w[e]; W[d[e],b[e]] += w[e]; t = W[i,j]"
+    with pytest.raises(sparsec.OperandError, match="subscript of W:"):
+        sparsec.evaluate(program, s=s, d=d, w=w, b=s + 1, shapes={"W": A.shape})

@@ -102,3 +102,9 @@ def test_what_many_entries_gather_alike_is_worked_out_before(program, reference)
     assert "_table" in str(kernel.schedule)
     assert_equal(kernel(operands), reference())
     assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
+
+
+def test_a_table_of_mixed_types_replays():
+    program, operands = "C[i,k] = A[j,i] * (2 / f[j]) * A[j,k]", {"A": A, "f": g.astype(np.float32)}
+    kernel = sparsec.compile(program, operands)
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source

@@ -16,6 +16,7 @@ from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in, table_of
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.parts import masks_on, part_in_rows
+from sparsec.schedule.references import find_part
 from sparsec.schedule.steps.blocks import precompute
 
 _WORTH_A_TABLE, _WORTH_A_LIGHT_TABLE = 2, 6  # uses of each value
@@ -47,25 +48,14 @@ def _with_table(name: str, draft: Draft) -> Draft | None:
 
 def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, int]]:
     """The largest first, each with the uses that would repay its table."""
-    context, written = draft.plan.context, dict(_operations(block.value))
-    parts = [part for part in written if _is_shared(part, block, context)]
+    context, operations = draft.plan.context, (n for n in nodes.walk(block.value) if isinstance(n, Apply))
+    parts = [n for n in operations if n.operator not in algebra.UNWRITTEN and _is_shared(n, block, context)]
     if not context.support(block.value).always:  # dense loops hoist these, or take them in vectors
-        summed = (part for part in parts if set(nodes.free_indices(part)) & set(block.summed))
-        light = *_together(block, context), *(part for part in summed if _is_slow(written[part]))
-        yield from ((value, _WORTH_A_LIGHT_TABLE) for value in light)
-    costly = (part for part in parts if nodes.is_costly(written[part]))
-    yield from ((_masked(part, block, context), _WORTH_A_TABLE) for part in costly)
-
-
-def _operations(node: Expr) -> Iterator[tuple[Expr, Expr]]:
-    """Each with the conversions around it, as the text of a step will find it; and without those."""
-    bare = node
-    while nodes.is_call(bare, *algebra.UNWRITTEN):
-        bare = nodes.children(bare)[0]
-    if isinstance(bare, Apply):
-        yield node, bare
-    for child in nodes.children(bare):
-        yield from _operations(child)
+        slow = (
+            part for part in parts if _is_slow(part) and set(nodes.free_indices(part)) & set(block.summed)
+        )
+        yield from ((value, _WORTH_A_LIGHT_TABLE) for value in (*_together(block, context), *slow))
+    yield from ((_masked(part, block, context), _WORTH_A_TABLE) for part in parts if nodes.is_costly(part))
 
 
 def _is_shared(node: Expr, block: Block, context: Context) -> bool:
@@ -104,7 +94,7 @@ def _together(block: Block, context: Context) -> Iterator[Expr]:
         )
         reads = {read for part in (*factors, *denominators) for read in _loaded(part) if read.subscripts}
         is_matrix = len(span) > 1 and any(r.tensor in context.inputs and context[r].has_gaps for r in reads)
-        tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span))
+        tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span, block))
         if (tests or len(reads) > 1) and all(read.is_plain for read in reads):
             yield Product(factors, denominators, tests).expression(block.value.dtype)
 
@@ -118,9 +108,11 @@ def _loaded(node: Expr) -> Iterator[Access]:
             yield from _loaded(child)
 
 
-def _filters(test: Expr, span: frozenset[Variable]) -> bool:
+def _filters(test: Expr, span: frozenset[Variable], block: Block) -> bool:
+    """Whether it is on a matrix over `span`, and would be made for each term: it has the result's columns."""
+    own = set(nodes.free_indices(test))
     is_plain = not isinstance(test, Stored) and all(access.is_plain for access in nodes.accesses(test))
-    return is_plain and set() < set(nodes.free_indices(test)) <= span
+    return is_plain and own <= span and not own.isdisjoint(block.target.variables[-1:])
 
 
 def gathered_sums(block: Block, draft: Draft) -> Iterator[Subexpression]:
@@ -153,5 +145,6 @@ def _table(
         size, uses = estimator.points(value, own), estimator.points(block.value, block.indices)
     if not (own or gathers) or uses < worth * max(_LEAST_TABLE, size):
         return None
-    part = part_in_rows(block, "table", kept, value, draft.plan.context)
+    context = draft.plan.context
+    part = part_in_rows(block, "table", kept, find_part(value, block, context) or value, context)
     return replace(part, target=replace(part.target, subscripts=(*gathers, *part.target.subscripts)))
