@@ -119,6 +119,8 @@ def _among(wanted: Expr, available: Product) -> Product | None:
             left[role].remove(match)
             taken[role].append(match)
             return True
+        if role == "factors" and nodes.is_call(node, algebra.CAST):  # which no step's text spells
+            return take(nodes.children(node)[0], role)
         if isinstance(node, Apply) and role == "factors" and node.operator in _ROLES:
             return take(node.arguments[0], role) and take(node.arguments[1], _ROLES[node.operator])
         is_conjunction = role == "conditions" and nodes.is_call(node, algebra.AND)
