@@ -12,7 +12,7 @@ WEIGHTS = {
     "cache_write": 2, "precompute": 1.5, "convert": 0.7, "compute_at": 4, "compute_inline": 1.2,
     "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2, "slice_rows": 0.7, "by_diagonals": 0.7,
     "distribute": 0.7, "bucket_rows": 1, "reverse_compute_at": 2.5, "storage_align": 1,
-    "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7,
+    "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7, "reuse": 0.2,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5,
 }  # fmt: skip
 _FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
@@ -229,6 +229,9 @@ class Proposer:
 
     def compute_inline(self):
         return [f"compute_inline({self._producer()})"]
+
+    def reuse(self):
+        return [f"reuse({self._producer()}, {self._producer()})"]
 
     def compute_root(self):
         return [f"compute_root({self._producer()})"]
