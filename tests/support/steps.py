@@ -22,7 +22,7 @@ DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not i
 AXES = [f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xxxyyz"]
 NEED_SEVERAL_BLOCKS = (
     "compute_at", "compute_inline", "compute_root", "compute_with", "double_buffer", "reverse_compute_at",
-    "storage_align",
+    "storage_align", "reuse",
 )  # fmt: skip
 
 
