@@ -276,9 +276,9 @@ def _reduce_in_parts(nests: list[Nest], loop: Loop) -> None:
 
 def _combine_in_vectors(combine: Nest, depth: int) -> None:
     """In strips, so that each partial result is added as a run of vectors."""
-    *own, parts = combine.site.loops(depth)
-    if not own:
+    if len(loops := combine.site.loops(depth)) < 2:
         return
+    *own, parts = loops
     steps, strips, within = [], combine.ref(own[0]), combine.ref(own[-1])
     if len(own) == 1 or (combine.extent(own[-1]) or STRIP) >= STRIP:
         in_strips, strips, within = combine.split(own[-1], STRIP)
