@@ -5,15 +5,15 @@
 
 #define SC_UNROLL(n) SC_PRAGMA(GCC unroll n)
 
-// Up to 6 rows by 4 vectors of C stay in registers while k runs. Where C is too wide for a constant stride, they are
-// seldom in the cache: so both their ends are requested first, and they are added last.
+// Up to 6 rows by 4 vectors of C stay in registers while k runs. A long sum leaves the time to fetch them: so both
+// their ends are requested first, and they are added last.
 SC_INLINE void sc_gemm_registers_VECTOR(int64_t rows, int64_t vectors, int64_t k, ELEMENT_t *C, int64_t C_m,
                                         const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k) {
-  const bool is_wide = !__builtin_constant_p(C_m);
+  const bool is_long = k >= 64;
   VECTOR_t sums[6][4] = {0};
   SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
     SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++)
-      if (is_wide) __builtin_prefetch(&C[i * C_m + v * LANES + v % 2 * (LANES - 1)], 1);
+      if (is_long) __builtin_prefetch(&C[i * C_m + v * LANES + v % 2 * (LANES - 1)], 1);
       else sums[i][v] = *(VECTOR_t *)&C[i * C_m + v * LANES];
   for (int64_t p = 0; p < k; p++)
     SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
@@ -21,7 +21,7 @@ SC_INLINE void sc_gemm_registers_VECTOR(int64_t rows, int64_t vectors, int64_t k
         sums[i][v] += sc_splat_VECTOR(A[i * A_m + p * A_k]) * *(const VECTOR_t *)&B[p * B_k + v * LANES];
   SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
     SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++)
-      if (is_wide) *(VECTOR_t *)&C[i * C_m + v * LANES] += sums[i][v];
+      if (is_long) *(VECTOR_t *)&C[i * C_m + v * LANES] += sums[i][v];
       else *(VECTOR_t *)&C[i * C_m + v * LANES] = sums[i][v];
 }
 

@@ -47,7 +47,7 @@ class Estimator:
         }
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
-        self._entries: dict[str, float] = {}
+        self._entries, self._sizes = dict[str, float](), {KEY_DIGIT: float(_USUAL_DIGITS)}
         self._uncounted = iter(self.writers)
         self._known_origins: dict[str, list[Stored]] = {}  # by the temporary, in its writer's indices
         self._places = places(self.writers.values(), context)
@@ -59,13 +59,13 @@ class Estimator:
         return later
 
     def size(self, extent: Affine) -> float:
-        def guess(name: Term) -> int:
-            usual = _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT
-            return self.sizes.get(str(name), usual)
+        if (size := self._sizes.get(extent)) is None:
+            terms = (scale * self._guess(name) for name, scale in extent.terms)
+            size = self._sizes[extent] = max(1.0, extent.constant + sum(terms))
+        return size
 
-        if extent == KEY_DIGIT:
-            return _USUAL_DIGITS
-        return max(1.0, extent.constant + sum(scale * guess(name) for name, scale in extent.terms))
+    def _guess(self, name: Term) -> int:
+        return self.sizes.get(str(name), _USUAL_SPARSE_EXTENT if name in self._long else _USUAL_DENSE_EXTENT)
 
     def passes(self, name: str) -> float:
         """How often the `while` loops around it compute a tensor."""

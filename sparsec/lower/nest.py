@@ -27,6 +27,7 @@ from sparsec.lower.writers.grid import barrier
 class Nests:
     def __init__(self, writers: Mapping[str, Writer]) -> None:
         self.writers = writers
+        self.carried = [writer for writer in writers.values() if isinstance(writer.buffer.tensor, Carried)]
         self.functions: dict[str, ir.Procedure] = {}  # the users' intrinsics that are called
 
     def lower_body(self, scope: Scope, children: Sequence[Site]) -> None:
@@ -34,7 +35,7 @@ class Nests:
             self.lower_node(scope, site)
             if (grid := scope.unit.grid) and grid.meets(site.address[:-1], site.address[-1]):
                 scope.emit(barrier(grid, site.address[:-1]))
-        for writer in self.writers.values() if children else ():
+        for writer in self.carried if children else ():
             if (
                 isinstance(tensor := writer.buffer.tensor, Carried)
                 and writer.buffer.scope == children[0].address[:-1]

@@ -34,7 +34,8 @@ def _without_idle_frees(body: ir.Body) -> ir.Body:
 
 def _reads(statement: ir.Stmt) -> Iterable[ir.Expr]:
     """To free an array is no use of it."""
-    return () if isinstance(statement, ir.Free) else visit.expressions(statement)
+    parts = () if isinstance(statement, ir.Free) else visit.nodes(statement)
+    return [node for node in parts if isinstance(node, ir.Var)]
 
 
 def _size(body: ir.Body) -> int:
@@ -57,8 +58,7 @@ def _updated_and_read(body: ir.Body) -> set[ir.Expr]:
     for statement in every:
         own = _written(statement)
         is_local = own in arrays or (isinstance(statement, ir.Assign) and statement.target is own)
-        used = visit.walk(*_reads(statement))
-        read.update(node for node in used if isinstance(node, ir.Var) and not (is_local and node is own))
+        read.update(var for var in _reads(statement) if not (is_local and var is own))
     return read & stored
 
 
@@ -72,6 +72,6 @@ def _swept(body: ir.Body, needed: set[ir.Expr]) -> ir.Body:
         result = visit.declared(statement) if declares else _written(statement)
         is_unused = isinstance(result, ir.Var) and result not in needed
         if not is_unused and (not is_empty or isinstance(statement, ir.While)):
-            needed.update(visit.variables(*_reads(statement)))
-            kept.append(visit.with_fields(statement, inner))
+            needed.update(_reads(statement))
+            kept.append(visit.with_fields(statement, inner) if inner else statement)
     return tuple(reversed(kept))

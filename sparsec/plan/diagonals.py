@@ -28,7 +28,7 @@ _USUAL_DIAGONALS = 8
 def banded(block: Block, context: Context) -> Access | None:
     """The one sparse operand of `block`, if it reduces that into a dense tensor, or maps a DIA to rows."""
     matrix, *others = patterned_reads(block, context) or [block.target]
-    tensor, target = context.inputs.get(matrix.tensor), context[block.target]
+    tensor, target = context.input(matrix.tensor), context[block.target]
     if others or not tensor or tensor.source.component or block.init is None:
         return None
     is_matrix = matrix.is_plain and len(matrix.plain) == 2 and not tensor.is_raw
@@ -80,7 +80,7 @@ def on_main_diagonal(block: Block, context: Context) -> Access | None:
     """A read of a DIA operand that is on its main diagonal, or is summed over where it has no other."""
     required = context.support(block.value).required
     for access in nodes.accesses(block.value):
-        tensor, indices = context.inputs.get(access.tensor), [i for i in access.plain if i]
+        tensor, indices = context.input(access.tensor), [i for i in access.plain if i]
         if not tensor or not tensor.layout.fills_diagonals or len(indices) != 2:
             continue
         is_summed = Stored(access) in required and any(index in block.summed for index in indices)

@@ -18,7 +18,7 @@ import numpy as np
 from sparsec.errors import ScheduleError
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
-from sparsec.ir.affine import Variable, numbered
+from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.dtypes import BOOL, DType
@@ -208,7 +208,7 @@ class _Expansion:
         """`node` with new variables for its reductions, so that it can be multiplied by itself."""
         taken = [variable.name for variable in self.context.extents]
         bound = [index for part in nodes.walk(node) if isinstance(part, Reduce) for index in part.indices]
-        fresh = [self.context.variable(numbered(i.name, taken), self.context.extents[i]) for i in bound]
+        fresh = [self.context.distinct(i.name, self.context.extents[i], taken) for i in bound]
         return nodes.substitute(node, nodes.renaming(bound, fresh))
 
     def _apart(self, term: _Term) -> list[_Term] | None:

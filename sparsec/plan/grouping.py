@@ -38,7 +38,7 @@ def find_join(block: Block) -> Join | None:
     if block.monoid in (None, algebra.SUM):
         whole = product_of(block.value)
     elif block.monoid is algebra.ANY:
-        whole = Product(conditions=(*_conjuncts(body), *conditions))
+        whole = Product(conditions=(*nodes.conjuncts(body), *conditions))
     else:
         whole = Product((body,), conditions=tuple(conditions))
     join = Join((), (), whole)
@@ -71,14 +71,7 @@ def _tests(whole: Product, in_factors: bool) -> Iterator[tuple[Expr, Product]]:
         if isinstance(node, Apply) and node.operator is algebra.SELECT and nodes.is_zero(node.arguments[2]):
             yield node.arguments[1], rest * Product((nodes.replaced(factor, node, node.arguments[0]),))
         elif node.dtype is BOOL:
-            yield from _tests(rest * Product(conditions=_conjuncts(node)), in_factors=False)
-
-
-def _conjuncts(test: Expr) -> tuple[Expr, ...]:
-    """A product of bools is their conjunction too."""
-    if test.dtype is BOOL and nodes.is_call(test, algebra.AND, algebra.MULTIPLY):
-        return tuple(part for side in nodes.children(test) for part in _conjuncts(side))
-    return (test,)
+            yield from _tests(rest * Product(conditions=tuple(nodes.conjuncts(node))), in_factors=False)
 
 
 def group(plan: Plan, name: str) -> Plan:

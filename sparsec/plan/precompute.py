@@ -18,7 +18,7 @@ from functools import partial
 from sparsec.errors import ScheduleError
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
+from sparsec.ir.affine import Affine, Variable, in_sequence
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored
@@ -81,10 +81,8 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
 
 def _keys(part: Subexpression, block: Block, context: Context) -> dict[Gather, Variable]:
     """An index over all the values of each subscript from data that the target of `part` has."""
-    keys, names = dict[Gather, Variable](), [index.name for index in block.indices]
-    for gather in gathers_in(part.target):
-        names.append(numbered("g", names))
-        keys[gather] = context.variable(names[-1], gather.extent)
+    taken = [index.name for index in block.indices]
+    keys = {gather: context.distinct("g", gather.extent, taken) for gather in gathers_in(part.target)}
     if keys and block.sequences:
         raise ScheduleError("inside a scan or a recurrence, the left side takes no subscript from data")
     return keys

@@ -127,7 +127,7 @@ def skips_by_itself(node: Reduce, context: Context) -> bool:
         return node.monoid.ignores_zero(node.dtype) and not present.always
     # A mask that is all of the pattern may leave whole dimensions of a sparse tensor to be visited.
     body, covered = nodes.split_where(node.body)[0], _indices_of(pattern(present))
-    sparse = (a for a in nodes.accesses(body) if a.tensor in context.inputs and context[a].has_gaps)
+    sparse = (a for a in nodes.accesses(body) if context.input(a.tensor) and context[a].has_gaps)
     spans = (
         set(nodes.free_indices(a)) for a in sparse if a.is_plain and pattern(context.support(body)).always
     )

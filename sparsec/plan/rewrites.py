@@ -1,13 +1,11 @@
 """Rewrites that dissolve a temporary or a factor, made before any loop exists: inline and distribute."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from sparsec.analysis.streaming import is_linear
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
-from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Carried, Output, Pinned, Temporary
 from sparsec.ir.notation import nodes
@@ -68,7 +66,7 @@ def definition(access: Access, producer: Block, context: Context, taken: list[st
     gathered = (index for index, subscript in mapping.items() if isinstance(subscript, nodes.Gather))
     if not all(nodes.takes_gather(producer.value, index) for index in gathered):
         raise ScheduleError(f"{access.tensor} is gathered from along an index that it computes with")
-    indices = _fresh(producer.summed, context, taken)
+    indices = [context.distinct(index.name, context.extents[index], taken) for index in producer.summed]
     local = producer.substitute(mapping | nodes.renaming(producer.summed, indices))
     if local.monoid is None or local.init is None:
         return local.value
@@ -79,15 +77,6 @@ def definition(access: Access, producer: Block, context: Context, taken: list[st
 def _check_steady(producer: Block, context: Context) -> None:
     if stale := [read.tensor for read in producer.reads if read.tensor in context.overwritten]:
         raise ScheduleError(f"{producer.writes} reads {stale[0]}, which is then updated in place")
-
-
-def _fresh(indices: Sequence[Variable], context: Context, taken: list[str]) -> list[Variable]:
-    """Twins of `indices`, whose names were not `taken` and then are."""
-    twins = []
-    for index in indices:
-        taken.append(numbered(index.name, taken))
-        twins.append(context.variable(taken[-1], context.extents[index]))
-    return twins
 
 
 def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]:
@@ -140,7 +129,8 @@ def _scatter_through(block: Block, scatter: Block, context: Context) -> list[Blo
             f"it is no dense sum of {show(read)} times dense factors"
         )
     taken = [index.name for index in block.indices if index not in read.plain]
-    scatter = scatter.substitute(nodes.renaming(scatter.indices, _fresh(scatter.indices, context, taken)))
+    fresh = [context.distinct(index.name, context.extents[index], taken) for index in scatter.indices]
+    scatter = scatter.substitute(nodes.renaming(scatter.indices, fresh))
     local = block.substitute(dict(zip(read.variables, scatter.target.subscripts, strict=True)))
     summed = (index for index in scatter.indices if index not in nodes.free_indices(local.target))
     return [

@@ -5,7 +5,8 @@ e[k] += A[k,l]                 ->    y[i] = x[i] / d[i] + d[i]
 y[i] = x[i] / d[i] + e[i]
 """
 
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from sparsec.analysis.repetition import places
@@ -21,9 +22,9 @@ from sparsec.plan.rewrites import without_unread
 
 
 def reuse(plan: Plan, name: str, earlier: str) -> Plan:
-    if (name, earlier) not in repeated(plan):
+    if (name, earlier) not in repeated(plan, (b for b in plan.blocks if b.writes in (name, earlier))):
         raise ScheduleError(
-            f"{earlier} is not the first temporary that is computed as {name} is, outside scans and loops"
+            f"{earlier} is not an earlier temporary that is computed as {name} is, outside scans and loops"
         )
 
     def changed(block: Block) -> Block:
@@ -33,17 +34,17 @@ def reuse(plan: Plan, name: str, earlier: str) -> Plan:
     return without_unread(Plan(plan.context, tuple(map(changed, plan.blocks))))
 
 
-def repeated(plan: Plan) -> Iterator[tuple[str, str]]:
-    """Each temporary that repeats an earlier one, with the first of those."""
-    context, writers = plan.context, [block.writes for block in plan.blocks]
+def repeated(plan: Plan, among: Iterable[Block]) -> Iterator[tuple[str, str]]:
+    """Each temporary that repeats an earlier one `among` these blocks, with the first of those."""
+    context, writers = plan.context, Counter(block.writes for block in plan.blocks)
     overwritten = context.overwritten
     fixed = context.flags | context.frontiers | {n for n, at in places(plan.blocks, context).items() if at}
     fixed |= {name for loop in context.loops for name in loop.tensors}
     first, variables = dict[Hashable, str](), list[Variable]()
-    for block in plan.blocks:
+    for block in among:
         is_free = type(context[block.target]) in (Temporary, Copy) and block.writes not in fixed
         is_steady = not block.sequences and overwritten.isdisjoint(read.tensor for read in block.reads)
-        if is_free and is_steady and writers.count(block.writes) == 1:
+        if is_free and is_steady and writers[block.writes] == 1:
             earlier = first.setdefault(_meaning(block, context, variables), block.writes)
             if earlier != block.writes:
                 yield block.writes, earlier

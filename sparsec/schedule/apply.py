@@ -86,7 +86,7 @@ def apply_schedule(plan: Plan, steps: Sequence[Step], definitions: tuple[Definit
     """
     scheduled, made = Scheduled(plan, definitions), dict[int, set[str]]()
     for number, step in enumerate(steps):
-        if step.definition.rewrites_plan:
+        if step.definition.rewrites_plan and not _names_spared_copy(step, scheduled.plan.context):
             before, scheduled = scheduled.plan.blocks, scheduled.then(step)
             made[number] = {block.name for block in scheduled.plan.blocks} - {block.name for block in before}
     for number, step in _on_loops(steps, scheduled.loops.state.context):
@@ -95,14 +95,22 @@ def apply_schedule(plan: Plan, steps: Sequence[Step], definitions: tuple[Definit
     return replace(scheduled, steps=tuple(steps), rewritten=scheduled.loops)
 
 
+def _names_spared_copy(step: Step, context: Context) -> bool:
+    """Whether the step is on the copying of an operand that has since been bound, and so converted ahead."""
+    blocks = [*step.of_kind(BLOCK), *(loop.block for loop in _loops_of(step))]
+    return any(original(name, context) != name for name in blocks)
+
+
+def _loops_of(step: Step) -> list[LoopName]:
+    return [value for _, value in step.arguments if isinstance(value, LoopName)]
+
+
 def _on_loops(steps: Sequence[Step], context: Context) -> Iterator[tuple[int, Step]]:
-    """The steps on loops, less those on the copying of an operand that is bound, and so converted ahead."""
+    """The steps on loops, less those on copies that are spared."""
     spared: set[LoopName] = set()  # the loops that the skipped steps would have made
     for number, step in enumerate(steps):
-        loops = [value for _, value in step.arguments if isinstance(value, LoopName)]
-        blocks = [*step.of_kind(BLOCK), *(loop.block for loop in loops)]
         made = map(LoopName, step.of_kind(NEW_LOOP))
-        if not spared.isdisjoint(loops) or any(original(name, context) != name for name in blocks):
+        if not spared.isdisjoint(_loops_of(step)) or _names_spared_copy(step, context):
             spared.update(made)
         elif not step.definition.rewrites_plan:
             spared.difference_update(made)

@@ -19,7 +19,6 @@ from sparsec.ir.notation.program import Statement
 from sparsec.plan.conversions import is_read_of
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in
 
-_OF_PLANS = (algebra.IS_ENTRY, algebra.FIRST.operator)  # no program has these, but a step may quote them
 _ONE_ASSIGNMENT = "it takes one assignment, such as T[i,f] = A[i,j] * X[j,f]"
 
 
@@ -41,9 +40,12 @@ def _current(name: str, context: Context) -> str:
     return next(copies, name)
 
 
-def _assignment(text: str, context: Context, definitions: Collection[Definition]) -> Statement:
-    vocabulary = Vocabulary.of(context.tensors, definitions)
-    vocabulary.functions = {operator.name: operator for operator in _OF_PLANS} | vocabulary.functions
+def _assignment(text: str, plan: Plan, definitions: Collection[Definition]) -> Statement:
+    """A step may quote any operator of the plan, even one that no program can name."""
+    context, vocabulary = plan.context, Vocabulary.of(plan.context.tensors, definitions)
+    parts = nodes.walk(*(block.value for block in plan.blocks))
+    applied = {part.operator.name: part.operator for part in parts if isinstance(part, Apply)}
+    vocabulary.functions = applied | vocabulary.functions
     statement = read_assignment(text, vocabulary)
     if statement is None:
         raise ScheduleError(_ONE_ASSIGNMENT)
@@ -57,7 +59,7 @@ def find_read(text: str, plan: Plan) -> tuple[str, Access | None]:
     Where the program assigns an operand's name anew, the operand wins if it has such a read.
     """
     context, written = plan.context, text.partition("[")[0]
-    access = _assignment(f"{text} = 0", context, ()).target if "[" in text else None
+    access = _assignment(f"{text} = 0", plan, ()).target if "[" in text else None
     operands = (tensor.name for tensor in context.inputs.values() if tensor.label == written)
     names = [_current(name, context) for name in (*operands, written)]
     reads = [read for block in plan.blocks for read in block.reads]
@@ -67,7 +69,7 @@ def find_read(text: str, plan: Plan) -> tuple[str, Access | None]:
 
 def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition]) -> Subexpression:
     """The part of a block that the right side of the assignment `text` stands for."""
-    statement = _assignment(text, plan.context, definitions)
+    statement = _assignment(text, plan, definitions)
     target, wanted = statement.target, statement.value
     spelled = [spelling(nodes.subscript_value(subscript)) for subscript in target.subscripts]
     are_simple = all(isinstance(subscript, Gather) or subscript.plain for subscript in target.subscripts)

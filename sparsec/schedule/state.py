@@ -43,13 +43,17 @@ class State:
     def replacing(self, site: Site, *new: Node, context: Context | None = None) -> State:
         return self.with_body(tree.replaced(self.body, site.address, *new), context)
 
+    @cached_property
+    def _nests(self) -> dict[str, int]:
+        """The first outermost nest that holds each block."""
+        return {b.name: n for n, node in reversed(list(enumerate(self.body))) for b in blocks_in(node)}
+
     def block(self, name: str) -> Site:
-        for number, node in enumerate(self.body):
-            if any(block.name == name for block in blocks_in(node)):
-                sites = self.function.contents(Site(node, (number,), ())).blocks
-                return next(site for site in sites if site.block.name == name)
-        names = ", ".join(block.name for block in blocks_in(*self.body))
-        raise ScheduleError(f"there is no block {name}; the blocks are {names}")
+        if (number := self._nests.get(name)) is None:
+            names = ", ".join(block.name for block in blocks_in(*self.body))
+            raise ScheduleError(f"there is no block {name}; the blocks are {names}")
+        sites = self.function.contents(Site(self.body[number], (number,), ())).blocks
+        return next(site for site in sites if site.block.name == name)
 
     def as_read(self, name: str, site: Site) -> str:
         """`name`, or if the node at `site` reads only a copy of that tensor, the copy."""

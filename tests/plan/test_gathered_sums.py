@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sparsec
-from support.examples import assert_equal, dense, large
+from support.examples import assert_equal, dense, large, used_by
 from support.meter import Budget, measure
 
 N, EDGES, WIDTH = 600, 24_000, 32
@@ -13,10 +13,6 @@ A, X, W = large(N, N, 20 * N), dense(N, WIDTH), dense(WIDTH, WIDTH)
 s, d, b = RNG.integers(0, N, EDGES), RNG.integers(0, N, EDGES), RNG.integers(0, N, 10)
 OPERANDS = {"A": A, "X": X, "W": W, "s": s, "d": d, "b": b, "w": W[0]}
 SCORES = "z[e] = X[s[e],f] * w[f]"
-
-
-def used_by(program):
-    return {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
 
 
 @pytest.mark.parametrize(
@@ -30,10 +26,13 @@ def used_by(program):
     ],
 )
 def test_the_cost_follows_the_smaller_side(program, expected, points):
-    measure(program, used_by(program), Budget(points=points, bytes=10**8))
-    kernel = sparsec.compile(program, used_by(program))
-    assert_equal(kernel(used_by(program)), expected)
-    assert sparsec.compile(program, used_by(program), schedule=str(kernel.schedule)).source == kernel.source
+    measure(program, used_by(program, OPERANDS), Budget(points=points, bytes=10**8))
+    kernel = sparsec.compile(program, used_by(program, OPERANDS))
+    assert_equal(kernel(used_by(program, OPERANDS)), expected)
+    assert (
+        sparsec.compile(program, used_by(program, OPERANDS), schedule=str(kernel.schedule)).source
+        == kernel.source
+    )
 
 
 def test_a_table_leaves_the_checks_and_conditions_with_its_reader():
@@ -55,4 +54,4 @@ def test_a_table_leaves_the_checks_and_conditions_with_its_reader():
 )
 def test_a_table_needs_a_key_that_decides_its_value(program, step, message):
     with pytest.raises(sparsec.ScheduleError, match=message):
-        sparsec.compile(program, used_by(program), schedule=f"precompute({step})")
+        sparsec.compile(program, used_by(program, OPERANDS), schedule=f"precompute({step})")

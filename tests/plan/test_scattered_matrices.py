@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, dense, first
+from support.examples import assert_equal, dense, first, used_by
 from support.meter import Budget, measure
 
 N, GROUPS, EDGES = 6000, 400, 30_000
@@ -17,10 +17,6 @@ OPERANDS = {"g": g, "near": near, "s": s, "d": d, "w": w, "x": x, "X": X, "V": V
 A, P = sp.coo_array((w, (s, d))), sp.coo_array((np.ones(N), (np.arange(N), g)))
 SHAPES = {"A": A.shape, "W": A.shape, "P": P.shape, "Q": P.T.shape}
 EDGE_LIST = "A[s[e],d[e]] = w[e]; y[i] = A[i,j] * x[j]"
-
-
-def used_by(program):
-    return {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
 
 
 @pytest.mark.parametrize(
@@ -39,7 +35,10 @@ def used_by(program):
     ),
 )
 def test_the_cost_follows_the_terms(program, expected):
-    operands, shapes = used_by(program), {name: SHAPES[name] for name in SHAPES if program.startswith(name)}
+    operands, shapes = (
+        used_by(program, OPERANDS),
+        {name: SHAPES[name] for name in SHAPES if program.startswith(name)},
+    )
     measure(program, operands, Budget(points=20 * EDGES, bytes=2 * 10**6), shapes=shapes)
     kernel = sparsec.compile(program, operands, shapes=shapes)
     assert_equal(kernel(operands, shapes=shapes), expected)
@@ -48,10 +47,10 @@ def test_the_cost_follows_the_terms(program, expected):
 
 
 def test_a_matrix_that_is_never_assembled_still_has_its_subscripts_checked():
-    kernel = sparsec.compile(EDGE_LIST, used_by(EDGE_LIST), shapes={"A": A.shape})
+    kernel = sparsec.compile(EDGE_LIST, used_by(EDGE_LIST, OPERANDS), shapes={"A": A.shape})
     assert "compute_inline(A)" in str(kernel.schedule)
     with pytest.raises(sparsec.OperandError, match=str(N)):
-        kernel(used_by(EDGE_LIST) | {"d": d + 1}, shapes={"A": A.shape})
+        kernel(used_by(EDGE_LIST, OPERANDS) | {"d": d + 1}, shapes={"A": A.shape})
 
 
 @pytest.mark.parametrize("reader", ["sum(j, abs(A[i,j]))", "A[i,j] * A[j,i]", "max(j, A[i,j])"])

@@ -31,7 +31,7 @@ def test_a_repeated_sum_is_computed_once():
     ],
 )
 def test_only_the_same_value_is_reused(other):
-    with pytest.raises(sparsec.ScheduleError, match="not the first temporary"):
+    with pytest.raises(sparsec.ScheduleError, match="not an earlier temporary"):
         sparsec.compile(
             f"u[i] = A[i,j] * x[j]; {other}; y[i] = u[i] + v[i]", A=A, x=x, schedule="reuse(v, u)"
         )

@@ -19,6 +19,10 @@ def first(count, cases, others=pytest.mark.long):
     return [pytest.param(*row, marks=[others] * (n >= count)) for n, row in enumerate(rows)]
 
 
+def used_by(program, operands):
+    return {name: value for name, value in operands.items() if f"{name}[" in program}
+
+
 def dense(*shape, seed=0, dtype=float):
     """An array without zeros."""
     return np.random.default_rng([seed, *shape]).choice([-3, -2, -1, 1, 2, 3], shape).astype(dtype)

@@ -8,7 +8,7 @@ from sparsec.ir.dtypes import BOOL, FLOAT32
 from sparsec.ir.notation import functions
 from sparsec.ir.notation.functions import CLIP, LEAKY_RELU, LOG
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
-from sparsec.ir.notation.untyped import call, cast, scaled, where
+from sparsec.ir.notation.untyped import call, cast, power, scaled, where
 
 _SMOOTH = (algebra.ADD, algebra.SUBTRACT, algebra.NEGATIVE, algebra.MULTIPLY, algebra.DIVIDE, algebra.POWER)
 _PIECEWISE = (algebra.MAXIMUM, algebra.MINIMUM, algebra.MODULO, CLIP, LEAKY_RELU)
@@ -62,14 +62,12 @@ def pull_back(node: Apply, number: int, adjoint: Expr, result: Expr) -> Expr:
             return scaled(adjoint, "/", other)
         case algebra.DIVIDE, _:
             return scaled(scaled(scaled(adjoint, "*", -1), "*", result), "/", x)
-        case algebra.POWER, 0 if isinstance(other, Literal) and other.value == 2:
-            return scaled(scaled(adjoint, "*", other), "*", x)
         case algebra.POWER, 0:
             lower = (
                 replace(other, value=other.value - 1) if isinstance(other, Literal) else call("-", other, 1)
             )
             masks = [] if isinstance(other, Literal) and other.value else [other]
-            return where(scaled(scaled(adjoint, "*", other), "*", call("**", x, lower)), *masks)
+            return where(scaled(scaled(adjoint, "*", other), "*", power(x, lower)), *masks)
         case algebra.POWER, _:
             return where(scaled(scaled(adjoint, "*", result), "*", call(LOG, other)), other)
         case algebra.WHERE | algebra.SELECT, 0:

@@ -174,6 +174,9 @@ class Context:
     def inputs(self) -> dict[str, Input]:
         return {name: tensor for name, tensor in self.tensors.items() if isinstance(tensor, Input)}
 
+    def input(self, name: str) -> Input | None:
+        return tensor if isinstance(tensor := self.tensors.get(name), Input) else None
+
     def recall(
         self, question: Hashable, subjects: Sequence[object], answer: Callable[[], _Answer]
     ) -> _Answer:
@@ -259,6 +262,11 @@ class Context:
         self.extents[variable] = extent
         return variable
 
+    def distinct(self, name: str, extent: Affine, taken: list[str]) -> Variable:
+        """A variable whose name was not `taken`, and then is."""
+        taken.append(numbered(name, taken))
+        return self.variable(taken[-1], extent)
+
     def twins(self, variables: Iterable[Variable]) -> dict[Variable, Subscript]:
         """A substitution of a fresh variable, with the same name and extent, for each of `variables`."""
         return {old: Affine.of(self.variable(old.name, self.extents[old])) for old in variables}
@@ -266,11 +274,12 @@ class Context:
     def whole(self, tensor: str, like: Access | None = None) -> Access:
         """An access to all of `tensor` by new variables, named after the subscripts of `like`."""
         found = self.tensors[tensor]
-        names: list[str] = []
-        for dimension in range(len(found.shape)):
-            plain = like.plain[dimension] if like else None
-            names.append(numbered(plain.name if plain else f"d{dimension}", names))
-        return nodes.access_of(tensor, map(self.variable, names, found.shape), found.dtype)
+        plain, taken = like.plain if like else [None] * len(found.shape), list[str]()
+        names = (index.name if index else f"d{dimension}" for dimension, index in enumerate(plain))
+        indices = (
+            self.distinct(name, extent, taken) for name, extent in zip(names, found.shape, strict=False)
+        )
+        return nodes.access_of(tensor, indices, found.dtype)
 
     def temporary(self, name: str, indices: Iterable[Variable], dtype: DType, has_gaps: bool) -> Access:
         """Declare a temporary over `indices`, under `name` or a numbered variant of it."""

@@ -33,6 +33,10 @@ from sparsec.ir.target import Target
 class Stmt:
     """A field `var` is a variable that the statement declares."""
 
+    # Each pass keeps most statements, and looks through all. This is no field, and so stays out of `vars`.
+    __slots__ = ("own_nodes",)
+    own_nodes: tuple[Expr, ...]
+
 
 Body = tuple[Stmt, ...]
 

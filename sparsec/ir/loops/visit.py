@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial, wraps
+from itertools import chain
 from operator import is_
 from typing import Any, TypeVar
 
@@ -88,7 +89,9 @@ def map_expressions(statement: ir.Stmt, change: Rewrite) -> ir.Stmt:
 
 
 def map_bodies(statement: ir.Stmt, change: Callable[[ir.Body], ir.Body]) -> ir.Stmt:
-    return with_fields(statement, {name: change(body) for name, body in bodies(statement).items()})
+    if not (inner := bodies(statement)):
+        return statement
+    return with_fields(statement, {name: change(body) for name, body in inner.items()})
 
 
 def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
@@ -101,9 +104,16 @@ def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
                 stack += inner[::-1]
 
 
+def nodes(statement: ir.Stmt) -> tuple[ir.Expr, ...]:
+    """Its own expressions, and all their parts."""
+    if not hasattr(statement, "own_nodes"):
+        object.__setattr__(statement, "own_nodes", tuple(walk(*expressions(statement))))
+    return statement.own_nodes
+
+
 def all_nodes(body: Iterable[ir.Stmt]) -> Iterator[ir.Expr]:
     """Every expression, at any depth."""
-    return walk(*(part for statement in statements(body) for part in expressions(statement)))
+    return chain.from_iterable(map(nodes, statements(body)))
 
 
 def each(body: Iterable[ir.Stmt], kind: type[_Kind]) -> Iterator[_Kind]:

@@ -319,8 +319,9 @@ def conjoin(conditions: Iterable[Expr]) -> Expr | None:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
-    if isinstance(condition, Apply) and condition.operator is algebra.AND and condition.dtype is BOOL:
-        return [part for argument in condition.arguments for part in conjuncts(argument)]
+    """A product of bools is their conjunction too."""
+    if condition.dtype is BOOL and is_call(condition, algebra.AND, algebra.MULTIPLY):
+        return [part for argument in children(condition) for part in conjuncts(argument)]
     return [condition]
 
 

@@ -18,6 +18,11 @@ def cast(value: Expr, dtype: str) -> Expr:
     return Apply(algebra.CAST, (value,), DType(dtype))
 
 
+def power(base: Expr, exponent: Expr) -> Expr:
+    """A first power is left out, so that the planner sees the factors of its base."""
+    return base if isinstance(exponent, Literal) and exponent.value == 1 else call("**", base, exponent)
+
+
 def where(value: Expr, *conditions: Expr) -> Expr:
     return reduce(partial(call, algebra.WHERE), conditions, value)
 

@@ -23,7 +23,7 @@ def tune_blocks(draft: Draft) -> None:
 
 def _tune(nest: Nest) -> None:
     candidates, last = [loop for loop in reversed(nest.own) if nest.suits_vectors(loop)], nest.own[-1]
-    spatial = [loop for loop in candidates if nest.is_spatial(loop) and not nest.buffer.is_assembled]
+    spatial = [loop for loop in candidates if nest.stores_along(loop)]
     reducing = (loop for loop in candidates if not nest.moves_target(loop))
     summed = [loop for loop in reducing if (nest.extent(loop) or 64) >= nest.lanes]
     if tiles.transposes(nest):
@@ -51,8 +51,7 @@ def _tune(nest: Nest) -> None:
 
 
 def _is_row(nest: Nest, loop: Loop) -> bool:
-    is_stored = nest.is_spatial(loop) and not nest.buffer.is_assembled
-    return is_stored and isinstance(loop.axis, Index) and nest.suits_vectors(loop)
+    return isinstance(loop.axis, Index) and nest.stores_along(loop) and nest.suits_vectors(loop)
 
 
 def _is_chunk(nest: Nest, loop: Loop) -> bool:

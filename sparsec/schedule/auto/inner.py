@@ -91,6 +91,10 @@ class Nest:
     def is_spatial(self, loop: Loop) -> bool:
         return regions.is_spatial(loop.axis, self.block.target, self.draft.state.context)
 
+    def stores_along(self, loop: Loop) -> bool:
+        """Whether each iteration has a place of its own, in an array that is there before the loop."""
+        return self.is_spatial(loop) and not self.buffer.is_assembled
+
     def moves_target(self, loop: Loop) -> bool:
         return loop.axis.moves(self.block.target)
 

@@ -85,9 +85,7 @@ def _row_apart(draft: Draft, block: Block) -> Draft | None:
     """One row of a matrix becomes a vector, where each segment of another operand would be merged with it."""
     context = draft.plan.context
     required = [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
-    for row in (
-        a for a in required if len(a.variables) == 1 < len(a.subscripts) and a.tensor in context.inputs
-    ):
+    for row in (a for a in required if len(a.variables) == 1 < len(a.subscripts) and context.input(a.tensor)):
         (index,), estimator = row.variables, draft.plan_estimator()
         others = [a for a in required if index in a.plain and len(a.variables) > 1]
         is_large = any(estimator.entries(a.tensor) >= max(_LARGE, estimator.volume([index])) for a in others)
@@ -125,7 +123,7 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
 
 def _suits_others(access: Access, name: str, draft: Draft) -> bool:
     """Whether another block reads a sparse operand alike, and would have to copy a copy back."""
-    tensor, alike = draft.plan.context.inputs.get(access.tensor), partial(is_read_of, access.tensor, access)
+    tensor, alike = draft.plan.context.input(access.tensor), partial(is_read_of, access.tensor, access)
     others = [
         b.name
         for b in draft.plan.blocks
@@ -143,7 +141,7 @@ def _is_diagonal(access: Access) -> bool:
 
 def _as_tree(name: str, draft: Draft) -> Format | None:
     """A layout for a bound list of coordinates, unless a result has its pattern and would be assembled."""
-    tensor = draft.plan.context.inputs.get(name)
+    tensor = draft.plan.context.input(name)
     if not tensor or not tensor.traits.prepared or not tensor.layout.is_sparse or tensor.layout.is_blocked:
         return None
     borrowers = (t for t in draft.with_formats.tensors.values() if t.pattern and t.pattern.owner == name)
@@ -190,7 +188,7 @@ def _looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -
 def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
     """A layout with dense rows for a matrix that lists its rows, if another operand's entries pick those."""
     context, estimator = draft.plan.context, draft.plan_estimator()
-    tensor = context.inputs.get(access.tensor)
+    tensor = context.input(access.tensor)
     if not tensor or len(tensor.layout.slots) != 2 or tensor.layout.slots[0].level.is_dense:
         return None
     dimensions = tensor.layout.dimensions
@@ -206,7 +204,7 @@ def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft
 def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
     """A layout for a sparse term of a dense result, whose own order would take the loops across its rows."""
     context, target = draft.with_formats, block.target
-    tensor, result = draft.plan.context.inputs.get(access.tensor), context[target].layout
+    tensor, result = draft.plan.context.input(access.tensor), context[target].layout
     if not tensor or not tensor.layout.is_sparse or tensor.layout.is_blocked or not result.is_dense:
         return None
     is_alike = (
@@ -221,7 +219,7 @@ def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft
 
 def _blocks_transposed(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
     """A layout for a matrix of blocks that runs across another one with the same blocks."""
-    tensor, context = draft.plan.context.inputs.get(access.tensor), draft.with_formats
+    tensor, context = draft.plan.context.input(access.tensor), draft.with_formats
     if not tensor or not tensor.layout.is_blocked or not access.is_plain or tensor.is_raw:
         return None
     graph, dimensions = iteration_graph(block, context), tensor.layout.dimensions

@@ -124,8 +124,8 @@ def _leave_idle_loops(draft: Draft, name: str, depth: int) -> bool:
     """A reduction that has followed its reader inward must not be repeated in loops that it does not use."""
     site = draft.state.block(name)
     around = [outer for outer in site.loop_sites() if len(outer.address) <= depth]
-    used = (outer for outer in around if outer.loop.is_sequential or outer.loop.axis.moves(site.block.target))
-    last = max(used, key=lambda outer: len(outer.address), default=None)
+    used = [outer for outer in around if outer.loop.is_sequential or outer.loop.axis.moves(site.block.target)]
+    last = used[-1] if used else None
     if not site.block.summed or not around or last is around[-1]:
         return False
     if last is None or last.loop.is_sequential:

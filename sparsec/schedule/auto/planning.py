@@ -104,7 +104,7 @@ def _may_expand(plan: Plan, name: str) -> bool:
     if block is None or len(plan.context.long_indices(block.value)) < 2:
         return False
     return not all(
-        isinstance(p, Access) and p.tensor in plan.context.inputs for p in product_of(block.value).parts
+        isinstance(p, Access) and plan.context.input(p.tensor) for p in product_of(block.value).parts
     )
 
 
@@ -123,11 +123,13 @@ def _cheapest(written: Draft) -> Draft:
 
 def _once_each(draft: Draft) -> Draft:
     """Of repeated copies, and of repeated reductions whose results are small enough to be held whole."""
-    while pair := next((pair for pair in repeated(draft.plan) if _is_worth_keeping(pair[0], draft)), None):
-        if (trial := draft.after(reuse(*pair))) is None:
-            break
-        draft = trial
-    return draft
+    while True:  # the readers of two equal temporaries may turn out to be equal too
+        plan = draft.plan
+        among = (b for b in plan.blocks if b.summed or isinstance(plan.context[b.target], Copy))
+        for pair in [pair for pair in repeated(plan, among) if _is_worth_keeping(pair[0], draft)]:
+            draft = draft.after(reuse(*pair)) or draft
+        if draft.plan is plan:
+            return draft
 
 
 def _is_worth_keeping(name: str, draft: Draft) -> bool:

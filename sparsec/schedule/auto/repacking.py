@@ -131,7 +131,7 @@ def tile_rows(draft: Draft) -> Draft:
     estimator, reads = draft.plan_estimator(), [a.tensor for block in draft.plan.blocks for a in block.reads]
     for block in _repackable(draft):
         access, *others = _partial_reads(block, draft) or [block.target]
-        tensor = draft.plan.context.inputs.get(access.tensor)
+        tensor = draft.plan.context.input(access.tensor)
         is_plain = access.is_plain and block.target.is_plain
         if others or not tensor or block.monoid is not algebra.SUM or not is_plain:
             continue

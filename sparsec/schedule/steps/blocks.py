@@ -17,8 +17,8 @@ from sparsec.plan import (
     slices,
     widening,
 )
-from sparsec.schedule.arguments import AssignmentArg, FormatArg, Integer, Kind, ReadArg, TensorArg
-from sparsec.schedule.references import check_tensor, original
+from sparsec.schedule.arguments import AssignmentArg, BlockArg, FormatArg, Integer, Kind, ReadArg, TensorArg
+from sparsec.schedule.references import check_tensor
 from sparsec.schedule.step import step
 
 
@@ -94,10 +94,9 @@ def bucket_rows(
 
 
 @step()
-def by_diagonals(plan: Plan, block: TensorArg) -> Plan:
+def by_diagonals(plan: Plan, block: BlockArg) -> Plan:
     """Read a banded matrix diagonal by diagonal, so that nothing is gathered."""
-    is_spared = original(block, plan.context) != block  # the copy of an operand that has since been bound
-    return plan if is_spared else diagonals.by_diagonals(plan, block)
+    return diagonals.by_diagonals(plan, block)
 
 
 @step()
