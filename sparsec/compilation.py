@@ -11,7 +11,7 @@ from sparsec.analysis.outputs import strategy
 from sparsec.analysis.patterns import deciding_operands
 from sparsec.analysis.printer import show_function
 from sparsec.backends.artifact import Artifact, Outside, Result
-from sparsec.backends.c.printer import Code
+from sparsec.backends.c.printer import Code, print_c
 from sparsec.frontend.types import Typed
 from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
@@ -62,7 +62,11 @@ class Compilation:
         if name in BEFORE_PASSES:
             return BEFORE_PASSES[name](self)
         if name == "c":
-            return self.code.source
+            return (
+                self.code.kernel
+                if self.variant.device
+                else print_c(self.module, title(self.typed, self.analysis))
+            )
         verify(module := self.module if name == "loops" else self.modules[name])
         return show_module(module)
 
@@ -76,7 +80,6 @@ class Compilation:
         results = [context.tensors[name] for name in self.variant.outputs]
         signatures = {e.name: tuple(parameters[var] for var in e.parameters) for e in module.entries}
         return Artifact(
-            source=self.code.source,
             code=self.code.kernel,
             support=self.code.support,
             parameters=tuple(parameters.values()),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sparsec import limits
-from sparsec.backends.c.printer import print_c
+from sparsec.backends.c.printer import print_hosted
 from sparsec.backends.cuda.printer import print_cuda
 from sparsec.compilation import BEFORE_PASSES, Compilation, title
 from sparsec.errors import Error, NotationError
@@ -94,9 +94,7 @@ def _compile(program: Program, extents: Extents, variant: Variant, is_literal: b
         if run is peel_tails:  # it has made the last copies of whole nests
             _check_size(module)
     heading = title(typed, analysis)
-    code = (
-        print_cuda(module, heading) if variant.device else print_c(module, outline_regions(module), heading)
-    )
+    code = print_cuda(module, heading) if variant.device else print_hosted(outline_regions(module), heading)
     return Compilation(variant, typed, plan, formats, scheduled, analysis, lowered, modules, code)
 
 

@@ -35,8 +35,7 @@ class Outside:
 
 @frozen
 class Artifact:
-    source: str  # it compiles by itself
-    code: str  # the same without the functions in `support`, which are compiled once for all kernels
+    code: str  # without the functions in `support`, which are compiled once for all kernels
     support: tuple[str, ...]
     parameters: tuple[Parameter, ...]
     allocates: bool

@@ -97,7 +97,7 @@ class Kernel:
     @property
     def source(self) -> str:
         """The C, as one translation unit."""
-        return self._state.artifact().source
+        return self._state.family.source(self._state.variant())
 
     @property
     def schedule(self) -> Schedule:

@@ -311,11 +311,19 @@ class Family:
 
         return remembered(("compiles", self.text, self.passed, variant), attempt)
 
+    @lru_cache(maxsize=1)  # noqa: B019
     def compilation(self, variant: Variant) -> Compilation:
+        """The latest is kept, since a request for the source mostly follows that for the artifact."""
         from sparsec.pipeline import compile_variant
 
         return compile_variant(self.program, self.extents, variant)
 
+    def source(self, variant: Variant) -> str:
+        """No call needs the code that stands by itself, so it is printed only on request."""
+        return remembered(self._key("source", variant), lambda: self.compilation(variant).stage("c"))
+
     def _load(self, variant: Variant) -> Artifact:
-        key = "artifact", self.text, self.passed, self.options.transforms, variant
-        return remembered(key, lambda: self.compilation(variant).artifact())
+        return remembered(self._key("artifact", variant), lambda: self.compilation(variant).artifact())
+
+    def _key(self, kind: str, variant: Variant) -> tuple[object, ...]:
+        return kind, self.text, self.passed, self.options.transforms, variant

@@ -45,14 +45,18 @@ _LESS_EFFORT = """\
 
 @frozen(slots=True)
 class Code:
-    source: str  # it needs nothing else, and takes its threads from OpenMP
     kernel: str  # what Python loads: it uses the pool of threads, and lacks the functions in `support`
-    support: tuple[str, ...]  # translation units: those that many kernels share, and parts of a long one
+    support: tuple[str, ...] = ()  # translation units: those that many kernels share, and parts of a long one
 
 
-def print_c(module: ir.Module, outlined: ir.Module, title: Sequence[str]) -> Code:
-    """`outlined` is `module` with tasks in the place of its parallel regions."""
+def print_c(module: ir.Module, title: Sequence[str]) -> str:
+    """One translation unit that needs nothing else, and takes its threads from OpenMP."""
     (source,), _ = _units(module, _library(module), [], lambda _: False)
+    return f"{lay_out(map(comment, title))}\n\n{source}"
+
+
+def print_hosted(outlined: ir.Module, title: Sequence[str]) -> Code:
+    """Of a module that has tasks in the place of its parallel regions."""
     library, shares = _library(outlined, "hosted.h"), _shares(outlined.tasks)
     remote = {name for share in shares for name in share}
     (kernel, *parts), linked = _units(
@@ -60,8 +64,7 @@ def print_c(module: ir.Module, outlined: ir.Module, title: Sequence[str]) -> Cod
     )
     groups = dict.fromkeys(definition.group for definition in linked if definition.group)
     support = (_support_unit(library, library.members(group)) for group in groups)
-    heading = lay_out(map(comment, title))
-    return Code(f"{heading}\n\n{source}", f"{heading}\n\n{kernel}", (*parts, *support))
+    return Code(f"{lay_out(map(comment, title))}\n\n{kernel}", (*parts, *support))
 
 
 def _library(module: ir.Module, overrides: str = "") -> Library:

@@ -54,7 +54,7 @@ class CudaLaunch(Launch):
 
     def _step(self, stage: Stage | Repeat, known: Mapping[ir.Expr, int]) -> _Step:
         if isinstance(stage, Stage):
-            function = driver.function(self.artifact.source, stage.name)
+            function = driver.function(self.artifact.code, stage.name)
             grid = tuple(max(1, _evaluate(extent, known)) for extent in stage.grid)
             parameters = self._host.signatures[stage.name]
             return lambda arguments: function(grid, stage.block, tuple(arguments[p] for p in parameters))

@@ -28,7 +28,7 @@ def print_cuda(module: ir.Module, title: Sequence[str]) -> Code:
     needed = Library(own, "cuda.h").needed("\n".join(["SC_TYPES", *stages]))
     definitions = (laid_out(_spelled(definition.text)) for definition in needed)
     source = "\n\n".join([lay_out(map(comment, title)), *definitions, *stages]) + "\n"
-    return Code(source, source, ())
+    return Code(source)
 
 
 def _spelled(text: str) -> str:
