@@ -7,14 +7,14 @@ from sparsec.formats import format as formats
 from sparsec.frontend.types import Typed
 from sparsec.ir import algebra, dtypes
 from sparsec.ir.abi import Source
-from sparsec.ir.affine import Affine, in_sequence, numbered
+from sparsec.ir.affine import numbered
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Current, Input, Output, Pinned, Temporary, Update
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.intervals import Interval, interval
-from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Reduce, Stored
+from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.program import Program, Statement
 from sparsec.ir.notation.support import pattern, structure, support
 from sparsec.ir.variant import Variant
@@ -173,8 +173,6 @@ class _Planner:
         if statement.is_derived and nodes.is_call(node, algebra.WHERE):
             body, conditions = nodes.split_where(node)
             return nodes.where(body, *(c for c in conditions if c != nodes.literal(True, BOOL)))
-        if isinstance(node, Access) and self.context[node].is_raw and node.tensor not in self.read_raw:
-            return _without_search(node, self.context)
         if isinstance(node, Access) and (there := self._guard_of(node)):
             return nodes.apply(algebra.WITHIN, node, there)
         if isinstance(node, Access) and node.tensor in self.fills:
@@ -253,25 +251,6 @@ class _Planner:
             self.free.add(name)
         is_set = tensor.dtype is BOOL and (name in self.free or not self.context.observes_storage)
         return Storing.TRUES if is_set else Storing.FORMAT
-
-
-def _without_search(access: Access, context: Context) -> Expr:
-    """Unsorted entries cannot be searched, so `A[i,i]` is read as `sum(j, A[i,j] where j == i)`.
-
-    So is a slice such as `A[i,7]`.
-    """
-    tensor, subscripts, others, tests = context[access], list(access.subscripts), [], []
-    if tensor.layout.is_blocked or nodes.children(access) or in_sequence(nodes.free_indices(access)):
-        return access
-    for number, slot in enumerate(tensor.layout.slots):
-        own, above = access.subscripts[slot.dimension], tensor.layout.dimensions[:number]
-        is_known = not nodes.variables_of(own) or any(access.subscripts[d] == own for d in above)
-        if is_known and not slot.level.is_dense:
-            others.append(context.variable(f"other{slot.dimension}", tensor.shape[slot.dimension]))
-            subscripts[slot.dimension] = other = Affine.of(others[-1])
-            tests.append(nodes.apply(algebra.EQUAL, Coordinate(other), nodes.subscript_value(own)))
-    term = nodes.where(replace(access, subscripts=tuple(subscripts)), *tests)
-    return Reduce(algebra.SUM, tuple(others), term, access.dtype, implicit=True) if others else access
 
 
 def _as_start(blocks: list[Block], name: str) -> list[Block]:

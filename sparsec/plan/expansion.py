@@ -157,11 +157,7 @@ class _Expansion:
         return not background(node, self.context.facts, every_atom).varying.never
 
     def _is_paid(self, part: Expr, whole: Expr) -> bool:
-        """Whether computing `part` costs no more than an operand in it, or a pattern of `whole`, does."""
-        long = self.context.long_indices(part)
-        dense = (access for access in nodes.accesses(part) if not self.context[access].has_gaps)
-        covers = [*pattern(self.context.support(whole)).required, *dense]
-        return len(long) < 2 or any(long <= set(nodes.free_indices(cover)) for cover in covers)
+        return self.context.is_covered(part, *pattern(self.context.support(whole)).required)
 
     def _parts(self, node: Expr) -> list[_Term] | None:
         """`node` as a sum of products, one level deep."""

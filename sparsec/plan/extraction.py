@@ -17,6 +17,7 @@ from sparsec.ir.notation.support import (
     EVERYWHERE,
     Support,
     all_of,
+    as_condition,
     masked,
     pattern,
     truth,
@@ -197,8 +198,17 @@ class BlockBuilder:
     def _check_all(self, block: Block) -> None:
         """The subscripts of its target matter only where its value is not masked."""
         masks = tuple(nodes.split_where(block.value)[1])
-        found = [*gathers(block.target, masks), *(g for e in block.expressions[1:] for g in gathers(e))]
-        self._check_each(found)
+        self._check_each(self._at_entries(gathers(block.target, masks), block.value))
+        for expression in block.expressions[1:]:
+            self._check_each(self._at_entries(gathers(expression), expression))
+
+    def _at_entries(self, found: Iterable[Guarded], value: Expr) -> Iterator[Guarded]:
+        """A subscript such as `g[i] + g[j]` has more values than any operand, so it is checked where used."""
+        for gather, tensor, conditions in found:
+            if not self.context.is_literal and not self.context.is_covered(gather.index):
+                entries = pattern(self.context.support(value)).keep(lambda atom: not has_gather(atom))
+                conditions += () if entries.always else (as_condition(entries),)
+            yield gather, tensor, conditions
 
     def _check_each(self, found: Iterable[Guarded]) -> None:
         for gather, tensor, conditions in dict.fromkeys(found):

@@ -31,10 +31,9 @@ def gathers(node: Expr, conditions: tuple[Expr, ...] = (), in_stored: bool = Fal
         yield from gathers(child, conditions + extra, in_stored)
 
 
-def only_asked(value: Expr) -> Iterator[Guarded]:
-    """Those that stand in the program's own `stored`, which no block will check."""
-    read = list(gathers(value))
-    for gather, tensor, conditions in (
-        found for found in gathers(value, in_stored=True) if found not in read
-    ):
-        yield gather, tensor, tuple(test for test in conditions if not nodes.has_reduction(test))
+def unread(written: Expr, computed: Expr) -> Iterator[Guarded]:
+    """Those that no block will check: they stand only in a `stored`, or not in what is `computed` at all."""
+    read = list(gathers(computed))
+    for gather, tensor, conditions in gathers(written, in_stored=True):
+        if (gather, tensor, conditions) not in read:
+            yield gather, tensor, tuple(test for test in conditions if not nodes.has_reduction(test))

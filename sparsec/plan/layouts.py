@@ -12,7 +12,7 @@ from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import BorrowedLevels, Input, Output, Pinned
+from sparsec.ir.blocks.tensors import BorrowedLevels, Copy, Input, Output, Pinned
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
@@ -31,7 +31,10 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     if tensor.step is not None:  # the slices take each other's place, so they have one format
         return None
     present = context.support(block.value)
-    for source in _covering(present, context) if target.is_plain and not isinstance(tensor, Pinned) else ():
+    # A copy of a temporary is asked for to be rid of the entries that it skips.
+    is_compact = isinstance(tensor, Copy) and context.tensors[tensor.original].skips_entries
+    may_borrow = target.is_plain and not isinstance(tensor, Pinned) and not is_compact
+    for source in _covering(present, context) if may_borrow else ():
         found = _borrowed(target, source, present, context)
         is_fit = found and (
             not isinstance(tensor, Output) or _is_exact(found[1], present, target.dtype, context)

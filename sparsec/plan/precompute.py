@@ -125,6 +125,11 @@ def _with_factor(
 ) -> Block:
     """`block`, with `temporary` in place of the factors `taken`. Masks stay wherever they still can."""
     lost = [mask for mask in taken.conditions if not set(summed).isdisjoint(nodes.free_indices(mask))]
+    # A test of values has decided the temporary's presence. Terms of a sum need not read its operands again.
+    tests = (
+        mask for mask in taken.conditions if block.summed and not summed and not isinstance(mask, Stored)
+    )
+    lost += (test for test in tests if any(len(read.subscripts) > 1 for read in nodes.accesses(test)))
     masks = tuple(mask for mask in product_of(block.value).conditions if mask not in lost)
     outer = Product((*rest.factors, temporary), rest.denominators, masks)
     if stuck := [index for index in summed if index in nodes.free_indices(block.target, *outer.parts)]:

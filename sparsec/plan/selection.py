@@ -1,18 +1,18 @@
-"""A gather along a sparse level becomes a product with a selection matrix.
+"""Turns reads that would search a sparse level into sums over its entries.
 
-`A[i, p[j]]` would search row i for every j, which costs the dense size. With `P[p[j], j]` stored, it
-is `sum(c, A[i,c] where stored(P[c,j]))`, which costs the entries.
+`A[i, p[j]]` would search row i for every j, which costs the dense size. With the selection matrix
+`P[p[j], j]` stored, it is `sum(c, A[i,c] where stored(P[c,j]))`, which costs the entries.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, numbered
+from sparsec.ir.affine import Affine, in_sequence, numbered
 from sparsec.ir.blocks.plan import Context
-from sparsec.ir.dtypes import BOOL
+from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Reduce, Stored, is_stepped
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Stored, is_stepped
 from sparsec.ir.notation.support import pattern, truth
 
 # Adds the block that fills a selection matrix, given its target, the tensor that it selects from, and the
@@ -36,12 +36,19 @@ def with_selections(value: Expr, context: Context, fill: Fill, guards: tuple[Exp
     slots = tensor.format.slots if tensor.format and tensor.has_gaps else ()
     for number, slot in enumerate(slots):
         gather = value.subscripts[slot.dimension]
+        if isinstance(gather, Affine) and _runs_backwards(gather) and not context.is_literal:
+            gather = Gather(Coordinate(gather), tensor.shape[slot.dimension], "checked")
         above = {name for s in slots[:number] for name in nodes.variables_of(value.subscripts[s.dimension])}
         own = nodes.variables_of(gather)
         is_searched = not slot.level.is_dense and own and above and above.isdisjoint(own)
         if isinstance(gather, Gather) and is_searched and not is_stepped(gather) and not tensor.recurrence:
             return _selected(value, slot.dimension, gather, context, fill, guards)
     return value
+
+
+def _runs_backwards(subscript: Affine) -> bool:
+    """As `n - 1 - j` does. No cursor can follow it."""
+    return any(subscript.coefficient(index) < 0 for index in subscript.variables)
 
 
 def _selected(
@@ -55,3 +62,27 @@ def _selected(
     subscripts = (*access.subscripts[:dimension], Affine.of(column), *access.subscripts[dimension + 1 :])
     body = nodes.where(replace(access, subscripts=subscripts), Stored(selection))
     return Reduce(algebra.SUM, (column,), body, access.dtype, implicit=True)
+
+
+def with_sweeps(value: Expr, context: Context) -> Expr:
+    """Unsorted entries cannot be searched, so `A[i,i]` is read as `sum(j, A[i,j] where j == i)`.
+
+    So are slices such as `A[i,7]` and `A[r,j]`.
+    """
+    if not isinstance(value, Access):
+        is_leaf = isinstance(value, Stored)
+        return value if is_leaf else nodes.map_children(value, lambda child: with_sweeps(child, context))
+    tensor, subscripts, others, tests = context[value], list(value.subscripts), [], []
+    is_gathered = nodes.free_indices(*nodes.children(value))
+    if not tensor.is_raw or tensor.layout.is_blocked or is_gathered or in_sequence(value.variables):
+        return value
+    for number, slot in enumerate(tensor.layout.slots):
+        own, above = value.subscripts[slot.dimension], tensor.layout.dimensions[:number]
+        is_known = not nodes.variables_of(own) or any(value.subscripts[d] == own for d in above)
+        if is_known and not slot.level.is_dense:
+            others.append(context.variable(f"other{slot.dimension}", tensor.shape[slot.dimension]))
+            subscripts[slot.dimension] = other = Affine.of(others[-1])
+            wanted = nodes.cast(nodes.subscript_value(own), INT64)
+            tests.append(nodes.apply(algebra.EQUAL, Coordinate(other), wanted))
+    term = nodes.where(replace(value, subscripts=tuple(subscripts)), *tests)
+    return Reduce(algebra.SUM, tuple(others), term, value.dtype, implicit=True) if others else value

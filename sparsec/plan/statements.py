@@ -27,10 +27,10 @@ from sparsec.ir.notation.support import (
 )
 from sparsec.plan import reductions
 from sparsec.plan.extraction import BlockBuilder
-from sparsec.plan.gathers import only_asked
+from sparsec.plan.gathers import unread
 from sparsec.plan.layouts import ties
 from sparsec.plan.results import Storing
-from sparsec.plan.selection import with_selections
+from sparsec.plan.selection import with_selections, with_sweeps
 
 
 class StatementBuilder(BlockBuilder):
@@ -47,8 +47,9 @@ class StatementBuilder(BlockBuilder):
         value = reductions.without_idle_indices(reductions.without_empty(statement.value, context), context)
         if statement.is_derived:  # no schedule names its blocks
             value = reductions.with_joined_sums(value, context)
-        self._check_each(only_asked(value))
-        value = with_selections(value, context, self._fill_selection)
+        swept = with_sweeps(value, context)
+        self._check_each(unread(value, swept))
+        value = with_selections(swept, context, self._fill_selection)
         self.assign(replace(statement, value=value))
         return self.blocks
 

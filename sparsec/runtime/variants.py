@@ -85,6 +85,9 @@ def _with_coarse_sizes(operand: Operand, keep: bool) -> Operand:
     return replace(operand, counts=counts, longest=operand.longest if keep else ())
 
 
+_latest: dict[object, Compilation] = {}  # a request for the source mostly follows that for the artifact
+
+
 class Family:
     """A program with its options: all the variants of one kernel."""
 
@@ -311,12 +314,13 @@ class Family:
 
         return remembered(("compiles", self.text, self.passed, variant), attempt)
 
-    @lru_cache(maxsize=1)  # noqa: B019
     def compilation(self, variant: Variant) -> Compilation:
-        """The latest is kept, since a request for the source mostly follows that for the artifact."""
         from sparsec.pipeline import compile_variant
 
-        return compile_variant(self.program, self.extents, variant)
+        if (found := _latest.get(key := self._key("compilation", variant))) is None:
+            _latest.clear()
+            found = _latest[key] = compile_variant(self.program, self.extents, variant)
+        return found
 
     def source(self, variant: Variant) -> str:
         """No call needs the code that stands by itself, so it is printed only on request."""

@@ -257,6 +257,12 @@ class Context:
         """Those whose extents are not constants, which are small."""
         return {i for i in nodes.free_indices(node) if self.extents[i].value is None and not i.is_sequential}
 
+    def is_covered(self, node: Expr, *patterns: Expr) -> bool:
+        """Whether computing `node` costs no more than a dense operand in it, or one of `patterns`, does."""
+        long = self.long_indices(node)
+        dense = (access for access in nodes.accesses(node) if not self[access].has_gaps)
+        return len(long) < 2 or any(long <= set(nodes.free_indices(cover)) for cover in (*patterns, *dense))
+
     def variable(self, name: str, extent: Affine) -> Variable:
         variable = Variable(name)
         self.extents[variable] = extent

@@ -25,6 +25,7 @@ from sparsec.schedule.steps.blocks import convert, precompute
 Orders = dict[str, tuple[str, ...]]  # the names of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
+_WORTH_COMPACTING = 8  # visits of each entry
 _GALLOP = 8  # look-ups that cost as much as one search
 _LARGE = 4096  # entries
 _LEAST_ROW = 4  # elements; fewer fill no vector
@@ -108,7 +109,10 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree."""
     plan, block, copies = draft.plan, draft.plan.block(name), dict(ordering.copies)
     assert block is not None
-    rules = _rows_contiguous, _columns_last, _looked_up, _rows_located, _along_result, _blocks_transposed
+    rules = (
+        *(_rows_contiguous, _columns_last, _looked_up, _rows_located),
+        *(_along_result, _blocks_transposed, _compacted),
+    )
     for access in (access for access in nodes.accesses(block.value) if access not in copies):
         if tree := _as_tree(access.tensor, draft):
             yield convert(Read(access.tensor), tree)
@@ -199,6 +203,18 @@ def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft
     searches = min(estimator.entries(other.tensor) for other in others)
     is_repaid = _GALLOP * searches >= estimator.entries(tensor.name) + estimator.size(rows)
     return formats.compressed(dimensions, dense_rows=True) if is_repaid else None
+
+
+def _compacted(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A layout for a temporary that skips entries of its pattern, if its rows are read over and over."""
+    tensor, estimator = draft.with_formats[access], draft.plan_estimator()
+    if not (tensor.pattern and tensor.skips_entries) or tensor.is_pinned or block.sequence:
+        return None
+    layout, entries = tensor.layout, estimator.entries(tensor.pattern.owner)
+    is_iterated = ordering.indices[-1:] == (access.plain[layout.dimensions[-1]],)
+    is_whole = tensor.pattern.levels == len(layout.slots) and layout.assembles and not layout.is_blocked
+    is_repaid = estimator.points(block.value, block.indices) >= _WORTH_COMPACTING * max(_LARGE, entries)
+    return layout if is_whole and is_iterated and is_repaid else None
 
 
 def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
