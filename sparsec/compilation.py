@@ -84,6 +84,7 @@ class Compilation:
             support=self.code.support,
             parameters=tuple(parameters.values()),
             allocates=module.allocates,
+            assemblies=sum(self.analysis.buffers[name].is_assembled for name in self.analysis.writers),
             checks_late=module.checks_late,
             host=host and replace(host, signatures=signatures),
             inputs={tensor.name: tensor.source for tensor in self.analysis.passed},

@@ -66,7 +66,11 @@ def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
             return 0
         return estimator.width(driver) if isinstance(driver, Band) and driver.is_thin else whole
 
-    return min(whole, of(domain.drivers), of(domain.limits))
+    owners = (
+        analysis.context.tensors[d.path.owner] for d in domain.drivers.atoms() if isinstance(d, Traversal)
+    )
+    is_swept = any(owner.is_raw for owner in owners)  # unsorted entries have to be tested one by one
+    return min(whole, of(domain.drivers), whole if is_swept else of(domain.limits))
 
 
 def _segment(traversal: Traversal, site: Site, analysis: Analysis, estimator: Estimator) -> float:

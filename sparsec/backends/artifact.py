@@ -39,6 +39,7 @@ class Artifact:
     support: tuple[str, ...]
     parameters: tuple[Parameter, ...]
     allocates: bool
+    assemblies: int  # the sparse tensors that it builds, temporaries included
     checks_late: bool  # it may find an operand corrupt after it has begun to write
     inputs: dict[str, Source]
     outputs: tuple[Result, ...]

@@ -347,7 +347,7 @@ class Dispatcher:
         asked = {output.tensor: output.handed for output in spec.artifact.outputs}
         layouts = [other.storage.format for other in (*values.values(), *self.bound.values())]
         sparse = sum(layout.is_sparse for layout in layouts)
-        # A sparse result would have to hold each term of an entry, where sorted loops hold their sum.
+        # What is assembled would have to hold each term of an entry, where sorted loops hold their sum.
         multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
         multiplies |= sparse > 1 and value.storage.format.repeats(0)
         is_costly = multiplies and any(not layout.is_dense for layout in asked.values())
@@ -357,9 +357,11 @@ class Dispatcher:
             self._describe({**values, name: replace(value, raw=True)}), spec.extents, asked
         )
         try:
-            return self.tensors[name] not in family.artifact(variant).ordered
+            streaming = family.artifact(variant)
         except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
             return False
+        is_costly = multiplies and streaming.assemblies > spec.artifact.assemblies
+        return self.tensors[name] not in streaming.ordered and not is_costly
 
 
 _PLAIN = Request()
