@@ -13,11 +13,12 @@ from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.auto.prefetching import prefetch_rows
 from sparsec.schedule.auto.tiles import keep_local
 from sparsec.schedule.step import Step
-from sparsec.schedule.steps.loops import unroll, vectorize
+from sparsec.schedule.steps.loops import reorder, split, unroll, vectorize
 from sparsec.schedule.steps.reductions import cache_write, rfactor
 from sparsec.schedule.steps.stages import cache_read, compute_at
 
 _CHUNK = 4  # entries
+_STRAND, _RUN = 512, 6  # entries
 _SHORT_SEGMENT = 3
 _LONG_SEGMENT = 12
 _CACHED_BLOCK = 4096  # partial results that stay in the innermost cache
@@ -131,11 +132,30 @@ def entries(nest: Nest) -> None:
     if nest.block.monoid is None:
         in_chunks, _, within = nest.split(last, 1024)
         nest.draft.attempt(in_chunks, vectorize(within))
+    elif _comes_in_runs(nest):
+        in_chunks, _, chunk = nest.split(last, _CHUNK * _STRAND)
+        strands, steps = (nest.ref(f"{chunk.name}{half}") for half in "oi")
+        in_strands = split(chunk, strands.name, steps.name, _STRAND)
+        nest.draft.attempt(in_chunks, in_strands, reorder(steps, strands), unroll(strands))
     elif nest.moves_target(last):
         in_chunks, _, within = nest.split(last, _CHUNK)
         nest.draft.attempt(in_chunks, unroll(within))
     elif sums := _partial_sums(nest, last, 2 * nest.lanes):
         nest.draft.attempt(vectorize(sums))
+
+
+def _comes_in_runs(nest: Nest) -> bool:
+    """Whether neighbours in a list update one element, so that each would wait for the one before.
+
+    Strands of the list that lie far apart then take turns.
+    """
+    last, draft = nest.own[-1], nest.draft
+    lists = (draft.analysis.path(own.access) for own in last.axis.entries if len(own.axes) > 1)
+    if (path := next(lists, None)) is None or nest.block.target.plain[-1:] != (last.axis.roots[0],):
+        return False
+    entries, rows = draft.estimator.entries(path.owner), draft.estimator.volume(last.axis.roots[:1])
+    is_long = entries >= max(_RUN * rows, 16 * _CHUNK * _STRAND)
+    return is_long and nest.is_list(last) and draft.analysis.locality(path.prefix(1)) != "scattered"
 
 
 def segment(nest: Nest) -> None:

@@ -23,6 +23,8 @@ _WORTH_PANELS = CACHE_BYTES // 4
 _DEPTH_OF_PANEL = 256
 _SHORT_BAND, _TALLEST_BAND, _LEAST_BANDS = 128, 252, 8  # a panel is copied once for each band
 _STEPS_OF_CHUNK = 32
+_STREAMS = 8  # long rows that the processor can fetch ahead side by side
+_WORTH_LAYERS = 2**19  # bytes
 _UNBOUNDED = 2**20
 _SIDE, _WORTH_SQUARES = 16, 2**15  # elements
 
@@ -46,6 +48,11 @@ def register_tile(nest: Nest, column: Axis) -> None:
     if (extent or math.inf) > (vectors + 2 * (height == 1)) * nest.lanes:
         in_strips, strips, columns = nest.split(vector, nest.lanes * (vectors if extent else min(vectors, 4)))
         steps, order = [in_strips], [*order, strips]
+        if _runs_down_columns(nest, inside, vector):
+            in_layers, layers, layer = nest.split(inside[0], _STEPS_OF_CHUNK if extent else _STREAMS)
+            tiled = in_strips, in_layers, reorder(*order[:-1], layers, strips, layer, columns)
+            if nest.draft.attempt(*tiled, vectorize(columns), cache_write(nest.block.name, strips)):
+                return None
     order += map(nest.ref, sorted(inside, key=rows.__contains__))
     parts = (loop for loop in inside if isinstance(loop.axis, Part))
     short = (loop for loop in parts if (nest.extent(loop) or SMALL_BLOCK) <= 8)
@@ -53,6 +60,17 @@ def register_tile(nest: Nest, column: Axis) -> None:
     if nest.draft.attempt(*steps, reorder(*order, columns), vectorize(columns), *unrolled):
         keep_local(nest.now)
     return None
+
+
+def _runs_down_columns(nest: Nest, inside: list[Loop], vector: Loop) -> bool:
+    """Whether each strip of the target would take a few lines from every row of a large dense tensor."""
+    (depth, *others), estimator = inside, nest.draft.estimator
+    crossed = [read for read in nest.block.reads if vector.axis.moves(read) and depth.axis.moves(read)]
+    if others or not crossed or not nest.is_dense(depth) or depth.mode:
+        return False
+    return (
+        estimator.volume([*depth.axis.roots, *vector.axis.roots]) * crossed[0].dtype.itemsize >= _WORTH_LAYERS
+    )
 
 
 def _vectorize_innermost(nest: Nest, vector: Loop, others: list[Loop]) -> None:
