@@ -19,6 +19,7 @@ from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Expr, Reduce
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.ir.notation.support import as_condition
+from sparsec.plan.precompute import table_of
 from sparsec.plan.reductions import without_idle_indices
 
 _NEARLY_ALL = 1 - 1e-6  # if more of the background is taken out, fewer than ten digits of the rest are right
@@ -29,7 +30,8 @@ def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context)
     found, dtype = background(value, context.facts, widest(value, context.sparse, indices)), value.dtype
     inner, outer = product_of(found.value).separated(indices)
     rest = inner.expression(dtype)
-    is_smaller = context.long_indices(rest) < context.long_indices(value)
+    _, direct = table_of(rest, indices)  # what else it spans only picks rows, which a table can hold
+    is_smaller = context.long_indices(rest).intersection(direct) < context.long_indices(value)
     if found.varying.never or not is_smaller or nodes.is_zero(found.value) or dtype.is_complex:
         return None
     sums = _Sums(context, indices, as_condition(found.varying))

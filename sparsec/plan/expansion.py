@@ -66,7 +66,7 @@ def expand(plan: Plan, name: str) -> Plan:
     if value.dtype.is_float and len(terms) > 1 and background(value, context.facts, every_atom).varying.never:
         total = _unless_cancelled(total, terms, whole, context)
     builder = BlockBuilder(context, name, block.sequences)
-    total = builder.extract(total, EVERYWHERE, name)
+    total = builder.extract(nodes.map_accesses(total, lambda access: access.checked), EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     return without_unread(plan.replacing({block: [*builder.blocks, combined]}, context))
 

@@ -20,10 +20,11 @@ from sparsec.ir.notation.support import (
     as_condition,
     masked,
     pattern,
+    structure,
     truth,
 )
 from sparsec.plan import reductions
-from sparsec.plan.gathers import Guarded, gathers, has_gather
+from sparsec.plan.gathers import Guarded, gathers, has_gather, leaves_range
 from sparsec.plan.reductions import Reduction
 
 _Role = Literal["compute", "helper"]
@@ -222,9 +223,13 @@ class BlockBuilder:
         own, parts = set(nodes.free_indices(index)), [part for c in conditions for part in nodes.conjuncts(c)]
         related = [part for part in parts if not (used := set(nodes.free_indices(part))) or used & own]
         outside: Expr = nodes.apply(algebra.GREATER_EQUAL, index, extent)
+        if not self.context.is_literal:  # an absent subscript is 0, and an empty dimension is refused apart
+            outside = masked(outside, structure(self.context.support(gather.index)))
         # As a condition, it keeps the loops over any other indices from running where all is well.
         first = [] if own.issuperset(nodes.free_indices(*related)) else [outside]
         outside = nodes.where(outside, *first, *related)
+        if not (self.context.is_literal or first or self.context.is_covered(gather.index)):
+            outside = leaves_range(gather, related, self.context) or outside
         outside = mentioning(self.context.recurrence_in(outside, self.steps), outside)
         source = next((access.tensor for access in nodes.accesses(gather.index)), tensor)
         flag = self.context.temporary(f"{source}_outside", (), BOOL, False)

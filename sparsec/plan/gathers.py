@@ -1,11 +1,12 @@
 """Finds the subscripts that are read from data, and the conditions under which each has to be in range."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sparsec.ir import algebra
-from sparsec.ir.dtypes import BOOL
-from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Stored
+from sparsec.ir.blocks.plan import Context
+from sparsec.ir.dtypes import BOOL, INT64
+from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Stored
 
 Guarded = tuple[Gather, str, tuple[Expr, ...]]  # with the tensor that it subscripts, and those conditions
 
@@ -37,3 +38,22 @@ def unread(written: Expr, computed: Expr) -> Iterator[Guarded]:
     for gather, tensor, conditions in gathers(written, in_stored=True):
         if (gather, tensor, conditions) not in read:
             yield gather, tensor, tuple(test for test in conditions if not nodes.has_reduction(test))
+
+
+def leaves_range(gather: Gather, conditions: Sequence[Expr], context: Context) -> Expr | None:
+    """Whether a subscript is out of range for some value of an index, if its two ends can tell.
+
+    That is so if the subscript and the `conditions` move in step with the index, as `j + o[i]` does with j.
+    """
+    below = nodes.apply(algebra.LESS, gather.index, nodes.literal(0, INT64))
+    above = nodes.apply(algebra.GREATER_EQUAL, gather.index, Coordinate(gather.extent))
+    for index in reversed(nodes.free_indices(gather.index)):
+        own = [test for test in conditions if index in nodes.free_indices(test)]
+        is_long = index in context.long_indices(gather.index)
+        if is_long and all(bounds.is_exact(index, test) for test in (below, *own)):
+            counts = (
+                bounds.band(index, side, *own).length(context.extents[index]) for side in (below, above)
+            )
+            either = nodes.cast(nodes.fold(algebra.OR, *counts), BOOL)
+            return nodes.where(either, *(test for test in conditions if test not in own))
+    return None

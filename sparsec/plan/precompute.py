@@ -11,7 +11,7 @@ A subscript from data makes the temporary a table over all its values. With `T[s
     y[e] = T[s[e]]
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -102,9 +102,11 @@ def gathers_in(node: Expr) -> list[Gather]:
     return list(dict.fromkeys(gather for child in nodes.children(node) for gather in gathers_in(child)))
 
 
-def table_of(value: Expr) -> tuple[list[Gather], list[Variable]]:
-    """The subscripts from data in `value`, and the indices that it has outside of those."""
-    gathers = gathers_in(value)
+def table_of(value: Expr, summed: Collection[Variable] = ()) -> tuple[list[Gather], list[Variable]]:
+    """The subscripts from data in `value` that no `summed` index moves, and its indices outside of those."""
+    gathers = [
+        gather for gather in gathers_in(value) if not any(i in summed for i in nodes.variables_of(gather))
+    ]
     keys = {gather: Variable("g") for gather in gathers}
     return gathers, [index for index in nodes.free_indices(_keyed(value, keys)) if index not in keys.values()]
 

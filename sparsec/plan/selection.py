@@ -12,7 +12,17 @@ from sparsec.ir.affine import Affine, in_sequence, numbered
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Stored, is_stepped
+from sparsec.ir.notation.nodes import (
+    Access,
+    Apply,
+    Coordinate,
+    Expr,
+    Gather,
+    Reduce,
+    Stored,
+    Subscript,
+    is_stepped,
+)
 from sparsec.ir.notation.support import pattern, truth
 
 # Adds the block that fills a selection matrix, given its target, the tensor that it selects from, and the
@@ -36,7 +46,7 @@ def with_selections(value: Expr, context: Context, fill: Fill, guards: tuple[Exp
     slots = tensor.format.slots if tensor.format and tensor.has_gaps else ()
     for number, slot in enumerate(slots):
         gather = value.subscripts[slot.dimension]
-        if isinstance(gather, Affine) and _runs_backwards(gather) and not context.is_literal:
+        if isinstance(gather, Affine) and _runs_backwards(gather, context) and not context.is_literal:
             gather = Gather(Coordinate(gather), tensor.shape[slot.dimension], "checked")
         above = {name for s in slots[:number] for name in nodes.variables_of(value.subscripts[s.dimension])}
         own = nodes.variables_of(gather)
@@ -46,9 +56,9 @@ def with_selections(value: Expr, context: Context, fill: Fill, guards: tuple[Exp
     return value
 
 
-def _runs_backwards(subscript: Affine) -> bool:
-    """As `n - 1 - j` does. No cursor can follow it."""
-    return any(subscript.coefficient(index) < 0 for index in subscript.variables)
+def _runs_backwards(subscript: Affine, context: Context) -> bool:
+    """As `n - 1 - j` does. No cursor can follow it, while a short window may well be turned round."""
+    return any(subscript.coefficient(index) < 0 for index in context.long_indices(Coordinate(subscript)))
 
 
 def _selected(
@@ -65,24 +75,34 @@ def _selected(
 
 
 def with_sweeps(value: Expr, context: Context) -> Expr:
-    """Unsorted entries cannot be searched, so `A[i,i]` is read as `sum(j, A[i,j] where j == i)`.
+    """Reads `A[i,s]` as `sum(c, A[i,c] where c == s)`, where a search for `s` would not do.
 
-    So are slices such as `A[i,7]` and `A[r,j]`.
+    Unsorted entries cannot be searched, as for `A[i,i]` or `A[r,j]`. And `A[i,j + o[i]]` would be searched
+    for every j, while the test tells which j each entry belongs to.
     """
     if not isinstance(value, Access):
         is_leaf = isinstance(value, Stored)
         return value if is_leaf else nodes.map_children(value, lambda child: with_sweeps(child, context))
     tensor, subscripts, others, tests = context[value], list(value.subscripts), [], []
-    is_gathered = nodes.free_indices(*nodes.children(value))
-    if not tensor.is_raw or tensor.layout.is_blocked or is_gathered or in_sequence(value.variables):
+    if not (tensor.format and tensor.has_gaps) or tensor.format.is_blocked or in_sequence(value.variables):
         return value
-    for number, slot in enumerate(tensor.layout.slots):
-        own, above = value.subscripts[slot.dimension], tensor.layout.dimensions[:number]
-        is_known = not nodes.variables_of(own) or any(value.subscripts[d] == own for d in above)
-        if is_known and not slot.level.is_dense:
+    is_raw = tensor.is_raw and not nodes.free_indices(*nodes.children(value))
+    for number, slot in enumerate(tensor.format.slots):
+        own = value.subscripts[slot.dimension]
+        above = [value.subscripts[d] for d in tensor.format.dimensions[:number]]
+        is_known = not nodes.variables_of(own) or own in above
+        if not slot.level.is_dense and ((is_raw and is_known) or _is_shifted(own, above, context)):
             others.append(context.variable(f"other{slot.dimension}", tensor.shape[slot.dimension]))
             subscripts[slot.dimension] = other = Affine.of(others[-1])
             wanted = nodes.cast(nodes.subscript_value(own), INT64)
             tests.append(nodes.apply(algebra.EQUAL, Coordinate(other), wanted))
     term = nodes.where(replace(value, subscripts=tuple(subscripts)), *tests)
     return Reduce(algebra.SUM, tuple(others), term, value.dtype, implicit=True) if others else value
+
+
+def _is_shifted(subscript: Subscript, above: list[Subscript], context: Context) -> bool:
+    """Whether it is a long index of its own, moved by an amount that another long one decides."""
+    if not isinstance(subscript, Gather) or context.is_literal or context.is_covered(subscript.index):
+        return False
+    solved = bounds.confined(nodes.apply(algebra.EQUAL, subscript.index, nodes.literal(0, INT64)))
+    return bool(context.long_indices(subscript.index).intersection(solved) - {*nodes.variables_of(*above)})

@@ -114,7 +114,7 @@ class StatementBuilder(BlockBuilder):
 
     def _fill_selection(self, target: Access, source: str, guards: tuple[Expr, ...]) -> None:
         """A subscript that is out of range is so for the tensor that the user wrote."""
-        gather, *others = target.subscripts
+        gather = target.subscripts[0]
         assert isinstance(gather, Gather)
         if not gather.known:
             self._check(gather, source, guards)
@@ -122,8 +122,9 @@ class StatementBuilder(BlockBuilder):
         value = nodes.where(
             nodes.literal(True, BOOL), *[nodes.apply(algebra.LESS, index, extent)] if guards else []
         )
-        target = replace(target, subscripts=(replace(gather, known=gather.known or "checked"), *others))
-        self._emit(Block(target.tensor, target, value, algebra.ANY, nodes.literal(False, BOOL), "helper"))
+        self._emit(
+            Block(target.tensor, target.checked, value, algebra.ANY, nodes.literal(False, BOOL), "helper")
+        )
         self._detach()
 
     def _sparse_assignment(self, target: Access, value: Expr) -> None:
@@ -253,8 +254,7 @@ class StatementBuilder(BlockBuilder):
     ) -> Access:
         """How many of `ones` the `subscripts` send to each element."""
         count = self.context.temporary(f"{self.name}_count", indices, INT64, has_gaps)
-        checked = (replace(s, known=s.known or "checked") if isinstance(s, Gather) else s for s in subscripts)
-        target, zero = replace(count, subscripts=tuple(checked)), nodes.literal(0, INT64)
+        target, zero = replace(count, subscripts=subscripts).checked, nodes.literal(0, INT64)
         self._emit(
             Block(count.tensor, target, self.extract(ones, EVERYWHERE, None), algebra.SUM, zero, "helper")
         )

@@ -85,7 +85,7 @@ def _with_coarse_sizes(operand: Operand, keep: bool) -> Operand:
     return replace(operand, counts=counts, longest=operand.longest if keep else ())
 
 
-_latest: dict[object, Compilation] = {}  # a request for the source mostly follows that for the artifact
+_latest: list[tuple[Artifact, Compilation]] = []  # a request for the source mostly follows its making
 
 
 class Family:
@@ -317,17 +317,23 @@ class Family:
     def compilation(self, variant: Variant) -> Compilation:
         from sparsec.pipeline import compile_variant
 
-        if (found := _latest.get(key := self._key("compilation", variant))) is None:
-            _latest.clear()
-            found = _latest[key] = compile_variant(self.program, self.extents, variant)
-        return found
+        return compile_variant(self.program, self.extents, variant)
 
     def source(self, variant: Variant) -> str:
         """No call needs the code that stands by itself, so it is printed only on request."""
-        return remembered(self._key("source", variant), lambda: self.compilation(variant).stage("c"))
+        artifact = self.artifact(variant)
+        kept = next((compilation for made, compilation in _latest.copy() if made is artifact), None)
+        return remembered(
+            self._key("source", variant), lambda: (kept or self.compilation(variant)).stage("c")
+        )
 
     def _load(self, variant: Variant) -> Artifact:
-        return remembered(self._key("artifact", variant), lambda: self.compilation(variant).artifact())
+        def make() -> Artifact:
+            artifact = (compilation := self.compilation(variant)).artifact()
+            _latest[:] = [(artifact, compilation)]
+            return artifact
+
+        return remembered(self._key("artifact", variant), make)
 
     def _key(self, kind: str, variant: Variant) -> tuple[object, ...]:
         return kind, self.text, self.passed, self.options.transforms, variant

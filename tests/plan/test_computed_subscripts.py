@@ -1,5 +1,7 @@
 """A subscript that is computed from coordinates costs the entries that it is used at."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -60,6 +62,53 @@ def test_it_has_to_be_in_range_at_the_entries_alone():
 def test_a_backward_read_may_be_guarded():
     result = sparsec.evaluate("y[i] = sum(j, A[i,100 - j] * x[j] where j <= 100)", A=A, x=x)
     assert_equal(result, A[:, 100::-1] @ x[:101])
+
+
+def test_rows_that_are_shifted_by_their_own_amounts():
+    options, columns = {"sizes": {"j": N - GROUPS}}, C.col - g[C.row]
+    kept = (columns >= 0) & (columns < N - GROUPS)
+    expected = sp.coo_array((C.data[kept], (C.row[kept], columns[kept])), (N, N - GROUPS))
+    result = measure("R[i,j] = A[i,j + g[i]]", {"A": A, "g": g}, BUDGET, **options).result
+    assert_same_entries(result, expected)
+    for shift, fits in (
+        (-1, False),
+        (GROUPS, True),
+        (GROUPS + 1, False),
+        (2**63 - 1, False),
+        (-(2**63), False),
+    ):
+        with nullcontext() if fits else pytest.raises(sparsec.OperandError, match=r"j \+ g\[i\]"):
+            sparsec.evaluate("R[i,j] = A[i,j + g[i]]", A=A, g=np.r_[shift, g[1:]], **options)
+
+
+def test_the_sums_of_the_diagonals():
+    program, upper = "y[k] = sum(i, A[i,i + k] where i + k < n)", sp.triu(C)
+    result = measure(program, {"A": A, "n": N}, BUDGET, sizes={"k": N}).result
+    assert_equal(result, np.bincount(upper.col - upper.row, upper.data, N))
+    with pytest.raises(sparsec.OperandError, match=r"i \+ k"):
+        sparsec.evaluate(program, A=A, n=N + 1, sizes={"k": N})
+
+
+def test_a_convolution_of_sparse_vectors():
+    u, v = (sp.coo_array(matrix[1:20].sum(0)) for matrix in (A, B))
+    program = "y[k] = u[i] * v[k - i] where (k >= i) & (k - i < 5000)"
+    result = measure(program, {"u": u, "v": v}, BUDGET, sizes={"k": 2 * N - 1}).result
+    assert_equal(result, np.convolve(u.toarray(), v.toarray()))
+
+
+def test_absent_entries_look_up_element_0_in_bulk():
+    codes, table = A.astype(int), dense(N, GROUPS + 2)
+    cost = measure("y[i] = sum(j, t[A[i,j]])", {"A": codes, "t": t}, BUDGET)
+    assert_equal(cost.result, N * t[0] + np.bincount(C.row, t[codes.data] - t[0], N))
+    cost = measure("y[i] = sum(j, W[j,A[i,j]])", {"A": codes, "W": table}, Budget(points=80 * N))
+    changes = table[C.col, codes.data] - table[C.col, 0]
+    assert_equal(cost.result, table[:, 0].sum() + np.bincount(C.row, changes, N))
+
+
+@pytest.mark.parametrize(("program", "length"), [("t[A[i,j]]", 0), ("t[A[i,j]]", 2), ("t[A[i,j] - 1]", 9)])
+def test_a_look_up_by_entries_is_checked_at_absent_points_too(program, length):
+    with pytest.raises(sparsec.OperandError, match="out of range"):
+        sparsec.evaluate(f"y[i] = sum(j, {program})", A=sp.csr_array([[0, 2], [1, 0]]), t=np.ones(length))
 
 
 @pytest.mark.parametrize(("program", "row"), [("y[j] = A[r,j]", A[[7]]), ("y[i] = A[i,r]", A[:, [7]].T)])

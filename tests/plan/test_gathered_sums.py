@@ -55,3 +55,27 @@ def test_a_table_leaves_the_checks_and_conditions_with_its_reader():
 def test_a_table_needs_a_key_that_decides_its_value(program, step, message):
     with pytest.raises(sparsec.ScheduleError, match=message):
         sparsec.compile(program, used_by(program, OPERANDS), schedule=f"precompute({step})")
+
+
+ROWS, GROUPS = 3000, 12
+B, label, x = large(ROWS, ROWS, 5 * ROWS), RNG.integers(0, GROUPS, ROWS), dense(ROWS)
+C, K, B_DENSE = dense(GROUPS, ROWS), dense(GROUPS, GROUPS), B.toarray()
+LABELLED = {"B": B, "label": label, "x": x, "C": C, "K": K}
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("y[i] = K[label[i],label[j]] * x[j]", (K @ np.bincount(label, x))[label]),
+        ("y[i] = sum(j, (B[i,j] - C[label[i],j]) ** 2)", ((B_DENSE - C[label]) ** 2).sum(1)),
+        ("y[i] = sum(j, abs(B[i,j] - C[label[i],j]))", abs(B_DENSE - C[label]).sum(1)),
+        ("y = sum(i, j, (B[i,j] - K[label[i],label[j]]) ** 2)", ((B_DENSE - K[label][:, label]) ** 2).sum()),
+    ],
+)
+def test_rows_that_labels_pick_are_summed_once_for_each_label(program, expected):
+    operands = used_by(program, LABELLED)
+    assert_equal(measure(program, operands, Budget(points=20 * GROUPS * ROWS)).result, expected)
+    kernel = sparsec.compile(program, operands)
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
+    with pytest.raises(sparsec.OperandError, match="label"):
+        kernel(operands | {"label": label + 1})

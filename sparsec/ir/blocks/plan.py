@@ -258,9 +258,12 @@ class Context:
         return {i for i in nodes.free_indices(node) if self.extents[i].value is None and not i.is_sequential}
 
     def is_covered(self, node: Expr, *patterns: Expr) -> bool:
-        """Whether computing `node` costs no more than a dense operand in it, or one of `patterns`, does."""
+        """Whether computing `node` costs no more than a dense operand in it, or one of `patterns`, does.
+
+        What is gathered from, as in `C[label[i],j]`, may be far smaller than what its reads span.
+        """
         long = self.long_indices(node)
-        dense = (access for access in nodes.accesses(node) if not self[access].has_gaps)
+        dense = (a for a in nodes.accesses(node) if not self[a].has_gaps and not nodes.children(a))
         return len(long) < 2 or any(long <= set(nodes.free_indices(cover)) for cover in (*patterns, *dense))
 
     def variable(self, name: str, extent: Affine) -> Variable:

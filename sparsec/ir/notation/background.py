@@ -42,16 +42,29 @@ def background(node: Expr, facts: Facts, chosen: Chosen) -> Background:
         varying = _in_scope(formula, node)
         if not varying.keep(chosen).always:
             return Background(nodes.literal(outcome, node.dtype), varying)
-    if not isinstance(node, Apply):
-        return Background(node)
-    parts = [background(argument, facts, chosen) for argument in node.arguments]
+    is_lookup = isinstance(node, Access) and node.tensor not in facts.sparse  # as in `t[A[i,j]]`
+    inner = nodes.children(node) if is_lookup or isinstance(node, Apply) else ()
+    parts = [background(child, facts, chosen) for child in inner]
     if all(part.varying.never for part in parts):
         return Background(node)
+    if not isinstance(node, Apply):
+        return _looked_up(node, parts)
     if node.operator is algebra.SELECT and isinstance(test := parts[1].value, Literal):
         taken = parts[0 if test.value else 2]
         return Background(taken.value, any_of([parts[1].varying, taken.varying]))
     value = _simplified(replace(node, arguments=tuple(part.value for part in parts)))
     return Background(constant(value, facts.intervals) or value, any_of(part.varying for part in parts))
+
+
+def _looked_up(node: Expr, subscripts: list[Background]) -> Background:
+    """Only 0 is sure to be in range. Another subscript would be an error only if some point is absent."""
+    assert isinstance(node, Access)
+    if not all(part.varying.never or nodes.is_zero(part.value) for part in subscripts):
+        return Background(node)
+    values = (part.value for part in subscripts)
+    first = nodes.map_children(node, lambda _: next(values))
+    assert isinstance(first, Access)
+    return Background(first.checked, any_of(part.varying for part in subscripts))
 
 
 def _in_scope(formula: Support, node: Expr) -> Support:

@@ -78,6 +78,14 @@ class Access:
         """Whether the subscripts are distinct variables."""
         return len(set(self.plain) - {None}) == len(self.subscripts)
 
+    @property
+    def checked(self) -> Access:
+        """For a repetition of what is read or written elsewhere, where its subscripts are checked."""
+        marked = (
+            replace(s, known=s.known or "checked") if isinstance(s, Gather) else s for s in self.subscripts
+        )
+        return replace(self, subscripts=tuple(marked))
+
     def shared_with(self, other: Access) -> set[Variable]:
         """The variables that are the whole subscript of one dimension in both."""
         return {ours for ours, theirs in zip(self.plain, other.plain, strict=True) if ours and ours is theirs}

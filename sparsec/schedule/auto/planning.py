@@ -104,7 +104,8 @@ def _may_expand(plan: Plan, name: str) -> bool:
     if block is None or len(plan.context.long_indices(block.value)) < 2:
         return False
     return not all(
-        isinstance(p, Access) and plan.context.input(p.tensor) for p in product_of(block.value).parts
+        isinstance(p, Access) and plan.context.input(p.tensor) and not nodes.children(p)
+        for p in product_of(block.value).parts
     )
 
 

@@ -1,7 +1,7 @@
 """Gives a table to what many points of a block would otherwise each compute alike."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from sparsec.frontend.spelling import spelling
@@ -121,16 +121,21 @@ def gathered_sums(block: Block, draft: Draft) -> Iterator[Subexpression]:
     for index in block.summed if gathers_in(block.value) and not block.sequences else ():
         inner, outer = whole.separated([index])
         value, needed = inner.expression(block.value.dtype), nodes.free_indices(block.target, *outer.parts)
-        gathers, own = table_of(value)
-        if inner.factors and gathers and index in own and (table := _table(value, needed, block, draft)):
+        gathers, _ = table_of(value, [index])
+        if gathers and (table := _table(value, needed, block, draft, summed=[index])):
             yield table
 
 
 def _table(
-    value: Expr, needed: Iterable[Variable], block: Block, draft: Draft, worth: int = _WORTH_A_TABLE
+    value: Expr,
+    needed: Iterable[Variable],
+    block: Block,
+    draft: Draft,
+    worth: int = _WORTH_A_TABLE,
+    summed: Collection[Variable] = (),
 ) -> Subexpression | None:
     """Of `value`, over its keys and its indices that are `needed`; if each element has `worth` uses."""
-    (gathers, own), estimator = table_of(value), draft.plan_estimator()
+    (gathers, own), estimator = table_of(value, summed), draft.plan_estimator()
     picking, kept = nodes.variables_of(*gathers), set(own) & set(needed)
     # A step could not tell apart two keys that are spelled alike, nor a guarded `k - 1` from a shift.
     keys = {spelling(gather.index) for gather in gathers if nodes.accesses(gather.index)}
