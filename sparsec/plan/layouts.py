@@ -32,7 +32,8 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
         return None
     present = context.support(block.value)
     # A copy of a temporary is asked for to be rid of the entries that it skips.
-    is_compact = isinstance(tensor, Copy) and context.tensors[tensor.original].skips_entries
+    original = context.tensors.get(tensor.original) if isinstance(tensor, Copy) else None
+    is_compact = original is not None and original.skips_entries
     may_borrow = target.is_plain and not isinstance(tensor, Pinned) and not is_compact
     for source in _covering(present, context) if may_borrow else ():
         found = _borrowed(target, source, present, context)

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
-from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -188,10 +187,10 @@ def _lists(name: str, shape: tuple[int, ...], matrix: Any) -> Storage:
     else:
         coords = lil_coordinates(name, matrix.rows, matrix.data, shape)
         values = list(chain.from_iterable(matrix.data))
-    if NoneType in set(map(type, values)):  # which NumPy would take for NaN
-        raise corrupt(name, "one of its values is None")
     try:
-        data = np.array(values, matrix.dtype)
+        data = np.fromiter(values, matrix.dtype, len(values))
     except (TypeError, ValueError, OverflowError) as error:
         raise corrupt(name, f"its values are not all {matrix.dtype}: {error}") from None
+    if any(values[n] is None for n in np.flatnonzero(~(abs(data) > 0))):  # NumPy takes it for NaN or False
+        raise corrupt(name, "one of its values is None")
     return replace(_coordinates(name, shape, coords, data, on_device=False), index_type="int32")

@@ -1,5 +1,6 @@
 """The slow, thorough check of index arrays, which names the first bad position."""
 
+from array import array as typed_array
 from collections.abc import Collection, Mapping, Sized
 from itertools import chain, filterfalse
 from typing import Any
@@ -64,15 +65,14 @@ def _is_within(coordinate: Any, extent: int) -> bool:
 def _table(listed: list[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | None:
     """Python's coordinates as an array with a column for each dimension, or None if any is bad."""
     try:
-        table = np.array(listed).reshape(len(listed), len(shape))
-    except ValueError:
-        return None
-    # A mixture of signed and unsigned NumPy integers arrives as floats.
-    if table.dtype.kind not in "iu":
-        table = np.array(listed, object).reshape(table.shape)
-        if not all(isinstance(coordinate, int | np.integer) for coordinate in table.flat):
+        if len(shape) > 1 and set(map(len, listed)) - {len(shape)}:
             return None
-    return table.astype(np.int64) if ((table >= 0) & (table < shape)).all() else None
+        # Unlike NumPy, this takes nothing but integers.
+        numbers = typed_array("q", list(chain.from_iterable(listed)) if len(shape) > 1 else listed)
+    except (TypeError, OverflowError):
+        return None
+    table = np.asarray(numbers, np.int64).reshape(len(listed), len(shape))
+    return table if ((table >= 0) & (table < shape)).all() else None
 
 
 def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> list[NDArray[np.int64]]:
@@ -82,7 +82,7 @@ def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> 
     if not len(rows) == len(data) == shape[0]:
         raise corrupt(name, f"rows has {len(rows)} lists and data has {len(data)}, for {shape[0]} rows")
     for i, (row, values) in enumerate(zip(rows, data, strict=True)):
-        if not (isinstance(row, Sized) and isinstance(values, Sized) and len(row) == len(values)):
+        if not (hasattr(row, "__len__") and hasattr(values, "__len__") and len(row) == len(values)):
             raise corrupt(name, f"rows[{i}] and data[{i}] are not lists of one length")
     if (table := _table(list(chain.from_iterable(rows)), shape[1:])) is None:
         every = ((i, k, j) for i, row in enumerate(rows) for k, j in enumerate(row))

@@ -207,9 +207,10 @@ def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft
 
 def _compacted(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
     """A layout for a temporary that skips entries of its pattern, if its rows are read over and over."""
-    tensor, estimator = draft.with_formats[access], draft.plan_estimator()
+    tensor = draft.with_formats[access]
     if not (tensor.pattern and tensor.skips_entries) or tensor.is_pinned or block.sequence:
         return None
+    _, estimator = draft.orderings([])
     layout, entries = tensor.layout, estimator.entries(tensor.pattern.owner)
     is_iterated = ordering.indices[-1:] == (access.plain[layout.dimensions[-1]],)
     is_whole = tensor.pattern.levels == len(layout.slots) and layout.assembles and not layout.is_blocked
