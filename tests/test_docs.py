@@ -41,6 +41,7 @@ def blocks(page, *languages):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python", "pycon")], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_python(page, tmp_path, monkeypatch):
     for _, code, _ in blocks(page, "python", "pycon"):
         for package in OPTIONAL.findall(code):

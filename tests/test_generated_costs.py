@@ -9,6 +9,7 @@ from support.seeds import for_seeds, reporting
 
 @pytest.mark.filterwarnings("ignore:.*schedule= out:sparsec.DenseWarning")  # of the plain nest
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_program_costs_what_its_entries_cost(kind, long):
     def check(seed):
         costing = Costing(seed)

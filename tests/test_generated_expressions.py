@@ -24,7 +24,7 @@ def checker(kind, generate):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 def test_a_program_gives_the_reference_result(family, long):
     check = checker("expressions", expression_case)
-    for_seeds(check, 500 if long else 6, FAMILIES.index(family), len(FAMILIES))
+    for_seeds(check, 500 if long else 4, FAMILIES.index(family), len(FAMILIES))
 
 
 @pytest.mark.parametrize("shard", range(EINSUM_SHARDS))

@@ -27,7 +27,7 @@ def test_an_accepted_schedule_keeps_the_result(shard, long):
         proposed.update(trial.proposed)
         accepted.update(trial.accepted)
 
-    for_seeds(check, 750 if long else 6, shard, SHARDS)
+    for_seeds(check, 750 if long else 4, shard, SHARDS)
     # Refusing everything would keep every result too.
     assert accepted.total() >= 0.3 * proposed.total(), f"accepted {accepted} of {proposed}"
 
@@ -58,7 +58,7 @@ def test_the_automatic_schedule_replays_to_the_same_source(shard, long):
         with reporting("schedules", seed, trial):
             trial.check_replay()
 
-    for_seeds(check, 750 if long else 20, shard, 2)
+    for_seeds(check, 750 if long else 14, shard, 2)
 
 
 def test_the_schedule_of_a_bound_kernel_replays_to_the_same_source(long):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -183,14 +184,14 @@ def _numbered(offsets: tuple[int, ...], shape: tuple[int, int]) -> Storage | Non
 def _lists(name: str, shape: tuple[int, ...], matrix: Any) -> Storage:
     """SciPy's LIL and DOK, whose own conversions trust what a user may have edited."""
     if matrix.format == "dok":
-        coords, values = dok_coordinates(name, list(matrix.keys()), shape), list(matrix.values())
+        coords, lists = dok_coordinates(name, list(matrix.keys()), shape), [matrix.values()]
     else:
-        coords = lil_coordinates(name, matrix.rows, matrix.data, shape)
-        values = list(chain.from_iterable(matrix.data))
+        coords, lists = lil_coordinates(name, matrix.rows, matrix.data, shape), matrix.data
     try:
-        data = np.fromiter(values, matrix.dtype, len(values))
+        data = np.fromiter(chain.from_iterable(lists), matrix.dtype, len(coords[0]))
     except (TypeError, ValueError, OverflowError) as error:
         raise corrupt(name, f"its values are not all {matrix.dtype}: {error}") from None
-    if any(values[n] is None for n in np.flatnonzero(~(abs(data) > 0))):  # NumPy takes it for NaN or False
+    may_hide_none = not data.all() if data.dtype == bool else np.isnan(data).any()
+    if may_hide_none and NoneType in map(type, chain.from_iterable(lists)):
         raise corrupt(name, "one of its values is None")
     return replace(_coordinates(name, shape, coords, data, on_device=False), index_type="int32")

@@ -1,7 +1,7 @@
 """The slow, thorough check of index arrays, which names the first bad position."""
 
-from array import array as typed_array
-from collections.abc import Collection, Mapping, Sized
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sized
 from itertools import chain, filterfalse
 from typing import Any
 
@@ -62,16 +62,12 @@ def _is_within(coordinate: Any, extent: int) -> bool:
     return isinstance(coordinate, int | np.integer) and 0 <= int(coordinate) < extent
 
 
-def _table(listed: list[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | None:
+def _table(numbers: Iterable[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | None:
     """Python's coordinates as an array with a column for each dimension, or None if any is bad."""
     try:
-        if len(shape) > 1 and set(map(len, listed)) - {len(shape)}:
-            return None
-        # Unlike NumPy, this takes nothing but integers.
-        numbers = typed_array("q", list(chain.from_iterable(listed)) if len(shape) > 1 else listed)
+        table = np.fromiter(map(operator.index, numbers), np.int64).reshape(-1, len(shape))
     except (TypeError, OverflowError):
         return None
-    table = np.asarray(numbers, np.int64).reshape(len(listed), len(shape))
     return table if ((table >= 0) & (table < shape)).all() else None
 
 
@@ -84,7 +80,7 @@ def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> 
     for i, (row, values) in enumerate(zip(rows, data, strict=True)):
         if not (hasattr(row, "__len__") and hasattr(values, "__len__") and len(row) == len(values)):
             raise corrupt(name, f"rows[{i}] and data[{i}] are not lists of one length")
-    if (table := _table(list(chain.from_iterable(rows)), shape[1:])) is None:
+    if (table := _table(chain.from_iterable(rows), shape[1:])) is None:
         every = ((i, k, j) for i, row in enumerate(rows) for k, j in enumerate(row))
         i, k, j = next(found for found in every if not _is_within(found[2], shape[1]))
         raise corrupt(name, f"rows[{i}][{k}] is {j!s:.40}, not an integer in [0, {shape[1]})")
@@ -98,7 +94,10 @@ def dok_coordinates(name: str, keys: list[Any], shape: tuple[int, ...]) -> list[
         parts = key if len(shape) > 1 and isinstance(key, tuple) else (key,)
         return len(parts) == len(shape) and all(map(_is_within, parts, shape))
 
-    if (table := _table(keys, shape)) is None:
+    fit = len(shape) == 1 or (
+        all(issubclass(k, tuple) for k in set(map(type, keys))) and set(map(len, keys)) <= {len(shape)}
+    )
+    if not fit or (table := _table(chain.from_iterable(keys) if shape[1:] else keys, shape)) is None:
         key = next(filterfalse(is_position, keys))
         raise corrupt(name, f"the key {key!s:.60} is no position in the shape {shape}")
     return list(table.T)

@@ -25,6 +25,7 @@ def spmv(**options):
     return sparsec.compile(SPMV, formats={"A": "csr"}, target="cuda", **options)
 
 
+@pytest.mark.slow
 def test_generated_programs_and_schedules(cupy, long):
     def check(seed):
         trial = DeviceTrial(seed)
@@ -257,6 +258,7 @@ def test_the_command_line(capsys):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.slow
 def test_the_benchmark_agrees_with_its_peers(emulated, monkeypatch, capsys):
     pytest.importorskip("torch_geometric")
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")

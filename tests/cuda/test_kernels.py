@@ -227,6 +227,7 @@ def test_source(example):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.slow
 def test_nvcc_compiles_them(tmp_path):
     # As one file, since most of nvcc's time goes into its own headers.
     units = (
@@ -252,6 +253,7 @@ def nvrtc():
 
 
 @each_example
+@pytest.mark.slow
 def test_nvrtc_compiles_it(example, nvrtc):
     program, log = ctypes.c_void_p(), ctypes.create_string_buffer(2**20)
     source = example.compile().source.encode()

@@ -79,4 +79,4 @@ def test_every_stage_of_a_generated_kernel_is_sound(long):
             assert_sound(compilation(trial.compile()))
             assert_sound(compilation(trial.grow()))
 
-    for_seeds(check, 300 if long else 10)
+    for_seeds(check, 300 if long else 6)

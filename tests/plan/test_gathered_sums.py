@@ -72,6 +72,7 @@ LABELLED = {"B": B, "label": label, "x": x, "C": C, "K": K}
         ("y = sum(i, j, (B[i,j] - K[label[i],label[j]]) ** 2)", ((B_DENSE - K[label][:, label]) ** 2).sum()),
     ],
 )
+@pytest.mark.slow
 def test_rows_that_labels_pick_are_summed_once_for_each_label(program, expected):
     operands = used_by(program, LABELLED)
     assert_equal(measure(program, operands, Budget(points=20 * GROUPS * ROWS)).result, expected)

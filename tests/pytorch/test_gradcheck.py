@@ -149,6 +149,7 @@ def check(seed, what=first_order):
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+@pytest.mark.slow
 def test_gradients_match_differences(family, long):
     for_seeds(check, 100 if long else 1, FAMILIES.index(family), len(FAMILIES))
 

@@ -58,6 +58,7 @@ def test_an_extent_past_32_bits_gives_int64():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux's realloc is known to move pages")
+@pytest.mark.slow
 def test_a_large_result_is_never_held_twice():
     script = f"""
         column, before = sp.csr_array(np.ones((8200, 1))), peak_megabytes()  # just past a growth

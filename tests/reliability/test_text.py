@@ -21,6 +21,7 @@ SPMV = "y[i] = A[i,j] * x[j]"
 
 
 @pytest.mark.parametrize("grammar", GRAMMARS)
+@pytest.mark.slow
 def test_fuzzed_text_is_compiled_or_refused(grammar, long):
     texts, attempt = GRAMMARS[grammar]
 

@@ -77,6 +77,7 @@ def run_example(*arguments, folder):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_example_generates_its_files(tmp_path):
     assert run_example("--size", "320", folder=tmp_path).startswith("320 x 320 in 8 files")
 
