@@ -18,7 +18,7 @@ import numpy as np
 from sparsec.errors import ScheduleError
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
-from sparsec.ir.affine import Variable
+from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.dtypes import BOOL, DType
@@ -26,11 +26,12 @@ from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import background, every_atom, unnarrowed
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
 from sparsec.ir.notation.support import EVERYWHERE, pattern
 from sparsec.plan.differences import by_differences
 from sparsec.plan.extraction import BlockBuilder
+from sparsec.plan.precompute import gathers_in, keyed
 from sparsec.plan.reductions import without_idle_indices
 from sparsec.plan.rewrites import definition, without_unread
 
@@ -52,13 +53,14 @@ class _Term:
 
 
 def expand(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or not is_expandable(block) or context[block.target].rows:
+    written, context = plan.block(name), plan.context.copy()
+    if written is None or not is_expandable(written, context) or context[written.target].rows:
         raise ScheduleError(f"{name} is not a block that sums numbers")
+    block = _by_keys(written, context) if scatters_densely(written, context) else written
     value = context.narrowed(_written_out(unnarrowed(block.value), plan, context, [*map(str, block.indices)]))
     whole = _Term(product_of(value), indices=tuple(block.summed))
     terms = list(islice(_Expansion(context, value.dtype).terms(whole), _MOST_TERMS + 1))
-    if terms == [whole] or len(terms) > _MOST_TERMS:
+    if (terms == [whole] and block is written) or len(terms) > _MOST_TERMS:
         raise ScheduleError(f"{name} has no long sums to multiply out, or more than {_MOST_TERMS} terms")
     total = _total(terms, value.dtype, context)
     if value.dtype.is_float and interval(value, context.intervals).low >= 0:  # rounding could undercut that
@@ -68,7 +70,7 @@ def expand(plan: Plan, name: str) -> Plan:
     builder = BlockBuilder(context, name, block.sequences)
     total = builder.extract(nodes.map_accesses(total, lambda access: access.checked), EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
-    return without_unread(plan.replacing({block: [*builder.blocks, combined]}, context))
+    return without_unread(plan.replacing({written: [*builder.blocks, combined]}, context))
 
 
 def _unless_cancelled(total: Expr, terms: list[_Term], whole: _Term, context: Context) -> Expr:
@@ -82,8 +84,31 @@ def _unless_cancelled(total: Expr, terms: list[_Term], whole: _Term, context: Co
     return nodes.apply(algebra.SELECT, gather_sums(nodes.where(again, is_lost)), is_lost, total)
 
 
-def is_expandable(block: Block) -> bool:
-    return block.monoid is algebra.SUM and block.target.dtype is not BOOL and bool(block.summed)
+def is_expandable(block: Block, context: Context) -> bool:
+    is_sum = block.monoid is algebra.SUM and block.target.dtype is not BOOL
+    return is_sum and (bool(block.summed) or scatters_densely(block, context))
+
+
+def scatters_densely(block: Block, context: Context) -> bool:
+    """Whether it scatters more points than any operand has, as `R[g[i],j] += x[j]` does."""
+    target, keys = block.target, gathers_in(block.target)
+    is_keyed = keys and len(keys) + len(set(target.plain) - {None}) == len(target.subscripts)
+    is_assembled = context[target].has_gaps and context[target].format is not None
+    if not is_keyed or is_assembled or block.sequences:
+        return False
+    points = nodes.fold(algebra.ADD, target, block.value)
+    return not context.is_covered(points, *pattern(context.support(block.value)).required)
+
+
+def _by_keys(block: Block, context: Context) -> Block:
+    """A scatter as a sum for each element: `R[g[i],j] += x[j]` as `R[c,j] += x[j] where c == g[i]`."""
+    taken, target = [*map(str, block.indices)], block.target.checked
+    keys = {gather: context.distinct("c", gather.extent, taken) for gather in gathers_in(target)}
+    tests = (nodes.apply(algebra.EQUAL, Coordinate(Affine.of(c)), gather.index) for gather, c in keys.items())
+    value = keyed(nodes.map_accesses(block.value, lambda access: access.checked), keys)
+    plain = keyed(target, keys)
+    assert isinstance(plain, Access)
+    return replace(block, target=plain, value=nodes.where(value, *tests))
 
 
 def _written_out(node: Expr, plan: Plan, context: Context, taken: list[str]) -> Expr:
@@ -150,8 +175,25 @@ class _Expansion:
             if len((inner := product_of(denominator)).parts) > 1 and not inner.conditions:
                 rest = product.without(Product(denominators=(denominator,))) or Product()
                 return [replace(term, product=rest * Product(inner.denominators, inner.factors))]
+        if counted := self._counted(term):
+            return [counted]
         is_done = not term.indices or all(self._is_paid(part, whole) for part in product.parts)
         return None if is_done else self._apart(term)
+
+    def _counted(self, term: _Term) -> _Term | None:
+        """With a count in place of an index that only conditions use, if they leave out another long one."""
+        whole = term.product.expression(self.dtype)
+        for index in term.indices:
+            inner, outer = term.product.separated([index])
+            ones = inner.expression(self.dtype)
+            is_less = self.context.long_indices(ones) < self.context.long_indices(whole)
+            if inner.conditions == inner.parts != () and is_less:
+                count = nodes.apply(
+                    algebra.FILLED, self._fresh(Reduce(algebra.SUM, (index,), ones, self.dtype))
+                )
+                counted = Product((count,), conditions=(nodes.cast(count, BOOL),))
+                return _Term(outer * counted, term.scale, tuple(i for i in term.indices if i is not index))
+        return None
 
     def _has_pattern(self, node: Expr) -> bool:
         return not background(node, self.context.facts, every_atom).varying.never

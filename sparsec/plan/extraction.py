@@ -223,7 +223,7 @@ class BlockBuilder:
         own, parts = set(nodes.free_indices(index)), [part for c in conditions for part in nodes.conjuncts(c)]
         related = [part for part in parts if not (used := set(nodes.free_indices(part))) or used & own]
         outside: Expr = nodes.apply(algebra.GREATER_EQUAL, index, extent)
-        if not self.context.is_literal:  # an absent subscript is 0, and an empty dimension is refused apart
+        if not self.context.is_literal:  # an absent subscript is 0, which `refuse_empty_gathers` sees to
             outside = masked(outside, structure(self.context.support(gather.index)))
         # As a condition, it keeps the loops over any other indices from running where all is well.
         first = [] if own.issuperset(nodes.free_indices(*related)) else [outside]

@@ -6,6 +6,7 @@ from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Stored
 
 Guarded = tuple[Gather, str, tuple[Expr, ...]]  # with the tensor that it subscripts, and those conditions
@@ -41,19 +42,20 @@ def unread(written: Expr, computed: Expr) -> Iterator[Guarded]:
 
 
 def leaves_range(gather: Gather, conditions: Sequence[Expr], context: Context) -> Expr | None:
-    """Whether a subscript is out of range for some value of an index, if its two ends can tell.
+    """Whether a subscript is out of range for some value of an index, told without a loop over that.
 
-    That is so if the subscript and the `conditions` move in step with the index, as `j + o[i]` does with j.
+    It takes a subscript and `conditions` that hold the index to a band, as `j + o[i]` does with j.
     """
-    below = nodes.apply(algebra.LESS, gather.index, nodes.literal(0, INT64))
-    above = nodes.apply(algebra.GREATER_EQUAL, gather.index, Coordinate(gather.extent))
+    inside = [nodes.apply(algebra.LESS, gather.index, Coordinate(gather.extent))]
+    if not nodes.is_call(gather.index, ABS):
+        inside.append(nodes.apply(algebra.GREATER_EQUAL, gather.index, nodes.literal(0, INT64)))
     for index in reversed(nodes.free_indices(gather.index)):
-        own = [test for test in conditions if index in nodes.free_indices(test)]
-        is_long = index in context.long_indices(gather.index)
-        if is_long and all(bounds.is_exact(index, test) for test in (below, *own)):
-            counts = (
-                bounds.band(index, side, *own).length(context.extents[index]) for side in (below, above)
-            )
-            either = nodes.cast(nodes.fold(algebra.OR, *counts), BOOL)
-            return nodes.where(either, *(test for test in conditions if test not in own))
+        own, extent = (
+            [test for test in conditions if index in nodes.free_indices(test)],
+            context.extents[index],
+        )
+        if extent.value is None and all(bounds.is_exact(index, test) for test in (*inside, *own)):
+            fitting, every = (bounds.band(index, *own, *more).length(extent) for more in (inside, ()))
+            is_short = nodes.apply(algebra.LESS, fitting, every)
+            return nodes.where(is_short, *(test for test in conditions if test not in own))
     return None

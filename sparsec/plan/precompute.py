@@ -52,7 +52,7 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     context, block = plan.context.copy(), plan.block(part.block)
     assert block is not None
     keys = _keys(part, block, context)
-    value, indices = _keyed(part.value, keys), nodes.free_indices(_keyed(part.target, keys))
+    value, indices = keyed(part.value, keys), nodes.free_indices(keyed(part.target, keys))
     if loose := [i for i in nodes.variables_of(*keys) if i in nodes.free_indices(value) and i not in indices]:
         raise ScheduleError(
             f"the right side may use {loose[0]} only in the left side's subscripts, "
@@ -88,9 +88,10 @@ def _keys(part: Subexpression, block: Block, context: Context) -> dict[Gather, V
     return keys
 
 
-def _keyed(node: Expr, keys: Mapping[Gather, Variable]) -> Expr:
+def keyed(node: Expr, keys: Mapping[Gather, Variable]) -> Expr:
+    """`node` with an index in the place of each of these subscripts."""
     if not isinstance(node, Access):
-        return nodes.map_children(node, partial(_keyed, keys=keys)) if keys else node
+        return nodes.map_children(node, partial(keyed, keys=keys)) if keys else node
     own = (Affine.of(keys[s]) if isinstance(s, Gather) and s in keys else s for s in node.subscripts)
     return replace(node, subscripts=tuple(own))
 
@@ -108,7 +109,7 @@ def table_of(value: Expr, summed: Collection[Variable] = ()) -> tuple[list[Gathe
         gather for gather in gathers_in(value) if not any(i in summed for i in nodes.variables_of(gather))
     ]
     keys = {gather: Variable("g") for gather in gathers}
-    return gathers, [index for index in nodes.free_indices(_keyed(value, keys)) if index not in keys.values()]
+    return gathers, [index for index in nodes.free_indices(keyed(value, keys)) if index not in keys.values()]
 
 
 def _can_be_absent(value: Expr, kept: Sequence[Variable], context: Context) -> bool:
@@ -116,7 +117,7 @@ def _can_be_absent(value: Expr, kept: Sequence[Variable], context: Context) -> b
     present = context.support(value)
     match list(present.atoms()):
         case [Stored(access)] if access.is_plain and {*access.plain, *kept} >= set(nodes.free_indices(value)):
-            source = context.inputs.get(access.tensor) if context.spans(access) else None
+            source = context.input(access.tensor) if context.spans(access) else None
             own = [index for index in kept if index in access.plain]
             return not source or not any(own == [access.plain[d]] for d in source.traits.full)
     return not present.always
@@ -127,7 +128,8 @@ def _with_factor(
 ) -> Block:
     """`block`, with `temporary` in place of the factors `taken`. Masks stay wherever they still can."""
     lost = [mask for mask in taken.conditions if not set(summed).isdisjoint(nodes.free_indices(mask))]
-    # A test of values has decided the temporary's presence. Terms of a sum need not read its operands again.
+    # A temporary that sums nothing is absent where its tests fail. So a sum need not repeat one that reads a
+    # matrix, which it would have to merge with the temporary.
     tests = (
         mask for mask in taken.conditions if block.summed and not summed and not isinstance(mask, Stored)
     )

@@ -81,7 +81,9 @@ def with_sweeps(value: Expr, context: Context) -> Expr:
     for every j, while the test tells which j each entry belongs to.
     """
     if not isinstance(value, Access):
-        is_leaf = isinstance(value, Stored)
+        # The subscripts that go would have to be checked ahead, and so before a sum in their guard is known.
+        is_guard = nodes.is_call(value, algebra.WHERE, algebra.SELECT)
+        is_leaf = isinstance(value, Stored) or (is_guard and nodes.has_reduction(nodes.children(value)[1]))
         return value if is_leaf else nodes.map_children(value, lambda child: with_sweeps(child, context))
     tensor, subscripts, others, tests = context[value], list(value.subscripts), [], []
     if not (tensor.format and tensor.has_gaps) or tensor.format.is_blocked or in_sequence(value.variables):

@@ -360,8 +360,8 @@ class Dispatcher:
             streaming = family.artifact(variant)
         except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
             return False
-        is_costly = multiplies and streaming.assemblies > spec.artifact.assemblies
-        return self.tensors[name] not in streaming.ordered and not is_costly
+        assembles_more = multiplies and streaming.assemblies > spec.artifact.assemblies
+        return self.tensors[name] not in streaming.ordered and not assembles_more
 
 
 _PLAIN = Request()

@@ -28,6 +28,7 @@ def row_sums(matrix, factors):
     [
         ("y[i] = A[i,j] * t[6 * g[i] + g[j]]", None, row_sums(C, t[6 * g[C.row] + g[C.col]])),
         ("y[i] = (A[i,j] + B[i,j]) * x[abs(i - j)]", None, row_sums(BOTH, x[abs(BOTH.row - BOTH.col)])),
+        ("D[i,j] = x[abs(i - j)]; y[i] = A[i,j] * D[i,j]", None, row_sums(C, x[abs(C.row - C.col)])),
         ("y[abs(i - j)] = A[i,j]", {"y": (N,)}, np.bincount(abs(C.row - C.col), C.data, N)),
         ("y[i] = A[i,4999 - j] * x[j]", None, A @ x[::-1]),
     ],

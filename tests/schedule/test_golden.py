@@ -25,6 +25,7 @@ PROGRAMS = {
     "single": ("y[i] = sum(j, float32(A[i,j]))", "csr", {}),
     "moments": ("s[i] = A[i,j]; q[i] = A[i,j] * A[i,j]; y[i] = q[i] - s[i]", "csr", {}),
     "twice": ("u[i] = A[i,j]; v[k] = A[k,l]; y[i] = u[i] * v[i]", "csr", {}),
+    "scores": ("S[i,j] = x[i] * z[j]; m[i] = max(j, S[i,j] where stored(A[i,j]))", "csr", {}),
     "device_scatter": ("y[j] = A[i,j] * x[i]", "csr", {}),
     "power": ("X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]", "csr", {"t": 5}),
 }

@@ -12,7 +12,7 @@ WEIGHTS = {
     "cache_write": 2, "precompute": 1.5, "convert": 0.7, "compute_at": 4, "compute_inline": 1.2,
     "compute_root": 0.8, "compute_with": 2, "double_buffer": 1.2, "slice_rows": 0.7, "by_diagonals": 0.7,
     "distribute": 0.7, "bucket_rows": 1, "reverse_compute_at": 2.5, "storage_align": 1,
-    "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7, "reuse": 0.2,
+    "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7, "reuse": 0.2, "restrict": 1,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5,
 }  # fmt: skip
 _FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
@@ -22,7 +22,7 @@ DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not i
 AXES = [f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xxxyyz"]
 NEED_SEVERAL_BLOCKS = (
     "compute_at", "compute_inline", "compute_root", "compute_with", "double_buffer", "reverse_compute_at",
-    "storage_align", "reuse",
+    "storage_align", "reuse", "restrict",
 )  # fmt: skip
 
 
@@ -232,6 +232,9 @@ class Proposer:
 
     def reuse(self):
         return [f"reuse({self._producer()}, {self._producer()})"]
+
+    def restrict(self):
+        return [f"restrict({self._producer()})"]
 
     def compute_root(self):
         return [f"compute_root({self._producer()})"]

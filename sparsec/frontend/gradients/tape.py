@@ -8,7 +8,7 @@ from sparsec.frontend.extents import Extents
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable, in_sequence, numbered
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, Gather, Reduce, Subscript
+from sparsec.ir.notation.nodes import Access, Expr, Reduce, Subscript
 from sparsec.ir.notation.program import Program, Statement
 
 
@@ -72,7 +72,11 @@ class Tape:
 
         own = renaming([index for index in nodes.free_indices(target) if index is not self.step])
         combiner = None if target.is_plain or is_slice else algebra.SUM
-        target, value = _checked(target), nodes.map_accesses(rebound(_substitute(value, own)), _checked)
+        # Each gather here repeats one of the forward program, which still checks its own.
+        target, value = (
+            target.checked,
+            nodes.map_accesses(rebound(_substitute(value, own)), lambda a: a.checked),
+        )
         target = nodes.substitute_access(target, own)
         self.statements.append(Statement(target, value, combiner, is_slice=is_slice, is_derived=is_derived))
 
@@ -84,12 +88,6 @@ class Tape:
         )
         program = replace(self.forward, inputs=self.inputs, assigned=self.assigned, names=self.names)
         return replace(program, statements=statements, orders=orders), extents
-
-
-def _checked(access: Access) -> Access:
-    """Each gather here repeats one of the forward program, which still checks its own."""
-    subscripts = (replace(s, known="checked") if isinstance(s, Gather) else s for s in access.subscripts)
-    return replace(access, subscripts=tuple(subscripts))
 
 
 def _substitute(node: Expr, values: Mapping[Variable, Subscript], rebinds: bool = False) -> Expr:

@@ -37,6 +37,9 @@ class Stmt:
     __slots__ = ("own_nodes",)
     own_nodes: tuple[Expr, ...]
 
+    def __getstate__(self) -> object:
+        return vars(self)
+
 
 Body = tuple[Stmt, ...]
 

@@ -9,7 +9,7 @@ from sparsec.ir.affine import Variable
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.intervals import Interval, constant
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Literal, Stored
 from sparsec.ir.notation.support import NOWHERE, Support, any_of, pattern, support, truth, within
 
 _MONOIDS = {monoid.operator: monoid for monoid in (algebra.SUM, algebra.MAX, algebra.MIN, algebra.ANY)}
@@ -47,8 +47,9 @@ def background(node: Expr, facts: Facts, chosen: Chosen) -> Background:
     parts = [background(child, facts, chosen) for child in inner]
     if all(part.varying.never for part in parts):
         return Background(node)
-    if not isinstance(node, Apply):
+    if isinstance(node, Access):
         return _looked_up(node, parts)
+    assert isinstance(node, Apply)
     if node.operator is algebra.SELECT and isinstance(test := parts[1].value, Literal):
         taken = parts[0 if test.value else 2]
         return Background(taken.value, any_of([parts[1].varying, taken.varying]))
@@ -56,15 +57,15 @@ def background(node: Expr, facts: Facts, chosen: Chosen) -> Background:
     return Background(constant(value, facts.intervals) or value, any_of(part.varying for part in parts))
 
 
-def _looked_up(node: Expr, subscripts: list[Background]) -> Background:
-    """Only 0 is sure to be in range. Another subscript would be an error only if some point is absent."""
-    assert isinstance(node, Access)
-    if not all(part.varying.never or nodes.is_zero(part.value) for part in subscripts):
-        return Background(node)
-    values = (part.value for part in subscripts)
-    first = nodes.map_children(node, lambda _: next(values))
-    assert isinstance(first, Access)
-    return Background(first.checked, any_of(part.varying for part in subscripts))
+def _looked_up(node: Access, parts: list[Background]) -> Background:
+    """`t[0]` for `t[A[i,j]]`, which needs no check. `t[-1]` would, but only if a point is absent."""
+    found, subscripts = iter(parts), list(node.subscripts)
+    for number, subscript in enumerate(subscripts):
+        if isinstance(subscript, Gather) and not (part := next(found)).varying.never:
+            if not nodes.is_zero(part.value):
+                return Background(node)
+            subscripts[number] = replace(subscript, index=part.value, known="checked")
+    return Background(replace(node, subscripts=tuple(subscripts)), any_of(part.varying for part in parts))
 
 
 def _in_scope(formula: Support, node: Expr) -> Support:

@@ -1,6 +1,7 @@
 """The planner: which temporaries there are, in what order they contract, and the formats to go with that."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from sparsec.analysis.work import iterations
@@ -14,7 +15,9 @@ from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.products import product_of
-from sparsec.plan.expansion import is_expandable
+from sparsec.ir.notation.support import masked
+from sparsec.plan.demand import demand
+from sparsec.plan.expansion import is_expandable, scatters_densely
 from sparsec.plan.sharing import repeated
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.accuracy import widen_long_sums
@@ -30,12 +33,14 @@ from sparsec.schedule.auto.repacking import (
     use_blocks,
 )
 from sparsec.schedule.auto.tables import tabulate
-from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand, reuse
+from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand, restrict, reuse
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
+_WORTH_RESTRICTING = 16  # an entry costs several times what an element of a dense row does
 _WORTH_EXPANDING = 2**16  # steps
 _WITHIN_BLOCKS = 16  # the cost of a step of a merge that has to start anew in each row of a block
 _LARGE = 4096  # elements
+_LONGEST_CHAIN = 8  # of temporaries that are inlined together; each may double an expression
 _MOST_INLINED = 4  # each try plans the whole program again
 
 
@@ -47,7 +52,7 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
-    planned = widen_long_sums(_once_each(_cheapest(_expanded(_unblocked(written)))))
+    planned = widen_long_sums(_once_each(_cheapest(_expanded(_restricted(_unblocked(written))))))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
     planned = follow_diagonals(_once_each(planned))  # for the copies that the orders need
     return planned, {name: order for name, order in orders.items() if planned.plan.block(name)}
@@ -85,10 +90,29 @@ def _sorting(draft: Draft) -> float:
     return SORT * sum(draft.estimator.points(block.value, block.indices) for block in unordered)
 
 
+def _restricted(draft: Draft) -> Draft:
+    """A temporary with one reader is computed under its masks anyway. This serves those with several."""
+    trial, sources = draft, set[str]()
+    readers = Counter(name for block in draft.plan.blocks for name in {read.tensor for read in block.reads})
+    for name in [block.writes for block in reversed(draft.plan.blocks)]:
+        block = trial.plan.block(name) if readers[name] > 1 or name in sources else None
+        if block and _is_mostly_unread(block, trial) and (restricted := trial.after(restrict(name))):
+            trial, sources = restricted, sources | {read.tensor for read in block.reads}
+    return trial
+
+
+def _is_mostly_unread(block: Block, draft: Draft) -> bool:
+    if len(draft.plan.context.long_indices(block.target)) < 2 or (wanted := demand(block, draft.plan)).always:
+        return False
+    points, indices = draft.plan_estimator().points, block.indices
+    needed = points(masked(block.value, wanted), indices)
+    return points(block.value, indices) >= max(_LARGE, _WORTH_RESTRICTING * needed)
+
+
 def _expanded(draft: Draft) -> Draft:
     """Multiply out the sums that then cost far less. Small ones keep their form, and so their rounding."""
     cost = None
-    for name in [block.name for block in reversed(draft.plan.blocks) if is_expandable(block)]:
+    for name in [b.name for b in reversed(draft.plan.blocks) if is_expandable(b, draft.plan.context)]:
         own = draft.orderings([name])[0][0].cost if _may_expand(draft.plan, name) else 0
         if own < _WORTH_EXPANDING or (trial := draft.after(expand(name))) is None:
             continue
@@ -101,6 +125,8 @@ def _expanded(draft: Draft) -> Draft:
 def _may_expand(plan: Plan, name: str) -> bool:
     """Whether the block is still there, and is more than a product of operands over two long indices."""
     block = plan.block(name)
+    if block and scatters_densely(block, plan.context):
+        return True
     if block is None or len(plan.context.long_indices(block.value)) < 2:
         return False
     return not all(
@@ -113,8 +139,8 @@ def _cheapest(written: Draft) -> Draft:
     """`written` contracted, and without those of its temporaries that make it far more costly."""
     best, large = contract(written), _large_products(written)
     cost = _cost(best) if large else 0
-    for name in large:
-        for inlined in _without(name, written):
+    for name in large[:_MOST_INLINED]:
+        for inlined in _without(name, written, large):
             trial = contract(inlined)
             if _WORTH_INLINING * (lower := _cost(trial)) < cost:
                 written, best, cost = inlined, trial, lower
@@ -176,7 +202,7 @@ def _large_products(draft: Draft) -> list[str]:
 
     sums = (b for b in reversed(plan.blocks) if b.role == "compute" and b.monoid in (None, algebra.SUM))
     own = (b for b in sums if isinstance(tensors[b.writes], Temporary) and is_large(b))
-    return [b.writes for b in own if is_exact(b) and not _meets_itself(b.writes, plan)][:_MOST_INLINED]
+    return [b.writes for b in own if is_exact(b) and not _meets_itself(b.writes, plan)]
 
 
 def _meets_itself(name: str, plan: Plan) -> bool:
@@ -187,14 +213,29 @@ def _meets_itself(name: str, plan: Plan) -> bool:
     return reads > 1 and any(access.tensor == name for access in tested)
 
 
-def _without(name: str, draft: Draft) -> Iterator[Draft]:
-    """The plans in which the readers of `name` compute it, under their masks or among their factors."""
+def _without(name: str, draft: Draft, large: list[str]) -> Iterator[Draft]:
+    """The plans in which the readers of `name` compute it, under their masks or among their factors.
+
+    Little is gained as long as it comes from other `large` ones, so those are tried along with it.
+    """
     plan, writer = draft.plan, draft.plan.block(name)
     readers = [block.name for block in plan.blocks if block.reads_of(name)]
     tries = [[compute_inline(name)], [distribute(readers[0]), compute_inline(name)]] if readers else []
+    if readers and 1 < len(chain := _with_sources(name, plan, large)) <= _LONGEST_CHAIN:
+        tries.append(list(map(compute_inline, chain)))
     if writer and (scatters := _scatters_in(writer, plan)):
         tries = [[compute_inline(name), *map(distribute, readers), *map(compute_inline, scatters)]]
     return filter(None, (draft.after(*steps) for steps in tries))
+
+
+def _with_sources(name: str, plan: Plan, among: list[str]) -> list[str]:
+    """`name` and those `among` the temporaries that it is made of, each after its readers."""
+    found, wanted = [], {name}
+    for block in reversed(plan.blocks):
+        if block.writes in wanted and block.writes in among:
+            found.append(block.writes)
+            wanted.update(access.tensor for access in block.reads)
+    return found
 
 
 def _scatters_in(block: Block, plan: Plan) -> list[str]:

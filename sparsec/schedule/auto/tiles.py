@@ -23,7 +23,7 @@ _WORTH_PANELS = CACHE_BYTES // 4
 _DEPTH_OF_PANEL = 256
 _SHORT_BAND, _TALLEST_BAND, _LEAST_BANDS = 128, 252, 8  # a panel is copied once for each band
 _STEPS_OF_CHUNK = 32
-_STREAMS = 8  # long rows that the processor can fetch ahead side by side
+_SHORT_ROWS, _LONG_ROWS = 32, 8  # in a layer; the processor fetches only so many long ones ahead at once
 _WORTH_LAYERS = 2**19  # bytes
 _UNBOUNDED = 2**20
 _SIDE, _WORTH_SQUARES = 16, 2**15  # elements
@@ -49,7 +49,7 @@ def register_tile(nest: Nest, column: Axis) -> None:
         in_strips, strips, columns = nest.split(vector, nest.lanes * (vectors if extent else min(vectors, 4)))
         steps, order = [in_strips], [*order, strips]
         if _runs_down_columns(nest, inside, vector):
-            in_layers, layers, layer = nest.split(inside[0], _STEPS_OF_CHUNK if extent else _STREAMS)
+            in_layers, layers, layer = nest.split(inside[0], _SHORT_ROWS if extent else _LONG_ROWS)
             tiled = in_strips, in_layers, reorder(*order[:-1], layers, strips, layer, columns)
             if nest.draft.attempt(*tiled, vectorize(columns), cache_write(nest.block.name, strips)):
                 return None

@@ -8,6 +8,7 @@ from sparsec.ir.blocks.plan import Plan
 from sparsec.plan import (
     buckets,
     conversions,
+    demand,
     diagonals,
     expansion,
     grouping,
@@ -38,6 +39,12 @@ def compute_inline(plan: Plan, tensor: TensorArg) -> Plan:
 def reuse(plan: Plan, tensor: TensorArg, earlier: TensorArg) -> Plan:
     """Read an earlier temporary in the place of one that repeats it."""
     return sharing.reuse(plan, check_tensor(tensor, plan.context), check_tensor(earlier, plan.context))
+
+
+@step()
+def restrict(plan: Plan, tensor: TensorArg) -> Plan:
+    """Compute a temporary only on the patterns under which it is read."""
+    return demand.restrict(plan, tensor)
 
 
 @step()

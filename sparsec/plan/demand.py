@@ -1,0 +1,63 @@
+"""Computes a temporary only where its readers need it.
+
+S[i,j] += Q[i,k] * K[j,k]                           S[i,j] += Q[i,k] * K[j,k] where stored(A[i,j])
+m[i] max= S[i,j] where stored(A[i,j])      ->       m[i] max= filled(S[i,j]) where stored(A[i,j])
+z[i] += A[i,j] * S[i,j]                             z[i] += A[i,j] * filled(S[i,j])
+"""
+
+from collections.abc import Container
+from dataclasses import replace
+
+from sparsec.errors import ScheduleError
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import Temporary
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Expr
+from sparsec.ir.notation.support import EVERYWHERE, Support, any_of, masked, pattern
+from sparsec.plan.conversions import redirect
+
+
+def restrict(plan: Plan, name: str) -> Plan:
+    writer, context = plan.block(name), plan.context.copy()
+    if writer is None or (wanted := demand(writer, plan)).always:
+        raise ScheduleError(
+            f"{name} is not a temporary that is read only on a pattern that is known before it"
+        )
+    is_dense = not context.tensors[name].has_gaps
+    context.update(name, has_gaps=True, format=None)
+    changes = {writer: [replace(writer, value=masked(writer.value, wanted), init=writer.identity)]}
+    for reader in (block for block in plan.blocks if block.reads_of(name)):
+        changes[reader] = [redirect(reader, lambda read: read.tensor == name, name, keep_zeros=is_dense)]
+    return plan.replacing(changes, context)
+
+
+def demand(writer: Block, plan: Plan) -> Support:
+    """A pattern over the indices of its target, outside which no block uses what `writer` computes."""
+    context, name, tensor = plan.context, writer.writes, plan.context[writer.target]
+    is_free = type(tensor) is Temporary and not (tensor.is_pinned or tensor.is_guarded or tensor.rows)
+    is_whole = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
+    is_asked = tensor.has_gaps and tensor.format is not None
+    if not (is_free and is_whole) or is_asked or writer.sequences or name in context.flags:
+        return EVERYWHERE
+    if any(name in other.needs for other in context.tensors.values()) or context.loops:
+        return EVERYWHERE
+    earlier = {block.writes for block in plan.blocks[: plan.blocks.index(writer)]}
+    later = {block.writes for block in plan.blocks[plan.blocks.index(writer) :]}
+    known = (context.inputs.keys() | earlier) - later
+    reads = [(block, read) for block in plan.blocks for read in block.reads_of(name)]
+    return any_of(_needed(read, block, writer.target, known, context) for block, read in reads)
+
+
+def _needed(read: Access, block: Block, target: Access, known: Container[str], context: Context) -> Support:
+    """Where `block` uses `read`, in the indices of `target`."""
+    elsewhere = nodes.accesses(block.target, *block.expressions[2:])
+    if not (read.is_plain and context.spans(read)) or read in elsewhere or block.sequences:
+        return EVERYWHERE
+
+    def is_known(atom: Expr) -> bool:
+        is_within = set(nodes.free_indices(atom)) <= set(read.variables)
+        return is_within and all(access.tensor in known for access in nodes.accesses(atom))
+
+    present = pattern(context.support(block.value).keep(is_known))
+    renaming = nodes.renaming(read.variables, target.variables)
+    return present.map(lambda atom: nodes.substitute(atom, renaming))
