@@ -1,8 +1,8 @@
 """Computes a temporary only where its readers need it.
 
 S[i,j] += Q[i,k] * K[j,k]                           S[i,j] += Q[i,k] * K[j,k] where stored(A[i,j])
-m[i] max= S[i,j] where stored(A[i,j])      ->       m[i] max= filled(S[i,j]) where stored(A[i,j])
-z[i] += A[i,j] * S[i,j]                             z[i] += A[i,j] * filled(S[i,j])
+m[i] max= S[i,j] where stored(A[i,j])      ->       m[i] max= S[i,j] where stored(A[i,j])
+z[i] += A[i,j] * S[i,j]                             z[i] += A[i,j] * S[i,j]
 """
 
 from collections.abc import Container
@@ -20,15 +20,27 @@ from sparsec.plan.conversions import redirect
 def restrict(plan: Plan, name: str) -> Plan:
     writer, context = plan.block(name), plan.context.copy()
     if writer is None or (wanted := demand(writer, plan)).always:
-        raise ScheduleError(
-            f"{name} is not a temporary that is read only on a pattern that is known before it"
-        )
-    is_dense = not context.tensors[name].has_gaps
+        raise ScheduleError(f"{name} is not a temporary that is read only on patterns that are known before")
+    has_terms = all(context.extents[index].value for index in writer.summed)
+    is_everywhere = has_terms and context.support(writer.value).always
+    has_zeros = not (context.tensors[name].has_gaps or is_everywhere)  # which were stored, and would now go
     context.update(name, has_gaps=True, format=None)
-    changes = {writer: [replace(writer, value=masked(writer.value, wanted), init=writer.identity)]}
-    for reader in (block for block in plan.blocks if block.reads_of(name)):
-        changes[reader] = [redirect(reader, lambda read: read.tensor == name, name, keep_zeros=is_dense)]
+    changes = {
+        reader: [redirect(reader, lambda read: read.tensor == name, name, keep_zeros=has_zeros)]
+        for reader in plan.blocks
+        if reader.reads_of(name)
+    }
+    follower, changes[writer] = plan.blocks[_latest_place(writer, plan)], []
+    restricted = replace(writer, value=masked(writer.value, wanted), init=writer.identity)
+    changes[follower] = [restricted, *changes.get(follower, [follower])]
     return plan.replacing(changes, context)
+
+
+def _latest_place(writer: Block, plan: Plan) -> int:
+    """The number of the block that it has to precede. Its masks may be computed up to there."""
+    if plan.context.loops or any(block.sequences for block in plan.blocks):
+        return plan.blocks.index(writer) + 1
+    return next(number for number, block in enumerate(plan.blocks) if block.reads_of(writer.writes))
 
 
 def demand(writer: Block, plan: Plan) -> Support:
@@ -39,12 +51,13 @@ def demand(writer: Block, plan: Plan) -> Support:
     is_asked = tensor.has_gaps and tensor.format is not None
     if not (is_free and is_whole) or is_asked or writer.sequences or name in context.flags:
         return EVERYWHERE
-    if any(name in other.needs for other in context.tensors.values()) or context.loops:
-        return EVERYWHERE
-    earlier = {block.writes for block in plan.blocks[: plan.blocks.index(writer)]}
-    later = {block.writes for block in plan.blocks[plan.blocks.index(writer) :]}
-    known = (context.inputs.keys() | earlier) - later
     reads = [(block, read) for block in plan.blocks for read in block.reads_of(name)]
+    if not reads or any(name in other.needs for other in context.tensors.values()):
+        return EVERYWHERE
+    # A mask that a pass of a loop changes would drag the temporary into that loop.
+    place = 0 if context.loops else _latest_place(writer, plan)
+    earlier, later = ({block.writes for block in part} for part in (plan.blocks[:place], plan.blocks[place:]))
+    known = (context.inputs.keys() | earlier) - later - {name}
     return any_of(_needed(read, block, writer.target, known, context) for block, read in reads)
 
 

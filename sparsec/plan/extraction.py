@@ -49,7 +49,10 @@ class BlockBuilder:
             return value
         body, _ = nodes.split_where(value.body)
         is_nested = nodes.has_reduction(body)
-        if is_nested or (body.dtype.is_inexact and not isinstance(body, Access)):
+        # The temporary from which some rows are picked may never be formed.
+        is_picked = nodes.children(body) and not self.context.is_literal
+        is_held = isinstance(body, Access) and not (is_picked and self.context.input(body.tensor) is None)
+        if is_nested or (body.dtype.is_inexact and not is_held):
             # It is compared with its own extremum, so it must not be computed twice with two roundings.
             body = self._computed_once(value)
         return reductions.locate(value, body, self.context)

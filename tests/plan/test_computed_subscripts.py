@@ -137,3 +137,16 @@ def test_a_product_skips_the_entries_that_a_test_has_dropped(program):
     assert_same_entries(cost.result, left @ (right * (right > 99)))
     kernel = sparsec.compile(program, A=left, B=right)
     assert sparsec.compile(program, A=left, B=right, schedule=str(kernel.schedule)).source == kernel.source
+
+
+def test_a_gather_beside_a_look_up_is_checked_in_empty_rows():
+    with pytest.raises(sparsec.OperandError, match=r"g\[0\] is 6"):
+        sparsec.evaluate(
+            "y[i] = sum(j, W[A[i,j],g[i]])", A=A.astype(int), W=dense(9, GROUPS), g=np.r_[6, g[1:]]
+        )
+
+
+def test_a_guard_with_a_sum_spares_a_slice_of_unsorted_entries():
+    shuffled = sp.coo_array((C.data[::-1], (C.row[::-1], C.col[::-1])), A.shape)
+    result = sparsec.evaluate("y[i] = A[i,r] where r < sum(k, t[k] * 0)", A=shuffled, r=N, t=t)
+    assert_equal(result, np.zeros(N))

@@ -80,3 +80,24 @@ def test_rows_that_labels_pick_are_summed_once_for_each_label(program, expected)
     assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
     with pytest.raises(sparsec.OperandError, match="label"):
         kernel(operands | {"label": label + 1})
+
+
+MEMBERS = np.arange(GROUPS)[:, None] == label
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("R[label[i],j] = B[i,j] - C[label[i],j]", MEMBERS @ (B_DENSE - C[label])),
+        ("R[label[i],label[j]] = x[i] * x[j]", np.outer(MEMBERS @ x, MEMBERS @ x)),
+    ],
+)
+def test_a_scatter_of_all_points_is_summed_by_labels(program, expected):
+    operands, budget = used_by(program, LABELLED), Budget(points=20 * GROUPS * ROWS)
+    assert_equal(measure(program, operands, budget, shapes={"R": expected.shape}).result, expected)
+
+
+def test_a_label_without_members_gets_no_term():
+    program, centres = "R[label[i],j] = B[i,j] - C[label[i],j]", np.vstack([C, np.full(ROWS, np.nan)])
+    result = sparsec.evaluate(program, B=B, C=centres, label=label, shapes={"R": centres.shape})
+    assert_equal(result[-1], np.zeros(ROWS))

@@ -39,7 +39,7 @@ T = U @ V.T
 def test_it_is_not_formed(program, expected):
     operands = {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
     kernel = sparsec.compile(program, operands)
-    assert re.search("compute_inline|expand", str(kernel.schedule))
+    assert re.search("compute_inline|expand|restrict", str(kernel.schedule))
     assert max(map(float, re.findall(r"about (\S+) updates", section(kernel, "Plan")))) < N * N
     np.testing.assert_allclose(densify(kernel(operands)), expected, atol=1e-9)
     assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source

@@ -93,9 +93,9 @@ def _sorting(draft: Draft) -> float:
 def _restricted(draft: Draft) -> Draft:
     """A temporary with one reader is computed under its masks anyway. This serves those with several."""
     trial, sources = draft, set[str]()
-    readers = Counter(name for block in draft.plan.blocks for name in {read.tensor for read in block.reads})
+    shared = {name for name, readers in _readers(draft.plan).items() if readers[1:]}
     for name in [block.writes for block in reversed(draft.plan.blocks)]:
-        block = trial.plan.block(name) if readers[name] > 1 or name in sources else None
+        block = trial.plan.block(name) if name in shared or name in sources else None
         if block and _is_mostly_unread(block, trial) and (restricted := trial.after(restrict(name))):
             trial, sources = restricted, sources | {read.tensor for read in block.reads}
     return trial
@@ -137,10 +137,11 @@ def _may_expand(plan: Plan, name: str) -> bool:
 
 def _cheapest(written: Draft) -> Draft:
     """`written` contracted, and without those of its temporaries that make it far more costly."""
-    best, large = contract(written), _large_products(written)
+    best, exact = contract(written), _exact_sums(written.plan)
+    large = _large_products(exact, written)[:_MOST_INLINED]
     cost = _cost(best) if large else 0
-    for name in large[:_MOST_INLINED]:
-        for inlined in _without(name, written, large):
+    for name in large:
+        for inlined in _without(name, written, {block.writes for block in exact}):
             trial = contract(inlined)
             if _WORTH_INLINING * (lower := _cost(trial)) < cost:
                 written, best, cost = inlined, trial, lower
@@ -173,17 +174,37 @@ def _cost(draft: Draft) -> float:
     return sum(ordering.cost for ordering in orderings)
 
 
-def _large_products(draft: Draft) -> list[str]:
-    """The temporaries that had better not be formed: scatters, and those that dwarf what they serve."""
-    plan, estimator, tensors = draft.plan, draft.plan_estimator(), draft.plan.context.tensors
-    readers: dict[str, list[Block]] = {}
+def _readers(plan: Plan) -> dict[str, list[Block]]:
+    found: dict[str, list[Block]] = {}
     for block in plan.blocks:
         for name in {access.tensor for access in block.reads}:
-            readers.setdefault(name, []).append(block)
+            found.setdefault(name, []).append(block)
+    return found
+
+
+def _exact_sums(plan: Plan) -> list[Block]:
+    """The blocks of temporaries that their readers could compute to the same effect, the last first."""
+    readers, tensors = _readers(plan), plan.context.tensors
+
+    def is_exact(block: Block) -> bool:
+        """A dense one stores zeros where its value is absent, and as factors those still meet a NaN."""
+        values = (reader.value for reader in readers.get(block.writes, ()))
+        is_factor = any(len(product_of(value).parts) > 1 for value in values)
+        return tensors[block.writes].has_gaps or plan.context.support(block.value).always or not is_factor
+
+    sums = (b for b in reversed(plan.blocks) if b.role == "compute" and b.monoid in (None, algebra.SUM))
+    own = (block for block in sums if isinstance(tensors[block.writes], Temporary) and is_exact(block))
+    compared = _compared_with_themselves(plan)
+    return [block for block in own if block.writes not in compared]
+
+
+def _large_products(among: list[Block], draft: Draft) -> list[str]:
+    """The temporaries that had better not be formed: scatters, and those that dwarf what they serve."""
+    plan, estimator, readers = draft.plan, draft.plan_estimator(), _readers(draft.plan)
 
     def is_large(block: Block) -> bool:
         if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
-            return tensors[block.writes].has_gaps and estimator.entries(block.writes) >= _LARGE
+            return plan.context[block.target].has_gaps and estimator.entries(block.writes) >= _LARGE
         largest = max((estimator.entries(access.tensor) for access in block.reads), default=0)
         needed = min(largest, picked(block.writes))
         return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * needed)
@@ -194,45 +215,37 @@ def _large_products(draft: Draft) -> list[str]:
             return math.inf
         return sum(estimator.points(block.value, nodes.free_indices(access)) for block, access in reads)
 
-    def is_exact(block: Block) -> bool:
-        """A dense one stores zeros where its value is absent, and as factors those still meet a NaN."""
-        values = (reader.value for reader in readers.get(block.writes, ()))
-        is_factor = any(len(product_of(value).parts) > 1 for value in values)
-        return tensors[block.writes].has_gaps or plan.context.support(block.value).always or not is_factor
-
-    sums = (b for b in reversed(plan.blocks) if b.role == "compute" and b.monoid in (None, algebra.SUM))
-    own = (b for b in sums if isinstance(tensors[b.writes], Temporary) and is_large(b))
-    return [b.writes for b in own if is_exact(b) and not _meets_itself(b.writes, plan)]
+    return [block.writes for block in among if is_large(block)]
 
 
-def _meets_itself(name: str, plan: Plan) -> bool:
-    """Whether a test may compare two reads of `name`, as with its own maximum. They must round alike."""
+def _compared_with_themselves(plan: Plan) -> set[str]:
+    """The tensors of which a test may compare two reads, as with their maximum. Those must round alike."""
     tests = (node for block in plan.blocks for node in nodes.walk(block.value) if node.dtype is BOOL)
-    reads = sum(access.tensor == name for block in plan.blocks for access in block.reads)
+    reads = Counter(access.tensor for block in plan.blocks for access in block.reads)
     tested = nodes.accesses(*(test for test in tests if not isinstance(test, Stored)))
-    return reads > 1 and any(access.tensor == name for access in tested)
+    return {access.tensor for access in tested if reads[access.tensor] > 1}
 
 
-def _without(name: str, draft: Draft, large: list[str]) -> Iterator[Draft]:
+def _without(name: str, draft: Draft, exact: set[str]) -> Iterator[Draft]:
     """The plans in which the readers of `name` compute it, under their masks or among their factors.
 
-    Little is gained as long as it comes from other `large` ones, so those are tried along with it.
+    Little is gained as long as it comes from others that are as large, so those are tried along with it.
     """
     plan, writer = draft.plan, draft.plan.block(name)
     readers = [block.name for block in plan.blocks if block.reads_of(name)]
     tries = [[compute_inline(name)], [distribute(readers[0]), compute_inline(name)]] if readers else []
-    if readers and 1 < len(chain := _with_sources(name, plan, large)) <= _LONGEST_CHAIN:
+    if readers and 1 < len(chain := _with_sources(name, draft, exact)) <= _LONGEST_CHAIN:
         tries.append(list(map(compute_inline, chain)))
     if writer and (scatters := _scatters_in(writer, plan)):
         tries = [[compute_inline(name), *map(distribute, readers), *map(compute_inline, scatters)]]
     return filter(None, (draft.after(*steps) for steps in tries))
 
 
-def _with_sources(name: str, plan: Plan, among: list[str]) -> list[str]:
-    """`name` and those `among` the temporaries that it is made of, each after its readers."""
-    found, wanted = [], {name}
-    for block in reversed(plan.blocks):
-        if block.writes in wanted and block.writes in among:
+def _with_sources(name: str, draft: Draft, among: set[str]) -> list[str]:
+    """`name` and those `among` the temporaries that it is made of and that are no smaller, readers first."""
+    found, wanted, entries = [], {name}, draft.plan_estimator().entries
+    for block in reversed(draft.plan.blocks):
+        if block.writes in wanted and block.writes in among and entries(block.writes) >= entries(name):
             found.append(block.writes)
             wanted.update(access.tensor for access in block.reads)
     return found
