@@ -47,9 +47,10 @@ _SOURCE = r"""
 #else
 #define VECTORS "16|16"
 #endif
-// Blocking is the schedule's choice. GCC's own makes a complex product three times as slow.
+// Blocking is the schedule's choice. GCC's own makes a complex product three times as slow. And GCC 12 has
+// crashed a kernel by turning a loop that sets flags into memset, which gains short rows nothing.
 #if __GNUC__ >= 8 && !defined(__clang__) && !defined(__INTEL_COMPILER)
-#define OWN_FLAGS "-fno-loop-unroll-and-jam"
+#define OWN_FLAGS "-fno-loop-unroll-and-jam -fno-tree-loop-distribute-patterns"
 #else
 #define OWN_FLAGS ""
 #endif
