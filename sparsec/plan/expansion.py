@@ -9,7 +9,7 @@ An index is *long* unless its extent is a constant. Only what spans two long ind
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -21,7 +21,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import is_movable
-from sparsec.ir.dtypes import BOOL, DType
+from sparsec.ir.dtypes import BOOL, INT64, DType
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import background, every_atom, unnarrowed
 from sparsec.ir.notation.functions import ABS
@@ -80,7 +80,7 @@ def _unless_cancelled(total: Expr, terms: list[_Term], whole: _Term, context: Co
     least = nodes.apply(algebra.MULTIPLY, nodes.literal(np.finfo(dtype).eps.item() ** 0.35, dtype), size)
     is_lost = nodes.apply(algebra.SELDOM, nodes.apply(algebra.LESS, nodes.apply(ABS, total), least))
     direct = Reduce(algebra.SUM, whole.indices, whole.product.expression(dtype), dtype)
-    again = nodes.substitute(direct, context.twins(whole.indices))
+    again = nodes.substitute(direct if whole.indices else direct.body, context.twins(whole.indices))
     return nodes.apply(algebra.SELECT, gather_sums(nodes.where(again, is_lost)), is_lost, total)
 
 
@@ -188,9 +188,7 @@ class _Expansion:
             ones = inner.expression(self.dtype)
             is_less = self.context.long_indices(ones) < self.context.long_indices(whole)
             if inner.conditions == inner.parts != () and is_less:
-                count = nodes.apply(
-                    algebra.FILLED, self._fresh(Reduce(algebra.SUM, (index,), ones, self.dtype))
-                )
+                count = self._count(inner, [index], self.dtype)
                 counted = Product((count,), conditions=(nodes.cast(count, BOOL),))
                 return _Term(outer * counted, term.scale, tuple(i for i in term.indices if i is not index))
         return None
@@ -254,4 +252,14 @@ class _Expansion:
         total = by_differences(inner.expression(self.dtype), term.indices, self.context)
         if total is None:
             return None
-        return [_Term(outer * Product((nodes.apply(algebra.FILLED, total),)), term.scale)]
+        # Where thin tests leave no point, as for a label without members, `outer` may well be NaN.
+        thin = Product(conditions=tuple(filter(bounds.confined, inner.conditions)))
+        tests = (
+            (nodes.cast(self._count(thin, term.indices, INT64), BOOL),) if thin.parts and outer.parts else ()
+        )
+        return [_Term(outer * Product((nodes.apply(algebra.FILLED, total),), conditions=tests), term.scale)]
+
+    def _count(self, tests: Product, indices: Collection[Variable], dtype: DType) -> Expr:
+        own = tuple(index for index in nodes.free_indices(*tests.parts) if index in indices)
+        ones = Reduce(algebra.SUM, own, tests.expression(dtype), dtype)
+        return nodes.apply(algebra.FILLED, self._fresh(ones))

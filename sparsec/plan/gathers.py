@@ -54,7 +54,8 @@ def leaves_range(gather: Gather, conditions: Sequence[Expr], context: Context) -
             [test for test in conditions if index in nodes.free_indices(test)],
             context.extents[index],
         )
-        if extent.value is None and all(bounds.is_exact(index, test) for test in (*inside, *own)):
+        is_long = index in context.long_indices(gather.index)
+        if is_long and all(bounds.is_exact(index, test) for test in (*inside, *own)):
             fitting, every = (bounds.band(index, *own, *more).length(extent) for more in (inside, ()))
             is_short = nodes.apply(algebra.LESS, fitting, every)
             return nodes.where(is_short, *(test for test in conditions if test not in own))

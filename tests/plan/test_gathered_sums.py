@@ -97,7 +97,8 @@ def test_a_scatter_of_all_points_is_summed_by_labels(program, expected):
     assert_equal(measure(program, operands, budget, shapes={"R": expected.shape}).result, expected)
 
 
-def test_a_label_without_members_gets_no_term():
-    program, centres = "R[label[i],j] = B[i,j] - C[label[i],j]", np.vstack([C, np.full(ROWS, np.nan)])
+@pytest.mark.parametrize("value", ["B[i,j] - C[label[i],j]", "exp(B[i,j]) / C[label[i],j]"])
+def test_a_label_without_members_gets_no_term(value):
+    program, centres = f"R[label[i],j] = {value}", np.vstack([C, np.full(ROWS, np.nan)])
     result = sparsec.evaluate(program, B=B, C=centres, label=label, shapes={"R": centres.shape})
     assert_equal(result[-1], np.zeros(ROWS))
