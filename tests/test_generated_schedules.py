@@ -27,7 +27,7 @@ def test_an_accepted_schedule_keeps_the_result(shard, long):
         proposed.update(trial.proposed)
         accepted.update(trial.accepted)
 
-    for_seeds(check, 750 if long else 4, shard, SHARDS)
+    for_seeds(check, 750 if long else 6, shard, SHARDS)
     # Refusing everything would keep every result too.
     assert accepted.total() >= 0.3 * proposed.total(), f"accepted {accepted} of {proposed}"
 
