@@ -19,9 +19,9 @@ def lower_all(scope: Scope, nests: Nests) -> None:
     last_use = {name: item for item in items for site in nests_in(item) for name in _needed(scope, site)}
     for item in items:
         _lower(scope, item, nests)
-        for name, writer in ((n, w) for n, w in nests.writers.items() if last_use[n] is item):
+        for name, writer in nests.writers.items():
             tensor = writer.buffer.tensor
-            is_over = item is not items[-1] and name in scope.memory
+            is_over = last_use[name] is item and item is not items[-1] and name in scope.memory
             is_own = isinstance(tensor, Temporary) and not (tensor.outlives_loops or tensor.step is not None)
             if is_over and is_own and not writer.buffer.scope:
                 writer.free(scope)

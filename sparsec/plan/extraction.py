@@ -202,9 +202,9 @@ class BlockBuilder:
     def _check_all(self, block: Block) -> None:
         """The subscripts of its target matter only where its value is not masked."""
         masks = tuple(nodes.split_where(block.value)[1])
-        self._check_each(self._at_entries(gathers(block.target, masks), block.value))
-        for expression in block.expressions[1:]:
-            self._check_each(self._at_entries(gathers(expression), expression))
+        written = self._at_entries(gathers(block.target, masks), block.value)
+        read = (self._at_entries(gathers(expression), expression) for expression in block.expressions[1:])
+        self._check_each(chain(written, *read))
 
     def _at_entries(self, found: Iterable[Guarded], value: Expr) -> Iterator[Guarded]:
         """A subscript such as `g[i] + g[j]` has more values than any operand, so it is checked where used."""

@@ -184,14 +184,14 @@ def _numbered(offsets: tuple[int, ...], shape: tuple[int, int]) -> Storage | Non
 def _lists(name: str, shape: tuple[int, ...], matrix: Any) -> Storage:
     """SciPy's LIL and DOK, whose own conversions trust what a user may have edited."""
     if matrix.format == "dok":
-        coords, lists = dok_coordinates(name, list(matrix.keys()), shape), [matrix.values()]
+        coords, values = dok_coordinates(name, list(matrix.keys()), shape), list(matrix.values())
     else:
-        coords, lists = lil_coordinates(name, matrix.rows, matrix.data, shape), matrix.data
+        coords = lil_coordinates(name, matrix.rows, matrix.data, shape)
+        values = list(chain.from_iterable(matrix.data))
+    if NoneType in set(map(type, values)):  # which NumPy would take for NaN
+        raise corrupt(name, "one of its values is None")
     try:
-        data = np.fromiter(chain.from_iterable(lists), matrix.dtype, len(coords[0]))
+        data = np.array(values, matrix.dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise corrupt(name, f"its values are not all {matrix.dtype}: {error}") from None
-    may_hide_none = not data.all() if data.dtype == bool else np.isnan(data).any()
-    if may_hide_none and NoneType in map(type, chain.from_iterable(lists)):
-        raise corrupt(name, "one of its values is None")
     return replace(_coordinates(name, shape, coords, data, on_device=False), index_type="int32")

@@ -1,7 +1,6 @@
 """The slow, thorough check of index arrays, which names the first bad position."""
 
-import operator
-from collections.abc import Collection, Iterable, Mapping, Sized
+from collections.abc import Collection, Mapping, Sized
 from itertools import chain, filterfalse
 from typing import Any
 
@@ -62,13 +61,18 @@ def _is_within(coordinate: Any, extent: int) -> bool:
     return isinstance(coordinate, int | np.integer) and 0 <= int(coordinate) < extent
 
 
-def _table(numbers: Iterable[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | None:
+def _table(listed: list[Any], shape: tuple[int, ...]) -> NDArray[np.int64] | None:
     """Python's coordinates as an array with a column for each dimension, or None if any is bad."""
     try:
-        table = np.fromiter(map(operator.index, numbers), np.int64).reshape(-1, len(shape))
-    except (TypeError, OverflowError):
+        table = np.array(listed).reshape(len(listed), len(shape))
+    except ValueError:
         return None
-    return table if ((table >= 0) & (table < shape)).all() else None
+    # A mixture of signed and unsigned NumPy integers arrives as floats.
+    if table.dtype.kind not in "iu":
+        table = np.array(listed, object).reshape(table.shape)
+        if not all(isinstance(coordinate, int | np.integer) for coordinate in table.flat):
+            return None
+    return table.astype(np.int64) if ((table >= 0) & (table < shape)).all() else None
 
 
 def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> list[NDArray[np.int64]]:
@@ -78,9 +82,9 @@ def lil_coordinates(name: str, rows: Any, data: Any, shape: tuple[int, ...]) -> 
     if not len(rows) == len(data) == shape[0]:
         raise corrupt(name, f"rows has {len(rows)} lists and data has {len(data)}, for {shape[0]} rows")
     for i, (row, values) in enumerate(zip(rows, data, strict=True)):
-        if not (hasattr(row, "__len__") and hasattr(values, "__len__") and len(row) == len(values)):
+        if not (isinstance(row, Sized) and isinstance(values, Sized) and len(row) == len(values)):
             raise corrupt(name, f"rows[{i}] and data[{i}] are not lists of one length")
-    if (table := _table(chain.from_iterable(rows), shape[1:])) is None:
+    if (table := _table(list(chain.from_iterable(rows)), shape[1:])) is None:
         every = ((i, k, j) for i, row in enumerate(rows) for k, j in enumerate(row))
         i, k, j = next(found for found in every if not _is_within(found[2], shape[1]))
         raise corrupt(name, f"rows[{i}][{k}] is {j!s:.40}, not an integer in [0, {shape[1]})")
@@ -94,10 +98,7 @@ def dok_coordinates(name: str, keys: list[Any], shape: tuple[int, ...]) -> list[
         parts = key if len(shape) > 1 and isinstance(key, tuple) else (key,)
         return len(parts) == len(shape) and all(map(_is_within, parts, shape))
 
-    fit = len(shape) == 1 or (
-        all(issubclass(k, tuple) for k in set(map(type, keys))) and set(map(len, keys)) <= {len(shape)}
-    )
-    if not fit or (table := _table(chain.from_iterable(keys) if shape[1:] else keys, shape)) is None:
+    if (table := _table(keys, shape)) is None:
         key = next(filterfalse(is_position, keys))
         raise corrupt(name, f"the key {key!s:.60} is no position in the shape {shape}")
     return list(table.T)

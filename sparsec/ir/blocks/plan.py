@@ -282,12 +282,10 @@ class Context:
 
     def whole(self, tensor: str, like: Access | None = None) -> Access:
         """An access to all of `tensor` by new variables, named after the subscripts of `like`."""
-        found = self.tensors[tensor]
-        plain, taken = like.plain if like else [None] * len(found.shape), list[str]()
-        names = (index.name if index else f"d{dimension}" for dimension, index in enumerate(plain))
-        indices = (
-            self.distinct(name, extent, taken) for name, extent in zip(names, found.shape, strict=False)
-        )
+        found, taken, indices = self.tensors[tensor], list[str](), []
+        for dimension, extent in enumerate(found.shape):
+            plain = like.plain[dimension] if like else None
+            indices.append(self.distinct(plain.name if plain else f"d{dimension}", extent, taken))
         return nodes.access_of(tensor, indices, found.dtype)
 
     def temporary(self, name: str, indices: Iterable[Variable], dtype: DType, has_gaps: bool) -> Access:
