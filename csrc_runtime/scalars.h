@@ -55,6 +55,16 @@ SC_INLINE FLOAT_t sc_sum_if_FLOAT(bool keep, FLOAT_t x) {
 // Sliced rows are padded with the NaN that has every bit set.
 SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != -1; }
 
+// The sum turns -0 into 0.
+SC_INLINE uint64_t sc_bits_FLOAT(FLOAT_t x) { return ((union { double value; uint64_t bits; }){x + 0.0}).bits; }
+
+// A small key is its own bucket, so that labels neither collide nor lose their locality.
+SC_INLINE uint64_t sc_bucket_uint64(uint64_t key, uint64_t count) {
+  if (key < count) return key;
+  key = (key ^ key >> 32) * 0x9e3779b97f4a7c15u;
+  return (key ^ key >> 32) % count;
+}
+
 SC_INLINE INTEGER_t sc_maximum_INTEGER(INTEGER_t a, INTEGER_t b) { return a > b ? a : b; }
 
 SC_INLINE INTEGER_t sc_minimum_INTEGER(INTEGER_t a, INTEGER_t b) { return a < b ? a : b; }

@@ -15,7 +15,7 @@ from sparsec.formats import sliced
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Term, Variable
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import KEY_DIGIT, Current, Declaration, Input, Ranked, operand_behind
+from sparsec.ir.blocks.tensors import Current, Declaration, Input, Members, Ranked, operand_behind
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access, Expr, Stored
@@ -26,7 +26,7 @@ from sparsec.ir.variant import Variant
 _USUAL_SPARSE_EXTENT = 2**16
 _USUAL_DENSE_EXTENT = 32
 _USUAL_ROW = 8  # entries; loops that suit this length suit both shorter and longer rows fairly well
-_USUAL_DIGITS = 4  # keys are taken to fall into few groups, which makes many pairs
+_USUAL_GROUPS = 32  # keys are taken to fall into few groups, which makes many pairs
 _USUAL_PASSES = 256
 _USUAL_FRONTIER = 1 / 16
 
@@ -47,7 +47,7 @@ class Estimator:
         }
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
-        self._entries, self._sizes = dict[str, float](), {KEY_DIGIT: float(_USUAL_DIGITS)}
+        self._entries, self._sizes = dict[str, float](), dict[Affine, float]()
         self._uncounted = iter(self.writers)
         self._known_origins: dict[str, list[Stored]] = {}  # by the temporary, in its writer's indices
         self._places = places(self.writers.values(), context)
@@ -111,6 +111,8 @@ class Estimator:
         """The share of the values of `bound` beneath which `access` has an entry."""
         tensor, operand = self.context[access], self.operands.get(access.tensor)
         fixed = [d for d, s in enumerate(access.subscripts) if set(nodes.variables_of(s)) <= set(bound)]
+        if isinstance(tensor, Members):
+            return 1 / _USUAL_GROUPS if len(fixed) == len(tensor.shape) else 1.0
         # Where several dimensions are fixed and others are not, entries tend to share them.
         count = self.entries(access.tensor) * (_CLUSTERING if 1 < len(fixed) < len(tensor.shape) else 1)
         is_counted = operand and operand.counts and fixed and not operand.format.is_blocked
@@ -151,13 +153,13 @@ class Estimator:
         return math.prod(shares) * self._share(tests, bound)
 
     def _share(self, tests: Sequence[Expr], bound: Collection[Variable]) -> float:
-        """Of the points that pass all of `tests`. Only thin ones are known to hold any back."""
+        """Of the points that pass all of `tests`. Only thin ones and joins are known to hold any back."""
         tests = [test for test in tests if all(index in bound for index in nodes.free_indices(test))]
         if any(nodes.is_call(test, algebra.SELDOM) for test in tests):
             return 0.0
         index = max(bounds.confined(*tests), key=lambda i: self.volume([i]), default=None)
         if index is None:
-            return 1.0
+            return 1 / _USUAL_GROUPS if any(map(bounds.is_join, tests)) else 1.0
         band = bounds.band(index, *tests)
         rest = self._share([test for test in tests if not bounds.band(index, test)], bound)
         return rest * min(1.0, self.width(band) / self.volume([index]))

@@ -11,7 +11,6 @@ from sparsec.analysis.domains import ANYWHERE, Analysis, Presence, Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Buffer
 from sparsec.frozen import frozen
-from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.nodes import Address, Site
 from sparsec.ir.blocks.plan import Context
@@ -81,7 +80,7 @@ def _work(analysis: Analysis, causes: Causes) -> Iterator[Expense]:
         block, sweep, known = site.block, _Sweep(), site.bindings().known
         for outer in site.loop_sites():
             sweep = sweeps[outer.address] = sweeps.get(outer.address) or _entering(outer, sweep, analysis)
-        if block.monoid is algebra.FIRST:  # its search ends at the first hit
+        if any(map(block.searches, block.summed)):  # it ends at the first hit
             known &= set(nodes.free_indices(block.target))
         suspects = {index for index in known if causes.is_suspect(context.extents.get(index, Affine()))}
         # A dense array that spans several of them is no sparser than the loops, as in a matrix product.

@@ -10,7 +10,7 @@ from sparsec.ir.formats import Slot
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.printer import show
-from sparsec.ir.notation.support import Support, pattern, stored_accesses
+from sparsec.ir.notation.support import Support, stored_accesses, traversable
 
 
 @frozen(slots=True)
@@ -125,7 +125,7 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
 
 
 def _thin_tests(present: Support) -> list[Expr]:
-    return [atom for atom in pattern(present).atoms() if not isinstance(atom, Stored)]
+    return [atom for atom in traversable(present).atoms() if not isinstance(atom, Stored)]
 
 
 def sparse_indices(present: Support, context: Context) -> set[Variable]:

@@ -269,4 +269,17 @@ class Iteration:
         if not any(loop.mode == "vectorize" for loop in (*self.site.loops(), self.loop)):
             values.hoist(inner, self.loop)
         self.lower_body(inner, children or self.site.children())
+        inner.emit(*ir.when(self._is_settled(inner, value), [ir.Break()]))
         scope.emit(*inner.body)
+
+    def _is_settled(self, scope: Scope, coordinate: ir.Expr) -> ir.Expr:
+        """Whether the loop is a search that has found its element, so that no later iteration matters."""
+        loop, index = self.loop, self.axis.variable
+        is_plain = not (loop.mode or loop.first or scope.unit.grid or self.axis.is_reversed)
+        match loop.body:
+            case (Block(init=None) as block,) if is_plain and block.searches(index):
+                if not scope.analysis.buffers[block.writes].is_assembled:
+                    found = values.cell(scope, block.target)
+                    is_least = ir.equal(values.combine(block.monoid, found.value, coordinate), found.value)
+                    return ir.both(found.is_present, is_least)
+        return ir.FALSE

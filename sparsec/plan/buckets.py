@@ -56,7 +56,7 @@ def bucket_rows(plan: Plan, name: str, widths: Sequence[int]) -> Plan:
     for component, value in _parts(block.value, *found, tuple(sorted(set(widths))), context):
         target = context.temporary(f"{name}_{component}", kept, block.target.dtype, True)
         part = Block(target.tensor, target, value, algebra.SUM, block.identity, inside=name)
-        parts.append(part.substitute(context.twins(part.own_indices)))
+        parts.append(context.fresh(part))
     total = nodes.fold(algebra.ADD, *(nodes.access_of(p.name, kept, p.target.dtype) for p in parts))
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     inner = {other: [replace(other, inside=None)] for other in plan.blocks if other.inside == name}

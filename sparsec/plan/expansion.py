@@ -28,7 +28,7 @@ from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
-from sparsec.ir.notation.support import EVERYWHERE, pattern
+from sparsec.ir.notation.support import EVERYWHERE, traversable
 from sparsec.plan.differences import by_differences
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.precompute import gathers_in, keyed
@@ -96,8 +96,12 @@ def scatters_densely(block: Block, context: Context) -> bool:
     is_assembled = context[target].has_gaps and context[target].format is not None
     if not is_keyed or is_assembled or block.sequences:
         return False
-    points = nodes.fold(algebra.ADD, target, block.value)
-    return not context.is_covered(points, *pattern(context.support(block.value)).required)
+    return not _is_paid(nodes.fold(algebra.ADD, target, block.value), block.value, context)
+
+
+def _is_paid(part: Expr, whole: Expr, context: Context) -> bool:
+    """Whether `part` costs no more than an operand in it does, or a pattern of `whole`."""
+    return context.is_covered(part, *traversable(context.sparing(context.support(whole))).required)
 
 
 def _by_keys(block: Block, context: Context) -> Block:
@@ -125,7 +129,9 @@ def _written_out(node: Expr, plan: Plan, context: Context, taken: list[str]) -> 
     ):
         return node
     writer, is_asked = writers[0], tensor.has_gaps and tensor.format is not None
-    matrices = pattern(context.support(writer.value)).keep(lambda atom: len(context.long_indices(atom)) > 1)
+    matrices = traversable(context.support(writer.value)).keep(
+        lambda atom: len(context.long_indices(atom)) > 1
+    )
     is_plain = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
     if is_asked or not is_plain or (tensor.has_gaps and not matrices.always):
         return node
@@ -197,7 +203,7 @@ class _Expansion:
         return not background(node, self.context.facts, every_atom).varying.never
 
     def _is_paid(self, part: Expr, whole: Expr) -> bool:
-        return self.context.is_covered(part, *pattern(self.context.support(whole)).required)
+        return _is_paid(part, whole, self.context)
 
     def _parts(self, node: Expr) -> list[_Term] | None:
         """`node` as a sum of products, one level deep."""

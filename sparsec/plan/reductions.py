@@ -11,7 +11,13 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.background import Background, Chosen, background, every_atom, widest
+from sparsec.ir.notation.background import (
+    Background,
+    Chosen,
+    background,
+    every_atom,
+    widest,
+)
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.support import (
@@ -134,7 +140,7 @@ def skips_by_itself(node: Reduce, context: Context) -> bool:
     is_left = any(
         covered & own and covered < covered | own <= set(nodes.free_indices(node.body)) for own in spans
     )
-    return node.monoid.ignores_zero(node.dtype) and not (pattern(present).always or is_left)
+    return node.monoid.ignores_zero(node.dtype) and not (context.sparing(present).always or is_left)
 
 
 def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
@@ -148,7 +154,7 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
         return AbsentPoints(structure(found[1]), nodes.literal(found[0], body.dtype), conditions)
     if any(nodes.is_call(test, algebra.SELDOM) for test in conditions):
         return None
-    mask = pattern(mask).keep(lambda atom: not own.isdisjoint(nodes.free_indices(atom)))
+    mask = context.sparing(mask).keep(lambda atom: not own.isdisjoint(nodes.free_indices(atom)))
     for chosen in (widest(node.body, context.sparse, own), every_atom):
         rest = background(body, context.facts, chosen)
         if not mask.always and _indices_of(mask) >= _indices_of(rest.varying):

@@ -23,7 +23,7 @@ from sparsec.ir.notation.nodes import (
     Subscript,
     is_stepped,
 )
-from sparsec.ir.notation.support import pattern, truth
+from sparsec.ir.notation.support import traversable, truth
 
 # Adds the block that fills a selection matrix, given its target, the tensor that it selects from, and the
 # conditions under which that is read.
@@ -35,7 +35,7 @@ def with_selections(value: Expr, context: Context, fill: Fill, guards: tuple[Exp
         return value
     if isinstance(value, Apply) and value.operator in (algebra.WHERE, algebra.SELECT):
         chosen, test, *other = value.arguments
-        if not pattern(truth(test, context.sparse)).always or nodes.has_reduction(test):
+        if not traversable(truth(test, context.sparse)).always or nodes.has_reduction(test):
             return value  # there are few points to search for
         otherwise = (with_selections(o, context, fill, (*guards, bounds.negation(test))) for o in other)
         chosen = with_selections(chosen, context, fill, (*guards, test))
@@ -68,7 +68,7 @@ def _selected(
     taken = [variable.name for variable in context.extents]
     column = context.variable(numbered("c", taken), gather.extent)
     selection = context.temporary(f"{access.tensor}_selection", (column, *own), BOOL, has_gaps=True)
-    fill(replace(selection, subscripts=(gather, *selection.subscripts[1:])), access.tensor, guards)
+    fill(selection.at_row(gather), access.tensor, guards)
     subscripts = (*access.subscripts[:dimension], Affine.of(column), *access.subscripts[dimension + 1 :])
     body = nodes.where(replace(access, subscripts=subscripts), Stored(selection))
     return Reduce(algebra.SUM, (column,), body, access.dtype, implicit=True)

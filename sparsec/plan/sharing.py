@@ -13,7 +13,7 @@ from sparsec.analysis.repetition import places
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import Copy, Temporary
+from sparsec.ir.blocks.tensors import Copy, Members, Temporary
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr
 from sparsec.ir.notation.products import Product, product_of
@@ -34,6 +34,14 @@ def reuse(plan: Plan, name: str, earlier: str) -> Plan:
     return without_unread(Plan(plan.context, tuple(map(changed, plan.blocks))))
 
 
+def with_reuse(plan: Plan, names: Iterable[str]) -> Plan:
+    """Without those of these blocks that repeat an earlier one, or do so once those before them have gone."""
+    for name in names:
+        earlier = dict(repeated(plan, (block for block in plan.blocks if block.role == "helper"))).get(name)
+        plan = reuse(plan, name, earlier) if earlier else plan
+    return plan
+
+
 def repeated(plan: Plan, among: Iterable[Block]) -> Iterator[tuple[str, str]]:
     """Each temporary that repeats an earlier one `among` these blocks, with the first of those."""
     context, writers = plan.context, Counter(block.writes for block in plan.blocks)
@@ -42,7 +50,7 @@ def repeated(plan: Plan, among: Iterable[Block]) -> Iterator[tuple[str, str]]:
     fixed |= {name for loop in context.loops for name in loop.tensors}
     first, variables = dict[Hashable, str](), list[Variable]()
     for block in among:
-        is_free = type(context[block.target]) in (Temporary, Copy) and block.writes not in fixed
+        is_free = type(context[block.target]) in (Temporary, Copy, Members) and block.writes not in fixed
         is_steady = not block.sequences and overwritten.isdisjoint(read.tensor for read in block.reads)
         if is_free and is_steady and writers[block.writes] == 1:
             earlier = first.setdefault(_meaning(block, context, variables), block.writes)

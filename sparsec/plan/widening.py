@@ -40,5 +40,5 @@ def widen(plan: Plan, name: str) -> Plan:
     )
     total = replace(widened(block), inside=None if is_scatter else name)
     changes = {start: [widened(start)] for start in starts}
-    changes[block] = [total.substitute(context.twins(total.own_indices)), rounded]
+    changes[block] = [context.fresh(total), rounded]
     return plan.replacing(changes, context)

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, assert_same_entries, dense, large, used_by
+from support.examples import assert_equal, assert_same_entries, dense, first, large, used_by
 from support.meter import Budget, measure
 
 N, GROUPS = 5000, 6
@@ -150,3 +150,18 @@ def test_a_guard_with_a_sum_spares_a_slice_of_unsorted_entries():
     shuffled = sp.coo_array((C.data[::-1], (C.row[::-1], C.col[::-1])), A.shape)
     result = sparsec.evaluate("y[i] = A[i,r] where r < sum(k, t[k] * 0)", A=shuffled, r=N, t=t)
     assert_equal(result, np.zeros(N))
+
+
+@pytest.mark.parametrize(
+    "program",
+    first(
+        1, ["y[i,c] = sum(j, x[j] where R[i,j] == c)", "y[i,c] = (R[i,j] == c) * x[j]", "y[i,R[i,j]] = x[j]"]
+    ),
+)
+def test_a_histogram_counts_the_absent_points_together(program):
+    n, rng = 3000, np.random.default_rng(2)
+    R, x = (5 * sp.random_array((n, n), density=0.002, format="csr", rng=rng)).astype(int), rng.random(n)
+    cost = measure(program, {"R": R, "x": x}, Budget(points=200 * n), shapes={"y": (n, 5)})
+    np.testing.assert_allclose(
+        cost.result, np.transpose([(R.toarray() == c) @ x for c in range(5)]), atol=1e-9
+    )

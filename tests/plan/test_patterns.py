@@ -193,7 +193,13 @@ def test_group_joins_on_any_integers(program):
 
 
 @pytest.mark.parametrize(
-    ("step", "words"), [("expand", "no long sums"), ("group", "integer keys"), ("widen", "float32")]
+    ("step", "words"),
+    [
+        ("expand", "no long sums"),
+        ("group", "equal keys"),
+        ("accumulate", "up to a bound"),
+        ("widen", "float32"),
+    ],
 )
 def test_a_step_on_the_plan_names_what_it_needs(step, words):
     with pytest.raises(sparsec.ScheduleError, match=words):

@@ -115,5 +115,5 @@ def test_every_workload_makes_a_case_and_draws_steps():
         assert parse(case.text) == parse(workload.text)
         blocks = {"T": ("i",), "Y": ("i_outer", "j", "i_inner"), "s": ()}
         proposer = Proposer(rng, case)
-        steps |= {step.partition("(")[0] for _ in range(20) for step in proposer.propose(blocks)}
+        steps |= {step.partition("(")[0] for _ in range(80) for step in proposer.propose(blocks)}
     assert steps == set(WEIGHTS) - {"lanes", "threaded_reduction", "entry_chunks", "tile"}

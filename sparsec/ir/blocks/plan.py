@@ -12,15 +12,15 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.axes import Axis
-from sparsec.ir.blocks.tensors import KEY_DIGIT, Declaration, Input, Temporary, Update
+from sparsec.ir.blocks.tensors import Declaration, Input, Temporary, Update
 from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.background import Facts, narrowed
+from sparsec.ir.notation.background import Facts, is_keyed_by_matrix, narrowed
 from sparsec.ir.notation.intervals import Interval
-from sparsec.ir.notation.nodes import Access, Expr, Stored, Subscript
+from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Stored, Subscript
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.program import WhileLoop
-from sparsec.ir.notation.support import Support, support
+from sparsec.ir.notation.support import Support, pattern, support
 
 _Answer = TypeVar("_Answer")
 
@@ -108,6 +108,11 @@ class Block:
         """Whether it sums from zero, into a target that it subscripts by distinct indices."""
         return self.monoid is algebra.SUM and self.init == self.identity and self.target.is_plain
 
+    def searches(self, index: Variable) -> bool:
+        """Whether its first update along `index`, in rising order, settles an element."""
+        is_least = self.monoid in (algebra.FIRST, algebra.MIN) and self.summed == [index]
+        return is_least and nodes.split_where(self.value)[0] == Coordinate(Affine.of(index))
+
     @property
     def identity(self) -> Expr:
         return nodes.identity(self.monoid or algebra.SUM, self.target.dtype)
@@ -194,6 +199,10 @@ class Context:
         """Where `value` is present."""
         return self.recall(support, (value,), lambda: support(value, self.sparse))
 
+    def sparing(self, present: Support) -> Support:
+        """The part of its pattern that spares loops the absent points of matrices."""
+        return pattern(present).keep(lambda atom: not is_keyed_by_matrix(atom, self.sparse))
+
     def narrowed(self, value: Expr) -> Expr:
         return value if self.is_literal else narrowed(value, self.facts)
 
@@ -251,7 +260,7 @@ class Context:
         self.conversions += (conversion,) * (conversion not in self.conversions)
 
     def is_huge(self, extent: Affine) -> bool:
-        return extent == KEY_DIGIT or not self.huge.isdisjoint(extent.symbols)
+        return not self.huge.isdisjoint(extent.symbols)
 
     def long_indices(self, node: Expr) -> set[Variable]:
         """Those whose extents are not constants, which are small."""
@@ -279,6 +288,10 @@ class Context:
     def twins(self, variables: Iterable[Variable]) -> dict[Variable, Subscript]:
         """A substitution of a fresh variable, with the same name and extent, for each of `variables`."""
         return {old: Affine.of(self.variable(old.name, self.extents[old])) for old in variables}
+
+    def fresh(self, block: Block) -> Block:
+        """`block` with twins of the indices for which it has loops of its own."""
+        return block.substitute(self.twins(block.own_indices))
 
     def whole(self, tensor: str, like: Access | None = None) -> Access:
         """An access to all of `tensor` by new variables, named after the subscripts of `like`."""

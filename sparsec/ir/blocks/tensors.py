@@ -9,9 +9,6 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr
 from sparsec.ir.variant import Operand
 
-KEY_BITS = 22
-KEY_DIGIT = Affine.of(2**KEY_BITS)  # the extent of a dimension that one digit of an integer key subscripts
-
 
 @frozen(slots=True)
 class BorrowedLevels:
@@ -133,6 +130,11 @@ class Carried(Temporary):
     """The next value of the sparse state `into`, which takes its place at the end of each sequential step."""
 
     into: str
+
+
+@frozen
+class Members(Temporary):
+    """For each bucket of a join's hash table, the points whose keys fall into it."""
 
 
 @frozen

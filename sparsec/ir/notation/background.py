@@ -90,6 +90,14 @@ def _simplified(node: Apply) -> Expr:
     return arguments[arguments[0] == identity] if identity in arguments else node
 
 
+def assuming(node: Expr, tests: Container[Expr]) -> Expr:
+    """What `node` comes to where `tests` hold."""
+    if node in tests:
+        return nodes.literal(True, BOOL)
+    changed = nodes.map_children(node, lambda child: assuming(child, tests))
+    return _simplified(changed) if isinstance(changed, Apply) and changed != node else changed
+
+
 def widest(node: Expr, sparse: Container[str], along: Collection[Variable] = ()) -> Chosen:
     """Chooses the atoms that use an index `along`, if any is given, and whose indices no other's exceed.
 
@@ -99,15 +107,21 @@ def widest(node: Expr, sparse: Container[str], along: Collection[Variable] = ())
     def is_along(indices: Collection[Variable]) -> bool:
         return not along or any(index in along for index in indices)
 
-    free = set(nodes.free_indices(node))
-    every = ({*nodes.free_indices(part)} for part in nodes.walk(node) if _is_atom(part, sparse))
+    free, atoms = set(nodes.free_indices(node)), (part for part in nodes.walk(node) if _is_atom(part, sparse))
+    every = ({*nodes.free_indices(atom)} for atom in atoms if not is_keyed_by_matrix(atom, sparse))
     spans = [indices for indices in every if indices <= free and is_along(indices)]
 
     def chosen(atom: Expr) -> bool:
         own = set(nodes.free_indices(atom))
-        return is_along(own) and not any(own < other for other in spans)
+        return is_along(own) and not (any(own < other for other in spans) or is_keyed_by_matrix(atom, sparse))
 
     return chosen
+
+
+def is_keyed_by_matrix(atom: Expr, sparse: Container[str]) -> bool:
+    """Whether it is a test such as `A[i,j] == c`: thin, yet true at every absent point for one `c`."""
+    keys = nodes.accesses(atom) if isinstance(atom, Apply) else []
+    return any(key.tensor in sparse and len(key.variables) > 1 for key in keys)
 
 
 def every_atom(atom: Expr) -> bool:
@@ -126,7 +140,7 @@ def _is_atom(node: Expr, sparse: Container[str]) -> bool:
     if isinstance(node, Access):
         return node.tensor in sparse
     is_test = nodes.is_call(node, *algebra.COMPARISONS)
-    return is_test and bool(bounds.confined(node) or bounds.confined(bounds.negation(node)))
+    return is_test and (bounds.is_sparse(node) or bounds.is_sparse(bounds.negation(node)))
 
 
 def _has_atom(node: Expr, sparse: Container[str]) -> bool:

@@ -1,7 +1,8 @@
 """What a comparison of integers says about the coordinates in it.
 
 `abs(i - j) <= 2` confines `j` to the band from `i - 2` to `i + 3`, and `label[i] == c` confines `c` to one
-point. A test that confines an index from both sides is *thin*: it is a sparse pattern, as a format is.
+point. A test that confines an index from both sides is *thin*: it is a sparse pattern, as a format is. So is
+a *join* such as `label[i] == label[j]`, though no loop can follow it until its keys have been listed.
 """
 
 from __future__ import annotations
@@ -86,12 +87,16 @@ class Band:
             self if first == Affine() else Band(tuple(map(moved, self.starts)), tuple(map(moved, self.stops)))
         )
 
+    def ends(self, extent: Affine) -> tuple[Expr, Expr]:
+        """Its start and its stop among the coordinates below `extent`."""
+        start = nodes.fold(algebra.MAXIMUM, nodes.literal(0, INT64), *self.starts)
+        return start, nodes.fold(algebra.MINIMUM, Coordinate(extent), *self.stops)
+
     def length(self, extent: Affine) -> Expr:
-        """How many coordinates below `extent` it holds."""
-        zero = nodes.literal(0, INT64)
-        start = nodes.fold(algebra.MAXIMUM, zero, *self.starts)
-        stop = nodes.fold(algebra.MINIMUM, Coordinate(extent), *self.stops)
-        return nodes.apply(algebra.MAXIMUM, nodes.apply(algebra.SUBTRACT, stop, start), zero)
+        start, stop = self.ends(extent)
+        return nodes.apply(
+            algebra.MAXIMUM, nodes.apply(algebra.SUBTRACT, stop, start), nodes.literal(0, INT64)
+        )
 
 
 @frozen(slots=True)
@@ -231,12 +236,29 @@ def confined(*tests: Expr) -> list[Variable]:
     return [index for index in nodes.free_indices(*compared) if band(index, *compared).is_thin]
 
 
+def equates_keys(test: Expr) -> bool:
+    """Whether it is an equality whose sides each have indices, and none in common."""
+    if not nodes.is_call(test, algebra.EQUAL) or nodes.children(test)[0].dtype.is_complex:
+        return False
+    left, right = (set(nodes.free_indices(key)) for key in nodes.children(test))
+    return bool(left and right) and left.isdisjoint(right)
+
+
+def is_join(test: Expr) -> bool:
+    return equates_keys(test) and not confined(test)
+
+
+def is_sparse(test: Expr) -> bool:
+    """Whether it is a pattern by itself. Floats that differ are ordinary zeros, which still meet a NaN."""
+    return bool(confined(test)) or (is_join(test) and not nodes.children(test)[0].dtype.is_inexact)
+
+
 def negation(test: Expr) -> Expr:
     """`~test`, taken into the comparisons of integers, which have no NaN to fail them both ways."""
     if nodes.is_call(test, algebra.INVERT):
         return nodes.children(test)[0]
     if isinstance(test, Apply) and test.operator in (algebra.AND, algebra.OR):
         return nodes.apply(_OPPOSITES[test.operator], *map(negation, test.arguments))
-    if isinstance(test, Apply) and _sides(test):
+    if isinstance(test, Apply) and (_sides(test) or test.operator is algebra.NOT_EQUAL):
         return Apply(_OPPOSITES[test.operator], test.arguments, BOOL)
     return nodes.apply(algebra.INVERT, test)

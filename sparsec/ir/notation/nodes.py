@@ -86,6 +86,10 @@ class Access:
         )
         return replace(self, subscripts=tuple(marked))
 
+    def at_row(self, subscript: Subscript) -> Access:
+        """With another first subscript."""
+        return replace(self, subscripts=(subscript, *self.subscripts[1:]))
+
     def shared_with(self, other: Access) -> set[Variable]:
         """The variables that are the whole subscript of one dimension in both."""
         return {ours for ours, theirs in zip(self.plain, other.plain, strict=True) if ours and ours is theirs}

@@ -157,17 +157,22 @@ def structure(formula: Support) -> Support:
 
 
 def pattern(formula: Support) -> Support:
-    """The part of a formula that is sparse: what formats decide, and the thin tests of coordinates."""
+    """The part of a formula that is sparse: what formats decide, thin tests of coordinates, and joins."""
     tests = [part for part in formula.required if not isinstance(part, Stored)]
     together = bounds.confined(*tests)
 
     def of(part: Expr | Support) -> Expr | Support:
         if isinstance(part, Formula):
             return pattern(part)
-        is_sparse = isinstance(part, Stored) or bounds.confined(part)
+        is_sparse = isinstance(part, Stored) or bounds.is_sparse(part)
         return part if is_sparse or any(bounds.band(index, part) for index in together) else EVERYWHERE
 
     return _combine(formula.is_union, map(of, formula.parts))
+
+
+def traversable(formula: Support) -> Support:
+    """The part of its pattern that loops can follow as it stands. A join may hold for half of all pairs."""
+    return pattern(formula).keep(lambda atom: not bounds.is_join(atom))
 
 
 def stored_accesses(formula: Support) -> list[Access]:

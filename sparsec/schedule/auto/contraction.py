@@ -7,17 +7,20 @@ from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.background import assuming
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.products import Product, product_of
-from sparsec.plan.grouping import find_join
+from sparsec.plan.accumulation import find_prefix
+from sparsec.plan.grouping import Join, joins
 from sparsec.plan.precompute import Subexpression
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.parts import masks_on, part_in_rows, part_of
 from sparsec.schedule.auto.tables import gathered_sums, tabulate
-from sparsec.schedule.steps.blocks import group, precompute
+from sparsec.schedule.steps.blocks import accumulate, group, precompute
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
-_WORTH_GROUPING = 200  # pairs for each key
+_WORTH_GROUPING = 100  # pairs for each key
+_WORTH_ACCUMULATING, _MANY_TERMS = 32, 2**16
 _STORE = 0.3  # the cost of one element of a temporary
 
 
@@ -35,6 +38,8 @@ class _Factoring:
 def contract(draft: Draft) -> Draft:
     for block in [block for block in draft.plan.blocks if _tests_all_pairs(block, draft)]:
         draft = draft.after(group(block.name)) or draft
+    for block in [block for block in draft.plan.blocks if _starts_anew(block, draft)]:
+        draft = draft.after(accumulate(block.name)) or draft
     for block in draft.plan.blocks:
         draft = _summed_first(block, draft) or draft
     for block in draft.plan.blocks:
@@ -46,12 +51,26 @@ def contract(draft: Draft) -> Draft:
 
 
 def _tests_all_pairs(block: Block, draft: Draft) -> bool:
-    """Whether a join on equal keys would test far more pairs than sorting the keys costs."""
-    if (join := find_join(block)) is None:
+    """Whether a join on equal keys would test far more pairs than a table of the keys costs."""
+
+    def is_costly(join: Join) -> bool:
+        estimator, sides = draft.plan_estimator(), [nodes.free_indices(*k) for k in (join.outer, join.inner)]
+        pairs = estimator.points(assuming(block.value, join.tests), [*sides[0], *sides[1]])
+        return pairs > _WORTH_GROUPING * sum(map(estimator.volume, sides))
+
+    return any(map(is_costly, joins(block, draft.plan.context)))
+
+
+def _starts_anew(block: Block, draft: Draft) -> bool:
+    """Whether a reduction up to a bound has far more terms than its running totals would have elements."""
+    if draft.variant.device or (prefix := find_prefix(block, draft.plan.context)) is None:
         return False
-    estimator, indices = draft.plan_estimator(), nodes.free_indices(*join.outer, *join.inner)
-    keys = sum(estimator.volume([index]) for index in indices)
-    return estimator.points(block.value, indices) > _WORTH_GROUPING * keys
+    estimator, halves = draft.plan_estimator(), prefix.halves
+    inner = {*halves.reduced, *nodes.free_indices(halves.term)}
+    outer = [index for index in block.indices if index in halves.kept or index not in inner]
+    totals = estimator.volume([prefix.index, *halves.kept])
+    totals += estimator.points(halves.term, inner) + estimator.points(block.value, outer)
+    return estimator.points(block.value, block.indices) > max(_MANY_TERMS, _WORTH_ACCUMULATING * totals)
 
 
 def _summed_first(block: Block, draft: Draft) -> Draft | None:

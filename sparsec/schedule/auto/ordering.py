@@ -28,6 +28,7 @@ _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
 _MISS = 4  # of fetching a row that no cache holds
 _FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
+_SEARCH = 16  # until the first hit
 _SKEW = 8
 _MOST_PERMUTED = 5
 
@@ -125,6 +126,8 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     operations = max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
     steps += points * operations * (_VECTOR if len(block.own_indices) > len(order) else 1)
     steps += _MISS * _far_rows(block, order, estimator) * estimator.points(value, order)
+    if order and block.searches(order[-1]):
+        steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
     if order and order[0] not in block.target.plain and block.target.subscripts:
         steps *= _SERIAL
     target = context.tensors[block.writes]

@@ -223,7 +223,7 @@ def _compared_with_themselves(plan: Plan) -> set[str]:
     tests = (node for block in plan.blocks for node in nodes.walk(block.value) if node.dtype is BOOL)
     reads = Counter(access.tensor for block in plan.blocks for access in block.reads)
     tested = nodes.accesses(*(test for test in tests if not isinstance(test, Stored)))
-    return {access.tensor for access in tested if reads[access.tensor] > 1}
+    return {access.tensor for access in tested if reads[access.tensor] > 1 and access.dtype.is_inexact}
 
 
 def _without(name: str, draft: Draft, exact: set[str]) -> Iterator[Draft]:

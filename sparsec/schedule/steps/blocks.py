@@ -6,6 +6,7 @@ from sparsec import limits
 from sparsec.errors import ScheduleError
 from sparsec.ir.blocks.plan import Plan
 from sparsec.plan import (
+    accumulation,
     buckets,
     conversions,
     demand,
@@ -61,8 +62,14 @@ def expand(plan: Plan, block: TensorArg) -> Plan:
 
 @step()
 def group(plan: Plan, block: TensorArg) -> Plan:
-    """Sort one side of `label[i] == label[j]` by its key, so that only the pairs that match are visited."""
+    """List one side of `label[i] == label[j]` by its key, so that only the pairs that match are visited."""
     return grouping.group(plan, block)
+
+
+@step()
+def accumulate(plan: Plan, block: TensorArg) -> Plan:
+    """Keep a running total for a reduction up to a bound, as in `x[j] where j <= i`."""
+    return accumulation.accumulate(plan, block)
 
 
 @step()
