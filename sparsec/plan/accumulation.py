@@ -41,8 +41,7 @@ class Prefix:
 
 
 def find_prefix(block: Block, context: Context) -> Prefix | None:
-    layout = context[block.target].format
-    if block.sequences or not block.summed or (layout and layout.is_sparse):
+    if block.sequences or not block.summed or context[block.target].has_sparse_format:
         return None
     flags = (flag for flag in map(_uncast, factors_of(block, context).factors) if flag.dtype is BOOL)
     every = [*context.support(block.value).required, *(t for flag in flags for t in nodes.conjuncts(flag))]

@@ -48,8 +48,7 @@ def demand(writer: Block, plan: Plan) -> Support:
     context, name, tensor = plan.context, writer.writes, plan.context[writer.target]
     is_free = type(tensor) is Temporary and not (tensor.is_pinned or tensor.is_guarded or tensor.rows)
     is_whole = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
-    is_asked = tensor.has_gaps and tensor.format is not None
-    if not (is_free and is_whole) or is_asked or writer.sequences or name in context.flags:
+    if not (is_free and is_whole) or tensor.has_sparse_format or writer.sequences or name in context.flags:
         return EVERYWHERE
     reads = [(block, read) for block in plan.blocks for read in block.reads_of(name)]
     if not reads or any(name in other.needs for other in context.tensors.values()):

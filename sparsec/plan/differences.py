@@ -12,13 +12,13 @@ from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Context
-from sparsec.ir.dtypes import FLOAT64, INT64
-from sparsec.ir.notation import nodes
+from sparsec.ir.dtypes import FLOAT64, INT64, DType
+from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import background, widest
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Expr, Reduce
 from sparsec.ir.notation.products import Product, product_of
-from sparsec.ir.notation.support import as_condition
+from sparsec.ir.notation.support import as_condition, pattern, truth
 from sparsec.plan.precompute import table_of
 from sparsec.plan.reductions import without_idle_indices
 
@@ -30,7 +30,7 @@ def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context)
     found, dtype = background(value, context.facts, widest(value, context.sparse, indices)), value.dtype
     inner, outer = product_of(found.value).separated(indices)
     rest = inner.expression(dtype)
-    _, direct = table_of(rest, indices)  # what else it spans only picks rows, which a table can hold
+    _, direct = table_of(rest)  # what else it spans only picks rows, which a table can hold
     is_smaller = context.long_indices(rest).intersection(direct) < context.long_indices(value)
     if found.varying.never or not is_smaller or nodes.is_zero(found.value) or dtype.is_complex:
         return None
@@ -46,6 +46,27 @@ def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context)
     return nodes.apply(
         algebra.SELECT, sums.over(nodes.where(value, is_lost)), is_lost, nodes.cast(total, dtype)
     )
+
+
+def less_exceptions(
+    whole: Product, indices: tuple[Variable, ...], dtype: DType, context: Context
+) -> Expr | None:
+    """The sum of a product with a condition such as `i != j`: that over all points, less those that fail."""
+    failing = {test: pattern(truth(bounds.negation(test), context.sparse)) for test in whole.conditions}
+    test = next((t for t, few in failing.items() if not (few.always or context.is_covered(t))), None)
+    if test is None or dtype.is_complex:
+        return None
+    sums, wide = _Sums(context, indices, bounds.negation(test)), FLOAT64 if dtype.is_float else dtype
+    every = (whole.without(Product(conditions=(test,))) or Product()).cast(wide).expression(wide)
+    excepted = sums.over(nodes.where(every, sums.varying))
+    total = nodes.apply(algebra.SUBTRACT, sums.over(every), excepted)
+    if not dtype.is_float:
+        return total
+    least = nodes.apply(algebra.MULTIPLY, nodes.literal(1 - _NEARLY_ALL, wide), nodes.apply(ABS, excepted))
+    is_sound = nodes.apply(algebra.GREATER_EQUAL, nodes.apply(ABS, total), least)  # which NaN is not
+    is_lost = nodes.apply(algebra.SELDOM, nodes.apply(algebra.INVERT, is_sound))
+    again = sums.over(nodes.where(whole.expression(dtype), is_lost))
+    return nodes.apply(algebra.SELECT, again, is_lost, nodes.cast(total, dtype))
 
 
 @frozen(slots=True)

@@ -27,9 +27,9 @@ from sparsec.ir.notation.background import background, every_atom, unnarrowed
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
-from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
+from sparsec.ir.notation.products import Product, gather_sums, product_of, terms_of, widens
 from sparsec.ir.notation.support import EVERYWHERE, traversable
-from sparsec.plan.differences import by_differences
+from sparsec.plan.differences import by_differences, less_exceptions
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.precompute import gathers_in, keyed
 from sparsec.plan.reductions import without_idle_indices
@@ -57,7 +57,8 @@ def expand(plan: Plan, name: str) -> Plan:
     if written is None or not is_expandable(written, context) or context[written.target].rows:
         raise ScheduleError(f"{name} is not a block that sums numbers")
     block = _by_keys(written, context) if scatters_densely(written, context) else written
-    value = context.narrowed(_written_out(unnarrowed(block.value), plan, context, [*map(str, block.indices)]))
+    writing = _Writing(plan, context, [*map(str, block.indices)], _products_that_meet(block, plan))
+    value = context.narrowed(writing.out(unnarrowed(block.value)))
     whole = _Term(product_of(value), indices=tuple(block.summed))
     terms = list(islice(_Expansion(context, value.dtype).terms(whole), _MOST_TERMS + 1))
     if (terms == [whole] and block is written) or len(terms) > _MOST_TERMS:
@@ -65,7 +66,8 @@ def expand(plan: Plan, name: str) -> Plan:
     total = _total(terms, value.dtype, context)
     if value.dtype.is_float and interval(value, context.intervals).low >= 0:  # rounding could undercut that
         total = nodes.apply(algebra.MAXIMUM, total, nodes.literal(0, value.dtype))
-    if value.dtype.is_float and len(terms) > 1 and background(value, context.facts, every_atom).varying.never:
+    is_dense = not (writing.chosen & context.sparse) and background(value, context.facts, every_atom).varying.never
+    if value.dtype.is_float and len(terms) > 1 and is_dense:
         total = _unless_cancelled(total, terms, whole, context)
     builder = BlockBuilder(context, name, block.sequences)
     total = builder.extract(nodes.map_accesses(total, lambda access: access.checked), EVERYWHERE, name)
@@ -93,8 +95,7 @@ def scatters_densely(block: Block, context: Context) -> bool:
     """Whether it scatters more points than any operand has, as `R[g[i],j] += x[j]` does."""
     target, keys = block.target, gathers_in(block.target)
     is_keyed = keys and len(keys) + len(set(target.plain) - {None}) == len(target.subscripts)
-    is_assembled = context[target].has_gaps and context[target].format is not None
-    if not is_keyed or is_assembled or block.sequences:
+    if not is_keyed or context[target].has_sparse_format or block.sequences:
         return False
     return not _is_paid(nodes.fold(algebra.ADD, target, block.value), block.value, context)
 
@@ -115,32 +116,50 @@ def _by_keys(block: Block, context: Context) -> Block:
     return replace(block, target=plain, value=nodes.where(value, *tests))
 
 
-def _written_out(node: Expr, plan: Plan, context: Context, taken: list[str]) -> Expr:
-    """`node` with the definitions of the temporaries that span two long indices and are not sparse."""
-    if not isinstance(node, Access):
-        is_leaf = isinstance(node, Stored)
-        return node if is_leaf else nodes.map_children(node, lambda n: _written_out(n, plan, context, taken))
-    tensor, writers = context[node], [block for block in plan.blocks if block.writes == node.tensor]
-    if (
-        len(writers) != 1
-        or not is_movable(tensor)
-        or nodes.children(node)
-        or len(context.long_indices(node)) < 2
-    ):
-        return node
-    writer, is_asked = writers[0], tensor.has_gaps and tensor.format is not None
-    matrices = traversable(context.support(writer.value)).keep(
-        lambda atom: len(context.long_indices(atom)) > 1
-    )
-    is_plain = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
-    if is_asked or not is_plain or (tensor.has_gaps and not matrices.always):
-        return node
-    value = _written_out(unnarrowed(definition(node, writer, context, taken)), plan, context, taken)
-    if sum(1 for _ in nodes.walk(value)) > _MOST_NODES:
-        raise ScheduleError(f"{node.tensor} is too long to be written out")
-    # A dense one holds zeros where its value is absent, and those still meet a NaN.
-    has_zeros = not tensor.has_gaps and not context.support(writer.value).always
-    return nodes.apply(algebra.ADD, value, nodes.literal(0, value.dtype)) if has_zeros else value
+def _products_that_meet(block: Block, plan: Plan) -> set[str]:
+    """The matrix products of which it multiplies several, as `sum(i, j, (U[i,k] * U[j,k]) ** 2)` does.
+
+    Their factors may meet in a far smaller one.
+    """
+    bases = []
+    for factor in product_of(unnarrowed(block.value)).factors:
+        bases += [nodes.children(factor)[0]] * 2 if nodes.is_call(factor, algebra.POWER) else [factor]
+    sums = {b.writes for b in plan.blocks if b.summed and len(plan.context.long_indices(b.target)) > 1}
+    each = [sums & {term.tensor for term in terms_of(base) if isinstance(term, Access)} for base in bases]
+    return set().union(*each) if sum(map(bool, each)) > 1 else set()
+
+
+@frozen(slots=True)
+class _Writing:
+    """Puts in the definitions of the temporaries that span two long indices, and are dense or `chosen`."""
+
+    plan: Plan
+    context: Context
+    taken: list[str]  # the names of indices
+    chosen: set[str]
+
+    def out(self, node: Expr) -> Expr:
+        if not isinstance(node, Access):
+            return node if isinstance(node, Stored) else nodes.map_children(node, self.out)
+        if (writer := self._writer(node)) is None:
+            return node
+        value = self.out(unnarrowed(definition(node, writer, self.context, self.taken)))
+        if sum(1 for _ in nodes.walk(value)) > _MOST_NODES:
+            raise ScheduleError(f"{node.tensor} is too long to be written out")
+        # A dense one holds zeros where its value is absent, and those still meet a NaN.
+        has_zeros = not self.context[node].has_gaps and not self.context.support(writer.value).always
+        return nodes.apply(algebra.ADD, value, nodes.literal(0, value.dtype)) if has_zeros else value
+
+    def _writer(self, read: Access) -> Block | None:
+        context, tensor = self.context, self.context[read]
+        writers = [block for block in self.plan.blocks if block.writes == read.tensor]
+        is_large = len(context.long_indices(read)) > 1 and not nodes.children(read)
+        if len(writers) != 1 or not (is_large and is_movable(tensor)) or tensor.has_sparse_format:
+            return None
+        (writer,), present = writers, traversable(context.support(writers[0].value))
+        is_sparse = tensor.has_gaps and not present.keep(lambda a: len(context.long_indices(a)) > 1).always
+        is_plain = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
+        return writer if is_plain and (read.tensor in self.chosen or not is_sparse) else None
 
 
 def _total(terms: list[_Term], dtype: DType, context: Context) -> Expr:
@@ -256,6 +275,7 @@ class _Expansion:
     def _apart(self, term: _Term) -> list[_Term] | None:
         inner, outer = term.product.separated(term.indices)
         total = by_differences(inner.expression(self.dtype), term.indices, self.context)
+        total = total or less_exceptions(inner, term.indices, self.dtype, self.context)
         if total is None:
             return None
         # Where thin tests leave no point, as for a label without members, `outer` may well be NaN.

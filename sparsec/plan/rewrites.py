@@ -29,7 +29,7 @@ def inline(plan: Plan, name: str) -> Plan:
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
     if isinstance(context.tensors[name], Pinned):
         raise ScheduleError(f"{name} belongs to a loop or a topk, which needs it whole")
-    if context.tensors[name].format is not None and context.tensors[name].has_gaps:
+    if context.tensors[name].has_sparse_format:
         raise ScheduleError(f"{name} was given a sparse format, which decides what it stores")
     changes: dict[Block, list[Block]] = {writers[0]: []}
     for block in plan.blocks:
@@ -142,7 +142,7 @@ def _takes_terms(block: Block, read: Access, context: Context) -> bool:
     if not (block.is_plain_sum and read.is_plain and context.spans(read)) or block.sequences:
         return False
     target = context[block.target]
-    is_array = not (target.format and target.has_gaps) and not target.rows
+    is_array = not target.has_sparse_format and not target.rows
     # Another pattern, or a test, would have to be searched for each term.
     is_alone = context.support(block.value) == context.support(read)
     is_picked = all(nodes.takes_gather(block.value, index) for index in read.variables)

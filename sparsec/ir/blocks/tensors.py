@@ -54,6 +54,11 @@ class Declaration:
         return self.format
 
     @property
+    def has_sparse_format(self) -> bool:
+        """In a plan: whether a format that it was given decides what it stores."""
+        return self.has_gaps and self.format is not None
+
+    @property
     def is_assembled(self) -> bool:
         """Whether the kernel builds its index arrays."""
         return not isinstance(self, Input) and self.pattern is None and not self.layout.is_dense
