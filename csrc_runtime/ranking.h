@@ -97,3 +97,20 @@ static int64_t sc_keep_largest_SCALAR(sc_index *restrict crd, SCALAR_t *values, 
   }
   return kept;
 }
+
+// Puts the numbers of the keys in their place, in the keys' rising order; equal ones keep theirs. `scratch` holds four times as many.
+static void sc_argsort(int64_t *restrict keys, int64_t count, uint64_t *restrict scratch) {
+  enum { BITS = 11, MASK = (1 << BITS) - 1 };
+  uint64_t *from = scratch, *to = scratch + 2 * count, differing = 0; // pairs of a key and its number
+  for (int64_t n = 0; n < count; n++) from[2 * n] = keys[n] ^ 1ull << 63, from[2 * n + 1] = n, differing |= keys[n] ^ keys[0];
+  for (int shift = 0; shift < 64; shift += BITS) {
+    if (!(differing >> shift & MASK)) continue;
+    int64_t next[MASK + 2] = {0};
+    for (int64_t n = 0; n < count; n++) next[(from[2 * n] >> shift & MASK) + 1]++;
+    for (int digit = 0; digit < MASK; digit++) next[digit + 1] += next[digit];
+    for (int64_t n = 0; n < count; n++) __builtin_memcpy(&to[2 * next[from[2 * n] >> shift & MASK]++], &from[2 * n], 16);
+    uint64_t *sorted = to;
+    to = from, from = sorted;
+  }
+  for (int64_t n = 0; n < count; n++) keys[n] = from[2 * n + 1];
+}

@@ -55,8 +55,11 @@ SC_INLINE FLOAT_t sc_sum_if_FLOAT(bool keep, FLOAT_t x) {
 // Sliced rows are padded with the NaN that has every bit set.
 SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != -1; }
 
-// The sum turns -0 into 0.
-SC_INLINE uint64_t sc_bits_FLOAT(FLOAT_t x) { return ((union { double value; uint64_t bits; }){x + 0.0}).bits; }
+// The bits of a float are a sign and a magnitude.
+SC_INLINE int64_t sc_ordinal_FLOAT(FLOAT_t x) {
+  const int64_t bits = ((union { double value; int64_t bits; }){x}).bits;
+  return bits < 0 ? INT64_MIN - bits : bits;
+}
 
 // A small key is its own bucket, so that labels neither collide nor lose their locality.
 SC_INLINE uint64_t sc_bucket_uint64(uint64_t key, uint64_t count) {

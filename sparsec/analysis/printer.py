@@ -10,7 +10,7 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Fused, Part
 from sparsec.ir.blocks.nodes import Address, Function, Group, Loop, Site, blocks_in
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Ranked, Shared, Temporary, Update
+from sparsec.ir.blocks.tensors import Ranked, Shared, Sorted, Temporary, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access
@@ -58,6 +58,7 @@ def _allocation(buffer: Buffer) -> str:
     notes = {"with presence": buffer.flags is not None, "double-buffered": tensor.double_buffered}
     if isinstance(tensor, Ranked):
         notes[f"the {show(tensor.count, casts=False)} largest of each row"] = True
+    notes["sorted into an order"] = isinstance(tensor, Sorted)
     shown = [note for note, holds in (*notes.items(), ("shared", isinstance(tensor, Shared))) if holds]
     return ", ".join([f"allocate {tensor.name}: {tensor.dtype}[{', '.join(sizes)}]", *shown])
 

@@ -152,7 +152,7 @@ FILLED = _monotone("filled", 1, _same, signature=lambda t: (t.strong, t.strong))
 WITHIN = _monotone("within", 2, _select, annihilators=(0, 1))
 SELDOM = operator("seldom", 1, _same)  # a test, which estimates take to fail everywhere
 IS_ENTRY = operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
-BITS = operator("bits", 1)  # of a float, as a uint64 that equal ones share
+ORDINAL = operator("ordinal", 1)  # of a float: an int64 that compares as it does, unless it is NaN
 BUCKET = operator("bucket", 2)  # (key, count): its place in a hash table
 
 # (index, count, value): the value at its `count` largest points along the index. It is a whole statement.

@@ -11,7 +11,7 @@ from sparsec.errors import ScheduleError
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import ENTRY_POINT, Parameter
 from sparsec.ir.blocks.nodes import GRID_AXES, loop_sites
-from sparsec.ir.blocks.tensors import Input, Ranked, Shared
+from sparsec.ir.blocks.tensors import Input, Ranked, Shared, Sorted
 from sparsec.ir.variant import Variant
 from sparsec.lower.nest import Nests
 from sparsec.lower.repeat import lower_all
@@ -27,6 +27,7 @@ from sparsec.lower.writers.dense import DenseWriter
 from sparsec.lower.writers.partials import PartialsWriter
 from sparsec.lower.writers.ranked import RankedWorkspaceWriter, RankedWriter
 from sparsec.lower.writers.refill import RefillWriter
+from sparsec.lower.writers.sorted import SortedWriter
 from sparsec.lower.writers.workspace import WorkspaceWriter
 
 _ASSEMBLERS = {
@@ -79,6 +80,8 @@ def _writers(signature: Signature, refills: bool) -> dict[str, Writer]:
     def writer(name: str, buffer: Buffer) -> Writer:
         if partials := signature.top.unit.partials.get(name):
             return PartialsWriter(buffer, analysis, dense[partials.host] if partials.host else None)
+        if isinstance(buffer.tensor, Sorted):
+            return SortedWriter(buffer, analysis)
         if name in dense:
             return dense[name]
         if refills and name in outputs:

@@ -12,7 +12,7 @@ from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter
 from sparsec.ir.blocks import axes
 from sparsec.ir.blocks.nodes import Group, Loop, Site, blocks_in, loop_sites, written
-from sparsec.ir.blocks.tensors import Input, Scratch
+from sparsec.ir.blocks.tensors import Input, Scratch, Sorted
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.loops import visit
 from sparsec.ir.loops.stages import GlobalArray, Host, Repeat, Stage, Triple
@@ -51,6 +51,8 @@ def _check_supported(analysis: Analysis, forms: Mapping[str, Form]) -> None:
                 "assemble; pass dense operands, or run this on the CPU"
             )
             raise FormatError(pointing(message, span))
+        if isinstance(buffer.tensor, Sorted):
+            raise FormatError(f"{buffer.tensor.name} has to be sorted, which the CUDA target cannot do")
         if buffer.is_assembled:
             raise FormatError(
                 f"{buffer.tensor.label or buffer.tensor.name} would be a sparse tensor with a pattern of its "

@@ -7,18 +7,19 @@ dwarfs all the others can be taken out, so both are seen to.
 """
 
 import math
+from dataclasses import replace
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Context
-from sparsec.ir.dtypes import FLOAT64, INT64, DType
+from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.background import background, widest
+from sparsec.ir.notation.background import background, every_atom, widest
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Expr, Reduce
 from sparsec.ir.notation.products import Product, product_of
-from sparsec.ir.notation.support import as_condition, pattern, truth
+from sparsec.ir.notation.support import any_of, as_condition
 from sparsec.plan.precompute import table_of
 from sparsec.plan.reductions import without_idle_indices
 
@@ -51,20 +52,37 @@ def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context)
 def less_exceptions(
     whole: Product, indices: tuple[Variable, ...], dtype: DType, context: Context
 ) -> Expr | None:
-    """The sum of a product with a condition such as `i != j`: that over all points, less those that fail."""
-    failing = {test: pattern(truth(bounds.negation(test), context.sparse)) for test in whole.conditions}
-    test = next((t for t, few in failing.items() if not (few.always or context.is_covered(t))), None)
-    if test is None or dtype.is_complex:
+    """The sum of a product whose conditions seldom fail, as `i != j` does: over all points, less those."""
+    found = {part: background(part, context.facts, every_atom) for part in whole.parts}
+    wide = (test for test in whole.conditions if not context.is_covered(test))
+    tests = tuple(test for test in wide if found[test].value == nodes.literal(1, BOOL))
+    others = (part for part in whole.parts if part not in tests and not context.is_covered(part))
+    is_alone = all(found[part].varying.never or nodes.is_zero(found[part].value) for part in others)
+    if not (tests and is_alone) or dtype.is_complex:
         return None
-    sums, wide = _Sums(context, indices, bounds.negation(test)), FLOAT64 if dtype.is_float else dtype
-    every = (whole.without(Product(conditions=(test,))) or Product()).cast(wide).expression(wide)
-    excepted = sums.over(nodes.where(every, sums.varying))
-    total = nodes.apply(algebra.SUBTRACT, sums.over(every), excepted)
+    failing = (
+        as_condition(any_of(found[test].varying for test in tests)),
+        bounds.negation(nodes.fold(algebra.AND, *tests)),
+    )
+    sums, exact = (
+        _Sums(context, indices, nodes.fold(algebra.AND, *failing)),
+        FLOAT64 if dtype.is_float else dtype,
+    )
+    rest = (whole.without(Product(conditions=tests)) or Product()).cast(exact)
+    every = rest.expression(exact)
+    total = nodes.apply(algebra.SUBTRACT, sums.over(every), sums.over(nodes.where(every, sums.varying)))
     if not dtype.is_float:
         return total
-    least = nodes.apply(algebra.MULTIPLY, nodes.literal(1 - _NEARLY_ALL, wide), nodes.apply(ABS, excepted))
-    is_sound = nodes.apply(algebra.GREATER_EQUAL, nodes.apply(ABS, total), least)  # which NaN is not
-    is_lost = nodes.apply(algebra.SELDOM, nodes.apply(algebra.INVERT, is_sound))
+    above, below = (
+        tuple(nodes.apply(ABS, part) for part in parts) for parts in (rest.factors, rest.denominators)
+    )
+    size = sums.over(
+        nodes.where(replace(rest, factors=above, denominators=below).expression(exact), sums.varying)
+    )
+    least = nodes.apply(algebra.MULTIPLY, nodes.literal(1 - _NEARLY_ALL, exact), size)
+    is_cancelled = nodes.apply(algebra.LESS, nodes.apply(ABS, total), least)
+    is_infinite = nodes.apply(algebra.INVERT, nodes.apply(algebra.LESS, size, nodes.literal(math.inf, exact)))
+    is_lost = nodes.apply(algebra.SELDOM, nodes.apply(algebra.OR, is_cancelled, is_infinite))
     again = sums.over(nodes.where(whole.expression(dtype), is_lost))
     return nodes.apply(algebra.SELECT, again, is_lost, nodes.cast(total, dtype))
 

@@ -66,7 +66,8 @@ def expand(plan: Plan, name: str) -> Plan:
     total = _total(terms, value.dtype, context)
     if value.dtype.is_float and interval(value, context.intervals).low >= 0:  # rounding could undercut that
         total = nodes.apply(algebra.MAXIMUM, total, nodes.literal(0, value.dtype))
-    is_dense = not (writing.chosen & context.sparse) and background(value, context.facts, every_atom).varying.never
+    is_dense = context.sparse.isdisjoint(access.tensor for access in nodes.accesses(value))
+    is_dense = is_dense and background(value, context.facts, every_atom).varying.never
     if value.dtype.is_float and len(terms) > 1 and is_dense:
         total = _unless_cancelled(total, terms, whole, context)
     builder = BlockBuilder(context, name, block.sequences)
@@ -274,8 +275,8 @@ class _Expansion:
 
     def _apart(self, term: _Term) -> list[_Term] | None:
         inner, outer = term.product.separated(term.indices)
-        total = by_differences(inner.expression(self.dtype), term.indices, self.context)
-        total = total or less_exceptions(inner, term.indices, self.dtype, self.context)
+        total = less_exceptions(inner, term.indices, self.dtype, self.context)
+        total = total or by_differences(inner.expression(self.dtype), term.indices, self.context)
         if total is None:
             return None
         # Where thin tests leave no point, as for a label without members, `outer` may well be NaN.

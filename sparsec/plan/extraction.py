@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, count
 from typing import Literal
 
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
+from sparsec.ir.blocks.tensors import Sorted
 from sparsec.ir.dtypes import BOOL, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import narrowed_at_top
@@ -24,8 +26,9 @@ from sparsec.ir.notation.support import (
     truth,
 )
 from sparsec.plan import reductions
+from sparsec.plan.extremes import Tables, ordered_points
 from sparsec.plan.gathers import Guarded, gathers, has_gather, leaves_range
-from sparsec.plan.reductions import Reduction
+from sparsec.plan.reductions import Reduction, filled
 
 _Role = Literal["compute", "helper"]
 _Inside = str | Reduce | None  # the block, or the reduction, whose expression is being taken apart
@@ -40,6 +43,7 @@ class BlockBuilder:
         self.rows: tuple[Variable, ...] = ()  # for each of which a temporary is to be made anew
         self.blocks: list[Block] = []
         self.extracted: dict[tuple[Reduce, Support], Expr] = {}
+        self.orders: dict[Expr, Access] = {}  # by their keys
         # The blocks inside a reduction that has no block yet, under the indices of that reduction.
         self.awaiting: dict[tuple[Variable, ...], list[str]] = {}
 
@@ -55,12 +59,13 @@ class BlockBuilder:
         if is_nested or (body.dtype.is_inexact and not is_held):
             # It is compared with its own extremum, so it must not be computed twice with two roundings.
             body = self._computed_once(value)
-        return reductions.locate(value, body, self.context)
+        return reductions.locate(value, body, self.context, self._tables)
 
     def _computed_once(self, node: Reduce) -> Expr:
         """The body of `node`, read from temporaries."""
         body, conditions = nodes.split_where(self.extract(node.body, EVERYWHERE, None))
-        absent = reductions.absent_points(replace(node, body=nodes.where(body, *conditions)), self.context)
+        whole = replace(node, body=nodes.where(body, *conditions))
+        absent = reductions.absent_points(whole, self.context) or ordered_points(whole, self.context)
         if absent is None or not pattern(self.context.support(body)).always or self.context.is_literal:
             return self._store("value", nodes.where(body, *conditions), "helper")
         stored = self._store("value", masked(nodes.where(body, *conditions), absent.varying), "helper")
@@ -75,9 +80,25 @@ class BlockBuilder:
             body = self.extract(node.body, mask, node)
             masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
             node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
-        return reductions.skip_absent(
-            node, self.context, lambda n: self.extract(n, EVERYWHERE, None, "helper")
+        return reductions.skip_absent(node, self.context, self._tables)
+
+    @property
+    def _tables(self) -> Tables:
+        reduced = partial(self.extract, needed=EVERYWHERE, inside=None, role="helper")
+        return Tables(
+            lambda v: self._store("value", filled(v, self.context), "helper"), reduced, self._sorted
         )
+
+    def _sorted(self, keys: Expr) -> Access:
+        (index,) = nodes.free_indices(keys)
+        for old, order in self.orders.items():
+            (own,) = order.variables
+            is_alike = self.context.extents[own] == self.context.extents[index]
+            if is_alike and nodes.substitute(old, nodes.renaming([own], [index])) == keys:
+                return order
+        order = self.orders[keys] = self._store("order", filled(keys, self.context), "helper")
+        self.context.redeclare(order.tensor, Sorted)
+        return order
 
     def skipping(self, block: Block) -> Block:
         """`block`, with its absent points left to its init, if a rewrite has brought some to light."""
@@ -155,7 +176,8 @@ class BlockBuilder:
         vanishes = not self.context.support(top).always and not reduction.has_background
         has_gaps = not self.context.support(value).always and (vanishes or not mask.always)
         has_gaps = has_gaps and not _is_never_empty(replace(top, body=value), self.context)
-        kind = "count" if role == "helper" else f"arg{node.monoid.name}" if node.locates else node.monoid.name
+        is_count = role == "helper" and node.monoid is not algebra.FIRST
+        kind = "count" if is_count else f"arg{node.monoid.name}" if node.locates else node.monoid.name
         target = self._declare(kind, replace(top, body=value), has_gaps)
         self._reduce(target, top, Reduction(value, identity if has_gaps else reduction.init), role, inside)
         self._detach()
@@ -166,7 +188,7 @@ class BlockBuilder:
         if vanishes:
             return nodes.where(nodes.apply(top.monoid.operator, target, reduction.init), Stored(target))
         visited = nodes.apply(algebra.SELECT, target, Stored(target), identity)
-        return reductions.filled(nodes.apply(top.monoid.operator, visited, reduction.init), self.context)
+        return filled(nodes.apply(top.monoid.operator, visited, reduction.init), self.context)
 
     def _store(self, kind: str, value: Expr, role: _Role) -> Access:
         value = self.extract(value, EVERYWHERE, None)

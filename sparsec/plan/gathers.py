@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Context
-from sparsec.ir.dtypes import BOOL, INT64
+from sparsec.ir.dtypes import BOOL, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Stored
@@ -14,6 +14,12 @@ Guarded = tuple[Gather, str, tuple[Expr, ...]]  # with the tensor that it subscr
 
 def has_gather(node: Expr) -> bool:
     return any(map(nodes.children, nodes.accesses(node)))
+
+
+def in_range(gather: Gather) -> Expr:
+    """As unsigned numbers, the negative ones are too large as well."""
+    sides = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
+    return nodes.apply(algebra.LESS, *sides)
 
 
 def gathers(node: Expr, conditions: tuple[Expr, ...] = (), in_stored: bool = False) -> Iterator[Guarded]:

@@ -20,9 +20,10 @@ from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Members
 from sparsec.ir.dtypes import BOOL, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Stored
+from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Gather, Stored
 from sparsec.ir.notation.products import Product
 from sparsec.ir.notation.support import Formula, Support, all_of, any_of, masked, stored_accesses, traversable
+from sparsec.plan.gathers import in_range
 from sparsec.plan.halves import halves
 from sparsec.plan.reductions import filled
 from sparsec.plan.rewrites import without_unread
@@ -107,12 +108,8 @@ def _by_totals(block: Block, join: Join, tables: "_Tables") -> Expr | None:
     has_gaps = not (context.support(term).always and context.is_covered(term))
     totals = context.temporary(f"{block.name}_groups", [own, *found.kept], dtype, has_gaps)
     has_nan = any(key.dtype.is_float for key in join.inner)  # which is in no group
-    tables.add(totals.at_row(ours), nodes.where(term, *[_exists(ours)] * has_nan), block.monoid)
-    return (found.outer * Product((totals.at_row(theirs),), conditions=(_exists(theirs),))).expression(dtype)
-
-
-def _exists(member: Gather) -> Expr:
-    return nodes.apply(algebra.GREATER_EQUAL, member.index, nodes.literal(0, INT64))
+    tables.add(totals.at_row(ours), nodes.where(term, *[in_range(ours)] * has_nan), block.monoid)
+    return (found.outer * Product((totals.at_row(theirs),), conditions=(in_range(theirs),))).expression(dtype)
 
 
 class _Tables:
@@ -159,7 +156,7 @@ class _Tables:
 
 
 def _bits(key: Expr) -> Expr:
-    return Apply(algebra.BITS, (key,), UINT64) if key.dtype.is_float else nodes.cast(key, UINT64)
+    return nodes.cast(nodes.ordinal(key) if key.dtype.is_float else key, UINT64)
 
 
 def _buckets(extents: Sequence[Affine]) -> Affine:

@@ -1,7 +1,7 @@
 """Lets a reduction visit only stored entries, by accounting for the others in its init."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -29,6 +29,7 @@ from sparsec.ir.notation.support import (
     structure,
     truth,
 )
+from sparsec.plan.extremes import Tables, ordered_points
 
 _SCALED = dtypes.INTEGERS + dtypes.FLOATS  # a complex product would turn an infinity into NaN
 
@@ -164,14 +165,10 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
         met = [background(c, context.facts, failing) if mask.always else Background(c) for c in conditions]
         varying: Support = any_of(part.varying for part in (rest, *met))
         left = [part.value for part in met if part.value != nodes.literal(True, BOOL)]
-        # Rows of one pattern beside columns of another are hardly sparse, and a sum has better ways.
+        # Rows of one pattern beside columns of another are hardly sparse, and there may be better ways.
         shapes = {frozenset(nodes.free_indices(atom)) for atom in varying.atoms()}
-        if (
-            varying.is_union
-            and len(shapes) > 1
-            and node.monoid is algebra.SUM
-            and not isinstance(rest.value, Literal)
-        ):
+        is_summed = node.monoid is algebra.SUM and not isinstance(rest.value, Literal)
+        if varying.is_union and len(shapes) > 1 and (is_summed or ordered_points(node, context)):
             return None
         found_here = _uniform(AbsentPoints(varying, rest.value, left), node, context)
         # A matrix around the reduction spares whole runs of it, which `filled` would hide.
@@ -209,11 +206,13 @@ def _uniform(absent: AbsentPoints, node: Reduce, context: Context) -> AbsentPoin
     return AbsentPoints(absent.varying, other, [*absent.conditions, test], is_rare=True)
 
 
-def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -> Reduction:
-    """`tally` gives a count, which is a reduction too, a block of its own."""
-    monoid, dtype = node.monoid, node.dtype
+def skip_absent(node: Reduce, context: Context, tables: Tables) -> Reduction:
+    monoid, dtype, tally = node.monoid, node.dtype, tables.reduced
     identity, (body, conditions) = nodes.identity(monoid, dtype), nodes.split_where(node.body)
     absent = None if skips_by_itself(node, context) else absent_points(node, context)
+    if absent is None and (ordered := ordered_points(node, context)):
+        value = nodes.where(filled(body, context), as_condition(ordered.varying), *conditions)
+        return Reduction(value, ordered.extremum(context, tables), has_background=True)
     annihilates = absent is not None and monoid.zero_annihilates and nodes.is_zero(absent.value)
     once = annihilates or monoid.idempotent or dtype is BOOL
     if absent is None or not (once or monoid.repeat or absent.value == identity):
@@ -251,7 +250,7 @@ def _in_floats(product: Expr) -> Expr:
     return nodes.cast(product, FLOAT64)
 
 
-def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
+def locate(node: Reduce, body: Expr, context: Context, tables: Tables) -> Reduce:
     """An argmax or argmin over `body`, as the first coordinate at which the extremum is met."""
     (index,), (_, conditions) = node.indices, nodes.split_where(node.body)
     mask = nodes.conjoin(conditions)
@@ -278,6 +277,11 @@ def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
         is_past_zero = nodes.apply(algebra.GREATER_EQUAL, coordinate, nodes.literal(0, INT64))
         is_near = nodes.apply(algebra.AND, is_past_zero, nodes.apply(algebra.LESS_EQUAL, coordinate, last))
         conditions = [nodes.apply(algebra.OR, varying, is_near), *conditions]
+    elif ordered := ordered_points(whole, context):
+        place, is_there = ordered.first(node.monoid is algebra.MAX, context, tables)
+        best = nodes.apply(algebra.SELECT, place.index, is_there, nodes.literal(-1, INT64))
+        is_best = nodes.apply(algebra.EQUAL, coordinate, tables.stored(best))
+        conditions = [nodes.apply(algebra.OR, as_condition(ordered.varying), is_best), *conditions]
     return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, meets(body)), INT64)
 
 

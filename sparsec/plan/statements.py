@@ -9,7 +9,7 @@ from sparsec.ir.affine import Variable
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Update
-from sparsec.ir.dtypes import BOOL, INT64, UINT64
+from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import background, constant_background, every_atom, unnarrowed, widest
 from sparsec.ir.notation.intervals import Interval, interval
@@ -27,7 +27,7 @@ from sparsec.ir.notation.support import (
 )
 from sparsec.plan import reductions
 from sparsec.plan.extraction import BlockBuilder
-from sparsec.plan.gathers import unread
+from sparsec.plan.gathers import in_range, unread
 from sparsec.plan.layouts import ties
 from sparsec.plan.results import Storing
 from sparsec.plan.selection import with_selections, with_sweeps
@@ -118,10 +118,7 @@ class StatementBuilder(BlockBuilder):
         assert isinstance(gather, Gather)
         if not gather.known:
             self._check(gather, source, guards)
-        index, extent = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
-        value = nodes.where(
-            nodes.literal(True, BOOL), *[nodes.apply(algebra.LESS, index, extent)] if guards else []
-        )
+        value = nodes.where(nodes.literal(True, BOOL), *[in_range(gather)] if guards else [])
         self._emit(
             Block(target.tensor, target.checked, value, algebra.ANY, nodes.literal(False, BOOL), "helper")
         )

@@ -24,7 +24,7 @@ from sparsec.ir.blocks.nodes import (
     used,
     written,
 )
-from sparsec.ir.blocks.tensors import Ranked, Scratch, Shared, Skeleton, Update
+from sparsec.ir.blocks.tensors import Ranked, Scratch, Shared, Skeleton, Sorted, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.printer import show
@@ -46,6 +46,8 @@ def verify(unplaced: Analysis) -> Analysis:
             _check_pipeline(name, analysis)
         if isinstance(buffer.tensor, Ranked):
             _check_ranking(buffer.tensor, analysis)
+        if isinstance(buffer.tensor, Sorted):
+            _check_sorting(name, analysis)
     return analysis
 
 
@@ -190,6 +192,12 @@ def _check_ranking(tensor: Ranked, analysis: Analysis) -> None:
     for name in (name for name in tensor.needs if name in analysis.writers):
         if analysis.writers[name].address[0] >= writer.address[0]:
             raise ScheduleError(f"{tensor.name} needs all of {name} first")
+
+
+def _check_sorting(name: str, analysis: Analysis) -> None:
+    nest = analysis.writers[name].address[0]
+    if any(site.block.reads_of(name) and site.address[0] <= nest for site in analysis.sites):
+        raise ScheduleError(f"{name} is sorted once it is whole, so its readers need all of it first")
 
 
 def _implies(formula: Presence, path: AccessPath) -> bool:

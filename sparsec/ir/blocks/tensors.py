@@ -178,6 +178,11 @@ class Skeleton(Pinned):
     """The pattern on which the state of a sparse recurrence lies."""
 
 
+@frozen
+class Sorted(Pinned):
+    """Its block writes int64 keys. Once it is whole, it holds their coordinates in the keys' order."""
+
+
 @frozen(kw_only=True)
 class Ranked(Pinned):
     """Of the entries that are written to each of its rows, it keeps the `count` largest.

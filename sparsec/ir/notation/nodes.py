@@ -216,12 +216,21 @@ def substitute(node: Expr, values: Mapping[Variable, Subscript]) -> Expr:
     if isinstance(node, Access):
         return substitute_access(node, values)
     if isinstance(node, Coordinate):
-        return subscript_value(_substitute_subscript(node.value, values))
+        return _substitute_coordinate(node.value, values)
     node = map_children(node, lambda child: substitute(child, values))
     if isinstance(node, Reduce):
         renamed = (variables_of(values[name])[0] if name in values else name for name in node.indices)
         return replace(node, indices=tuple(renamed))
     return node
+
+
+def _substitute_coordinate(value: Affine, values: Mapping[Variable, Subscript]) -> Expr:
+    picked = next((v for v in value.variables if isinstance(values.get(v), Gather)), None)
+    if picked is None or value.plain:
+        return subscript_value(_substitute_subscript(value, values))
+    scale = value.coefficient(picked)
+    term = apply(algebra.MULTIPLY, literal(scale, INT64), cast(subscript_value(values[picked]), INT64))
+    return apply(algebra.ADD, _substitute_coordinate(value - Affine.of(picked) * scale, values), term)
 
 
 def substitute_access(access: Access, values: Mapping[Variable, Subscript]) -> Access:
@@ -323,6 +332,14 @@ def cast(node: Expr, dtype: DType) -> Expr:
     if isinstance(node, Literal):
         return literal(node.value, dtype)
     return Apply(algebra.CAST, (node,), dtype)
+
+
+def ordinal(key: Expr) -> Expr:
+    """An int64 that compares as the real `key` does, unless that is NaN."""
+    if key.dtype.is_float:
+        return Apply(algebra.ORDINAL, (key,), INT64)
+    signed = cast(key, INT64)
+    return apply(algebra.ADD, signed, identity(algebra.MAX, INT64)) if key.dtype is dtypes.UINT64 else signed
 
 
 def conjoin(conditions: Iterable[Expr]) -> Expr | None:

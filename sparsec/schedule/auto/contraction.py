@@ -129,7 +129,9 @@ def _eliminations(block: Block, context: Context) -> Iterator[Subexpression]:
     for index in block.summed:
         inner, outer = whole.separated([index])
         used, needed = nodes.free_indices(*inner.parts), {*kept, *nodes.free_indices(*outer.parts)}
-        if not inner.factors or not (outer.factors or outer.denominators or set(kept) - set(used)):
+        if not (inner.factors or inner.denominators) or not (
+            outer.factors or outer.denominators or set(kept) - set(used)
+        ):
             continue
         indices = [i for i in used if i in needed]
         masks = masks_on(indices, outer.expression(block.value.dtype), context)

@@ -1,0 +1,54 @@
+"""A maximum over a sparse matrix's absent points, or a sum over all but a few, costs the entries."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import dense, first, large, used_by
+from support.meter import Budget, measure
+
+N = 2000
+RNG = np.random.default_rng(6)
+x, s, g = dense(N).round(), dense(N, seed=1), RNG.integers(0, 5, N)
+# Every row stores the best column, and one stores them all.
+D = large(N, N, 4 * N).toarray()
+D[:, x.argmax()], D[7] = -1, -2
+U = sp.random_array((N, 20), density=0.1, format="csr", rng=RNG)
+OPERANDS = {"A": sp.csr_array(D), "C": sp.csc_array(D), "U": U, "x": x, "s": s, "g": g, "G": dense(5, 5)}
+OTHERS = ~np.eye(N, dtype=bool)
+
+CASES = {
+    "y[i] = argmax(j, A[i,j] + x[j])": lambda: (D + x).argmax(1),
+    "y = sum(i, j, (A[i,j] - x[i] * s[j]) ** 2 where i != j)": lambda: ((D - np.outer(x, s)) ** 2)[
+        OTHERS
+    ].sum(),
+    "y[i] = min(j, s[i] * (C[i,j] - x[j]))": lambda: (s[:, None] * (D - x)).min(1),
+    "y[i] = max(j, x[j] where ~stored(A[i,j]) & (g[j] > 2))": lambda: np.where(
+        (D == 0) & (g > 2), x, -np.inf
+    ).max(1),
+    "y[i] = s[i] - min(j, s[j] where j != i)": lambda: s - np.where(OTHERS, s, np.inf).min(1),
+    "y[i] = max(j, A[i,j] - mean(k, A[k,j]))": lambda: (D - D.mean(0)).max(1),
+    "y = sum(i, j, (A[i,j] == 0) * G[g[i],g[j]] where i != j)": lambda: dense(5, 5)[g][:, g][
+        OTHERS & (D == 0)
+    ].sum(),
+    "y = sum(i, j, (sum(k, U[i,k] * U[j,k]) - A[i,j]) ** 2)": lambda: ((U @ U.T - D) ** 2).sum(),
+}
+
+
+@pytest.mark.parametrize(("program", "expected"), first(2, list(CASES.items())))
+def test_only_entries_are_visited(program, expected):
+    cost = measure(program, used_by(program, OPERANDS), Budget(points=150 * N, bytes=3 * 10**6))
+    np.testing.assert_allclose(cost.result, expected())
+
+
+def test_nan_wins_only_where_it_is_not_left_out():
+    A, z = sp.csr_array([[0, 1, 0], [1, 0, 0], [1, 1, 1]]), np.array([-0.0, np.nan, -np.inf])
+    result = sparsec.evaluate("y[i] = max(j, z[j] where A[i,j] == 0)", A=A, z=z, schedule="")
+    np.testing.assert_array_equal(result, [0, np.nan, -np.inf])
+
+
+@pytest.mark.parametrize("outlier", [1e30, np.inf, np.nan])
+def test_a_sum_is_not_spoiled_by_the_points_that_it_leaves_out(outlier):
+    z = np.r_[outlier, np.ones(N - 1)]
+    assert sparsec.evaluate("y[i] = sum(j, s[i] * z[j] where j != i)", s=np.ones(N), z=z)[0] == N - 1
