@@ -27,7 +27,7 @@ from sparsec.ir.notation.background import background, every_atom, unnarrowed
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
-from sparsec.ir.notation.products import Product, gather_sums, product_of, terms_of, widens
+from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
 from sparsec.ir.notation.support import EVERYWHERE, traversable
 from sparsec.plan.differences import by_differences, less_exceptions
 from sparsec.plan.extraction import BlockBuilder
@@ -52,12 +52,13 @@ class _Term:
         return _Term(self.product * other.product, self.scale * other.scale, self.indices + other.indices)
 
 
-def expand(plan: Plan, name: str) -> Plan:
+def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
+    """Sparse temporaries stay factors, but for those that it is to go `through`."""
     written, context = plan.block(name), plan.context.copy()
     if written is None or not is_expandable(written, context) or context[written.target].rows:
         raise ScheduleError(f"{name} is not a block that sums numbers")
     block = _by_keys(written, context) if scatters_densely(written, context) else written
-    writing = _Writing(plan, context, [*map(str, block.indices)], _products_that_meet(block, plan))
+    writing = _Writing(plan, context, [*map(str, block.indices)], set(through))
     value = context.narrowed(writing.out(unnarrowed(block.value)))
     whole = _Term(product_of(value), indices=tuple(block.summed))
     terms = list(islice(_Expansion(context, value.dtype).terms(whole), _MOST_TERMS + 1))
@@ -115,19 +116,6 @@ def _by_keys(block: Block, context: Context) -> Block:
     plain = keyed(target, keys)
     assert isinstance(plain, Access)
     return replace(block, target=plain, value=nodes.where(value, *tests))
-
-
-def _products_that_meet(block: Block, plan: Plan) -> set[str]:
-    """The matrix products of which it multiplies several, as `sum(i, j, (U[i,k] * U[j,k]) ** 2)` does.
-
-    Their factors may meet in a far smaller one.
-    """
-    bases = []
-    for factor in product_of(unnarrowed(block.value)).factors:
-        bases += [nodes.children(factor)[0]] * 2 if nodes.is_call(factor, algebra.POWER) else [factor]
-    sums = {b.writes for b in plan.blocks if b.summed and len(plan.context.long_indices(b.target)) > 1}
-    each = [sums & {term.tensor for term in terms_of(base) if isinstance(term, Access)} for base in bases]
-    return set().union(*each) if sum(map(bool, each)) > 1 else set()
 
 
 @frozen(slots=True)
@@ -194,16 +182,16 @@ class _Expansion:
         product, whole = term.product, term.product.expression(self.dtype)
         # Sparse parts come first: each leads to a term in which the others need no opening.
         for factor in sorted(product.factors, key=lambda factor: not self._has_pattern(factor)):
-            if not self._is_paid(factor, whole) and (parts := self._parts(factor)):
+            if not _is_paid(factor, whole, self.context) and (parts := self._parts(factor)):
                 rest = product.without(Product((factor,))) or Product()
                 return [replace(term, product=rest) * part for part in parts]
-        for denominator in (part for part in product.denominators if not self._is_paid(part, whole)):
+        for denominator in (part for part in product.denominators if not _is_paid(part, whole, self.context)):
             if len((inner := product_of(denominator)).parts) > 1 and not inner.conditions:
                 rest = product.without(Product(denominators=(denominator,))) or Product()
                 return [replace(term, product=rest * Product(inner.denominators, inner.factors))]
         if counted := self._counted(term):
             return [counted]
-        is_done = not term.indices or all(self._is_paid(part, whole) for part in product.parts)
+        is_done = not term.indices or all(_is_paid(part, whole, self.context) for part in product.parts)
         return None if is_done else self._apart(term)
 
     def _counted(self, term: _Term) -> _Term | None:
@@ -221,9 +209,6 @@ class _Expansion:
 
     def _has_pattern(self, node: Expr) -> bool:
         return not background(node, self.context.facts, every_atom).varying.never
-
-    def _is_paid(self, part: Expr, whole: Expr) -> bool:
-        return _is_paid(part, whole, self.context)
 
     def _parts(self, node: Expr) -> list[_Term] | None:
         """`node` as a sum of products, one level deep."""
@@ -243,9 +228,9 @@ class _Expansion:
                 return self._power(first, int(last.value.real))
             case algebra.CAST if widens(first.dtype, node.dtype) and (parts := self._parts(first)):
                 return [replace(part, product=part.product.cast(node.dtype)) for part in parts]
-            case algebra.SELECT if self._is_paid(test := node.arguments[1], test) and not self._has_pattern(
-                test
-            ):
+            case algebra.SELECT if _is_paid(
+                test := node.arguments[1], test, self.context
+            ) and not self._has_pattern(test):
                 branches = nodes.where(first, test), nodes.where(last, bounds.negation(test))
                 return [_Term(product_of(branch)) for branch in branches]
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain, count
 from typing import Literal
 
@@ -26,7 +25,7 @@ from sparsec.ir.notation.support import (
     truth,
 )
 from sparsec.plan import reductions
-from sparsec.plan.extremes import Tables, ordered_points
+from sparsec.plan.extremes import ordered_points
 from sparsec.plan.gathers import Guarded, gathers, has_gather, leaves_range
 from sparsec.plan.reductions import Reduction, filled
 
@@ -59,7 +58,7 @@ class BlockBuilder:
         if is_nested or (body.dtype.is_inexact and not is_held):
             # It is compared with its own extremum, so it must not be computed twice with two roundings.
             body = self._computed_once(value)
-        return reductions.locate(value, body, self.context, self._tables)
+        return reductions.locate(value, body, self)
 
     def _computed_once(self, node: Reduce) -> Expr:
         """The body of `node`, read from temporaries."""
@@ -80,16 +79,16 @@ class BlockBuilder:
             body = self.extract(node.body, mask, node)
             masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
             node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
-        return reductions.skip_absent(node, self.context, self._tables)
+        return reductions.skip_absent(node, self)
 
-    @property
-    def _tables(self) -> Tables:
-        reduced = partial(self.extract, needed=EVERYWHERE, inside=None, role="helper")
-        return Tables(
-            lambda v: self._store("value", filled(v, self.context), "helper"), reduced, self._sorted
-        )
+    def held(self, value: Expr) -> Access:
+        return self._store("value", filled(value, self.context), "helper")
 
-    def _sorted(self, keys: Expr) -> Access:
+    def reduced(self, value: Expr) -> Expr:
+        return self.extract(value, EVERYWHERE, None, "helper")
+
+    def sorted(self, keys: Expr) -> Access:
+        """The coordinates of int64 `keys`, in their rising order."""
         (index,) = nodes.free_indices(keys)
         for old, order in self.orders.items():
             (own,) = order.variables
@@ -176,7 +175,7 @@ class BlockBuilder:
         vanishes = not self.context.support(top).always and not reduction.has_background
         has_gaps = not self.context.support(value).always and (vanishes or not mask.always)
         has_gaps = has_gaps and not _is_never_empty(replace(top, body=value), self.context)
-        is_count = role == "helper" and node.monoid is not algebra.FIRST
+        is_count = role == "helper" and node.monoid is algebra.SUM
         kind = "count" if is_count else f"arg{node.monoid.name}" if node.locates else node.monoid.name
         target = self._declare(kind, replace(top, body=value), has_gaps)
         self._reduce(target, top, Reduction(value, identity if has_gaps else reduction.init), role, inside)

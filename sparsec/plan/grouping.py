@@ -128,7 +128,8 @@ class _Tables:
         table = context.temporary(f"{self.name}_members", [bucket, *indices], BOOL, has_gaps=True)
         layout = formats.compressed(range(len(table.subscripts)), True)
         context.redeclare(table.tensor, Members, format=layout)
-        self.add(self.bucket_of(keys, table), nodes.literal(True, BOOL), algebra.ANY)
+        numbers = (nodes.apply(algebra.EQUAL, key, key) for key in keys if key.dtype.is_float)  # unlike NaN
+        self.add(self.bucket_of(keys, table), nodes.where(nodes.literal(True, BOOL), *numbers), algebra.ANY)
         return table
 
     def bucket_of(self, keys: Sequence[Expr], members: Access) -> Access:

@@ -29,7 +29,7 @@ from sparsec.ir.notation.support import (
     structure,
     truth,
 )
-from sparsec.plan.extremes import Tables, ordered_points
+from sparsec.plan.extremes import Helpers, ordered_points
 
 _SCALED = dtypes.INTEGERS + dtypes.FLOATS  # a complex product would turn an infinity into NaN
 
@@ -206,13 +206,13 @@ def _uniform(absent: AbsentPoints, node: Reduce, context: Context) -> AbsentPoin
     return AbsentPoints(absent.varying, other, [*absent.conditions, test], is_rare=True)
 
 
-def skip_absent(node: Reduce, context: Context, tables: Tables) -> Reduction:
-    monoid, dtype, tally = node.monoid, node.dtype, tables.reduced
+def skip_absent(node: Reduce, helpers: Helpers) -> Reduction:
+    monoid, dtype, context, tally = node.monoid, node.dtype, helpers.context, helpers.reduced
     identity, (body, conditions) = nodes.identity(monoid, dtype), nodes.split_where(node.body)
     absent = None if skips_by_itself(node, context) else absent_points(node, context)
     if absent is None and (ordered := ordered_points(node, context)):
         value = nodes.where(filled(body, context), as_condition(ordered.varying), *conditions)
-        return Reduction(value, ordered.extremum(context, tables), has_background=True)
+        return Reduction(value, ordered.extremum(helpers), has_background=True)
     annihilates = absent is not None and monoid.zero_annihilates and nodes.is_zero(absent.value)
     once = annihilates or monoid.idempotent or dtype is BOOL
     if absent is None or not (once or monoid.repeat or absent.value == identity):
@@ -250,9 +250,9 @@ def _in_floats(product: Expr) -> Expr:
     return nodes.cast(product, FLOAT64)
 
 
-def locate(node: Reduce, body: Expr, context: Context, tables: Tables) -> Reduce:
+def locate(node: Reduce, body: Expr, helpers: Helpers) -> Reduce:
     """An argmax or argmin over `body`, as the first coordinate at which the extremum is met."""
-    (index,), (_, conditions) = node.indices, nodes.split_where(node.body)
+    (index,), (_, conditions), context = node.indices, nodes.split_where(node.body), helpers.context
     mask = nodes.conjoin(conditions)
     masked = nodes.apply(algebra.WHERE, body, mask) if mask else _unmasked(body, context)
     extremum = nodes.substitute(Reduce(node.monoid, (index,), masked, body.dtype), context.twins([index]))
@@ -278,9 +278,9 @@ def locate(node: Reduce, body: Expr, context: Context, tables: Tables) -> Reduce
         is_near = nodes.apply(algebra.AND, is_past_zero, nodes.apply(algebra.LESS_EQUAL, coordinate, last))
         conditions = [nodes.apply(algebra.OR, varying, is_near), *conditions]
     elif ordered := ordered_points(whole, context):
-        place, is_there = ordered.first(node.monoid is algebra.MAX, context, tables)
+        place, is_there = ordered.first(node.monoid is algebra.MAX, helpers)
         best = nodes.apply(algebra.SELECT, place.index, is_there, nodes.literal(-1, INT64))
-        is_best = nodes.apply(algebra.EQUAL, coordinate, tables.stored(best))
+        is_best = nodes.apply(algebra.EQUAL, coordinate, helpers.held(best))
         conditions = [nodes.apply(algebra.OR, as_condition(ordered.varying), is_best), *conditions]
     return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, meets(body)), INT64)
 

@@ -28,7 +28,7 @@ def inline(plan: Plan, name: str) -> Plan:
     if len(writers) > 1 or is_scanned or (is_scattered and not _is_list_of_terms(writers[0], context)):
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
     if isinstance(context.tensors[name], Pinned):
-        raise ScheduleError(f"{name} belongs to a loop or a topk, which needs it whole")
+        raise ScheduleError(f"{name} belongs to a loop, a topk or a sort, which needs it whole")
     if context.tensors[name].has_sparse_format:
         raise ScheduleError(f"{name} was given a sparse format, which decides what it stores")
     changes: dict[Block, list[Block]] = {writers[0]: []}

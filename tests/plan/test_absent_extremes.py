@@ -14,7 +14,7 @@ x, s, g = dense(N).round(), dense(N, seed=1), RNG.integers(0, 5, N)
 # Every row stores the best column, and one stores them all.
 D = large(N, N, 4 * N).toarray()
 D[:, x.argmax()], D[7] = -1, -2
-U = sp.random_array((N, 20), density=0.1, format="csr", rng=RNG)
+U = sp.random_array((N, 8), density=0.25, format="csr", rng=RNG)
 OPERANDS = {"A": sp.csr_array(D), "C": sp.csc_array(D), "U": U, "x": x, "s": s, "g": g, "G": dense(5, 5)}
 OTHERS = ~np.eye(N, dtype=bool)
 
@@ -23,7 +23,7 @@ CASES = {
     "y = sum(i, j, (A[i,j] - x[i] * s[j]) ** 2 where i != j)": lambda: ((D - np.outer(x, s)) ** 2)[
         OTHERS
     ].sum(),
-    "y[i] = min(j, s[i] * (C[i,j] - x[j]))": lambda: (s[:, None] * (D - x)).min(1),
+    "y[i] = min(j, C[i,j] - x[j] + s[i])": lambda: (s[:, None] + D - x).min(1),
     "y[i] = max(j, x[j] where ~stored(A[i,j]) & (g[j] > 2))": lambda: np.where(
         (D == 0) & (g > 2), x, -np.inf
     ).max(1),
@@ -42,10 +42,32 @@ def test_only_entries_are_visited(program, expected):
     np.testing.assert_allclose(cost.result, expected())
 
 
-def test_nan_wins_only_where_it_is_not_left_out():
-    A, z = sp.csr_array([[0, 1, 0], [1, 0, 0], [1, 1, 1]]), np.array([-0.0, np.nan, -np.inf])
-    result = sparsec.evaluate("y[i] = max(j, z[j] where A[i,j] == 0)", A=A, z=z, schedule="")
-    np.testing.assert_array_equal(result, [0, np.nan, -np.inf])
+CORNERS = {
+    "max(j, z[j] where A[i,j] == 0)": [0, np.nan, -np.inf],
+    "argmax(j, u[j] where (A[i,j] == 0) & (j > 0))": [2, 1, -1],
+    "max(j, A[i,j] + u[j - 1] where j > 0)": [1, 0, 1],
+    "max(j, A[i,j] + (j - 1.0) / w[i])": [np.nan] * 3,
+}
+
+
+@pytest.mark.parametrize(("reduction", "expected"), first(2, list(CORNERS.items())))
+def test_corners_of_the_order(reduction, expected):
+    A = sp.csr_array(np.tile([[0, 1, 0], [1, 0, 0], [1, 1, 1]], (50, 1)))
+    operands = {
+        "A": A,
+        "z": np.array([-0.0, np.nan, -np.inf]),
+        "u": np.zeros(3, np.uint64),
+        "w": np.zeros(150),
+    }
+    result = sparsec.evaluate(f"y[i] = {reduction}", used_by(reduction, operands))
+    np.testing.assert_array_equal(result, expected * 50)
+
+
+@pytest.mark.parametrize("shape", [(2, 10**5), (1000, 10**12)])
+def test_nothing_is_sorted_for_few_rows_or_few_entries(shape):
+    A, u = sp.coo_array(([1.0], ([0], [5])), shape), sp.coo_array(([3.0, -1], ([5, 9],)), shape[1:])
+    cost = measure("y[i] = max(j, abs(A[i,j] - u[j]))", {"A": A, "u": u}, Budget(points=10**5, bytes=10**5))
+    assert cost.result[:2].tolist() == [2, 3]
 
 
 @pytest.mark.parametrize("outlier", [1e30, np.inf, np.nan])

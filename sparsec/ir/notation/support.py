@@ -157,7 +157,10 @@ def structure(formula: Support) -> Support:
 
 
 def pattern(formula: Support) -> Support:
-    """The part of a formula that is sparse: what formats decide, thin tests of coordinates, and joins."""
+    """The part of a formula that is sparse: what formats decide, thin tests of coordinates, and joins.
+
+    It decides what is stored. What loops will cost is told by `traversable` and `Context.sparing`.
+    """
     tests = [part for part in formula.required if not isinstance(part, Stored)]
     together = bounds.confined(*tests)
 

@@ -26,7 +26,8 @@ def _tune(nest: Nest) -> None:
     spatial = [loop for loop in candidates if nest.stores_along(loop)]
     reducing = (loop for loop in candidates if not nest.moves_target(loop))
     summed = [loop for loop in reducing if (nest.extent(loop) or 64) >= nest.lanes]
-    ends_soon = nest.block.role == "helper" or not (spatial or summed)  # the planner's own searches do
+    # A user's search may go through a whole dense row, which is faster in vectors.
+    ends_soon = nest.block.role == "helper" or not (spatial or summed)
     if ends_soon and nest.block.searches(last.axis.variable):
         tiles.keep_local(nest)  # it ends at its first hit, which chunks would run past
     elif tiles.transposes(nest):

@@ -13,8 +13,9 @@ from sparsec.ir.blocks.plan import Block, Plan
 from sparsec.ir.blocks.tensors import Copy, Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.background import unnarrowed
 from sparsec.ir.notation.nodes import Access, Stored
-from sparsec.ir.notation.products import product_of
+from sparsec.ir.notation.products import product_of, terms_of
 from sparsec.ir.notation.support import masked
 from sparsec.plan.demand import demand
 from sparsec.plan.expansion import is_expandable, scatters_densely
@@ -39,6 +40,7 @@ _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote
 _WORTH_RESTRICTING = 16  # an entry costs several times what an element of a dense row does
 _WORTH_EXPANDING = 2**16  # steps
 _WITHIN_BLOCKS = 16  # the cost of a step of a merge that has to start anew in each row of a block
+_VAST = 100  # entries of a product, for each of its largest factor
 _LARGE = 4096  # elements
 _LONGEST_CHAIN = 8  # of temporaries that are inlined together; each may double an expression
 _MOST_INLINED = 4  # each try plans the whole program again
@@ -114,12 +116,27 @@ def _expanded(draft: Draft) -> Draft:
     cost = None
     for name in [b.name for b in reversed(draft.plan.blocks) if is_expandable(b, draft.plan.context)]:
         own = draft.orderings([name])[0][0].cost if _may_expand(draft.plan, name) else 0
-        if own < _WORTH_EXPANDING or (trial := draft.after(expand(name))) is None:
+        if own < _WORTH_EXPANDING or (trial := draft.after(expand(name, *_meeting(name, draft)))) is None:
             continue
         cost, lower = cost or _cost(contract(draft)), _cost(contract(trial))
         if cost - lower > min(own, cost) / 2:
             draft, cost = trial, lower
     return draft
+
+
+def _meeting(name: str, draft: Draft) -> list[str]:
+    """The vast sparse products of which a block multiplies several, as in `(U[i,k] * U[j,k]) ** 2`.
+
+    Their factors may meet in a far smaller one. Since a hub may also make that larger, they must be vast.
+    """
+    block, entries, bases = draft.plan.block(name), draft.plan_estimator().entries, []
+    assert block is not None
+    for factor in product_of(unnarrowed(block.value)).factors:
+        bases += [nodes.children(factor)[0]] * 2 if nodes.is_call(factor, algebra.POWER) else [factor]
+    sums = (b for b in draft.plan.blocks if b.summed and b.reads and draft.plan.context[b.target].has_gaps)
+    vast = {b.writes for b in sums if entries(b.writes) > _VAST * max(entries(a.tensor) for a in b.reads)}
+    each = [vast & {term.tensor for term in terms_of(base) if isinstance(term, Access)} for base in bases]
+    return sorted(set[str]().union(*each)) if sum(map(bool, each)) > 1 else []
 
 
 def _may_expand(plan: Plan, name: str) -> bool:

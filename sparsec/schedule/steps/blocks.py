@@ -55,9 +55,9 @@ def distribute(plan: Plan, block: TensorArg) -> Plan:
 
 
 @step()
-def expand(plan: Plan, block: TensorArg) -> Plan:
+def expand(plan: Plan, block: TensorArg, *through: TensorArg) -> Plan:
     """Multiply a sum out, through powers and large temporaries, until each term is sparse or contracts."""
-    return expansion.expand(plan, block)
+    return expansion.expand(plan, block, through)
 
 
 @step()
