@@ -120,8 +120,9 @@ def iteration_graph(block: Block, context: Context) -> IterationGraph:
         # A recurrence cannot read a transposed copy of its own state.
         if access in iterated and layouts[access].is_sparse and not context[access].recurrence:
             edges[access] = tuple(own)
-    vertices = tuple(dict.fromkeys(preferred + _halves(block.indices, blocking)))
-    return IterationGraph(block, vertices, edges, blocking, context.leading(block))
+    vertices = list(dict.fromkeys(preferred + _halves(block.indices, blocking)))
+    vertices.sort(key=lambda vertex: block.searches(vertex.index))  # only the innermost loop can end at a hit
+    return IterationGraph(block, tuple(vertices), edges, blocking, context.leading(block))
 
 
 def _thin_tests(present: Support) -> list[Expr]:

@@ -27,8 +27,6 @@ from sparsec.plan.results import Storing
 from sparsec.plan.rewrites import without_unread
 from sparsec.plan.statements import StatementBuilder
 
-_FEW = 32
-
 
 def build_plan(
     program: Program, typed: Typed, variant: Variant, is_literal: bool = False
@@ -55,7 +53,7 @@ def _declarations(program: Program, typed: Typed, variant: Variant) -> Context:
         extents=dict(typed.sizes),
         loops=typed.loops,
         huge=frozenset(variant.huge),
-        few=frozenset(symbol for symbol, size in variant.sizes if size <= _FEW),
+        few=frozenset(variant.few),
         multiples=dict(variant.multiples),
         index_type=DType(variant.index_type),
         observes_storage=any(isinstance(n, Stored) for s in program.statements for n in nodes.walk(s.value)),

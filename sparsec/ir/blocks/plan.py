@@ -152,7 +152,7 @@ class Context:
     conversions: tuple[str, ...] = ()  # in words, for explain()
 
     huge: frozenset[str] = frozenset()  # extents that dwarf the entries: nothing may be allocated by them
-    few: frozenset[str] = frozenset()  # extents that are expected to be at most a few dozen
+    few: frozenset[str] = frozenset()  # extents too short to repay a sort
     multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent
     index_type: DType = INT32  # of the sparse tensors that the kernel assembles
     observes_storage: bool = False  # the program asks what is stored, so no padding may be added
