@@ -19,6 +19,7 @@ from sparsec.lower.gpu import lower_for_gpu, refuse_on_gpu
 from sparsec.passes.checks import insert_checks
 from sparsec.passes.dead_code import remove_dead_code
 from sparsec.passes.exits import resolve_exits
+from sparsec.passes.flags import widen_flags
 from sparsec.passes.flatten import flatten_rows
 from sparsec.passes.interiors import split_interiors
 from sparsec.passes.interrupts import heed_interrupts
@@ -49,6 +50,7 @@ LOOP_PASSES: dict[str, Callable[[ir.Module], ir.Module]] = {
     "prefetch": request_lines,
     "threads": balance_threads,
     "vectorize": vectorize,
+    "flags": widen_flags,
     "interrupts": heed_interrupts,
     "unroll": unroll_loops,
     "memory": place_memory,
