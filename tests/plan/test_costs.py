@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import sparsec
 from support import textbook
-from support.examples import assert_equal, dense, densify, large
+from support.examples import assert_equal, dense, densify, first, large, used_by
 from support.meter import Budget, measure
 
 N = 30_000  # a dense matrix would take 7 GB
@@ -118,3 +118,15 @@ def test_a_product_through_a_dense_matrix_stores_nothing_in_empty_rows_or_column
     Y = sparsec.evaluate("Y[i,l] = A[i,j] * X[j,k] * A[l,k]", A=A, X=X)
     assert_equal(Y, A @ X @ A.T)
     assert Y.nnz == 38 * 38
+
+
+@pytest.mark.parametrize(
+    "term", first(1, ["(A[i,j] - x[i] * x[j]) * x[j]", "sum(k, U[i,k] * U[j,k]) * x[j]"])
+)
+def test_equally_costly_sums_are_each_rewritten(term):
+    A, x = (operands(N, "csr")[name] for name in "Ax")
+    given = {"A": A, "U": large(N, 20, 2 * N), "x": x}
+    program = "; ".join(f"x[i] = sum(j, {term}) / {N}" for _ in range(3))
+    for _ in range(3):
+        x = (A @ x - x * (x @ x) if "A" in term else given["U"] @ (given["U"].T @ x)) / N
+    np.testing.assert_allclose(measure(program, used_by(program, given), BUDGET).result, x)

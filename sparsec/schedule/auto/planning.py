@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sparsec.analysis.work import iterations
 from sparsec.formats import format as formats
@@ -119,7 +119,7 @@ def _expanded(draft: Draft) -> Draft:
         if own < _WORTH_EXPANDING or (trial := draft.after(expand(name, *_meeting(name, draft)))) is None:
             continue
         cost, lower = cost or _cost(contract(draft)), _cost(contract(trial))
-        if cost - lower > min(own, cost) / 2:
+        if cost - lower > _part_of(cost, [name], draft) / 2:
             draft, cost = trial, lower
     return draft
 
@@ -159,8 +159,9 @@ def _cheapest(written: Draft) -> Draft:
     cost = _cost(best) if large else 0
     for name in large:
         for inlined in _without(name, written, {block.writes for block in exact}):
-            trial = contract(inlined)
-            if _WORTH_INLINING * (lower := _cost(trial)) < cost:
+            lower, users = _cost(trial := contract(inlined)), _readers(written.plan).get(name, [])
+            own = _part_of(cost, [name, *(block.name for block in users)], written)
+            if cost - lower > own * (1 - 1 / _WORTH_INLINING):
                 written, best, cost = inlined, trial, lower
                 break
     return best
@@ -189,6 +190,15 @@ def _is_worth_keeping(name: str, draft: Draft) -> bool:
 def _cost(draft: Draft) -> float:
     orderings, _ = draft.orderings([block.name for block in draft.plan.blocks])
     return sum(ordering.cost for ordering in orderings)
+
+
+def _part_of(cost: float, names: Collection[str], draft: Draft) -> float:
+    """How much of the `cost` of the contracted plan is due to these blocks of `draft`.
+
+    Contraction may gain more on others, so their share is taken to be at least a quarter.
+    """
+    own = sum(ordering.cost for ordering in draft.orderings(filter(draft.plan.block, names))[0])
+    return min(own, cost * max(own / _cost(draft), 1 / 4))
 
 
 def _readers(plan: Plan) -> dict[str, list[Block]]:
