@@ -259,17 +259,25 @@ class _Expansion:
         return nodes.substitute(node, nodes.renaming(bound, fresh))
 
     def _apart(self, term: _Term) -> list[_Term] | None:
-        inner, outer = term.product.separated(term.indices)
-        total = less_exceptions(inner, term.indices, self.dtype, self.context)
-        total = total or by_differences(inner.expression(self.dtype), term.indices, self.context)
+        """Over all its indices; or else over those of its patterns, which leaves the others to a contraction."""
+        patterns = (background(part, self.context.facts, every_atom).varying for part in term.product.parts)
+        sparse = nodes.free_indices(*(atom for varying in patterns for atom in varying.atoms()))
+        tries = dict.fromkeys([term.indices, tuple(index for index in term.indices if index in sparse)])
+        return next(filter(None, (self._corrected(term, indices) for indices in tries if indices)), None)
+
+    def _corrected(self, term: _Term, indices: tuple[Variable, ...]) -> list[_Term] | None:
+        inner, outer = term.product.separated(indices)
+        total = less_exceptions(inner, indices, self.dtype, self.context)
+        total = total or by_differences(inner.expression(self.dtype), indices, self.context)
         if total is None:
             return None
         # Where thin tests leave no point, as for a label without members, `outer` may well be NaN.
         thin = Product(conditions=tuple(filter(bounds.confined, inner.conditions)))
-        tests = (
-            (nodes.cast(self._count(thin, term.indices, INT64), BOOL),) if thin.parts and outer.parts else ()
-        )
-        return [_Term(outer * Product((nodes.apply(algebra.FILLED, total),), conditions=tests), term.scale)]
+        tests = (nodes.cast(self._count(thin, indices, INT64), BOOL),) if thin.parts and outer.parts else ()
+        left = tuple(index for index in term.indices if index not in indices)
+        return [
+            _Term(outer * Product((nodes.apply(algebra.FILLED, total),), conditions=tests), term.scale, left)
+        ]
 
     def _count(self, tests: Product, indices: Collection[Variable], dtype: DType) -> Expr:
         own = tuple(index for index in nodes.free_indices(*tests.parts) if index in indices)

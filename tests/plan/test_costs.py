@@ -130,3 +130,15 @@ def test_equally_costly_sums_are_each_rewritten(term):
     for _ in range(3):
         x = (A @ x - x * (x @ x) if "A" in term else given["U"] @ (given["U"].T @ x)) / N
     np.testing.assert_allclose(measure(program, used_by(program, given), BUDGET).result, x)
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("error::sparsec.DenseWarning")
+def test_the_gradient_of_attention_that_minus_infinity_masks():
+    given = {"A": large(N, N, 4 * N) + sp.eye_array(N, format="csr"), "X": dense(N, 4) / 3}
+
+    def gradient(mask):
+        program = f"P[i,j] = softmax(j, sum(k, X[i,k] * X[j,k]) {mask}); Y[i,k] = P[i,j] * X[j,k]"
+        return sparsec.compile(program, given).vjp(given["X"], wrt=["X"], **given)["X"]
+
+    np.testing.assert_allclose(gradient("if A[i,j] != 0 else -inf"), gradient("where A[i,j]"), atol=1e-9)
