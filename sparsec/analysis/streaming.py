@@ -1,6 +1,6 @@
 """Which operands can be read entry by entry, unsorted and with duplicates."""
 
-from sparsec.analysis.domains import Analysis
+from sparsec.analysis.domains import Analysis, Traversal
 from sparsec.analysis.outputs import strategy
 from sparsec.analysis.paths import AccessPath
 from sparsec.ir import algebra
@@ -49,7 +49,21 @@ def can_stream(tensor: str, analysis: Analysis) -> bool:
     borrowed = any(t.pattern and t.pattern.owner == tensor for t in analysis.context.tensors.values())
     are_apart = len({site.address for site, _ in uses}) == len(uses)
     is_right = not borrowed and are_apart and all(_streams(site, access, analysis) for site, access in uses)
-    return is_right and not computed_by_runs(tensor, analysis)
+    return (
+        is_right and not computed_by_runs(tensor, analysis) and not _is_gone_through_again(tensor, analysis)
+    )
+
+
+def _is_gone_through_again(tensor: str, analysis: Analysis) -> bool:
+    """Whether a sum that does not read `tensor` follows its entries, and so would repeat for a coordinate."""
+    reading = {outer.address for site, _ in _uses(tensor, analysis) for outer in site.loop_sites()}
+    sums = (site for site in analysis.sites if site.block.monoid and not site.block.monoid.idempotent)
+    for here in (outer for site in sums for outer in site.loop_sites() if outer.address not in reading):
+        counted = [entries.access.tensor for entries in here.loop.axis.entries]
+        followed = [d.path.owner for d in analysis.domain(here).drivers.atoms() if isinstance(d, Traversal)]
+        if tensor in (*counted, *followed):
+            return True
+    return False
 
 
 def computed_by_runs(tensor: str, analysis: Analysis) -> list[str]:

@@ -165,3 +165,12 @@ def test_a_selection_adds_up_the_entries_as_they_come(program, reference):
 def test_a_map_sees_the_sums_of_duplicates():
     A = sp.coo_array(([2.0, 5, -1], ([1, 0, 1], [1, 0, 1])), shape=(3, 3))
     assert sparsec.evaluate("B[i,j] = A[i,j] / x[j]", A=A, x=np.zeros(3)).data.tolist() == [np.inf, np.inf]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_partial_sums_are_combined_once_for_a_row_that_repeats(threads):
+    n, rng = 400, np.random.default_rng(0)
+    A = sp.coo_array((np.ones(2 * n), rng.integers(0, n, (2, 2 * n))), (n, n))
+    T, z = rng.integers(-3, 4, (2, n, n)).astype(float)
+    result = sparsec.evaluate("y[i] = A[i,l] * (T[i,j] + z[l,j]) * z[l,j]", A=A, T=T, z=z, threads=threads)
+    np.testing.assert_array_equal(result, (A @ z * T).sum(1) + A @ (z * z).sum(1))
