@@ -119,7 +119,9 @@ def _suits_lanes_of_sums(nest: Nest) -> bool:
     width, outside = nest.extent(last) or 1, [loop for loop in nest.own if loop not in dense]
     spatial = [nest.is_spatial(loop) for loop in outside]
     # A row of odd width ends in a scalar, which a few short rows do not repay.
-    is_repaid = width % 2 == 0 or (width > 1 and width * nest.length(outside[-1]) >= 2 * _CHUNK)
+    estimator = nest.draft.estimator
+    terms = estimator.points(block.value, block.indices) / estimator.volume(block.target.variables)
+    is_repaid = width % 2 == 0 or (width > 1 and terms >= 2 * _CHUNK)
     is_sum = block.target.dtype.is_float and not nest.moves_target(last)
     is_innermost = spatial == sorted(spatial, reverse=True) and nest.is_spatial(nest.site.loops()[0])
     moved = (access for access in nodes.accesses(block.value) if last.axis.moves(access))
