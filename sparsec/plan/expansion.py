@@ -259,7 +259,7 @@ class _Expansion:
         return nodes.substitute(node, nodes.renaming(bound, fresh))
 
     def _apart(self, term: _Term) -> list[_Term] | None:
-        """Over all its indices; or else over those of its patterns, which leaves the others to a contraction."""
+        """Over all its indices; or else over those of its patterns, with the others left to contract."""
         patterns = (background(part, self.context.facts, every_atom).varying for part in term.product.parts)
         sparse = nodes.free_indices(*(atom for varying in patterns for atom in varying.atoms()))
         tries = dict.fromkeys([term.indices, tuple(index for index in term.indices if index in sparse)])

@@ -251,7 +251,7 @@ class BlockBuilder:
             outside = masked(outside, structure(self.context.support(gather.index)))
         # As a condition, it keeps the loops over any other indices from running where all is well.
         first = [] if own.issuperset(nodes.free_indices(*related)) else [outside]
-        outside = nodes.where(outside, *first, *related)
+        outside = nodes.where(outside, *(nodes.apply(algebra.SELDOM, test) for test in first), *related)
         if not (self.context.is_literal or first or self.context.is_covered(gather.index)):
             outside = leaves_range(gather, related, self.context) or outside
         outside = mentioning(self.context.recurrence_in(outside, self.steps), outside)

@@ -29,7 +29,7 @@ CASES = {
     ).max(1),
     "y[i] = s[i] - min(j, s[j] where j != i)": lambda: s - np.where(OTHERS, s, np.inf).min(1),
     "y[i] = max(j, A[i,j] - mean(k, A[k,j]))": lambda: (D - D.mean(0)).max(1),
-    "y = sum(i, j, (A[i,j] == 0) * G[g[i],g[j]] where i != j)": lambda: dense(5, 5)[g][:, g][
+    "y = sum(i, j, G[g[i],g[j]] where (A[i,j] == 0) & (i != j))": lambda: dense(5, 5)[g][:, g][
         OTHERS & (D == 0)
     ].sum(),
     "y = sum(i, j, (sum(k, U[i,k] * U[j,k]) - A[i,j]) ** 2)": lambda: ((U @ U.T - D) ** 2).sum(),

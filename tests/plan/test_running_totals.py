@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, dense, first
+from support.examples import dense, first
 from support.meter import Budget, measure
 
 N = 2000
@@ -32,7 +32,7 @@ CASES = {
 def test_one_pass(program, expected):
     operands = {name: value for name, value in OPERANDS.items() if f"{name}[" in program}
     cost = measure(program, operands, Budget(points=50 * N, bytes=10**6), sizes={"i": N})
-    assert_equal(cost.result, expected())
+    np.testing.assert_allclose(cost.result, expected(), atol=1e-9)
 
 
 def test_a_running_sum_is_kept_in_double_precision():

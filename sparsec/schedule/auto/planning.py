@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from sparsec.analysis.work import iterations
 from sparsec.formats import format as formats
@@ -16,7 +16,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import unnarrowed
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.products import product_of, terms_of
-from sparsec.ir.notation.support import masked
+from sparsec.ir.notation.support import masked, pattern
 from sparsec.plan.demand import demand
 from sparsec.plan.expansion import is_expandable, scatters_densely
 from sparsec.plan.sharing import repeated
@@ -54,7 +54,9 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
-    planned = widen_long_sums(_once_each(_cheapest(_expanded(_restricted(_unblocked(written))))))
+    planned = _cheapest(_expanded(_restricted(_unblocked(written), _is_shared)))
+    # Paths can be far more than their estimate, so a sum that can be multiplied out had better be.
+    planned = widen_long_sums(_once_each(_restricted(planned, _is_read_along_paths)))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
     planned = follow_diagonals(_once_each(planned))  # for the copies that the orders need
     return planned, {name: order for name, order in orders.items() if planned.plan.block(name)}
@@ -92,23 +94,35 @@ def _sorting(draft: Draft) -> float:
     return SORT * sum(draft.estimator.points(block.value, block.indices) for block in unordered)
 
 
-def _restricted(draft: Draft) -> Draft:
-    """A temporary with one reader is computed under its masks anyway. This serves those with several."""
-    trial, sources = draft, set[str]()
-    shared = {name for name, readers in _readers(draft.plan).items() if readers[1:]}
-    for name in [block.writes for block in reversed(draft.plan.blocks)]:
-        block = trial.plan.block(name) if name in shared or name in sources else None
-        if block and _is_mostly_unread(block, trial) and (restricted := trial.after(restrict(name))):
-            trial, sources = restricted, sources | {read.tensor for read in block.reads}
-    return trial
+def _restricted(draft: Draft, is_chosen: Callable[[Block, Plan], bool]) -> Draft:
+    """With the chosen temporaries computed only where they are read, and those that they are made of too."""
+    sources, context = set[str](), draft.plan.context
+    for name in [b.writes for b in reversed(draft.plan.blocks) if len(context.long_indices(b.target)) > 1]:
+        block = draft.plan.block(name)
+        is_worth = (
+            block and (name in sources or is_chosen(block, draft.plan)) and _is_mostly_unread(block, draft)
+        )
+        if block and is_worth and (restricted := draft.after(restrict(name))):
+            draft, sources = restricted, sources | {read.tensor for read in block.reads}
+    return draft
+
+
+def _is_shared(block: Block, plan: Plan) -> bool:
+    """A temporary with one reader is computed under its masks anyway."""
+    return sum(bool(other.reads_of(block.writes)) for other in plan.blocks) > 1
+
+
+def _is_read_along_paths(block: Block, plan: Plan) -> bool:
+    is_dense = pattern(plan.context.support(block.value)).always
+    return is_dense and not set(nodes.free_indices(*demand(block, plan).atoms())) <= set(block.indices)
 
 
 def _is_mostly_unread(block: Block, draft: Draft) -> bool:
-    if len(draft.plan.context.long_indices(block.target)) < 2 or (wanted := demand(block, draft.plan)).always:
+    if (wanted := demand(block, draft.plan)).always:
         return False
-    points, indices = draft.plan_estimator().points, block.indices
-    needed = points(masked(block.value, wanted), indices)
-    return points(block.value, indices) >= max(_LARGE, _WORTH_RESTRICTING * needed)
+    points, value = draft.plan_estimator().points, masked(block.value, wanted)
+    needed = points(value, nodes.free_indices(block.target, value))
+    return points(block.value, block.indices) >= max(_LARGE, _WORTH_RESTRICTING * needed)
 
 
 def _expanded(draft: Draft) -> Draft:
@@ -228,12 +242,18 @@ def _exact_sums(plan: Plan) -> list[Block]:
 def _large_products(among: list[Block], draft: Draft) -> list[str]:
     """The temporaries that had better not be formed: scatters, and those that dwarf what they serve."""
     plan, estimator, readers = draft.plan, draft.plan_estimator(), _readers(draft.plan)
+    sources: dict[str, float] = {}  # the largest tensor that each is made of, seen through dense temporaries
+    for block in reversed(among):
+        seen = (sources.get(a.tensor) if not plan.context[a].has_gaps else None for a in block.reads)
+        sizes = (
+            min(estimator.entries(a.tensor), s or math.inf) for a, s in zip(block.reads, seen, strict=True)
+        )
+        sources[block.writes] = max(sizes, default=0)
 
     def is_large(block: Block) -> bool:
         if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
             return plan.context[block.target].has_gaps and estimator.entries(block.writes) >= _LARGE
-        largest = max((estimator.entries(access.tensor) for access in block.reads), default=0)
-        needed = min(largest, picked(block.writes))
+        needed = min(sources[block.writes], picked(block.writes))
         return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * needed)
 
     def picked(name: str) -> float:
