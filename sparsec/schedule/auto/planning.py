@@ -242,13 +242,7 @@ def _exact_sums(plan: Plan) -> list[Block]:
 def _large_products(among: list[Block], draft: Draft) -> list[str]:
     """The temporaries that had better not be formed: scatters, and those that dwarf what they serve."""
     plan, estimator, readers = draft.plan, draft.plan_estimator(), _readers(draft.plan)
-    sources: dict[str, float] = {}  # the largest tensor that each is made of, seen through dense temporaries
-    for block in reversed(among):
-        seen = (sources.get(a.tensor) if not plan.context[a].has_gaps else None for a in block.reads)
-        sizes = (
-            min(estimator.entries(a.tensor), s or math.inf) for a, s in zip(block.reads, seen, strict=True)
-        )
-        sources[block.writes] = max(sizes, default=0)
+    sources = _largest_sources(among, draft)
 
     def is_large(block: Block) -> bool:
         if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
@@ -263,6 +257,19 @@ def _large_products(among: list[Block], draft: Draft) -> list[str]:
         return sum(estimator.points(block.value, nodes.free_indices(access)) for block, access in reads)
 
     return [block.writes for block in among if is_large(block)]
+
+
+def _largest_sources(among: list[Block], draft: Draft) -> dict[str, float]:
+    """The entries of the largest tensor that each is made of, seen through the dense ones `among` them."""
+    found, entries = dict[str, float](), draft.plan_estimator().entries
+
+    def size(read: Access) -> float:
+        behind = None if draft.plan.context[read].has_gaps else found.get(read.tensor)
+        return min(entries(read.tensor), behind or math.inf)
+
+    for block in reversed(among):
+        found[block.writes] = max(map(size, block.reads), default=0)
+    return found
 
 
 def _compared_with_themselves(plan: Plan) -> set[str]:
