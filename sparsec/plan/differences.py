@@ -60,25 +60,18 @@ def less_exceptions(
     is_alone = all(found[part].varying.never or nodes.is_zero(found[part].value) for part in others)
     if not (tests and is_alone) or dtype.is_complex:
         return None
-    failing = (
-        as_condition(any_of(found[test].varying for test in tests)),
-        bounds.negation(nodes.fold(algebra.AND, *tests)),
-    )
-    sums, exact = (
-        _Sums(context, indices, nodes.fold(algebra.AND, *failing)),
-        FLOAT64 if dtype.is_float else dtype,
-    )
+    varying = as_condition(any_of(found[test].varying for test in tests))
+    failing = nodes.apply(algebra.AND, varying, bounds.negation(nodes.fold(algebra.AND, *tests)))
+    sums, exact = _Sums(context, indices, failing), FLOAT64 if dtype.is_float else dtype
     rest = (whole.without(Product(conditions=tests)) or Product()).cast(exact)
     every = rest.expression(exact)
-    total = nodes.apply(algebra.SUBTRACT, sums.over(every), sums.over(nodes.where(every, sums.varying)))
+    total = nodes.apply(algebra.SUBTRACT, sums.over(every), sums.over(nodes.where(every, failing)))
     if not dtype.is_float:
         return total
     above, below = (
         tuple(nodes.apply(ABS, part) for part in parts) for parts in (rest.factors, rest.denominators)
     )
-    size = sums.over(
-        nodes.where(replace(rest, factors=above, denominators=below).expression(exact), sums.varying)
-    )
+    size = sums.over(nodes.where(replace(rest, factors=above, denominators=below).expression(exact), failing))
     least = nodes.apply(algebra.MULTIPLY, nodes.literal(1 - _NEARLY_ALL, exact), size)
     is_cancelled = nodes.apply(algebra.LESS, nodes.apply(ABS, total), least)
     is_infinite = nodes.apply(algebra.INVERT, nodes.apply(algebra.LESS, size, nodes.literal(math.inf, exact)))

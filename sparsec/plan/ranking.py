@@ -56,7 +56,7 @@ class RankingBuilder(StatementBuilder):
         """How many points the mask leaves in each row."""
         ones = Reduce(algebra.SUM, (column,), nodes.where(nodes.literal(1, INT64), *conditions), INT64)
         counted = without_idle_indices(nodes.substitute(ones, self.context.twins([column])), self.context)
-        total = self.extract(counted, EVERYWHERE, None, "helper")
+        total = self.reduced(counted)
         points = self._store("points", filled(total, self.context), "helper")
         self.context.redeclare(points.tensor, Pinned)
         return points

@@ -11,13 +11,7 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.background import (
-    Background,
-    Chosen,
-    background,
-    every_atom,
-    widest,
-)
+from sparsec.ir.notation.background import Background, Chosen, background, every_atom, widest
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.support import (

@@ -170,7 +170,7 @@ class StatementBuilder(BlockBuilder):
             context.update(columns.tensor, format=formats.compressed([0], False))
         elif last is not None and last in used:
             anywhere = nodes.substitute(Reduce(algebra.ANY, (last,), test, BOOL), context.twins([last]))
-            test = nodes.apply(algebra.SELDOM, self.extract(anywhere, EVERYWHERE, None, "helper"))
+            test = nodes.apply(algebra.SELDOM, self.reduced(anywhere))
         return any_of([found.varying, test])
 
     def _scatter(self, statement: Statement) -> None:

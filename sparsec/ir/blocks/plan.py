@@ -202,7 +202,8 @@ class Context:
 
     def sparing(self, present: Support) -> Support:
         """The part of its pattern that spares loops the absent points of matrices."""
-        return pattern(present).keep(lambda atom: not is_keyed_by_matrix(atom, self.sparse))
+        sparse = self.sparse
+        return pattern(present).keep(lambda atom: not is_keyed_by_matrix(atom, sparse))
 
     def narrowed(self, value: Expr) -> Expr:
         return value if self.is_literal else narrowed(value, self.facts)

@@ -172,9 +172,10 @@ def _cheapest(written: Draft) -> Draft:
     large = _large_products(exact, written)[:_MOST_INLINED]
     cost = _cost(best) if large else 0
     for name in large:
+        users = (block.name for block in written.plan.blocks if block.reads_of(name))
+        own = _part_of(cost, [name, *users], written)
         for inlined in _without(name, written, {block.writes for block in exact}):
-            lower, users = _cost(trial := contract(inlined)), _readers(written.plan).get(name, [])
-            own = _part_of(cost, [name, *(block.name for block in users)], written)
+            lower = _cost(trial := contract(inlined))
             if cost - lower > own * (1 - 1 / _WORTH_INLINING):
                 written, best, cost = inlined, trial, lower
                 break

@@ -22,9 +22,10 @@ from sparsec.ir.blocks.nodes import (
     sites,
 )
 from sparsec.ir.blocks.plan import Block, Context, Fault
-from sparsec.ir.dtypes import BOOL, INT64, UINT64
+from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Coordinate, Gather
+from sparsec.ir.notation.nodes import Gather
+from sparsec.plan.gathers import in_range
 from sparsec.schedule.arguments import Flag, IntrinsicArg, LoopArg
 from sparsec.schedule.state import State
 from sparsec.schedule.step import step
@@ -77,9 +78,8 @@ def _repeat_check(gather: Gather, tensor: str, context: Context) -> Body:
     context.update(hits.tensor, format=formats.dense(1))
     context.update(flag.tensor, format=formats.dense(0))
     context.faults += (Fault(flag.tensor, gather.index, tensor, gather.extent, repeats=True),)
-    sides = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
     one, zero = nodes.literal(1, INT64), nodes.literal(0, INT64)
-    counted = nodes.where(one, nodes.apply(algebra.LESS, *sides))
+    counted = nodes.where(one, in_range(gather))
     count = Block(hits.tensor, replace(hits, subscripts=(gather,)), counted, algebra.SUM, zero, "helper")
     is_repeated = nodes.apply(algebra.GREATER, hits, one)
     test = Block(flag.tensor, flag, is_repeated, algebra.ANY, nodes.literal(0, BOOL), "helper")
