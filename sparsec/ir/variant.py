@@ -48,7 +48,6 @@ class Variant:
     multiples: tuple[tuple[str, int], ...] = ()  # extents that a block size is known to divide
     sizes: tuple[tuple[str, int], ...] = ()  # the other extents, coarsely
     huge: tuple[str, ...] = ()
-    few: tuple[str, ...] = ()  # extents too short to repay a sort, in a program that might make one
     index_type: str = "int32"  # of the sparse tensors that the kernel assembles
     refills: bool = False  # the results that would be assembled have their patterns already
     keeps_false: bool = False  # a sparse bool result stores its False entries too

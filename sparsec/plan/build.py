@@ -53,7 +53,6 @@ def _declarations(program: Program, typed: Typed, variant: Variant) -> Context:
         extents=dict(typed.sizes),
         loops=typed.loops,
         huge=frozenset(variant.huge),
-        few=frozenset(variant.few),
         multiples=dict(variant.multiples),
         index_type=DType(variant.index_type),
         observes_storage=any(isinstance(n, Stored) for s in program.statements for n in nodes.walk(s.value)),

@@ -8,6 +8,7 @@ dwarfs all the others can be taken out, so both are seen to.
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
@@ -19,7 +20,7 @@ from sparsec.ir.notation.background import background, every_atom, widest
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Expr, Reduce
 from sparsec.ir.notation.products import Product, product_of
-from sparsec.ir.notation.support import any_of, as_condition
+from sparsec.ir.notation.support import all_of, any_of, as_condition
 from sparsec.plan.precompute import table_of
 from sparsec.plan.reductions import without_idle_indices
 
@@ -43,10 +44,45 @@ def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context)
     finite, outer = nodes.apply(algebra.SELECT, rest, is_finite, zero), outer.cast(FLOAT64)
     infinite = nodes.apply(algebra.ADD, sums.infinity(rest, 1), sums.infinity(rest, -1))
     total = sums.corrected(nodes.cast(value, FLOAT64), finite, outer, infinite)
-    is_lost = sums.loses(nodes.apply(ABS, finite))
-    return nodes.apply(
-        algebra.SELECT, sums.over(nodes.where(value, is_lost)), is_lost, nodes.cast(total, dtype)
+    return sums.unless(sums.loses(nodes.apply(ABS, finite)), total, value)
+
+
+def by_overlaps(value: Expr, indices: tuple[Variable, ...], context: Context) -> Expr | None:
+    """The sum of what is zero where two patterns both fail, as `abs(A[i,j] - B[k,j])` is.
+
+    It is the sum for each pattern alone, corrected where they overlap.
+    """
+    found, dtype = background(value, context.facts, every_atom), value.dtype
+    shapes = dict.fromkeys(frozenset(nodes.free_indices(atom)) for atom in found.varying.atoms())
+    if not nodes.is_zero(found.value) or len(shapes) != 2 or not found.varying.is_union or dtype.is_complex:
+        return None
+    halves = [background(value, context.facts, partial(_spans, shape)) for shape in shapes]
+    if not all(context.long_indices(half.value) < context.long_indices(value) for half in halves):
+        return None
+    overlap = as_condition(all_of(half.varying for half in halves))
+    sums, exact = _Sums(context, indices, overlap), FLOAT64 if dtype.is_float else dtype
+    alone = [nodes.cast(half.value, exact) for half in halves]
+    correction = sums.over(
+        nodes.where(nodes.fold(algebra.SUBTRACT, nodes.cast(value, exact), *alone), overlap)
     )
+    total = nodes.fold(algebra.ADD, *map(sums.over, alone), correction)
+    if not dtype.is_float:
+        return total
+    size = nodes.fold(algebra.ADD, *(sums.over(nodes.apply(ABS, half)) for half in alone))
+    is_lost = nodes.apply(algebra.AND, nodes.cast(correction, BOOL), _is_lost(total, size))
+    return sums.unless(is_lost, total, value)
+
+
+def _spans(indices: frozenset[Variable], atom: Expr) -> bool:
+    return indices == set(nodes.free_indices(atom))
+
+
+def _is_lost(total: Expr, size: Expr) -> Expr:
+    """Whether little is left of terms whose magnitudes add up to `size`, or infinities may have met."""
+    least = nodes.apply(algebra.MULTIPLY, nodes.literal(1 - _NEARLY_ALL, size.dtype), size)
+    is_cancelled = nodes.apply(algebra.LESS, nodes.apply(ABS, total), least)
+    is_finite = nodes.apply(algebra.LESS, size, nodes.literal(math.inf, size.dtype))
+    return nodes.apply(algebra.OR, is_cancelled, nodes.apply(algebra.INVERT, is_finite))
 
 
 def less_exceptions(
@@ -72,12 +108,7 @@ def less_exceptions(
         tuple(nodes.apply(ABS, part) for part in parts) for parts in (rest.factors, rest.denominators)
     )
     size = sums.over(nodes.where(replace(rest, factors=above, denominators=below).expression(exact), failing))
-    least = nodes.apply(algebra.MULTIPLY, nodes.literal(1 - _NEARLY_ALL, exact), size)
-    is_cancelled = nodes.apply(algebra.LESS, nodes.apply(ABS, total), least)
-    is_infinite = nodes.apply(algebra.INVERT, nodes.apply(algebra.LESS, size, nodes.literal(math.inf, exact)))
-    is_lost = nodes.apply(algebra.SELDOM, nodes.apply(algebra.OR, is_cancelled, is_infinite))
-    again = sums.over(nodes.where(whole.expression(dtype), is_lost))
-    return nodes.apply(algebra.SELECT, again, is_lost, nodes.cast(total, dtype))
+    return sums.unless(_is_lost(total, size), total, whole.expression(dtype))
 
 
 @frozen(slots=True)
@@ -110,6 +141,10 @@ class _Sums:
     def loses(self, size: Expr) -> Expr:
         """Whether the entries hold nearly all of the background, whose magnitude is `size`."""
         most = nodes.apply(algebra.MULTIPLY, nodes.literal(_NEARLY_ALL, size.dtype), self.over(size))
-        return nodes.apply(
-            algebra.SELDOM, nodes.apply(algebra.GREATER, self.over(nodes.where(size, self.varying)), most)
-        )
+        return nodes.apply(algebra.GREATER, self.over(nodes.where(size, self.varying)), most)
+
+    def unless(self, is_lost: Expr, total: Expr, value: Expr) -> Expr:
+        """`total`; or where it is lost, the sum of `value` point by point."""
+        is_lost = nodes.apply(algebra.SELDOM, is_lost)
+        again = self.over(nodes.where(value, is_lost))
+        return nodes.apply(algebra.SELECT, again, is_lost, nodes.cast(total, value.dtype))

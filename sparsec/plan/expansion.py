@@ -20,23 +20,22 @@ from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
-from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.dtypes import BOOL, INT64, DType
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.background import background, every_atom, unnarrowed
+from sparsec.ir.notation.background import background, every_atom
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
-from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce
 from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
 from sparsec.ir.notation.support import EVERYWHERE, traversable
-from sparsec.plan.differences import by_differences, less_exceptions
+from sparsec.plan.differences import by_differences, by_overlaps, less_exceptions
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.precompute import gathers_in, keyed
 from sparsec.plan.reductions import without_idle_indices
-from sparsec.plan.rewrites import definition, without_unread
+from sparsec.plan.rewrites import without_unread
+from sparsec.plan.unfolding import Unfolding, is_dense
 
 _MOST_TERMS = 24
-_MOST_NODES = 60  # in the definition of one temporary
 _POWERS = (2, 3, 4)
 
 
@@ -55,11 +54,13 @@ class _Term:
 def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     """Sparse temporaries stay factors, but for those that it is to go `through`."""
     written, context = plan.block(name), plan.context.copy()
-    if written is None or not is_expandable(written, context) or context[written.target].rows:
+    if written is None or not is_expandable(written, context):
         raise ScheduleError(f"{name} is not a block that sums numbers")
     block = _by_keys(written, context) if scatters_densely(written, context) else written
-    writing = _Writing(plan, context, [*map(str, block.indices)], set(through))
-    value = context.narrowed(writing.out(unnarrowed(block.value)))
+    taken = [*map(str, block.indices)]
+    value = Unfolding(plan, context, taken, lambda b: b.writes in through or is_dense(b, context)).of(
+        block.value
+    )
     whole = _Term(product_of(value), indices=tuple(block.summed))
     terms = list(islice(_Expansion(context, value.dtype).terms(whole), _MOST_TERMS + 1))
     if (terms == [whole] and block is written) or len(terms) > _MOST_TERMS:
@@ -67,11 +68,11 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     total = _total(terms, value.dtype, context)
     if value.dtype.is_float and interval(value, context.intervals).low >= 0:  # rounding could undercut that
         total = nodes.apply(algebra.MAXIMUM, total, nodes.literal(0, value.dtype))
-    is_dense = context.sparse.isdisjoint(access.tensor for access in nodes.accesses(value))
-    is_dense = is_dense and background(value, context.facts, every_atom).varying.never
-    if value.dtype.is_float and len(terms) > 1 and is_dense:
+    has_no_pattern = context.sparse.isdisjoint(access.tensor for access in nodes.accesses(value))
+    has_no_pattern = has_no_pattern and background(value, context.facts, every_atom).varying.never
+    if value.dtype.is_float and len(terms) > 1 and has_no_pattern:
         total = _unless_cancelled(total, terms, whole, context)
-    builder = BlockBuilder(context, name, block.sequences)
+    builder = BlockBuilder.beside(block, context)
     total = builder.extract(nodes.map_accesses(total, lambda access: access.checked), EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     return without_unread(plan.replacing({written: [*builder.blocks, combined]}, context))
@@ -118,39 +119,6 @@ def _by_keys(block: Block, context: Context) -> Block:
     return replace(block, target=plain, value=nodes.where(value, *tests))
 
 
-@frozen(slots=True)
-class _Writing:
-    """Puts in the definitions of the temporaries that span two long indices, and are dense or `chosen`."""
-
-    plan: Plan
-    context: Context
-    taken: list[str]  # the names of indices
-    chosen: set[str]
-
-    def out(self, node: Expr) -> Expr:
-        if not isinstance(node, Access):
-            return node if isinstance(node, Stored) else nodes.map_children(node, self.out)
-        if (writer := self._writer(node)) is None:
-            return node
-        value = self.out(unnarrowed(definition(node, writer, self.context, self.taken)))
-        if sum(1 for _ in nodes.walk(value)) > _MOST_NODES:
-            raise ScheduleError(f"{node.tensor} is too long to be written out")
-        # A dense one holds zeros where its value is absent, and those still meet a NaN.
-        has_zeros = not self.context[node].has_gaps and not self.context.support(writer.value).always
-        return nodes.apply(algebra.ADD, value, nodes.literal(0, value.dtype)) if has_zeros else value
-
-    def _writer(self, read: Access) -> Block | None:
-        context, tensor = self.context, self.context[read]
-        writers = [block for block in self.plan.blocks if block.writes == read.tensor]
-        is_large = len(context.long_indices(read)) > 1 and not nodes.children(read)
-        if len(writers) != 1 or not (is_large and is_movable(tensor)) or tensor.has_sparse_format:
-            return None
-        (writer,), present = writers, traversable(context.support(writers[0].value))
-        is_sparse = tensor.has_gaps and not present.keep(lambda a: len(context.long_indices(a)) > 1).always
-        is_plain = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
-        return writer if is_plain and (read.tensor in self.chosen or not is_sparse) else None
-
-
 def _total(terms: list[_Term], dtype: DType, context: Context) -> Expr:
     total: Expr | None = None
     for term in sorted(terms, key=lambda term: term.scale < 0):
@@ -180,6 +148,9 @@ class _Expansion:
 
     def _opened(self, term: _Term) -> list[_Term] | None:
         product, whole = term.product, term.product.expression(self.dtype)
+        divisors = (part for part in product.denominators if not _is_paid(part, whole, self.context))
+        if any(map(self._has_pattern, divisors)) and (apart := self._apart(term)):
+            return apart  # each term of an opened factor would keep them
         # Sparse parts come first: each leads to a term in which the others need no opening.
         for factor in sorted(product.factors, key=lambda factor: not self._has_pattern(factor)):
             if not _is_paid(factor, whole, self.context) and (parts := self._parts(factor)):
@@ -268,7 +239,8 @@ class _Expansion:
     def _corrected(self, term: _Term, indices: tuple[Variable, ...]) -> list[_Term] | None:
         inner, outer = term.product.separated(indices)
         total = less_exceptions(inner, indices, self.dtype, self.context)
-        total = total or by_differences(inner.expression(self.dtype), indices, self.context)
+        for way in (by_differences, by_overlaps):
+            total = total or way(inner.expression(self.dtype), indices, self.context)
         if total is None:
             return None
         # Where thin tests leave no point, as for a label without members, `outer` may well be NaN.

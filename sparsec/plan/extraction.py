@@ -25,7 +25,6 @@ from sparsec.ir.notation.support import (
     truth,
 )
 from sparsec.plan import reductions
-from sparsec.plan.extremes import ordered_points
 from sparsec.plan.gathers import Guarded, gathers, has_gather, leaves_range
 from sparsec.plan.reductions import Reduction, filled
 
@@ -42,9 +41,15 @@ class BlockBuilder:
         self.rows: tuple[Variable, ...] = ()  # for each of which a temporary is to be made anew
         self.blocks: list[Block] = []
         self.extracted: dict[tuple[Reduce, Support], Expr] = {}
-        self.orders: dict[Expr, Access] = {}  # by their keys
         # The blocks inside a reduction that has no block yet, under the indices of that reduction.
         self.awaiting: dict[tuple[Variable, ...], list[str]] = {}
+
+    @staticmethod
+    def beside(block: Block, context: Context) -> "BlockBuilder":
+        """For the helpers of a block that is being rewritten."""
+        builder = BlockBuilder(context, block.name, block.sequences)
+        builder.rows = tuple(filter(None, block.target.plain[: context[block.target].rows]))
+        return builder
 
     def _normalised(self, value: Expr) -> Expr:
         value = gather_sums(value)
@@ -58,13 +63,13 @@ class BlockBuilder:
         if is_nested or (body.dtype.is_inexact and not is_held):
             # It is compared with its own extremum, so it must not be computed twice with two roundings.
             body = self._computed_once(value)
-        return reductions.locate(value, body, self)
+        return reductions.locate(value, body, self.context)
 
     def _computed_once(self, node: Reduce) -> Expr:
         """The body of `node`, read from temporaries."""
         body, conditions = nodes.split_where(self.extract(node.body, EVERYWHERE, None))
         whole = replace(node, body=nodes.where(body, *conditions))
-        absent = reductions.absent_points(whole, self.context) or ordered_points(whole, self.context)
+        absent = reductions.absent_points(whole, self.context)
         if absent is None or not pattern(self.context.support(body)).always or self.context.is_literal:
             return self._store("value", nodes.where(body, *conditions), "helper")
         stored = self._store("value", masked(nodes.where(body, *conditions), absent.varying), "helper")
@@ -79,23 +84,21 @@ class BlockBuilder:
             body = self.extract(node.body, mask, node)
             masks = nodes.is_call(body, algebra.WHERE) and not nodes.is_call(node.body, algebra.WHERE)
             node = replace(node, body=nodes.apply(algebra.CAST, body) if masks else body)
-        return reductions.skip_absent(node, self)
+        return reductions.skip_absent(node, self.context, self.reduced)
 
-    def held(self, value: Expr) -> Access:
-        return self._store("value", filled(value, self.context), "helper")
+    def held(self, kind: str, value: Expr) -> Access:
+        """`value` from a helper, which holds zeros where it is absent."""
+        return self.stored(kind, filled(value, self.context))
+
+    def stored(self, kind: str, value: Expr) -> Access:
+        return self._store(kind, value, "helper")
 
     def reduced(self, value: Expr) -> Expr:
         return self.extract(value, EVERYWHERE, None, "helper")
 
-    def sorted(self, keys: Expr) -> Access:
-        """The coordinates of int64 `keys`, in their rising order."""
-        (index,) = nodes.free_indices(keys)
-        for old, order in self.orders.items():
-            (own,) = order.variables
-            is_alike = self.context.extents[own] == self.context.extents[index]
-            if is_alike and nodes.substitute(old, nodes.renaming([own], [index])) == keys:
-                return order
-        order = self.orders[keys] = self._store("order", filled(keys, self.context), "helper")
+    def sorted(self, kind: str, keys: Expr) -> Access:
+        """The coordinates of a vector of keys in their rising order, and of equal keys in their own."""
+        order = self.held(kind, nodes.ordinal(keys))
         self.context.redeclare(order.tensor, Sorted)
         return order
 
@@ -218,6 +221,8 @@ class BlockBuilder:
 
     def _emit(self, block: Block) -> None:
         self._check_all(block)
+        if self.context[block.target].has_gaps and self.context.is_broad(block):
+            self.context.update(block.writes, is_broad=True)
         self.blocks.append(block if block.init or block.monoid else replace(block, init=block.identity))
 
     def _check_all(self, block: Block) -> None:

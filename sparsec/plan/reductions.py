@@ -1,7 +1,7 @@
 """Lets a reduction visit only stored entries, by accounting for the others in its init."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from sparsec.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import Background, Chosen, background, every_atom, widest
 from sparsec.ir.notation.intervals import interval
+from sparsec.ir.notation.monotony import monotone
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
 from sparsec.ir.notation.support import (
     Support,
@@ -23,7 +24,6 @@ from sparsec.ir.notation.support import (
     structure,
     truth,
 )
-from sparsec.plan.extremes import Helpers, ordered_points
 
 _SCALED = dtypes.INTEGERS + dtypes.FLOATS  # a complex product would turn an infinity into NaN
 
@@ -150,7 +150,9 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
     if any(nodes.is_call(test, algebra.SELDOM) for test in conditions):
         return None
     mask = context.sparing(mask).keep(lambda atom: not own.isdisjoint(nodes.free_indices(atom)))
-    for chosen in (widest(node.body, context.sparse, own), every_atom):
+    thin = context.sparse - context.broad
+    for among in (widest(node.body, thin, own), every_atom):
+        chosen = partial(_is_thin, among, context)
         rest = background(body, context.facts, chosen)
         if not mask.always and _indices_of(mask) >= _indices_of(rest.varying):
             return None
@@ -162,7 +164,7 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
         # Rows of one pattern beside columns of another are hardly sparse, and there may be better ways.
         shapes = {frozenset(nodes.free_indices(atom)) for atom in varying.atoms()}
         is_summed = node.monoid is algebra.SUM and not isinstance(rest.value, Literal)
-        if varying.is_union and len(shapes) > 1 and (is_summed or ordered_points(node, context)):
+        if varying.is_union and len(shapes) > 1 and (is_summed or _has_order(node, context)):
             return None
         found_here = _uniform(AbsentPoints(varying, rest.value, left), node, context)
         # A matrix around the reduction spares whole runs of it, which `filled` would hide.
@@ -174,6 +176,19 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
 
 def _indices_of(formula: Support) -> set[Variable]:
     return set(nodes.free_indices(*formula.atoms()))
+
+
+def _is_thin(chosen: Chosen, context: Context, atom: Expr) -> bool:
+    return chosen(atom) and not (isinstance(atom, Stored) and context[atom.access].is_broad)
+
+
+def _has_order(node: Reduce, context: Context) -> bool:
+    """Whether it is an extremum whose absent points could be shortlisted."""
+    index, *others = node.indices
+    if others or node.monoid not in (algebra.MAX, algebra.MIN) or context.is_huge(context.extents[index]):
+        return False
+    rest = background(nodes.split_where(node.body)[0], context.facts, context.across(index))
+    return monotone(rest.value, index) is not None
 
 
 def _is_stored(chosen: Chosen, atom: Expr) -> bool:
@@ -200,13 +215,11 @@ def _uniform(absent: AbsentPoints, node: Reduce, context: Context) -> AbsentPoin
     return AbsentPoints(absent.varying, other, [*absent.conditions, test], is_rare=True)
 
 
-def skip_absent(node: Reduce, helpers: Helpers) -> Reduction:
-    monoid, dtype, context, tally = node.monoid, node.dtype, helpers.context, helpers.reduced
+def skip_absent(node: Reduce, context: Context, tally: Callable[[Expr], Expr]) -> Reduction:
+    """`tally` gives a count a temporary."""
+    monoid, dtype = node.monoid, node.dtype
     identity, (body, conditions) = nodes.identity(monoid, dtype), nodes.split_where(node.body)
     absent = None if skips_by_itself(node, context) else absent_points(node, context)
-    if absent is None and (ordered := ordered_points(node, context)):
-        value = nodes.where(filled(body, context), as_condition(ordered.varying), *conditions)
-        return Reduction(value, ordered.extremum(helpers), has_background=True)
     annihilates = absent is not None and monoid.zero_annihilates and nodes.is_zero(absent.value)
     once = annihilates or monoid.idempotent or dtype is BOOL
     if absent is None or not (once or monoid.repeat or absent.value == identity):
@@ -244,18 +257,12 @@ def _in_floats(product: Expr) -> Expr:
     return nodes.cast(product, FLOAT64)
 
 
-def locate(node: Reduce, body: Expr, helpers: Helpers) -> Reduce:
+def locate(node: Reduce, body: Expr, context: Context) -> Reduce:
     """An argmax or argmin over `body`, as the first coordinate at which the extremum is met."""
-    (index,), (_, conditions), context = node.indices, nodes.split_where(node.body), helpers.context
+    (index,), (_, conditions) = node.indices, nodes.split_where(node.body)
     mask = nodes.conjoin(conditions)
     masked = nodes.apply(algebra.WHERE, body, mask) if mask else _unmasked(body, context)
     extremum = nodes.substitute(Reduce(node.monoid, (index,), masked, body.dtype), context.twins([index]))
-
-    def meets(value: Expr) -> Expr:
-        is_equal = nodes.apply(algebra.EQUAL, value, extremum)
-        is_nan = Apply(algebra.ISNAN, (value,), BOOL)
-        return nodes.apply(algebra.OR, is_equal, is_nan) if value.dtype.is_inexact else is_equal
-
     coordinate = Coordinate(Affine.of(index))
     whole = replace(
         node, body=nodes.apply(algebra.WHERE, body, mask) if mask else nodes.apply(algebra.CAST, body)
@@ -267,16 +274,19 @@ def locate(node: Reduce, body: Expr, helpers: Helpers) -> Reduce:
         if absent.conditions:
             extent, kept = Coordinate(context.extents[index]), _count(node, absent.conditions, context)
             last = nodes.apply(algebra.ADD, last, nodes.apply(algebra.SUBTRACT, extent, kept))
-        last = nodes.apply(algebra.SELECT, last, meets(absent.value), nodes.literal(-1, INT64))
+        last = nodes.apply(algebra.SELECT, last, meets(absent.value, extremum), nodes.literal(-1, INT64))
         is_past_zero = nodes.apply(algebra.GREATER_EQUAL, coordinate, nodes.literal(0, INT64))
         is_near = nodes.apply(algebra.AND, is_past_zero, nodes.apply(algebra.LESS_EQUAL, coordinate, last))
         conditions = [nodes.apply(algebra.OR, varying, is_near), *conditions]
-    elif ordered := ordered_points(whole, context):
-        place, is_there = ordered.first(node.monoid is algebra.MAX, helpers)
-        best = nodes.apply(algebra.SELECT, place.index, is_there, nodes.literal(-1, INT64))
-        is_best = nodes.apply(algebra.EQUAL, coordinate, helpers.held(best))
-        conditions = [nodes.apply(algebra.OR, as_condition(ordered.varying), is_best), *conditions]
-    return Reduce(algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, meets(body)), INT64)
+    return Reduce(
+        algebra.FIRST, node.indices, nodes.where(coordinate, *conditions, meets(body, extremum)), INT64
+    )
+
+
+def meets(value: Expr, extremum: Expr) -> Expr:
+    is_equal = nodes.apply(algebra.EQUAL, value, extremum)
+    is_nan = Apply(algebra.ISNAN, (value,), BOOL)
+    return nodes.apply(algebra.OR, is_equal, is_nan) if value.dtype.is_inexact else is_equal
 
 
 def _unmasked(body: Expr, context: Context) -> Expr:

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 _SMALL_EXTENT = 512
 _CONSTANT_VARIANTS = 4  # of one kernel; later shapes share a variant without constants
-_FEW = 32
 _HUGE_EXTENT = 4096
 LONG = 2**26  # steps, some of which may take tens of nanoseconds
 
@@ -218,7 +217,6 @@ class Family:
         constants = {s: n for s, n in extents.items() if n == 0 or (n <= _SMALL_EXTENT and s not in sparse)}
         entries = sum(operand.counts[-1] for operand in operands if operand.counts)
         huge = [s for s, n in extents.items() if n > max(_HUGE_EXTENT, 16 * entries) and s not in backed]
-        few = [s for s, n in extents.items() if n <= _FEW and self.program.takes_extrema]
         wide = wide or any(o.index_type == "int64" for o in operands)
         wide = wide or max(extents.values(), default=0) > storage.NARROW_LIMIT
 
@@ -234,7 +232,6 @@ class Family:
                 multiples=tuple(sorted(item for item in multiples.items() if item[0] not in constants)),
                 sizes=tuple(sorted(sizes)),
                 huge=tuple(sorted(huge)),
-                few=tuple(sorted(few)),
                 index_type="int64" if wide else "int32",
                 keeps_false=options.keeps_false or not self.backend.on_host,  # a GPU cannot assemble
                 overruns=overruns,

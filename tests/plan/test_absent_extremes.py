@@ -17,12 +17,43 @@ D[:, x.argmax()], D[7] = -1, -2
 U = sp.random_array((N, 8), density=0.25, format="csr", rng=RNG)
 OPERANDS = {"A": sp.csr_array(D), "C": sp.csc_array(D), "U": U, "x": x, "s": s, "g": g, "G": dense(5, 5)}
 OTHERS = ~np.eye(N, dtype=bool)
+# Small integers, so that distances are exact and often tie. Some rows are empty.
+OPERANDS["X"] = X = sp.random_array(
+    (N, N), density=3 / N, format="csr", rng=RNG, data_sampler=lambda size: RNG.integers(1, 4, size)
+)
+
+
+def distances(metric):
+    """Between the rows of X, with none from a row to itself."""
+    rows = (X - sp.csr_array(np.ones((N, 1))) @ X[[i]] for i in range(N))
+    return np.where(OTHERS, [metric(row).sum(1) for row in rows], np.inf)
+
+
+def square(matrix):
+    return matrix * matrix
+
+
+def top(values, count):
+    best = np.argsort(-values, axis=1, kind="stable")[:, :count]
+    kept = np.zeros_like(values)
+    np.put_along_axis(kept, best, np.take_along_axis(values, best, 1), 1)
+    return np.where(kept == -np.inf, 0, kept)
+
 
 CASES = {
-    "y[i] = argmax(j, A[i,j] + x[j])": lambda: (D + x).argmax(1),
+    "y[i] = argmin(k, sum(j, (X[i,j] - X[k,j]) ** 2) where k != i)": lambda: distances(square).argmin(1),
     "y = sum(i, j, (A[i,j] - x[i] * s[j]) ** 2 where i != j)": lambda: ((D - np.outer(x, s)) ** 2)[
         OTHERS
     ].sum(),
+    "y[i] = argmax(j, A[i,j] + x[j])": lambda: (D + x).argmax(1),
+    "y[i] = argmax(j, A[i,j] + g[i] * s[j])": lambda: (D + np.outer(g, s)).argmax(1),
+    "y = max(i, j, A[i,j] - x[i] * s[j])": lambda: (D - np.outer(x, s)).max(),
+    "R[i,j] = topk(j, 4, x[j] where A[i,j] == 0)": lambda: top(np.where(D == 0, x, -np.inf), 4),
+    "R[i,j] = topk(j, 4, s[i] - A[i,j])": lambda: top(s[:, None] - D, 4),
+    "R[i,k] = topk(k, 3, -sum(j, abs(X[i,j] - X[k,j])) where k != i)": lambda: top(-distances(abs), 3),
+    "T[i,k] = sqrt(sum(j, (X[i,j] - X[k,j]) ** 2)); y[i] = min(k, T[i,k] where k != i)": lambda: np.sqrt(
+        distances(square).min(1)
+    ),
     "y[i] = min(j, C[i,j] - x[j] + s[i])": lambda: (s[:, None] + D - x).min(1),
     "y[i] = max(j, x[j] where ~stored(A[i,j]) & (g[j] > 2))": lambda: np.where(
         (D == 0) & (g > 2), x, -np.inf
@@ -39,18 +70,21 @@ CASES = {
 @pytest.mark.parametrize(("program", "expected"), first(2, list(CASES.items())))
 def test_only_entries_are_visited(program, expected):
     cost = measure(program, used_by(program, OPERANDS), Budget(points=150 * N, bytes=3 * 10**6))
-    np.testing.assert_allclose(cost.result, expected())
+    np.testing.assert_allclose(cost.result.toarray() if sp.issparse(cost.result) else cost.result, expected())
 
 
 CORNERS = {
     "max(j, z[j] where A[i,j] == 0)": [0, np.nan, -np.inf],
     "argmax(j, u[j] where (A[i,j] == 0) & (j > 0))": [2, 1, -1],
+    "argmax(j, A[i,j] + j * 1e-20 + (w[i] + 1))": [1, 0, 0],
+    "argmax(j, j * 1e-20 + (w[i] + 1) where A[i,j] == 0)": [0, 1, -1],
+    "argmin(j, (j - 1.0) * (w[i] + inf) + A[i,j])": [1, 1, 1],
     "max(j, A[i,j] + u[j - 1] where j > 0)": [1, 0, 1],
     "max(j, A[i,j] + (j - 1.0) / w[i])": [np.nan] * 3,
 }
 
 
-@pytest.mark.parametrize(("reduction", "expected"), first(2, list(CORNERS.items())))
+@pytest.mark.parametrize(("reduction", "expected"), first(1, list(CORNERS.items())))
 def test_corners_of_the_order(reduction, expected):
     A = sp.csr_array(np.tile([[0, 1, 0], [1, 0, 0], [1, 1, 1]], (50, 1)))
     operands = {
@@ -59,7 +93,9 @@ def test_corners_of_the_order(reduction, expected):
         "u": np.zeros(3, np.uint64),
         "w": np.zeros(150),
     }
-    result = sparsec.evaluate(f"y[i] = {reduction}", used_by(reduction, operands))
+    block = f"y_{reduction[3:6]}1" if reduction.startswith("arg") else "y"
+    schedule = f"shortlist({block})"
+    result = sparsec.evaluate(f"y[i] = {reduction}", used_by(reduction, operands), schedule=schedule)
     np.testing.assert_array_equal(result, expected * 50)
 
 
@@ -74,3 +110,14 @@ def test_nothing_is_sorted_for_few_rows_or_few_entries(shape):
 def test_a_sum_is_not_spoiled_by_the_points_that_it_leaves_out(outlier):
     z = np.r_[outlier, np.ones(N - 1)]
     assert sparsec.evaluate("y[i] = sum(j, s[i] * z[j] where j != i)", s=np.ones(N), z=z)[0] == N - 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("outlier", [1e30, np.inf])
+def test_a_distance_is_not_spoiled_by_what_two_rows_share(outlier):
+    Z = sp.csr_array(sp.eye_array(N) + sp.coo_array(([outlier] * 2, ([0, 1], [5, 5])), (N, N)))
+    program = "D[i,k] = sum(j, abs(Z[i,j] - Z[k,j]) if Z[i,j] != Z[k,j] else 0)"
+    assert sparsec.evaluate(program, Z=Z, formats={"D": "dense"}, schedule="expand(D)")[0, :2].tolist() == [
+        0,
+        2,
+    ]

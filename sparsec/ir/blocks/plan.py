@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 from sparsec.frozen import frozen
@@ -15,7 +15,7 @@ from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.tensors import Declaration, Input, Temporary, Update
 from sparsec.ir.dtypes import INT32, DType
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.background import Facts, is_keyed_by_matrix, narrowed
+from sparsec.ir.notation.background import Chosen, Facts, is_keyed_by_matrix, narrowed
 from sparsec.ir.notation.intervals import Interval
 from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Stored, Subscript
 from sparsec.ir.notation.printer import show
@@ -152,7 +152,6 @@ class Context:
     conversions: tuple[str, ...] = ()  # in words, for explain()
 
     huge: frozenset[str] = frozenset()  # extents that dwarf the entries: nothing may be allocated by them
-    few: frozenset[str] = frozenset()  # extents too short to repay a sort
     multiples: Mapping[str, int] = field(default_factory=dict)  # what is known to divide an extent
     index_type: DType = INT32  # of the sparse tensors that the kernel assembles
     observes_storage: bool = False  # the program asks what is stored, so no padding may be added
@@ -171,6 +170,10 @@ class Context:
     @property
     def sparse(self) -> set[str]:
         return {name for name, tensor in self.tensors.items() if tensor.has_gaps and not tensor.is_guarded}
+
+    @property
+    def broad(self) -> set[str]:
+        return {name for name, tensor in self.tensors.items() if tensor.is_broad}
 
     @property
     def facts(self) -> Facts:
@@ -204,6 +207,24 @@ class Context:
         """The part of its pattern that spares loops the absent points of matrices."""
         sparse = self.sparse
         return pattern(present).keep(lambda atom: not is_keyed_by_matrix(atom, sparse))
+
+    def is_broad(self, block: Block) -> bool:
+        """Whether it writes whole rows and whole columns, as a sum of `A[i,j] - A[k,j]` over j does."""
+        present, long = pattern(self.support(block.value)), self.long_indices(block.target)
+        thin = present.keep(lambda atom: not (isinstance(atom, Stored) and self[atom.access].is_broad))
+        is_free = (thin.keep(partial(_uses, index)).always for index in long)
+        return len(long) > 1 and block.target.is_plain and all(is_free)
+
+    def across(self, index: Variable) -> Chosen:
+        """Chooses the atoms that pick other coordinates along `index` for each value of another index."""
+        sparse, broad = self.sparse, self.broad
+
+        def chosen(atom: Expr) -> bool:
+            is_broad = isinstance(atom, Stored) and atom.access.tensor in broad
+            is_across = _uses(index, atom) and len(nodes.free_indices(atom)) > 1
+            return is_across and not (is_broad or is_keyed_by_matrix(atom, sparse))
+
+        return chosen
 
     def narrowed(self, value: Expr) -> Expr:
         return value if self.is_literal else narrowed(value, self.facts)
@@ -316,6 +337,10 @@ class Context:
 
     def redeclare(self, name: str, kind: type[Declaration], **changes: object) -> None:
         self.tensors[name] = kind(**vars(self.tensors[name]) | changes)  # type: ignore[arg-type]
+
+
+def _uses(index: Variable, node: Expr) -> bool:
+    return index in nodes.free_indices(node)
 
 
 @frozen(slots=True)

@@ -41,6 +41,7 @@ class Declaration:
     skips_entries: bool = False  # of the pattern that it borrows
     label: str = ""  # the user's name, which differs for an overwritten value
     is_guarded: bool = False  # each read tests the operand whose pattern it has, so its own gaps never show
+    is_broad: bool = False  # in spite of its gaps, whole rows and columns are present
     is_state: bool = False  # a sequential loop carries it from one iteration to the next
     double_buffered: bool = False
     padding: Padding | None = None

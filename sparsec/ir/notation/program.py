@@ -21,7 +21,6 @@ from sparsec.ir.notation.nodes import (
     free_indices,
     has_reduction,
     is_call,
-    split_where,
     subscript_value,
     symbols_of,
     walk,
@@ -110,13 +109,6 @@ class Program:
         subscripts = [subscript for access in every for subscript in access.subscripts]
         shifts = {symbol for subscript in subscripts for symbol in symbols_of(subscript)}
         return shifts | {source.tensor for source in accesses(*map(subscript_value, subscripts))}
-
-    @cached_property
-    def takes_extrema(self) -> bool:
-        """Whether it has a maximum or a minimum that no stored pattern masks."""
-        every = (node for node in walk(*(s.value for s in self.statements)) if isinstance(node, Reduce))
-        masks = (split_where(node.body)[1] for node in every if node.monoid in (algebra.MAX, algebra.MIN))
-        return any(not any(isinstance(mask, Stored) for mask in own) for own in masks)
 
     @property
     def counts(self) -> set[str]:

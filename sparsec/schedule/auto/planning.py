@@ -33,6 +33,7 @@ from sparsec.schedule.auto.repacking import (
     tile_rows,
     use_blocks,
 )
+from sparsec.schedule.auto.shortlisting import shortlisted
 from sparsec.schedule.auto.tables import tabulate
 from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand, restrict, reuse
 
@@ -54,7 +55,7 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
-    planned = _cheapest(_expanded(_restricted(_unblocked(written), _is_shared)))
+    planned = _cheapest(shortlisted(_expanded(_restricted(_unblocked(written), _is_shared))))
     # Paths can be far more than their estimate, so a sum that can be multiplied out had better be.
     planned = widen_long_sums(_once_each(_restricted(planned, _is_read_along_paths)))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))

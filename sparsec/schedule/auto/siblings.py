@@ -14,7 +14,7 @@ from sparsec.analysis.graph import sparse_indices
 from sparsec.analysis.work import axis_length
 from sparsec.ir.affine import numbered
 from sparsec.ir.blocks.axes import Entries, Index, Part
-from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, read, used
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, read, used, written
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
 from sparsec.ir.target import CACHE_BYTES
@@ -78,26 +78,45 @@ def share_tiles(draft: Draft) -> None:
 
 def join_readers(draft: Draft, producer: Block) -> None:
     """Let the nests that read a large temporary share its first loop, so that it need never be whole."""
-    name, entries, buffers = producer.writes, draft.estimator.entries, draft.analysis.buffers
-    readers = {site.address[0]: site for site in draft.analysis.readers(name)}
-    if (
-        len(readers) < 2
-        or buffers[name].is_assembled
-        or entries(name) * producer.target.dtype.itemsize < CACHE_BYTES
-    ):
+    name, readers = producer.writes, draft.analysis.readers(producer.writes)
+    if len({site.address[0] for site in readers}) < 2 or not _is_large(producer, draft):
         return
-    sources = (
-        source for source in read(_top(producer.name, draft).node) - {name} if not buffers[source].scope
-    )
-    is_large = entries(name) >= _OUTGROWS * max(map(entries, sources), default=0)
-    firsts = [
-        LoopName(loop.axis.name, site.block.name)
-        for site in readers.values()
-        for loop in site.loops()[:1]
-        if all(access.plain[0] is loop.axis.variable for access in site.block.reads_of(name))
-    ]
-    if is_large and len(firsts) == len(readers):
-        draft.attempt(*(compute_with(firsts[0], other) for other in firsts[1:]))
+    if not all(_reads_by_rows(site, name) for site in readers):
+        return
+    nests = _following(name, draft.state.function.outermost[: readers[-1].address[0] + 1])
+    if all(isinstance(nest.node, Loop) for nest in nests):
+        first, *others = (LoopName(nest.loop.axis.name, blocks_in(nest.node)[-1].name) for nest in nests)
+        draft.attempt(*(compute_with(first, other) for other in others))
+
+
+def _reads_by_rows(site: Site, name: str) -> bool:
+    rows = {access.plain[0] for access in site.block.reads_of(name)}
+    return rows == {loop.axis.variable for loop in site.loops()[:1]}
+
+
+def _is_large(producer: Block, draft: Draft) -> bool:
+    name, entries, buffers = producer.writes, draft.estimator.entries, draft.analysis.buffers
+    if entries(name) * producer.target.dtype.itemsize < CACHE_BYTES:
+        return False
+    if buffers[name].is_assembled:  # one hub makes a sparse product far larger than its estimate
+        readers = draft.analysis.readers(name)
+        keep_rows = (
+            set(site.block.target.plain) >= {a.plain[0] for a in site.block.reads_of(name)}
+            for site in readers
+        )
+        return bool(producer.summed) and all(keep_rows)
+    sources = (other for other in read(_top(producer.name, draft).node) - {name} if not buffers[other].scope)
+    return entries(name) >= _OUTGROWS * max(map(entries, sources), default=0)
+
+
+def _following(name: str, nests: list[Site]) -> list[Site]:
+    """Those that read the tensor `name`, or what an earlier one of them has written."""
+    found, tensors = [], {name}
+    for nest in nests:
+        if not tensors.isdisjoint(read(nest.node)):
+            found.append(nest)
+            tensors |= written(nest.node)
+    return found
 
 
 def _top(block: str, draft: Draft) -> Site:

@@ -16,6 +16,7 @@ from sparsec.plan import (
     precompute as precomputing,
     rewrites,
     sharing,
+    shortlists,
     slices,
     widening,
 )
@@ -70,6 +71,12 @@ def group(plan: Plan, block: TensorArg) -> Plan:
 def accumulate(plan: Plan, block: TensorArg) -> Plan:
     """Keep a running total for a reduction up to a bound, as in `x[j] where j <= i`."""
     return accumulation.accumulate(plan, block)
+
+
+@step()
+def shortlist(plan: Plan, block: TensorArg) -> Plan:
+    """Sort the absent points of a maximum, a minimum or a topk once, so that each row tries only the best."""
+    return shortlists.shortlist(plan, block)
 
 
 @step()
