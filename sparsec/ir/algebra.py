@@ -153,6 +153,8 @@ WITHIN = _monotone("within", 2, _select, annihilators=(0, 1))
 SELDOM = operator("seldom", 1, _same)  # a test, which estimates take to fail everywhere
 IS_ENTRY = operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
 ORDINAL = operator("ordinal", 1)  # of a float: an int64 that compares as it does, unless it is NaN
+# (an element of a sorted vector of int64, target): how many of all its elements are less
+BISECT = operator("bisect", 2)
 BUCKET = operator("bucket", 2)  # (key, count): its place in a hash table
 
 # (index, count, value): the value at its `count` largest points along the index. It is a whole statement.

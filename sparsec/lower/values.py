@@ -149,6 +149,9 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
     operator, arguments = node.operator, node.arguments
     if operator in (algebra.FILLED, algebra.SELDOM):
         return value(scope, arguments[0])
+    if operator is algebra.BISECT and isinstance(keys := arguments[0], Access):
+        whole = scope.memory[keys.tensor].values, ir.ZERO, scope.least(context[keys].shape[0])
+        return ir.call("sc_search", *whole, value(scope, arguments[1]), of=keys.dtype)
     if node in scope.facts:
         return ir.TRUE
     if operator in algebra.CONDITIONAL:

@@ -43,10 +43,20 @@ class Prefix:
 def find_prefix(block: Block, context: Context) -> Prefix | None:
     if block.sequences or not block.summed or context[block.target].has_sparse_format:
         return None
-    flags = (flag for flag in map(_uncast, factors_of(block, context).factors) if flag.dtype is BOOL)
-    every = [*context.support(block.value).required, *(t for flag in flags for t in nodes.conjuncts(flag))]
-    found = _prefixes(block, [test for test in every if len(nodes.free_indices(test)) > 1])
+    tests = [test for test in required_tests(block, context) if len(nodes.free_indices(test)) > 1]
+    found = _prefixes(block, tests)
     return max(found, key=lambda prefix: (-len(prefix.halves.kept), prefix.bounds_terms), default=None)
+
+
+def required_tests(block: Block, context: Context) -> list[Expr]:
+    """Its conditions, and the bools among its factors."""
+    factors = (
+        nodes.split_where(block.value)[:1]
+        if block.monoid is algebra.ANY
+        else factors_of(block, context).factors
+    )
+    flags = (flag for flag in map(_uncast, factors) if flag.dtype is BOOL)
+    return [*context.support(block.value).required, *(t for flag in flags for t in nodes.conjuncts(flag))]
 
 
 def _uncast(node: Expr) -> Expr:

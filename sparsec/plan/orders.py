@@ -57,21 +57,29 @@ def count(index: Variable, tests: list[Expr], builder: BlockBuilder) -> Expr:
     return builder.reduced(nodes.substitute(ones, builder.context.twins([index])))
 
 
+def is_number(key: Expr) -> list[Expr]:
+    """The test that it is not NaN, if it needs one."""
+    return [nodes.apply(algebra.EQUAL, key, key)] if key.dtype.is_float else []
+
+
+def rank(key: Expr) -> Expr:
+    """An int64 that compares as `key` does, and is greatest for NaN."""
+    tests, last = is_number(key), nodes.identity(algebra.MIN, INT64)
+    return nodes.apply(algebra.SELECT, nodes.ordinal(key), *tests, last) if tests else nodes.ordinal(key)
+
+
 def in_order(key: Expr, index: Variable, tests: list[Expr], builder: BlockBuilder) -> Order:
     """Of the points along `index` that pass `tests`."""
     context, here = builder.context, Coordinate(Affine.of(index))
     keys = builder.held("keys", mentioning([index], key))
-    is_number = [nodes.apply(algebra.EQUAL, keys, keys)] if key.dtype.is_float else []
-    rank = nodes.ordinal(keys)
-    if is_number:
-        rank = nodes.apply(algebra.SELECT, rank, *is_number, nodes.identity(algebra.MIN, INT64))
-    order = builder.sorted("order", rank)
+    numeric = is_number(keys)
+    order = builder.sorted("order", rank(keys))
     if tests:  # an int64 key may be as large as any rank for those that fail, so they take a second sort
         fails = builder.held("fails", nodes.apply(algebra.INVERT, nodes.fold(algebra.AND, *tests)))
         order = builder.held(
             "order", read(order, builder.sorted("order", read(fails, order, context)), context)
         )
-    numbers, points = count(index, tests + is_number, builder), count(index, tests, builder)
+    numbers, points = count(index, tests + numeric, builder), count(index, tests, builder)
 
     own, before = (
         read(keys, read(order, Coordinate(Affine.of(index) - n), context), context) for n in (0, 1)

@@ -22,6 +22,7 @@ PROGRAMS = {
     "distances": ("D[i,c] = sum(j, (A[i,j] - C[c,j]) ** 2)", "csr", {"c": 2}),
     "labels": ("y[i] = sum(j, x[j] where int32(A[0,i]) == int32(A[0,j]))", "dense", {}),
     "prefix": ("y[i] = sum(j, A[0,j] where j <= i) + A[0,i]", "dense", {}),
+    "ranks": ("y[i] = sum(j, A[0,j] < A[0,i])", "dense", {}),
     "best": ("y[i] = max(j, A[i,j] + x[j])", "csr", {}),
     "trace": ("t = A[i,i]", "dia", {}),
     "single": ("y[i] = sum(j, float32(A[i,j]))", "csr", {}),

@@ -6,20 +6,21 @@ from itertools import chain
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.notation import nodes
+from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import assuming
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.accumulation import find_prefix
 from sparsec.plan.grouping import Join, joins
 from sparsec.plan.precompute import Subexpression
+from sparsec.plan.presorting import comparisons
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.parts import masks_on, part_in_rows, part_of
 from sparsec.schedule.auto.tables import gathered_sums, tabulate
-from sparsec.schedule.steps.blocks import accumulate, group, precompute
+from sparsec.schedule.steps.blocks import accumulate, group, precompute, presort
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
-_WORTH_GROUPING = 100  # pairs for each key
+_WORTH_GROUPING, _WORTH_SORTING = 100, 128  # pairs for each key
 _WORTH_ACCUMULATING, _MANY_TERMS = 32, 2**16
 _STORE = 0.3  # the cost of one element of a temporary
 
@@ -38,6 +39,8 @@ class _Factoring:
 def contract(draft: Draft) -> Draft:
     for block in [block for block in draft.plan.blocks if _tests_all_pairs(block, draft)]:
         draft = draft.after(group(block.name)) or draft
+    for block in [block for block in draft.plan.blocks if _compares_all_pairs(block, draft)]:
+        draft = _presorted(block.name, draft) or draft
     for block in [block for block in draft.plan.blocks if _starts_anew(block, draft)]:
         draft = draft.after(accumulate(block.name)) or draft
     for block in draft.plan.blocks:
@@ -59,6 +62,25 @@ def _tests_all_pairs(block: Block, draft: Draft) -> bool:
         return pairs > _WORTH_GROUPING * sum(map(estimator.volume, sides))
 
     return any(map(is_costly, joins(block, draft.plan.context)))
+
+
+def _compares_all_pairs(block: Block, draft: Draft) -> bool:
+    """Whether it makes far more comparisons than a sort of its keys and a search for each bound would."""
+    context = draft.plan.context
+    if draft.variant.device or not (found := comparisons(block, context)) or context.is_covered(block.value):
+        return False
+    estimator = draft.plan_estimator()
+    sides = sum(estimator.volume(nodes.free_indices(side)) for side in (found[0].key, found[0].bound))
+    return estimator.points(block.value, block.indices) > max(_MANY_TERMS, _WORTH_SORTING * sides)
+
+
+def _presorted(name: str, draft: Draft) -> Draft | None:
+    """Only a band or a running total makes up for the gathers."""
+    trial = draft.after(presort(name))
+    if trial is None or (block := trial.plan.block(name)) is None:
+        return None
+    is_band = bounds.confined(*trial.plan.context.support(block.value).required)
+    return trial if is_band or _starts_anew(block, trial) else None
 
 
 def _starts_anew(block: Block, draft: Draft) -> bool:

@@ -14,6 +14,7 @@ from sparsec.plan import (
     expansion,
     grouping,
     precompute as precomputing,
+    presorting,
     rewrites,
     sharing,
     shortlists,
@@ -71,6 +72,12 @@ def group(plan: Plan, block: TensorArg) -> Plan:
 def accumulate(plan: Plan, block: TensorArg) -> Plan:
     """Keep a running total for a reduction up to a bound, as in `x[j] where j <= i`."""
     return accumulation.accumulate(plan, block)
+
+
+@step()
+def presort(plan: Plan, block: TensorArg) -> Plan:
+    """Reduce in the order of a key, so that a comparison such as `x[j] < t[i]` becomes a bound."""
+    return presorting.presort(plan, block)
 
 
 @step()

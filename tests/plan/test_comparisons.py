@@ -1,0 +1,47 @@
+"""A reduction under a comparison of values costs a sort, and not all pairs."""
+
+import numpy as np
+import pytest
+
+import sparsec
+from support.examples import dense, first, used_by
+from support.meter import Budget, measure
+
+N = 2000
+x, t, w = (100 * dense(N)).round(), (100 * dense(N, seed=1)).round(), dense(N, seed=2)
+x[:4] = t[4:8] = np.nan, np.inf, -np.inf, -0.0
+OPERANDS, T = {"x": x, "t": t, "w": w}, t[:, None]
+
+CASES = {
+    "y[i] = sum(j, w[j] where x[j] >= t[i])": lambda: (x >= T) @ w,
+    "y[i] = sum(j, x[j] < x[i])": lambda: (x < x[:, None]).sum(1),
+    "y = mean(i, j, t[i] > x[j])": lambda: (x < T).mean(),
+    "y[i] = max(j, w[j] where x[j] <= t[i])": lambda: np.where(x <= T, w, -np.inf).max(1),
+    "y[i] = sum(j, abs(w[j] - w[i]) where (x[j] > t[i]) & (x[j] <= t[i] + 2))": lambda: (
+        abs(w - w[:, None]) * ((x > T) & (x <= T + 2))
+    ).sum(1),
+    "y[i] = any(j, (x[j] <= t[i]) & (t[i] < x[j] + 1))": lambda: ((x <= T) & (x + 1 > T)).any(1),
+}
+
+
+@pytest.mark.parametrize(("program", "expected"), first(1, list(CASES.items())))
+def test_not_all_pairs_are_visited(program, expected):
+    cost = measure(program, used_by(program, OPERANDS), Budget(points=100 * N, bytes=10**6))
+    np.testing.assert_allclose(cost.result, expected())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_the_largest_integers_are_keys_like_any(dtype):
+    keys = np.iinfo(dtype).max - np.array([0, 1, 0, 5], dtype)
+    assert sparsec.evaluate("y[i] = sum(j, k[j] <= k[i])", k=keys, schedule="presort(y)").tolist() == [
+        4,
+        2,
+        4,
+        1,
+    ]
+
+
+def test_a_comparison_that_multiplies_floats_keeps_their_nans():
+    with pytest.raises(sparsec.ScheduleError, match="under a comparison"):
+        sparsec.compile("y[i] = sum(j, (x[j] < t[i]) * w[j])", schedule="presort(y)")
