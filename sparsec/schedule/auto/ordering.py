@@ -154,7 +154,7 @@ def _copying(tensor: Declaration, estimator: Estimator) -> float:
 
 def _far_rows(block: Block, order: _Order, estimator: Estimator) -> int:
     """How many large dense tensors each entry picks a row of."""
-    dense = (a for a in set(block.accesses) if len(order) > 1 and not estimator.context[a].has_gaps)
+    dense = (a for a in set(block.accesses) if len(order) > 1 and estimator.context[a].layout.is_dense)
     picked = (a for a in dense if order[-1] in a.plain and order[0] not in a.plain)
     return sum(estimator.entries(a.tensor) * a.dtype.itemsize > _FAR_BYTES for a in picked)
 
