@@ -21,7 +21,13 @@ from sparsec.runtime.variants import front_end
 ShapeAndType = tuple[tuple[int, ...], np.dtype[Any]]
 
 _OPTIONS = COMPILE_OPTIONS + CALL_OPTIONS
-_SHAPED = frozenset(PROBES) - {float, int, Value}  # the types that have a `shape` and a `dtype`
+_SHAPED = frozenset(PROBES) - {
+    bool,
+    int,
+    float,
+    complex,
+    Value,
+}  # the types that have a `shape` and a `dtype`
 
 
 def read_arguments(

@@ -40,7 +40,7 @@ class PreparedCall:
     variant: Variant
     launch: Launch
     types: ResultTypes
-    reads_values: bool  # each call has to repack an operand, or check the range of a Python integer
+    reads_values: bool  # each call has to repack an operand, or check a Python integer beyond its signature
     returns_array: bool  # the one array that the kernel writes is the result
     shortcut: Shortcut | None  # to a result that is as SciPy holds it
     fixes_patterns: bool  # nothing that a call passes can move an entry of an assembled result

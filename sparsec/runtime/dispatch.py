@@ -23,7 +23,7 @@ from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_ho
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, Shortcut, as_asked, as_result, unshared
-from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals
+from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals, surely_fits
 from sparsec.runtime.validation import check_fit, out_of_range, validate
 from sparsec.runtime.variants import Description, Family, shift_of
 
@@ -227,12 +227,13 @@ class Dispatcher:
             launch = self.backend.launch(spec, inputs)
         except MemoryError:
             raise budget.no_room_for_results() from None
+        ranged = ((name, artifact.ranges.get(self.tensors[name])) for name in values)
         types = ResultTypes.of([*values.values(), *self.bound.values()])
         return PreparedCall(
             variant,
             launch,
             types,
-            reads_values=repacks or not artifact.ranges.keys().isdisjoint(self.tensors.values()),
+            reads_values=repacks or not all(surely_fits(values[name], fits) for name, fits in ranged if fits),
             returns_array=is_bare and destination.is_plain_array(artifact.outputs[0]),
             shortcut=Shortcut.of(launch, types) if is_bare and patterns_key is None else None,
             fixes_patterns=fixes_patterns,

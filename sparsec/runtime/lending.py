@@ -44,7 +44,8 @@ class _Survey:
     def of(operands: Mapping[str, Any], family: Family) -> "_Survey":
         found, index_tensors = _Survey([], {}, {}), family.program.index_tensors
         for tensor, operand in operands.items():
-            if type(operand) is np.ndarray and operand.ndim and tensor not in index_tensors:
+            is_plain = type(operand) is np.ndarray and operand.ndim and operand.flags.c_contiguous
+            if is_plain and tensor not in index_tensors:
                 found.kinds.append((operand.dtype, operand.ndim))
                 found.shapes[tensor] = operand.shape
                 continue

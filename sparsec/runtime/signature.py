@@ -1,6 +1,6 @@
 """Finds the signature of an operand in a few steps: a key that covers all of it but its data."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ _ARRAY: Any = np.ndarray  # NumPy's `__getattr__` keeps the interpreter from cac
 _READY = 0x101  # C-contiguous and aligned. The flag `carray` is quicker to ask, but also means writeable.
 _INDEX_TYPES = frozenset(map(np.dtype, ("int32", "int64")))
 _FLOATS, _INTEGERS = (1e-30, 1e30), (1, 2**31 - 1)  # magnitudes that 32 bits can hold
-_VALUE_TYPES = frozenset(map(np.dtype, "?bhilqBHILQfdFD"))
+_SMALL = 2**16  # elements
+_VALUE_CODES = "?bhilqBHILQfdFD"
+_VALUE_TYPES = frozenset(map(np.dtype, _VALUE_CODES))
 
 
 def arrays_of(storage: Storage) -> list[Array]:
@@ -60,6 +62,12 @@ def interval_of(scalar: Any) -> tuple[float, float] | None:
     return _interval(scalar.item(), *(_FLOATS if scalar.dtype.kind == "f" else _INTEGERS))
 
 
+def surely_fits(value: Value, types: Collection[str]) -> bool:
+    """Whether each integer that has the signature of this one fits those types."""
+    ends = interval_of(value.storage.values)
+    return ends is not None and all(np.iinfo(t).min <= end <= np.iinfo(t).max for t in types for end in ends)
+
+
 def _interval(number: float, least: float, most: float) -> tuple[float, float] | None:
     if least <= abs(number) <= most:
         return (least, most) if number > 0 else (-most, -least)
@@ -71,9 +79,19 @@ def probe_other(operand: Any, arrays: list[Array]) -> Hashable:
 
 
 def _probe_array(array: Any, arrays: list[Array]) -> Hashable:
-    arrays.append(array)
-    is_ready = array.flags.carray or array.flags.num & _READY == _READY
-    return (array.shape or interval_of(array), array.dtype) if is_ready else None
+    if array.flags.carray or array.flags.num & _READY == _READY:
+        arrays.append(array)
+        return array.shape or interval_of(array), array.dtype
+    if array.flags.f_contiguous:
+        arrays.append(array.T)
+        return (array.shape, array.dtype, "F") if array.flags.aligned else None
+    # A new signature is probed several times, which only a small copy can afford.
+    return _probe_array(array.copy(), arrays) if array.ndim < 3 and array.size <= _SMALL else None
+
+
+def _probe_scalar(number: Any, arrays: list[Array]) -> Hashable:
+    arrays.append(array := np.array(number))
+    return isinstance(number, np.generic), array.dtype, interval_of(array)
 
 
 def _probe_compressed(matrix: Any, arrays: list[Array]) -> tuple[Any, ...] | None:
@@ -131,6 +149,7 @@ PROBES: dict[type, Probe] = {
     np.ndarray: _probe_array,
     float: _probe_float,
     int: _probe_integer,
+    **dict.fromkeys((bool, complex, *(np.dtype(code).type for code in _VALUE_CODES)), _probe_scalar),
     Tensor: lambda tensor, arrays: probe_value(
         Value(storage_of(tensor), dtypes.name_of(tensor.dtype)), arrays
     ),

@@ -77,3 +77,20 @@ def test_batches_whose_sizes_keep_changing_share_one_variant():
         B, X = large(rows, rows + 7, 5 * rows), dense(rows + 7, 16)
         assert_equal(kernel(A=B, X=X), B @ X)
     assert kernel.__state__().family.artifact.cache_info().currsize == 1
+
+
+def test_scalars_and_views_keep_their_own_types_and_layouts():
+    kernel, X = sparsec.compile("Y[i,k] = a * X[i,k]"), np.arange(24, dtype=np.float32).reshape(4, 6)
+    for a in 2 * [2.0, np.float64(2), True, np.True_]:
+        result = kernel(a=a, X=X)
+        assert result.dtype == (a * X).dtype
+        np.testing.assert_array_equal(result, a * X)
+    for view in 2 * [np.asfortranarray(X), X[::-1], X]:
+        np.testing.assert_array_equal(kernel(a=2.0, X=view), 2 * view)
+
+
+def test_an_integer_that_does_not_fit_is_refused_after_one_that_does():
+    kernel, small = sparsec.compile("y[i] = g[i] * n"), np.ones(3, np.int32)
+    assert kernel(g=small, n=5).tolist() == [5, 5, 5]
+    with pytest.raises(sparsec.OperandError, match="does not fit in int32"):
+        kernel(g=small, n=2**31)
