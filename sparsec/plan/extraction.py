@@ -9,7 +9,7 @@ from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.blocks.plan import Block, Context, Fault
 from sparsec.ir.blocks.tensors import Sorted
-from sparsec.ir.dtypes import BOOL, INT64, UINT64
+from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.background import narrowed_at_top
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Reduce, Stored
@@ -21,11 +21,10 @@ from sparsec.ir.notation.support import (
     as_condition,
     masked,
     pattern,
-    structure,
     truth,
 )
 from sparsec.plan import reductions
-from sparsec.plan.gathers import Guarded, gathers, has_gather, leaves_range
+from sparsec.plan.gathers import Guarded, gathers, has_gather, is_outside
 from sparsec.plan.reductions import Reduction, filled
 
 _Role = Literal["compute", "helper"]
@@ -247,18 +246,7 @@ class BlockBuilder:
 
     def _check(self, gather: Gather, tensor: str, conditions: tuple[Expr, ...]) -> None:
         """Add a block that raises a flag if the subscript is out of range where it is used."""
-        index, extent = (nodes.cast(side, UINT64) for side in (gather.index, Coordinate(gather.extent)))
-        # A condition on other indices alone would multiply the points to check by all of theirs.
-        own, parts = set(nodes.free_indices(index)), [part for c in conditions for part in nodes.conjuncts(c)]
-        related = [part for part in parts if not (used := set(nodes.free_indices(part))) or used & own]
-        outside: Expr = nodes.apply(algebra.GREATER_EQUAL, index, extent)
-        if not self.context.is_literal:  # an absent subscript is 0, which `refuse_empty_gathers` sees to
-            outside = masked(outside, structure(self.context.support(gather.index)))
-        # As a condition, it keeps the loops over any other indices from running where all is well.
-        first = [] if own.issuperset(nodes.free_indices(*related)) else [outside]
-        outside = nodes.where(outside, *(nodes.apply(algebra.SELDOM, test) for test in first), *related)
-        if not (self.context.is_literal or first or self.context.is_covered(gather.index)):
-            outside = leaves_range(gather, related, self.context) or outside
+        outside = is_outside(gather, conditions, self.context)
         outside = mentioning(self.context.recurrence_in(outside, self.steps), outside)
         source = next((access.tensor for access in nodes.accesses(gather.index)), tensor)
         flag = self.context.temporary(f"{source}_outside", (), BOOL, False)

@@ -1,7 +1,12 @@
-"""A loop is split where a likely test of its counter begins and ceases to hold."""
+"""A loop is split where its borders begin and cease to show."""
 
+import numpy as np
+import pytest
+
+import sparsec
 from sparsec.ir import loops as ir
 from sparsec.passes.interiors import split_interiors
+from support.examples import entry_point, first
 from support.listings import NOUGHT, assert_keeps, assert_rewrites, crd, i, loop, module, n, x, y
 
 
@@ -46,3 +51,22 @@ def test_a_test_of_data_stays():
                 y[i] = 0.0
         """,
     )
+
+
+V = np.arange(50.0) ** 2
+NEXT = {
+    "v[(i + 1) % m]": np.roll(V, -1),
+    "v[minimum(i + 1, m - 1)]": np.r_[V[1:], V[-1]],
+    "v[clip(i + 1, 0, m - 1)]": np.r_[V[1:], V[-1]],
+    "(v[i + 1] if i < m - 1 else 0)": np.r_[V[1:], 0],
+}
+
+
+@pytest.mark.parametrize(("read", "expected"), first(1, list(NEXT.items())))
+def test_a_subscript_that_a_border_guards_or_folds_is_plain_inside(read, expected):
+    kernel = sparsec.compile(f"d[i] = {read} - v[i]", v=V, m=50)
+    assert "= v[i + 1] - v[i];" in entry_point(kernel)
+    np.testing.assert_array_equal(kernel(v=V, m=50), expected - V)
+    for beyond in (51, 2**63 - 1):
+        with pytest.raises(sparsec.OperandError):
+            kernel(v=V, m=beyond)
