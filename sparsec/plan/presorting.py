@@ -52,7 +52,7 @@ def comparisons(block: Block, context: Context) -> list[Comparison]:
         for key, operator, bound in ((left, test.operator, right), (right, _MIRRORED[test.operator], left)):
             match nodes.free_indices(key):
                 case [index] if _is_free(index, block, context) and not bounds.band(index, test):
-                    if len(context.long_indices(bound)) == 1 and index not in nodes.free_indices(bound):
+                    if (others := nodes.free_indices(bound)) and index not in others:
                         by_key.setdefault(key, []).append(Comparison(test, index, key, operator, bound))
     return max(by_key.values(), key=lambda own: (len(own), own[0].index in block.summed), default=[])
 

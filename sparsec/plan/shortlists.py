@@ -80,7 +80,7 @@ def find_contest(block: Block, plan: Plan) -> Contest | None:
 
 def _ranked_along(block: Block, context: Context) -> list[Variable]:
     """An extremum over two indices is one of the extrema along either."""
-    if len(context.long_indices(block.value) | context.long_indices(block.target)) != 2:
+    if len(context.long_indices(block.value) | context.long_indices(block.target)) > 2:
         return []
     if isinstance(context[block.target], Ranked):
         return [] if block.monoid else list(block.target.variables[-1:])

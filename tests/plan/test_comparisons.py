@@ -8,7 +8,7 @@ from support.examples import dense, first, used_by
 from support.meter import Budget, measure
 
 N = 2000
-x, t, w = (100 * dense(N)).round(), (100 * dense(N, seed=1)).round(), dense(N, seed=2)
+(x, t), w = np.random.default_rng(0).integers(-200, 200, (2, N)).astype(float), dense(N)
 x[:4] = t[4:8] = np.nan, np.inf, -np.inf, -0.0
 OPERANDS, T = {"x": x, "t": t, "w": w}, t[:, None]
 

@@ -13,7 +13,8 @@ _ROW_OR_KEY, _ENTRY = 64, 8  # what each costs, in the points of a dense row
 def shortlisted(draft: Draft) -> Draft:
     if draft.variant.device:
         return draft
-    found = ((block, find_contest(block, draft.plan)) for block in draft.plan.blocks)
+    large = (block for block in draft.plan.blocks if _spans_two(block, draft))
+    found = ((block, find_contest(block, draft.plan)) for block in large)
     contests = [contest for block, contest in found if contest and _pays(contest, block, draft)]
     # Other readers would keep a temporary dense, and might compare it with an extremum that rounds otherwise.
     gone = {block.name for contest in contests for block in (contest.block, *contest.locators)}
@@ -23,6 +24,11 @@ def shortlisted(draft: Draft) -> Draft:
         if contest.opened.isdisjoint(read):
             draft = draft.after(shortlist(contest.block.name)) or draft
     return draft
+
+
+def _spans_two(block: Block, draft: Draft) -> bool:
+    long_indices = draft.plan.context.long_indices
+    return len(long_indices(block.target) | long_indices(block.value)) > 1
 
 
 def _pays(contest: Contest, block: Block, draft: Draft) -> bool:
