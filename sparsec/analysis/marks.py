@@ -22,9 +22,8 @@ def mark_of(
 ) -> Literal["+0", "-0"] | None:
     """The zero that can stand for absence in `buffer`. `buffers` has the marks of its sources."""
     tensor = buffer.tensor
-    is_signless = all(ignores_sign_of_zero(site.block, tensor.name) for site in sites)
     if isinstance(tensor, Scratch):
-        return "+0" if is_signless else None
+        return "+0" if _is_signless(tensor.name, sites) else None
     # In a process that flushes subnormals, a tiny sum may pass for absent, which must not decide a pattern.
     decides = context.observes_storage or any(other.is_assembled for other in buffers.values())
     is_plain = isinstance(tensor, Temporary) and not tensor.is_state and buffer.layout is None
@@ -35,13 +34,18 @@ def mark_of(
     if any(loop.mode in GRID_AXES for site in sites for loop in site.loops()):
         return None
     writers = (site for site in sites if site.block.writes == tensor.name)
+    is_signless = _is_signless(tensor.name, sites)
     return "-0" if all(_keeps_marks(site, is_signless, buffers, context) for site in writers) else None
+
+
+def _is_signless(tensor: str, sites: Sequence[Site]) -> bool:
+    return all(ignores_sign_of_zero(site.block, tensor) for site in sites)
 
 
 def ignores_sign_of_zero(block: Block, tensor: str) -> bool:
     """Whether the block reads `tensor`, if at all, only as a real factor in a sum."""
     reads = [access for access in block.reads if access.tensor == tensor]
-    factors = product_of(block.value).factors if block.monoid is algebra.SUM else ()
+    factors = product_of(block.value).factors if reads and block.monoid is algebra.SUM else ()
     return all(a.dtype.is_float and reads.count(a) == factors.count(a) for a in reads)
 
 
