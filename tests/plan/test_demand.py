@@ -77,3 +77,11 @@ def test_its_zeros_still_meet_an_infinity():
 def test_a_read_without_an_earlier_pattern_prevents_it(readers):
     with pytest.raises(sparsec.ScheduleError, match="T is not a temporary that is read only on patterns"):
         sparsec.compile(SCORES + readers, used_by(SCORES + readers, OPERANDS), schedule="restrict(T)")
+
+
+@pytest.mark.long
+def test_scores_that_are_gathered_by_row_get_no_table_of_all_pairs():
+    s, d = np.random.default_rng(0).integers(0, N, (2, 4 * N))
+    program = "y[e] = sum(l, A[d[e],l] * tanh(sum(k, Q[s[e],k] * Q[l,k])))"
+    cost = measure(program, {"A": A.tocsc(), "Q": Q, "s": s, "d": d}, Budget(points=400 * N, bytes=2000 * N))
+    assert_equal(cost.result, (A[d] * np.tanh(Q[s] @ Q.T)).sum(1))

@@ -26,6 +26,7 @@ _DIVISION = 4
 _WORKSPACE = 3
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
+_PARTIAL = 8  # of clearing and adding up an element of the threads' partial results, beyond the caches
 _MISS = 4  # of fetching a row that no cache holds
 _FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 _SEARCH = 16  # until the first hit
@@ -129,7 +130,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     if order and block.searches(order[-1]):
         steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
     if order and order[0] not in block.target.plain and block.target.subscripts:
-        steps *= _SERIAL
+        steps = steps * _SERIAL + _partial_results(block, order, estimator)
     target = context.tensors[block.writes]
     # A pattern that it borrows from an operand may not survive the copy.
     if target.is_assembled or (target.pattern and any(a.tensor == target.pattern.owner for a in copies)):
@@ -150,6 +151,14 @@ def _copying(tensor: Declaration, estimator: Estimator) -> float:
     rows = estimator.size(tensor.shape[outer.dimension]) / outer.block if outer.level.is_dense else 0
     each = _REORDER if tensor.layout.fills_diagonals else SORT
     return each * estimator.entries(tensor.name) + 2 * rows
+
+
+def _partial_results(block: Block, order: _Order, estimator: Estimator) -> float:
+    """Of the threads that share a reduction into dense rows."""
+    tensor, elements = estimator.context[block.target], estimator.volume(block.target.variables)
+    has_rows = tensor.layout.is_dense and not set(block.target.variables) <= set(order)
+    is_far = elements * tensor.dtype.itemsize > _FAR_BYTES
+    return _PARTIAL * elements if has_rows and is_far and block.target.is_plain and not block.sequences else 0
 
 
 def _far_rows(block: Block, order: _Order, estimator: Estimator) -> int:

@@ -24,6 +24,7 @@ _SLOW = (algebra.DIVIDE, algebra.FLOOR_DIVIDE, algebra.MODULO, SQRT)
 _LEAST_TABLE = 256  # values; a smaller one counts as this large
 _MOST_TABLES = 8  # for one block
 _LEAST_USES = 12_000
+_MOST_GROWTH = 256  # of a table over the largest operand
 
 
 def tabulate(draft: Draft) -> Draft:
@@ -151,5 +152,12 @@ def _table(
     if not (own or gathers) or uses < worth * max(_LEAST_TABLE, size):
         return None
     context = draft.plan.context
+    # Readers may yet turn out to need few of the block's points, where a table would be made whole.
+    whole = size * estimator.volume(kept) if gathers else 0
+    if (
+        whole
+        > _MOST_GROWTH * max((estimator.entries(name) for name in context.inputs), default=0) + _LEAST_USES
+    ):
+        return None
     part = part_in_rows(block, "table", kept, find_part(value, block, context) or value, context)
     return replace(part, target=replace(part.target, subscripts=(*gathers, *part.target.subscripts)))
