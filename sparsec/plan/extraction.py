@@ -70,11 +70,9 @@ class BlockBuilder:
         whole = replace(node, body=nodes.where(body, *conditions))
         absent = reductions.absent_points(whole, self.context)
         if absent is None or not pattern(self.context.support(body)).always or self.context.is_literal:
-            return self._store("value", nodes.where(body, *conditions), "helper")
-        stored = self._store("value", masked(nodes.where(body, *conditions), absent.varying), "helper")
-        rest = (
-            self._store("value", absent.value, "helper") if isinstance(absent.value, Apply) else absent.value
-        )
+            return self.stored("value", nodes.where(body, *conditions))
+        stored = self.stored("value", masked(nodes.where(body, *conditions), absent.varying))
+        rest = self.stored("value", absent.value) if isinstance(absent.value, Apply) else absent.value
         return nodes.apply(algebra.SELECT, stored, Stored(stored), rest)
 
     def _skip_absent(self, node: Reduce, mask: Support = EVERYWHERE) -> Reduction:
@@ -88,9 +86,6 @@ class BlockBuilder:
     def held(self, kind: str, value: Expr) -> Access:
         """`value` from a helper, which holds zeros where it is absent."""
         return self.stored(kind, filled(value, self.context))
-
-    def stored(self, kind: str, value: Expr) -> Access:
-        return self._store(kind, value, "helper")
 
     def reduced(self, value: Expr) -> Expr:
         return self.extract(value, EVERYWHERE, None, "helper")
@@ -191,7 +186,7 @@ class BlockBuilder:
         visited = nodes.apply(algebra.SELECT, target, Stored(target), identity)
         return filled(nodes.apply(top.monoid.operator, visited, reduction.init), self.context)
 
-    def _store(self, kind: str, value: Expr, role: _Role) -> Access:
+    def stored(self, kind: str, value: Expr, role: _Role = "helper") -> Access:
         value = self.extract(value, EVERYWHERE, None)
         target = self._declare(kind, value, not self.context.support(value).always)
         self._emit(Block(target.tensor, target, value, role=role))

@@ -57,6 +57,6 @@ class RankingBuilder(StatementBuilder):
         ones = Reduce(algebra.SUM, (column,), nodes.where(nodes.literal(1, INT64), *conditions), INT64)
         counted = without_idle_indices(nodes.substitute(ones, self.context.twins([column])), self.context)
         total = self.reduced(counted)
-        points = self._store("points", filled(total, self.context), "helper")
+        points = self.stored("points", filled(total, self.context))
         self.context.redeclare(points.tensor, Pinned)
         return points

@@ -67,7 +67,7 @@ class RecurrenceBuilder(StatementBuilder):
         if all(free <= access.shared_with(target) for access in reads):
             body = self.extract(body, all_of(masks), target.tensor)
         else:
-            body = self._store("row", nodes.where(body, *masks), "compute")
+            body = self.stored("row", nodes.where(body, *masks), "compute")
         block = Block(target.tensor, target, nodes.where(filled(body, context), *masks))
         self._check_all(block)
         self.blocks.append(block)

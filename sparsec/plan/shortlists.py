@@ -5,8 +5,8 @@ once. Each row then takes in its entries and a *shortlist* from its better end o
 it wants, and one more for each entry that may stand in their way.
 
 Of equal values the lowest coordinates win, and rounding can make those of different keys equal. So a row
-takes that many from each run of keys that ties with the last. If those are too many, or a NaN may lie
-anywhere, it takes all points up to some coordinate.
+takes that many from each run of keys that ties with the last. If those are too many, or a NaN or an
+overflow may break the order, it takes all points up to some coordinate.
 """
 
 from collections.abc import Iterator
@@ -120,7 +120,7 @@ def shortlist(plan: Plan, name: str) -> Plan:
     value = masked(nodes.where(body, *conditions), any_of([contest.varying, shortlisted]))
     changes: dict[Block, list[Block]] = {}
     if contest.locators:  # they compare it with its own extremum, so it must be rounded only once
-        value = builder.stored("value", value)
+        value = builder.stored("value", value, "compute")
         for twin in contest.locators:
             found = nodes.where(
                 Coordinate(Affine.of(contest.index)), Stored(value), meets(value, block.target)
@@ -162,8 +162,10 @@ def _shortlisted(contest: Contest, wanted: Expr, builder: BlockBuilder) -> Suppo
     """A pattern that holds each row's `wanted` best points outside `varying`."""
     index, rest, monoid = contest.index, contest.rest, contest.block.monoid
     order = in_order(rest.key or ZERO, index, contest.tests, builder)
-    low, high = (rest.at(order.key(place)) for place in (ZERO, apply(SUBTRACT, order.numbers, ONE)))
-    falls = builder.held("falls", apply(LESS if monoid is algebra.MIN else GREATER, high, low))
+    low, high = (order.key(place) for place in (ZERO, apply(SUBTRACT, order.numbers, ONE)))
+    falls = builder.held(
+        "falls", apply(LESS if monoid is algebra.MIN else GREATER, rest.at(high), rest.at(low))
+    )
     may_tie = (contest.locators or not monoid) and rest.value != rest.key
     walk, every = _Walk(order, falls, rest if may_tie else None), Coordinate(builder.context.extents[index])
     depth = _depth(contest, walk, apply(MINIMUM, wanted, every), builder)
@@ -180,7 +182,7 @@ def _shortlisted(contest: Contest, wanted: Expr, builder: BlockBuilder) -> Suppo
     if may_tie:
         first = apply(SELECT, apply(ADD, depth, apply(SUBTRACT, every, order.numbers)), is_level, every)
         reach = apply(SELECT, first, apply(EQUAL, runs, most), ZERO)
-    is_sound = nodes.fold(AND, apply(EQUAL, low, low), apply(EQUAL, high, high), *rest.premises)
+    is_sound = nodes.fold(AND, *dict.fromkeys([*rest.is_sound_at(low), *rest.is_sound_at(high)]))
     reach = builder.held("reach", apply(SELECT, reach, is_sound, every))
     return any_of([listed, all_of(_below(Coordinate(Affine.of(index)), reach))])
 

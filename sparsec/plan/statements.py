@@ -164,9 +164,7 @@ class StatementBuilder(BlockBuilder):
         test: Expr = nodes.apply(algebra.SELDOM, nodes.cast(found.value, BOOL))
         last = target.plain[layout.dimensions[-1]]
         if used == (last,):  # the columns that are full become a pattern
-            test = Stored(
-                columns := self._store("columns", nodes.where(nodes.literal(True, BOOL), test), "helper")
-            )
+            test = Stored(columns := self.stored("columns", nodes.where(nodes.literal(True, BOOL), test)))
             context.update(columns.tensor, format=formats.compressed([0], False))
         elif last is not None and last in used:
             anywhere = nodes.substitute(Reduce(algebra.ANY, (last,), test, BOOL), context.twins([last]))

@@ -23,7 +23,7 @@ OPERANDS["X"] = X = sp.random_array(
 )
 
 
-def distances(metric):
+def distances(metric, X=X):
     """Between the rows of X, with none from a row to itself."""
     rows = (X - sp.csr_array(np.ones((N, 1))) @ X[[i]] for i in range(N))
     return np.where(OTHERS, [metric(row).sum(1) for row in rows], np.inf)
@@ -54,6 +54,12 @@ CASES = {
     "T[i,k] = sqrt(sum(j, (X[i,j] - X[k,j]) ** 2)); y[i] = min(k, T[i,k] where k != i)": lambda: np.sqrt(
         distances(square).min(1)
     ),
+    "y[i] = min(k, sum(j, (X[i,j] != 0) != (X[k,j] != 0)) where k != i)": lambda: distances(
+        lambda row: row != 0, (X != 0) * 1
+    ).min(1),
+    "y[e] = argmin(k, sum(j, (X[g[e],j] - X[k,j]) ** 2))": lambda: np.where(OTHERS, distances(square), 0)[
+        g
+    ].argmin(1),
     "y[i] = min(j, C[i,j] - x[j] + s[i])": lambda: (s[:, None] + D - x).min(1),
     "y[i] = max(j, x[j] where ~stored(A[i,j]) & (g[j] > 2))": lambda: np.where(
         (D == 0) & (g > 2), x, -np.inf
@@ -79,6 +85,7 @@ CORNERS = {
     "argmax(j, A[i,j] + j * 1e-20 + (w[i] + 1))": [1, 0, 0],
     "argmax(j, j * 1e-20 + (w[i] + 1) where A[i,j] == 0)": [0, 1, -1],
     "argmin(j, (j - 1.0) * (w[i] + inf) + A[i,j])": [1, 1, 1],
+    "max(j, int8(A[i,j]) + int8(60 * j) + int8(w[i] + 60))": [121, 120, 121],
     "max(j, A[i,j] + u[j - 1] where j > 0)": [1, 0, 1],
     "max(j, A[i,j] + (j - 1.0) / w[i])": [np.nan] * 3,
 }

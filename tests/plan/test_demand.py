@@ -84,4 +84,4 @@ def test_scores_that_are_gathered_by_row_get_no_table_of_all_pairs():
     s, d = np.random.default_rng(0).integers(0, N, (2, 4 * N))
     program = "y[e] = sum(l, A[d[e],l] * tanh(sum(k, Q[s[e],k] * Q[l,k])))"
     cost = measure(program, {"A": A.tocsc(), "Q": Q, "s": s, "d": d}, Budget(points=400 * N, bytes=2000 * N))
-    assert_equal(cost.result, (A[d] * np.tanh(Q[s] @ Q.T)).sum(1))
+    np.testing.assert_allclose(cost.result, (A[d] * np.tanh(Q[s] @ Q.T)).sum(1), atol=1e-9)

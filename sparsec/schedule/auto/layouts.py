@@ -126,14 +126,15 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
 
 
 def _suits_others(access: Access, name: str, draft: Draft) -> bool:
-    """Whether another block reads a sparse operand alike, and would have to copy a copy back."""
-    tensor, alike = draft.plan.context.input(access.tensor), partial(is_read_of, access.tensor, access)
+    """Whether another block reads a sparse tensor alike, and would have to copy a copy back."""
+    tensor, alike = draft.with_formats[access], partial(is_read_of, access.tensor, access)
     others = [
         b.name
         for b in draft.plan.blocks
         if b.name != name and b.role == "compute" and any(map(alike, b.reads))
     ]
-    if not (others and tensor and tensor.layout.is_sparse) or tensor.traits.prepared or tensor.is_raw:
+    is_bound = isinstance(tensor, Input) and tensor.traits.prepared
+    if not (others and tensor.layout.is_sparse) or is_bound or tensor.is_raw:
         return False
     return not all(any(map(alike, ordering.copies)) for ordering in draft.orderings(others)[0])
 
