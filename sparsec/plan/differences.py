@@ -27,6 +27,20 @@ from sparsec.plan.reductions import without_idle_indices
 _NEARLY_ALL = 1 - 1e-6  # if more of the background is taken out, fewer than ten digits of the rest are right
 
 
+def unless_lost(
+    total: Expr, is_lost: Expr, value: Expr, indices: tuple[Variable, ...], context: Context
+) -> Expr:
+    """`total`, which stands for the sum of `value`; or where it is lost, that sum point by point."""
+    is_lost = nodes.apply(algebra.SELDOM, is_lost)
+    again = _sum(nodes.where(value, is_lost), indices, context)
+    return nodes.apply(algebra.SELECT, again, is_lost, nodes.cast(total, value.dtype))
+
+
+def _sum(body: Expr, indices: tuple[Variable, ...], context: Context) -> Expr:
+    total = without_idle_indices(Reduce(algebra.SUM, indices, body, body.dtype), context) if indices else body
+    return nodes.substitute(total, context.twins(indices))
+
+
 def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context) -> Expr | None:
     """The sum of `value` over `indices`, if its background spans fewer long indices than it does."""
     found, dtype = background(value, context.facts, widest(value, context.sparse, indices)), value.dtype
@@ -44,7 +58,7 @@ def by_differences(value: Expr, indices: tuple[Variable, ...], context: Context)
     finite, outer = nodes.apply(algebra.SELECT, rest, is_finite, zero), outer.cast(FLOAT64)
     infinite = nodes.apply(algebra.ADD, sums.infinity(rest, 1), sums.infinity(rest, -1))
     total = sums.corrected(nodes.cast(value, FLOAT64), finite, outer, infinite)
-    return sums.unless(sums.loses(nodes.apply(ABS, finite)), total, value)
+    return unless_lost(total, sums.loses(nodes.apply(ABS, finite)), value, indices, context)
 
 
 def by_overlaps(value: Expr, indices: tuple[Variable, ...], context: Context) -> Expr | None:
@@ -70,7 +84,7 @@ def by_overlaps(value: Expr, indices: tuple[Variable, ...], context: Context) ->
         return total
     size = nodes.fold(algebra.ADD, *(sums.over(nodes.apply(ABS, half)) for half in alone))
     is_lost = nodes.apply(algebra.AND, nodes.cast(correction, BOOL), _is_lost(total, size))
-    return sums.unless(is_lost, total, value)
+    return unless_lost(total, is_lost, value, indices, context)
 
 
 def _spans(indices: frozenset[Variable], atom: Expr) -> bool:
@@ -108,7 +122,7 @@ def less_exceptions(
         tuple(nodes.apply(ABS, part) for part in parts) for parts in (rest.factors, rest.denominators)
     )
     size = sums.over(nodes.where(replace(rest, factors=above, denominators=below).expression(exact), failing))
-    return sums.unless(_is_lost(total, size), total, whole.expression(dtype))
+    return unless_lost(total, _is_lost(total, size), whole.expression(dtype), indices, context)
 
 
 @frozen(slots=True)
@@ -118,8 +132,7 @@ class _Sums:
     varying: Expr
 
     def over(self, body: Expr) -> Expr:
-        total = without_idle_indices(Reduce(algebra.SUM, self.indices, body, body.dtype), self.context)
-        return nodes.substitute(total, self.context.twins(self.indices))
+        return _sum(body, self.indices, self.context)
 
     def corrected(self, value: Expr, rest: Expr, outer: Product, *more: Expr) -> Expr:
         """The background of `value` is `outer` times `rest`, to whose sum `more` is added."""
@@ -142,9 +155,3 @@ class _Sums:
         """Whether the entries hold nearly all of the background, whose magnitude is `size`."""
         most = nodes.apply(algebra.MULTIPLY, nodes.literal(_NEARLY_ALL, size.dtype), self.over(size))
         return nodes.apply(algebra.GREATER, self.over(nodes.where(size, self.varying)), most)
-
-    def unless(self, is_lost: Expr, total: Expr, value: Expr) -> Expr:
-        """`total`; or where it is lost, the sum of `value` point by point."""
-        is_lost = nodes.apply(algebra.SELDOM, is_lost)
-        again = self.over(nodes.where(value, is_lost))
-        return nodes.apply(algebra.SELECT, again, is_lost, nodes.cast(total, value.dtype))

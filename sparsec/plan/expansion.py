@@ -28,7 +28,8 @@ from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce
 from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
 from sparsec.ir.notation.support import EVERYWHERE, traversable
-from sparsec.plan.differences import by_differences, by_overlaps, less_exceptions
+from sparsec.plan import exponentials
+from sparsec.plan.differences import by_differences, by_overlaps, less_exceptions, unless_lost
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.precompute import gathers_in, keyed
 from sparsec.plan.reductions import without_idle_indices
@@ -62,31 +63,33 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
         block.value
     )
     whole = _Term(product_of(value), indices=tuple(block.summed))
-    terms = list(islice(_Expansion(context, value.dtype).terms(whole), _MOST_TERMS + 1))
+    factored, overflows = exponentials.apart(value, block.summed, context) or (value, None)
+    start = replace(whole, product=product_of(factored))
+    terms = list(islice(_Expansion(context, value.dtype).terms(start), _MOST_TERMS + 1))
     if (terms == [whole] and block is written) or len(terms) > _MOST_TERMS:
         raise ScheduleError(f"{name} has no long sums to multiply out, or more than {_MOST_TERMS} terms")
     total = _total(terms, value.dtype, context)
     if value.dtype.is_float and interval(value, context.intervals).low >= 0:  # rounding could undercut that
         total = nodes.apply(algebra.MAXIMUM, total, nodes.literal(0, value.dtype))
+    direct = whole.product.expression(value.dtype)
     has_no_pattern = context.sparse.isdisjoint(access.tensor for access in nodes.accesses(value))
     has_no_pattern = has_no_pattern and background(value, context.facts, every_atom).varying.never
     if value.dtype.is_float and len(terms) > 1 and has_no_pattern:
-        total = _unless_cancelled(total, terms, whole, context)
+        total = unless_lost(total, _is_cancelled(total, terms, context), direct, whole.indices, context)
+    if overflows:
+        total = unless_lost(total, overflows, direct, whole.indices, context)
     builder = BlockBuilder.beside(block, context)
     total = builder.extract(nodes.map_accesses(total, lambda access: access.checked), EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     return without_unread(plan.replacing({written: [*builder.blocks, combined]}, context))
 
 
-def _unless_cancelled(total: Expr, terms: list[_Term], whole: _Term, context: Context) -> Expr:
-    """Dense operands may well lie far from zero, as times do. Where `total` has lost its digits, sum anew."""
+def _is_cancelled(total: Expr, terms: list[_Term], context: Context) -> Expr:
+    """Dense operands may well lie far from zero, as times do, and `total` then loses its digits."""
     dtype = total.dtype
     size = nodes.fold(algebra.ADD, *(nodes.apply(ABS, _total([term], dtype, context)) for term in terms))
     least = nodes.apply(algebra.MULTIPLY, nodes.literal(np.finfo(dtype).eps.item() ** 0.35, dtype), size)
-    is_lost = nodes.apply(algebra.SELDOM, nodes.apply(algebra.LESS, nodes.apply(ABS, total), least))
-    direct = Reduce(algebra.SUM, whole.indices, whole.product.expression(dtype), dtype)
-    again = nodes.substitute(direct if whole.indices else direct.body, context.twins(whole.indices))
-    return nodes.apply(algebra.SELECT, gather_sums(nodes.where(again, is_lost)), is_lost, total)
+    return nodes.apply(algebra.LESS, nodes.apply(ABS, total), least)
 
 
 def is_expandable(block: Block, context: Context) -> bool:

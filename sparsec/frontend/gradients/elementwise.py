@@ -5,7 +5,7 @@ from dataclasses import replace
 from sparsec.errors import NotationError, pointing
 from sparsec.ir import algebra
 from sparsec.ir.dtypes import BOOL, FLOAT32
-from sparsec.ir.notation import functions
+from sparsec.ir.notation import functions, nodes
 from sparsec.ir.notation.functions import CLIP, LEAKY_RELU, LOG
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Literal, Stored
 from sparsec.ir.notation.untyped import call, cast, power, scaled, where
@@ -25,6 +25,14 @@ def passes(node: Apply, number: int) -> bool:
     if operator in (*TRANSPARENT, algebra.TOPK):
         return number == (2 if operator is algebra.TOPK else 0)
     return operator in (*_SMOOTH, *_PIECEWISE) or bool(operator.pull_back or operator.code)
+
+
+def smoothed(node: Expr) -> Expr:
+    """With `x ** 2` for `abs(x) ** 2`, whose derivative is then a polynomial that can be multiplied out."""
+    match node := nodes.map_children(node, smoothed):
+        case Apply(algebra.POWER, (Apply(functions.ABS, (x,)), Literal(2 | 4) as exponent)):
+            return replace(node, arguments=(x, exponent))
+    return node
 
 
 def pull_back(node: Apply, number: int, adjoint: Expr, result: Expr) -> Expr:

@@ -134,5 +134,5 @@ def propagate(statement: Statement, adjoint: str, active: Container[str], terms:
                     descend(argument, pulled, indices, result if is_stored else argument)
 
     if is_active(statement.value):
-        result = target if statement.combiner is None else statement.value
-        descend(statement.value, incoming, nodes.free_indices(target), result)
+        value = elementwise.smoothed(statement.value)
+        descend(value, incoming, nodes.free_indices(target), target if statement.combiner is None else value)

@@ -9,7 +9,7 @@ from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.blocks.axes import Part
 from sparsec.ir.blocks.nodes import loop_sites
-from sparsec.ir.blocks.plan import Block, Plan
+from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Copy, Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
@@ -56,6 +56,9 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
     planned = _cheapest(shortlisted(_expanded(_restricted(_unblocked(written), _is_shared))))
+    # Inlining and contraction make new sums, and leave the dense ones a larger share of the cost.
+    if (expanded := _expanded(planned, _visits_all_pairs)) is not planned:
+        planned = contract(expanded)
     # Paths can be far more than their estimate, so a sum that can be multiplied out had better be.
     planned = widen_long_sums(_once_each(_restricted(planned, _is_read_along_paths)))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
@@ -126,10 +129,10 @@ def _is_mostly_unread(block: Block, draft: Draft) -> bool:
     return points(block.value, block.indices) >= max(_LARGE, _WORTH_RESTRICTING * needed)
 
 
-def _expanded(draft: Draft) -> Draft:
+def _expanded(draft: Draft, is_chosen: Callable[[Block, Context], bool] = is_expandable) -> Draft:
     """Multiply out the sums that then cost far less. Small ones keep their form, and so their rounding."""
     cost = None
-    for name in [b.name for b in reversed(draft.plan.blocks) if is_expandable(b, draft.plan.context)]:
+    for name in [b.name for b in reversed(draft.plan.blocks) if is_chosen(b, draft.plan.context)]:
         own = draft.orderings([name])[0][0].cost if _may_expand(draft.plan, name) else 0
         if own < _WORTH_EXPANDING or (trial := draft.after(expand(name, *_meeting(name, draft)))) is None:
             continue
@@ -137,6 +140,11 @@ def _expanded(draft: Draft) -> Draft:
         if cost - lower > _part_of(cost, [name], draft) / 2:
             draft, cost = trial, lower
     return draft
+
+
+def _visits_all_pairs(block: Block, context: Context) -> bool:
+    is_dense = pattern(context.support(block.value)).always and not context.is_covered(block.value)
+    return is_dense and is_expandable(block, context)
 
 
 def _meeting(name: str, draft: Draft) -> list[str]:
