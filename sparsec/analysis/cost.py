@@ -1,14 +1,15 @@
 """Estimates how many points a loop nest visits, from extents and entry counts.
 
 Entries are taken to be spread evenly, and tensors to be independent. But of two that meet at the same
-subscripts, as a mask and its matrix do, the sparser is taken to lie within the other.
+subscripts, as a mask and its matrix do, the sparser is taken to lie within the other. And graphs are
+taken to be as real ones are: hubs make their paths many, and a fair share of those close into triangles.
 """
 
 import copy
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import combinations, takewhile
 
 from sparsec.analysis.repetition import places
 from sparsec.formats import sliced
@@ -33,6 +34,8 @@ _USUAL_FRONTIER = 1 / 16
 _PAST_CACHES = 2**25  # bytes
 _VAST = 1e100  # points; the extents of a high order multiply to more than a float holds
 _CLUSTERING = 0.5
+SKEW = 8  # paths, for each that an even spread would make
+_CLOSING = 1 / 16  # of the paths
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
 
 
@@ -150,7 +153,26 @@ class Estimator:
         tests = [part for part in parts if not isinstance(part, Formula | Stored)]
         if formula.is_union:
             return min(1.0, sum(shares) + sum(self._share([test], bound) for test in tests))
-        return math.prod(shares) * self._share(tests, bound)
+        joined = [part.access for part in parts if isinstance(part, Stored)]
+        excess = self.skew(joined, bound) * self._closing(joined, bound)
+        return min(math.prod(shares) * excess, *shares, 1.0) * self._share(tests, bound)
+
+    def skew(self, joined: Sequence[Access], bound: Collection[Variable]) -> float:
+        """By how much hubs multiply the paths through `joined`. A matrix with an entry a row has none."""
+
+        def degree(access: Access, other: Access) -> float:
+            middle = self.context.long_indices(access) & self.context.long_indices(other)
+            return self.entries(access.tensor) / self.volume(middle)
+
+        least = (min(degree(a, b), degree(b, a)) for a, b in forks(joined, self.context, bound))
+        return min(SKEW, max(1, max(least, default=1)) ** 2)
+
+    def _closing(self, joined: Sequence[Access], bound: Collection[Variable]) -> float:
+        """How much likelier than chance it is that one of `joined` links the ends of a path."""
+        long = self.context.long_indices
+        ends = [long(a) ^ long(b) for a, b in forks(joined, self.context, bound)]
+        links = (self.fraction(access, bound) for access in joined if long(access) in ends)
+        return max(1, _CLOSING / max(links, default=1)) if ends else 1
 
     def _share(self, tests: Sequence[Expr], bound: Collection[Variable]) -> float:
         """Of the points that pass all of `tests`. Only thin ones and joins are known to hold any back."""
@@ -164,17 +186,30 @@ class Estimator:
         rest = self._share([test for test in tests if not bounds.band(index, test)], bound)
         return rest * min(1.0, self.width(band) / self.volume([index]))
 
+    def is_narrow(self, index: Variable, tests: Sequence[Expr]) -> bool:
+        """Of an index that `tests` confine."""
+        return self.width(bounds.band(index, *tests)) < self.volume([index])
+
     def width(self, band: Band) -> float:
-        """Of a thin one."""
+        """Of a thin one. Between two indices, as in `k < j < i`, it is as wide as they are long."""
         is_point = any(nodes.accesses(a) == nodes.accesses(b) != [] for a in band.starts for b in band.stops)
         starts, stops = ([*filter(None, map(nodes.as_affine, ends))] for ends in (band.starts, band.stops))
-        widths = [self.size(b - a) for a in starts for b in stops if not (b - a).variables]
+        gaps = [b - a for a in starts for b in stops]
+        widths = [self.volume(gap.variables[:1]) if gap.variables else self.size(gap) for gap in gaps]
         return min(widths) if widths else 1 if is_point else _USUAL_ROW
 
     def points(self, value: Expr, indices: Collection[Variable]) -> float:
         """At how many values of `indices` there is something of `value` present."""
         present, every = self.context.support(value), set(nodes.free_indices(value)) | set(indices)
         return max(1.0, min(self.volume(some) * self.density(present, some) for some in (indices, every)))
+
+
+def forks(
+    joined: Sequence[Access], context: Context, bound: Collection[Variable]
+) -> list[tuple[Access, Access]]:
+    """The pairs that make paths among the indices `bound`, as `A[i,j]` and `B[j,k]` do."""
+    each = {a: context.long_indices(a).intersection(bound) for a in (joined if len(joined) > 1 else ())}
+    return [(a, b) for (a, p), (b, q) in combinations(each.items(), 2) if p & q and p - q and q - p]
 
 
 def _volume(sizes: Iterable[float]) -> float:

@@ -153,10 +153,16 @@ def _depth_of_blocks(site: Site, analysis: Analysis) -> int | None:
 
 
 def _copies_segments(site: Site, analysis: Analysis) -> bool:
-    """Whether each entry of the innermost loop's segment gives one, so that its bounds count them."""
+    """Whether each entry of the innermost loop's segment gives one, so that its bounds count them.
+
+    A segment that is assembled on the way has no bounds until all the work is done.
+    """
     last, present = site.ancestor(len(site.above) - 1), analysis.context.support(site.block.value)
-    is_alone = list(map(type, analysis.presence(present).atoms())) == [AccessPath] and not site.block.summed
-    return is_alone and isinstance(last.node, Loop) and analysis.domain(last).kind == "segment"
+    match list(analysis.presence(present).atoms()):
+        case [AccessPath(owner)] if not site.block.summed and isinstance(last.node, Loop):
+            is_ready = owner not in written(site.ancestor(analysis.depth(site.block)).node)
+            return is_ready and analysis.domain(last).kind == "segment"
+    return False
 
 
 def _can_rehearse(site: Site, analysis: Analysis) -> bool:

@@ -106,12 +106,13 @@ def _covering(present: Support, context: Context) -> Iterator[Access]:
         yield from (atom.access for atom in present.required if isinstance(atom, Stored))
         return
     for term in (part.access for part in present.parts if isinstance(part, Stored)):
-        alike = {Stored(a) for a in stored_accesses(present) if _place(a, context) == _place(term, context)}
+        place = place_of(term, context)
+        alike = {Stored(access) for access in stored_accesses(present) if place_of(access, context) == place}
         if not context[term].skips_entries and not present.keep(alike.__contains__).always:
             yield term
 
 
-def _place(access: Access, context: Context) -> tuple[BorrowedLevels, tuple[Subscript, ...]]:
+def place_of(access: Access, context: Context) -> tuple[BorrowedLevels, tuple[Subscript, ...]]:
     """The pattern that `access` lies on, and the subscripts of its levels."""
     tensor = context[access]
     pattern = tensor.pattern or BorrowedLevels(tensor.name, len(tensor.layout.slots))
@@ -160,6 +161,6 @@ def _is_exact(pattern: BorrowedLevels, present: Support, dtype: DType, context: 
     sources = stored_accesses(present)
     tests = [atom for atom in present.atoms() if not isinstance(atom, Stored)]
     tested = (nodes.children(test)[0] if nodes.is_call(test, algebra.CAST) else test for test in tests)
-    return len({_place(source, context) for source in sources}) == 1 and all(
+    return len({place_of(source, context) for source in sources}) == 1 and all(
         value in sources and (dtype is not BOOL or context.is_literal) for value in tested
     )

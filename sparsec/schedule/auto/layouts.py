@@ -207,16 +207,20 @@ def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft
 
 
 def _compacted(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout for a temporary that skips entries of its pattern, if its rows are read over and over."""
+    """A layout for a temporary that skips entries of its pattern, if its rows are read over and over.
+
+    Dense loops do not count, since they run beneath the test of an entry.
+    """
     tensor = draft.with_formats[access]
     if not (tensor.pattern and tensor.skips_entries) or tensor.is_pinned or block.sequence:
         return None
     _, estimator = draft.orderings([])
     layout, entries = tensor.layout, estimator.entries(tensor.pattern.owner)
     is_iterated = ordering.indices[-1:] == (access.plain[layout.dimensions[-1]],)
+    is_repeated = not set(ordering.indices) <= set(access.plain)
     is_whole = tensor.pattern.levels == len(layout.slots) and layout.assembles and not layout.is_blocked
-    is_repaid = estimator.points(block.value, block.indices) >= _WORTH_COMPACTING * max(_LARGE, entries)
-    return layout if is_whole and is_iterated and is_repaid else None
+    is_repaid = ordering.visits >= _WORTH_COMPACTING * max(_LARGE, entries)
+    return layout if is_whole and is_iterated and is_repeated and is_repaid else None
 
 
 def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:

@@ -2,13 +2,13 @@
 
 from sparsec import limits
 from sparsec.analysis.domains import Analysis, Traversal
+from sparsec.analysis.outputs import Assembly, strategy
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.streaming import can_stream
 from sparsec.analysis.work import axis_length, iterations
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import is_movable
-from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.plan.nests import shared_loop
 from sparsec.schedule.arguments import LoopName, Read
@@ -53,8 +53,10 @@ def _steady_access(site: Site, depth: int, analysis: Analysis) -> tuple[Access, 
     """An access worth scattering in the intersection at `depth`, and the loop that fixes its segment."""
     required = analysis.domain(site.ancestor(depth)).drivers.required
     fixed = {d.path: _fixed_at(site, d.path.parent) for d in required if isinstance(d, Traversal)}
-    paths = [(access, analysis.path(access)) for access in nodes.accesses(site.block.value)]
-    steady = [(access, fixed[path]) for access, path in paths if path in fixed and fixed[path] < depth - 1]
+    every = [(access, analysis.path(access)) for access in site.block.accesses]
+    # A second tensor on the same pattern would still need the positions, and so the merge.
+    alone = [(a, path) for a, path in every if all(p != path or b.tensor == a.tensor for b, p in every)]
+    steady = [(access, fixed[path]) for access, path in alone if path in fixed and fixed[path] < depth - 1]
     if not 0 < len(steady) < len(fixed):
         return None
     access, outer = steady[0]
@@ -77,7 +79,9 @@ def fuse_producers(draft: Draft) -> None:
             continue
         if buffer.tensor.is_assembled_in_blocks or _leave_idle_loops(draft, block.name, depth + 1):
             continue
-        if any(_writes_long_columns(Nest(draft, reader)) for reader in draft.analysis.readers(name)):
+        readers = [Nest(draft, reader) for reader in draft.analysis.readers(name)]
+        is_product = block.summed and buffer.is_assembled
+        if any(_writes_long_columns(nest) or (is_product and _deals_all(nest)) for nest in readers):
             continue
         join_readers(draft, block)
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
@@ -136,6 +140,12 @@ def _leave_idle_loops(draft: Draft, name: str, depth: int) -> bool:
 def _writes_long_columns(nest: Nest) -> bool:
     """Whether the block is a transposition that needs squares, and so more than one row at a time."""
     return transposes(nest) and nest.length(nest.own[-1]) >= _CACHED_LINES
+
+
+def _deals_all(nest: Nest) -> bool:
+    """Whether the block keeps every entry that it reads, and runs its loops twice to put them in order."""
+    is_whole = len(list(nest.draft.state.context.support(nest.block.value).atoms())) == 1
+    return is_whole and strategy(nest.block.writes, nest.draft.analysis).kind is Assembly.DEAL
 
 
 def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:

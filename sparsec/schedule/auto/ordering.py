@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations, permutations
+from itertools import permutations
 
-from sparsec.analysis.cost import Estimator
+from sparsec.analysis.cost import SKEW, Estimator, forks
 from sparsec.analysis.graph import IterationGraph, sparse_indices
 from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
-from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Declaration, Input, Output, Pinned
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.products import product_of
-from sparsec.ir.notation.support import Support, stored_accesses
+from sparsec.ir.notation.support import stored_accesses
 from sparsec.ir.target import CACHE_BYTES
 from sparsec.plan.conversions import in_loop_order
+from sparsec.plan.layouts import place_of
 
 # Costs, in units of one multiply-add on a stored entry.
 SORT = 25
@@ -30,7 +31,6 @@ _PARTIAL = 8  # of clearing and adding up an element of the threads' partial res
 _MISS = 4  # of fetching a row that no cache holds
 _FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 _SEARCH = 16  # until the first hit
-_SKEW = 8
 _MOST_PERMUTED = 5
 
 
@@ -42,6 +42,7 @@ class Ordering:
     indices: tuple[Variable, ...]  # the sparse loops, outermost first
     copies: dict[Access, Format]
     cost: float
+    visits: float  # the iterations of those loops
 
 
 def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
@@ -52,10 +53,9 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     plain = tuple(dict.fromkeys(v.index for v in graph.order()[0] if v.index in sparse))
     # The halves of a blocked index stand apart, so the order of whole indices says nothing about copies.
     best = _priced(block, plain, [] if graph.blocking else iterated, estimator)
-    risk = _risk(present, estimator)
     is_fixed = graph.blocking or not all(_is_separable(access, graph.leading) for access in iterated)
     if is_fixed or len(plain) > _MOST_PERMUTED:
-        return Ordering(plain, {}, best.cost + risk)
+        return replace(best, copies={})
     orders = (order for order in permutations(plain) if len(plain) < 4 or _is_connected(order, iterated))
     # No estimate knows how many passes a loop takes, so none may cost more than its frontier.
     held = (atom.access for atom in present.required if isinstance(atom, Stored))
@@ -64,8 +64,7 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     )
     every = (_priced(block, order, iterated, estimator) for order in orders if starts.issuperset(order[:1]))
     other = min(every, key=lambda ordering: ordering.cost, default=best)
-    best = other if other.cost < 0.8 * best.cost or not starts.issuperset(plain[:1]) else best
-    return replace(best, cost=best.cost + risk)
+    return other if other.cost < 0.8 * best.cost or not starts.issuperset(plain[:1]) else best
 
 
 def _is_connected(order: _Order, iterated: Sequence[Access]) -> bool:
@@ -78,12 +77,13 @@ def _is_connected(order: _Order, iterated: Sequence[Access]) -> bool:
     return True
 
 
-def _risk(present: Support, estimator: Estimator) -> float:
-    """A join of matrices costs the products of their degrees, and a few hubs take that past any estimate."""
-    joined = [atom.access for atom in present.required if isinstance(atom, Stored)]
-    each = [estimator.context.long_indices(access) for access in joined]
-    fans_out = any(a & b and a - b and b - a for a, b in combinations(each, 2))
-    return _SKEW * sum(estimator.entries(access.tensor) for access in joined) if fans_out else 0
+def fans_out(block: Block, context: Context) -> bool:
+    """Whether it follows paths through two matrices, which costs the products of their degrees."""
+    return bool(forks(_joined(block, context), context, block.indices))
+
+
+def _joined(block: Block, context: Context) -> list[Access]:
+    return [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
 
 
 def _is_separable(access: Access, leading: _Order) -> bool:
@@ -122,10 +122,9 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             )  # one copy serves them all
             cost += 0 if is_free else _copying(tensor, estimator) * share
     rows = tuple(index for index in first if not index.is_sequential or index.is_recurrent)
-    steps = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
-    points, product = estimator.points(value, block.indices), product_of(value)
-    operations = max(1, len(product.factors) - 1 + _DIVISION * len(product.denominators))
-    steps += points * operations * (_VECTOR if len(block.own_indices) > len(order) else 1)
+    visits = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
+    points = estimator.points(value, block.indices)
+    steps = visits + points * _operations(block, order)
     steps += _MISS * _far_rows(block, order, estimator) * estimator.points(value, order)
     if order and block.searches(order[-1]):
         steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
@@ -142,7 +141,17 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             steps += points * SORT
         elif every[: len(levels)] != levels:
             steps += points * (_WORKSPACE if every[: len(levels) - 1] == levels[:-1] else SORT)
-    return Ordering(order, copies, cost + steps)
+    # Even where the degrees are too low to make a hub likely, there may be one.
+    risky = _joined(block, context) if fans_out(block, context) else []
+    steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
+    return Ordering(order, copies, cost + steps, visits)
+
+
+def _operations(block: Block, order: _Order) -> float:
+    """The cost of one term. In vectors, a factor that stays in a register costs next to nothing."""
+    product, dense = product_of(block.value), set(block.own_indices).difference(order)
+    loaded = [f for f in product.factors if not (dense and order and dense.isdisjoint(nodes.free_indices(f)))]
+    return max(1, len(loaded) - 1 + _DIVISION * len(product.denominators)) * (_VECTOR if dense else 1)
 
 
 def _copying(tensor: Declaration, estimator: Estimator) -> float:
@@ -185,9 +194,11 @@ def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estim
         sparse = (access.subscripts[slot.dimension] for slot in slots if not slot.level.is_dense)
         return last in nodes.variables_of(*(s for s in sparse if isinstance(s, Affine)))
 
-    drivers = [access for access in stored_accesses(present) if is_driver(access)]
-    tests = (atom for atom in present.atoms() if not isinstance(atom, Stored))
-    if last in bounds.confined(*(test for test in tests if set(nodes.free_indices(test)) <= set(bound))):
+    # Those on one pattern share a cursor.
+    each = (access for access in stored_accesses(present) if is_driver(access))
+    drivers = list({a if a in copies else place_of(a, context): a for a in each}.values())
+    known = (a for a in present.atoms() if not isinstance(a, Stored) and {*nodes.free_indices(a)} <= {*bound})
+    if last in bounds.confined(*(tests := list(known))) and estimator.is_narrow(last, tests):
         entered = estimator.volume(bound[:-1]) * estimator.density(present, bound[:-1])
         points = max(entered, estimator.volume(bound) * estimator.density(present, bound))
         return points * _MERGE if drivers else points
@@ -197,7 +208,16 @@ def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estim
         points = estimator.volume(bound) * estimator.density(present, bound)
         return points * _MERGE if len(drivers) > 1 else points
     # A segment that the next loop out leaves unchanged is scattered once, and then only looked up.
-    moving = [access for access in drivers if set(bound[-2:-1]) & set(nodes.free_indices(access))] or drivers
+    # That would not tell the positions which a temporary on its pattern needs.
+    held = [access for access in drivers if _may_hold_target(access, block, context)]
+    moving = [a for a in drivers if a in held or set(bound[-2:-1]) & set(nodes.free_indices(a))] or drivers
     outer = estimator.volume(bound) * estimator.density(present, bound[:-1])
     shares = (estimator.fraction(access, bound) / estimator.fraction(access, bound[:-1]) for access in moving)
-    return outer * sum(shares) * (_MERGE if len(moving) > 1 else 1)
+    hubs = estimator.skew(joined := _joined(block, context), bound) / estimator.skew(joined, bound[:-1])
+    return outer * hubs * sum(shares) * (_MERGE if len(moving) > 1 else 1)
+
+
+def _may_hold_target(access: Access, block: Block, context: Context) -> bool:
+    target = context[block.target]
+    is_free = target.layout.is_sparse and not isinstance(target, Output | Pinned)
+    return is_free and block.target.is_plain and set(access.plain) <= set(block.target.plain)

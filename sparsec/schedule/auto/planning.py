@@ -25,7 +25,7 @@ from sparsec.schedule.auto.accuracy import widen_long_sums
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.layouts import Orders, order_loops
-from sparsec.schedule.auto.ordering import SORT
+from sparsec.schedule.auto.ordering import SORT, fans_out
 from sparsec.schedule.auto.repacking import (
     follow_diagonals,
     read_main_diagonals,
@@ -38,6 +38,7 @@ from sparsec.schedule.auto.tables import tabulate
 from sparsec.schedule.steps.blocks import compute_inline, convert, distribute, expand, restrict, reuse
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
+_WORTH_UNASSEMBLING = 1.25  # a sparse product has the larger risk
 _WORTH_RESTRICTING = 16  # an entry costs several times what an element of a dense row does
 _WORTH_EXPANDING = 2**16  # steps
 _WITHIN_BLOCKS = 16  # the cost of a step of a merge that has to start anew in each row of a block
@@ -60,7 +61,8 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     if (expanded := _expanded(planned, _visits_all_pairs)) is not planned:
         planned = contract(expanded)
     # Paths can be far more than their estimate, so a sum that can be multiplied out had better be.
-    planned = widen_long_sums(_once_each(_restricted(planned, _is_read_along_paths)))
+    planned = _restricted(_restricted(planned, _is_sparse_product), _is_read_along_paths)
+    planned = widen_long_sums(_once_each(planned))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
     planned = follow_diagonals(_once_each(planned))  # for the copies that the orders need
     return planned, {name: order for name, order in orders.items() if planned.plan.block(name)}
@@ -112,8 +114,13 @@ def _restricted(draft: Draft, is_chosen: Callable[[Block, Plan], bool]) -> Draft
 
 
 def _is_shared(block: Block, plan: Plan) -> bool:
-    """A temporary with one reader is computed under its masks anyway."""
+    """A dense temporary with one reader is computed under its masks anyway."""
     return sum(bool(other.reads_of(block.writes)) for other in plan.blocks) > 1
+
+
+def _is_sparse_product(block: Block, plan: Plan) -> bool:
+    """Its rows would be assembled whole, and one hub fills them all."""
+    return bool(block.summed) and plan.context[block.target].has_gaps and fans_out(block, plan.context)
 
 
 def _is_read_along_paths(block: Block, plan: Plan) -> bool:
@@ -180,12 +187,14 @@ def _cheapest(written: Draft) -> Draft:
     best, exact = contract(written), _exact_sums(written.plan)
     large = _large_products(exact, written)[:_MOST_INLINED]
     cost = _cost(best) if large else 0
+    products = {block.writes for block in exact if _is_sparse_product(block, written.plan)}
     for name in large:
         users = (block.name for block in written.plan.blocks if block.reads_of(name))
         own = _part_of(cost, [name, *users], written)
+        gain = _WORTH_UNASSEMBLING if name in products else _WORTH_INLINING
         for inlined in _without(name, written, {block.writes for block in exact}):
             lower = _cost(trial := contract(inlined))
-            if cost - lower > own * (1 - 1 / _WORTH_INLINING):
+            if cost - lower > own * (1 - 1 / gain):
                 written, best, cost = inlined, trial, lower
                 break
     return best
@@ -257,7 +266,7 @@ def _large_products(among: list[Block], draft: Draft) -> list[str]:
     def is_large(block: Block) -> bool:
         if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
             return plan.context[block.target].has_gaps and estimator.entries(block.writes) >= _LARGE
-        needed = min(sources[block.writes], picked(block.writes))
+        needed = 0 if _is_sparse_product(block, plan) else min(sources[block.writes], picked(block.writes))
         return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * needed)
 
     def picked(name: str) -> float:

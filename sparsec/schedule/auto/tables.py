@@ -15,6 +15,7 @@ from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in, table_of
 from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.ordering import Ordering, fans_out
 from sparsec.schedule.auto.parts import masks_on, part_in_rows
 from sparsec.schedule.references import find_part
 from sparsec.schedule.steps.blocks import precompute
@@ -41,10 +42,20 @@ def _with_table(name: str, draft: Draft) -> Draft | None:
     block = draft.plan.block(name)
     assert block is not None
     candidates = list(_candidates(block, draft))
-    if not candidates or draft.plan_estimator().points(block.value, block.indices) < _LEAST_USES:
+    if not candidates or _uses(block, draft) < _LEAST_USES:
         return None
     tables = (_table(value, block.indices, block, draft, worth) for value, worth in candidates)
     return next(filter(None, (draft.after(precompute(table)) for table in tables if table)), None)
+
+
+def _uses(block: Block, draft: Draft) -> float:
+    """How often its parts are computed. Of many paths, few may get past a mask."""
+    points = draft.plan_estimator().points(block.value, block.indices)
+    return max(points, _paths(block, draft).visits) if fans_out(block, draft.plan.context) else points
+
+
+def _paths(block: Block, draft: Draft) -> Ordering:
+    return draft.orderings([block.name])[0][0]
 
 
 def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, int]]:
@@ -55,7 +66,7 @@ def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, int]]:
         slow = (
             part for part in parts if _is_slow(part) and set(nodes.free_indices(part)) & set(block.summed)
         )
-        yield from ((value, _WORTH_A_LIGHT_TABLE) for value in (*_together(block, context), *slow))
+        yield from ((value, _WORTH_A_LIGHT_TABLE) for value in (*_together(block, draft), *slow))
     yield from ((_masked(part, block, context), _WORTH_A_TABLE) for part in parts if nodes.is_costly(part))
 
 
@@ -82,9 +93,9 @@ def _masked(node: Expr, block: Block, context: Context) -> Expr:
     return nodes.where(node, *(mask for mask in masks if mask.access in nodes.accesses(node)))
 
 
-def _together(block: Block, context: Context) -> Iterator[Expr]:
+def _together(block: Block, draft: Draft) -> Iterator[Expr]:
     """The factors that vary alike with a summed index, if they read several tensors or a test thins them."""
-    whole = factors_of(block, context)
+    context, whole = draft.plan.context, factors_of(block, draft.plan.context)
     for span in dict.fromkeys(frozenset(nodes.free_indices(factor)) for factor in whole.factors):
         if span >= set(block.indices) or span.isdisjoint(block.summed):
             continue
@@ -95,7 +106,7 @@ def _together(block: Block, context: Context) -> Iterator[Expr]:
         )
         reads = {read for part in (*factors, *denominators) for read in _loaded(part) if read.subscripts}
         is_matrix = len(span) > 1 and any(r.tensor in context.inputs and context[r].has_gaps for r in reads)
-        tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span, block))
+        tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span, block, draft))
         if (tests or len(reads) > 1) and all(read.is_plain for read in reads):
             yield Product(factors, denominators, tests).expression(block.value.dtype)
 
@@ -109,11 +120,14 @@ def _loaded(node: Expr) -> Iterator[Access]:
             yield from _loaded(child)
 
 
-def _filters(test: Expr, span: frozenset[Variable], block: Block) -> bool:
-    """Whether it is on a matrix over `span`, and would be made for each term: it has the result's columns."""
+def _filters(test: Expr, span: frozenset[Variable], block: Block, draft: Draft) -> bool:
+    """Whether it is on a matrix over `span`, and would be made for each term, in the innermost loop."""
     own = set(nodes.free_indices(test))
     is_plain = not isinstance(test, Stored) and all(access.is_plain for access in nodes.accesses(test))
-    return is_plain and own <= span and not own.isdisjoint(block.target.variables[-1:])
+    if not (is_plain and own <= span):
+        return False
+    order = _paths(block, draft).indices if fans_out(block, draft.plan.context) else block.target.variables
+    return not own.isdisjoint(order[-1:])
 
 
 def gathered_sums(block: Block, draft: Draft) -> Iterator[Subexpression]:
@@ -148,7 +162,7 @@ def _table(
             estimator.points(block.value, picking),
         )
     else:
-        size, uses = estimator.points(value, own), estimator.points(block.value, block.indices)
+        size, uses = estimator.points(value, own), _uses(block, draft)
     if not (own or gathers) or uses < worth * max(_LEAST_TABLE, size):
         return None
     context = draft.plan.context
