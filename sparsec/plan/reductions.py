@@ -154,7 +154,7 @@ def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:
     for among in (widest(node.body, thin, own), every_atom):
         chosen = partial(_is_thin, among, context)
         rest = background(body, context.facts, chosen)
-        if not mask.always and _indices_of(mask) >= _indices_of(rest.varying):
+        if not mask.always and _indices_of(mask) >= context.long_indices(as_condition(rest.varying)):
             return None
         # Beside a pattern, `j != i` is better counted than visited.
         failing = chosen if rest.varying.never else partial(_is_stored, chosen)

@@ -56,6 +56,6 @@ def test_counting_the_entries_of_a_result_does_not_repeat_it(reader):
 
 def test_dense_rows_beneath_a_mask_call_for_no_compact_copy():
     program = (
-        "E[i,j] = exp(x[i] - x[j] * A[i,j]) where A[i,j]; z[i] = E[i,j]; Y[i,f] = E[i,j] * V[j,f] / z[i]"
+        "E[i,j] = exp(x[j] * A[i,j]) where A[i,j]; z[i] = E[i,j]; Y[i,f] = E[i,j] * V[j,f] / z[i]"
     )
     assert "convert" not in str(sparsec.compile(program, A=A, x=dense(N), V=dense(N, 32)).schedule)

@@ -56,13 +56,12 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
-    planned = _cheapest(shortlisted(_expanded(_restricted(_unblocked(written), _is_shared))))
+    planned = _cheapest(shortlisted(_expanded(_restricted(_unblocked(written), is_early=True))))
     # Inlining and contraction make new sums, and leave the dense ones a larger share of the cost.
     if (expanded := _expanded(planned, _visits_all_pairs)) is not planned:
         planned = contract(expanded)
     # Paths can be far more than their estimate, so a sum that can be multiplied out had better be.
-    planned = _restricted(_restricted(planned, _is_sparse_product), _is_read_along_paths)
-    planned = widen_long_sums(_once_each(planned))
+    planned = widen_long_sums(_once_each(_restricted(planned)))
     planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
     planned = follow_diagonals(_once_each(planned))  # for the copies that the orders need
     return planned, {name: order for name, order in orders.items() if planned.plan.block(name)}
@@ -100,22 +99,22 @@ def _sorting(draft: Draft) -> float:
     return SORT * sum(draft.estimator.points(block.value, block.indices) for block in unordered)
 
 
-def _restricted(draft: Draft, is_chosen: Callable[[Block, Plan], bool]) -> Draft:
-    """With the chosen temporaries computed only where they are read, and those that they are made of too."""
+def _restricted(draft: Draft, is_early: bool = False) -> Draft:
+    """With temporaries computed only where they are read, and those that they are made of too."""
     sources, context = set[str](), draft.plan.context
     for name in [b.writes for b in reversed(draft.plan.blocks) if len(context.long_indices(b.target)) > 1]:
         block = draft.plan.block(name)
-        is_worth = (
-            block and (name in sources or is_chosen(block, draft.plan)) and _is_mostly_unread(block, draft)
-        )
-        if block and is_worth and (restricted := draft.after(restrict(name))):
+        if block is None or (is_early and name not in sources and _can_wait(block, draft.plan)):
+            continue
+        if _is_mostly_unread(block, draft) and (restricted := draft.after(restrict(name))):
             draft, sources = restricted, sources | {read.tensor for read in block.reads}
     return draft
 
 
-def _is_shared(block: Block, plan: Plan) -> bool:
-    """A dense temporary with one reader is computed under its masks anyway."""
-    return sum(bool(other.reads_of(block.writes)) for other in plan.blocks) > 1
+def _can_wait(block: Block, plan: Plan) -> bool:
+    """Whether its one reader may yet inline it, and it would not first be multiplied out for all points."""
+    is_shared = sum(bool(other.reads_of(block.writes)) for other in plan.blocks) > 1
+    return not is_shared and not (is_expandable(block, plan.context) and _may_expand(plan, block.name))
 
 
 def _is_sparse_product(block: Block, plan: Plan) -> bool:
@@ -123,17 +122,14 @@ def _is_sparse_product(block: Block, plan: Plan) -> bool:
     return bool(block.summed) and plan.context[block.target].has_gaps and fans_out(block, plan.context)
 
 
-def _is_read_along_paths(block: Block, plan: Plan) -> bool:
-    is_dense = pattern(plan.context.support(block.value)).always
-    return is_dense and not set(nodes.free_indices(*demand(block, plan).atoms())) <= set(block.indices)
-
-
 def _is_mostly_unread(block: Block, draft: Draft) -> bool:
     if (wanted := demand(block, draft.plan)).always:
         return False
-    points, value = draft.plan_estimator().points, masked(block.value, wanted)
-    needed = points(value, nodes.free_indices(block.target, value))
-    return points(block.value, block.indices) >= max(_LARGE, _WORTH_RESTRICTING * needed)
+    # A test that is no pattern spares no visit.
+    visited = masked(nodes.literal(True, BOOL), pattern(draft.plan.context.support(block.value)))
+    points, needed = draft.plan_estimator().points, masked(visited, wanted)
+    least = _WORTH_RESTRICTING * points(needed, {*block.indices, *nodes.free_indices(needed)})
+    return points(visited, block.indices) >= max(_LARGE, least)
 
 
 def _expanded(draft: Draft, is_chosen: Callable[[Block, Context], bool] = is_expandable) -> Draft:
