@@ -58,6 +58,10 @@ def _replacement(statement: Statement, fresh: Fresh) -> list[Statement]:
 
     whole, helpers, misses, wins = whole_of(target), [], [], []
     for dimensions in _independent_dimensions(target, conditions):
+        if dimensions and not conditions and all(target.plain[d] for d in dimensions):  # a diagonal
+            first, *others = (Coordinate(Affine.of(whole.variables[d])) for d in dimensions)
+            misses += [call("!=", first, other) for other in others]
+            continue
         last = Access(
             fresh(f"{name}_last"), tuple(target.subscripts[d] for d in dimensions), span=target.span
         )

@@ -18,6 +18,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr
 from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, any_of, masked, pattern
 from sparsec.plan.conversions import redirect
+from sparsec.plan.reductions import with_fills
 
 
 def restrict(plan: Plan, name: str) -> Plan:
@@ -26,7 +27,9 @@ def restrict(plan: Plan, name: str) -> Plan:
         raise ScheduleError(f"{name} is not a temporary that is read only on patterns that are known before")
     has_terms = all(context.extents[index].value for index in writer.summed)
     is_everywhere = has_terms and context.support(writer.value).always
-    has_zeros = not (context.tensors[name].has_gaps or is_everywhere)  # which were stored, and would now go
+    # Where a dense one has no term, it stores its identity, which would now go.
+    is_filled = not (context.tensors[name].has_gaps or is_everywhere)
+    fills = {name: writer.identity} if is_filled and not nodes.is_zero(writer.identity) else {}
     between = [index for index in nodes.free_indices(*wanted.atoms()) if index not in writer.indices]
     shape = (*context.tensors[name].shape, *(context.extents[index] for index in between))
     context.update(name, has_gaps=True, format=None, shape=shape)
@@ -36,8 +39,8 @@ def restrict(plan: Plan, name: str) -> Plan:
         return replace(access, subscripts=(*access.subscripts, *more))
 
     def reading(block: Block) -> Block:
-        block = redirect(block, lambda read: read.tensor == name, name, keep_zeros=has_zeros)
-        return replace(block, value=nodes.map_accesses(block.value, lengthened))
+        block = redirect(block, lambda read: read.tensor == name, name, keep_zeros=is_filled)
+        return replace(block, value=nodes.map_accesses(with_fills(block.value, fills), lengthened))
 
     changes = {reader: [reading(reader)] for reader in plan.blocks if reader.reads_of(name)}
     follower, changes[writer] = plan.blocks[_latest_place(writer, plan)], []
@@ -67,7 +70,7 @@ def demand(writer: Block, plan: Plan) -> Support:
     """
     context, name, tensor = plan.context, writer.writes, plan.context[writer.target]
     is_free = type(tensor) is Temporary and not (tensor.is_pinned or tensor.is_guarded or tensor.rows)
-    is_whole = writer.target.is_plain and (writer.monoid is None or writer.is_plain_sum)
+    is_whole = writer.target.is_plain and writer.init == writer.identity
     if not (is_free and is_whole) or tensor.has_sparse_format or writer.sequences or name in context.flags:
         return EVERYWHERE
     reads = [(block, read) for block in plan.blocks for read in block.reads_of(name)]

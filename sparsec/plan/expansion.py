@@ -26,12 +26,13 @@ from sparsec.ir.notation.background import background, every_atom
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce
-from sparsec.ir.notation.products import Product, gather_sums, product_of, widens
+from sparsec.ir.notation.products import Product, gather_sums, is_widening, product_of
 from sparsec.ir.notation.support import EVERYWHERE, traversable
 from sparsec.plan import exponentials
 from sparsec.plan.differences import by_differences, by_overlaps, less_exceptions, unless_lost
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.precompute import gathers_in, keyed
+from sparsec.plan.promotion import promoted
 from sparsec.plan.reductions import without_idle_indices
 from sparsec.plan.rewrites import without_unread
 from sparsec.plan.unfolding import Unfolding, is_dense
@@ -63,7 +64,8 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
         block.value
     )
     whole = _Term(product_of(value), indices=tuple(block.summed))
-    factored, overflows = exponentials.apart(value, block.summed, context) or (value, None)
+    factored, wraps = promoted(value, context)
+    factored, overflows = exponentials.apart(factored, block.summed, context)
     start = replace(whole, product=product_of(factored))
     terms = list(islice(_Expansion(context, value.dtype).terms(start), _MOST_TERMS + 1))
     if (terms == [whole] and block is written) or len(terms) > _MOST_TERMS:
@@ -76,9 +78,10 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     has_no_pattern = has_no_pattern and background(value, context.facts, every_atom).varying.never
     if value.dtype.is_float and len(terms) > 1 and has_no_pattern:
         total = unless_lost(total, _is_cancelled(total, terms, context), direct, whole.indices, context)
-    if overflows:
-        total = unless_lost(total, overflows, direct, whole.indices, context)
     builder = BlockBuilder.beside(block, context)
+    if doubts := [*wraps, *overflows]:  # in a tensor, since a reduction could not mask the inner ones
+        is_wrong = builder.held("doubt", nodes.fold(algebra.OR, *doubts))
+        total = unless_lost(total, is_wrong, direct, whole.indices, context)
     total = builder.extract(nodes.map_accesses(total, lambda access: access.checked), EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     return without_unread(plan.replacing({written: [*builder.blocks, combined]}, context))
@@ -200,7 +203,7 @@ class _Expansion:
                 return [_Term(product_of(first), -1)]
             case algebra.POWER if isinstance(last, Literal) and last.value in _POWERS:
                 return self._power(first, int(last.value.real))
-            case algebra.CAST if widens(first.dtype, node.dtype) and (parts := self._parts(first)):
+            case algebra.CAST if is_widening(node) and (parts := self._parts(first)):
                 return [replace(part, product=part.product.cast(node.dtype)) for part in parts]
             case algebra.SELECT if _is_paid(
                 test := node.arguments[1], test, self.context

@@ -20,8 +20,8 @@ from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import traversable
 
 
-def apart(value: Expr, indices: list[Variable], context: Context) -> tuple[Expr, Expr] | None:
-    """A sum's `value` with its exponentials as products, and whether that would be wrong at any point."""
+def apart(value: Expr, indices: list[Variable], context: Context) -> tuple[Expr, list[Expr]]:
+    """A sum's `value` with its exponentials as products, and the tests of whether that would be wrong."""
     covers = traversable(context.sparing(context.support(value))).required
     wide = (part for part in nodes.walk(value) if nodes.is_call(part, EXP) and part.dtype.is_float)
     whole, doubts = product_of(value), list[Expr]()
@@ -33,7 +33,7 @@ def apart(value: Expr, indices: list[Variable], context: Context) -> tuple[Expr,
             whole, factors=tuple(nodes.replaced(factor, power, product) for factor in whole.factors)
         )
         doubts += (_overflows(group, len(groups), context) for group in groups)
-    return (whole.expression(value.dtype), nodes.fold(algebra.OR, *doubts)) if doubts else None
+    return whole.expression(value.dtype) if doubts else value, doubts
 
 
 def _groups(exponent: Expr, indices: list[Variable], context: Context) -> list[Expr]:

@@ -285,12 +285,13 @@ def _distinct_labels(block: Block, context: Context) -> Block:
 def _mask_for(node: Reduce, needed: Support) -> Support:
     """The part of `needed` that speaks only of the indices that `node` leaves free.
 
-    Tests of values save little, and are taken along only to keep a gather from being checked
-    where it is not used.
+    Tests of values save little unless they seldom hold. Others are taken along only to keep a gather from
+    being checked where it is not used.
     """
     free, is_gathered = set(nodes.free_indices(node)), has_gather(node)
     own = needed.keep(lambda atom: set(nodes.free_indices(atom)) <= free and not nodes.has_reduction(atom))
-    return own if is_gathered else pattern(own)
+    rare = (test for test in own.required if nodes.is_call(test, algebra.SELDOM))
+    return own if is_gathered else all_of([pattern(own), *rare])
 
 
 def _is_never_empty(node: Reduce, context: Context) -> bool:

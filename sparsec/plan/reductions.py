@@ -188,7 +188,7 @@ def _has_order(node: Reduce, context: Context) -> bool:
     if others or node.monoid not in (algebra.MAX, algebra.MIN) or context.is_huge(context.extents[index]):
         return False
     rest = background(nodes.split_where(node.body)[0], context.facts, context.across(index))
-    return monotone(rest.value, index) is not None
+    return index in nodes.free_indices(rest.value) and monotone(rest.value, index) is not None
 
 
 def _is_stored(chosen: Chosen, atom: Expr) -> bool:

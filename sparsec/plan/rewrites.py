@@ -12,7 +12,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.background import unnarrowed
 from sparsec.ir.notation.nodes import Access, Expr, Reduce, Stored
 from sparsec.ir.notation.printer import show
-from sparsec.ir.notation.products import gather_sums, product_of
+from sparsec.ir.notation.products import gather_sums, is_widening, product_of
 from sparsec.ir.notation.support import EVERYWHERE, as_condition
 from sparsec.plan.extraction import BlockBuilder, mentioning
 from sparsec.plan.reductions import filled
@@ -94,7 +94,10 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
         subscripting = nodes.accesses(*nodes.children(node)) if isinstance(node, Access) else []
         if reduced and any(access.tensor == name for access in subscripting):
             raise ScheduleError(f"{name} is a reduction that serves as a subscript")
-        is_factor = linear and nodes.is_call(node, algebra.MULTIPLY, algebra.WHERE)
+        is_factor = linear and (nodes.is_call(node, algebra.MULTIPLY, algebra.WHERE) or is_widening(node))
+        if linear and nodes.is_call(node, algebra.DIVIDE):
+            above, below = nodes.children(node)
+            return nodes.apply(algebra.DIVIDE, change(above, True), change(below, False))
         node = nodes.map_children(node, lambda child: change(child, is_factor))
         if isinstance(node, Access) and node.tensor == name:
             return expression(node) if has_gaps or linear else filled(expression(node), context)

@@ -28,6 +28,7 @@ SQUARE, LOWER = (A @ A).toarray(), sp.tril(A, -1, format="csr")
             ("U[i,l] = P[i,k] * A[k,l]; t[i] = U[i,i]", (SQUARE * DENSE.T).sum(1)),
             ("U[i,k] = P[i,k] * A[k,i]; t[i] = U[i,k]", (SQUARE * DENSE.T).sum(1)),
             ("t[i] = sum(k, A[i,k] where P[i,k] >= 2)", (DENSE * (SQUARE >= 2)).sum(1)),
+            ("t = sum(i, k, P[i,k] * A[i,k] where k < i)", np.tril(SQUARE * DENSE, -1).sum()),
             ("t[k] = max(i, abs(P[i,k]) * (A[i,k] != 0))", (abs(SQUARE) * (DENSE != 0)).max(0)),
         ],
     ),
@@ -55,7 +56,67 @@ def test_counting_the_entries_of_a_result_does_not_repeat_it(reader):
 
 
 def test_dense_rows_beneath_a_mask_call_for_no_compact_copy():
-    program = (
-        "E[i,j] = exp(x[j] * A[i,j]) where A[i,j]; z[i] = E[i,j]; Y[i,f] = E[i,j] * V[j,f] / z[i]"
-    )
+    program = "E[i,j] = exp(x[j] * A[i,j]) where A[i,j]; z[i] = E[i,j]; Y[i,f] = E[i,j] * V[j,f] / z[i]"
     assert "convert" not in str(sparsec.compile(program, A=A, x=dense(N), V=dense(N, 32)).schedule)
+
+
+def test_any_reduction_of_paths_costs_its_mask():
+    program = (
+        "D[i,k] = min(j, A[i,j] + A[j,k] where stored(A[i,j]) & stored(A[j,k])); "
+        "t[i] = max(k, D[i,k] where stored(B[i,k]))"
+    )
+    part, B = A[8:308, 8:308], large(300, 300, 600, seed=3)
+    lengths = np.where(part.toarray() != 0, part.toarray(), np.inf)
+    shortest = (lengths[:, :, None] + lengths).min(1)
+    result = sparsec.evaluate(program, A=part, B=B, schedule="restrict(D)")
+    assert_equal(result, shortest.max(1, where=B.toarray() != 0, initial=-np.inf))
+    assert np.isposinf(result).any()
+    measure(program, {"A": A, "B": A}, Budget(points=N * N // 4, bytes=1000 * N))
+
+
+x, EYE = OPERANDS["x"], np.eye(N)
+
+
+@pytest.mark.parametrize(
+    ("readers", "expected"),
+    first(
+        2,
+        [
+            ("G[i,k] = 2 * P[i,k] + A[i,k] - (i == k); t[i] = G[i,k] * x[k]", (2 * SQUARE + DENSE - EYE) @ x),
+            ("P[i,i] := 0; t[i] = P[i,k] * x[k]", (SQUARE * (1 - EYE)) @ x),
+            ("G[i,k] = P[i,k] + P[k,i]; t[i] = G[i,k] * x[k]", (SQUARE + SQUARE.T) @ x),
+            ("G[i,k] = P[i,k] / x[i]; t[i] = G[i,k] * x[k]", SQUARE @ x / x),
+            ("U[i,l] = P[i,k] * A[k,l]; G[i,l] = U[i,l] - P[i,l]; t[i] = G[i,l]", SQUARE @ (A.sum(1) - 1)),
+            ("t = sum(i, k, P[i,k] * (x[i] - x[k]) ** 2)", (SQUARE * np.subtract.outer(x, x) ** 2).sum()),
+        ],
+    ),
+)
+@pytest.mark.parametrize("dtype", first(1, [np.float64, np.float32, np.int32]))
+def test_a_linear_reader_costs_the_factors(readers, expected, dtype):
+    program = "P[i,k] = A[i,j] * A[j,k]; " + readers
+    operands = used_by(program, {"A": A.astype(dtype), "x": x})
+    result = measure(program, operands, Budget(points=N * N // 8, bytes=1000 * N)).result
+    np.testing.assert_allclose(result, expected, rtol=1e-9, atol=1e-9)
+
+
+def test_a_product_of_integers_parts_unless_it_would_wrap():
+    program = "P[i,k] = A[i,j] * A[j,k]; t[i] = P[i,k] * x[k]"
+    small, vast = A.astype(np.int32), (A * 30_000).astype(np.int32)
+    assert_equal(measure(program, {"A": small, "x": x}, Budget(points=N * N // 8)).result, SQUARE @ x)
+    wrapped = (vast @ vast) @ x
+    assert not np.array_equal(wrapped, SQUARE @ x * 30_000**2)
+    assert_equal(sparsec.evaluate(program, A=vast, x=x), wrapped)
+
+
+def test_so_does_one_of_bools():
+    edges = (A != 0).astype(float)
+    cost = measure("t[i] = A[i,j] * A[j,k] * x[k]", {"A": A != 0, "x": x}, Budget(points=N * N // 8))
+    assert_equal(cost.result, edges @ (edges @ x))
+
+
+@pytest.mark.parametrize("indicator", first(1, ["H[i,c] = g[i] == c", "H[i,c] = 1.0 if g[i] == c else 0.0"]))
+def test_an_indicator_of_few_labels_is_sparse(indicator):
+    g, program = s % 100, indicator + "; Y[c,d] = H[i,c] * A[i,j] * H[j,d]"
+    H = sp.csr_array((np.ones(N), (np.arange(N), g)))
+    cost = measure(program, {"A": A, "g": g}, Budget(points=10 * A.nnz), sizes={"c": 100})
+    assert_equal(cost.result, (H.T @ A @ H).toarray())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
@@ -68,7 +69,7 @@ def product_of(value: Expr) -> Product:
             return product_of(first) * Product(denominators=(last,))
         if value.operator is algebra.WHERE:
             return product_of(first) * Product(conditions=tuple(nodes.conjuncts(last)))
-        if value.operator is algebra.CAST and widens(first.dtype, value.dtype):
+        if is_widening(value):
             return product_of(first).cast(value.dtype)
     return Product((value,))
 
@@ -80,26 +81,33 @@ def terms_of(value: Expr) -> list[Expr]:
     return [value]
 
 
-def widens(narrow: DType, wide: DType) -> bool:
-    """Whether a product may as well be taken after the cast: only rounding then differs."""
-    return narrow.is_inexact and dtypes.promote(narrow, wide) == wide
+def is_widening(node: Expr) -> bool:
+    """Whether it is a cast after which a sum or a product may as well be taken, but for rounding."""
+    narrow = nodes.children(node)[0].dtype if nodes.is_call(node, algebra.CAST) else None
+    return narrow is not None and narrow.is_inexact and dtypes.promote(narrow, node.dtype) == node.dtype
 
 
 def gather_sums(value: Expr, explicit: bool = False) -> Expr:
     """`value` with a sum at its top widened over the factors around it: `a * sum(j, e)` is `sum(j, a * e)`.
 
-    An explicit sum keeps its factors outside, unless `explicit`. A sum never takes in a denominator,
-    which could turn one infinity into the difference of two.
+    Only if `explicit` does an explicit sum take in its factors; or any sum a cast, or a denominator, which
+    could turn one infinity into the difference of two.
     """
     if isinstance(value, Reduce) and value.monoid is algebra.SUM:
         inner = gather_sums(value.body, explicit)
         if isinstance(inner, Reduce) and inner.monoid is algebra.SUM:
             return Reduce(algebra.SUM, value.indices + inner.indices, inner.body, value.dtype, value.implicit)
-    if not isinstance(value, Apply) or value.operator not in (algebra.MULTIPLY, algebra.WHERE):
+    if explicit and is_widening(value):
+        inner = gather_sums(nodes.children(value)[0], explicit)
+        if isinstance(inner, Reduce) and inner.monoid is algebra.SUM:
+            return replace(inner, body=nodes.cast(inner.body, value.dtype), dtype=value.dtype)
+    linear = (algebra.MULTIPLY, algebra.WHERE, *([algebra.DIVIDE] if explicit else []))
+    if not isinstance(value, Apply) or value.operator not in linear:
         return value
     masks = value.operator is algebra.WHERE
-    arguments = [gather_sums(a, explicit) for a in value.arguments]
-    reductions = ((n, a) for n, a in enumerate(arguments[: 1 if masks else 2]) if isinstance(a, Reduce))
+    sides = value.arguments if value.operator is algebra.MULTIPLY else value.arguments[:1]
+    arguments = [gather_sums(side, explicit) for side in sides]
+    reductions = ((n, a) for n, a in enumerate(arguments) if isinstance(a, Reduce))
     sums = [(n, a) for n, a in reductions if a.monoid is algebra.SUM and (a.implicit or explicit or masks)]
     if len(sums) != 1:
         return value

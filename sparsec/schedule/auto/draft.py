@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -113,6 +113,19 @@ class Draft:
             )
 
         return [ordering(blocks[name]) for name in names], estimator
+
+    def cost(self, names: Container[str] | None = None) -> float:
+        """Of these blocks, or of all."""
+        chosen = (block.name for block in self.plan.blocks if names is None or block.name in names)
+        return sum(ordering.cost for ordering in self.orderings(chosen)[0])
+
+    def share(self, cost: float, names: Container[str]) -> float:
+        """How much of the `cost` of this plan, once contracted, is due to these blocks.
+
+        Contraction may gain more on others, so their share is taken to be at least a quarter.
+        """
+        own = self.cost(names)
+        return min(own, cost * max(own / self.cost(), 1 / 4))
 
     # Once it has loops.
 

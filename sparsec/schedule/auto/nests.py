@@ -53,7 +53,7 @@ def _steady_access(site: Site, depth: int, analysis: Analysis) -> tuple[Access, 
     """An access worth scattering in the intersection at `depth`, and the loop that fixes its segment."""
     required = analysis.domain(site.ancestor(depth)).drivers.required
     fixed = {d.path: _fixed_at(site, d.path.parent) for d in required if isinstance(d, Traversal)}
-    every = [(access, analysis.path(access)) for access in site.block.accesses]
+    every = [(access, analysis.path(access)) for access in dict.fromkeys(site.block.accesses)]
     # A second tensor on the same pattern would still need the positions, and so the merge.
     alone = [(a, path) for a, path in every if all(p != path or b.tensor == a.tensor for b, p in every)]
     steady = [(access, fixed[path]) for access, path in alone if path in fixed and fixed[path] < depth - 1]

@@ -82,6 +82,11 @@ def fans_out(block: Block, context: Context) -> bool:
     return bool(forks(_joined(block, context), context, block.indices))
 
 
+def is_sparse_product(block: Block, context: Context) -> bool:
+    """Its rows would be assembled whole, and one hub fills them all."""
+    return bool(block.summed) and context[block.target].has_gaps and fans_out(block, context)
+
+
 def _joined(block: Block, context: Context) -> list[Access]:
     return [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
 
