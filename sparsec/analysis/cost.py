@@ -51,6 +51,7 @@ class Estimator:
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
         self._entries, self._sizes = dict[str, float](), dict[Affine, float]()
+        self._densities: dict[tuple[Support, frozenset[Variable]], float] = {}
         self._uncounted = iter(self.writers)
         self._known_origins: dict[str, list[Stored]] = {}  # by the temporary, in its writer's indices
         self._places = places(self.writers.values(), context)
@@ -58,7 +59,7 @@ class Estimator:
     def within(self, context: Context) -> "Estimator":
         """This estimator, for a later state of the same program."""
         later = copy.copy(self)
-        later.context = replace(context, tensors=self.context.tensors | context.tensors)
+        later.context, later._densities = replace(context, tensors=self.context.tensors | context.tensors), {}
         return later
 
     def size(self, extent: Affine) -> float:
@@ -140,6 +141,12 @@ class Estimator:
         return {nodes.substitute(origin, renaming) for origin in self._known_origins[writer.writes]}
 
     def density(self, formula: Support, bound: Collection[Variable]) -> float:
+        """The orders of a block's loops have few sets of outer loops among them."""
+        if (found := self._densities.get(key := (formula, frozenset(bound)))) is None:
+            found = self._densities[key] = self._density(*key)
+        return found
+
+    def _density(self, formula: Support, bound: Collection[Variable]) -> float:
         implied = {atom for part in formula.required for atom in self._origins(part)}
         parts = [part for part in formula.parts if part not in implied]
         alike: dict[object, list[float]] = {}

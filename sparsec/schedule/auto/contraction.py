@@ -1,6 +1,7 @@
 """Puts each sum of products in its cheapest order, by eliminating one summed index after another."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from sparsec.frozen import frozen
@@ -37,6 +38,11 @@ class _Factoring:
 
 
 def contract(draft: Draft) -> Draft:
+    """Several rules price a plan by this, and the last one keeps it."""
+    return replace(draft.plan.context.recall(Draft, (draft.scheduled,), lambda: _contracted(draft)))
+
+
+def _contracted(draft: Draft) -> Draft:
     for block in [block for block in draft.plan.blocks if _tests_all_pairs(block, draft)]:
         draft = draft.after(group(block.name)) or draft
     for block in [block for block in draft.plan.blocks if _compares_all_pairs(block, draft)]:

@@ -17,6 +17,7 @@ from sparsec.schedule.auto.ordering import is_sparse_product
 from sparsec.schedule.steps.blocks import expand
 
 _WORTH_EXPANDING = 2**16  # steps
+_MOST_SUMMED = 4  # indices of a term; each more takes several times as long to contract
 _VAST = 100  # entries of a product, for each of its largest factor
 
 
@@ -27,12 +28,17 @@ def expand_sums(draft: Draft, is_chosen: Callable[[Block, Context], bool] = is_e
         if not may_expand(draft.plan, name) or draft.cost([name]) < _WORTH_EXPANDING:
             continue
         through = sorted(_meeting(name, draft) | (promoted := _promoted(name, draft.plan)))
-        if (trial := draft.after(expand(name, *through))) is None:
+        trial = draft.after(expand(name, *through))
+        if trial is None or (through and _most_summed(trial) > max(_MOST_SUMMED, _most_summed(draft))):
             continue
         cost, lower = cost or contract(draft).cost(), contract(trial).cost()
         if cost - lower > draft.share(cost, [name, *promoted]) / 2:
             draft, cost = trial, lower
     return draft
+
+
+def _most_summed(draft: Draft) -> int:
+    return max(len(block.summed) for block in draft.plan.blocks)
 
 
 def visits_all_pairs(block: Block, context: Context) -> bool:

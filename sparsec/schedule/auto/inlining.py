@@ -3,15 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 
 from sparsec.ir import algebra
-from sparsec.ir.blocks.plan import Block, Plan
+from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.products import product_of
+from sparsec.plan.expansion import is_expandable
 from sparsec.plan.rewrites import summed_factor
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import Draft
@@ -45,10 +46,14 @@ def _inlined(block: Block, exact: set[str], written: Draft, cost: float) -> tupl
     own = written.share(cost, [name, *(other.name for other in written.plan.blocks if other.reads_of(name))])
     most = cost - own * (1 - 1 / (_WORTH_UNASSEMBLING if is_product else _WORTH_INLINING))
     for inlined in filter(None, _without(name, written, exact)):
-        inlined = expand_sums(inlined) if is_product else inlined
+        inlined = expand_sums(inlined, partial(_is_new, written.plan)) if is_product else inlined
         if (contracted := contract(inlined)).cost() < most:
             return inlined, contracted
     return None
+
+
+def _is_new(plan: Plan, block: Block, context: Context) -> bool:
+    return block not in plan.blocks and is_expandable(block, context)
 
 
 def _readers(plan: Plan) -> dict[str, list[Block]]:
