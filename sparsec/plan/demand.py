@@ -4,10 +4,11 @@ S[i,j] += Q[i,k] * K[j,k]                           S[i,j] += Q[i,k] * K[j,k] wh
 m[i] max= S[i,j] where stored(A[i,j])      ->       m[i] max= S[i,j] where stored(A[i,j])
 z[i] += A[i,j] * S[i,j]                             z[i] += A[i,j] * S[i,j]
 
-One that is read at the ends of paths, as in `A[i,j] * A[j,k] * f(S[i,k])`, gets an element for each path.
+One that is read at the ends of paths, as in `A[i,j] * A[j,k] * f(S[i,k])`, gets an element for each path. One
+whose rows are only picked, as in `S[batch[e],j]`, gets a row for each `e`.
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 
 from sparsec.errors import ScheduleError
@@ -15,16 +16,23 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr
+from sparsec.ir.notation.nodes import Access, Expr, Gather
 from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, any_of, masked, pattern
 from sparsec.plan.conversions import redirect
 from sparsec.plan.reductions import with_fills
 
 
 def restrict(plan: Plan, name: str) -> Plan:
-    writer, context = plan.block(name), plan.context.copy()
+    writer = plan.block(name)
+    if writer and (gathers := picks(writer, plan)):
+        return _picked(writer, gathers, plan)
     if writer is None or (wanted := demand(writer, plan)).always:
-        raise ScheduleError(f"{name} is not a temporary that is read only on patterns that are known before")
+        raise ScheduleError(f"{name} is no temporary that is read only on patterns or rows known before")
+    return _masked(writer, wanted, plan)
+
+
+def _masked(writer: Block, wanted: Support, plan: Plan) -> Plan:
+    name, context = writer.writes, plan.context.copy()
     has_terms = all(context.extents[index].value for index in writer.summed)
     is_everywhere = has_terms and context.support(writer.value).always
     # Where a dense one has no term, it stores its identity, which would now go.
@@ -42,17 +50,41 @@ def restrict(plan: Plan, name: str) -> Plan:
         block = redirect(block, lambda read: read.tensor == name, name, keep_zeros=is_filled)
         return replace(block, value=nodes.map_accesses(with_fills(block.value, fills), lengthened))
 
-    changes = {reader: [reading(reader)] for reader in plan.blocks if reader.reads_of(name)}
+    value = masked(writer.value, wanted)
+    restricted = replace(writer, target=lengthened(writer.target), value=value, init=writer.identity)
+    return _moved(writer, restricted, between, reading, replace(plan, context=context))
+
+
+def _picked(writer: Block, gathers: Mapping[int, Gather], plan: Plan) -> Plan:
+    name, context, keys = writer.writes, plan.context.copy(), nodes.variables_of(*gathers.values())
+    kept = [dimension for dimension in range(len(writer.target.subscripts)) if dimension not in gathers]
+    shape = (*(context.extents[key] for key in keys), *(context.tensors[name].shape[d] for d in kept))
+    context.update(name, shape=shape, format=None)
+
+    def by_keys(access: Access) -> Access:
+        if access.tensor != name:
+            return access
+        own = nodes.variables_of(*(access.subscripts[dimension] for dimension in gathers))
+        return replace(access, subscripts=(*map(Affine.of, own), *(access.subscripts[d] for d in kept)))
+
+    def reading(block: Block) -> Block:
+        init = block.init and nodes.map_accesses(block.init, by_keys)
+        return replace(block, value=nodes.map_accesses(block.value, by_keys), init=init)
+
+    picked = writer.substitute({writer.target.variables[d]: gather for d, gather in gathers.items()})
+    picked = replace(picked, target=by_keys(picked.target))
+    return _moved(writer, picked, keys, reading, replace(plan, context=context))
+
+
+def _moved(
+    writer: Block, new: Block, borrowed: Sequence[Variable], reading: Callable[[Block], Block], plan: Plan
+) -> Plan:
+    """With `new` for `writer`, as late as can be, and indices of its own for those `borrowed`."""
+    context, taken = plan.context, [index.name for index in writer.indices]
+    own = [context.distinct(index.name, context.extents[index], taken) for index in borrowed]
+    changes = {reader: [reading(reader)] for reader in plan.blocks if reader.reads_of(writer.writes)}
     follower, changes[writer] = plan.blocks[_latest_place(writer, plan)], []
-    restricted = replace(
-        writer, target=lengthened(writer.target), value=masked(writer.value, wanted), init=writer.identity
-    )
-    taken = [index.name for index in writer.indices]
-    own = [context.distinct(index.name, context.extents[index], taken) for index in between]
-    changes[follower] = [
-        restricted.substitute(nodes.renaming(between, own)),
-        *changes.get(follower, [follower]),
-    ]
+    changes[follower] = [new.substitute(nodes.renaming(borrowed, own)), *changes.get(follower, [follower])]
     return plan.replacing(changes, context)
 
 
@@ -68,20 +100,50 @@ def demand(writer: Block, plan: Plan) -> Support:
 
     It is over the indices of its target, and over those of a sole reader's that lie on a path between them.
     """
+    if not (reads := _reads(writer, plan)) or writer.init != writer.identity:
+        return EVERYWHERE
+    known, is_sole = _known(writer, plan), len(set(reads)) == 1
+    return any_of(_needed(read, block, writer.target, known, is_sole, plan.context) for block, read in reads)
+
+
+def picks(writer: Block, plan: Plan) -> dict[int, Gather]:
+    """The subscripts from data with which every read of the temporary picks its rows, by their dimensions."""
+    reads, extents = _reads(writer, plan), plan.context.extents
+    first = reads[0][1].subscripts if reads else ()
+    gathers = {d: subscript for d, subscript in enumerate(first) if isinstance(subscript, Gather)}
+    keys = nodes.variables_of(*gathers.values())
+
+    def is_alike(block: Block, read: Access) -> bool:
+        own = nodes.variables_of(*(read.subscripts[dimension] for dimension in gathers))
+        if block.sequences or [extents[index] for index in own] != [extents[key] for key in keys]:
+            return False
+        renamed = nodes.substitute_access(read, nodes.renaming(own, keys)).checked.subscripts
+        is_same = all(renamed[d] == reads[0][1].checked.subscripts[d] for d in gathers)
+        return is_same and read not in nodes.accesses(block.target)
+
+    if not keys or not all(is_alike(*read) for read in reads) or set(keys) & set(writer.indices):
+        return {}
+    sources = {access.tensor for access in nodes.accesses(*(gather.index for gather in gathers.values()))}
+    rows = [writer.target.variables[dimension] for dimension in gathers]
+    is_taken = all(nodes.takes_gather(part, index) for part in writer.expressions for index in rows)
+    return gathers if is_taken and sources <= _known(writer, plan) else {}
+
+
+def _reads(writer: Block, plan: Plan) -> list[tuple[Block, Access]]:
+    """Of a temporary that is needed for nothing else; or none."""
     context, name, tensor = plan.context, writer.writes, plan.context[writer.target]
     is_free = type(tensor) is Temporary and not (tensor.is_pinned or tensor.is_guarded or tensor.rows)
-    is_whole = writer.target.is_plain and writer.init == writer.identity
-    if not (is_free and is_whole) or tensor.has_sparse_format or writer.sequences or name in context.flags:
-        return EVERYWHERE
-    reads = [(block, read) for block in plan.blocks for read in block.reads_of(name)]
-    if not reads or any(name in other.needs for other in context.tensors.values()):
-        return EVERYWHERE
-    # A mask that a pass of a loop changes would drag the temporary into that loop.
-    place = 0 if context.loops else _latest_place(writer, plan)
+    is_needed = name in context.flags or any(name in other.needs for other in context.tensors.values())
+    if not (is_free and writer.target.is_plain) or tensor.has_sparse_format or writer.sequences or is_needed:
+        return []
+    return [(block, read) for block in plan.blocks for read in block.reads_of(name)]
+
+
+def _known(writer: Block, plan: Plan) -> set[str]:
+    """The tensors that it may come to depend on. One that a loop changes would drag it into that loop."""
+    place = 0 if plan.context.loops else _latest_place(writer, plan)
     earlier, later = ({block.writes for block in part} for part in (plan.blocks[:place], plan.blocks[place:]))
-    known = (context.inputs.keys() | earlier) - later - {name}
-    is_sole = len(set(reads)) == 1
-    return any_of(_needed(read, block, writer.target, known, is_sole, context) for block, read in reads)
+    return (plan.context.inputs.keys() | earlier) - later - {writer.writes}
 
 
 def _needed(

@@ -15,7 +15,7 @@ from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import ABS, EXP
-from sparsec.ir.notation.nodes import Apply, Expr, Reduce, apply
+from sparsec.ir.notation.nodes import Apply, Expr, Literal, Reduce, apply
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import traversable
 
@@ -32,7 +32,7 @@ def apart(value: Expr, indices: list[Variable], context: Context) -> tuple[Expr,
         whole = replace(
             whole, factors=tuple(nodes.replaced(factor, power, product) for factor in whole.factors)
         )
-        doubts += (_overflows(group, len(groups), context) for group in groups)
+        doubts += (_overflows(group, len(groups) * _degree(value), context) for group in groups)
     return whole.expression(value.dtype) if doubts else value, doubts
 
 
@@ -65,7 +65,17 @@ def _terms(node: Expr) -> Iterator[Expr]:
             yield node
 
 
-def _overflows(group: Expr, count: int, context: Context) -> Expr:
+def _degree(node: Expr) -> float:
+    """How many exponentials a term multiplies at most, once it is multiplied out."""
+    match node:
+        case Apply(algebra.MULTIPLY | algebra.DIVIDE, parts):
+            return sum(map(_degree, parts))
+        case Apply(algebra.POWER, (base, Literal(exponent))):
+            return _degree(base) * max(1, abs(exponent))
+    return 1 if nodes.is_call(node, EXP) else max(map(_degree, nodes.children(node)), default=0)
+
+
+def _overflows(group: Expr, count: float, context: Context) -> Expr:
     """Whether it exceeds its share of the exponents anywhere, unless it is a mask that gives zero anyway."""
     most = math.log(np.finfo(group.dtype).max)
     is_moderate = apply(algebra.LESS, apply(ABS, group), nodes.literal(0.8 * most / count, group.dtype))

@@ -16,7 +16,7 @@ from sparsec.ir.blocks.tensors import BorrowedLevels, Copy, Input, Output, Pinne
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.nodes import Access, Stored, Subscript
+from sparsec.ir.notation.nodes import Access, Expr, Stored, Subscript
 from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
 
@@ -50,7 +50,7 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
     # An extent that is a constant is small.
     long = (s for s, extent in zip(target.subscripts, tensor.shape, strict=True) if extent.value is None)
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in long)
-    is_thin = spread > 1 or (_is_one_hot(target, present, context) and not context.is_literal)
+    is_thin = spread > 1 or (_has_thin_rows(target, present, context) and not context.is_literal)
     if is_thin or tensor.name in context.frontiers or any(map(context.is_huge, tensor.shape)):
         layout = in_loop_order(target, order, context)
         is_by_rows = layout.has_dense_rows and set(order[:1]) & set(target.plain) and not context.is_literal
@@ -65,8 +65,8 @@ def ties(target: Access) -> list[tuple[int, int]]:
     return [(a, b) for a, b in pairs if target.plain[a] in nodes.variables_of(target.subscripts[b])]
 
 
-def _is_one_hot(target: Access, present: Support, context: Context) -> bool:
-    """Whether each of many rows is known to get few of its elements, by a scatter or by a test."""
+def _has_thin_rows(target: Access, present: Support, context: Context) -> bool:
+    """Whether each of many rows is known to get few of its elements: by a scatter, a test or a gather."""
 
     def size(extent: Affine) -> float:
         return sys.maxsize if extent.value is None else extent.value
@@ -78,8 +78,12 @@ def _is_one_hot(target: Access, present: Support, context: Context) -> bool:
         if size(shape[row]) > _FEW and size(shape[column]) > _FEW * choices:
             return True
     tests = (test for test in present.required if {*nodes.free_indices(test)} <= {*target.plain})
-    picks = (test for test in tests if bounds.confined(test) and context.long_indices(test))
+    picks = (t for t in tests if context.long_indices(t) and (bounds.confined(t) or _is_picked(t)))
     return any(all(size(context.extents[i]) > _FEW for i in nodes.free_indices(test)) for test in picks)
+
+
+def _is_picked(atom: Expr) -> bool:
+    return isinstance(atom, Stored) and bool(nodes.children(atom.access)) and len(atom.access.variables) > 1
 
 
 def block_sides(block: Block, context: Context) -> tuple[int, ...] | None:

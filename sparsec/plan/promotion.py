@@ -43,16 +43,16 @@ def _holds(wide: DType, narrow: DType) -> bool:
 
 
 def _parts(node: Expr) -> tuple[Expr, ...]:
-    """Of a product or a sum. To add bools is to or them, and an unsigned difference wraps at zero."""
-    is_number = node.dtype is not BOOL
+    """Of a product, or of a sum of sums. Two large numbers, such as times, are better subtracted exactly."""
+    is_number = node.dtype is not BOOL  # to add bools is to or them
     match node:
         case Apply(algebra.MULTIPLY, parts):
             return parts
         case Apply(algebra.AND, parts) if not is_number:
             return parts
-        case Apply(algebra.ADD, parts) if is_number:
+        case Apply(algebra.ADD, parts) if is_number and nodes.has_reduction(node):
             return parts
-        case Apply(algebra.SUBTRACT, parts) if dtypes.bounds(node.dtype)[0] != 0:
+        case Apply(algebra.SUBTRACT, parts) if dtypes.bounds(node.dtype)[0] and nodes.has_reduction(node):
             return parts
         case Apply(algebra.WHERE, (body, _)):
             return (body,)

@@ -82,10 +82,12 @@ def without_empty(value: Expr, context: Context) -> Expr:
 
 
 def without_idle_indices(value: Expr, context: Context) -> Expr:
-    """`value` with each sum over indices that its body never uses as a product with their extents."""
+    """`value` with no sum over an index that its body never uses, or uses only where it equals another."""
     value = nodes.map_children(value, lambda child: without_idle_indices(child, context))
     if not isinstance(value, Reduce) or value.monoid is not algebra.SUM or value.dtype not in _SCALED:
         return value
+    if (untied := _untied(value, context)) is not None:
+        return without_idle_indices(untied, context)
     used = nodes.free_indices(value.body)
     idle = [index for index in value.indices if index not in used and context.extents[index].value != 0]
     kept = tuple(index for index in value.indices if index not in idle)
@@ -94,6 +96,22 @@ def without_idle_indices(value: Expr, context: Context) -> Expr:
         extent = nodes.cast(Coordinate(context.extents[index]), value.dtype)
         result = nodes.apply(algebra.MULTIPLY, result, extent)
     return result
+
+
+def _untied(node: Reduce, context: Context) -> Expr | None:
+    """`sum(k, x[k] where i == k)` is `x[i]`."""
+    for test in () if context.is_literal else context.support(node.body).required:
+        sides = map(nodes.as_affine, nodes.children(test) if nodes.is_call(test, algebra.EQUAL) else ())
+        tied = [side.plain for side in sides if side and side.plain and not side.plain.is_sequential]
+        if len(set(tied)) == 2 and context.extents[tied[0]] == context.extents[tied[1]]:
+            kept, gone = sorted(tied, key=node.indices.__contains__)
+            if gone in node.indices:
+                body = nodes.replaced(node.body, test, nodes.literal(True, BOOL))
+                body = nodes.substitute(body, nodes.renaming([gone], [kept]))
+                others = tuple(index for index in node.indices if index is not gone)
+                # The cast keeps a `where` from becoming the mask of a reduction around this one.
+                return replace(node, indices=others, body=body) if others else nodes.apply(algebra.CAST, body)
+    return None
 
 
 def with_joined_sums(value: Expr, context: Context) -> Expr:

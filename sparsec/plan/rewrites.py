@@ -15,7 +15,7 @@ from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import gather_sums, is_widening, product_of
 from sparsec.ir.notation.support import EVERYWHERE, as_condition
 from sparsec.plan.extraction import BlockBuilder, mentioning
-from sparsec.plan.reductions import filled
+from sparsec.plan.reductions import filled, without_idle_indices
 
 
 def inline(plan: Plan, name: str) -> Plan:
@@ -165,7 +165,8 @@ def distribute(plan: Plan, name: str) -> Plan:
 
     def summed(term: Expr) -> Expr:
         factors = (*whole.factors[:place], term, *whole.factors[place + 1 :])
-        return Reduce(algebra.SUM, indices, replace(whole, factors=factors).expression(dtype), dtype)
+        total = Reduce(algebra.SUM, indices, replace(whole, factors=factors).expression(dtype), dtype)
+        return without_idle_indices(total, context)
 
     builder = BlockBuilder(context, name, block.sequences)
     value = builder.extract(nodes.map_children(factor, summed), EVERYWHERE, name)

@@ -40,3 +40,8 @@ def test_the_gradient_of_a_variance_is_multiplied_out():
     gradient = sparsec.compile("y[i] = var(j, B[i,j] - u[j])").vjp(np.ones(n), wrt=["u"], B=B, u=u)["u"]
     columns = B.sum(0) - n * u
     np.testing.assert_allclose(gradient, -2 / n * (columns - columns.mean()), atol=1e-8)
+
+
+def test_a_power_leaves_its_parts_less_room():
+    far = np.full(N, 270.0)
+    assert sparsec.evaluate("y = sum(i, j, exp(x[i] + z[j]) ** 3)", x=far, z=-far) == N * N

@@ -268,3 +268,10 @@ def test_only_a_window_that_can_be_empty_tracks_its_absence(window, is_tracked):
     kernel = sparsec.compile(f"r[i] = sum(j, x[j] + 1 where {window}) * w[i] + x[i]", x=x, w=w)
     assert ("with presence" in kernel.explain()) == is_tracked
     assert np.isfinite(kernel(x=x, w=w)[-1]) == is_tracked
+
+
+def test_a_sum_over_an_index_that_equals_another_is_its_one_term():
+    program = "m = max(i, sum(k, x[k] where (i == k) & (x[k] < 0)) + 0 * x[i])"
+    kernel = sparsec.compile(program, x=np.array([-1.0, 2.0]))
+    assert kernel(x=np.array([-1.0, 2.0])) == 0
+    assert "for k" not in kernel.explain()

@@ -83,7 +83,6 @@ x, EYE = OPERANDS["x"], np.eye(N)
         2,
         [
             ("G[i,k] = 2 * P[i,k] + A[i,k] - (i == k); t[i] = G[i,k] * x[k]", (2 * SQUARE + DENSE - EYE) @ x),
-            ("P[i,i] := 0; t[i] = P[i,k] * x[k]", (SQUARE * (1 - EYE)) @ x),
             ("G[i,k] = P[i,k] + P[k,i]; t[i] = G[i,k] * x[k]", (SQUARE + SQUARE.T) @ x),
             ("G[i,k] = P[i,k] / x[i]; t[i] = G[i,k] * x[k]", SQUARE @ x / x),
             ("U[i,l] = P[i,k] * A[k,l]; G[i,l] = U[i,l] - P[i,l]; t[i] = G[i,l]", SQUARE @ (A.sum(1) - 1)),
@@ -120,3 +119,37 @@ def test_an_indicator_of_few_labels_is_sparse(indicator):
     H = sp.csr_array((np.ones(N), (np.arange(N), g)))
     cost = measure(program, {"A": A, "g": g}, Budget(points=10 * A.nnz), sizes={"c": 100})
     assert_equal(cost.result, (H.T @ A @ H).toarray())
+
+
+def test_large_integers_are_subtracted_before_they_are_rounded():
+    times = 1_700_000_000_000_000_000 + np.arange(N)
+    result = sparsec.evaluate("t[i] = A[i,j] * A[j,k] * (u[i] - u[k])", A=A, u=times)
+    assert_equal(result, (SQUARE * np.subtract.outer(np.arange(N), np.arange(N))).sum(1))
+
+
+@pytest.mark.parametrize(
+    ("readers", "expected"),
+    first(
+        2,
+        [
+            ("t[e] = max(k, P[s[e],k])", SQUARE[s[:50]].max(1)),
+            ("t[i,e] = P[i,s[e]]", SQUARE[:, s[:50]]),
+            (
+                "G[i,k] = P[i,k] where P[i,k] > 2; t[e] = G[s[e],k] * x[k]",
+                np.where(SQUARE > 2, SQUARE, 0)[s[:50]] @ x,
+            ),
+        ],
+    ),
+)
+def test_it_costs_the_rows_that_are_picked(readers, expected):
+    program = "P[i,k] = A[i,j] * A[j,k]; " + readers
+    operands = used_by(program, {"A": A, "s": s[:50], "x": x})
+    assert_equal(measure(program, operands, Budget(points=N * N // 5)).result, expected)
+
+
+@pytest.mark.long
+def test_a_diagonal_is_taken_out_of_it_afterwards():
+    B = abs(large(N, N, 40 * N))
+    program = "P[i,k] = B[i,j] * B[k,j]; P[i,i] := 0; t[i] = P[i,k] * x[k]"
+    cost = measure(program, {"B": B, "x": abs(x)}, Budget(points=15 * B.nnz))
+    assert_equal(cost.result, ((B @ B.T).toarray() * (1 - EYE)) @ abs(x))

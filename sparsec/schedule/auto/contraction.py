@@ -1,7 +1,7 @@
 """Puts each sum of products in its cheapest order, by eliminating one summed index after another."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from sparsec.frozen import frozen
@@ -18,6 +18,7 @@ from sparsec.plan.presorting import comparisons
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.parts import masks_on, part_in_rows, part_of
 from sparsec.schedule.auto.tables import gathered_sums, tabulate
+from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import accumulate, group, precompute, presort
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
@@ -29,6 +30,7 @@ _STORE = 0.3  # the cost of one element of a temporary
 @frozen(slots=True)
 class _Factoring:
     draft: Draft
+    steps: tuple[Step, ...]  # that led to it
     parts: float  # the cost of the temporaries that have been factored out
     rest: float  # and of what is left of the block
 
@@ -38,11 +40,6 @@ class _Factoring:
 
 
 def contract(draft: Draft) -> Draft:
-    """Several rules price a plan by this, and the last one keeps it."""
-    return replace(draft.plan.context.recall(Draft, (draft.scheduled,), lambda: _contracted(draft)))
-
-
-def _contracted(draft: Draft) -> Draft:
     for block in [block for block in draft.plan.blocks if _tests_all_pairs(block, draft)]:
         draft = draft.after(group(block.name)) or draft
     for block in [block for block in draft.plan.blocks if _compares_all_pairs(block, draft)]:
@@ -53,10 +50,16 @@ def _contracted(draft: Draft) -> Draft:
         draft = _summed_first(block, draft) or draft
     for block in draft.plan.blocks:
         if block.monoid is algebra.SUM and next(_parts(block, draft), None):
-            (whole,), _ = draft.orderings([block.name])
-            is_greedy = len(block.summed) > _EXHAUSTIVE
-            draft = _factored(_Factoring(draft, 0, whole.cost), block.name, is_greedy).draft
+            # Rules price many plans, which have most of their blocks in common.
+            sizes = tuple(draft.plan_estimator().entries(access.tensor) for access in block.reads)
+            steps = draft.plan.context.recall((contract, sizes), (block,), partial(_factoring, block, draft))
+            draft = (draft.after(*steps) if steps else None) or draft
     return tabulate(draft)
+
+
+def _factoring(block: Block, draft: Draft) -> tuple[Step, ...]:
+    whole = _Factoring(draft, (), 0, draft.cost([block.name]))
+    return _factored(whole, block.name, is_greedy=len(block.summed) > _EXHAUSTIVE).steps
 
 
 def _tests_all_pairs(block: Block, draft: Draft) -> bool:
@@ -118,23 +121,24 @@ def _factored(current: _Factoring, name: str, is_greedy: bool) -> _Factoring:
     block = current.draft.plan.block(name)
     assert block is not None
     parts = dict.fromkeys(_parts(block, current.draft))
-    trials = filter(None, (current.draft.after(precompute(part)) for part in parts))
-    candidates = [_priced(trial, current, name) for trial in trials]
+    candidates = list(filter(None, (_priced(precompute(part), current, name) for part in parts)))
     if is_greedy and len(block.summed) > 2:
         candidates = sorted(candidates, key=lambda candidate: candidate.cost)[:1]
     best = min((_factored(c, name, is_greedy) for c in candidates), key=lambda c: c.cost, default=current)
     return best if best.cost < 0.97 * current.cost else current
 
 
-def _priced(trial: Draft, before: _Factoring, name: str) -> _Factoring:
-    """`trial` has factored one more part out of the block `name`. The earlier ones cost what they did."""
+def _priced(step: Step, before: _Factoring, name: str) -> _Factoring | None:
+    """`step` factors one more part out of the block `name`. The earlier ones cost what they did."""
+    if (trial := before.draft.after(step)) is None:
+        return None
     new = [block for block in trial.plan.blocks if before.draft.plan.block(block.name) is None]
     (rest, *parts), estimator = trial.orderings([name, *(block.name for block in new)])
     # A dense one is cleared and read whole, however little of it is present.
     dense = [block for block in new if estimator.context[block.target].layout.is_dense]
     sizes = (estimator.volume(b.target.variables) if b in dense else estimator.entries(b.writes) for b in new)
-    stores = _STORE * sum(sizes)
-    return _Factoring(trial, before.parts + stores + sum(part.cost for part in parts), rest.cost)
+    cost = _STORE * sum(sizes) + sum(part.cost for part in parts)
+    return _Factoring(trial, (*before.steps, step), before.parts + cost, rest.cost)
 
 
 def _parts(block: Block, draft: Draft) -> Iterator[Subexpression]:

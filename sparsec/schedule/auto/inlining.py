@@ -11,7 +11,7 @@ from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
-from sparsec.ir.notation.products import product_of
+from sparsec.ir.notation.products import product_of, terms_of
 from sparsec.plan.expansion import is_expandable
 from sparsec.plan.rewrites import summed_factor
 from sparsec.schedule.auto.contraction import contract
@@ -45,7 +45,7 @@ def _inlined(block: Block, exact: set[str], written: Draft, cost: float) -> tupl
     name, is_product = block.writes, is_sparse_product(block, written.plan.context)
     own = written.share(cost, [name, *(other.name for other in written.plan.blocks if other.reads_of(name))])
     most = cost - own * (1 - 1 / (_WORTH_UNASSEMBLING if is_product else _WORTH_INLINING))
-    for inlined in filter(None, _without(name, written, exact)):
+    for inlined in filter(None, _without(block, written, exact)):
         inlined = expand_sums(inlined, partial(_is_new, written.plan)) if is_product else inlined
         if (contracted := contract(inlined)).cost() < most:
             return inlined, contracted
@@ -122,18 +122,21 @@ def _compared_with_themselves(plan: Plan) -> set[str]:
     return {access.tensor for access in tested if reads[access.tensor] > 1 and access.dtype.is_inexact}
 
 
-def _without(name: str, draft: Draft, exact: set[str]) -> Iterator[Draft | None]:
-    """The plans in which the readers of `name` compute it, under their masks or among their factors.
+def _without(writer: Block, draft: Draft, exact: set[str]) -> Iterator[Draft | None]:
+    """The plans in which the readers of a temporary compute it, under their masks or among their factors.
 
     Little is gained as long as it comes from others that are as large, or leads to such. So those are tried
     along with it.
     """
-    plan, writer = draft.plan, draft.plan.block(name)
+    plan, name = draft.plan, writer.writes
     readers = [block.name for block in plan.blocks if block.reads_of(name)]
-    if writer and (scatters := _scatters_in(writer, plan)):
-        yield draft.after(compute_inline(name), *map(distribute, readers), *map(compute_inline, scatters))
+    by_terms = [compute_inline(name), *map(distribute, readers)]
+    if scatters := _scatters_in(writer, plan):
+        yield draft.after(*by_terms, *map(compute_inline, scatters))
     elif readers:
         yield draft.after(compute_inline(name))
+        if len(terms_of(writer.value)) > 1:
+            yield draft.after(*by_terms)
         if (apart := _apart(name, draft)) is not draft:
             yield apart.after(compute_inline(name))
         sources, uses = _chain(name, draft, exact)

@@ -9,7 +9,7 @@ from sparsec.ir.blocks.tensors import Copy
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.support import masked, pattern
-from sparsec.plan.demand import demand
+from sparsec.plan.demand import demand, picks
 from sparsec.plan.expansion import is_expandable
 from sparsec.plan.sharing import repeated
 from sparsec.schedule.arguments import Read
@@ -34,6 +34,7 @@ from sparsec.schedule.steps.blocks import convert, restrict, reuse
 _CLEAR_GAIN = 3  # less is within the error of estimates
 _WORTH_RESTRICTING = 16  # an entry costs several times what an element of a dense row does
 _WITHIN_BLOCKS = 16  # the cost of a step of a merge that has to start anew in each row of a block
+_FEW_ROWS = 256
 _LARGE = 4096  # elements
 
 
@@ -110,6 +111,9 @@ def _can_wait(block: Block, plan: Plan) -> bool:
 
 
 def _is_mostly_unread(block: Block, draft: Draft) -> bool:
+    if gathers := picks(block, draft.plan):
+        volume, rows = draft.plan_estimator().volume, [block.target.variables[d] for d in gathers]
+        return volume(rows) >= max(_FEW_ROWS, _CLEAR_GAIN * volume(nodes.variables_of(*gathers.values())))
     if (wanted := demand(block, draft.plan)).always:
         return False
     # A test that is no pattern spares no visit.

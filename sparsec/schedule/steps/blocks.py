@@ -46,7 +46,7 @@ def reuse(plan: Plan, tensor: TensorArg, earlier: TensorArg) -> Plan:
 
 @step()
 def restrict(plan: Plan, tensor: TensorArg) -> Plan:
-    """Compute a temporary only on the patterns under which it is read."""
+    """Compute a temporary only on the patterns under which it is read, or in the rows that are picked."""
     return demand.restrict(plan, tensor)
 
 
