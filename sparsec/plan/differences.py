@@ -20,7 +20,7 @@ from sparsec.ir.notation.background import background, every_atom, widest
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Expr, Reduce
 from sparsec.ir.notation.products import Product, product_of
-from sparsec.ir.notation.support import all_of, any_of, as_condition
+from sparsec.ir.notation.support import all_of, any_of, as_condition, structure
 from sparsec.plan.precompute import table_of
 from sparsec.plan.reductions import without_idle_indices
 
@@ -117,7 +117,11 @@ def less_exceptions(
     every = rest.expression(exact)
     total = nodes.apply(algebra.SUBTRACT, sums.over(every), sums.over(nodes.where(every, failing)))
     if not dtype.is_float:
-        return total
+        if structure(context.support(every)).always:
+            return total
+        # Only its terms can tell whether a zero is absent.
+        is_zero = nodes.apply(algebra.EQUAL, total, nodes.literal(0, dtype))
+        return unless_lost(total, is_zero, whole.expression(dtype), indices, context)
     above, below = (
         tuple(nodes.apply(ABS, part) for part in parts) for parts in (rest.factors, rest.denominators)
     )

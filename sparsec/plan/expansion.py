@@ -27,7 +27,7 @@ from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce
 from sparsec.ir.notation.products import Product, gather_sums, is_widening, product_of
-from sparsec.ir.notation.support import EVERYWHERE, traversable
+from sparsec.ir.notation.support import EVERYWHERE, structure, traversable
 from sparsec.plan import exponentials
 from sparsec.plan.differences import by_differences, by_overlaps, less_exceptions, unless_lost
 from sparsec.plan.extraction import BlockBuilder
@@ -82,7 +82,7 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     if doubts := [*wraps, *overflows]:  # in a tensor, since a reduction could not mask the inner ones
         is_wrong = builder.held("doubt", nodes.fold(algebra.OR, *doubts))
         total = unless_lost(total, is_wrong, direct, whole.indices, context)
-    total = builder.extract(nodes.map_accesses(total, lambda access: access.checked), EVERYWHERE, name)
+    total = builder.extract(nodes.checked(total), EVERYWHERE, name)
     combined = replace(block, value=total, monoid=None if block.is_plain_sum else block.monoid)
     return without_unread(plan.replacing({written: [*builder.blocks, combined]}, context))
 
@@ -119,7 +119,7 @@ def _by_keys(block: Block, context: Context) -> Block:
     taken, target = [*map(str, block.indices)], block.target.checked
     keys = {gather: context.distinct("c", gather.extent, taken) for gather in gathers_in(target)}
     tests = (nodes.apply(algebra.EQUAL, Coordinate(Affine.of(c)), gather.index) for gather, c in keys.items())
-    value = keyed(nodes.map_accesses(block.value, lambda access: access.checked), keys)
+    value = keyed(nodes.checked(block.value), keys)
     plain = keyed(target, keys)
     assert isinstance(plain, Access)
     return replace(block, target=plain, value=nodes.where(value, *tests))
@@ -253,9 +253,9 @@ class _Expansion:
         thin = Product(conditions=tuple(filter(bounds.confined, inner.conditions)))
         tests = (nodes.cast(self._count(thin, indices, INT64), BOOL),) if thin.parts and outer.parts else ()
         left = tuple(index for index in term.indices if index not in indices)
-        return [
-            _Term(outer * Product((nodes.apply(algebra.FILLED, total),), conditions=tests), term.scale, left)
-        ]
+        if structure(self.context.support(inner.expression(self.dtype))).always:
+            total = nodes.apply(algebra.FILLED, total)
+        return [_Term(outer * Product((total,), conditions=tests), term.scale, left)]
 
     def _count(self, tests: Product, indices: Collection[Variable], dtype: DType) -> Expr:
         own = tuple(index for index in nodes.free_indices(*tests.parts) if index in indices)

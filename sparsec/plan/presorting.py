@@ -89,7 +89,7 @@ def presort(plan: Plan, name: str) -> Plan:
     if block is None or not (found := comparisons(block, context)):
         raise ScheduleError(f"{name} is not a reduction under a comparison such as x[j] < t[i]")
     builder, index = BlockBuilder.beside(block, context), found[0].index
-    keys = builder.held("keys", _checked(found[0].key))
+    keys = builder.held("keys", nodes.checked(found[0].key))
     point = Gather(builder.sorted("order", rank(keys)), context.extents[index], "in range")
     ranks = builder.held("ranks", rank(keys.at_row(point)))
     context.redeclare(ranks.tensor, Pinned)
@@ -108,13 +108,13 @@ def presort(plan: Plan, name: str) -> Plan:
             and context.long_indices(access) == {index}
             and not context[access].has_gaps
         ):
-            value = nodes.replaced(value, access, builder.held("sorted", _checked(access)))
+            value = nodes.replaced(value, access, builder.held("sorted", nodes.checked(access)))
     return plan.replacing({block: [*builder.blocks, replace(moved, value=context.narrowed(value))]}, context)
 
 
 def _end(comparison: Comparison, ranks: Access, context: Context) -> Expr:
     """The first place at which it has another outcome than at the least key there could be."""
-    bound, every = _checked(comparison.bound), Coordinate(context[ranks].shape[0])
+    bound, every = nodes.checked(comparison.bound), Coordinate(context[ranks].shape[0])
     target, whole = nodes.ordinal(bound), read(ranks, ZERO, context)
     end: Expr = apply(algebra.BISECT, whole, target)
     if comparison.operator in (LESS_EQUAL, GREATER):
@@ -124,7 +124,3 @@ def _end(comparison: Comparison, ranks: Access, context: Context) -> Expr:
         )
     nowhere = ZERO if comparison.is_stop else every
     return apply(SELECT, end, *tests, nowhere) if (tests := is_number(bound)) else end
-
-
-def _checked(value: Expr) -> Expr:
-    return nodes.map_accesses(value, lambda access: access.checked)

@@ -17,6 +17,8 @@ from sparsec.ir.notation.nodes import Apply, Coordinate, Expr, Reduce, apply
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import traversable
 
+_ROOMY = 4  # bytes; sums of narrower integers wrap too often
+
 
 def promoted(value: Expr, context: Context) -> tuple[Expr, list[Expr]]:
     """A sum's `value` with the factors of such products, and the tests of whether that would be wrong."""
@@ -58,7 +60,7 @@ def _parts(node: Expr) -> tuple[Expr, ...]:
             return (body,)
         case Apply(algebra.CAST, (narrow,)) if is_promotion(node) and _parts(narrow):
             return (narrow,)
-        case Reduce(algebra.SUM, body=body) if is_number and body.dtype == node.dtype:
+        case Reduce(algebra.SUM, body=body) if body.dtype == node.dtype and node.dtype.itemsize >= _ROOMY:
             return (body,)
     return ()
 

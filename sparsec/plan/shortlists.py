@@ -58,9 +58,7 @@ def find_contest(block: Block, plan: Plan) -> Contest | None:
         return None
     unfolding = Unfolding(plan, context, [], lambda writer: not writer.monoid and is_dense(writer, context))
     try:
-        body, conditions = nodes.split_where(
-            nodes.map_accesses(unfolding.of(block.value), lambda a: a.checked)
-        )
+        body, conditions = nodes.split_where(nodes.checked(unfolding.of(block.value)))
     except ScheduleError:
         return None
     body = assuming(body, conditions)

@@ -153,3 +153,11 @@ def test_a_diagonal_is_taken_out_of_it_afterwards():
     program = "P[i,k] = B[i,j] * B[k,j]; P[i,i] := 0; t[i] = P[i,k] * x[k]"
     cost = measure(program, {"B": B, "x": abs(x)}, Budget(points=15 * B.nnz))
     assert_equal(cost.result, ((B @ B.T).toarray() * (1 - EYE)) @ abs(x))
+
+
+@pytest.mark.parametrize("dtype", first(1, [np.float64, np.int64]))
+def test_a_row_without_terms_stays_absent_when_exceptions_are_taken_out(dtype):
+    B = sp.block_diag([abs(large(N - 1, N - 1, 30 * N)), [[2]]], format="csr").astype(dtype)
+    program = "t[i] = sum(j, k, B[i,j] * B[k,j] where k != i) / d[i]"
+    cost = measure(program, {"B": B, "d": np.zeros(N)}, Budget(points=20 * B.nnz))
+    assert_equal(cost.result, np.r_[0, np.full(N - 3, np.inf), 0, 0])

@@ -75,7 +75,7 @@ class Tape:
         # Each gather here repeats one of the forward program, which still checks its own.
         target, value = (
             target.checked,
-            nodes.map_accesses(rebound(_substitute(value, own)), lambda a: a.checked),
+            nodes.checked(rebound(_substitute(value, own))),
         )
         target = nodes.substitute_access(target, own)
         self.statements.append(Statement(target, value, combiner, is_slice=is_slice, is_derived=is_derived))

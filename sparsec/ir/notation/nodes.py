@@ -172,6 +172,11 @@ def map_accesses(node: Expr, change: Callable[[Access], Access]) -> Expr:
     return change(node) if isinstance(node, Access) else node
 
 
+def checked(node: Expr) -> Expr:
+    """For a repetition of `node`, whose subscripts are checked where it first stands."""
+    return map_accesses(node, lambda access: access.checked)
+
+
 def replaced(node: Expr, old: Expr, new: Expr) -> Expr:
     return new if node == old else map_children(node, lambda child: replaced(child, old, new))
 

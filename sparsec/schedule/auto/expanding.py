@@ -18,7 +18,7 @@ from sparsec.schedule.steps.blocks import expand
 
 _WORTH_EXPANDING = 2**16  # steps
 _MOST_SUMMED = 4  # indices of a term; each more takes several times as long to contract
-_VAST = 100  # entries of a product, for each of its largest factor
+_GROWTH = 100  # entries of a product, for each of its largest factor
 
 
 def expand_sums(draft: Draft, is_chosen: Callable[[Block, Context], bool] = is_expandable) -> Draft:
@@ -71,7 +71,7 @@ def _meeting(name: str, draft: Draft) -> set[str]:
     for factor in product_of(unnarrowed(block.value)).factors:
         bases += [nodes.children(factor)[0]] * 2 if nodes.is_call(factor, algebra.POWER) else [factor]
     sums = (b for b in draft.plan.blocks if b.summed and b.reads and draft.plan.context[b.target].has_gaps)
-    vast = {b.writes for b in sums if entries(b.writes) > _VAST * max(entries(a.tensor) for a in b.reads)}
+    vast = {b.writes for b in sums if entries(b.writes) > _GROWTH * max(entries(a.tensor) for a in b.reads)}
     each = [vast & {term.tensor for term in terms_of(base) if isinstance(term, Access)} for base in bases]
     return set[str]().union(*each) if sum(map(bool, each)) > 1 else set()
 
