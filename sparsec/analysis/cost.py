@@ -59,8 +59,12 @@ class Estimator:
     def within(self, context: Context) -> "Estimator":
         """This estimator, for a later state of the same program."""
         later = copy.copy(self)
-        later.context, later._densities = replace(context, tensors=self.context.tensors | context.tensors), {}
+        later.adopt(replace(context, tensors=self.context.tensors | context.tensors))
         return later
+
+    def adopt(self, context: Context) -> None:
+        """Counts of entries hold for every state of a program, but densities for only one."""
+        self.context, self._densities = context, {}
 
     def size(self, extent: Affine) -> float:
         if (size := self._sizes.get(extent)) is None:

@@ -27,7 +27,7 @@ def restrict(plan: Plan, name: str) -> Plan:
     if writer and (gathers := picks(writer, plan)):
         return _picked(writer, gathers, plan)
     if writer is None or (wanted := demand(writer, plan)).always:
-        raise ScheduleError(f"{name} is no temporary that is read only on patterns or rows known before")
+        raise ScheduleError(f"{name} is not a temporary that is read only on patterns or rows known before")
     return _masked(writer, wanted, plan)
 
 

@@ -116,17 +116,20 @@ def less_exceptions(
     rest = (whole.without(Product(conditions=tests)) or Product()).cast(exact)
     every = rest.expression(exact)
     total = nodes.apply(algebra.SUBTRACT, sums.over(every), sums.over(nodes.where(every, failing)))
-    if not dtype.is_float:
-        if structure(context.support(every)).always:
-            return total
-        # Only its terms can tell whether a zero is absent.
-        is_zero = nodes.apply(algebra.EQUAL, total, nodes.literal(0, dtype))
-        return unless_lost(total, is_zero, whole.expression(dtype), indices, context)
-    above, below = (
-        tuple(nodes.apply(ABS, part) for part in parts) for parts in (rest.factors, rest.denominators)
-    )
-    size = sums.over(nodes.where(replace(rest, factors=above, denominators=below).expression(exact), failing))
-    return unless_lost(total, _is_lost(total, size), whole.expression(dtype), indices, context)
+    is_sparse = not structure(context.support(every)).always
+    if dtype.is_float:
+        above, below = (
+            tuple(nodes.apply(ABS, part) for part in parts) for parts in (rest.factors, rest.denominators)
+        )
+        magnitude = replace(rest, factors=above, denominators=below).expression(exact)
+        is_lost = _is_lost(total, sums.over(nodes.where(magnitude, failing)))
+    elif is_sparse:
+        is_lost = nodes.apply(algebra.EQUAL, total, nodes.literal(0, dtype))
+    else:
+        return total
+    # If nothing is left, only the terms can tell whether that zero is absent.
+    kept = nodes.where(total, nodes.apply(algebra.INVERT, is_lost)) if is_sparse else total
+    return unless_lost(kept, is_lost, whole.expression(dtype), indices, context)
 
 
 @frozen(slots=True)
