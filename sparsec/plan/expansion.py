@@ -48,9 +48,11 @@ class _Term:
     product: Product
     scale: int = 1
     indices: tuple[Variable, ...] = ()
+    closed: tuple[Expr, ...] = ()  # the factors that are done with
 
     def __mul__(self, other: "_Term") -> "_Term":
-        return _Term(self.product * other.product, self.scale * other.scale, self.indices + other.indices)
+        indices, closed = self.indices + other.indices, self.closed + other.closed
+        return _Term(self.product * other.product, self.scale * other.scale, indices, closed)
 
 
 def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
@@ -159,7 +161,8 @@ class _Expansion:
             return apart  # each term of an opened factor would keep them
         # Sparse parts come first: each leads to a term in which the others need no opening.
         for factor in sorted(product.factors, key=lambda factor: not self._has_pattern(factor)):
-            if not _is_paid(factor, whole, self.context) and (parts := self._parts(factor)):
+            is_done = factor in term.closed or _is_paid(factor, whole, self.context)
+            if not is_done and (parts := self._parts(factor)):
                 rest = product.without(Product((factor,))) or Product()
                 return [replace(term, product=rest) * part for part in parts]
         for denominator in (part for part in product.denominators if not _is_paid(part, whole, self.context)):
@@ -181,7 +184,8 @@ class _Expansion:
             if inner.conditions == inner.parts != () and is_less:
                 count = self._count(inner, [index], self.dtype)
                 counted = Product((count,), conditions=(nodes.cast(count, BOOL),))
-                return _Term(outer * counted, term.scale, tuple(i for i in term.indices if i is not index))
+                left = tuple(i for i in term.indices if i is not index)
+                return replace(term, product=outer * counted, indices=left)
         return None
 
     def _has_pattern(self, node: Expr) -> bool:
@@ -255,7 +259,7 @@ class _Expansion:
         left = tuple(index for index in term.indices if index not in indices)
         if structure(self.context.support(inner.expression(self.dtype))).always:
             total = nodes.apply(algebra.FILLED, total)
-        return [_Term(outer * Product((total,), conditions=tests), term.scale, left)]
+        return [_Term(outer * Product((total,), conditions=tests), term.scale, left, (*term.closed, total))]
 
     def _count(self, tests: Product, indices: Collection[Variable], dtype: DType) -> Expr:
         own = tuple(index for index in nodes.free_indices(*tests.parts) if index in indices)

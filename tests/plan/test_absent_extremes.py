@@ -128,3 +128,12 @@ def test_a_distance_is_not_spoiled_by_what_two_rows_share(outlier):
         0,
         2,
     ]
+
+
+@pytest.mark.long
+def test_a_sum_over_two_empty_rows_stays_absent():
+    program = "D[i,k] = sum(j, minimum(X[i,j], X[k,j])) / sum(j, maximum(X[i,j], X[k,j]))"
+    result = measure(program, {"X": X}, Budget(points=5 * N * N)).result.toarray()
+    sizes, apart = X.sum(1), np.where(OTHERS, distances(abs), 0)
+    both = np.add.outer(sizes, sizes)
+    np.testing.assert_allclose(result, (both - apart) / np.maximum(both + apart, 1))
