@@ -28,7 +28,7 @@ from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce
 from sparsec.ir.notation.products import Product, gather_sums, is_widening, product_of
 from sparsec.ir.notation.support import EVERYWHERE, structure, traversable
-from sparsec.plan import exponentials
+from sparsec.plan import separation
 from sparsec.plan.differences import by_differences, by_overlaps, less_exceptions, unless_lost
 from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.precompute import gathers_in, keyed
@@ -67,7 +67,7 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     )
     whole = _Term(product_of(value), indices=tuple(block.summed))
     factored, wraps = promoted(value, context)
-    factored, overflows = exponentials.apart(factored, block.summed, context)
+    factored, strays = separation.apart(factored, block.summed, context)
     start = replace(whole, product=product_of(factored))
     terms = list(islice(_Expansion(context, value.dtype).terms(start), _MOST_TERMS + 1))
     if (terms == [whole] and block is written) or len(terms) > _MOST_TERMS:
@@ -81,7 +81,7 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     if value.dtype.is_float and len(terms) > 1 and has_no_pattern:
         total = unless_lost(total, _is_cancelled(total, terms, context), direct, whole.indices, context)
     builder = BlockBuilder.beside(block, context)
-    if doubts := [*wraps, *overflows]:  # in a tensor, since a reduction could not mask the inner ones
+    if doubts := [*wraps, *strays]:  # in a tensor, since a reduction could not mask the inner ones
         is_wrong = builder.held("doubt", nodes.fold(algebra.OR, *doubts))
         total = unless_lost(total, is_wrong, direct, whole.indices, context)
     total = builder.extract(nodes.checked(total), EVERYWHERE, name)
@@ -166,9 +166,8 @@ class _Expansion:
                 rest = product.without(Product((factor,))) or Product()
                 return [replace(term, product=rest) * part for part in parts]
         for denominator in (part for part in product.denominators if not _is_paid(part, whole, self.context)):
-            if len((inner := product_of(denominator)).parts) > 1 and not inner.conditions:
-                rest = product.without(Product(denominators=(denominator,))) or Product()
-                return [replace(term, product=rest * Product(inner.denominators, inner.factors))]
+            if len((flat := (own := Product(denominators=(denominator,))).flattened()).parts) > 1:
+                return [replace(term, product=(product.without(own) or Product()) * flat)]
         if counted := self._counted(term):
             return [counted]
         is_done = not term.indices or all(_is_paid(part, whole, self.context) for part in product.parts)

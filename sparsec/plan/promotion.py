@@ -24,13 +24,12 @@ def promoted(value: Expr, context: Context) -> tuple[Expr, list[Expr]]:
     """A sum's `value` with the factors of such products, and the tests of whether that would be wrong."""
     covers = traversable(context.sparing(context.support(value))).required
     whole, doubts = product_of(value), list[Expr]()
-    for factor in dict.fromkeys(filter(is_promotion, whole.factors)):
+    for factor in dict.fromkeys(filter(is_promotion, (*whole.factors, *whole.denominators))):
         (narrow,) = nodes.children(factor)
         leaves = _leaves(narrow)
         if leaves == [narrow] or context.is_covered(narrow, *covers) or not _are_cheap(leaves, context):
             continue
-        wide = _in_type(narrow, factor.dtype)
-        whole = replace(whole, factors=tuple(wide if own == factor else own for own in whole.factors))
+        whole = whole.replacing(factor, _in_type(narrow, factor.dtype))
         doubts += _wraps(factor, context)
     return (value if whole == product_of(value) else whole.expression(value.dtype)), doubts
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra, dtypes
@@ -47,6 +48,23 @@ class Product:
                 yield tuple(p for p in group if set(indices).isdisjoint(nodes.free_indices(p)) != wanted)
 
         return Product(*chosen(True)), Product(*chosen(False))
+
+    def replacing(self, old: Expr, new: Expr) -> "Product":
+        """In its factors and denominators."""
+        change = partial(nodes.replaced, old=old, new=new)
+        return Product(
+            tuple(map(change, self.factors)), tuple(map(change, self.denominators)), self.conditions
+        )
+
+    def flattened(self) -> "Product":
+        """With each denominator's own factors and denominators in its place."""
+        flat = replace(self, denominators=())
+        for part in self.denominators:
+            own = product_of(part)
+            flat *= (
+                Product(denominators=(part,)) if own.conditions else Product(own.denominators, own.factors)
+            )
+        return flat
 
     def cast(self, dtype: DType) -> "Product":
         factors, denominators = (

@@ -1,4 +1,4 @@
-"""A sum of exponentials whose exponents add a row's number to a column's costs no pairs."""
+"""A sum of exponentials, roots or logarithms that join a row's number with a column's costs no pairs."""
 
 import numpy as np
 import pytest
@@ -11,17 +11,22 @@ from support.meter import Budget, measure
 N = 2000
 A, (x, z) = large(N, N, 4 * N), np.random.default_rng(0).normal(size=(2, N))
 z[:2] = -np.inf, -1e9
-OPERANDS, D = {"A": A, "x": x, "z": z}, A.toarray()
+r, c = np.exp(x), np.arange(1, N + 1) / N
+OPERANDS, D, E = {"A": A, "x": x, "z": z, "r": r, "c": c}, A.toarray(), np.outer(r, c)
 
 CASES = {
     "y = sum(i, j, exp(x[i] + z[j]))": lambda: np.exp(x[:, None] + z).sum(),
+    "E[i,j] = r[i] * c[j]; y[i] = (A[i,j] - E[i,j]) / sqrt(E[i,j]) * x[j]": lambda: (D - E) / E**0.5 @ x,
+    "y[i] = sum(j, x[j] * log((A[i,j] + c[j]) / r[i]))": lambda: np.log((D + c) / r[:, None]) @ x,
+    "y[j] = sum(i, abs(x[i] / (r[j] * c[i])))": lambda: abs(x / c).sum() / r,
+    "y[i] = sum(j, (x[i] * x[j]) ** 2)": lambda: x**2 * (x @ x),
     "y[i] = sum(j, exp((A[i,j] + z[j] - x[i]) / 2))": lambda: np.exp((D + z - x[:, None]) / 2).sum(1),
     "y[i] = softmax(j, A[i,j] + z[j]) * x[j]": lambda: scipy.special.softmax(D + z, 1) @ x,
     "y[i] = sum(j, exp(x[j] - x[i]) where j <= i)": lambda: np.tril(np.exp(x - x[:, None])).sum(1),
 }
 
 
-@pytest.mark.parametrize(("program", "expected"), first(1, list(CASES.items())))
+@pytest.mark.parametrize(("program", "expected"), first(2, list(CASES.items())))
 def test_not_all_pairs_are_visited(program, expected):
     cost = measure(program, used_by(program, OPERANDS), Budget(points=150 * N, bytes=3 * 10**6))
     np.testing.assert_allclose(cost.result, expected())
@@ -45,3 +50,9 @@ def test_the_gradient_of_a_variance_is_multiplied_out():
 def test_a_power_leaves_its_parts_less_room():
     far = np.full(N, 270.0)
     assert sparsec.evaluate("y = sum(i, j, exp(x[i] + z[j]) ** 3)", x=far, z=-far) == N * N
+
+
+@pytest.mark.parametrize(("name", "function"), first(1, [("sqrt", np.sqrt), ("log", np.log)]))
+def test_two_negative_sides_are_multiplied_first(name, function):
+    result = sparsec.evaluate(f"y[i] = sum(j, {name}(r[i] * c[j]))", r=-r, c=-c)
+    np.testing.assert_allclose(result, function(E).sum(1))
