@@ -36,6 +36,7 @@ _VAST = 1e100  # points; the extents of a high order multiply to more than a flo
 _CLUSTERING = 0.5
 SKEW = 8  # paths, for each that an even spread would make
 _CLOSING = 1 / 16  # of the paths
+_FEW, _RARE = 64, 1 / 64  # at most, of the places at which a test seldom holds
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
 
 
@@ -126,7 +127,9 @@ class Estimator:
         is_counted = operand and operand.counts and fixed and not operand.format.is_blocked
         if operand and is_counted and set(operand.format.dimensions[: len(fixed)]) == set(fixed):
             count = min(count, max(1, operand.counts[len(fixed) - 1]))
-        return min(1.0, count / _volume(self.size(tensor.shape[d]) for d in fixed))
+        # A diagonal is seldom read unless it has entries, so an index counts once.
+        extents = {access.plain[d] or d: tensor.shape[d] for d in fixed}
+        return min(1.0, count / _volume(map(self.size, extents.values())))
 
     def _origins(self, atom: Expr) -> set[Expr]:
         """What is stored wherever a temporary is, since it was computed only there."""
@@ -166,7 +169,9 @@ class Estimator:
             return min(1.0, sum(shares) + sum(self._share([test], bound) for test in tests))
         joined = [part.access for part in parts if isinstance(part, Stored)]
         excess = self.skew(joined, bound) * self._closing(joined, bound)
-        return min(math.prod(shares) * excess, *shares, 1.0) * self._share(tests, bound)
+        # In the wrong order, a join costs a whole operand for each place, so even a few must be priced.
+        passing = self._share(tests, bound, _FEW if len(joined) > 1 else 0)
+        return min(math.prod(shares) * excess, *shares, 1.0) * passing
 
     def skew(self, joined: Sequence[Access], bound: Collection[Variable]) -> float:
         """By how much hubs multiply the paths through `joined`. A matrix with an entry a row has none."""
@@ -185,11 +190,14 @@ class Estimator:
         links = (self.fraction(access, bound) for access in joined if long(access) in ends)
         return max(1, _CLOSING / max(links, default=1)) if ends else 1
 
-    def _share(self, tests: Sequence[Expr], bound: Collection[Variable]) -> float:
-        """Of the points that pass all of `tests`. Only thin ones and joins are known to hold any back."""
+    def _share(self, tests: Sequence[Expr], bound: Collection[Variable], few: int = 0) -> float:
+        """Of the points that pass all of `tests`. Only thin ones and joins are known to hold any back.
+
+        One that seldom holds does so at `few` places.
+        """
         tests = [test for test in tests if all(index in bound for index in nodes.free_indices(test))]
-        if any(nodes.is_call(test, algebra.SELDOM) for test in tests):
-            return 0.0
+        if rare := [nodes.free_indices(test) for test in tests if nodes.is_call(test, algebra.SELDOM)]:
+            return min(min(_RARE, few / self.volume(own)) if own else 0 for own in rare)
         index = max(bounds.confined(*tests), key=lambda i: self.volume([i]), default=None)
         if index is None:
             return 1 / _USUAL_GROUPS if any(map(bounds.is_join, tests)) else 1.0

@@ -150,7 +150,7 @@ SELECT = operator("select", 3, _select, signature=_select_signature)
 FILLED = _monotone("filled", 1, _same, signature=lambda t: (t.strong, t.strong))
 # `value`, which is zero wherever `condition` fails, and so counts as absent there.
 WITHIN = _monotone("within", 2, _select, annihilators=(0, 1))
-SELDOM = operator("seldom", 1, _same)  # a test, which estimates take to fail everywhere
+SELDOM = operator("seldom", 1, _same)  # a test, which estimates take to fail nearly everywhere
 IS_ENTRY = operator("is_entry", 1)  # whether a float is anything but the padding of sliced rows
 ORDINAL = operator("ordinal", 1)  # of a float: an int64 that compares as it does, unless it is NaN
 # (an element of a sorted vector of int64, target): how many of all its elements are less
