@@ -1,42 +1,56 @@
 """Rewrites that dissolve a temporary or a factor, made before any loop exists: inline and distribute."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice, product
 
 from sparsec.analysis.streaming import is_linear
 from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
+from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Carried, Output, Pinned, Temporary
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.background import unnarrowed
+from sparsec.ir.notation.background import assuming, unnarrowed
 from sparsec.ir.notation.nodes import Access, Expr, Reduce, Stored
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import gather_sums, is_widening, product_of
-from sparsec.ir.notation.support import EVERYWHERE, as_condition
+from sparsec.ir.notation.support import EVERYWHERE, Support, as_condition
 from sparsec.plan.extraction import BlockBuilder, mentioning
 from sparsec.plan.reductions import filled, without_idle_indices
+
+_MOST_WITNESSES = 256  # ways to match the indices of a sum with those of its reader
 
 
 def inline(plan: Plan, name: str) -> Plan:
     """Compute the temporary `name` where it is read."""
-    context, writers = plan.context.copy(), [b for b in plan.blocks if b.writes == name]
+    writer, context = _producer(plan, name), plan.context.copy()
+    changes: dict[Block, list[Block]] = {writer: []}
+    for block in (block for block in plan.blocks if block.reads_of(name)):
+        if writer.target.is_plain:
+            changes[block] = _inline_into(block, writer, replace(plan, context=context))
+        else:
+            changes[block] = _scatter_through(block, writer, context)
+    del context.tensors[name]
+    return plan.replacing(changes, context)
+
+
+def _producer(plan: Plan, name: str) -> Block:
+    """The block that alone says what a temporary holds."""
+    context, writers = plan.context, [b for b in plan.blocks if b.writes == name]
     if not isinstance(context.tensors[name], Temporary) or name in context.flags:
         raise ScheduleError(f"{name} is not a temporary")
     is_scanned = context.tensors[name].is_state or isinstance(context.tensors[name], Carried)
-    is_scattered = not writers[0].target.is_plain
-    if len(writers) > 1 or is_scanned or (is_scattered and not _is_list_of_terms(writers[0], context)):
+    is_sound = len(writers) == 1 and (writers[0].target.is_plain or _is_list_of_terms(writers[0], context))
+    if is_scanned or not is_sound:
         raise ScheduleError(f"{name} is scattered or scanned, so an element has no expression of its own")
     if isinstance(context.tensors[name], Pinned):
         raise ScheduleError(f"{name} belongs to a loop, a topk or a sort, which needs it whole")
     if context.tensors[name].has_sparse_format:
         raise ScheduleError(f"{name} was given a sparse format, which decides what it stores")
-    changes: dict[Block, list[Block]] = {writers[0]: []}
-    for block in plan.blocks:
-        if block.reads_of(name):
-            changes[block] = (_scatter_through if is_scattered else _inline_into)(block, writers[0], context)
-    del context.tensors[name]
-    return plan.replacing(changes, context)
+    return writers[0]
 
 
 def without_unread(plan: Plan) -> Plan:
@@ -79,18 +93,19 @@ def _check_steady(producer: Block, context: Context) -> None:
         raise ScheduleError(f"{producer.writes} reads {stale[0]}, which is then updated in place")
 
 
-def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]:
-    name, has_gaps = producer.writes, context.tensors[producer.writes].has_gaps
+def _inline_into(block: Block, producer: Block, plan: Plan) -> list[Block]:
+    context, name, has_gaps = plan.context, producer.writes, plan.context[producer.target].has_gaps
     reduced, taken = producer.summed, [index.name for index in block.indices]
     expression = partial(definition, producer=producer, context=context, taken=taken)
 
     def change(node: Expr, linear: bool) -> Expr:
         if isinstance(node, Stored) and node.access.tensor == name:
-            if has_gaps and reduced:
-                raise ScheduleError(
-                    f"what {name} stores is asked for, and a reduction cannot tell that inline"
-                )
-            return as_condition(context.support(expression(node.access)) if has_gaps else EVERYWHERE)
+            indices, present = _terms(node.access, producer, context, taken)
+            return (
+                Reduce(algebra.ANY, indices, as_condition(present), BOOL)
+                if indices
+                else as_condition(present)
+            )
         subscripting = nodes.accesses(*nodes.children(node)) if isinstance(node, Access) else []
         if reduced and any(access.tensor == name for access in subscripting):
             raise ScheduleError(f"{name} is a reduction that serves as a subscript")
@@ -106,14 +121,56 @@ def _inline_into(block: Block, producer: Block, context: Context) -> list[Block]
     summing = block.monoid in (None, algebra.SUM) and block.init == block.identity
     target = nodes.map_children(block.target, lambda index: change(index, False))
     assert isinstance(target, Access)
-    value, monoid = context.narrowed(change(unnarrowed(block.value), summing)), block.monoid
+    value = _without_foregone(unnarrowed(block.value), plan) if summing else unnarrowed(block.value)
+    value, monoid, indices = context.narrowed(change(value, summing)), block.monoid, [*block.summed]
     if summing and isinstance(top := gather_sums(value, explicit=True), Reduce) and top.monoid is algebra.SUM:
-        value, monoid = top.body, algebra.SUM
+        value, monoid, indices = top.body, algebra.SUM, [*indices, *top.indices]
+    value = mentioning(indices, _without_foregone(value, plan) if summing else value)
     builder = BlockBuilder(context, block.name, block.sequences)
     value = builder.extract(value, EVERYWHERE, block.name)
     init = block.init and builder.extract(change(block.init, False), EVERYWHERE, None)
     result = builder.skipping(replace(block, target=target, value=value, monoid=monoid, init=init))
     return [*builder.blocks, result]
+
+
+def _terms(
+    read: Access, producer: Block, context: Context, taken: list[str]
+) -> tuple[tuple[Variable, ...], Support]:
+    """`read` is stored if this formula holds for some value of these indices."""
+    if not context[read].has_gaps:
+        return (), EVERYWHERE
+    value = definition(read, producer, context, taken)
+    if not producer.summed:
+        return (), context.support(value)
+    if not isinstance(value, Reduce) or value.monoid is not algebra.SUM:
+        raise ScheduleError(f"what {read.tensor} stores is asked for, and only a sum can tell that inline")
+    return value.indices, context.support(value.body)
+
+
+def _without_foregone(value: Expr, plan: Plan) -> Expr:
+    """Without the tests of what a temporary stores that hold wherever the rest of `value` is present.
+
+    With `P[i,k] = A[i,j] * A[j,k]`, so does `stored(P[i,k])` beside `A[i,l] * A[l,k]`, as in a gradient.
+    """
+    tests = (node for node in nodes.walk(value) if isinstance(node, Stored))
+    own = dict.fromkeys(test for test in tests if test.access.tensor not in plan.context.inputs)
+    for test in own:
+        with suppress(ScheduleError):
+            value = assuming(value, [test]) if _has_witness(test.access, value, plan) else value
+    return value
+
+
+def _has_witness(read: Access, value: Expr, plan: Plan) -> bool:
+    """Whether a point at which `value` is present gives `read` a term."""
+    producer, context = _producer(plan, read.tensor), plan.context.copy()
+    if not producer.target.is_plain or producer.sequences:
+        return False
+    given = {atom for atom in context.support(value).required if read not in nodes.accesses(atom)}
+    (indices, present), extents = _terms(read, producer, context, []), context.extents
+    alike = ([own for own in nodes.free_indices(value) if extents[own] == extents[i]] for i in indices)
+    renamings = (nodes.renaming(indices, own) for own in islice(product(*alike), _MOST_WITNESSES))
+    each = (present.map(partial(nodes.substitute, values=renaming)) for renaming in renamings)
+    return any(there.keep(lambda atom: atom not in given).always for there in each)
 
 
 def _is_list_of_terms(scatter: Block, context: Context) -> bool:
@@ -176,4 +233,6 @@ def distribute(plan: Plan, name: str) -> Plan:
 def summed_factor(block: Block) -> Expr | None:
     """The factor that `distribute` multiplies out."""
     factors = product_of(block.value).factors if block.is_plain_sum else ()
-    return next((factor for factor in factors if nodes.is_call(factor, algebra.ADD, algebra.SUBTRACT)), None)
+    sums = (factor for factor in factors if nodes.is_call(factor, algebra.ADD, algebra.SUBTRACT))
+    negations = (factor for factor in factors if nodes.is_call(factor, algebra.NEGATIVE))
+    return next(chain(sums, negations), None)

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import sparsec
 from support.examples import assert_equal, dense, first, large, section, used_by
-from support.meter import Budget, measure
+from support.meter import Budget, gradients, measure
 
 N = 3000
 HUB = sp.csr_array((np.ones(N), (np.arange(N), np.full(N, 7))), (N, N))
@@ -161,3 +161,67 @@ def test_a_row_without_terms_stays_absent_when_exceptions_are_taken_out(dtype):
     program = "t[i] = sum(j, k, B[i,j] * B[k,j] where k != i) / d[i]"
     cost = measure(program, {"B": B, "d": np.zeros(N)}, Budget(points=20 * B.nnz))
     assert_equal(cost.result, np.r_[0, np.full(N - 3, np.inf), 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("readers", "expected"),
+    first(
+        1,
+        [
+            ("t[i] = P[i,k] * x[k]", np.outer(x, A @ x) + np.outer(x @ A, x)),
+            ("G[i,k] = P[i,k] + A[i,k]; t[i] = G[i,k] * x[k]", np.outer(x, A @ x + x) + np.outer(x @ A, x)),
+        ],
+    ),
+)
+def test_its_gradient_costs_the_factors(readers, expected):
+    program, budget = "P[i,k] = A[i,j] * A[j,k]; " + readers, Budget(points=N * N // 2, bytes=5000 * N)
+    cost = measure(program, used_by(program, OPERANDS), budget, gradients, cotangent=x, wrt=["A"])
+    assert_equal(cost.result["A"], np.where(DENSE != 0, expected, 0))
+
+
+@pytest.mark.parametrize(
+    ("readers", "expected"),
+    first(
+        1,
+        [
+            ("t[i] = sum(k, x[k] where stored(P[i,k]))", lambda B, P: (P != 0) @ x[:60]),
+            ("t[i] = sum(l, k, B[i,l] * B[l,k] where stored(P[i,k]))", lambda B, P: P.sum(1)),
+            (
+                "t[i] = sum(l, k, B[i,l] * B[k,l] where stored(P[i,k]))",
+                lambda B, P: (B @ B.T * (P != 0)).sum(1),
+            ),
+        ],
+    ),
+)
+def test_what_it_stores_can_be_told_inline(readers, expected):
+    program, B = "P[i,k] = B[i,j] * B[j,k]; " + readers, large(60, 60, 150)
+    result = sparsec.evaluate(program, used_by(program, {"B": B, "x": x[:60]}), schedule="compute_inline(P)")
+    assert_equal(result, expected(B, B @ B))
+
+
+def test_an_index_that_only_an_inlined_test_had_is_still_summed():
+    program = "P[i,k] = x[i] * x[k]; t[i] = sum(k, x[i] where stored(P[i,k]))"
+    assert_equal(sparsec.evaluate(program, x=x, schedule="compute_inline(P)"), x * N)
+
+
+def test_rows_that_have_only_exceptions_cost_their_paths():
+    B = sp.block_diag([abs(large(N, N, 30 * N)), sp.eye_array(N)], format="csr")
+    cost = measure("t[i] = sum(j, k, B[i,j] * B[k,j] where k != i)", {"B": B}, Budget(points=20 * B.nnz))
+    assert_equal(cost.result, B @ B.sum(0) - (B * B).sum(1))
+
+
+@pytest.mark.parametrize(
+    ("scaled", "scale"),
+    first(
+        1,
+        [
+            ("P[i,k] / sqrt(n[i] * n[k])", lambda n: n**-0.5),
+            ("P[i,k] / (n[i] * n[k])", lambda n: 1 / n),
+            ("-(-P[i,k] * (n[i] * n[k]) ** -0.25)", lambda n: n**-0.25),
+        ],
+    ),
+)
+def test_a_scaling_by_both_ends_comes_apart(scaled, scale):
+    program, n = f"P[i,k] = A[i,j] * A[j,k]; S[i,k] = {scaled}; t[i] = S[i,k] * x[k]", s + 1
+    cost = measure(program, {"A": A, "x": x, "n": n}, Budget(points=N * N // 8, bytes=1000 * N))
+    np.testing.assert_allclose(cost.result, scale(n) * (SQUARE @ (scale(n) * x)), atol=1e-9)

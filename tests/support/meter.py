@@ -83,13 +83,17 @@ class OverBudget(AssertionError):  # noqa: N818 (it reads as a verdict)
     pass
 
 
-def measure(program, operands, budget=None, **options):
-    """The `Cost` of `sparsec.evaluate` on one thread. It stops with `OverBudget` once `budget` is spent."""
+def gradients(program, operands, cotangent, **options):
+    return sparsec.compile(program).vjp(cotangent, operands, **options)
+
+
+def measure(program, operands, budget=None, call=sparsec.evaluate, **options):
+    """The `Cost` of `call` on one thread. It stops with `OverBudget` once `budget` is spent."""
     budget = budget or Budget()
     with _metering() as meter:
         counters = meter.start(budget)
         try:
-            result = sparsec.evaluate(program, operands, **options, threads=1)
+            result = call(program, operands, **options, threads=1)
         except MemoryError:
             if counters["points"] > budget.points:
                 raise OverBudget(f"it visits more than {budget.points:,} points") from None

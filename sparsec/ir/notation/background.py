@@ -83,6 +83,8 @@ def _simplified(node: Apply) -> Expr:
     if len(constants) == len(arguments):
         value = operator.evaluate(constants, [argument.dtype for argument in arguments], node.dtype)
         return node if value is None else Literal(value, node.dtype)
+    if operator is algebra.OR and node.dtype is BOOL and any(constants):
+        return nodes.literal(True, BOOL)
     if operator is algebra.SUBTRACT and nodes.is_zero(arguments[1]):
         return arguments[0]
     monoid = _MONOIDS.get(operator)

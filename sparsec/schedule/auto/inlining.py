@@ -10,7 +10,7 @@ from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.products import product_of, terms_of
 from sparsec.plan.expansion import is_expandable
 from sparsec.plan.rewrites import summed_factor
@@ -24,6 +24,7 @@ _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote
 _WORTH_UNASSEMBLING = 1.25  # a sparse product has the larger risk
 _LARGE = 4096  # elements
 _LONGEST_CHAIN = 8  # of temporaries that are inlined together; each may double an expression
+_NEGLIGIBLE = 1 / 32  # of the largest temporary; what is smaller waits for its turn
 _MOST_INLINED = 5  # each try plans the whole program again
 
 
@@ -32,9 +33,11 @@ def inline_large(written: Draft) -> Draft:
     best, tried = contract(written), set[str]()
     while len(tried) < _MOST_INLINED:
         # Its readers may be large once they compute it.
-        exact = _exact_sums(written.plan)
-        if (block := next((b for b in _large(exact, written) if b.writes not in tried), None)) is None:
+        exact, entries = _exact_sums(written.plan), written.plan_estimator().entries
+        large = {b: entries(b.writes) for b in _large(exact, written) if b.writes not in tried}
+        if not large:
             break
+        block = next(block for block, size in large.items() if size >= _NEGLIGIBLE * max(large.values()))
         tried.add(block.writes)
         written, best = _inlined(block, {b.writes for b in exact}, written, best.cost()) or (written, best)
     return best
@@ -102,15 +105,16 @@ def _large(among: list[Block], draft: Draft) -> Iterator[Block]:
 
 
 def _largest_sources(among: list[Block], draft: Draft) -> dict[str, float]:
-    """The entries of the largest tensor that each is made of, seen through the dense ones `among` them."""
+    """The entries of the largest tensor that each is made of, seen through masks and dense ones `among`."""
     found, entries = dict[str, float](), draft.plan_estimator().entries
 
-    def size(read: Access) -> float:
-        behind = None if draft.plan.context[read].has_gaps else found.get(read.tensor)
-        return min(entries(read.tensor), behind or math.inf)
+    def size(read: Access, masks: list[Expr]) -> float:
+        is_clear = Stored(read) in masks or not draft.plan.context[read].has_gaps
+        return min(entries(read.tensor), (is_clear and found.get(read.tensor)) or math.inf)
 
     for block in reversed(among):
-        found[block.writes] = max(map(size, block.reads), default=0)
+        masks = nodes.split_where(block.value)[1]
+        found[block.writes] = max((size(read, masks) for read in block.reads), default=0)
     return found
 
 
@@ -118,7 +122,8 @@ def _compared_with_themselves(plan: Plan) -> set[str]:
     """The tensors of which a test may compare two reads, as with their maximum. Those must round alike."""
     tests = (node for block in plan.blocks for node in nodes.walk(block.value) if node.dtype is BOOL)
     reads = Counter(access.tensor for block in plan.blocks for access in block.reads)
-    tested = nodes.accesses(*(test for test in tests if not isinstance(test, Stored)))
+    own = (test for test in tests if not nodes.is_call(test, algebra.AND, algebra.OR))
+    tested = nodes.accesses(*(test for test in own if not isinstance(test, Stored)))
     return {access.tensor for access in tested if reads[access.tensor] > 1 and access.dtype.is_inexact}
 
 
