@@ -38,7 +38,6 @@ from sparsec.plan.rewrites import without_unread
 from sparsec.plan.unfolding import Unfolding, is_dense
 
 _MOST_TERMS = 24
-_POWERS = (2, 3, 4)
 
 
 @frozen(slots=True)
@@ -78,7 +77,8 @@ def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     direct = whole.product.expression(value.dtype)
     has_no_pattern = context.sparse.isdisjoint(access.tensor for access in nodes.accesses(value))
     has_no_pattern = has_no_pattern and background(value, context.facts, every_atom).varying.never
-    if value.dtype.is_float and len(terms) > 1 and has_no_pattern:
+    may_cancel = has_no_pattern or separation.has_more_logarithms(factored, value)
+    if value.dtype.is_float and len(terms) > 1 and may_cancel:
         total = unless_lost(total, _is_cancelled(total, terms, context), direct, whole.indices, context)
     builder = BlockBuilder.beside(block, context)
     if doubts := [*wraps, *strays]:  # in a tensor, since a reduction could not mask the inner ones
@@ -204,7 +204,7 @@ class _Expansion:
                 return [_Term(product_of(first)), _Term(product_of(last), -1)]
             case algebra.NEGATIVE:
                 return [_Term(product_of(first), -1)]
-            case algebra.POWER if isinstance(last, Literal) and last.value in _POWERS:
+            case algebra.POWER if isinstance(last, Literal) and last.value in separation.WHOLE_POWERS:
                 return self._power(first, int(last.value.real))
             case algebra.CAST if is_widening(node) and (parts := self._parts(first)):
                 return [replace(part, product=part.product.cast(node.dtype)) for part in parts]

@@ -8,8 +8,9 @@ A side may overflow or be negative where the whole is not, so that is tested.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,28 +22,66 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import ABS, EXP, LOG, LOG2, LOG10, SQRT
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Apply, Expr, Literal, Reduce, apply
-from sparsec.ir.notation.products import product_of
+from sparsec.ir.notation.products import is_widening, product_of
 from sparsec.ir.notation.support import traversable
 from sparsec.plan.promotion import promoted
 
+WHOLE_POWERS = (2, 3, 4)  # these are multiplied out, whatever the signs
 _LOGARITHMS, _POWERS = (LOG, LOG2, LOG10), (SQRT, ABS, algebra.POWER)
 _Apart = tuple[Expr, list[Expr]]  # with the tests of whether that is wrong
 
 
 def apart(value: Expr, indices: list[Variable], context: Context) -> _Apart:
     """The `value` of a sum over `indices`."""
-    covers = traversable(context.sparing(context.support(value))).required
-    calls = (part for part in nodes.walk(value) if isinstance(part, Apply) and part.dtype.is_float)
-    wide = (call for call in calls if not context.is_covered(call, *covers) and not nodes.has_reduction(call))
-    whole, doubts = product_of(value), list[Expr]()
-    for call in dict.fromkeys(call for call in wide if {*indices} & {*nodes.free_indices(call)}):
-        is_exponential = call.operator is EXP
-        if found := _of_sum(call, _degree(value), context) if is_exponential else _of_product(call, context):
-            changed = whole.replacing(call, found[0])
-            # Below the line, an exponential that underflows is no harmless zero.
-            whole = replace(changed, denominators=whole.denominators) if is_exponential else changed
-            doubts += found[1]
-    return (value if whole == product_of(value) else whole.expression(value.dtype)), doubts
+    support, doubts = context.support(value), list[Expr]()
+    covers = traversable(context.sparing(support)).required
+    has_tests = any(nodes.is_call(part, algebra.WHERE, algebra.SELECT) for part in nodes.walk(value))
+
+    def is_wide(call: Apply) -> bool:
+        is_summed = not {*indices}.isdisjoint(nodes.free_indices(call)) and not nodes.has_reduction(call)
+        # The tests read each side whole, but a subscript may be in range only where it is guarded.
+        is_whole = (support.always and not has_tests) or all(a.is_plain for a in nodes.accesses(call))
+        return call.dtype.is_float and is_summed and is_whole and not context.is_covered(call, *covers)
+
+    def separated(call: Apply, is_divisor: bool) -> Expr:
+        # In a divisor, an exponential that underflows is no harmless zero.
+        if not is_wide(call) or (is_divisor and call.operator is EXP):
+            return call
+        found = _of_sum(call, _degree(value), context) if call.operator is EXP else None
+        found = found or _of_product(call, _degree(value), context) or (call, [])
+        doubts.extend(found[1])
+        return found[0]
+
+    return _in_polynomial(value, separated), list(dict.fromkeys(doubts))
+
+
+def has_more_logarithms(separated: Expr, value: Expr) -> bool:
+    """Whether one came apart. The sum then has large terms where the written ones may be small."""
+    new, old = (
+        {part for part in nodes.walk(e) if nodes.is_call(part, *_LOGARITHMS)} for e in (separated, value)
+    )
+    return not new <= old
+
+
+def _in_polynomial(node: Expr, change: Callable[[Apply, bool], Expr], is_divisor: bool = False) -> Expr:
+    """With `change` made to the calls that expansion reaches. A test or a root would magnify the rounding."""
+    within = partial(_in_polynomial, change=change, is_divisor=is_divisor)
+    match node:
+        case Apply(algebra.DIVIDE, (above, below)):
+            return replace(node, arguments=(within(above), within(below, is_divisor=True)))
+        case Apply(algebra.WHERE, (body, test)):
+            return replace(node, arguments=(within(body), test))
+        case Apply(algebra.SELECT, (first, test, last)):
+            return replace(node, arguments=(within(first), test, within(last)))
+        case Apply(algebra.POWER, (base, Literal(exponent) as power)) if exponent in WHOLE_POWERS:
+            return replace(node, arguments=(within(base), power))
+        case Apply(algebra.ADD | algebra.SUBTRACT) | Reduce(algebra.SUM):
+            return node if is_divisor else nodes.map_children(node, within)
+        case Apply(algebra.MULTIPLY | algebra.NEGATIVE):
+            return nodes.map_children(node, within)
+        case Apply():
+            return nodes.map_children(node, within) if is_widening(node) else change(node, is_divisor)
+    return node
 
 
 def _of_sum(call: Apply, degree: float, context: Context) -> _Apart | None:
@@ -51,32 +90,51 @@ def _of_sum(call: Apply, degree: float, context: Context) -> _Apart | None:
     if sum(len(own) == 1 for own in found) < 2 or not all(_is_cheap(side, context) for side in sides):
         return None
     product = nodes.fold(algebra.MULTIPLY, *(apply(EXP, side) for side in sides))
-    return product, [_anywhere(_overflows(side, len(sides) * degree), context) for side in sides]
+    tests = (_overflows(side, len(sides) * degree, unless=_is_mask(side)) for side in sides)
+    return product, [_anywhere(test, context) for test in tests]
 
 
-def _of_product(call: Apply, context: Context) -> _Apart | None:
+def _of_product(call: Apply, degree: float, context: Context) -> _Apart | None:
     argument, *exponent = call.arguments
     if call.operator not in (*_LOGARITHMS, *_POWERS) or argument.dtype != call.dtype:
         return None
-    if any(isinstance(power, Literal) and power.value in range(1, 2**8) for power in exponent):
-        return None  # it is multiplied out, whatever the signs
     argument, doubts = promoted(argument, context)
     whole = product_of(argument).flattened()
     groups = (_by_indices(parts, context) for parts in (whole.factors, whole.denominators))
     above, below = ([nodes.fold(algebra.MULTIPLY, *parts) for parts in own.values()] for own in groups)
-    tested = [side for side in (*above, *below) if _is_cheap(side, context)]
     spans = {frozenset(context.long_indices(side)) for side in (*above, *below)} - {frozenset()}
-    untested = len(above) + len(below) - len(tested)
-    if whole.conditions or nodes.free_indices(*exponent) or len(spans) < 2 or untested > 1:
+    if whole.conditions or nodes.free_indices(*exponent) or len(spans) < 2:
         return None
-    # One negative side gives NaN either way, unless another is zero.
-    test, zero = algebra.LESS_EQUAL if untested else algebra.LESS, nodes.literal(0, call.dtype)
-    signed = (side for side in tested if untested or interval(side, context.intervals).low < 0)
-    doubts += (_anywhere(apply(test, side, zero), context) for side in signed if call.operator is not ABS)
+    if (tests := _strays(call, [*above, *below], degree, context)) is None:
+        return None
+    doubts += (_anywhere(test, context) for test in tests)
     first, rest = ([apply(call.operator, side, *exponent) for side in sides] for sides in (above, below))
     if call.operator in _LOGARITHMS:
         return nodes.fold(algebra.SUBTRACT, nodes.fold(algebra.ADD, *first), *rest), doubts
     return nodes.fold(algebra.DIVIDE, nodes.fold(algebra.MULTIPLY, *first), *rest), doubts
+
+
+def _strays(call: Apply, sides: list[Expr], degree: float, context: Context) -> list[Expr] | None:
+    """The tests of whether a side cannot be taken alone; or None if they would cost all pairs."""
+    tested, zero = [side for side in sides if _is_cheap(side, context)], nodes.literal(0, call.dtype)
+    untested = len(sides) - len(tested)
+    if _is_steep(call):  # a negative side fails this test too
+        logarithms = {side: apply(algebra.MULTIPLY, call.arguments[1], apply(LOG, side)) for side in tested}
+        each = (
+            _overflows(e, len(sides) * degree, apply(algebra.EQUAL, s, zero)) for s, e in logarithms.items()
+        )
+        return None if untested else list(each)
+    if call.operator is ABS or untested > 1:
+        return None if untested > 1 else []
+    if untested:  # beside positive sides it has the sign of the whole, and so gives NaN when that does
+        return [apply(algebra.LESS_EQUAL, side, zero) for side in tested]
+    return [apply(algebra.LESS, side, zero) for side in tested if interval(side, context.intervals).low < 0]
+
+
+def _is_steep(node: Expr) -> bool:
+    """Whether it is a power that may leave the range of its type."""
+    power = nodes.children(node)[1] if nodes.is_call(node, algebra.POWER) else None
+    return power is not None and not (isinstance(power, Literal) and abs(power.value) <= 1)
 
 
 def _by_indices(parts: Iterable[Expr], context: Context) -> dict[frozenset[Variable], list[Expr]]:
@@ -114,18 +172,26 @@ def _terms(node: Expr) -> Iterator[Expr]:
 
 
 def _degree(node: Expr) -> float:
-    """How many exponentials a term multiplies at most, once it is multiplied out."""
+    """How many exponentials and steep powers a term multiplies at most, once it is multiplied out."""
     match node:
         case Apply(algebra.MULTIPLY | algebra.DIVIDE, parts):
             return sum(map(_degree, parts))
-        case Apply(algebra.POWER, (base, Literal(exponent))):
-            return _degree(base) * max(1, abs(exponent))
-    return 1 if nodes.is_call(node, EXP) else max(map(_degree, nodes.children(node)), default=0)
+        case Apply(algebra.POWER, (base, Literal(exponent))) if exponent in WHOLE_POWERS:
+            return _degree(base) * abs(exponent)
+    is_counted = nodes.is_call(node, EXP) or _is_steep(node)
+    return 1 if is_counted else max(map(_degree, nodes.children(node)), default=0)
 
 
-def _overflows(side: Expr, count: float) -> Expr:
-    """Whether it exceeds its share of the exponents, unless it is a mask that gives zero anyway."""
-    most = math.log(np.finfo(side.dtype).max)
-    is_moderate = apply(algebra.LESS, apply(ABS, side), nodes.literal(0.8 * most / count, side.dtype))
-    is_mask = apply(algebra.LESS, side, nodes.literal(-3 * most, side.dtype))
-    return apply(algebra.INVERT, apply(algebra.OR, is_moderate, is_mask))
+def _overflows(exponent: Expr, count: float, unless: Expr) -> Expr:
+    """Whether it exceeds its share of what `exp` can take."""
+    share = nodes.literal(0.8 * _most_exponent(exponent) / count, exponent.dtype)
+    return apply(algebra.INVERT, apply(algebra.OR, apply(algebra.LESS, apply(ABS, exponent), share), unless))
+
+
+def _is_mask(exponent: Expr) -> Expr:
+    """Whether it gives zero whatever is added to it."""
+    return apply(algebra.LESS, exponent, nodes.literal(-3 * _most_exponent(exponent), exponent.dtype))
+
+
+def _most_exponent(node: Expr) -> float:
+    return math.log(np.finfo(node.dtype).max)
