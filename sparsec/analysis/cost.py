@@ -36,7 +36,8 @@ _VAST = 1e100  # points; the extents of a high order multiply to more than a flo
 _CLUSTERING = 0.5
 SKEW = 8  # paths, for each that an even spread would make
 _CLOSING = 1 / 16  # of the paths
-_FEW, _RARE = 64, 1 / 64  # at most, of the places at which a test seldom holds
+_FEW = 64  # places at which a test seldom holds
+_RARE = 1 / 64  # of all places; a seldom test holds at no more
 _RAGGED = 0.1  # of a sliced matrix's entries; its rows are sorted until the padding is about that
 
 

@@ -156,7 +156,8 @@ def _without_foregone(value: Expr, plan: Plan) -> Expr:
     own = dict.fromkeys(test for test in tests if test.access.tensor not in plan.context.inputs)
     for test in own:
         with suppress(ScheduleError):
-            value = assuming(value, [test]) if _has_witness(test.access, value, plan) else value
+            if test.access in product_of(value).factors or _has_witness(test.access, value, plan):
+                value = assuming(value, [test])
     return value
 
 
@@ -210,13 +211,15 @@ def _takes_terms(block: Block, read: Access, context: Context) -> bool:
 
 
 def distribute(plan: Plan, name: str) -> Plan:
-    """Multiply out a factor that is a sum, so that each term gets a reduction, and a domain, of its own.
+    """Multiply out a sum or a negation among the factors, so that each term gets a reduction of its own.
 
     `y[i] += (A[i,j] + z[i]) * x[j]` becomes `y[i] = sum(j, A[i,j] * x[j]) + sum(j, z[i] * x[j])`.
     """
     block, context = plan.block(name), plan.context.copy()
     if block is None or (factor := summed_factor(block)) is None:
-        raise ScheduleError(f"{name} is not a block that sums a product, one of whose factors is a sum")
+        raise ScheduleError(
+            f"{name} is not a block that sums a product, with a sum or a negation as a factor"
+        )
     whole, dtype = product_of(block.value), block.value.dtype
     indices, place = tuple(block.summed), whole.factors.index(factor)
 
@@ -226,7 +229,10 @@ def distribute(plan: Plan, name: str) -> Plan:
         return without_idle_indices(total, context)
 
     builder = BlockBuilder(context, name, block.sequences)
-    value = builder.extract(nodes.map_children(factor, summed), EVERYWHERE, name)
+    value = nodes.map_children(factor, summed)
+    if nodes.is_call(value, algebra.NEGATIVE):  # an empty sum must not become -0.0
+        value = nodes.apply(algebra.SUBTRACT, nodes.literal(0, dtype), *nodes.children(value))
+    value = builder.extract(value, EVERYWHERE, name)
     return plan.replacing({block: [*builder.blocks, replace(block, value=value, monoid=None)]}, context)
 
 

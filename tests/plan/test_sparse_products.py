@@ -170,6 +170,10 @@ def test_a_row_without_terms_stays_absent_when_exceptions_are_taken_out(dtype):
         [
             ("t[i] = P[i,k] * x[k]", np.outer(x, A @ x) + np.outer(x @ A, x)),
             ("G[i,k] = P[i,k] + A[i,k]; t[i] = G[i,k] * x[k]", np.outer(x, A @ x + x) + np.outer(x @ A, x)),
+            (
+                "G[i,k] = P[i,k] + P[k,i]; t[i] = G[i,k] * x[k]",
+                2 * (np.outer(x, A @ x) + np.outer(x @ A, x)),
+            ),
         ],
     ),
 )
@@ -225,3 +229,10 @@ def test_a_scaling_by_both_ends_comes_apart(scaled, scale):
     program, n = f"P[i,k] = A[i,j] * A[j,k]; S[i,k] = {scaled}; t[i] = S[i,k] * x[k]", s + 1
     cost = measure(program, {"A": A, "x": x, "n": n}, Budget(points=N * N // 8, bytes=1000 * N))
     np.testing.assert_allclose(cost.result, scale(n) * (SQUARE @ (scale(n) * x)), atol=1e-9)
+
+
+@pytest.mark.long
+def test_an_empty_row_of_its_negation_sums_to_plain_zero():
+    B = sp.block_diag([A, sp.csr_array((1, 1))], format="csr")
+    result = sparsec.evaluate("P[i,k] = B[i,j] * B[j,k]; t[i] = -P[i,k] * x[k]", B=B, x=np.ones(N + 1))
+    assert not np.signbit(result[N])

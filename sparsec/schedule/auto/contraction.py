@@ -1,7 +1,6 @@
 """Puts each sum of products in its cheapest order, by eliminating one summed index after another."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 
 from sparsec.frozen import frozen
@@ -50,10 +49,7 @@ def contract(draft: Draft) -> Draft:
         draft = _summed_first(block, draft) or draft
     for block in draft.plan.blocks:
         if block.monoid is algebra.SUM and next(_parts(block, draft), None):
-            # Rules price many plans, which have most of their blocks in common.
-            sizes = tuple(draft.plan_estimator().entries(access.tensor) for access in block.reads)
-            steps = draft.plan.context.recall((contract, sizes), (block,), partial(_factoring, block, draft))
-            draft = (draft.after(*steps) if steps else None) or draft
+            draft = draft.by_rule(_factoring, block)
     return tabulate(draft)
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import Analysis
@@ -57,6 +57,12 @@ class Draft:
         work = iterations(draft.scheduled.loops.analysis, self.estimator)
         draft.least_work = min(self.least_work, work)
         return draft if work <= _DEARER * self.least_work + _NEGLIGIBLE else None
+
+    def by_rule(self, rule: Callable[[Block, Draft], tuple[Step, ...]], block: Block) -> Draft:
+        """With the steps that `rule` finds for `block`. Plans that are priced share most blocks."""
+        sizes = tuple(self.plan_estimator().entries(access.tensor) for access in block.reads)
+        steps = self.plan.context.recall((rule, sizes), (block,), partial(rule, block, self))
+        return (self.after(*steps) if steps else None) or self
 
     def attempt(self, *steps: Step) -> bool:
         """Apply all of `steps`, or none."""

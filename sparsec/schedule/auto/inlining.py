@@ -26,6 +26,7 @@ _LARGE = 4096  # elements
 _LONGEST_CHAIN = 8  # of temporaries that are inlined together; each may double an expression
 _NEGLIGIBLE = 1 / 32  # of the largest temporary; what is smaller waits for its turn
 _MOST_INLINED = 5  # each try plans the whole program again
+_MOST_NEW = 16  # sums in place of a sparse product; so does the expansion of each
 
 
 def inline_large(written: Draft) -> Draft:
@@ -49,7 +50,10 @@ def _inlined(block: Block, exact: set[str], written: Draft, cost: float) -> tupl
     own = written.share(cost, [name, *(other.name for other in written.plan.blocks if other.reads_of(name))])
     most = cost - own * (1 - 1 / (_WORTH_UNASSEMBLING if is_product else _WORTH_INLINING))
     for inlined in filter(None, _without(block, written, exact)):
-        inlined = expand_sums(inlined, partial(_is_new, written.plan)) if is_product else inlined
+        is_new = partial(_is_new, written.plan)
+        if is_product and sum(is_new(b, inlined.plan.context) for b in inlined.plan.blocks) > _MOST_NEW:
+            continue
+        inlined = expand_sums(inlined, is_new) if is_product else inlined
         if (contracted := contract(inlined)).cost() < most:
             return inlined, contracted
     return None

@@ -18,6 +18,7 @@ from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering, fans_out
 from sparsec.schedule.auto.parts import masks_on, part_in_rows
 from sparsec.schedule.references import find_part
+from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import precompute
 
 _WORTH_A_TABLE, _WORTH_A_LIGHT_TABLE = 2, 6  # uses of each value
@@ -30,22 +31,29 @@ _MOST_GROWTH = 256  # of a table over the largest operand
 
 def tabulate(draft: Draft) -> Draft:
     """Costly parts of each block, and factors that entries would otherwise gather one by one."""
-    for name in [block.name for block in draft.plan.blocks if block.role == "compute" and not block.sequence]:
-        for _ in range(_MOST_TABLES):
-            if (trial := _with_table(name, draft)) is None:
-                break
-            draft = trial
+    for block in draft.plan.blocks:
+        if block.role == "compute" and not block.sequence:
+            draft = draft.by_rule(_tables, block)
     return draft
 
 
-def _with_table(name: str, draft: Draft) -> Draft | None:
+def _tables(block: Block, draft: Draft) -> tuple[Step, ...]:
+    steps: list[Step] = []
+    while len(steps) < _MOST_TABLES and (found := _with_table(block.name, draft)):
+        step, draft = found
+        steps.append(step)
+    return tuple(steps)
+
+
+def _with_table(name: str, draft: Draft) -> tuple[Step, Draft] | None:
     block = draft.plan.block(name)
     assert block is not None
     candidates = list(_candidates(block, draft))
     if not candidates or _uses(block, draft) < _LEAST_USES:
         return None
     tables = (_table(value, block.indices, block, draft, worth) for value, worth in candidates)
-    return next(filter(None, (draft.after(precompute(table)) for table in tables if table)), None)
+    steps = map(precompute, filter(None, tables))
+    return next(((step, trial) for step in steps if (trial := draft.after(step))), None)
 
 
 def _uses(block: Block, draft: Draft) -> float:
