@@ -217,9 +217,7 @@ def distribute(plan: Plan, name: str) -> Plan:
     """
     block, context = plan.block(name), plan.context.copy()
     if block is None or (factor := summed_factor(block)) is None:
-        raise ScheduleError(
-            f"{name} is not a block that sums a product, with a sum or a negation as a factor"
-        )
+        raise ScheduleError(f"{name} does not sum a product, one of whose factors is a sum or a negation")
     whole, dtype = product_of(block.value), block.value.dtype
     indices, place = tuple(block.summed), whole.factors.index(factor)
 
