@@ -24,7 +24,6 @@ enum {
   SC_POOL_MOST = 134217728,     // bytes kept in all
   SC_POOL_LENT = 1073741824,    // the largest block whose pages are lent to the system
   SC_POOL_HUGE = 4194304,       // from here on, a block asks for huge pages
-  SC_LINE = 64,
 };
 
 // It stands just before the data, which is aligned to a cache line.
@@ -125,22 +124,4 @@ static void *sc_pool_resize(void *state, void *data, int64_t bytes) {
   }
   if (block) block->used = bytes;
   return block ? block + 1 : 0;
-}
-
-typedef struct {
-  char *copy;
-  const char *data;
-  int64_t bytes, team;
-} sc_copying;
-
-static void sc_copy_share(void *closure, int64_t seat) {
-  const sc_copying *job = (sc_copying *)closure;
-  const int64_t first = sc_share(job->bytes, seat, job->team), last = sc_share(job->bytes, seat + 1, job->team);
-  __builtin_memcpy(job->copy + first, job->data + first, last - first);
-}
-
-// Threads share the copying, as they shared the kernel that has just read `data`.
-static void sc_copy(char *copy, const char *data, int64_t bytes, int64_t threads) {
-  sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 16, 1)};
-  sc_run_team(sc_copy_share, &job, job.team);
 }

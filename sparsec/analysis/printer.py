@@ -20,7 +20,8 @@ from sparsec.ir.notation.support import Formula, all_of
 
 def show_function(function: Function) -> str:
     analysis = Analysis(function)
-    return "\n".join([*_allocations((), analysis), *_arranged(analysis.arranged, analysis)])
+    aligned = (f"align {tensor.name}" for tensor in analysis.passed if tensor.is_aligned)
+    return "\n".join([*aligned, *_allocations((), analysis), *_arranged(analysis.arranged, analysis)])
 
 
 def _arranged(items: Iterable[Site | Repeated], analysis: Analysis) -> Iterator[str]:

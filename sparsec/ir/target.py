@@ -4,6 +4,7 @@ from sparsec.frozen import frozen
 from sparsec.ir.dtypes import DType
 
 CACHE_BYTES = 2**20  # about what a core has to itself
+LINE_BYTES = 64
 
 
 @frozen(slots=True)

@@ -13,6 +13,7 @@ from sparsec.ir.abi import ENTRY_POINT, Parameter
 from sparsec.ir.blocks.nodes import GRID_AXES, loop_sites
 from sparsec.ir.blocks.tensors import Input, Ranked, Shared, Sorted
 from sparsec.ir.variant import Variant
+from sparsec.lower.alignment import align_operands
 from sparsec.lower.nest import Nests
 from sparsec.lower.repeat import lower_all
 from sparsec.lower.scope import Unit
@@ -63,6 +64,7 @@ def lower_for_cpu(analysis: Analysis, symbols: Sequence[str], variant: Variant) 
 
     scope, nests = signature.counted(signature.top), Nests(_writers(signature, variant.refills))
     refuse_empty_gathers(scope)
+    align_operands(scope)
     lower_all(scope, nests)
     for writer in nests.writers.values():
         writer.hand_over(scope)

@@ -8,8 +8,8 @@ prefetch X[32 * ahead], length=32, distance=8    ->    sc_prefetch(X, 32 * ahead
 
 from sparsec.ir import loops as ir
 from sparsec.ir.loops import visit
+from sparsec.ir.target import LINE_BYTES
 
-_LINE_BYTES = 64
 _MOST_LINES = 8
 _FAR = 16  # iterations; who looks so far ahead waits for memory, and can spare one more request
 
@@ -20,7 +20,7 @@ def request_lines(body: ir.Body) -> ir.Body:
 
 
 def _lines(stretch: ir.Prefetch) -> list[ir.Stmt]:
-    first, length, line = stretch.first, stretch.length, _LINE_BYTES // stretch.first.scalar.itemsize
+    first, length, line = stretch.first, stretch.length, LINE_BYTES // stretch.first.scalar.itemsize
     offsets = list(range(0, min(length, _MOST_LINES * line), line))
     # A row that starts within a line may end in one more. Most do, as NumPy aligns arrays to 16 bytes.
     drifts, is_wide = length > line and length % line > 1, length > line // 4

@@ -5,10 +5,13 @@ import pytest
 
 import sparsec
 from sparsec import Schedule
+from sparsec.backends.c import toolchain
 from support.examples import assert_equal, csr, dense, large, section
+from support.meter import measure
 
 A, X, W, x = csr(9, 7), dense(7, 5), dense(5, 6, seed=1), dense(7)
 SPMV, TWO = "y[i] = A[i,j] * x[j]", "T[i,f] = A[i,j] * X[j,f]; Y[i,o] = relu(sum(f, T[i,f] * W[f,o]))"
+SPMM = "Y[i,k] = A[i,j] * X[j,k]"
 LONG, ONES = large(3000, 40, 60_000), np.ones(3000)
 
 
@@ -72,6 +75,34 @@ def test_a_temporary_is_placed_and_padded(schedule, held):
     assert_equal(kernel(A=A, X=X, W=W), np.maximum(A @ X @ W, 0))
 
 
+def at_offset(array, offset):
+    """A copy that begins `offset` bytes into a cache line."""
+    room = np.empty(array.nbytes + 128, np.uint8)
+    copy = room[-room.ctypes.data % 64 + offset :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize("schedule", ["align(X)", "align(X); parallel(i)"])
+def test_an_operand_is_aligned_wherever_it_lies(schedule):
+    kernel, B = sparsec.compile(SPMM, formats={"A": "csr"}, schedule=schedule), large(50, 3000, 4000)
+    for width, offset in [(16, 0), (16, 8), (16, 16), (17, 8), (0, 8)]:
+        Z = at_offset(dense(3000, width), offset)
+        assert_equal(kernel(A=B, X=Z, threads=2), B @ Z)
+
+
+def test_only_an_operand_that_straddles_is_copied():
+    B, Z = large(50, 3000, 4000), dense(3000, 16)
+    held = [measure(SPMM, {"A": B, "X": at_offset(Z, n)}, schedule="align(X)").bytes for n in (0, 8)]
+    assert held[0] < Z.nbytes <= held[1]
+
+
+@pytest.mark.parametrize(("columns", "is_reused"), [(500, True), (50_000, False)])
+def test_rows_that_are_loaded_often_are_aligned_unasked(columns, is_reused):
+    kernel = sparsec.compile(SPMM, A=large(2000, columns, 150_000), X=dense(columns, 32))
+    assert ("align(X)" in str(kernel.schedule)) == (is_reused and toolchain.target().vector_bytes > 16)
+
+
 def test_a_tile_is_padded_no_more_than_it_needs():
     schedule = "split(k, ko, ki, 4); reorder(ko, i, j); cache_read(X, ko); storage_align(X_local, 0, 4, 1)"
     result, loops = scheduled("Y[i,k] = A[i,j] * X[j,k]", schedule, A=A, X=X)
@@ -86,6 +117,8 @@ def test_a_tile_is_padded_no_more_than_it_needs():
         ("reverse_compute_at(T, Y.i)", "comes before"),
         ("reverse_compute_at(Y_sum1, Y.i)", "already"),
         ("storage_align(Y, 0, 8)", "not a dense temporary"),
+        ("align(A)", "not a dense operand"),
+        ("align(T)", "not a dense operand"),
         ("storage_align(T, 1, 8)", "that is axis 0 of T"),
         ("split(T.i, io, ii, parts=0)", "parts must be an integer from 1"),
         ("parallelize(T.j, CPUThread, NoRaces)", "would race"),

@@ -14,7 +14,7 @@ WEIGHTS = {
     "distribute": 0.7, "bucket_rows": 1, "reverse_compute_at": 2.5, "storage_align": 1,
     "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7, "reuse": 0.2, "restrict": 1,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5, "accumulate": 0.2,
-    "shortlist": 0.3, "presort": 0.2,
+    "shortlist": 0.3, "presort": 0.2, "align": 0.5,
 }  # fmt: skip
 _FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
 DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not in _FOR_A_CPU} | {
@@ -236,6 +236,9 @@ class Proposer:
     def storage_align(self):
         padding = self.rng.choice(["4", "8, 1", "2, 3"])
         return [f"storage_align({self._producer()}, {self.rng.choice([0, -2])}, {padding})"]
+
+    def align(self):
+        return [f"align({self.rng.choice(self._accesses()).name})"]
 
     def compute_inline(self):
         return [f"compute_inline({self._producer()})"]

@@ -96,6 +96,7 @@ class Input(Declaration):
 
     source: Source
     traits: Operand
+    is_aligned: bool = False  # it is read from a copy, if its rows would straddle cache lines
 
     @property
     def index_type(self) -> DType:

@@ -3,7 +3,17 @@
 from sparsec.ir.blocks.plan import Plan
 from sparsec.ir.variant import Variant
 from sparsec.schedule.apply import Scheduled
-from sparsec.schedule.auto import assembly, blocks, device, effort, nests, planning, siblings, strips
+from sparsec.schedule.auto import (
+    alignment,
+    assembly,
+    blocks,
+    device,
+    effort,
+    nests,
+    planning,
+    siblings,
+    strips,
+)
 from sparsec.schedule.auto.draft import Draft
 
 
@@ -39,3 +49,4 @@ def _for_cpu(draft: Draft) -> None:
         nests.share_among_threads(draft)
         effort.share_spared_blocks(draft)
     blocks.tune_blocks(draft)
+    alignment.align_operands(draft)

@@ -1,4 +1,4 @@
-"""Steps that move a reader to its producer, and that space out the rows of a temporary."""
+"""Steps that move a reader to its producer, and that place the rows of a dense tensor in memory."""
 
 from itertools import product
 from typing import Annotated
@@ -9,11 +9,11 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.axes import Index, Split
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, nest
-from sparsec.ir.blocks.tensors import Padding, Scratch, Shared, Temporary
+from sparsec.ir.blocks.tensors import Input, Padding, Scratch, Shared, Temporary
 from sparsec.ir.notation.nodes import Subscript
 from sparsec.plan import attach
 from sparsec.plan.nests import split_axis
-from sparsec.schedule.arguments import BlockArg, Integer, LoopArg, LoopName
+from sparsec.schedule.arguments import BlockArg, Integer, LoopArg, LoopName, TensorArg
 from sparsec.schedule.references import check_tensor
 from sparsec.schedule.state import State, outside_tiles
 from sparsec.schedule.step import step
@@ -95,4 +95,19 @@ def storage_align(
     groups, _ = split_axis(Split(row, Variable(f"{tensor}_groups"), Variable("member"), factor), context)
     whole = context.extents[groups.variable] * factor + offset % factor
     context.update(tensor, padding=Padding(factor, offset, whole))
+    return state.with_body(state.body, context)
+
+
+@step(only_marks=True)
+def align(state: State, tensor: TensorArg) -> State:
+    """Read a dense operand from an aligned copy, in the calls in which its vectors straddle cache lines."""
+    context = state.context.copy()
+    declared = context.tensors[check_tensor(tensor, context)]
+    if (
+        not isinstance(declared, Input)
+        or declared.has_gaps
+        or not (declared.shape and declared.layout.is_dense)
+    ):
+        raise ScheduleError(f"{tensor} is not a dense operand")
+    context.update(tensor, is_aligned=True)
     return state.with_body(state.body, context)
