@@ -31,3 +31,22 @@ static void *sc_aligned_copy(void *room, const void *data, int64_t bytes, int64_
   sc_copy(copy, (const char *)data, bytes, threads);
   return copy;
 }
+
+// It is written in vectors, since the pool is compiled with few optimisations.
+static void sc_widen_share(void *closure, int64_t seat) {
+  typedef uint16_t narrow __attribute__((vector_size(16), aligned(2)));
+  typedef int32_t wide __attribute__((vector_size(32), aligned(4)));
+  const sc_copying *job = (sc_copying *)closure;
+  const uint16_t *data = (const uint16_t *)job->data;
+  int32_t *copy = (int32_t *)job->copy;
+  const int64_t count = job->bytes / 2, last = sc_share(count, seat + 1, job->team);
+  int64_t n = sc_share(count, seat, job->team);
+  for (; n + 8 <= last; n += 8) *(wide *)&copy[n] = __builtin_convertvector(*(const narrow *)&data[n], wide);
+  for (; n < last; n++) copy[n] = data[n];
+}
+
+// Copies the 16-bit coordinates of a bound operand as int32.
+static void sc_widen(char *copy, const char *data, int64_t bytes, int64_t threads) {
+  sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 8, 1)};
+  sc_run_team(sc_widen_share, &job, job.team);
+}

@@ -39,9 +39,8 @@ class Shortcut:
 
     output: Result
     make: ScipyMaker
-    places: tuple[
-        int, ...
-    ]  # of the index arrays, among those that are passed or else those that are assembled
+    fields: tuple[tuple[int, str], ...]  # the level and the role of each index array
+    places: tuple[int, ...]  # of those, among the arrays that are passed or assembled; none if they are bound
     ends: int | None  # the place of the positions of the last level, if it is passed and has any
 
     @staticmethod
@@ -51,15 +50,16 @@ class Shortcut:
         if others or name not in ("csr", "csc", "coo") or output.layout != output.handed:
             return None
         make = scipy_maker(name, types.as_matrix and order == 2)
-        fields = [(level, "crd") for level in range(order)] if name == "coo" else [(1, "pos"), (1, "crd")]
+        fields = tuple((n, "crd") for n in range(order)) if name == "coo" else ((1, "pos"), (1, "crd"))
         if owner is None:
-            return Shortcut(output, make, tuple(2 * level + (f == "crd") for level, f in fields), None)
+            return Shortcut(output, make, fields, tuple(2 * n + (role == "crd") for n, role in fields), None)
+        if bound := launch.spec.fixed.get(owner):
+            return Shortcut(output, make, fields, (), None) if bound.checked else None
         passed = {(p.level, p.field): place for place, p in enumerate(launch.passed) if p.name == owner}
         if not passed.keys() >= set(fields):
             return None
-        return Shortcut(
-            output, make, tuple(passed[field] for field in fields), passed.get((order - 1, "pos"))
-        )
+        places = tuple(passed[field] for field in fields)
+        return Shortcut(output, make, fields, places, passed.get((order - 1, "pos")))
 
     def result(self, launch: Launch, arrays: Sequence[Array], threads: int | None) -> Any:
         """None if the operand whose pattern it has holds unused room."""
@@ -67,6 +67,12 @@ class Shortcut:
         if self.output.pattern is None:
             written = launch.taken(self.output, arrays[-1])
             return self.make(shape, [written[place] for place in self.places], written[-1])
+        if not self.places:
+            bound = launch.spec.fixed[self.output.pattern]
+            copies = [
+                launch.copy(bound.levels[n][role], bound.index_type, threads) for n, role in self.fields
+            ]
+            return self.make(shape, copies, arrays[-1])
         indices = [arrays[place] for place in self.places]
         if self.ends is not None and arrays[self.ends][-1] < len(indices[-1]):
             return None

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import sparsec
 from sparsec.ir.abi import hint_parameters
 from sparsec.runtime.kernel import state_of
+from support.examples import dense, large
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -248,3 +249,10 @@ def test_the_duplicates_of_a_large_pattern_are_summed_as_accurately_as_any():
     A = sp.coo_array((np.full(count, 0.1, np.float32), (np.arange(count) % 2, np.zeros(count, int))))
     kernel = sparsec.compile("y[i] = A[i,j]").bind(A=sparsec.pattern(A))
     np.testing.assert_allclose(kernel(A=A.data), [0.1 * count / 2] * 2, rtol=1e-6)
+
+
+def test_a_large_result_gets_the_narrowed_coordinates_back():
+    B, z = large(40, 65_000, 150_001), dense(65_000)
+    result = sparsec.compile("S[i,j] = A[i,j] * z[j]").bind(A=B)(z=z, threads=2)
+    assert result.indices.dtype == np.int32
+    np.testing.assert_array_equal(result.indices, B.indices)

@@ -82,9 +82,10 @@ class CpuLaunch(Launch):
         return is_apart and out.flags.aligned and not _is_mapped(out)
 
     def copy(self, array: Array, dtype: str, threads: int | None) -> Array:
-        if array.nbytes < pool.POOLED_BYTES or array.dtype != dtype:
+        widens = array.dtype == np.uint16 and dtype == "int32"
+        if array.nbytes < pool.POOLED_BYTES or not (widens or array.dtype == dtype):
             return array.astype(dtype)
-        return pool.shared().copy(array, resolve(threads))
+        return pool.shared().copy(array, resolve(threads), widens)
 
     def _allocator(self, output: Result, shape: tuple[int, ...]) -> Callable[[], Array]:
         if output.is_assembled:  # into `pos` and `crd` for each level, and the values

@@ -36,6 +36,10 @@ int sparsec_copy(void *to, void *from, int64_t bytes, int64_t threads) {
   return sc_copy(to, from, bytes, threads), 0;
 }
 
+int sparsec_widen(void *to, void *from, int64_t bytes, int64_t threads) {
+  return sc_widen(to, from, bytes, threads), 0;
+}
+
 int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
 """
 
@@ -61,10 +65,11 @@ class Pool:
         size = math.prod(shape) * dtype.itemsize
         return np.ndarray(shape, dtype, loader.owned(self._allocate(size), size, self._free))
 
-    def copy(self, array: NDArray[Any], threads: int) -> NDArray[Any]:
-        """Of a contiguous `array`."""
-        copy = self.empty(array.shape, array.dtype)
-        function = _function("sparsec_copy", ("pointer", "pointer", "int64", "int64"))
+    def copy(self, array: NDArray[Any], threads: int, widens: bool = False) -> NDArray[Any]:
+        """Of a contiguous `array`. If it `widens`, that is from uint16 to int32."""
+        copy = self.empty(array.shape, np.dtype(np.int32) if widens else array.dtype)
+        name = "sparsec_widen" if widens else "sparsec_copy"
+        function = _function(name, ("pointer", "pointer", "int64", "int64"))
         function(loader.pointer(copy), loader.pointer(array), array.nbytes, threads)
         return copy
 
