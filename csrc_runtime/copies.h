@@ -32,7 +32,7 @@ static void *sc_aligned_copy(void *room, const void *data, int64_t bytes, int64_
   return copy;
 }
 
-// It is written in vectors, since the pool is compiled with few optimisations.
+// One thread's part of sc_widen. It spells out its vectors, since the pool is compiled with few optimisations.
 static void sc_widen_share(void *closure, int64_t seat) {
   typedef uint16_t narrow __attribute__((vector_size(16), aligned(2)));
   typedef int32_t wide __attribute__((vector_size(32), aligned(4)));

@@ -64,15 +64,12 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     temporary = context.temporary(part.target.tensor, [*steps, *indices], value.dtype, has_gaps)
     context.update(temporary.tensor, recurrence=recurrence)
     summed = [i for i in nodes.free_indices(value) if i not in temporary.plain]
-    own = product_of(part.value)
-    if own.denominators and own.factors == (nodes.literal(1, value.dtype),):  # a reciprocal takes no factor
-        own = replace(own, factors=())
-    rest = factors_of(block, context).without(own)
+    rest = factors_of(block, context).without(product_of(part.value))
     there = context.guard(temporary, value)
     whole = nodes.apply(algebra.WITHIN, temporary, there) if there else temporary
     read = nodes.substitute(whole, {key: gather for gather, key in keys.items()})
     if rest is not None:
-        consumer = _with_factor(block, read, rest, own, summed)
+        consumer = _with_factor(block, read, rest, product_of(part.value), summed)
     elif summed:
         raise ScheduleError(f"this is not a factor of a sum, so {temporary.tensor} must keep all its indices")
     else:

@@ -105,7 +105,7 @@ def _of_product(call: Apply, degree: float, context: Context) -> _Apart | None:
     spans = {frozenset(context.long_indices(side)) for side in (*above, *below)} - {frozenset()}
     if whole.conditions or nodes.free_indices(*exponent) or len(spans) < 2:
         return None
-    if (tests := _strays(call, [*above, *below], degree, context)) is None:
+    if (tests := _strays(call, above, below, degree, context)) is None:
         return None
     doubts += (_anywhere(test, context) for test in tests)
     first, rest = ([apply(call.operator, side, *exponent) for side in sides] for sides in (above, below))
@@ -114,8 +114,11 @@ def _of_product(call: Apply, degree: float, context: Context) -> _Apart | None:
     return nodes.fold(algebra.DIVIDE, nodes.fold(algebra.MULTIPLY, *first), *rest), doubts
 
 
-def _strays(call: Apply, sides: list[Expr], degree: float, context: Context) -> list[Expr] | None:
+def _strays(
+    call: Apply, above: list[Expr], below: list[Expr], degree: float, context: Context
+) -> list[Expr] | None:
     """The tests of whether a side cannot be taken alone; or None if they would cost all pairs."""
+    sides = [*above, *below]
     tested, zero = [side for side in sides if _is_cheap(side, context)], nodes.literal(0, call.dtype)
     untested = len(sides) - len(tested)
     if _is_steep(call):  # a negative side fails this test too
@@ -128,7 +131,9 @@ def _strays(call: Apply, sides: list[Expr], degree: float, context: Context) -> 
         return None if untested > 1 else []
     if untested:  # beside positive sides it has the sign of the whole, and so gives NaN when that does
         return [apply(algebra.LESS_EQUAL, side, zero) for side in tested]
-    return [apply(algebra.LESS, side, zero) for side in tested if interval(side, context.intervals).low < 0]
+    signed = (side for side in tested if side in below or interval(side, context.intervals).low < 0)
+    # A divisor of -0.0 makes the whole negative.
+    return [apply(algebra.LESS_EQUAL if side in below else algebra.LESS, side, zero) for side in signed]
 
 
 def _is_steep(node: Expr) -> bool:

@@ -12,7 +12,7 @@ from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Copy, operand_behind
 from sparsec.ir.definitions import Definition
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Literal, Reduce, Subscript
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Reduce, Subscript
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.products import Product
 from sparsec.ir.notation.program import Statement
@@ -124,9 +124,7 @@ def _among(wanted: Expr, available: Product) -> Product | None:
         if role == "factors" and nodes.is_call(node, algebra.CAST):  # which no step's text spells
             return take(nodes.children(node)[0], role)
         if isinstance(node, Apply) and role == "factors" and node.operator in _ROLES:
-            first, last = node.arguments
-            is_reciprocal = node.operator is algebra.DIVIDE and first == Literal(1, first.dtype)
-            return (take(first, role) or is_reciprocal) and take(last, _ROLES[node.operator])
+            return take(node.arguments[0], role) and take(node.arguments[1], _ROLES[node.operator])
         is_conjunction = role == "conditions" and nodes.is_call(node, algebra.AND)
         return is_conjunction and all(take(part, role) for part in nodes.children(node))
 

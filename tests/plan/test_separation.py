@@ -20,8 +20,7 @@ CASES = {
     "E[i,j] = r[i] * c[j]; y[i] = (A[i,j] - E[i,j]) / sqrt(E[i,j]) * x[j]": lambda: (D - E) / E**0.5 @ x,
     "y[i] = sum(j, x[j] * log((A[i,j] + c[j]) / r[i]))": lambda: np.log((D + c) / r[:, None]) @ x,
     "y[j] = sum(i, abs(x[i] / (r[j] * c[i])))": lambda: abs(x / c).sum() / r,
-    "y[i] = sum(j, (r[i] / c[j]) ** 2.5)": lambda: r**2.5 * (c**-2.5).sum(),
-    "y[i] = sum(j, x[i] / c[j])": lambda: x * (1 / c).sum(),
+    "y[i] = sum(j, (r[i] * c[j]) ** 2.5)": lambda: r**2.5 * (c**2.5).sum(),
     "y[i] = sum(j, (x[i] * x[j]) ** 2)": lambda: x**2 * (x @ x),
     "y[i] = sum(j, exp((A[i,j] + z[j] - x[i]) / 2))": lambda: np.exp((D + z - x[:, None]) / 2).sum(1),
     "y[i] = softmax(j, A[i,j] + z[j]) * x[j]": lambda: scipy.special.softmax(D + z, 1) @ x,
@@ -50,11 +49,6 @@ def test_the_gradient_of_a_variance_is_multiplied_out():
     np.testing.assert_allclose(gradient, -2 / n * (columns - columns.mean()), atol=1e-8)
 
 
-def test_a_reciprocal_can_be_precomputed():
-    result = sparsec.evaluate("y[i] = sum(j, x[i] / c[j])", x=x, c=c, schedule="precompute(T = 1 / c[j])")
-    np.testing.assert_allclose(result, x * (1 / c).sum())
-
-
 def test_a_power_leaves_its_parts_less_room():
     far = np.full(N, 270.0)
     assert sparsec.evaluate("y = sum(i, j, exp(x[i] + z[j]) ** 3)", x=far, z=-far) == N * N
@@ -80,6 +74,8 @@ RATIOS = np.log(TIMES[:, None] / np.float64(TIMES))
             ("sqrt(1 - A[i,j] / sqrt(x[i] * x[j])) * z[j]", {"A": 3 * EYE, "x": 3 * ONE, "z": ONE}, N - 1),
             ("(x[i] / x[j]) ** p", {"x": np.float32(1e4 * ONE), "p": 10}, N),
             ("(x[i] * z[j]) ** -2", {"x": np.float32(1e-20 * ONE), "z": np.float32(1e20 * ONE)}, N),
+            ("exp(x[i]) / exp(x[j])", {"x": np.float32(-83 * ONE)}, N),
+            ("log(x[i] / z[j])", {"x": ONE, "z": np.r_[-0.0, ONE[1:]]}, np.nan),
             ("(x[i] * z[j]) ** 5", {"x": -2 * ONE, "z": ONE}, -32 * N),
             ("A[i,j] * (sqrt(x[i] * x[j]) == 2) + z[j]", {"A": EYE, "x": 2 * ONE, "z": 0 * ONE}, 1),
             ("(A[i,j] * floor(sqrt(x[i] * x[j])) - z[j]) ** 2", {"A": EYE, "x": 3 * ONE, "z": 0 * ONE}, 9),

@@ -26,7 +26,7 @@ _LARGE = 4096  # elements
 _LONGEST_CHAIN = 8  # of temporaries that are inlined together; each may double an expression
 _NEGLIGIBLE = 1 / 32  # of the largest temporary; what is smaller waits for its turn
 _MOST_INLINED = 5  # each try plans the whole program again
-_MOST_NEW = 16  # sums in place of a sparse product; so does the expansion of each
+_MOST_NEW = 16  # sums in place of a sparse product; to try to expand one plans the program again
 
 
 def inline_large(written: Draft) -> Draft:

@@ -108,6 +108,10 @@ def align(state: State, tensor: TensorArg) -> State:
         or declared.has_gaps
         or not (declared.shape and declared.layout.is_dense)
     ):
-        raise ScheduleError(f"{tensor} is not a dense operand")
+        passed = [name for name, own in context.inputs.items() if own.label == tensor != name]
+        advice = (
+            f"; the one that is passed as {tensor} is named {passed[0]}" if passed else " in a plain array"
+        )
+        raise ScheduleError(f"{tensor} is not a dense operand{advice}")
     context.update(tensor, is_aligned=True)
     return state.with_body(state.body, context)
