@@ -1,5 +1,7 @@
 """Balanced parts, atomic and dynamic threads, readers under producers, padded rows, and TACO's spellings."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -129,6 +131,14 @@ def test_a_tile_is_padded_no_more_than_it_needs():
 def test_a_step_has_its_rule(schedule, message):
     with pytest.raises(sparsec.ScheduleError, match=message):
         sparsec.compile(TWO, A=A, X=X, W=W, schedule=schedule)
+
+
+def test_the_state_of_a_scan_is_stored_before_the_next_step():
+    program, S = "X[0,i] = x[i]; X[t + 1,i] = S[i,j] * X[t,j]; y[i] = X[-1,i]", csr(7, 7)
+    run = partial(sparsec.evaluate, program, S=S, x=x, sizes={"t": 2})
+    assert_equal(run(schedule="split(X.t, to, ti, 3); cache_write(X, X.ti)"), S @ (S @ x))
+    with pytest.raises(sparsec.ScheduleError, match="stored too late"):
+        run(schedule="split(X.t, to, ti, 3); cache_write(X, X.to)")
 
 
 def test_tacos_spellings_are_read_in_python():
