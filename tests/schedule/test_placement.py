@@ -139,6 +139,8 @@ def test_the_state_of_a_scan_is_stored_before_the_next_step():
     assert_equal(run(schedule="split(X.t, to, ti, 3); cache_write(X, X.ti)"), S @ (S @ x))
     with pytest.raises(sparsec.ScheduleError, match="stored too late"):
         run(schedule="split(X.t, to, ti, 3); cache_write(X, X.to)")
+    with pytest.raises(sparsec.ScheduleError, match="each needs all of the one before"):
+        run(schedule="reverse_compute_at(X, X_start.i)")
 
 
 def test_tacos_spellings_are_read_in_python():
