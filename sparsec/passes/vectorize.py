@@ -112,7 +112,8 @@ def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
         case (ir.Assign(total, ir.Op(operator, (old, ir.Load() as part))),) if (
             total == old and operator in _FOLDS
         ):
-            lanes = min(_lanes(loop, target), trips or 1) if part.array in in_vectors else 1
+            is_vector = part.array in in_vectors and part.dtype is not BOOL
+            lanes = min(_lanes(loop, target), trips or 1) if is_vector else 1
         case _:
             raise NotVectorError
     is_even = trips and not lanes & (lanes - 1) and not trips % lanes and trips <= lanes * _UNROLLED

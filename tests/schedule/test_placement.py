@@ -143,6 +143,19 @@ def test_the_state_of_a_scan_is_stored_before_the_next_step():
         run(schedule="reverse_compute_at(X, X_start.i)")
 
 
+def test_the_parts_of_a_merged_row_can_be_fused_with_the_rows():
+    result, _ = scheduled("Y[i,j] = A[i,j] + x[j]", "split(j, jo, ji, parts=3); fuse(i, jo, f)", A=A, x=x)
+    assert_equal(result, A + x)
+
+
+def test_lanes_of_bools_are_combined():
+    a, B = np.arange(8) % 3 == 0, np.eye(8, dtype=bool)
+    result, _ = scheduled(
+        "y[i] = B[i,k] * a[k]", "split(k, ko, ki, 4); rfactor(ki); vectorize(y_rf.ki)", a=a, B=B
+    )
+    assert_equal(result, a)
+
+
 def test_tacos_spellings_are_read_in_python():
     ours = Schedule(
         "precompute(T[i] = maximum(exp(a[i]), b[i])); split(i, o, n, parts=4); parallel(o, atomic=True)"
