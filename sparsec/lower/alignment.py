@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from sparsec.ir import loops as ir
-from sparsec.ir.blocks.nodes import loop_sites
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.target import LINE_BYTES
@@ -23,7 +22,11 @@ def _aligned(tensor: Input, scope: Scope) -> ir.Expr:
     room = scope.allocate(
         f"{name}_room", tensor.dtype, ir.select(straddles, count + LINE_BYTES // size, ir.ZERO)
     )
-    has_threads = any(site.loop.mode == "parallel" for site in loop_sites(scope.analysis.function.body))
-    arguments = room, memory.values, count * size, ir.THREADS if has_threads else ir.ONE
+    arguments = (
+        room,
+        memory.values,
+        count * size,
+        ir.THREADS if scope.analysis.function.has_threads else ir.ONE,
+    )
     copy = ir.call("sc_aligned_copy", *arguments, dtype=memory.values.dtype)
     return scope.let(f"{name}_aligned", ir.select(straddles, copy, memory.values))

@@ -63,12 +63,8 @@ def resolve(scope: Scope, paths: Iterable[AccessPath]) -> None:
             continue
         for length in range(1, len(path.known(scope.bindings).steps) + 1):
             prefix = path.prefix(length)
-            if prefix not in scope.positions and _can_evaluate(scope, prefix):
+            if prefix not in scope.positions and scope.can_enter(prefix):
                 _locate(scope, prefix)
-
-
-def _can_evaluate(scope: Scope, path: AccessPath) -> bool:
-    return not path.parent.steps or path.parent in scope.positions
 
 
 def _locate(scope: Scope, path: AccessPath) -> None:

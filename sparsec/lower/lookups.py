@@ -60,7 +60,7 @@ def _source(scope: Scope, access: Access, traversed: AccessPath) -> AccessPath |
         return None
     pairs = zip(copy.target.subscripts, access.subscripts, strict=True)
     is_same = (path.last.subscript, traversed.last.subscript) in pairs and _is_index(path)
-    return path if is_same and (not path.parent.steps or path.parent in scope.positions) else None
+    return path if is_same and scope.can_enter(path) else None
 
 
 def gallop(

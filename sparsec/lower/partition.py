@@ -54,9 +54,7 @@ def workload(
     paths = [path for path in every if not any(other != path and other.extends(path) for other in every)]
     moving = {path: t for path in paths if (t := scope.analysis.traversal(path, axis, scope.bindings))}
     # In a fused loop, the parts are cut before the levels above them have been entered.
-    entered = {
-        path: t for path, t in moving.items() if not t.path.parent.steps or t.path.parent in scope.positions
-    }
+    entered = {path: t for path, t in moving.items() if scope.can_enter(t.path)}
     sure = {path: t for path, t in entered.items() if scope.has(t.path.parent) == ir.TRUE}
     counted = {path: t for path, t in sure.items() if segment is None or (segment == t and path != t.path)}
 

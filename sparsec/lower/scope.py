@@ -159,6 +159,10 @@ class Scope:
     def position(self, path: AccessPath) -> Position:
         return self.positions[path] if path.steps else ROOT
 
+    def can_enter(self, path: AccessPath) -> bool:
+        """Whether the position above the last level of `path` is known."""
+        return not path.parent.steps or path.parent in self.positions
+
     def has(self, path: AccessPath) -> ir.Expr:
         """Whether anything is stored at the end of `path`."""
         return self.unless_known(self.position(path).present)

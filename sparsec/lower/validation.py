@@ -7,7 +7,7 @@ from functools import partial
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.streaming import can_stream, visits_every_entry
 from sparsec.ir import algebra, loops as ir
-from sparsec.ir.blocks.nodes import loop_sites, read
+from sparsec.ir.blocks.nodes import read
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Validation
@@ -42,8 +42,7 @@ def with_untrusted(module: ir.Module, signature: Signature, on_gpu: bool = False
 
 def _runs_alone(analysis: Analysis) -> bool:
     """Threads that woke just to validate would then spin beside the one that works."""
-    is_shared = any(site.loop.mode == "parallel" for site in loop_sites(analysis.function.body))
-    return not is_shared and any(map(analysis.runs_alone, analysis.function.outermost))
+    return not analysis.function.has_threads and any(map(analysis.runs_alone, analysis.function.outermost))
 
 
 def _validation(signature: Signature, tensor: Input, depth: ir.Depth, on_gpu: bool) -> ir.Body:

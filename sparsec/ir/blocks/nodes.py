@@ -105,6 +105,10 @@ class Function:
     def outermost(self) -> list[Site]:
         return [Site(node, (number,), ()) for number, node in enumerate(self.body)]
 
+    @property
+    def has_threads(self) -> bool:
+        return any(site.loop.mode == "parallel" for site in loop_sites(self.body))
+
     def contents(self, nest: Site) -> Contents:
         """Of an outermost nest. Every function that has it at that place gets the same object."""
         return self.context.recall((Contents, nest.address), (nest.node,), lambda: Contents.of(nest))
