@@ -27,7 +27,7 @@ from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce
 from sparsec.ir.notation.products import Product, gather_sums, is_widening, product_of
-from sparsec.ir.notation.support import EVERYWHERE, structure, traversable
+from sparsec.ir.notation.support import EVERYWHERE, structure
 from sparsec.plan import separation
 from sparsec.plan.differences import by_differences, by_overlaps, less_exceptions, unless_lost
 from sparsec.plan.extraction import BlockBuilder
@@ -108,12 +108,7 @@ def scatters_densely(block: Block, context: Context) -> bool:
     is_keyed = keys and len(keys) + len(set(target.plain) - {None}) == len(target.subscripts)
     if not is_keyed or context[target].has_sparse_format or block.sequences:
         return False
-    return not _is_paid(nodes.fold(algebra.ADD, target, block.value), block.value, context)
-
-
-def _is_paid(part: Expr, whole: Expr, context: Context) -> bool:
-    """Whether `part` costs no more than an operand in it does, or a pattern of `whole`."""
-    return context.is_covered(part, *traversable(context.sparing(context.support(whole))).required)
+    return not context.is_paid(nodes.fold(algebra.ADD, target, block.value), block.value)
 
 
 def _by_keys(block: Block, context: Context) -> Block:
@@ -156,21 +151,21 @@ class _Expansion:
 
     def _opened(self, term: _Term) -> list[_Term] | None:
         product, whole = term.product, term.product.expression(self.dtype)
-        divisors = (part for part in product.denominators if not _is_paid(part, whole, self.context))
+        divisors = (part for part in product.denominators if not self.context.is_paid(part, whole))
         if any(map(self._has_pattern, divisors)) and (apart := self._apart(term)):
             return apart  # each term of an opened factor would keep them
         # Sparse parts come first: each leads to a term in which the others need no opening.
         for factor in sorted(product.factors, key=lambda factor: not self._has_pattern(factor)):
-            is_done = factor in term.closed or _is_paid(factor, whole, self.context)
+            is_done = factor in term.closed or self.context.is_paid(factor, whole)
             if not is_done and (parts := self._parts(factor)):
                 rest = product.without(Product((factor,))) or Product()
                 return [replace(term, product=rest) * part for part in parts]
-        for denominator in (part for part in product.denominators if not _is_paid(part, whole, self.context)):
+        for denominator in (part for part in product.denominators if not self.context.is_paid(part, whole)):
             if len((flat := (own := Product(denominators=(denominator,))).flattened()).parts) > 1:
                 return [replace(term, product=(product.without(own) or Product()) * flat)]
         if counted := self._counted(term):
             return [counted]
-        is_done = not term.indices or all(_is_paid(part, whole, self.context) for part in product.parts)
+        is_done = not term.indices or all(self.context.is_paid(part, whole) for part in product.parts)
         return None if is_done else self._apart(term)
 
     def _counted(self, term: _Term) -> _Term | None:
@@ -190,6 +185,9 @@ class _Expansion:
     def _has_pattern(self, node: Expr) -> bool:
         return not background(node, self.context.facts, every_atom).varying.never
 
+    def _is_plain_test(self, test: Expr) -> bool:
+        return self.context.is_paid(test, test) and not self._has_pattern(test)
+
     def _parts(self, node: Expr) -> list[_Term] | None:
         """`node` as a sum of products, one level deep."""
         if isinstance(node, Reduce) and node.monoid is algebra.SUM:
@@ -208,9 +206,7 @@ class _Expansion:
                 return self._power(first, int(last.value.real))
             case algebra.CAST if is_widening(node) and (parts := self._parts(first)):
                 return [replace(part, product=part.product.cast(node.dtype)) for part in parts]
-            case algebra.SELECT if _is_paid(
-                test := node.arguments[1], test, self.context
-            ) and not self._has_pattern(test):
+            case algebra.SELECT if self._is_plain_test(test := node.arguments[1]):
                 branches = nodes.where(first, test), nodes.where(last, bounds.negation(test))
                 return [_Term(product_of(branch)) for branch in branches]
         return None

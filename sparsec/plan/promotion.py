@@ -15,19 +15,17 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import ABS
 from sparsec.ir.notation.nodes import Apply, Coordinate, Expr, Reduce, apply
 from sparsec.ir.notation.products import product_of
-from sparsec.ir.notation.support import traversable
 
 _ROOMY = 4  # bytes; sums of narrower integers wrap too often
 
 
 def promoted(value: Expr, context: Context) -> tuple[Expr, list[Expr]]:
     """A sum's `value` with the factors of such products, and the tests of whether that would be wrong."""
-    covers = traversable(context.sparing(context.support(value))).required
     whole, doubts = product_of(value), list[Expr]()
     for factor in dict.fromkeys(filter(is_promotion, (*whole.factors, *whole.denominators))):
         (narrow,) = nodes.children(factor)
         leaves = _leaves(narrow)
-        if leaves == [narrow] or context.is_covered(narrow, *covers) or not _are_cheap(leaves, context):
+        if leaves == [narrow] or context.is_paid(narrow, value) or not _are_cheap(leaves, context):
             continue
         whole = whole.replacing(factor, _in_type(narrow, factor.dtype))
         doubts += _wraps(factor, context)
@@ -71,7 +69,7 @@ def _leaves(node: Expr) -> list[Expr]:
 def _are_cheap(leaves: list[Expr], context: Context) -> bool:
     """Whether each can be bounded by a pass of its own. Under a guard, a subscript may be out of range."""
     is_plain = all(access.is_plain for access in nodes.accesses(*leaves))
-    return is_plain and all(context.is_covered(e, *traversable(context.support(e)).required) for e in leaves)
+    return is_plain and all(map(context.is_cheap, leaves))
 
 
 def _in_type(node: Expr, dtype: DType) -> Expr:

@@ -23,7 +23,6 @@ from sparsec.ir.notation.functions import ABS, EXP, LOG, LOG2, LOG10, SQRT
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.nodes import Apply, Expr, Literal, Reduce, apply
 from sparsec.ir.notation.products import is_widening, product_of
-from sparsec.ir.notation.support import traversable
 from sparsec.plan.promotion import promoted
 
 WHOLE_POWERS = (2, 3, 4)  # these are multiplied out, whatever the signs
@@ -34,23 +33,22 @@ _Apart = tuple[Expr, list[Expr]]  # with the tests of whether that is wrong
 def apart(value: Expr, indices: list[Variable], context: Context) -> _Apart:
     """The `value` of a sum over `indices`."""
     support, doubts = context.support(value), list[Expr]()
-    covers = traversable(context.sparing(support)).required
     has_tests = any(nodes.is_call(part, algebra.WHERE, algebra.SELECT) for part in nodes.walk(value))
 
     def is_wide(call: Apply) -> bool:
         is_summed = not {*indices}.isdisjoint(nodes.free_indices(call)) and not nodes.has_reduction(call)
         # The tests read each side whole, but a subscript may be in range only where it is guarded.
         is_whole = (support.always and not has_tests) or all(a.is_plain for a in nodes.accesses(call))
-        return call.dtype.is_float and is_summed and is_whole and not context.is_covered(call, *covers)
+        return call.dtype.is_float and is_summed and is_whole and not context.is_paid(call, value)
 
     def separated(call: Apply, is_divisor: bool) -> Expr:
         # In a divisor, an exponential that underflows is no harmless zero.
         if not is_wide(call) or (is_divisor and call.operator is EXP):
             return call
-        found = _of_sum(call, _degree(value), context) if call.operator is EXP else None
-        found = found or _of_product(call, _degree(value), context) or (call, [])
-        doubts.extend(found[1])
-        return found[0]
+        of_call = _of_sum if call.operator is EXP else _of_product
+        sides, tests = of_call(call, _degree(value), context) or (call, [])
+        doubts.extend(tests)
+        return sides
 
     return _in_polynomial(value, separated), list(dict.fromkeys(doubts))
 
@@ -87,7 +85,7 @@ def _in_polynomial(node: Expr, change: Callable[[Apply, bool], Expr], is_divisor
 def _of_sum(call: Apply, degree: float, context: Context) -> _Apart | None:
     found = _by_indices(_terms(call.arguments[0]), context)
     sides = [nodes.fold(algebra.ADD, *terms) for terms in found.values()]
-    if sum(len(own) == 1 for own in found) < 2 or not all(_is_cheap(side, context) for side in sides):
+    if sum(len(own) == 1 for own in found) < 2 or not all(map(context.is_cheap, sides)):
         return None
     product = nodes.fold(algebra.MULTIPLY, *(apply(EXP, side) for side in sides))
     tests = (_overflows(side, len(sides) * degree, unless=_is_mask(side)) for side in sides)
@@ -119,16 +117,16 @@ def _strays(
 ) -> list[Expr] | None:
     """The tests of whether a side cannot be taken alone; or None if they would cost all pairs."""
     sides = [*above, *below]
-    tested, zero = [side for side in sides if _is_cheap(side, context)], nodes.literal(0, call.dtype)
+    tested, zero = [side for side in sides if context.is_cheap(side)], nodes.literal(0, call.dtype)
     untested = len(sides) - len(tested)
+    if untested > (0 if _is_steep(call) else 1):
+        return None
     if _is_steep(call):  # a negative side fails this test too
         logarithms = {side: apply(algebra.MULTIPLY, call.arguments[1], apply(LOG, side)) for side in tested}
-        each = (
-            _overflows(e, len(sides) * degree, apply(algebra.EQUAL, s, zero)) for s, e in logarithms.items()
-        )
-        return None if untested else list(each)
-    if call.operator is ABS or untested > 1:
-        return None if untested > 1 else []
+        count = len(sides) * degree
+        return [_overflows(e, count, apply(algebra.EQUAL, side, zero)) for side, e in logarithms.items()]
+    if call.operator is ABS:
+        return []
     if untested:  # beside positive sides it has the sign of the whole, and so gives NaN when that does
         return [apply(algebra.LESS_EQUAL, side, zero) for side in tested]
     signed = (side for side in tested if side in below or interval(side, context.intervals).low < 0)
@@ -147,10 +145,6 @@ def _by_indices(parts: Iterable[Expr], context: Context) -> dict[frozenset[Varia
     for part in parts:
         found.setdefault(frozenset(context.long_indices(part)), []).append(part)
     return found
-
-
-def _is_cheap(side: Expr, context: Context) -> bool:
-    return context.is_covered(side, *traversable(context.support(side)).required)
 
 
 def _anywhere(test: Expr, context: Context) -> Expr:

@@ -20,7 +20,7 @@ from sparsec.ir.notation.intervals import Interval
 from sparsec.ir.notation.nodes import Access, Coordinate, Expr, Stored, Subscript
 from sparsec.ir.notation.printer import show
 from sparsec.ir.notation.program import WhileLoop
-from sparsec.ir.notation.support import Support, pattern, support
+from sparsec.ir.notation.support import Support, pattern, support, traversable
 
 _Answer = TypeVar("_Answer")
 
@@ -297,6 +297,14 @@ class Context:
         long = self.long_indices(node)
         dense = (a for a in nodes.accesses(node) if not self[a].has_gaps and not nodes.children(a))
         return len(long) < 2 or any(long <= set(nodes.free_indices(cover)) for cover in (*patterns, *dense))
+
+    def is_paid(self, part: Expr, whole: Expr) -> bool:
+        """Whether `part` costs no more than an operand in it does, or a pattern of `whole`."""
+        return self.is_covered(part, *traversable(self.sparing(self.support(whole))).required)
+
+    def is_cheap(self, node: Expr) -> bool:
+        """Whether a pass over `node` alone costs no more than an operand in it, or its own pattern, does."""
+        return self.is_covered(node, *traversable(self.support(node)).required)
 
     def variable(self, name: str, extent: Affine) -> Variable:
         variable = Variable(name)

@@ -49,8 +49,8 @@ def _inlined(block: Block, exact: set[str], written: Draft, cost: float) -> tupl
     name, is_product = block.writes, is_sparse_product(block, written.plan.context)
     own = written.share(cost, [name, *(other.name for other in written.plan.blocks if other.reads_of(name))])
     most = cost - own * (1 - 1 / (_WORTH_UNASSEMBLING if is_product else _WORTH_INLINING))
+    is_new = partial(_is_new, written.plan)
     for inlined in filter(None, _without(block, written, exact)):
-        is_new = partial(_is_new, written.plan)
         if is_product and sum(is_new(b, inlined.plan.context) for b in inlined.plan.blocks) > _MOST_NEW:
             continue
         inlined = expand_sums(inlined, is_new) if is_product else inlined
