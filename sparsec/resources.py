@@ -13,8 +13,9 @@ def note_definition() -> None:
     """Called by what defines a level, a function or a step, to note the file that called it in turn."""
     frame = inspect.currentframe()
     assert frame and frame.f_back and frame.f_back.f_back
-    path = Path(frame.f_back.f_back.f_code.co_filename).resolve()
-    if not path.is_relative_to(PACKAGE):
+    caller = frame.f_back.f_back
+    if caller.f_globals.get("__name__", "").partition(".")[0] != __package__:
+        path = Path(caller.f_code.co_filename).resolve()
         # Nothing tells whether a notebook's cell has changed, so no other process may share its kernels.
         EXTENSIONS.append(f"{path} {path.stat().st_mtime_ns if path.is_file() else os.urandom(8).hex()}")
 

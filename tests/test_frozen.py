@@ -60,3 +60,19 @@ class Pair:
 def test_it_keeps_a_method_of_the_class_and_can_be_pickled():
     assert repr(Pair(1, 2)) == "pair"
     assert pickle.loads(pickle.dumps(Pair(1, 2))) == Pair(1, 2)
+
+
+def test_its_pickles_hold_what_those_of_a_dataclass_do():
+    ours, theirs = (
+        classes(decorator)[0]("a", "x") for decorator in (frozen, partial(dataclass, frozen=True))
+    )
+    assert ours.__getstate__() == theirs.__getstate__()
+
+
+def test_it_can_leave_comparing_and_showing_to_the_base():
+    @frozen(eq=False, repr=False)
+    class Unique:
+        name: str
+
+    assert len({Unique("a"), Unique("a")}) == 2
+    assert "name" not in repr(Unique("a"))

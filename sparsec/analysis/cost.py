@@ -7,7 +7,7 @@ taken to be as real ones are: hubs make their paths many, and a fair share of th
 
 import copy
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations, takewhile
 
@@ -132,8 +132,8 @@ class Estimator:
         extents = {access.plain[d] or d: tensor.shape[d] for d in fixed}
         return min(1.0, count / _volume(map(self.size, extents.values())))
 
-    def _origins(self, atom: Expr) -> set[Expr]:
-        """What is stored wherever a temporary is, since it was computed only there."""
+    def _origins(self, atom: Expr, among: Container[str] | None = None) -> set[Expr]:
+        """What is stored wherever a temporary is, since it was computed only there; of tensors `among`."""
         writer = self.writers.get(atom.access.tensor) if isinstance(atom, Stored) else None
         if not isinstance(atom, Stored) or writer is None or not writer.target.is_plain:
             return set()
@@ -146,7 +146,8 @@ class Estimator:
                 a for a in plain if {*a.access.plain} <= {*writer.target.plain}
             ]
         renaming = dict(zip(writer.target.variables, atom.access.subscripts, strict=True))
-        return {nodes.substitute(origin, renaming) for origin in self._known_origins[writer.writes]}
+        known = (a for a in self._known_origins[writer.writes] if among is None or a.access.tensor in among)
+        return {nodes.substitute(origin, renaming) for origin in known}
 
     def density(self, formula: Support, bound: Collection[Variable]) -> float:
         """The orders of a block's loops have few sets of outer loops among them."""
@@ -155,7 +156,9 @@ class Estimator:
         return found
 
     def _density(self, formula: Support, bound: Collection[Variable]) -> float:
-        implied = {atom for part in formula.required for atom in self._origins(part)}
+        stored = {part.access.tensor for part in formula.parts if isinstance(part, Stored)}
+        required = formula.required if stored and formula.parts[1:] else ()
+        implied = {atom for part in required for atom in self._origins(part, stored)}
         parts = [part for part in formula.parts if part not in implied]
         alike: dict[object, list[float]] = {}
         for access in (part.access for part in parts if isinstance(part, Stored)):

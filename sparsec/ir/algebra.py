@@ -1,12 +1,13 @@
 """Operators, monoids and their laws: the one table from which all skipping is derived."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from sparsec.frozen import frozen
 from sparsec.ir import dtypes
 from sparsec.ir.dtypes import BOOL, DType, Number
 
@@ -14,7 +15,7 @@ from sparsec.ir.dtypes import BOOL, DType, Number
 Signature = Sequence[DType]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False)
 class _Named:
     """Compared by identity. A built-in one keeps its identity through the cache, which pickles programs."""
 
@@ -41,7 +42,7 @@ def _restore(kind: type, name: str) -> _Named:
     return _BUILT_IN[kind, name]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Operator(_Named):
     """An elementwise function, with all that the compiler knows about it.
 
@@ -80,7 +81,7 @@ class Operator(_Named):
             return None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Monoid(_Named):
     """An associative, commutative operator with an identity."""
 

@@ -1,7 +1,7 @@
 """The inside of a `RelationalGraph`: its edges, and the sparse tensors that layers use in its place."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Entries, pack, sort_order
+from sparsec.frozen import frozen
 from sparsec.ir.formats import Indices
 from sparsec.nn.packing import by_relation, is_narrow
 from sparsec.runtime.state import KernelState
 from sparsec.runtime.tensor import Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class EdgeList:
     """A "pair" is a (relation, destination) pair that has edges."""
 

@@ -5,13 +5,18 @@
 
 The function takes its thread's seat in the team, and then the variables that the region uses. Those that it
 may change, it takes by their addresses. Regions that differ only in their variables share one function.
+
+In a long kernel the serial nests become such functions too, and a number that only one nest has, such as a
+coefficient of a polynomial, counts as a variable.
 """
 
-from collections.abc import Container, Hashable
-from dataclasses import fields, is_dataclass, replace
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 
-from sparsec.ir import loops as ir
+from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.loops import visit
 
 _MOST_INLINE = 24  # outermost nests; the C compiler's time grows faster than the length of a function
@@ -31,18 +36,43 @@ def outline_regions(module: ir.Module) -> ir.Module:
 
     def run(body: ir.Body, seat: ir.Var, team: ir.Expr) -> ir.Body:
         task, members = _task(f"sc_task{len(tasks) + 1 if tasks else ''}", body, seat)
-        task = tasks.setdefault(_shape(task, entry.parameters), task)
+        restricted = tuple(var in entry.parameters for var in task.parameters)
+        task = tasks.setdefault((visit.shape_of(task), restricted), task)
         captured = ir.Var("captured", task.closure)
         return (
             ir.Let(captured, ir.Op(ir.AGGREGATE, members, task.closure), mutable=True),
             ir.do("sc_run_team", ir.Named(task.name), ir.address(captured), team),
         )
 
-    body = visit.expand_each(entry.body, ir.Parallel, outlined)
-    if sum(map(_is_closed_nest, body)) > _MOST_INLINE:
+    is_long = sum(isinstance(s, ir.For | ir.Parallel) for s in entry.body) > _MOST_INLINE
+    body = visit.expand_each(
+        _with_named_numbers(entry.body) if is_long else entry.body, ir.Parallel, outlined
+    )
+    if is_long:
         parts = (run((s,), ir.Var("seat"), ir.ONE) if _is_closed_nest(s) else (s,) for s in body)
         body = tuple(chain.from_iterable(parts))
     return replace(module, entries=(replace(entry, body=body),), tasks=tuple(tasks.values()))
+
+
+def _with_named_numbers(body: ir.Body) -> ir.Body:
+    """Each floating-point number that only one of the nests has is declared in front of that."""
+    each = [_numbers(s) if isinstance(s, ir.For | ir.Parallel) else [] for s in body]
+    nests, result = Counter(chain.from_iterable(each)), list[ir.Stmt]()
+    for nest, numbers in zip(body, each, strict=True):
+        names = {number: ir.Var("number", number.dtype) for number in numbers if nests[number] == 1}
+        result += (ir.Let(var, number) for number, var in names.items())
+        result += visit.rewrite_all((nest,), partial(_named, names)) if names else [nest]
+    return tuple(result)
+
+
+def _numbers(nest: ir.Stmt) -> list[ir.Expr]:
+    """But for zeros, which are equal whatever their sign."""
+    constants = (node for node in visit.all_nodes([nest]) if isinstance(node, ir.Const))
+    return list(dict.fromkeys(node for node in constants if node.dtype in dtypes.FLOATS and node.value))
+
+
+def _named(names: Mapping[ir.Expr, ir.Var], node: ir.Expr) -> ir.Expr:
+    return names.get(node, node) if isinstance(node, ir.Const) else node
 
 
 def _is_closed_nest(statement: ir.Stmt) -> bool:
@@ -60,27 +90,6 @@ def _task(name: str, body: ir.Body, seat: ir.Var) -> tuple[ir.Task, tuple[ir.Exp
     parameters = (seat, *(references.get(var, var) for var in used))
     members = tuple(ir.address(var) if var in references else var for var in used)
     return ir.Task(name, parameters, ir.VOID, _through(references, body)), members
-
-
-def _shape(task: ir.Task, restricted: Container[ir.Var]) -> Hashable:
-    """Equal for tasks that are the same code, but for their comments and the identity of their variables."""
-    numbers: dict[object, int] = {}
-
-    def shape(part: object) -> Hashable:
-        match part:
-            case ir.Var():
-                return numbers.setdefault(part, len(numbers)), part.dtype
-            case ir.Label():
-                return numbers.setdefault(part, len(numbers))
-            case tuple():
-                return tuple(shape(item) for item in part if not isinstance(item, ir.Comment))
-            case ir.Const():
-                return repr(part)  # which tells -0.0 from 0.0
-            case ir.Expr() | ir.Stmt() if is_dataclass(part):
-                return type(part), *(shape(getattr(part, own.name)) for own in fields(part))
-        return part
-
-    return shape(task.parameters), tuple(var in restricted for var in task.parameters), shape(task.body)
 
 
 def _parts(region: ir.Parallel, seat: ir.Var, taken: ir.Var) -> ir.Stmt:

@@ -7,6 +7,7 @@
     boundary(part, parts, 0, n, pos[n], i, pos[i])    ->    sc_boundary(part, parts, n, pos), which bisects
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 from sparsec.ir import algebra, loops as ir
@@ -14,11 +15,9 @@ from sparsec.ir.affine import numbered
 from sparsec.ir.dtypes import FLOAT64
 from sparsec.ir.loops import visit
 
-_ANY = ir.Named("iteration")  # so that loops which differ only in their variable share a function
-
 
 def balance_threads(module: ir.Module) -> ir.Module:
-    functions: dict[tuple[ir.Expr, ...], ir.Procedure] = {}
+    functions: dict[Hashable, ir.Procedure] = {}  # by their shape
 
     def resolved(node: ir.Expr) -> ir.Expr:
         if not isinstance(node, ir.Op) or node.operator is not ir.BOUNDARY:
@@ -28,12 +27,9 @@ def balance_threads(module: ir.Module) -> ir.Module:
         if work + start - iteration == ir.ZERO:
             return start + ir.call("sc_share", total, part, parts)
         assert isinstance(iteration, ir.Var)
-        key = start, stop, total, visit.substitute(work, {iteration: _ANY})
-        if key not in functions:
-            name = numbered("sc_boundary", [function.name for function in functions.values()])
-            functions[key] = _bisection(name, start, stop, total, iteration, work)
-        function = functions[key]
-        return ir.call(function.name, part, parts, *function.parameters[2:])
+        name = numbered("sc_boundary", [function.name for function in functions.values()])
+        own = _bisection(name, start, stop, total, iteration, work)
+        return ir.call(functions.setdefault(visit.shape_of(own), own).name, part, parts, *own.parameters[2:])
 
     def balanced(body: ir.Body) -> ir.Body:
         if not any(ir.is_op(node, ir.BOUNDARY) or node is ir.THREADS for node in visit.all_nodes(body)):

@@ -1,13 +1,13 @@
 """Moves the loops that compute a temporary under a loop of its readers, or out to the root."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sparsec.errors import ScheduleError
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
-from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, blocks_in, map_blocks
+from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, blocks_in, sites_using
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Carried, Partial, Pinned, Scratch, Temporary
 from sparsec.ir.notation import nodes
@@ -18,36 +18,40 @@ _Loops = dict[Variable, list[Axis]]  # the axes that are to run for each index
 
 def stage_of(function: Function, tensor: str) -> set[str]:
     """`tensor`, and the temporaries that are computed among its loops for it alone."""
-    members, every = {tensor}, block_sites(function.body)
-    readers_of: dict[str, set[str]] = {}
-    for site in every:
-        for access in site.block.reads:
-            readers_of.setdefault(access.tensor, set()).add(site.block.writes)
-    while True:
-        tops = {site.address[0] for site in every if site.block.writes in members}
-        for site in reversed(every):
-            name = site.block.writes
-            readers, declared = readers_of.get(name), function.context.tensors[name]
-            feeds_it = readers and readers <= members and isinstance(declared, Temporary)
-            feeds_it = feeds_it and not (isinstance(declared, Pinned) or declared.is_state)
+    members = {tensor}
+    while found := next(_feeders(function, tensor, members), None):
+        members.add(found)
+    return members
+
+
+def _feeders(function: Function, tensor: str, members: set[str]) -> Iterator[str]:
+    """The further temporaries that belong to the stage of `tensor`, which has `members` so far."""
+    own = [site for site in sites_using(function.body, members) if site.block.writes in members]
+    for name in dict.fromkeys(access.tensor for site in own for access in site.block.reads):
+        declared = function.context.tensors[name]
+        is_movable = isinstance(declared, Temporary) and not (
+            isinstance(declared, Pinned) or declared.is_state
+        )
+        if name in members or not is_movable:
+            continue
+        uses = sites_using(function.body, {name})
+        if all(site.block.writes in members for site in uses if site.block.reads_of(name)):
             is_ours = isinstance(declared, Partial) and declared.of == tensor
-            is_part = is_ours or (site.address[0] in tops and site.block.sequence is None)
-            if name not in members and feeds_it and (is_part or _shares_loop(site, every, members)):
-                members.add(name)
-                break
-        else:
-            return members
+            if is_ours or any(_lies_among(site, own) for site in uses if site.block.writes == name):
+                yield name
 
 
-def _shares_loop(site: Site, every: Sequence[Site], members: set[str]) -> bool:
-    shared = (s.loops(0, len(tree.common_address([site, s]))) for s in every if s.block.writes in members)
+def _lies_among(site: Site, others: Sequence[Site]) -> bool:
+    if site.block.sequence is None and any(site.address[0] == other.address[0] for other in others):
+        return True
+    shared = (other.loops(0, len(tree.common_address([site, other]))) for other in others)
     return any(not loop.is_sequential for loops in shared for loop in loops)
 
 
 def detach(function: Function, tensor: str) -> tuple[Body, Body]:
     """The nests that compute `tensor` in full, and the function's body without them."""
     context, members = function.context, stage_of(function, tensor)
-    writers = [site for site in block_sites(function.body) if site.block.writes == tensor]
+    writers = [site for site in sites_using(function.body, {tensor}) if site.block.writes == tensor]
     declared = context.tensors[tensor]
     if declared.is_pinned or isinstance(declared, Scratch | Carried):
         raise ScheduleError(
@@ -56,8 +60,7 @@ def detach(function: Function, tensor: str) -> tuple[Body, Body]:
         )
     if not all(site.block.target.is_plain for site in writers):
         raise ScheduleError(f"{tensor} is scattered, or is computed on a window, so it cannot be moved")
-    stage = map_blocks(function.body, lambda b: b if b.writes in members else None)
-    rest = map_blocks(function.body, lambda b: None if b.writes in members else b)
+    stage, rest = tree.partition(function.body, members)
     used = {index for block in blocks_in(*stage) for index in block.indices}
 
     def is_foreign(axis: Axis) -> bool:
@@ -108,7 +111,7 @@ def _leaves_to_sibling(old: Axis, new: Sequence[Axis]) -> bool:
 def compute_root(function: Function, tensor: str) -> Function:
     """Outside all loops but those of a scan, and in front of the first reader."""
     context = function.context.copy()
-    writer = next(s for s in block_sites(function.body) if s.block.writes == tensor)
+    writer = next(s for s in sites_using(function.body, {tensor}) if s.block.writes == tensor)
     steps = [len(outer.above) for outer in writer.loop_sites() if outer.loop.is_sequential]
     stage, rest = detach(function, tensor)
     stage = reloop(stage, {index: [] for index in context.extents if index.is_sequential})
@@ -131,13 +134,13 @@ def compute_at(function: Function, tensor: str, site: Site) -> Function:
     context, name = function.context.copy(), site.loop.axis.name
     if not isinstance(context.tensors[tensor], Temporary):
         raise ScheduleError(f"{tensor} is returned whole, so it cannot be computed piece by piece")
-    readers = [s for s in block_sites(function.body) if s.block.reads_of(tensor)]
+    readers = [s for s in sites_using(function.body, {tensor}) if s.block.reads_of(tensor)]
     if outside := [s.block.name for s in readers if not s.is_within(site.address)]:
         raise ScheduleError(f"{outside[0]} reads {tensor} and is not under the loop {name}")
     if not readers:
         raise ScheduleError(f"nothing under the loop {name} reads {tensor}")
     stage, rest = detach(function, tensor)
-    reader = next(other for other in block_sites(rest) if other.block.name == readers[0].block.name)
+    reader = next(other for other in sites_using(rest, {tensor}) if other.block.name == readers[0].block.name)
     moved = reader.ancestor(len(site.above))
     bindings = moved.bindings().bind(moved.loop.axis)
     target = next(block.target for block in blocks_in(*stage) if block.writes == tensor)

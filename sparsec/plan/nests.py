@@ -12,7 +12,7 @@ from sparsec.formats import format as formats
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.blocks.axes import Axis, Index, Part, Split
-from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, block_sites, nest
+from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, nest, sites_using
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
@@ -114,7 +114,7 @@ def plain_nest(context: Context, graphs: Sequence[IterationGraph]) -> Function:
 
 def shared_loop(function: Function, tensor: str) -> Site | None:
     """The innermost loop of the readers of `tensor` up to which they and its producer run in step."""
-    every = block_sites(function.body)
+    every = sites_using(function.body, {tensor})
     producer = next(site for site in reversed(every) if site.block.writes == tensor)
     reads = [(site, access) for site in every for access in site.block.reads if access.tensor == tensor]
     if not reads or not producer.block.target.is_plain:

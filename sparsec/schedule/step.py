@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -26,7 +25,7 @@ _Arguments = ParamSpec("_Arguments")
 _Subject = TypeVar("_Subject")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class StepDefinition:
     function: Callable[..., Any]  # from a `Plan` to a plan, or from a `State` to a state
     check: Callable[[dict[str, Any]], None] | None  # of a user's arguments together

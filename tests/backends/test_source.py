@@ -99,9 +99,20 @@ def test_a_comment_in_the_program_cannot_end_one_in_the_c():
 
 def test_a_long_kernel_is_compiled_in_several_units():
     x = dense(50)
-    steps = (f"t{n + 1}[i] = (t{n}[i] + {n}) / 2" for n in range(130))
+    steps = (f"t{n + 1}[i] = (t{n}[i] + x[(i + {n}) % 50]) / 2" for n in range(40))
+    kernel, expected = sparsec.compile("\n".join(["t0[i] = x[i]", *steps]), x=x, schedule=""), x
+    for n in range(40):
+        expected = (expected + np.roll(x, -n)) / 2
+    assert any("sc_task" in unit for unit in kernel.__state__().artifact().support)
+    assert_equal(kernel(x=x), expected)
+
+
+def test_nests_that_differ_in_a_coefficient_share_their_code():
+    x = dense(50)
+    steps = (f"t{n + 1}[i] = (t{n}[i] + {n}.5) / 2" for n in range(130))
     kernel, expected = sparsec.compile("\n".join(["t0[i] = x[i]", *steps]), x=x, schedule=""), x
     for n in range(130):
-        expected = (expected + n) / 2
-    assert sum("sc_task" in unit for unit in kernel.__state__().artifact().support) == 1
+        expected = (expected + n + 0.5) / 2
+    artifact = kernel.__state__().artifact()
+    assert 0 < "".join([artifact.code, *artifact.support]).count("_body(int64_t seat") < 10
     assert_equal(kernel(x=x), expected)

@@ -91,9 +91,7 @@ def test_each_compiler_builds_without_warnings(name, monkeypatch):
     assert times_six(7) == 42
     assert toolchain.current().command[0].endswith(name)
     findings = toolchain.current().findings
-    assert ("-fno-loop-unroll-and-jam" in findings.compiler.flags) == (
-        "clang" not in findings.version.lower()
-    )
+    assert ("-funswitch-loops" in findings.compiler.flags) == ("clang" not in findings.version.lower())
     assert toolchain.target().vector_bytes in (16, 32, 64)
     assert np.float64(5e-324) * 2 > 0, "loading made the processor flush subnormals"
 

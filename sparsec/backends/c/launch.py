@@ -21,7 +21,6 @@ from sparsec.ir.target import Target
 from sparsec.ir.variant import Variant
 
 _INTERRUPT = Parameter("interrupt")
-_NEEDS_POOL = 1024  # an extent from which results are likely to be large
 
 
 @lru_cache(maxsize=256)
@@ -50,12 +49,12 @@ def _load_early(*loaders: Callable[[], object]) -> None:
 
 class CpuLaunch(Launch):
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
-        super().__init__(spec, inputs)
         artifact, parameters = spec.artifact, spec.artifact.parameters
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
-        if artifact.allocates:
-            _load_early(pool.shared)
+        if artifact.allocates or any(_is_large(spec.shapes[o.tensor], o.dtype) for o in artifact.outputs):
+            _load_early(pool.shared)  # beside the kernel
         self.library = connected(artifact.code, artifact.support)
+        super().__init__(spec, inputs)
         function = self.library.function(ENTRY_POINT, kinds)
         self.constants[Parameter("allocator")] = pool.shared().allocator if artifact.allocates else NULL
         places = {parameter: place for place, parameter in enumerate(parameters)}
@@ -97,8 +96,11 @@ class CpuLaunch(Launch):
 
 
 def _allocator_of(shape: tuple[int, ...], dtype: str) -> Callable[[], Array]:
-    is_large = math.prod(shape) * np.dtype(dtype).itemsize >= pool.POOLED_BYTES
-    return partial(pool.shared().empty if is_large else np.empty, shape, np.dtype(dtype))
+    return partial(pool.shared().empty if _is_large(shape, dtype) else np.empty, shape, np.dtype(dtype))
+
+
+def _is_large(shape: tuple[int, ...], dtype: str) -> bool:
+    return math.prod(shape) * np.dtype(dtype).itemsize >= pool.POOLED_BYTES
 
 
 def _is_mapped(array: Any) -> bool:
@@ -123,9 +125,7 @@ class CpuBackend(Backend):
         return launch
 
     def warm_up(self, variant: Variant) -> None:
-        is_large = any(size >= _NEEDS_POOL for _, size in variant.sizes)
-        wanted = {team: True, pool.shared: is_large, interrupts.handler: variant.is_long}
-        _load_early(*(load for load, is_wanted in wanted.items() if is_wanted))
+        _load_early(team, *([interrupts.handler] if variant.is_long else []))
 
     def release_memory(self) -> None:
         pool.shared().release()

@@ -30,15 +30,26 @@ _HARMLESS = (
     ("clang", "pass-failed", "GCC unroll"),  # unrolling is only a wish
 )
 
-_MOST_UNITS, _WORTH_A_UNIT = 4, 120  # statements, which take GCC about a fifth of a second
+# The statements from which a kernel has one more translation unit. GCC's start takes as long as 15 of them,
+# which is lost time where the unit finds no free core.
+_MORE_UNITS = (60, 360, 480)
 
 _NOT_INLINED = "static __attribute__((noinline)) "
 
-# At -O3, GCC's time grows with the fourth power of the depth of a nest, to half a minute at order 64.
+# GCC's time grows with the fourth power of the depth of a nest, to half a minute at order 64.
 _DEEP = 32
 _LESS_EFFORT = """\
 #ifndef __clang__
 #pragma GCC optimize("O1", "wrapv", "no-strict-aliasing")
+#endif
+"""
+# A long function without loops only hands out work. Optimising it takes seconds, and gains nanoseconds.
+_LONG = 200  # statements
+_NO_EFFORT = """\
+#ifdef __clang__
+__attribute__((optnone))
+#else
+__attribute__((optimize("O0")))
 #endif
 """
 
@@ -57,7 +68,7 @@ def print_c(module: ir.Module, title: Sequence[str]) -> str:
 
 def print_hosted(outlined: ir.Module, title: Sequence[str]) -> Code:
     """Of a module that has tasks in the place of its parallel regions."""
-    library, shares = _library(outlined, "hosted.h"), _shares(outlined.tasks)
+    library, shares = _library(outlined, "hosted.h"), _shares(outlined)
     remote = {name for share in shares for name in share}
     (kernel, *parts), linked = _units(
         outlined, library, shares, lambda d: d.group is not None or d.name in remote
@@ -72,14 +83,14 @@ def _library(module: ir.Module, overrides: str = "") -> Library:
     return Library([index_type, *own_definitions(module)], overrides)
 
 
-def _shares(tasks: Sequence[ir.Task]) -> list[list[str]]:
-    """The names of the tasks in each further unit of a long kernel. All units are compiled side by side."""
-    sizes = {task.name: sum(1 for _ in visit.statements(task.body)) for task in tasks}
-    count = min(_MOST_UNITS, len(tasks), sum(sizes.values()) // _WORTH_A_UNIT)
-    shares: list[list[str]] = [[] for _ in range(count)]
-    for name in sorted(sizes, key=lambda name: -sizes[name]) if shares else ():
-        min(shares, key=lambda share: sum(sizes[other] for other in share)).append(name)
-    return shares[:-1]
+def _shares(module: ir.Module) -> list[list[str]]:
+    """The names of the tasks in each further unit of a kernel. All units are compiled side by side."""
+    sizes = {own.name: _size(own) for own in (*module.entries, *module.tasks)}
+    shares = [[entry.name for entry in module.entries]]
+    shares += ([] for least in _MORE_UNITS if sum(sizes.values()) >= least)
+    for task in sorted(module.tasks, key=lambda task: -sizes[task.name]):
+        min(shares, key=lambda share: sum(sizes[name] for name in share)).append(task.name)
+    return list(filter(None, shares[1:]))
 
 
 def _units(
@@ -87,7 +98,8 @@ def _units(
 ) -> tuple[list[str], list[Snippet]]:
     """One for the kernel and one for each share of its tasks; and what they leave to the linker."""
     (entry,) = module.entries
-    codes = [lay_out(Printer().function(entry, "", entry.parameters))]
+    only_calls = _size(entry) > _LONG and not _depth(entry.body)
+    codes = [(_NO_EFFORT if only_calls else "") + lay_out(Printer().function(entry, "", entry.parameters))]
     codes += (
         "\n\n".join(library.definitions[n].text.removeprefix("static ") for n in share) for share in shares
     )
@@ -115,6 +127,10 @@ def _arranged(
             # A constant or a type stands right above the function that first uses it.
             behind += laid_out(text) + ("\n\n" if definition.signature else "\n")
     return [types, prototypes, code, behind.rstrip()]
+
+
+def _size(procedure: ir.Procedure) -> int:
+    return sum(1 for _ in visit.statements(procedure.body))
 
 
 def _depth(body: ir.Body) -> int:

@@ -20,7 +20,7 @@ from sparsec.ir.target import Target
 # None of these changes a value, except that a multiply and an add may round once. Without
 # -fno-trapping-math GCC will not vectorise a floating-point select.
 _BASE: Flags = (
-    *("-std=gnu11", "-pipe", "-O3", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
+    *("-std=gnu11", "-pipe", "-O2", "-fPIC", "-fwrapv", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
 )
 # The ways to target this processor, best first. Tiles are sized for the widest vectors, which Clang
@@ -47,10 +47,12 @@ _SOURCE = r"""
 #else
 #define VECTORS "16|16"
 #endif
-// Blocking is the schedule's choice. GCC's own makes a complex product three times as slow. And GCC 12 has
-// crashed a kernel by turning a loop that sets flags into memset, which gains short rows nothing.
+// Of GCC's -O3, kernels gain only by vectors and by unswitching. The rest takes it a seventh longer, and
+// makes complex products slower. And GCC 12 has crashed a kernel by turning a loop that sets flags into
+// memset, which gains short rows nothing.
 #if __GNUC__ >= 8 && !defined(__clang__) && !defined(__INTEL_COMPILER)
-#define OWN_FLAGS "-fno-loop-unroll-and-jam -fno-tree-loop-distribute-patterns"
+#define OWN_FLAGS \
+  "-ftree-vectorize -fvect-cost-model=dynamic -funswitch-loops -fno-tree-loop-distribute-patterns"
 #else
 #define OWN_FLAGS ""
 #endif

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -97,7 +97,7 @@ class Fused(Axis):
         return self.outer, self.inner
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class _Begin(Variable):
     """Where the part with the number `outer` begins."""
 

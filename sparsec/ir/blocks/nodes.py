@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 from operator import is_
 from typing import Literal, get_args
@@ -114,7 +114,7 @@ class Function:
         return self.context.recall((Contents, nest.address), (nest.node,), lambda: Contents.of(nest))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(slots=True, eq=False)
 class Contents:
     """What an outermost nest holds."""
 
@@ -124,8 +124,8 @@ class Contents:
 
     @staticmethod
     def of(nest: Site) -> Contents:
-        found, node = Contents([], [], {}), nest.node
-        for site in (nest, *(() if isinstance(node, Block) else sites(node.body, nest.address, (node,)))):
+        found = Contents([], [], {})
+        for site in nest.within():
             if isinstance(site.node, Loop):
                 found.loops.append(site)
             elif isinstance(site.node, Block):
@@ -173,6 +173,12 @@ class Site:
         above = (*self.above, self.node)
         return [Site(node, (*self.address, n), above) for n, node in enumerate(body or self.node.body)]
 
+    def within(self) -> Iterator[Site]:
+        """This site and all those inside it, parents first."""
+        yield self
+        if not isinstance(self.node, Block):
+            yield from sites(self.node.body, self.address, (*self.above, self.node))
+
     @property
     def instead(self) -> list[Site]:
         """The sites of what runs if the loop does not."""
@@ -200,6 +206,13 @@ def sites(body: Body, address: Address = (), above: tuple[Loop | Group, ...] = (
 
 def block_sites(body: Body) -> list[Site]:
     return [site for site in sites(body) if isinstance(site.node, Block)]
+
+
+def sites_using(body: Body, tensors: Set[str]) -> list[Site]:
+    """Those of the blocks that read or write any of `tensors`. Other nests are not entered."""
+    nests = (Site(node, (n,), ()) for n, node in enumerate(body) if not tensors.isdisjoint(tensors_in(node)))
+    every = (site for nest in nests for site in nest.within() if isinstance(site.node, Block))
+    return [site for site in every if not tensors.isdisjoint(tensors_in(site.node))]
 
 
 def loop_sites(body: Body) -> list[Site]:
@@ -254,6 +267,18 @@ def nest(loops: Sequence[Loop], *body: Node) -> Body:
     for loop in reversed(loops):
         body = (replace(loop, body=body),)
     return body
+
+
+def partition(body: Body, tensors: Set[str]) -> tuple[Body, Body]:
+    """`body` with only the blocks that write `tensors`, and with only the others."""
+    stage, rest = list[Node](), list[Node]()
+    for node in body:
+        if tensors.isdisjoint(tensors_in(node)):
+            rest.append(node)
+        else:
+            stage += map_blocks((node,), lambda block: block if block.writes in tensors else None)
+            rest += map_blocks((node,), lambda block: None if block.writes in tensors else block)
+    return tuple(stage), tuple(rest)
 
 
 def map_blocks(body: Body, change: Callable[[Block], Block | None]) -> Body:

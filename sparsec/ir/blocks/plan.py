@@ -98,7 +98,7 @@ class Block:
         """Those for which it has loops of its own."""
         return [index for index in self.indices if not index.is_sequential]
 
-    @property
+    @cached_property
     def summed(self) -> list[Variable]:
         """The indices that it reduces over, whatever its monoid."""
         return [index for index in self.own_indices if index not in nodes.free_indices(self.target)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import reduce
 
 from sparsec.frozen import frozen
@@ -95,7 +95,7 @@ class SizeOf(Expr):
     dtype: Type = INDEX
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(slots=True, eq=False)
 class Var(Expr):
     """Compared by identity. The name is a wish, and the printer chooses the final one."""
 

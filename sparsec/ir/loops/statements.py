@@ -5,7 +5,6 @@ which none is left.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from sparsec.frozen import frozen
@@ -158,7 +157,7 @@ class Continue(Stmt):
     pass
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Label(Stmt):
     name: str
 

@@ -1,7 +1,7 @@
 """Visits and rewrites the expressions and statements of the loop IR."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
 from functools import partial, wraps
 from itertools import chain
 from operator import is_
@@ -195,6 +195,27 @@ def _runs_at_most_once(loop: ir.For) -> bool:
 def _breaks(body: ir.Body) -> bool:
     inner = (part for s in body if not isinstance(s, ir.For | ir.While) for part in bodies(s).values())
     return ir.Break() in body or any(map(_breaks, inner))
+
+
+def shape_of(procedure: ir.Procedure) -> Hashable:
+    """Equal for those that are the same code, but for their comments and the identity of their variables."""
+    numbers: dict[object, int] = {}
+
+    def shape(part: object) -> Hashable:
+        match part:
+            case ir.Var():
+                return numbers.setdefault(part, len(numbers)), part.dtype
+            case ir.Label():
+                return numbers.setdefault(part, len(numbers))
+            case tuple():
+                return tuple(shape(item) for item in part if not isinstance(item, ir.Comment))
+            case ir.Const():
+                return repr(part)  # which tells -0.0 from 0.0
+            case ir.Expr() | ir.Stmt() if is_dataclass(part):
+                return type(part), *(shape(getattr(part, own.name)) for own in fields(part))
+        return part
+
+    return shape(procedure.parameters), shape(procedure.body)
 
 
 def map_entries(module: ir.Module, change: Callable[[ir.Body], ir.Body]) -> ir.Module:

@@ -70,9 +70,11 @@ def _meeting(name: str, draft: Draft) -> set[str]:
     assert block is not None
     for factor in product_of(unnarrowed(block.value)).factors:
         bases += [nodes.children(factor)[0]] * 2 if nodes.is_call(factor, algebra.POWER) else [factor]
-    sums = (b for b in draft.plan.blocks if b.summed and b.reads and draft.plan.context[b.target].has_gaps)
+    each = [{term.tensor for term in terms_of(base) if isinstance(term, Access)} for base in bases]
+    read = (b for b in draft.plan.blocks if any(b.writes in terms for terms in each))
+    sums = (b for b in read if b.summed and b.reads and draft.plan.context[b.target].has_gaps)
     vast = {b.writes for b in sums if entries(b.writes) > _GROWTH * max(entries(a.tensor) for a in b.reads)}
-    each = [vast & {term.tensor for term in terms_of(base) if isinstance(term, Access)} for base in bases]
+    each = [terms & vast for terms in each]
     return set[str]().union(*each) if sum(map(bool, each)) > 1 else set()
 
 
