@@ -2,13 +2,6 @@
 
 #define sc_outside(coordinate, extent) __builtin_expect((uint64_t)(coordinate) >= (uint64_t)(extent), 0)
 
-// Whether the positions of `parents` segments fail to rise from 0 to at most `length`.
-static inline bool sc_bad_positions_INTEGER(const INTEGER_t *pos, int64_t parents, int64_t length) {
-  INTEGER_t falls = pos[0] != 0 || pos[parents] > length;
-  for (int64_t n = 0; n < parents; n++) falls |= pos[n + 1] < pos[n];
-  return falls;
-}
-
 // Whether any of crd[start:end] lies outside [0, extent).
 static inline bool sc_any_outside_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t extent) {
   uINTEGER_t highest = 0, ceiling = (uINTEGER_t)-1 / 2;
@@ -17,18 +10,18 @@ static inline bool sc_any_outside_INTEGER(const INTEGER_t *crd, int64_t start, i
 }
 
 // Whether a segment of pos[first:last] fails to ascend, given all the descents. Those between two segments do not count.
-static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t descents, bool has_empty) {
+static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t descents) {
   while (first < last && pos[first + 1] == pos[first]) first++;
   while (first < last && pos[last - 1] == pos[last]) last--;
   for (int64_t row = first + 1; row < last; row++)
-    descents -= (!has_empty || pos[row] < pos[row + 1]) & (crd[pos[row]] <= crd[(int64_t)pos[row] - 1]);
+    descents -= (pos[row] < pos[row + 1]) & (crd[pos[row]] <= crd[(int64_t)pos[row] - 1]);
   return descents;
 }
 
 // 1 if the segments from `first` to `last` are corrupt, and 2 if they do not ascend.
 static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t length, int64_t extent) {
-  INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last, has_empty = 0;
-  for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row], has_empty |= pos[row + 1] == pos[row];
+  INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last;
+  for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row];
   if (falls || pos[first] == pos[last]) return falls;
   uINTEGER_t highest = crd[pos[first]], descents = 0;
   for (int64_t p = pos[first] + 1, end = pos[last]; p < end; p++) {
@@ -36,7 +29,7 @@ static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t
     descents += crd[p] <= crd[p - 1];
   }
   if (highest > (uINTEGER_t)-1 / 2 || (int64_t)highest >= extent) return 1;
-  return 2 * sc_unsorted_INTEGER(pos, crd, first, last, descents, has_empty);
+  return 2 * sc_unsorted_INTEGER(pos, crd, first, last, descents);
 }
 
 #define SC_FIRST_SEGMENTS 32 // that are looked at ahead, since an operand that is unsorted mostly shows it at once
