@@ -27,7 +27,8 @@ _DIVISION = 4
 _WORKSPACE = 3
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
-_PARTIAL = 8  # of clearing and adding up an element of the threads' partial results, beyond the caches
+# Of clearing and adding up an element of the threads' partial results: in the shared cache, and beyond it.
+_PARTIAL, _FAR_PARTIAL = 1.25, 8
 _MISS = 4  # of fetching a row that no cache holds
 _FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 _SEARCH = 16  # until the first hit
@@ -171,8 +172,10 @@ def _partial_results(block: Block, order: _Order, estimator: Estimator) -> float
     """Of the threads that share a reduction into dense rows."""
     tensor, elements = estimator.context[block.target], estimator.volume(block.target.variables)
     has_rows = tensor.layout.is_dense and not set(block.target.variables) <= set(order)
-    is_far = elements * tensor.dtype.itemsize > _FAR_BYTES
-    return _PARTIAL * elements if has_rows and is_far and block.target.is_plain and not block.sequences else 0
+    if not has_rows or not block.target.is_plain or block.sequences:
+        return 0
+    size = elements * tensor.dtype.itemsize
+    return elements * (_FAR_PARTIAL if size > _FAR_BYTES else _PARTIAL if size > CACHE_BYTES else 0)
 
 
 def _far_rows(block: Block, order: _Order, estimator: Estimator) -> int:
