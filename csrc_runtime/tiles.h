@@ -6,23 +6,28 @@
 #define SC_UNROLL(n) SC_PRAGMA(GCC unroll n)
 
 // Up to 6 rows by 4 vectors of C stay in registers while k runs. A long sum leaves the time to fetch them: so both
-// their ends are requested first, and they are added last.
-SC_INLINE void sc_gemm_registers_VECTOR(int64_t rows, int64_t vectors, int64_t k, ELEMENT_t *C, int64_t C_m,
+// their ends are requested first, and they are added last. The last vector begins `overlap` columns early, so as to
+// end with its row, and adds nothing to those.
+SC_INLINE void sc_gemm_registers_VECTOR(int64_t rows, int64_t vectors, int64_t overlap, int64_t k, ELEMENT_t *C, int64_t C_m,
                                         const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k) {
-  const bool is_long = k >= 64;
+  const bool is_long = k >= 64 || overlap;
+  int64_t at[4];
+  MASK_t is_new = {0};
   VECTOR_t sums[6][4] = {0};
+  SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++) at[v] = v * LANES - (v == vectors - 1 ? overlap : 0);
+  SC_UNROLL(64) for (int64_t lane = 0; lane < LANES; lane++) is_new[lane] = -(lane >= overlap);
   SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
     SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++)
-      if (is_long) __builtin_prefetch(&C[i * C_m + v * LANES + v % 2 * (LANES - 1)], 1);
-      else sums[i][v] = *(VECTOR_t *)&C[i * C_m + v * LANES];
+      if (is_long) __builtin_prefetch(&C[i * C_m + at[v] + v % 2 * (LANES - 1)], 1);
+      else sums[i][v] = *(VECTOR_t *)&C[i * C_m + at[v]];
   for (int64_t p = 0; p < k; p++)
     SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
       SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++)
-        sums[i][v] += sc_splat_VECTOR(A[i * A_m + p * A_k]) * *(const VECTOR_t *)&B[p * B_k + v * LANES];
+        sums[i][v] += sc_splat_VECTOR(A[i * A_m + p * A_k]) * *(const VECTOR_t *)&B[p * B_k + at[v]];
   SC_UNROLL(6) for (int64_t i = 0; i < rows; i++)
     SC_UNROLL(4) for (int64_t v = 0; v < vectors; v++)
-      if (is_long) *(VECTOR_t *)&C[i * C_m + v * LANES] += sums[i][v];
-      else *(VECTOR_t *)&C[i * C_m + v * LANES] = sums[i][v];
+      if (is_long) *(VECTOR_t *)&C[i * C_m + at[v]] += v < vectors - 1 ? sums[i][v] : sc_masked_VECTOR(is_new, sums[i][v]);
+      else *(VECTOR_t *)&C[i * C_m + at[v]] = sums[i][v];
 }
 
 SC_INLINE void sc_dot_VECTOR(int64_t k, ELEMENT_t *s, const ELEMENT_t *x, int64_t x_k, const ELEMENT_t *y, int64_t y_k) {
@@ -36,16 +41,19 @@ SC_INLINE void sc_dot_VECTOR(int64_t k, ELEMENT_t *s, const ELEMENT_t *x, int64_
 
 SC_INLINE void sc_gemm_VECTOR(int64_t m, int64_t n, int64_t k, ELEMENT_t *C, int64_t C_m, int64_t C_n,
                               const ELEMENT_t *A, int64_t A_m, int64_t A_k, const ELEMENT_t *B, int64_t B_k, int64_t B_n) {
-  int64_t vectors = C_n == 1 && B_n == 1 ? n / LANES : 0, tall = m < 6 ? m : 6, wide = tall <= 3 || BYTES == 64 ? 4 : tall == 4 ? 3 : 2; // 64 bytes come with 32 registers
-  for (int64_t i = 0; i < m; i += tall) {
-    int64_t rows = m % tall && i + tall > m ? m % tall : tall;
-    for (int64_t v = 0; v + wide <= vectors; v += wide)
-      sc_gemm_registers_VECTOR(rows, wide, k, C + i * C_m + v * LANES, C_m, A + i * A_m, A_m, A_k, B + v * LANES, B_k);
-    int64_t done = vectors / wide * wide * LANES;
-    if (vectors % wide) sc_gemm_registers_VECTOR(rows, vectors % wide, k, C + i * C_m + done, C_m, A + i * A_m, A_m, A_k, B + done, B_k);
+  const int64_t vectors = C_n == 1 && B_n == 1 && n >= LANES ? (n + LANES - 1) / LANES : 0, tall = m < 6 ? m : 6;
+  // 64 bytes come with 32 registers. Only a constant number of vectors can stay in them.
+  const int64_t wide = !__builtin_constant_p(n) ? 1 : tall <= 3 || BYTES == 64 ? 4 : tall == 4 ? 3 : 2;
+  const int64_t last = (vectors - 1) / wide * wide;
+  for (int64_t i = 0; vectors && i < m; i += tall) {
+    const int64_t rows = m % tall && i + tall > m ? m % tall : tall;
+    for (int64_t v = 0; v < last; v += wide)
+      sc_gemm_registers_VECTOR(rows, wide, 0, k, C + i * C_m + v * LANES, C_m, A + i * A_m, A_m, A_k, B + v * LANES, B_k);
+    sc_gemm_registers_VECTOR(rows, __builtin_constant_p(n) ? vectors - last : 1, vectors * LANES - n, k, C + i * C_m + last * LANES, C_m,
+                             A + i * A_m, A_m, A_k, B + last * LANES, B_k);
   }
-  for (int64_t i = 0; i < m; i++)
-    for (int64_t j = vectors * LANES; j < n; j++) sc_dot_VECTOR(k, C + i * C_m + j * C_n, A + i * A_m, A_k, B + j * B_n, B_k);
+  for (int64_t i = 0; !vectors && i < m; i++)
+    for (int64_t j = 0; j < n; j++) sc_dot_VECTOR(k, C + i * C_m + j * C_n, A + i * A_m, A_k, B + j * B_n, B_k);
 }
 
 // With contiguous columns of A this is a gemm of one row; otherwise it is a dot for each row.

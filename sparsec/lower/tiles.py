@@ -1,6 +1,6 @@
 """A tensorized nest becomes one call, with a pointer and strides for each operand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from sparsec.analysis.tiles import BUILT_IN, Tile, match_tile, pattern_of
 from sparsec.ir import loops as ir
@@ -24,17 +24,25 @@ def _at(scope: Scope, site: Site, tile: Tile, moved: Axis | None = None) -> Scop
     return inner
 
 
-def _elastic(tile: Tile, intrinsic: Intrinsic) -> list[Axis]:
-    """The loops that may be short in a call. A built-in sums any number of terms in the same registers."""
+def _elastic(scope: Scope, tile: Tile, intrinsic: Intrinsic) -> dict[Axis, ir.Expr]:
+    """The loops that may be short in a call, with the least that they must run.
+
+    A built-in sums any number of terms in the same registers, and takes any columns that fill a vector.
+    """
     every = [loop.axis for loop in tile.loops] if intrinsic in BUILT_IN.values() else []
-    alone = (axis for axis in every if sum(other.roots == axis.roots for other in every) == 1)
-    return [axis for axis in alone if not axis.moves(tile.block.target)]
+    alone = [axis for axis in every if sum(other.roots == axis.roots for other in every) == 1]
+    least: dict[Axis, ir.Expr] = {axis: ir.ONE for axis in alone if not axis.moves(tile.block.target)}
+    lanes = scope.unit.target.lanes(tile.block.target.dtype)
+    for axis in (tile.axes.get(index) for index in pattern_of(intrinsic).target.variables[-1:]):
+        if axis in alone and (scope.context.extents[axis.variable].value or 0) > lanes:
+            least[axis] = ir.Const(lanes)
+    return least
 
 
-def _is_whole(scope: Scope, site: Site, tile: Tile, elastic: list[Axis]) -> ir.Expr:
+def _is_whole(scope: Scope, site: Site, tile: Tile, elastic: Mapping[Axis, ir.Expr]) -> ir.Expr:
     corner, conditions = scope.child(), []
     for loop in tile.loops:
-        size = ir.ONE if loop.axis in elastic else scope.least(scope.context.extents[loop.axis.variable])
+        size = elastic.get(loop.axis) or scope.least(scope.context.extents[loop.axis.variable])
         conditions.append(ir.less(size - 1, ranges.stop(corner, loop.axis)))
         ranges.bind(corner, loop.axis, size - 1, partition.thread_ranges(site.loop))
     return ir.both(*conditions)
@@ -60,7 +68,7 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
             return ir.ONE
         return ranges.stop(scope, axis) if axis in elastic else scope.least(extents[axis.variable])
 
-    elastic = _elastic(tile, intrinsic)
+    elastic = _elastic(scope, tile, intrinsic)
     arguments = {
         ir.Var(index.name): extent(tile.axes.get(index)) for index in nodes.free_indices(*tile.operands)
     }

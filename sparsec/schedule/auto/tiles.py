@@ -21,7 +21,6 @@ from sparsec.schedule.steps.stages import cache_read, compute_at
 _DEPTH_OF_TILE = 128  # steps of a dense reduction in one call of gemm
 _WORTH_PANELS = CACHE_BYTES // 4
 _DEPTH_OF_PANEL = 256
-_SHORT_BAND, _TALLEST_BAND, _LEAST_BANDS = 128, 252, 8  # a panel is copied once for each band
 _STEPS_OF_CHUNK = 32
 _SHORT_ROWS, _LONG_ROWS = 32, 8  # in a layer; the processor fetches only so many long ones ahead at once
 _WORTH_LAYERS = 2**19  # bytes
@@ -119,12 +118,19 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     in_strips, strips, columns = nest.split(vector, min(vectors * nest.lanes, width))
     local = vectorize(columns), cache_write(block.name, strips)
     if nest.kind(row) == "range":
+        in_wide_strips, _, _ = nest.split(vector, _strip(width, vectors * nest.lanes, nest.lanes))
         in_layers, layers, steps = nest.split(depth, min(_DEPTH_OF_TILE, nest.extent(depth) or _UNBOUNDED))
-        tiled = *in_chunks, in_strips, in_layers, reorder(strips, layers, steps, rows, columns)
+        tiled = *in_chunks, in_wide_strips, in_layers, reorder(strips, layers, steps, rows, columns)
         if nest.draft.attempt(*tiled, *local, tensorize(steps, BUILT_IN["gemm"])):
             return True
     order = reorder(strips, nest.ref(depth), rows, columns)
     return nest.draft.attempt(*in_chunks, in_strips, order, unroll(rows), *local)
+
+
+def _strip(width: int, usual: int, lanes: int) -> int:
+    """A multiple of the `usual` strip after which the last one fills a vector, as it must for gemm."""
+    wider = (size for size in range(usual, 8 * usual, usual) if size >= width or not 0 < width % size < lanes)
+    return min(next(wider, usual), width)
 
 
 def _in_panels(nest: Nest, row: Loop, depth: Loop, vector: Loop, shared: list[Access]) -> bool:
@@ -137,14 +143,19 @@ def _in_panels(nest: Nest, row: Loop, depth: Loop, vector: Loop, shared: list[Ac
     if others or not is_large or row not in nest.own or not nest.is_dense(row) or nest.length(row) < 64:
         return False
     vectors = nest.registers // 8
-    height = max(nest.length(row) / _LEAST_BANDS, min(_SHORT_BAND, nest.length(row) / 2))
-    in_bands, bands, band = nest.split(row, min(_TALLEST_BAND, 6 * math.ceil(height / 6)))
+    # A panel is copied once for each band, so those are as tall as half of the cache allows.
+    height = CACHE_BYTES // 2 // (_DEPTH_OF_PANEL * matrix.dtype.itemsize) // 6 * 6
+    outer, share = draft.halves(nest.site, row)
+    in_shares = [split(nest.ref(row), outer, share, parts="threads")] if row.mode == "parallel" else []
+    whole = nest.ref(share if in_shares else row)
+    bands, band = (nest.ref(f"{share}{half}") for half in "oi")
     in_strips, strips, columns = nest.split(vector, vectors * nest.lanes)
     in_layers, layers, steps = nest.split(depth, _DEPTH_OF_PANEL)
     own = (access for access in nodes.accesses(nest.block.value) if access != matrix)
     chunks, rows = (nest.ref(f"{band.name}{half}") for half in "oi")
     return draft.attempt(
-        in_bands,
+        *in_shares,
+        split(whole, bands.name, band.name, height),
         split(band, chunks.name, rows.name, 6),
         in_strips,
         in_layers,
@@ -178,7 +189,8 @@ def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
     in_chunks, steps = _in_chunks(nest, depth, _STEPS_OF_CHUNK)
     # Six rows hide the latency of their sums better, which repays a tail only among many.
     in_bands, bands, rows = nest.split(row, 4 if height and height % 6 and height < 32 else 6)
-    in_strips, strips, columns = nest.split(vector, min(2 * nest.lanes, nest.extent(vector) or _UNBOUNDED))
+    width = min(nest.registers // 8 * nest.lanes, nest.extent(vector) or _UNBOUNDED)
+    in_strips, strips, columns = nest.split(vector, width)
     tiled = *in_chunks, in_bands, in_strips, reorder(bands, strips, steps, rows, columns)
     return nest.draft.attempt(*tiled, unroll(rows), vectorize(columns), cache_write(nest.block.name, strips))
 
