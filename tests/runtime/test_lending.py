@@ -39,6 +39,15 @@ def test_every_kind_of_result_follows_the_sizes(kind, prepared):
     assert len(prepared) == 1
 
 
+def test_only_sizes_that_come_again_keep_their_call():
+    kernel = sparsec.compile("y[i] = 2 * x[i]")
+    calls = kernel.__state__().dispatcher.calls
+    for kept in (1, len(SIZES)):
+        for n in SIZES:
+            assert_equal(kernel(x=np.ones(n)), np.full(n, 2.0))
+        assert len(calls) == kept
+
+
 def test_a_python_integer_is_still_checked_in_a_shared_variant(prepared):
     kernel = sparsec.compile("y[i] = x[i] + k")
     for n in SIZES:

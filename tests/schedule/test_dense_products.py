@@ -73,3 +73,21 @@ def test_a_product_with_few_rows_or_one_column(rows, columns):
     A, X = large(rows, 400_000, 300_000), dense(400_000, columns)
     assert_equal(sparsec.einsum("ij,jk->ik", A, X), A @ X)
     assert_equal(sparsec.einsum("ij,j->i", A, X[:, 0]), A @ X[:, 0])
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize("width", [47, 101, 603])
+def test_columns_that_end_inside_a_vector_stay_in_gemm(width):
+    left, right = dense(200, 70).astype(np.float32), dense(70, width).astype(np.float32)
+    left[5, 3] = np.inf  # which the columns that two vectors share must not add twice, nor subtract
+    kernel = sparsec.compile("Y[i,o] = L[i,f] * R[f,o]", L=left, R=right)
+    columns = re.findall(r"sc_gemm\w+\(6,\s+(.+?),\s+70,", entry_point(kernel), re.S)
+    assert any(not text.isdigit() or int(text) % 8 for text in columns)
+    np.testing.assert_allclose(kernel(L=left, R=right), left @ right, rtol=1e-4, atol=1e-4)
+
+
+def test_the_stored_rows_of_a_tile_are_not_searched_for_in_each_step():
+    rows = sparsec.tensor(large(N, N, N // 2), "dcsr")
+    kernel = sparsec.compile("Y[i,o] = X[i,g] * V[g,o] + A[i,j] * X[j,f] * W[f,o]", A=rows, X=X, V=V, W=W)
+    assert "unroll for iii in segment" not in kernel.explain()
+    assert_equal(kernel(A=rows, X=X, V=V, W=W), X @ V + rows.toarray() @ X @ W)
