@@ -132,11 +132,17 @@ def _has_whole_blocks(block: Block, buffer: Buffer, analysis: Analysis) -> bool:
     outer, inner = Format(buffer.layout.slots[:2]), buffer.layout.slots[2:]
     fits = outer.has_dense_rows and all(slot.level.is_dense and slot.part == "%" for slot in inner)
     is_huge = analysis.context.is_huge(buffer.tensor.shape[outer.slots[-1].dimension])
+    is_sum = block.monoid and block.monoid.ignores_zero(block.target.dtype)
     # Added to the zero that is there, a copied -0.0 would lose its sign.
-    is_sum = (
-        block.monoid and block.monoid.ignores_zero(block.target.dtype) and not isinstance(block.value, Access)
-    )
+    is_sum = is_sum and (not isinstance(block.value, Access) or copies_blocks(block, analysis))
     return fits and (block.monoid is None or bool(is_sum)) and not is_huge
+
+
+def copies_blocks(block: Block, analysis: Analysis) -> bool:
+    """Whether it copies a tensor that has the blocks of its target, and so fills each one that it touches."""
+    source, context = block.value, analysis.context
+    is_alike = isinstance(source, Access) and source.subscripts == block.target.subscripts
+    return is_alike and all(context[read].layout == context[block.target].layout for read in block.reads)
 
 
 def _depth_of_blocks(site: Site, analysis: Analysis) -> int | None:

@@ -174,3 +174,15 @@ def test_partial_sums_are_combined_once_for_a_row_that_repeats(threads):
     T, z = rng.integers(-3, 4, (2, n, n)).astype(float)
     result = sparsec.evaluate("y[i] = A[i,l] * (T[i,j] + z[l,j]) * z[l,j]", A=A, T=T, z=z, threads=threads)
     np.testing.assert_array_equal(result, (A @ z * T).sum(1) + A @ (z * z).sum(1))
+
+
+@pytest.mark.parametrize("dtype", first(1, [np.float64, np.complex64, np.int16]))
+def test_blocks_are_put_in_order_whole_and_keep_the_signs_of_their_zeros(dtype):
+    A = jumbled(3)
+    A = sp.bsr_array((-(A.data > 0).astype(dtype), A.indices, A.indptr), A.shape)
+    kernel = sparsec.compile("B[i,j] = A[i,j]", A=replace(adapt("A", A), raw=True))
+    assert "a workspace for a row of blocks" in kernel.explain()
+    result, expected = sparsec.evaluate("B[i,j] = A[i,j]", A=A), A.copy()
+    expected.sum_duplicates()
+    assert_canonical(result)
+    assert result.data.tobytes() == expected.data.tobytes()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sparsec.analysis.domains import Analysis
+from sparsec.analysis.outputs import copies_blocks
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import loops as ir
 from sparsec.ir.blocks.nodes import Site
@@ -48,6 +49,8 @@ class BlockAppendWriter(AppendWriter):
 
     def clear(self, scope: Scope, place: ir.Expr) -> None:
         start, zero = scope.let("start", place * self.entry_size), ir.zero(self.dtype)
+        if self.dtype.is_inexact and copies_blocks(self.site.block, scope.analysis):
+            zero = ir.minus_zero(self.dtype)  # to which any number can be added and keep its sign
         scope.emit(_each(ir.Const(self.entry_size), lambda at: ir.Assign(self.values[start + at], zero)))
 
     def write(self, scope: Scope, site: Site) -> None:
