@@ -33,6 +33,12 @@ def gathers(node: Expr, conditions: tuple[Expr, ...] = (), in_stored: bool = Fal
         return
     if isinstance(node, Access):
         yield from ((s, node.tensor, conditions) for s in node.subscripts if isinstance(s, Gather))
+    for child, extra in guarded_children(node):
+        yield from gathers(child, conditions + extra, in_stored)
+
+
+def guarded_children(node: Expr) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+    """Each child, with the conditions under which `node` reads it."""
     for number, child in enumerate(nodes.children(node)):
         extra: tuple[Expr, ...] = ()
         if isinstance(node, Apply) and node.operator in (algebra.WHERE, algebra.SELECT) and number != 1:
@@ -41,7 +47,7 @@ def gathers(node: Expr, conditions: tuple[Expr, ...] = (), in_stored: bool = Fal
             # A test with a gather of its own may rest on what was read out of range.
             others = nodes.conjuncts(node.arguments[1 - number])
             extra = tuple(t for t in others if not (nodes.has_reduction(t) or has_gather(t)))
-        yield from gathers(child, conditions + extra, in_stored)
+        yield child, extra
 
 
 def unread(written: Expr, computed: Expr) -> Iterator[Guarded]:

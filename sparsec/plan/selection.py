@@ -14,7 +14,6 @@ from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import (
     Access,
-    Apply,
     Coordinate,
     Expr,
     Gather,
@@ -24,6 +23,7 @@ from sparsec.ir.notation.nodes import (
     is_stepped,
 )
 from sparsec.ir.notation.support import traversable, truth
+from sparsec.plan.gathers import guarded_children
 
 # Adds the block that fills a selection matrix, given its target, the tensor that it selects from, and the
 # conditions under which that is read.
@@ -31,29 +31,63 @@ Fill = Callable[[Access, str, tuple[Expr, ...]], None]
 
 
 def with_selections(value: Expr, context: Context, fill: Fill, guards: tuple[Expr, ...] = ()) -> Expr:
-    if isinstance(value, Stored):
+    if isinstance(value, Access | Stored):
+        return _selected(value, context, fill, guards)
+    if nodes.is_call(value, algebra.WHERE, algebra.SELECT) and _has_few_points(
+        nodes.children(value)[1], context
+    ):
         return value
-    if isinstance(value, Apply) and value.operator in (algebra.WHERE, algebra.SELECT):
-        chosen, test, *other = value.arguments
-        if not traversable(truth(test, context.sparse)).always or nodes.has_reduction(test):
-            return value  # there are few points to search for
-        otherwise = (with_selections(o, context, fill, (*guards, bounds.negation(test))) for o in other)
-        chosen = with_selections(chosen, context, fill, (*guards, test))
-        return replace(value, arguments=(chosen, test, *otherwise))
-    if not isinstance(value, Access):
-        return nodes.map_children(value, lambda child: with_selections(child, context, fill, guards))
-    tensor = context[value]
-    slots = tensor.format.slots if tensor.format and tensor.has_gaps else ()
-    for number, slot in enumerate(slots):
-        gather = value.subscripts[slot.dimension]
+    each = iter(guarded_children(value))
+    return nodes.map_children(
+        value, lambda child: with_selections(child, context, fill, guards + next(each)[1])
+    )
+
+
+def _has_few_points(test: Expr, context: Context) -> bool:
+    """Whether loops can follow it to where it holds, so that there is little to search for."""
+
+    def is_followed(atom: Expr) -> bool:
+        return not any(_searched(access, context) for access in nodes.accesses(atom))
+
+    return nodes.has_reduction(test) or not traversable(truth(test, context.sparse).keep(is_followed)).always
+
+
+def _searched(access: Access, context: Context) -> tuple[int, Gather] | None:
+    """The first dimension that would be searched for all values of its indices, beneath each of the others."""
+    tensor = context[access]
+    for dimension, above in () if tensor.recurrence else _sparse_levels(access, context):
+        gather = access.subscripts[dimension]
         if isinstance(gather, Affine) and _runs_backwards(gather, context) and not context.is_literal:
-            gather = Gather(Coordinate(gather), tensor.shape[slot.dimension], "checked")
-        above = {name for s in slots[:number] for name in nodes.variables_of(value.subscripts[s.dimension])}
-        own = nodes.variables_of(gather)
-        is_searched = not slot.level.is_dense and own and above and above.isdisjoint(own)
-        if isinstance(gather, Gather) and is_searched and not is_stepped(gather) and not tensor.recurrence:
-            return _selected(value, slot.dimension, gather, context, fill, guards)
-    return value
+            gather = Gather(Coordinate(gather), tensor.shape[dimension], "checked")
+        own, outer = nodes.variables_of(gather), set(nodes.variables_of(*above))
+        if isinstance(gather, Gather) and own and outer and outer.isdisjoint(own) and not is_stepped(gather):
+            return dimension, gather
+    return None
+
+
+def _sparse_levels(access: Access, context: Context) -> list[tuple[int, list[Subscript]]]:
+    """The dimension of each, with the subscripts of the levels above it.
+
+    A temporary gets its format later, so any long dimension may lie beneath all the others. But the first
+    that is gathered along indices of its own can be made the outermost, and only the picked rows be computed.
+    """
+    tensor, subscripts = context[access], access.subscripts
+    if not tensor.has_gaps:
+        return []
+    if tensor.format:
+        order, slots = tensor.format.dimensions, enumerate(tensor.format.slots)
+        return [(s.dimension, [subscripts[d] for d in order[:n]]) for n, s in slots if not s.level.is_dense]
+    long = {
+        d: own for d, s in enumerate(subscripts) if (own := context.long_indices(nodes.subscript_value(s)))
+    }
+    above = {d: [subscripts[other] for other in long if other != d] for d in long}
+    picking = (
+        d
+        for d in long
+        if isinstance(subscripts[d], Gather) and long[d].isdisjoint(nodes.variables_of(*above[d]))
+    )
+    outermost = next(picking, None)
+    return [] if context.is_literal else [level for level in above.items() if level[0] != outermost]
 
 
 def _runs_backwards(subscript: Affine, context: Context) -> bool:
@@ -61,17 +95,19 @@ def _runs_backwards(subscript: Affine, context: Context) -> bool:
     return any(subscript.coefficient(index) < 0 for index in context.long_indices(Coordinate(subscript)))
 
 
-def _selected(
-    access: Access, dimension: int, gather: Gather, context: Context, fill: Fill, guards: tuple[Expr, ...]
-) -> Expr:
-    own = nodes.variables_of(gather)
-    taken = [variable.name for variable in context.extents]
-    column = context.variable(numbered("c", taken), gather.extent)
+def _selected(read: Access | Stored, context: Context, fill: Fill, guards: tuple[Expr, ...]) -> Expr:
+    access = read.access if isinstance(read, Stored) else read
+    if (found := _searched(access, context)) is None:
+        return read
+    (dimension, gather), taken = found, [variable.name for variable in context.extents]
+    column, own = context.variable(numbered("c", taken), gather.extent), nodes.variables_of(gather)
     selection = context.temporary(f"{access.tensor}_selection", (column, *own), BOOL, has_gaps=True)
     fill(selection.at_row(gather), access.tensor, guards)
     subscripts = (*access.subscripts[:dimension], Affine.of(column), *access.subscripts[dimension + 1 :])
-    body = nodes.where(replace(access, subscripts=subscripts), Stored(selection))
-    return Reduce(algebra.SUM, (column,), body, access.dtype, implicit=True)
+    plain = replace(access, subscripts=subscripts)
+    entry = _selected(Stored(plain) if isinstance(read, Stored) else plain, context, fill, guards)
+    monoid = algebra.ANY if isinstance(read, Stored) else algebra.SUM
+    return Reduce(monoid, (column,), nodes.where(entry, Stored(selection)), read.dtype, implicit=True)
 
 
 def with_sweeps(value: Expr, context: Context) -> Expr:
@@ -86,16 +122,15 @@ def with_sweeps(value: Expr, context: Context) -> Expr:
         is_leaf = isinstance(value, Stored) or (is_guard and nodes.has_reduction(nodes.children(value)[1]))
         return value if is_leaf else nodes.map_children(value, lambda child: with_sweeps(child, context))
     tensor, subscripts, others, tests = context[value], list(value.subscripts), [], []
-    if not (tensor.format and tensor.has_gaps) or tensor.format.is_blocked or in_sequence(value.variables):
+    if (tensor.format and tensor.format.is_blocked) or in_sequence(value.variables):
         return value
     is_raw = tensor.is_raw and not nodes.free_indices(*nodes.children(value))
-    for number, slot in enumerate(tensor.format.slots):
-        own = value.subscripts[slot.dimension]
-        above = [value.subscripts[d] for d in tensor.format.dimensions[:number]]
+    for dimension, above in _sparse_levels(value, context):
+        own = value.subscripts[dimension]
         is_known = not nodes.variables_of(own) or own in above
-        if not slot.level.is_dense and ((is_raw and is_known) or _is_shifted(own, above, context)):
-            others.append(context.variable(f"other{slot.dimension}", tensor.shape[slot.dimension]))
-            subscripts[slot.dimension] = other = Affine.of(others[-1])
+        if (is_raw and is_known) or _is_shifted(own, above, context):
+            others.append(context.variable(f"other{dimension}", tensor.shape[dimension]))
+            subscripts[dimension] = other = Affine.of(others[-1])
             wanted = nodes.cast(nodes.subscript_value(own), INT64)
             tests.append(nodes.apply(algebra.EQUAL, Coordinate(other), wanted))
     term = nodes.where(replace(value, subscripts=tuple(subscripts)), *tests)

@@ -48,9 +48,10 @@ class BlockAppendWriter(AppendWriter):
         return place
 
     def clear(self, scope: Scope, place: ir.Expr) -> None:
-        start, zero = scope.let("start", place * self.entry_size), ir.zero(self.dtype)
-        if self.dtype.is_inexact and copies_blocks(self.site.block, scope.analysis):
-            zero = ir.minus_zero(self.dtype)  # to which any number can be added and keep its sign
+        # Any number can be added to -0.0 and keep its sign.
+        keeps_signs = self.dtype.is_inexact and copies_blocks(self.site.block, scope.analysis)
+        zero = ir.minus_zero(self.dtype) if keeps_signs else ir.zero(self.dtype)
+        start = scope.let("start", place * self.entry_size)
         scope.emit(_each(ir.Const(self.entry_size), lambda at: ir.Assign(self.values[start + at], zero)))
 
     def write(self, scope: Scope, site: Site) -> None:
