@@ -121,7 +121,8 @@ def _inline_into(block: Block, producer: Block, plan: Plan) -> list[Block]:
     summing = block.monoid in (None, algebra.SUM) and block.init == block.identity
     target = nodes.map_children(block.target, lambda index: change(index, False))
     assert isinstance(target, Access)
-    value = _without_foregone(unnarrowed(block.value), plan) if summing else unnarrowed(block.value)
+    value = unnarrowed(block.value, [name])
+    value = _without_foregone(value, plan) if summing else value
     value, monoid, indices = context.narrowed(change(value, summing)), block.monoid, [*block.summed]
     if summing and isinstance(top := gather_sums(value, explicit=True), Reduce) and top.monoid is algebra.SUM:
         value, monoid, indices = top.body, algebra.SUM, [*indices, *top.indices]

@@ -12,6 +12,7 @@ from sparsec.ir.affine import Affine, in_sequence, numbered
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
+from sparsec.ir.notation.background import guarded_read
 from sparsec.ir.notation.nodes import (
     Access,
     Coordinate,
@@ -31,7 +32,7 @@ Fill = Callable[[Access, str, tuple[Expr, ...]], None]
 
 
 def with_selections(value: Expr, context: Context, fill: Fill, guards: tuple[Expr, ...] = ()) -> Expr:
-    if isinstance(value, Access | Stored):
+    if _pattern_of(value):
         return _selected(value, context, fill, guards)
     if nodes.is_call(value, algebra.WHERE, algebra.SELECT) and _has_few_points(
         nodes.children(value)[1], context
@@ -53,7 +54,7 @@ def _has_few_points(test: Expr, context: Context) -> bool:
 
 
 def _searched(access: Access, context: Context) -> tuple[int, Gather] | None:
-    """The first dimension that would be searched for all values of its indices, beneath each of the others."""
+    """The first dimension that would be searched for all values of its indices, under each of the others."""
     tensor = context[access]
     for dimension, above in () if tensor.recurrence else _sparse_levels(access, context):
         gather = access.subscripts[dimension]
@@ -95,17 +96,30 @@ def _runs_backwards(subscript: Affine, context: Context) -> bool:
     return any(subscript.coefficient(index) < 0 for index in context.long_indices(Coordinate(subscript)))
 
 
-def _selected(read: Access | Stored, context: Context, fill: Fill, guards: tuple[Expr, ...]) -> Expr:
-    access = read.access if isinstance(read, Stored) else read
-    if (found := _searched(access, context)) is None:
+def _pattern_of(node: Expr) -> Access | None:
+    """The access that tells where `node` is absent, if that is a read, a guarded one, or a `stored`."""
+    node = (
+        nodes.children(node)[1]
+        if guarded_read(node) and isinstance(nodes.children(node)[1], Stored)
+        else node
+    )
+    return node.access if isinstance(node, Stored) else node if isinstance(node, Access) else None
+
+
+def _selected(read: Expr, context: Context, fill: Fill, guards: tuple[Expr, ...]) -> Expr:
+    access = _pattern_of(read)
+    if access is None or (found := _searched(access, context)) is None:
         return read
     (dimension, gather), taken = found, [variable.name for variable in context.extents]
     column, own = context.variable(numbered("c", taken), gather.extent), nodes.variables_of(gather)
     selection = context.temporary(f"{access.tensor}_selection", (column, *own), BOOL, has_gaps=True)
     fill(selection.at_row(gather), access.tensor, guards)
-    subscripts = (*access.subscripts[:dimension], Affine.of(column), *access.subscripts[dimension + 1 :])
-    plain = replace(access, subscripts=subscripts)
-    entry = _selected(Stored(plain) if isinstance(read, Stored) else plain, context, fill, guards)
+
+    def at_column(own: Access) -> Access:
+        subscripts = (Affine.of(column) if s == access.subscripts[dimension] else s for s in own.subscripts)
+        return replace(own, subscripts=tuple(subscripts))
+
+    entry = _selected(nodes.map_accesses(read, at_column), context, fill, guards)
     monoid = algebra.ANY if isinstance(read, Stored) else algebra.SUM
     return Reduce(monoid, (column,), nodes.where(entry, Stored(selection)), read.dtype, implicit=True)
 

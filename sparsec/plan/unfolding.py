@@ -8,7 +8,7 @@ from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.background import unnarrowed
+from sparsec.ir.notation.background import guarded_read, unnarrowed
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.support import traversable
 from sparsec.plan.rewrites import definition
@@ -37,6 +37,8 @@ class Unfolding:
         return self.context.narrowed(self._out(unnarrowed(value)))
 
     def _out(self, node: Expr) -> Expr:
+        if (read := guarded_read(node)) and self._writer(read):
+            return self._out(read)
         if not isinstance(node, Access):
             return node if isinstance(node, Stored) else nodes.map_children(node, self._out)
         if (writer := self._writer(node)) is None:

@@ -165,3 +165,33 @@ def test_a_histogram_counts_the_absent_points_together(program):
     np.testing.assert_allclose(
         cost.result, np.transpose([(R.toarray() == c) @ x for c in range(5)]), atol=1e-9
     )
+
+
+p, q = RNG.integers(0, N, (2, N))
+WRITTEN = {
+    "T[i,j] = A[i,j] + A[j,i]": A + A.T,
+    "T[j,i] = A[i,j]": A.T.tocsr(),
+    "T[i,j] = A[i,j] where A[i,j] > 0": A * (A > 0),
+}
+READ = {
+    "y[i] = T[p[i],q[j]] * x[j]": lambda T: T[p][:, q] @ x,
+    "y[i] = T[4999 - i,4999 - j] * x[j]": lambda T: T[::-1, ::-1] @ x,
+    "y[i] = sum(j, x[j] where T[p[i],q[j]] > 0)": lambda T: (T[p][:, q] > 0) @ x,
+    "y[i] = sum(j, stored(T[p[i],q[j]]))": lambda T: np.diff(T[p][:, q].indptr).astype(np.int64),
+    "y[i] = max(j, T[p[i],q[j]])": lambda T: T[p][:, q].max(1).toarray(),
+}
+
+
+@pytest.mark.parametrize(("read", "written"), first(4, [(r, w) for w in WRITTEN for r in READ]))
+def test_a_temporary_is_gathered_from_at_the_cost_of_its_entries(read, written):
+    program = f"{written}; {read}"
+    cost = measure(program, used_by(program, OPERANDS | {"p": p, "q": q}), Budget(200 * N, 10**7))
+    assert_equal(cost.result, READ[read](WRITTEN[written]))
+
+
+def test_a_test_of_gathered_columns_may_be_guarded():
+    some, program = np.where(q % 2, q, -1), "y[i] = sum(j, x[j] where (q[j] >= 0) & (A[p[i],q[j]] > 0))"
+    cost = measure(program, {"A": A, "x": x, "p": p, "q": some}, BUDGET)
+    assert_equal(cost.result, (A[p][:, q] > 0) @ (x * (some >= 0)))
+    with pytest.raises(sparsec.OperandError, match="q"):
+        sparsec.evaluate("y[i] = sum(j, x[j] where A[p[i],q[j]] > 0)", A=A, x=x, p=p, q=some)

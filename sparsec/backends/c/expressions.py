@@ -155,7 +155,8 @@ class Expressions:
         is_flag = isinstance(test, ir.Load) or ir.is_op(test, ir.IS_MARKED, ir.IS_SUMMED)
         if node.dtype in dtypes.FLOATS:
             is_named = node.operator is ir.CHOOSE and isinstance(test, ir.Var)
-            if is_named and isinstance(chosen, ir.Load) and is_zero(otherwise):
+            may_load = is_named and is_zero(otherwise)
+            if may_load and isinstance(chosen, ir.Load) and isinstance(chosen.array.dtype, ir.Pointer):
                 return self._call(f"sc_load_if_{node.dtype}", test, chosen.array, chosen.offset)
             if node.operator is ir.BLEND and is_flag and is_zero(otherwise):
                 return self._call(f"sc_keep_if_{node.dtype}", test, chosen)

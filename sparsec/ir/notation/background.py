@@ -180,7 +180,17 @@ def narrowed_at_top(node: Apply, facts: Facts, is_condition: bool = False) -> Ex
     return within(node, found.varying) if found and is_new else node
 
 
-def unnarrowed(node: Expr) -> Expr:
-    if nodes.is_call(node, algebra.WITHIN):
-        return unnarrowed(nodes.children(node)[0])
-    return nodes.map_children(node, unnarrowed)
+def unnarrowed(node: Expr, opened: Container[str] = ()) -> Expr:
+    """Without the marks that `narrowed` can find again, and the guards of the tensors that are `opened`."""
+    read = guarded_read(node)
+    if nodes.is_call(node, algebra.WITHIN) and (read is None or read.tensor in opened):
+        return unnarrowed(nodes.children(node)[0], opened)
+    return nodes.map_children(node, lambda child: unnarrowed(child, opened))
+
+
+def guarded_read(node: Expr) -> Access | None:
+    """The read, if `node` is one under a test that alone tells where it is absent."""
+    match node:
+        case Apply(algebra.WITHIN, (Access() as read, _)):
+            return read
+    return None
