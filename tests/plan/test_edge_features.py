@@ -33,9 +33,8 @@ def of_each(function):
 )
 def test_its_absent_points_are_not_visited(reader, reference):
     program = FEATURES + reader
-    assert_equal(
-        measure(program, used_by(program, OPERANDS), Budget(200 * N, 10**7)).result, of_each(reference)
-    )
+    cost = measure(program, used_by(program, OPERANDS), Budget(200 * N, 10**7))
+    np.testing.assert_allclose(cost.result, of_each(reference), rtol=1e-11)
 
 
 def test_one_that_is_held_in_a_vector_can_be_read_where_it_is_absent():

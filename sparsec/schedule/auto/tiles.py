@@ -108,7 +108,8 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     is_shared = shared and not row.axis.moves(*shared)
     if not is_shared or not nest.is_spatial(row) or nest.kind(row) == "merge" or nest.length(row) < 8:
         return False
-    if nest.kind(row) != "range" and isinstance(row.axis, Part) and not row.axis.entries:
+    along = nest.domain(row).sole
+    if along and not along.path.last.part and isinstance(row.axis, Part) and not row.axis.entries:
         return False  # each step of the reduction would search for the entries of that stretch again
     if _in_panels(nest, row, depth, vector, shared):
         return True
