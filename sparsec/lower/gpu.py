@@ -20,9 +20,10 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.program import Form, Program
 from sparsec.ir.target import Target
 from sparsec.lower import partition, ranges
+from sparsec.lower.bounds import most_iterations
 from sparsec.lower.nest import Nests
 from sparsec.lower.scope import Memory, Scope, Unit
-from sparsec.lower.signature import Lowered, Signature, most_iterations
+from sparsec.lower.signature import Lowered, Signature
 from sparsec.lower.validation import refuse_empty_gathers, report_faults, with_untrusted
 from sparsec.lower.writers.grid import SHARED_BYTES, GridWriter, merge_updates
 

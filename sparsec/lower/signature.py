@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
 from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.abi import Parameter, hint_parameters, pattern_input
-from sparsec.ir.blocks.axes import THREADS, Axis, Entries
+from sparsec.ir.blocks.axes import THREADS
 from sparsec.ir.blocks.tensors import Declaration, Input, Output
 from sparsec.ir.formats import Fields
 from sparsec.ir.loops.stages import Host
-from sparsec.lower import ranges
+from sparsec.lower.bounds import most_iterations
 from sparsec.lower.scope import Memory, Scope, Unit
 
 
@@ -114,15 +113,3 @@ def _writes_in_one_sequence(name: str, analysis: Analysis) -> bool:
     variables = (variable for loop in analysis.writers[name].loops() for variable in loop.axis.variables)
     by_threads = any(analysis.context.extents[variable] == THREADS for variable in variables)
     return strategy(name, analysis).takes_any_order and not by_threads
-
-
-def most_iterations(scope: Scope, axis: Axis) -> ir.Expr:
-    """A bound on the extent of `axis`, which holds wherever its loop stands."""
-    return ranges.full_extent(scope, axis, partial(_most_entries, scope))
-
-
-def _most_entries(scope: Scope, entries: Entries) -> ir.Expr:
-    path = scope.analysis.path(entries.access)
-    if len(entries.axes) > 1 and path is not None and path.owner in scope.context.inputs:
-        return scope.memory[path.owner].counts[entries.level]
-    return reduce(ir.Expr.__mul__, (most_iterations(scope, axis) for axis in entries.axes))

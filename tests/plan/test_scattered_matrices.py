@@ -79,3 +79,9 @@ def test_a_second_scatter_reports_its_subscripts_under_the_users_name():
     program = "W[s[e],d[e]] = w[e]; W[d[e],b[e]] += w[e]; t = W[i,j]"
     with pytest.raises(sparsec.OperandError, match="subscript of W:"):
         sparsec.evaluate(program, s=s, d=d, w=w, b=s + 1, shapes={"W": A.shape})
+
+
+def test_the_chunks_of_an_assembled_matrix_are_counted_by_its_entries():
+    program, vast = "A[s[e],d[e]] = w[e]; y = sum(i, j, A[i,j] ** 2)", {"A": (80 * N, 80 * N)}
+    cost = measure(program, used_by(program, OPERANDS), Budget(bytes=2 * 10**7), shapes=vast)
+    assert cost.result == (A.tocsr().data ** 2).sum()

@@ -17,6 +17,7 @@ from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.lower import cursors, values
+from sparsec.lower.bounds import tighten_bounds
 from sparsec.lower.presence import Cell, MinusZero
 from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.writers.base import Around, ThreadPart, Writer, present_value
@@ -34,6 +35,7 @@ class DenseWriter(Writer):
     @contextmanager
     def whole(self, scope: Scope, site: Site) -> Iterator[None]:
         if self.name not in scope.memory:
+            tighten_bounds(scope, self.buffer)
             self.allocate(scope)
         yield
 

@@ -1,0 +1,54 @@
+"""The most that a loop over entries can run, by which the partial results of its chunks are allocated."""
+
+from functools import partial, reduce
+
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import loops as ir
+from sparsec.ir.blocks.axes import Axis, Entries
+from sparsec.ir.blocks.tensors import Declaration
+from sparsec.lower import ranges
+from sparsec.lower.scope import Scope
+
+
+def most_iterations(scope: Scope, axis: Axis) -> ir.Expr:
+    """A bound on the extent of `axis`, which holds wherever its loop stands within `scope`."""
+    return ranges.full_extent(scope, axis, partial(_most_entries, scope))
+
+
+def tighten_bounds(scope: Scope, buffer: Buffer) -> None:
+    """Before `buffer` is allocated. When the kernel began, what it assembles had only its dense size."""
+    bounds, tensors = scope.context.bounds, scope.context.tensors
+    for symbol in (name for name in _symbols(buffer.tensor) if name in bounds):
+        if any(
+            loop.is_sequential for loop in scope.analysis.writers[buffer.tensor.name].loops(len(buffer.scope))
+        ):
+            return  # the state of a scan may grow while it is held
+        is_assembled = any(_assembled(scope, entries) is not None for entries in bounds[symbol].entries)
+        if is_assembled and not any(symbol in _symbols(tensors[name]) for name in scope.memory):
+            scope.values[symbol] = scope.let(symbol, most_iterations(scope, bounds[symbol]))
+
+
+def _symbols(tensor: Declaration) -> list[str]:
+    return [symbol for extent in tensor.shape for symbol in extent.symbols]
+
+
+def _most_entries(scope: Scope, entries: Entries) -> ir.Expr:
+    path = scope.analysis.path(entries.access)
+    if len(entries.axes) > 1 and path is not None and path.owner in scope.context.inputs:
+        return scope.memory[path.owner].counts[entries.level]
+    if (count := _assembled(scope, entries)) is not None:
+        return count
+    return reduce(ir.Expr.__mul__, (most_iterations(scope, axis) for axis in entries.axes))
+
+
+def _assembled(scope: Scope, entries: Entries) -> ir.Expr | None:
+    """The positions in the level, if the kernel has built that by now."""
+    path = scope.analysis.path(entries.access)
+    if len(entries.axes) < 2 or path is None or path.owner not in scope.memory:
+        return None
+    if not scope.analysis.buffers[path.owner].is_assembled:
+        return None
+    count = ir.index(1)
+    for step, fields in zip(path.steps[: entries.level + 1], scope.memory[path.owner].levels, strict=False):
+        count = step.level.first(fields, count)
+    return count
