@@ -39,7 +39,7 @@ def frozen(cls: Any = None, /, **options: bool) -> Any:
 
 
 def _refuse(self: object, name: str, value: object = None) -> None:
-    raise FrozenInstanceError(f"cannot assign to field {name!r}")
+    raise FrozenInstanceError(f"cannot change the field {name!r}")
 
 
 def _values(self: Any) -> list[object]:

@@ -133,7 +133,7 @@ def _has_whole_blocks(block: Block, buffer: Buffer, analysis: Analysis) -> bool:
     fits = outer.has_dense_rows and all(slot.level.is_dense and slot.part == "%" for slot in inner)
     is_huge = analysis.context.is_huge(buffer.tensor.shape[outer.slots[-1].dimension])
     is_sum = block.monoid and block.monoid.ignores_zero(block.target.dtype)
-    # Added to the zero that is there, a copied -0.0 would lose its sign.
+    # Added to +0.0, a copied -0.0 would lose its sign. Only a block without padding can start as -0.0.
     is_sum = is_sum and (not isinstance(block.value, Access) or copies_blocks(block, analysis))
     return fits and (block.monoid is None or bool(is_sum)) and not is_huge
 

@@ -18,13 +18,13 @@ def most_iterations(scope: Scope, axis: Axis) -> ir.Expr:
 def tighten_bounds(scope: Scope, buffer: Buffer) -> None:
     """Before `buffer` is allocated. When the kernel began, what it assembles had only its dense size."""
     bounds, tensors = scope.context.bounds, scope.context.tensors
-    for symbol in (name for name in _symbols(buffer.tensor) if name in bounds):
-        if any(
-            loop.is_sequential for loop in scope.analysis.writers[buffer.tensor.name].loops(len(buffer.scope))
-        ):
-            return  # the state of a scan may grow while it is held
-        is_assembled = any(_assembled(scope, entries) is not None for entries in bounds[symbol].entries)
-        if is_assembled and not any(symbol in _symbols(tensors[name]) for name in scope.memory):
+    symbols = [name for name in _symbols(buffer.tensor) if name in bounds]
+    inside = scope.analysis.writers[buffer.tensor.name].loops(len(buffer.scope)) if symbols else ()
+    if any(loop.is_sequential for loop in inside):
+        return  # the state of a scan may grow while it is held
+    for symbol in symbols:
+        is_in_use = any(symbol in _symbols(tensors[name]) for name in scope.memory)
+        if not is_in_use and any(_assembled(scope, entries) for entries in bounds[symbol].entries):
             scope.values[symbol] = scope.let(symbol, most_iterations(scope, bounds[symbol]))
 
 
@@ -42,7 +42,7 @@ def _most_entries(scope: Scope, entries: Entries) -> ir.Expr:
 
 
 def _assembled(scope: Scope, entries: Entries) -> ir.Expr | None:
-    """The positions in the level, if the kernel has built that by now."""
+    """The positions in the level, if the kernel assembles that. It has `memory` once it is finished."""
     path = scope.analysis.path(entries.access)
     if len(entries.axes) < 2 or path is None or path.owner not in scope.memory:
         return None

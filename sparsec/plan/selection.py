@@ -12,9 +12,9 @@ from sparsec.ir.affine import Affine, in_sequence, numbered
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.background import guarded_read
 from sparsec.ir.notation.nodes import (
     Access,
+    Apply,
     Coordinate,
     Expr,
     Gather,
@@ -29,26 +29,42 @@ from sparsec.plan.gathers import guarded_children
 # Adds the block that fills a selection matrix, given its target, the tensor that it selects from, and the
 # conditions under which that is read.
 Fill = Callable[[Access, str, tuple[Expr, ...]], None]
+_Levels = list[tuple[int, list[Subscript]]]  # the dimension of each, with the subscripts of those above it
 
 
 def with_selections(value: Expr, context: Context, fill: Fill, guards: tuple[Expr, ...] = ()) -> Expr:
-    if _pattern_of(value):
-        return _selected(value, context, fill, guards)
-    if nodes.is_call(value, algebra.WHERE, algebra.SELECT) and _has_few_points(
-        nodes.children(value)[1], context
-    ):
+    if access := _pattern_of(value):
+        is_left = context.is_literal and isinstance(value, Stored)
+        return value if is_left else _selected(value, access, context, fill, guards)
+    test = nodes.children(value)[1] if nodes.is_call(value, algebra.WHERE, algebra.SELECT) else None
+    if test and _has_few_points(test, context):
         return value
-    each = iter(guarded_children(value))
-    return nodes.map_children(
-        value, lambda child: with_selections(child, context, fill, guards + next(each)[1])
-    )
+    each = guarded_children(value)
+
+    def rewritten(child: Expr) -> Expr:
+        """In a test, a selection makes blocks whose loops a schedule for dense ones could not tell apart."""
+        _, conditions = next(each)
+        is_left = context.is_literal and child is test
+        return child if is_left else with_selections(child, context, fill, guards + conditions)
+
+    return nodes.map_children(value, rewritten)
+
+
+def _pattern_of(node: Expr) -> Access | None:
+    """The access that tells where `node` is absent, if that is a read, a `stored`, or a read under one."""
+    match node:
+        case Access():
+            return node
+        case Stored(access) | Apply(algebra.WITHIN, (Access(), Stored(access))):
+            return access
+    return None
 
 
 def _has_few_points(test: Expr, context: Context) -> bool:
     """Whether loops can follow it to where it holds, so that there is little to search for."""
 
     def is_followed(atom: Expr) -> bool:
-        return not any(_searched(access, context) for access in nodes.accesses(atom))
+        return context.is_literal or not any(_searched(read, context) for read in nodes.accesses(atom))
 
     return nodes.has_reduction(test) or not traversable(truth(test, context.sparse).keep(is_followed)).always
 
@@ -66,29 +82,29 @@ def _searched(access: Access, context: Context) -> tuple[int, Gather] | None:
     return None
 
 
-def _sparse_levels(access: Access, context: Context) -> list[tuple[int, list[Subscript]]]:
-    """The dimension of each, with the subscripts of the levels above it.
-
-    A temporary gets its format later, so any long dimension may lie beneath all the others. But the first
-    that is gathered along indices of its own can be made the outermost, and only the picked rows be computed.
-    """
-    tensor, subscripts = context[access], access.subscripts
+def _sparse_levels(access: Access, context: Context) -> _Levels:
+    tensor = context[access]
     if not tensor.has_gaps:
         return []
-    if tensor.format:
-        order, slots = tensor.format.dimensions, enumerate(tensor.format.slots)
-        return [(s.dimension, [subscripts[d] for d in order[:n]]) for n, s in slots if not s.level.is_dense]
-    long = {
-        d: own for d, s in enumerate(subscripts) if (own := context.long_indices(nodes.subscript_value(s)))
-    }
-    above = {d: [subscripts[other] for other in long if other != d] for d in long}
-    picking = (
-        d
-        for d in long
-        if isinstance(subscripts[d], Gather) and long[d].isdisjoint(nodes.variables_of(*above[d]))
-    )
-    outermost = next(picking, None)
-    return [] if context.is_literal else [level for level in above.items() if level[0] != outermost]
+    if tensor.format is None:
+        return [] if context.is_literal else _possible_levels(access, context)
+    stored = [access.subscripts[dimension] for dimension in tensor.format.dimensions]
+    return [(s.dimension, stored[:n]) for n, s in enumerate(tensor.format.slots) if not s.level.is_dense]
+
+
+def _possible_levels(access: Access, context: Context) -> _Levels:
+    """Of a temporary, which gets its format later: any long dimension may lie beneath all the others.
+
+    But the first that is gathered along indices of its own can be made the outermost, so that only the
+    picked rows are computed.
+    """
+    long = {d: s for d, s in enumerate(access.subscripts) if context.long_indices(nodes.subscript_value(s))}
+    levels = [(dimension, [s for d, s in long.items() if d != dimension]) for dimension in long]
+    for dimension, above in levels:
+        is_apart = set(nodes.variables_of(long[dimension])).isdisjoint(nodes.variables_of(*above))
+        if is_apart and isinstance(long[dimension], Gather):
+            return [level for level in levels if level[0] != dimension]
+    return levels
 
 
 def _runs_backwards(subscript: Affine, context: Context) -> bool:
@@ -96,30 +112,20 @@ def _runs_backwards(subscript: Affine, context: Context) -> bool:
     return any(subscript.coefficient(index) < 0 for index in context.long_indices(Coordinate(subscript)))
 
 
-def _pattern_of(node: Expr) -> Access | None:
-    """The access that tells where `node` is absent, if that is a read, a guarded one, or a `stored`."""
-    node = (
-        nodes.children(node)[1]
-        if guarded_read(node) and isinstance(nodes.children(node)[1], Stored)
-        else node
-    )
-    return node.access if isinstance(node, Stored) else node if isinstance(node, Access) else None
-
-
-def _selected(read: Expr, context: Context, fill: Fill, guards: tuple[Expr, ...]) -> Expr:
-    access = _pattern_of(read)
-    if access is None or (found := _searched(access, context)) is None:
+def _selected(read: Expr, access: Access, context: Context, fill: Fill, guards: tuple[Expr, ...]) -> Expr:
+    """`access` is the pattern of `read`."""
+    if (found := _searched(access, context)) is None:
         return read
     (dimension, gather), taken = found, [variable.name for variable in context.extents]
-    column, own = context.variable(numbered("c", taken), gather.extent), nodes.variables_of(gather)
-    selection = context.temporary(f"{access.tensor}_selection", (column, *own), BOOL, has_gaps=True)
+    column, picking = context.variable(numbered("c", taken), gather.extent), nodes.variables_of(gather)
+    selection = context.temporary(f"{access.tensor}_selection", (column, *picking), BOOL, has_gaps=True)
     fill(selection.at_row(gather), access.tensor, guards)
 
-    def at_column(own: Access) -> Access:
-        subscripts = (Affine.of(column) if s == access.subscripts[dimension] else s for s in own.subscripts)
-        return replace(own, subscripts=tuple(subscripts))
+    def at_column(other: Access) -> Access:
+        subscripts = (Affine.of(column) if s == access.subscripts[dimension] else s for s in other.subscripts)
+        return replace(other, subscripts=tuple(subscripts))
 
-    entry = _selected(nodes.map_accesses(read, at_column), context, fill, guards)
+    entry = _selected(nodes.map_accesses(read, at_column), at_column(access), context, fill, guards)
     monoid = algebra.ANY if isinstance(read, Stored) else algebra.SUM
     return Reduce(monoid, (column,), nodes.where(entry, Stored(selection)), read.dtype, implicit=True)
 

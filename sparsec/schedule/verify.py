@@ -24,6 +24,7 @@ from sparsec.ir.blocks.nodes import (
     used,
     written,
 )
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Ranked, Scratch, Shared, Skeleton, Sorted, Update
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
@@ -134,20 +135,39 @@ def _check_read(reader: Site, access: Access, analysis: Analysis) -> None:
         shared = [loop for loop in shared if not loop.is_sequential]
         same = writer.block.target.shared_with(access)
         in_step = all(loop.axis.is_determined(same) and not buffer.is_assembled for loop in shared)
-        if is_state and (writer.block is reader.block or writer.block.target != access or not shared):
-            continue  # a step reads earlier slices, which the front end has checked
+        if is_state and _follows_steps(reader, access, writer):
+            continue
         if not in_step or writer.address >= reader.address:
             raise ScheduleError(
                 f"{reader.block.name} would read {show(access)} before {writer.block.name} has finished it"
             )
 
 
+def _follows_steps(reader: Site, access: Access, writer: Site) -> bool:
+    """Whether a read of a scan's state sees what the plan meant, because it is in the same steps as `writer`.
+
+    The front end has checked that other slices than the one being written are earlier ones. That one is
+    whole, or not yet begun, unless they share a loop within the step.
+    """
+    shared, target = writer.loops(0, len(common_address([reader, writer]))), writer.block.target
+    steps = shared[: max((n for n, loop in enumerate(shared, 1) if loop.is_sequential), default=0)]
+    pairs = zip(target.subscripts, access.subscripts, strict=True)
+    is_earlier = any(nodes.is_stepped(ours) and ours != theirs for ours, theirs in pairs)
+    is_settled = is_earlier or len(steps) == len(shared) or writer.block is reader.block
+    return bool(steps) and is_settled and _keep_order(steps, writer.block, access, writer)
+
+
+def _keep_order(loops: list[Loop], block: Block, access: Access, writer: Site) -> bool:
+    """Whether `loops` run through the sequences of `block`, and else only through what the accesses share."""
+    known, same = Bindings().bind(*(loop.axis for loop in loops)), writer.block.target.shared_with(access)
+    is_apart = all(loop.is_sequential or loop.axis.is_determined(same) for loop in loops)
+    return is_apart and known.knows(*block.sequences)
+
+
 def _check_recurrent_read(reader: Site, access: Access, writer: Site) -> None:
     """It must see what the earlier iterations have stored, and nothing of this one's."""
     shared = writer.loops(0, len(common_address([reader, writer])))
-    known, same = Bindings().bind(*(loop.axis for loop in shared)), writer.block.target.shared_with(access)
-    is_apart = all(loop.is_sequential or loop.axis.is_determined(same) for loop in shared)
-    if not (known.knows(*reader.block.sequences) and is_apart and reader.address <= writer.address):
+    if not (_keep_order(shared, reader.block, access, writer) and reader.address <= writer.address):
         raise ScheduleError(
             f"{reader.block.name} would read {show(access)} out of the order of its recurrence"
         )

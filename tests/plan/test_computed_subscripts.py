@@ -195,3 +195,9 @@ def test_a_test_of_gathered_columns_may_be_guarded():
     assert_equal(cost.result, (A[p][:, q] > 0) @ (x * (some >= 0)))
     with pytest.raises(sparsec.OperandError, match="q"):
         sparsec.evaluate("y[i] = sum(j, x[j] where A[p[i],q[j]] > 0)", A=A, x=x, p=p, q=some)
+
+
+def test_a_schedule_for_the_loops_of_a_gathered_test_still_fits():
+    program = "y[i] = sum(j, x[j] where stored(A[i,q[j]]))"
+    result = sparsec.evaluate(program, A=A[:9], q=q, x=x, schedule="split(j, jo, ji, 8)")
+    assert_equal(result, sp.csr_array((np.ones(A.nnz), A.indices, A.indptr), A.shape)[:9][:, q] @ x)

@@ -83,7 +83,8 @@ def test_columns_that_end_inside_a_vector_stay_in_gemm(width):
     kernel = sparsec.compile("Y[i,o] = L[i,f] * R[f,o]", L=left, R=right)
     columns = re.findall(r"sc_gemm\w+\(6,\s+(.+?),\s+70,", entry_point(kernel), re.S)
     assert any(not text.isdigit() or int(text) % 8 for text in columns)
-    np.testing.assert_allclose(kernel(L=left, R=right), left @ right, rtol=1e-4, atol=1e-4)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(kernel(L=left, R=right), left @ right)
 
 
 def test_the_stored_rows_of_a_tile_are_not_searched_for_in_each_step():

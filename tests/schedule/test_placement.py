@@ -137,9 +137,9 @@ def test_the_state_of_a_scan_is_stored_before_the_next_step():
     program, S = "X[0,i] = x[i]; X[t + 1,i] = S[i,j] * X[t,j]; y[i] = X[-1,i]", csr(7, 7)
     run = partial(sparsec.evaluate, program, S=S, x=x, sizes={"t": 2})
     assert_equal(run(schedule="split(X.t, to, ti, 3); cache_write(X, X.ti)"), S @ (S @ x))
-    with pytest.raises(sparsec.ScheduleError, match="stored too late"):
+    with pytest.raises(sparsec.ScheduleError, match="before X_store has finished it"):
         run(schedule="split(X.t, to, ti, 3); cache_write(X, X.to)")
-    with pytest.raises(sparsec.ScheduleError, match="each needs all of the one before"):
+    with pytest.raises(sparsec.ScheduleError, match="would read X"):
         run(schedule="reverse_compute_at(X, X_start.i)")
 
 
@@ -154,6 +154,14 @@ def test_lanes_of_bools_are_combined():
         "y[i] = B[i,k] * a[k]", "split(k, ko, ki, 4); rfactor(ki); vectorize(y_rf.ki)", a=a, B=B
     )
     assert_equal(result, a)
+
+
+def test_a_scan_whose_elements_are_independent_moves_under_its_start():
+    program, schedule = (
+        "X[0,i] = x[i]; X[t + 1,i] = 2 * X[t,i]; y[i] = X[-1,i]",
+        "reverse_compute_at(X, X_start.i)",
+    )
+    assert_equal(sparsec.evaluate(program, x=x, sizes={"t": 3}, schedule=schedule), 8 * x)
 
 
 def test_tacos_spellings_are_read_in_python():

@@ -116,15 +116,16 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     width = nest.extent(vector) or _UNBOUNDED
     vectors = min(2 if row in nest.own else nest.registers // 8, -(-width // nest.lanes))
     in_chunks, rows = _in_chunks(nest, row, min(6, nest.registers * 3 // 4 // vectors))
-    in_strips, strips, columns = nest.split(vector, min(vectors * nest.lanes, width))
-    local = vectorize(columns), cache_write(block.name, strips)
     if nest.kind(row) == "range":
-        in_wide_strips, _, _ = nest.split(vector, _strip(width, vectors * nest.lanes, nest.lanes))
+        in_strips, strips, columns = nest.split(vector, _strip(width, vectors * nest.lanes, nest.lanes))
         in_layers, layers, steps = nest.split(depth, min(_DEPTH_OF_TILE, nest.extent(depth) or _UNBOUNDED))
-        tiled = *in_chunks, in_wide_strips, in_layers, reorder(strips, layers, steps, rows, columns)
+        tiled = *in_chunks, in_strips, in_layers, reorder(strips, layers, steps, rows, columns)
+        local = vectorize(columns), cache_write(block.name, strips)
         if nest.draft.attempt(*tiled, *local, tensorize(steps, BUILT_IN["gemm"])):
             return True
+    in_strips, strips, columns = nest.split(vector, min(vectors * nest.lanes, width))
     order = reorder(strips, nest.ref(depth), rows, columns)
+    local = vectorize(columns), cache_write(block.name, strips)
     return nest.draft.attempt(*in_chunks, in_strips, order, unroll(rows), *local)
 
 

@@ -40,8 +40,6 @@ def reverse_compute_at(state: State, block: BlockArg, loop: LoopArg) -> State:
     if reader.address < site.address:
         raise ScheduleError(f"{block} comes before the loop {loop}")
     moving = reader.ancestor(depth).node
-    if any(inner.loop.is_sequential for inner in tree.loop_sites((moving,))):
-        raise ScheduleError(f"the steps of {block} would move with it, and each needs all of the one before")
     if (indices := _indices_of(moving, site, loops)) is None:
         raise ScheduleError(f"no iteration of {loop.name} finishes a part of what {block} reads")
     if any(

@@ -134,11 +134,6 @@ def cache_write(state: State, tensor: BlockArg, loop: LoopArg) -> State:
     block = site.block
     if _scope(state, site) > depth or any(outer.intrinsic for outer in site.loops(0, depth)):
         raise ScheduleError(f"{tensor} is local to a loop inside {loop} already, or {loop} is part of a tile")
-    steps = [inner for inner in site.loops(depth) if inner.is_sequential]
-    if steps and any(other.reads_of(block.writes) for other in blocks_in(steps[0])):
-        raise ScheduleError(
-            f"each step of {steps[0].axis.name} reads {tensor}, which would be stored too late"
-        )
     taken = [*context.tensors, *(b.name for b in blocks_in(*state.body))]
     name = numbered(f"{tensor}_local", taken)
     local = Temporary(name, block.target.dtype, context.tensors[block.writes].shape)
