@@ -51,9 +51,6 @@ class Dispatcher:
         self._latest: tuple[list[Hashable], PreparedCall | None] = [], None
         self._runs = 0  # since a signature was last new
         self._lenders = Lenders(family, bound)
-        self._passing: set[int] = (
-            set()
-        )  # the hashes of the signatures that were lent a call, and have not kept it
         self._bound_inputs: dict[Hashable, dict[str, Storage]] = {}
         self._result_patterns: dict[Hashable, dict[str, Storage]] = {}
 
@@ -128,17 +125,15 @@ class Dispatcher:
         passed = {self.tensors[name]: operands.get(name) for name in self.names}
         if not all(map(is_direct, passed.values())):
             return None
-        if len(self._passing) >= SIGNATURES:
-            self._passing.clear()
         if len(self.calls) >= SIGNATURES:
             self.calls.clear()
             self._result_patterns.clear()
-        lent = self._lenders.lend(passed, request) if self._runs <= FLEETING else None
+        is_back = self._lenders.has_met(key)
+        lent = self._lenders.lend(passed, request) if is_back or self._runs <= FLEETING else None
         if isinstance(lent, PreparedCall):
             call, self._runs = lent, 0
-            # Most never come again, and to pile them up would set off Python's collector in mid-training.
-            if hash(key) not in self._passing:
-                self._passing.add(hash(key))
+            if not is_back:  # most never are, and to pile them up would set off Python's collector
+                self._lenders.meet(key)
                 return call
         elif self._needs_conversion(values := self._values(operands)):
             return None

@@ -5,6 +5,7 @@ repay its compilation, nor even the sampling that chooses it.
 """
 
 import math
+from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,7 +26,7 @@ from sparsec.runtime.signature import kind_of, probes_diagonals
 from sparsec.runtime.variants import LONG, Family
 
 FLEETING = 4  # calls
-_MOST_LENDERS = 8
+_MOST_LENDERS, _MOST_BORROWERS = 8, 128
 _FAR = 10  # times larger or smaller, from where on another schedule may be far better
 _LONGER = 3  # times the steps from which a kernel heeds Ctrl-C, up to which one that does not is still lent
 _UNEVEN = 6  # between the growths of two sizes
@@ -108,10 +109,18 @@ class Lenders:
 
     def __init__(self, family: Family, bound: Mapping[str, Value]) -> None:
         self._family, self._latest = family, list[_Lender]()
+        self._borrowers: deque[int] = deque(maxlen=_MOST_BORROWERS)
         # Sizes also choose the format that "sparse" stands for, which must not depend on earlier calls.
         chooses = any(isinstance(layout, AnySparse) for layout in family.result_formats.values())
         self._are_estimates = not chooses and not family.extents.depends_on_values
         self._bound = {family.program.inputs[name]: value.storage for name, value in bound.items()}
+
+    def has_met(self, signature: Hashable) -> bool:
+        """Whether it was lent a call not long ago."""
+        return hash(signature) in self._borrowers
+
+    def meet(self, signature: Hashable) -> None:
+        self._borrowers.append(hash(signature))
 
     def note(self, call: PreparedCall, operands: Mapping[str, Any], request: Request) -> None:
         """`operands` are by their tensors."""
