@@ -97,7 +97,9 @@ static sc_header *sc_pool_take(sc_pool *pool, int64_t bytes) {
     if (best >= 0) block = sc_pool_remove(pool, best);
     sc_pool_leave(pool);
   }
-  return block ? block : sc_pool_allocate(pool, 0, bytes);
+  // With room to spare, whose pages cost nothing until they are used, it also serves a slightly larger batch.
+  const bool is_modest = bytes >= SC_POOL_LEAST && bytes < SC_POOL_HUGE * 2 / 3;
+  return block ? block : sc_pool_allocate(pool, 0, is_modest ? bytes + bytes / 2 : bytes);
 }
 
 static void sc_pool_give(sc_pool *pool, sc_header *block) {

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -30,20 +29,17 @@ class LaunchSpec:
     index_type: str  # of those that are assembled
 
 
-_parameter = lru_cache(maxsize=1024)(Parameter)  # each new signature asks for them all again
-
-
 def arguments_of(inputs: Mapping[str, Storage]) -> Iterator[tuple[Parameter, Any]]:
     """Each array and number of `inputs`, with the parameter that takes it."""
     for name, storage in inputs.items():
         for level, fields in enumerate(storage.levels):
             for field, content in fields.items():
                 yield (
-                    _parameter("number" if isinstance(content, int) else "array", name, level, field),
+                    Parameter("number" if isinstance(content, int) else "array", name, level, field),
                     content,
                 )
-            yield _parameter("length", name, level), len(fields.get("crd", ()))
-        yield _parameter("values", name), storage.values
+            yield Parameter("length", name, level), len(fields.get("crd", ()))
+        yield Parameter("values", name), storage.values
 
 
 def _sizes(inputs: Mapping[str, Storage]) -> list[int]:
@@ -60,28 +56,41 @@ class Launch(ABC):
 
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
         """`inputs` are an example of those that calls pass. They are not kept."""
-        self.artifact, self._sizes = spec.artifact, _sizes(inputs)
-        self.constants: dict[Parameter, Any] = dict(arguments_of(spec.fixed))
-        # The parameter of each of the `arrays`.
-        self.passed = [parameter for parameter, _ in arguments_of(inputs) if parameter.is_pointer]
+        self.spec, self.artifact, self._sizes = spec, spec.artifact, _sizes(inputs)
         outputs, every = spec.artifact.outputs, {**inputs, **spec.fixed}
+        given = list(arguments_of(inputs))
+        # The arguments that no call passes, but for its `sizes`.
+        self.constants: dict[Parameter, Any] = dict(arguments_of(spec.fixed))
+        self.constants.update(pair for pair in given if pair[0].kind == "number")
+        # The parameter of each of the `arrays`.
+        self.passed = [parameter for parameter, _ in given if parameter.is_pointer]
         self.passed += (Parameter("result" if o.is_assembled else "values", o.tensor) for o in outputs)
         self._index_types = {name: storage.index_type for name, storage in every.items()}
         self._checked = {name for name, storage in every.items() if storage.checked}
-        self.take_sizes(spec, inputs)
-
-    def take_sizes(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
-        numbers = {_parameter("extent", symbol): size for symbol, size in spec.extents.items()}
-        numbers.update([pair for pair in arguments_of(inputs) if isinstance(pair[1], int)])
-        self.spec, self.constants, every = spec, self.constants | numbers, {**inputs, **spec.fixed}
+        self._sized = [
+            (place, parameter)
+            for place, parameter in enumerate(spec.artifact.parameters)
+            if parameter.kind == "extent" or (parameter.kind == "length" and parameter.name in inputs)
+        ]
+        self.is_resizable = not any(parameter.kind == "number" for parameter, _ in given)
         # For each output, a function that gives a new array for the kernel to write.
-        self.allocators = [self._allocator(o, self._values_shape(o, every)) for o in spec.artifact.outputs]
+        self.allocators = [self._allocator(o, self.values_shape(o, inputs)) for o in outputs]
+
+    def sizes(self, inputs: Mapping[str, Storage]) -> dict[int, int]:
+        """The extents and the lengths of index arrays, by their places among the parameters."""
+        extents = self.spec.extents
+        return {
+            place: extents[p.name]
+            if p.kind == "extent"
+            else len(inputs[p.name].levels[p.level].get("crd", ()))
+            for place, p in self._sized
+        }
 
     def resized(self, spec: LaunchSpec, sparse: Mapping[str, Storage]) -> Self:
         """For calls that differ from its own only in their extents and in the sizes of `sparse` inputs."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
-        other.take_sizes(spec, sparse)
+        other.__dict__ = {**self.__dict__, "spec": spec}
+        other.allocators = [self._allocator(o, other.values_shape(o, sparse)) for o in spec.artifact.outputs]
         return other
 
     @abstractmethod
@@ -111,15 +120,15 @@ class Launch(ABC):
         """Whether `inputs` have the sizes of the example."""
         return _sizes(inputs) == self._sizes
 
-    def _values_shape(self, output: Result, inputs: Mapping[str, Storage]) -> tuple[int, ...]:
+    def values_shape(self, output: Result, inputs: Mapping[str, Storage]) -> tuple[int, ...]:
         shape, layout = self.spec.shapes[output.tensor], output.layout
         if output.pattern is not None:
-            owner = inputs[output.pattern]
+            owner = self.spec.fixed.get(output.pattern) or inputs[output.pattern]
             return owner.values.size, *(shape[slot.dimension] for slot in layout.slots[len(owner.levels) :])
         # NumPy refuses such a shape even if it is empty.
         if layout.is_dense and math.prod(filter(None, shape)) * np.dtype(output.dtype).itemsize >= 2**62:
             raise MemoryError(f"{output.tensor} would be a dense array of shape {shape}")
-        return tuple(shape[dimension] for dimension in layout.dimensions)
+        return tuple(map(shape.__getitem__, layout.dimensions))
 
     def results(self, arrays: Sequence[Array]) -> dict[str, Storage]:
         """The outputs after a run. One that has an input's pattern still shares its index arrays."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain, repeat
 
 from sparsec import limits
@@ -39,7 +40,7 @@ class _Use:
         return found.substitute({shift: Affine.of(values[shift]) for shift in found.symbols})
 
 
-@frozen(slots=True)
+@frozen
 class Extents:
     """A symbol for each class of extents that must be equal."""
 
@@ -51,7 +52,7 @@ class Extents:
 
     shifts: tuple[str, ...] = ()  # the scalar operands in affine subscripts, each of which is its own symbol
 
-    @property
+    @cached_property
     def symbols(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(chain(self.of_index.values(), *self.of_tensor.values(), self.shifts)))
 
@@ -79,6 +80,8 @@ class Extents:
     ) -> dict[str, int]:
         """The value of every symbol, or of as many as are determined if not `complete`."""
         given = self._given(shapes, sizes) | dict(shifts or {})
+        if len(given) == len(self.symbols) and not (self.uses or self.steps):
+            return given
         # A guarded read limits its index only where it then needs no guard, as it did before there were any.
         if any(use.is_guarded for use in self.uses) and not any(map(self._is_windowed, self.uses)):
             with suppress(ShapeError, OperandError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import StrEnum
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,7 @@ def of_number(value: Number) -> DType:
     return next(DType(kind.__name__) for kind in (bool, int, float, complex) if isinstance(value, kind))
 
 
+@cache
 def strong(name: str) -> DType:
     return WEAK.get(DType(name)) or DType(name)
 

@@ -7,7 +7,7 @@ repay its compilation, nor even the sampling that chooses it.
 import math
 from collections import deque
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -39,11 +39,12 @@ class _Survey:
     kinds: list[Hashable]  # all that matters of them but their sizes
     shapes: dict[str, tuple[int, ...]]
     sparse: dict[str, Storage]
+    entries: dict[str, int]  # of those, by their symbols
     are_as_stored: bool = True  # a call passes the arrays of each one's storage
 
     @staticmethod
     def of(operands: Mapping[str, Any], family: Family) -> "_Survey":
-        found, index_tensors = _Survey([], {}, {}), family.program.index_tensors
+        found, index_tensors = _Survey([], {}, {}, {}), family.program.index_tensors
         for tensor, operand in operands.items():
             is_plain = type(operand) is np.ndarray and operand.ndim and operand.flags.c_contiguous
             if is_plain and tensor not in index_tensors:
@@ -54,16 +55,13 @@ class _Survey:
             is_composite = probes_diagonals(operand)
             found.kinds.append((kind_of(value), is_composite, family.crowding(tensor, value)))
             found.are_as_stored &= not is_composite
-            found.shapes[tensor] = value.storage.shape
-            if not value.storage.format.is_dense:
-                found.sparse[tensor] = value.storage
+            found.shapes[tensor] = (held := value.storage).shape
+            if not held.format.is_dense:
+                found.sparse[tensor], found.entries[entries_symbol(tensor)] = held, held.values.size
         return found
 
     def sizes(self, extents: Sizes) -> Sizes:
-        """`extents`, and the number of entries of each sparse operand."""
-        return {**extents} | {
-            entries_symbol(tensor): held.values.size for tensor, held in self.sparse.items()
-        }
+        return {**extents, **self.entries}
 
 
 @frozen
@@ -72,36 +70,41 @@ class _Lender:
     kinds: list[Hashable]
     sizes: Sizes  # that it was prepared for
 
-    def suits(self, survey: _Survey, extents: Sizes) -> bool:
-        """`survey` is of operands of its kinds."""
-        variant, own = self.call.variant, self.sizes
-        is_right = (
-            all(extents[symbol] == value for symbol, value in variant.constants)
-            and all(extents[symbol] % block == 0 for symbol, block in variant.multiples)
-            and max(extents.values(), default=0) <= NARROW_LIMIT
-        )
-        if not is_right:
-            return False
-        growths = [new / (own[s] or 1) for s, new in survey.sizes(extents).items() if new != own[s]] or [1]
-        return min(growths) >= 1 / _FAR and max(growths) <= min(_FAR, _UNEVEN * min(growths))
+    def growths(self, sizes: Sizes) -> list[float] | None:
+        """By how much each size has changed that has; or None, if its variant does not suit them."""
+        variant, own, growths = self.call.variant, self.sizes, []
+        for symbol, block in variant.multiples:
+            if sizes[symbol] % block:
+                return None
+        if not sizes.items() >= self._constants.items():
+            return None
+        for symbol, size in sizes.items() - own.items():
+            if size > NARROW_LIMIT >= own[symbol]:
+                return None
+            growths.append(size / (own[symbol] or 1))
+        least, most = min(growths, default=1), max(growths, default=1)
+        return growths if least >= 1 / _FAR and most <= _FAR and most <= _UNEVEN * least else None
+
+    @cached_property
+    def _constants(self) -> Sizes:
+        return dict(self.call.variant.constants)
 
     @cached_property
     def lends_launch(self) -> bool:
         """Whether any call that it suits differs from its own in nothing but the numbers that it passes."""
         call, artifact = self.call, self.call.launch.artifact
-        fixed = dict(call.variant.constants)
-        largest = {symbol: max(size, 1) * _FAR for symbol, size in self.sizes.items() if symbol not in fixed}
+        largest = {s: max(size, 1) * _FAR for s, size in self.sizes.items() if s not in self._constants}
         is_plain = not (call.reads_values or call.fixes_patterns or artifact.ranges or artifact.host)
-        return is_plain and not call.budget.resized(largest).may_warn()
+        return is_plain and call.launch.is_resizable and not call.budget.resized(largest).may_warn()
 
     def resized(self, survey: _Survey, extents: Sizes, shapes: Shapes) -> PreparedCall:
         """`shapes` are those of the outputs."""
-        call, old = self.call, self.call.launch.spec
-        inputs = {n: held for t, held in survey.sparse.items() for n in old.artifact.sources.get(t, ())}
-        launch = call.launch.resized(
-            LaunchSpec(old.artifact, old.fixed, extents, shapes, old.index_type), inputs
-        )
-        return replace(call, launch=launch, budget=call.budget.resized(survey.sizes(extents)), streams={})
+        call, inputs = self.call, {}
+        old = call.launch.spec
+        for tensor, held in survey.sparse.items():
+            inputs.update(dict.fromkeys(old.artifact.sources.get(tensor, ()), held))
+        spec = LaunchSpec(old.artifact, old.fixed, extents, shapes, old.index_type)
+        return call.resized(call.launch.resized(spec, inputs), call.budget.resized(survey.sizes(extents)))
 
 
 class Lenders:
@@ -109,18 +112,12 @@ class Lenders:
 
     def __init__(self, family: Family, bound: Mapping[str, Value]) -> None:
         self._family, self._latest = family, list[_Lender]()
-        self._borrowers: deque[int] = deque(maxlen=_MOST_BORROWERS)
+        self.borrowers: deque[int] = deque(maxlen=_MOST_BORROWERS)  # the hashes of their signatures
         # Sizes also choose the format that "sparse" stands for, which must not depend on earlier calls.
         chooses = any(isinstance(layout, AnySparse) for layout in family.result_formats.values())
         self._are_estimates = not chooses and not family.extents.depends_on_values
         self._bound = {family.program.inputs[name]: value.storage for name, value in bound.items()}
-
-    def has_met(self, signature: Hashable) -> bool:
-        """Whether it was lent a call not long ago."""
-        return hash(signature) in self._borrowers
-
-    def meet(self, signature: Hashable) -> None:
-        self._borrowers.append(hash(signature))
+        self._shapes = {tensor: held.shape for tensor, held in self._bound.items()}
 
     def note(self, call: PreparedCall, operands: Mapping[str, Any], request: Request) -> None:
         """`operands` are by their tensors."""
@@ -134,19 +131,26 @@ class Lenders:
         if not self._latest or not self._may_share(request):
             return None
         family, survey = self._family, _Survey.of(operands, self._family)
-        if not (alike := [lender for lender in self._latest if lender.kinds == survey.kinds]):
-            return None
-        shapes = survey.shapes | {tensor: held.shape for tensor, held in self._bound.items()}
-        extents = family.extents_of(shapes, request.sizes, request.shapes)
-        lender = next((lender for lender in alike if lender.suits(survey, extents)), None)
-        if lender and self._needs_interrupts(lender, survey, extents):
-            return None
-        if lender and survey.are_as_stored and lender.lends_launch:
-            return lender.resized(survey, extents, family.shapes_of_outputs(extents))
-        return lender.call.variant if lender else None
+        extents = None
+        for lender in self._latest:
+            if lender.kinds != survey.kinds:
+                continue
+            extents = extents or family.extents_of(
+                survey.shapes | self._shapes, request.sizes, request.shapes
+            )
+            if (growths := lender.growths(survey.sizes(extents))) is None:
+                continue
+            if self._needs_interrupts(lender, survey, extents, growths):
+                return None
+            if survey.are_as_stored and lender.lends_launch:
+                return lender.resized(survey, extents, family.shapes_of_outputs(extents))
+            return lender.call.variant
+        return None
 
-    def _needs_interrupts(self, lender: _Lender, survey: _Survey, extents: Sizes) -> bool:
-        growth = math.prod(max(1, size / (lender.sizes[s] or 1)) for s, size in survey.sizes(extents).items())
+    def _needs_interrupts(
+        self, lender: _Lender, survey: _Survey, extents: Sizes, growths: list[float]
+    ) -> bool:
+        growth = math.prod([growth for growth in growths if growth > 1])
         if lender.call.variant.is_long or growth < _LONGER or not self._family.backend.on_host:
             return False
         entries = {tensor: held.values.size for tensor, held in (survey.sparse | self._bound).items()}

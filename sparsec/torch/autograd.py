@@ -4,7 +4,6 @@ A derivative of a kernel is a kernel, and so is a batch of it. Each rule therefo
 `Function` again, and the rules compose to any depth.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -119,9 +118,29 @@ class SparsecKernel(torch.autograd.Function):
         return tuple(_stacked(each, size) for each in zip(*members, strict=True)), (0,) * len(family.outputs)
 
 
-# Torch asks for this signature in each call, and working it out takes longer than a small kernel.
-vars(SparsecKernel.forward)["__signature__"] = inspect.signature(SparsecKernel.forward)
-_apply: Callable[..., _Tensors] = SparsecKernel.apply
+class SparsecCall(SparsecKernel):
+    """The same with no `setup_context`, for which torch would bind a signature in each call."""
+
+    setup_context = staticmethod(torch.autograd.Function.setup_context)
+
+    @staticmethod
+    def forward(*arguments: Any) -> _Tensors:
+        results = SparsecKernel.forward(*arguments[1:])
+        SparsecKernel.setup_context(arguments[0], arguments[1:], results)
+        return results
+
+
+_plainly: Callable[..., _Tensors] = SparsecCall.apply
+_transformably: Callable[..., _Tensors] = SparsecKernel.apply
+
+
+def _apply(call: Call, *tensors: Tensor) -> _Tensors:
+    try:
+        return _plainly(call, *tensors)
+    except RuntimeError as error:  # this is how `torch.func` refuses it
+        if "setup_context" not in str(error):
+            raise
+    return _transformably(call, *tensors)
 
 
 def _is_followed(tensors: _Tensors) -> bool:

@@ -103,13 +103,15 @@ def listed_graph(
     layer: Module | None, kind: Hashable, edge_index: Tensor, *per_edge: Tensor
 ) -> tuple[Graph, bool]:
     """`recognised`, for the graph whose arrays are the rows of a dense `edge_index` and then `per_edge`."""
-
-    def read(ends: Tensor, *others: Tensor) -> list[NDArray[Any]]:
-        return [*as_array(ends), *map(as_array, others)]
-
-    def on_gpu(*tensors: Tensor) -> tuple[Graph, bool]:
-        return recognised(layer, edge_index, kind, tensors, lambda: read(*tensors))
-
     if edge_index.is_cuda:
-        return beneath_transforms(on_gpu, edge_index, *per_edge)
-    return recognised(layer, edge_index, kind, read(edge_index, *per_edge))
+        return beneath_transforms(
+            lambda *tensors: recognised(layer, edge_index, kind, tensors, lambda: _rows(*tensors)),
+            edge_index,
+            *per_edge,
+        )
+    return recognised(layer, edge_index, kind, _rows(edge_index, *per_edge))
+
+
+def _rows(edge_index: Tensor, *per_edge: Tensor) -> list[NDArray[Any]]:
+    ends = as_array(edge_index)
+    return [ends[0], ends[1], *map(as_array, per_edge)]

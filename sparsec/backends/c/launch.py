@@ -60,20 +60,21 @@ class CpuLaunch(Launch):
         places = {parameter: place for place, parameter in enumerate(parameters)}
         make = _call_maker(len(parameters), tuple(places[parameter] for parameter in self.passed))
         self._make, self._interrupt = partial(make, function), places.get(_INTERRUPT)
-        self.run = self.with_constants()
+        constants = map(self.constants.get, parameters)
+        self._arguments = [pointer(c) if isinstance(c, np.ndarray) else c for c in constants]
+        self.run = self.runner(inputs)
 
-    def with_constants(self) -> Run:
-        constants = map(self.constants.get, self.artifact.parameters)
-        arguments = [pointer(c) if isinstance(c, np.ndarray) else c for c in constants]
-        if (place := self._interrupt) is None:
+    def runner(self, inputs: Mapping[str, Storage]) -> Run:
+        arguments = self._arguments.copy()
+        for place, size in self.sizes(inputs).items():
+            arguments[place] = size
+        if (at := self._interrupt) is None:
             return self._make(*arguments)
-        return interrupts.interruptible(
-            lambda flag: self._make(*arguments[:place], flag, *arguments[place + 1 :])
-        )
+        return interrupts.interruptible(lambda flag: self._make(*arguments[:at], flag, *arguments[at + 1 :]))
 
     def resized(self, spec: LaunchSpec, sparse: Mapping[str, Storage]) -> Self:
         other = super().resized(spec, sparse)
-        other.run = other.with_constants()
+        other.run = other.runner(sparse)
         return other
 
     def can_write(self, out: Array, others: Sequence[Array]) -> bool:

@@ -42,12 +42,15 @@ def _evaluate(node: ir.Expr, known: Mapping[ir.Expr, int]) -> int:
 class CudaLaunch(Launch):
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
         super().__init__(spec, inputs)
-        host, constants = spec.artifact.host, self.constants
+        host, parameters = spec.artifact.host, spec.artifact.parameters
         assert host is not None
+        constants = self.constants | {parameters[place]: size for place, size in self.sizes(inputs).items()}
         known: dict[ir.Expr, int] = {var: constants[p] for var, p in host.numbers.items() if p in constants}
         for let in host.lets:
             known[let.var] = _evaluate(let.value, known)
-        self._constants = {p: c if p.is_pointer else np.int64(c) for p, c in constants.items()}
+        self._constants: dict[Parameter, Any] = {
+            p: c if p.is_pointer else np.int64(c) for p, c in constants.items()
+        }
         self._temporaries = [(t, max(1, _evaluate(t.count, known))) for t in host.temporaries]
         self._host = host
         self._steps = [self._step(stage, known) for stage in host.stages]
