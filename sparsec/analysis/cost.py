@@ -16,7 +16,7 @@ from sparsec.formats import sliced
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Term, Variable
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import Current, Declaration, Input, Members, Ranked, operand_behind
+from sparsec.ir.blocks.tensors import Copy, Current, Declaration, Input, Members, Ranked, operand_behind
 from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access, Expr, Stored
@@ -119,7 +119,8 @@ class Estimator:
 
     def fraction(self, access: Access, bound: Collection[Variable]) -> float:
         """The share of the values of `bound` beneath which `access` has an entry."""
-        tensor, operand = self.context[access], self.operands.get(access.tensor)
+        tensor = self.context[access]
+        operand = self.operands.get(tensor.original if isinstance(tensor, Copy) else tensor.name)
         fixed = [d for d, s in enumerate(access.subscripts) if set(nodes.variables_of(s)) <= set(bound)]
         if isinstance(tensor, Members):
             return 1 / _USUAL_GROUPS if len(fixed) == len(tensor.shape) else 1.0

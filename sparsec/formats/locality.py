@@ -33,6 +33,19 @@ def localities(storage: Storage) -> tuple[Locality, ...]:
     return () if set(found) <= {"scattered"} else found
 
 
+def occupied(storage: Storage) -> tuple[int, ...]:
+    """The positions in each level; but where a sample shows most to have nothing beneath, just the others."""
+    counts, count = list[int](), 1
+    for fields, extent in zip(storage.levels, storage.extents, strict=True):
+        if isinstance(pos := fields.get("pos"), np.ndarray) and count >= _WINDOW and len(pos) > count:
+            # Multiples of the golden ratio fall in step with no pattern.
+            rows = (np.arange(_WINDOW // 4) * 0.6180339887 % 1 * count).astype(np.intp)
+            if (share := float(np.mean(pos[rows + 1] > pos[rows]))) < 1 / 2:
+                counts[-1] = int(count * max(share, 1 / len(rows)))
+        counts.append(count := len(fields["crd"]) if "crd" in fields else count * fields.get("width", extent))
+    return tuple(counts)
+
+
 def crowded(storage: Storage) -> tuple[int, ...]:
     """The dimensions in which a sample shows one coordinate with very many entries."""
     found, slots = set(), storage.format.slots

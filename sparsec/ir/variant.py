@@ -23,7 +23,7 @@ class Operand:
     prepared: bool = False  # it is bound, so repacking it costs a call nothing
     heritable: bool = True  # a result subscripted like it may take its format
     raw: bool = False  # its entries are known to be unsorted or repeated
-    counts: tuple[int, ...] = ()  # of the positions in each level, coarsely; empty without an example
+    counts: tuple[int, ...] = ()  # of the occupied positions in each level, coarsely, if there is an example
     # Of a bound operand whose indices all fit in 32 bits: the dimensions whose coordinates fit in 16.
     short: tuple[int, ...] | None = None
     longest: tuple[

@@ -14,7 +14,7 @@ from sparsec.backends.interface import Backend
 from sparsec.cache import remembered
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
-from sparsec.formats.locality import crowded, localities, longest_segments, repeats_often
+from sparsec.formats.locality import crowded, localities, longest_segments, occupied, repeats_often
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, usual
 from sparsec.frozen import frozen
 from sparsec.ir import dtypes
@@ -140,14 +140,11 @@ class Family:
 
     def describe(self, name: str, value: Value) -> Description:
         """The operand `name` as the scheduler sees it: its types, format and statistics."""
-        held, counts, count = value.storage, [], 1
-        for fields, extent in zip(held.levels, held.extents, strict=True):
-            count = len(fields["crd"]) if "crd" in fields else count * fields.get("width", extent)
-            counts.append(count)
+        held, counts = value.storage, occupied(value.storage)
         kind = self.program.inputs[name], value.dtype, held.format, held.index_type
         flags = held.checked, value.prepared, value.heritable, value.raw
         sampled = value.localities if value.prepared else localities(held)
-        operand = Operand(*kind, *flags, tuple(counts), localities=sampled)
+        operand = Operand(*kind, *flags, counts, localities=sampled)
         operand = replace(operand, crowded=self.crowding(operand.tensor, value))
         if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)

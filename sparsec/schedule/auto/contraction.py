@@ -134,7 +134,7 @@ def _priced(step: Step, before: _Factoring, name: str) -> _Factoring | None:
     dense = [block for block in new if estimator.context[block.target].layout.is_dense]
     sizes = (estimator.volume(b.target.variables) if b in dense else estimator.entries(b.writes) for b in new)
     cost = _STORE * sum(sizes) + sum(part.cost for part in parts)
-    return _Factoring(trial, (*before.steps, step), before.parts + cost, rest.cost)
+    return _Factoring(trial, (*before.steps, step), before.parts + cost, rest.net_cost)
 
 
 def _parts(block: Block, draft: Draft) -> Iterator[Subexpression]:

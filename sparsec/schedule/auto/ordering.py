@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import permutations
+from itertools import permutations, takewhile
 
 from sparsec.analysis.cost import SKEW, Estimator, forks
 from sparsec.analysis.graph import IterationGraph, sparse_indices
@@ -44,6 +44,11 @@ class Ordering:
     copies: dict[Access, Format]
     cost: float
     visits: float  # the iterations of those loops
+    spared: float = 0  # of the cost of the temporaries that it reads, in the rows that those loops pass over
+
+    @property
+    def net_cost(self) -> float:
+        return self.cost - self.spared
 
 
 def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
@@ -64,8 +69,12 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
         plain
     )
     every = (_priced(block, order, iterated, estimator) for order in orders if starts.issuperset(order[:1]))
-    other = min(every, key=lambda ordering: ordering.cost, default=best)
-    return other if other.cost < 0.8 * best.cost or not starts.issuperset(plain[:1]) else best
+    other = min(every, key=lambda ordering: ordering.net_cost, default=best)
+    return (
+        other
+        if best.net_cost - other.net_cost > 0.2 * best.cost or not starts.issuperset(plain[:1])
+        else best
+    )
 
 
 def _is_connected(order: _Order, iterated: Sequence[Access]) -> bool:
@@ -150,7 +159,24 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     # Even where the degrees are too low to make a hub likely, there may be one.
     risky = _joined(block, context) if fans_out(block, context) else []
     steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
-    return Ordering(order, copies, cost + steps, visits)
+    return Ordering(order, copies, cost + steps, visits, _spared(block, order, estimator))
+
+
+def _spared(block: Block, order: _Order, estimator: Estimator) -> float:
+    """A dense product that is computed beneath the outer loops of its one reader skips what those do."""
+    context, spared = estimator.context, 0.0
+    for read in set(block.reads) if order and not block.sequences else ():
+        writer, outer = estimator.writers.get(read.tensor), list(takewhile(read.plain.__contains__, order))
+        if not (writer and writer.summed and outer and context.support(writer.value).always):
+            continue
+        is_private = not isinstance(context[read], Output) and all(
+            other.writes == block.writes or not other.reads_of(read.tensor)
+            for other in estimator.writers.values()
+        )
+        if is_private and len(set(block.reads_of(read.tensor))) == 1:
+            skipped = 1 - estimator.density(context.support(block.value), outer)
+            spared += skipped * _VECTOR * estimator.volume(writer.indices)
+    return spared
 
 
 def _operations(block: Block, order: _Order) -> float:

@@ -19,6 +19,7 @@ from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.expanding import expand_sums, may_expand, visits_all_pairs
 from sparsec.schedule.auto.inlining import inline_large
 from sparsec.schedule.auto.layouts import Orders, order_loops
+from sparsec.schedule.auto.occupancy import list_rows
 from sparsec.schedule.auto.ordering import SORT
 from sparsec.schedule.auto.repacking import (
     follow_diagonals,
@@ -40,7 +41,7 @@ _LARGE = 4096  # elements
 
 def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     has_bound = any(operand.prepared for operand in written.variant.operands)
-    written = read_main_diagonals(written)
+    written = list_rows(read_main_diagonals(written))
     written = tabulate(written) if has_bound else written  # while its subscripts are still plain
     written = slice_matrices(follow_diagonals(use_blocks(tile_rows(written))))
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.

@@ -20,7 +20,8 @@ _WORTH_PANELS = 24  # entries for each row of the panel, and of the result
 
 
 def order_dense_loops(draft: Draft) -> None:
-    for rule in _stream_dense_operand, _finish_rows, _sweep_in_strips, _gather_from_panels, _lift_unit_loop:
+    around_entries = _finish_rows, _sweep_in_strips, _gather_from_panels, _lift_unit_loop
+    for rule in _stream_dense_operand, _along_rows, *around_entries:
         for name in [block.name for block in draft.blocks if block.role == "compute"]:
             rule(Nest.of(draft, name))
 
@@ -42,6 +43,17 @@ def _stream_dense_operand(nest: Nest) -> None:
         order = sorted(block.indices, key=lambda index: (index != first, index == kept[-1]))
         apart = [compute_root(block.writes)] if block.inside else []
         draft.attempt(*apart, draft.in_order(nest.site, order))
+
+
+def _along_rows(nest: Nest) -> None:
+    """Where each entry adds an outer product to a dense matrix, the last loop runs along the rows of that."""
+    loops, target = nest.site.loops(), nest.block.target
+    if len(loops) < 3 or len(nest.own) < 2 or nest.buffer.layout is not None or nest.moves_target(loops[-3]):
+        return
+    columns, rows = nest.own[-2:]
+    is_across = nest.is_contiguous(columns, target) and nest.suits_vectors(columns) and nest.is_spatial(rows)
+    if is_across and nest.is_dense(rows) and not nest.is_dense(loops[-3]):
+        nest.draft.attempt(nest.in_order([rows, columns]))
 
 
 def _finish_rows(nest: Nest) -> None:

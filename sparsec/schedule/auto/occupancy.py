@@ -1,0 +1,58 @@
+"""Keeps dense work away from the empty rows of a matrix, which are most of a sampled graph's."""
+
+from sparsec.analysis.graph import sparse_indices
+from sparsec.formats import format as formats
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.notation.nodes import Stored
+from sparsec.schedule.arguments import Read
+from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.steps.blocks import convert
+
+# In dense operations: to enter a row, and to be spared for each entry that is copied.
+_ROW, _WORTH_LISTING = 1024, 4096
+_FEW_ENTRIES = 4096  # which take less time than it takes to begin a copy
+
+
+def list_rows(draft: Draft) -> Draft:
+    """Such a matrix is copied to a format that lists its rows, so that loops and tiles meet only those."""
+    for tensor in () if draft.variant.device else list(draft.plan.context.inputs.values()):
+        layout, counts = tensor.layout, tensor.traits.counts
+        if not (counts and layout.has_dense_rows) or layout.is_blocked or tensor.is_raw:
+            continue
+        rows = draft.plan_estimator().size(tensor.shape[layout.dimensions[0]])
+        if 2 * counts[0] > rows:
+            continue
+        idle = (rows - counts[0]) * sum(_work_per_row(block, tensor, draft) for block in draft.plan.blocks)
+        if idle >= _WORTH_LISTING * max(_FEW_ENTRIES, counts[-1]):
+            listed = formats.compressed(layout.dimensions, dense_rows=False)
+            draft = draft.after(convert(Read(tensor.name), listed)) or draft
+    return draft
+
+
+def _work_per_row(block: Block, matrix: Input, draft: Draft) -> float:
+    """What `block` would do for a row of `matrix` in which it can have no term."""
+    required = draft.plan.context.support(block.value).required
+    reads = (a.access for a in required if isinstance(a, Stored) and a.access.tensor == matrix.name)
+    read = next(reads, None)
+    if read is None or block.sequences or (row := read.plain[matrix.layout.dimensions[0]]) is None:
+        return 0
+    is_by_entry = set(read.plain) <= set(block.target.plain)
+    return (0 if is_by_entry else _dense_loops(block, row, draft)) + _products(block, row, draft)
+
+
+def _dense_loops(block: Block, row: Variable, draft: Draft) -> float:
+    """Unless they only write a row of the result, which has to be written anyway."""
+    context = draft.with_formats
+    dense = set(block.indices) - sparse_indices(context.support(block.value), context)
+    only_writes = {row, *dense} <= set(block.target.plain)
+    return _ROW + draft.plan_estimator().volume(dense) if dense and not only_writes else 0
+
+
+def _products(block: Block, row: Variable, draft: Draft) -> float:
+    """The dense temporaries that `block` reads a row of."""
+    estimator, context = draft.plan_estimator(), draft.plan.context
+    writers = (estimator.writers.get(read.tensor) for read in set(block.reads) if row in read.plain)
+    work = sum(estimator.volume(b.indices) for b in writers if b and context.support(b.value).always)
+    return work / estimator.volume([row])
