@@ -16,7 +16,7 @@ from sparsec.torch.functions import evaluate
 from sparsec.torch.gpu import read_only
 from sparsec.torch.linear import Linear
 from sparsec.torch.matrices import Incidence, adjacency, incidence, listed, occupied
-from sparsec.torch.tensors import as_array
+from sparsec.torch.tensors import HALVES, as_array
 
 GCN = "Y[i,f] = sum(j, A[i,j] * H[j,f]) + bias[f]"
 WEIGHTED_GCN = """
@@ -26,7 +26,9 @@ WEIGHTED_GCN = """
 """
 WEIGHTED_SUM = "Y[i,f] = sum(e, B[i,e] * w[e] * H[src[e],f]) + bias[f]"
 
-SAGE = "Y[i,f] = sum(j, A[i,j] * H[j,f])"
+SAGE = "Y[i,o] = A[i,j] * H[j,f] * W[o,f] + {own}[i,g] * root[o,g] + bias[o]"
+GATHER = "Y[i,f] = sum(j, A[i,j] * H[j,f])"
+_NARROW = 2**13  # weights; PyTorch multiplies by more of them faster than a kernel does
 WEIGHTED_SAGE = """
     count[i] = sum(e, B[i,e])
     M[i,f] = {aggr}(e, w[e] * H[src[e],f] where stored(B[i,e]))
@@ -181,37 +183,59 @@ class SAGEConv(torch.nn.Module):
         sources, own, counts = arguments.node_sets(x, edge_index, size)
         H = self.lin(sources).relu() if self.project else sources
         weight, bias = self.lin_l.weight_for(H), self.lin_l.bias
-        if self.root_weight and own is not None:
-            Y = linear(own, self.lin_r.weight_for(own), bias)
-        else:
+        root = self.lin_r.weight_for(own) if self.root_weight and own is not None else None
+        if own is None or root is None:
             Y = weight.new_zeros(()) if bias is None else bias
-        Y = self._add_neighbours(Y, H, weight, edge_index, counts)
+            Y = self._add_neighbours(Y, H, weight, edge_index, counts)
+        elif self._is_linear(edge_index) and _suits_one_kernel(weight, root):
+            # One operand for both terms gets one gradient, where two would have to be added.
+            X, A = "H" if own is H else "X", self._adjacency(edge_index, counts, H)
+            added = weight.new_zeros(len(weight)) if bias is None else bias
+            Y = evaluate(
+                SAGE.format(own=X), {"A": A, "H": H, X: own, "W": weight, "root": root, "bias": added}
+            )
+        else:
+            Y = self._add_neighbours(linear(own, root, bias), H, weight, edge_index, counts)
         return (torch.nn.functional.normalize(Y, dim=1) if self.normalize else Y).to(sources.dtype)
+
+    def _is_linear(self, edge_index: Tensor) -> bool:
+        """Whether what a node gathers is a constant matrix times the features."""
+        return self.aggr not in ("max", "min") and not (is_sparse(edge_index) and edge_index.requires_grad)
+
+    def _adjacency(self, edge_index: Tensor, counts: tuple[int, int], H: Tensor) -> Any:
+        values = "sum" if self.aggr == "add" else self.aggr
+        return adjacency(edge_index, counts, values, flow=self.flow, dtype=H.dtype, layer=self)
 
     def _add_neighbours(
         self, Y: Tensor, H: Tensor, weight: Tensor, edge_index: Tensor, counts: tuple[int, int]
     ) -> Tensor:
         """Adds what each destination gathers from `H`, projected by `weight`."""
-        aggr, is_matrix = "sum" if self.aggr == "add" else self.aggr, is_sparse(edge_index)
-        if aggr in ("max", "min") or (is_matrix and edge_index.requires_grad):
+        if not self._is_linear(edge_index):
+            aggr, is_matrix = "sum" if self.aggr == "add" else self.aggr, is_sparse(edge_index)
             edges = incidence(edge_index, counts, flow=self.flow, layer=self)
             w = listed(edge_index).values().to(H.dtype) if is_matrix else H.new_ones(len(edges.src))
             gathered = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
             return _plus_product(Y, gathered.to(weight.dtype), weight.T)
-        A = adjacency(edge_index, counts, aggr, flow=self.flow, dtype=H.dtype, layer=self)
+        A = self._adjacency(edge_index, counts, H)
         # Most nodes of a sampled graph only send. For a GPU, finding the others takes longer than it saves.
         if not H.is_cuda and 2 * len((found := occupied(A))[0]) < counts[1]:
             rows, receiving = found
-            messages = linear(evaluate(SAGE, A=receiving, H=H).to(weight.dtype), weight)
+            messages = linear(evaluate(GATHER, A=receiving, H=H).to(weight.dtype), weight)
             if _may_overwrite(Y, messages):
                 return Y.index_add_(0, rows, messages)
             return Y.to(messages.dtype).expand(counts[1], len(weight)).index_add(0, rows, messages)
         if 2 * len(weight) <= H.shape[1]:  # sums commute with the projection, so gather the narrower rows
-            return Y.add(evaluate(SAGE, A=A, H=linear(H, weight)))
-        return _plus_product(Y, evaluate(SAGE, A=A, H=H).to(weight.dtype), weight.T)
+            return Y.add(evaluate(GATHER, A=A, H=linear(H, weight)))
+        return _plus_product(Y, evaluate(GATHER, A=A, H=H).to(weight.dtype), weight.T)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
+
+
+def _suits_one_kernel(weight: Tensor, root: Tensor) -> bool:
+    """Whether to project in the kernel too, which spares the passes and the calls between the steps."""
+    is_narrow = max(weight.numel(), root.numel()) <= _NARROW
+    return is_narrow and weight.is_cpu and weight.dtype not in HALVES and not torch.is_autocast_enabled("cpu")
 
 
 def _plus_product(Y: Tensor, left: Tensor, right: Tensor) -> Tensor:

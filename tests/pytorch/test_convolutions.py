@@ -153,7 +153,7 @@ CASES = [
     *((SLOW, Case("SAGEConv", {"out_channels": 2, "bias": bias})) for bias in (True, False)),
     *((SLOW, Case("SAGEConv", x="sources", edges=edges)) for edges in ("coo", "csr", "csc")),
     *((SLOW, Case("SAGEConv", {"aggr": aggr}, edges="none")) for aggr in ("mean", "max")),
-    (QUICK, Case("SAGEConv", edges="few")),
+    (SLOW, Case("SAGEConv", edges="few")),
     *((SLOW, Case("SAGEConv", {"root_weight": False, "bias": bias}, edges="few")) for bias in (True, False)),
     (SLOW, Case("SAGEConv", {"aggr": "max"})),
     (LONG, Case("SAGEConv", {"aggr": "min"}, x="pair")),
@@ -171,6 +171,20 @@ def test_outputs_and_gradients(case):
     layers = both(case.layer, case.options)
     leaves, arguments = inputs(case)
     assert_close(*(outcome(layer, case, leaves, arguments()) for layer in layers))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("SAGEConv", edges="few"),
+        pytest.param(Case("SAGEConv"), marks=SLOW),
+        pytest.param(Case("SAGEConv", {"out_channels": 2}), marks=SLOW),
+    ],
+    ids=str,
+)
+def test_a_wide_layer_leaves_its_projections_to_torch(case, monkeypatch):
+    monkeypatch.setattr(sparsec.torch.convolutions, "_NARROW", 0)
+    test_outputs_and_gradients(case)
 
 
 @pytest.mark.parametrize(
