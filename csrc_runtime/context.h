@@ -100,3 +100,10 @@ static inline void *sc_reserve_zeroed(sc_context *context, sc_buffer *buffer, in
 
 // The address is computed as an integer, because it may lie outside the array.
 #define sc_prefetch(array, index) __builtin_prefetch((void *)((uintptr_t)(array) + (index) * sizeof *(array)))
+
+// GCC puts no loop in vectors that holds assembly, even if that is empty.
+#ifdef __clang__
+#define sc_keep_scalar() ((void)0)
+#else
+#define sc_keep_scalar() __asm__ volatile("" :)
+#endif

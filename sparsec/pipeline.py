@@ -21,6 +21,7 @@ from sparsec.passes.dead_code import remove_dead_code
 from sparsec.passes.exits import resolve_exits
 from sparsec.passes.flags import widen_flags
 from sparsec.passes.flatten import flatten_rows
+from sparsec.passes.gathers import keep_gathers_scalar
 from sparsec.passes.interiors import split_interiors
 from sparsec.passes.interrupts import heed_interrupts
 from sparsec.passes.memory import place_memory
@@ -55,6 +56,7 @@ LOOP_PASSES: dict[str, Callable[[ir.Module], ir.Module]] = {
     "unroll": unroll_loops,
     "memory": place_memory,
     "exits": resolve_exits,
+    "gathers": keep_gathers_scalar,
     "tidy": tidy,
 }
 STAGES = (*BEFORE_PASSES, *LOOP_PASSES, "loops", "c", "all")

@@ -23,6 +23,7 @@ class Printer:
     """Prints one block of one function."""
 
     UNROLL = "#pragma GCC unroll"
+    SCALAR: ir.Body = (ir.do("sc_keep_scalar"),)
 
     def __init__(self, names: Names | None = None, labels: Names | None = None) -> None:
         self.names, self.labels = names or Names(), labels or Names()
@@ -99,8 +100,9 @@ class Printer:
                 yield "return;" if value is None else f"return {self.text(value)};"
             case ir.For():
                 yield from self.loop(statement, statement.start, str(statement.step))
-            case ir.While(condition, body):
-                yield from self._braced(f"while ({self.text(condition)})", body, self.inner())
+            case ir.While(condition, body, is_scalar):
+                head = f"while ({self.text(condition)})"
+                yield from self._braced(head, self.SCALAR * is_scalar + body, self.inner())
             case ir.If(condition, body, ()):
                 yield from self._braced(f"if ({self.text(condition)})", body, self.inner())
             case ir.If(condition, (ir.Assign(),) as body, (ir.Assign(),) as otherwise):
@@ -140,7 +142,7 @@ class Printer:
             yield f"{self.UNROLL} {loop.copies}"
         advance = f"{name}++" if step == "1" else f"{name} += {step}"
         head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"
-        yield from self._braced(head, loop.body, inner)
+        yield from self._braced(head, self.SCALAR * loop.is_scalar + loop.body, inner)
 
     def _parallel(self, region: ir.Parallel) -> Iterator[str]:
         thread, team = self.inner(), f"num_threads({self.text(region.team)})"

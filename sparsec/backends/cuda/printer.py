@@ -46,6 +46,7 @@ def _stage(entry: ir.Procedure) -> Iterator[str]:
 
 class _DevicePrinter(Printer):
     UNROLL = "#pragma unroll"
+    SCALAR = ()
 
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:

@@ -97,6 +97,7 @@ class For(Stmt):
     most: int | None = None
     reach: Expr | None = None
     copies: int | None = None  # of the body that the C compiler is to make
+    is_scalar: bool = False  # the C compiler is not to put it in vectors
 
     @property
     def is_plain(self) -> bool:
@@ -125,6 +126,7 @@ class Strided(For):
 class While(Stmt):
     condition: Expr
     body: Body
+    is_scalar: bool = False  # as of a `For`
 
 
 @frozen

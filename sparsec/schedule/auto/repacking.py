@@ -20,6 +20,7 @@ from sparsec.schedule.steps.blocks import by_diagonals, convert, main_diagonal, 
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
+_NARROW_BYTES, _SHORT_ROW, _UNEVEN = 32, 32, 16  # of a dense row; entries; the longest row over the usual
 _WORTH_SHARING = 128  # elements of a dense matrix that each entry applies
 _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's entries add to them
 _LEAST_TILES = 16
@@ -38,8 +39,7 @@ def slice_matrices(draft: Draft) -> Draft:
     """Slice each bound matrix that is reduced along its rows, unless a long row would add much padding."""
     operands = {operand.tensor: operand for operand in draft.variant.operands}
     for block in _repackable(draft):
-        # The rows of a dense operand fill vectors anyway.
-        found = sliceable(block, draft.plan.context) if len(block.own_indices) == 2 else None
+        found = sliceable(block, draft.plan.context) if len(block.own_indices) <= 3 else None
         operand = operands.get(found[0].tensor) if found and len(_partial_reads(block, draft)) == 1 else None
         if not found or not operand or not operand.longest:
             continue
@@ -48,12 +48,27 @@ def slice_matrices(draft: Draft) -> Draft:
         entries, longest, dtype = operand.counts[-1], operand.longest[found[1]], block.target.dtype
         if draft.plan_estimator().is_memory_bound(operand.tensor, found[1]):  # slices only add padding then
             continue
-        if entries >= max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) and dtype.is_float:
+        if entries < max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) or not dtype.is_float:
+            continue
+        if len(block.own_indices) > 2:
+            if _has_narrow_uneven_rows(block, *found, operand, draft):
+                draft = draft.after(slice_rows(block.name, _SLICE_HEIGHT // 2)) or draft
+        else:
             # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
             lanes = draft.variant.target.lanes(dtype)
             is_doubled = lanes <= _SLICE_HEIGHT and entries >= 16 * _SLICE_HEIGHT * longest
             draft = draft.after(slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled))) or draft
     return draft
+
+
+def _has_narrow_uneven_rows(block: Block, matrix: Access, along: int, operand: Operand, draft: Draft) -> bool:
+    """With rows of a dense operand in the vectors, slices only spare the branch that ends a short row."""
+    (column,) = set(block.own_indices) - set(matrix.plain)
+    width = draft.plan.context.extents[column].value or 0
+    is_one_load = width in (1, 4, 8) and width * block.target.dtype.itemsize <= _NARROW_BYTES
+    usual = operand.counts[-1] / draft.plan_estimator().volume([matrix.variables[along]])
+    is_uneven = usual <= _SHORT_ROW and operand.longest[along] >= _UNEVEN * usual
+    return column in block.target.plain and is_one_load and is_uneven
 
 
 def read_main_diagonals(draft: Draft) -> Draft:
