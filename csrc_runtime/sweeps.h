@@ -57,7 +57,8 @@ static void sc_interleave_INTEGER(int64_t seat, int64_t team, const INTEGER_t *p
       // Padding the whole tile also fetches it in order, which strided stores would not.
       __builtin_memset(out + first * height * width, -1, steps * height * width);
       __builtin_memset(columns + first * height * column_width, 0, steps * height * column_width);
-      for (int64_t lane = 0; lane < height && rows[slice * height + lane] >= 0; lane++) {
+      for (int64_t lane = 0; lane < height; lane++) {
+        if (rows[slice * height + lane] < 0) continue;
         const int64_t row = rows[slice * height + lane], start = (int64_t)pos[row] + step_crd[first];
         const int64_t end = start + steps < pos[row + 1] ? start + steps : pos[row + 1];
         for (int64_t p = start, slot = first * height + lane; p < end; p++, slot += height) {

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Storage
+from sparsec.formats.storage import Storage, listed_rows
 from sparsec.formats.sweeps import IN_NUMPY, Sweeps
 from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Slot
@@ -34,7 +34,7 @@ class Buckets:
         return formats.compressed((self.dimension, 1 - self.dimension), dense_rows=True)
 
     def pack(self, storage: Storage, sweeps: Sweeps = IN_NUMPY) -> dict[str, Storage]:
-        pos, crd, (height, breadth) = storage.levels[1]["pos"], storage.levels[1]["crd"], storage.extents
+        pos, crd, height = storage.levels[1]["pos"], storage.levels[1]["crd"], storage.extents[0]
         lengths, components = np.diff(pos), {}
         for narrower, width in zip((0, *self.widths), self.widths, strict=False):
             rows = np.flatnonzero((narrower < lengths) & (lengths <= width))
@@ -47,13 +47,8 @@ class Buckets:
                 BUCKET_FORMAT, (height, width), levels, storage.values[sources], self.index_type
             )
             components[beside] = Storage(formats.dense(1), columns.shape, ({},), columns)
-        is_long = lengths > self.widths[-1]
-        kept, ends = np.repeat(is_long, lengths), np.cumsum(np.r_[0, lengths[is_long]], dtype=self.index_type)
-        levels = self._listing(np.flatnonzero(is_long)), {"pos": ends, "crd": crd[: len(kept)][kept]}
-        rest = Storage(
-            REST_FORMAT, (height, breadth), levels, storage.values[: len(kept)][kept], self.index_type
-        )
-        return components | {REST: rest}
+        rest = np.flatnonzero(lengths > self.widths[-1])
+        return components | {REST: listed_rows(storage, rest, rest)}
 
     def _listing(self, rows: Indices) -> dict[str, Indices]:
         return {"pos": np.array([0, len(rows)], self.index_type), "crd": rows.astype(self.index_type)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.formats.format import COMPRESSED, coo
+from sparsec.formats.format import COMPRESSED, compressed, coo
 from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Packing, running_total
 
@@ -159,3 +159,16 @@ def unpack(storage: Storage) -> Entries:
         [(along >= 0) & (along < size) for along, size in zip(listed, storage.shape, strict=True)], 0
     )
     return Entries(storage.shape, [along[used] for along in listed], values[used])
+
+
+def listed_rows(matrix: Storage, rows: Indices, numbers: Indices) -> Storage:
+    """Some `rows` of a matrix in CSR, or columns of one in CSC, as the rows with these `numbers` in DCSR."""
+    level, kind = matrix.levels[1], matrix.index_type
+    starts = level["pos"][rows]
+    lengths = level["pos"][rows + 1] - starts
+    pos = np.cumsum(np.r_[0, lengths], dtype=kind)
+    sources = np.repeat(starts - pos[:-1], lengths) + np.arange(pos[-1])
+    listing = {"pos": np.array([0, len(rows)], kind), "crd": numbers.astype(kind)}
+    levels = listing, {"pos": pos, "crd": level["crd"][sources]}
+    layout = compressed((0, 1), dense_rows=False)
+    return Storage(layout, tuple(matrix.extents), levels, matrix.values[sources], kind)

@@ -6,20 +6,23 @@ Short rows leave vectors empty and end in a mispredicted branch each. Side by si
     y_sliced[p] += A_sliced[p,k] * x[A_sliced_columns[p,k]]
     y_ragged[p] += A_ragged[p,k] * x[A_ragged_columns[p,k]] where is_entry(A_ragged[p,k])
     y[A_rows[p]] = y_sliced[p] + y_ragged[p]
+
+Rows that are too long for a slice may stay compressed, in a third part: `y_long[p] += A_long[p,j] * x[j]`.
 """
 
 from dataclasses import replace
+from functools import reduce
 
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
-from sparsec.formats.sliced import COLUMNS, RAGGED, ROWS, WHOLE, SlicedEll
+from sparsec.formats.sliced import COLUMNS, LONG, LONG_FORMAT, RAGGED, ROWS, WHOLE, SlicedEll
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Input, operand_behind
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply, Gather, Known, Stored, Subscript
+from sparsec.ir.notation.nodes import Access, Apply, Expr, Gather, Known, Stored, Subscript
 from sparsec.plan.components import Components, patterned_reads
 
 
@@ -47,7 +50,7 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
     return (access, access.plain.index(kept[0])) if fits else None
 
 
-def slice_rows(plan: Plan, name: str, height: int) -> Plan:
+def slice_rows(plan: Plan, name: str, height: int, longest: int | None) -> Plan:
     block, context = plan.block(name), plan.context.copy()
     found = sliceable(block, context) if block else None
     if block is None or block.monoid is None or found is None:
@@ -58,7 +61,7 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
         )
     matrix, dimension = found
     operand = context.inputs[str(operand_behind(context[matrix]))]
-    components = _components(operand, dimension, height, context)
+    components = _components(operand, dimension, height, longest, context)
     row, column = (nodes.free_indices(matrix)[d] for d in (dimension, 1 - dimension))
     place = context.variable(f"{row}_place", context.extents[row])
     target = context.tensors[block.writes]
@@ -73,34 +76,45 @@ def slice_rows(plan: Plan, name: str, height: int) -> Plan:
         return {index: Gather(nodes.cast(coordinates, INT64), context.extents[index], known)}
 
     def reduction(component: str, start: Block) -> Block:
-        rank = context.variable(f"{column}_rank", context.extents[column])
+        rank = context.variable(
+            column.name if component == LONG else f"{column}_rank", context.extents[column]
+        )
         entry, indices = read(component, place, rank), [*filter(None, [start.sequence]), place, *beside]
         masks = [Apply(algebra.IS_ENTRY, (entry,), BOOL)] if component == RAGGED else []
         lanes = context.temporary(f"{name}_{component}", indices, target.dtype, target.has_gaps)
         context.update(lanes.tensor, format=formats.dense(len(indices)))
         value = nodes.where(nodes.replaced(start.value, matrix, entry), *masks)
-        columns = picked(column, read(COLUMNS[component], place, rank), "in range")
         partial = replace(start, name=lanes.tensor, target=lanes, value=value, inside=name)
-        return partial.substitute(rows | columns)
+        if component == LONG:
+            return replace(partial, inside=None).substitute(rows | nodes.renaming([column], [rank]))
+        return partial.substitute(rows | picked(column, read(COLUMNS[component], place, rank), "in range"))
 
     rows = picked(row, read(ROWS, place), "permutation")
-    whole, ragged = reduction(WHOLE, block), reduction(RAGGED, replace(block, init=block.identity))
-    both = Apply(block.monoid.operator, (whole.target, ragged.target), target.dtype)
-    store = replace(block.substitute(rows), value=both, monoid=None, init=block.identity)
-    parts = [part.substitute(context.twins([place, *others])) for part in (whole, ragged)]
+    rest = replace(block, init=block.identity)
+    parts = [reduction(WHOLE, block), *(reduction(own, rest) for own in (RAGGED, LONG) if own in components)]
+    operator = block.monoid.operator
+    total = reduce(
+        lambda a, b: Apply(operator, (a, b), target.dtype), list[Expr](part.target for part in parts)
+    )
+    store = replace(block.substitute(rows), value=total, monoid=None, init=block.identity)
+    parts = [part.substitute(context.twins([place, *others])) for part in (*parts[2:], *parts[:2])]
     return plan.replacing({block: [*parts, store]}, context)
 
 
-def _components(matrix: Input, dimension: int, height: int, context: Context) -> dict[str, Input]:
+def _components(
+    matrix: Input, dimension: int, height: int, longest: int | None, context: Context
+) -> dict[str, Input]:
     """The inputs that hold `matrix` as sliced ELL."""
     row_type, column_type = matrix.coordinate_type(dimension), matrix.coordinate_type(1 - dimension)
-    layout = SlicedEll(dimension, height, row_type, column_type)
+    layout = SlicedEll(dimension, height, row_type, column_type, longest)
     shape = matrix.shape[::-1] if dimension else matrix.shape
     declare = Components(matrix, layout, matrix.index_type, context).declare
     made = {ROWS: declare(ROWS, row_type, shape[:1], layout.row_format)}
     for values, columns in COLUMNS.items():
         made[values] = declare(values, matrix.dtype, shape, layout.entry_format)
         made[columns] = declare(columns, column_type, shape, layout.entry_format, made[values])
+    if longest is not None:
+        made[LONG] = declare(LONG, matrix.dtype, shape, LONG_FORMAT)
     context.note(
         f"{matrix.name} is sorted by length and sliced, {height} rows at a time, ahead of the kernel"
     )

@@ -46,7 +46,9 @@ def bits(components):
 def test_c_and_numpy_pack_the_same_bits(layout, dtype, index_type):
     matrix, dimension = checked(uneven(layout, dtype), index_type), int(layout == "csc")
     sliced = (
-        SlicedEll(dimension, height, own, own) for height in (1, 3, 16) for own in ("uint16", index_type)
+        SlicedEll(dimension, height, own, own, most)
+        for height, most in ((1, None), (3, 4), (16, None))
+        for own in ("uint16", index_type)
     )
     for composite in (*sliced, Diagonals(marks_gaps=True), Diagonals(marks_gaps=False)):
         assert bits(composite.pack(matrix, IN_C)) == bits(composite.pack(matrix, IN_NUMPY))

@@ -1,5 +1,7 @@
 """What `bind` works out once: narrow indices, sliced rows, and the patterns of results."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -7,7 +9,7 @@ import scipy.sparse as sp
 import sparsec
 from sparsec.ir.abi import hint_parameters
 from sparsec.runtime.kernel import state_of
-from support.examples import dense, large
+from support.examples import dense, first, large, used_by
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -80,15 +82,41 @@ def test_a_chain_tracks_absence_only_if_a_row_is_empty(empty):
     np.testing.assert_allclose(kernel(x=x), ((A @ A) @ A) @ x)
 
 
-def test_one_long_row_is_not_padded_into_its_neighbours():
-    A = sp.vstack([np.ones((1, 3000)), sp.eye_array(3000)], "csr")
-    assert "slice_rows" not in str(sparsec.compile(SPMV).bind(A=A).schedule)
+@pytest.mark.parametrize(
+    "program",
+    first(
+        2,
+        [
+            "y[i] = A[i,j] * x[j] * x[i]",
+            "y[i,k] = A[i,j] * X[j,k]",
+            "y[j] = max(i, A[j,i] + x[i] where stored(A[j,i]))",
+            "y[i] = A[i,j] * A[j,k] * x[k]",
+            "y[i] = sum(j, A[i,j] * x[j] where A[i,j] > 0.5) / x[i]",
+        ],
+    ),
+)
+def test_a_hub_is_not_padded_into_its_neighbours(program):
+    A = sp.vstack([large(1500, 3000, 4000), np.ones((2, 3000)), large(1498, 3000, 4000)], "csr")
+    operands = used_by(program, {"x": np.linspace(1, 2, 3000), "X": dense(3000, 4)})
+    kernel = sparsec.compile(program, A=A, **operands).bind(A=A)
+    assert re.search(r"slice_rows\(\w+, \d+, \d+\)", str(kernel.schedule))
+    np.testing.assert_allclose(kernel(**operands), sparsec.evaluate(program, A=A, **operands, schedule=""))
+
+
+def test_a_tall_matrix_keeps_scattering_into_a_short_vector():
+    kernel = sparsec.compile("y[j] = A[i,j] * x[i]").bind(A=large(200_000, 500, 600_000))
+    assert not re.search("slice_rows|convert", str(kernel.schedule))
+
+
+def test_a_few_long_rows_stay_as_they_are():
+    assert "slice_rows" not in str(sparsec.compile(SPMV).bind(A=matrix(10, 3000, 0.5)).schedule)
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (5, 4)])
-def test_an_operand_that_is_not_bound_is_sliced_in_each_call(shape):
+@pytest.mark.parametrize("step", ["slice_rows(y, 2)", "slice_rows(y, 2, longest=1)"])
+def test_an_operand_that_is_not_bound_is_sliced_in_each_call(shape, step):
     A, x = matrix(*shape, 0.5), np.arange(shape[1]) + 1.0
-    np.testing.assert_allclose(sparsec.evaluate(SPMV, A=A, x=x, schedule="slice_rows(y, 2)"), A @ x)
+    np.testing.assert_allclose(sparsec.evaluate(SPMV, A=A, x=x, schedule=step), A @ x)
 
 
 def test_slicing_is_refused_where_rows_are_not_reduced():

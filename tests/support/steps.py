@@ -79,7 +79,7 @@ class Proposer:
         return f"split({self._at(loop)}, {outer}, {inner}, {how})", outer, inner
 
     def slice_rows(self):
-        return [f"slice_rows({self.block}, {self.rng.choice([1, 2, 4, 8])})"]
+        return [f"slice_rows({self.block}, {self.rng.choice(['1', '2, longest=2', '4', '8'])})"]
 
     def bucket_rows(self):
         return [f"bucket_rows({self.block}, {self.rng.choice(['1', '2', '1, 2', '1, 4', '3, 8'])})"]

@@ -29,7 +29,7 @@ _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
 # Of clearing and adding up an element of the threads' partial results: in the shared cache, and beyond it.
 _PARTIAL, _FAR_PARTIAL = 1.25, 8
-_MISS = 4  # of fetching a row that no cache holds
+_MISS, _NEAR_MISS = 4, 1  # of fetching a row that no cache holds, and one element from the shared cache
 _FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 _SEARCH = 16  # until the first hit
 _MOST_PERMUTED = 5
@@ -140,7 +140,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     visits = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
     points = estimator.points(value, block.indices)
     steps = visits + points * _operations(block, order)
-    steps += _MISS * _far_rows(block, order, estimator) * estimator.points(value, order)
+    steps += _misses(block, order, estimator) * estimator.points(value, order)
     if order and block.searches(order[-1]):
         steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
     if order and order[0] not in block.target.plain and block.target.subscripts:
@@ -204,11 +204,15 @@ def _partial_results(block: Block, order: _Order, estimator: Estimator) -> float
     return elements * (_FAR_PARTIAL if size > _FAR_BYTES else _PARTIAL if size > CACHE_BYTES else 0)
 
 
-def _far_rows(block: Block, order: _Order, estimator: Estimator) -> int:
-    """How many large dense tensors each entry picks a row of."""
+def _misses(block: Block, order: _Order, estimator: Estimator) -> float:
+    """The cost, for each entry, of the large dense tensors that it picks a row or an element of."""
+
+    def miss(access: Access) -> float:
+        size = estimator.entries(access.tensor) * access.dtype.itemsize
+        return _MISS if size > _FAR_BYTES else _NEAR_MISS * (size > CACHE_BYTES and len(access.plain) == 1)
+
     dense = (a for a in set(block.accesses) if len(order) > 1 and estimator.context[a].layout.is_dense)
-    picked = (a for a in dense if order[-1] in a.plain and order[0] not in a.plain)
-    return sum(estimator.entries(a.tensor) * a.dtype.itemsize > _FAR_BYTES for a in picked)
+    return sum(miss(a) for a in dense if order[-1] in a.plain and order[0] not in a.plain)
 
 
 def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estimator: Estimator) -> float:

@@ -11,16 +11,19 @@ from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.products import product_of
+from sparsec.ir.target import CACHE_BYTES
 from sparsec.ir.variant import Operand
 from sparsec.plan.diagonals import banded, on_main_diagonal
 from sparsec.plan.slices import sliceable
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import by_diagonals, convert, main_diagonal, slice_rows
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
 _NARROW_BYTES, _SHORT_ROW, _UNEVEN = 32, 32, 16  # of a dense row; entries; the longest row over the usual
+_FAR_APART = 16  # times as many columns as rows
 _WORTH_SHARING = 128  # elements of a dense matrix that each entry applies
 _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's entries add to them
 _LEAST_TILES = 16
@@ -36,29 +39,39 @@ def _partial_reads(block: Block, draft: Draft) -> set[Access]:
 
 
 def slice_matrices(draft: Draft) -> Draft:
-    """Slice each bound matrix that is reduced along its rows, unless a long row would add much padding."""
+    """Slice each bound matrix that is reduced along its rows."""
     operands = {operand.tensor: operand for operand in draft.variant.operands}
     for block in _repackable(draft):
         found = sliceable(block, draft.plan.context) if len(block.own_indices) <= 3 else None
         operand = operands.get(found[0].tensor) if found and len(_partial_reads(block, draft)) == 1 else None
-        if not found or not operand or not operand.longest:
+        if not found or not operand or not operand.longest or not block.target.dtype.is_float:
             continue
         if operand.format.pads or draft.plan.context[found[0]].layout.pads:
             continue
-        entries, longest, dtype = operand.counts[-1], operand.longest[found[1]], block.target.dtype
-        if draft.plan_estimator().is_memory_bound(operand.tensor, found[1]):  # slices only add padding then
-            continue
-        if entries < max(_WORTH_REPACKING, 4 * _SLICE_HEIGHT * longest) or not dtype.is_float:
-            continue
-        if len(block.own_indices) > 2:
-            if _has_narrow_uneven_rows(block, *found, operand, draft):
-                draft = draft.after(slice_rows(block.name, _SLICE_HEIGHT // 2)) or draft
-        else:
-            # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
-            lanes = draft.variant.target.lanes(dtype)
-            is_doubled = lanes <= _SLICE_HEIGHT and entries >= 16 * _SLICE_HEIGHT * longest
-            draft = draft.after(slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled))) or draft
+        if step := _slicing(block, *found, operand, draft):
+            draft = draft.after(step) or draft
     return draft
+
+
+def _slicing(block: Block, matrix: Access, along: int, operand: Operand, draft: Draft) -> Step | None:
+    estimator, entries, longest = draft.plan_estimator(), operand.counts[-1], operand.longest[along]
+    if entries < _WORTH_REPACKING or estimator.is_memory_bound(operand.tensor, along):  # it would only pad
+        return None
+    picked, rows = (estimator.volume([matrix.variables[d]]) for d in (1 - along, along))
+    is_across = draft.plan.context[matrix].layout.dimensions[0] != along
+    if is_across and rows * _FAR_APART <= picked > CACHE_BYTES / block.target.dtype.itemsize:
+        return None  # each gather would miss the cache, where each scatter now hits it
+    # Hubs stay in CSR, or their slices would be mostly padding. That pays beside many rows of some length.
+    most = entries // (16 * _SLICE_HEIGHT) if entries < 4 * _SLICE_HEIGHT * longest else None
+    if most and (block.sequence or not _WORTH_REPACKING <= rows <= entries / 4):
+        return None
+    if len(block.own_indices) > 2:
+        gains = _has_narrow_uneven_rows(block, matrix, along, operand, draft)
+        return slice_rows(block.name, _SLICE_HEIGHT // 2, most) if gains else None
+    # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
+    is_narrow = draft.variant.target.lanes(block.target.dtype) <= _SLICE_HEIGHT
+    is_doubled = is_narrow and entries >= 16 * _SLICE_HEIGHT * (most or longest)
+    return slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled), most)
 
 
 def _has_narrow_uneven_rows(block: Block, matrix: Access, along: int, operand: Operand, draft: Draft) -> bool:

@@ -102,10 +102,13 @@ def convert(
 
 @step()
 def slice_rows(
-    plan: Plan, block: TensorArg, height: Annotated[int, Integer("the height", most=limits.UNROLL)] = 8
+    plan: Plan,
+    block: TensorArg,
+    height: Annotated[int, Integer("the height", most=limits.UNROLL)] = 8,
+    longest: Annotated[int | None, Integer("longest")] = None,
 ) -> Plan:
     """Sort the rows that a block reduces by length, and store `height` of them side by side."""
-    return slices.slice_rows(plan, block, height)
+    return slices.slice_rows(plan, block, height, longest)
 
 
 def _some_width(arguments: dict[str, Any]) -> None:
