@@ -12,11 +12,12 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 
 from sparsec.errors import ScheduleError
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Temporary
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Expr, Gather
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored
 from sparsec.ir.notation.support import EVERYWHERE, Support, all_of, any_of, masked, pattern
 from sparsec.plan.conversions import redirect
 from sparsec.plan.reductions import with_fills
@@ -46,7 +47,15 @@ def _masked(writer: Block, wanted: Support, plan: Plan) -> Plan:
         more = map(Affine.of, between if access.tensor == name else ())
         return replace(access, subscripts=(*access.subscripts, *more))
 
+    def started(node: Expr) -> Expr:
+        if not isinstance(node, Access) or node.tensor != name:
+            return node if isinstance(node, Stored) else nodes.map_children(node, started)
+        assert writer.monoid and writer.init
+        start = nodes.substitute(writer.init, nodes.renaming(writer.target.variables, node.variables))
+        return nodes.apply(algebra.FILLED, nodes.apply(writer.monoid.operator, node, start))
+
     def reading(block: Block) -> Block:
+        block = replace(block, value=started(block.value)) if _has_start(writer) else block
         block = redirect(block, lambda read: read.tensor == name, name, keep_zeros=is_filled)
         return replace(block, value=nodes.map_accesses(with_fills(block.value, fills), lengthened))
 
@@ -100,10 +109,15 @@ def demand(writer: Block, plan: Plan) -> Support:
 
     It is over the indices of its target, and over those of a sole reader's that lie on a path between them.
     """
-    if not (reads := _reads(writer, plan)) or writer.init != writer.identity:
+    if not (reads := _reads(writer, plan)) or not (writer.init == writer.identity or _has_start(writer)):
         return EVERYWHERE
     known, is_sole = _known(writer, plan), len(set(reads)) == 1
     return any_of(_needed(read, block, writer.target, known, is_sole, plan.context) for block, read in reads)
+
+
+def _has_start(writer: Block) -> bool:
+    """Whether it is a reduction that begins with what its absent points come to."""
+    return writer.monoid is not None and writer.init is not None and writer.init != writer.identity
 
 
 def picks(writer: Block, plan: Plan) -> dict[int, Gather]:

@@ -52,8 +52,10 @@ class BlockBuilder:
 
     def _normalised(self, value: Expr) -> Expr:
         value = gather_sums(value)
-        if not isinstance(value, Reduce) or not value.locates:
+        if not isinstance(value, Reduce):
             return value
+        if not value.locates:
+            return reductions.nested(value, self.context)
         body, _ = nodes.split_where(value.body)
         is_nested = nodes.has_reduction(body)
         # The temporary from which some rows are picked may never be formed.

@@ -22,6 +22,7 @@ from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Gather, Literal, apply
 from sparsec.plan.accumulation import required_tests
 from sparsec.plan.extraction import BlockBuilder
+from sparsec.plan.margins import Margin, margins
 from sparsec.plan.orders import ONE, ZERO, is_number, rank, read
 
 _MIRRORED = {LESS: GREATER, LESS_EQUAL: GREATER_EQUAL, GREATER: LESS, GREATER_EQUAL: LESS_EQUAL}
@@ -36,6 +37,7 @@ class Comparison:
     key: Expr
     operator: Operator
     bound: Expr
+    margin: Margin | None = None  # if `test` only keeps the key near the bound
 
     @property
     def is_stop(self) -> bool:
@@ -48,13 +50,27 @@ def comparisons(block: Block, context: Context) -> list[Comparison]:
         return []
     by_key: dict[Expr, list[Comparison]] = {}
     for test in _deciding(block, context):
-        left, right = test.arguments
-        for key, operator, bound in ((left, test.operator, right), (right, _MIRRORED[test.operator], left)):
-            match nodes.free_indices(key):
-                case [index] if _is_free(index, block, context) and not bounds.band(index, test):
-                    if (others := nodes.free_indices(bound)) and index not in others:
-                        by_key.setdefault(key, []).append(Comparison(test, index, key, operator, bound))
+        for found in _readings(test):
+            if _is_free(found.index, block, context) and not bounds.band(found.index, test):
+                by_key.setdefault(found.key, []).append(found)
     return max(by_key.values(), key=lambda own: (len(own), own[0].index in block.summed), default=[])
+
+
+def _readings(test: Apply) -> Iterator[Comparison]:
+    left, right = test.arguments
+    for key, operator, bound in ((left, test.operator, right), (right, _MIRRORED[test.operator], left)):
+        if index := _own_index(key, bound):
+            yield Comparison(test, index, key, operator, bound)
+    for margin in margins(*((left, right) if test.operator in (LESS, LESS_EQUAL) else (right, left))):
+        if index := _own_index(margin.key, margin.centre, margin.radius):
+            operator = LESS_EQUAL if margin.is_stop else GREATER_EQUAL
+            yield Comparison(test, index, margin.key, operator, margin.centre, margin)
+
+
+def _own_index(key: Expr, *others: Expr) -> Variable | None:
+    """The one index of `key`, if `others` have only different ones."""
+    own, theirs = nodes.free_indices(key), nodes.free_indices(*others)
+    return own[0] if len(own) == 1 and theirs and own[0] not in theirs else None
 
 
 def _deciding(block: Block, context: Context) -> Iterator[Apply]:
@@ -100,7 +116,9 @@ def presort(plan: Plan, name: str) -> Plan:
         bound = apply(LESS if comparison.is_stop else GREATER_EQUAL, here, end)
         numeric = [] if has_stop else is_number(keys.at_row(point))  # the NaNs come last
         old = nodes.substitute(comparison.test, {index: point})
-        value = nodes.replaced(value, old, nodes.fold(algebra.AND, bound, *numeric))
+        value = nodes.replaced(
+            value, old, nodes.fold(algebra.AND, bound, *([old] if comparison.margin else numeric))
+        )
     # A band may be long, so it should not have to gather.
     for access in dict.fromkeys(nodes.accesses(value)) if len(found) > 1 else ():
         if (
@@ -114,7 +132,8 @@ def presort(plan: Plan, name: str) -> Plan:
 
 def _end(comparison: Comparison, ranks: Access, context: Context) -> Expr:
     """The first place at which it has another outcome than at the least key there could be."""
-    bound, every = nodes.checked(comparison.bound), Coordinate(context[ranks].shape[0])
+    bound = nodes.checked(comparison.margin.bound(context) if comparison.margin else comparison.bound)
+    every = Coordinate(context[ranks].shape[0])
     target, whole = nodes.ordinal(bound), read(ranks, ZERO, context)
     end: Expr = apply(algebra.BISECT, whole, target)
     if comparison.operator in (LESS_EQUAL, GREATER):

@@ -15,6 +15,7 @@ from sparsec.ir.notation.background import Background, Chosen, background, every
 from sparsec.ir.notation.intervals import interval
 from sparsec.ir.notation.monotony import monotone
 from sparsec.ir.notation.nodes import Access, Apply, Coordinate, Expr, Literal, Reduce, Stored
+from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import (
     Support,
     any_of,
@@ -61,6 +62,14 @@ def over_no_point(value: Expr) -> Literal | None:
 def mask_of(reduction: Expr) -> Expr:
     """An expression that is present at the points that a masked reduction takes in."""
     return nodes.where(nodes.literal(True, BOOL), *nodes.split_where(nodes.children(reduction)[0])[1])
+
+
+def with_mask_outside(node: Reduce) -> Expr:
+    """A sum, under the conditions of its mask that none of its indices moves."""
+    body, conditions = nodes.split_where(node.body)
+    outer = [test for test in conditions if set(node.indices).isdisjoint(nodes.free_indices(test))]
+    inner = nodes.where(body, *(test for test in conditions if test not in outer))
+    return nodes.where(replace(node, body=inner), *outer)
 
 
 def with_fills(value: Expr, fills: Mapping[str, Expr]) -> Expr:
@@ -126,6 +135,28 @@ def with_joined_sums(value: Expr, context: Context) -> Expr:
                 if is_one and present == context.support(other):
                     return replace(a, body=nodes.apply(algebra.ADD, a.body, other))
     return value
+
+
+def nested(node: Reduce, context: Context) -> Reduce:
+    """With an inner reduction over the indices that its mask leaves dense, if that can skip absent points."""
+    body, conditions = nodes.split_where(node.body)
+    masked = set(nodes.free_indices(*pattern(context.support(node.body)).required))
+    outer, inner = (tuple(i for i in node.indices if (i in masked) is wanted) for wanted in (True, False))
+    if (
+        not (outer and inner)
+        or context.is_literal
+        or node.monoid not in (algebra.SUM, algebra.MAX, algebra.MIN)
+    ):
+        return node
+    tests = [test for test in conditions if not set(inner).isdisjoint(nodes.free_indices(test))]
+    part = replace(node, indices=inner, body=nodes.where(body, *tests))
+    # What does not depend on all of the mask is better left to be factored out, and computed once.
+    is_tied = masked <= set(nodes.free_indices(*product_of(body).separated(inner)[0].parts))
+    if not is_tied or not absent_points(part, context):
+        return node
+    return replace(
+        node, indices=outer, body=nodes.where(part, *(test for test in conditions if test not in tests))
+    )
 
 
 def _count(node: Reduce, conditions: list[Expr], context: Context) -> Expr:

@@ -129,6 +129,7 @@ class StatementBuilder(BlockBuilder):
             reduction = self._skip_absent(value)
             if not reduction.has_background:
                 return self._reduce(target, value, replace(reduction, value=self._term(reduction.value)))
+            value = reductions.with_mask_outside(value)  # which its absent points have to pass too
         value = self.extract(value, EVERYWHERE, target.tensor)
         if self._is_dense(value):
             value = masked(value, self._may_be_nonzero(target, value))
