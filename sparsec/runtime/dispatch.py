@@ -9,26 +9,25 @@ from typing import Any
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Launch, LaunchSpec
-from sparsec.errors import Error, OperandError, ShapeError
+from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
-from sparsec.runtime import destination, refills
+from sparsec.runtime import destination, failures, refills
 from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.calls import PreparedCall, Request
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.lending import FLEETING, Lenders
-from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, on_host, packed
+from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, Shortcut, as_asked, as_result, unshared
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals, surely_fits
-from sparsec.runtime.validation import check_fit, out_of_range, validate
+from sparsec.runtime.validation import check_fit, validate
 from sparsec.runtime.variants import Description, Family, shift_of
 
 WORTH_COMPILING = 2**16  # entries
-_MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
 SIGNATURES = 128  # that one kernel remembers
 
 Values = Mapping[str, Value]  # by the operand's name
@@ -322,7 +321,7 @@ class Dispatcher:
         if status == Status.TOO_MANY and not request.wide:
             return operands, replace(request, wide=True, variant=None)
         if unsorted < 0:
-            raise self._fault(status, spec, self._values(operands))
+            raise failures.fault(self.family, status, spec, {**self._values(operands), **self.bound})
         if unsorted >= len(self.tensors):  # diagonals that were read in place; as a value, they are repacked
             return self._values(operands), request
         name = list(self.tensors)[unsorted]
@@ -335,38 +334,8 @@ class Dispatcher:
         is_alike = copy.storage.index_type == value.storage.index_type
         return {**operands, name: copy}, replace(request, variant=call.variant if is_alike else None)
 
-    def _fault(self, status: int, spec: LaunchSpec, values: Values) -> Error:
-        """The error for a corrupt operand, or for a subscript that is out of range."""
-        held = {name: on_host(value, self.backend) for name, value in {**values, **self.bound}.items()}
-        for name, storage in held.items():
-            validate(name, storage)
-        if status < Status.OUTSIDE:
-            return OperandError("an operand's index arrays changed during the call")
-        fault, names = spec.artifact.outside[status - Status.OUTSIDE], self.family.program.names
-        source = next((held[name] for name, tensor in self.tensors.items() if tensor == fault.source), None)
-        return out_of_range(fault, spec.extents, names, source)
-
     def _can_stream(self, name: str, values: Values, spec: LaunchSpec) -> bool:
-        """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
-        value, family = values[name], self.family
-        asked = {output.tensor: output.handed for output in spec.artifact.outputs}
-        layouts = [other.storage.format for other in (*values.values(), *self.bound.values())]
-        sparse = sum(layout.is_sparse for layout in layouts)
-        # What is assembled would have to hold each term of an entry, where sorted loops hold their sum.
-        multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
-        multiplies |= sparse > 1 and value.storage.format.repeats(0)
-        is_costly = multiplies and any(not layout.is_dense for layout in asked.values())
-        if family.options.schedule is not None or sparse > _MOST_STREAMED or is_costly:
-            return False
-        variant = family.variant(
-            self._describe({**values, name: replace(value, raw=True)}), spec.extents, asked
-        )
-        try:
-            streaming = family.artifact(variant)
-        except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
-            return False
-        assembles_more = multiplies and streaming.assemblies > spec.artifact.assemblies
-        return self.tensors[name] not in streaming.ordered and not assembles_more
+        return failures.can_stream(self.family, name, {**values, **self.bound}, spec)
 
 
 _PLAIN = Request()

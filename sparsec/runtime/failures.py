@@ -1,0 +1,47 @@
+"""What it means that a kernel has stopped at an operand: an error to report, or another variant to try."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sparsec.backends.interface import LaunchSpec
+from sparsec.errors import Error, OperandError
+from sparsec.ir.abi import Status
+from sparsec.runtime.operands import Value, on_host
+from sparsec.runtime.validation import out_of_range, validate
+from sparsec.runtime.variants import Family
+
+_MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
+
+
+def fault(family: Family, status: int, spec: LaunchSpec, values: Mapping[str, Value]) -> Error:
+    """The error for a corrupt operand, or for a subscript that is out of range."""
+    held = {name: on_host(value, family.backend) for name, value in values.items()}
+    for name, storage in held.items():
+        validate(name, storage)
+    if status < Status.OUTSIDE:
+        return OperandError("an operand's index arrays changed during the call")
+    outside, program = spec.artifact.outside[status - Status.OUTSIDE], family.program
+    source = next((held[name] for name, tensor in program.inputs.items() if tensor == outside.source), None)
+    return out_of_range(outside, spec.extents, program.names, source)
+
+
+def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: LaunchSpec) -> bool:
+    """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
+    asked = {output.tensor: output.handed for output in spec.artifact.outputs}
+    layouts = [value.storage.format for value in values.values()]
+    sparse = sum(layout.is_sparse for layout in layouts)
+    # What is assembled would have to hold each term of an entry, where sorted loops hold their sum.
+    multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
+    multiplies |= sparse > 1 and values[name].storage.format.repeats(0)
+    is_costly = multiplies and any(not layout.is_dense for layout in asked.values())
+    if family.options.schedule is not None or sparse > _MOST_STREAMED or is_costly:
+        return False
+    unsorted = {**values, name: replace(values[name], raw=True)}
+    described = [family.describe(own, unsorted[own]) for own in family.program.inputs]
+    variant = family.variant(described, spec.extents, asked)
+    try:
+        streaming = family.artifact(variant)
+    except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
+        return False
+    assembles_more = multiplies and streaming.assemblies > spec.artifact.assemblies
+    return family.program.inputs[name] not in streaming.ordered and not assembles_more
