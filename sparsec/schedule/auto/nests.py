@@ -156,7 +156,9 @@ def _is_row_loop(draft: Draft, site: Site, producer: str) -> bool:
     buffer = analysis.target(block)
     is_beneath_entries = buffer.tensor.pattern is not None and buffer.levels < len(block.target.subscripts)
     readers = (Nest(draft, reader) for reader in analysis.readers(block.writes))
-    is_reduced = block.monoid is not None or any(not nest.is_spatial(site.loop) for nest in readers)
+    is_reduced = block.monoid is not None or any(
+        not nest.is_spatial(site.loop) or nest.site.loops()[-1].axis != site.loop.axis for nest in readers
+    )
     return is_beneath_entries or (not analysis.paths(block) and is_reduced)
 
 

@@ -16,6 +16,7 @@ from sparsec.ir.affine import numbered
 from sparsec.ir.blocks.axes import Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, read, used, written
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.notation import nodes
 from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.arguments import LoopName
@@ -105,17 +106,34 @@ def _is_large(producer: Block, draft: Draft) -> bool:
             for site in readers
         )
         return bool(producer.summed) and all(keep_rows)
-    sources = (other for other in read(_top(producer.name, draft).node) - {name} if not buffers[other].scope)
-    return entries(name) >= _OUTGROWS * max(map(entries, sources), default=0)
+    return entries(name) >= _OUTGROWS * _largest_source(name, draft, depth=1)
+
+
+def _largest_source(name: str, draft: Draft, depth: int) -> float:
+    """Through `depth` temporaries that are large themselves, and may yet go into the same loop."""
+    entries, analysis = draft.estimator.entries, draft.analysis
+
+    def size(source: str) -> float:
+        is_open = depth and source in analysis.writers and is_movable(draft.tensors[source])
+        behind = _largest_source(source, draft, depth - 1) if is_open else entries(source)
+        return behind if entries(source) >= _OUTGROWS * behind else entries(source)
+
+    sources = read(analysis.writers[name].ancestor(0).node) - {name}
+    return max((size(source) for source in sources if not analysis.buffers[source].scope), default=0)
 
 
 def _following(name: str, nests: list[Site]) -> list[Site]:
-    """Those that read the tensor `name`, or what an earlier one of them has written."""
-    found, tensors = [], {name}
+    """Those that read the tensor `name`, and those through which one of them reads what another writes."""
+    after, tensors = [], {name}
     for nest in nests:
         if not tensors.isdisjoint(read(nest.node)):
-            found.append(nest)
+            after.append(nest)
             tensors |= written(nest.node)
+    found, needed = list[Site](), set[str]()
+    for nest in reversed(after):
+        if name in read(nest.node) or not needed.isdisjoint(written(nest.node)):
+            found.insert(0, nest)
+            needed |= read(nest.node)
     return found
 
 
