@@ -19,7 +19,7 @@ from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
 from sparsec.torch.gpu import beside
-from sparsec.torch.linear import Linear, glorot
+from sparsec.torch.linear import Linear, glorot, is_bare
 from sparsec.torch.matrices import Incidence, adjacency, incidence, listed
 
 # A[i,j] is the logarithm of the number of edges, so parallel edges each count in the softmax.
@@ -181,7 +181,9 @@ class _Attention(torch.nn.Module):
         """The result by head, and the weights."""
         _, scores, edge_term = self._programs
         if E is not None and self.lin_edge is not None:
-            W = self.lin_edge.weight_for(E).view(self.heads, self.out_channels, -1)
+            lin = self.lin_edge
+            W = lin.weight_for(E) if is_bare(lin) else lin(torch.eye(E.shape[1]).to(E)).T
+            W = W.reshape(self.heads, self.out_channels, -1)
             operands = operands | {"E": E, "W": self._edge_weight(W)}
         S = evaluate(
             scores.format(edge="" if E is None else edge_term), operands, src=edges.src, dst=edges.dst

@@ -5,6 +5,7 @@ A derivative of a kernel is a kernel, and so is a batch of it. Each rule therefo
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -135,11 +136,8 @@ _transformably: Callable[..., _Tensors] = SparsecKernel.apply
 
 
 def _apply(call: Call, *tensors: Tensor) -> _Tensors:
-    try:
+    with suppress(RuntimeError):  # by which `torch.func` refuses it; any other will come again
         return _plainly(call, *tensors)
-    except RuntimeError as error:  # this is how `torch.func` refuses it
-        if "setup_context" not in str(error):
-            raise
     return _transformably(call, *tensors)
 
 

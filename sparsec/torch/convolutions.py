@@ -14,7 +14,7 @@ from sparsec.torch.arguments import Features, Size, is_sparse
 from sparsec.torch.autograd import eager
 from sparsec.torch.functions import evaluate
 from sparsec.torch.gpu import read_only
-from sparsec.torch.linear import Linear
+from sparsec.torch.linear import Linear, is_bare
 from sparsec.torch.matrices import Incidence, adjacency, incidence, listed, occupied
 from sparsec.torch.tensors import HALVES, as_array
 
@@ -182,60 +182,75 @@ class SAGEConv(torch.nn.Module):
     def forward(self, x: Features, edge_index: Tensor, size: Size = None) -> Tensor:
         sources, own, counts = arguments.node_sets(x, edge_index, size)
         H = self.lin(sources).relu() if self.project else sources
-        weight, bias = self.lin_l.weight_for(H), self.lin_l.bias
-        root = self.lin_r.weight_for(own) if self.root_weight and own is not None else None
-        if own is None or root is None:
-            Y = weight.new_zeros(()) if bias is None else bias
-            Y = self._add_neighbours(Y, H, weight, edge_index, counts)
-        elif self._is_linear(edge_index) and _suits_one_kernel(weight, root):
-            # One operand for both terms gets one gradient, where two would have to be added.
-            X, A = "H" if own is H else "X", self._adjacency(edge_index, counts, H)
-            added = weight.new_zeros(len(weight)) if bias is None else bias
-            Y = evaluate(
-                SAGE.format(own=X), {"A": A, "H": H, X: own, "W": weight, "root": root, "bias": added}
-            )
+        own = own if self.root_weight else None
+        if is_bare(self.lin_l) and (own is None or is_bare(self.lin_r)):
+            Y = self._from_weights(H, own, edge_index, counts)
         else:
-            Y = self._add_neighbours(linear(own, root, bias), H, weight, edge_index, counts)
+            Y = self.lin_l(self._gathered(H, edge_index, counts).to(H.dtype))
+            Y = Y if own is None else Y + self.lin_r(own)
         return (torch.nn.functional.normalize(Y, dim=1) if self.normalize else Y).to(sources.dtype)
 
-    def _is_linear(self, edge_index: Tensor) -> bool:
-        """Whether what a node gathers is a constant matrix times the features."""
-        return self.aggr not in ("max", "min") and not (is_sparse(edge_index) and edge_index.requires_grad)
+    @property
+    def _reduction(self) -> str:
+        return "sum" if self.aggr == "add" else self.aggr
 
-    def _adjacency(self, edge_index: Tensor, counts: tuple[int, int], H: Tensor) -> Any:
-        values = "sum" if self.aggr == "add" else self.aggr
-        return adjacency(edge_index, counts, values, flow=self.flow, dtype=H.dtype, layer=self)
+    def _adjacency(self, H: Tensor, edge_index: Tensor, counts: tuple[int, int]) -> Any:
+        """None unless what a node gathers is a constant matrix times the features."""
+        if self.aggr in ("max", "min") or (is_sparse(edge_index) and edge_index.requires_grad):
+            return None
+        return adjacency(edge_index, counts, self._reduction, flow=self.flow, dtype=H.dtype, layer=self)
 
-    def _add_neighbours(
-        self, Y: Tensor, H: Tensor, weight: Tensor, edge_index: Tensor, counts: tuple[int, int]
+    def _gathered(self, H: Tensor, edge_index: Tensor, counts: tuple[int, int]) -> Tensor:
+        if (A := self._adjacency(H, edge_index, counts)) is not None:
+            return _dense(GATHER, A=A, H=H)
+        edges = incidence(edge_index, counts, flow=self.flow, layer=self)
+        w = listed(edge_index).values().to(H.dtype) if is_sparse(edge_index) else H.new_ones(len(edges.src))
+        return _dense(WEIGHTED_SAGE.format(aggr=self._reduction), B=edges.B, src=edges.src, w=w, H=H)
+
+    def _from_weights(
+        self, H: Tensor, X: Tensor | None, edge_index: Tensor, counts: tuple[int, int]
     ) -> Tensor:
-        """Adds what each destination gathers from `H`, projected by `weight`."""
-        if not self._is_linear(edge_index):
-            aggr, is_matrix = "sum" if self.aggr == "add" else self.aggr, is_sparse(edge_index)
-            edges = incidence(edge_index, counts, flow=self.flow, layer=self)
-            w = listed(edge_index).values().to(H.dtype) if is_matrix else H.new_ones(len(edges.src))
-            gathered = evaluate(WEIGHTED_SAGE.format(aggr=aggr), B=edges.B, src=edges.src, w=w, H=H)
-            return _plus_product(Y, gathered.to(weight.dtype), weight.T)
-        A = self._adjacency(edge_index, counts, H)
-        # Most nodes of a sampled graph only send. For a GPU, finding the others takes longer than it saves.
-        if not H.is_cuda and 2 * len((found := occupied(A))[0]) < counts[1]:
-            rows, receiving = found
-            messages = linear(evaluate(GATHER, A=receiving, H=H).to(weight.dtype), weight)
-            if _may_overwrite(Y, messages):
-                return Y.index_add_(0, rows, messages)
-            return Y.to(messages.dtype).expand(counts[1], len(weight)).index_add(0, rows, messages)
-        if 2 * len(weight) <= H.shape[1]:  # sums commute with the projection, so gather the narrower rows
-            return Y.add(evaluate(GATHER, A=A, H=linear(H, weight)))
-        return _plus_product(Y, evaluate(GATHER, A=A, H=H).to(weight.dtype), weight.T)
+        """Projects wherever that is cheapest."""
+        W, bias, A = self.lin_l.weight_for(H), self.lin_l.bias, self._adjacency(H, edge_index, counts)
+        if X is None:
+            Y = W.new_zeros(()) if bias is None else bias
+        elif _suits_one_kernel(W, root := self.lin_r.weight_for(X)) and A is not None:
+            own = "H" if X is H else "X"  # one operand gets one gradient, where two would have to be added
+            added = W.new_zeros(len(W)) if bias is None else bias
+            return _dense(SAGE.format(own=own), A=A, W=W, root=root, bias=added, **{"H": H, own: X})
+        else:
+            Y = linear(X, root, bias)
+        if A is None:
+            return _plus_product(Y, self._gathered(H, edge_index, counts).to(W.dtype), W.T)
+        return _plus_neighbours(Y, A, H, W)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
+
+
+def _dense(program: str, **operands: Any) -> Tensor:
+    result: Tensor = evaluate(program, operands)
+    return result
 
 
 def _suits_one_kernel(weight: Tensor, root: Tensor) -> bool:
     """Whether to project in the kernel too, which spares the passes and the calls between the steps."""
     is_narrow = max(weight.numel(), root.numel()) <= _NARROW
     return is_narrow and weight.is_cpu and weight.dtype not in HALVES and not torch.is_autocast_enabled("cpu")
+
+
+def _plus_neighbours(Y: Tensor, A: Any, H: Tensor, W: Tensor) -> Tensor:
+    """`Y + A @ H @ W.T`."""
+    # Most nodes of a sampled graph only send. For a GPU, finding the others takes longer than it saves.
+    if not H.is_cuda and 2 * len((found := occupied(A))[0]) < A.shape[0]:
+        rows, receiving = found
+        messages = linear(evaluate(GATHER, A=receiving, H=H).to(W.dtype), W)
+        if _may_overwrite(Y, messages):
+            return Y.index_add_(0, rows, messages)
+        return Y.to(messages.dtype).expand(A.shape[0], len(W)).index_add(0, rows, messages)
+    if 2 * len(W) <= H.shape[1]:  # sums commute with the projection, so gather the narrower rows
+        return Y.add(evaluate(GATHER, A=A, H=linear(H, W)))
+    return _plus_product(Y, evaluate(GATHER, A=A, H=H).to(W.dtype), W.T)
 
 
 def _plus_product(Y: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -41,6 +41,12 @@ class Linear(torch.nn.Module):
         if self.bias is not None:
             torch.nn.init.uniform_(self.bias, -bound, bound)
 
+    @property
+    def has_hooks(self) -> bool:
+        return bool(
+            self._forward_pre_hooks or self._forward_hooks or self._backward_pre_hooks or self._backward_hooks
+        )
+
     def weight_for(self, x: Tensor) -> Tensor:
         """The weight, once `x` is known to fit it."""
         if self.in_channels < 0 < x.shape[1]:
@@ -81,6 +87,11 @@ class Linear(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, bias={self.bias is not None}"
+
+
+def is_bare(module: torch.nn.Module) -> bool:
+    """Whether its weight tells all. Pruning and norms work by hooks, and adapters replace the module."""
+    return isinstance(module, Linear) and not module.has_hooks
 
 
 def _autocasts(*tensors: Tensor) -> bool:

@@ -174,6 +174,24 @@ def test_outputs_and_gradients(case):
 
 
 @pytest.mark.parametrize(
+    ("case", "name"),
+    [
+        (Case("SAGEConv"), "lin_l"),
+        pytest.param(Case("SAGEConv", {"aggr": "max"}), "lin_r", marks=SLOW),
+        pytest.param(
+            Case("GATConv", {"heads": 2, "edge_dim": EDGE_DIM}, data=(EDGE_DIM,)), "lin_edge", marks=LONG
+        ),
+    ],
+    ids=str,
+)
+def test_the_hooks_of_a_projection_run(case, name):
+    layers, (leaves, arguments) = both(case.layer, case.options), inputs(case)
+    for layer in layers:
+        getattr(layer, name).register_forward_hook(lambda module, given, result: 2 * result)
+    assert_close(*(outcome(layer, case, leaves, arguments()) for layer in layers))
+
+
+@pytest.mark.parametrize(
     "case",
     [
         Case("SAGEConv", edges="few"),
