@@ -56,10 +56,10 @@ class Launch(ABC):
 
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
         """`inputs` are an example of those that calls pass. They are not kept."""
-        self.spec, self.artifact, self._sizes = spec, spec.artifact, _sizes(inputs)
+        self.spec, self.artifact, self._example = spec, spec.artifact, _sizes(inputs)
         outputs, every = spec.artifact.outputs, {**inputs, **spec.fixed}
         given = list(arguments_of(inputs))
-        # The arguments that no call passes, but for its `sizes`.
+        # The arguments that no call passes, but for its `size_arguments`.
         self.constants: dict[Parameter, Any] = dict(arguments_of(spec.fixed))
         self.constants.update(pair for pair in given if pair[0].kind == "number")
         # The parameter of each of the `arrays`.
@@ -67,7 +67,7 @@ class Launch(ABC):
         self.passed += (Parameter("result" if o.is_assembled else "values", o.tensor) for o in outputs)
         self._index_types = {name: storage.index_type for name, storage in every.items()}
         self._checked = {name for name, storage in every.items() if storage.checked}
-        self._sized = [
+        self._size_parameters = [
             (place, parameter)
             for place, parameter in enumerate(spec.artifact.parameters)
             if parameter.kind == "extent" or (parameter.kind == "length" and parameter.name in inputs)
@@ -76,20 +76,20 @@ class Launch(ABC):
         # For each output, a function that gives a new array for the kernel to write.
         self.allocators = [self._allocator(o, self.values_shape(o, inputs)) for o in outputs]
 
-    def sizes(self, inputs: Mapping[str, Storage]) -> dict[int, int]:
+    def size_arguments(self, inputs: Mapping[str, Storage]) -> dict[int, int]:
         """The extents and the lengths of index arrays, by their places among the parameters."""
         extents = self.spec.extents
         return {
             place: extents[p.name]
             if p.kind == "extent"
             else len(inputs[p.name].levels[p.level].get("crd", ()))
-            for place, p in self._sized
+            for place, p in self._size_parameters
         }
 
     def resized(self, spec: LaunchSpec, sparse: Mapping[str, Storage]) -> Self:
         """For calls that differ from its own only in their extents and in the sizes of `sparse` inputs."""
         other = object.__new__(type(self))
-        other.__dict__ = {**self.__dict__, "spec": spec}
+        vars(other).update(vars(self), spec=spec)
         other.allocators = [self._allocator(o, other.values_shape(o, sparse)) for o in spec.artifact.outputs]
         return other
 
@@ -118,7 +118,7 @@ class Launch(ABC):
 
     def fits(self, inputs: Mapping[str, Storage]) -> bool:
         """Whether `inputs` have the sizes of the example."""
-        return _sizes(inputs) == self._sizes
+        return _sizes(inputs) == self._example
 
     def values_shape(self, output: Result, inputs: Mapping[str, Storage]) -> tuple[int, ...]:
         shape, layout = self.spec.shapes[output.tensor], output.layout

@@ -10,7 +10,6 @@ from sparsec.ir.formats import Format, Indices, Slot
 
 REST = "rest"
 BUCKET_FORMAT = Format((Slot(formats.COMPRESSED, 0), Slot(formats.DENSE, 1)))
-REST_FORMAT = formats.compressed((0, 1), dense_rows=False)
 
 
 def components_of(width: int) -> tuple[str, str]:

@@ -33,7 +33,7 @@ def localities(storage: Storage) -> tuple[Locality, ...]:
     return () if set(found) <= {"scattered"} else found
 
 
-def occupied(storage: Storage) -> tuple[int, ...]:
+def position_counts(storage: Storage) -> tuple[int, ...]:
     """The positions in each level; but where a sample shows most to have nothing beneath, just the others."""
     counts, count = list[int](), 1
     for fields, extent in zip(storage.levels, storage.extents, strict=True):

@@ -11,8 +11,7 @@ from sparsec.ir.formats import Format, Indices, Slot
 _WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
 _PADDING = 1.1  # slots for each entry, past which the window grows
 
-ROWS, WHOLE, RAGGED, LONG = "rows", "sliced", "ragged", "long"
-LONG_FORMAT = formats.compressed((0, 1), dense_rows=False)
+ROWS, WHOLE, RAGGED, HUBS = "rows", "sliced", "ragged", "hubs"
 COLUMNS = {WHOLE: "sliced_columns", RAGGED: "ragged_columns"}
 
 
@@ -23,14 +22,14 @@ class SlicedEll:
     Place `p` holds the row `ROWS[p]`, and its entry `k` is `WHOLE[p,k]`, in the column `COLUMNS[p,k]`.
     `WHOLE` has the steps of a slice in which each of its rows has an entry, and `RAGGED` the few that
     follow. There, the slots past a row's end hold column 0, and the NaN that has every bit set.
-    A row of more than `most` entries would pad its whole slice. It is empty there, and lies in `LONG`.
+    A row of more than `longest` entries would pad its whole slice. It is empty there, and lies in `HUBS`.
     """
 
     dimension: int
     height: int
     row_type: str
     column_type: str
-    most: int | None = None
+    longest: int | None = None
 
     @property
     def entry_format(self) -> Format:
@@ -47,15 +46,15 @@ class SlicedEll:
     def pack(self, storage: Storage, sweeps: Sweeps = IN_NUMPY) -> dict[str, Storage]:
         height, index_type, shape = self.height, storage.index_type, tuple(storage.extents)
         lengths = np.diff(storage.levels[1]["pos"])
-        is_long = None if self.most is None else lengths > self.most
-        rows, shortest, longest = _places(lengths if is_long is None else lengths * ~is_long, height)
+        is_hub = None if self.longest is None else lengths > self.longest
+        rows, least, most = _places(lengths if is_hub is None else lengths * ~is_hub, height)
         listed = rows.astype(self.row_type)
         listed[shape[0] :] = 0
         components = {ROWS: Storage(self.row_format, shape[:1], ({}, {}), listed)}
-        if is_long is not None:
-            places = np.flatnonzero(is_long[rows[: shape[0]]])
-            components[LONG], rows[places] = listed_rows(storage, rows[places], places), -1
-        for name, first, last in ((WHOLE, np.zeros_like(shortest), shortest), (RAGGED, shortest, longest)):
+        if is_hub is not None:
+            places = np.flatnonzero(is_hub[rows[: shape[0]]])
+            components[HUBS], rows[places] = listed_rows(storage, rows[places], places), -1
+        for name, first, last in ((WHOLE, np.zeros_like(least), least), (RAGGED, least, most)):
             widths = last - first
             pos = np.concatenate([[0], np.cumsum(widths)]).astype(index_type)
             crd = (np.arange(pos[-1]) - np.repeat(pos[:-1] - first, widths)).astype(index_type)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.formats.format import COMPRESSED, compressed, coo
+from sparsec.formats.format import COMPRESSED, coo, csf
 from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Packing, running_total
 
@@ -170,5 +170,4 @@ def listed_rows(matrix: Storage, rows: Indices, numbers: Indices) -> Storage:
     sources = np.repeat(starts - pos[:-1], lengths) + np.arange(pos[-1])
     listing = {"pos": np.array([0, len(rows)], kind), "crd": numbers.astype(kind)}
     levels = listing, {"pos": pos, "crd": level["crd"][sources]}
-    layout = compressed((0, 1), dense_rows=False)
-    return Storage(layout, tuple(matrix.extents), levels, matrix.values[sources], kind)
+    return Storage(csf(2), tuple(matrix.extents), levels, matrix.values[sources], kind)

@@ -14,7 +14,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sparsec.errors import ScheduleError
-from sparsec.formats.buckets import BUCKET_FORMAT, REST, REST_FORMAT, Buckets, components_of
+from sparsec.formats.buckets import BUCKET_FORMAT, REST, Buckets, components_of
+from sparsec.formats.format import csf
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
@@ -87,5 +88,5 @@ def _parts(
         gather = Gather(place, context.extents[column], "checked" if masks else "in range")
         part = nodes.substitute(nodes.replaced(value, matrix, read(values, slot)), {column: gather})
         yield own, nodes.where(part, *masks)
-    rest = declare(REST, operand.dtype, (height, breadth), REST_FORMAT)
+    rest = declare(REST, operand.dtype, (height, breadth), csf(2))
     yield REST, nodes.replaced(value, matrix, read(rest, column))

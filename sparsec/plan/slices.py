@@ -7,7 +7,7 @@ Short rows leave vectors empty and end in a mispredicted branch each. Side by si
     y_ragged[p] += A_ragged[p,k] * x[A_ragged_columns[p,k]] where is_entry(A_ragged[p,k])
     y[A_rows[p]] = y_sliced[p] + y_ragged[p]
 
-Rows that are too long for a slice may stay compressed, in a third part: `y_long[p] += A_long[p,j] * x[j]`.
+Rows that are too long for a slice may stay compressed, in a third part: `y_hubs[p] += A_hubs[p,j] * x[j]`.
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ from functools import reduce
 
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
-from sparsec.formats.sliced import COLUMNS, LONG, LONG_FORMAT, RAGGED, ROWS, WHOLE, SlicedEll
+from sparsec.formats.sliced import COLUMNS, HUBS, RAGGED, ROWS, WHOLE, SlicedEll
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context, Plan
@@ -77,7 +77,7 @@ def slice_rows(plan: Plan, name: str, height: int, longest: int | None) -> Plan:
 
     def reduction(component: str, start: Block) -> Block:
         rank = context.variable(
-            column.name if component == LONG else f"{column}_rank", context.extents[column]
+            column.name if component == HUBS else f"{column}_rank", context.extents[column]
         )
         entry, indices = read(component, place, rank), [*filter(None, [start.sequence]), place, *beside]
         masks = [Apply(algebra.IS_ENTRY, (entry,), BOOL)] if component == RAGGED else []
@@ -85,18 +85,19 @@ def slice_rows(plan: Plan, name: str, height: int, longest: int | None) -> Plan:
         context.update(lanes.tensor, format=formats.dense(len(indices)))
         value = nodes.where(nodes.replaced(start.value, matrix, entry), *masks)
         partial = replace(start, name=lanes.tensor, target=lanes, value=value, inside=name)
-        if component == LONG:
+        if component == HUBS:
             return replace(partial, inside=None).substitute(rows | nodes.renaming([column], [rank]))
         return partial.substitute(rows | picked(column, read(COLUMNS[component], place, rank), "in range"))
 
     rows = picked(row, read(ROWS, place), "permutation")
     rest = replace(block, init=block.identity)
-    parts = [reduction(WHOLE, block), *(reduction(own, rest) for own in (RAGGED, LONG) if own in components)]
+    parts = [reduction(WHOLE, block), *(reduction(own, rest) for own in (RAGGED, HUBS) if own in components)]
     operator = block.monoid.operator
     total = reduce(
         lambda a, b: Apply(operator, (a, b), target.dtype), list[Expr](part.target for part in parts)
     )
     store = replace(block.substitute(rows), value=total, monoid=None, init=block.identity)
+    # The hubs have a nest of their own, which has to end before the one over the slices.
     parts = [part.substitute(context.twins([place, *others])) for part in (*parts[2:], *parts[:2])]
     return plan.replacing({block: [*parts, store]}, context)
 
@@ -114,7 +115,7 @@ def _components(
         made[values] = declare(values, matrix.dtype, shape, layout.entry_format)
         made[columns] = declare(columns, column_type, shape, layout.entry_format, made[values])
     if longest is not None:
-        made[LONG] = declare(LONG, matrix.dtype, shape, LONG_FORMAT)
+        made[HUBS] = declare(HUBS, matrix.dtype, shape, formats.csf(2))
     context.note(
         f"{matrix.name} is sorted by length and sliced, {height} rows at a time, ahead of the kernel"
     )

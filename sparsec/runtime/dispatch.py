@@ -127,12 +127,12 @@ class Dispatcher:
         if len(self.calls) >= SIGNATURES:
             self.calls.clear()
             self._result_patterns.clear()
-        is_back = (mark := hash(key)) in self._lenders.borrowers
+        is_back = self._lenders.has_met(mark := hash(key))
         lent = self._lenders.lend(passed, request) if is_back or self._runs <= FLEETING else None
         if isinstance(lent, PreparedCall):
             call, self._runs = lent, 0
             if not is_back:  # most never are, and to pile them up would set off Python's collector
-                self._lenders.borrowers.append(mark)
+                self._lenders.meet(mark)
                 return call
         elif self._needs_conversion(values := self._values(operands)):
             return None

@@ -112,12 +112,19 @@ class Lenders:
 
     def __init__(self, family: Family, bound: Mapping[str, Value]) -> None:
         self._family, self._latest = family, list[_Lender]()
-        self.borrowers: deque[int] = deque(maxlen=_MOST_BORROWERS)  # the hashes of their signatures
+        self._borrowers: deque[int] = deque(maxlen=_MOST_BORROWERS)
         # Sizes also choose the format that "sparse" stands for, which must not depend on earlier calls.
         chooses = any(isinstance(layout, AnySparse) for layout in family.result_formats.values())
         self._are_estimates = not chooses and not family.extents.depends_on_values
         self._bound = {family.program.inputs[name]: value.storage for name, value in bound.items()}
         self._shapes = {tensor: held.shape for tensor, held in self._bound.items()}
+
+    def has_met(self, mark: int) -> bool:
+        """Whether the signature with this hash was lent a call not long ago."""
+        return mark in self._borrowers
+
+    def meet(self, mark: int) -> None:
+        self._borrowers.append(mark)
 
     def note(self, call: PreparedCall, operands: Mapping[str, Any], request: Request) -> None:
         """`operands` are by their tensors."""

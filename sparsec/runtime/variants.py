@@ -14,7 +14,7 @@ from sparsec.backends.interface import Backend
 from sparsec.cache import remembered
 from sparsec.errors import Error, FormatError, OperandError, ShapeError
 from sparsec.formats import format as formats, storage
-from sparsec.formats.locality import crowded, localities, longest_segments, occupied, repeats_often
+from sparsec.formats.locality import crowded, localities, longest_segments, position_counts, repeats_often
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, usual
 from sparsec.frozen import frozen
 from sparsec.ir import dtypes
@@ -140,7 +140,7 @@ class Family:
 
     def describe(self, name: str, value: Value) -> Description:
         """The operand `name` as the scheduler sees it: its types, format and statistics."""
-        held, counts = value.storage, occupied(value.storage)
+        held, counts = value.storage, position_counts(value.storage)
         kind = self.program.inputs[name], value.dtype, held.format, held.index_type
         flags = held.checked, value.prepared, value.heritable, value.raw
         sampled = value.localities if value.prepared else localities(held)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from sparsec.formats.locality import occupied
+from sparsec.formats.locality import position_counts
 from sparsec.runtime.tensor import storage_of
 from support.examples import dense, first, large, used_by
 from support.meter import Budget, measure
@@ -43,6 +43,6 @@ def test_empty_rows_cost_no_products(program, expected, layout):
 @pytest.mark.parametrize(("period", "share"), [(1, 1), (4, 1 / 4), (16, 1 / 16), (256, 1 / 256)])
 def test_the_sample_falls_in_step_with_no_pattern(period, share):
     matrix = sp.diags_array((np.arange(2**16) % period == 0) * 1.0).tocsr()
-    rows, entries = occupied(storage_of(sparsec.tensor(matrix)))
+    rows, entries = position_counts(storage_of(sparsec.tensor(matrix)))
     assert share / 2 <= rows / 2**16 <= 2 * share
     assert entries == matrix.nnz

@@ -99,7 +99,7 @@ def test_a_hub_is_not_padded_into_its_neighbours(program):
     A = sp.vstack([large(1500, 3000, 4000), np.ones((2, 3000)), large(1498, 3000, 4000)], "csr")
     operands = used_by(program, {"x": np.linspace(1, 2, 3000), "X": dense(3000, 4)})
     kernel = sparsec.compile(program, A=A, **operands).bind(A=A)
-    assert re.search(r"slice_rows\(\w+, \d+, \d+\)", str(kernel.schedule))
+    assert re.search(r"slice_rows\(\w+, \d+, longest=\d+\)", str(kernel.schedule))
     np.testing.assert_allclose(kernel(**operands), sparsec.evaluate(program, A=A, **operands, schedule=""))
 
 

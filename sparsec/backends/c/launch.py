@@ -66,7 +66,7 @@ class CpuLaunch(Launch):
 
     def runner(self, inputs: Mapping[str, Storage]) -> Run:
         arguments = self._arguments.copy()
-        for place, size in self.sizes(inputs).items():
+        for place, size in self.size_arguments(inputs).items():
             arguments[place] = size
         if (at := self._interrupt) is None:
             return self._make(*arguments)

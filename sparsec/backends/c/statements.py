@@ -100,9 +100,9 @@ class Printer:
                 yield "return;" if value is None else f"return {self.text(value)};"
             case ir.For():
                 yield from self.loop(statement, statement.start, str(statement.step))
-            case ir.While(condition, body, is_scalar):
+            case ir.While(condition):
                 head = f"while ({self.text(condition)})"
-                yield from self._braced(head, self.SCALAR * is_scalar + body, self.inner())
+                yield from self._braced(head, self._body_of(statement), self.inner())
             case ir.If(condition, body, ()):
                 yield from self._braced(f"if ({self.text(condition)})", body, self.inner())
             case ir.If(condition, (ir.Assign(),) as body, (ir.Assign(),) as otherwise):
@@ -132,6 +132,9 @@ class Printer:
                 return f"{self.text(target)} {operator.symbol}= {self.text(converted(change))};"
         return f"{self.text(target)} = {self.text(converted(value))};"
 
+    def _body_of(self, loop: ir.For | ir.While) -> ir.Body:
+        return self.SCALAR + loop.body if loop.is_scalar else loop.body
+
     def loop(self, loop: ir.For, first: ir.Expr, step: str) -> Iterator[str]:
         start, stop = self.text(converted(first)), self.text(converted(loop.stop), Binding.SUM)
         inner = self.inner()
@@ -142,7 +145,7 @@ class Printer:
             yield f"{self.UNROLL} {loop.copies}"
         advance = f"{name}++" if step == "1" else f"{name} += {step}"
         head = f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"
-        yield from self._braced(head, self.SCALAR * loop.is_scalar + loop.body, inner)
+        yield from self._braced(head, self._body_of(loop), inner)
 
     def _parallel(self, region: ir.Parallel) -> Iterator[str]:
         thread, team = self.inner(), f"num_threads({self.text(region.team)})"

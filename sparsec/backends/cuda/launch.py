@@ -44,7 +44,9 @@ class CudaLaunch(Launch):
         super().__init__(spec, inputs)
         host, parameters = spec.artifact.host, spec.artifact.parameters
         assert host is not None
-        constants = self.constants | {parameters[place]: size for place, size in self.sizes(inputs).items()}
+        constants = self.constants | {
+            parameters[place]: size for place, size in self.size_arguments(inputs).items()
+        }
         known: dict[ir.Expr, int] = {var: constants[p] for var, p in host.numbers.items() if p in constants}
         for let in host.lets:
             known[let.var] = _evaluate(let.value, known)

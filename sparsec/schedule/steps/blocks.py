@@ -105,7 +105,7 @@ def slice_rows(
     plan: Plan,
     block: TensorArg,
     height: Annotated[int, Integer("the height", most=limits.UNROLL)] = 8,
-    longest: Annotated[int | None, Integer("longest")] = None,
+    longest: Annotated[int | None, Integer("longest", by_keyword=True)] = None,
 ) -> Plan:
     """Sort the rows that a block reduces by length, and store `height` of them side by side."""
     return slices.slice_rows(plan, block, height, longest)
