@@ -104,6 +104,19 @@ def test_the_price_of_chunks_within_a_tile_does_not_rule_out_register_tiles():
     assert "unroll(Y.i_inner_i)" in str(kernel.schedule)
 
 
+@pytest.mark.parametrize(("edges", "in_one_row"), [(450_000, 0), (230_000, 180_000)])
+def test_a_tensor_is_not_sorted_for_products_that_its_own_order_allows(edges, in_one_row):
+    rng, shape = np.random.default_rng(0), (16, 50_000, 50_000)
+    r, i, j = (rng.integers(0, n, edges) for n in shape)
+    i[:in_one_row] = 0
+    A = sp.coo_array((np.ones(edges, np.float32), (r, i, j)), shape)
+    A.sum_duplicates()
+    X, W = dense(50_000, 32, dtype=np.float32), dense(16, 32, 32, dtype=np.float32)
+    steps = str(sparsec.compile("Y[i,o] = A[r,i,j] * X[j,f] * W[r,f,o]", A=A, X=X, W=W).schedule)
+    assert "Y_part[r,i,f]" in steps
+    assert "convert" not in steps
+
+
 def test_a_sparse_result_that_is_nearly_full_does_not_collect_its_terms():
     A, X = large(24, 24, 200), dense(24, 24, 24)
     program, a = "Y[i,j,k] = A[i,a] * A[j,b] * A[k,c] * X[a,b,c]", A.toarray()

@@ -143,7 +143,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     steps += _misses(block, order, estimator) * estimator.points(value, order)
     if order and block.searches(order[-1]):
         steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
-    if order and order[0] not in block.target.plain and block.target.subscripts:
+    if _reduces_outermost(block, order):
         steps = steps * _SERIAL + _partial_results(block, order, estimator)
     target = context.tensors[block.writes]
     # A pattern that it borrows from an operand may not survive the copy.
@@ -162,9 +162,17 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     return Ordering(order, copies, cost + steps, visits, _spared(block, order, estimator))
 
 
+def _reduces_outermost(block: Block, order: _Order) -> bool:
+    return bool(order and block.target.subscripts) and order[0] not in block.target.plain
+
+
 def _spared(block: Block, order: _Order, estimator: Estimator) -> float:
-    """A dense product that is computed beneath the outer loops of its one reader skips what those do."""
+    """A dense product that is computed beneath the outer loops of its one reader skips what those do.
+
+    What is left of it is shared among threads no better than they are.
+    """
     context, spared = estimator.context, 0.0
+    slowing = _SERIAL if _reduces_outermost(block, order) else 1
     for read in set(block.reads) if order and not block.sequences else ():
         writer, outer = estimator.writers.get(read.tensor), list(takewhile(read.plain.__contains__, order))
         if not (writer and writer.summed and outer and context.support(writer.value).always):
@@ -174,8 +182,8 @@ def _spared(block: Block, order: _Order, estimator: Estimator) -> float:
             for other in estimator.writers.values()
         )
         if is_private and len(set(block.reads_of(read.tensor))) == 1:
-            skipped = 1 - estimator.density(context.support(block.value), outer)
-            spared += skipped * _VECTOR * estimator.volume(writer.indices)
+            left = slowing * estimator.density(context.support(block.value), outer)
+            spared += max(0, 1 - left) * _VECTOR * estimator.volume(writer.indices)
     return spared
 
 
@@ -187,10 +195,13 @@ def _operations(block: Block, order: _Order) -> float:
 
 
 def _copying(tensor: Declaration, estimator: Estimator) -> float:
-    """The cost of putting its entries in another order. Counting and dealing both go through its rows."""
-    outer = tensor.layout.slots[0]
+    """The cost of putting its entries in another order.
+
+    A matrix is counted and dealt, which both go through its rows. A higher order is sorted level by level.
+    """
+    outer, passes = tensor.layout.slots[0], len(tensor.shape) if len(tensor.shape) > 2 else 1
     rows = estimator.size(tensor.shape[outer.dimension]) / outer.block if outer.level.is_dense else 0
-    each = _REORDER if tensor.layout.fills_diagonals else SORT
+    each = _REORDER if tensor.layout.fills_diagonals else SORT * passes
     return each * estimator.entries(tensor.name) + 2 * rows
 
 
