@@ -21,6 +21,7 @@ SC_INLINE uint64_t sc_marked_pairs(const uint32_t *marks) {
 #ifdef __AVX2__
   typedef int64_t pairs __attribute__((vector_size(32), aligned(4)));
   typedef double signs __attribute__((vector_size(32)));
+  SC_UNROLL(16)
   for (int n = 0; n < 64; n += 4) empty |= (uint64_t)__builtin_ia32_movmskpd256((signs)(*(const pairs *)(marks + 2 * n) == 0)) << n;
 #else
   for (int n = 0; n < 64; n++) empty |= (uint64_t)!(marks[2 * n] | marks[2 * n + 1]) << n;
@@ -45,6 +46,7 @@ SC_INLINE int64_t sc_list_bits(uint64_t bits, int64_t base, sc_index *restrict l
   const int64_t count = __builtin_popcountll(bits);
   const sc_index *end = list + count;
   do {
+    SC_UNROLL(SC_LISTED_AT_ONCE)
     for (int n = 0; n < SC_LISTED_AT_ONCE; n++, bits &= bits - 1) *list++ = base + sc_lowest_bit(bits);
   } while (list < end);
   return count;
@@ -80,6 +82,7 @@ SC_INLINE void sc_sort_by_rank(const sc_index *restrict touched, int64_t count, 
   const int width = 32 / sizeof(sc_index);
   union { lanes vector[sizeof(sc_index)]; sc_index of[SC_MOST_RANKED]; } rank = {{{0}}};
   for (int64_t n = 0; n < count; n++)
+    SC_UNROLL(8)
     for (int v = 0; v < most / width; v++) rank.vector[v] -= touched[n] < *(const lanes *)&touched[v * width];
   for (int64_t n = 0; n < count; n++) sorted[rank.of[n]] = touched[n];
 }
