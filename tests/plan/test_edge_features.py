@@ -42,3 +42,10 @@ def test_one_that_is_held_in_a_vector_can_be_read_where_it_is_absent():
     schedule = "reorder(Y.i, Y.j, Y.h); compute_at(U, Y.j); vectorize(U.h)"
     result = sparsec.evaluate(program, A=A, X=X, x=x, schedule=schedule)
     assert_equal(result, of_each(lambda U, _: (U + x[:, None]).max(0)))
+
+
+def test_its_rows_are_scattered_rather_than_searched_for_from_a_transposed_copy():
+    n = 50_000
+    graph, u, G = large(n, n, 20 * n), dense(n, 8), dense(n, 8, 8)
+    program = "P[i,j,h] = softmax(j, A[i,j] * u[j,h] where stored(A[i,j])); D[j,h,f] = P[i,j,h] * G[i,h,f]"
+    assert "convert" not in str(sparsec.compile(program, A=graph, u=u, G=G).schedule)

@@ -32,6 +32,7 @@ _PARTIAL, _FAR_PARTIAL = 1.25, 8
 _MISS, _NEAR_MISS = 4, 1  # of fetching a row that no cache holds, and one element from the shared cache
 _FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 _SEARCH = 16  # until the first hit
+_FIND = _SEARCH + 3 * _MISS  # an entry of any row: its positions, coordinates and value
 _MOST_PERMUTED = 5
 
 
@@ -135,7 +136,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             share = estimator.passes(access.tensor) / estimator.passes(
                 block.writes
             )  # one copy serves them all
-            cost += 0 if is_free else _copying(tensor, estimator) * share
+            cost += 0 if is_free else _copying(tensor, estimator) * share + _finding(access, block, estimator)
     rows = tuple(index for index in first if not index.is_sequential or index.is_recurrent)
     visits = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
     points = estimator.points(value, block.indices)
@@ -203,6 +204,14 @@ def _copying(tensor: Declaration, estimator: Estimator) -> float:
     rows = estimator.size(tensor.shape[outer.dimension]) / outer.block if outer.level.is_dense else 0
     each = _REORDER if tensor.layout.fills_diagonals else SORT * passes
     return each * estimator.entries(tensor.name) + 2 * rows
+
+
+def _finding(copied: Access, block: Block, estimator: Estimator) -> float:
+    """The temporaries on a pattern stay where they are, so each entry of its copy has to be searched for."""
+    context = estimator.context
+    borrowers = (read for read in block.reads if context[read].pattern)
+    is_lent = any(place_of(read, context)[0].owner == copied.tensor for read in borrowers)
+    return _FIND * estimator.entries(copied.tensor) if is_lent else 0
 
 
 def _partial_results(block: Block, order: _Order, estimator: Estimator) -> float:
