@@ -55,7 +55,7 @@ def _masked(writer: Block, wanted: Support, plan: Plan) -> Plan:
         return nodes.apply(algebra.FILLED, nodes.apply(writer.monoid.operator, node, start))
 
     def reading(block: Block) -> Block:
-        block = replace(block, value=started(block.value)) if _has_start(writer) else block
+        block = replace(block, value=started(block.value)) if _can_start_later(writer, context) else block
         block = redirect(block, lambda read: read.tensor == name, name, keep_zeros=is_filled)
         return replace(block, value=nodes.map_accesses(with_fills(block.value, fills), lengthened))
 
@@ -109,15 +109,18 @@ def demand(writer: Block, plan: Plan) -> Support:
 
     It is over the indices of its target, and over those of a sole reader's that lie on a path between them.
     """
-    if not (reads := _reads(writer, plan)) or not (writer.init == writer.identity or _has_start(writer)):
+    reads = _reads(writer, plan)
+    if not reads or not (writer.init == writer.identity or _can_start_later(writer, plan.context)):
         return EVERYWHERE
     known, is_sole = _known(writer, plan), len(set(reads)) == 1
     return any_of(_needed(read, block, writer.target, known, is_sole, plan.context) for block, read in reads)
 
 
-def _has_start(writer: Block) -> bool:
-    """Whether it is a reduction that begins with what its absent points come to."""
-    return writer.monoid is not None and writer.init is not None and writer.init != writer.identity
+def _can_start_later(writer: Block, context: Context) -> bool:
+    """Whether it is a reduction with a start other than its identity, which its readers can add instead."""
+    if writer.monoid is None or writer.init is None or writer.init == writer.identity:
+        return False
+    return context.overwritten.isdisjoint(read.tensor for read in nodes.accesses(writer.init))
 
 
 def picks(writer: Block, plan: Plan) -> dict[int, Gather]:

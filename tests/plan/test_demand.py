@@ -85,3 +85,19 @@ def test_scores_that_are_gathered_by_row_get_no_table_of_all_pairs():
     program = "y[e] = sum(l, A[d[e],l] * tanh(sum(k, Q[s[e],k] * Q[l,k])))"
     cost = measure(program, {"A": A.tocsc(), "Q": Q, "s": s, "d": d}, Budget(points=400 * N, bytes=2000 * N))
     np.testing.assert_allclose(cost.result, (A[d] * np.tanh(Q[s] @ Q.T)).sum(1), atol=1e-9)
+
+
+def test_the_start_of_a_sum_is_not_read_after_a_loop_has_overwritten_it():
+    program = """
+        n = 0
+        y[i] = 0.0 * x[i]
+        while n < 3:
+            R[i,j] = sum(k, A[i,k] >= x[j])
+            x[i] += 1
+            y[i] = sum(j, B[i,j] * sqrt(R[i,j]))
+            n = n + 1
+        z[i] = y[i]
+    """
+    rows, mask, x = large(400, 400, 1600), large(400, 400, 1600, 1), np.linspace(-2, 0, 400)
+    ranks = (rows.toarray()[:, None] >= (x + 1 + 1)[:, None]).sum(2)
+    np.testing.assert_allclose(sparsec.evaluate(program, A=rows, B=mask, x=x), (mask * np.sqrt(ranks)).sum(1))
