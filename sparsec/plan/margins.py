@@ -58,7 +58,7 @@ def _both(high: Expr, low: Expr, radius: Expr) -> tuple[Margin, Margin]:
 
 def _differences(value: Expr, takes_distance: bool) -> list[tuple[Expr, ...]]:
     """The sides of the signed difference that `value` is; and of a distance, in both orders."""
-    if nodes.is_call(value, algebra.CAST) and value.dtype is FLOAT64:
+    if nodes.is_call(value, algebra.CAST) and np.can_cast(nodes.children(value)[0].dtype, value.dtype):
         (value,) = nodes.children(value)
     if is_distance := takes_distance and nodes.is_call(value, ABS):
         (value,) = nodes.children(value)

@@ -63,3 +63,10 @@ def test_a_difference_rounds_and_wraps_as_written(test, dtype):
         for r in np.array([0, 0.3, 1, 3, most, *rare[4:7]], object).astype(kind):
             expected = eval(test, {"a": keys[:, None], "b": keys, "r": r}).sum(1)
             assert sparsec.evaluate(program, k=keys, r=r, schedule="presort(y)").tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", first(1, ["int32", "int16", "int8"]))
+def test_narrow_keys_are_sorted_for_a_radius_of_a_wider_type(dtype):
+    for keys in np.arange(50).astype(dtype), (np.arange(-50, 50) * (np.iinfo(dtype).max // 50)).astype(dtype):
+        result = sparsec.evaluate("y[i] = sum(j, abs(k[i] - k[j]) < 7)", k=keys, schedule="presort(y)")
+        assert result.tolist() == (abs(keys[:, None] - keys) < 7).sum(1).tolist()
