@@ -41,11 +41,11 @@ GAT_SCORES = """
     other[j,h] = sum(f, H[j,h,f] * a_other[h,f])
     S[e,h] = leaky_relu(own[dst[e],h] + other[src[e],h]{edge}, slope)
 """
-GAT_EDGE = " + sum(d, E[e,d] * W[h,d])"
+GAT_EDGE, GAT_PROJECTED = " + sum(d, E[e,d] * W[h,d])", " + T[e,h]"
 GATV2_SCORES = """
     S[e,h] = sum(f, a[h,f] * leaky_relu(R[dst[e],h,f] + H[src[e],h,f]{edge}, slope))
 """
-GATV2_EDGE = " + sum(d, E[e,d] * W[h,f,d])"
+GATV2_EDGE, GATV2_PROJECTED = " + sum(d, E[e,d] * W[h,f,d])", " + T[e,h,f]"
 WEIGHTS = "alpha[e,h] = sum(i, softmax(e, S[e,h] where stored(B[i,e])))"
 MESSAGES = "Y[i,h,f] = sum(e, B[i,e] * alpha[e,h] * H[src[e],h,f]) + bias[h,f]"
 
@@ -63,7 +63,8 @@ def _stacked(ends: Sequence[NDArray[Any]], like: Tensor) -> Tensor:
 class _Attention(torch.nn.Module):
     """What the two layers share: all but their projections and their scores."""
 
-    _programs: tuple[str, str, str]  # over the adjacency; the scores of single edges; their features' term
+    # Over the adjacency; the scores of single edges; the term of their features, as given and as projected.
+    _programs: tuple[str, str, str, str]
     in_channels: int | tuple[int, int]
     out_channels: int
     heads: int
@@ -137,7 +138,7 @@ class _Attention(torch.nn.Module):
         raise NotImplementedError
 
     def _edge_weight(self, W: Tensor) -> Tensor:
-        """`W` of the program, from the weight of `lin_edge` by head."""
+        """As the program takes it: the weight of `lin_edge` by head, or its results with the edges last."""
         return W
 
     def _attend(self, x: Any, edge_index: Tensor, edge_attr: Any, size: Any, returns: Any) -> _Result:
@@ -179,17 +180,20 @@ class _Attention(torch.nn.Module):
         self, edges: Incidence, operands: dict[str, Any], E: Tensor | None, bias: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The result by head, and the weights."""
-        _, scores, edge_term = self._programs
-        if E is not None and self.lin_edge is not None:
-            lin = self.lin_edge
-            W = lin.weight_for(E) if is_bare(lin) else lin(torch.eye(E.shape[1]).to(E)).T
-            W = W.reshape(self.heads, self.out_channels, -1)
-            operands = operands | {"E": E, "W": self._edge_weight(W)}
-        S = evaluate(
-            scores.format(edge="" if E is None else edge_term), operands, src=edges.src, dst=edges.dst
-        )
+        term, features = ("", {}) if E is None else self._edge_term(E)
+        S = evaluate(self._programs[1].format(edge=term), operands | features, src=edges.src, dst=edges.dst)
         alpha = torch.nn.functional.dropout(evaluate(WEIGHTS, B=edges.B, S=S), self.dropout, self.training)
         return evaluate(MESSAGES, B=edges.B, src=edges.src, alpha=alpha, H=operands["H"], bias=bias), alpha
+
+    def _edge_term(self, E: Tensor) -> tuple[str, dict[str, Tensor]]:
+        """With its operands. Only a bare `lin_edge` can be applied inside the loop over edges."""
+        lin, by_head = self.lin_edge, (self.heads, self.out_channels)
+        assert lin is not None
+        if is_bare(lin):
+            W = torch.unflatten(lin.weight_for(E), 0, by_head)
+            return self._programs[2], {"E": E, "W": self._edge_weight(W)}
+        T = torch.unflatten(lin(E).T, 0, by_head)
+        return self._programs[3], {"T": self._edge_weight(T).movedim(-1, 0)}
 
     def _features(self, edges: Incidence, edge_index: Tensor, given: Any) -> Tensor | None:
         """A row for each of `edges`, with `fill_value` on the new loops."""
@@ -236,7 +240,7 @@ class _Attention(torch.nn.Module):
 class GATConv(_Attention):
     """Graph attention, with the arguments and the `state_dict` of PyTorch Geometric's."""
 
-    _programs = GAT, GAT_SCORES, GAT_EDGE
+    _programs = GAT, GAT_SCORES, GAT_EDGE, GAT_PROJECTED
 
     def __init__(
         self,
@@ -301,7 +305,7 @@ class GATConv(_Attention):
 class GATv2Conv(_Attention):
     """Dynamic graph attention, with the arguments and the `state_dict` of PyTorch Geometric's."""
 
-    _programs = GATV2, GATV2_SCORES, GATV2_EDGE
+    _programs = GATV2, GATV2_SCORES, GATV2_EDGE, GATV2_PROJECTED
 
     def __init__(
         self,

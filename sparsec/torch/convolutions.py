@@ -202,10 +202,10 @@ class SAGEConv(torch.nn.Module):
 
     def _gathered(self, H: Tensor, edge_index: Tensor, counts: tuple[int, int]) -> Tensor:
         if (A := self._adjacency(H, edge_index, counts)) is not None:
-            return _dense(GATHER, A=A, H=H)
+            return _evaluated(GATHER, A=A, H=H)
         edges = incidence(edge_index, counts, flow=self.flow, layer=self)
         w = listed(edge_index).values().to(H.dtype) if is_sparse(edge_index) else H.new_ones(len(edges.src))
-        return _dense(WEIGHTED_SAGE.format(aggr=self._reduction), B=edges.B, src=edges.src, w=w, H=H)
+        return _evaluated(WEIGHTED_SAGE.format(aggr=self._reduction), B=edges.B, src=edges.src, w=w, H=H)
 
     def _from_weights(
         self, H: Tensor, X: Tensor | None, edge_index: Tensor, counts: tuple[int, int]
@@ -217,7 +217,7 @@ class SAGEConv(torch.nn.Module):
         elif _suits_one_kernel(W, root := self.lin_r.weight_for(X)) and A is not None:
             own = "H" if X is H else "X"  # one operand gets one gradient, where two would have to be added
             added = W.new_zeros(len(W)) if bias is None else bias
-            return _dense(SAGE.format(own=own), A=A, W=W, root=root, bias=added, **{"H": H, own: X})
+            return _evaluated(SAGE.format(own=own), A=A, W=W, root=root, bias=added, **{"H": H, own: X})
         else:
             Y = linear(X, root, bias)
         if A is None:
@@ -228,7 +228,7 @@ class SAGEConv(torch.nn.Module):
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, aggr={self.aggr})"
 
 
-def _dense(program: str, **operands: Any) -> Tensor:
+def _evaluated(program: str, **operands: Any) -> Tensor:
     result: Tensor = evaluate(program, operands)
     return result
 

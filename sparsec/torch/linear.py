@@ -91,7 +91,7 @@ class Linear(torch.nn.Module):
 
 def is_bare(module: torch.nn.Module) -> bool:
     """Whether its weight tells all. Pruning and norms work by hooks, and adapters replace the module."""
-    return isinstance(module, Linear) and not module.has_hooks
+    return type(module) is Linear and not module.has_hooks and "forward" not in vars(module)
 
 
 def _autocasts(*tensors: Tensor) -> bool:

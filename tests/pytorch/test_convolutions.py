@@ -178,8 +178,11 @@ def test_outputs_and_gradients(case):
     [
         (Case("SAGEConv"), "lin_l"),
         pytest.param(Case("SAGEConv", {"aggr": "max"}), "lin_r", marks=SLOW),
-        pytest.param(
-            Case("GATConv", {"heads": 2, "edge_dim": EDGE_DIM}, data=(EDGE_DIM,)), "lin_edge", marks=LONG
+        *(
+            pytest.param(
+                Case(name, {"heads": 2, "edge_dim": EDGE_DIM}, data=(EDGE_DIM,)), "lin_edge", marks=SLOW
+            )
+            for name in ("GATConv", "GATv2Conv")
         ),
     ],
     ids=str,
@@ -187,7 +190,15 @@ def test_outputs_and_gradients(case):
 def test_the_hooks_of_a_projection_run(case, name):
     layers, (leaves, arguments) = both(case.layer, case.options), inputs(case)
     for layer in layers:
-        getattr(layer, name).register_forward_hook(lambda module, given, result: 2 * result)
+        getattr(layer, name).register_forward_hook(lambda module, given, result: result.cos())
+    assert_close(*(outcome(layer, case, leaves, arguments()) for layer in layers))
+
+
+def test_a_projection_whose_forward_is_patched_runs_that():
+    case = Case("SAGEConv")
+    layers, (leaves, arguments) = both(case.layer, case.options), inputs(case)
+    for layer in layers:
+        layer.lin_l.forward = lambda x, plain=layer.lin_l.forward: plain(x).cos()
     assert_close(*(outcome(layer, case, leaves, arguments()) for layer in layers))
 
 
