@@ -22,7 +22,8 @@ from sparsec.schedule.steps.blocks import by_diagonals, convert, main_diagonal, 
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
-_MOST_PADDING, _LITTLE_PADDING = 4 * _SLICE_HEIGHT, 16 * _SLICE_HEIGHT  # as entries over the longest row's
+# All entries over those of the longest row: from which its slice's padding is bearable, and is negligible.
+_BEARS_HUB, _HIDES_HUB = 4 * _SLICE_HEIGHT, 16 * _SLICE_HEIGHT
 _MANY_ROWS, _SOME_LENGTH = 2048, 4
 _NARROW_BYTES, _SHORT_ROW, _UNEVEN = 32, 32, 16  # of a dense row; entries; the longest row over the usual
 _FAR_APART = 16  # times as many columns as rows
@@ -64,7 +65,7 @@ def _slicing(block: Block, matrix: Access, along: int, operand: Operand, draft: 
     if is_across and rows * _FAR_APART <= picked > CACHE_BYTES / block.target.dtype.itemsize:
         return None  # each gather would miss the cache, where each scatter now hits it
     # Hubs stay in CSR, or their slices would be mostly padding. That pays beside many rows of some length.
-    most = entries // _LITTLE_PADDING if entries < _MOST_PADDING * longest else None
+    most = entries // _HIDES_HUB if entries < _BEARS_HUB * longest else None
     if most and (block.sequence or not _MANY_ROWS <= rows <= entries / _SOME_LENGTH):
         return None
     if len(block.own_indices) > 2:
@@ -72,7 +73,7 @@ def _slicing(block: Block, matrix: Access, along: int, operand: Operand, draft: 
         return slice_rows(block.name, _SLICE_HEIGHT // 2, most) if gains else None
     # Two vectors overlap their additions, but one that is twice as wide is slower to gather.
     is_narrow = draft.variant.target.lanes(block.target.dtype) <= _SLICE_HEIGHT
-    is_doubled = is_narrow and entries >= _LITTLE_PADDING * (most or longest)
+    is_doubled = is_narrow and entries >= _HIDES_HUB * (most or longest)
     return slice_rows(block.name, _SLICE_HEIGHT * (1 + is_doubled), most)
 
 
