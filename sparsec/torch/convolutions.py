@@ -19,6 +19,7 @@ from sparsec.torch.matrices import Incidence, adjacency, incidence, listed, occu
 from sparsec.torch.tensors import HALVES, as_array
 
 GCN = "Y[i,f] = sum(j, A[i,j] * H[j,f]) + bias[f]"
+NARROW_GCN = "Y[i,o] = A[i,j] * X[j,f] * W[o,f] + bias[o]"
 WEIGHTED_GCN = """
     degree[i] = sum(e, B[i,e] * w[e])
     scale[i] = 1 / sqrt(degree[i]) where degree[i] != 0
@@ -82,10 +83,13 @@ class GCNConv(torch.nn.Module):
     def forward(self, x: Tensor, edge_index: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         if arguments.is_pair(x):
             raise OperandError("GCNConv does not take a pair for x; SAGEConv and the attention layers do")
-        H, bias = self.lin(arguments.features("x", x)), self.bias
+        X = arguments.features("x", x)
+        bias = X.new_zeros(self.out_channels) if self.bias is None else self.bias
+        W = self.lin.weight_for(X) if is_bare(self.lin) else None
         program, graph = self._cached.get(x.dtype) or self._prepared(x, edge_index, edge_weight)
-        Y: Tensor = evaluate(program, graph, H=H, bias=x.new_zeros(H.shape[1]) if bias is None else bias)
-        return Y.to(x.dtype)
+        if program == GCN and W is not None and _suits_one_kernel(W):
+            return _evaluated(NARROW_GCN, **graph, X=X, W=W, bias=bias)
+        return _evaluated(program, **graph, H=self.lin(X), bias=bias).to(x.dtype)
 
     def _prepared(self, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> tuple[str, dict[str, Any]]:
         """The program for this graph, and the operands that describe the graph."""
@@ -233,10 +237,10 @@ def _evaluated(program: str, **operands: Any) -> Tensor:
     return result
 
 
-def _suits_one_kernel(weight: Tensor, root: Tensor) -> bool:
+def _suits_one_kernel(*weights: Tensor) -> bool:
     """Whether to project in the kernel too, which spares the passes and the calls between the steps."""
-    is_narrow = max(weight.numel(), root.numel()) <= _NARROW
-    return is_narrow and weight.is_cpu and weight.dtype not in HALVES and not torch.is_autocast_enabled("cpu")
+    suit = all(W.numel() <= _NARROW and W.is_cpu and W.dtype not in HALVES for W in weights)
+    return suit and not torch.is_autocast_enabled("cpu")
 
 
 def _plus_neighbours(Y: Tensor, A: Any, H: Tensor, W: Tensor) -> Tensor:

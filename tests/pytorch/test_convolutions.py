@@ -177,6 +177,7 @@ def test_outputs_and_gradients(case):
     ("case", "name"),
     [
         (Case("SAGEConv"), "lin_l"),
+        pytest.param(Case("GCNConv"), "lin", marks=SLOW),
         pytest.param(Case("SAGEConv", {"aggr": "max"}), "lin_r", marks=SLOW),
         *(
             pytest.param(
@@ -206,6 +207,7 @@ def test_a_projection_whose_forward_is_patched_runs_that():
     "case",
     [
         Case("SAGEConv", edges="few"),
+        pytest.param(Case("GCNConv"), marks=SLOW),
         pytest.param(Case("SAGEConv"), marks=SLOW),
         pytest.param(Case("SAGEConv", {"out_channels": 2}), marks=SLOW),
     ],

@@ -153,8 +153,8 @@ def test_a_compiled_model_calls_the_layer_as_it_is(kind):
 def test_the_manual_quotes_the_programs_that_run():
     page = (Path(__file__).parents[2] / "docs" / "layers.md").read_text(encoding="utf-8")
     quoted = re.findall(r"^```text\n(.*?)\n```$", page.partition("## RGCNConv")[0], re.M | re.S)
-    programs = convolutions.GCN, convolutions.WEIGHTED_GCN, convolutions.SAGE.format(own="X")
-    programs += (convolutions.GATHER,)
+    programs = convolutions.NARROW_GCN, convolutions.GCN, convolutions.WEIGHTED_GCN
+    programs += convolutions.SAGE.format(own="X"), convolutions.GATHER
     programs += attention.GAT, attention.GATV2, attention.WEIGHTS, attention.MESSAGES
     assert quoted == [textwrap.dedent(program).strip() for program in programs]
 
