@@ -84,12 +84,12 @@ class GCNConv(torch.nn.Module):
         if arguments.is_pair(x):
             raise OperandError("GCNConv does not take a pair for x; SAGEConv and the attention layers do")
         X = arguments.features("x", x)
-        bias = X.new_zeros(self.out_channels) if self.bias is None else self.bias
         W = self.lin.weight_for(X) if is_bare(self.lin) else None
         program, graph = self._cached.get(x.dtype) or self._prepared(x, edge_index, edge_weight)
         if program == GCN and W is not None and _suits_one_kernel(W):
-            return _evaluated(NARROW_GCN, **graph, X=X, W=W, bias=bias)
-        return _evaluated(program, **graph, H=self.lin(X), bias=bias).to(x.dtype)
+            return _evaluated(NARROW_GCN, **graph, X=X, W=W, bias=_or_zeros(self.bias, len(W), X))
+        H = self.lin(X)
+        return _evaluated(program, **graph, H=H, bias=_or_zeros(self.bias, H.shape[1], X)).to(x.dtype)
 
     def _prepared(self, x: Tensor, edge_index: Tensor, weights: Tensor | None) -> tuple[str, dict[str, Any]]:
         """The program for this graph, and the operands that describe the graph."""
@@ -220,7 +220,7 @@ class SAGEConv(torch.nn.Module):
             Y = W.new_zeros(()) if bias is None else bias
         elif _suits_one_kernel(W, root := self.lin_r.weight_for(X)) and A is not None:
             own = "H" if X is H else "X"  # one operand gets one gradient, where two would have to be added
-            added = W.new_zeros(len(W)) if bias is None else bias
+            added = _or_zeros(bias, len(W), W)
             return _evaluated(SAGE.format(own=own), A=A, W=W, root=root, bias=added, **{"H": H, own: X})
         else:
             Y = linear(X, root, bias)
@@ -235,6 +235,10 @@ class SAGEConv(torch.nn.Module):
 def _evaluated(program: str, **operands: Any) -> Tensor:
     result: Tensor = evaluate(program, operands)
     return result
+
+
+def _or_zeros(bias: Tensor | None, width: int, like: Tensor) -> Tensor:
+    return like.new_zeros(width) if bias is None else bias
 
 
 def _suits_one_kernel(*weights: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """The GCN, SAGE and attention layers compute what PyTorch Geometric's do, forward and backward."""
 
+import copy
 import itertools
 from dataclasses import dataclass, field
 
@@ -192,6 +193,15 @@ def test_the_hooks_of_a_projection_run(case, name):
     layers, (leaves, arguments) = both(case.layer, case.options), inputs(case)
     for layer in layers:
         getattr(layer, name).register_forward_hook(lambda module, given, result: result.cos())
+    assert_close(*(outcome(layer, case, leaves, arguments()) for layer in layers))
+
+
+def test_a_replaced_projection_gives_the_width_of_a_layer_without_a_bias():
+    case = Case("GCNConv", {"bias": False})
+    layers, (leaves, arguments) = both(case.layer, case.options), inputs(case)
+    wider = torch.nn.Linear(layers[0].in_channels, layers[0].out_channels + 1).to(layers[0].lin.weight)
+    for layer in layers:
+        layer.lin = copy.deepcopy(wider)
     assert_close(*(outcome(layer, case, leaves, arguments()) for layer in layers))
 
 
