@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from sparsec.errors import OperandError, ShapeError
+from sparsec.frozen import frozen
 from sparsec.torch import arguments
 from sparsec.torch.arguments import FLOWS, Features, Size, is_sparse
 from sparsec.torch.autograd import eager
@@ -54,6 +55,14 @@ _FILLS = {"mean": "mean", "sum": "sum", "add": "sum", "max": "amax", "min": "ami
 _Result = Tensor | tuple[Tensor, tuple[Tensor, Tensor]]
 
 
+@frozen(slots=True)
+class _Programs:
+    over_adjacency: str
+    edge_scores: str
+    edge_term: str  # of the scores, from the edges' features as they are given
+    projected_term: str  # the same, from what `lin_edge` has made of them
+
+
 def _stacked(ends: Sequence[NDArray[Any]], like: Tensor) -> Tensor:
     if like.is_cuda:
         return torch.stack([beside(end, like) for end in ends]).long()
@@ -63,8 +72,7 @@ def _stacked(ends: Sequence[NDArray[Any]], like: Tensor) -> Tensor:
 class _Attention(torch.nn.Module):
     """What the two layers share: all but their projections and their scores."""
 
-    # Over the adjacency; the scores of single edges; the term of their features, as given and as projected.
-    _programs: tuple[str, str, str, str]
+    _programs: _Programs
     in_channels: int | tuple[int, int]
     out_channels: int
     heads: int
@@ -168,7 +176,7 @@ class _Attention(torch.nn.Module):
                 dtype=sources.dtype,
                 layer=self,
             )
-            Y = evaluate(self._programs[0], operands, A=A, bias=added)
+            Y = evaluate(self._programs.over_adjacency, operands, A=A, bias=added)
 
         Y = Y.flatten(1) if self.concat else Y.mean(1)
         if bias is not None and not self.concat:
@@ -181,7 +189,8 @@ class _Attention(torch.nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The result by head, and the weights."""
         term, features = ("", {}) if E is None else self._edge_term(E)
-        S = evaluate(self._programs[1].format(edge=term), operands | features, src=edges.src, dst=edges.dst)
+        scores = self._programs.edge_scores.format(edge=term)
+        S = evaluate(scores, operands | features, src=edges.src, dst=edges.dst)
         alpha = torch.nn.functional.dropout(evaluate(WEIGHTS, B=edges.B, S=S), self.dropout, self.training)
         return evaluate(MESSAGES, B=edges.B, src=edges.src, alpha=alpha, H=operands["H"], bias=bias), alpha
 
@@ -191,9 +200,9 @@ class _Attention(torch.nn.Module):
         assert lin is not None
         if is_bare(lin):
             W = torch.unflatten(lin.weight_for(E), 0, by_head)
-            return self._programs[2], {"E": E, "W": self._edge_weight(W)}
+            return self._programs.edge_term, {"E": E, "W": self._edge_weight(W)}
         T = torch.unflatten(lin(E).T, 0, by_head)
-        return self._programs[3], {"T": self._edge_weight(T).movedim(-1, 0)}
+        return self._programs.projected_term, {"T": self._edge_weight(T).movedim(-1, 0)}
 
     def _features(self, edges: Incidence, edge_index: Tensor, given: Any) -> Tensor | None:
         """A row for each of `edges`, with `fill_value` on the new loops."""
@@ -240,7 +249,7 @@ class _Attention(torch.nn.Module):
 class GATConv(_Attention):
     """Graph attention, with the arguments and the `state_dict` of PyTorch Geometric's."""
 
-    _programs = GAT, GAT_SCORES, GAT_EDGE, GAT_PROJECTED
+    _programs = _Programs(GAT, GAT_SCORES, GAT_EDGE, GAT_PROJECTED)
 
     def __init__(
         self,
@@ -305,7 +314,7 @@ class GATConv(_Attention):
 class GATv2Conv(_Attention):
     """Dynamic graph attention, with the arguments and the `state_dict` of PyTorch Geometric's."""
 
-    _programs = GATV2, GATV2_SCORES, GATV2_EDGE, GATV2_PROJECTED
+    _programs = _Programs(GATV2, GATV2_SCORES, GATV2_EDGE, GATV2_PROJECTED)
 
     def __init__(
         self,
