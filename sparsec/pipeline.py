@@ -103,7 +103,7 @@ def _compile(program: Program, extents: Extents, variant: Variant, is_literal: b
 
 
 def _check_size(module: ir.Module) -> None:
-    if sum(1 for entry in module.entries for _ in visit.statements(entry.body)) > limits.C_STATEMENTS:
+    if sum(len(visit.statements(entry.body)) for entry in module.entries) > limits.C_STATEMENTS:
         raise NotationError(
             f"the kernel would have more than {limits.C_STATEMENTS:,} statements; split the program"
         )

@@ -53,6 +53,7 @@ class Estimator:
         long = (extent for t in inputs for extent in (t.shape if t.has_gaps else t.shape[:1]))
         self._long = {name for extent in long for name in extent.symbols}
         self._entries, self._sizes = dict[str, float](), dict[Affine, float]()
+        self._lengths: dict[Variable, float] = {}
         self._densities: dict[tuple[Support, frozenset[Variable]], float] = {}
         self._uncounted = iter(self.writers)
         self._known_origins: dict[str, list[Stored]] = {}  # by the temporary, in its writer's indices
@@ -66,7 +67,7 @@ class Estimator:
 
     def adopt(self, context: Context) -> None:
         """Counts of entries hold for every state of a program, but densities for only one."""
-        self.context, self._densities = context, {}
+        self.context, self._densities, self._lengths = context, {}, {}
 
     def size(self, extent: Affine) -> float:
         if (size := self._sizes.get(extent)) is None:
@@ -82,7 +83,12 @@ class Estimator:
         return float(_USUAL_PASSES ** len(self._places.get(name, ())))
 
     def volume(self, indices: Iterable[Variable]) -> float:
-        return _volume(self.size(self.context.extents[index]) for index in indices)
+        return _volume(map(self._length, indices))
+
+    def _length(self, index: Variable) -> float:
+        if (length := self._lengths.get(index)) is None:
+            length = self._lengths[index] = self.size(self.context.extents[index])
+        return length
 
     def entries(self, name: str) -> float:
         """How many elements a tensor stores."""

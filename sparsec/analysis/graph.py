@@ -1,6 +1,7 @@
 """The iteration graph: which loops have to enclose which, and the loop order that follows."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
@@ -27,7 +28,7 @@ class Vertex:
 Edge = tuple[Vertex, Vertex]
 
 
-@frozen(slots=True)
+@frozen
 class IterationGraph:
     """An edge says that one loop must lie outside another. `vertices` are ordered for locality."""
 
@@ -37,6 +38,7 @@ class IterationGraph:
     blocking: dict[Variable, int]
     leading: tuple[Variable, ...]  # whose loops enclose the others, whatever that costs
 
+    @cached_property
     def order(self) -> tuple[list[Vertex], list[Access]]:
         """The plain loop order, and the accesses that lost a conflict with one further left."""
         outermost = _halves(self.leading, self.blocking)
@@ -52,7 +54,7 @@ class IterationGraph:
         return _sorted(self.vertices, accepted) or [], losers
 
     def __str__(self) -> str:
-        lines = [f"{self.block.name}: loops {', '.join(map(str, self.order()[0])) or 'none'}"]
+        lines = [f"{self.block.name}: loops {', '.join(map(str, self.order[0])) or 'none'}"]
         for access, edges in self.edges.items():
             lines.append(f"  {show(access)}: {', '.join(f'{a} -> {b}' for a, b in edges) or 'any order'}")
         return "\n".join(lines)
@@ -86,6 +88,11 @@ def _level_vertices(access: Access, slot: Slot, blocking: dict[Variable, int]) -
 
 
 def iteration_graph(block: Block, context: Context) -> IterationGraph:
+    subjects = block, *map(context.__getitem__, block.accesses)
+    return context.recall(IterationGraph, subjects, lambda: _graph(block, context))
+
+
+def _graph(block: Block, context: Context) -> IterationGraph:
     every = list(dict.fromkeys(nodes.accesses(block.value)))
     layouts = {access: context[access].layout for access in every}
     blocking: dict[Variable, int] = {}

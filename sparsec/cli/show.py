@@ -59,7 +59,7 @@ def _graphviz(compiled: Compiled) -> str:
 
     lines = ["digraph iteration {"]
     for number, graph in enumerate(compiled.compilation.scheduled.loops.graphs):
-        nodes = {loop: _quoted(f"{graph.block.name}.{loop}") for loop in graph.order()[0]}
+        nodes = {loop: _quoted(f"{graph.block.name}.{loop}") for loop in graph.order[0]}
         body = [f"label={_quoted(str(graph.block))};"]
         body += [f"{node} [label={_quoted(str(loop))}];" for loop, node in nodes.items()]
         for access, edges in graph.edges.items():

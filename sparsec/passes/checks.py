@@ -48,7 +48,7 @@ def _named_from(operand: ir.Untrusted, statement: ir.Stmt) -> ir.Expr | None:
 
 
 def _can_check_in_loops(operand: ir.Untrusted, body: ir.Body) -> bool:
-    every = list(visit.statements(body))
+    every = visit.statements(body)
     if not operand.is_read_whole or {_named_from(operand, s) for s in every} - {None} != set(operand.extents):
         return False
     # In a short scalar loop, one more branch for each entry would crowd the loop's own out of the predictor.

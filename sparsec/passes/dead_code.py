@@ -19,13 +19,13 @@ def remove_dead_code(body: ir.Body) -> ir.Body:
 def live(body: ir.Body) -> ir.Body:
     """One sweep from the end finds most of it. More are needed only where a loop's last use goes."""
     while True:
-        size, body = _size(body), _swept(body, _updated_and_read(body))
-        if _size(body) == size:
+        size, body = len(visit.statements(body)), _swept(body, _updated_and_read(body))
+        if len(visit.statements(body)) == size:
             return _without_idle_frees(body)
 
 
 def _without_idle_frees(body: ir.Body) -> ir.Body:
-    every = list(visit.statements(body))
+    every = visit.statements(body)
     idle = {s.array for s in every if isinstance(s, ir.Free)} - {visit.declared(s) for s in every}
     if not idle:
         return body
@@ -38,10 +38,6 @@ def _reads(statement: ir.Stmt) -> Iterable[ir.Expr]:
     return [node for node in parts if isinstance(node, ir.Var)]
 
 
-def _size(body: ir.Body) -> int:
-    return sum(1 for _ in visit.statements(body))
-
-
 def _written(statement: ir.Stmt) -> ir.Expr | None:
     """The variable or array that the statement stores to."""
     if not isinstance(statement, ir.Assign):
@@ -51,7 +47,7 @@ def _written(statement: ir.Stmt) -> ir.Expr | None:
 
 def _updated_and_read(body: ir.Body) -> set[ir.Expr]:
     """The variables that are stored to and matter: all but local ones that only their own updates read."""
-    every = list(visit.statements(body))
+    every = visit.statements(body)
     arrays = {s.var for s in every if isinstance(s, ir.Array | ir.Allocate)}
     stored = {target for statement in every if isinstance(target := _written(statement), ir.Var)}
     read: set[ir.Expr] = set()

@@ -33,7 +33,7 @@ class _Interior:
 
     def assume(self, *margins: ir.Expr) -> bool:
         """Unless the loop changes one of them other than by its counter."""
-        counter, inner = self.loop.var, list(visit.statements(self.loop.body))
+        counter, inner = self.loop.var, visit.statements(self.loop.body)
         changing = {
             *map(visit.declared, inner),
             *(s.target for s in inner if isinstance(s, ir.Assign)),

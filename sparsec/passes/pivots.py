@@ -80,7 +80,7 @@ class _Sweep:
             bounds = loop.start, loop.stop
         else:
             return None
-        inner = list(visit.statements(loop.body))
+        inner = visit.statements(loop.body)
         named = [s.var for s in inner if isinstance(s, ir.Let) and crd in visit.walk(s.value)]
         is_same = [visit.substitute(b, lets) for b in bounds] == [
             visit.substitute(b, lets) for b in (start, end)

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 
 from sparsec.analysis.graph import sparse_indices
@@ -12,7 +13,7 @@ from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import BorrowedLevels, Copy, Input, Output, Pinned
+from sparsec.ir.blocks.tensors import BorrowedLevels, Copy, Declaration, Input, Output, Pinned
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import bounds, nodes
@@ -25,11 +26,17 @@ _FEW = 8  # elements of a row, which cost no more than to look up the one that i
 
 def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> None:
     """Record the format of the target of `block`, whose loops run over the indices `order`."""
+    subjects = block, context.frontiers, *order, *map(context.__getitem__, block.accesses)
+    chosen = partial(_with_layout, block, order, context)
+    context.tensors[block.writes] = context.recall(choose_layout, subjects, chosen)
+
+
+def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> Declaration:
     target, tensor = block.target, context.tensors[block.writes]
     if not tensor.has_gaps or not tensor.shape or (tensor.format and tensor.format.is_dense):
-        return context.update(tensor.name, format=tensor.format or formats.dense(len(tensor.shape)))
+        return replace(tensor, format=tensor.format or formats.dense(len(tensor.shape)))
     if tensor.step is not None:  # the slices take each other's place, so they have one format
-        return None
+        return tensor
     present = context.support(block.value)
     # A copy of a temporary is asked for to be rid of the entries that it skips.
     original = context.tensors.get(tensor.original) if isinstance(tensor, Copy) else None
@@ -43,9 +50,9 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
         if found and is_fit and tensor.format in (None, found[0]):
             is_intersection = not present.is_union and len(present.parts) != 1
             skips = context[source].skips_entries or is_intersection
-            return context.update(tensor.name, format=found[0], pattern=found[1], skips_entries=skips)
+            return replace(tensor, format=found[0], pattern=found[1], skips_entries=skips)
     if tensor.format is not None:
-        return None
+        return tensor
     driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
     # An extent that is a constant is small.
     long = (s for s, extent in zip(target.subscripts, tensor.shape, strict=True) if extent.value is None)
@@ -55,8 +62,8 @@ def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> 
         layout = in_loop_order(target, order, context)
         is_by_rows = layout.has_dense_rows and set(order[:1]) & set(target.plain) and not context.is_literal
         sides = block_sides(block, context) if is_by_rows else None
-        return context.update(tensor.name, format=blocked(layout.dimensions, sides) if sides else layout)
-    return context.update(tensor.name, format=formats.dense(len(tensor.shape)))
+        return replace(tensor, format=blocked(layout.dimensions, sides) if sides else layout)
+    return replace(tensor, format=formats.dense(len(tensor.shape)))
 
 
 def ties(target: Access) -> list[tuple[int, int]]:

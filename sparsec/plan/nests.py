@@ -27,7 +27,7 @@ def ordered_graphs(plan: Plan) -> tuple[Context, list[IterationGraph]]:
 
     def add(block: Block) -> None:
         graph = iteration_graph(block, context)
-        order, losers = graph.order()
+        order, losers = graph.order
         indices = list(dict.fromkeys(vertex.index for vertex in reversed(order)))[::-1]
         for access in losers[:1]:
             layout = in_loop_order(access, indices, context)
@@ -80,7 +80,7 @@ def _loops(graph: IterationGraph, context: Context) -> list[Loop]:
     for index, size in graph.blocking.items():
         split = Split(Index(index), Variable(f"{index}_outer"), Variable(f"{index}_inner"), size)
         halves[index, "//"], halves[index, "%"] = split_axis(split, context)
-    order = [vertex for vertex in graph.order()[0] if not vertex.index.is_sequential]
+    order = [vertex for vertex in graph.order[0] if not vertex.index.is_sequential]
     if len(order) > limits.LOOP_DEPTH:
         raise NotationError(
             f"{graph.block.name} needs more than {limits.LOOP_DEPTH} nested loops; split the statement"

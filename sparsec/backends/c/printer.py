@@ -130,7 +130,7 @@ def _arranged(
 
 
 def _size(procedure: ir.Procedure) -> int:
-    return sum(1 for _ in visit.statements(procedure.body))
+    return len(visit.statements(procedure.body))
 
 
 def _depth(body: ir.Body) -> int:

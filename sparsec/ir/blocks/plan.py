@@ -44,11 +44,14 @@ class Block:
     reassociates: bool = False  # it combines partial results, which it may do in any order
     atomic: bool = False  # threads may update one element at once
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # which no other block of its plan has
+
     @property
     def expressions(self) -> tuple[Expr, ...]:
         return (self.target, self.value) if self.init is None else (self.target, self.value, self.init)
 
-    @property
+    @cached_property
     def writes(self) -> str:
         """The name of the target."""
         return self.target.tensor
@@ -78,7 +81,7 @@ class Block:
     def indices(self) -> tuple[Variable, ...]:
         return nodes.free_indices(self.target, self.value)
 
-    @property
+    @cached_property
     def sequences(self) -> tuple[Variable, ...]:
         """The variables of the sequential loops that the block belongs to."""
         return in_sequence(self.indices)
@@ -113,7 +116,7 @@ class Block:
         is_least = self.monoid in (algebra.FIRST, algebra.MIN) and self.summed == [index]
         return is_least and nodes.split_where(self.value)[0] == Coordinate(Affine.of(index))
 
-    @property
+    @cached_property
     def identity(self) -> Expr:
         return nodes.identity(self.monoid or algebra.SUM, self.target.dtype)
 

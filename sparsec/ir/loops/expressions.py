@@ -207,12 +207,15 @@ def terms(value: Expr) -> dict[Expr, int]:
 
 def _from_terms(found: dict[Expr, int]) -> Expr:
     result: Expr | None = None
-    for atom, scale in sorted(found.items(), key=lambda term: (term[0] == ONE, term[1] < 0)):
-        size = Const(((scale if result is None else abs(scale)) + 2**63) % 2**64 - 2**63)  # as int64 wraps
-        term = size if atom == ONE else atom if size == ONE else Op(algebra.MULTIPLY, (atom, size), INDEX)
+    for atom, scale in sorted(found.items(), key=lambda term: (term[0] is ONE, term[1] < 0)):
+        size = ((scale if result is None else abs(scale)) + 2**63) % 2**64 - 2**63  # as int64 wraps
+        if atom is ONE:
+            atom = Const(size)
+        elif size != 1:
+            atom = Op(algebra.MULTIPLY, (atom, Const(size)), INDEX)
         if scale:
             sign = algebra.ADD if scale > 0 else algebra.SUBTRACT
-            result = term if result is None else Op(sign, (result, term), INDEX)
+            result = atom if result is None else Op(sign, (result, atom), INDEX)
     return result or ZERO
 
 

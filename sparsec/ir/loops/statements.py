@@ -32,8 +32,9 @@ from sparsec.ir.target import Target
 class Stmt:
     """A field `var` is a variable that the statement declares."""
 
-    # Each pass keeps most statements, and looks through all. This is no field, and so stays out of `vars`.
-    __slots__ = ("own_nodes",)
+    # Each pass keeps most statements, and looks through all. These are no fields, and so stay out of `vars`.
+    __slots__ = ("inner_statements", "own_nodes")
+    inner_statements: "tuple[Stmt, ...]"
     own_nodes: tuple[Expr, ...]
 
     def __getstate__(self) -> object:

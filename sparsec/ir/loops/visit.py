@@ -51,22 +51,22 @@ def map_operands(node: ir.Expr, change: Rewrite) -> ir.Expr:
 
 def rewrite(node: ir.Expr, change: Rewrite) -> ir.Expr:
     """Apply `change` to every node, operands first."""
-    return change(map_operands(node, lambda operand: rewrite(operand, change)))
+
+    def rewritten(part: ir.Expr) -> ir.Expr:
+        return change(part if isinstance(part, _LEAVES) else map_operands(part, rewritten))
+
+    return rewritten(node)
 
 
 def substitute(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
     if isinstance(node, ir.Var):
         return values.get(node, node)
-    return map_operands(node, lambda operand: substitute(operand, values))
+    return map_operands(node, partial(substitute, values=values)) if values else node
 
 
-def _expressions(statement: ir.Stmt) -> dict[str, ir.Expr]:
-    return {name: v for name, v in vars(statement).items() if isinstance(v, ir.Expr) and name != "var"}
-
-
-def expressions(statement: ir.Stmt) -> Iterable[ir.Expr]:
+def expressions(statement: ir.Stmt) -> list[ir.Expr]:
     """Those of the statement itself, without those of the statements inside it."""
-    return _expressions(statement).values()
+    return [part for name, part in vars(statement).items() if isinstance(part, ir.Expr) and name != "var"]
 
 
 def bodies(statement: ir.Stmt) -> dict[str, ir.Body]:
@@ -79,29 +79,39 @@ def declared(statement: ir.Stmt) -> ir.Var | None:
 
 
 def with_fields(statement: ir.Stmt, changes: Mapping[str, Any]) -> ir.Stmt:
-    own = vars(statement)
-    is_same = all(own[name] is value for name, value in changes.items())
-    return statement if is_same else type(statement)(**{**own, **changes})
+    return type(statement)(**{**vars(statement), **changes}) if changes else statement
 
 
 def map_expressions(statement: ir.Stmt, change: Rewrite) -> ir.Stmt:
-    return with_fields(statement, {name: change(part) for name, part in _expressions(statement).items()})
+    changes = {}
+    for name, old in vars(statement).items():
+        if isinstance(old, ir.Expr) and name != "var" and (new := change(old)) is not old:
+            changes[name] = new
+    return with_fields(statement, changes)
 
 
 def map_bodies(statement: ir.Stmt, change: Callable[[ir.Body], ir.Body]) -> ir.Stmt:
-    if not (inner := bodies(statement)):
+    """The same statement if nothing in it changes, so that what it knows of its parts still serves."""
+    if "body" not in vars(statement):
         return statement
-    return with_fields(statement, {name: change(body) for name, body in inner.items()})
+    changes = {}
+    for name, old in bodies(statement).items():
+        if len(new := change(old)) != len(old) or not all(map(is_, old, new)):
+            changes[name] = new
+    return with_fields(statement, changes)
 
 
-def statements(body: Iterable[ir.Stmt]) -> Iterator[ir.Stmt]:
+def statements(body: Iterable[ir.Stmt]) -> list[ir.Stmt]:
     """Every statement, at any depth."""
-    stack = list(body)[::-1]
-    while stack:
-        yield (statement := stack.pop())
+    found = []
+    for statement in body:
+        found.append(statement)
         if "body" in vars(statement):
-            for inner in reversed(bodies(statement).values()):
-                stack += inner[::-1]
+            if not hasattr(statement, "inner_statements"):
+                inner = statements(chain.from_iterable(bodies(statement).values()))
+                object.__setattr__(statement, "inner_statements", tuple(inner))
+            found += statement.inner_statements
+    return found
 
 
 def nodes(statement: ir.Stmt) -> tuple[ir.Expr, ...]:
@@ -143,6 +153,8 @@ def expand(body: ir.Body, change: Callable[[ir.Stmt], Iterable[ir.Stmt] | None])
 def expand_each(
     body: ir.Body, kind: type[_Kind], change: Callable[[_Kind], Iterable[ir.Stmt] | None]
 ) -> ir.Body:
+    if not contains(body, kind):
+        return body
     return expand(body, lambda statement: change(statement) if isinstance(statement, kind) else None)
 
 

@@ -64,6 +64,19 @@ class Access:
     dtype: DType = UNTYPED
     span: Span | None = field(default=None, compare=False, repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self._spelling)
+
+    @cached_property
+    def _spelling(self) -> tuple[object, ...]:
+        """In built-in types, which hash without a call for each part. Accesses are the keys of much."""
+        return self.tensor, *((s.terms, s.constant) if isinstance(s, Affine) else s for s in self.subscripts)
+
+    @cached_property
+    def gathers(self) -> tuple[Expr, ...]:
+        """What its subscripts read from data."""
+        return tuple(s.index for s in self.subscripts if isinstance(s, Gather))
+
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
         return variables_of(*self.subscripts)
@@ -101,12 +114,16 @@ class Stored:
     dtype: DType = BOOL
 
 
-@frozen(slots=True)
+@frozen
 class Apply:
     operator: Operator
     arguments: tuple[Expr, ...]
     dtype: DType = UNTYPED
     span: Span | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return free_indices(*self.arguments)
 
 
 @frozen(slots=True)
@@ -132,7 +149,7 @@ def children(node: Expr) -> tuple[Expr, ...]:
         case Stored():
             return (node.access,)
         case Access():
-            return tuple(s.index for s in node.subscripts if isinstance(s, Gather))
+            return node.gathers
     return ()
 
 
@@ -146,7 +163,7 @@ def map_children(node: Expr, change: Callable[[Expr], Expr]) -> Expr:
             access = change(node.access)
             assert isinstance(access, Access)
             return Stored(access)
-        case Access():
+        case Access() if node.gathers:
             subscripts = (
                 replace(s, index=change(s.index)) if isinstance(s, Gather) else s for s in node.subscripts
             )
@@ -160,7 +177,7 @@ def walk(*roots: Expr) -> Iterator[Expr]:
     while stack:
         node = stack.pop()
         yield node
-        stack.extend(reversed(children(node)))
+        stack += children(node)[::-1]
 
 
 def accesses(*roots: Expr) -> list[Access]:
@@ -205,14 +222,16 @@ def free_indices(*roots: Expr) -> tuple[Variable, ...]:
     found: list[Variable] = []
     for node in roots:
         match node:
-            case Access():
+            case Access() | Apply():
+                if len(roots) == 1:
+                    return node.variables
                 found += node.variables
+            case Stored():
+                found += node.access.variables
             case Coordinate():
                 found += node.value.variables
             case Reduce():
                 found += (name for name in free_indices(node.body) if name not in node.indices)
-            case _:
-                found += free_indices(*children(node))
     return tuple(dict.fromkeys(found))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
@@ -49,30 +49,34 @@ class Formula(Generic[Atom]):
                 yield part
 
     def map(self, change: Callable[[Atom], Other | Formula[Other]]) -> Formula[Other]:
-        parts = (part.map(change) if isinstance(part, Formula) else change(part) for part in self.parts)
+        parts = [part.map(change) if isinstance(part, Formula) else change(part) for part in self.parts]
         return _combine(self.is_union, parts)
 
     def keep(self, wanted: Callable[[Atom], bool]) -> Formula[Atom]:
         """A weaker formula, in which the other atoms count as true."""
-        return self.map(lambda atom: atom if wanted(atom) else all_of([]))
+        return self.map(lambda atom: atom if wanted(atom) else _EMPTY[False])
+
+
+_EMPTY: dict[bool, Formula[Any]] = {is_union: Formula(is_union, ()) for is_union in (False, True)}
 
 
 def _combine(is_union: bool, parts: Iterable[Atom | Formula[Atom]]) -> Formula[Atom]:
-    flat: dict[Atom | Formula[Atom], None] = {}
+    flat: list[Atom | Formula[Atom]] = []
     for part in parts:
         if not isinstance(part, Formula):
-            flat[part] = None
+            flat.append(part)
         elif part.is_union == is_union or len(part.parts) == 1:
-            flat.update(dict.fromkeys(part.parts))
+            flat += part.parts
         elif not part.parts:
             return part
         else:
-            flat[part] = None
-    # Absorption: a or (a and b) is a.
-    kept = [p for p in flat if not isinstance(p, Formula) or not any(inner in flat for inner in p.parts)]
-    if len(kept) == 1:
-        return kept[0] if isinstance(kept[0], Formula) else Formula(False, (kept[0],))
-    return Formula(is_union, tuple(kept))
+            flat.append(part)
+    if len(flat) > 1:  # absorption: a or (a and b) is a
+        each = dict.fromkeys(flat)
+        flat = [p for p in each if not isinstance(p, Formula) or not any(inner in each for inner in p.parts)]
+    if len(flat) == 1:
+        return flat[0] if isinstance(flat[0], Formula) else Formula(False, (flat[0],))
+    return Formula(is_union, tuple(flat)) if flat else _EMPTY[is_union]
 
 
 def all_of(parts: Iterable[Atom | Formula[Atom]]) -> Formula[Atom]:
@@ -85,8 +89,8 @@ def any_of(parts: Iterable[Atom | Formula[Atom]]) -> Formula[Atom]:
 
 # The atoms are `Stored` nodes, and any other bool expression as a test of values.
 Support = Formula[Expr]
-EVERYWHERE: Support = Formula(False, ())
-NOWHERE: Support = Formula(True, ())
+EVERYWHERE: Support = all_of([])
+NOWHERE: Support = any_of([])
 
 
 def support(node: Expr, sparse: Container[str]) -> Support:
@@ -96,7 +100,7 @@ def support(node: Expr, sparse: Container[str]) -> Support:
     """
     match node:
         case Access():
-            return all_of([Stored(node)]) if node.tensor in sparse else EVERYWHERE
+            return Formula(False, (Stored(node),)) if node.tensor in sparse else EVERYWHERE
         case Stored():
             return support(node.access, sparse)
         case Reduce():

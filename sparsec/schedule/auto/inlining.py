@@ -17,6 +17,7 @@ from sparsec.plan.rewrites import summed_factor
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.expanding import expand_sums
+from sparsec.schedule.auto.knots import knotted
 from sparsec.schedule.auto.ordering import is_sparse_product
 from sparsec.schedule.steps.blocks import compute_inline, distribute
 
@@ -90,7 +91,7 @@ def _exact_sums(plan: Plan) -> list[Block]:
 def _large(among: list[Block], draft: Draft) -> Iterator[Block]:
     """The temporaries that had better not be formed: scatters, and those that dwarf what they serve."""
     plan, estimator, readers = draft.plan, draft.plan_estimator(), _readers(draft.plan)
-    sources = _largest_sources(among, draft)
+    sources, futile = _largest_sources(among, draft), knotted(draft)
 
     def is_large(block: Block) -> bool:
         if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
@@ -105,7 +106,7 @@ def _large(among: list[Block], draft: Draft) -> Iterator[Block]:
             return math.inf
         return sum(estimator.points(block.value, nodes.free_indices(access)) for block, access in reads)
 
-    return filter(is_large, among)
+    return (block for block in among if block.writes not in futile and is_large(block))
 
 
 def _largest_sources(among: list[Block], draft: Draft) -> dict[str, float]:

@@ -247,7 +247,7 @@ def _blocks_transposed(access: Access, block: Block, ordering: Ordering, draft: 
     graph, dimensions = iteration_graph(block, context), tensor.layout.dimensions
     sides = tuple(graph.blocking.get(index, 1) for index in access.variables)
     is_alike = len(sides) == 2 and tensor.layout == blocked(dimensions, sides)
-    return blocked(dimensions[::-1], sides) if is_alike and access in graph.order()[1] else None
+    return blocked(dimensions[::-1], sides) if is_alike and access in graph.order[1] else None
 
 
 def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:

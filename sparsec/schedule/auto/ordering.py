@@ -57,7 +57,7 @@ def best_ordering(graph: IterationGraph, estimator: Estimator) -> Ordering:
     block, context = graph.block, estimator.context
     present = context.support(block.value)
     sparse, iterated = sparse_indices(present, context) - set(graph.leading), list(graph.edges)
-    plain = tuple(dict.fromkeys(v.index for v in graph.order()[0] if v.index in sparse))
+    plain = tuple(dict.fromkeys(v.index for v in graph.order[0] if v.index in sparse))
     # The halves of a blocked index stand apart, so the order of whole indices says nothing about copies.
     best = _priced(block, plain, [] if graph.blocking else iterated, estimator)
     is_fixed = graph.blocking or not all(_is_separable(access, graph.leading) for access in iterated)
