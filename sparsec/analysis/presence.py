@@ -42,17 +42,22 @@ def _flagged(
     blocks: Sequence[Block], writers: dict[str, Block], buffers: dict[str, Buffer], context: Context
 ) -> list[str]:
     residues: dict[str, Support] = {}
-    for name in writers:
+    for name, writer in writers.items():
         if context.tensors[name].has_gaps and not buffers[name].is_assembled:
-            residues[name] = _residue(writers[name], buffers, residues, context)
+            used = [part for a in writer.accesses for part in (buffers[a.tensor], residues.get(a.tensor))]
+            find = partial(_residue, writer, buffers, residues, context)
+            residues[name] = context.recall(
+                _residue, (writer.target, writer.value, writer.monoid, *used), find
+            )
     flagged: set[str] = set()
     for block in reversed(blocks) if residues else ():
         exact = block.writes in flagged or buffers[block.writes].is_assembled
         exact = exact or (block.keeps_the_rest and isinstance(context[block.target], Update))
-        certain = _certain(context.support(block.value), residues)
         exposed = [*context.recall(_exposed, (block.value,), partial(_exposed, block.value, context))]
         if exact or _minds_zeros(block, writers):
             exposed += stored_accesses(context.support(block.value))
+        exposed = [access for access in exposed if access.tensor in residues]
+        certain = _certain(context.support(block.value), residues) if exposed else set()
         shown = [(access, certain) for access in exposed]
         shown += ((a, set()) for a in _exposed(block.init, context)) if block.init else ()
         for access, known in shown:

@@ -37,10 +37,8 @@ def iterations(analysis: Analysis, estimator: Estimator, *nests: Site) -> float:
 
 def _seldom_runs(site: Site, analysis: Analysis) -> bool:
     needs = (analysis.context.support(block.value).required for block in blocks_in(site.node))
-    known = site.bindings()
-    return all(
-        any(_is_seldom(test) and known.knows(*nodes.free_indices(test)) for test in tests) for tests in needs
-    )
+    seldom = ([nodes.free_indices(test) for test in tests if _is_seldom(test)] for tests in needs)
+    return all(any(site.bindings().knows(*indices) for indices in each) for each in seldom)
 
 
 def _is_seldom(test: AccessPath | Expr) -> bool:

@@ -106,11 +106,19 @@ def resolve(ufunc: Any, types: Sequence[DType]) -> list[DType]:
 
 def convert(value: Number, dtype: str) -> Number:
     """`value` as NumPy's `astype` would leave it."""
+    if type(value) is int and value in (0, 1):  # most are identities, and NumPy takes microseconds
+        return _identities(dtype)[value]
     if dtype not in (*COMPLEX, BOOL):
         value = value.real
     with np.errstate(all="ignore"):
         converted: Number = np.asarray(value).astype(dtype).item()
     return converted
+
+
+@cache
+def _identities(dtype: str) -> list[Number]:
+    found: list[Number] = np.arange(2).astype(dtype).tolist()
+    return found
 
 
 def bounds(dtype: str) -> tuple[Number, Number]:

@@ -48,33 +48,30 @@ class Scheduled:
         state = State(plain_nest(*self.ordered))
         return Loops(self.ordered[1], state, verify(state.analysis))
 
-    def then(self, step: Step, later: frozenset[str] = frozenset()) -> Scheduled:
-        """With one more step. A loop's bare name does not mean the blocks `later`, which later steps make."""
-        steps, loops = (*self.steps, step), None if step.definition.rewrites_plan else self.loops
+    def then(self, step: Step, *marks: Step, later: frozenset[str] = frozenset()) -> Scheduled:
+        """With one more step. A loop's bare name does not mean the blocks `later`, which later steps make.
+
+        `marks` follow it, and only mark loops. Those mend nothing, so all are verified at once.
+        """
+        steps, loops = (*self.steps, step, *marks), None if step.definition.rewrites_plan else self.loops
         try:
             if loops is not None:
-                return replace(self, steps=steps, rewritten=self._rewrite(loops, step, later))
+                return replace(self, steps=steps, rewritten=self._rewrite(loops, (step, *marks), later))
             assert self.rewritten is None, "the loops are built from the finished plan"
-            return Scheduled(step.apply(self.plan, self.plan, self.definitions), self.definitions, steps)
+            plan = step.apply(self.plan, self.plan, self.definitions)
         except (ScheduleError, NotationError, FormatError) as error:
             raise ScheduleError(f"{step}: {error}") from None
+        planned = Scheduled(plan, self.definitions, (*self.steps, step))
+        return planned.then(*marks) if marks else planned
 
-    def marking(self, steps: Sequence[Step]) -> Scheduled:
-        """With steps that only mark loops. None can mend what another breaks, so they are verified once."""
-        loops = self.loops
-        state, plan = loops.state, replace(self.plan, context=loops.state.context)
-        for step in steps:
-            state = step.apply(state, plan, self.definitions)
-        marked = Loops(loops.graphs, state, verify(state.analysis))
-        return replace(self, steps=(*self.steps, *steps), rewritten=marked)
-
-    def _rewrite(self, loops: Loops, step: Step, later: frozenset[str]) -> Loops:
+    def _rewrite(self, loops: Loops, steps: Sequence[Step], later: frozenset[str]) -> Loops:
         state = loops.state if later == loops.state.later else replace(loops.state, later=later)
-        state = step.apply(state, replace(self.plan, context=state.context), self.definitions)
+        for step in steps:
+            state = step.apply(state, Plan(state.context, self.plan.blocks), self.definitions)
         analysis = verify(state.analysis)
-        if step.definition.moves_loops:
+        if steps[0].definition.moves_loops and (found := misordered(analysis)):
             known = misordered(loops.analysis)
-            if new := [message for key, message in misordered(analysis).items() if key not in known]:
+            if new := [message for key, message in found.items() if key not in known]:
                 raise ScheduleError(new[0])
         return Loops(loops.graphs, state, analysis)
 
@@ -91,7 +88,7 @@ def apply_schedule(plan: Plan, steps: Sequence[Step], definitions: tuple[Definit
             made[number] = {block.name for block in scheduled.plan.blocks} - {block.name for block in before}
     for number, step in _on_loops(steps, scheduled.loops.state.context):
         later = (name for place, names in made.items() if place > number for name in names)
-        scheduled = scheduled.then(step, frozenset(later))
+        scheduled = scheduled.then(step, later=frozenset(later))
     return replace(scheduled, steps=tuple(steps), rewritten=scheduled.loops)
 
 

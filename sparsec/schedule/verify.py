@@ -64,7 +64,8 @@ def _check_blocks(nest: Site, analysis: Analysis) -> None:
 
 def _check_loops(nest: Site, analysis: Analysis) -> None:
     for site in analysis.function.contents(nest).loops:
-        _check_axis(site, analysis)
+        if site.loop.axis.parents:
+            _check_axis(site, analysis)
         if site.loop.is_concurrent:
             _check_races(site, analysis)
         if site.loop.mode in GRID_AXES:
@@ -74,10 +75,10 @@ def _check_loops(nest: Site, analysis: Analysis) -> None:
 
 
 def _check_block(site: Site, analysis: Analysis) -> None:
-    block, loops = site.block, site.loops()
+    block, loops, known = site.block, site.loops(), site.bindings().known
     if len(loops) > limits.LOOP_DEPTH:
         raise ScheduleError(f"loops may nest at most {limits.LOOP_DEPTH} deep")
-    if unbound := [index for index in block.indices if index not in site.bindings().known]:
+    if unbound := [index for index in block.indices if index not in known]:
         raise ScheduleError(f"{block.name} would be left without a loop over {unbound[0].name}")
     if sum(loop.mode == "parallel" for loop in loops) > 1:
         raise ScheduleError("parallel loops cannot nest; fuse them instead")
@@ -327,9 +328,10 @@ def _check_races(site: Site, analysis: Analysis) -> None:
         is_shuffled = block.reassociates and loop.mode == "threadIdx.x" and loop.body == (block,)
         if loop.mode in GRID_AXES and (block.atomic or is_shuffled):
             continue
-        is_tiled = any(s.loop.intrinsic and block in blocks_in(s.node) for s in loop_sites((loop,)))
-        if loop.mode == "parallel" and block.atomic and not (is_tiled or analysis.target(block).is_assembled):
-            continue
+        if loop.mode == "parallel" and block.atomic and not analysis.target(block).is_assembled:
+            tiles = (inner.loop for inner in loop_sites((loop,)) if inner.loop.intrinsic)
+            if block not in blocks_in(*tiles):
+                continue
         may_collide = not target.is_plain or not repeated.isdisjoint(loop.axis.roots)
         collects = analysis.target(block).is_assembled and may_collide and loop.mode == "parallel"
         if collects and loop.axis.is_determined(nodes.free_indices(target)):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
+from itertools import pairwise
 
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import Analysis
@@ -41,16 +42,17 @@ class Draft:
 
     def after(self, *steps: Step) -> Draft | None:
         """Another draft with `steps` applied; or None if one is refused, or leads to what cannot run well."""
-        reshaping = max((n for n, step in enumerate(steps, 1) if not step.definition.only_marks), default=0)
+        starts = [number for number, step in enumerate(steps) if not (number and step.definition.only_marks)]
+        scheduled = self.scheduled
         try:
-            scheduled = reduce(Scheduled.then, steps[:reshaping], self.scheduled)
-            scheduled = scheduled.marking(steps[reshaping:]) if steps[reshaping:] else scheduled
+            for start, stop in pairwise([*starts, len(steps)]):
+                scheduled = scheduled.then(*steps[start:stop])
         except ScheduleError:
             return None
         draft = replace(self, scheduled=scheduled)
         if not draft.is_viable():
             return None
-        if draft.scheduled.rewritten is None or not reshaping:
+        if scheduled.rewritten is None or all(step.definition.only_marks for step in steps):
             return draft
         if self.least_work == math.inf:
             self.least_work = iterations(self.scheduled.loops.analysis, self.estimator)

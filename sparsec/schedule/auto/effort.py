@@ -43,7 +43,7 @@ def share_spared_blocks(draft: Draft) -> None:
 def _mark(draft: Draft, steps: Sequence[Step]) -> None:
     """Take all of `steps` that are accepted. A refusal is narrowed down by halving."""
     with suppress(ScheduleError):
-        trial = replace(draft, scheduled=draft.scheduled.marking(steps)) if steps else draft
+        trial = replace(draft, scheduled=draft.scheduled.then(*steps)) if steps else draft
         if trial.is_viable():
             draft.scheduled = trial.scheduled
             return
