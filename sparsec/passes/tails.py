@@ -3,7 +3,7 @@
 for io in range((n + 3) // 4):                    for io in range(n // 4):
   vector for ii in range(minimum(4, n - 4*io)):     vector for ii in range(4): ...
     ...                                       ->  if n // 4 * 4 < n:
-                                                    vector for ii in range(minimum(4, n - n // 4 * 4)): ...
+                                                    vector for ii in range(minimum(3, n - n // 4 * 4)): ...
 """
 
 from sparsec.ir import algebra, loops as ir
@@ -56,7 +56,8 @@ def _tiles(loop: ir.Tiles, budget: int) -> ir.Body:
     whole = with_size(loop, ir.Const(loop.size))
     if ir.divides(loop.size, loop.extent):
         return _peeled(counted(loop.stop, whole), budget)
-    if not budget or loop.size > _LONGEST or not _gains(loop.body, whole):
+    is_short = ir.less(ir.Const(loop.size - 1), loop.extent) == ir.FALSE  # it lies in another tail
+    if not budget or is_short or loop.size > _LONGEST or not _gains(loop.body, whole):
         return _peeled(counted(loop.stop, loop.body), budget)
     if stepped := _stepped(loop, whole, budget):
         return stepped
@@ -66,7 +67,9 @@ def _tiles(loop: ir.Tiles, budget: int) -> ir.Body:
     has_tail = ir.less(last * loop.size, loop.extent)
     if not loop.is_all:
         has_tail = ir.both(ir.negate(ir.less(last, loop.start)), has_tail, ir.less(last, loop.stop))
-    tail = ir.If(has_tail, (ir.Comment("The tail."), *visit.specialise(loop.body, {loop.var: last})))
+    # With that bound, the code for whole tiles inside it is seen to be dead.
+    short = with_size(loop, ir.minimum(ir.Const(loop.size - 1), loop.extent - loop.var * loop.size))
+    tail = ir.If(has_tail, (ir.Comment("The tail."), *visit.specialise(short, {loop.var: last})))
     tiles = ir.For(
         loop.var, loop.start, last if loop.is_all else ir.minimum(loop.stop, last), whole, loop.mode
     )

@@ -1,5 +1,7 @@
 """A short last tile is peeled off where that gives the others a constant extent."""
 
+from dataclasses import replace
+
 from sparsec.ir import loops as ir
 from sparsec.passes.tails import peel_tails
 from support.listings import (
@@ -41,8 +43,32 @@ def test_the_last_tile_is_peeled():
                 y[io * 4 + ii] = x[io * 4 + ii]
             if io_whole * 4 < n:
               # The tail.
-              vector for ii in range(0, minimum(4, n - io_whole * 4)):
+              vector for ii in range(0, minimum(3, n - io_whole * 4)):
                 y[io_whole * 4 + ii] = x[io_whole * 4 + ii]
+        """,
+    )
+
+
+def test_the_code_for_whole_tiles_is_dropped_from_the_tail():
+    is_whole = ir.less(ir.Const(3), ir.minimum(ir.Const(4), n - io * 4))
+    choice = ir.If(is_whole, (ir.Assign(y[io], x[io]),), (ir.Assign(y[io], y[n]),))
+    assert_rewrites(
+        peel_tails,
+        module(replace(tiles(n), body=(choice,))),
+        before="""
+            for io in range(0, (n + 3) // 4) [extent=n, size=4, is_all=True]:
+              if 3 < minimum(4, n - io * 4):
+                y[io] = x[io]
+              else:
+                y[io] = y[n]
+        """,
+        after="""
+            let io_whole = n // 4
+            for io in range(0, io_whole):
+              y[io] = x[io]
+            if io_whole * 4 < n:
+              # The tail.
+              y[io_whole] = y[n]
         """,
     )
 

@@ -92,3 +92,9 @@ def test_the_stored_rows_of_a_tile_are_not_searched_for_in_each_step():
     kernel = sparsec.compile("Y[i,o] = X[i,g] * V[g,o] + A[i,j] * X[j,f] * W[f,o]", A=rows, X=X, V=V, W=W)
     assert "unroll for iii in segment" not in kernel.explain()
     assert_equal(kernel(A=rows, X=X, V=V, W=W), X @ V + rows.toarray() @ X @ W)
+
+
+def test_the_transposition_of_a_small_weight_is_not_written_out():
+    kernel, result = compiled("Y[i,o] = X[i,f] * W[o,f]")
+    assert "W_copy" in kernel.source and "unroll(W_copy" not in str(kernel.schedule)
+    assert_equal(result, X @ W.T)

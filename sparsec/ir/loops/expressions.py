@@ -279,7 +279,17 @@ def maximum(*values: Expr) -> Expr:
     return reduce(lambda a, b: _extreme(algebra.MAXIMUM, a, b), values)
 
 
+def _is_capped(value: Expr, bound: Expr) -> bool:
+    """Whether `value` is a minimum with a constant that does not exceed the constant `bound`."""
+    if not (isinstance(value, Op) and isinstance(bound, Const) and value.operator is algebra.MINIMUM):
+        return False
+    caps = (side.value.real for side in value.arguments if isinstance(side, Const))
+    return value.dtype is INDEX and any(cap <= bound.value.real for cap in caps)
+
+
 def less(a: Expr, b: Expr) -> Expr:
+    if _is_capped(b, a):
+        return FALSE
     difference = constant(a - b) if END not in (a, b) else None
     return apply(algebra.LESS, a, b) if difference is None else Const(difference < 0, BOOL)
 
@@ -342,6 +352,8 @@ def refold(node: Expr) -> Expr:
         return a
     if a.dtype is INDEX and operator in _ARITHMETIC:
         return _ARITHMETIC[operator](a, rest[0])
+    if operator is algebra.LESS and _is_capped(rest[0], a):
+        return FALSE
     # Values may wrap, so nothing is concluded from a difference here.
     numbers = [part.value for part in node.arguments if isinstance(part, Const) and part.dtype is INDEX]
     if len(numbers) == len(node.arguments) and operator.model:

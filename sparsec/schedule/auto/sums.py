@@ -92,13 +92,15 @@ def dense_block(nest: Nest) -> None:
     draft, last, small = nest.draft, nest.own[-1], _dense_loops(nest, SMALL_BLOCK)
     width, steps = nest.extent(last) or 1, [unroll(nest.ref(loop)) for loop in small[1:]]
     is_dense = small and not nest.buffer.is_assembled
-    if is_dense and width % nest.lanes == 0 and nest.is_contiguous(last, nest.block.target):
+    along, has_entries = nest.is_contiguous(last, nest.block.target), draft.analysis.paths(nest.block)
+    if is_dense and width % nest.lanes == 0 and along:
         draft.attempt(*steps, vectorize(nest.ref(last)))
     elif is_dense and _suits_lanes_of_sums(nest):
         if draft.attempt(*steps, rfactor(nest.ref(last))):
             draft.attempt(vectorize(LoopName(last.axis.name, draft.newest)))
             return
-    elif small and (width <= _LONGEST_CHAIN or nest.moves_target(last)):
+    # Dense loops that store down a column gain nothing, and GCC takes 0.2 s over each that is written out.
+    elif small and (width <= _LONGEST_CHAIN or (nest.moves_target(last) and (along or has_entries))):
         draft.attempt(*steps, unroll(nest.ref(last)))
     keep_local(nest.now)
 
