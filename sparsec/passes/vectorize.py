@@ -107,10 +107,12 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:
 
 def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
     """Combine partial results as a tree. They are read as they were written, as vectors or as scalars."""
+    if len(loop.body) == 2:  # the values, and then their flags
+        return tuple(s for own in loop.body for s in _fold(replace(loop, body=(own,)), target, in_vectors))
     trips = ir.constant(loop.stop - loop.start)
     match loop.body:
-        case (ir.Assign(total, ir.Op(operator, (old, ir.Load() as part))),) if (
-            total == old and operator in _FOLDS
+        case (ir.Assign(total, ir.Op(operator, (old, ir.Load() as part))),) if total == old and (
+            operator in _FOLDS or (operator is algebra.OR and part.dtype is BOOL)
         ):
             is_vector = part.array in in_vectors and part.dtype is not BOOL
             lanes = min(_lanes(loop, target), trips or 1) if is_vector else 1

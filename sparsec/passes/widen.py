@@ -227,10 +227,8 @@ class Widener:
                 return compared(operator, self.vector(a), self.vector(b))
             case ir.Op(algebra.ISNAN, (value,)) if _is_real(value):
                 return compared(algebra.NOT_EQUAL, *[self.vector(value)] * 2)
-            case ir.Op(ir.IS_MARKED | ir.IS_SUMMED | algebra.IS_ENTRY as test, (value,)) if (
-                value.dtype is dtype
-            ):
-                return ir.Op(test, (self.vector(value),), wide)
+            case ir.Op(ir.IS_MARKED | ir.IS_SUMMED | algebra.IS_ENTRY as test, (value,)) if _is_real(value):
+                return compared(test, self.vector(value))
             # The second test of a short-circuit is safe here, as the blend that it guards is.
             case ir.Op(operator, parts) if operator in _LOGICAL:
                 return ir.Op(_LOGICAL[operator], tuple(self._mask(part, dtype) for part in parts), wide)

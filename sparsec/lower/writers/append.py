@@ -20,7 +20,7 @@ from sparsec.ir.notation.nodes import Apply
 from sparsec.lower import cursors, values
 from sparsec.lower.presence import Flagged
 from sparsec.lower.scope import Memory, Scope
-from sparsec.lower.writers.base import Around, Parts, ThreadPart, Writer, present_value
+from sparsec.lower.writers.base import Around, Parts, ThreadPart, Writer, blend, looks_up, present_value
 
 
 class AppendWriter(Writer):
@@ -136,7 +136,9 @@ class AppendWriter(Writer):
 
     def write(self, scope: Scope, site: Site) -> None:
         block = site.block
-        if self.reduced:
+        if self.reduced and looks_up(scope, block):
+            blend(scope, block, self.reduced)
+        elif self.reduced:
             total = values.combine(block.monoid, self.reduced.value, present_value(scope, block))
             scope.emit(*self.reduced.store(total, ir.TRUE))
         elif self.has_room and (guess := _speculated(scope, block)):

@@ -8,11 +8,15 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.outputs import strategy
 from sparsec.analysis.storage import Buffer
 from sparsec.frozen import frozen
-from sparsec.ir import loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Partial, Scratch
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation.support import stored_accesses
 from sparsec.lower import values
+from sparsec.lower.presence import Cell
 from sparsec.lower.scope import Scope
 
 Around = AbstractContextManager[None]
@@ -95,3 +99,22 @@ def present_value(scope: Scope, block: Block) -> ir.Expr:
     """The value of `block`. What follows in `scope` happens only where that is present."""
     scope.guard(values.present(scope, scope.context.support(block.value)))
     return values.value(scope, nodes.split_where(block.value)[0])
+
+
+def looks_up(scope: Scope, block: Block) -> bool:
+    """Whether a scattered row decides its presence. That is as good as random, so branches would miss."""
+    support = scope.context.support(block.value)
+    is_scattered = any(isinstance(scope.context[access], Scratch) for access in stored_accesses(support))
+    return is_scattered and values.is_harmless(scope, support)
+
+
+def blend(scope: Scope, block: Block, cell: Cell) -> None:
+    """Updates `cell` without a branch: an absent term is replaced by the identity."""
+    support, source = scope.context.support(block.value), nodes.split_where(block.value)[0]
+    if block.reassociates and isinstance(source, Access) and isinstance(scope.context[source], Partial):
+        term = values.element(scope, source)  # which holds the identity where it is absent
+    else:
+        term = values.choose(scope, support, source, values.value(scope, block.identity))
+    is_present = ir.apply(algebra.OR, cell.is_present, values.present(scope.child(), support))
+    total = values.combine(block.monoid, cell.value, term)
+    scope.emit(ir.Assign(cell.value, total), *cell.record(is_present))

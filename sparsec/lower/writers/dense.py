@@ -8,19 +8,19 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.marks import marked_source
 from sparsec.analysis.outputs import border_index
 from sparsec.analysis.storage import Buffer, Window
-from sparsec.ir import algebra, loops as ir
+from sparsec.ir import loops as ir
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.nodes import Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Scratch, Update
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.support import stored_accesses
+from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, values
 from sparsec.lower.bounds import tighten_bounds
 from sparsec.lower.presence import Cell, MinusZero
 from sparsec.lower.scope import Memory, Scope
-from sparsec.lower.writers.base import Around, ThreadPart, Writer, present_value
+from sparsec.lower.writers.base import Around, ThreadPart, Writer, blend, looks_up, present_value
 from sparsec.lower.writers.borders import Border
 
 
@@ -119,10 +119,7 @@ class DenseWriter(Writer):
             value = values.choose(scope, support, source, values.value(scope, block.init))
             scope.emit(ir.Assign(cell.value, value), *cell.record(values.present(scope.child(), support)))
         elif self._blends(scope, site):
-            term = values.choose(scope, support, source, values.value(scope, block.identity))
-            is_present = ir.apply(algebra.OR, cell.is_present, values.present(scope.child(), support))
-            total = values.combine(block.monoid, cell.value, term)
-            scope.emit(ir.Assign(cell.value, total), *cell.record(is_present))
+            blend(scope, block, cell)
         else:
             self.update(scope, block, cell, present_value(scope, block))
 
@@ -154,12 +151,22 @@ class DenseWriter(Writer):
         if not block.monoid or is_contended or not values.is_harmless(scope, support):
             return False
         loop = next(reversed(site.loops()), None)
+        if looks_up(scope, block) or _folds_lanes(scope, site):
+            return True
         if self.buffer.has_flag_array:  # one branch serves all lanes, unless each has a flag of its own
             flagged = (block.target.plain[dimension] for dimension in self.buffer.flags or ())
             return bool(loop and loop.mode == "vectorize" and not loop.axis.variables.isdisjoint(flagged))
-        # Whether a scattered row has an entry is as good as random, so a branch on it would often miss.
-        is_random = any(isinstance(scope.context[a], Scratch) for a in stored_accesses(support))
-        return is_random or (loop is not None and loop.mode in ("vectorize", "unroll"))
+        return loop is not None and loop.mode in ("vectorize", "unroll")
+
+
+def _folds_lanes(scope: Scope, site: Site) -> bool:
+    """Whether the innermost loop combines partial results that each have a flag of their own."""
+    source, loops = site.block.value, site.loops()
+    if not (site.block.reassociates and isinstance(source, Access) and loops):
+        return False
+    buffer, lane = scope.analysis.buffers[source.tensor], loops[-1].axis.variable
+    is_flagged = buffer.has_flag_array and lane in (source.plain[d] for d in buffer.flags or ())
+    return is_flagged and lane not in site.block.target.plain
 
 
 def _term(scope: Scope, block: Block) -> ir.Expr:

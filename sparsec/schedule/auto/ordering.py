@@ -140,7 +140,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     rows = tuple(index for index in first if not index.is_sequential or index.is_recurrent)
     visits = sum(_loop_steps(block, (*rows, *order[: n + 1]), copies, estimator) for n in range(len(order)))
     points = estimator.points(value, block.indices)
-    steps = visits + points * _operations(block, order)
+    steps = visits + points * _operations(block, order, context)
     steps += _misses(block, order, estimator) * estimator.points(value, order)
     if order and block.searches(order[-1]):
         steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
@@ -188,10 +188,13 @@ def _spared(block: Block, order: _Order, estimator: Estimator) -> float:
     return spared
 
 
-def _operations(block: Block, order: _Order) -> float:
-    """The cost of one term. In vectors, a factor that stays in a register costs next to nothing."""
+def _operations(block: Block, order: _Order, context: Context) -> float:
+    """The cost of one term. In vectors, as of dense rows or look-ups, a factor in a register is free."""
     product, dense = product_of(block.value), set(block.own_indices).difference(order)
-    loaded = [f for f in product.factors if not (dense and order and dense.isdisjoint(nodes.free_indices(f)))]
+    is_intersected = order and sum(order[-1] in access.plain for access in _joined(block, context)) > 1
+    looks_up = is_intersected and fans_out(block, context) and block.target.dtype.is_real
+    inner = dense or set(order[-1:] if looks_up else ())
+    loaded = [f for f in product.factors if not (inner and order and inner.isdisjoint(nodes.free_indices(f)))]
     return max(1, len(loaded) - 1 + _DIVISION * len(product.denominators)) * (_VECTOR if dense else 1)
 
 

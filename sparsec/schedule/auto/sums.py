@@ -8,6 +8,7 @@ from sparsec.ir.blocks.axes import Axis
 from sparsec.ir.blocks.nodes import Loop, written
 from sparsec.ir.blocks.tensors import Input, Scratch
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access
 from sparsec.schedule.arguments import LoopName, Read
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.auto.prefetching import prefetch_rows
@@ -162,19 +163,28 @@ def _comes_in_runs(nest: Nest) -> bool:
     return is_long and nest.is_list(last) and draft.analysis.locality(path.prefix(1)) != "scattered"
 
 
+def _gathered(nest: Nest) -> list[Access]:
+    """The dense reads that the innermost loop moves."""
+    moved = filter(nest.own[-1].axis.moves, nodes.accesses(nest.block.value))
+    return [access for access in moved if not nest.draft.analysis.path(access)]
+
+
+def is_masked(nest: Nest) -> bool:
+    """Whether the innermost loop looks each entry up in a scattered row."""
+    return any(isinstance(nest.draft.tensors[access.tensor], Scratch) for access in _gathered(nest))
+
+
 def segment(nest: Nest) -> None:
     """The innermost loop runs over entries, and its rows may be short."""
     draft, last, block, buffer = nest.draft, nest.own[-1], nest.block, nest.buffer
     length, reducing = nest.length(last), dropwhile(nest.is_spatial, nest.site.loops(len(buffer.scope)))
     is_innermost_reduction = set(map(nest.moves_target, reducing)) == {False}
     # Filling lanes by coordinate costs as much as it saves, unless rows are long or each needs a mask.
-    gathered = [a for a in nodes.accesses(block.value) if last.axis.moves(a) and not draft.analysis.path(a)]
-    is_masked = any(isinstance(draft.tensors[access.tensor], Scratch) for access in gathered)
-    is_costly = any(map(nodes.is_costly, nodes.walk(block.value)))
-    has_chunks = is_masked or is_costly or (length >= _SHORT_SEGMENT and not gathered)
+    gathered, is_costly = _gathered(nest), any(map(nodes.is_costly, nodes.walk(block.value)))
+    has_chunks = is_masked(nest) or is_costly or (length >= _SHORT_SEGMENT and not gathered)
     usual = nest.lanes if length >= (_CHUNK if is_costly else _LONG_SEGMENT) else _CHUNK if has_chunks else 1
     count = draft.style.partial_sums or usual
-    if is_innermost_reduction and block.target.dtype.is_float and count > 1:
+    if is_innermost_reduction and (block.target.dtype.is_float or is_masked(nest)) and count > 1:
         if sums := _partial_sums(nest, last, count):
             draft.attempt(vectorize(sums))
         return
