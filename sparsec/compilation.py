@@ -95,7 +95,6 @@ class Compilation:
             ranges=self.typed.ranges,
             expenses=expenses(self.analysis, self.typed.statements, self.plan.context, self.variant),
             schedule=self.stage("schedule"),
-            explanation=self._explanation(),
             loops={site.block.name: tuple(loop.axis.name for loop in site.loops()) for site in sites},
         )
 
@@ -105,7 +104,7 @@ class Compilation:
             pattern = pattern_input(tensor.name)
         return Result(tensor.name, tensor.dtype, tensor.layout, self.formats[tensor.name], pattern)
 
-    def _explanation(self) -> str:
+    def explanation(self) -> str:
         analysis, blocks = self.analysis, [graph.block for graph in self.scheduled.loops.graphs]
         estimator = Estimator(analysis.context, self.variant, blocks)
         estimates = (f"{b}  # about {estimator.points(b.value, b.indices):.2g} updates" for b in blocks)

@@ -91,7 +91,8 @@ class Analysis:
         self.function, self.context = function, function.context
         self.sites = [site for nest in function.outermost for site in function.contents(nest).blocks]
         self.writers = {s.block.writes: s for s in self.sites if s.block.computes}
-        self._findings: dict[tuple[Address, int], dict[Hashable, Any]] = {}  # by a node's address and id
+        # By a node's address and id, which stays its own while it is held here.
+        self._findings: dict[tuple[Address, int], tuple[Node, dict[Hashable, Any]]] = {}
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
@@ -102,13 +103,13 @@ class Analysis:
 
         It is worked out once for all the functions that agree on those, so a step costs what it changes.
         """
-        if (findings := self._findings.get(key := (site.address, id(site.node)))) is None:
+        if (held := self._findings.get(key := (site.address, id(site.node)))) is None:
             axes = [loop.axis for loop in site.loops()]
             counted = (entries.access.tensor for axis in axes for entries in axis.entries)
             subjects = site.node, *axes, *map(self.buffers.get, (*counted, *tensors_in(site.node)))
             place = self.function.inits_placed, site.address
-            findings = self._findings[key] = self.context.recall(place, subjects, dict)
-        if question not in findings:
+            held = self._findings[key] = site.node, self.context.recall(place, subjects, dict)
+        if question not in (findings := held[1]):
             findings[question] = answer()
         known: _Answer = findings[question]
         return known

@@ -50,7 +50,6 @@ class Artifact:
     ranges: dict[str, set[str]]  # a scalar operand or an extent -> the types that it has to fit
     expenses: tuple[Expense, ...]
     schedule: str
-    explanation: str
     loops: dict[str, tuple[str, ...]]  # of each block, outermost first
     host: Host | None = None  # of a program for a GPU
 

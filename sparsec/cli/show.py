@@ -78,7 +78,7 @@ def explain(arguments: argparse.Namespace) -> int:
     if arguments.dot:
         text = _graphviz(compiled)
     else:
-        text = compiled.stage("graph") if arguments.graph else compiled.artifact.explanation + "\n"
+        text = compiled.stage("graph") if arguments.graph else compiled.compilation.explanation() + "\n"
     if arguments.output in (None, "-"):
         terminal.print_report(text)
     else:

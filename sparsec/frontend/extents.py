@@ -234,6 +234,7 @@ def infer_extents(program: Program) -> Extents:
 
     def find(member: _Member) -> _Member:
         while parents.setdefault(member, member) != member:
+            parents[member] = parents[parents[member]]  # or a chain of statements would take quadratic time
             member = parents[member]
         return member
 

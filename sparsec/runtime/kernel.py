@@ -108,10 +108,10 @@ class Kernel:
 
     def explain(self) -> str:
         """The statements, plan, conversions, iteration graph, schedule, loops and output strategy."""
-        artifact = self._state.artifact()
-        if self._state.dispatcher.fixes_patterns(artifact):
-            return artifact.explanation + "\n  only in the first call; later ones refill its patterns"
-        return artifact.explanation
+        explanation = self._state.family.explanation(self._state.variant())
+        if self._state.dispatcher.fixes_patterns(self._state.artifact()):
+            return explanation + "\n  only in the first call; later ones refill its patterns"
+        return explanation
 
     def __repr__(self) -> str:
         state = self._state

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
@@ -85,7 +85,7 @@ def _with_coarse_sizes(operand: Operand, keep: bool) -> Operand:
     return replace(operand, counts=counts, longest=operand.longest if keep else ())
 
 
-_latest: list[tuple[Artifact, Compilation]] = []  # a request for the source mostly follows its making
+_latest: list[tuple[Artifact, Compilation]] = []  # a request for its text mostly follows its making
 
 
 class Family:
@@ -317,16 +317,22 @@ class Family:
         return compile_variant(self.program, self.extents, variant)
 
     def source(self, variant: Variant) -> str:
-        """No call needs the code that stands by itself, so it is printed only on request."""
+        """The code that stands by itself."""
+        return self._printed("source", variant, lambda compilation: compilation.stage("c"))
+
+    def explanation(self, variant: Variant) -> str:
+        return self._printed("explanation", variant, lambda compilation: compilation.explanation())
+
+    def _printed(self, kind: str, variant: Variant, show: Callable[[Compilation], str]) -> str:
+        """No call needs these texts, so they are made only on request."""
         artifact = self.artifact(variant)
         kept = next((compilation for made, compilation in _latest.copy() if made is artifact), None)
-        return remembered(
-            self._key("source", variant), lambda: (kept or self.compilation(variant)).stage("c")
-        )
+        return remembered(self._key(kind, variant), lambda: show(kept or self.compilation(variant)))
 
     def _load(self, variant: Variant) -> Artifact:
         def make() -> Artifact:
             artifact = (compilation := self.compilation(variant)).artifact()
+            compilation.analysis.context.forget()
             _latest[:] = [(artifact, compilation)]
             return artifact
 

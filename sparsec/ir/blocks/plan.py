@@ -202,6 +202,10 @@ class Context:
         known: _Answer = found[1]
         return known
 
+    def forget(self) -> None:
+        """Drops all that was recalled. Most is about rejected trials, which the collector would scan."""
+        self._memo.clear()
+
     def support(self, value: Expr) -> Support:
         """Where `value` is present."""
         return self.recall(support, (value,), lambda: support(value, self.sparse))
