@@ -77,6 +77,8 @@ SC_INLINE SCALAR_t sc_load_if_SCALAR(bool present, const SCALAR_t *array, int64_
 
 SC_INLINE FLOAT_t sc_keep_if_FLOAT(bool keep, FLOAT_t x) { return keep ? x : 0; }
 
+SC_INLINE FLOAT_t sc_pick_FLOAT(bool test, FLOAT_t chosen, FLOAT_t other) { return test ? chosen : other; }
+
 SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) {
   union { FLOAT_t value; MASK_t bits; } both = {x};
   return both.bits != -1;

@@ -31,6 +31,15 @@ SC_INLINE FLOAT_t sc_keep_if_FLOAT(bool keep, FLOAT_t x) {
   return masked.value;
 }
 
+// `test ? chosen : other` without a branch.
+SC_INLINE FLOAT_t sc_pick_FLOAT(bool test, FLOAT_t chosen, FLOAT_t other) {
+  union { FLOAT_t value; MASK_t bits; } picked = {other}, rival = {chosen};
+  picked.bits ^= (picked.bits ^ rival.bits) & -(MASK_t)test;
+  return picked.value;
+}
+
+SC_INLINE INTEGER_t sc_pick_INTEGER(bool test, INTEGER_t chosen, INTEGER_t other) { return other ^ ((other ^ chosen) & -(INTEGER_t)test); }
+
 // Where the sign of a zero cannot matter, +0.0 stands for "absent", and -0.0 for a zero that is stored.
 SC_INLINE FLOAT_t sc_mark_FLOAT(FLOAT_t x) { return x == 0 ? (FLOAT_t)-0.0 : x; }
 
@@ -164,11 +173,23 @@ SC_INLINE bool sc_isnan_SCALAR(SCALAR_t x) { return (void)x, false; }
 
 SC_INLINE bool sc_isnan_FLOAT(FLOAT_t x) { return x != x; }
 
-SC_INLINE FLOAT_t sc_maximum_FLOAT(FLOAT_t a, FLOAT_t b) { return sc_unlikely(b != b) ? b : b > a ? b : a; }
+// The comparison stands apart from the test for NaN, or GCC would branch on it, and miss half of the time.
+SC_INLINE FLOAT_t sc_maximum_FLOAT(FLOAT_t a, FLOAT_t b) {
+  const FLOAT_t larger = b > a ? b : a;
+  return sc_unlikely(b != b) ? b : larger;
+}
 
-SC_INLINE FLOAT_t sc_minimum_FLOAT(FLOAT_t a, FLOAT_t b) { return sc_unlikely(b != b) ? b : b < a ? b : a; }
+SC_INLINE FLOAT_t sc_minimum_FLOAT(FLOAT_t a, FLOAT_t b) {
+  const FLOAT_t smaller = b < a ? b : a;
+  return sc_unlikely(b != b) ? b : smaller;
+}
 
-SC_INLINE FLOAT_t sc_sign_FLOAT(FLOAT_t x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
+SC_INLINE FLOAT_t sc_sign_FLOAT(FLOAT_t x) {
+  const FLOAT_t sign = (x > 0) - (x < 0);
+  return sc_unlikely(x != x) ? x : sign;
+}
+
+SC_INLINE FLOAT_t sc_leaky_relu_FLOAT(FLOAT_t x, FLOAT_t slope) { return sc_pick_FLOAT(x < 0, x * slope, x); }
 
 SC_INLINE FLOAT_t sc_sigmoid_FLOAT(FLOAT_t x) { return 1 / (1 + LIBM(exp)(-x)); }
 

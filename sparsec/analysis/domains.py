@@ -325,6 +325,19 @@ class Analysis:
         low, high = rest.span(self.context.extents)
         return Traversal(path.prefix(length), stride, offset, low, high, 1 if half else step.block)
 
+    def followers(self, site: Site, sole: Traversal | None, before: Bindings) -> list[Traversal]:
+        """The sparse levels, but for its `sole` driver, whose cursors can move along with a loop."""
+        axis, changing = site.loop.axis, written(site.node)
+        if axis.is_reversed:  # they only move forward
+            return []
+        paths, after = (
+            (path for path in self.paths(site.node) if path.owner not in changing),
+            before.bind(axis),
+        )
+        every = dict.fromkeys(filter(None, (self.traversal(path, axis, before) for path in paths)))
+        sparse = (t for t in every if t != sole and not t.path.last.level.is_dense)
+        return [traversal for traversal in sparse if traversal.path.last.is_known(after)]
+
     def skips(self, site: Site, block: Block) -> bool:
         """Whether the loop at `site` passes over elements that the target of `block` has room for."""
         domain = self.domain(site)

@@ -43,14 +43,7 @@ class Iteration:
         self.needed = analysis.needed(site)
         self.domain = analysis.domain(site)
         self.sole, self.paths = self.domain.sole, analysis.paths(self.loop)
-        after, changing = scope.bindings.bind(self.axis), written(self.loop)
-        paths = (path for path in self.paths if path.owner not in changing)
-        every = dict.fromkeys(filter(None, (analysis.traversal(p, self.axis, scope.bindings) for p in paths)))
-        # Sparse levels that do not drive the loop, but whose cursors can move along with it.
-        sparse = (t for t in every if t != self.sole and not t.path.last.level.is_dense)
-        self.followers = [traversal for traversal in sparse if traversal.path.last.is_known(after)]
-        if self.axis.is_reversed:  # they only move forward
-            self.followers = []
+        self.followers = analysis.followers(site, self.sole, scope.bindings)
 
     def lower(self, scope: Scope) -> None:
         grid, address = scope.unit.grid, self.site.address

@@ -1,5 +1,6 @@
 """Expressions of the loop IR as C."""
 
+import math
 from enum import IntEnum
 
 from sparsec.backends.c.names import Names
@@ -150,7 +151,7 @@ class Expressions:
         return self._call(function_name(node), *node.arguments)
 
     def _choice(self, node: ir.Op) -> _Text:
-        """A choice of floats that is hard to predict is made without a branch."""
+        """A choice that is hard to predict is made without a branch."""
         test, chosen, otherwise = node.arguments
         is_flag = isinstance(test, ir.Load) or ir.is_op(test, ir.IS_MARKED, ir.IS_SUMMED)
         if node.dtype in dtypes.FLOATS:
@@ -162,6 +163,9 @@ class Expressions:
                 return self._call(f"sc_keep_if_{node.dtype}", test, chosen)
             if node.operator is ir.BLEND and is_flag and otherwise == ir.minus_zero(node.scalar):
                 return self._call(f"sc_sum_if_{node.dtype}", test, chosen)
+        is_real = isinstance(node.dtype, DType) and node.dtype.is_real
+        if node.operator is ir.BLEND and is_real and _would_branch(test, chosen, otherwise):
+            return self._call(f"sc_pick_{node.dtype}", test, chosen, otherwise)
         text = f"{self.text(test, Binding.OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}"
         return text, Binding.TERNARY
 
@@ -195,6 +199,28 @@ class Expressions:
             # Clang compares bytes into plain chars, which on Arm are unsigned and would widen to 255.
             return f"({c_type(node.dtype)})({text})", Binding.UNARY
         return _wrapping(text, binding, node.dtype)
+
+
+def _would_branch(test: ir.Expr, chosen: ir.Expr, otherwise: ir.Expr) -> bool:
+    """Whether data decides between two cheap values, and C compilers would jump to the one that is needed.
+
+    They do if both take arithmetic, or if one is an infinity with which a maximum need not compare.
+    """
+    if not all(map(_is_cheap, visit.walk(chosen, otherwise))):
+        return False
+    is_idle = isinstance(otherwise, ir.Const) and math.isinf(otherwise.value.real)
+    is_forked = is_idle or (isinstance(chosen, ir.Op) and isinstance(otherwise, ir.Op))
+    comparisons = (part for part in visit.walk(test) if ir.is_op(part, *algebra.COMPARISONS))
+    return is_forked and any(isinstance(part, ir.Load) for part in visit.walk(*comparisons))
+
+
+def _is_cheap(node: ir.Expr) -> bool:
+    match node:
+        case ir.Op(algebra.POWER, (_, exponent)):
+            return isinstance(exponent, ir.Const) and exponent.value == 2
+        case ir.Op(operator):
+            return not (operator.is_costly or operator.code or node.scalar.is_complex)
+    return not isinstance(node, ir.Call)  # such as that of a gather
 
 
 def _operands(node: ir.Op, binding: Binding) -> tuple[ir.Expr, ir.Expr]:

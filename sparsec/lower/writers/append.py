@@ -16,11 +16,19 @@ from sparsec.ir.blocks.tensors import Current
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.formats import Fields
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Apply
 from sparsec.lower import cursors, values
 from sparsec.lower.presence import Flagged
 from sparsec.lower.scope import Memory, Scope
-from sparsec.lower.writers.base import Around, Parts, ThreadPart, Writer, blend, looks_up, present_value
+from sparsec.lower.writers.base import (
+    Around,
+    Parts,
+    ThreadPart,
+    Writer,
+    blend,
+    is_cheap,
+    looks_up,
+    present_value,
+)
 
 
 class AppendWriter(Writer):
@@ -244,10 +252,7 @@ def _speculated(scope: Scope, block: Block) -> tuple[ir.Expr, ir.Expr] | None:
     Then every entry is written, and only those that are present are counted, which spares a branch.
     """
     support, source = scope.context.support(block.value), nodes.split_where(block.value)[0]
-    operators = (node.operator for node in nodes.walk(source) if isinstance(node, Apply))
-    is_cheap = not any(operator.is_costly or operator.code or operator.libm for operator in operators)
-    is_safe = all(access.is_plain or not nodes.children(access) for access in block.reads)
-    if not (is_cheap and is_safe and values.is_harmless(scope, support)):
+    if not (is_cheap(block) and values.is_harmless(scope, support)):
         return None
     inner = scope.child()
     is_present = values.present(inner, support)

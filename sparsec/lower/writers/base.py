@@ -13,7 +13,7 @@ from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Partial, Scratch
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation.nodes import Access, Apply
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.lower import values
 from sparsec.lower.presence import Cell
@@ -99,6 +99,13 @@ def present_value(scope: Scope, block: Block) -> ir.Expr:
     """The value of `block`. What follows in `scope` happens only where that is present."""
     scope.guard(values.present(scope, scope.context.support(block.value)))
     return values.value(scope, nodes.split_where(block.value)[0])
+
+
+def is_cheap(block: Block) -> bool:
+    """Whether its value had better be computed in vain than branched around. It gathers nothing."""
+    steps = [node for node in nodes.walk(nodes.split_where(block.value)[0]) if isinstance(node, Apply)]
+    is_slow = any(nodes.is_costly(step) or step.operator.code for step in steps)
+    return not is_slow and not any(access.gathers for access in block.reads)
 
 
 def looks_up(scope: Scope, block: Block) -> bool:

@@ -45,7 +45,9 @@ def _tune(nest: Nest) -> None:
     elif nest.kind(last) == "segment":
         prefetching.prefetch_segments(nest)
         prefetching.prefetch_places(nest)
-        if (not nest.buffer.is_assembled or sums.is_masked(nest)) and last.mode != "parallel":
+        if nest.has_followers(last):
+            tiles.keep_local(nest.now)
+        elif (not nest.buffer.is_assembled or sums.is_masked(nest)) and last.mode != "parallel":
             sums.segment(nest.now)
     elif _stores_lanes(nest):
         nest.draft.attempt(vectorize(nest.ref(last)))

@@ -109,6 +109,11 @@ class Nest:
         is_whole = self.kind(loop) == "range" and not self.domain(loop).limits.is_thin
         return is_whole and not loop.axis.entries and sparse.isdisjoint(loop.axis.roots)
 
+    def has_followers(self, loop: Loop) -> bool:
+        """Whether cursors move along with it. In chunks or lanes, each entry would search instead."""
+        site = self.site.ancestor(self.site.depth_of(loop.axis))
+        return bool(self.draft.analysis.followers(site, self.domain(loop).sole, site.bindings()))
+
     def is_flat(self, loop: Loop) -> bool:
         """Whether the loop runs through the entries of several rows, and does not heed where those end."""
         fused = next((entries for entries in loop.axis.entries if len(entries.axes) > 1), None)

@@ -182,7 +182,7 @@ def _looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -
     tensor, required = context[access], context.support(block.value).required
     is_sparse = isinstance(tensor, Input | Current) and tensor.layout.is_sparse
     is_vector = is_sparse and access.plain == ordering.indices[-1:]
-    if not is_vector or not outer or Stored(access) not in required or context.is_huge(tensor.shape[0]):
+    if not is_vector or not outer or context.is_huge(tensor.shape[0]):
         return None
     others = (atom.access for atom in required if isinstance(atom, Stored) and atom.access != access)
     along = (other for other in others if ordering.indices[-1] in other.plain)

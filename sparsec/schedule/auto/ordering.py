@@ -21,6 +21,7 @@ from sparsec.plan.layouts import place_of
 
 # Costs, in units of one multiply-add on a stored entry.
 SORT = 25
+_LONE_SORT = 3 * SORT  # of the terms of a reduction on the outside, which one thread deals and then combines
 _REORDER = 3  # of diagonals, which are in order along both rows and columns
 _MERGE = 4
 _DIVISION = 4
@@ -155,8 +156,10 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         lists = (context[access] for access in iterated if context[access].layout.repeats(0))
         if any(tensor.is_raw for tensor in lists):  # no loop order puts their entries in order
             steps += points * SORT
+        elif every[: len(levels) - 1] != levels[:-1]:
+            steps += points * (_LONE_SORT if order and order[0] in block.summed else SORT)
         elif every[: len(levels)] != levels:
-            steps += points * (_WORKSPACE if every[: len(levels) - 1] == levels[:-1] else SORT)
+            steps += points * _WORKSPACE
     # Even where the degrees are too low to make a hub likely, there may be one.
     risky = _joined(block, context) if fans_out(block, context) else []
     steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
