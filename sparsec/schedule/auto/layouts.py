@@ -8,14 +8,14 @@ from sparsec.formats import format as formats
 from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Current, Input, Output
+from sparsec.ir.blocks.tensors import Input, Output
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Stored
-from sparsec.ir.notation.support import stored_accesses
+from sparsec.ir.notation.nodes import Access
 from sparsec.plan.conversions import in_loop_order, is_read_of
 from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
+from sparsec.schedule.auto import searches
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering
 from sparsec.schedule.auto.parts import part_of
@@ -26,7 +26,6 @@ Orders = dict[str, tuple[str, ...]]  # the names of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
 _WORTH_COMPACTING = 8  # visits of each entry
-_GALLOP = 8  # look-ups that cost as much as one search
 _LARGE = 4096  # entries
 _LEAST_ROW = 4  # elements; fewer fill no vector
 
@@ -35,7 +34,7 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
     """With `only_bound`, just the conversions are made that need no block, and so cost a call nothing."""
     orders = {}
     for block in () if only_bound or draft.variant.device else draft.plan.blocks:
-        draft = _in_rows(draft, block) or _in_blocks(draft, block) or _row_apart(draft, block) or draft
+        draft = _in_rows(draft, block) or _in_blocks(draft, block) or searches.rows_apart(draft, block)
     for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
         (ordering,), _ = draft.orderings([name])
         orders[name] = tuple(index.name for index in ordering.indices)
@@ -82,35 +81,12 @@ def _in_blocks(draft: Draft, block: Block) -> Draft | None:
     return trial if trial and trial.with_formats[part.target].is_assembled_in_blocks else None
 
 
-def _row_apart(draft: Draft, block: Block) -> Draft | None:
-    """One row of a matrix becomes a vector, where each segment of another operand would be merged with it."""
-    context = draft.plan.context
-    required = [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
-    for row in (a for a in required if len(a.variables) == 1 < len(a.subscripts) and context.input(a.tensor)):
-        (index,), estimator = row.variables, draft.plan_estimator()
-        others = [a for a in required if index in a.plain and len(a.variables) > 1]
-        is_large = any(estimator.entries(a.tensor) >= max(_LARGE, estimator.volume([index])) for a in others)
-        if (
-            is_large
-            and row.plain.count(index) == block.reads.count(row) == 1
-            and not (block.sequence or context.observes_storage)
-        ):
-            casts = (
-                n
-                for n in nodes.walk(block.value)
-                if nodes.is_call(n, algebra.CAST) and nodes.children(n) == (row,)
-            )
-            value = next(casts, row)  # as the step's text will be read
-            return draft.after(precompute(part_of(block, "row", [index], value, context)))
-    return None
-
-
 def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree."""
     plan, block, copies = draft.plan, draft.plan.block(name), dict(ordering.copies)
     assert block is not None
     rules = (
-        *(_rows_contiguous, _columns_last, _looked_up, _rows_located),
+        *(_rows_contiguous, _columns_last, searches.looked_up, searches.followed, searches.rows_located),
         *(_along_result, _blocks_transposed, _compacted),
     )
     for access in (access for access in nodes.accesses(block.value) if access not in copies):
@@ -174,36 +150,6 @@ def _rows_contiguous(access: Access, block: Block, ordering: Ordering, draft: Dr
     if not is_bound and reads < 2 * estimator.entries(tensor.name):
         return None
     return formats.dense(len(dimensions), sorted(dimensions, key=inner.__contains__))
-
-
-def _looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A dense layout for a sparse vector that each segment of another operand would be merged with."""
-    context, estimator, outer = draft.plan.context, draft.plan_estimator(), ordering.indices[:-1]
-    tensor, required = context[access], context.support(block.value).required
-    is_sparse = isinstance(tensor, Input | Current) and tensor.layout.is_sparse
-    is_vector = is_sparse and access.plain == ordering.indices[-1:]
-    if not is_vector or not outer or context.is_huge(tensor.shape[0]):
-        return None
-    others = (atom.access for atom in required if isinstance(atom, Stored) and atom.access != access)
-    along = (other for other in others if ordering.indices[-1] in other.plain)
-    lengths = [estimator.points(other, ordering.indices) / estimator.points(other, outer) for other in along]
-    return formats.dense(1) if lengths and min(lengths) < _GALLOP * estimator.entries(tensor.name) else None
-
-
-def _rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout with dense rows for a matrix that lists its rows, if another operand's entries pick those."""
-    context, estimator = draft.plan.context, draft.plan_estimator()
-    tensor = context.input(access.tensor)
-    if not tensor or len(tensor.layout.slots) != 2 or tensor.layout.slots[0].level.is_dense:
-        return None
-    dimensions = tensor.layout.dimensions
-    row, rows = access.plain[dimensions[0]], tensor.shape[dimensions[0]]
-    others = [a for a in stored_accesses(context.support(block.value)) if a != access and row in a.plain]
-    if row not in ordering.indices[1:] or context.is_huge(rows) or tensor.layout.pads or not others:
-        return None
-    searches = min(estimator.entries(other.tensor) for other in others)
-    is_repaid = _GALLOP * searches >= estimator.entries(tensor.name) + estimator.size(rows)
-    return formats.compressed(dimensions, dense_rows=True) if is_repaid else None
 
 
 def _compacted(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:

@@ -179,6 +179,9 @@ def run_through_entries(draft: Draft) -> None:
             fuse(nest.ref(a), nest.ref(b), c) for a, b, c in zip(names, loops[1:], names[1:], strict=False)
         ]
         is_list = owner in draft.plan.context.inputs and draft.tensors[owner].layout.repeats(0)
+        # Each entry would have to find its row in any other list.
+        others = (path for path in draft.analysis.paths(nest.block) if not sole.path.extends(path))
+        is_list = is_list and not any(path.steps[0].repeats for path in others)
         if len(loops) == 2 and draft.analysis.ignores_rows(rows, sole.path, [nest.block]):
             if not _has_row_sibling(nest, owner):
                 draft.attempt(*steps)

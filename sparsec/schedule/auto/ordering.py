@@ -109,7 +109,7 @@ def _is_separable(access: Access, leading: _Order) -> bool:
     return all(len(own) < 2 for own in each) and sum(map(len, each)) == len(set().union(*each))
 
 
-def _follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
+def follows(access: Access, layout: Format, order: Sequence[Variable]) -> bool:
     """Whether loops in `order` reach each sparse level after the levels above it."""
     depth = -1
     for slot in layout.slots:
@@ -127,7 +127,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     every, cost, copies = list(dict.fromkeys([*first, *order, *block.indices])), 0.0, {}
     for access in iterated:
         tensor = context[access]
-        if not _follows(access, tensor.layout, [*first, *order]):
+        if not follows(access, tensor.layout, [*first, *order]):
             copies[access] = in_loop_order(access, every, context)
             is_bound = isinstance(tensor, Input) and tensor.traits.prepared
             # A bound operand is kept in one format, which its first reader chooses.

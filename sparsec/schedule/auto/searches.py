@@ -1,0 +1,108 @@
+"""Spares a sparse operand from being searched, or merged anew, for each entry or row of another."""
+
+from sparsec.formats import format as formats
+from sparsec.ir import algebra
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Current, Input
+from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.products import product_of
+from sparsec.ir.notation.support import stored_accesses
+from sparsec.plan.conversions import in_loop_order
+from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.ordering import Ordering, follows
+from sparsec.schedule.auto.parts import part_of
+from sparsec.schedule.steps.blocks import precompute
+
+_GALLOP = 8  # look-ups that cost as much as one search
+_COPIED = 2  # entries that are copied in the time of one search
+_LARGE = 4096  # entries
+
+
+def rows_apart(draft: Draft, block: Block) -> Draft:
+    """One row, column or diagonal of a matrix becomes a vector, where another operand's entries meet it."""
+    for row in [access for access in dict.fromkeys(block.reads) if _is_met_often(access, block, draft)]:
+        now = draft.plan.block(block.name)
+        assert now is not None
+        casts = (node for node in nodes.walk(now.value) if nodes.is_call(node, algebra.CAST))
+        value = next((n for n in casts if nodes.children(n) == (row,)), row)  # as the step's text is read
+        part = part_of(now, "row", row.variables, value, draft.plan.context)
+        draft = draft.after(precompute(part)) or draft
+    return draft
+
+
+def _is_met_often(row: Access, block: Block, draft: Draft) -> bool:
+    context, estimator = draft.plan.context, draft.plan_estimator()
+    is_line = len(row.variables) == 1 < len(row.subscripts) and row.variables[0] in row.plain
+    if not (is_line and context.input(row.tensor) and context[row].layout.is_sparse) or block.sequence:
+        return False
+    is_partial = block.reads.count(row) > 1 and row in product_of(block.value).parts  # the others would stay
+    if is_partial or Stored(row) in nodes.walk(block.value) or row not in nodes.accesses(block.value):
+        return False
+    (index,), required = row.variables, _required(block, context)
+    others = [access for access in required if index in access.plain and len(access.variables) > 1]
+    if row not in required or row.plain.count(index) > 1:  # then one search for each row costs no more
+        others = [access for access in others if not _is_by_rows(access, row, context)]
+    return any(estimator.entries(other.tensor) >= max(_LARGE, estimator.volume([index])) for other in others)
+
+
+def _required(block: Block, context: Context) -> list[Access]:
+    return [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
+
+
+def _is_by_rows(matrix: Access, line: Access, context: Context) -> bool:
+    """Whether `matrix` is known to store each coordinate of `line` once, in its outermost level."""
+    layout = context[matrix].format
+    return bool(layout and matrix.plain[layout.dimensions[0]] in line.variables and not layout.repeats(0))
+
+
+def looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A dense layout for a sparse vector that is gathered from, or met by each segment or listed entry."""
+    context, estimator, outer = draft.with_formats, draft.plan_estimator(), ordering.indices[:-1]
+    tensor = draft.plan.context[access]
+    is_vector = isinstance(tensor, Input | Current) and tensor.layout.is_sparse and len(tensor.shape) == 1
+    if not is_vector or context.is_huge(tensor.shape[0]):
+        return None
+    others = [other for other in _required(block, context) if other != access]
+    along = [other for other in others if not set(access.variables).isdisjoint(other.plain)]
+    lists = [other for other in along if len(other.plain) > 1 and context[other].layout.repeats(0)]
+    if isinstance(tensor, Input) and (access.gathers or lists):
+        searches = max(estimator.volume(access.variables), *(estimator.entries(a.tensor) for a in along), 0)
+        return (
+            formats.dense(1) if _GALLOP * searches >= max(_LARGE, estimator.size(tensor.shape[0])) else None
+        )
+    if not outer or access.plain != ordering.indices[-1:]:
+        return None
+    lengths = [estimator.points(other, ordering.indices) / estimator.points(other, outer) for other in along]
+    return formats.dense(1) if lengths and min(lengths) < _GALLOP * estimator.entries(tensor.name) else None
+
+
+def rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A layout with dense rows for a matrix that lists its rows, if another operand's entries pick those."""
+    context, estimator = draft.plan.context, draft.plan_estimator()
+    tensor = context.input(access.tensor)
+    if not tensor or len(tensor.layout.slots) != 2 or tensor.layout.slots[0].level.is_dense:
+        return None
+    dimensions = tensor.layout.dimensions
+    row, rows = access.plain[dimensions[0]], tensor.shape[dimensions[0]]
+    others = [a for a in stored_accesses(context.support(block.value)) if a != access and row in a.plain]
+    if row not in ordering.indices[1:] or context.is_huge(rows) or tensor.layout.pads or not others:
+        return None
+    searches = min(estimator.entries(other.tensor) for other in others)
+    is_repaid = _GALLOP * searches >= estimator.entries(tensor.name) + estimator.size(rows)
+    return formats.compressed(dimensions, dense_rows=True) if is_repaid else None
+
+
+def followed(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A layout in the loops' order for an operand that drives none, as `B` in `A[i,j] * exp(B[j,i])`."""
+    context, estimator = draft.plan.context, draft.plan_estimator()
+    tensor, is_reached = context.input(access.tensor), set(access.plain) <= set(ordering.indices)
+    if not tensor or not (access.is_plain and is_reached) or block.sequences:
+        return None
+    layout, is_driver = tensor.layout, access in stored_accesses(context.support(block.value))
+    if is_driver or not layout.is_sparse or layout.is_blocked or follows(access, layout, ordering.indices):
+        return None
+    is_repaid = _COPIED * estimator.points(block.value, ordering.indices) >= estimator.entries(tensor.name)
+    is_large = estimator.entries(tensor.name) >= _LARGE
+    return in_loop_order(access, ordering.indices, context) if is_repaid and is_large else None

@@ -1,0 +1,65 @@
+"""No entry of one operand searches for its partner in another, however that one takes part."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.checks import densify
+from support.examples import assert_equal, dense, entry_point, holey, large, used_by
+
+N = 500
+MATRIX, VECTOR = large(N, N, 20 * N), holey(N, density=0.3)
+OPERANDS = {
+    "A": MATRIX,
+    "B": large(N, N, 20 * N, seed=1),
+    "L": MATRIX.tocoo(),
+    "v": sp.coo_array(VECTOR),
+    "r": sp.csr_array(VECTOR[None, :]),
+    "c": sp.csc_array(VECTOR[:, None]),
+    "x": dense(N),
+    "p": np.random.default_rng(0).permutation(N),
+}
+A, B, v, x, p = (densify(OPERANDS[name]) for name in "ABvxp")
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("C[i,j] = A[i,j] * (1 + B[i,j])", A * (1 + B)),
+        ("C[i,j] = A[i,j] * (1 + B[j,i])", A * (1 + B.T)),
+        ("y[i] = sum(j, A[i,j] * x[j] where ~stored(B[i,j]))", (A * (B == 0)) @ x),
+        ("y[j] = sum(i, A[i,j] where A[i,j] > B[i,j])", (A * (A > B)).sum(0)),
+        ("C[i,j] = A[i,j] * (1 + v[j])", A * (1 + v)),
+        ("y[i] = A[i,j] * v[p[j]]", A @ v[p]),
+        ("y[j] = L[i,j] * v[i]", v @ A),
+        ("C[i,j] = A[i,j] + c[j,0] where stored(A[i,j])", (A + v) * (A != 0)),
+        ("y[i] = A[i,j] * c[j,0] * r[0,j]", A @ v**2),
+        ("y[i] = A[i,j] * (1 + B[j,j])", A @ (1 + B.diagonal())),
+    ],
+)
+def test_an_operand_is_followed_or_looked_up(program, expected):
+    kernel = sparsec.compile(program, operands := used_by(program, OPERANDS))
+    searches = entry_point(kernel).count("sc_search")
+    assert searches == ("B[j,j]" in program)  # once for each row
+    assert_equal(kernel(operands), expected)
+
+
+def test_two_lists_of_coordinates_are_merged():
+    operands = {"A": OPERANDS["L"], "B": OPERANDS["B"].tocoo()}
+    kernel = sparsec.compile("s = sum(i, j, A[i,j] * (1 + B[i,j]))", operands)
+    assert "fuse" not in str(kernel.schedule)
+    assert kernel(operands) == (A * (1 + B)).sum()
+
+
+def test_a_nan_meets_no_absent_element_of_a_gathered_vector():
+    spoilt = MATRIX.copy()
+    spoilt.data[v[p][spoilt.indices] == 0] = np.nan
+    assert_equal(sparsec.evaluate("y[i] = A[i,j] * v[p[j]]", A=spoilt, v=OPERANDS["v"], p=p), A @ v[p])
+
+
+def test_columns_times_rows_are_not_dealt_term_by_term():
+    P = sp.csr_array((np.ones(N), (np.arange(N), np.arange(N) // 4)))
+    kernel = sparsec.compile("C[j,k] = A[i,j] * P[i,k]", A=MATRIX, P=P)
+    assert "convert" in str(kernel.schedule)
+    assert_equal(kernel(A=MATRIX, P=P), A.T @ P)
