@@ -173,6 +173,7 @@ FROM_END = operator("from_end", 2)
 
 UNWRITTEN = (CAST, FILLED, WITHIN, SELDOM)  # the compiler puts these around what a user wrote
 CONDITIONAL = (WHERE, WITHIN, SELECT)  # their second argument says whether the first is taken
+ON_BOOLS = {ADD: OR, MAXIMUM: OR, MULTIPLY: AND, MINIMUM: AND}  # what arithmetic on them comes to
 COMPARISONS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL)
 _ARITHMETIC = (ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, MODULO, POWER)
 BINARY = {op.symbol: op for op in (*_ARITHMETIC, AND, OR, *COMPARISONS)}

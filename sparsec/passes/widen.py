@@ -12,8 +12,9 @@ from sparsec.ir.algebra import Operator
 from sparsec.ir.dtypes import BOOL, INT8, INT32, DType
 from sparsec.ir.loops import visit
 
-_LOGICAL = {op: op for op in (algebra.AND, algebra.OR, algebra.INVERT)}
-_LOGICAL |= {ir.BOTH: algebra.AND, ir.EITHER: algebra.OR}
+# On masks, as on the bools that they stand for.
+_LOGICAL = {op: op for op in (algebra.AND, algebra.OR, algebra.INVERT, algebra.EQUAL, algebra.NOT_EQUAL)}
+_LOGICAL |= algebra.ON_BOOLS | {ir.BOTH: algebra.AND, ir.EITHER: algebra.OR}
 
 
 class NotVectorError(Exception):
@@ -36,6 +37,10 @@ def _is_real(node: ir.Expr) -> bool:
 
 def _is_comparison(node: ir.Expr) -> bool:
     return isinstance(node, ir.Op) and node.operator in algebra.COMPARISONS and _is_real(node.arguments[0])
+
+
+def _is_logic(node: ir.Expr) -> bool:
+    return isinstance(node, ir.Op) and node.operator in _LOGICAL and node.arguments[0].dtype is BOOL
 
 
 class Widener:
@@ -181,7 +186,7 @@ class Widener:
         match node:
             case ir.Load() if self._is_contiguous(node):
                 return replace(node, dtype=wide)
-            case ir.Op(algebra.POWER, (base, ir.Const(2))) if node.scalar.is_float:
+            case ir.Op(algebra.POWER, (base, ir.Const(2))):
                 return ir.apply(algebra.MULTIPLY, *[self.vector(base)] * 2)
             case ir.Op(algebra.POWER, (_, ir.Const(-1 | 0 | 0.5 | 1))):
                 pass  # the C compiler knows these
@@ -191,7 +196,7 @@ class Widener:
                 return ir.Op(operator, tuple(map(self.vector, arguments)), wide)
             case ir.Op(algebra.CAST, (value,)) if _is_real(value):
                 return self._converted(self.vector(value), wide)
-            case ir.Op(algebra.CAST, (value,)) if self._as_bytes(value) or _is_comparison(value):
+            case ir.Op(algebra.CAST, (value,)) if self._has_mask(value):
                 ends = (self.vector(ir.cast(ir.index(end), wide.element)) for end in (1, 0))
                 return ir.Op(ir.BLEND, (self._mask(value, wide.element), *ends), wide)
             case ir.Op(ir.CHOOSE | ir.BLEND, (condition, *branches)) if not self._varies(condition):
@@ -200,6 +205,11 @@ class Widener:
                 mask = self._mask(condition, wide.element)
                 return ir.Op(ir.BLEND, (mask, *map(self.vector, branches)), wide)
         return ir.Op(ir.AGGREGATE, self._each_lane(node), wide)
+
+    def _has_mask(self, node: ir.Expr) -> bool:
+        """Whether a bool is better computed as a mask than lane by lane."""
+        is_eager = _is_logic(node) and not any(map(_is_lazy, visit.walk(node)))
+        return bool(self._as_bytes(node)) or _is_comparison(node) or is_eager
 
     def _converted(self, vector: ir.Expr, wide: ir.Vector) -> ir.Expr:
         """GCC converts narrow integers one by one, unless they are spelled as the lanes of wider ones."""
@@ -230,7 +240,7 @@ class Widener:
             case ir.Op(ir.IS_MARKED | ir.IS_SUMMED | algebra.IS_ENTRY as test, (value,)) if _is_real(value):
                 return compared(test, self.vector(value))
             # The second test of a short-circuit is safe here, as the blend that it guards is.
-            case ir.Op(operator, parts) if operator in _LOGICAL:
+            case ir.Op(operator, parts) if _is_logic(node):
                 return ir.Op(_LOGICAL[operator], tuple(self._mask(part, dtype) for part in parts), wide)
         return ir.apply(algebra.NEGATIVE, self.vector(ir.cast(node, dtype.bits)))
 

@@ -274,7 +274,7 @@ class Dispatcher:
         for name, value in values.items():
             convert = partial(self._convert, name, threads=threads)
             inputs |= in_place(self.tensors[name], operands[name], artifact) or repacked(
-                self.tensors[name], value, artifact, convert
+                self.tensors[name], value, artifact, convert, operands[name]
             )
         return inputs
 

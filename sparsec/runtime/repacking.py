@@ -9,7 +9,7 @@ from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.sweeps import sweeps_for
 from sparsec.formats.blocks import blocked, in_blocks
 from sparsec.formats.buckets import Buckets
-from sparsec.formats.diagonals import Diagonals
+from sparsec.formats.diagonals import DIAGONALS, Diagonals
 from sparsec.formats.format import compressed
 from sparsec.formats.sliced import SlicedEll
 from sparsec.formats.storage import Storage
@@ -42,15 +42,19 @@ def needs_repacking(tensor: str, storage: Storage, artifact: Artifact) -> bool:
 def in_place(tensor: str, operand: Any, artifact: Artifact) -> dict[str, Storage]:
     """The input that comes from SciPy's DIA, if `artifact` reads nothing but its diagonals as they lie."""
     sources = _sources(tensor, artifact)
-    is_wanted = probes_diagonals(operand) and [s.format for s in sources.values()] == [
-        Diagonals(marks_gaps=False)
-    ]
-    held = diagonals_in_place(operand) if is_wanted else None
+    held = _as_it_lies(operand, next(iter(sources.values())).format) if len(sources) == 1 else None
     return dict.fromkeys(sources, held) if held else {}
 
 
-def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -> dict[str, Storage]:
-    """The inputs that come from the operand `tensor`. `convert` gives a canonical copy of its `value`."""
+def _as_it_lies(operand: Any, layout: Format | Composite) -> Storage | None:
+    is_wanted = probes_diagonals(operand) and layout == Diagonals(marks_gaps=False)
+    return diagonals_in_place(operand) if is_wanted else None
+
+
+def repacked(
+    tensor: str, value: Value, artifact: Artifact, convert: _Convert, operand: Any = None
+) -> dict[str, Storage]:
+    """The inputs that come from `tensor`. `convert` gives a canonical copy of its `operand`'s `value`."""
     storage = value.storage
     if not value.prepared and not needs_repacking(tensor, storage, artifact):
         return dict.fromkeys(_sources(tensor, artifact), storage)
@@ -68,6 +72,8 @@ def repacked(tensor: str, value: Value, artifact: Artifact, convert: _Convert) -
             ):  # nothing has to be sorted
                 return {"": in_blocks(held_as(compressed(layout.dimensions, dense_rows=True)), value.blocks)}
             return {"": convert(value, layout).storage}
+        if held := _as_it_lies(operand, layout):
+            return {DIAGONALS: held}
         assert isinstance(layout, SlicedEll | Diagonals | Buckets)
         staged = held_as(layout.staging(storage.format))
         return layout.pack(staged, sweeps_for(staged, has_compiler=artifact.host is None))

@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.formats.diagonals import Diagonals
 from support.examples import assert_equal, dense
 
 SPMV = "y[i] = A[i,j] * x[j]"
@@ -160,3 +161,9 @@ def test_a_schedule_that_copies_diagonals_to_rows_serves_once_they_are_bound():
     A, program = sp.diags_array([1.0, 2], offsets=[0, 1], shape=(5, 5)), "C[i,k] = A[i,j] * B[j,k]"
     kernel = sparsec.compile(program, A=A, B=A.tocsr(), schedule='convert(A, "csr"); by_diagonals(A_copy)')
     assert_equal(kernel.bind(A=A)(B=A.tocsr()), (A @ A).tocsr())
+
+
+def test_diagonals_stay_where_they_lie_though_the_matrix_is_also_read_by_columns(monkeypatch):
+    A = banded((3000, 3000), [-50, 0, 1])
+    monkeypatch.delattr(Diagonals, "pack")
+    assert_equal(sparsec.evaluate("C[i,j] = A[i,j] + A[j,i]", A=A), A.tocsr() + A.tocsr().T)

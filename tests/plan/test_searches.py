@@ -63,3 +63,33 @@ def test_columns_times_rows_are_not_dealt_term_by_term():
     kernel = sparsec.compile("C[j,k] = A[i,j] * P[i,k]", A=MATRIX, P=P)
     assert "convert" in str(kernel.schedule)
     assert_equal(kernel(A=MATRIX, P=P), A.T @ P)
+
+
+CUBE = holey(400, 12, 30, density=0.2)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("C[j,k] = T[i,j,k] * w[i]", np.einsum("ijk,i", CUBE, dense(400))),
+        ("C[k,j] = T[i,j,k] * w[i]", np.einsum("ijk,i->kj", CUBE, dense(400))),
+        ("S[i,j,k] = T[i,j,k] * sum(l, T[l,j,k])", CUBE * CUBE.sum(0)),
+    ],
+)
+def test_a_sum_with_few_elements_is_taken_in_an_array(program, expected):
+    operands = used_by(program, {"T": sp.coo_array(CUBE), "w": dense(400)})
+    kernel = sparsec.compile(program, operands)
+    assert '"dense")' in str(kernel.schedule)
+    np.testing.assert_array_equal(densify(kernel(operands)), expected)
+
+
+def test_such_a_sum_stores_the_points_that_have_terms_and_no_others():
+    F = large(6000, 20, 9000)
+    F.data[(F.indices == 3) | (F.indices == 4)] = 0
+    F.indices[F.indices == 7] = 6
+    F.sum_duplicates()
+    kernel = sparsec.compile("C[f,g] = F[i,f] * F[i,g]", F=F)
+    C, met = kernel(F=F), sp.csr_array((np.ones(F.nnz), F.indices, F.indptr), F.shape)
+    assert '"dense")' in str(kernel.schedule)
+    assert_equal(C, F.T @ F)
+    assert C.nnz == (met.T @ met).nnz < 400

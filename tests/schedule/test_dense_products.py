@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sparsec
-from support.examples import assert_equal, dense, entry_point, large, section
+from support.examples import assert_equal, dense, entry_point, large, section, used_by
 
 N = 3000
 OPERANDS = {"A": large(N, N, 8 * N), "X": dense(N, 32), "W": dense(32, 32), "V": dense(32, 32, seed=1)}
@@ -98,3 +98,24 @@ def test_the_transposition_of_a_small_weight_is_not_written_out():
     kernel, result = compiled("Y[i,o] = X[i,f] * W[o,f]")
     assert "W_copy" in kernel.source and "unroll(W_copy" not in str(kernel.schedule)
     assert_equal(result, X @ W.T)
+
+
+@pytest.mark.parametrize("matrix", [A, A.tocsc()])
+def test_sampled_products_get_vectors_whichever_factor_lies_across(matrix):
+    kernel = sparsec.compile("C[i,j] = A[i,j] * T[k,i] * T[k,j]", A=matrix, T=X.T.copy())
+    assert "vectorize(C_rf.k" in str(kernel.schedule)
+    assert_equal(kernel(A=matrix, T=X.T.copy()), A * (X @ X.T))
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("Y[i,f] = M[i,j] * P[j,f]", (A != 0) @ (X > 2)),
+        ("Y[i,f] = max(j, M[i,j] * (P[j,f] != Q[j,f]))", (A != 0) @ ((X > 2) != (X > 1))),
+    ],
+)
+def test_arithmetic_on_bools_is_done_on_masks(program, expected):
+    operands = used_by(program, {"M": A != 0, "P": X > 2, "Q": X > 1})
+    kernel = sparsec.compile(program, operands)
+    assert "sc_truth(P" not in entry_point(kernel)
+    assert_equal(kernel(operands), expected)

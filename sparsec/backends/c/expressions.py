@@ -27,8 +27,6 @@ _INFIX = {
     ir.QUOTIENT: ("/", Binding.PRODUCT),
     ir.REMAINDER: ("%", Binding.PRODUCT),
 }
-_ON_BOOLS = dict.fromkeys([algebra.ADD, algebra.MAXIMUM], algebra.OR)
-_ON_BOOLS |= dict.fromkeys([algebra.MULTIPLY, algebra.MINIMUM], algebra.AND)
 # C has no order on complex numbers, and multiplies and divides them slowly.
 _OWN_FOR_COMPLEX = {algebra.MULTIPLY, algebra.DIVIDE, *algebra.COMPARISONS} - {
     algebra.EQUAL,
@@ -145,7 +143,7 @@ class Expressions:
             case algebra.NEGATIVE | algebra.INVERT as operator, (value,):
                 return _wrapping(operator.symbol + self.text(value, Binding.ATOM), Binding.UNARY, node.dtype)
         dtype = node.arguments[0].dtype
-        operator = _ON_BOOLS.get(node.operator, node.operator) if dtype is BOOL else node.operator
+        operator = algebra.ON_BOOLS.get(node.operator, node.operator) if dtype is BOOL else node.operator
         if operator in _INFIX and not (dtype in dtypes.COMPLEX and operator in _OWN_FOR_COMPLEX):
             return self._infix(node, *_INFIX[operator])
         return self._call(function_name(node), *node.arguments)

@@ -26,7 +26,7 @@ from sparsec.lower.writers.base import (
     Writer,
     blend,
     is_cheap,
-    looks_up,
+    is_erratic,
     present_value,
 )
 
@@ -144,7 +144,7 @@ class AppendWriter(Writer):
 
     def write(self, scope: Scope, site: Site) -> None:
         block = site.block
-        if self.reduced and looks_up(scope, block):
+        if self.reduced and is_erratic(scope, site):
             blend(scope, block, self.reduced)
         elif self.reduced:
             total = values.combine(block.monoid, self.reduced.value, present_value(scope, block))

@@ -13,7 +13,7 @@ from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Partial, Scratch
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Apply
+from sparsec.ir.notation.nodes import Access, Apply, Stored
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.lower import values
 from sparsec.lower.presence import Cell
@@ -108,11 +108,19 @@ def is_cheap(block: Block) -> bool:
     return not is_slow and not any(access.gathers for access in block.reads)
 
 
-def looks_up(scope: Scope, block: Block) -> bool:
-    """Whether a scattered row decides its presence. That is as good as random, so branches would miss."""
-    support = scope.context.support(block.value)
-    is_scattered = any(isinstance(scope.context[access], Scratch) for access in stored_accesses(support))
-    return is_scattered and values.is_harmless(scope, support)
+def is_erratic(scope: Scope, site: Site) -> bool:
+    """Whether the terms of a reduction come and go as if at random, and `blend` may compute them all.
+
+    So they do where a scattered row decides, or where values choose the cheap terms of one total.
+    """
+    block, support, loops = site.block, scope.context.support(site.block.value), site.loops()
+    if not loops or not values.is_harmless(scope, support):
+        return False
+    if any(isinstance(scope.context[access], Scratch) for access in stored_accesses(support)):
+        return True
+    tested, axis = nodes.accesses(*(a for a in support.atoms() if not isinstance(a, Stored))), loops[-1].axis
+    is_total = block.role == "compute" and not axis.moves(block.target)
+    return is_total and axis.moves(*tested) and is_cheap(block) and not any(map(block.searches, block.summed))
 
 
 def blend(scope: Scope, block: Block, cell: Cell) -> None:

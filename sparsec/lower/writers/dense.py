@@ -8,19 +8,19 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.marks import marked_source
 from sparsec.analysis.outputs import border_index
 from sparsec.analysis.storage import Buffer, Window
-from sparsec.ir import algebra, loops as ir
+from sparsec.ir import loops as ir
 from sparsec.ir.algebra import Monoid
 from sparsec.ir.blocks.nodes import Site, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Scratch, Update
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, values
 from sparsec.lower.bounds import tighten_bounds
 from sparsec.lower.presence import Cell, MinusZero
 from sparsec.lower.scope import Memory, Scope
-from sparsec.lower.writers.base import Around, ThreadPart, Writer, blend, is_cheap, looks_up, present_value
+from sparsec.lower.writers.base import Around, ThreadPart, Writer, blend, is_erratic, present_value
 from sparsec.lower.writers.borders import Border
 
 
@@ -151,22 +151,12 @@ class DenseWriter(Writer):
         if not block.monoid or is_contended or not values.is_harmless(scope, support):
             return False
         loop = next(reversed(site.loops()), None)
-        if looks_up(scope, block) or _folds_lanes(scope, site) or _filters_terms(scope, site):
+        if is_erratic(scope, site) or _folds_lanes(scope, site):
             return True
         if self.buffer.has_flag_array:  # one branch serves all lanes, unless each has a flag of its own
             flagged = (block.target.plain[dimension] for dimension in self.buffer.flags or ())
             return bool(loop and loop.mode == "vectorize" and not loop.axis.variables.isdisjoint(flagged))
         return loop is not None and loop.mode in ("vectorize", "unroll")
-
-
-def _filters_terms(scope: Scope, site: Site) -> bool:
-    """Whether values decide which cheap terms enter one total, in each iteration of the innermost loop."""
-    block, loops = site.block, site.loops()
-    if not loops or loops[-1].axis.moves(block.target) or not is_cheap(block) or block.role != "compute":
-        return False
-    tests = (atom for atom in scope.context.support(block.value).atoms() if not isinstance(atom, Stored))
-    compared = nodes.accesses(*(test for test in tests if nodes.is_call(test, *algebra.COMPARISONS)))
-    return loops[-1].axis.moves(*compared) and not any(map(block.searches, block.summed))
 
 
 def _folds_lanes(scope: Scope, site: Site) -> bool:

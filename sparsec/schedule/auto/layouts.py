@@ -20,21 +20,24 @@ from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.step import Step
-from sparsec.schedule.steps.blocks import convert, precompute
+from sparsec.schedule.steps.blocks import compute_inline, convert, precompute
 
 Orders = dict[str, tuple[str, ...]]  # the names of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
 _WORTH_COMPACTING = 8  # visits of each entry
 _LARGE = 4096  # entries
+_MOST_ROOM = 2  # elements of a dense array, for each entry of what is summed in it
 _LEAST_ROW = 4  # elements; fewer fill no vector
 
 
 def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
     """With `only_bound`, just the conversions are made that need no block, and so cost a call nothing."""
     orders = {}
-    for block in () if only_bound or draft.variant.device else draft.plan.blocks:
-        draft = _in_rows(draft, block) or _in_blocks(draft, block) or searches.rows_apart(draft, block)
+    for name in [] if only_bound or draft.variant.device else [block.name for block in draft.plan.blocks]:
+        if block := draft.plan.block(name):  # as the steps for earlier ones have left it
+            summed = _in_rows(draft, block) or _in_blocks(draft, block) or _in_array(draft, block)
+            draft = summed or searches.rows_apart(draft, block)
     for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
         (ordering,), _ = draft.orderings([name])
         orders[name] = tuple(index.name for index in ordering.indices)
@@ -79,6 +82,32 @@ def _in_blocks(draft: Draft, block: Block) -> Draft | None:
     part = part_of(block, "blocks", block.target.variables, block.value, context)
     trial = draft.after(precompute(part)) if block_sides(block, context) else None
     return trial if trial and trial.with_formats[part.target].is_assembled_in_blocks else None
+
+
+def _in_array(draft: Draft, block: Block) -> Draft | None:
+    """A sparse sum with no more elements than terms is taken in a dense array, if that spares it a sort."""
+    context, estimator = draft.with_formats, draft.plan_estimator()
+    if not (block.is_plain_sum and block.summed and context[block.target].is_assembled) or block.sequences:
+        return None
+    if estimator.passes(block.writes) > 1:  # no estimate knows how few terms a pass of a loop has
+        return None
+    elements, terms = estimator.volume(block.target.variables), estimator.points(block.value, block.indices)
+    largest = max((estimator.entries(read.tensor) for read in block.reads), default=0)
+    if terms < _LARGE or elements > min(terms, _MOST_ROOM * largest):
+        return None
+    name, first = block.writes, list[Step]()
+    if isinstance(context[block.target], Output):
+        part = part_of(block, "all", block.target.variables, block.value, context)
+        name, first = part.target.tensor, [precompute(part)]
+    layout = formats.dense(len(block.target.subscripts))
+    trial = draft.after(*first, convert(Read(name), layout), compute_inline(name))
+    if trial is None:
+        return None
+    # With the sum on the outside, no operand is transposed either.
+    array = next(own for own in reversed(trial.plan.blocks) if draft.plan.block(own.name) is None)
+    order, losers = iteration_graph(array, trial.with_formats).order
+    is_direct = order[0].index in array.summed and not losers
+    return trial if is_direct and trial.cost() < draft.cost() - draft.cost([block.name]) / 2 else None
 
 
 def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
@@ -144,8 +173,10 @@ def _rows_contiguous(access: Access, block: Block, ordering: Ordering, draft: Dr
         return None
     # Transposing takes one pass, so it pays only if each element is then read several times.
     # Rows that come in no order take a cache line for each element, where the cost counts vectors.
+    # A sum along the rows would have no vectors at all.
     estimator, is_in_order = draft.plan_estimator(), access.plain[dimensions[-1]] == ordering.indices[0]
-    reads = ordering.cost if is_in_order else estimator.points(block.value, block.indices)
+    has_vectors = is_in_order and all(access.plain[d] not in block.summed for d in inner)
+    reads = ordering.cost if has_vectors else estimator.points(block.value, block.indices)
     is_bound = isinstance(tensor, Input) and tensor.traits.prepared
     if not is_bound and reads < 2 * estimator.entries(tensor.name):
         return None
