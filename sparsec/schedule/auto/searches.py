@@ -1,7 +1,6 @@
 """Spares a sparse operand from being searched, or merged anew, for each entry or row of another."""
 
 from sparsec.formats import format as formats
-from sparsec.ir import algebra
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Current, Input
 from sparsec.ir.formats import Format
@@ -13,6 +12,7 @@ from sparsec.plan.conversions import in_loop_order
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering, follows
 from sparsec.schedule.auto.parts import part_of
+from sparsec.schedule.references import find_part
 from sparsec.schedule.steps.blocks import precompute
 
 _GALLOP = 8  # look-ups that cost as much as one search
@@ -25,9 +25,8 @@ def rows_apart(draft: Draft, block: Block) -> Draft:
     for row in [access for access in dict.fromkeys(block.reads) if _is_met_often(access, block, draft)]:
         now = draft.plan.block(block.name)
         assert now is not None
-        casts = (node for node in nodes.walk(now.value) if nodes.is_call(node, algebra.CAST))
-        value = next((n for n in casts if nodes.children(n) == (row,)), row)  # as the step's text is read
-        part = part_of(now, "row", row.variables, value, draft.plan.context)
+        context = draft.plan.context
+        part = part_of(now, "row", row.variables, find_part(row, now, context) or row, context)
         draft = draft.after(precompute(part)) or draft
     return draft
 
@@ -35,7 +34,8 @@ def rows_apart(draft: Draft, block: Block) -> Draft:
 def _is_met_often(row: Access, block: Block, draft: Draft) -> bool:
     context, estimator = draft.plan.context, draft.plan_estimator()
     is_line = len(row.variables) == 1 < len(row.subscripts) and row.variables[0] in row.plain
-    if not (is_line and context.input(row.tensor) and context[row].layout.is_sparse) or block.sequence:
+    tensor = context.input(row.tensor)
+    if not (is_line and tensor and tensor.layout.is_sparse) or tensor.source.component or block.sequence:
         return False
     is_partial = block.reads.count(row) > 1 and row in product_of(block.value).parts  # the others would stay
     if is_partial or Stored(row) in nodes.walk(block.value) or row not in nodes.accesses(block.value):
