@@ -118,13 +118,19 @@ def is_harmless(scope: Scope, formula: Support) -> bool:
     return all(map(is_real, scope.analysis.presence(formula).atoms()))
 
 
+def may_blend(scope: Scope, formula: Support, node: Expr) -> bool:
+    """Whether `node` may be computed where `formula` fails. A user's C on integers may divide by zero."""
+    users = (part for part in nodes.walk(node) if isinstance(part, Apply) and part.operator.code)
+    return is_harmless(scope, formula) and all(part.dtype.is_inexact for part in users)
+
+
 def choose(scope: Scope, formula: Support, node: Expr, otherwise: ir.Expr) -> ir.Expr:
     """`node` where `formula` holds."""
     inner = scope.child()
     test = present(inner, formula)
     if isinstance(node, Access) and formula.parts in ((Stored(node),), scope.context.support(node).parts):
         return ir.select(test, element(inner, node), otherwise, is_harmless(scope, formula))
-    return ir.select(test, value(inner, node), otherwise, is_harmless(scope, formula))
+    return ir.select(test, value(inner, node), otherwise, may_blend(scope, formula, node))
 
 
 def value(scope: Scope, node: Expr) -> ir.Expr:
@@ -165,7 +171,7 @@ def value(scope: Scope, node: Expr) -> ir.Expr:
     result: ir.Expr = ir.Op(operator, parts := tuple(value(inner, a) for a in arguments), node.dtype)
     if operator is algebra.CAST and parts == (ir.TRUE,):
         result = ir.Const(dtypes.convert(1, node.dtype), node.dtype)
-    return ir.select(test, result, ir.zero(node.dtype), is_harmless(scope, needed))
+    return ir.select(test, result, ir.zero(node.dtype), may_blend(scope, needed, node))
 
 
 def combine(monoid: Monoid | None, old: ir.Expr, new: ir.Expr) -> ir.Expr:

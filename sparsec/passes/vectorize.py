@@ -107,10 +107,11 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:
 
 def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
     """Combine partial results as a tree. They are read as they were written, as vectors or as scalars."""
-    if len(loop.body) == 2:  # the values, and then their flags
-        return tuple(s for own in loop.body for s in _fold(replace(loop, body=(own,)), target, in_vectors))
     trips = ir.constant(loop.stop - loop.start)
     match loop.body:
+        case (ir.Assign(total), ir.Assign(flag)) if flag.dtype is BOOL and total.dtype is not BOOL:
+            each = (replace(loop, body=(statement,)) for statement in loop.body)
+            return tuple(statement for own in each for statement in _fold(own, target, in_vectors))
         case (ir.Assign(total, ir.Op(operator, (old, ir.Load() as part))),) if total == old and (
             operator in _FOLDS or (operator is algebra.OR and part.dtype is BOOL)
         ):

@@ -62,7 +62,7 @@ class Scheduled:
         except (ScheduleError, NotationError, FormatError) as error:
             raise ScheduleError(f"{step}: {error}") from None
         planned = Scheduled(plan, self.definitions, (*self.steps, step))
-        return planned.then(*marks) if marks else planned
+        return planned.then(*marks, later=later) if marks else planned
 
     def _rewrite(self, loops: Loops, steps: Sequence[Step], later: frozenset[str]) -> Loops:
         state = loops.state if later == loops.state.later else replace(loops.state, later=later)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_canonical, assert_equal, entry_point, large
+from support.examples import assert_canonical, assert_equal, entry_point, holey, large
 
 N = 600
 MASKED = "C[i,k] = A[i,j] * A[k,j] where stored(A[i,k])"
@@ -43,3 +43,14 @@ def test_triangles_keep_one_sum_and_no_record_of_presence():
     kernel = sparsec.compile("t = A[i,j] * A[i,k] * A[k,j]", A=A)
     assert "precompute" not in str(kernel.schedule) and "_present" not in entry_point(kernel)
     assert kernel(A=A) == ((A @ A) * A).sum()
+
+
+def test_a_users_function_of_integers_meets_only_the_points_that_are_present():
+    ratio = sparsec.Function("ratio", "x / y", ("x", "y"), annihilators=("x", "y"))
+    A, Y = ones(large(N, N, 30 * N)).astype(int), holey(40, 64, dtype=int)
+    C = sparsec.evaluate(
+        "C[i,k] = sum(j, ratio(A[k,j], A[i,j])) where stored(A[i,k])", A=A, definitions=[ratio]
+    )
+    assert_equal(C, (A @ A.T) * A)
+    R = sparsec.evaluate("R[i,j] = ratio(Y[i,j], Y[i,j]) where Y[i,j] != 0", Y=Y, definitions=[ratio])
+    assert_equal(R, (Y != 0).astype(int))

@@ -93,3 +93,24 @@ def test_such_a_sum_stores_the_points_that_have_terms_and_no_others():
     assert '"dense")' in str(kernel.schedule)
     assert_equal(C, F.T @ F)
     assert C.nnz == (met.T @ met).nnz < 400
+
+
+def test_a_frontier_that_only_masks_a_step_stays_sparse():
+    program = """
+        f[i] = s[i]; c = 0
+        while any(i, f[i] != 0):
+            f[j] = sum(i, f[i] * A[i,j]) where f[j] == 0
+            c += 1
+        steps = c
+    """
+    operands = {"A": sp.eye_array(9000, k=1, format="csr"), "s": sp.coo_array(np.eye(1, 9000)[0])}
+    kernel = sparsec.compile(program, operands)
+    assert "convert" not in str(kernel.schedule)
+    assert kernel(operands) == 9000
+
+
+@pytest.mark.parametrize("program", ["y[i] = A[i,j] * v[p[j]]", "y[i] = A[i,j] * (1 + v[j])"])
+def test_a_long_vector_is_not_scattered_for_a_few_searches(program):
+    vector = sp.coo_array(holey(200_000, density=0.2))
+    operands = {"A": large(100, 200_000, 300), "v": vector, "p": np.arange(200_000)}
+    assert "convert" not in str(sparsec.compile(program, used_by(program, operands)).schedule)

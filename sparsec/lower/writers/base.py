@@ -114,7 +114,7 @@ def is_erratic(scope: Scope, site: Site) -> bool:
     So they do where a scattered row decides, or where values choose the cheap terms of one total.
     """
     block, support, loops = site.block, scope.context.support(site.block.value), site.loops()
-    if not loops or not values.is_harmless(scope, support):
+    if not loops or not values.may_blend(scope, support, block.value):
         return False
     if any(isinstance(scope.context[access], Scratch) for access in stored_accesses(support)):
         return True

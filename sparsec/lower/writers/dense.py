@@ -176,4 +176,4 @@ def _term(scope: Scope, block: Block) -> ir.Expr:
     inner, support = scope.child(), scope.context.support(block.value)
     is_present = values.present(inner, support)
     value = values.value(inner, nodes.split_where(block.value)[0])
-    return MinusZero.term(value, is_present, values.is_harmless(scope, support))
+    return MinusZero.term(value, is_present, values.may_blend(scope, support, block.value))

@@ -57,25 +57,35 @@ def _is_by_rows(matrix: Access, line: Access, context: Context) -> bool:
     return bool(layout and matrix.plain[layout.dimensions[0]] in line.variables and not layout.repeats(0))
 
 
-def looked_up(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A dense layout for a sparse vector that is gathered from, or met by each segment or listed entry."""
-    context, estimator, outer = draft.with_formats, draft.plan_estimator(), ordering.indices[:-1]
-    tensor = draft.plan.context[access]
-    is_vector = isinstance(tensor, Input | Current) and tensor.layout.is_sparse and len(tensor.shape) == 1
-    if not is_vector or context.is_huge(tensor.shape[0]):
+def merged_anew(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A dense layout for a sparse vector that each segment of another operand would be merged with."""
+    context, estimator, outer = draft.plan.context, draft.plan_estimator(), ordering.indices[:-1]
+    tensor, required = context[access], _required(block, context)
+    is_sparse = isinstance(tensor, Input | Current) and tensor.layout.is_sparse
+    is_vector = is_sparse and access.plain == ordering.indices[-1:]
+    if not is_vector or not outer or access not in required or context.is_huge(tensor.shape[0]):
         return None
-    others = [other for other in _required(block, context) if other != access]
-    along = [other for other in others if not set(access.variables).isdisjoint(other.plain)]
-    lists = [other for other in along if len(other.plain) > 1 and context[other].layout.repeats(0)]
-    if isinstance(tensor, Input) and (access.gathers or lists):
-        searches = max(estimator.volume(access.variables), *(estimator.entries(a.tensor) for a in along), 0)
-        return (
-            formats.dense(1) if _GALLOP * searches >= max(_LARGE, estimator.size(tensor.shape[0])) else None
-        )
-    if not outer or access.plain != ordering.indices[-1:]:
-        return None
+    along = (other for other in required if other != access and ordering.indices[-1] in other.plain)
     lengths = [estimator.points(other, ordering.indices) / estimator.points(other, outer) for other in along]
     return formats.dense(1) if lengths and min(lengths) < _GALLOP * estimator.entries(tensor.name) else None
+
+
+def searched(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A dense layout for a sparse vector in which each entry of another operand would search.
+
+    So they do if it is gathered from, if it drives no loop, or if they come as a list of coordinates.
+    """
+    context, estimator = draft.with_formats, draft.plan_estimator()
+    tensor, required = context.input(access.tensor), _required(block, context)
+    if not (tensor and tensor.layout.is_sparse and len(tensor.shape) == 1):
+        return None
+    along = [other for other in required if other != access and set(access.variables) & set(other.plain)]
+    is_listed = any(len(other.plain) > 1 and context[other].layout.repeats(0) for other in along)
+    is_idle = access not in required and access.plain == ordering.indices[1:][-1:]
+    if not (access.gathers or is_listed or is_idle) or context.is_huge(tensor.shape[0]):
+        return None
+    searches = min((estimator.entries(a.tensor) for a in along), default=estimator.volume(access.variables))
+    return formats.dense(1) if _GALLOP * searches >= max(_LARGE, estimator.size(tensor.shape[0])) else None
 
 
 def rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
