@@ -19,7 +19,9 @@ OPERANDS = {
     "c": sp.csc_array(VECTOR[:, None]),
     "x": dense(N),
     "p": np.random.default_rng(0).permutation(N),
+    "K": sp.csr_array(holey(5, N)),
 }
+OPERANDS["g"] = OPERANDS["p"] % 5
 A, B, v, x, p = (densify(OPERANDS[name]) for name in "ABvxp")
 
 
@@ -32,6 +34,7 @@ A, B, v, x, p = (densify(OPERANDS[name]) for name in "ABvxp")
         ("y[j] = sum(i, A[i,j] where A[i,j] > B[i,j])", (A * (A > B)).sum(0)),
         ("C[i,j] = A[i,j] * (1 + v[j])", A * (1 + v)),
         ("y[i] = A[i,j] * v[p[j]]", A @ v[p]),
+        ("y[i] = A[i,j] * (1 + K[g[i],j])", (A * (1 + holey(5, N)[p % 5])).sum(1)),
         ("y[j] = L[i,j] * v[i]", v @ A),
         ("C[i,j] = A[i,j] + c[j,0] where stored(A[i,j])", (A + v) * (A != 0)),
         ("y[i] = A[i,j] * c[j,0] * r[0,j]", A @ v**2),

@@ -115,14 +115,8 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     plan, block, copies = draft.plan, draft.plan.block(name), dict(ordering.copies)
     assert block is not None
     rules = (
-        *(
-            _rows_contiguous,
-            _columns_last,
-            searches.merged_anew,
-            searches.searched,
-            searches.followed,
-            searches.rows_located,
-        ),
+        *(_rows_contiguous, _columns_last),
+        *(searches.merged_anew, searches.searched, searches.followed, searches.rows_located),
         *(_along_result, _blocks_transposed, _compacted),
     )
     for access in (access for access in nodes.accesses(block.value) if access not in copies):

@@ -1,5 +1,7 @@
 """Spares a sparse operand from being searched, or merged anew, for each entry or row of another."""
 
+import math
+
 from sparsec.formats import format as formats
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Current, Input
@@ -71,21 +73,24 @@ def merged_anew(access: Access, block: Block, ordering: Ordering, draft: Draft) 
 
 
 def searched(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A dense layout for a sparse vector in which each entry of another operand would search.
+    """A dense layout for a small sparse tensor in which each entry of another operand would search.
 
-    So they do if it is gathered from, if it drives no loop, or if they come as a list of coordinates.
+    So they do in one that is gathered from; and in a vector that drives no loop, or if they come as a list.
     """
     context, estimator = draft.with_formats, draft.plan_estimator()
     tensor, required = context.input(access.tensor), _required(block, context)
-    if not (tensor and tensor.layout.is_sparse and len(tensor.shape) == 1):
+    if not (tensor and tensor.layout.is_sparse) or tensor.source.component:
         return None
-    along = [other for other in required if other != access and set(access.variables) & set(other.plain)]
+    along = [other for other in required if other != access and set(access.variables) <= set(other.plain)]
     is_listed = any(len(other.plain) > 1 and context[other].layout.repeats(0) for other in along)
     is_idle = access not in required and access.plain == ordering.indices[1:][-1:]
-    if not (access.gathers or is_listed or is_idle) or context.is_huge(tensor.shape[0]):
+    is_vector = len(tensor.shape) == 1
+    if not ((access.gathers or is_listed or is_idle) if is_vector else (access.gathers and along)):
         return None
     searches = min((estimator.entries(a.tensor) for a in along), default=estimator.volume(access.variables))
-    return formats.dense(1) if _GALLOP * searches >= max(_LARGE, estimator.size(tensor.shape[0])) else None
+    is_repaid = _GALLOP * searches >= max(_LARGE, math.prod(map(estimator.size, tensor.shape)))
+    is_huge = any(map(context.is_huge, tensor.shape))
+    return formats.dense(len(tensor.shape)) if is_repaid and not is_huge else None
 
 
 def rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
