@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import sparsec
 from support.checks import densify
-from support.examples import assert_equal, dense, entry_point, holey, large, used_by
+from support.examples import assert_equal, dense, entry_point, holey, large, section, used_by
 
 N = 500
 MATRIX, VECTOR = large(N, N, 20 * N), holey(N, density=0.3)
@@ -18,11 +18,12 @@ OPERANDS = {
     "r": sp.csr_array(VECTOR[None, :]),
     "c": sp.csc_array(VECTOR[:, None]),
     "x": dense(N),
+    "X": dense(N, 8),
     "p": np.random.default_rng(0).permutation(N),
     "K": sp.csr_array(holey(5, N)),
 }
 OPERANDS["g"] = OPERANDS["p"] % 5
-A, B, v, x, p = (densify(OPERANDS[name]) for name in "ABvxp")
+A, B, v, x, X, p = (densify(OPERANDS[name]) for name in "ABvxXp")
 
 
 @pytest.mark.parametrize(
@@ -117,3 +118,16 @@ def test_a_long_vector_is_not_scattered_for_a_few_searches(program):
     vector = sp.coo_array(holey(200_000, density=0.2))
     operands = {"A": large(100, 200_000, 300), "v": vector, "p": np.arange(200_000)}
     assert "convert" not in str(sparsec.compile(program, used_by(program, operands)).schedule)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("y[i] = max(j, A[i,j] * r[0,j])", (A * v).max(1)),
+        ("y[i] = sum(j, A[i,j] * c[j,0] where sum(f, X[i,f] * X[j,f]) != 0)", (A * (X @ X.T != 0)) @ v),
+    ],
+)
+def test_a_row_is_scattered_for_the_masks_that_follow_from_it_too(program, expected):
+    kernel = sparsec.compile(program, operands := used_by(program, OPERANDS))
+    assert "merge" not in section(kernel, "Loops")
+    assert_equal(kernel(operands), expected)

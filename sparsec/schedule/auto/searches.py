@@ -8,9 +8,9 @@ from sparsec.ir.blocks.tensors import Current, Input
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Stored
-from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.conversions import in_loop_order
+from sparsec.plan.precompute import factors_of
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering, follows
 from sparsec.schedule.auto.parts import part_of
@@ -39,8 +39,9 @@ def _is_met_often(row: Access, block: Block, draft: Draft) -> bool:
     tensor = context.input(row.tensor)
     if not (is_line and tensor and tensor.layout.is_sparse) or tensor.source.component or block.sequence:
         return False
-    is_partial = block.reads.count(row) > 1 and row in product_of(block.value).parts  # the others would stay
-    if is_partial or Stored(row) in nodes.walk(block.value) or row not in nodes.accesses(block.value):
+    is_partial = block.reads.count(row) > 1 and row in factors_of(block, context).parts  # others would stay
+    is_observed = context.observes_storage and Stored(row) in nodes.walk(block.value)
+    if is_partial or is_observed or row not in nodes.accesses(block.value):
         return False
     (index,), required = row.variables, _required(block, context)
     others = [access for access in required if index in access.plain and len(access.variables) > 1]
