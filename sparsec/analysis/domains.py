@@ -330,10 +330,8 @@ class Analysis:
         axis, changing = site.loop.axis, written(site.node)
         if axis.is_reversed:  # they only move forward
             return []
-        paths, after = (
-            (path for path in self.paths(site.node) if path.owner not in changing),
-            before.bind(axis),
-        )
+        after = before.bind(axis)
+        paths = (path for path in self.paths(site.node) if path.owner not in changing)
         every = dict.fromkeys(filter(None, (self.traversal(path, axis, before) for path in paths)))
         sparse = (t for t in every if t != sole and not t.path.last.level.is_dense)
         return [traversal for traversal in sparse if traversal.path.last.is_known(after)]

@@ -69,5 +69,5 @@ def _swept(body: ir.Body, needed: set[ir.Expr]) -> ir.Body:
         is_unused = isinstance(result, ir.Var) and result not in needed
         if not is_unused and (not is_empty or isinstance(statement, ir.While)):
             needed.update(_reads(statement))
-            kept.append(visit.with_fields(statement, inner) if inner else statement)
+            kept.append(visit.with_fields(statement, inner))
     return tuple(reversed(kept))

@@ -91,7 +91,7 @@ def _is_connected(order: _Order, iterated: Sequence[Access]) -> bool:
 
 def fans_out(block: Block, context: Context) -> bool:
     """Whether it follows paths through two matrices, which costs the products of their degrees."""
-    return bool(forks(_joined(block, context), context, block.indices))
+    return bool(forks(required_accesses(block, context), context, block.indices))
 
 
 def is_sparse_product(block: Block, context: Context) -> bool:
@@ -99,7 +99,8 @@ def is_sparse_product(block: Block, context: Context) -> bool:
     return bool(block.summed) and context[block.target].has_gaps and fans_out(block, context)
 
 
-def _joined(block: Block, context: Context) -> list[Access]:
+def required_accesses(block: Block, context: Context) -> list[Access]:
+    """The accesses that must all store an entry for `block` to have a term."""
     return [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
 
 
@@ -161,7 +162,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         elif every[: len(levels)] != levels:
             steps += points * _WORKSPACE
     # Even where the degrees are too low to make a hub likely, there may be one.
-    risky = _joined(block, context) if fans_out(block, context) else []
+    risky = required_accesses(block, context) if fans_out(block, context) else []
     steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
     return Ordering(order, copies, cost + steps, visits, _spared(block, order, estimator))
 
@@ -194,7 +195,9 @@ def _spared(block: Block, order: _Order, estimator: Estimator) -> float:
 def _operations(block: Block, order: _Order, context: Context) -> float:
     """The cost of one term. In vectors, as of dense rows or look-ups, a factor in a register is free."""
     product, dense = product_of(block.value), set(block.own_indices).difference(order)
-    is_intersected = order and sum(order[-1] in access.plain for access in _joined(block, context)) > 1
+    is_intersected = (
+        order and sum(order[-1] in access.plain for access in required_accesses(block, context)) > 1
+    )
     looks_up = is_intersected and fans_out(block, context) and block.target.dtype.is_real
     inner = dense or set(order[-1:] if looks_up else ())
     loaded = [f for f in product.factors if not (inner and order and inner.isdisjoint(nodes.free_indices(f)))]
@@ -277,7 +280,8 @@ def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estim
     moving = [a for a in drivers if a in held or set(bound[-2:-1]) & set(nodes.free_indices(a))] or drivers
     outer = estimator.volume(bound) * estimator.density(present, bound[:-1])
     shares = (estimator.fraction(access, bound) / estimator.fraction(access, bound[:-1]) for access in moving)
-    hubs = estimator.skew(joined := _joined(block, context), bound) / estimator.skew(joined, bound[:-1])
+    joined = required_accesses(block, context)
+    hubs = estimator.skew(joined, bound) / estimator.skew(joined, bound[:-1])
     return outer * hubs * sum(shares) * (_MERGE if len(moving) > 1 else 1)
 
 

@@ -12,7 +12,7 @@ from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.conversions import in_loop_order
 from sparsec.plan.precompute import factors_of
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.ordering import Ordering, follows
+from sparsec.schedule.auto.ordering import Ordering, follows, required_accesses
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.references import find_part
 from sparsec.schedule.steps.blocks import precompute
@@ -43,15 +43,11 @@ def _is_met_often(row: Access, block: Block, draft: Draft) -> bool:
     is_observed = context.observes_storage and Stored(row) in nodes.walk(block.value)
     if is_partial or is_observed or row not in nodes.accesses(block.value):
         return False
-    (index,), required = row.variables, _required(block, context)
+    (index,), required = row.variables, required_accesses(block, context)
     others = [access for access in required if index in access.plain and len(access.variables) > 1]
     if row not in required or row.plain.count(index) > 1:  # then one search for each row costs no more
         others = [access for access in others if not _is_by_rows(access, row, context)]
     return any(estimator.entries(other.tensor) >= max(_LARGE, estimator.volume([index])) for other in others)
-
-
-def _required(block: Block, context: Context) -> list[Access]:
-    return [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
 
 
 def _is_by_rows(matrix: Access, line: Access, context: Context) -> bool:
@@ -63,7 +59,7 @@ def _is_by_rows(matrix: Access, line: Access, context: Context) -> bool:
 def merged_anew(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
     """A dense layout for a sparse vector that each segment of another operand would be merged with."""
     context, estimator, outer = draft.plan.context, draft.plan_estimator(), ordering.indices[:-1]
-    tensor, required = context[access], _required(block, context)
+    tensor, required = context[access], required_accesses(block, context)
     is_sparse = isinstance(tensor, Input | Current) and tensor.layout.is_sparse
     is_vector = is_sparse and access.plain == ordering.indices[-1:]
     if not is_vector or not outer or access not in required or context.is_huge(tensor.shape[0]):
@@ -79,7 +75,7 @@ def searched(access: Access, block: Block, ordering: Ordering, draft: Draft) -> 
     So they do in one that is gathered from; and in a vector that drives no loop, or if they come as a list.
     """
     context, estimator = draft.with_formats, draft.plan_estimator()
-    tensor, required = context.input(access.tensor), _required(block, context)
+    tensor, required = context.input(access.tensor), required_accesses(block, context)
     if not (tensor and tensor.layout.is_sparse) or tensor.source.component:
         return None
     along = [other for other in required if other != access and set(access.variables) <= set(other.plain)]
