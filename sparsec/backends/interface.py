@@ -178,6 +178,10 @@ class Backend(ABC):
     def warm_up(self, variant: Variant) -> None:  # noqa: B027 (a back end need not have any)
         """Begin to load what a launch of `variant` is likely to need, while the compiler is at work on it."""
 
+    def begin_build(self, artifact: Artifact) -> bool:
+        """Begin to build `artifact` in the background, and say whether a launch would have to wait for it."""
+        return False
+
     def release_memory(self) -> None:  # noqa: B027 (a back end need not keep any)
         """Free what is kept for reuse, after a kernel has run out of memory."""
 

@@ -1,7 +1,8 @@
 """What a call asks for, and what has been prepared for the calls of one signature."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import field
+from typing import Any
 
 from sparsec.backends.interface import Launch
 from sparsec.frozen import frozen
@@ -31,6 +32,9 @@ class Request:
         # Any such variant suits the signature: they differ only in estimates.
         key = *extents, outs, self.device, self.wide, self.variant is not None, self.shifts
         object.__setattr__(self, "key", key if any(key) else None)
+
+
+Attempt = tuple[Mapping[str, Any], Request]  # with the operands, by name
 
 
 @frozen

@@ -14,9 +14,9 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
-from sparsec.runtime import destination, failures, refills
+from sparsec.runtime import destination, failures, foresight, refills
 from sparsec.runtime.budget import Budget, room_for_copy, warn
-from sparsec.runtime.calls import PreparedCall, Request
+from sparsec.runtime.calls import Attempt, PreparedCall, Request
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.lending import FLEETING, Lenders
 from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, packed
@@ -31,9 +31,6 @@ WORTH_COMPILING = 2**16  # entries
 SIGNATURES = 128  # that one kernel remembers
 
 Values = Mapping[str, Value]  # by the operand's name
-
-
-_Attempt = tuple[Mapping[str, Any], Request]
 
 
 class Dispatcher:
@@ -106,6 +103,13 @@ class Dispatcher:
                 self.calls.pop(tuple(signature), None)  # so that the next call prepares a refill
                 self._latest = [], None
             return self._deliver(results, call, request, threads)
+
+    def foresee(self, operands: Mapping[str, Any], request: Request) -> None:
+        """Plan the kernel that a call with the like of `operands` will need, and begin to build it."""
+        if not self._needs_conversion(values := self._values(operands)):
+            variant = self.family.variant(self._describe(values), *self._solve(values, request))
+            self.backend.warm_up(variant)
+            self.backend.begin_build(self.family.artifact(variant))
 
     def check_names(self, operands: Mapping[str, Any]) -> None:
         """Raise unless `operands` has just the `names`."""
@@ -217,6 +221,8 @@ class Dispatcher:
         for name in self.bound:
             fixed |= self._inputs_of_bound(name, artifact)
         spec = LaunchSpec(artifact, fixed, extents, family.shapes_of_outputs(extents), variant.index_type)
+        if self.serves_users:
+            foresight.use_wait(self.backend, spec)
         is_bare = self.serves_users and self.backend.on_host and not (request.outs or family.returns_tuple)
         repacks = any(
             probes_diagonals(operands[name]) or needs_repacking(self.tensors[name], value.storage, artifact)
@@ -309,7 +315,7 @@ class Dispatcher:
         operands: Mapping[str, Any],
         request: Request,
         threads: int | None,
-    ) -> _Attempt:
+    ) -> Attempt:
         """The operands and the request to try after `status`. If it is an error, that is raised."""
         spec, unsorted = call.launch.spec, status - Status.UNSORTED
         if status == Status.NO_MEMORY:

@@ -11,7 +11,7 @@ from sparsec.backends.c import threads
 from sparsec.errors import Error, OperandError
 from sparsec.formats.parser import AnySparse
 from sparsec.ir.variant import Transform, Variant
-from sparsec.runtime.calls import Request
+from sparsec.runtime.calls import Attempt, Request
 from sparsec.runtime.destination import destinations
 from sparsec.runtime.dispatch import Dispatcher
 from sparsec.runtime.operands import Value, adapt, conversion, packed, prepared
@@ -56,9 +56,19 @@ class KernelState:
 
     def call(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         """Run the program. `options` may hold `out`, `threads`, `sizes` and `shapes`."""
+        count = options.get("threads")
+        return self.dispatcher.run(
+            *self._attempt(operands, options), self.threads if count is None else count
+        )
+
+    def foresee(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+        """Get ready for a `call` with the like of `operands`, as far as that needs no wait."""
+        self.dispatcher.foresee(*self._attempt(operands, options))
+
+    def _attempt(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Attempt:
         if self.patterns or len(operands) != len(self.names):
             self.dispatcher.check_names(operands)
-        family, request, count = self.family, self.request, options.get("threads")
+        family, request = self.family, self.request
         out, sizes, shapes = options.get("out"), options.get("sizes"), options.get("shapes")
         if (device := family.backend.device()) or out is not None or sizes is not None or shapes is not None:
             outs = () if out is None else destinations(out, len(family.outputs), family.backend)
@@ -72,7 +82,7 @@ class KernelState:
             )
         if self.patterns:
             operands = {name: self.value_of(name, operand) for name, operand in operands.items()}
-        return self.dispatcher.run(operands, request, self.threads if count is None else count)
+        return operands, request
 
     def passing(self, names: Iterable[Any], is_call: bool) -> "KernelState":
         """The kernel for these operands, if the text means something else once they are known to be passed.

@@ -16,7 +16,7 @@ from torch.autograd.forward_ad import unpack_dual
 from sparsec.errors import OperandError
 from sparsec.runtime.state import KernelState
 from sparsec.torch import gpu
-from sparsec.torch.calls import Call
+from sparsec.torch.calls import Call, kinds
 from sparsec.torch.tensors import COMPRESSED, as_constant, check, is_readable
 
 _Arguments = ParamSpec("_Arguments")
@@ -71,9 +71,7 @@ class SparsecKernel(torch.autograd.Function):
                 given[first] = given[first] + readable if first in given else readable
         gradients: list[Tensor | None] = [None] * len(tensors)
         if given:
-            wanted = [
-                (t.dtype, t.layout) if need else None for t, need in zip(tensors, needs[1:], strict=True)
-            ]
+            wanted = kinds(tensors, needs[1:])
             tensors += tuple(given.values())
             run = _apply if _is_followed(tensors) else _unrecorded
             for part in call.backward(tuple(given), wanted):
@@ -190,7 +188,8 @@ def apply(kernel: KernelState, operands: Mapping[str, Any], options: Mapping[str
             kernel, tensors = gpu.kernel_for_gpu(kernel), gpu.on_one_device(tensors)
             break
     try:
-        results = _apply(Call(kernel, tuple(tensors), constants, options), *tensors.values())
+        call = Call(kernel, tuple(tensors), constants, options, is_recorded=torch.is_grad_enabled())
+        results = _apply(call, *tensors.values())
     except RuntimeError as error:
         # This is how `torch.func` says that it cannot wrap a CSR or CSC tensor, be it an operand or a result.
         if "do not have strides" not in str(error):

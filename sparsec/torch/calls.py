@@ -1,7 +1,9 @@
 """A call of a kernel on torch tensors, and the calls that give its derivatives or run it on a batch."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -10,11 +12,13 @@ import torch
 from torch import Tensor
 
 from sparsec.backends.c import openmp
-from sparsec.errors import OperandError
+from sparsec.backends.interface import LaunchSpec
+from sparsec.errors import Error, OperandError
 from sparsec.formats import format as formats
+from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Batch, Derivative, Tangent, Wanted, cotangent_name, tangent_name
-from sparsec.runtime import transforms, vjp
+from sparsec.runtime import foresight, transforms, vjp
 from sparsec.runtime.options import shapes_of
 from sparsec.runtime.state import KernelState
 from sparsec.torch import gpu
@@ -38,14 +42,18 @@ class Call:
     options: Mapping[str, Any]
     gradients: tuple[int, ...] = ()  # for each result, the position of the tensor whose gradient it is
     gives_coo: bool = False  # in place of CSR and CSC
+    is_recorded: bool = False  # by autograd, so that a backward pass is likely to follow
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         if self.kernel.family.backend.on_host:
-            operands, options = dict(zip(self.names, map(as_operand, tensors), strict=True)), self.options
-            operands.update(self.constants)
+            operands, options = self._operands(tensors), self.options
             if options.get("threads") is None:
                 options = {**options, "threads": torch.get_num_threads()}
-            returned = openmp.borrowing(self.kernel.call, operands, options)
+            if self.is_recorded:
+                chore = partial(self._foresee_backward, tensors)
+                returned = foresight.with_chore(chore, openmp.borrowing, self.kernel.call, operands, options)
+            else:
+                returned = openmp.borrowing(self.kernel.call, operands, options)
             results = tuple(map(as_tensor, returned)) if type(returned) is tuple else (as_tensor(returned),)
         else:
             named = dict(zip(self.names, tensors, strict=True))
@@ -56,6 +64,20 @@ class Call:
         if self.gives_coo:
             return tuple(result.to_sparse() if result.layout in _COMPRESSED else result for result in results)
         return results
+
+    def _operands(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+        return dict(zip(self.names, map(as_operand, tensors), strict=True), **self.constants)
+
+    def _foresee_backward(self, tensors: Sequence[Tensor], spec: LaunchSpec) -> None:
+        """Of the usual call, whose one result is dense. Only for that is the cotangent's layout known."""
+        (result, *others), wanted = spec.artifact.outputs, kinds(tensors, [t.requires_grad for t in tensors])
+        if others or not (result.handed.is_dense and result.dtype in dtypes.FLOATS and any(wanted)):
+            return
+        # What cannot be differentiated is reported if a backward pass does follow.
+        with suppress(Error, MemoryError):
+            cotangent = np.zeros(spec.shapes[result.tensor], result.dtype)  # whose pages nothing touches
+            for part in self.backward((0,), wanted):
+                part.kernel.foresee(part._operands([*tensors, torch.from_numpy(cotangent)]), self.options)
 
     def backward(self, results: tuple[int, ...], wanted: Sequence[Kind | None]) -> list["Call"]:
         """The calls that take the cotangents of `results` too, and give the gradients that are `wanted`."""
@@ -86,6 +108,11 @@ class Call:
             if name in shapes and after.orders[tensor] > before.orders[tensor]:
                 shapes[name] += (size,)
         return replace(self, kernel=kernel, options={**self.options, "shapes": shapes or None}, gradients=())
+
+
+def kinds(tensors: Sequence[Tensor], needs: Sequence[bool]) -> list[Kind | None]:
+    """Of the gradient of each tensor that needs one."""
+    return [(t.dtype, t.layout) if need else None for t, need in zip(tensors, needs, strict=True)]
 
 
 def _backward(

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from sparsec.backends.artifact import Result
-from sparsec.backends.c import interrupts, pool, toolchain
+from sparsec.backends.artifact import Artifact, Result
+from sparsec.backends.c import interrupts, loader, pool, toolchain
 from sparsec.backends.c.loader import BYTES, NULL, Library, from_buffer, pointer
-from sparsec.backends.c.threads import connected, default, resolve, team
+from sparsec.backends.c.threads import connected, default, resolve, team, with_socket
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Backend, Launch, LaunchSpec, Run
 from sparsec.formats.storage import Storage
@@ -127,6 +127,11 @@ class CpuBackend(Backend):
 
     def warm_up(self, variant: Variant) -> None:
         _load_early(team, *([interrupts.handler] if variant.is_long else []))
+
+    def begin_build(self, artifact: Artifact) -> bool:
+        if is_missing := not loader.is_built(source := with_socket(artifact.code), artifact.support):
+            toolchain.in_background(loader.library, source, artifact.support)
+        return is_missing
 
     def release_memory(self) -> None:
         pool.shared().release()

@@ -116,6 +116,12 @@ def library(source: str, support: Sequence[str] = ()) -> Library:
     return found
 
 
+def is_built(source: str, support: Sequence[str] = ()) -> bool:
+    """Whether `library` needs no compiler."""
+    key = _key(toolchain.current(), source, *support)
+    return key in _libraries or cache.fetch_library(key) is not None
+
+
 def load(
     source: str, name: str, parameters: Sequence[str], result: str = "int", support: Sequence[str] = ()
 ) -> Callable[..., Any]:

@@ -49,9 +49,13 @@ def resolve(threads: int | None) -> int:
     return min(int(threads), LIMIT)
 
 
+def with_socket(source: str) -> str:
+    return source + _SOCKET
+
+
 def connected(source: str, support: Sequence[str] = ()) -> loader.Library:
     """As `loader.library`, for C that may call `sc_run_team`."""
-    library = loader.library(source + _SOCKET, support)
+    library = loader.library(with_socket(source), support)
     if not library.is_connected:
         library.function("sparsec_connect", ["pointer"])(team().address)
         library.is_connected = True
