@@ -4,7 +4,6 @@ It follows the domains that the loops really have, where `cost.py` prices an ord
 """
 
 import math
-from functools import partial
 
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import Analysis, Driver, Traversal, Whenever
@@ -24,15 +23,16 @@ _THREADS = 2
 def iterations(analysis: Analysis, estimator: Estimator, *nests: Site) -> float:
     """Of one run of `nests`, or else of the whole function."""
     estimator = estimator.within(analysis.context)
+    return sum(_inside(nest, analysis, estimator) for nest in nests or analysis.function.outermost)
 
-    def inside(site: Site) -> float:
-        return 1 if isinstance(site.node, Block) else analysis.about(site, iterations, partial(count, site))
 
-    def count(site: Site) -> float:
-        body = sum(inside(child) for child in site.children() if not _seldom_runs(child, analysis))
+def _inside(site: Site, analysis: Analysis, estimator: Estimator) -> float:
+    def count() -> float:
+        children = (child for child in site.children() if not _seldom_runs(child, analysis))
+        body = sum(_inside(child, analysis, estimator) for child in children)
         return max(1, body) * _length(site, analysis, estimator) if isinstance(site.node, Loop) else body
 
-    return sum(map(inside, nests or analysis.function.outermost))
+    return 1 if isinstance(site.node, Block) else analysis.about(site, iterations, count)
 
 
 def _seldom_runs(site: Site, analysis: Analysis) -> bool:
@@ -49,6 +49,8 @@ def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
     """Of one run of the loop at `site`."""
     axis, domain = site.loop.axis, analysis.domain(site)
     whole = axis_length(axis, estimator)
+    if domain.kind == "range" and not domain.limits:
+        return whole
 
     def of(driver: Driver | Formula[Driver]) -> float:
         if isinstance(driver, Formula):

@@ -122,15 +122,15 @@ def _placed(outer: Site, analysis: Analysis) -> tuple[Body, dict[Variable, Affin
             instead[top.address] = _overwriting(site, depth, analysis, context, names[-1])
         else:
             before[top.address] = before.get(top.address, ()) + _known_nest(site, depth, context, names[-1])
+    return _rebuilt(outer, before, instead, context), _newest(context, len(analysis.context.extents))
 
-    def rebuilt(site: Site) -> Body:
-        node, ahead = site.node, before.get(site.address, ())
-        if site.address in instead or isinstance(node, Block):
-            return *ahead, *instead.get(site.address, [node])
-        body = tuple(new for child in site.children() for new in rebuilt(child))
-        return *ahead, context.recall(_placed, (node, *body), lambda: replace(node, body=body))
 
-    return rebuilt(outer), _newest(context, len(analysis.context.extents))
+def _rebuilt(site: Site, before: dict[Address, Body], instead: dict[Address, Body], context: Context) -> Body:
+    node, ahead = site.node, before.get(site.address, ())
+    if site.address in instead or isinstance(node, Block):
+        return *ahead, *instead.get(site.address, [node])
+    body = tuple(new for child in site.children() for new in _rebuilt(child, before, instead, context))
+    return *ahead, context.recall(_rebuilt, (node, *body), lambda: replace(node, body=body))
 
 
 def _known_nest(site: Site, depth: int, context: Context, name: str) -> Body:

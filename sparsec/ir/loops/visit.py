@@ -51,11 +51,9 @@ def map_operands(node: ir.Expr, change: Rewrite) -> ir.Expr:
 
 def rewrite(node: ir.Expr, change: Rewrite) -> ir.Expr:
     """Apply `change` to every node, operands first."""
-
-    def rewritten(part: ir.Expr) -> ir.Expr:
-        return change(part if isinstance(part, _LEAVES) else map_operands(part, rewritten))
-
-    return rewritten(node)
+    return change(
+        node if isinstance(node, _LEAVES) else map_operands(node, lambda part: rewrite(part, change))
+    )
 
 
 def substitute(node: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
