@@ -9,30 +9,31 @@ static inline bool sc_any_outside_INTEGER(const INTEGER_t *crd, int64_t start, i
   return start < end && (highest > ceiling || (int64_t)highest >= extent);
 }
 
-// Whether a segment of pos[first:last] fails to ascend, given all the descents. Those between two segments do not count.
-static inline bool sc_unsorted_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t descents) {
-  while (first < last && pos[first + 1] == pos[first]) first++;
-  while (first < last && pos[last - 1] == pos[last]) last--;
-  for (int64_t row = first + 1; row < last; row++)
-    descents -= (pos[row] < pos[row + 1]) & (crd[pos[row]] <= crd[(int64_t)pos[row] - 1]);
-  return descents;
-}
+#define SC_STRETCH 4096 // coordinates
 
-// 1 if the segments from `first` to `last` are corrupt, and 2 if they do not ascend.
+// 1 if the segments from `first` to `last` are corrupt, and 2 if they do not ascend; whichever shows first.
+// All descents in a stretch are flagged, and then those at the start of a segment are excused.
 static int sc_faults_INTEGER(const INTEGER_t *pos, const INTEGER_t *crd, int64_t first, int64_t last, int64_t length, int64_t extent) {
   INTEGER_t falls = pos[first] < 0 || pos[last] > length || first > last;
   for (int64_t row = first; row < last; row++) falls |= pos[row + 1] < pos[row];
   if (falls || pos[first] == pos[last]) return falls;
-  uINTEGER_t highest = crd[pos[first]], descents = 0;
-  for (int64_t p = pos[first] + 1, end = pos[last]; p < end; p++) {
-    highest = (uINTEGER_t)crd[p] > highest ? (uINTEGER_t)crd[p] : highest;
-    descents += crd[p] <= crd[p - 1];
+  uINTEGER_t highest = crd[pos[first]];
+  uint8_t descends[SC_STRETCH], any = 0;
+  int64_t row = first, start = (int64_t)pos[first] + 1;
+  while (pos[row] < start) row++;
+  for (; start < pos[last] && !any; start += SC_STRETCH) {
+    const int64_t end = start + SC_STRETCH < pos[last] ? start + SC_STRETCH : pos[last];
+    for (int64_t p = start; p < end; p++) {
+      highest = (uINTEGER_t)crd[p] > highest ? (uINTEGER_t)crd[p] : highest;
+      descends[p - start] = crd[p] <= crd[p - 1];
+    }
+    for (; row + 8 < last && pos[row + 7] < end; row += 8)
+      SC_UNROLL(8) for (int next = 0; next < 8; next++) descends[pos[row + next] - start] = 0;
+    for (; pos[row] < end; row++) descends[pos[row] - start] = 0;
+    for (int64_t p = 0; p < end - start; p++) any |= descends[p];
   }
-  if (highest > (uINTEGER_t)-1 / 2 || (int64_t)highest >= extent) return 1;
-  return 2 * sc_unsorted_INTEGER(pos, crd, first, last, descents);
+  return highest > (uINTEGER_t)-1 / 2 || (int64_t)highest >= extent ? 1 : 2 * any;
 }
-
-#define SC_FIRST_SEGMENTS 32 // that are looked at ahead, since an operand that is unsorted mostly shows it at once
 
 typedef struct {
   const void *pos, *crd;
@@ -71,7 +72,6 @@ static void sc_validate_segments_INTEGER(sc_context *context, const INTEGER_t *p
   if (!unsorted && sc_bad_positions_INTEGER(pos, parents, length)) return sc_fail(context, SC_CORRUPT);
   if (!unsorted) return sc_validate_coordinates_INTEGER(context, crd, pos[parents], length, extent, threads);
   sc_validation job = {pos, crd, parents, length, extent, sc_team(threads, (length + parents) / 3, 1), pos[0] != 0};
-  if (parents > 8 * SC_FIRST_SEGMENTS) job.faults |= sc_faults_INTEGER(pos, crd, 0, SC_FIRST_SEGMENTS, length, extent);
   if (!job.faults) sc_run_team(sc_check_segments_INTEGER, &job, job.team);
   if (job.faults) sc_fail(context, job.faults & 1 ? SC_CORRUPT : unsorted);
 }
@@ -82,5 +82,3 @@ static inline bool sc_segments_ascend_INTEGER(const INTEGER_t *pos, const INTEGE
   sc_validate_segments_INTEGER(&verdict, pos, crd, parents, pos[parents], extent, SC_UNSORTED, threads);
   return sc_ok(&verdict);
 }
-
-

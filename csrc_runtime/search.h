@@ -1,10 +1,25 @@
 // Finding coordinates in sorted segments.
 
-// The first position in [start, end) whose coordinate is at least `target`, else `end`.
+// The first position in [start, end) whose coordinate is at least `target`, else `end`. No branch depends on a
+// coordinate, and the last few are compared at once, so that short segments of any length take the same path.
 static inline int64_t sc_search_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t target) {
   if (start >= end) return start;
-  for (int64_t length = end - start; length > 1; length -= length / 2) // no branch depends on a coordinate
-    start += -(int64_t)(crd[start + length / 2 - 1] < target) & length / 2;
+  int64_t length = end - start, few = 1;
+#ifdef __AVX2__
+  if (sizeof *crd >= 4 && (int64_t)(INTEGER_t)target == target) few = 32 / sizeof *crd;
+#endif
+  for (; length > few; length -= length / 2) start += -(int64_t)(crd[start + length / 2 - 1] < target) & length / 2;
+#ifdef __AVX2__
+  typedef INTEGER_t keys __attribute__((vector_size(32)));
+  typedef int words __attribute__((vector_size(32)));
+  typedef char bytes __attribute__((vector_size(32)));
+  if (few > 1) {
+    const words inside = (words){0, 4, 8, 12, 16, 20, 24, 28} < (int)(length * sizeof *crd);
+    const keys last = (keys)__builtin_ia32_maskloadd256((const words *)(crd + start), inside);
+    const words below = (words)(last < (INTEGER_t)target) & inside;
+    return start + __builtin_popcount(__builtin_ia32_pmovmskb256((bytes)below)) / (int)sizeof *crd;
+  }
+#endif
   return start + (crd[start] < target);
 }
 
