@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from sparsec.analysis.domains import Domain, Traversal
+from sparsec.analysis.domains import Analysis, Domain, Traversal
 from sparsec.analysis.paths import AccessPath
 from sparsec.frozen import frozen
 from sparsec.ir import loops as ir
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.axes import Axis, Part, Split
 from sparsec.ir.blocks.nodes import Loop, blocks_in
+from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.notation import nodes
 from sparsec.lower import cursors, ranges
@@ -105,17 +106,25 @@ def _grain(scope: Scope, loop: Loop, axis: Axis, paths: list[AccessPath], by_ent
     sparse = nodes.variables_of(*(step.subscript for step in steps if not step.part))
     blocked = nodes.variables_of(*(step.subscript for step in steps if step.part))
 
-    def factor(index: Variable) -> ir.Expr:
+    def factor(index: Variable, block: Block) -> ir.Expr:
         fused = (entries.variable for entries in axis.entries if entries.roots[-1] is index)
         if parts := inside.remaining(next(fused, index)):
             is_counted = by_entries and index in sparse
             return ir.Const(1 if is_counted else max(extents[part.variable].value or 1 for part in parts))
         if index in blocked:
             return ir.Const(_BLOCK_SIDE)
-        return ir.ONE if index in sparse else scope.least(extents[index])
+        is_dense = index not in sparse or _ends_in_range(block, index, scope.analysis)
+        return scope.least(extents[index]) if is_dense else ir.ONE
 
-    grains = (ir.product(factor(i) for i in b.indices if i not in inside.known) for b in blocks_in(loop))
+    grains = (ir.product(factor(i, b) for i in b.indices if i not in inside.known) for b in blocks_in(loop))
     return ir.maximum(*dict.fromkeys(grains))
+
+
+def _ends_in_range(block: Block, index: Variable, analysis: Analysis) -> bool:
+    """Whether the innermost loop around `block` visits all of `index`, whatever is stored along that."""
+    around = (site.loop_sites()[-1:] for site in analysis.writes(block.writes) if site.block is block)
+    domains = (analysis.domain(site) for site in next(around, []) if site.loop.axis.variable is index)
+    return any(domain.kind == "range" and not domain.limits for domain in domains)
 
 
 def thread_ranges(loop: Loop) -> ranges.ThreadRange:

@@ -131,3 +131,12 @@ def test_a_row_is_scattered_for_the_masks_that_follow_from_it_too(program, expec
     kernel = sparsec.compile(program, operands := used_by(program, OPERANDS))
     assert "merge" not in section(kernel, "Loops")
     assert_equal(kernel(operands), expected)
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_a_search_finds_each_place_in_segments_of_each_length(index_type):
+    stairs = np.tril(dense(40, 40) ** 2 + 1, -1) * (np.arange(40) % 3 > 0)
+    matrix, (rows, columns) = sp.csr_array(stairs), np.indices(stairs.shape).reshape(2, -1)
+    matrix.indices, matrix.indptr = matrix.indices.astype(index_type), matrix.indptr.astype(index_type)
+    assert_equal(sparsec.evaluate("y[e] = A[r[e],c[e]]", A=matrix, r=rows, c=columns), stairs.ravel())

@@ -97,3 +97,18 @@ def test_a_field_that_is_no_array_is_refused(format, field, content):
     setattr(A, field, content)
     with pytest.raises(sparsec.OperandError, match="in0"):
         sparsec.einsum("ij,j", A, np.ones(2))
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_a_repeat_is_found_at_any_place_of_a_long_operand(index_type):
+    """The check of order goes a stretch at a time, and must tell a descent from the start of a row."""
+    lengths = np.random.default_rng(0).choice([0, 0, 1, 2, 3, 40], 1500)
+    columns = np.concatenate([np.arange(length) for length in lengths]).astype(index_type)
+    starts = np.r_[0, lengths.cumsum()].astype(index_type)
+    kernel = sparsec.compile("y[i] = sum(j, A[i,j] ** 2)")
+    for place in (*range(4090, 4100), *range(8188, 8198), 1, len(columns) - 1):
+        repeated = columns.copy()
+        repeated[place] = repeated[place - 1]
+        A = sp.csr_array((np.ones(len(columns)), repeated, starts), (1500, 40))
+        A.indices, A.indptr = repeated, starts
+        np.testing.assert_array_equal(kernel(A=A), (A.toarray() ** 2).sum(1))

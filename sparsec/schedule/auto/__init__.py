@@ -9,6 +9,7 @@ from sparsec.schedule.auto import (
     blocks,
     device,
     effort,
+    lookups,
     nests,
     planning,
     siblings,
@@ -39,7 +40,8 @@ def _for_cpu(draft: Draft) -> None:
     if draft.style.fuses:
         nests.fuse_producers(draft)
     if draft.style.looks_up:  # after fusion, which would drag a scattered row into inner loops
-        nests.look_up_instead_of_merging(draft)
+        lookups.look_up_instead_of_merging(draft)
+        lookups.look_up_instead_of_following(draft)
     nests.run_through_entries(draft)
     if draft.style.fuses:
         siblings.share_tiles(draft)

@@ -19,6 +19,7 @@ from sparsec.schedule.auto import searches
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering
 from sparsec.schedule.auto.parts import part_of
+from sparsec.schedule.auto.searches import LARGE
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import compute_inline, convert, precompute
 
@@ -26,7 +27,7 @@ Orders = dict[str, tuple[str, ...]]  # the names of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
 _WORTH_COMPACTING = 8  # visits of each entry
-_LARGE = 4096  # entries
+_WIDE_BLOCK = 16  # elements
 _MOST_ROOM = 2  # elements of a dense array, for each entry of what is summed in it
 _LEAST_ROW = 4  # elements; fewer fill no vector
 
@@ -93,7 +94,7 @@ def _in_array(draft: Draft, block: Block) -> Draft | None:
         return None
     elements, terms = estimator.volume(block.target.variables), estimator.points(block.value, block.indices)
     largest = max((estimator.entries(read.tensor) for read in block.reads), default=0)
-    if terms < _LARGE or elements > min(terms, _MOST_ROOM * largest):
+    if terms < LARGE or elements > min(terms, _MOST_ROOM * largest):
         return None
     name, first = block.writes, list[Step]()
     if isinstance(context[block.target], Output):
@@ -197,23 +198,28 @@ def _compacted(access: Access, block: Block, ordering: Ordering, draft: Draft) -
     is_iterated = ordering.indices[-1:] == (access.plain[layout.dimensions[-1]],)
     is_repeated = not set(ordering.indices) <= set(access.plain)
     is_whole = tensor.pattern.levels == len(layout.slots) and layout.assembles and not layout.is_blocked
-    is_repaid = ordering.visits >= _WORTH_COMPACTING * max(_LARGE, entries)
+    is_repaid = ordering.visits >= _WORTH_COMPACTING * max(LARGE, entries)
     return layout if is_whole and is_iterated and is_repeated and is_repaid else None
 
 
 def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout for a sparse term of a dense result, whose own order would take the loops across its rows."""
+    """A layout for a sparse term of a dense result, whose own would take the loops across its rows.
+
+    Narrow blocks would too, and leave no run for vectors.
+    """
     context, target = draft.with_formats, block.target
     tensor, result = draft.plan.context.input(access.tensor), context[target].layout
-    if not tensor or not tensor.layout.is_sparse or tensor.layout.is_blocked or not result.is_dense:
+    if not tensor or not tensor.layout.is_sparse or not result.is_dense:
         return None
     is_alike = (
         access.is_plain and target.is_plain and set(access.plain) == set(target.plain) == set(block.indices)
     )
-    if ordering.indices or not is_alike or draft.plan_estimator().volume(block.indices) < _LARGE:
+    if ordering.indices or not is_alike or draft.plan_estimator().volume(block.indices) < LARGE:
         return None
     order = [target.variables[dimension] for dimension in result.dimensions]
     layout = in_loop_order(access, order, context)
+    if tensor.layout.is_blocked:
+        return layout if tensor.layout.slots[-1].block < _WIDE_BLOCK else None
     return layout if layout.dimensions != tensor.layout.dimensions else None
 
 

@@ -1,17 +1,15 @@
 """Rules for whole nests: their order, what is computed inside them, and their threads."""
 
 from sparsec import limits
-from sparsec.analysis.domains import Analysis, Traversal
+from sparsec.analysis import regions
 from sparsec.analysis.outputs import Assembly, strategy
-from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.streaming import can_stream
 from sparsec.analysis.work import axis_length, iterations
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import is_movable
-from sparsec.ir.notation.nodes import Access
 from sparsec.plan.nests import shared_loop
-from sparsec.schedule.arguments import LoopName, Read
+from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest
 from sparsec.schedule.auto.layouts import Orders
@@ -20,12 +18,13 @@ from sparsec.schedule.auto.strips import STRIP
 from sparsec.schedule.auto.tiles import transposes
 from sparsec.schedule.steps.loops import fuse, parallel, reorder, split, vectorize
 from sparsec.schedule.steps.reductions import rfactor
-from sparsec.schedule.steps.stages import cache_read, compute_at, compute_root, double_buffer
+from sparsec.schedule.steps.stages import compute_at, compute_root, double_buffer
 
 _SERIAL_SHARE = 4
 WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _CACHED_LINES = 256
+_FILLED_AT_ONCE = 8  # elements that an init stores in the time of an update
 _TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
 
 
@@ -37,37 +36,6 @@ def follow_orders(draft: Draft, orders: Orders) -> None:
             fused = [b for b in draft.blocks if b.inside == name or (b is site.block and b.inside)]
             if not draft.attempt(draft.in_order(site, order)):
                 draft.attempt(*(compute_root(block.writes) for block in fused), draft.in_order(site, order))
-
-
-def look_up_instead_of_merging(draft: Draft) -> None:
-    """In an intersection, a segment that an outer loop leaves unchanged is scattered once and looked up."""
-    for name in [block.name for block in draft.blocks if block.role == "compute"]:
-        site = draft.state.block(name)
-        depths = (d for d, node in enumerate(site.above) if isinstance(node, Loop) and d >= 2)
-        if found := next(filter(None, (_steady_access(site, d, draft.analysis) for d in depths)), None):
-            access, loop = found
-            draft.attempt(cache_read(Read(access.tensor, access), draft.ref(site, loop), format="dense"))
-
-
-def _steady_access(site: Site, depth: int, analysis: Analysis) -> tuple[Access, Loop] | None:
-    """An access worth scattering in the intersection at `depth`, and the loop that fixes its segment."""
-    required = analysis.domain(site.ancestor(depth)).drivers.required
-    fixed = {d.path: _fixed_at(site, d.path.parent) for d in required if isinstance(d, Traversal)}
-    every = [(access, analysis.path(access)) for access in dict.fromkeys(site.block.accesses)]
-    # A second tensor on the same pattern would still need the positions, and so the merge.
-    alone = [(a, path) for a, path in every if all(p != path or b.tensor == a.tensor for b, p in every)]
-    steady = [(access, fixed[path]) for access, path in alone if path in fixed and fixed[path] < depth - 1]
-    if not 0 < len(steady) < len(fixed):
-        return None
-    access, outer = steady[0]
-    tensor = analysis.context[access]
-    is_huge = analysis.context.is_huge(tensor.shape[tensor.layout.dimensions[-1]])
-    return (access, site.ancestor(outer).loop) if access.is_plain and outer >= 0 and not is_huge else None
-
-
-def _fixed_at(site: Site, path: AccessPath) -> int:
-    """The depth of the loop after which all the coordinates of `path` are known."""
-    return next(depth for depth in range(len(site.above) + 1) if path.known(site.bindings(depth)) == path) - 1
 
 
 def fuse_producers(draft: Draft) -> None:
@@ -214,7 +182,11 @@ def outer_loops(draft: Draft) -> list[Site]:
 
 def loop_work(site: Site, draft: Draft) -> float:
     """The updates of a loop, or its iterations, since searches and merges may find little."""
-    updates = sum(draft.estimator.points(block.value, block.indices) for block in blocks_in(site.node))
+    blocks, context = blocks_in(site.node), draft.state.context
+    updates = sum(draft.estimator.points(block.value, block.indices) for block in blocks)
+    stores = (b for b in blocks if b.init and not b.monoid and context[b.target].layout.is_dense)
+    filled = (b for b in stores if regions.is_spatial(site.loop.axis, b.target, context))
+    updates += sum(draft.estimator.volume(block.target.variables) for block in filled) / _FILLED_AT_ONCE
     runs = draft.estimator.volume(r for loop in site.loops() for r in loop.axis.roots if r.is_recurrent)
     return max(updates / runs, iterations(draft.analysis, draft.estimator, site))
 

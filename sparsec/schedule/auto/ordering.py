@@ -149,6 +149,8 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     if _reduces_outermost(block, order):
         steps = steps * _SERIAL + _partial_results(block, order, estimator)
     target = context.tensors[block.writes]
+    if _fills_columns(block, order, target):
+        steps += estimator.volume(block.target.variables)
     # A pattern that it borrows from an operand may not survive the copy.
     if target.is_assembled or (target.pattern and any(a.tensor == target.pattern.owner for a in copies)):
         levels = [block.target.plain[dimension] for dimension in target.layout.dimensions]
@@ -165,6 +167,12 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     risky = required_accesses(block, context) if fans_out(block, context) else []
     steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
     return Ordering(order, copies, cost + steps, visits, _spared(block, order, estimator))
+
+
+def _fills_columns(block: Block, order: _Order, target: Declaration) -> bool:
+    """Whether the absent points of a dense result would be written across its rows."""
+    is_stored = block.init is not None and not block.monoid and target.layout.is_dense
+    return is_stored and len(order) > 1 and block.target.plain[target.layout.dimensions[-1]] is order[0]
 
 
 def _reduces_outermost(block: Block, order: _Order) -> bool:

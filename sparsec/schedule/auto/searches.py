@@ -19,7 +19,7 @@ from sparsec.schedule.steps.blocks import precompute
 
 _GALLOP = 8  # look-ups that cost as much as one search
 _COPIED = 2  # entries that are copied in the time of one search
-_LARGE = 4096  # entries
+LARGE = 4096  # entries
 
 
 def rows_apart(draft: Draft, block: Block) -> Draft:
@@ -47,7 +47,7 @@ def _is_met_often(row: Access, block: Block, draft: Draft) -> bool:
     others = [access for access in required if index in access.plain and len(access.variables) > 1]
     if row not in required or row.plain.count(index) > 1:  # then one search for each row costs no more
         others = [access for access in others if not _is_by_rows(access, row, context)]
-    return any(estimator.entries(other.tensor) >= max(_LARGE, estimator.volume([index])) for other in others)
+    return any(estimator.entries(other.tensor) >= max(LARGE, estimator.volume([index])) for other in others)
 
 
 def _is_by_rows(matrix: Access, line: Access, context: Context) -> bool:
@@ -85,7 +85,7 @@ def searched(access: Access, block: Block, ordering: Ordering, draft: Draft) -> 
     if not ((access.gathers or is_listed or is_idle) if is_vector else (access.gathers and along)):
         return None
     searches = min((estimator.entries(a.tensor) for a in along), default=estimator.volume(access.variables))
-    is_repaid = _GALLOP * searches >= max(_LARGE, math.prod(map(estimator.size, tensor.shape)))
+    is_repaid = _GALLOP * searches >= max(LARGE, math.prod(map(estimator.size, tensor.shape)))
     is_huge = any(map(context.is_huge, tensor.shape))
     return formats.dense(len(tensor.shape)) if is_repaid and not is_huge else None
 
@@ -116,5 +116,5 @@ def followed(access: Access, block: Block, ordering: Ordering, draft: Draft) -> 
     if is_driver or not layout.is_sparse or layout.is_blocked or follows(access, layout, ordering.indices):
         return None
     is_repaid = _COPIED * estimator.points(block.value, ordering.indices) >= estimator.entries(tensor.name)
-    is_large = estimator.entries(tensor.name) >= _LARGE
+    is_large = estimator.entries(tensor.name) >= LARGE
     return in_loop_order(access, ordering.indices, context) if is_repaid and is_large else None

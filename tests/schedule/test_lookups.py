@@ -1,0 +1,64 @@
+"""A loop that visits every point anyway reads a sparse row from a scattered copy, and has no cursor."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import sparsec
+from support.examples import assert_equal, dense, entry_point, holey, used_by
+
+ROWS, COLUMNS = 66, 130
+A, B, X, x = (
+    holey(ROWS, COLUMNS, density=0.02),
+    holey(ROWS, COLUMNS, density=0.3),
+    dense(ROWS, COLUMNS),
+    dense(COLUMNS),
+)
+
+
+def run(program, operands):
+    kernel = sparsec.compile(program, operands := used_by(program, operands), formats={"R": "dense"})
+    assert "sc_seek" not in entry_point(kernel) or operands["A"].format == "coo"  # which finds its rows so
+    return kernel(operands)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("R[i,j] = A[i,j] + X[i,j]", A + X),
+        ("R[i,j] = A[i,j] - B[i,j] - x[j]", A - B - x),
+        ("R[i,j] = A[i,j] == 0", A == 0),
+        ("R[i,j] = X[i,j] where ~stored(B[i,j])", X * (B == 0)),
+        ("R[i] = max(j, A[i,j] + X[i,j])", (A + X).max(1)),
+    ],
+)
+def test_rows_beside_dense_ones(program, expected):
+    assert_equal(run(program, {"A": sp.csr_array(A), "B": sp.csr_array(B), "X": X, "x": x}), expected)
+
+
+@pytest.mark.parametrize("convert", [sp.csc_array, sp.coo_array, lambda a: sp.bsr_array(a, blocksize=(2, 2))])
+def test_other_formats(convert):
+    assert_equal(run("R[i,j] = A[i,j] + X[i,j]", {"A": convert(A), "X": X}), A + X)
+
+
+def test_an_absent_factor_still_hides_a_nan_and_a_stored_zero_keeps_its_sign():
+    matrix, spoilt = sp.csr_array(B), np.where(B == 0, np.nan, X)
+    assert_equal(run("R[i,j] = A[i,j] * X[i,j] + x[j]", {"A": matrix, "X": spoilt, "x": x}), B * X + x)
+    matrix.data[::2], matrix.data[1::2] = 0.0, -0.0
+    expected = np.full(B.shape, np.inf)
+    expected[B != 0] = np.copysign(np.inf, matrix.data)
+    assert_equal(run("R[i,j] = 1 / A[i,j]", {"A": matrix}), expected)
+
+
+def test_a_long_vector_is_scattered_a_strip_at_a_time():
+    v, z = holey(5000, density=0.1), dense(5000)
+    kernel = sparsec.compile("y[i] = z[i] - v[i]", v=(vector := sp.coo_array(v)), z=z)
+    assert "v_local: float64[1024]" in kernel.explain()
+    assert_equal(kernel(v=vector, z=z), z - v)
+
+
+def test_a_dense_copy_of_columns_is_written_by_rows():
+    matrix = sp.csc_array(holey(300, 200, density=0.005))
+    kernel = sparsec.compile("R[i,j] = A[i,j]", A=matrix, formats={"R": "dense"})
+    assert "convert" in str(kernel.schedule)
+    assert_equal(kernel(A=matrix), matrix.toarray())
