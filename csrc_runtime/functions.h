@@ -95,9 +95,21 @@ SC_INLINE FLOAT64_VECTOR_t sc_power_FLOAT64_VECTOR(FLOAT64_VECTOR_t x, FLOAT64_V
 }
 
 // In double precision, the plain formula has digits to spare.
-SC_INLINE FLOAT32_VECTOR_t sc_power_FLOAT32_VECTOR(FLOAT32_VECTOR_t x, FLOAT32_VECTOR_t p) {
+SC_INLINE FLOAT32_VECTOR_t sc_wide_power_FLOAT32_VECTOR(FLOAT32_VECTOR_t x, FLOAT32_VECTOR_t p) {
   WIDE_t y = __builtin_convertvector(p, WIDE_t) * sc_log_WIDE(__builtin_convertvector(x, WIDE_t));
-  FLOAT32_VECTOR_t result = __builtin_convertvector(sc_exp_WIDE(y), FLOAT32_VECTOR_t);
+  return __builtin_convertvector(sc_exp_WIDE(y), FLOAT32_VECTOR_t);
+}
+
+// A half at a time, since GCC compares the lanes one by one in a vector that is wider than a register.
+SC_INLINE FLOAT32_VECTOR_t sc_power_FLOAT32_VECTOR(FLOAT32_VECTOR_t x, FLOAT32_VECTOR_t p) {
+#if LANES > 4
+  union { FLOAT32_VECTOR_t whole; HALF_t half[2]; } bases = {x}, exponents = {p}, powers;
+  SC_UNROLL(2)
+  for (int n = 0; n < 2; n++) powers.half[n] = sc_wide_power_HALF(bases.half[n], exponents.half[n]);
+  FLOAT32_VECTOR_t result = powers.whole;
+#else
+  FLOAT32_VECTOR_t result = sc_wide_power_FLOAT32_VECTOR(x, p);
+#endif
   MASK_t far = ~(MASK_t)((x > 0) & (result == result));
   if (sc_unlikely(sc_fold_add_MASK(far) != 0))
     for (int lane = 0; lane < LANES; lane++)

@@ -12,10 +12,11 @@ from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Bindings
 from sparsec.ir.blocks.nodes import Address, Contents, Function, Site, common_address
-from sparsec.ir.blocks.plan import Context
+from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Carried, Declaration, Input, Temporary
 from sparsec.ir.formats import Format
-from sparsec.ir.notation.nodes import Access, Subscript, is_stepped, variables_of
+from sparsec.ir.notation.nodes import Access, Stored, Subscript, is_stepped, variables_of
+from sparsec.ir.notation.support import all_of, pattern
 
 
 @frozen(slots=True)
@@ -138,11 +139,30 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
     driven = sparse_indices(context.support(writer.value), context)
     unbounded = [window.dimension for window in held(left) if window.size.value is None]
     subscripts, plain = writer.target.subscripts, writer.target.plain
-    if not any(plain[d] is None or driven & set(variables_of(subscripts[d])) for d in unbounded):
+    is_driven = any(plain[d] is None or driven & set(variables_of(subscripts[d])) for d in unbounded)
+    if not is_driven or _is_swept(tensor, left, uses, context):
         return replace(buffer, windows=held(left))
     is_whole = windows[layout.dimensions[0]] == Window(left[0], tensor.shape[left[0]])
     whole_rows = layout.slots[0].level.is_dense and is_whole
     return replace(buffer, layout=formats.compressed(left, whole_rows), levels=len(left))
+
+
+def _is_swept(
+    tensor: Declaration, left: list[int], uses: Sequence[tuple[Site, Access]], context: Context
+) -> bool:
+    """Whether it holds one row, all of whose points its readers visit. To compress that spares nothing."""
+
+    def sweeps(reader: Block, access: Access) -> bool:
+        index, present = access.plain[left[0]], pattern(context.support(reader.value))
+        driving = present.keep(lambda atom: not isinstance(atom, Stored) or _drives(atom, index, context))
+        return index is not None and driving.always and not context[reader.target].pattern
+
+    is_row = len(left) == 1 and not context.is_huge(tensor.shape[left[0]])
+    return is_row and all(sweeps(site.block, a) for site, a in uses if site.block.writes != tensor.name)
+
+
+def _drives(atom: Stored, index: Variable | None, context: Context) -> bool:
+    return index in sparse_indices(all_of([atom]), context)
 
 
 def _window(

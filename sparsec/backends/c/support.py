@@ -130,7 +130,7 @@ def _instantiated(template: Snippet, placeholder: str, dtype: DType | ir.Vector)
         text = re.sub(rf"(\bsc_(?:\w+?_)??){word}\b", rf"\g<1>{replacement}", text)
     text = re.sub(r"\bLIBM\((\w+)\)", rf"__builtin_\1{libm_suffix(element)}", text)
     text = re.sub(r"\bEACH_LANE\((\w+)\)", lambda found: ", ".join([found[1]] * lanes), text)
-    cases = r"#if LANES > 4\n(.*?)#elif LANES == 4\n(.*?)#else\n(.*?)#endif\n"
-    text = re.sub(cases, rf"\{1 + (lanes <= 4) + (lanes < 4)}", text, flags=re.DOTALL)
+    cases = r"(?s)#if LANES > 4\n(.*?)(?:#elif LANES == 4\n(.*?))?#else\n(.*?)#endif\n"
+    text = re.sub(cases, lambda found: found[1] if lanes > 4 else (lanes == 4 and found[2]) or found[3], text)
     text = re.sub(r"\bLANES\b", str(lanes), re.sub(r"\bBYTES\b", str(lanes * element.itemsize), text))
     return replace(next(read_definitions(text)), group=template.group and (template.group[0], dtype))

@@ -31,12 +31,12 @@ def look_up_instead_of_following(draft: Draft) -> None:
         for access in _followed(Nest.of(draft, name)):
             site = (nest := Nest.of(draft, name)).site
             *around, last = site.loops()
-            if moving := [loop for loop in around if loop.axis.moves(access)]:
-                if not draft.state.context.is_huge(draft.state.context.extents[last.axis.roots[0]]):
-                    draft.attempt(_scatter(access, nest.ref(moving[-1])))
-            elif not around:
+            context, moving = draft.state.context, [loop for loop in around if loop.axis.moves(access)]
+            if not around:
                 in_strips, strips, _ = nest.split(last, STRIP)
                 draft.attempt(in_strips, _scatter(access, strips))
+            elif not context.is_huge(context.extents[last.axis.roots[0]]):
+                draft.attempt(_scatter(access, nest.ref(moving[-1] if moving else around[0])))
 
 
 def _scatter(access: Access, loop: LoopName) -> Step:
@@ -54,7 +54,7 @@ def _followed(nest: Nest) -> list[Access]:
     if draft.estimator.points(nest.block.value, nest.block.indices) < LARGE:
         return []
     following = [traversal.path for traversal in draft.analysis.followers(site, None, site.bindings())]
-    paths = {access: draft.analysis.path(access) for access in nest.block.reads if access.is_plain}
+    paths = {access: draft.analysis.path(access) for access in nest.block.reads}
     return [access for access, path in paths.items() if path and any(map(path.extends, following))]
 
 
