@@ -153,9 +153,9 @@ def _borrowed(
     halves = [slot.dimension for slot in slots if slot.part]
     if all(slot.level.is_dense for slot in slots) or any(halves.count(d) != 2 for d in halves):
         return None
-    # The rows of a list of coordinates would take room for each entry, and have to be searched for.
-    is_list = len(slots) == 1 and tensor.layout.repeats(0)
-    if is_list and not context.is_huge(context[target].shape[slots[0].dimension]):
+    # Listed rows would have to be searched for, and those of a list of coordinates take room for each entry.
+    is_by_rows = len(slots) == 1 < len(tensor.layout.slots) and not context.is_literal
+    if is_by_rows and not context.is_huge(context[target].shape[slots[0].dimension]):
         return None
     rest = [d for d in range(len(target.plain)) if all(slot.dimension != d for slot in slots)]
     if any(target.plain[dimension] in sparse_indices(present, context) for dimension in rest):

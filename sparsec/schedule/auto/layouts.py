@@ -17,7 +17,7 @@ from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto import searches
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.ordering import Ordering
+from sparsec.schedule.auto.ordering import Ordering, fans_out, required_accesses
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.auto.searches import LARGE
 from sparsec.schedule.step import Step
@@ -118,7 +118,7 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     rules = (
         *(_rows_contiguous, _columns_last),
         *(searches.merged_anew, searches.searched, searches.followed, searches.rows_located),
-        *(_along_result, _blocks_transposed, _compacted),
+        *(_along_dense, _blocks_transposed, _compacted),
     )
     for access in (access for access in nodes.accesses(block.value) if access not in copies):
         if tree := _as_tree(access.tensor, draft):
@@ -202,21 +202,19 @@ def _compacted(access: Access, block: Block, ordering: Ordering, draft: Draft) -
     return layout if is_whole and is_iterated and is_repeated and is_repaid else None
 
 
-def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout for a sparse term of a dense result, whose own would take the loops across its rows.
+def _along_dense(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+    """A layout for a sparse term beside dense ones, whose own would take the loops across their rows.
 
     Narrow blocks would too, and leave no run for vectors.
     """
-    context, target = draft.with_formats, block.target
-    tensor, result = draft.plan.context.input(access.tensor), context[target].layout
-    if not tensor or not tensor.layout.is_sparse or not result.is_dense:
+    context, tensor = draft.with_formats, draft.plan.context.input(access.tensor)
+    whole = [a for a in block.accesses if a.is_plain and set(a.plain) == set(block.indices)]
+    dense = next((other for other in whole if context[other].layout.is_dense), None)
+    if not (tensor and tensor.layout.is_sparse and dense and access in whole) or ordering.indices:
         return None
-    is_alike = (
-        access.is_plain and target.is_plain and set(access.plain) == set(target.plain) == set(block.indices)
-    )
-    if ordering.indices or not is_alike or draft.plan_estimator().volume(block.indices) < LARGE:
+    if draft.plan_estimator().volume(block.indices) < LARGE:
         return None
-    order = [target.variables[dimension] for dimension in result.dimensions]
+    order = [dense.variables[dimension] for dimension in context[dense].layout.dimensions]
     layout = in_loop_order(access, order, context)
     if tensor.layout.is_blocked:
         return layout if tensor.layout.slots[-1].block < _WIDE_BLOCK else None
@@ -224,14 +222,25 @@ def _along_result(access: Access, block: Block, ordering: Ordering, draft: Draft
 
 
 def _blocks_transposed(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout for a matrix of blocks that runs across another one with the same blocks."""
+    """A layout for a matrix of blocks that runs across another one with the same blocks.
+
+    In a product it should lead from the rows of the result to its columns. Otherwise each pair of rows
+    would be merged, as in `A[i,j] * B[k,j]`, or all terms sorted, as in `A[j,i] * B[j,k]`.
+    """
     tensor, context = draft.plan.context.input(access.tensor), draft.with_formats
     if not tensor or not tensor.layout.is_blocked or not access.is_plain or tensor.is_raw:
         return None
     graph, dimensions = iteration_graph(block, context), tensor.layout.dimensions
     sides = tuple(graph.blocking.get(index, 1) for index in access.variables)
     is_alike = len(sides) == 2 and tensor.layout == blocked(dimensions, sides)
-    return blocked(dimensions[::-1], sides) if is_alike and access in graph.order[1] else None
+    rows, columns = (access.plain[dimension] for dimension in (dimensions[0], dimensions[-1]))
+    is_product = len(required_accesses(block, context)) == 2 and fans_out(block, context)
+    merges = columns in block.summed and block.target.plain[1:] == (rows,)
+    sorts = (
+        rows in block.summed and block.target.plain[:-1] == (columns,) and context[block.target].is_assembled
+    )
+    is_across = access in graph.order[1] or (is_product and (merges or sorts))
+    return blocked(dimensions[::-1], sides) if is_alike and is_across else None
 
 
 def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:

@@ -4,10 +4,11 @@ from sparsec.analysis.work import iterations
 from sparsec.formats import format as formats
 from sparsec.ir.blocks.axes import Part
 from sparsec.ir.blocks.nodes import loop_sites
-from sparsec.ir.blocks.plan import Block, Plan
+from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.blocks.tensors import Copy
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Expr, Stored
 from sparsec.ir.notation.support import masked, pattern
 from sparsec.plan.demand import demand, picks
 from sparsec.plan.expansion import is_expandable
@@ -61,8 +62,8 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
 def _unblocked(draft: Draft) -> Draft:
     """Blocks fix the order of their loops. Where that suits another pattern ill, they are copied to rows."""
     context = draft.plan.context
-    patterns = (list(context.support(block.value).atoms()) for block in draft.plan.blocks)
-    for name, tensor in context.inputs.items() if any(len(atoms) > 1 for atoms in patterns) else ():
+    meets_another = any(len(_patterns(block, context)) > 1 for block in draft.plan.blocks)
+    for name, tensor in context.inputs.items() if meets_another else ():
         if not tensor.layout.is_blocked or tensor.source.component:
             continue
         rows = formats.compressed(tensor.layout.dimensions, not context.is_huge(tensor.shape[0]))
@@ -75,6 +76,12 @@ def _unblocked(draft: Draft) -> Draft:
         if trial and _CLEAR_GAIN * contract(expand_sums(trial)).cost() < work:
             draft = trial
     return draft
+
+
+def _patterns(block: Block, context: Context) -> set[Expr]:
+    """Those that decide where it has terms; and those that will, once a sum is multiplied out."""
+    factors = (Stored(read) for read in block.reads if block.summed and context[read].has_gaps)
+    return {*context.support(block.value).atoms(), *factors}
 
 
 def _merges_within_blocks(draft: Draft) -> bool:
