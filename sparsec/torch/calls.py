@@ -46,7 +46,7 @@ class Call:
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         if self.kernel.family.backend.on_host:
-            operands, options = self._operands(tensors), self.options
+            operands, options = self.operands(tensors), self.options
             if options.get("threads") is None:
                 options = {**options, "threads": torch.get_num_threads()}
             if self.is_recorded:
@@ -65,7 +65,7 @@ class Call:
             return tuple(result.to_sparse() if result.layout in _COMPRESSED else result for result in results)
         return results
 
-    def _operands(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
+    def operands(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
         return dict(zip(self.names, map(as_operand, tensors), strict=True), **self.constants)
 
     def _foresee_backward(self, tensors: Sequence[Tensor], spec: LaunchSpec) -> None:
@@ -77,7 +77,7 @@ class Call:
         with suppress(Error, MemoryError):
             cotangent = np.zeros(spec.shapes[result.tensor], result.dtype)  # whose pages nothing touches
             for part in self.backward((0,), wanted):
-                part.kernel.foresee(part._operands([*tensors, torch.from_numpy(cotangent)]), self.options)
+                part.kernel.foresee(part.operands([*tensors, torch.from_numpy(cotangent)]), self.options)
 
     def backward(self, results: tuple[int, ...], wanted: Sequence[Kind | None]) -> list["Call"]:
         """The calls that take the cotangents of `results` too, and give the gradients that are `wanted`."""

@@ -140,3 +140,20 @@ def test_a_search_finds_each_place_in_segments_of_each_length(index_type):
     matrix, (rows, columns) = sp.csr_array(stairs), np.indices(stairs.shape).reshape(2, -1)
     matrix.indices, matrix.indptr = matrix.indices.astype(index_type), matrix.indptr.astype(index_type)
     assert_equal(sparsec.evaluate("y[e] = A[r[e],c[e]]", A=matrix, r=rows, c=columns), stairs.ravel())
+
+
+@pytest.mark.parametrize("format", ["coo", "dcsr"])
+def test_a_temporary_over_listed_rows_is_looked_up(format):
+    kernel = sparsec.compile("Y[i,f] = A[i,j] * A[j,k] * X[k,f]", A=MATRIX, X=X, formats={"A": format})
+    assert "&" not in section(kernel, "Loops")
+    assert_equal(kernel(A=MATRIX, X=X), A @ A @ X)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"), [("C[i,k] = A[i,j] * A[k,j]", A @ A.T), ("C[j,k] = A[i,j] * A[i,k]", A.T @ A)]
+)
+def test_blocks_are_turned_so_that_a_product_goes_by_rows(program, expected):
+    kernel = sparsec.compile(program, A=(blocks := MATRIX.tobsr((2, 2))))
+    assert "merge" not in section(kernel, "Loops")
+    assert "through a workspace for a row of blocks" in kernel.explain()
+    np.testing.assert_array_equal(kernel(A=blocks).toarray(), expected)

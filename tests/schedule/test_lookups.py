@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, dense, entry_point, holey, used_by
+from support.examples import assert_equal, dense, entry_point, holey, section, used_by
 
 ROWS, COLUMNS = 66, 130
 A, B, X, x = (
@@ -62,3 +62,28 @@ def test_a_dense_copy_of_columns_is_written_by_rows():
     kernel = sparsec.compile("R[i,j] = A[i,j]", A=matrix, formats={"R": "dense"})
     assert "convert" in str(kernel.schedule)
     assert_equal(kernel(A=matrix), matrix.toarray())
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("R[i,j] = X[i,j] + v[j]", X + B[1]),
+        ("R[e,j] = B[p[e],j] - x[j]", B[::-1] - x),
+        ("R[i,j] = B[i,j+1] - B[i,j] + 1", np.diff(B) + 1),
+    ],
+)
+def test_other_subscripts(program, expected):
+    operands = {"A": sp.csr_array(A), "B": sp.csr_array(B), "v": sp.coo_array(B[1]), "X": X, "x": x}
+    assert_equal(run(program, operands | {"p": np.arange(ROWS)[::-1]}), expected)
+
+
+def test_a_row_of_a_product_that_is_read_whole_is_summed_in_an_array():
+    kernel = sparsec.compile("R[i,k] = (1 + sum(j, B[i,j] * B[k,j])) ** 2", B=(matrix := sp.csr_array(B)))
+    assert "compressed]" not in section(kernel, "Loops").partition("for i")[2]
+    assert_equal(kernel(B=matrix), (1 + B @ B.T) ** 2)
+
+
+def test_columns_are_turned_along_a_dense_operand_that_is_reduced():
+    kernel = sparsec.compile("y[j] = max(i, B[i,j] + X[i,j])", B=(matrix := sp.csc_array(B)), X=X)
+    assert 'convert(B, "csr")' in str(kernel.schedule)
+    assert_equal(kernel(B=matrix, X=X), (B + X).max(0))

@@ -11,6 +11,7 @@ from sparsec.schedule.auto import (
     effort,
     lookups,
     nests,
+    panels,
     planning,
     siblings,
     strips,
@@ -35,6 +36,8 @@ def choose_schedule(plan: Plan, variant: Variant) -> Scheduled:
 
 def _for_cpu(draft: Draft) -> None:
     assembly.assemble_by_rows(draft)
+    if draft.style.fuses:
+        panels.split_into_panels(draft)
     strips.order_dense_loops(draft)
     effort.spare_light_blocks(draft)
     if draft.style.fuses:

@@ -10,7 +10,7 @@ from sparsec.analysis.domains import Domain
 from sparsec.analysis.storage import Buffer
 from sparsec.frozen import frozen
 from sparsec.ir.affine import Affine
-from sparsec.ir.blocks.nodes import Loop, Site, blocks_in
+from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, loop_sites
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
@@ -147,3 +147,8 @@ class Nest:
         )
         before, after = (estimator.points(driver, indices) for indices in known)
         return after / before
+
+
+def is_tiled(site: Site) -> bool:
+    """Whether a rule has given vectors to the nest around `site`. To move its blocks would undo that."""
+    return any(inner.loop.mode == "vectorize" for inner in loop_sites((site.ancestor(0).node,)))

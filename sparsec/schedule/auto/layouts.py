@@ -15,7 +15,7 @@ from sparsec.ir.notation.nodes import Access
 from sparsec.plan.conversions import in_loop_order, is_read_of
 from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
-from sparsec.schedule.auto import searches
+from sparsec.schedule.auto import panels, searches
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering, fans_out, required_accesses
 from sparsec.schedule.auto.parts import part_of
@@ -39,6 +39,7 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
         if block := draft.plan.block(name):  # as the steps for earlier ones have left it
             summed = _in_rows(draft, block) or _in_blocks(draft, block) or _in_array(draft, block)
             draft = summed or searches.rows_apart(draft, block)
+    draft = draft if only_bound or draft.variant.device else panels.transpose_factors(draft)
     for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
         (ordering,), _ = draft.orderings([name])
         orders[name] = tuple(index.name for index in ordering.indices)
@@ -80,8 +81,15 @@ def _in_blocks(draft: Draft, block: Block) -> Draft | None:
     tensor = context[block.target]
     if not (block.is_plain_sum and block.summed and tensor.is_assembled) or tensor.layout.is_blocked:
         return None
-    part = part_of(block, "blocks", block.target.variables, block.value, context)
-    trial = draft.after(precompute(part)) if block_sides(block, context) else None
+    if not block_sides(block, context):
+        return None
+    (ordering,), _ = draft.orderings([block.name])
+    layouts = {access: _blocks_transposed(access, block, ordering, draft) for access in block.reads}
+    turns = (convert(Read(a.tensor, a), layout, block.name) for a, layout in layouts.items() if layout)
+    turned = draft.after(*turns) or draft
+    block = turned.plan.block(block.name) or block
+    part = part_of(block, "blocks", block.target.variables, block.value, turned.with_formats)
+    trial = turned.after(precompute(part))
     return trial if trial and trial.with_formats[part.target].is_assembled_in_blocks else None
 
 

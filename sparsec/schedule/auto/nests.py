@@ -11,7 +11,7 @@ from sparsec.ir.blocks.tensors import is_movable
 from sparsec.plan.nests import shared_loop
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.inner import Nest
+from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.auto.layouts import Orders
 from sparsec.schedule.auto.siblings import join_readers
 from sparsec.schedule.auto.strips import STRIP
@@ -43,7 +43,9 @@ def fuse_producers(draft: Draft) -> None:
     for block in reversed(draft.blocks):
         name, buffer = block.writes, draft.analysis.target(block)
         depth = len(buffer.scope) - 1
-        if not is_movable(buffer.tensor) or (buffer.scope and _leave_row_loop(draft, block.name, depth)):
+        if not is_movable(buffer.tensor) or is_tiled(draft.state.block(block.name)):
+            continue
+        if buffer.scope and _leave_row_loop(draft, block.name, depth):
             continue
         if buffer.tensor.is_assembled_in_blocks or _leave_idle_loops(draft, block.name, depth + 1):
             continue

@@ -7,7 +7,7 @@ from sparsec.ir.notation.nodes import Access
 from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.inner import Nest
+from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.steps.loops import reorder, vectorize
 from sparsec.schedule.steps.reductions import cache_write
 from sparsec.schedule.steps.stages import cache_read, compute_root
@@ -15,7 +15,7 @@ from sparsec.schedule.steps.stages import cache_read, compute_root
 STRIP = 1024  # elements
 _CACHED_ELEMENTS = 2**16
 _MANY_ROWS = 16  # more than the lines of one set of a cache
-_PANEL_VECTORS, _LEAST_PANELS = 4, 16
+PANEL_VECTORS, LEAST_PANELS = 4, 16
 _WORTH_PANELS = 24  # entries for each row of the panel, and of the result
 
 
@@ -23,7 +23,8 @@ def order_dense_loops(draft: Draft) -> None:
     around_entries = _finish_rows, _sweep_in_strips, _gather_from_panels, _lift_unit_loop
     for rule in _stream_dense_operand, _along_rows, *around_entries:
         for name in [block.name for block in draft.blocks if block.role == "compute"]:
-            rule(Nest.of(draft, name))
+            if not is_tiled((nest := Nest.of(draft, name)).site):
+                rule(nest)
 
 
 def _stream_dense_operand(nest: Nest) -> None:
@@ -83,7 +84,7 @@ def _sweep_in_strips(nest: Nest) -> None:
 
 def _gather_from_panels(nest: Nest) -> None:
     """Where entries pick long rows that no cache holds, all entries work on a copy of a few columns."""
-    draft, block, width = nest.draft, nest.block, _PANEL_VECTORS * nest.lanes
+    draft, block, width = nest.draft, nest.block, PANEL_VECTORS * nest.lanes
     matrix = _picked_matrix(nest)
     if matrix is None or not _repays_panels(block, width, draft.estimator):
         return
@@ -114,7 +115,7 @@ def _repays_panels(block: Block, width: int, estimator: Estimator) -> bool:
     rows, columns, picked = (estimator.volume([index]) for index in (*block.target.variables, *block.summed))
     is_reused = estimator.points(block.value, block.indices) >= _WORTH_PANELS * max(rows, picked) * columns
     cached = CACHE_BYTES / (picked * block.target.dtype.itemsize)  # columns
-    return is_reused and width <= cached < columns and columns >= _LEAST_PANELS * width
+    return is_reused and width <= cached < columns and columns >= LEAST_PANELS * width
 
 
 def _lift_unit_loop(nest: Nest) -> None:

@@ -207,8 +207,13 @@ def transposes(nest: Nest) -> bool:
         for loop, other in permutations(nest.own[-2:])
     )
     is_large = draft.estimator.volume(root for loop in nest.own for root in loop.axis.roots) >= _WORTH_SQUARES
-    are_whole = all(isinstance(loop.axis, Index) and nest.is_dense(loop) for loop in nest.own[-2:])
+    are_whole = all(_is_long(nest, loop) and nest.is_dense(loop) for loop in nest.own[-2:])
     return bool(across and along) and block.target in across + along and is_large and are_whole
+
+
+def _is_long(nest: Nest, loop: Loop) -> bool:
+    """Whether it runs through a whole index, or a panel of several squares."""
+    return isinstance(loop.axis, Index) or (nest.extent(loop) or 0) >= 2 * _SIDE
 
 
 def in_squares(nest: Nest) -> None:
