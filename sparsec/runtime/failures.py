@@ -1,5 +1,6 @@
 """What it means that a kernel has stopped at an operand: an error to report, or another variant to try."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Family
 
 _MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
+_WIDE = 64  # elements
 
 
 def fault(family: Family, status: int, spec: LaunchSpec, values: Mapping[str, Value]) -> Error:
@@ -25,6 +27,12 @@ def fault(family: Family, status: int, spec: LaunchSpec, values: Mapping[str, Va
     return out_of_range(outside, spec.extents, program.names, source)
 
 
+def _has_wide_rows(family: Family, spec: LaunchSpec) -> bool:
+    """Whether a list had better be sorted than update a row of a result in memory for each of its entries."""
+    widths = (math.prod(sorted(shape)[:-1]) for shape in spec.shapes.values())
+    return family.backend.on_host and max(widths) >= _WIDE
+
+
 def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: LaunchSpec) -> bool:
     """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
     asked = {output.tensor: output.handed for output in spec.artifact.outputs}
@@ -34,6 +42,7 @@ def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: Lau
     multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
     multiplies |= sparse > 1 and values[name].storage.format.repeats(0)
     is_costly = multiplies and any(not layout.is_dense for layout in asked.values())
+    is_costly |= multiplies and values[name].storage.format.repeats(0) and _has_wide_rows(family, spec)
     if family.options.schedule is not None or sparse > _MOST_STREAMED or is_costly:
         return False
     unsorted = {**values, name: replace(values[name], raw=True)}
