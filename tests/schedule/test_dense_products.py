@@ -119,3 +119,10 @@ def test_arithmetic_on_bools_is_done_on_masks(program, expected):
     kernel = sparsec.compile(program, operands)
     assert "sc_truth(P" not in entry_point(kernel)
     assert_equal(kernel(operands), expected)
+
+
+def test_a_product_with_rows_that_may_be_absent_is_tiled():
+    S, G = large(100, 100, 300), dense(100, 100)
+    kernel = sparsec.compile("Y[i,l] = G[i,j] * S[j,k] * G[k,l]", S=S, G=G)
+    assert re.search(r"cache_write\(Y(_rf)?,", str(kernel.schedule))
+    assert_equal(kernel(S=S, G=G), G @ (S @ G))

@@ -87,3 +87,17 @@ def test_columns_are_turned_along_a_dense_operand_that_is_reduced():
     kernel = sparsec.compile("y[j] = max(i, B[i,j] + X[i,j])", B=(matrix := sp.csc_array(B)), X=X)
     assert 'convert(B, "csr")' in str(kernel.schedule)
     assert_equal(kernel(B=matrix, X=X), (B + X).max(0))
+
+
+def test_a_row_that_an_absent_factor_could_thin_is_scattered_too():
+    program, matrix = "R[i,j] = B[i,j] - sum(l, B[i,l]) * sum(l, B[l,j])", sp.csr_array(B)
+    kernel = sparsec.compile(program, B=matrix, formats={"R": "dense"})
+    assert "merge" not in section(kernel, "Loops")
+    assert_equal(kernel(B=matrix), B - np.outer(B.sum(1), B.sum(0)))
+
+
+def test_a_root_for_each_column_is_taken_once():
+    tall, scale = sp.csr_array(holey(2000, 300, density=0.01)), np.full(300, 4.0)
+    kernel = sparsec.compile("R[i,j] = (A[i,j] - 1) / sqrt(s[j])", A=tall, s=scale)
+    assert "R_table[j] = sqrt(s[j])" in str(kernel.schedule)
+    assert_equal(kernel(A=tall, s=scale), (tall.toarray() - 1) / 2)

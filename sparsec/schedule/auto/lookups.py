@@ -1,6 +1,6 @@
 """Rules that scatter a segment into a dense row, so that a loop looks coordinates up and needs no cursor."""
 
-from sparsec.analysis.domains import LONG_TILE, Analysis, Traversal
+from sparsec.analysis.domains import LONG_TILE, Analysis, Traversal, Whenever
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.work import axis_length
 from sparsec.ir.blocks.axes import Index
@@ -48,10 +48,12 @@ def _followed(nest: Nest) -> list[Access]:
     draft, sites = nest.draft, nest.site.loop_sites()
     if not sites or not isinstance((site := sites[-1]).loop.axis, Index) or site.loop.is_sequential:
         return []
-    domain = draft.analysis.domain(site)
-    if domain.kind != "range" or domain.limits or axis_length(site.loop.axis, draft.estimator) < LONG_TILE:
+    domain, points = draft.analysis.domain(site), draft.estimator.points(nest.block.value, nest.block.indices)
+    if points < LARGE or domain.limits or axis_length(site.loop.axis, draft.estimator) < LONG_TILE:
         return []
-    if draft.estimator.points(nest.block.value, nest.block.indices) < LARGE:
+    # In `A[i,j] - r[i] * c[j]`, a row whose `r[i]` is absent has only its entries.
+    is_open = domain.drivers.is_union and any(isinstance(part, Whenever) for part in domain.drivers.parts)
+    if domain.kind != "range" and not (is_open and 2 * points >= draft.estimator.volume(nest.block.indices)):
         return []
     following = [traversal.path for traversal in draft.analysis.followers(site, None, site.bindings())]
     paths = {access: draft.analysis.path(access) for access in nest.block.reads}

@@ -47,13 +47,13 @@ def _stream_dense_operand(nest: Nest) -> None:
 
 
 def _along_rows(nest: Nest) -> None:
-    """Where each entry adds an outer product to a dense matrix, the last loop runs along the rows of that."""
+    """Where each step adds an outer product to a dense matrix, the last loop runs along the rows of that."""
     loops, target = nest.site.loops(), nest.block.target
     if len(loops) < 3 or len(nest.own) < 2 or nest.buffer.layout is not None or nest.moves_target(loops[-3]):
         return
     columns, rows = nest.own[-2:]
     is_across = nest.is_contiguous(columns, target) and nest.suits_vectors(columns) and nest.is_spatial(rows)
-    if is_across and nest.is_dense(rows) and not nest.is_dense(loops[-3]):
+    if is_across and nest.is_dense(rows):
         nest.draft.attempt(nest.in_order([rows, columns]))
 
 

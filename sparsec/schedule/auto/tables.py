@@ -70,11 +70,10 @@ def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, int]]:
     """The largest first, each with the uses that would repay its table."""
     context, operations = draft.plan.context, (n for n in nodes.walk(block.value) if isinstance(n, Apply))
     parts = [n for n in operations if n.operator not in algebra.UNWRITTEN and _is_shared(n, block, context)]
-    if not context.support(block.value).always:  # dense loops hoist these, or take them in vectors
-        slow = (
-            part for part in parts if _is_slow(part) and set(nodes.free_indices(part)) & set(block.summed)
-        )
-        yield from ((value, _WORTH_A_LIGHT_TABLE) for value in (*_together(block, draft), *slow))
+    inner = set(block.summed or block.target.variables[-1:])  # what varies with no inner index is hoisted
+    slow = (part for part in parts if _is_slow(part) and not inner.isdisjoint(nodes.free_indices(part)))
+    together = () if context.support(block.value).always else _together(block, draft)
+    yield from ((value, _WORTH_A_LIGHT_TABLE) for value in (*together, *slow))
     yield from ((_masked(part, block, context), _WORTH_A_TABLE) for part in parts if nodes.is_costly(part))
 
 
