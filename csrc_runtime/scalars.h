@@ -31,7 +31,7 @@ SC_INLINE FLOAT_t sc_keep_if_FLOAT(bool keep, FLOAT_t x) {
   return masked.value;
 }
 
-// `test ? chosen : other` without a branch.
+// `test ? chosen : other` without a branch, and without negations, which GCC fuses whatever the sign of zero.
 SC_INLINE FLOAT_t sc_pick_FLOAT(bool test, FLOAT_t chosen, FLOAT_t other) {
   union { FLOAT_t value; MASK_t bits; } picked = {other}, rival = {chosen};
   picked.bits ^= (picked.bits ^ rival.bits) & -(MASK_t)test;
@@ -53,13 +53,6 @@ SC_INLINE bool sc_is_summed_FLOAT(FLOAT_t x) {
 
 // A term of such a sum. `x + 0.0` would not do: fused with a product that underflows, it gives -0.0.
 SC_INLINE FLOAT_t sc_term_FLOAT(FLOAT_t x) { return sc_keep_if_FLOAT(sc_is_summed_FLOAT(x), x); }
-
-// `keep ? x : -0.0` without a branch, and without negations, which GCC fuses whatever the sign of zero.
-SC_INLINE FLOAT_t sc_sum_if_FLOAT(bool keep, FLOAT_t x) {
-  union { FLOAT_t value; MASK_t bits; } masked = {x}, absent = {-0.0};
-  masked.bits = ((masked.bits ^ absent.bits) & -(MASK_t)keep) ^ absent.bits;
-  return masked.value;
-}
 
 // Sliced rows are padded with the NaN that has every bit set.
 SC_INLINE bool sc_is_entry_FLOAT(FLOAT_t x) { return ((union { FLOAT_t value; MASK_t bits; }){x}).bits != -1; }

@@ -186,3 +186,12 @@ def test_blocks_are_put_in_order_whole_and_keep_the_signs_of_their_zeros(dtype):
     expected.sum_duplicates()
     assert_canonical(result)
     assert result.data.tobytes() == expected.data.tobytes()
+
+
+def test_a_shuffled_list_is_sorted_before_it_updates_wide_rows():
+    A, X = large(300, 300, 2000).T.tocoo(), dense(300, 64)
+    kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X)
+    assert_equal(kernel(A=A, X=X), A @ X)
+    assert [call.streams for call in state_of(kernel).dispatcher.calls.values() if call.streams] == [
+        {"A": False}
+    ]

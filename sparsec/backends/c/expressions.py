@@ -160,7 +160,7 @@ class Expressions:
             if node.operator is ir.BLEND and is_flag and is_zero(otherwise):
                 return self._call(f"sc_keep_if_{node.dtype}", test, chosen)
             if node.operator is ir.BLEND and is_flag and otherwise == ir.minus_zero(node.scalar):
-                return self._call(f"sc_sum_if_{node.dtype}", test, chosen)
+                return self._call(f"sc_pick_{node.dtype}", test, chosen, otherwise)
         is_real = isinstance(node.dtype, DType) and node.dtype.is_real
         if node.operator is ir.BLEND and is_real and _would_branch(test, chosen, otherwise):
             return self._call(f"sc_pick_{node.dtype}", test, chosen, otherwise)

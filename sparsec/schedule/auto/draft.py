@@ -27,6 +27,7 @@ from sparsec.schedule.step import Step
 from sparsec.schedule.steps.loops import reorder
 from sparsec.tuning import Style
 
+LARGE = 4096  # entries, elements or iterations; with fewer, no rule would gain what a call costs
 # Vector lanes and partial results add short loops, which cost far less than their iterations suggest.
 _DEARER = 16
 _NEGLIGIBLE = 2**14  # iterations

@@ -15,7 +15,7 @@ from sparsec.ir.notation.products import product_of, terms_of
 from sparsec.plan.expansion import is_expandable
 from sparsec.plan.rewrites import summed_factor
 from sparsec.schedule.auto.contraction import contract
-from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.expanding import expand_sums
 from sparsec.schedule.auto.knots import knotted
 from sparsec.schedule.auto.ordering import is_sparse_product
@@ -23,7 +23,6 @@ from sparsec.schedule.steps.blocks import compute_inline, distribute
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
 _WORTH_UNASSEMBLING = 1.25  # a sparse product has the larger risk
-_LARGE = 4096  # elements
 _LONGEST_CHAIN = 8  # of temporaries that are inlined together; each may double an expression
 _NEGLIGIBLE = 1 / 32  # of the largest temporary; what is smaller waits for its turn
 _MOST_INLINED = 5  # each try plans the whole program again
@@ -95,10 +94,10 @@ def _large(among: list[Block], draft: Draft) -> Iterator[Block]:
 
     def is_large(block: Block) -> bool:
         if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
-            return plan.context[block.target].has_gaps and estimator.entries(block.writes) >= _LARGE
+            return plan.context[block.target].has_gaps and estimator.entries(block.writes) >= LARGE
         needed = min(sources[block.writes], picked(block.writes))
         needed = 0 if is_sparse_product(block, plan.context) else needed
-        return estimator.entries(block.writes) >= max(_LARGE, _WORTH_INLINING * needed)
+        return estimator.entries(block.writes) >= max(LARGE, _WORTH_INLINING * needed)
 
     def picked(name: str) -> float:
         reads = [(block, access) for block in readers.get(name, ()) for access in block.reads_of(name)]

@@ -16,10 +16,9 @@ from sparsec.plan.conversions import in_loop_order, is_read_of
 from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto import panels, searches
-from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.ordering import Ordering, fans_out, required_accesses
 from sparsec.schedule.auto.parts import part_of
-from sparsec.schedule.auto.searches import LARGE
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import compute_inline, convert, precompute
 

@@ -7,9 +7,8 @@ from sparsec.ir.blocks.axes import Index
 from sparsec.ir.blocks.nodes import Loop, Site
 from sparsec.ir.notation.nodes import Access
 from sparsec.schedule.arguments import LoopName, Read
-from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.inner import Nest
-from sparsec.schedule.auto.searches import LARGE
 from sparsec.schedule.auto.strips import STRIP
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.stages import cache_read

@@ -16,7 +16,7 @@ from sparsec.plan.sharing import repeated
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.accuracy import widen_long_sums
 from sparsec.schedule.auto.contraction import contract
-from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.expanding import expand_sums, may_expand, visits_all_pairs
 from sparsec.schedule.auto.inlining import inline_large
 from sparsec.schedule.auto.layouts import Orders, order_loops
@@ -37,7 +37,6 @@ _CLEAR_GAIN = 3  # less is within the error of estimates
 _WORTH_RESTRICTING = 16  # an entry costs several times what an element of a dense row does
 _WITHIN_BLOCKS = 16  # the cost of a step of a merge that has to start anew in each row of a block
 _FEW_ROWS = 256
-_LARGE = 4096  # elements
 
 
 def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
@@ -128,7 +127,7 @@ def _is_mostly_unread(block: Block, draft: Draft) -> bool:
     visited = masked(nodes.literal(True, BOOL), pattern(draft.plan.context.support(block.value)))
     points, needed = draft.plan_estimator().points, masked(visited, wanted)
     least = _WORTH_RESTRICTING * points(needed, {*block.indices, *nodes.free_indices(needed)})
-    return points(visited, block.indices) >= max(_LARGE, least)
+    return points(visited, block.indices) >= max(LARGE, least)
 
 
 def _once_each(draft: Draft) -> Draft:
@@ -146,6 +145,6 @@ def _is_worth_keeping(name: str, draft: Draft) -> bool:
     block, context, estimator = draft.plan.block(name), draft.plan.context, draft.plan_estimator()
     assert block is not None
     is_small = block.summed and len(context.long_indices(block.target)) < 2
-    least = max(_LARGE, _CLEAR_GAIN * estimator.volume(block.target.variables))
+    least = max(LARGE, _CLEAR_GAIN * estimator.volume(block.target.variables))
     is_costly = is_small and estimator.points(block.value, block.indices) >= least
     return bool(is_costly) or isinstance(context[block.target], Copy)

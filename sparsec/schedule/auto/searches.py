@@ -11,7 +11,7 @@ from sparsec.ir.notation.nodes import Access, Stored
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.conversions import in_loop_order
 from sparsec.plan.precompute import factors_of
-from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.ordering import Ordering, follows, required_accesses
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.references import find_part
@@ -19,7 +19,6 @@ from sparsec.schedule.steps.blocks import precompute
 
 _GALLOP = 8  # look-ups that cost as much as one search
 _COPIED = 2  # entries that are copied in the time of one search
-LARGE = 4096  # entries
 
 
 def rows_apart(draft: Draft, block: Block) -> Draft:
