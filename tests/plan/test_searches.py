@@ -157,3 +157,9 @@ def test_blocks_are_turned_so_that_a_product_goes_by_rows(program, expected):
     assert "merge" not in section(kernel, "Loops")
     assert "through a workspace for a row of blocks" in kernel.explain()
     np.testing.assert_array_equal(kernel(A=blocks).toarray(), expected)
+
+
+def test_the_factors_are_transposed_and_not_the_product_that_a_result_is_made_of():
+    kernel = sparsec.compile("C[i,k] = A[i,k] + A[i,j] * A[j,k]", A=(columns := MATRIX.tocsc()))
+    assert "C (csr): appended in order" in kernel.explain()
+    assert_equal(kernel(A=columns), A + A @ A)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import permutations, takewhile
 
 from sparsec.analysis.cost import SKEW, Estimator, forks
@@ -156,6 +157,9 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         levels = [block.target.plain[dimension] for dimension in target.layout.dimensions]
         if not isinstance(target, Output | Pinned) and target.step is None:  # it takes the order of its loops
             levels.sort(key=lambda name: every.index(name) if name else len(every))
+            wanted = context.recall(_rows_wanted, (estimator,), partial(_rows_wanted, estimator))
+            if block.writes in wanted and block.target.plain[wanted[block.writes]] is not levels[0]:
+                steps += SORT * estimator.entries(block.writes)
         lists = (context[access] for access in iterated if context[access].layout.repeats(0))
         if any(tensor.is_raw for tensor in lists):  # no loop order puts their entries in order
             steps += points * SORT
@@ -167,6 +171,17 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     risky = required_accesses(block, context) if fans_out(block, context) else []
     steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
     return Ordering(order, copies, cost + steps, visits, _spared(block, order, estimator))
+
+
+def _rows_wanted(estimator: Estimator) -> dict[str, int]:
+    """For each tensor whose entries end up in a sparse result, the dimension that gives the rows of that."""
+    found: dict[str, int] = {}
+    for name, block in reversed(estimator.writers.items()):
+        if isinstance(tensor := estimator.context[block.target], Output) and tensor.is_assembled:
+            found[name] = tensor.layout.dimensions[0]
+        if name in found and not block.summed and (rows := block.target.plain[found[name]]):
+            found |= {read.tensor: read.plain.index(rows) for read in block.reads if rows in read.plain}
+    return found
 
 
 def _fills_columns(block: Block, order: _Order, target: Declaration) -> bool:
