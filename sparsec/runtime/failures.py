@@ -37,12 +37,12 @@ def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: Lau
     """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
     asked = {output.tensor: output.handed for output in spec.artifact.outputs}
     layouts = [value.storage.format for value in values.values()]
-    sparse = sum(layout.is_sparse for layout in layouts)
+    sparse, is_list = sum(layout.is_sparse for layout in layouts), values[name].storage.format.repeats(0)
     # What is assembled would have to hold each term of an entry, where sorted loops hold their sum.
     multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
-    multiplies |= sparse > 1 and values[name].storage.format.repeats(0)
+    multiplies |= sparse > 1 and is_list
     is_costly = multiplies and any(not layout.is_dense for layout in asked.values())
-    is_costly |= multiplies and values[name].storage.format.repeats(0) and _has_wide_rows(family, spec)
+    is_costly |= multiplies and is_list and _has_wide_rows(family, spec)
     if family.options.schedule is not None or sparse > _MOST_STREAMED or is_costly:
         return False
     unsorted = {**values, name: replace(values[name], raw=True)}
@@ -53,4 +53,7 @@ def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: Lau
     except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
         return False
     assembles_more = multiplies and streaming.assemblies > spec.artifact.assemblies
+    # A kernel that sorts copies of a list for some of its reads had better get it sorted for all.
+    copies = streaming.assemblies - sum(output.is_assembled for output in streaming.outputs)
+    assembles_more |= is_list and copies > 1
     return family.program.inputs[name] not in streaming.ordered and not assembles_more

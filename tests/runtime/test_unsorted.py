@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import sparsec
 from sparsec.runtime.kernel import state_of
 from sparsec.runtime.operands import adapt
-from support.examples import assert_canonical, assert_equal, dense, first, large
+from support.examples import assert_canonical, assert_equal, dense, first, large, used_by
 from support.meter import Budget, measure
 
 
@@ -188,10 +188,16 @@ def test_blocks_are_put_in_order_whole_and_keep_the_signs_of_their_zeros(dtype):
     assert result.data.tobytes() == expected.data.tobytes()
 
 
-def test_a_shuffled_list_is_sorted_before_it_updates_wide_rows():
-    A, X = large(300, 300, 2000).T.tocoo(), dense(300, 64)
-    kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X)
-    assert_equal(kernel(A=A, X=X), A @ X)
-    assert [call.streams for call in state_of(kernel).dispatcher.calls.values() if call.streams] == [
-        {"A": False}
-    ]
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    [
+        ("Y[i,k] = A[i,j] * X[j,k]", lambda a, x: a @ x),
+        ("y[i] = A[i,j] * A[j,k] * A[k,i]", lambda a, x: (a @ a @ a).diagonal()),
+    ],
+)
+def test_a_shuffled_list_is_sorted_for_wide_rows_and_for_paths(program, reference):
+    A, X = large(300, 300, 6000).T.tocoo(), dense(300, 64)
+    kernel = sparsec.compile(program, operands := used_by(program, {"A": A, "X": X}))
+    assert_equal(kernel(operands), reference(A, X))
+    decided = [call.streams for call in state_of(kernel).dispatcher.calls.values() if call.streams]
+    assert decided == [{"A": False}]
