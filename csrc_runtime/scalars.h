@@ -17,11 +17,12 @@ SC_INLINE bool sc_foreseen(bool x) {
 // NumPy takes any byte but 0 for true, whereas a C bool that holds 255 is undefined.
 SC_INLINE bool sc_truth(const bool *array, int64_t position) { return ((const uint8_t *)array)[position] != 0; }
 
-// `present ? array[position] : 0` without a branch.
+// `present ? array[position] : 0` without a branch. Given the difference of the two addresses, GCC 12 would base
+// other loads from `array` on `zero`, and then fold them to 0.
 SC_INLINE SCALAR_t sc_load_if_SCALAR(bool present, const SCALAR_t *array, int64_t position) {
   static const SCALAR_t zero = 0;
-  uintptr_t distance = (uintptr_t)array + position * sizeof zero - (uintptr_t)&zero;
-  return *(const SCALAR_t *)((uintptr_t)&zero + (distance & -(uintptr_t)present));
+  const uintptr_t absent = (uintptr_t)&zero, stored = (uintptr_t)array + position * sizeof zero;
+  return *(const SCALAR_t *)(absent ^ ((absent ^ stored) & -(uintptr_t)present));
 }
 
 // `keep ? x : 0` without a branch.

@@ -15,8 +15,8 @@ from sparsec.ir.blocks.nodes import Address, Contents, Function, Site, common_ad
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Carried, Declaration, Input, Temporary
 from sparsec.ir.formats import Format
-from sparsec.ir.notation.nodes import Access, Stored, Subscript, is_stepped, variables_of
-from sparsec.ir.notation.support import all_of, pattern
+from sparsec.ir.notation.nodes import Access, Expr, Stored, Subscript, is_stepped, variables_of
+from sparsec.ir.notation.support import EVERYWHERE, NOWHERE, Support, all_of
 
 
 @frozen(slots=True)
@@ -153,16 +153,20 @@ def _is_swept(
     """Whether it holds one row, all of whose points its readers visit. To compress that spares nothing."""
 
     def sweeps(reader: Block, access: Access) -> bool:
-        index, present = access.plain[left[0]], pattern(context.support(reader.value))
-        driving = present.keep(lambda atom: not isinstance(atom, Stored) or _drives(atom, index, context))
-        return index is not None and driving.always and not context[reader.target].pattern
+        index, present = access.plain[left[0]], context.support(reader.value)
+        visited: Support = present.map(
+            lambda atom: EVERYWHERE if _is_tried(atom, index, context) else NOWHERE
+        )
+        return index is not None and visited.always and not context[reader.target].pattern
 
     is_row = len(left) == 1 and not context.is_huge(tensor.shape[left[0]])
     return is_row and all(sweeps(site.block, a) for site, a in uses if site.block.writes != tensor.name)
 
 
-def _drives(atom: Stored, index: Variable | None, context: Context) -> bool:
-    return index in sparse_indices(all_of([atom]), context)
+def _is_tried(atom: Expr, index: Variable | None, context: Context) -> bool:
+    """Whether it is a flag that a loop over `index` tests at each point, having no way to skip by it."""
+    is_along = isinstance(atom, Stored) and index in atom.access.variables
+    return is_along and index not in sparse_indices(all_of([atom]), context)
 
 
 def _window(

@@ -28,7 +28,10 @@ def fault(family: Family, status: int, spec: LaunchSpec, values: Mapping[str, Va
 
 
 def _has_wide_rows(family: Family, spec: LaunchSpec) -> bool:
-    """Whether a list had better be sorted than update a row of a result in memory for each of its entries."""
+    """Whether a list had better be sorted than update a row of a result in memory for each of its entries.
+
+    The longest dimension of a result is taken to number its rows.
+    """
     widths = (math.prod(sorted(shape)[:-1]) for shape in spec.shapes.values())
     return family.backend.on_host and max(widths) >= _WIDE
 

@@ -163,3 +163,18 @@ def test_the_factors_are_transposed_and_not_the_product_that_a_result_is_made_of
     kernel = sparsec.compile("C[i,k] = A[i,k] + A[i,j] * A[j,k]", A=(columns := MATRIX.tocsc()))
     assert "C (csr): appended in order" in kernel.explain()
     assert_equal(kernel(A=columns), A + A @ A)
+
+
+def test_blocks_with_a_huge_number_of_columns_are_not_turned():
+    near = MATRIX.tobsr((2, 2))
+    near.sort_indices()
+    far = sp.bsr_array((near.data, near.indices * np.int64(2**28), near.indptr), (N, N * 2**28))
+    np.testing.assert_array_equal(sparsec.evaluate("C[i,k] = A[i,j] * A[k,j]", A=far).toarray(), A @ A.T)
+
+
+@pytest.mark.shipped_flags
+def test_values_that_are_loaded_both_with_and_without_a_test():
+    """GCC 12 has folded the plain load to the zero that the other falls back on."""
+    operands = {"A": sp.bsr_array(np.ones((1, 4)), blocksize=(1, 2)), "B": sp.csr_array([[5.0, 6, 7, 8]])}
+    result = sparsec.evaluate("R[i,j] = A[i,j] + B[i,j] * A[i,j] + 1", operands)
+    assert_equal(result, np.array([[7.0, 8, 9, 10]]))

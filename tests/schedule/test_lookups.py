@@ -101,3 +101,23 @@ def test_a_root_for_each_column_is_taken_once():
     kernel = sparsec.compile("R[i,j] = (A[i,j] - 1) / sqrt(s[j])", A=tall, s=scale)
     assert "R_table[j] = sqrt(s[j])" in str(kernel.schedule)
     assert_equal(kernel(A=tall, s=scale), (tall.toarray() - 1) / 2)
+
+
+@pytest.mark.parametrize("program", ["R[i,j] = A[i,j+5] + X[i,j]", "R[j] = v[j+5] + z[j]"])
+def test_a_window_into_a_huge_extent_gets_no_dense_row(program):
+    z, v = dense(5000), holey(5005, density=0.1)
+    wide = sp.csr_array(B)
+    wide.resize(ROWS, 2**40)
+    long = sp.coo_array((v[v != 0], v.nonzero()), (2**40,))
+    result = sparsec.evaluate(program, used_by(program, {"A": wide, "X": X, "v": long, "z": z}))
+    assert_equal(result, v[5:] + z if "v[" in program else np.pad(B[:, 5:], ((0, 0), (0, 5))) + X)
+
+
+@pytest.mark.parametrize("term", ["v[i] * x[k]", "(x[k] where m[i])"])
+def test_a_row_stays_compressed_if_only_some_rows_are_read_whole(term):
+    program = f"T[i,k] = B[i,j] * B[k,j]; y[i] = sum(k, abs(T[i,k] + {term}))"
+    m, z = np.arange(ROWS) == 3, dense(ROWS)
+    operands = used_by(program, {"B": sp.csr_array(B), "v": sp.coo_array(m * 1.0), "x": z, "m": m})
+    kernel = sparsec.compile(program, operands, schedule="compute_at(T, y.i)")
+    assert "T: float64[n_i: compressed]" in section(kernel, "Loops")
+    assert_equal(kernel(operands), abs(B @ B.T + np.outer(m, z)).sum(1))

@@ -22,3 +22,10 @@ def test_all_stages_run_in_one_loop_over_panels(program, expected):
     assert not any("n_i" in line for line in allocations)
     assert_equal(kernel(X=X, W=W), expected)
     assert sparsec.compile(program, X=X, W=W, schedule=kernel.schedule).source == kernel.source
+
+
+def test_a_factor_of_which_few_columns_are_picked_stays_as_it_is():
+    few = large(300, 16, 10)
+    kernel = sparsec.compile("Y[i,k] = X[i,j] * W[j,k]", X=X, W=few)
+    assert "columns" not in str(kernel.schedule)
+    assert_equal(kernel(X=X, W=few), X @ few)

@@ -237,6 +237,8 @@ def _blocks_transposed(access: Access, block: Block, ordering: Ordering, draft: 
     tensor, context = draft.plan.context.input(access.tensor), draft.with_formats
     if not tensor or not tensor.layout.is_blocked or not access.is_plain or tensor.is_raw:
         return None
+    if any(map(context.is_huge, tensor.shape)):  # its columns could not be a dense level
+        return None
     graph, dimensions = iteration_graph(block, context), tensor.layout.dimensions
     sides = tuple(graph.blocking.get(index, 1) for index in access.variables)
     is_alike = len(sides) == 2 and tensor.layout == blocked(dimensions, sides)

@@ -5,13 +5,15 @@ from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.work import axis_length
 from sparsec.ir.blocks.axes import Index
 from sparsec.ir.blocks.nodes import Loop, Site
-from sparsec.ir.notation.nodes import Access
+from sparsec.ir.notation.nodes import Access, variables_of
 from sparsec.schedule.arguments import LoopName, Read
 from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.inner import Nest
 from sparsec.schedule.auto.strips import STRIP
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.stages import cache_read
+
+_MOST_UNREAD = 4  # elements of a row, for each that is read
 
 
 def look_up_instead_of_merging(draft: Draft) -> None:
@@ -28,14 +30,13 @@ def look_up_instead_of_following(draft: Draft) -> None:
     """A loop that visits every point anyway, as for `A[i,j] + X[i,j]`, can then run in vectors."""
     for name in [block.name for block in draft.blocks if block.role == "compute"]:
         for access in _followed(Nest.of(draft, name)):
-            site = (nest := Nest.of(draft, name)).site
-            *around, last = site.loops()
-            context, moving = draft.state.context, [loop for loop in around if loop.axis.moves(access)]
-            if not around:
+            *around, last = (nest := Nest.of(draft, name)).site.loops()
+            if around:
+                moving = [loop for loop in around if loop.axis.moves(access)]
+                draft.attempt(_scatter(access, nest.ref(moving[-1] if moving else around[0])))
+            else:
                 in_strips, strips, _ = nest.split(last, STRIP)
                 draft.attempt(in_strips, _scatter(access, strips))
-            elif not context.is_huge(context.extents[last.axis.roots[0]]):
-                draft.attempt(_scatter(access, nest.ref(moving[-1] if moving else around[0])))
 
 
 def _scatter(access: Access, loop: LoopName) -> Step:
@@ -56,7 +57,18 @@ def _followed(nest: Nest) -> list[Access]:
         return []
     following = [traversal.path for traversal in draft.analysis.followers(site, None, site.bindings())]
     paths = {access: draft.analysis.path(access) for access in nest.block.reads}
-    return [access for access, path in paths.items() if path and any(map(path.extends, following))]
+    reads = (access for access, path in paths.items() if path and any(map(path.extends, following)))
+    return [access for access in reads if _fills_row(access, site.loop, draft)]
+
+
+def _fills_row(access: Access, loop: Loop, draft: Draft) -> bool:
+    """Whether `loop` reads much of the dense row that a copy would take, and not just a window of it."""
+    pairs = zip(access.subscripts, draft.tensors[access.tensor].shape, strict=True)
+    extents = [extent for subscript, extent in pairs if loop.axis.variable in variables_of(subscript)]
+    most = _MOST_UNREAD * axis_length(loop.axis, draft.estimator)
+    return all(
+        draft.estimator.size(extent) <= most and not draft.state.context.is_huge(extent) for extent in extents
+    )
 
 
 def _steady_access(site: Site, depth: int, analysis: Analysis) -> tuple[Access, Loop] | None:

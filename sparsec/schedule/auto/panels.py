@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from sparsec.analysis.cost import Estimator
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import is_movable
+from sparsec.ir.notation.nodes import Access
 from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest, is_tiled
@@ -46,15 +47,23 @@ def transpose_factors(draft: Draft) -> Draft:
     """Into temporaries, since a converted operand would have to be held whole."""
     for product in [block for block in draft.plan.blocks if _is_tall(block, draft, draft.plan_estimator())]:
         along = product.target.plain[-1]
-        factor, *others = [a for a in product.reads if along in a.plain and a.plain[1:]] or [product.target]
-        operand = draft.plan.context.input(factor.tensor)
-        if others or not operand or operand.traits.prepared or not factor.is_plain:
-            continue
-        if factor.plain[operand.layout.dimensions[-1]] is not along:
-            indices = sorted(factor.variables, key=lambda index: index is along)
-            part = part_of(product, "columns", indices, factor, draft.plan.context)
+        matrices = [access for access in product.reads if along in access.plain and access.plain[1:]]
+        if len(matrices) == 1 and _repays_transposing(matrices[0], product, draft):
+            indices = sorted(matrices[0].variables, key=lambda index: index is along)
+            part = part_of(product, "columns", indices, matrices[0], draft.plan.context)
             draft = draft.after(precompute(part)) or draft
     return draft
+
+
+def _repays_transposing(factor: Access, product: Block, draft: Draft) -> bool:
+    """Whether it is an operand whose rows lie across the panels, and of whose columns entries pick many."""
+    operand, estimator = draft.plan.context.input(factor.tensor), draft.plan_estimator()
+    if not operand or operand.traits.prepared or not factor.is_plain:
+        return False
+    is_across = factor.plain[operand.layout.dimensions[-1]] is not product.target.plain[-1]
+    return is_across and 2 * estimator.points(product.value, product.indices) >= estimator.entries(
+        operand.name
+    )
 
 
 def split_into_panels(draft: Draft) -> None:
