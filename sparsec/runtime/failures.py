@@ -4,15 +4,18 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from sparsec.backends.artifact import Result
 from sparsec.backends.interface import LaunchSpec
 from sparsec.errors import Error, OperandError
 from sparsec.ir.abi import Status
+from sparsec.ir.dtypes import DType
+from sparsec.ir.target import CACHE_BYTES
 from sparsec.runtime.operands import Value, on_host
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Family
 
 _MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
-_WIDE = 64  # elements
+_WIDE, _FAR_BYTES = 64, 4 * CACHE_BYTES  # elements of a row, and the size of its tensor
 
 
 def fault(family: Family, status: int, spec: LaunchSpec, values: Mapping[str, Value]) -> Error:
@@ -27,13 +30,13 @@ def fault(family: Family, status: int, spec: LaunchSpec, values: Mapping[str, Va
     return out_of_range(outside, spec.extents, program.names, source)
 
 
-def _has_wide_rows(family: Family, spec: LaunchSpec) -> bool:
-    """Whether a list had better be sorted than update a row of a result in memory for each of its entries.
+def _has_wide_rows(result: Result, shape: tuple[int, ...]) -> bool:
+    """Whether a list had better be sorted than fetch a row of `result` from memory for each of its entries.
 
-    The longest dimension of a result is taken to number its rows.
+    The longest dimension is taken to number the rows.
     """
-    widths = (math.prod(sorted(shape)[:-1]) for shape in spec.shapes.values())
-    return family.backend.on_host and max(widths) >= _WIDE
+    is_far = math.prod(shape) * DType(result.dtype).itemsize > _FAR_BYTES
+    return is_far and math.prod(sorted(shape)[:-1]) >= _WIDE
 
 
 def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: LaunchSpec) -> bool:
@@ -45,7 +48,8 @@ def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: Lau
     multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
     multiplies |= sparse > 1 and is_list
     is_costly = multiplies and any(not layout.is_dense for layout in asked.values())
-    is_costly |= multiplies and is_list and _has_wide_rows(family, spec)
+    is_wide = any(_has_wide_rows(output, spec.shapes[output.tensor]) for output in spec.artifact.outputs)
+    is_costly |= multiplies and is_list and is_wide and family.backend.on_host
     if family.options.schedule is not None or sparse > _MOST_STREAMED or is_costly:
         return False
     unsorted = {**values, name: replace(values[name], raw=True)}

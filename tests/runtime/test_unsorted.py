@@ -196,7 +196,7 @@ def test_blocks_are_put_in_order_whole_and_keep_the_signs_of_their_zeros(dtype):
     ],
 )
 def test_a_shuffled_list_is_sorted_for_wide_rows_and_for_paths(program, reference):
-    A, X = large(300, 300, 6000).T.tocoo(), dense(300, 64)
+    A, X = large(3000, 3000, 30_000).T.tocoo(), dense(3000, 200)
     kernel = sparsec.compile(program, operands := used_by(program, {"A": A, "X": X}))
     assert_equal(kernel(operands), reference(A, X))
     decided = [call.streams for call in state_of(kernel).dispatcher.calls.values() if call.streams]
