@@ -1,5 +1,6 @@
 import gc
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -259,6 +260,26 @@ def test_a_parallel_vector_kernel_is_right_with_the_least_compiler(wrap_compiler
     assert "parallel" in str(kernel.schedule) and "vectorize" in str(kernel.schedule)
     with pytest.warns(RuntimeWarning, match="baseline"):
         assert_equal(kernel(A=A, X=X), A @ X)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are those of x86")
+@pytest.mark.parametrize("flags", ["", "-mno-avx512f", "-mno-avx2"])
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_the_rows_of_a_product_are_sorted_with_any_instructions(flags, index_type, monkeypatch):
+    monkeypatch.setenv("SPARSEC_CFLAGS", flags)
+    width, rng = 40_001, np.random.default_rng(0)
+    # Rows that are empty, short and scattered, one long run, and full; each kind lasts until its marks pay.
+    lengths = np.repeat([0, 1, 7, 40, 3000, 20_000, width, 2], 6)
+    rows = [np.sort(rng.choice(width, length, replace=False)) for length in lengths]
+    rows += [np.arange(width - 700, width)] * 6
+    pos = np.cumsum([0, *map(len, rows)])
+    B = scipy.sparse.csr_array((rng.uniform(1, 2, pos[-1]), np.concatenate(rows), pos), (len(rows), width))
+    A = scipy.sparse.diags_array([2.0, 3.0], offsets=[0, 1], shape=(len(rows),) * 2, format="csr")
+    for matrix in (A, B):
+        matrix.indices, matrix.indptr = matrix.indices.astype(index_type), matrix.indptr.astype(index_type)
+    product, expected = sparsec.compile("C[i,k] = A[i,j] * B[j,k]", A=A, B=B)(A=A, B=B), A @ B
+    expected.sort_indices()
+    assert np.array_equal(product.indices, expected.indices) and np.allclose(product.data, expected.data)
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="it takes Clang to compile for other processors")

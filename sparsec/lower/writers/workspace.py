@@ -38,7 +38,7 @@ class WorkspaceWriter(AppendWriter):
         with super().appending(scope, part):
             self.dense = zeros("row", self.summed_as, width)
             self.seen = zeros("seen", BOOL, width)
-            self.marks = zeros("marks", DType.UINT32, ir.call("sc_mark_room", width))
+            self.marks = zeros("marks", DType.UINT8, ir.call("sc_mark_room", width))
             self.touched = zeros("touched", self.index_type, width + _RANKED)
             self.usual = scope.variable(f"{self.name}_usual_length", ir.ZERO)
             yield
