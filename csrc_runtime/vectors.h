@@ -11,6 +11,33 @@ SC_INLINE VECTOR_t sc_blend_VECTOR(MASK_t mask, VECTOR_t chosen, VECTOR_t otherw
 
 static inline VECTOR_t sc_masked_VECTOR(MASK_t mask, VECTOR_t x) { return (VECTOR_t)(mask & (MASK_t)x); }
 
+// A vector of which only the first `count` lanes, at least one, lie in the array. The others repeat the first.
+SC_INLINE VECTOR_t sc_load_first_VECTOR(const ELEMENT_t *elements, int64_t count) {
+  VECTOR_t x = sc_splat_VECTOR(elements[0]);
+#if SC_MASKS_BYTES && BYTES >= 16 && BYTES <= 64
+  __asm__("vmovdqu8 %1, %0 %{%2%}" : "+v"(x) : "m"(*(const ELEMENT_t(*)[LANES])elements), "Yk"(sc_first_bits(count * sizeof *elements)));
+#else
+  for (int lane = 1; lane < LANES; lane++) x[lane] = elements[lane < count ? lane : 0];
+#endif
+  return x;
+}
+
+SC_INLINE void sc_store_first_VECTOR(ELEMENT_t *elements, int64_t count, VECTOR_t x) {
+#if SC_MASKS_BYTES && BYTES >= 16 && BYTES <= 64
+  __asm__("vmovdqu8 %1, %0 %{%2%}" : "+m"(*(ELEMENT_t(*)[LANES])elements) : "v"(x), "Yk"(sc_first_bits(count * sizeof *elements)));
+#else
+  for (int lane = LANES - 1; lane >= 0; lane--) elements[lane < count ? lane : 0] = x[lane];
+#endif
+}
+
+#if defined(__AVX512BW__) && defined(__AVX512VL__) && defined(__x86_64__)
+#define SC_MASKS_BYTES 1
+#else
+#define SC_MASKS_BYTES 0
+#endif
+
+SC_INLINE uint64_t sc_first_bits(uint64_t count) { return UINT64_MAX >> (64 - count); }
+
 SC_INLINE MASK_t sc_is_marked_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != 0); }
 
 SC_INLINE MASK_t sc_is_summed_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != (MASK_t)sc_splat_VECTOR(-0.0)); }

@@ -14,5 +14,10 @@ class Target:
     vector_bytes: int = 16
     vector_registers: int = 16
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether part of a vector is loaded or stored as quickly as all of it."""
+        return self.vector_bytes >= 64
+
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // DType(dtype).itemsize

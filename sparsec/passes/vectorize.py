@@ -14,7 +14,7 @@ from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.loops import visit
 from sparsec.ir.target import Target
-from sparsec.passes.widen import NotVectorError, Widener, stride
+from sparsec.passes.widen import NotVectorError, PartialWidener, Widener, stride
 
 _FOLDS = (algebra.ADD, algebra.MULTIPLY, algebra.MAXIMUM, algebra.MINIMUM)
 _UNROLLED = 16
@@ -66,7 +66,7 @@ def _widen(loop: ir.For, target: Target) -> ir.Body:
         vectors = ir.For(loop.var, start, stop, Widener(loop.var, lanes).body(loop.body), step=lanes)
         if loop.reach is not None:
             return whole, vectors, *ir.when(ir.less(stop, loop.stop), _masked(loop, stop, lanes))
-        return whole, vectors, *_remainder(loop, stop, lanes)
+        return whole, vectors, *_remainder(loop, stop, lanes, target)
     result: list[ir.Stmt] = []
     while trips > 0:
         if count := trips // lanes:
@@ -94,14 +94,20 @@ def _one_by_one(loop: ir.For, start: ir.Expr, most: int) -> ir.For:
     return ir.For(loop.var, start, loop.stop, loop.body, ir.Mode.UNROLL, most=most)
 
 
-def _remainder(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:
-    """A costly function is worth one more vector, whose spare lanes repeat the last element."""
+def _remainder(loop: ir.For, start: ir.Expr, lanes: int, target: Target) -> ir.Body:
+    """One more vector, if that computes a costly function, or just spares a short loop its branches."""
     is_costly = any(op.operator.is_costly and op.operator.vector_types for op in visit.operations(loop.body))
     match loop.body:
-        case (ir.Assign(ir.Load() as target, value),) if is_costly:
-            elements = [ir.minimum(start + lane, loop.stop - 1) for lane in range(lanes)]
-            stores = Widener(loop.var, lanes, elements).scatter(target, value)
-            return ir.when(ir.less(start, loop.stop), stores)
+        case (ir.Assign(ir.Load() as place, value),) if place.dtype is not BOOL:
+            left = ir.Var(f"{loop.var.name}_left")
+            vector = PartialWidener(loop.var, lanes, left).store(place, value)
+            # A load would have to wait until a masked store to its place has reached the cache.
+            is_plain = place.array not in visit.walk(value) and not any(
+                op.operator is ir.AGGREGATE for op in visit.operations(vector)
+            )
+            if is_costly or (target.has_masks and is_plain and len(vector) == 1):
+                rest = ir.Let(left, loop.stop - start), *visit.specialise(vector, {loop.var: start})
+                return ir.when(ir.less(start, loop.stop), rest)
     return (ir.For(loop.var, start, loop.stop, loop.body, copies=1),)
 
 

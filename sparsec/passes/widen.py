@@ -44,14 +44,9 @@ def _is_logic(node: ir.Expr) -> bool:
 
 
 class Widener:
-    def __init__(
-        self, var: ir.Var, lanes: int, elements: Sequence[ir.Expr] = (), active: ir.Expr | None = None
-    ) -> None:
-        """`elements` gives the iteration of each lane, where those are not consecutive.
-
-        With `active`, only so many lanes take effect.
-        """
-        self.var, self.lanes, self.elements, self.active = var, lanes, elements, active
+    def __init__(self, var: ir.Var, lanes: int, active: ir.Expr | None = None) -> None:
+        """With `active`, only so many lanes take effect, though all are read and written."""
+        self.var, self.lanes, self.active = var, lanes, active
         self.inlined: dict[ir.Var, ir.Expr] = {}  # constants that differ between lanes
         self.scalars: dict[ir.Var, list[ir.Var]] = {}  # those that are loaded, which have a name in each lane
         self.vectors: dict[ir.Expr, ir.Var] = {}  # variables that each lane has for itself
@@ -75,7 +70,7 @@ class Widener:
                 return [ir.Let(self.vectors[var], self.vector(value), mutable=True)]
             case ir.Assign(target, value):
                 is_scatter = self._is_scatter(target, value)
-                return self.scatter(target, value) if is_scatter else [self._assign(target, value)]
+                return self._scatter(target, value) if is_scatter else [self._assign(target, value)]
             case ir.For(mode=ir.Mode.FOLD) if folded := self._fold_each(statement):
                 return [folded]
             case ir.Check(failed):  # any lane may give up for all
@@ -143,14 +138,14 @@ class Widener:
         is_apart = isinstance(target, ir.Load) and target.array not in visit.walk(value)
         return is_computed and is_spread and is_apart
 
-    def scatter(self, target: ir.Expr, value: ir.Expr) -> list[ir.Stmt]:
+    def _scatter(self, target: ir.Expr, value: ir.Expr) -> list[ir.Stmt]:
         """Compute all lanes at once, and store them one by one."""
         results = ir.Var("results", self._type(target.dtype))
         stores = (ir.Assign(place, results[lane]) for lane, place in enumerate(self._each_lane(target)))
         return [ir.Let(results, self.vector(value)), *stores]
 
     def _is_contiguous(self, node: ir.Expr) -> bool:
-        if self.elements or not isinstance(node, ir.Load) or not _is_real(node) or self._uses_vectors(node):
+        if not isinstance(node, ir.Load) or not _is_real(node) or self._uses_vectors(node):
             return False
         is_by_lane = any(isinstance(part, ir.Var) and part in self.scalars for part in visit.walk(node))
         return not is_by_lane and stride(node.offset, self.var) == 1 and not self._varies(node.array)
@@ -185,7 +180,7 @@ class Widener:
             return self.vectors[node]
         match node:
             case ir.Load() if self._is_contiguous(node):
-                return replace(node, dtype=wide)
+                return self._loaded(node)
             case ir.Op(algebra.POWER, (base, ir.Const(2))):
                 return ir.apply(algebra.MULTIPLY, *[self.vector(base)] * 2)
             case ir.Op(algebra.POWER, (_, ir.Const(-1 | 0 | 0.5 | 1))):
@@ -205,6 +200,9 @@ class Widener:
                 mask = self._mask(condition, wide.element)
                 return ir.Op(ir.BLEND, (mask, *map(self.vector, branches)), wide)
         return ir.Op(ir.AGGREGATE, self._each_lane(node), wide)
+
+    def _loaded(self, first: ir.Load) -> ir.Expr:
+        return replace(first, dtype=self._type(first.dtype))
 
     def _has_mask(self, node: ir.Expr) -> bool:
         """Whether a bool is better computed as a mask than lane by lane."""
@@ -250,10 +248,13 @@ class Widener:
 
         def in_lane(lane: int) -> ir.Expr:
             own: dict[ir.Var, ir.Expr] = {var: names[lane] for var, names in self.scalars.items()}
-            own[self.var] = self.elements[lane] if self.elements else self.var + lane
+            own[self.var] = self._iteration(lane)
             return visit.substitute(self._in_pairs(node, lane), own)
 
         return tuple(map(in_lane, range(self.lanes)))
+
+    def _iteration(self, lane: int) -> ir.Expr:
+        return self.var + lane
 
     def _in_pairs(self, node: ir.Expr, lane: int) -> ir.Expr:
         """Neighbouring lanes share each load of 16-bit integers, since a gather is bound by its loads.
@@ -265,3 +266,30 @@ class Widener:
             return ir.call("sc_second_of_pair" if lane % 2 else "sc_first_of_pair", pair, dtype=node.dtype)
         # Under a short-circuit, the other lane may have no element.
         return node if _is_lazy(node) else visit.map_operands(node, partial(self._in_pairs, lane=lane))
+
+
+class PartialWidener(Widener):
+    """For fewer iterations than there are lanes. The spare lanes repeat one, and touch no other element."""
+
+    def __init__(self, var: ir.Var, lanes: int, count: ir.Expr) -> None:
+        super().__init__(var, lanes)
+        self.count = count
+
+    def store(self, target: ir.Load, value: ir.Expr) -> ir.Body:
+        if not self._is_contiguous(target):
+            return tuple(self._scatter(target, value))
+        vector = self.vector(value)
+        return (ir.do("sc_store_first", ir.address(target), self.count, vector, of=vector.dtype),)
+
+    def _loaded(self, first: ir.Load) -> ir.Expr:
+        wide = self._type(first.dtype)
+        return ir.call("sc_load_first", ir.address(first), self.count, dtype=wide, of=wide)
+
+    def _as_bytes(self, node: ir.Expr) -> None:
+        """Bools are read one by one."""
+
+    def _iteration(self, lane: int) -> ir.Expr:
+        return self.var + ir.minimum(ir.index(lane), self.count - 1) if lane else self.var
+
+    def _in_pairs(self, node: ir.Expr, lane: int) -> ir.Expr:
+        return node
