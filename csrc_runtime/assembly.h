@@ -169,7 +169,7 @@ static void sc_join(sc_context *context, sc_assembly *assembly, int64_t threads)
   sc_entries *whole = &assembly->part[0];
   const int64_t total = sc_make_places(context, assembly);
   if (!sc_ok(context) || assembly->joined >= assembly->parts) return; // a single row is joined often, and even one thread takes time to start
-  sc_run_team(sc_move_parts, &(sc_joining){context, assembly}, sc_team(threads, (total - whole->count) / 4, 1));
+  sc_run_team(sc_move_parts, &(sc_joining){context, assembly}, sc_team(threads, (total - whole->count) / 4));
   whole->count = total, assembly->joined = assembly->parts;
 }
 

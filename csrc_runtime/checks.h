@@ -60,7 +60,7 @@ static void sc_check_segments_INTEGER(void *closure, int64_t seat) {
 static void sc_validate_coordinates_INTEGER(sc_context *context, const INTEGER_t *crd, int64_t count, int64_t length, int64_t extent, int64_t threads) {
   if (!sc_ok(context)) return;
   if (count > length) return sc_fail(context, SC_CORRUPT);
-  sc_validation job = {0, crd, 0, count, extent, sc_team(threads, count / 8, 1), 0};
+  sc_validation job = {0, crd, 0, count, extent, sc_team(threads, count / 8), 0};
   sc_run_team(sc_check_coordinates_INTEGER, &job, job.team);
   if (job.faults) sc_fail(context, SC_CORRUPT);
 }
@@ -71,7 +71,7 @@ static void sc_validate_segments_INTEGER(sc_context *context, const INTEGER_t *p
   if (!sc_ok(context)) return;
   if (!unsorted && sc_bad_positions_INTEGER(pos, parents, length)) return sc_fail(context, SC_CORRUPT);
   if (!unsorted) return sc_validate_coordinates_INTEGER(context, crd, pos[parents], length, extent, threads);
-  sc_validation job = {pos, crd, parents, length, extent, sc_team(threads, (length + parents) / 3, 1), pos[0] != 0};
+  sc_validation job = {pos, crd, parents, length, extent, sc_team(threads, (length + parents) / 3), pos[0] != 0};
   if (!job.faults) sc_run_team(sc_check_segments_INTEGER, &job, job.team);
   if (job.faults) sc_fail(context, job.faults & 1 ? SC_CORRUPT : unsorted);
 }

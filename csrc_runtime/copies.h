@@ -16,7 +16,7 @@ static void sc_copy_share(void *closure, int64_t seat) {
 
 // Threads share the copying, as they share the kernel that reads `data`.
 static void sc_copy(char *copy, const char *data, int64_t bytes, int64_t threads) {
-  sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 16, 1)};
+  sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 16)};
   sc_run_team(sc_copy_share, &job, job.team);
 }
 
@@ -47,6 +47,6 @@ static void sc_widen_share(void *closure, int64_t seat) {
 
 // Copies the 16-bit coordinates of a bound operand as int32.
 static void sc_widen(char *copy, const char *data, int64_t bytes, int64_t threads) {
-  sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 8, 1)};
+  sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 8)};
   sc_run_team(sc_widen_share, &job, job.team);
 }

@@ -10,7 +10,7 @@ SC_INLINE void sc_set_mark(uint8_t *marks, int64_t coordinate) { marks[coordinat
 
 SC_INLINE bool sc_has_mark(const uint8_t *marks, int64_t coordinate) { return marks[coordinate >> 3] >> (coordinate & 7) & 1; }
 
-// The marks of 64 coordinates, with the first in the lowest bit.
+// Eight bytes, with the first in the lowest bits.
 SC_INLINE uint64_t sc_word_at(const uint8_t *marks) {
   uint64_t word;
   __builtin_memcpy(&word, marks, sizeof word);
@@ -30,6 +30,8 @@ SC_INLINE uint64_t sc_marked_words(const uint8_t *marks) {
 #endif
   return ~empty;
 }
+
+SC_INLINE uint64_t sc_first_bits(int64_t count) { return count < 64 ? (1ull << count) - 1 : ~0ull; }
 
 // The place of the lowest set bit, or any number if there is none.
 SC_INLINE int64_t sc_lowest_bit(uint64_t bits) {

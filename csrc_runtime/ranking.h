@@ -10,17 +10,10 @@ SC_INLINE uint64_t sc_bits(const bool *marks) {
   typedef char bytes __attribute__((vector_size(32), aligned(1)));
   for (int n = 0; n < 64; n += 32) bits |= (uint64_t)(uint32_t)__builtin_ia32_pmovmskb256((bytes)(*(const bytes *)(marks + n) > 0)) << n;
 #else
-  for (int n = 0; n < 64; n += 8) {
-    uint64_t eight;
-    __builtin_memcpy(&eight, marks + n, sizeof eight);
-    if (__BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__) eight = __builtin_bswap64(eight);
-    bits |= eight * 0x0102040810204080 >> 56 << n;
-  }
+  for (int n = 0; n < 64; n += 8) bits |= sc_word_at((const uint8_t *)marks + n) * 0x0102040810204080 >> 56 << n;
 #endif
   return bits;
 }
-
-SC_INLINE uint64_t sc_first_bits(int64_t count) { return count < 64 ? (1ull << count) - 1 : ~0ull; }
 
 // A bit for each of up to 64 values that lies on this `side` of `pivot`: 1 for above, and -1 for below. Reads 64.
 SC_INLINE uint64_t sc_sift_SCALAR(const SCALAR_t *values, int64_t size, SCALAR_t pivot, int side) {

@@ -133,7 +133,7 @@ static void sc_sort_buckets(void *closure, int64_t seat) {
 static void sc_sort(sc_context *context, sc_assembly *assembly, int64_t threads) {
   assembly->repeated = 0;
   if (!sc_ok(context) || assembly->part[0].count < 2) return;
-  const int64_t count = assembly->part[0].count, team = sc_team(threads, count, 1);
+  const int64_t count = assembly->part[0].count, team = sc_team(threads, count);
   const sc_span span = sc_span_of(assembly->part[0].crd[0], count);
   int bits = 0;
   while (1 << bits < SC_BUCKETS && count >> bits > SC_BUCKET_ENTRIES) bits++;
@@ -179,6 +179,6 @@ static void sc_thin_arrays(void *closure, int64_t seat) {
 // Of each run of equal coordinates, keep the last entry.
 static void sc_keep_last(sc_assembly *assembly, int64_t threads) {
   if (!assembly->repeated) return;
-  sc_run_team(sc_thin_arrays, &(sc_thinning){assembly, 0}, sc_team(threads, assembly->part[0].count / 4, 1));
+  sc_run_team(sc_thin_arrays, &(sc_thinning){assembly, 0}, sc_team(threads, assembly->part[0].count / 4));
   assembly->part[0].count -= assembly->repeated;
 }

@@ -4,17 +4,20 @@
 
 #define SC_THREAD_WORK 8192 // entries' worth of work that pays for waking a thread
 
-// How many of the `threads` (0: of all there are) to wake for `amount` entries of `grain` operations each.
-static inline int64_t sc_team(int64_t threads, int64_t amount, int64_t grain) {
+// The work of `amount` entries that take `grain` operations each. An entry itself costs about 8.
+static inline double sc_work(int64_t amount, int64_t grain) { return (double)amount * (1 + grain / 8); }
+
+// How many of the `threads` (0: of all there are) to wake for so much.
+static inline int64_t sc_team(int64_t threads, double work) {
 #ifdef _OPENMP
   extern int omp_get_max_threads(void);
   if (threads <= 0) threads = omp_get_max_threads();
 #endif
-  double useful = (double)amount * (1 + grain / 8) / SC_THREAD_WORK; // an entry costs about 8 operations
+  const double useful = work / SC_THREAD_WORK;
   return useful < 1 || threads < 1 ? 1 : useful < threads ? (int64_t)useful : threads;
 }
 
-static inline int64_t sc_threads(int64_t requested) { return sc_team(requested, INT64_MAX, 1); }
+static inline int64_t sc_threads(int64_t requested) { return sc_team(requested, 0x1p63); }
 
 // Calls `task` for each seat from 0 to `team`. They may run at once, and must not wait for each other.
 static inline void sc_run_team(void (*task)(void *, int64_t), void *closure, int64_t team) {
@@ -29,6 +32,36 @@ static inline int64_t sc_take_part(int64_t *taken) { return __atomic_fetch_add(t
 
 // For threads that take parts as they come free.
 static inline int64_t sc_small_parts(int64_t team) { return team > 1 ? team * SC_PARTS_PER_THREAD : 1; }
+
+// For threads that have an equal run of parts each. No part is too small to be worth a thread.
+static inline int64_t sc_even_parts(int64_t team, double work) { return team > 1 ? team * sc_team(SC_PARTS_PER_THREAD, work / team) : 1; }
+
+#define SC_MOST_RUNS 64
+
+// Parts in runs, one for each seat. A seat takes those of its own from the front, so that it meets the same data in
+// each call, which its cache may still hold. Cores are seldom equally fast, so it then takes others' from the back.
+typedef struct {
+  int64_t count;
+  struct {
+    _Alignas(128) uint64_t left; // the first part that no seat has taken, and above bit 32 the end of those
+  } run[SC_MOST_RUNS];
+} sc_runs;
+
+static inline void sc_open_runs(sc_runs *runs, int64_t parts, int64_t team) {
+  runs->count = team < SC_MOST_RUNS ? team : SC_MOST_RUNS;
+  for (int64_t n = 0; n < runs->count; n++) runs->run[n].left = parts * n / runs->count | parts * (n + 1) / runs->count << 32;
+}
+
+// The next part for `seat`, or INT64_MAX if all are taken.
+static inline int64_t sc_next_part(sc_runs *runs, int64_t seat) {
+  for (int64_t n = 0; n < runs->count; n++) {
+    uint64_t *left = &runs->run[(uint32_t)(seat + n) % (uint32_t)runs->count].left, seen = __atomic_load_n(left, __ATOMIC_RELAXED);
+    while ((uint32_t)seen < seen >> 32)
+      if (__atomic_compare_exchange_n(left, &seen, n ? seen - (1ull << 32) : seen + 1, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        return n ? (seen >> 32) - 1 : (uint32_t)seen;
+  }
+  return INT64_MAX;
+}
 
 // Store `wanted` if `*place` still holds `*seen`, and otherwise note what it holds.
 static inline bool sc_exchange_SCALAR(SCALAR_t *place, SCALAR_t *seen, SCALAR_t wanted) {

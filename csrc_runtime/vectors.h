@@ -36,8 +36,6 @@ SC_INLINE void sc_store_first_VECTOR(ELEMENT_t *elements, int64_t count, VECTOR_
 #define SC_MASKS_BYTES 0
 #endif
 
-SC_INLINE uint64_t sc_first_bits(uint64_t count) { return UINT64_MAX >> (64 - count); }
-
 SC_INLINE MASK_t sc_is_marked_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != 0); }
 
 SC_INLINE MASK_t sc_is_summed_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != (MASK_t)sc_splat_VECTOR(-0.0)); }

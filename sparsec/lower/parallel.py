@@ -8,6 +8,7 @@ from sparsec.analysis.domains import Domain
 from sparsec.ir import loops as ir
 from sparsec.ir.blocks.axes import numbers_threads
 from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.dtypes import FLOAT64
 from sparsec.lower import partition, ranges
 from sparsec.lower.scope import Scope
 from sparsec.lower.writers import partials
@@ -28,19 +29,21 @@ def lower_parallel(
         whole = partition.workload(scope, loop, axis.parents[0], ir.ZERO, ranges.stop(scope, axis.parents[0]))
         amount, grain = whole.total, whole.grain
     grain = replace(grain, meaning="grain") if isinstance(grain, ir.Const) else grain
-    team: ir.Expr = ir.call("sc_team", ir.THREADS, amount, grain)
+    effort = scope.let("work", ir.call("sc_work", amount, grain, dtype=FLOAT64))
+    team: ir.Expr = ir.call("sc_team", ir.THREADS, effort)
     for writer in writers:
         team = writer.team(team, amount * grain)
     team, wishes = scope.let("team", team), {writer.parts for writer in writers}
     is_uneven = not numbers_threads(axis) and (work.is_rough or Parts.SMALL in wishes)
     is_dynamic = Parts.FEW not in wishes and (is_uneven or loop.chunk is not None)
-    size = loop.chunk if is_dynamic else None
-    small = (
-        ir.maximum(ir.ONE, ir.ceiling(work.stop - work.start, size))
-        if size
-        else ir.call("sc_small_parts", team)
-    )
-    parts = scope.let("parts", small) if is_dynamic else team
+    if size := loop.chunk if is_dynamic else None:
+        parts = scope.let("parts", ir.maximum(ir.ONE, ir.ceiling(work.stop - work.start, size)))
+    elif is_dynamic:
+        parts = scope.let("parts", ir.call("sc_small_parts", team))
+    elif Parts.FEW in wishes or numbers_threads(axis):
+        parts = team
+    else:
+        parts = scope.let("parts", ir.call("sc_even_parts", team, effort))
     with ExitStack() as around_all:
         for writer in writers:
             around_all.enter_context(writer.region(scope, site, parts))

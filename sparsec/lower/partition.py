@@ -17,7 +17,7 @@ from sparsec.lower.scope import Scope
 
 ROW_COST = ir.Named("SC_ROW_COST")
 _BLOCK_SIDE = 4  # a guess
-_ENTRY_COST = 8  # operations, as in sc_team
+_ENTRY_COST = 8  # operations, as in sc_work
 
 
 @frozen(slots=True)

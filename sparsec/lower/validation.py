@@ -75,7 +75,7 @@ def _in_stretches(sweep: Callable[[type[ir.For], ir.Expr, ir.Expr], ir.Body], co
             stretch, first, last, sweep(ir.For, stretch, ir.minimum(stretch + _STRETCH, last)), step=_STRETCH
         ),
     )
-    wanted = ir.call("sc_team", ir.THREADS, ir.quotient(count, 3), ir.Const(1, meaning="grain"))
+    wanted = ir.call("sc_team", ir.THREADS, ir.quotient(count, 3))
     return ir.Let(team, wanted), ir.Parallel(part, team, team, False, body=body)
 
 

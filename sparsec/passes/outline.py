@@ -25,14 +25,12 @@ _MOST_INLINE = 24  # outermost nests; the C compiler's time grows faster than th
 def outline_regions(module: ir.Module) -> ir.Module:
     tasks: dict[Hashable, ir.Task] = {}  # by their shape
     (entry,) = module.entries
+    runs = ir.Var("runs", ir.Pointer(ir.Struct("sc_runs")))  # too large for each region to have its own
 
     def outlined(region: ir.Parallel) -> ir.Body:
-        seat, taken = ir.Var("seat"), ir.Var("taken")
-        body = (*region.setup, _parts(region, seat, taken), *region.cleanup)
-        return (
-            *([ir.Let(taken, ir.ZERO, mutable=True)] if region.dynamic else []),
-            *run(body, seat, region.team),
-        )
+        seat = ir.Var("seat")
+        opening, loop = _parts(region, seat, runs)
+        return *opening, *run((*region.setup, loop, *region.cleanup), seat, region.team)
 
     def run(body: ir.Body, seat: ir.Var, team: ir.Expr) -> ir.Body:
         task, members = _task(f"sc_task{len(tasks) + 1 if tasks else ''}", body, seat)
@@ -51,6 +49,8 @@ def outline_regions(module: ir.Module) -> ir.Module:
     if is_long:
         parts = (run((s,), ir.Var("seat"), ir.ONE) if _is_closed_nest(s) else (s,) for s in body)
         body = tuple(chain.from_iterable(parts))
+    if any(runs in task.parameters for task in tasks.values()):
+        body = ir.Array(runs, 1), *body
     return replace(module, entries=(replace(entry, body=body),), tasks=tuple(tasks.values()))
 
 
@@ -92,13 +92,19 @@ def _task(name: str, body: ir.Body, seat: ir.Var) -> tuple[ir.Task, tuple[ir.Exp
     return ir.Task(name, parameters, ir.VOID, _through(references, body)), members
 
 
-def _parts(region: ir.Parallel, seat: ir.Var, taken: ir.Var) -> ir.Stmt:
-    """The loop over one thread's parts. Unless they are taken as threads come free, each seat has one."""
-    if not region.dynamic:
-        return ir.For(region.var, seat, seat + 1, region.body)
-    take = ir.Let(region.var, ir.call("sc_take_part", ir.address(taken)))
+def _parts(region: ir.Parallel, seat: ir.Var, runs: ir.Var) -> tuple[ir.Body, ir.Stmt]:
+    """What comes before the threads start, and the loop over the parts that one takes."""
+    if region.parts == region.team:
+        return (), ir.For(region.var, seat, seat + 1, region.body)
+    if region.dynamic:
+        taken = ir.Var("taken")
+        opening: ir.Stmt = ir.Let(taken, ir.ZERO, mutable=True)
+        part = ir.call("sc_take_part", ir.address(taken))
+    else:
+        opening = ir.do("sc_open_runs", runs, region.parts, region.team)
+        part = ir.call("sc_next_part", runs, seat)
     stop = ir.If(ir.negate(ir.less(region.var, region.parts)), (ir.Break(),))
-    return ir.While(ir.TRUE, (take, stop, *region.body))
+    return (opening,), ir.While(ir.TRUE, (ir.Let(region.var, part), stop, *region.body))
 
 
 def _changed(body: ir.Body) -> set[ir.Expr]:

@@ -2,13 +2,16 @@
 
 import re
 import subprocess
+from collections import Counter
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec import resources
 from sparsec.backends.c import toolchain
+from sparsec.backends.c.support import read_definitions
 from sparsec.cli.main import main
 from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, entry_point, first, holey
@@ -116,3 +119,11 @@ def test_nests_that_differ_in_a_coefficient_share_their_code():
     artifact = kernel.__state__().artifact()
     assert 0 < "".join([artifact.code, *artifact.support]).count("_body(int64_t seat") < 10
     assert_equal(kernel(x=x), expected)
+
+
+def test_no_two_definitions_of_the_support_library_share_a_name():
+    """The later would silently take the place of the earlier, as only those for a GPU or a host should."""
+    headers = {n: text for n, text in resources.runtime_headers().items() if n not in ("cuda.h", "hosted.h")}
+    definitions = {(found.name, found.text) for text in headers.values() for found in read_definitions(text)}
+    counts = Counter(name for name, _ in definitions)
+    assert len(counts) > 100 and [name for name, count in counts.items() if count > 1] == []

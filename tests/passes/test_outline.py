@@ -8,8 +8,8 @@ from support.listings import a, module, n, y
 PART, FAULT = ir.Var("part"), ir.Var("fault")
 
 
-def task_of(*body, dynamic=False):
-    region = ir.Parallel(PART, n, ir.THREADS, dynamic, body=body)
+def task_of(*body, parts=ir.THREADS, dynamic=False):
+    region = ir.Parallel(PART, parts, ir.THREADS, dynamic, body=body)
     outlined = outline_regions(module(ir.Let(FAULT, ir.ZERO, mutable=True), region))
     assert not visit.contains(outlined.entries[0].body, ir.Parallel)
     (task,) = outlined.tasks
@@ -30,14 +30,21 @@ def test_what_it_changes_comes_by_address():
 
 
 def test_threads_that_come_free_share_a_counter():
-    task = task_of(ir.Assign(y[PART], a), dynamic=True)
+    task = task_of(ir.Assign(y[PART], a), parts=n, dynamic=True)
     _, taken, *captured = task.parameters
     assert captured == [n, y, a]
     assert next(visit.each(task.body, ir.Let)) == ir.Let(PART, ir.call("sc_take_part", taken))
 
 
+def test_threads_with_several_parts_each_take_those_in_runs():
+    task = task_of(ir.Assign(y[PART], a), parts=n)
+    seat, runs, *captured = task.parameters
+    assert captured == [n, y, a]
+    assert next(visit.each(task.body, ir.Let)) == ir.Let(PART, ir.call("sc_next_part", runs, seat))
+
+
 def regions(*bodies):
-    return outline_regions(module(*(ir.Parallel(PART, n, ir.THREADS, False, body=body) for body in bodies)))
+    return outline_regions(module(*(ir.Parallel(PART, n, n, False, body=body) for body in bodies)))
 
 
 def test_regions_that_differ_only_in_their_variables_share_a_task():

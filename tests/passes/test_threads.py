@@ -108,8 +108,8 @@ def test_arithmetic_on_the_number_of_threads_first_resolves_a_request_for_all():
 def test_the_library_takes_that_request_as_it_is():
     assert_keeps(
         balance_threads,
-        module(ir.Let(parts, ir.call("sc_team", ir.THREADS, n, 1))),
+        module(ir.Let(parts, ir.call("sc_team", ir.THREADS, n))),
         """
-            let parts = sc_team(threads, n, 1)
+            let parts = sc_team(threads, n)
         """,
     )

@@ -96,9 +96,8 @@ def test_a_costly_remainder_is_one_more_vector():
             for k in range(0, k_vectors, 2):
               y[k:+2] = exp(x[k:+2])
             if k_vectors < n:
-              let results = exp(float64x2(x[minimum(k_vectors, n - 1)], x[minimum(k_vectors + 1, n - 1)]))
-              y[minimum(k_vectors, n - 1)] = results[0]
-              y[minimum(k_vectors + 1, n - 1)] = results[1]
+              let k_left = n - k_vectors
+              sc_store_first(address(y[k_vectors]), k_left, exp(sc_load_first(address(x[k_vectors]), k_left)))
         """,
     )
 

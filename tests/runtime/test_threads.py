@@ -46,6 +46,26 @@ int misses(int64_t team, int64_t rounds) {
   }
   return missed;
 }
+
+typedef struct {
+  sc_runs runs;
+  int64_t parts, absent, takers[300];
+} sharing;
+
+static void take(void *closure, int64_t seat) {
+  sharing *job = closure;
+  for (int64_t part; seat != job->absent && (part = sc_next_part(&job->runs, seat)) < job->parts;)
+    __atomic_add_fetch(&job->takers[part], 1, __ATOMIC_RELAXED);
+}
+
+int taken_once(int64_t parts, int64_t team, int64_t absent) {
+  sharing job = {.parts = parts, .absent = absent};
+  sc_open_runs(&job.runs, parts, team);
+  sc_run_team(take, &job, team);
+  int once = 0;
+  for (int64_t part = 0; part < 300; part++) once += job.takers[part] == 1;
+  return once;
+}
 """
 POOL = f"""
 from sparsec.backends.c import printer, threads
@@ -69,6 +89,15 @@ def test_bad_values(given):
 def test_seats_run_at_once_also_after_the_workers_have_slept():
     script = "import time; print(seats(1), seats(2), seats(5), time.sleep(0.1), seats(3))"
     assert output_of(POOL, script) == "1 3 31 None 7"
+
+
+def test_each_part_is_taken_once_even_from_the_run_of_a_seat_that_takes_none():
+    script = """
+once = library.function("taken_once", ["int64"] * 3)
+cases = [(1, 1, -1), (32, 2, -1), (32, 2, 0), (35, 5, 3), (280, 70, 64)]
+print({once(*case) == case[0] for case in cases for _ in range(200)})
+"""
+    assert output_of(POOL, script) == "{True}"
 
 
 def test_each_seat_runs_once_while_callers_compete_for_the_workers():

@@ -6,7 +6,7 @@ from typing import Self
 
 from sparsec.backends.c.expressions import Binding, Expressions, converted
 from sparsec.backends.c.names import Names, comment
-from sparsec.backends.c.types import c_type, declaration
+from sparsec.backends.c.types import declaration
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.loops import visit
@@ -83,7 +83,9 @@ class Printer:
             case ir.Let():
                 yield f"{self._let(statement)};"
             case ir.Array(var, size, zeroed):
-                yield f"{c_type(var.scalar)} {self.names.declare(var)}[{size}]{' = {0}' if zeroed else ''};"
+                assert isinstance(var.dtype, ir.Pointer)
+                declared = declaration(var.dtype.element, f"{self.names.declare(var)}[{size}]")
+                yield f"{declared}{' = {0}' if zeroed else ''};"
             case ir.Assign(target, value):
                 yield self._assignment(target, value)
             case ir.Do(call):

@@ -144,7 +144,7 @@ class Parallel(Stmt):
     var: Var
     parts: Expr
     team: Expr
-    dynamic: bool  # threads take parts as they come free; else there is one for each
+    dynamic: bool  # threads take the parts in order, as they come free; else each has a run of them
     setup: Body = ()
     body: Body = ()
     cleanup: Body = ()

@@ -179,7 +179,7 @@ class MergingDealWriter(DealWriter):
         with merger.assembling(scope):
             total, before = (ROW_COST * end + pos[end] for end in (rows, row))
             work = Workload(ir.ZERO, rows, total, row, before, is_rough=False, grain=ir.ONE)
-            team = scope.let("team", ir.call("sc_team", threads, total, work.grain))
+            team = scope.let("team", ir.call("sc_team", threads, total))
             parts, inner = scope.let("parts", ir.call("sc_small_parts", team)), scope.child()
             first, last = work.share(inner, part, parts)
             with merger.region(scope, self.site, parts), merger.appending(inner, part):
