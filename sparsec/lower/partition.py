@@ -76,7 +76,9 @@ def workload(
     is_rough = paths != every or (bool(nested) and bool(counted or segment or not isinstance(axis, Part)))
     grain = _grain(scope, loop, axis, paths, bool(counted))
     if nested:
-        grain *= ir.maximum(*dict.fromkeys(_mean_row(scope, path) for path in nested)) * _ENTRY_COST
+        chunked = {scope.analysis.path(entries.access) for entries in axis.entries}  # `grain` has those
+        rows = (ir.ONE if path in chunked else _mean_row(scope, path) for path in nested)
+        grain *= ir.maximum(*dict.fromkeys(rows)) * _ENTRY_COST
     total, done = before(stop) - before(start), before(iteration) - before(start)
     return Workload(start, stop, total, iteration, done, is_rough, grain)
 
