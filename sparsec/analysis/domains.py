@@ -83,6 +83,11 @@ class Domain:
     def kind(self) -> Literal["range", "segment", "merge"]:
         return "range" if self.drivers.always else "segment" if self.sole else "merge"
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the loop visits every value of its axis."""
+        return self.drivers.always and not self.limits
+
 
 class Analysis:
     """The storage and the domains of one function."""

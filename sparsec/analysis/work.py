@@ -49,7 +49,7 @@ def _length(site: Site, analysis: Analysis, estimator: Estimator) -> float:
     """Of one run of the loop at `site`."""
     axis, domain = site.loop.axis, analysis.domain(site)
     whole = axis_length(axis, estimator)
-    if domain.kind == "range" and not domain.limits:
+    if domain.is_whole:
         return whole
 
     def of(driver: Driver | Formula[Driver]) -> float:

@@ -4,6 +4,7 @@ from sparsec.frozen import frozen
 from sparsec.ir.dtypes import DType
 
 CACHE_BYTES = 2**20  # about what a core has to itself
+FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 LINE_BYTES = 64
 
 

@@ -126,7 +126,7 @@ def _ends_in_range(block: Block, index: Variable, analysis: Analysis) -> bool:
     """Whether the innermost loop around `block` visits all of `index`, whatever is stored along that."""
     around = (site.loop_sites()[-1:] for site in analysis.writes(block.writes) if site.block is block)
     domains = (analysis.domain(site) for site in next(around, []) if site.loop.axis.variable is index)
-    return any(domain.kind == "range" and not domain.limits for domain in domains)
+    return any(domain.is_whole for domain in domains)
 
 
 def thread_ranges(loop: Loop) -> ranges.ThreadRange:

@@ -12,7 +12,7 @@ from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import BOOL, INT32
 from sparsec.ir.loops import visit
 
-_COMBINED = {algebra.OR: algebra.OR, algebra.ADD: algebra.OR, algebra.AND: algebra.AND}
+_COMBINED = {algebra.OR: algebra.OR, algebra.AND: algebra.AND} | algebra.ON_BOOLS
 
 
 @visit.on_bodies

@@ -9,13 +9,13 @@ from sparsec.backends.interface import LaunchSpec
 from sparsec.errors import Error, OperandError
 from sparsec.ir.abi import Status
 from sparsec.ir.dtypes import DType
-from sparsec.ir.target import CACHE_BYTES
+from sparsec.ir.target import FAR_BYTES
 from sparsec.runtime.operands import Value, on_host
 from sparsec.runtime.validation import out_of_range, validate
 from sparsec.runtime.variants import Family
 
 _MOST_STREAMED = 2  # sparse operands; each that turned out unsorted would take a variant of its own
-_WIDE, _FAR_BYTES = 64, 4 * CACHE_BYTES  # elements of a row, and the size of its tensor
+_WIDE = 64  # elements of a row
 
 
 def fault(family: Family, status: int, spec: LaunchSpec, values: Mapping[str, Value]) -> Error:
@@ -35,7 +35,7 @@ def _has_wide_rows(result: Result, shape: tuple[int, ...]) -> bool:
 
     The longest dimension is taken to number the rows.
     """
-    is_far = math.prod(shape) * DType(result.dtype).itemsize > _FAR_BYTES
+    is_far = math.prod(shape) * DType(result.dtype).itemsize > FAR_BYTES
     return is_far and math.prod(sorted(shape)[:-1]) >= _WIDE
 
 

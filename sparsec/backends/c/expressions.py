@@ -159,10 +159,9 @@ class Expressions:
                 return self._call(f"sc_load_if_{node.dtype}", test, chosen.array, chosen.offset)
             if node.operator is ir.BLEND and is_flag and is_zero(otherwise):
                 return self._call(f"sc_keep_if_{node.dtype}", test, chosen)
-            if node.operator is ir.BLEND and is_flag and otherwise == ir.minus_zero(node.scalar):
-                return self._call(f"sc_pick_{node.dtype}", test, chosen, otherwise)
         is_real = isinstance(node.dtype, DType) and node.dtype.is_real
-        if node.operator is ir.BLEND and is_real and _would_branch(test, chosen, otherwise):
+        is_marking = is_flag and node.dtype in dtypes.FLOATS and otherwise == ir.minus_zero(node.scalar)
+        if node.operator is ir.BLEND and is_real and (is_marking or _would_branch(test, chosen, otherwise)):
             return self._call(f"sc_pick_{node.dtype}", test, chosen, otherwise)
         text = f"{self.text(test, Binding.OR)} ? {self._typed(chosen)} : {self._typed(otherwise)}"
         return text, Binding.TERNARY

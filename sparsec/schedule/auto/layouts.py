@@ -82,8 +82,7 @@ def _in_blocks(draft: Draft, block: Block) -> Draft | None:
         return None
     if not block_sides(block, context):
         return None
-    (ordering,), _ = draft.orderings([block.name])
-    layouts = {access: _blocks_transposed(access, block, ordering, draft) for access in block.reads}
+    layouts = {access: _blocks_transposed(access, block, None, draft) for access in block.reads}
     turns = (convert(Read(a.tensor, a), layout, block.name) for a, layout in layouts.items() if layout)
     turned = draft.after(*turns) or draft
     block = turned.plan.block(block.name) or block
@@ -228,7 +227,7 @@ def _along_dense(access: Access, block: Block, ordering: Ordering, draft: Draft)
     return layout if layout.dimensions != tensor.layout.dimensions else None
 
 
-def _blocks_transposed(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
+def _blocks_transposed(access: Access, block: Block, _: Ordering | None, draft: Draft) -> Format | None:
     """A layout for a matrix of blocks that runs across another one with the same blocks.
 
     In a product it should lead from the rows of the result to its columns. Otherwise each pair of rows

@@ -16,7 +16,7 @@ from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import stored_accesses
-from sparsec.ir.target import CACHE_BYTES
+from sparsec.ir.target import CACHE_BYTES, FAR_BYTES
 from sparsec.plan.conversions import in_loop_order
 from sparsec.plan.layouts import place_of
 
@@ -32,7 +32,6 @@ _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing th
 # Of clearing and adding up an element of the threads' partial results: in the shared cache, and beyond it.
 _PARTIAL, _FAR_PARTIAL = 1.25, 8
 _MISS, _NEAR_MISS = 4, 1  # of fetching a row that no cache holds, and one element from the shared cache
-_FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 _SEARCH = 16  # until the first hit
 _FIND = _SEARCH + 3 * _MISS  # an entry of any row: its positions, coordinates and value
 _MOST_PERMUTED = 5
@@ -253,7 +252,7 @@ def _partial_results(block: Block, order: _Order, estimator: Estimator) -> float
     if not has_rows or not block.target.is_plain or block.sequences:
         return 0
     size = elements * tensor.dtype.itemsize
-    return elements * (_FAR_PARTIAL if size > _FAR_BYTES else _PARTIAL if size > CACHE_BYTES else 0)
+    return elements * (_FAR_PARTIAL if size > FAR_BYTES else _PARTIAL if size > CACHE_BYTES else 0)
 
 
 def _misses(block: Block, order: _Order, estimator: Estimator) -> float:
@@ -261,7 +260,7 @@ def _misses(block: Block, order: _Order, estimator: Estimator) -> float:
 
     def miss(access: Access) -> float:
         size = estimator.entries(access.tensor) * access.dtype.itemsize
-        return _MISS if size > _FAR_BYTES else _NEAR_MISS * (size > CACHE_BYTES and len(access.plain) == 1)
+        return _MISS if size > FAR_BYTES else _NEAR_MISS * (size > CACHE_BYTES and len(access.plain) == 1)
 
     dense = (a for a in set(block.accesses) if len(order) > 1 and estimator.context[a].layout.is_dense)
     return sum(miss(a) for a in dense if order[-1] in a.plain and order[0] not in a.plain)

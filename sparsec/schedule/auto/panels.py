@@ -19,15 +19,11 @@ from sparsec.ir.target import CACHE_BYTES
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.auto.parts import part_of
-from sparsec.schedule.auto.strips import LEAST_PANELS, PANEL_VECTORS
+from sparsec.schedule.auto.strips import LEAST_PANELS, panel_width
 from sparsec.schedule.auto.tiles import register_tile
 from sparsec.schedule.steps.blocks import precompute
 from sparsec.schedule.steps.loops import reorder
 from sparsec.schedule.steps.stages import compute_at, compute_root
-
-
-def _width(block: Block, draft: Draft) -> int:
-    return PANEL_VECTORS * draft.variant.target.lanes(block.target.dtype)
 
 
 def _is_tall(product: Block, draft: Draft, estimator: Estimator) -> bool:
@@ -40,7 +36,7 @@ def _is_tall(product: Block, draft: Draft, estimator: Estimator) -> bool:
     if not picking or any(target.plain[-1] in access.variables for access in picking):
         return False
     is_large = max(estimator.entries(a.tensor) * a.dtype.itemsize for a in product.accesses) > CACHE_BYTES
-    return is_large and estimator.volume(target.variables[-1:]) >= LEAST_PANELS * _width(product, draft)
+    return is_large and estimator.volume(target.variables[-1:]) >= LEAST_PANELS * panel_width(product, draft)
 
 
 def transpose_factors(draft: Draft) -> Draft:
@@ -78,7 +74,9 @@ def split_into_panels(draft: Draft) -> None:
             continue
         stages = list(_stages(name, draft))
         trial = draft.after(*(compute_root(stage) for stage in stages if analysis.buffers[stage].scope))
-        if trial and _in_panels(stages, Nest(trial, trial.analysis.readers(name)[0]), _width(product, draft)):
+        if trial and _in_panels(
+            stages, Nest(trial, trial.analysis.readers(name)[0]), panel_width(product, draft)
+        ):
             draft.scheduled = trial.scheduled
 
 

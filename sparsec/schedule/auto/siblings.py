@@ -151,7 +151,7 @@ def _candidates(draft: Draft) -> list[Site]:
 
     def suits(site: Site) -> bool:
         loop, domain, blocks = site.loop, draft.analysis.domain(site), blocks_in(site.node)
-        is_whole = isinstance(loop.axis, Index | Entries) and domain.kind == "range" and not domain.limits
+        is_whole = isinstance(loop.axis, Index | Entries) and domain.is_whole
         is_long = axis_length(loop.axis, draft.estimator) >= _LEAST_STRIPS * SMALL_BLOCK
         is_free = not any(draft.analysis.target(b).is_assembled or b.name in draft.spared for b in blocks)
         return is_whole and is_long and is_free and not loop.is_sequential

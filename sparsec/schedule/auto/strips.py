@@ -15,7 +15,7 @@ from sparsec.schedule.steps.stages import cache_read, compute_root
 STRIP = 1024  # elements
 _CACHED_ELEMENTS = 2**16
 _MANY_ROWS = 16  # more than the lines of one set of a cache
-PANEL_VECTORS, LEAST_PANELS = 4, 16
+_PANEL_VECTORS, LEAST_PANELS = 4, 16
 _WORTH_PANELS = 24  # entries for each row of the panel, and of the result
 
 
@@ -82,9 +82,13 @@ def _sweep_in_strips(nest: Nest) -> None:
         nest.draft.attempt(in_strips, reorder(strips, nest.ref(entries)), *lanes)
 
 
+def panel_width(block: Block, draft: Draft) -> int:
+    return _PANEL_VECTORS * draft.variant.target.lanes(block.target.dtype)
+
+
 def _gather_from_panels(nest: Nest) -> None:
     """Where entries pick long rows that no cache holds, all entries work on a copy of a few columns."""
-    draft, block, width = nest.draft, nest.block, PANEL_VECTORS * nest.lanes
+    draft, block, width = nest.draft, nest.block, panel_width(nest.block, nest.draft)
     matrix = _picked_matrix(nest)
     if matrix is None or not _repays_panels(block, width, draft.estimator):
         return
