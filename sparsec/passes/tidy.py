@@ -46,7 +46,7 @@ def _named_once(body: ir.Body, named: dict[ir.Expr, ir.Var], same: dict[ir.Var, 
 
 
 def _single_vectors(body: ir.Body) -> dict[ir.Expr, ir.Var]:
-    """A variable for each array that is just one vector, and whose address is never taken."""
+    """A variable for each array that is just one vector, unless it needs an address or threads fill it."""
     sizes: dict[ir.Expr, int] = {s.var: s.size for s in visit.statements(body) if isinstance(s, ir.Array)}
     every = list(visit.all_nodes(body)) if sizes else []
     loads = [node for node in every if isinstance(node, ir.Load) and node.array in sizes]
@@ -54,11 +54,21 @@ def _single_vectors(body: ir.Body) -> dict[ir.Expr, ir.Var]:
     places = (node.arguments[0] for node in visit.operations(body, ir.ADDRESS))
     taken = {place.array for place in places if isinstance(place, ir.Load)}
     found: dict[ir.Expr, ir.Var] = {}
-    for array in sizes.keys() - loose.keys() - taken:
+    for array in sizes.keys() - loose.keys() - taken - _shared(body):
         whole, own = ir.Vector(array.scalar, sizes[array]), [load for load in loads if load.array is array]
         vectors = {(load.offset, load.dtype) for load in own if isinstance(load.dtype, ir.Vector)}
         if isinstance(array, ir.Var) and vectors == {(ir.ZERO, whole)}:
             found[array] = ir.Var(array.name, whole)
+    return found
+
+
+def _shared(body: ir.Body) -> set[ir.Expr]:
+    """The arrays that threads store to together."""
+    found: set[ir.Expr] = set()
+    for region in visit.each(body, ir.Parallel):
+        own = {array.var for array in visit.each([region], ir.Array)}
+        places = (store.target for store in visit.each([region], ir.Assign))
+        found |= {place.array for place in places if isinstance(place, ir.Load)} - own
     return found
 
 
