@@ -299,7 +299,7 @@ def _windows(statement: Statement) -> set[tuple[str, int, Variable | None]]:
     under_guard = {(a.tensor, *place) for a in nodes.accesses(*branches) for place in enumerate(a.plain)}
     return {
         window
-        for access in nodes.accesses(statement.value)
+        for access in nodes.accesses(*nodes.children(statement.target), statement.value)
         for dimension, subscript in enumerate(access.subscripts)
         if (shifted := subscript if isinstance(subscript, Affine) else guarded(subscript))
         and not shifted.plain

@@ -156,3 +156,9 @@ def test_a_message_has_the_right_spelling(program, advice):
     words = set(re.findall(r"\w+", program))
     with pytest.raises(sparsec.Error, match=advice):
         evaluate(program, {name: value for name, value in every.items() if name in words})
+
+
+def test_a_list_that_is_read_shifted_on_the_left_is_one_shorter():
+    states, expected = np.array([0, 2, 1, 2, 1, 1]), np.zeros((3, 3))
+    np.add.at(expected, (states[:-1], states[1:]), 1)
+    assert_equal(evaluate("C[s[t],s[t+1]] = 1.0", s=states, shapes={"C": (3, 3)}), expected)

@@ -39,7 +39,7 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
             summed = _in_rows(draft, block) or _in_blocks(draft, block) or _in_array(draft, block)
             draft = summed or searches.rows_apart(draft, block)
     draft = draft if only_bound or draft.variant.device else panels.transpose_factors(draft)
-    for name in [block.name for block in draft.plan.blocks if block.role == "compute"]:
+    for name in [block.name for block in draft.plan.blocks if _has_choices(block, draft)]:
         (ordering,), _ = draft.orderings([name])
         orders[name] = tuple(index.name for index in ordering.indices)
         for conversion in _conversions(draft, name, ordering):
@@ -47,6 +47,11 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
             if trial and trial.plan is not plan and (not only_bound or trial.plan.blocks == plan.blocks):
                 draft = trial
     return draft, orders
+
+
+def _has_choices(block: Block, draft: Draft) -> bool:
+    """A copy has none, unless a product has been inlined into it."""
+    return block.role == "compute" or (block.computes and fans_out(block, draft.plan.context))
 
 
 def _in_rows(draft: Draft, block: Block) -> Draft | None:
@@ -114,7 +119,7 @@ def _in_array(draft: Draft, block: Block) -> Draft | None:
     array = next(own for own in reversed(trial.plan.blocks) if draft.plan.block(own.name) is None)
     order, losers = iteration_graph(array, trial.with_formats).order
     is_direct = order[0].index in array.summed and not losers
-    return trial if is_direct and trial.cost() < draft.cost() - draft.cost([block.name]) / 2 else None
+    return trial if is_direct and trial.cost() < draft.cost() - draft.cost([block.name]) / 5 else None
 
 
 def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:

@@ -23,6 +23,7 @@ from sparsec.plan.layouts import place_of
 # Costs, in units of one multiply-add on a stored entry.
 SORT = 25
 _LONE_SORT = 3 * SORT  # of the terms of a reduction on the outside, which one thread deals and then combines
+_DEAL = 12  # of a matrix into the other order, which takes no comparisons
 _REORDER = 3  # of diagonals, which are in order along both rows and columns
 _MERGE = 4
 _DIVISION = 4
@@ -231,9 +232,9 @@ def _copying(tensor: Declaration, estimator: Estimator) -> float:
 
     A matrix is counted and dealt, which both go through its rows. A higher order is sorted level by level.
     """
-    outer, passes = tensor.layout.slots[0], len(tensor.shape) if len(tensor.shape) > 2 else 1
+    outer, order = tensor.layout.slots[0], len(tensor.shape)
     rows = estimator.size(tensor.shape[outer.dimension]) / outer.block if outer.level.is_dense else 0
-    each = _REORDER if tensor.layout.fills_diagonals else SORT * passes
+    each = _REORDER if tensor.layout.fills_diagonals else SORT * order if order > 2 else _DEAL
     return each * estimator.entries(tensor.name) + 2 * rows
 
 
@@ -262,8 +263,15 @@ def _misses(block: Block, order: _Order, estimator: Estimator) -> float:
         size = estimator.entries(access.tensor) * access.dtype.itemsize
         return _MISS if size > FAR_BYTES else _NEAR_MISS * (size > CACHE_BYTES and len(access.plain) == 1)
 
-    dense = (a for a in set(block.accesses) if len(order) > 1 and estimator.context[a].layout.is_dense)
-    return sum(miss(a) for a in dense if order[-1] in a.plain and order[0] not in a.plain)
+    def is_picked(access: Access, layout: Format) -> bool:
+        """The outermost loop would keep to one stretch of it, unless that runs along its rows."""
+        if not layout.is_dense or order[-1] not in access.plain:
+            return False
+        return order[0] not in access.plain or access.plain[layout.dimensions[-1]] is order[0]
+
+    return sum(
+        miss(a) for a in set(block.accesses) if order[1:] and is_picked(a, estimator.context[a].layout)
+    )
 
 
 def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estimator: Estimator) -> float:
