@@ -17,7 +17,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.locality import localities
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
 from sparsec.formats.statistics import statistics
-from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
+from sparsec.formats.storage import Entries, Storage, in_order, pack, stacked, unpack
 from sparsec.frozen import frozen
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
@@ -125,12 +125,14 @@ def _stacked(name: str, matrices: Any) -> Value:
     shapes = list(dict.fromkeys(part.storage.shape for part in parts))
     if len(shapes) > 1 or len(shapes[0]) != 2:
         raise ShapeError(f"the matrices of {name} must have one shape, not {shapes}")
-    entries = [entries_of(f"{name}[{number}]", part.storage) for number, part in enumerate(parts)]
-    first = np.repeat(np.arange(len(parts)), [len(e.values) for e in entries])
-    coordinates = [first, *(np.concatenate([e.coordinates[d] for e in entries]) for d in (0, 1))]
-    whole = Entries((len(parts), *entries[0].shape), coordinates, np.concatenate([e.values for e in entries]))
-    storage = pack(whole, formats.compressed(range(3), True), max(part.storage.index_type for part in parts))
+    storage = stacked([_with_entries(f"{name}[{number}]", part.storage) for number, part in enumerate(parts)])
     return Value(storage, dtypes.name_of(storage.values.dtype), heritable=False)
+
+
+def _with_entries(name: str, matrix: Storage) -> Storage:
+    """A matrix whose indices are in range, and which stores no zeros just for being dense."""
+    validate(name, matrix)
+    return canonical(name, matrix, formats.csf(2)) if matrix.format.is_dense else matrix
 
 
 def map_indices(storage: Storage, function: Callable[[Array], Array]) -> Storage:

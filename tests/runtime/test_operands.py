@@ -164,3 +164,18 @@ def test_the_options_of_one_call_do_not_reach_the_next():
         5,
         2,
     ]
+
+
+def test_a_list_of_matrices_may_mix_orders_types_and_spare_room():
+    plain = sp.csr_array(np.array([[0, 2.0, 1], [0, 0, 0], [3, 0, 0]]))
+    unsorted = sp.csr_array((np.array([1, 2, 4], np.int8), [2, 0, 2], [0, 0, 3, 3]), (3, 3))
+    roomy, wide = plain.copy(), plain.copy()
+    roomy.indices, roomy.data = np.r_[roomy.indices, -9], np.r_[roomy.data, 9]
+    wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
+    matrices = [plain, unsorted, sp.csr_array((3, 3)), plain.tocsc(), roomy, wide, np.eye(3)]
+    a = plain.toarray()
+    expected = np.array([a, [[0, 0, 0], [2, 0, 5], [0, 0, 0]], 0 * a, a, a, a, np.eye(3)])
+    result = sparsec.evaluate("R[r,i,j] = T[r,i,j] ** 2", T=matrices)
+    assert result.nnz == np.count_nonzero(expected)
+    np.testing.assert_array_equal(result.toarray(), expected**2)
+    assert unsorted.indices.tolist() == [2, 0, 2]
