@@ -184,7 +184,11 @@ def skips_by_itself(node: Reduce, context: Context) -> bool:
     is_left = any(
         covered & own and covered < covered | own <= set(nodes.free_indices(node.body)) for own in spans
     )
-    return node.monoid.ignores_zero(node.dtype) and not (context.sparing(present).always or is_left)
+    # In `A[i,k] - A[i,u[i]]`, one stored term that stands still would have the whole row visited.
+    sparing = context.sparing(present)
+    moving = {atom for atom in sparing.atoms() if not set(node.indices).isdisjoint(nodes.free_indices(atom))}
+    is_left |= bool(moving) and sparing.keep(moving.__contains__).always
+    return node.monoid.ignores_zero(node.dtype) and not (sparing.always or is_left)
 
 
 def absent_points(node: Reduce, context: Context) -> AbsentPoints | None:

@@ -290,7 +290,7 @@ def test_one_element_is_replaced(kind):
 
 @pytest.mark.parametrize("count", [2, 4, 8])
 def test_threads_fill_a_temporary_that_is_just_one_vector(count):
-    program = "t[c] = C[c,j] ** 2; R[i,c] = t[c] + x[i]"
+    program = "t[c] = sum(j, C[c,j] ** 2); R[i,c] = t[c] + x[i]"
     C, x = dense(count, 40_000), dense(50)
     kernel = sparsec.compile(program, C=C, x=x, schedule="parallel(t.c); vectorize(R.c)")
     np.testing.assert_allclose(kernel(C=C, x=x), (C * C).sum(1) + x[:, None])
