@@ -22,6 +22,7 @@ from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
 
 _FEW = 8  # elements of a row, which cost no more than to look up the one that is present
+_NARROW = 32  # elements of a row
 
 
 def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> None:
@@ -54,8 +55,10 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
     if tensor.format is not None:
         return tensor
     driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
-    # An extent that is a constant is small.
-    long = (s for s, extent in zip(target.subscripts, tensor.shape, strict=True) if extent.value is None)
+    # A constant extent is small, but whole rows of it would still outweigh the entries of a product.
+    least = _NARROW if target.is_plain and block.summed and not context.is_literal else math.inf
+    sized = zip(target.subscripts, tensor.shape, strict=True)
+    long = (s for s, extent in sized if extent.value is None or extent.value > least)
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in long)
     is_thin = spread > 1 or (_has_thin_rows(target, present, context) and not context.is_literal)
     if is_thin or tensor.name in context.frontiers or any(map(context.is_huge, tensor.shape)):

@@ -236,3 +236,28 @@ def test_an_empty_row_of_its_negation_sums_to_plain_zero():
     B = sp.block_diag([A, sp.csr_array((1, 1))], format="csr")
     result = sparsec.evaluate("P[i,k] = B[i,j] * B[j,k]; t[i] = -P[i,k] * x[k]", B=B, x=np.ones(N + 1))
     assert not np.signbit(result[N])
+
+
+@pytest.mark.parametrize(
+    "program",
+    ["R[e,k] = A[b[e],j] * A[v,j] * A[v,k]", "S[e,v] = A[b[e],j] * A[v,j]; R[e,k] = S[e,v] * A[v,k]"],
+)
+def test_a_batch_of_rows_stays_sparse_on_its_way_through_products(program):
+    graph, batch = large(20_000, 20_000, 60_000), np.arange(0, 20_000, 100)
+    budget = Budget(points=len(batch) * 20_000 // 4, bytes=len(batch) * 20_000)
+    assert_equal(measure(program, {"A": graph, "b": batch}, budget).result, graph[batch] @ graph.T @ graph)
+
+
+@pytest.mark.parametrize(("columns", "is_transposed"), [(100, False), (1024, True)])
+def test_a_full_gram_matrix_is_summed_in_an_array_by_rows_if_it_outgrows_the_cache(columns, is_transposed):
+    F = large(20_000, columns, 600_000)
+    kernel = sparsec.compile("C[f,g] = F[i,f] * F[i,g]", F=F)
+    assert '"dense")' in str(kernel.schedule) and ('"csc"' in str(kernel.schedule)) == is_transposed
+    assert_equal(kernel(F=F), F.T @ F)
+
+
+def test_a_matrix_in_columns_is_transposed_rather_than_scatter_wide_rows():
+    S, X = large(20_000, 20_000, 200_000).tocsc(), dense(40, 20_000)
+    kernel = sparsec.compile("R[i,b] = S[i,j] * X[b,j]", S=S, X=X)
+    assert "rfactor" not in str(kernel.schedule)
+    assert_equal(kernel(S=S, X=X), S @ X.T)

@@ -12,6 +12,7 @@ from sparsec.ir.blocks.tensors import Input, Output
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
+from sparsec.ir.target import FAR_BYTES
 from sparsec.plan.conversions import in_loop_order, is_read_of
 from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
@@ -50,8 +51,10 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
 
 
 def _has_choices(block: Block, draft: Draft) -> bool:
-    """A copy has none, unless a product has been inlined into it."""
-    return block.role == "compute" or (block.computes and fans_out(block, draft.plan.context))
+    """A copy has none. Nor has a product that was inlined into one, as long as its array stays cached."""
+    if block.role != "helper" or not fans_out(block, draft.plan.context):
+        return block.role == "compute"
+    return draft.plan_estimator().entries(block.writes) * block.target.dtype.itemsize > FAR_BYTES
 
 
 def _in_rows(draft: Draft, block: Block) -> Draft | None:

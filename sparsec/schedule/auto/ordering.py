@@ -164,7 +164,8 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         if any(tensor.is_raw for tensor in lists):  # no loop order puts their entries in order
             steps += points * SORT
         elif every[: len(levels) - 1] != levels[:-1]:
-            steps += points * (_LONE_SORT if order and order[0] in block.summed else SORT)
+            is_lone = order and order[0] in block.summed
+            steps += points * (_LONE_SORT if is_lone else SORT if block.summed or levels[2:] else _DEAL)
         elif every[: len(levels)] != levels:
             steps += points * _WORKSPACE
     # Even where the degrees are too low to make a hub likely, there may be one.
