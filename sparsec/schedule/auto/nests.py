@@ -15,6 +15,7 @@ from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.auto.layouts import Orders
 from sparsec.schedule.auto.siblings import join_readers
 from sparsec.schedule.auto.strips import STRIP
+from sparsec.schedule.auto.tables import has_vector_function, takes_one_by_one
 from sparsec.schedule.auto.tiles import transposes
 from sparsec.schedule.steps.loops import fuse, parallel, reorder, split, vectorize
 from sparsec.schedule.steps.reductions import rfactor
@@ -44,6 +45,8 @@ def fuse_producers(draft: Draft) -> None:
         name, buffer = block.writes, draft.analysis.target(block)
         depth = len(buffer.scope) - 1
         if not is_movable(buffer.tensor) or is_tiled(draft.state.block(block.name)):
+            continue
+        if buffer.tensor.pattern and not buffer.scope and _would_lose_vectors(block, draft):
             continue
         if buffer.scope and _leave_row_loop(draft, block.name, depth):
             continue
@@ -80,6 +83,17 @@ def _depth_of_parts(draft: Draft, block: Block) -> int:
 def _attach(draft: Draft, tensor: str, readers: Node, loop: Loop) -> bool:
     reader = next(block for block in blocks_in(readers) if tensor in read(block))
     return draft.attempt(compute_at(tensor, LoopName(loop.axis.name, reader.name)))
+
+
+def _would_lose_vectors(block: Block, draft: Draft) -> bool:
+    """Whether it maps entries through a costly function, for readers that take those one by one."""
+
+    def is_scalar(reader: Nest) -> bool:
+        sparse = [loop for loop in reader.site.loops()[-1:] if not reader.is_dense(loop)]
+        return takes_one_by_one(reader.block, sparse[0].axis.roots if sparse else (), reader.buffer.tensor)
+
+    readers = (Nest(draft, site) for site in draft.analysis.readers(block.writes))
+    return not block.summed and has_vector_function(block.value) and all(map(is_scalar, readers))
 
 
 def _leave_row_loop(draft: Draft, name: str, depth: int) -> bool:

@@ -1,13 +1,14 @@
 """Gives a table to what many points of a block would otherwise each compute alike."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 
 from sparsec.frontend.spelling import spelling
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Declaration
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import ABS, SQRT
@@ -22,6 +23,7 @@ from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import precompute
 
 _WORTH_A_TABLE, _WORTH_A_LIGHT_TABLE = 2, 6  # uses of each value
+_WORTH_VECTORS = 0.4  # as they compute all values in the time that scalars take for so many
 _SLOW = (algebra.DIVIDE, algebra.FLOOR_DIVIDE, algebra.MODULO, SQRT)
 _LEAST_TABLE = 256  # values; a smaller one counts as this large
 _MOST_TABLES = 8  # for one block
@@ -66,7 +68,7 @@ def _paths(block: Block, draft: Draft) -> Ordering:
     return draft.orderings([block.name])[0][0]
 
 
-def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, int]]:
+def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, float]]:
     """The largest first, each with the uses that would repay its table."""
     context, operations = draft.plan.context, (n for n in nodes.walk(block.value) if isinstance(n, Apply))
     parts = [n for n in operations if n.operator not in algebra.UNWRITTEN and _is_shared(n, block, context)]
@@ -75,6 +77,33 @@ def _candidates(block: Block, draft: Draft) -> Iterator[tuple[Expr, int]]:
     together = () if context.support(block.value).always else _together(block, draft)
     yield from ((value, _WORTH_A_LIGHT_TABLE) for value in (*together, *slow))
     yield from ((_masked(part, block, context), _WORTH_A_TABLE) for part in parts if nodes.is_costly(part))
+    yield from ((part, _WORTH_VECTORS) for part in _of_each_entry(block, draft))
+
+
+def has_vector_function(node: Expr) -> bool:
+    """Whether it applies a costly function that vectors compute several times as fast."""
+    steps = (step for step in nodes.walk(node) if isinstance(step, Apply) and nodes.is_costly(step))
+    return any(step.dtype in step.operator.vector_types and nodes.free_indices(step) for step in steps)
+
+
+def takes_one_by_one(block: Block, innermost: Container[Variable], tensor: Declaration) -> bool:
+    """Whether a block appends to `tensor`, or scatters with a sparse loop over one of `innermost`."""
+    return tensor.is_assembled or bool(block.summed and any(i in innermost for i in block.target.variables))
+
+
+def _of_each_entry(block: Block, draft: Draft) -> Iterator[Expr]:
+    """Costly functions of all of one operand's entries, where the block's own loops would have no vectors."""
+    context = draft.plan.context
+    if draft.variant.device or not has_vector_function(block.value):
+        return
+    if not takes_one_by_one(block, _paths(block, draft).indices[-1:], draft.with_formats[block.target]):
+        return
+    for part in filter(has_vector_function, (*factors_of(block, context).factors, *nodes.walk(block.value))):
+        whole = _masked(part, block, context)
+        match [read for read in dict.fromkeys(nodes.accesses(part)) if read.subscripts]:
+            case [read] if read.is_plain and (operand := context.input(read.tensor)) and not operand.is_raw:
+                if list(context.support(whole).atoms()) == [Stored(read)]:
+                    yield whole
 
 
 def _is_shared(node: Expr, block: Block, context: Context) -> bool:
@@ -153,7 +182,7 @@ def _table(
     needed: Iterable[Variable],
     block: Block,
     draft: Draft,
-    worth: int = _WORTH_A_TABLE,
+    worth: float = _WORTH_A_TABLE,
     summed: Collection[Variable] = (),
 ) -> Subexpression | None:
     """Of `value`, over its keys and its indices that are `needed`; if each element has `worth` uses."""
