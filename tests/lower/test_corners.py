@@ -294,3 +294,13 @@ def test_threads_fill_a_temporary_that_is_just_one_vector(count):
     C, x = dense(count, 40_000), dense(50)
     kernel = sparsec.compile(program, C=C, x=x, schedule="parallel(t.c); vectorize(R.c)")
     np.testing.assert_allclose(kernel(C=C, x=x), (C * C).sum(1) + x[:, None])
+
+
+def test_a_small_temporary_lies_aligned_on_the_stack():
+    """GCC 12 filled this one with aligned stores, in a frame that it had not aligned."""
+    g, U = np.arange(18, dtype=np.int32).reshape(6, 3) % 12, dense(6, 3, 3)
+    program, T = "T[g[e,a],g[e,b]] = U[e,a,b]; r[i] = all(j, T[i,j] < s)", np.zeros((12, 12))
+    np.add.at(T, (g[:, :, None], g[:, None, :]), U)
+    kernel = sparsec.compile(program, g=g, U=U, s=2.0, shapes={"T": (12, 12)})
+    assert "_Alignas(64) double T[144]" in kernel.source
+    np.testing.assert_array_equal(kernel(g=g, U=U, s=2.0), (T < 2).all(1))

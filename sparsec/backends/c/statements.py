@@ -23,6 +23,8 @@ class Printer:
     """Prints one block of one function."""
 
     UNROLL = "#pragma GCC unroll"
+    # GCC 12 may store vectors to an array as if it had aligned that itself, and crash.
+    ALIGNED = "_Alignas(64) "
     SCALAR: ir.Body = (ir.do("sc_keep_scalar"),)
 
     def __init__(self, names: Names | None = None, labels: Names | None = None) -> None:
@@ -85,7 +87,8 @@ class Printer:
             case ir.Array(var, size, zeroed):
                 assert isinstance(var.dtype, ir.Pointer)
                 declared = declaration(var.dtype.element, f"{self.names.declare(var)}[{size}]")
-                yield f"{declared}{' = {0}' if zeroed else ''};"
+                aligned = self.ALIGNED if size > 1 else ""
+                yield f"{aligned}{declared}{' = {0}' if zeroed else ''};"
             case ir.Assign(target, value):
                 yield self._assignment(target, value)
             case ir.Do(call):

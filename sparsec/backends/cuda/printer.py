@@ -45,6 +45,7 @@ def _stage(entry: ir.Procedure) -> Iterator[str]:
 
 
 class _DevicePrinter(Printer):
+    ALIGNED = ""
     UNROLL = "#pragma unroll"
     SCALAR = ()
 
