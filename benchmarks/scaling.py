@@ -1,21 +1,27 @@
 """How the time of a plain call grows with the entries, and what memory it adds on the larger input."""
 
+import statistics
+import timeit
+
+import numpy as np
 import report
 from contenders import PLAIN, REFERENCE
 from inputs import Input
-from memory import Footprint
+from memory import Footprint, size
 from race import Entry, Settings, compare, weigh
 from worker import started
-from workloads import WORKLOADS
+from workloads import WORKLOADS, Workload
 
 SMALL, LARGE = "small", "large"
 WARM_UP = Input("stencil", 400)
 PAGE = 4096
+COPIES = 41
 HEADING = [
     "scaling",
     "small (ms)",
     "large (ms)",
     "large / small",
+    "for a copy",
     "added (MB)",
     "result (MB)",
     "added / result",
@@ -30,6 +36,13 @@ def _memory_cells(footprint: Footprint | None) -> list[str]:
     return [report.megabytes(footprint), report.cell(footprint.result / 1e6), report.cell(ratio)]
 
 
+def _copy_seconds(workload: Workload, source: Input) -> float:
+    """Of a plain copy of as many bytes as the operands have, into pages that are there."""
+    data = np.ones(sum(map(size, workload.operands(source).values())), np.uint8)
+    copy = data.copy()
+    return statistics.median(timeit.repeat(lambda: np.copyto(copy, data), number=1, repeat=COPIES))
+
+
 def run(settings: Settings) -> bool:
     rows, failed = [HEADING], False
     # Each row starts a process, so every workload on every generated input takes minutes.
@@ -40,11 +53,11 @@ def run(settings: Settings) -> bool:
                 small, large = source.tenfold()
                 entries = {SMALL: Entry(first, workload, small), LARGE: Entry(second, workload, large)}
                 if heat := compare(name, reference, entries, source, settings.turns):
-                    times = [report.milliseconds(heat, size) for size in entries]
+                    times = [report.milliseconds(heat, each) for each in entries]
                     memory = _memory_cells(weigh(heat, LARGE, entries[LARGE], WARM_UP))
-                    rows.append(
-                        [f"{name}, {source.name}", *times, report.cell(heat.ratio(LARGE, SMALL)), *memory]
-                    )
+                    copying = _copy_seconds(workload, large) / _copy_seconds(workload, small)
+                    growth = map(report.cell, (heat.ratio(LARGE, SMALL), copying))
+                    rows.append([f"{name}, {source.name}", *times, *growth, *memory])
                     failed |= report.failures(name, [heat])
     print(report.table(rows), flush=True)
     return failed
