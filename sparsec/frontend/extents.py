@@ -10,6 +10,7 @@ from sparsec.errors import OperandError, ShapeError, pointing
 from sparsec.frontend.guards import guarded, guarded_arguments
 from sparsec.frontend.scans import step_of
 from sparsec.frozen import frozen
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, numbered
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Reduce
@@ -295,11 +296,13 @@ def _windows(statement: Statement) -> set[tuple[str, int, Variable | None]]:
 
     A guarded read counts only where the plain one is guarded too. Otherwise that one is meant to be whole.
     """
-    branches = (b for node in nodes.walk(statement.value) for b in guarded_arguments(node))
+    subscripts = nodes.children(statement.target)
+    branches = [b for node in nodes.walk(statement.value) for b in guarded_arguments(node)]
+    branches += subscripts if nodes.is_call(statement.value, algebra.WHERE) else ()
     under_guard = {(a.tensor, *place) for a in nodes.accesses(*branches) for place in enumerate(a.plain)}
     return {
         window
-        for access in nodes.accesses(*nodes.children(statement.target), statement.value)
+        for access in nodes.accesses(*subscripts, statement.value)
         for dimension, subscript in enumerate(access.subscripts)
         if (shifted := subscript if isinstance(subscript, Affine) else guarded(subscript))
         and not shifted.plain

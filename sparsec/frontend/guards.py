@@ -34,7 +34,8 @@ def mark_guarded(statement: Statement, states: Container[str]) -> Statement:
         )
 
     is_masked = nodes.is_call(statement.value, algebra.WHERE)
-    target = marked(statement.target) if is_masked else statement.target
+    target = nodes.map_accesses(statement.target, marked) if is_masked else statement.target
+    assert isinstance(target, Access)
     return replace(statement, target=target, value=visit(statement.value))
 
 

@@ -162,3 +162,6 @@ def test_a_list_that_is_read_shifted_on_the_left_is_one_shorter():
     states, expected = np.array([0, 2, 1, 2, 1, 1]), np.zeros((3, 3))
     np.add.at(expected, (states[:-1], states[1:]), 1)
     assert_equal(evaluate("C[s[t],s[t+1]] = 1.0", s=states, shapes={"C": (3, 3)}), expected)
+    assert_equal(evaluate("C[s[t-1],s[t]] = 1.0 where t > 0", s=states, shapes={"C": (3, 3)}), expected)
+    masked = evaluate("C[s[t],s[t+1]] = 1.0 where m[t]", s=states, m=np.ones(5, bool), shapes={"C": (3, 3)})
+    assert_equal(masked, expected)
