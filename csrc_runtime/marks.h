@@ -119,7 +119,7 @@ SC_INLINE sc_places sc_next_places(sc_line *places) {
 #define SC_LISTED_LINES (1 << 20) // whose coordinates are counted in 32 bits
 
 #if SC_COMPRESSES_BYTES
-// As sc_scan_marks, and it may write 15 more. The bytes that have marks are first packed together, so that one
+// As sc_scan_marks. The bytes that have marks are first packed together, so that one
 // instruction lists the bits of eight, however far apart they lay.
 SC_INLINE int64_t sc_scan_bytes(sc_line *restrict lines, int64_t low, int64_t high, sc_index *restrict sorted) {
   typedef sc_index coordinates __attribute__((vector_size(16 * sizeof(sc_index)), aligned(sizeof(sc_index))));
@@ -157,6 +157,7 @@ SC_INLINE int64_t sc_scan_bytes(sc_line *restrict lines, int64_t low, int64_t hi
 #endif
 
 // Writes the marked coordinates to `sorted`, and clears the marks. All lie from `low` to `high`.
+// `sorted` has room for 15 more.
 static int64_t sc_scan_marks(uint8_t *restrict marks, int64_t low, int64_t high, sc_index *restrict sorted) {
 #if SC_COMPRESSES_BYTES
   return sc_scan_bytes((sc_line *)marks, low, high, sorted);

@@ -34,7 +34,10 @@ static inline int64_t sc_take_part(int64_t *taken) { return __atomic_fetch_add(t
 static inline int64_t sc_small_parts(int64_t team) { return team > 1 ? team * SC_PARTS_PER_THREAD : 1; }
 
 // For threads that have an equal run of parts each. No part is too small to be worth a thread.
-static inline int64_t sc_even_parts(int64_t team, double work) { return team > 1 ? team * sc_team(SC_PARTS_PER_THREAD, work / team) : 1; }
+static inline int64_t sc_even_parts(int64_t team, double work) {
+  const double each = work / team / SC_THREAD_WORK;
+  return team == 1 || each < 1 ? team : team * (each < SC_PARTS_PER_THREAD ? (int64_t)each : SC_PARTS_PER_THREAD);
+}
 
 #define SC_MOST_RUNS 64
 

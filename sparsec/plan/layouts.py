@@ -22,7 +22,7 @@ from sparsec.ir.notation.support import Support, stored_accesses
 from sparsec.plan.conversions import in_loop_order
 
 _FEW = 8  # elements of a row, which cost no more than to look up the one that is present
-_NARROW = 32  # elements of a row
+_NARROW = 32  # the largest constant extent along which a sparse product is held dense
 
 
 def choose_layout(block: Block, order: Sequence[Variable], context: Context) -> None:
@@ -55,7 +55,7 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
     if tensor.format is not None:
         return tensor
     driven = {index for index in sparse_indices(present, context) if not index.is_sequential}
-    # A constant extent is small, but whole rows of it would still outweigh the entries of a product.
+    # A constant extent is small. But for a batch of rows of a product, it would multiply a long one.
     least = _NARROW if target.is_plain and block.summed and not context.is_literal else math.inf
     sized = zip(target.subscripts, tensor.shape, strict=True)
     long = (s for s, extent in sized if extent.value is None or extent.value > least)

@@ -38,6 +38,12 @@ def test_the_result_still_lacks_the_entries_that_fail_its_test():
     assert sparsec.evaluate("R[i,j] = log(A[i,j]) where A[i,j] > 0", A=A).nnz == np.count_nonzero(a > 0)
 
 
+def test_a_test_that_passes_over_whole_rows_gets_none():
+    kernel = sparsec.compile("R[i,j] = tanh(A[i,j]) where i < 9", A=A)
+    assert "table" not in str(kernel.schedule)
+    assert_equal(kernel(A=A), np.tanh(a) * (np.arange(N) < 9)[:, None])
+
+
 def test_a_few_entries_need_none():
     few = large(N, N, 500, seed=2)
     kernel = sparsec.compile("R[i,j] = F[i,j] * tanh(A[i,j])", F=few, A=A)

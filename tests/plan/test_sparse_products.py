@@ -261,3 +261,10 @@ def test_a_matrix_in_columns_is_transposed_rather_than_scatter_wide_rows():
     kernel = sparsec.compile("R[i,b] = S[i,j] * X[b,j]", S=S, X=X)
     assert "rfactor" not in str(kernel.schedule)
     assert_equal(kernel(S=S, X=X), S @ X.T)
+
+
+def test_a_full_row_of_a_product_is_looked_up_and_not_merged_with_each_column():
+    H, batch = large(4000, 4000, 200_000), np.arange(64)
+    kernel = sparsec.compile("V[e,l] = H[b[e],j] * H[j,k] * H[k,l]", H=H, b=batch)
+    assert "merge" not in section(kernel, "Loops")
+    assert_equal(kernel(H=H, b=batch), H[batch] @ H @ H)

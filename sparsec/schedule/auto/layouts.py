@@ -29,6 +29,7 @@ _WORTH_TRANSPOSING = 16  # reads of each element
 _WORTH_COMPACTING = 8  # visits of each entry
 _WIDE_BLOCK = 16  # elements
 _MOST_ROOM = 2  # elements of a dense array, for each entry of what is summed in it
+_CLEAR_GAIN = 0.2  # of the cost of a block
 _LEAST_ROW = 4  # elements; fewer fill no vector
 
 
@@ -51,10 +52,10 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
 
 
 def _has_choices(block: Block, draft: Draft) -> bool:
-    """A copy has none. Nor has a product that was inlined into one, as long as its array stays cached."""
-    if block.role != "helper" or not fans_out(block, draft.plan.context):
-        return block.role == "compute"
-    return draft.plan_estimator().entries(block.writes) * block.target.dtype.itemsize > FAR_BYTES
+    """Whether its order is to be chosen. A copy's is only once it sums a product into an uncached array."""
+    if block.role == "helper" and fans_out(block, draft.plan.context):
+        return draft.plan_estimator().entries(block.writes) * block.target.dtype.itemsize > FAR_BYTES
+    return block.role == "compute"
 
 
 def _in_rows(draft: Draft, block: Block) -> Draft | None:
@@ -90,7 +91,7 @@ def _in_blocks(draft: Draft, block: Block) -> Draft | None:
         return None
     if not block_sides(block, context):
         return None
-    layouts = {access: _blocks_transposed(access, block, None, draft) for access in block.reads}
+    layouts = {access: _blocks_transposed(access, block, draft) for access in block.reads}
     turns = (convert(Read(a.tensor, a), layout, block.name) for a, layout in layouts.items() if layout)
     turned = draft.after(*turns) or draft
     block = turned.plan.block(block.name) or block
@@ -122,7 +123,8 @@ def _in_array(draft: Draft, block: Block) -> Draft | None:
     array = next(own for own in reversed(trial.plan.blocks) if draft.plan.block(own.name) is None)
     order, losers = iteration_graph(array, trial.with_formats).order
     is_direct = order[0].index in array.summed and not losers
-    return trial if is_direct and trial.cost() < draft.cost() - draft.cost([block.name]) / 5 else None
+    gain = draft.cost() - trial.cost()
+    return trial if is_direct and gain > _CLEAR_GAIN * draft.cost([block.name]) else None
 
 
 def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
@@ -132,7 +134,7 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     rules = (
         *(_rows_contiguous, _columns_last),
         *(searches.merged_anew, searches.searched, searches.followed, searches.rows_located),
-        *(_along_dense, _blocks_transposed, _compacted),
+        *(_along_dense, lambda access, block, _, draft: _blocks_transposed(access, block, draft), _compacted),
     )
     for access in (access for access in nodes.accesses(block.value) if access not in copies):
         if tree := _as_tree(access.tensor, draft):
@@ -235,7 +237,7 @@ def _along_dense(access: Access, block: Block, ordering: Ordering, draft: Draft)
     return layout if layout.dimensions != tensor.layout.dimensions else None
 
 
-def _blocks_transposed(access: Access, block: Block, _: Ordering | None, draft: Draft) -> Format | None:
+def _blocks_transposed(access: Access, block: Block, draft: Draft) -> Format | None:
     """A layout for a matrix of blocks that runs across another one with the same blocks.
 
     In a product it should lead from the rows of the result to its columns. Otherwise each pair of rows

@@ -19,10 +19,20 @@ _MOST_UNREAD = 4  # elements of a row, for each that is read
 def look_up_instead_of_merging(draft: Draft) -> None:
     """In an intersection, a segment that an outer loop leaves unchanged is scattered once and looked up."""
     for name in [block.name for block in draft.blocks if block.role == "compute"]:
-        site = draft.state.block(name)
-        depths = (d for d, node in enumerate(site.above) if isinstance(node, Loop) and d >= 2)
-        if found := next(filter(None, (_steady_access(site, d, draft.analysis) for d in depths)), None):
-            access, loop = found
+        _look_up(draft.state.block(name), draft)
+
+
+def look_up_rows_of(temporary: str, draft: Draft) -> None:
+    """The same, before it is computed beneath its readers' loops, where it could no longer be copied."""
+    for name in [site.block.name for site in draft.analysis.readers(temporary)]:
+        _look_up(draft.state.block(name), draft, only=temporary)
+
+
+def _look_up(site: Site, draft: Draft, only: str | None = None) -> None:
+    depths = (d for d, node in enumerate(site.above) if isinstance(node, Loop) and d >= 2)
+    if found := next(filter(None, (_steady_access(site, d, draft.analysis) for d in depths)), None):
+        access, loop = found
+        if only in (None, access.tensor):
             draft.attempt(_scatter(access, draft.ref(site, loop)))
 
 

@@ -13,6 +13,7 @@ from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.auto.layouts import Orders
+from sparsec.schedule.auto.lookups import look_up_rows_of
 from sparsec.schedule.auto.siblings import join_readers
 from sparsec.schedule.auto.strips import STRIP
 from sparsec.schedule.auto.tables import has_vector_function, takes_one_by_one
@@ -56,6 +57,8 @@ def fuse_producers(draft: Draft) -> None:
         is_product = block.summed and buffer.is_assembled
         if any(_writes_long_columns(nest) or (is_product and _deals_all(nest)) for nest in readers):
             continue
+        if is_product and draft.style.looks_up:
+            look_up_rows_of(name, draft)
         join_readers(draft, block)
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
         if site and draft.analysis.places_in(site.ancestor(0)) != {draft.analysis.places.get(name, ())}:

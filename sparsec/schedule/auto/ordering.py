@@ -164,14 +164,21 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         if any(tensor.is_raw for tensor in lists):  # no loop order puts their entries in order
             steps += points * SORT
         elif every[: len(levels) - 1] != levels[:-1]:
-            is_lone = order and order[0] in block.summed
-            steps += points * (_LONE_SORT if is_lone else SORT if block.summed or levels[2:] else _DEAL)
+            steps += points * _reordering(block, order)
         elif every[: len(levels)] != levels:
             steps += points * _WORKSPACE
     # Even where the degrees are too low to make a hub likely, there may be one.
     risky = required_accesses(block, context) if fans_out(block, context) else []
     steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
     return Ordering(order, copies, cost + steps, visits, _spared(block, order, estimator))
+
+
+def _reordering(block: Block, order: _Order) -> float:
+    """The cost of putting one term in its place, where the loops do not follow the rows of the target."""
+    if order and order[0] in block.summed:
+        return _LONE_SORT
+    is_transposition = not block.summed and len(block.target.plain) == 2
+    return _DEAL if is_transposition else SORT
 
 
 def _rows_wanted(estimator: Estimator) -> dict[str, int]:
@@ -265,7 +272,7 @@ def _misses(block: Block, order: _Order, estimator: Estimator) -> float:
         return _MISS if size > FAR_BYTES else _NEAR_MISS * (size > CACHE_BYTES and len(access.plain) == 1)
 
     def is_picked(access: Access, layout: Format) -> bool:
-        """The outermost loop would keep to one stretch of it, unless that runs along its rows."""
+        """Whether the innermost loop jumps about all of it: the outermost fixes no row of it."""
         if not layout.is_dense or order[-1] not in access.plain:
             return False
         return order[0] not in access.plain or access.plain[layout.dimensions[-1]] is order[0]

@@ -23,7 +23,7 @@ from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import precompute
 
 _WORTH_A_TABLE, _WORTH_A_LIGHT_TABLE = 2, 6  # uses of each value
-_WORTH_VECTORS = 0.4  # as they compute all values in the time that scalars take for so many
+_WORTH_VECTORS = 0.4  # uses of each value; fewer than one will do, since the table is filled in vectors
 _SLOW = (algebra.DIVIDE, algebra.FLOOR_DIVIDE, algebra.MODULO, SQRT)
 _LEAST_TABLE = 256  # values; a smaller one counts as this large
 _MOST_TABLES = 8  # for one block
@@ -96,7 +96,10 @@ def _of_each_entry(block: Block, draft: Draft) -> Iterator[Expr]:
     context = draft.plan.context
     if draft.variant.device or not has_vector_function(block.value):
         return
-    if not takes_one_by_one(block, _paths(block, draft).indices[-1:], draft.with_formats[block.target]):
+    last = _paths(block, draft).indices[-1:]
+    tests = (atom for atom in context.support(block.value).atoms() if not isinstance(atom, Stored))
+    skips_rows = any(set(last).isdisjoint(nodes.free_indices(test)) for test in tests)  # perhaps nearly all
+    if skips_rows or not takes_one_by_one(block, last, draft.with_formats[block.target]):
         return
     for part in filter(has_vector_function, (*factors_of(block, context).factors, *nodes.walk(block.value))):
         whole = _masked(part, block, context)
