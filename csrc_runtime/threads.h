@@ -50,13 +50,13 @@ typedef struct {
   } run[SC_MOST_RUNS];
 } sc_runs;
 
-static inline void sc_open_runs(sc_runs *runs, int64_t parts, int64_t team) {
+static void sc_open_runs(sc_runs *runs, int64_t parts, int64_t team) {
   runs->count = team < SC_MOST_RUNS ? team : SC_MOST_RUNS;
   for (int64_t n = 0; n < runs->count; n++) runs->run[n].left = parts * n / runs->count | parts * (n + 1) / runs->count << 32;
 }
 
 // The next part for `seat`, or INT64_MAX if all are taken.
-static inline int64_t sc_next_part(sc_runs *runs, int64_t seat) {
+static int64_t sc_next_part(sc_runs *runs, int64_t seat) {
   for (int64_t n = 0; n < runs->count; n++) {
     uint64_t *left = &runs->run[(uint32_t)(seat + n) % (uint32_t)runs->count].left, seen = __atomic_load_n(left, __ATOMIC_RELAXED);
     while ((uint32_t)seen < seen >> 32)

@@ -40,7 +40,7 @@ def lower_parallel(
         parts = scope.let("parts", ir.maximum(ir.ONE, ir.ceiling(work.stop - work.start, size)))
     elif is_dynamic:
         parts = scope.let("parts", ir.call("sc_small_parts", team))
-    elif Parts.FEW in wishes or numbers_threads(axis):
+    elif Parts.FEW in wishes or numbers_threads(axis) or work.searches:
         parts = team
     else:
         parts = scope.let("parts", ir.call("sc_even_parts", team, effort))

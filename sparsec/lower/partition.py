@@ -11,6 +11,7 @@ from sparsec.ir.blocks.axes import Axis, Part, Split
 from sparsec.ir.blocks.nodes import Loop, blocks_in
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.loops import visit
 from sparsec.ir.notation import nodes
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
@@ -31,6 +32,11 @@ class Workload:
     before: ir.Expr  # how much of the total comes before that iteration
     is_rough: bool  # it is a guess, so threads should take small parts as they come free
     grain: ir.Expr  # the operations in one unit of work
+
+    @property
+    def searches(self) -> bool:
+        """Whether each step of finding a part's bounds is itself a search."""
+        return any(ir.is_op(node, ir.SEARCH) for node in visit.walk(self.before))
 
     def share(self, scope: Scope, part: ir.Expr, parts: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         """The iterations of `part`, out of `parts` that have equal work."""

@@ -55,3 +55,11 @@ def test_the_result_may_be_an_operand():
     kernel, _ = compiled(CASES["an output"][0], in_shares("y"))
     both = x.copy()
     assert_equal(kernel(A=A, x=both, out=both, threads=3), x @ a)
+
+
+@pytest.mark.parametrize(("layout", "has_runs"), [("csr", True), ("coo", False)])
+def test_threads_get_several_parts_each_unless_finding_those_takes_searches(layout, has_runs):
+    kernel = sparsec.compile(
+        "R[i,j] = A[i,j] where j < 9", formats={"A": layout, "R": "dense"}, schedule="parallel(i)"
+    )
+    assert ("sc_even_parts" in kernel.source) == has_runs
