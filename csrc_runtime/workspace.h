@@ -2,11 +2,8 @@
 // A row either lists its coordinates as they come, with a bool in `seen` for each, or only sets their bits in
 // `marks`, which is faster for each term and slower for each row.
 
-// Whether marking is faster, if the recent rows had `usual` entries. They then pay for scanning all marks,
-// which with byte compression takes no mispredicted branch, and so suits even the shortest rows.
-SC_INLINE bool sc_marks_pay(int64_t usual, int64_t extent) {
-  return SC_COMPRESSES_BYTES ? usual > extent / 4096 : usual > 10 + extent / 2048;
-}
+// Whether marking is faster, if the recent rows had `usual` entries. They then pay for scanning all marks.
+SC_INLINE bool sc_marks_pay(int64_t usual, int64_t extent) { return usual > 10 + extent / 2048; }
 
 #define SC_MOST_RANKED 32 // coordinates that are sorted by counting ranks; so many are read, however few there are
 

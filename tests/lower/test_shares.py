@@ -59,7 +59,5 @@ def test_the_result_may_be_an_operand():
 
 @pytest.mark.parametrize(("layout", "has_runs"), [("csr", True), ("coo", False)])
 def test_threads_get_several_parts_each_unless_finding_those_takes_searches(layout, has_runs):
-    kernel = sparsec.compile(
-        "R[i,j] = A[i,j] where j < 9", formats={"A": layout, "R": "dense"}, schedule="parallel(i)"
-    )
-    assert ("sc_even_parts" in kernel.source) == has_runs
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]", formats={"A": layout}, schedule="parallel(i)")
+    assert ("sc_boundary(part, parts" in kernel.source) == has_runs
