@@ -11,6 +11,12 @@ SC_INLINE VECTOR_t sc_blend_VECTOR(MASK_t mask, VECTOR_t chosen, VECTOR_t otherw
 
 static inline VECTOR_t sc_masked_VECTOR(MASK_t mask, VECTOR_t x) { return (VECTOR_t)(mask & (MASK_t)x); }
 
+#if defined(__AVX512BW__) && defined(__AVX512VL__) && defined(__x86_64__)
+#define SC_MASKS_BYTES 1
+#else
+#define SC_MASKS_BYTES 0
+#endif
+
 // A vector of which only the first `count` lanes, at least one, lie in the array. The others repeat the first.
 SC_INLINE VECTOR_t sc_load_first_VECTOR(const ELEMENT_t *elements, int64_t count) {
   VECTOR_t x = sc_splat_VECTOR(elements[0]);
@@ -29,12 +35,6 @@ SC_INLINE void sc_store_first_VECTOR(ELEMENT_t *elements, int64_t count, VECTOR_
   for (int lane = LANES - 1; lane >= 0; lane--) elements[lane < count ? lane : 0] = x[lane];
 #endif
 }
-
-#if defined(__AVX512BW__) && defined(__AVX512VL__) && defined(__x86_64__)
-#define SC_MASKS_BYTES 1
-#else
-#define SC_MASKS_BYTES 0
-#endif
 
 SC_INLINE MASK_t sc_is_marked_VECTOR(VECTOR_t x) { return (MASK_t)((MASK_t)x != 0); }
 
