@@ -160,6 +160,7 @@ SC_INLINE int64_t sc_scan_bytes(sc_line *restrict lines, int64_t low, int64_t hi
 // `sorted` has room for 15 more.
 static int64_t sc_scan_marks(uint8_t *restrict marks, int64_t low, int64_t high, sc_index *restrict sorted) {
 #if SC_COMPRESSES_BYTES
+  (void)sc_scan_words; // or Clang would warn that nothing uses it
   return sc_scan_bytes((sc_line *)marks, low, high, sorted);
 #else
   return sc_scan_words(marks, low, high, sorted);
