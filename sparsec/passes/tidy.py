@@ -48,9 +48,10 @@ def _named_once(body: ir.Body, named: dict[ir.Expr, ir.Var], same: dict[ir.Var, 
 def _single_vectors(body: ir.Body) -> dict[ir.Expr, ir.Var]:
     """A variable for each array that is just one vector, unless it needs an address or threads fill it."""
     sizes: dict[ir.Expr, int] = {s.var: s.size for s in visit.statements(body) if isinstance(s, ir.Array)}
-    every = list(visit.all_nodes(body)) if sizes else []
-    loads = [node for node in every if isinstance(node, ir.Load) and node.array in sizes]
-    loose = _uses(body) - Counter(load.array for load in loads) if sizes else {}
+    if not sizes:
+        return {}
+    loads = [node for node in visit.all_nodes(body) if isinstance(node, ir.Load) and node.array in sizes]
+    loose = _uses(body) - Counter(load.array for load in loads)
     places = (node.arguments[0] for node in visit.operations(body, ir.ADDRESS))
     taken = {place.array for place in places if isinstance(place, ir.Load)}
     found: dict[ir.Expr, ir.Var] = {}

@@ -98,14 +98,16 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int, target: Target) -> ir.B
     """One more vector, if that computes a costly function, or just spares a short loop its branches."""
     is_costly = any(op.operator.is_costly and op.operator.vector_types for op in visit.operations(loop.body))
     match loop.body:
-        case (ir.Assign(ir.Load() as place, value),) if place.dtype is not BOOL:
+        case (ir.Assign(ir.Load() as place, value),) if place.dtype is not BOOL and (
+            is_costly or target.has_masks
+        ):
             left = ir.Var(f"{loop.var.name}_left")
             vector = PartialWidener(loop.var, lanes, left).store(place, value)
             # A load would have to wait until a masked store to its place has reached the cache.
             is_plain = place.array not in visit.walk(value) and not any(
                 op.operator is ir.AGGREGATE for op in visit.operations(vector)
             )
-            if is_costly or (target.has_masks and is_plain and len(vector) == 1):
+            if is_costly or (is_plain and len(vector) == 1):
                 rest = ir.Let(left, loop.stop - start), *visit.specialise(vector, {loop.var: start})
                 return ir.when(ir.less(start, loop.stop), rest)
     return (ir.For(loop.var, start, loop.stop, loop.body, copies=1),)
