@@ -6,32 +6,41 @@ from sparsec.analysis.paths import AccessPath
 from sparsec.ir import algebra
 from sparsec.ir.blocks.axes import THREADS
 from sparsec.ir.blocks.nodes import Site
-from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
 from sparsec.ir.notation.products import product_of
 
 
-def is_linear(value: Expr, access: Access) -> bool:
+def is_linear(value: Expr, access: Access, context: Context) -> bool:
     """Whether `value` reads `access` once, and for a sum of duplicates is the sum of its values for each."""
     if not isinstance(value, Apply):
         return value == access
     holding = [n for n, argument in enumerate(value.arguments) if access in nodes.accesses(argument)]
     if len(holding) != 1:
         return False
-    argument, operator = value.arguments[holding[0]], value.operator
-    if operator is algebra.CAST:
-        fits = argument.dtype.is_inexact and value.dtype.is_inexact
+    argument = value.arguments[holding[0]]
+    if value.operator is algebra.CAST:
+        operand = context.input(access.tensor) if argument == access else None
+        is_exact = bool(operand and operand.traits.never_wraps)
+        fits = _is_additive_cast(argument.dtype, value.dtype, is_exact)
     else:
-        is_first_linear = operator in (algebra.DIVIDE, algebra.WHERE) and holding == [0]
-        fits = operator in (algebra.MULTIPLY, algebra.NEGATIVE) or is_first_linear
-    return fits and is_linear(argument, access)
+        fits = holding[0] in value.operator.additive
+    return fits and is_linear(argument, access, context)
 
 
-def _tolerates_duplicates(block: Block, access: Access) -> bool:
+def _is_additive_cast(source: DType, target: DType, never_wraps: bool) -> bool:
+    """A sum of integers wraps around, which shows in any type that has more room."""
+    if not source.is_integer or target is BOOL:
+        return source.is_inexact and target.is_inexact
+    return never_wraps or (target.is_integer and target.itemsize <= source.itemsize)
+
+
+def _tolerates_duplicates(block: Block, access: Access, context: Context) -> bool:
     """Whether `access` may repeat an entry: in a sum that is linear in it, or as the mask of a maximum."""
     if block.monoid is algebra.SUM:
-        return is_linear(block.value, access)
+        return is_linear(block.value, access, context)
     conditions = product_of(block.value).conditions
     return block.monoid is not None and block.monoid.idempotent and Stored(access) in conditions
 
@@ -99,7 +108,7 @@ def _streams(site: Site, access: Access, analysis: Analysis) -> bool:
     if (
         path is None
         or not _takes_any_order(block, access, analysis)
-        or not _tolerates_duplicates(block, access)
+        or not _tolerates_duplicates(block, access, analysis.context)
     ):
         return False
     sparse = set(path.sparse_variables)

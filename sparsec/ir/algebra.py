@@ -55,6 +55,7 @@ class Operator(_Named):
     symbol: str = ""
     _: KW_ONLY
     annihilators: tuple[int, ...] = ()  # the arguments whose absence makes the result absent
+    additive: tuple[int, ...] = ()  # the arguments in which it gives a sum the sum of its values
     is_monotone: bool = False  # in each argument, between the points -1, 0 and 1
     signature: Callable[..., Signature] | None = None  # from the arguments' types, if the model is no ufunc
     pull_back: Callable[..., Any] | None = None  # the derivative; see `functions.times`
@@ -124,12 +125,14 @@ REAL_TYPES = dtypes.INTEGERS + dtypes.FLOATS
 
 ADD = _monotone("add", 2, np.add, "+", vector_types=REAL_TYPES)
 SUBTRACT = _monotone("subtract", 2, np.subtract, "-", vector_types=REAL_TYPES)
-MULTIPLY = _monotone("multiply", 2, np.multiply, "*", annihilators=(0, 1), vector_types=REAL_TYPES)
-DIVIDE = _monotone("divide", 2, np.divide, "/", annihilators=(0,), vector_types=dtypes.FLOATS)
+MULTIPLY = _monotone(
+    "multiply", 2, np.multiply, "*", annihilators=(0, 1), additive=(0, 1), vector_types=REAL_TYPES
+)
+DIVIDE = _monotone("divide", 2, np.divide, "/", annihilators=(0,), additive=(0,), vector_types=dtypes.FLOATS)
 FLOOR_DIVIDE = operator("floor_divide", 2, np.floor_divide, "//", annihilators=(0,))
 MODULO = operator("modulo", 2, np.remainder, "%", annihilators=(0,))
 POWER = _monotone("power", 2, np.power, "**", libm=(("pow", dtypes.FLOATS),), vector_types=dtypes.FLOATS)
-NEGATIVE = _monotone("negative", 1, np.negative, "-", vector_types=REAL_TYPES)
+NEGATIVE = _monotone("negative", 1, np.negative, "-", additive=(0,), vector_types=REAL_TYPES)
 LESS = _monotone("less", 2, np.less, "<")
 LESS_EQUAL = _monotone("less_equal", 2, np.less_equal, "<=")
 GREATER = _monotone("greater", 2, np.greater, ">")
@@ -145,7 +148,9 @@ MINIMUM = _monotone("minimum", 2, np.minimum, vector_types=REAL_TYPES)
 ISNAN = _monotone("isnan", 1, np.isnan)
 CAST = _monotone("cast", 1, _same)
 # `value where condition`, and `value if condition else other`.
-WHERE = _monotone("where", 2, _select, annihilators=(0, 1), signature=lambda t, _: (t.strong, BOOL, t.strong))
+WHERE = _monotone(
+    "where", 2, _select, annihilators=(0, 1), additive=(0,), signature=lambda t, _: (t.strong, BOOL, t.strong)
+)
 SELECT = operator("select", 3, _select, signature=_select_signature)
 # Its argument, with absent entries as ordinary zeros.
 FILLED = _monotone("filled", 1, _same, signature=lambda t: (t.strong, t.strong))

@@ -26,9 +26,8 @@ class Operand:
     counts: tuple[int, ...] = ()  # of the occupied positions in each level, coarsely, if there is an example
     # Of a bound operand whose indices all fit in 32 bits: the dimensions whose coordinates fit in 16.
     short: tuple[int, ...] | None = None
-    longest: tuple[
-        int, ...
-    ] = ()  # of a bound or a GPU's matrix: the most entries in a row and a column, coarsely
+    # Of a bound or a GPU's matrix: the most entries in a row and a column, coarsely.
+    longest: tuple[int, ...] = ()
     full: tuple[int, ...] = ()  # of a bound matrix: the dimensions in which no coordinate lacks an entry
     diagonals: int = 0  # of a matrix that has few, and lies along them or is bound: their number, coarsely
     is_diagonal: bool = False  # of such a matrix: it is square, and stores just its whole main diagonal
@@ -36,6 +35,7 @@ class Operand:
     interval: tuple[float, float] | None = None  # of a scalar whose sign may decide a pattern
     crowded: tuple[int, ...] = ()  # the dimensions in which one coordinate has very many entries
     localities: tuple[Locality, ...] = ()  # of an example's levels
+    never_wraps: bool = False  # of raw integers: no sum of some of them leaves the range of their type
 
 
 @frozen(slots=True)

@@ -156,4 +156,4 @@ def _may_add_up(block: Block, context: Context) -> bool:
     if block.monoid or block.init != block.identity or not isinstance(read, Access):
         return False
     is_worth = context[block.target].has_gaps or not read.is_plain
-    return context[read].is_raw and is_linear(block.value, read) and is_worth
+    return context[read].is_raw and is_linear(block.value, read, context) and is_worth

@@ -208,7 +208,7 @@ def _takes_terms(block: Block, read: Access, context: Context) -> bool:
     # Another pattern, or a test, would have to be searched for each term.
     is_alone = context.support(block.value) == context.support(read)
     is_picked = all(nodes.takes_gather(block.value, index) for index in read.variables)
-    return is_array and is_alone and is_picked and is_linear(block.value, read)
+    return is_array and is_alone and is_picked and is_linear(block.value, read, context)
 
 
 def distribute(plan: Plan, name: str) -> Plan:

@@ -331,11 +331,12 @@ class Dispatcher:
         if unsorted >= len(self.tensors):  # diagonals that were read in place; as a value, they are repacked
             return self._values(operands), request
         name = list(self.tensors)[unsorted]
-        if name not in call.streams:
-            call.streams[name] = self._can_stream(name, self._values(operands), spec)
         value = adapt(name, operands[name], self.backend)
-        if call.streams[name]:
-            return {**operands, name: replace(value, raw=True)}, replace(request, variant=None)
+        for raw in failures.as_raw(value):
+            if (key := (name, raw.never_wraps)) not in call.streams:
+                call.streams[key] = self._can_stream(name, self._values(operands) | {name: raw}, spec)
+            if call.streams[key]:
+                return {**operands, name: raw}, replace(request, variant=None)
         copy = self._convert(name, value, value.storage.format, threads)
         is_alike = copy.storage.index_type == value.storage.index_type
         return {**operands, name: copy}, replace(request, variant=call.variant if is_alike else None)

@@ -1,8 +1,12 @@
 """What it means that a kernel has stopped at an operand: an error to report, or another variant to try."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from sparsec.backends.artifact import Result
 from sparsec.backends.interface import LaunchSpec
@@ -39,8 +43,21 @@ def _has_wide_rows(result: Result, shape: tuple[int, ...]) -> bool:
     return is_far and math.prod(sorted(shape)[:-1]) >= _WIDE
 
 
+def as_raw(value: Value) -> Iterator[Value]:
+    """An unsorted operand, marked as such; and then with what it takes a pass over its values to know."""
+    yield (raw := replace(value, raw=True))
+    if DType(value.dtype).is_integer and not value.library and _never_wraps(value.storage.values):
+        yield replace(raw, never_wraps=True)
+
+
+def _never_wraps(values: NDArray[Any]) -> bool:
+    least, most, limit = int(values.min()), int(values.max()), np.iinfo(values.dtype).max
+    is_small = max(-least, most) * values.size <= limit
+    return is_small or (least >= 0 and most * values.size < 2**63 and int(values.sum()) <= limit)
+
+
 def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: LaunchSpec) -> bool:
-    """Whether a variant can take the entries of an unsorted operand as they come, with no copy."""
+    """Whether a variant can take the entries of the raw operand `name` as they come, with no copy."""
     asked = {output.tensor: output.handed for output in spec.artifact.outputs}
     layouts = [value.storage.format for value in values.values()]
     sparse, is_list = sum(layout.is_sparse for layout in layouts), values[name].storage.format.repeats(0)
@@ -52,8 +69,7 @@ def can_stream(family: Family, name: str, values: Mapping[str, Value], spec: Lau
     is_costly |= multiplies and is_list and is_wide and family.backend.on_host
     if family.options.schedule is not None or sparse > _MOST_STREAMED or is_costly:
         return False
-    unsorted = {**values, name: replace(values[name], raw=True)}
-    described = [family.describe(own, unsorted[own]) for own in family.program.inputs]
+    described = [family.describe(own, values[own]) for own in family.program.inputs]
     variant = family.variant(described, spec.extents, asked)
     try:
         streaming = family.artifact(variant)

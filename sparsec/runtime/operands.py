@@ -45,6 +45,7 @@ class Value:
     diagonals: int = 0  # of SciPy's DIA that can be read in place, and of a prepared matrix that fills few
     localities: tuple[Locality, ...] = ()  # of a prepared operand, which is described several times
     blocks: tuple[int, ...] = ()  # of a prepared matrix that is made of full ones, their sides
+    never_wraps: bool = False  # of raw integers: no sum of some of them leaves the range of their type
 
     @property
     def is_diagonal(self) -> bool:

@@ -200,4 +200,33 @@ def test_a_shuffled_list_is_sorted_for_wide_rows_and_for_paths(program, referenc
     kernel = sparsec.compile(program, operands := used_by(program, {"A": A, "X": X}))
     assert_equal(kernel(operands), reference(A, X))
     decided = [call.streams for call in state_of(kernel).dispatcher.calls.values() if call.streams]
-    assert decided == [{"A": False}]
+    assert decided == [{("A", False): False}]
+
+
+@pytest.mark.parametrize(
+    ("program", "dtype", "reference"),
+    first(
+        3,
+        [
+            ("y[i] = A[i,j] * x[j]", np.int32, lambda a, x: a @ x),
+            ("y[i] = sum(j, A[i,j])", np.int16, lambda a, x: a.sum(1)),
+            ("y[j] = conj(A[i,j]) * x[i]", np.complex128, lambda a, x: a.conj().T @ x),
+            ("y[i] = imag(A[i,j]) * x[j]", np.complex64, lambda a, x: a.imag @ x),
+        ],
+    ),
+)
+def test_a_cast_or_a_part_of_each_entry_needs_no_sorted_copy(program, dtype, reference, monkeypatch):
+    A, x = jumbled(1), dense(40)
+    A.data = np.round(A.data * (3 + 2j if np.dtype(dtype).kind == "c" else 3)).astype(dtype)
+    monkeypatch.delattr("sparsec.runtime.dispatch._copier")
+    assert_equal(sparsec.evaluate(program, used_by(program, {"A": A, "x": x})), reference(A.toarray(), x))
+
+
+@pytest.mark.parametrize(
+    ("values", "total"), [(np.int8([100, 100]), -56), (np.int8([-100, -100]), 56), (np.uint8([200, 100]), 44)]
+)
+def test_duplicates_wrap_before_they_are_cast(values, total):
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]", formats={"A": "coo"})
+    for data, expected in ((np.ones_like(values), 2), (values, total)):
+        A = sp.coo_array((data, ([0, 0], [0, 0])), (1, 1))
+        assert kernel(A=A, x=np.ones(1)).tolist() == [expected]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,9 +96,10 @@ RELU = define(
     pull_back=lambda adjoint, x, y: where(adjoint, call(">", y, 0)),
     vector_types=algebra.REAL_TYPES,
 )
-CONJ = define("conj", np.conj, pull_back=_unchanged, libm=(("conj", dtypes.COMPLEX),))
-REAL = define("real", np.real, signature=_to_part, pull_back=_unchanged, libm=(("creal", dtypes.COMPLEX),))
-IMAG = define("imag", np.imag, signature=_to_part, libm=(("cimag", dtypes.COMPLEX),))
+_additive = partial(define, additive=(0,))
+CONJ = _additive("conj", np.conj, pull_back=_unchanged, libm=(("conj", dtypes.COMPLEX),))
+REAL = _additive("real", np.real, signature=_to_part, pull_back=_unchanged, libm=(("creal", dtypes.COMPLEX),))
+IMAG = _additive("imag", np.imag, signature=_to_part, libm=(("cimag", dtypes.COMPLEX),))
 
 
 def _real(dtype: DType) -> algebra.Signature:
