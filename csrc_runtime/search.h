@@ -6,7 +6,7 @@ static inline int64_t sc_search_INTEGER(const INTEGER_t *crd, int64_t start, int
   if (start >= end) return start;
   int64_t length = end - start, few = 1;
 #ifdef __AVX2__
-  if (sizeof *crd >= 4 && (int64_t)(INTEGER_t)target == target) few = 32 / sizeof *crd;
+  if ((int64_t)(INTEGER_t)target == target) few = 32 / sizeof *crd;
 #endif
   for (; length > few; length -= length / 2) start += -(int64_t)(crd[start + length / 2 - 1] < target) & length / 2;
 #ifdef __AVX2__
@@ -14,10 +14,11 @@ static inline int64_t sc_search_INTEGER(const INTEGER_t *crd, int64_t start, int
   typedef int words __attribute__((vector_size(32)));
   typedef char bytes __attribute__((vector_size(32)));
   if (few > 1) {
-    const words inside = (words){0, 4, 8, 12, 16, 20, 24, 28} < (int)(length * sizeof *crd);
-    const keys last = (keys)__builtin_ia32_maskloadd256((const words *)(crd + start), inside);
+    const int64_t odd = sizeof *crd == 2 ? length & 1 : 0; // a masked load takes whole words
+    const words inside = (words){0, 4, 8, 12, 16, 20, 24, 28} < (int)((length - odd) * sizeof *crd);
+    const keys last = (keys)__builtin_ia32_maskloadd256((const words *)(crd + start + odd), inside);
     const words below = (words)(last < (INTEGER_t)target) & inside;
-    return start + __builtin_popcount(__builtin_ia32_pmovmskb256((bytes)below)) / (int)sizeof *crd;
+    return start + (odd & (crd[start] < target)) + __builtin_popcount(__builtin_ia32_pmovmskb256((bytes)below)) / (int)sizeof *crd;
   }
 #endif
   return start + (crd[start] < target);
