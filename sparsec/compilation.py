@@ -7,7 +7,7 @@ from textwrap import indent
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.expenses import expenses
-from sparsec.analysis.outputs import Assembly, strategy
+from sparsec.analysis.outputs import strategy
 from sparsec.analysis.patterns import deciding_operands
 from sparsec.analysis.printer import show_function
 from sparsec.backends.artifact import Artifact, Outside, Result
@@ -131,10 +131,10 @@ def title(typed: Typed, analysis: Analysis) -> list[str]:
 
 
 def _deciding(results: list[Declaration], analysis: Analysis) -> frozenset[str] | None:
-    """A refill starts from zeros, so the results must. If all come in order, it would only add work."""
+    """A refill starts from zeros, so the results must. If none is sorted, it would only add work."""
     writers = {tensor.name: analysis.writers[tensor.name].block for tensor in results if tensor.is_assembled}
-    in_order = (strategy(name, analysis).kind in (Assembly.APPEND, Assembly.COUNT) for name in writers)
-    if all(in_order) or not all(nodes.is_zero(block.identity) for block in writers.values()):
+    gains = any(strategy(name, analysis).sorts_entries for name in writers)
+    if not gains or not all(nodes.is_zero(block.identity) for block in writers.values()):
         return None
     return deciding_operands(writers, [site.block for site in analysis.sites], analysis.context)
 

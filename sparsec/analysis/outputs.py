@@ -51,6 +51,11 @@ class Strategy:
     def takes_any_order(self) -> bool:
         return self.kind in (Assembly.DEAL, Assembly.BLOCK_DEAL, Assembly.DEAL_AND_MERGE, Assembly.COLLECT)
 
+    @property
+    def sorts_entries(self) -> bool:
+        """Whether it puts single entries in order, which a known pattern would spare."""
+        return self.kind in (Assembly.WORKSPACE, Assembly.DEAL_AND_MERGE, Assembly.COLLECT)
+
     def __str__(self) -> str:
         return self.kind.value
 

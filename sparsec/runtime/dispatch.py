@@ -1,6 +1,6 @@
 """The path of every call, on any back end: signature, variant, launch."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import zip_longest
@@ -31,6 +31,7 @@ WORTH_COMPILING = 2**16  # entries
 SIGNATURES = 128  # that one kernel remembers
 
 Values = Mapping[str, Value]  # by the operand's name
+Filler = Callable[[Array], Value]  # from the values that a user passes for a pattern
 
 
 class Dispatcher:
@@ -38,8 +39,10 @@ class Dispatcher:
 
     serves_users = True  # who are warned of dense work, and get their own types
 
-    def __init__(self, family: Family, bound: Values, patterns: Collection[str], required: Choices) -> None:
-        """`patterns` names the operands whose pattern is bound. `required` has the formats to convert to."""
+    def __init__(
+        self, family: Family, bound: Values, patterns: Mapping[str, Filler], required: Choices
+    ) -> None:
+        """`patterns` make canonical operands on bound patterns. `required` has the formats to convert to."""
         self.family, self.bound, self.patterns, self.required = family, bound, patterns, required
         self.backend, self.tensors = family.backend, family.program.inputs
         self.names = [name for name in self.tensors if name not in bound]  # that calls pass
@@ -337,6 +340,10 @@ class Dispatcher:
                 call.streams[key] = self._can_stream(name, self._values(operands) | {name: raw}, spec)
             if call.streams[key]:
                 return {**operands, name: raw}, replace(request, variant=None)
+        if name in self.patterns:
+            return {**operands, name: self.patterns[name](value.storage.values)}, replace(
+                request, variant=None
+            )
         copy = self._convert(name, value, value.storage.format, threads)
         is_alike = copy.storage.index_type == value.storage.index_type
         return {**operands, name: copy}, replace(request, variant=call.variant if is_alike else None)
@@ -376,4 +383,4 @@ def _copier(layout: Format, takes_nonzeros: bool) -> _Copier:
     at = f"[{','.join(f'i{dimension}' for dimension in range(layout.order))}]"
     program = f"B{at} = A{at} where A{at}" if takes_nonzeros else f"B{at} = A{at}"
     options = Options(formats=(("B", str(layout)),), keeps_false=True)
-    return _Copier(Family(program, ("A",), options), {}, (), {})
+    return _Copier(Family(program, ("A",), options), {}, {}, {})

@@ -2,24 +2,26 @@
 
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from sparsec.backends.exchange import Array
 from sparsec.errors import OperandError
-from sparsec.formats.storage import Entries, pack
+from sparsec.formats.storage import Entries, Storage, pack
 from sparsec.frozen import frozen
+from sparsec.ir import dtypes
 from sparsec.runtime.calls import Request
 from sparsec.runtime.dispatch import WORTH_COMPILING, Dispatcher
 from sparsec.runtime.operands import Value, adapt, entries_of, is_sparse_as_stored, same_pattern
 from sparsec.runtime.options import Options
 from sparsec.runtime.tensor import Tensor, dense_view
+from sparsec.runtime.validation import validate
 from sparsec.runtime.variants import Family
 
 
-@frozen(slots=True)
+@frozen
 class Structure:
     """The inside of a `Pattern`."""
 
@@ -33,24 +35,58 @@ class Structure:
         zeros = np.broadcast_to(np.zeros((), operand.dtype), operand.storage.values.size)
         return Structure(replace(operand, storage=replace(operand.storage, values=zeros)), slots, shape)
 
-    def filled(self, name: str, values: Any, may_compile: bool) -> Value:
-        """The operand that has this pattern and `values`, or the values of a matrix with this pattern."""
-        storage = self.operand.storage
+    @cached_property
+    def listed(self) -> Storage:
+        """With the user's own index arrays: in their order, and with their duplicates."""
+        held = self.operand.storage
+        if self.slots is None:
+            return held
+        block = math.prod(slot.block for slot in held.format.slots if slot.part == "%")
+        places = self.slots[::block] // block
+
+        def level(fields: dict[str, Array]) -> dict[str, Array]:
+            found = {"crd": fields["crd"][places]} if fields else {}
+            if (
+                "pos" in fields
+            ):  # the places of a segment lie below those of the next, so they can be bisected
+                found["pos"] = np.searchsorted(places, fields["pos"]).astype(held.index_type)
+            return {role: found[role] for role in fields}
+
+        return replace(held, levels=tuple(map(level, held.levels)), checked=False)
+
+    def data(self, name: str, values: Any) -> Array:
+        """What a call passes, or the values of a matrix that has this pattern, as a flat array."""
         if hasattr(type(values), "nnz") and not isinstance(values, Tensor):
-            other = structure_of_matrix(name, values)
-            slots: tuple[Any, Any] = self.slots, other.slots
-            if not (same_pattern(storage, other.operand.storage) and np.array_equal(*slots)):
+            if not same_pattern(self.listed, _without_room(given := _as_stored(name, values).storage)):
+                validate(name, given)
                 raise OperandError(f"{name} does not have the pattern that is bound")
             values = values.data
-        given = adapt(name, values).storage
-        if given.shape not in (self.shape, (math.prod(self.shape),)):
+        is_ready = type(values) is np.ndarray and values.dtype == self.operand.dtype and values.flags.carray
+        array = values if is_ready else np.ascontiguousarray(dense_view(adapt(name, values).storage))
+        if array.shape not in (self.shape, (math.prod(self.shape),)):
             raise OperandError(
                 f"the pattern of {name} is bound, so pass its values, an array of shape {self.shape}"
             )
-        data = np.ascontiguousarray(dense_view(given)).reshape(-1)
-        if self.slots is not None:
-            data = _added_up(data[: len(self.slots)], self.slots, storage.values.size, may_compile)
-        return replace(self.operand, storage=replace(storage, values=data), dtype=data.dtype.name)
+        return array.reshape(-1)[: None if self.slots is None else len(self.slots)]
+
+    def as_listed(self, data: Array) -> Value:
+        """The operand as the user holds it."""
+        return self._holding(self.listed, data)
+
+    def in_order(self, data: Array, may_compile: bool) -> Value:
+        held = self.operand.storage
+        sums = data if self.slots is None else _added_up(data, self.slots, held.values.size, may_compile)
+        return self._holding(held, sums)
+
+    def _holding(self, held: Storage, values: Array) -> Value:
+        storage = Storage(held.format, held.shape, held.levels, values, held.index_type, held.checked)
+        return Value(storage, dtypes.name_of(values.dtype), self.operand.heritable, self.operand.is_matrix)
+
+
+def _without_room(matrix: Storage) -> Storage:
+    """Without the coordinates that lie unused past its last segment."""
+    levels = ({**own, "crd": own["crd"][: own["pos"][-1]]} if "pos" in own else own for own in matrix.levels)
+    return replace(matrix, levels=tuple(levels))
 
 
 def _added_up(values: Array, slots: Array, size: int, may_compile: bool) -> Array:
@@ -65,14 +101,17 @@ def _added_up(values: Array, slots: Array, size: int, may_compile: bool) -> Arra
 @cache
 def _adder() -> Dispatcher:
     family = Family("sums[slots[e]] += values[e]", ("slots", "sums", "values"), Options())
-    return Dispatcher(family, bound={}, patterns=(), required={})
+    return Dispatcher(family, bound={}, patterns={}, required={})
+
+
+def _as_stored(name: str, matrix: Any) -> Value:
+    if not is_sparse_as_stored(matrix):
+        raise OperandError("pattern takes a SciPy sparse array in CSR, CSC, COO or BSR format")
+    return adapt(name, matrix)
 
 
 def structure_of_matrix(name: str, matrix: Any) -> Structure:
-    if not is_sparse_as_stored(matrix):
-        raise OperandError("pattern takes a SciPy sparse array in CSR, CSC, COO or BSR format")
-    value = adapt(name, matrix)
-    held = value.storage
+    held = (value := _as_stored(name, matrix)).storage
     # Packing a 1 for each entry counts the duplicates at each position, which tells where each value goes.
     coordinates = entries_of(name, held).coordinates
     ones = np.ones(len(coordinates[0]), np.int64)

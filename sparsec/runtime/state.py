@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from sparsec.backends.artifact import Artifact
@@ -13,7 +13,7 @@ from sparsec.formats.parser import AnySparse
 from sparsec.ir.variant import Transform, Variant
 from sparsec.runtime.calls import Attempt, Request
 from sparsec.runtime.destination import destinations
-from sparsec.runtime.dispatch import Dispatcher
+from sparsec.runtime.dispatch import Dispatcher, Filler
 from sparsec.runtime.operands import Value, adapt, conversion, packed, prepared
 from sparsec.runtime.options import CALL_OPTIONS, Options, Sizes, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern, Structure, structure_of
@@ -43,13 +43,13 @@ class KernelState:
         for name, example in fixed.items():
             if isinstance(self.required.get(name), AnySparse | None):
                 self.required[name] = example.operand.format
-        self.dispatcher = Dispatcher(family, self.bound, self.patterns, self.required)
+        on_host = family.backend.on_host
+        sorters = {name: partial(own.in_order, may_compile=on_host) for name, own in self.patterns.items()}
+        self.dispatcher = Dispatcher(family, self.bound, sorters, self.required)
         self.names = self.dispatcher.names
         # So many keywords are either the operands with no option, or a mistake that the dispatcher reports.
         self.shifts = [name for name in self.names if family.program.inputs[name] in family.extents.shifts]
-        self.plain_count = (
-            -1 if self.patterns or self.shifts or not family.backend.on_host else len(self.names)
-        )
+        self.plain_count = -1 if self.patterns or self.shifts or not on_host else len(self.names)
         self._others: dict[frozenset[str], KernelState] = {}
         self.derived: dict[Transform, KernelState] = {}
         self.plans: dict[Hashable, Any] = {}  # in which autograd keeps its choices among those
@@ -66,7 +66,7 @@ class KernelState:
         self.dispatcher.foresee(*self._attempt(operands, options))
 
     def _attempt(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Attempt:
-        if self.patterns or len(operands) != len(self.names):
+        if len(operands) != len(self.names):
             self.dispatcher.check_names(operands)
         family, request = self.family, self.request
         out, sizes, shapes = options.get("out"), options.get("sizes"), options.get("shapes")
@@ -80,9 +80,18 @@ class KernelState:
             request = replace(
                 request, shifts=tuple(shift_of(n, self.value_of(n, operands[n])) for n in self.shifts)
             )
-        if self.patterns:
-            operands = {name: self.value_of(name, operand) for name, operand in operands.items()}
+        for name, fill in self._fillers.items():
+            if name in operands:  # or else the dispatcher reports it
+                operands = {**operands, name: fill(self.patterns[name].data(name, operands[name]))}
         return operands, request
+
+    @cached_property
+    def _fillers(self) -> dict[str, Filler]:
+        """With dense results, a kernel mostly takes entries as they come, which spares moving the values."""
+        is_plain = self.patterns and self.family.backend.on_host and not self.required
+        if is_plain and all(output.layout.is_dense for output in self.artifact().outputs):
+            return {name: pattern.as_listed for name, pattern in self.patterns.items()}
+        return dict(self.dispatcher.patterns)
 
     def passing(self, names: Iterable[Any], is_call: bool) -> "KernelState":
         """The kernel for these operands, if the text means something else once they are known to be passed.
@@ -117,8 +126,9 @@ class KernelState:
 
     def value_of(self, name: str, operand: Any) -> Value:
         """`operand` adapted; or, if the pattern of `name` is bound, the operand that has these values."""
-        pattern, backend = self.patterns.get(name), self.family.backend
-        return pattern.filled(name, operand, backend.on_host) if pattern else adapt(name, operand, backend)
+        if pattern := self.patterns.get(name):
+            return self.dispatcher.patterns[name](pattern.data(name, operand))
+        return adapt(name, operand, self.family.backend)
 
     def _conformed(self, name: str, value: Value) -> Value:
         """`value` in the required format, once it is known to have the right order."""

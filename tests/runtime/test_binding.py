@@ -139,7 +139,6 @@ def assembles(kernel):
         ("C[i,k] = A[i,j] * B[j,k]", "csr"),
         ("C[i,k] = A[i,j] * B[k,j]", "csr"),
         ("C[j,k] = A[i,j] * B[i,k]", "coo"),
-        ("C[i,k] = A[i,j] * B[j,k]", "bsr(2,3)"),
     ],
 )
 def test_a_pattern_that_cannot_change_is_computed_once(program, layout):
@@ -155,13 +154,21 @@ def test_a_pattern_that_cannot_change_is_computed_once(program, layout):
     np.testing.assert_allclose(fresh.toarray(), expected)
 
 
-def test_entries_that_come_in_order_need_no_second_kernel():
+@pytest.mark.parametrize(
+    ("program", "layout", "reference"),
+    [
+        ("C[i,j] = A[i,j] + B[j,i]", "csr", lambda a, b: a + b.T),
+        ("C[j,i] = A[i,j] * B[i,j]", "csr", lambda a, b: (a * b).T),
+        ("C[i,k] = A[i,j] * B[j,k]", "bsr(2,3)", lambda a, b: a @ b),
+    ],
+)
+def test_entries_that_need_no_sorting_need_no_second_kernel(program, layout, reference):
     A, B = matrix(300, 300, 0.05), matrix(300, 300, 0.05, seed=1)
-    kernel = sparsec.compile("C[i,j] = A[i,j] + B[j,i]").bind(A=sparsec.pattern(A), B=B)
+    kernel = sparsec.compile(program, formats={"C": layout}).bind(A=sparsec.pattern(A), B=B)
     C = kernel(A=A.data)
     assert kernel(A=2 * A.data, out=C) is C
     assert assembles(kernel)
-    np.testing.assert_allclose(C.toarray(), (2 * A + B.T).toarray())
+    np.testing.assert_allclose(C.toarray(), reference(2 * A, B).toarray())
 
 
 def test_elements_are_added_into_the_pattern_of_the_first_assembly():

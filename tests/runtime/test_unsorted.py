@@ -230,3 +230,18 @@ def test_duplicates_wrap_before_they_are_cast(values, total):
     for data, expected in ((np.ones_like(values), 2), (values, total)):
         A = sp.coo_array((data, ([0, 0], [0, 0])), (1, 1))
         assert kernel(A=A, x=np.ones(1)).tolist() == [expected]
+
+
+@pytest.mark.parametrize("layout", ["csr", "bsr", "coo"])
+def test_a_bound_pattern_moves_its_values_only_where_their_order_matters(layout, monkeypatch):
+    A = jumbled(2 if layout == "bsr" else 1)
+    A, x = A.T.tocoo() if layout == "coo" else A, dense(A.shape[0])
+    linear, other = (
+        sparsec.compile(program).bind(A=sparsec.pattern(A))
+        for program in ("y[i] = A[i,j] * x[j]", "y[i] = sum(j, abs(A[i,j]) * x[j])")
+    )
+    monkeypatch.delattr("sparsec.runtime.dispatch._copier")
+    assert_equal(other(A=A.data, x=x), abs(A.toarray()) @ x)
+    monkeypatch.delattr("sparsec.runtime.pattern._added_up")
+    for values in (A.data, A):
+        assert_equal(linear(A=values, x=x), A @ x)
