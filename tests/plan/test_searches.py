@@ -159,6 +159,16 @@ def test_blocks_are_turned_so_that_a_product_goes_by_rows(program, expected):
     np.testing.assert_array_equal(kernel(A=blocks).toarray(), expected)
 
 
+@pytest.mark.parametrize("other", [MATRIX, MATRIX.tocoo(), MATRIX.tobsr((1, 4))], ids=["csr", "coo", "bsr"])
+@pytest.mark.parametrize(
+    ("program", "expected"), [("C[i,k] = A[i,j] * B[k,j]", A @ A.T), ("C[j,k] = A[i,j] * B[i,k]", A.T @ A)]
+)
+def test_blocks_that_another_matrix_cuts_are_copied_to_rows(program, expected, other):
+    kernel = sparsec.compile(program, operands := {"A": MATRIX.tobsr((2, 2)), "B": other})
+    assert "_inner" not in section(kernel, "Iteration graph").split("C: loops")[1]
+    np.testing.assert_array_equal(kernel(operands).toarray(), expected)
+
+
 def test_the_factors_are_transposed_and_not_the_product_that_a_result_is_made_of():
     kernel = sparsec.compile("C[i,k] = A[i,k] + A[i,j] * A[j,k]", A=(columns := MATRIX.tocsc()))
     assert "C (csr): appended in order" in kernel.explain()

@@ -28,6 +28,7 @@ from sparsec.schedule.steps.loops import reorder
 from sparsec.tuning import Style
 
 LARGE = 4096  # entries, elements or iterations; with fewer, no rule would gain what a call costs
+CLEAR_GAIN = 3  # times; less is within the error of estimates
 # Vector lanes and partial results add short loops, which cost far less than their iterations suggest.
 _DEARER = 16
 _NEGLIGIBLE = 2**14  # iterations
