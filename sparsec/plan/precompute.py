@@ -29,7 +29,10 @@ from sparsec.plan.extraction import detached
 
 @frozen(slots=True)
 class Subexpression:
-    """`value` is a node of `block`, or some of its factors. It is summed over what `target` leaves out."""
+    """`value` is some factors of `block`; or a node, perhaps under masks that the block implies.
+
+    It is summed over what `target` leaves out.
+    """
 
     block: str
     target: Access
@@ -73,7 +76,8 @@ def precompute(plan: Plan, part: Subexpression) -> Plan:
     elif summed:
         raise ScheduleError(f"this is not a factor of a sum, so {temporary.tensor} must keep all its indices")
     else:
-        consumer = replace(block, value=nodes.replaced(block.value, part.value, read))
+        node = part.value if part.value in nodes.walk(block.value) else nodes.split_where(part.value)[0]
+        consumer = replace(block, value=nodes.replaced(block.value, node, read))
     producer = Block(temporary.tensor, temporary, value, algebra.SUM if summed else None)
     producer = replace(detached(producer, block.sequences, context), init=producer.identity)
     return plan.replacing({block: [producer, consumer]}, context)

@@ -1,6 +1,6 @@
 """Finds the reads and sub-expressions that a user's schedule spells out. No other text reaches a step."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from sparsec.errors import ScheduleError
@@ -93,10 +93,23 @@ def find_subexpression(text: str, plan: Plan, definitions: Collection[Definition
 
 
 def find_part(wanted: Expr, block: Block, context: Context) -> Expr | None:
-    """The factors of `block`, or else its first node, that a step means by `wanted`."""
-    if product := _among(wanted, factors_of(block, context)):
+    """The factors of `block`, or else its first node, that a step means by `wanted`.
+
+    A node may be wanted only under masks that the block implies.
+    """
+    whole = factors_of(block, context)
+    if product := _among(wanted, whole):
         return product.expression(block.value.dtype)
-    return next((node for node in nodes.walk(block.value) if spelling(node) == spelling(wanted)), None)
+    body, conditions = nodes.split_where(wanted)
+    masks = [_first_like(condition, whole.conditions) for condition in conditions]
+    inner = _first_like(body, nodes.walk(block.value)) if all(masks) else None
+    return _first_like(wanted, nodes.walk(block.value)) or (
+        inner and nodes.where(inner, *filter(None, masks))
+    )
+
+
+def _first_like(wanted: Expr, among: Iterable[Expr]) -> Expr | None:
+    return next((node for node in among if spelling(node) == spelling(wanted)), None)
 
 
 def _like(written: Subscript, value: Expr) -> Subscript:
@@ -117,7 +130,7 @@ def _among(wanted: Expr, available: Product) -> Product | None:
     taken: dict[str, list[Expr]] = {role: [] for role in left}
 
     def take(node: Expr, role: str) -> bool:
-        if match := next((part for part in left[role] if spelling(part) == spelling(node)), None):
+        if match := _first_like(node, left[role]):
             left[role].remove(match)
             taken[role].append(match)
             return True

@@ -17,11 +17,13 @@ LOGS = np.log(a, where=a > 0, out=np.zeros_like(a))
 @pytest.mark.parametrize(
     ("program", "expected"),
     first(
-        3,
+        4,
         [
+            ("R[i,j] = 1 + log(A[i,j]) if A[i,j] > 0 else 0", LOGS + (a > 0)),
             ("R[i,j] = log(A[i,j]) where A[i,j] > 0", LOGS),
             ("R[i,j] = B[i,j] + tanh(A[i,j])", b + np.tanh(a)),
             ("r[j] = sum(i, tanh(A[i,j]) * x[i])", x @ np.tanh(a)),
+            ("R[i,j] = log(A[i,j] * x[j] ** 2) where A[i,j] > 0", LOGS + (a > 0) * np.log(x**2)),
             ("R[j,i] = expm1(A[i,j])", np.expm1(a).T),
             ("R[i,j] = 2 * sin(A[i,j]) where j < i", np.tril(2 * np.sin(a), -1)),
         ],
@@ -32,6 +34,14 @@ def test_all_entries_get_a_table_in_one_flat_loop(program, expected):
     assert "_table.pi)" in str(kernel.schedule)
     result = kernel(operands)
     np.testing.assert_allclose(result.toarray() if sp.issparse(result) else result, expected, atol=1e-12)
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
+
+
+def test_rows_that_are_too_short_for_a_vector_get_one():
+    short = sp.eye_array(100 * N, format="csr") * 0.5
+    kernel = sparsec.compile("r[i] = sum(j, log1p(A[i,j]) * x[j])", A=short, x=np.ones(100 * N))
+    assert "_table.pi)" in str(kernel.schedule)
+    np.testing.assert_allclose(kernel(A=short, x=np.ones(100 * N)), np.log1p(0.5))
 
 
 def test_the_result_still_lacks_the_entries_that_fail_its_test():

@@ -16,7 +16,7 @@ from sparsec.schedule.auto.layouts import Orders
 from sparsec.schedule.auto.lookups import look_up_rows_of
 from sparsec.schedule.auto.siblings import join_readers
 from sparsec.schedule.auto.strips import STRIP
-from sparsec.schedule.auto.tables import has_vector_function, takes_one_by_one
+from sparsec.schedule.auto.tables import has_vector_function, wastes_vectors
 from sparsec.schedule.auto.tiles import transposes
 from sparsec.schedule.steps.loops import fuse, parallel, reorder, split, vectorize
 from sparsec.schedule.steps.reductions import rfactor
@@ -89,11 +89,12 @@ def _attach(draft: Draft, tensor: str, readers: Node, loop: Loop) -> bool:
 
 
 def _would_lose_vectors(block: Block, draft: Draft) -> bool:
-    """Whether it maps entries through a costly function, for readers that take those one by one."""
+    """Whether it maps entries through a costly function, for readers that fill no vectors with those."""
 
     def is_scalar(reader: Nest) -> bool:
         sparse = [loop for loop in reader.site.loops()[-1:] if not reader.is_dense(loop)]
-        return takes_one_by_one(reader.block, sparse[0].axis.roots if sparse else (), reader.buffer.tensor)
+        innermost, target = sparse[0].axis.roots if sparse else (), draft.variant.target
+        return wastes_vectors(reader.block, innermost, reader.buffer.tensor, draft.estimator, target)
 
     readers = (Nest(draft, site) for site in draft.analysis.readers(block.writes))
     return not block.summed and has_vector_function(block.value) and all(map(is_scalar, readers))

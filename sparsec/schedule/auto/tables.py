@@ -1,9 +1,10 @@
 """Gives a table to what many points of a block would otherwise each compute alike."""
 
 import math
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+from sparsec.analysis.cost import Estimator
 from sparsec.frontend.spelling import spelling
 from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
@@ -14,6 +15,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.functions import ABS, SQRT
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored
 from sparsec.ir.notation.products import Product, product_of
+from sparsec.ir.target import Target
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in, table_of
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.ordering import Ordering, fans_out
@@ -86,9 +88,17 @@ def has_vector_function(node: Expr) -> bool:
     return any(step.dtype in step.operator.vector_types and nodes.free_indices(step) for step in steps)
 
 
-def takes_one_by_one(block: Block, innermost: Container[Variable], tensor: Declaration) -> bool:
-    """Whether a block appends to `tensor`, or scatters with a sparse loop over one of `innermost`."""
-    return tensor.is_assembled or bool(block.summed and any(i in innermost for i in block.target.variables))
+def wastes_vectors(
+    block: Block, innermost: Collection[Variable], tensor: Declaration, estimator: Estimator, target: Target
+) -> bool:
+    """Whether it appends to `tensor`; or its sparse loop over `innermost` scatters, or sums few terms."""
+    if tensor.is_assembled or not (block.summed and innermost):
+        return tensor.is_assembled
+    terms = estimator.points(block.value, block.indices) / estimator.points(
+        block.value, block.target.variables
+    )
+    is_short = terms <= target.lanes(block.target.dtype) / 2
+    return is_short or any(index in innermost for index in block.target.variables)
 
 
 def _of_each_entry(block: Block, draft: Draft) -> Iterator[Expr]:
@@ -99,13 +109,14 @@ def _of_each_entry(block: Block, draft: Draft) -> Iterator[Expr]:
     last = _paths(block, draft).indices[-1:]
     tests = (atom for atom in context.support(block.value).atoms() if not isinstance(atom, Stored))
     skips_rows = any(set(last).isdisjoint(nodes.free_indices(test)) for test in tests)  # perhaps nearly all
-    if skips_rows or not takes_one_by_one(block, last, draft.with_formats[block.target]):
+    tensor, estimator = draft.with_formats[block.target], draft.plan_estimator()
+    if skips_rows or not wastes_vectors(block, last, tensor, estimator, draft.variant.target):
         return
     for part in filter(has_vector_function, (*factors_of(block, context).factors, *nodes.walk(block.value))):
         whole = _masked(part, block, context)
-        match [read for read in dict.fromkeys(nodes.accesses(part)) if read.subscripts]:
-            case [read] if read.is_plain and (operand := context.input(read.tensor)) and not operand.is_raw:
-                if list(context.support(whole).atoms()) == [Stored(read)]:
+        match list(context.support(whole).atoms()):
+            case [Stored(read)] if read.is_plain and set(nodes.free_indices(part)) <= set(read.plain):
+                if (operand := context.input(read.tensor)) and not operand.is_raw:
                     yield whole
 
 
@@ -125,8 +136,8 @@ def _is_slow(node: Expr) -> bool:
 
 
 def _masked(node: Expr, block: Block, context: Context) -> Expr:
-    """A factor such as `exp(A[i,j])` is needed only where the block asks for `A` to be stored."""
-    if node not in factors_of(block, context).factors or not context.support(node).always:
+    """A part such as `exp(A[i,j])` is needed only where the block asks for `A` to be stored."""
+    if block.monoid not in (None, algebra.SUM) or not context.support(node).always:
         return node
     masks = masks_on(nodes.free_indices(node), block.value, context)
     return nodes.where(node, *(mask for mask in masks if mask.access in nodes.accesses(node)))
