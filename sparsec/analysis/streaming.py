@@ -38,11 +38,16 @@ def _is_additive_cast(source: DType, target: DType, never_wraps: bool) -> bool:
 
 
 def _tolerates_duplicates(block: Block, access: Access, context: Context) -> bool:
-    """Whether `access` may repeat an entry: in a sum that is linear in it, or as the mask of a maximum."""
+    """Whether `access` may repeat an entry: in a sum that is linear in it, or as the mask of a maximum.
+
+    Bools add up by `or`, so they are such a mask themselves.
+    """
     if block.monoid is algebra.SUM:
         return is_linear(block.value, access, context)
-    conditions = product_of(block.value).conditions
-    return block.monoid is not None and block.monoid.idempotent and Stored(access) in conditions
+    terms = nodes.conjuncts(nodes.split_where(block.value)[0]) if block.monoid is algebra.ANY else ()
+    conditions = {*product_of(block.value).conditions, *terms}
+    masks = {Stored(access), access} if access.dtype is BOOL else {Stored(access)}
+    return block.monoid is not None and block.monoid.idempotent and not masks.isdisjoint(conditions)
 
 
 def _uses(tensor: str, analysis: Analysis) -> list[tuple[Site, Access]]:

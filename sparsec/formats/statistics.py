@@ -48,9 +48,10 @@ def _sampled_diagonals(matrix: Storage) -> int:
 
 
 def _most_diagonals(matrix: Storage, held: Format) -> int:
+    if held.fills_diagonals:  # however short they are, they take no more room than they did
+        return sum(matrix.shape)
     most = int(_DIAGONAL_ROOM * matrix.values.size / max(1, *matrix.shape))
-    # Past the streams, slices are faster in double precision. What lies in diagonals is never sliced.
-    return min(most, _STREAMS) if matrix.values.itemsize >= 8 and not held.fills_diagonals else most
+    return min(most, _STREAMS) if matrix.values.itemsize >= 8 else most  # past those, slices are faster
 
 
 def _is_huge(extent: int, entries: int) -> bool:

@@ -51,8 +51,8 @@ class PreparedCall:
     patterns_key: Hashable  # under which to keep the patterns of the results, if later calls can refill them
     budget: Budget
     warning: str | None  # of dense work, which each call gives
-    # Whether an unsorted operand needs no copy, by its name and by whether it never wraps.
-    streams: dict[tuple[str, bool], bool] = field(default_factory=dict)
+    # Whether an unsorted operand needs no copy, by its name and by what is known of the values.
+    streams: dict[Hashable, bool] = field(default_factory=dict)
 
     def resized(self, launch: Launch, budget: Budget) -> "PreparedCall":
         """As `dataclasses.replace`, in a fifth of the time. Sampled batches ask for one in every step."""

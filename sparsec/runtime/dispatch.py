@@ -14,12 +14,13 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
-from sparsec.runtime import destination, failures, foresight, refills
+from sparsec.ir.variant import Variant
+from sparsec.runtime import destination, failures, foresight, refills, unsorted
 from sparsec.runtime.budget import Budget, room_for_copy, warn
 from sparsec.runtime.calls import Attempt, PreparedCall, Request
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.lending import FLEETING, Lenders
-from sparsec.runtime.operands import Value, adapt, conversion, map_arrays, packed
+from sparsec.runtime.operands import Value, Values, adapt, conversion, map_arrays, packed
 from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, Shortcut, as_asked, as_result, unshared
@@ -30,7 +31,6 @@ from sparsec.runtime.variants import Description, Family, shift_of
 WORTH_COMPILING = 2**16  # entries
 SIGNATURES = 128  # that one kernel remembers
 
-Values = Mapping[str, Value]  # by the operand's name
 Filler = Callable[[Array], Value]  # from the values that a user passes for a pattern
 
 
@@ -110,9 +110,7 @@ class Dispatcher:
     def foresee(self, operands: Mapping[str, Any], request: Request) -> None:
         """Plan the kernel that a call with the like of `operands` will need, and begin to build it."""
         if not self._needs_conversion(values := self._values(operands)):
-            variant = self.family.variant(self._describe(values), *self._solve(values, request))
-            self.backend.warm_up(variant)
-            self.backend.begin_build(self.family.artifact(variant))
+            self.backend.begin_build(self.family.artifact(self._variant(values, request)[0]))
 
     def check_names(self, operands: Mapping[str, Any]) -> None:
         """Raise unless `operands` has just the `names`."""
@@ -204,13 +202,16 @@ class Dispatcher:
         shifts = {t: shift_of(name, every[name]) for name, t in self.tensors.items() if t in shifted}
         return self.family.extents_of(known, request.sizes, shapes, shifts), asked
 
+    def _variant(self, values: Values, request: Request) -> tuple[Variant, Sizes]:
+        """With the extents. What all variants need is begun, so that it builds while this one is planned."""
+        extents, asked = self._solve(values, request)
+        variant = request.variant or self.family.variant(self._describe(values), extents, asked, request.wide)
+        self.backend.warm_up(variant)
+        return variant, extents
+
     def _prepare(self, operands: Mapping[str, Any], values: Values, request: Request) -> PreparedCall:
         """Choose the variant for a new signature, and load it."""
-        family = self.family
-        extents, asked = self._solve(values, request)
-
-        variant = request.variant or family.variant(self._describe(values), extents, asked, request.wide)
-        self.backend.warm_up(variant)
+        family, (variant, extents) = self.family, self._variant(values, request)
         artifact, fixed, patterns_key = family.artifact(variant), dict[str, Storage](), None
         if fixes_patterns := self.fixes_patterns(artifact):
             # Whichever variant assembled them, results of these extents and formats have the same patterns.
@@ -320,7 +321,7 @@ class Dispatcher:
         threads: int | None,
     ) -> Attempt:
         """The operands and the request to try after `status`. If it is an error, that is raised."""
-        spec, unsorted = call.launch.spec, status - Status.UNSORTED
+        spec, number = call.launch.spec, status - Status.UNSORTED
         if status == Status.NO_MEMORY:
             if spec.artifact.allocates:
                 self.backend.release_memory()
@@ -329,27 +330,36 @@ class Dispatcher:
             return operands, request
         if status == Status.TOO_MANY and not request.wide:
             return operands, replace(request, wide=True, variant=None)
-        if unsorted < 0:
+        if number < 0:
             raise failures.fault(self.family, status, spec, {**self._values(operands), **self.bound})
-        if unsorted >= len(self.tensors):  # diagonals that were read in place; as a value, they are repacked
+        if number >= len(self.tensors):  # diagonals that were read in place; as a value, they are repacked
             return self._values(operands), request
-        name = list(self.tensors)[unsorted]
-        value = adapt(name, operands[name], self.backend)
-        for raw in failures.as_raw(value):
-            if (key := (name, raw.never_wraps)) not in call.streams:
-                call.streams[key] = self._can_stream(name, self._values(operands) | {name: raw}, spec)
-            if call.streams[key]:
-                return {**operands, name: raw}, replace(request, variant=None)
-        if name in self.patterns:
-            return {**operands, name: self.patterns[name](value.storage.values)}, replace(
-                request, variant=None
-            )
-        copy = self._convert(name, value, value.storage.format, threads)
-        is_alike = copy.storage.index_type == value.storage.index_type
-        return {**operands, name: copy}, replace(request, variant=call.variant if is_alike else None)
+        return self._with_unsorted(list(self.tensors)[number], call, operands, request, threads)
 
-    def _can_stream(self, name: str, values: Values, spec: LaunchSpec) -> bool:
-        return failures.can_stream(self.family, name, {**values, **self.bound}, spec)
+    def _with_unsorted(
+        self,
+        name: str,
+        call: PreparedCall,
+        operands: Mapping[str, Any],
+        request: Request,
+        threads: int | None,
+    ) -> Attempt:
+        """The operand `name` is next taken as it comes, if that can be; or else it is put in order."""
+        values, anew = {**self._values(operands), **self.bound}, replace(request, variant=None)
+        for raw in unsorted.as_raw(name, values, has_sorted_one=request.variant is not None):
+            if (key := (name, *(value.never_wraps for value in raw.values()))) not in call.streams:
+                call.streams[key] = self._can_stream(raw, values, call.launch.spec)
+            if call.streams[key]:
+                return {**operands, **raw}, anew
+        held = values[name].storage
+        if name in self.patterns:
+            return {**operands, name: self.patterns[name](held.values)}, anew
+        copy = self._convert(name, values[name], held.format, threads)
+        is_alike = copy.storage.index_type == held.index_type
+        return {**operands, name: copy}, replace(request, variant=call.variant) if is_alike else anew
+
+    def _can_stream(self, raw: Values, values: Values, spec: LaunchSpec) -> bool:
+        return unsorted.can_stream(self.family, raw, values, spec)
 
 
 _PLAIN = Request()
@@ -374,7 +384,7 @@ class _Copier(Dispatcher):
         (output,), copy = call.launch.artifact.outputs, partial(call.launch.copy, threads=threads)
         return as_asked(unshared(results[output.tensor], output, copy), output)
 
-    def _can_stream(self, name: str, values: Values, spec: LaunchSpec) -> bool:
+    def _can_stream(self, raw: Values, values: Values, spec: LaunchSpec) -> bool:
         return True
 
 

@@ -2,7 +2,7 @@
 
 import copyreg
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -53,6 +53,9 @@ class Value:
         held = self.storage
         is_one = self.diagonals == 1 and held.format.fills_diagonals and held.shape[0] == held.shape[1]
         return is_one and not held.levels[1]["shift"].any()
+
+
+Values = Mapping[str, Value]  # by the operand's name
 
 
 class LazyOperandError(OperandError):

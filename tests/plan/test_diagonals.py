@@ -167,3 +167,10 @@ def test_diagonals_stay_where_they_lie_though_the_matrix_is_also_read_by_columns
     A = banded((3000, 3000), [-50, 0, 1])
     monkeypatch.delattr(Diagonals, "pack")
     assert_equal(sparsec.evaluate("C[i,j] = A[i,j] + A[j,i]", A=A), A.tocsr() + A.tocsr().T)
+
+
+def test_short_diagonals_stay_diagonals_once_they_are_bound():
+    A, x = banded((4000, 3000), [-3500, 0, 2500, 2900]), dense(3000)
+    kernel = sparsec.compile(SPMV, A=A, x=x).bind(A=A)
+    assert "by_diagonals" in str(kernel.schedule)
+    assert_equal(kernel(x=x), A @ x)

@@ -245,3 +245,25 @@ def test_a_bound_pattern_moves_its_values_only_where_their_order_matters(layout,
     monkeypatch.delattr("sparsec.runtime.pattern._added_up")
     for values in (A.data, A):
         assert_equal(linear(A=values, x=x), A @ x)
+
+
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    first(
+        3,
+        [
+            ("y[e] = A[p[e],j] * x[j]", lambda a, x, p: (a @ x)[p]),
+            ("y[i] = A[i,j] * x[j] + B[i,j] * x[j] + C[j,i] * x[j]", lambda a, x, p: (2 * a + a.T) @ x),
+            ("y[i] = any(j, M[i,j] & (x[j] > 2))", lambda a, x, p: (a > 0) @ (x > 2)),
+            ("t[i] = A[i,j] * x[j]; y[e] = t[p[e]]", lambda a, x, p: (a @ x)[p]),
+            ("y[i] = max(j, x[j] where M[i,j])", lambda a, x, p: np.where(a > 0, x, -np.inf).max(1)),
+        ],
+    ),
+)
+def test_shuffled_lists_need_no_sorted_copy(program, reference, monkeypatch):
+    A, x, p = large(3000, 3000, 30_000).T.tocoo(), dense(3000), np.arange(0, 3000, 30)
+    # Each entry comes twice, and the second is False.
+    M = sp.coo_array((np.r_[A.data > 0, np.zeros(A.nnz, bool)], np.tile(A.coords, 2)), A.shape)
+    operands = used_by(program, {"A": A, "B": A, "C": A, "M": M, "x": x, "p": p})
+    monkeypatch.delattr("sparsec.runtime.dispatch._copier")
+    assert_equal(sparsec.evaluate(program, operands), reference(A.toarray(), x, p))

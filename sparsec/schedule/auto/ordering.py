@@ -13,7 +13,7 @@ from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Declaration, Input, Output, Pinned
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.nodes import Access, Expr, Stored
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.ir.target import CACHE_BYTES, FAR_BYTES
@@ -100,6 +100,15 @@ def is_sparse_product(block: Block, context: Context) -> bool:
     return bool(block.summed) and context[block.target].has_gaps and fans_out(block, context)
 
 
+def searches_raw(access: Access, context: Context) -> bool:
+    """Whether subscripts from data pick among unsorted entries, which would then have to be sorted."""
+    tensor = context[access]
+    if not tensor.is_raw or (first := tensor.layout.slots[0]).level.is_dense:
+        return False
+    picked = access.subscripts[first.dimension]
+    return isinstance(picked, Gather) and bool(nodes.variables_of(picked))
+
+
 def required_accesses(block: Block, context: Context) -> list[Access]:
     """The accesses that must all store an entry for `block` to have a term."""
     return [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
@@ -129,6 +138,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     every, cost, copies = list(dict.fromkeys([*first, *order, *block.indices])), 0.0, {}
     for access in iterated:
         tensor = context[access]
+        cost += SORT * estimator.entries(tensor.name) if searches_raw(access, context) else 0
         if not follows(access, tensor.layout, [*first, *order]):
             copies[access] = in_loop_order(access, every, context)
             is_bound = isinstance(tensor, Input) and tensor.traits.prepared

@@ -15,6 +15,7 @@ from sparsec.schedule.auto.expanding import expand_sums, may_expand, visits_all_
 from sparsec.schedule.auto.inlining import inline_large
 from sparsec.schedule.auto.layouts import Orders, order_loops
 from sparsec.schedule.auto.occupancy import list_rows
+from sparsec.schedule.auto.ordering import searches_raw
 from sparsec.schedule.auto.repacking import (
     follow_diagonals,
     read_main_diagonals,
@@ -70,6 +71,10 @@ def _can_wait(block: Block, plan: Plan) -> bool:
 
 def _is_mostly_unread(block: Block, draft: Draft) -> bool:
     if gathers := picks(block, draft.plan):
+        context = draft.plan.context
+        picking = {block.target.variables[dimension]: gather for dimension, gather in gathers.items()}
+        if any(searches_raw(nodes.substitute_access(a, picking), context) for a in block.reads):
+            return False
         volume, rows = draft.plan_estimator().volume, [block.target.variables[d] for d in gathers]
         return volume(rows) >= max(_FEW_ROWS, CLEAR_GAIN * volume(nodes.variables_of(*gathers.values())))
     if (wanted := demand(block, draft.plan)).always:

@@ -18,7 +18,7 @@ from sparsec.ir.notation.products import Product, product_of
 from sparsec.ir.target import Target
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in, table_of
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.ordering import Ordering, fans_out
+from sparsec.schedule.auto.ordering import Ordering, fans_out, searches_raw
 from sparsec.schedule.auto.parts import masks_on, part_in_rows
 from sparsec.schedule.references import find_part
 from sparsec.schedule.step import Step
@@ -187,7 +187,9 @@ def gathered_sums(block: Block, draft: Draft) -> Iterator[Subexpression]:
         inner, outer = whole.separated([index])
         value, needed = inner.expression(block.value.dtype), nodes.free_indices(block.target, *outer.parts)
         gathers, _ = table_of(value, [index])
-        if gathers and (table := _table(value, needed, block, draft, summed=[index])):
+        spares_sort = any(searches_raw(access, draft.plan.context) for access in nodes.accesses(value))
+        worth = 0 if spares_sort else _WORTH_A_TABLE
+        if gathers and (table := _table(value, needed, block, draft, worth, summed=[index])):
             yield table
 
 

@@ -1,0 +1,85 @@
+"""Whether a kernel that has stopped at an unsorted operand has a variant that takes it as it is."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sparsec.backends.artifact import Artifact, Result
+from sparsec.backends.interface import LaunchSpec
+from sparsec.errors import Error
+from sparsec.ir.dtypes import DType
+from sparsec.ir.target import FAR_BYTES
+from sparsec.runtime.operands import Value, Values
+from sparsec.runtime.variants import Family
+
+_ONE_BY_ONE = 2  # sparse operands; each that turns out to be unsorted takes a variant of its own
+_WIDE = 64  # elements of a row
+
+
+def as_raw(name: str, values: Values, has_sorted_one: bool) -> Iterator[Values]:
+    """The operand `name` marked as raw; and then with what it takes a pass over its values to know.
+
+    Among many sparse operands, all that are not known to be sorted are marked at once, or none.
+    """
+    sparse = {own: value for own, value in values.items() if value.storage.format.is_sparse}
+    if len(sparse) > _ONE_BY_ONE and has_sorted_one:
+        return
+    names = (
+        [own for own in sparse if not sparse[own].storage.checked] if len(sparse) > _ONE_BY_ONE else [name]
+    )
+    yield (raw := {own: replace(values[own], raw=True) for own in names})
+    if exact := {own: replace(value, never_wraps=True) for own, value in raw.items() if _never_wraps(value)}:
+        yield raw | exact
+
+
+def _never_wraps(value: Value) -> bool:
+    numbers = value.storage.values
+    if not DType(value.dtype).is_integer or value.library or not numbers.size:
+        return False
+    least, most, limit = int(numbers.min()), int(numbers.max()), np.iinfo(numbers.dtype).max
+    is_small = max(-least, most) * numbers.size <= limit
+    return is_small or (least >= 0 and most * numbers.size < 2**63 and int(numbers.sum()) <= limit)
+
+
+def can_stream(family: Family, raw: Values, values: Values, spec: LaunchSpec) -> bool:
+    """Whether a variant reads the `raw` ones among `values` for less than `spec` would sorted copies."""
+    layouts = [value.storage.format for value in values.values()]
+    has_list = any(value.storage.format.repeats(0) for value in raw.values())
+    # What is assembled would have to hold each term of an entry, where sorted loops hold their sum.
+    multiplies = any(layout.order > 1 and not layout.is_sparse for layout in layouts)
+    multiplies |= has_list and sum(layout.is_sparse for layout in layouts) > 1
+    outputs = spec.artifact.outputs
+    is_sparse = any(not output.handed.is_dense for output in outputs)
+    is_wide = family.backend.on_host and any(_has_wide_rows(o, spec.shapes[o.tensor]) for o in outputs)
+    if family.options.schedule is not None or (multiplies and (is_sparse or (has_list and is_wide))):
+        return False
+    streaming = _artifact(family, {**values, **raw}, spec)
+    if streaming is None or any(family.program.inputs[name] in streaming.ordered for name in raw):
+        return False
+    # A kernel that sorts copies of a list for some of its reads had better get it sorted for all.
+    copies = streaming.assemblies - sum(output.is_assembled for output in streaming.outputs)
+    return not (multiplies and streaming.assemblies > spec.artifact.assemblies) and not (
+        has_list and copies > 1
+    )
+
+
+def _has_wide_rows(result: Result, shape: tuple[int, ...]) -> bool:
+    """Whether a list had better be sorted than fetch a row of `result` from memory for each of its entries.
+
+    The longest dimension is taken to number the rows.
+    """
+    is_far = math.prod(shape) * DType(result.dtype).itemsize > FAR_BYTES
+    return is_far and math.prod(sorted(shape)[:-1]) >= _WIDE
+
+
+def _artifact(family: Family, values: Values, spec: LaunchSpec) -> Artifact | None:
+    """For these operands, with the extents and the results of `spec`."""
+    described = [family.describe(name, values[name]) for name in family.program.inputs]
+    asked = {output.tensor: output.handed for output in spec.artifact.outputs}
+    variant = family.variant(described, spec.extents, asked)
+    try:
+        return family.artifact(variant)
+    except Error:  # a GPU cannot assemble what it would otherwise have put on the operand's pattern
+        return None
