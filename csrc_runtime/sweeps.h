@@ -13,9 +13,13 @@ static inline void sc_put_bits(void *array, int64_t p, int64_t width, int64_t bi
   else ((uint16_t *)array)[p] = (uint16_t)bits;
 }
 
+static inline int64_t sc_get_bits(const void *values, int64_t p, int64_t width) {
+  return width == 8 ? ((const int64_t *)values)[p] : ((const int32_t *)values)[p];
+}
+
 // The NaN that has every bit set marks a place without an entry, so a value that looks like it becomes the usual NaN.
 static inline int64_t sc_unmarked_bits(const void *values, int64_t p, int64_t width) {
-  int64_t bits = width == 8 ? ((const int64_t *)values)[p] : ((const int32_t *)values)[p];
+  const int64_t bits = sc_get_bits(values, p, width);
   return bits != -1 ? bits : width == 8 ? 0x7ff8000000000000 : 0x7fc00000;
 }
 
@@ -74,4 +78,30 @@ static void sc_is_canonical_INTEGER(int64_t seat, int64_t team, const INTEGER_t 
                                     int64_t entries, int64_t extent, bool *answers) {
   const int64_t first = sc_first_segment_INTEGER(pos, segments, seat, team), last = sc_first_segment_INTEGER(pos, segments, seat + 1, team);
   answers[seat] = pos[0] == 0 && pos[segments] == entries && !sc_faults_INTEGER(pos, crd, first, last, entries, extent);
+}
+
+// Flags in `sides` each pair of entries that mirror each other, with 1 below the diagonal and 2 above it.
+// `counts` gets the number of the former in each segment. Images come in order, so each seat has a row of `cursors`.
+static void sc_mirror_images_INTEGER(int64_t seat, int64_t team, const INTEGER_t *pos, const INTEGER_t *crd, const void *values, int64_t width,
+                                     int64_t segments, INTEGER_t *cursors, int8_t *sides, INTEGER_t *counts) {
+  const int64_t first = sc_first_segment_INTEGER(pos, segments, seat, team), last = sc_first_segment_INTEGER(pos, segments, seat + 1, team);
+  INTEGER_t *next = __builtin_memcpy(cursors + seat * segments, pos, last * sizeof *pos);
+  for (int64_t major = first; major < last; major++) {
+    INTEGER_t count = 0;
+    for (int64_t p = pos[major], end = pos[major + 1]; p < end && crd[p] < major; p++) {
+      const int64_t minor = crd[p], stop = pos[minor + 1], image = sc_seek_INTEGER(crd, next[minor], stop, major);
+      const bool is_stored = image < stop && crd[image] == major;
+      next[minor] = (INTEGER_t)(image + is_stored);
+      if (is_stored && sc_get_bits(values, image, width) == sc_get_bits(values, p, width)) sides[p] = 1, sides[image] = 2, count++;
+    }
+    counts[major] = count;
+  }
+}
+
+// Copies the entries that have `side` in `sides`. `kept` has the positions of their segments.
+static void sc_selected_INTEGER(int64_t seat, int64_t team, const INTEGER_t *pos, const INTEGER_t *crd, const void *values, int64_t width,
+                                int64_t segments, const int8_t *sides, int64_t side, const INTEGER_t *kept, INTEGER_t *kept_crd, void *out) {
+  const int64_t first = sc_first_segment_INTEGER(pos, segments, seat, team), last = sc_first_segment_INTEGER(pos, segments, seat + 1, team);
+  for (int64_t p = pos[first], end = pos[last], to = kept[first]; p < end; p++)
+    if (sides[p] == side) kept_crd[to] = crd[p], sc_put_bits(out, to++, width, sc_get_bits(values, p, width));
 }

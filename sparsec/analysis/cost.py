@@ -21,6 +21,7 @@ from sparsec.ir.notation import bounds, nodes
 from sparsec.ir.notation.bounds import Band
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.support import Formula, Support
+from sparsec.ir.target import PAST_CACHES
 from sparsec.ir.variant import Variant
 
 # For a kernel that is compiled without examples.
@@ -31,7 +32,6 @@ _USUAL_GROUPS = 32  # keys are taken to fall into few groups, which makes many p
 _USUAL_PASSES = 256
 _USUAL_FRONTIER = 1 / 16
 
-_PAST_CACHES = 2**25  # bytes
 _VAST = 1e100  # points; the extents of a high order multiply to more than a float holds
 _CLUSTERING = 0.5
 SKEW = 8  # paths, for each that an even spread would make
@@ -103,7 +103,7 @@ class Estimator:
     def is_memory_bound(self, matrix: str, rows: int) -> bool:
         """Whether a pass along the dimension `rows` takes the time of memory, and not that of its loops."""
         tensor, entries = self.context.tensors[matrix], self.entries(matrix)
-        is_large = entries * tensor.dtype.itemsize >= _PAST_CACHES
+        is_large = entries * tensor.dtype.itemsize >= PAST_CACHES
         return is_large and entries >= _USUAL_ROW * self.size(tensor.shape[rows])
 
     def _count(self, tensor: Declaration) -> float:

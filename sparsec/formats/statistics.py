@@ -7,10 +7,13 @@ from sparsec.formats.storage import Storage, unpack
 from sparsec.formats.sweeps import Sweeps, in_segments
 from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices
+from sparsec.ir.target import PAST_CACHES
 
 _DIAGONAL_ROOM = 1.4  # places for each entry, up to which dense diagonals take less memory than rows do
 _SAMPLE = 256  # entries
 _STREAMS = 32  # that a processor fetches ahead; each diagonal takes one
+_ROW_FOR_EACH = 8  # entries of a row, for each thread
+_MIRRORED = 0.9  # of the entries; boundary conditions and rounding may spoil the others
 
 
 @frozen(slots=True)
@@ -19,11 +22,12 @@ class Statistics:
     full: tuple[int, ...]  # the dimensions in which no coordinate lacks an entry
     diagonals: int  # that have entries, if those are few and mostly filled; else 0
     blocks: tuple[int, ...]  # the sides of the full blocks that it is made of, if it is
+    is_symmetric: bool  # by a sample, and if it would gain from being stored so
 
 
-def statistics(matrix: Storage, sweeps: Sweeps) -> Statistics:
+def statistics(matrix: Storage, sweeps: Sweeps, threads: int) -> Statistics:
     """Of checked storage. It takes no more memory than the entries do, however large the extents."""
-    shape, diagonals, blocks = matrix.shape, 0, tuple[int, ...]()
+    shape, diagonals, blocks, is_symmetric = matrix.shape, 0, tuple[int, ...](), False
     if matrix.format.is_blocked or _is_huge(max(shape), matrix.values.size):
         counts = list(map(_counts, unpack(matrix).coordinates, shape))
     else:
@@ -36,15 +40,38 @@ def statistics(matrix: Storage, sweeps: Sweeps) -> Statistics:
         if may_be_few and (count := len(sweeps.used_diagonals(matrix))) <= most:
             diagonals = count
         blocks = full_blocks(matrix)
+        is_symmetric = _would_gain_by_halves(matrix, threads) and _seems_symmetric(matrix)
     longest = tuple(int(along.max(initial=0)) for along in counts)
     full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == shape[d])
-    return Statistics(longest, full, diagonals, blocks)
+    return Statistics(longest, full, diagonals, blocks, is_symmetric)
 
 
 def _sampled_diagonals(matrix: Storage) -> int:
-    level = matrix.levels[1]
-    positions = np.arange(0, len(level["crd"]), 1 + len(level["crd"]) // _SAMPLE, dtype=level["pos"].dtype)
-    return len(np.unique(level["crd"][positions] - level["pos"].searchsorted(positions, "right")))
+    _, majors, minors = _sample(matrix)
+    return len(np.unique(minors - majors))
+
+
+def _sample(matrix: Storage) -> tuple[Indices, Indices, Indices]:
+    """The positions of some entries, their segments and their coordinates."""
+    pos, crd = matrix.levels[1]["pos"], matrix.levels[1]["crd"]
+    positions = np.arange(0, len(crd), 1 + len(crd) // _SAMPLE, dtype=pos.dtype)
+    return positions, pos.searchsorted(positions, "right") - 1, crd[positions]
+
+
+def _would_gain_by_halves(matrix: Storage, threads: int) -> bool:
+    """Whether memory takes its time, and it is far larger than the sums that each thread would scatter to."""
+    (rows, columns), values = matrix.shape, matrix.values
+    return rows == columns and values.nbytes >= PAST_CACHES and values.size >= _ROW_FOR_EACH * threads * rows
+
+
+def _seems_symmetric(matrix: Storage) -> bool:
+    pos, crd, values = matrix.levels[1]["pos"], matrix.levels[1]["crd"], matrix.values
+
+    def has_image(position: int, major: int, minor: int) -> bool:
+        image = pos[minor] + crd[pos[minor] : pos[minor + 1]].searchsorted(major)
+        return bool(image < pos[minor + 1] and crd[image] == major and values[image] == values[position])
+
+    return bool(np.mean([*map(has_image, *_sample(matrix))]) >= _MIRRORED)
 
 
 def _most_diagonals(matrix: Storage, held: Format) -> int:

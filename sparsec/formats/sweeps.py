@@ -1,5 +1,6 @@
 """The passes over all entries with which a matrix is surveyed and repacked."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage, pack, unpack, without_marks
 from sparsec.ir.formats import Indices, running_total
+
+ALONE, BELOW, ABOVE = range(3)  # an entry that has no mirror image, and the sides of the diagonal for a pair
 
 
 def in_segments(matrix: Storage) -> Storage:
@@ -64,7 +67,26 @@ class Sweeps:
         is_padding = (sources >= np.repeat(pos[rows + 1], widths, axis=0)).ravel()
         values[:] = without_marks(matrix.values).take(sources.ravel(), mode="clip")
         columns[:] = matrix.levels[1]["crd"].take(sources.ravel(), mode="clip")
-        values.view(f"i{values.itemsize}")[is_padding], columns[is_padding] = -1, 0
+        _bits(values)[is_padding], columns[is_padding] = -1, 0
+
+    def mirror_images(self, matrix: Storage) -> tuple[NDArray[np.int8], Indices]:
+        """For each float, the side on which it lies if its mirror image has the same bits.
+
+        With it comes the number of those that lie `BELOW` in each segment.
+        """
+        (major, minor), segments = _by_level(matrix), matrix.extents[0]
+        keys, bits = major * (segments + 1) + np.minimum(minor, segments), _bits(matrix.values)
+        below = np.flatnonzero(minor < major)
+        images = np.searchsorted(keys, wanted := minor[below] * np.int64(segments + 1) + major[below])
+        is_paired = (keys[images] == wanted) & (bits[images] == bits[below])
+        sides = np.full(len(keys), ALONE, np.int8)
+        sides[below[is_paired]], sides[images[is_paired]] = BELOW, ABOVE
+        return sides, np.bincount(major[below[is_paired]], minlength=segments)
+
+    def selected(self, matrix: Storage, sides: NDArray[np.int8], side: int, lengths: Indices) -> Storage:
+        """The entries on that `side`, of which the segments have these `lengths`."""
+        level = {"pos": positions(lengths, matrix), "crd": matrix.levels[1]["crd"][sides == side]}
+        return replace(matrix, levels=({}, level), values=matrix.values[sides == side])
 
 
 IN_NUMPY = Sweeps()
@@ -72,7 +94,21 @@ IN_NUMPY = Sweeps()
 
 def _diagonals(matrix: Storage) -> tuple[Indices, Indices]:
     """The diagonal and the column of each entry."""
-    level = matrix.levels[1]
-    by_level = np.repeat(np.arange(matrix.extents[0]), np.diff(level["pos"])), level["crd"]
+    by_level = _by_level(matrix)
     rows, columns = (by_level[number] for number in matrix.format.dimensions)
     return columns - rows + (matrix.shape[0] - 1), columns
+
+
+def _by_level(matrix: Storage) -> tuple[Indices, Indices]:
+    """The segment and the coordinate of each entry."""
+    level = matrix.levels[1]
+    return np.repeat(np.arange(matrix.extents[0]), np.diff(level["pos"])), level["crd"]
+
+
+def _bits(floats: NDArray[Any]) -> Indices:
+    return floats.view(f"i{floats.itemsize}")
+
+
+def positions(lengths: Indices, matrix: Storage) -> Indices:
+    """Of segments with these `lengths`, in the index type of `matrix`."""
+    return np.cumsum(np.r_[0, lengths], dtype=matrix.index_type)

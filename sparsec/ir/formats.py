@@ -257,8 +257,8 @@ class Composite(Hashable, Protocol):
     def staging(self, held: Format) -> Format:
         """The format from which it is packed, for an operand that is in `held`."""
 
-    def pack(self, storage: Any) -> Mapping[str, Any]:
-        """The storage of each component, from the operand's checked storage in that format."""
+    def pack(self, storage: Any, sweeps: Any = ...) -> Mapping[str, Any]:
+        """The storage of each component, which `sweeps` make of the operand's checked one in that format."""
 
 
 MATRICES = {

@@ -5,6 +5,7 @@ from sparsec.ir.dtypes import DType
 
 CACHE_BYTES = 2**20  # about what a core has to itself
 FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
+PAST_CACHES = 2**25  # bytes of values, from which a pass over a matrix takes the time of memory
 LINE_BYTES = 64
 
 

@@ -32,6 +32,7 @@ class Operand:
     diagonals: int = 0  # of a matrix that has few, and lies along them or is bound: their number, coarsely
     is_diagonal: bool = False  # of such a matrix: it is square, and stores just its whole main diagonal
     blocks: tuple[int, ...] = ()  # of a bound matrix that is made of full ones: their sides
+    is_symmetric: bool = False  # of a bound matrix: by a sample, and where its halves would gain
     interval: tuple[float, float] | None = None  # of a scalar whose sign may decide a pattern
     crowded: tuple[int, ...] = ()  # the dimensions in which one coordinate has very many entries
     localities: tuple[Locality, ...] = ()  # of an example's levels

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from sparsec.backends.c import threads
 from sparsec.backends.c.sweeps import copy_if_canonical, sweeps_for
 from sparsec.backends.exchange import Array, SparseArrays
 from sparsec.backends.interface import Backend
@@ -46,6 +47,7 @@ class Value:
     localities: tuple[Locality, ...] = ()  # of a prepared operand, which is described several times
     blocks: tuple[int, ...] = ()  # of a prepared matrix that is made of full ones, their sides
     never_wraps: bool = False  # of raw integers: no sum of some of them leaves the range of their type
+    is_symmetric: bool = False  # of a prepared matrix: by a sample, and where its halves would gain
 
     @property
     def is_diagonal(self) -> bool:
@@ -202,7 +204,8 @@ def conversion(value: Value, asked: Choice | None) -> Format | None:
 def prepared(value: Value, has_compiler: bool = False) -> Value:
     """A canonical private copy as a bound operand, with the statistics that the scheduler wants of it."""
     is_matrix = value.storage.format.is_sparse and len(value.storage.shape) == 2
-    found = asdict(statistics(value.storage, sweeps_for(value.storage, has_compiler))) if is_matrix else {}
+    sweeps = sweeps_for(value.storage, has_compiler)
+    found = asdict(statistics(value.storage, sweeps, threads.resolve(None))) if is_matrix else {}
     return replace(value, prepared=True, localities=localities(value.storage), **found)
 
 

@@ -8,10 +8,8 @@ from typing import Any
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.sweeps import sweeps_for
 from sparsec.formats.blocks import blocked, in_blocks
-from sparsec.formats.buckets import Buckets
 from sparsec.formats.diagonals import DIAGONALS, Diagonals
 from sparsec.formats.format import compressed
-from sparsec.formats.sliced import SlicedEll
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Parameter, Source
 from sparsec.ir.formats import Composite, Format
@@ -74,7 +72,6 @@ def repacked(
             return {"": convert(value, layout).storage}
         if held := _as_it_lies(operand, layout):
             return {DIAGONALS: held}
-        assert isinstance(layout, SlicedEll | Diagonals | Buckets)
         staged = held_as(layout.staging(storage.format))
         return layout.pack(staged, sweeps_for(staged, has_compiler=artifact.host is None))
 

@@ -150,6 +150,7 @@ class Family:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
             longest = tuple(map(_coarse, value.longest))
             operand = replace(operand, short=short, longest=longest, full=value.full, blocks=value.blocks)
+            operand = replace(operand, is_symmetric=value.is_symmetric)
         elif not self.backend.on_host and held.format in (formats.CSR, formats.CSC):
             operand = replace(operand, longest=tuple(map(_coarse, longest_segments(held))))
         if value.prepared or held.format.fills_diagonals:

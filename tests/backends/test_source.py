@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import sparsec
 from sparsec import resources
 from sparsec.backends.c import toolchain
-from sparsec.backends.c.support import read_definitions
+from sparsec.backends.c.support import _OVERRIDES, read_definitions
 from sparsec.cli.main import main
 from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, entry_point, first, holey
@@ -127,3 +127,10 @@ def test_no_two_definitions_of_the_support_library_share_a_name():
     definitions = {(found.name, found.text) for text in headers.values() for found in read_definitions(text)}
     counts = Counter(name for name, _ in definitions)
     assert len(counts) > 100 and [name for name, count in counts.items() if count > 1] == []
+
+
+def test_no_two_headers_define_one_name():
+    """The later would silently take the place of the earlier."""
+    headers = {name: text for name, text in resources.runtime_headers().items() if name not in _OVERRIDES}
+    names = Counter(name for text in headers.values() for name in {d.name for d in read_definitions(text)})
+    assert [name for name, count in names.items() if count > 1] == []

@@ -10,6 +10,7 @@ from sparsec.formats.diagonals import Diagonals
 from sparsec.formats.sliced import SlicedEll
 from sparsec.formats.statistics import statistics
 from sparsec.formats.sweeps import IN_NUMPY
+from sparsec.formats.symmetric import Symmetric
 from sparsec.runtime.operands import adapt, canonical
 
 SPMV = "y[i] = A[i,j] * x[j]"
@@ -54,13 +55,22 @@ def test_c_and_numpy_pack_the_same_bits(layout, dtype, index_type):
         assert bits(composite.pack(matrix, IN_C)) == bits(composite.pack(matrix, IN_NUMPY))
 
 
+@pytest.mark.parametrize(("index_type", "dtype"), [("int32", "float64"), ("int64", "float32")])
+@pytest.mark.parametrize("shape", [(400, 400), (400, 300), (300, 400)])
+def test_c_and_numpy_find_the_same_pairs(shape, index_type, dtype):
+    A = sp.random_array((400, 400), density=0.5, rng=0)
+    A = sp.csr_array(A + A.T + sp.random_array((400, 400), density=0.05, rng=1), dtype=dtype)
+    matrix = checked(A[: shape[0], : shape[1]], index_type)
+    assert bits(Symmetric(0).pack(matrix, IN_C)) == bits(Symmetric(0).pack(matrix, IN_NUMPY))
+
+
 @pytest.mark.parametrize("sweeps", [IN_NUMPY, IN_C], ids=["numpy", "c"])
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
 def test_statistics_do_not_depend_on_the_format(layout, sweeps):
     storage = adapt(
         "A", sp.diags_array([1.0, 2, 3], offsets=[-2, 0, 1], shape=(40, 43), format=layout)
     ).storage
-    found = statistics(canonical("A", storage, storage.format), sweeps)
+    found = statistics(canonical("A", storage, storage.format), sweeps, threads=1)
     assert (found.longest, found.full, found.diagonals) == ((3, 3), (0,), 3)
 
 
@@ -126,7 +136,7 @@ def test_a_small_matrix_waits_for_no_helper(monkeypatch):
 
 @pytest.mark.parametrize(("length", "is_sliced"), [(4, True), (16, False)])
 def test_of_a_matrix_that_outgrows_the_caches_only_short_rows_are_sliced(length, is_sliced, monkeypatch):
-    monkeypatch.setattr("sparsec.analysis.cost._PAST_CACHES", 2**16)
+    monkeypatch.setattr("sparsec.analysis.cost.PAST_CACHES", 2**16)
     A = sp.random_array((4096, 4096), density=length / 4096, format="csr", rng=length)
     kernel = sparsec.compile("streamed[i] = A[i,j] * x[j]").bind(A=A)
     assert ("slice_rows" in str(kernel.schedule)) == is_sliced

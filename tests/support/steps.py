@@ -14,7 +14,7 @@ WEIGHTS = {
     "distribute": 0.7, "bucket_rows": 1, "reverse_compute_at": 2.5, "storage_align": 1,
     "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7, "reuse": 0.2, "restrict": 1,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5, "accumulate": 0.2,
-    "shortlist": 0.3, "presort": 0.2, "align": 0.5,
+    "by_symmetry": 0.7, "shortlist": 0.3, "presort": 0.2, "align": 0.5,
 }  # fmt: skip
 _FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
 DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not in _FOR_A_CPU} | {
@@ -86,6 +86,9 @@ class Proposer:
 
     def by_diagonals(self):
         return [f"by_diagonals({self.block})"]
+
+    def by_symmetry(self):
+        return [f"by_symmetry({self.block})"]
 
     def main_diagonal(self):
         return [f"main_diagonal({self.block})"]

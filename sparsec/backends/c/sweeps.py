@@ -12,7 +12,7 @@ from sparsec.backends.c import loader, pool, threads
 from sparsec.cache import remembered
 from sparsec.formats.format import CSC, CSR
 from sparsec.formats.storage import Storage
-from sparsec.formats.sweeps import IN_NUMPY, Sweeps
+from sparsec.formats.sweeps import ALONE, IN_NUMPY, Sweeps, positions
 from sparsec.ir.formats import Indices
 
 _WORTH_BUILDING = 2**16  # entries
@@ -25,6 +25,8 @@ _PARAMETERS = {
     "used_diagonals": "aana",
     "spread": "aaannnaa",
     "interleave": "aaanannaaaan",
+    "mirror_images": "aaannaaa",
+    "selected": "aaannanaaa",
 }
 
 
@@ -52,7 +54,7 @@ class CompiledSweeps(Sweeps):
 
     def minor_counts(self, matrix: Storage) -> Indices:
         (_, crd), extent = _level(matrix), matrix.extents[1]
-        counts = np.zeros((min(_team(matrix), 1 + len(crd) // (4 * extent + 1)), extent), matrix.index_type)
+        counts = np.zeros((_team(matrix, extent), extent), matrix.index_type)
         _run("minor_counts", matrix, crd, len(crd), extent, counts, team=len(counts))
         return reduce(np.add, counts)
 
@@ -78,6 +80,20 @@ class CompiledSweeps(Sweeps):
         slices = rows.astype(np.int64, copy=False), *rows.shape, *_level(matrix, steps)
         _run("interleave", matrix, *_entries(matrix), *slices, values, columns, columns.itemsize)
 
+    def mirror_images(self, matrix: Storage) -> tuple[NDArray[np.int8], Indices]:
+        team = _team(matrix, segments := matrix.extents[0])
+        cursors, counts = (self.empty(rows * segments, matrix.index_type) for rows in (team, 1))
+        sides = self.empty(matrix.values.size, np.int8)
+        sides.fill(ALONE)
+        _run("mirror_images", matrix, *_entries(matrix), segments, cursors, sides, counts, team=team)
+        return sides, counts
+
+    def selected(self, matrix: Storage, sides: NDArray[np.int8], side: int, lengths: Indices) -> Storage:
+        pos = positions(lengths, matrix)
+        crd, values = (self.empty(int(pos[-1]), own) for own in (pos.dtype, matrix.values.dtype))
+        _run("selected", matrix, *_entries(matrix), len(lengths), sides, side, pos, crd, values)
+        return replace(matrix, levels=({}, {"pos": pos, "crd": crd}), values=values)
+
 
 def _are_rows(matrix: Storage) -> bool:
     """Whether its segments are rows. Seen from the columns, the diagonals come in the opposite order."""
@@ -93,8 +109,10 @@ def _entries(matrix: Storage) -> tuple[NDArray[Any] | int, ...]:
     return *_level(matrix), matrix.values, matrix.values.itemsize
 
 
-def _team(matrix: Storage) -> int:
-    return max(1, min(threads.resolve(None), matrix.values.size // _WORTH_A_THREAD))
+def _team(matrix: Storage, room: int = 0) -> int:
+    """Each further thread has to repay its `room` of numbers too."""
+    entries = matrix.values.size
+    return max(1, min(threads.resolve(None), entries // _WORTH_A_THREAD, 1 + entries // (4 * room + 1)))
 
 
 def _run(name: str, matrix: Storage, *arguments: NDArray[Any] | int, team: int | None = None) -> None:

@@ -140,8 +140,9 @@ def _check_exportable(compiled: Compiled) -> None:
     for source in artifact.inputs.values():
         if source.component:
             raise ScheduleError(
-                "this cannot be exported: slice_rows, bucket_rows, by_diagonals or main_diagonal repacks "
-                f"{names[source.operand]}, which only Python does; leave that step out"
+                "this cannot be exported: slice_rows, bucket_rows, by_diagonals, by_symmetry or "
+                f"main_diagonal repacks {names[source.operand]}, which only Python does; "
+                "leave that step out"
             )
     for operand in compiled.compilation.variant.operands:
         if (layout := artifact.format_of(operand.tensor)) != operand.format:

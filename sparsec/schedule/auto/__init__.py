@@ -7,6 +7,7 @@ from sparsec.schedule.auto import (
     alignment,
     assembly,
     blocks,
+    crossing,
     device,
     effort,
     lookups,
@@ -41,6 +42,7 @@ def _for_cpu(draft: Draft) -> None:
     strips.order_dense_loops(draft)
     effort.spare_light_blocks(draft)
     if draft.style.fuses:
+        crossing.share_entries(draft)
         nests.fuse_producers(draft)
     if draft.style.looks_up:  # after fusion, which would drag a scattered row into inner loops
         lookups.look_up_instead_of_merging(draft)

@@ -5,6 +5,7 @@ from sparsec.ir.blocks.axes import Index
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.dtypes import BOOL
 from sparsec.schedule.auto import prefetching, sums, tiles
+from sparsec.schedule.auto.crossing import crossed_loop
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import SMALL_BLOCK, Nest
 from sparsec.schedule.steps.loops import vectorize
@@ -13,6 +14,8 @@ from sparsec.schedule.steps.loops import vectorize
 def tune_blocks(draft: Draft) -> None:
     for block in reversed(draft.blocks):
         nest = Nest.of(draft, block.name)
+        if loop := crossed_loop(nest):
+            sums.beside_scatter(nest, loop)
         if not nest.own or block.reassociates or block.role == "clear":
             continue
         if block.target.dtype.is_real:

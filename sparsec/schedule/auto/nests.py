@@ -10,6 +10,7 @@ from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import is_movable
 from sparsec.plan.nests import shared_loop
 from sparsec.schedule.arguments import LoopName
+from sparsec.schedule.auto.crossing import crossed_loop
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.auto.layouts import Orders
@@ -45,7 +46,8 @@ def fuse_producers(draft: Draft) -> None:
     for block in reversed(draft.blocks):
         name, buffer = block.writes, draft.analysis.target(block)
         depth = len(buffer.scope) - 1
-        if not is_movable(buffer.tensor) or is_tiled(draft.state.block(block.name)):
+        nest = Nest.of(draft, block.name)
+        if not is_movable(buffer.tensor) or is_tiled(nest.site) or crossed_loop(nest):
             continue
         if buffer.tensor.pattern and not buffer.scope and _would_lose_vectors(block, draft):
             continue
@@ -55,7 +57,7 @@ def fuse_producers(draft: Draft) -> None:
             continue
         readers = [Nest(draft, reader) for reader in draft.analysis.readers(name)]
         is_product = block.summed and buffer.is_assembled
-        if any(_writes_long_columns(nest) or (is_product and _deals_all(nest)) for nest in readers):
+        if any(_writes_long_columns(own) or (is_product and _deals_all(own)) for own in readers):
             continue
         if is_product and draft.style.looks_up:
             look_up_rows_of(name, draft)

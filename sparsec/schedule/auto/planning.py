@@ -22,6 +22,7 @@ from sparsec.schedule.auto.repacking import (
     slice_matrices,
     tile_rows,
     use_blocks,
+    use_symmetry,
 )
 from sparsec.schedule.auto.shortlisting import shortlisted
 from sparsec.schedule.auto.tables import tabulate
@@ -36,7 +37,7 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     has_bound = any(operand.prepared for operand in written.variant.operands)
     written = list_rows(read_main_diagonals(written))
     written = tabulate(written) if has_bound else written  # while its subscripts are still plain
-    written = slice_matrices(follow_diagonals(use_blocks(tile_rows(written))))
+    written = _repacked(use_blocks(tile_rows(written)))
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
@@ -46,9 +47,14 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
         planned = contract(expanded)
     # Paths can be far more than their estimate, so a sum that can be multiplied out had better be.
     planned = widen_long_sums(_once_each(_restricted(planned)))
-    planned, orders = order_loops(slice_matrices(follow_diagonals(planned)))
+    planned, orders = order_loops(_repacked(planned))
     planned = follow_diagonals(_once_each(planned))  # for the copies that the orders need
     return planned, {name: order for name, order in orders.items() if planned.plan.block(name)}
+
+
+def _repacked(draft: Draft) -> Draft:
+    """With each reduction of a matrix in the first composite format that suits it."""
+    return slice_matrices(use_symmetry(follow_diagonals(draft)))
 
 
 def _restricted(draft: Draft, is_early: bool = False) -> Draft:

@@ -15,10 +15,11 @@ from sparsec.ir.target import CACHE_BYTES
 from sparsec.ir.variant import Operand
 from sparsec.plan.diagonals import banded, on_main_diagonal
 from sparsec.plan.slices import sliceable
+from sparsec.plan.symmetry import mirrorable
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.step import Step
-from sparsec.schedule.steps.blocks import by_diagonals, convert, main_diagonal, slice_rows
+from sparsec.schedule.steps.blocks import by_diagonals, by_symmetry, convert, main_diagonal, slice_rows
 
 _WORTH_REPACKING = 2048  # entries
 _SLICE_HEIGHT = 8
@@ -110,6 +111,17 @@ def follow_diagonals(draft: Draft) -> Draft:
         is_reduction = block.monoid and len(block.own_indices) == 2
         if traits and traits.diagonals and (is_reduction or not traits.prepared):
             draft = draft.after(by_diagonals(block.name)) or draft
+    return draft
+
+
+def use_symmetry(draft: Draft) -> Draft:
+    """Read half of each bound matrix that is symmetric, where the loads of a product take the time."""
+    for block in _repackable(draft):
+        found = mirrorable(block, draft.plan.context)
+        tensor = found and draft.plan.context.input(found[0].tensor)
+        is_suited = tensor and tensor.traits.is_symmetric and not tensor.layout.pads
+        if tensor and is_suited and _kept_dimension(block, tensor.name, draft) is not None:
+            draft = draft.after(by_symmetry(block.name)) or draft
     return draft
 
 

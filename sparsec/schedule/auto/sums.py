@@ -149,6 +149,12 @@ def entries(nest: Nest) -> None:
         nest.draft.attempt(vectorize(sums))
 
 
+def beside_scatter(nest: Nest, loop: Loop) -> None:
+    """The scatter rules out vectors, but partial sums still keep each term from waiting for the last."""
+    if nest.length(loop) >= _CHUNK and (lanes := _partial_sums(nest, loop, _CHUNK)):
+        nest.draft.attempt(unroll(lanes))
+
+
 def _comes_in_runs(nest: Nest) -> bool:
     """Whether neighbours in a list update one element, so that each would wait for the one before.
 

@@ -19,6 +19,7 @@ from sparsec.plan import (
     sharing,
     shortlists,
     slices,
+    symmetry,
     widening,
 )
 from sparsec.schedule.arguments import AssignmentArg, BlockArg, FormatArg, Integer, Kind, ReadArg, TensorArg
@@ -128,6 +129,12 @@ def bucket_rows(
 def by_diagonals(plan: Plan, block: BlockArg) -> Plan:
     """Read a banded matrix diagonal by diagonal, so that nothing is gathered."""
     return diagonals.by_diagonals(plan, block)
+
+
+@step()
+def by_symmetry(plan: Plan, block: TensorArg) -> Plan:
+    """Store each pair of equal entries across a matrix's diagonal once, and use it for both."""
+    return symmetry.by_symmetry(plan, block)
 
 
 @step()
