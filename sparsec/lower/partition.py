@@ -1,5 +1,6 @@
 """Shares a loop among threads by the stored entries beneath it."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from sparsec.analysis.domains import Analysis, Domain, Traversal
@@ -80,7 +81,7 @@ def workload(
     others = (path for path in paths if path not in counted and not (segment and path == segment.path))
     nested = [path for path in others if path.known(inside) != path]
     is_rough = paths != every or (bool(nested) and bool(counted or segment or not isinstance(axis, Part)))
-    grain = _grain(scope, loop, axis, paths, bool(counted))
+    grain = _grain(scope, loop, axis, paths, counted)
     if nested:
         chunked = {scope.analysis.path(entries.access) for entries in axis.entries}  # `grain` has those
         rows = (ir.ONE if path in chunked else _mean_row(scope, path) for path in nested)
@@ -107,31 +108,38 @@ def _position(scope: Scope, traversal: Traversal, iteration: ir.Expr) -> ir.Expr
     return start + (target if traversal.is_plain else ir.maximum(ir.ZERO, ir.minimum(target, end - start)))
 
 
-def _grain(scope: Scope, loop: Loop, axis: Axis, paths: list[AccessPath], by_entries: bool) -> ir.Expr:
+def _grain(
+    scope: Scope, loop: Loop, axis: Axis, paths: list[AccessPath], counted: Collection[AccessPath]
+) -> ir.Expr:
     """How many operations the dense loops inside make of one entry or iteration, at most."""
     extents, inside = scope.context.extents, scope.bindings.bind(axis)
     steps = [step for path in paths for step in path.steps]
     sparse = nodes.variables_of(*(step.subscript for step in steps if not step.part))
+    covered = nodes.variables_of(*(step.subscript for path in counted for step in path.steps))
     blocked = nodes.variables_of(*(step.subscript for step in steps if step.part))
 
     def factor(index: Variable, block: Block) -> ir.Expr:
         fused = (entries.variable for entries in axis.entries if entries.roots[-1] is index)
         if parts := inside.remaining(next(fused, index)):
-            is_counted = by_entries and index in sparse
+            is_counted = bool(counted) and index in sparse
             return ir.Const(1 if is_counted else max(extents[part.variable].value or 1 for part in parts))
         if index in blocked:
             return ir.Const(_BLOCK_SIDE)
-        is_dense = index not in sparse or _ends_in_range(block, index, scope.analysis)
+        is_dense = index not in sparse or _is_range(block, index, scope.analysis, index in covered)
         return scope.least(extents[index]) if is_dense else ir.ONE
 
     grains = (ir.product(factor(i, b) for i in b.indices if i not in inside.known) for b in blocks_in(loop))
     return ir.maximum(*dict.fromkeys(grains))
 
 
-def _ends_in_range(block: Block, index: Variable, analysis: Analysis) -> bool:
-    """Whether the innermost loop around `block` visits all of `index`, whatever is stored along that."""
-    around = (site.loop_sites()[-1:] for site in analysis.writes(block.writes) if site.block is block)
-    domains = (analysis.domain(site) for site in next(around, []) if site.loop.axis.variable is index)
+def _is_range(block: Block, index: Variable, analysis: Analysis, is_counted: bool) -> bool:
+    """Whether a loop around `block` visits all of `index`, whatever is stored along that.
+
+    If the entries along it are counted, only the innermost loop can add to those.
+    """
+    around = next((site.loop_sites() for site in analysis.writes(block.writes) if site.block is block), [])
+    sites = around[-1:] if is_counted else around
+    domains = (analysis.domain(site) for site in sites if site.loop.axis.variable is index)
     return any(domain.is_whole for domain in domains)
 
 

@@ -1,5 +1,7 @@
 """Each thread's partial result lies apart from the others, and the first lies in the result itself."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -61,3 +63,9 @@ def test_the_result_may_be_an_operand():
 def test_threads_get_several_parts_each_unless_finding_those_takes_searches(layout, has_runs):
     kernel = sparsec.compile("y[i] = A[i,j] * x[j]", formats={"A": layout}, schedule="parallel(i)")
     assert ("sc_boundary(part, parts" in kernel.source) == has_runs
+
+
+def test_a_few_rows_that_each_go_through_a_whole_matrix_count_its_rows_as_work():
+    formats = dict.fromkeys("QAY", "csr")
+    source = sparsec.compile("Y[e,i] = Q[e,j] * A[i,j]", formats=formats, schedule="parallel(e)").source
+    assert re.search(r"sc_work\([^;]*,\s+n_i \* ", source)

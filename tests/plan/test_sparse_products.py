@@ -268,3 +268,10 @@ def test_a_full_row_of_a_product_is_looked_up_and_not_merged_with_each_column():
     kernel = sparsec.compile("V[e,l] = H[b[e],j] * H[j,k] * H[k,l]", H=H, b=batch)
     assert "merge" not in section(kernel, "Loops")
     assert_equal(kernel(H=H, b=batch), H[batch] @ H @ H)
+
+
+def test_a_batch_whose_rows_fill_up_still_goes_along_its_paths():
+    H, batch = large(10_000, 10_000, 500_000), np.arange(0, 10_000, 250)
+    kernel = sparsec.compile("V[e,l] = H[b[e],j] * H[j,k] * H[k,l]", H=H, b=batch)
+    assert "convert" not in str(kernel.schedule)
+    assert_equal(kernel(H=H, b=batch), (H[batch] @ H @ H).toarray())

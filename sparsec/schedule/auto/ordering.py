@@ -27,7 +27,7 @@ _DEAL = 12  # of a matrix into the other order, which takes no comparisons
 _REORDER = 3  # of diagonals, which are in order along both rows and columns
 _MERGE = 4
 _DIVISION = 4
-_WORKSPACE = 3
+_MARK, _DRAIN = 1, 2  # of each term in a row workspace, and of each entry that comes of those
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
 # Of clearing and adding up an element of the threads' partial results: in the shared cache, and beyond it.
@@ -176,7 +176,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
         elif every[: len(levels) - 1] != levels[:-1]:
             steps += points * _reordering(block, order)
         elif every[: len(levels)] != levels:
-            steps += points * _WORKSPACE
+            steps += points * _MARK + min(points, estimator.entries(block.writes)) * _DRAIN
     # Even where the degrees are too low to make a hub likely, there may be one.
     risky = required_accesses(block, context) if fans_out(block, context) else []
     steps += SKEW * sum(estimator.entries(access.tensor) for access in risky)
