@@ -1,6 +1,7 @@
 """The formats that have names. Released pickles find `Format` and `Slot` through this module."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from sparsec.formats.levels.compressed import Compressed
 from sparsec.formats.levels.dense import Dense
@@ -15,7 +16,8 @@ def dense(order: int, dimensions: Iterable[int] | None = None) -> Format:
     return Format.of([DENSE] * order, dimensions)
 
 
-def coo(order: int, dimensions: Iterable[int] | None = None) -> Format:
+@cache  # each call that adapts a list of coordinates asks
+def coo(order: int, dimensions: tuple[int, ...] | None = None) -> Format:
     if order < 2:
         return csf(order)
     between = [Singleton(unique=False)] * (order - 2)

@@ -1,5 +1,6 @@
 """Format text to a `Format`."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +13,11 @@ from sparsec.frontend import grammars
 from sparsec.frozen import frozen
 from sparsec.ir.formats import LEVELS, MATRICES, Format, Slot
 
-_ANY_ORDER = {"dense": formats.dense, "coo": formats.coo, "csf": formats.csf}
+_ANY_ORDER: dict[str, Callable[[int], Format]] = {
+    "dense": formats.dense,
+    "coo": formats.coo,
+    "csf": formats.csf,
+}
 _MATRICES = {"csr": formats.CSR, "csc": formats.CSC, "dcsr": formats.csf(2), "dcsc": formats.csf(2, (1, 0))}
 _LETTERS = {  # as TACO spells its levels
     "d": formats.DENSE,

@@ -345,10 +345,13 @@ class Dispatcher:
         threads: int | None,
     ) -> Attempt:
         """The operand `name` is next taken as it comes, if that can be; or else it is put in order."""
-        values, anew = {**self._values(operands), **self.bound}, replace(request, variant=None)
-        for raw in unsorted.as_raw(name, values, has_sorted_one=request.variant is not None):
+        described = dict(zip(self.tensors, call.variant.operands, strict=True))
+        names = unsorted.suspects(name, described, has_sorted_one=request.variant is not None)
+        values = {own: adapt(own, operands[own], self.backend) for own in names or [name]}
+        anew = replace(request, variant=None) if request.variant else request
+        for raw in unsorted.as_raw(values) if names else ():
             if (key := (name, *(value.never_wraps for value in raw.values()))) not in call.streams:
-                call.streams[key] = self._can_stream(raw, values, call.launch.spec)
+                call.streams[key] = self._can_stream(raw, self._values(operands), call.launch.spec)
             if call.streams[key]:
                 return {**operands, **raw}, anew
         held = values[name].storage
@@ -359,7 +362,7 @@ class Dispatcher:
         return {**operands, name: copy}, replace(request, variant=call.variant) if is_alike else anew
 
     def _can_stream(self, raw: Values, values: Values, spec: LaunchSpec) -> bool:
-        return unsorted.can_stream(self.family, raw, values, spec)
+        return unsorted.can_stream(self.family, raw, {**values, **self.bound}, spec)
 
 
 _PLAIN = Request()

@@ -1,7 +1,7 @@
 """Whether a kernel that has stopped at an unsorted operand has a variant that takes it as it is."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from sparsec.backends.interface import LaunchSpec
 from sparsec.errors import Error
 from sparsec.ir.dtypes import DType
 from sparsec.ir.target import FAR_BYTES
+from sparsec.ir.variant import Operand
 from sparsec.runtime.operands import Value, Values
 from sparsec.runtime.variants import Family
 
@@ -18,19 +19,20 @@ _ONE_BY_ONE = 2  # sparse operands; each that turns out to be unsorted takes a v
 _WIDE = 64  # elements of a row
 
 
-def as_raw(name: str, values: Values, has_sorted_one: bool) -> Iterator[Values]:
-    """The operand `name` marked as raw; and then with what it takes a pass over its values to know.
+def suspects(name: str, operands: Mapping[str, Operand], has_sorted_one: bool) -> list[str]:
+    """The operands to try as raw, now that `name` is unsorted. Among many, that is all at once or none."""
+    sparse = [own for own, operand in operands.items() if operand.format.is_sparse]
+    if len(sparse) <= _ONE_BY_ONE:
+        return [name]
+    return [] if has_sorted_one else [own for own in sparse if not operands[own].checked]
 
-    Among many sparse operands, all that are not known to be sorted are marked at once, or none.
-    """
-    sparse = {own: value for own, value in values.items() if value.storage.format.is_sparse}
-    if len(sparse) > _ONE_BY_ONE and has_sorted_one:
-        return
-    names = (
-        [own for own in sparse if not sparse[own].storage.checked] if len(sparse) > _ONE_BY_ONE else [name]
-    )
-    yield (raw := {own: replace(values[own], raw=True) for own in names})
-    if exact := {own: replace(value, never_wraps=True) for own, value in raw.items() if _never_wraps(value)}:
+
+def as_raw(values: Values) -> Iterator[Values]:
+    """These, marked as raw; and then with what it takes a pass over their numbers to know."""
+    yield (raw := {name: replace(value, raw=True) for name, value in values.items()})
+    if exact := {
+        name: replace(value, never_wraps=True) for name, value in raw.items() if _never_wraps(value)
+    }:
         yield raw | exact
 
 
