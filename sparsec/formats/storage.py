@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparsec.formats.format import COMPRESSED, CSR, compressed, coo, csf
+from sparsec.formats.format import COMPRESSED, coo, csf
 from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Packing, running_total
 
@@ -137,32 +137,6 @@ def _segments_in_order(storage: Storage, level: int) -> tuple[list[dict[str, Ind
         pos = running_total(parents, count)
     fields = {"pos": pos, "crd": found}
     return [fields if own == level else {} for own in range(len(extents))], blocks
-
-
-def stacked(matrices: Sequence[Storage]) -> Storage:
-    """A tensor of order 3 with DCSR beneath its first level. The indices must be in range."""
-    rows, lengths, columns, values = zip(*map(_filled_rows, matrices), strict=True)
-    shape, least = (len(matrices), *matrices[0].shape), max(matrix.index_type for matrix in matrices)
-    kind = index_type_for(sum(map(len, values)), shape, least)
-
-    def level(counts: Any, coordinates: Sequence[Indices]) -> dict[str, Indices]:
-        return {
-            "pos": np.cumsum(np.r_[0, counts], dtype=kind),
-            "crd": np.concatenate(coordinates, dtype=kind),
-        }
-
-    levels = level(list(map(len, rows)), rows), level(np.concatenate(lengths), columns)
-    return Storage(compressed(range(3), dense_rows=True), shape, ({}, *levels), np.concatenate(values), kind)
-
-
-def _filled_rows(matrix: Storage) -> tuple[Indices, Indices, Indices, NDArray[Any]]:
-    """The rows that have entries, with their lengths; and the columns and values in order, maybe shared."""
-    if matrix.format == CSR:
-        (_, level), values = _segments_in_order(matrix, 1)
-        rows = np.flatnonzero(lengths := np.diff(level["pos"]))
-        return rows, lengths[rows], level["crd"], values.reshape(-1)
-    listed = pack(unpack(matrix), csf(2))
-    return listed.levels[0]["crd"], np.diff(listed.levels[1]["pos"]), listed.levels[1]["crd"], listed.values
 
 
 def unpack(storage: Storage) -> Entries:

@@ -36,6 +36,10 @@ class Sweeps:
     def empty(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
         return np.empty(count, dtype)
 
+    def finds_canonical(self, matrix: Storage) -> bool:
+        """Whether a quick pass shows an unchecked matrix to have nothing to sort, add up, trim or report."""
+        return False
+
     def minor_counts(self, matrix: Storage) -> Indices:
         """How many entries have each coordinate of the second level."""
         return np.bincount(matrix.levels[1]["crd"], minlength=matrix.extents[1])

@@ -17,8 +17,10 @@ from sparsec.errors import OperandError, ShapeError
 from sparsec.formats import format as formats
 from sparsec.formats.locality import localities
 from sparsec.formats.parser import AnySparse, Choice, parse_choice, parse_format
+from sparsec.formats.stacking import stacked
 from sparsec.formats.statistics import statistics
-from sparsec.formats.storage import Entries, Storage, in_order, pack, stacked, unpack
+from sparsec.formats.storage import Entries, Storage, in_order, pack, unpack
+from sparsec.formats.sweeps import Sweeps
 from sparsec.frozen import frozen
 from sparsec.ir import dtypes
 from sparsec.ir.formats import Format
@@ -94,7 +96,7 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
             )
         return Value(read_dense(name, np.array(operand, dtypes.strong(dtype))), str(dtype))
     if isinstance(operand, list | tuple) and any(map(_is_sparse_or_lazy, operand)):
-        return _stacked(name, operand)
+        return _stacked(name, operand, has_compiler=backend is not None and backend.on_host)
     if is_pydata(operand):
         return _sparse(name, scipy_fields(name, operand)) if operand.ndim else adapt(name, operand.todense())
     if is_lazy(operand):
@@ -125,18 +127,22 @@ def _sparse(name: str, matrix: Any) -> Value:
     return replace(value, diagonals=len(matrix.offsets)) if is_in_place else value
 
 
-def _stacked(name: str, matrices: Any) -> Value:
+def _stacked(name: str, matrices: Any, has_compiler: bool) -> Value:
     """A list of matrices as one tensor of order 3."""
     parts = [adapt(f"{name}[{number}]", matrix) for number, matrix in enumerate(matrices)]
     shapes = list(dict.fromkeys(part.storage.shape for part in parts))
     if len(shapes) > 1 or len(shapes[0]) != 2:
         raise ShapeError(f"the matrices of {name} must have one shape, not {shapes}")
-    storage = stacked([_with_entries(f"{name}[{number}]", part.storage) for number, part in enumerate(parts)])
+    sweeps = sweeps_for(*(part.storage for part in parts), has_compiler=has_compiler)
+    held = [_with_entries(f"{name}[{number}]", part.storage, sweeps) for number, part in enumerate(parts)]
+    storage = stacked(held, sweeps)
     return Value(storage, dtypes.name_of(storage.values.dtype), heritable=False)
 
 
-def _with_entries(name: str, matrix: Storage) -> Storage:
+def _with_entries(name: str, matrix: Storage, sweeps: Sweeps) -> Storage:
     """A matrix whose indices are in range, and which stores no zeros just for being dense."""
+    if matrix.format == formats.CSR and sweeps.finds_canonical(matrix):
+        return replace(matrix, checked=True)
     validate(name, matrix)
     return canonical(name, matrix, formats.csf(2)) if matrix.format.is_dense else matrix
 
@@ -204,7 +210,7 @@ def conversion(value: Value, asked: Choice | None) -> Format | None:
 def prepared(value: Value, has_compiler: bool = False) -> Value:
     """A canonical private copy as a bound operand, with the statistics that the scheduler wants of it."""
     is_matrix = value.storage.format.is_sparse and len(value.storage.shape) == 2
-    sweeps = sweeps_for(value.storage, has_compiler)
+    sweeps = sweeps_for(value.storage, has_compiler=has_compiler)
     found = asdict(statistics(value.storage, sweeps, threads.resolve(None))) if is_matrix else {}
     return replace(value, prepared=True, localities=localities(value.storage), **found)
 

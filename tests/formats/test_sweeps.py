@@ -140,3 +140,15 @@ def test_of_a_matrix_that_outgrows_the_caches_only_short_rows_are_sliced(length,
     A = sp.random_array((4096, 4096), density=length / 4096, format="csr", rng=length)
     kernel = sparsec.compile("streamed[i] = A[i,j] * x[j]").bind(A=A)
     assert ("slice_rows" in str(kernel.schedule)) == is_sliced
+
+
+def test_a_long_list_is_checked_member_by_member():
+    A = large("csr")
+    members = [A, sp.csr_array(A.shape), A[:, ::-1].astype(np.float32), A.tocoo()]
+    x = np.arange(float(A.shape[1]))
+    y = sparsec.evaluate("y[r,i] = A[r,i,j] * x[j]", A=members, x=x)
+    np.testing.assert_allclose(y.toarray(), [member @ x for member in members], atol=1e-6)
+    members[1] = A.copy()
+    members[1].indices[7] = -1
+    with pytest.raises(sparsec.OperandError, match=r"A\[1\] is corrupt: indices\[7\]"):
+        sparsec.evaluate("y[r,i] = A[r,i,j] * x[j]", A=members, x=x)

@@ -30,27 +30,35 @@ _PARAMETERS = {
 }
 
 
-def sweeps_for(matrix: Storage, has_compiler: bool) -> Sweeps:
-    """The calls of a GPU need no C compiler, and a small matrix would not repay the wait for one."""
-    return CompiledSweeps() if has_compiler and matrix.values.size >= _WORTH_BUILDING else IN_NUMPY
+def sweeps_for(*matrices: Storage, has_compiler: bool) -> Sweeps:
+    """The calls of a GPU need no C compiler, and small matrices would not repay the wait for one."""
+    is_large = sum(matrix.values.size for matrix in matrices) >= _WORTH_BUILDING
+    return CompiledSweeps() if has_compiler and is_large else IN_NUMPY
 
 
 def copy_if_canonical(matrix: Storage) -> Storage | None:
-    """A checked copy of a large matrix in CSR or CSC that has nothing to sort, add up, trim or report."""
+    """A checked copy of a large matrix in CSR or CSC that turns out to be canonical."""
     if matrix.format not in (CSR, CSC) or matrix.values.size < _WORTH_BUILDING:
         return None
     arrays = *_level(matrix), matrix.values
     pos, crd, values = (pool.shared().copy(array, threads.resolve(None)) for array in arrays)
-    is_canonical, (segments, extent) = np.zeros(_team(matrix), bool), matrix.extents
-    _run("is_canonical", matrix, pos, crd, segments, len(crd), extent, is_canonical, team=len(is_canonical))
     copy = replace(matrix, levels=({}, {"pos": pos, "crd": crd}), values=values, checked=True)
-    return copy if is_canonical.all() else None
+    return copy if CompiledSweeps().finds_canonical(copy) else None
 
 
 class CompiledSweeps(Sweeps):
     def empty(self, count: int, dtype: DTypeLike) -> NDArray[Any]:
         is_large = count * np.dtype(dtype).itemsize >= pool.POOLED_BYTES
         return (pool.shared().empty if is_large else np.empty)((count,), np.dtype(dtype))
+
+    def finds_canonical(self, matrix: Storage) -> bool:
+        (pos, crd), (segments, extent), answers = (
+            _level(matrix),
+            matrix.extents,
+            np.zeros(_team(matrix), bool),
+        )
+        _run("is_canonical", matrix, pos, crd, segments, len(crd), extent, answers, team=len(answers))
+        return bool(answers.all())
 
     def minor_counts(self, matrix: Storage) -> Indices:
         (_, crd), extent = _level(matrix), matrix.extents[1]
