@@ -23,18 +23,17 @@ def is_linear(value: Expr, access: Access, context: Context) -> bool:
     argument = value.arguments[holding[0]]
     if value.operator is algebra.CAST:
         operand = context.input(access.tensor) if argument == access else None
-        is_exact = bool(operand and operand.traits.never_wraps)
-        fits = _is_additive_cast(argument.dtype, value.dtype, is_exact)
+        fits = _is_additive_cast(argument.dtype, value.dtype, bool(operand and operand.traits.are_counts))
     else:
         fits = holding[0] in value.operator.additive
     return fits and is_linear(argument, access, context)
 
 
-def _is_additive_cast(source: DType, target: DType, never_wraps: bool) -> bool:
-    """A sum of integers wraps around, which shows in any type that has more room."""
+def _is_additive_cast(source: DType, target: DType, are_counts: bool) -> bool:
+    """A sum of integers may wrap around, or cancel what a float would round away. Another type would not."""
     if not source.is_integer or target is BOOL:
         return source.is_inexact and target.is_inexact
-    return never_wraps or (target.is_integer and target.itemsize <= source.itemsize)
+    return are_counts or (target.is_integer and target.itemsize <= source.itemsize)
 
 
 def _tolerates_duplicates(block: Block, access: Access, context: Context) -> bool:

@@ -36,7 +36,7 @@ class Operand:
     interval: tuple[float, float] | None = None  # of a scalar whose sign may decide a pattern
     crowded: tuple[int, ...] = ()  # the dimensions in which one coordinate has very many entries
     localities: tuple[Locality, ...] = ()  # of an example's levels
-    never_wraps: bool = False  # of raw integers: no sum of some of them leaves the range of their type
+    are_counts: bool = False  # of raw integers: they are positive, and their total fits their type
 
 
 @frozen(slots=True)

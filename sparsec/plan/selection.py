@@ -133,8 +133,8 @@ def _selected(read: Expr, access: Access, context: Context, fill: Fill, guards: 
 def with_sweeps(value: Expr, context: Context) -> Expr:
     """Reads `A[i,s]` as `sum(c, A[i,c] where c == s)`, where a search for `s` would not do.
 
-    Unsorted entries cannot be searched, as for `A[i,i]` or `A[r,j]`. And `A[i,j + o[i]]` would be searched
-    for every j, while the test tells which j each entry belongs to.
+    Unsorted entries cannot be searched, as for `A[i,i]`, `A[r,j]` or `A[i,j + 5]`. And `A[i,j + o[i]]`
+    would be searched for every j, while the test tells which j each entry belongs to.
     """
     if not isinstance(value, Access):
         # The subscripts that go would have to be checked ahead, and so before a sum in their guard is known.
@@ -148,13 +148,20 @@ def with_sweeps(value: Expr, context: Context) -> Expr:
     for dimension, above in _sparse_levels(value, context):
         own = value.subscripts[dimension]
         is_known = not nodes.variables_of(own) or own in above
-        if (is_raw and is_known) or _is_shifted(own, above, context):
+        if (is_raw and (is_known or _is_offset(own))) or _is_shifted(own, above, context):
             others.append(context.variable(f"other{dimension}", tensor.shape[dimension]))
             subscripts[dimension] = other = Affine.of(others[-1])
             wanted = nodes.cast(nodes.subscript_value(own), INT64)
             tests.append(nodes.apply(algebra.EQUAL, Coordinate(other), wanted))
     term = nodes.where(replace(value, subscripts=tuple(subscripts)), *tests)
     return Reduce(algebra.SUM, tuple(others), term, value.dtype, implicit=True) if others else value
+
+
+def _is_offset(subscript: Subscript) -> bool:
+    """Whether it is one index plus an amount that no other decides, as in a slice."""
+    if not isinstance(subscript, Affine) or subscript.plain:
+        return False
+    return [subscript.coefficient(index) for index in subscript.variables] == [1]
 
 
 def _is_shifted(subscript: Subscript, above: list[Subscript], context: Context) -> bool:

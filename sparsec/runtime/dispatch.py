@@ -350,7 +350,7 @@ class Dispatcher:
         values = {own: adapt(own, operands[own], self.backend) for own in names or [name]}
         anew = replace(request, variant=None) if request.variant else request
         for raw in unsorted.as_raw(values) if names else ():
-            if (key := (name, *(value.never_wraps for value in raw.values()))) not in call.streams:
+            if (key := (name, *(value.are_counts for value in raw.values()))) not in call.streams:
                 call.streams[key] = self._can_stream(raw, self._values(operands), call.launch.spec)
             if call.streams[key]:
                 return {**operands, **raw}, anew

@@ -48,7 +48,7 @@ class Value:
     diagonals: int = 0  # of SciPy's DIA that can be read in place, and of a prepared matrix that fills few
     localities: tuple[Locality, ...] = ()  # of a prepared operand, which is described several times
     blocks: tuple[int, ...] = ()  # of a prepared matrix that is made of full ones, their sides
-    never_wraps: bool = False  # of raw integers: no sum of some of them leaves the range of their type
+    are_counts: bool = False  # of raw integers: they are positive, and their total fits their type
     is_symmetric: bool = False  # of a prepared matrix: by a sample, and where its halves would gain
 
     @property

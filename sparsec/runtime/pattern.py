@@ -35,6 +35,10 @@ class Structure:
         zeros = np.broadcast_to(np.zeros((), operand.dtype), operand.storage.values.size)
         return Structure(replace(operand, storage=replace(operand.storage, values=zeros)), slots, shape)
 
+    @property
+    def has_duplicates(self) -> bool:
+        return self.slots is not None and len(self.slots) > self.operand.storage.values.size
+
     @cached_property
     def listed(self) -> Storage:
         """With the user's own index arrays: in their order, and with their duplicates."""
@@ -44,15 +48,12 @@ class Structure:
         block = math.prod(slot.block for slot in held.format.slots if slot.part == "%")
         places = self.slots[::block] // block
 
-        def level(fields: dict[str, Array]) -> dict[str, Array]:
-            found = {"crd": fields["crd"][places]} if fields else {}
-            if (
-                "pos" in fields
-            ):  # the places of a segment lie below those of the next, so they can be bisected
-                found["pos"] = np.searchsorted(places, fields["pos"]).astype(held.index_type)
-            return {role: found[role] for role in fields}
+        def moved(role: str, array: Array) -> Array:
+            """The places of a segment lie below those of the next, so they can be bisected for its start."""
+            return array[places] if role == "crd" else np.searchsorted(places, array).astype(array.dtype)
 
-        return replace(held, levels=tuple(map(level, held.levels)), checked=False)
+        levels = tuple({role: moved(role, array) for role, array in own.items()} for own in held.levels)
+        return replace(held, levels=levels, checked=False)
 
     def data(self, name: str, values: Any) -> Array:
         """What a call passes, or the values of a matrix that has this pattern, as a flat array."""

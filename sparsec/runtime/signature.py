@@ -41,7 +41,7 @@ def probe_value(value: Value, arrays: list[Array]) -> Hashable:
 def kind_of(value: Value) -> Hashable:
     """The signature of a value, less its sizes."""
     held = value.storage
-    flags = held.checked, value.heritable, value.is_matrix, value.prepared, value.raw, value.never_wraps
+    flags = held.checked, value.heritable, value.is_matrix, value.prepared, value.raw, value.are_counts
     sign = None if held.shape else interval_of(held.values)
     return (
         held.format,

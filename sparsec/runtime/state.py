@@ -87,11 +87,19 @@ class KernelState:
 
     @cached_property
     def _fillers(self) -> dict[str, Filler]:
-        """With dense results, a kernel mostly takes entries as they come, which spares moving the values."""
-        is_plain = self.patterns and self.family.backend.on_host and not self.required
-        if is_plain and all(output.layout.is_dense for output in self.artifact().outputs):
-            return {name: pattern.as_listed for name, pattern in self.patterns.items()}
-        return dict(self.dispatcher.patterns)
+        """A kernel with dense results mostly takes entries as they come, which spares moving the values.
+
+        That would repeat the work for each duplicate, and a shuffled list repays its order in any second use.
+        """
+        fillers, program = dict(self.dispatcher.patterns), self.family.program
+        may_stream = fillers and self.family.backend.on_host and not self.required
+        if may_stream and all(output.layout.is_dense for output in self.artifact().outputs):
+            matrices = sum(order > 1 for order in program.orders.values())
+            is_used_once = matrices == len(fillers) and not program.loops
+            for name, pattern in self.patterns.items():
+                if not pattern.has_duplicates and (is_used_once or not pattern.listed.format.repeats(0)):
+                    fillers[name] = pattern.as_listed
+        return fillers
 
     def passing(self, names: Iterable[Any], is_call: bool) -> "KernelState":
         """The kernel for these operands, if the text means something else once they are known to be passed.

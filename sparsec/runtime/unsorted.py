@@ -30,19 +30,17 @@ def suspects(name: str, operands: Mapping[str, Operand], has_sorted_one: bool) -
 def as_raw(values: Values) -> Iterator[Values]:
     """These, marked as raw; and then with what it takes a pass over their numbers to know."""
     yield (raw := {name: replace(value, raw=True) for name, value in values.items()})
-    if exact := {
-        name: replace(value, never_wraps=True) for name, value in raw.items() if _never_wraps(value)
-    }:
+    if exact := {name: replace(value, are_counts=True) for name, value in raw.items() if _are_counts(value)}:
         yield raw | exact
 
 
-def _never_wraps(value: Value) -> bool:
+def _are_counts(value: Value) -> bool:
+    """Whether it holds positive integers whose total fits their type. No sum of those wraps or cancels."""
     numbers = value.storage.values
-    if not DType(value.dtype).is_integer or value.library or not numbers.size:
+    if not DType(value.dtype).is_integer or value.library or not numbers.size or numbers.min() < 1:
         return False
-    least, most, limit = int(numbers.min()), int(numbers.max()), np.iinfo(numbers.dtype).max
-    is_small = max(-least, most) * numbers.size <= limit
-    return is_small or (least >= 0 and most * numbers.size < 2**63 and int(numbers.sum()) <= limit)
+    most, limit = int(numbers.max()) * numbers.size, np.iinfo(numbers.dtype).max
+    return most <= limit or (most < 2**63 and int(numbers.sum()) <= limit)
 
 
 def can_stream(family: Family, raw: Values, values: Values, spec: LaunchSpec) -> bool:
@@ -62,9 +60,8 @@ def can_stream(family: Family, raw: Values, values: Values, spec: LaunchSpec) ->
         return False
     # A kernel that sorts copies of a list for some of its reads had better get it sorted for all.
     copies = streaming.assemblies - sum(output.is_assembled for output in streaming.outputs)
-    return not (multiplies and streaming.assemblies > spec.artifact.assemblies) and not (
-        has_list and copies > 1
-    )
+    assembles_more = multiplies and streaming.assemblies > spec.artifact.assemblies
+    return not (assembles_more or (has_list and copies > 1))
 
 
 def _has_wide_rows(result: Result, shape: tuple[int, ...]) -> bool:

@@ -144,7 +144,7 @@ class Family:
         kind = self.program.inputs[name], value.dtype, held.format, held.index_type
         flags = held.checked, value.prepared, value.heritable, value.raw
         sampled = value.localities if value.prepared else localities(held)
-        operand = Operand(*kind, *flags, counts, localities=sampled, never_wraps=value.never_wraps)
+        operand = Operand(*kind, *flags, counts, localities=sampled, are_counts=value.are_counts)
         operand = replace(operand, crowded=self.crowding(operand.tensor, value))
         if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)

@@ -97,15 +97,14 @@ def find_part(wanted: Expr, block: Block, context: Context) -> Expr | None:
 
     A node may be wanted only under masks that the block implies.
     """
-    whole = factors_of(block, context)
-    if product := _among(wanted, whole):
+    if product := _among(wanted, factors_of(block, context)):
         return product.expression(block.value.dtype)
+    if node := _first_like(wanted, nodes.walk(block.value)):
+        return node
     body, conditions = nodes.split_where(wanted)
-    masks = [_first_like(condition, whole.conditions) for condition in conditions]
-    inner = _first_like(body, nodes.walk(block.value)) if all(masks) else None
-    return _first_like(wanted, nodes.walk(block.value)) or (
-        inner and nodes.where(inner, *filter(None, masks))
-    )
+    masks = [_first_like(condition, context.support(block.value).required) for condition in conditions]
+    node = _first_like(body, nodes.walk(block.value))
+    return nodes.where(node, *filter(None, masks)) if node and all(masks) else None
 
 
 def _first_like(wanted: Expr, among: Iterable[Expr]) -> Expr | None:

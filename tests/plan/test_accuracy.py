@@ -53,3 +53,15 @@ def test_a_product_with_the_dense_rows_of_a_temporary_keeps_its_precision():
     kernel = sparsec.compile("T[i,f] = A[i,j] * X[j,f]; D[o,f] = X[i,o] * T[i,f]", A=A, X=X)
     assert "widen" not in str(kernel.schedule)
     np.testing.assert_allclose(kernel(A=A, X=X), X.T @ (A @ X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("step", ["slice_rows", "by_symmetry"])
+def test_a_hub_is_widened_rather_than_repacked(step, monkeypatch):
+    monkeypatch.setattr("sparsec.formats.statistics.PAST_CACHES", 0)
+    monkeypatch.setattr("sparsec.formats.statistics._ROW_FOR_EACH", 0)
+    others = large(N, N, 2 * N)
+    others = sp.vstack([sp.csr_array((1, N)), others[1:]], format="csr", dtype=np.float32)
+    A = sp.csr_array(others + COLUMN.T)
+    A = sp.csr_array(A + A.T if step == "by_symmetry" else A + others[:, ::-1])
+    y = sparsec.compile("y[i] = A[i,j] * x[j]", dtype="float32").bind(A=A)(x=np.ones(N, np.float32))
+    np.testing.assert_allclose(y[0], A[[0]].data.sum(dtype=np.float64), rtol=1e-5)

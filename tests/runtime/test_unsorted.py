@@ -217,15 +217,16 @@ def test_a_shuffled_list_is_sorted_for_wide_rows_and_for_paths(program, referenc
 )
 def test_a_cast_or_a_part_of_each_entry_needs_no_sorted_copy(program, dtype, reference, monkeypatch):
     A, x = jumbled(1), dense(40)
-    A.data = np.round(A.data * (3 + 2j if np.dtype(dtype).kind == "c" else 3)).astype(dtype)
+    A.data = (A.data * (3 + 2j) if np.dtype(dtype).kind == "c" else abs(A.data)).astype(dtype)
     monkeypatch.delattr("sparsec.runtime.dispatch._copier")
     assert_equal(sparsec.evaluate(program, used_by(program, {"A": A, "x": x})), reference(A.toarray(), x))
 
 
 @pytest.mark.parametrize(
-    ("values", "total"), [(np.int8([100, 100]), -56), (np.int8([-100, -100]), 56), (np.uint8([200, 100]), 44)]
+    ("values", "total"),
+    [(np.int8([100, 100]), -56), (np.uint8([200, 100]), 44), (np.int64([2**60 + 1, -(2**60)]), 1)],
 )
-def test_duplicates_wrap_before_they_are_cast(values, total):
+def test_duplicates_wrap_and_cancel_before_they_are_cast(values, total):
     kernel = sparsec.compile("y[i] = A[i,j] * x[j]", formats={"A": "coo"})
     for data, expected in ((np.ones_like(values), 2), (values, total)):
         A = sp.coo_array((data, ([0, 0], [0, 0])), (1, 1))
@@ -234,8 +235,8 @@ def test_duplicates_wrap_before_they_are_cast(values, total):
 
 @pytest.mark.parametrize("layout", ["csr", "bsr", "coo"])
 def test_a_bound_pattern_moves_its_values_only_where_their_order_matters(layout, monkeypatch):
-    A = jumbled(2 if layout == "bsr" else 1)
-    A, x = A.T.tocoo() if layout == "coo" else A, dense(A.shape[0])
+    A, x = large(40, 40, 400)[:, np.random.default_rng(0).permutation(40)], dense(40)
+    A = A.tobsr((2, 2)) if layout == "bsr" else A.asformat(layout)
     linear, other = (
         sparsec.compile(program).bind(A=sparsec.pattern(A))
         for program in ("y[i] = A[i,j] * x[j]", "y[i] = sum(j, abs(A[i,j]) * x[j])")
@@ -267,3 +268,24 @@ def test_shuffled_lists_need_no_sorted_copy(program, reference, monkeypatch):
     operands = used_by(program, {"A": A, "B": A, "C": A, "M": M, "x": x, "p": p})
     monkeypatch.delattr("sparsec.runtime.dispatch._copier")
     assert_equal(sparsec.evaluate(program, operands), reference(A.toarray(), x, p))
+
+
+def test_a_bound_pattern_adds_its_duplicates_up_first():
+    A = sp.coo_array(([1.0, 0], ([0, 0], [0, 0])), (1, 1))
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j]").bind(A=sparsec.pattern(A))
+    for values in (A.data, A):
+        assert kernel(A=values, x=np.array([np.inf])).tolist() == [np.inf]
+
+
+@pytest.mark.parametrize("layout", ["csr", "coo"])
+@pytest.mark.parametrize(
+    ("program", "reference"),
+    [
+        ("R[i,j] = A[i + 3,j + 10]", lambda a, x: a[3:, 10:]),
+        ("y[i] = A[i,j + 10] * x[j]", lambda a, x: a[:, 10:] @ x),
+    ],
+)
+def test_a_window_needs_no_sorted_copy(program, reference, layout, monkeypatch):
+    A, x = jumbled(1).asformat(layout), dense(30)
+    monkeypatch.delattr("sparsec.runtime.dispatch._copier")
+    assert_equal(sparsec.evaluate(program, used_by(program, {"A": A, "x": x})), reference(A.toarray(), x))

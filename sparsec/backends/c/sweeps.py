@@ -52,11 +52,8 @@ class CompiledSweeps(Sweeps):
         return (pool.shared().empty if is_large else np.empty)((count,), np.dtype(dtype))
 
     def finds_canonical(self, matrix: Storage) -> bool:
-        (pos, crd), (segments, extent), answers = (
-            _level(matrix),
-            matrix.extents,
-            np.zeros(_team(matrix), bool),
-        )
+        (pos, crd), (segments, extent) = _level(matrix), matrix.extents
+        answers = np.zeros(_team(matrix), bool)
         _run("is_canonical", matrix, pos, crd, segments, len(crd), extent, answers, team=len(answers))
         return bool(answers.all())
 

@@ -61,6 +61,8 @@ def _slicing(block: Block, matrix: Access, along: int, operand: Operand, draft: 
     estimator, entries, longest = draft.plan_estimator(), operand.counts[-1], operand.longest[along]
     if entries < _WORTH_REPACKING or estimator.is_memory_bound(operand.tensor, along):  # it would only pad
         return None
+    if along in operand.crowded:  # its sums have to be widened, which only its own rows show
+        return None
     picked, rows = (estimator.volume([matrix.variables[d]]) for d in (1 - along, along))
     is_across = draft.plan.context[matrix].layout.dimensions[0] != along
     if is_across and rows * _FAR_APART <= picked > CACHE_BYTES / block.target.dtype.itemsize:
@@ -119,8 +121,9 @@ def use_symmetry(draft: Draft) -> Draft:
     for block in _repackable(draft):
         found = mirrorable(block, draft.plan.context)
         tensor = found and draft.plan.context.input(found[0].tensor)
-        is_suited = tensor and tensor.traits.is_symmetric and not tensor.layout.pads
-        if tensor and is_suited and _kept_dimension(block, tensor.name, draft) is not None:
+        if not tensor or not tensor.traits.is_symmetric or tensor.traits.crowded or tensor.layout.pads:
+            continue
+        if _kept_dimension(block, tensor.name, draft) is not None:
             draft = draft.after(by_symmetry(block.name)) or draft
     return draft
 

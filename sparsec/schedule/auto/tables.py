@@ -137,7 +137,7 @@ def _is_slow(node: Expr) -> bool:
 
 def _masked(node: Expr, block: Block, context: Context) -> Expr:
     """A part such as `exp(A[i,j])` is needed only where the block asks for `A` to be stored."""
-    if block.monoid not in (None, algebra.SUM) or not context.support(node).always:
+    if not context.support(node).always:
         return node
     masks = masks_on(nodes.free_indices(node), block.value, context)
     return nodes.where(node, *(mask for mask in masks if mask.access in nodes.accesses(node)))
