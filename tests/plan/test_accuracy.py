@@ -20,11 +20,22 @@ COLUMN = sp.coo_array((TERMS, (EVERY, ZEROS)), shape=(N, N))
         ("y = A[i,j]", {"A": COLUMN}),
         ("y[j] = A[i,j]", {"A": COLUMN.tocsr()}),
         ("y[j] = A[i,j] * x[i]", {"A": COLUMN.tocsc(), "x": np.ones(N, np.float32)}),
+        ("T[i,j] = A[i,j] where A[i,j] > 0; y[j] = T[i,j]", {"A": COLUMN.tocsr()}),
+        ("y[e] = A[i,p[e]]", {"A": COLUMN.tocsc(), "p": EVERY[::50]}),
         ("y[g[i]] += x[i]", {"g": ZEROS, "x": TERMS, "y": np.zeros(N, np.float32)}),
         ("y[i,j] = A[i,j]", {"A": sp.coo_array((TERMS, (ZEROS, ZEROS)), shape=(9, 9))}),
         ("y[k] = X[i,k]", {"X": np.c_[TERMS, TERMS].astype(np.complex64)}),
     ],
-    ids=["whole", "crowded column", "crowded row", "scatter", "duplicates", "complex"],
+    ids=[
+        "whole",
+        "crowded column",
+        "crowded row",
+        "temporary",
+        "gathered",
+        "scatter",
+        "duplicates",
+        "complex",
+    ],
 )
 def test_a_long_sum_does_not_drift(program, operands):
     result = sparsec.evaluate(program, operands)

@@ -1,7 +1,9 @@
 """Gives a wider accumulator to the single-precision sums that are long enough to drift."""
 
+from collections.abc import Iterator
+
 from sparsec.analysis.cost import Estimator
-from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.plan import Block, Context, Plan
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Gather, Subscript
 from sparsec.ir.notation.support import stored_accesses
@@ -11,21 +13,21 @@ from sparsec.schedule.steps.blocks import widen
 
 _CROWD = 2**16  # terms
 _LONG = 2**14  # terms for each element
-_LONG_PRODUCT = (
-    2**20
-)  # in a product of dense matrices, which would lose half its speed, as it does not in BLAS
+_LONG_PRODUCT = 2**20  # in a product of dense matrices, which would lose half its speed and so trail BLAS
+
+Crowding = dict[str, tuple[int, ...]]  # for each tensor, the dimensions in which one coordinate has very many
 
 
 def widen_long_sums(draft: Draft) -> Draft:
-    estimator = draft.plan_estimator()
+    estimator, crowding = draft.plan_estimator(), _crowding(draft.plan)
     for block in draft.plan.blocks if draft.variant.sizes and not draft.variant.device else ():
         is_collected = draft.plan.context[block.target].has_gaps and not block.target.is_plain  # in double
-        if is_narrow_sum(block) and not is_collected and _is_long(block, estimator):
+        if is_narrow_sum(block) and not is_collected and _is_long(block, estimator, crowding):
             draft = draft.after(widen(block.name)) or draft
     return draft
 
 
-def _is_long(block: Block, estimator: Estimator) -> bool:
+def _is_long(block: Block, estimator: Estimator, crowding: Crowding) -> bool:
     context = estimator.context
     sparse = stored_accesses(context.support(block.value))
     stored = [estimator.entries(access.tensor) for access in sparse]
@@ -39,7 +41,7 @@ def _is_long(block: Block, estimator: Estimator) -> bool:
     if terms >= _CROWD and all(isinstance(subscript, Gather) for subscript in block.target.subscripts):
         return True  # a later call may crowd them all into one element, and to be ready costs little
     reduces = bool(block.summed) or not block.target.is_plain
-    return reduces and any(_is_crowded(subscript, block, context) for subscript in block.target.subscripts)
+    return reduces and any(_is_crowded(own, block, context, crowding) for own in block.target.subscripts)
 
 
 def _has_dense_rows(access: Access, block: Block, estimator: Estimator) -> bool:
@@ -51,13 +53,27 @@ def _has_dense_rows(access: Access, block: Block, estimator: Estimator) -> bool:
     return writer.target.is_plain and writer.target.plain[-1] not in deciding
 
 
-def _is_crowded(subscript: Subscript, block: Block, context: Context) -> bool:
+def _crowding(plan: Plan) -> Crowding:
+    """A sparse temporary is taken to be as crowded as what it is made of."""
+    found: Crowding = {name: tensor.traits.crowded for name, tensor in plan.context.inputs.items()}
+    for block in plan.blocks if any(found.values()) else ():
+        hubs = {index for _, own in _hubs(block, plan.context, found) for index in nodes.variables_of(own)}
+        each = enumerate(map(nodes.variables_of, block.target.subscripts))
+        found[block.writes] = tuple(dimension for dimension, own in each if not hubs.isdisjoint(own))
+    return found
+
+
+def _hubs(block: Block, context: Context, crowding: Crowding) -> Iterator[tuple[Access, Subscript]]:
+    """The sparse reads that have very many entries at one value of a subscript, each with that."""
+    sparse = (access for access in block.reads if context[access].has_gaps)
+    return ((a, a.subscripts[dimension]) for a in sparse for dimension in crowding.get(a.tensor, ()))
+
+
+def _is_crowded(subscript: Subscript, block: Block, context: Context, crowding: Crowding) -> bool:
     """Whether an operand sends very many terms to one value of `subscript`, though few on average."""
-    inputs = context.inputs
     if isinstance(subscript, Gather):
-        return any(
-            a.tensor in inputs and inputs[a.tensor].traits.crowded for a in nodes.accesses(subscript.index)
-        )
-    sparse = (access for access in block.reads if access.tensor in inputs and context[access].has_gaps)
-    crowded = ((access, d) for access in sparse for d in inputs[access.tensor].traits.crowded)
-    return any(a.subscripts[d] == subscript and set(block.summed) & set(a.plain) for a, d in crowded)
+        return any(crowding.get(access.tensor) for access in nodes.accesses(subscript.index))
+    return any(
+        set(nodes.variables_of(hub)) & set(subscript.variables) and set(block.summed) & set(access.variables)
+        for access, hub in _hubs(block, context, crowding)
+    )
