@@ -27,7 +27,7 @@ def test_reductions_over_one_operand_share_its_rows():
 
 
 def test_sums_of_rows_and_of_columns_share_a_pass_through_memory(monkeypatch):
-    monkeypatch.setattr("sparsec.analysis.cost._PAST_CACHES", 2**16)
+    monkeypatch.setattr("sparsec.analysis.cost.PAST_CACHES", 2**16)
     B = large(N, N, 16 * N)
     kernel = sparsec.compile("rows[i] = B[i,j]; columns[j] = B[i,j]", B=B, outputs=["rows", "columns"])
     assert "compute_with" in str(kernel.schedule)
