@@ -15,6 +15,7 @@ from sparsec.ir.blocks.nodes import Address, Contents, Function, Site, common_ad
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Carried, Declaration, Input, Temporary
 from sparsec.ir.formats import Format
+from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored, Subscript, is_stepped, variables_of
 from sparsec.ir.notation.support import EVERYWHERE, NOWHERE, Support, all_of
 
@@ -150,10 +151,14 @@ def _buffer(buffer: Buffer, uses: Sequence[tuple[Site, Access]], context: Contex
 def _is_swept(
     tensor: Declaration, left: list[int], uses: Sequence[tuple[Site, Access]], context: Context
 ) -> bool:
-    """Whether it holds one row, all of whose points its readers visit. To compress that spares nothing."""
+    """Whether it holds one row, all of whose points its readers visit. To compress that spares nothing.
+
+    An init visits every point. It counts so before it has a block of its own, or the answer would change.
+    """
 
     def sweeps(reader: Block, access: Access) -> bool:
-        index, present = access.plain[left[0]], context.support(reader.value)
+        is_in_init = reader.init is not None and access not in nodes.accesses(reader.target, reader.value)
+        index, present = access.plain[left[0]], EVERYWHERE if is_in_init else context.support(reader.value)
         visited: Support = present.map(
             lambda atom: EVERYWHERE if _is_tried(atom, index, context) else NOWHERE
         )

@@ -43,6 +43,7 @@ def verify(unplaced: Analysis) -> Analysis:
     for nest in analysis.function.outermost:
         analysis.about(nest, _check_loops, partial(_check_loops, nest, analysis))
     for name, buffer in analysis.buffers.items():
+        assert buffer.is_assembled or not unplaced.buffers[name].is_assembled, f"{name} has lost its init"
         if buffer.tensor.double_buffered and not buffer.tensor.is_state:
             _check_pipeline(name, analysis)
         if isinstance(buffer.tensor, Ranked):

@@ -304,3 +304,9 @@ def test_a_small_temporary_lies_aligned_on_the_stack():
     kernel = sparsec.compile(program, g=g, U=U, s=2.0, shapes={"T": (12, 12)})
     assert "_Alignas(64) double T[144]" in kernel.source
     np.testing.assert_array_equal(kernel(g=g, U=U, s=2.0), (T < 2).all(1))
+
+
+def test_a_row_of_counts_that_only_an_init_reads_starts_as_zeros():
+    A, b = sp.coo_array(np.stack([DENSE, DENSE.T, DENSE])), np.array([0.0, 1, 0])
+    result = sparsec.evaluate("D[i,j] = prod(k, 0.5 if b[i] == 0 else A[i,k,j])", A=A, b=b)
+    assert result.tolist() == [[0.5**4] * 4, [0] * 4, [0.5**4] * 4]
