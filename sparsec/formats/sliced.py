@@ -70,19 +70,15 @@ class SlicedEll:
 
 def _places(lengths: Indices, height: int) -> tuple[Indices, Indices, Indices]:
     """The row in each place, or -1 past the last; and the least and the greatest length in each slice."""
-    count, most, window = len(lengths), lengths.max(initial=0), _WINDOW
+    count, most, window = len(lengths), lengths.max(initial=0), _WINDOW + -_WINDOW % height
     keys = (most - lengths).astype(np.min_scalar_type(most))  # NumPy sorts narrow ones by counting
     rows = np.full(count + -count % height, -1)
     while True:
         for start in range(0, count, window):
             order = keys[start : start + window].argsort(kind="stable")
             np.add(order, start, out=rows[start : start + len(order)])
-        placed = lengths.take(rows[:count])
-        longest = _by_slice(np.maximum, placed, height)
+        longest = lengths.take(rows[::height])  # a slice lies within a window, so its lengths descend
         if window >= count or longest.sum() * height <= _PADDING * lengths.sum():
-            return rows, _by_slice(np.minimum, placed, height), longest
+            lasts = np.minimum(np.arange(height - 1, len(rows), height), count - 1)
+            return rows, lengths.take(rows[lasts]), longest
         window *= 4
-
-
-def _by_slice(extreme: np.ufunc, lengths: Indices, height: int) -> Indices:
-    return extreme.reduceat(lengths, np.arange(0, len(lengths), height)) if len(lengths) else lengths

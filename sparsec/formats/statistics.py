@@ -3,6 +3,7 @@
 import numpy as np
 
 from sparsec.formats.blocks import full_blocks
+from sparsec.formats.locality import localities
 from sparsec.formats.storage import Storage, unpack
 from sparsec.formats.sweeps import Sweeps, in_segments
 from sparsec.frozen import frozen
@@ -59,9 +60,10 @@ def _sample(matrix: Storage) -> tuple[Indices, Indices, Indices]:
 
 
 def _would_gain_by_halves(matrix: Storage, threads: int) -> bool:
-    """Whether memory takes its time, and it is far larger than the sums that each thread would scatter to."""
+    """Whether memory takes its time, and each thread's sums would be few and be scattered to in the cache."""
     (rows, columns), values = matrix.shape, matrix.values
-    return rows == columns and values.nbytes >= PAST_CACHES and values.size >= _ROW_FOR_EACH * threads * rows
+    is_large = values.nbytes >= PAST_CACHES and values.size >= _ROW_FOR_EACH * threads * rows
+    return rows == columns and is_large and bool(localities(matrix))
 
 
 def _seems_symmetric(matrix: Storage) -> bool:

@@ -25,10 +25,10 @@ from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Siz
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, Shortcut, as_asked, as_result, unshared
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals, surely_fits
+from sparsec.runtime.unsorted import WORTH_COMPILING
 from sparsec.runtime.validation import check_fit, validate
 from sparsec.runtime.variants import Description, Family, shift_of
 
-WORTH_COMPILING = 2**16  # entries
 SIGNATURES = 128  # that one kernel remembers
 
 Filler = Callable[[Array], Value]  # from the values that a user passes for a pattern

@@ -13,10 +13,11 @@ from sparsec.formats.storage import Entries, Storage, pack
 from sparsec.frozen import frozen
 from sparsec.ir import dtypes
 from sparsec.runtime.calls import Request
-from sparsec.runtime.dispatch import WORTH_COMPILING, Dispatcher
+from sparsec.runtime.dispatch import Dispatcher
 from sparsec.runtime.operands import Value, adapt, entries_of, is_sparse_as_stored, same_pattern
 from sparsec.runtime.options import Options
 from sparsec.runtime.tensor import Tensor, dense_view
+from sparsec.runtime.unsorted import WORTH_COMPILING
 from sparsec.runtime.validation import validate
 from sparsec.runtime.variants import Family
 

@@ -16,6 +16,7 @@ from sparsec.runtime.operands import Value, Values
 from sparsec.runtime.variants import Family
 
 _ONE_BY_ONE = 2  # sparse operands; each that turns out to be unsorted takes a variant of its own
+WORTH_COMPILING = 2**16  # entries, whose sorting repays the wait for a kernel
 _WIDE = 64  # elements of a row
 
 
@@ -24,7 +25,9 @@ def suspects(name: str, operands: Mapping[str, Operand], has_sorted_one: bool) -
     sparse = [own for own, operand in operands.items() if operand.format.is_sparse]
     if len(sparse) <= _ONE_BY_ONE:
         return [name]
-    return [] if has_sorted_one else [own for own in sparse if not operands[own].checked]
+    names = [own for own in sparse if not operands[own].checked]
+    entries = sum(count for own in names for count in operands[own].counts[-1:])
+    return [] if has_sorted_one or entries < WORTH_COMPILING else names
 
 
 def as_raw(values: Values) -> Iterator[Values]:

@@ -70,6 +70,7 @@ def test_a_product_with_the_dense_rows_of_a_temporary_keeps_its_precision():
 def test_a_hub_is_widened_rather_than_repacked(step, monkeypatch):
     monkeypatch.setattr("sparsec.formats.statistics.PAST_CACHES", 0)
     monkeypatch.setattr("sparsec.formats.statistics._ROW_FOR_EACH", 0)
+    monkeypatch.setattr("sparsec.formats.statistics.localities", lambda matrix: ("local",))
     others = large(N, N, 2 * N)
     others = sp.vstack([sp.csr_array((1, N)), others[1:]], format="csr", dtype=np.float32)
     A = sp.csr_array(others + COLUMN.T)

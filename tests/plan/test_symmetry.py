@@ -63,7 +63,7 @@ def small_caches(monkeypatch):
 @pytest.mark.usefixtures("small_caches")
 @pytest.mark.parametrize("layout", ["csr", "csc"])
 def test_bind_finds_the_symmetry_and_reads_each_pair_once(layout):
-    half, x = large(2003, 2003, 60_000), dense(2003)
+    half, x = sp.diags_array(list(dense(40, 2003)), offsets=range(40), shape=(2003, 2003)), dense(2003)
     A = (half + half.T).asformat(layout)
     unbound = sparsec.compile(SPMV, A=A, x=x)
     kernel = unbound.bind(A=A)
@@ -71,5 +71,5 @@ def test_bind_finds_the_symmetry_and_reads_each_pair_once(layout):
     for threads in (1, 3):
         assert_equal(kernel(x=x, threads=threads), A @ x)
     assert_equal(pickle.loads(pickle.dumps(kernel))(x=x), A @ x)
-    assert_equal(sparsec.evaluate(SPMV, A=half, x=x, schedule=str(kernel.schedule)), half @ x)
+    assert_equal(sparsec.evaluate(SPMV, A=half.tocsr(), x=x, schedule=str(kernel.schedule)), half @ x)
     assert "by_symmetry" not in str(unbound.bind(A=A + half).schedule)
