@@ -141,11 +141,7 @@ class Typer:
             dtype = BOOL
         elif node.monoid in (algebra.SUM, algebra.PROD) and not node.implicit:
             dtype = DType(np.zeros(0, dtype).sum().dtype.name)
-        value, conditions = nodes.split_where(body)
-        body = nodes.cast(value, dtype)
-        if condition := nodes.conjoin(conditions):
-            body = nodes.apply(algebra.WHERE, body, condition)
-        return replace(node, body=body, dtype=INT64 if node.locates else dtype)
+        return replace(node, body=_cast_beneath_mask(body, dtype), dtype=INT64 if node.locates else dtype)
 
     def _application(self, node: Apply, arguments: list[Expr]) -> Expr:
         operator, types = node.operator, [argument.dtype for argument in arguments]
@@ -251,10 +247,19 @@ def type_statements(program: Program, typer: Typer) -> list[Statement]:
                 is_open = own.is_weak and not others and not statement.is_recurrence
                 widest[group] = typer.types[name] = own if is_open else dtype
             target = typer.access(statement.target)
-            typed.append(replace(statement, target=target, value=typer.cast(value, dtype)))
+            is_masked = statement.combiner is not None and nodes.is_call(value, algebra.WHERE)
+            value = _cast_beneath_mask(value, dtype) if is_masked else typer.cast(value, dtype)
+            typed.append(replace(statement, target=target, value=value))
         widest = {group: dtype.strong for group, dtype in widest.items()}
         if widest == before:
             return typed
+
+
+def _cast_beneath_mask(body: Expr, dtype: DType) -> Expr:
+    """Of a reduction or a scatter, whose `where` leaves points out only while it stands on top."""
+    value, conditions = nodes.split_where(body)
+    body, condition = nodes.cast(value, dtype), nodes.conjoin(conditions)
+    return nodes.apply(algebra.WHERE, body, condition) if condition else body
 
 
 def _feedback(program: Program) -> dict[str, str]:

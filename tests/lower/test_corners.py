@@ -310,3 +310,10 @@ def test_a_row_of_counts_that_only_an_init_reads_starts_as_zeros():
     A, b = sp.coo_array(np.stack([DENSE, DENSE.T, DENSE])), np.array([0.0, 1, 0])
     result = sparsec.evaluate("D[i,j] = prod(k, 0.5 if b[i] == 0 else A[i,k,j])", A=A, b=b)
     assert result.tolist() == [[0.5**4] * 4, [0] * 4, [0.5**4] * 4]
+
+
+@pytest.mark.parametrize(("update", "expected"), [("+=", [-11, 5]), ("*=", [18, -36]), ("max=", [-2, 9])])
+def test_a_scatter_into_a_wider_type_still_leaves_out_what_its_mask_does(update, expected):
+    g, x = np.array([0, -1, 1, 1]), np.float32([-2, 3, -4, 5])
+    program = f"y[g[i]] {update} x[i] where (g[i] >= 0) & (x[i] < 0)"
+    assert sparsec.evaluate(program, g=g, x=x, y=np.array([-9.0, 9])).tolist() == expected
