@@ -6,7 +6,7 @@ from sparsec.formats import format as formats
 from sparsec.formats.storage import Storage, listed_rows
 from sparsec.formats.sweeps import IN_NUMPY, Sweeps
 from sparsec.frozen import frozen
-from sparsec.ir.formats import Format, Indices, Slot
+from sparsec.ir.formats import Format, Indices, Slot, positions_of
 
 _WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
 _PADDING = 1.1  # slots for each entry, past which the window grows
@@ -56,7 +56,7 @@ class SlicedEll:
             components[HUBS], rows[places] = listed_rows(storage, rows[places], places), -1
         for name, first, last in ((WHOLE, np.zeros_like(least), least), (RAGGED, least, most)):
             widths = last - first
-            pos = np.concatenate([[0], np.cumsum(widths)]).astype(index_type)
+            pos = positions_of(widths, index_type)
             crd = (np.arange(pos[-1]) - np.repeat(pos[:-1] - first, widths)).astype(index_type)
             steps = {"pos": pos, "crd": crd}
             values, columns = (

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from sparsec.formats.format import CSR, compressed, csf
 from sparsec.formats.storage import Storage, in_order, index_type_for, pack, unpack
 from sparsec.formats.sweeps import Sweeps
-from sparsec.ir.formats import Indices
+from sparsec.ir.formats import Indices, positions_of
 
 
 def stacked(matrices: Sequence[Storage], sweeps: Sweeps) -> Storage:
@@ -21,7 +21,7 @@ def stacked(matrices: Sequence[Storage], sweeps: Sweeps) -> Storage:
     def joined(arrays: Sequence[NDArray[Any]], dtype: DTypeLike = kind) -> NDArray[Any]:
         return np.concatenate(arrays, out=sweeps.empty(sum(map(len, arrays)), dtype))
 
-    firsts, starts = (np.cumsum([0, *map(len, arrays)], dtype=kind) for arrays in (rows, values))
+    firsts, starts = (positions_of([*map(len, arrays)], kind) for arrays in (rows, values))
     positions = joined([starts[:1], *map(np.add, ends, starts)])
     levels = {"pos": firsts, "crd": joined(rows)}, {"pos": positions, "crd": joined(columns)}
     dtype = np.result_type(*{own.dtype for own in values})

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sparsec.formats.format import COMPRESSED, coo, csf
 from sparsec.frozen import frozen
-from sparsec.ir.formats import Format, Indices, Packing, running_total
+from sparsec.ir.formats import Format, Indices, Packing, positions_of, running_total
 
 # Past this count or extent, index arrays are int64.
 NARROW_LIMIT = 2**31 - 1
@@ -42,9 +42,14 @@ def index_type_for(count: int, shape: Sequence[int], least: str = "int32") -> st
     return "int64" if max([count, *shape]) > NARROW_LIMIT else least
 
 
+def bits_of(floats: NDArray[Any]) -> Indices:
+    """A view of them as integers."""
+    return floats.view(f"i{floats.itemsize}")
+
+
 def without_marks(values: NDArray[Any]) -> NDArray[Any]:
     """Floats among which no NaN has every bit set, since that one marks a place without an entry."""
-    is_marked = values.view(f"i{values.itemsize}") == -1
+    is_marked = bits_of(values) == -1
     return np.where(is_marked, np.nan, values) if is_marked.any() else values
 
 
@@ -166,7 +171,7 @@ def listed_rows(matrix: Storage, rows: Indices, numbers: Indices) -> Storage:
     level, kind = matrix.levels[1], matrix.index_type
     starts = level["pos"][rows]
     lengths = level["pos"][rows + 1] - starts
-    pos = np.cumsum(np.r_[0, lengths], dtype=kind)
+    pos = positions_of(lengths, kind)
     sources = np.repeat(starts - pos[:-1], lengths) + np.arange(pos[-1])
     listing = {"pos": np.array([0, len(rows)], kind), "crd": numbers.astype(kind)}
     levels = listing, {"pos": pos, "crd": level["crd"][sources]}

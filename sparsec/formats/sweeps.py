@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from sparsec.formats import format as formats
-from sparsec.formats.storage import Storage, pack, unpack, without_marks
-from sparsec.ir.formats import Indices, running_total
+from sparsec.formats.storage import Storage, bits_of, pack, unpack, without_marks
+from sparsec.ir.formats import Indices, positions_of, running_total
 
 ALONE, BELOW, ABOVE = range(3)  # an entry that has no mirror image, and the sides of the diagonal for a pair
 
@@ -71,7 +71,7 @@ class Sweeps:
         is_padding = (sources >= np.repeat(pos[rows + 1], widths, axis=0)).ravel()
         values[:] = without_marks(matrix.values).take(sources.ravel(), mode="clip")
         columns[:] = matrix.levels[1]["crd"].take(sources.ravel(), mode="clip")
-        _bits(values)[is_padding], columns[is_padding] = -1, 0
+        bits_of(values)[is_padding], columns[is_padding] = -1, 0
 
     def mirror_images(self, matrix: Storage) -> tuple[NDArray[np.int8], Indices]:
         """For each float, the side on which it lies if its mirror image has the same bits.
@@ -79,7 +79,7 @@ class Sweeps:
         With it comes the number of those that lie `BELOW` in each segment.
         """
         (major, minor), segments = _by_level(matrix), matrix.extents[0]
-        keys, bits = major * (segments + 1) + np.minimum(minor, segments), _bits(matrix.values)
+        keys, bits = major * (segments + 1) + np.minimum(minor, segments), bits_of(matrix.values)
         below = np.flatnonzero(minor < major)
         images = np.searchsorted(keys, wanted := minor[below] * np.int64(segments + 1) + major[below])
         is_paired = (keys[images] == wanted) & (bits[images] == bits[below])
@@ -89,8 +89,9 @@ class Sweeps:
 
     def selected(self, matrix: Storage, sides: NDArray[np.int8], side: int, lengths: Indices) -> Storage:
         """The entries on that `side`, of which the segments have these `lengths`."""
-        level = {"pos": positions(lengths, matrix), "crd": matrix.levels[1]["crd"][sides == side]}
-        return replace(matrix, levels=({}, level), values=matrix.values[sides == side])
+        is_kept, pos = sides == side, positions_of(lengths, matrix.index_type)
+        level = {"pos": pos, "crd": matrix.levels[1]["crd"][is_kept]}
+        return replace(matrix, levels=({}, level), values=matrix.values[is_kept])
 
 
 IN_NUMPY = Sweeps()
@@ -107,12 +108,3 @@ def _by_level(matrix: Storage) -> tuple[Indices, Indices]:
     """The segment and the coordinate of each entry."""
     level = matrix.levels[1]
     return np.repeat(np.arange(matrix.extents[0]), np.diff(level["pos"])), level["crd"]
-
-
-def _bits(floats: NDArray[Any]) -> Indices:
-    return floats.view(f"i{floats.itemsize}")
-
-
-def positions(lengths: Indices, matrix: Storage) -> Indices:
-    """Of segments with these `lengths`, in the index type of `matrix`."""
-    return np.cumsum(np.r_[0, lengths], dtype=matrix.index_type)

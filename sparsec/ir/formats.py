@@ -141,7 +141,12 @@ def search(how: Operator, array: ir.Expr, start: ir.Expr, end: ir.Expr, target: 
 
 
 def running_total(parents: Indices, parent_count: int) -> Indices:
-    return np.concatenate([[0], np.cumsum(np.bincount(parents, minlength=parent_count))])
+    return positions_of(np.bincount(parents, minlength=parent_count), "int64")
+
+
+def positions_of(lengths: Indices | list[int], index_type: str) -> Indices:
+    """Of segments that have these `lengths`."""
+    return np.cumsum(np.r_[0, lengths], dtype=index_type)
 
 
 _Coordinate = TypeVar("_Coordinate", int, Indices)

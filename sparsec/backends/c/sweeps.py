@@ -12,8 +12,8 @@ from sparsec.backends.c import loader, pool, threads
 from sparsec.cache import remembered
 from sparsec.formats.format import CSC, CSR
 from sparsec.formats.storage import Storage
-from sparsec.formats.sweeps import ALONE, IN_NUMPY, Sweeps, positions
-from sparsec.ir.formats import Indices
+from sparsec.formats.sweeps import ALONE, IN_NUMPY, Sweeps
+from sparsec.ir.formats import Indices, positions_of
 
 _WORTH_BUILDING = 2**16  # entries
 _WORTH_A_THREAD = 2**15  # entries
@@ -94,7 +94,7 @@ class CompiledSweeps(Sweeps):
         return sides, counts
 
     def selected(self, matrix: Storage, sides: NDArray[np.int8], side: int, lengths: Indices) -> Storage:
-        pos = positions(lengths, matrix)
+        pos = positions_of(lengths, matrix.index_type)
         crd, values = (self.empty(int(pos[-1]), own) for own in (pos.dtype, matrix.values.dtype))
         _run("selected", matrix, *_entries(matrix), len(lengths), sides, side, pos, crd, values)
         return replace(matrix, levels=({}, {"pos": pos, "crd": crd}), values=values)
