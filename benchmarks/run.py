@@ -10,6 +10,7 @@ Beside the workloads, these studies can be named:
   everyday    everyday lines as plain `evaluate`, against the fastest way to write each in SciPy
   forms       other formats, orders and types of operands, against SciPy
   latency     a call on a tiny matrix, and the first call in a new process
+  loading     Matrix Market files of each kind, against `scipy.io.mmread`
   neighbours  variations on SpMM, against SpMM itself
   scaling     the time at ten times the entries, and the memory that a call adds
   refill      sparse results refilled in place, against unbound calls and SciPy
@@ -27,6 +28,7 @@ import binding
 import everyday
 import forms
 import latency
+import loading
 import neighbours
 import refill
 import report
@@ -46,6 +48,7 @@ STUDIES = {
     "everyday": everyday.run,
     "forms": forms.run,
     "latency": latency.run,
+    "loading": loading.run,
     "neighbours": neighbours.run,
     "scaling": scaling.run,
     "refill": refill.run,

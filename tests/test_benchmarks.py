@@ -147,3 +147,9 @@ def test_everyday_lines_agree_with_scipy(matrix):
     assert done.returncode == 0, done.stderr
     row = tables(done.stdout)["everyday speed-up over SciPy"]["tiny"]
     assert row["worst line"] == "row sums" and row["at worst"] == row["geometric mean"] != "-"
+
+
+def test_loading_agrees_with_scipy(matrix):
+    done = run("loading", "--files", matrix)
+    assert done.returncode == 0, done.stderr
+    assert all(float(cell) > 0 for cell in tables(done.stdout)["load: speed-up over mmread"]["tiny"].values())

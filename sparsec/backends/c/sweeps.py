@@ -1,15 +1,15 @@
 """The sweeps over a large matrix, in C. NumPy takes several passes for each, through fresh memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from sparsec.backends.c import loader, pool, threads
-from sparsec.cache import remembered
+from sparsec.backends.c import pool, threads
+from sparsec.backends.c.helpers import Argument, Helpers
 from sparsec.formats.format import CSC, CSR
 from sparsec.formats.storage import Storage
 from sparsec.formats.sweeps import ALONE, IN_NUMPY, Sweeps
@@ -18,16 +18,15 @@ from sparsec.ir.formats import Indices, positions_of
 _WORTH_BUILDING = 2**16  # entries
 _WORTH_A_THREAD = 2**15  # entries
 
-# Of the functions in `csrc_runtime/sweeps.h`: arrays (`a`) and numbers (`n`).
-_PARAMETERS = {
-    "is_canonical": "aannna",
-    "minor_counts": "anna",
-    "used_diagonals": "aana",
-    "spread": "aaannnaa",
-    "interleave": "aaanannaaaan",
-    "mirror_images": "aaannaaa",
-    "selected": "aaannanaaa",
-}
+_HELPERS = Helpers.of(  # in `csrc_runtime/sweeps.h`
+    is_canonical="aannna",
+    minor_counts="anna",
+    used_diagonals="aana",
+    spread="aaannnaa",
+    interleave="aaanannaaaan",
+    mirror_images="aaannaaa",
+    selected="aaannanaaa",
+)
 
 
 def sweeps_for(*matrices: Storage, has_compiler: bool) -> Sweeps:
@@ -110,7 +109,7 @@ def _level(matrix: Storage, fields: dict[str, Indices] | None = None) -> Iterato
     return (np.asarray((fields or matrix.levels[1])[name], matrix.index_type) for name in ("pos", "crd"))
 
 
-def _entries(matrix: Storage) -> tuple[NDArray[Any] | int, ...]:
+def _entries(matrix: Storage) -> tuple[Argument, ...]:
     return *_level(matrix), matrix.values, matrix.values.itemsize
 
 
@@ -120,35 +119,5 @@ def _team(matrix: Storage, room: int = 0) -> int:
     return max(1, min(threads.resolve(None), entries // _WORTH_A_THREAD, 1 + entries // (4 * room + 1)))
 
 
-def _run(name: str, matrix: Storage, *arguments: NDArray[Any] | int, team: int | None = None) -> None:
-    passed = (loader.pointer(given) if isinstance(given, np.ndarray) else given for given in arguments)
-    _function(name, matrix.index_type)(team or _team(matrix), *passed)
-
-
-@cache
-def _function(name: str, index_type: str) -> Callable[..., int]:
-    source = remembered(("sweeps", index_type), lambda: _source(index_type))
-    kinds = ["pointer" if kind == "a" else "int64" for kind in f"n{_PARAMETERS[name]}"]
-    return threads.connected(source).pinned().function(f"sparsec_{name}", kinds)
-
-
-def _source(index_type: str) -> str:
-    from sparsec.backends.c.printer import with_support
-
-    def entry_point(name: str, kinds: str) -> str:
-        names = ["team", *(f"{kind}{number}" for number, kind in enumerate(kinds))]
-        declared = [f"void *{own}" if own[0] == "a" else f"int64_t {own}" for own in names]
-        return f"""
-typedef struct {{ {"; ".join(declared)}; }} {name}_job;
-
-static void {name}(void *closure, int64_t seat) {{
-  const {name}_job *job = closure;
-  sc_{name}_{index_type}(seat, {", ".join(f"job->{own}" for own in names)});
-}}
-
-int sparsec_{name}({", ".join(declared)}) {{
-  return sc_run_team({name}, &({name}_job){{{", ".join(names)}}}, team), 0;
-}}
-"""
-
-    return with_support("".join(map(entry_point, _PARAMETERS, _PARAMETERS.values())))
+def _run(name: str, matrix: Storage, *arguments: Argument, team: int | None = None) -> None:
+    _HELPERS.run(name, matrix.index_type, team or _team(matrix), *arguments)

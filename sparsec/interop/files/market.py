@@ -31,6 +31,7 @@ _WORDS = {
 }
 _SYNONYMS = {"double": "real", "unsigned-integer": "integer"}
 _VALUES = {"real": ["value"], "integer": ["value"], "complex": ["real part", "imaginary part"], "pattern": []}
+_INDICES = (), ("index",), ("row index", "column index")
 _DTYPES = {"real": "float64", "integer": "int64", "complex": "complex128"}
 
 
@@ -42,6 +43,16 @@ class _Header:
     shape: tuple[int, ...]
     count: int  # of the lines of data
     line: int  # that gives the sizes
+
+    @property
+    def indexed(self) -> tuple[int, ...]:
+        """The extents of the indices that a line of data begins with."""
+        return () if self.is_array else self.shape
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether it lists the entries of one triangle."""
+        return not self.is_array and self.symmetry != "general"
 
 
 def banner(text: Text) -> re.Match[bytes] | None:
@@ -87,13 +98,6 @@ def _header(text: Text) -> tuple[_Header, Text]:
     return _Header(layout == "array", field, symmetry, shape, count, line.number), text.after(line)
 
 
-def _table(text: Text, header: _Header, indices: tuple[str, ...]) -> Table:
-    fields = (*indices, *_VALUES[header.field])
-    table = read_table(find_dialect(text, is_column=len(fields) == 1), fields)
-    table.check_count(header.count, header.line)
-    return table
-
-
 def _values(table: Table, field: str) -> NDArray[Any]:
     if field == "pattern":
         return np.ones(len(table.values))
@@ -104,33 +108,37 @@ def _values(table: Table, field: str) -> NDArray[Any]:
     return np.ascontiguousarray(table.values[:, -1])
 
 
-def _array(text: Text, header: _Header) -> NDArray[Any]:
-    values = _values(_table(text, header, ()), header.field)
+def _plain(blocks: Iterable[bytes], size: int, header: _Header) -> Entries | None:
+    """As `_listed`, if all lines are plain."""
+    width, dtype = len(_VALUES[header.field]), "int64" if header.field == "integer" else "float64"
+    if (found := plain_entries(blocks, size, header.count, header.indexed, width, dtype)) is None:
+        return None
+    coordinates, values = found
+    values = values.view(_DTYPES[header.field])[:, 0] if width else np.ones(header.count)
+    return Entries(header.shape, list(coordinates), values)
+
+
+def _listed(text: Text, header: _Header) -> Entries:
+    """The entries as the file lists them: an array's without coordinates, and a symmetric matrix's once."""
+    text = text.without_comments()
+    if entries := _plain(blocks_of(text.stream()), len(text.data), header):
+        return entries
+    names = _INDICES[len(header.indexed)]
+    fields = (*names, *_VALUES[header.field])
+    table = read_table(find_dialect(text, is_column=len(fields) == 1), fields)
+    table.check_count(header.count, header.line)
+    coordinates = [table.coordinates(n, name, header.shape[n]) for n, name in enumerate(names)]
+    return Entries(header.shape, coordinates, _values(table, header.field))
+
+
+def _array(values: NDArray[Any], header: _Header, place: str) -> NDArray[Any]:
     if header.symmetry == "general":
         return np.ascontiguousarray(values.reshape(header.shape, order="F"))
     columns, rows = np.triu_indices(header.shape[0], int(header.symmetry == "skew-symmetric"))
     array = np.zeros(header.shape, values.dtype)
-    array[columns, rows] = mirrored(values, header.symmetry, f"{text.path}, line {header.line}")
+    array[columns, rows] = mirrored(values, header.symmetry, place)
     array[rows, columns] = values
     return array
-
-
-def _plain(blocks: Iterable[bytes], size: int, header: _Header) -> Entries | None:
-    # The parser allocates for the announced count, so that must be possible: an entry takes 4 bytes or more.
-    if header.is_array or len(header.shape) != 2 or not 0 < 4 * header.count <= size:
-        return None
-    return plain_entries(blocks, header.field, header.shape, header.count)
-
-
-def _listed(text: Text, header: _Header) -> Entries:
-    """The entries as the file lists them, before a symmetric matrix is mirrored."""
-    text = text.without_comments()
-    if entries := _plain(blocks_of(text.stream()), len(text.data), header):
-        return entries
-    names = ("row index", "column index") if len(header.shape) == 2 else ("index",)
-    table = _table(text, header, names)
-    coordinates = [table.coordinates(n, name, header.shape[n]) for n, name in enumerate(names)]
-    return Entries(header.shape, coordinates, _values(table, header.field))
 
 
 def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns: NDArray[Any]) -> None:
@@ -149,22 +157,21 @@ def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns
         raise text.error(text.line(second).number, f"{cause}, but {rule}; {advice}")
 
 
-def _unfolded(entries: Entries, text: Text, header: _Header) -> Entries:
-    if header.symmetry == "general":
-        return entries
-    _check_one_triangle(text, header, *entries.coordinates)
-    return unfolded(entries, header.symmetry, f"{text.path}, line {header.line}")
-
-
-def _as_noted(content: Content, body: Text) -> Content:
+def _content(listed: Entries, body: Text, header: _Header) -> Content:
+    content: Content = listed
+    place = f"{body.path}, line {header.line}"
+    if header.is_array:
+        content = _array(listed.values, header, place)
+    elif header.is_folded:
+        _check_one_triangle(body, header, *listed.coordinates)
+        content = unfolded(listed, header.symmetry, place)
     note = find_note(body)
     return note.apply(content) if note else content
 
 
 def read(text: Text) -> Content:
     header, body = _header(text)
-    content = _array(body, header) if header.is_array else _unfolded(_listed(body, header), body, header)
-    return _as_noted(content, body)
+    return _content(_listed(body, header), body, header)
 
 
 def read_plain(path: str, file: IO[bytes]) -> Content | None:
@@ -174,10 +181,10 @@ def read_plain(path: str, file: IO[bytes]) -> Content | None:
         header, body = _header(Text.of(path, next(blocks, b"")))
     except OperandError:  # The header may go on beyond the first block.
         return None
-    entries = _plain(chain([body.body], blocks), os.fstat(file.fileno()).st_size, header)
-    if entries is None or not (header.symmetry == "general" or is_triangle(*entries.coordinates)):
+    listed = _plain(chain([body.body], blocks), os.fstat(file.fileno()).st_size, header)
+    if listed is None or (header.is_folded and not is_triangle(*listed.coordinates)):
         return None
-    return _as_noted(_unfolded(entries, body, header), body)
+    return _content(listed, body, header)
 
 
 def write(file: IO[bytes], content: Content) -> None:

@@ -10,6 +10,8 @@ import scipy.sparse as sp
 import sparsec
 from support.files import MATRIX, as_people_save, assert_holds, assert_refused, written
 
+pytestmark = pytest.mark.usefixtures("either_parser")
+
 
 @pytest.mark.parametrize("name", ["a.hb", "a.rua", "a.dat"])
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import sparsec
 from support.files import as_people_save, assert_holds, assert_refused, written
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("either_parser")]
 SNAP = "# Directed graph: g.txt\n# Nodes: 3 Edges: 3\n# FromNodeId\tToNodeId\n1\t2\n3\t1\n1\t2\n"
 
 

@@ -10,8 +10,10 @@ import scipy.io
 import scipy.sparse as sp
 
 import sparsec
-from sparsec.interop.files import market as reader, plain, table
+from sparsec.interop.files import market as reader, plain
 from support.systems import not_on_windows
+
+pytestmark = pytest.mark.usefixtures("either_parser")
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = BANNER + "2 3 3\n1 1 1.5\n2 3 -250\n1 2 0.125\n"
@@ -87,11 +89,7 @@ def test_the_banner_counts_for_more_than_the_name(name, load):
         ("array complex hermitian", "2 2\n1 0\n2 3\n4 0", [[1, 2 - 3j], [2 + 3j, 4]]),
     ],
 )
-@pytest.mark.parametrize("is_plain", [True, False])
-def test_fields_and_symmetries(kind, body, expected, is_plain, load, monkeypatch):
-    if not is_plain:
-        monkeypatch.setattr(plain, "count_rows", lambda *_: None)
-        monkeypatch.setattr(plain, "count_entries", lambda *_: None)
+def test_fields_and_symmetries(kind, body, expected, load):
     found = load(market(kind, body))
     assert isinstance(found, np.ndarray) == kind.startswith("array")
     np.testing.assert_array_equal(found.toarray() if sp.issparse(found) else found, expected, strict=True)
@@ -158,13 +156,12 @@ def test_a_large_file_takes_the_fast_path(untidy, load, tmp_path, monkeypatch):
     matrix = sp.random_array((3000, 2000), density=0.005, format="csr", rng=0) * -1e-7
     scipy.io.mmwrite(tmp_path / "large.mtx", matrix)
     text = (tmp_path / "large.mtx").read_text()
-    assert len(text) > plain._LINES_BYTES
+    monkeypatch.setattr(plain, "_BLOCK_BYTES", len(text) // 3)
     if untidy:
         text = text.replace("E", "D").replace("\n7 ", "\n% seven\n\n7\t").replace("\n", "\r\n")
     else:
         monkeypatch.setattr(reader, "read", None)
-    monkeypatch.setattr(table, "_parsed", None)
-    monkeypatch.setattr(table, "plain_table", None)
+    monkeypatch.setattr(reader, "read_table", None)
     assert (load(text) != matrix).nnz == 0
 
 
@@ -175,7 +172,7 @@ def test_a_fault_is_found_at_the_end_of_a_large_file(load):
 
 @pytest.mark.parametrize("size", [1, 50, 60, 70])
 def test_where_the_blocks_end_makes_no_difference(size, load, monkeypatch):
-    monkeypatch.setattr(plain, "_LINES_BYTES", size)
+    monkeypatch.setattr(plain, "_BLOCK_BYTES", size)
     for content in UNTIDY.values():
         test_an_ordinary_file_reads_as_the_clean_one(content, load)
     for broken in BROKEN:

@@ -5,6 +5,8 @@ import pytest
 
 import sparsec
 
+pytestmark = pytest.mark.usefixtures("either_parser")
+
 MATRIX = [[1.5, -2, 300], [0.25, 5, 6]]
 CSV = "1.5,-2,300\n0.25,5,6\n"
 
