@@ -129,7 +129,7 @@ def test_a_large_corrupt_matrix_is_refused(field, place, value):
 
 
 def test_a_small_matrix_waits_for_no_helper(monkeypatch):
-    monkeypatch.delattr(compiled, "_function")
+    monkeypatch.delattr(compiled, "_HELPERS")
     A, x = sp.random_array((1000, 1000), density=0.01, format="csr", rng=0), np.ones(1000)
     np.testing.assert_allclose(sparsec.compile(SPMV).bind(A=A)(x=x), A @ x)
 
