@@ -2,6 +2,12 @@
 
 #define sc_outside(coordinate, extent) __builtin_expect((uint64_t)(coordinate) >= (uint64_t)(extent), 0)
 
+// Whether any of the lanes is outside, with one branch for all.
+SC_INLINE bool sc_outside_VECTOR(VECTOR_t coordinates, int64_t extent) {
+  const ELEMENT_t highest = (uELEMENT_t)-1 / 2, last = extent > highest ? highest : (ELEMENT_t)(extent - 1);
+  return sc_unlikely(sc_any_negative_VECTOR(coordinates | (VECTOR_t)(coordinates > last)));
+}
+
 // Whether any of crd[start:end] lies outside [0, extent).
 static inline bool sc_any_outside_INTEGER(const INTEGER_t *crd, int64_t start, int64_t end, int64_t extent) {
   uINTEGER_t highest = 0, ceiling = (uINTEGER_t)-1 / 2;

@@ -53,16 +53,44 @@ SC_INLINE VECTOR_t sc_first_VECTOR(VECTOR_t a, VECTOR_t b) {
   return sc_blend_VECTOR((MASK_t)((a ^ INT64_MIN) < (b ^ INT64_MIN)), a, b);
 }
 
-// Both elements of a pair come from one load.
-SC_INLINE uint32_t sc_pair(const uint16_t *pair) {
-  uint32_t both;
-  __builtin_memcpy(&both, pair, sizeof both);
-  return __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? both : both << 16 | both >> 16;
+// Of 32-bit or 64-bit integers.
+SC_INLINE bool sc_any_negative_VECTOR(VECTOR_t x) {
+#if defined(__AVX__) && BYTES >= 16
+  typedef ELEMENT_t part __attribute__((vector_size(BYTES < 32 ? BYTES : 32)));
+  typedef float signs __attribute__((vector_size(sizeof(part))));
+  const union { VECTOR_t whole; part parts[BYTES / sizeof(part)]; } cut = {x};
+  part any = {0};
+  for (int n = 0; n < (int)(BYTES / sizeof(part)); n++) any |= cut.parts[n];
+#if BYTES == 16
+  return __builtin_ia32_movmskps((signs)any) & (sizeof(ELEMENT_t) == 4 ? 0xf : 0xa);
+#else
+  return __builtin_ia32_movmskps256((signs)any) & (sizeof(ELEMENT_t) == 4 ? 0xff : 0xaa);
+#endif
+#else
+  for (int lane = 1; lane < LANES; lane++) x[0] |= x[lane];
+  return x[0] < 0;
+#endif
 }
 
-SC_INLINE uint16_t sc_first_of_pair(const uint16_t *pair) { return sc_pair(pair); }
+// Of an even number of uint16, int32 or int64. Neighbours share a load, since those bound a gather's speed.
+SC_INLINE int64_t sc_lane_by_width(const void *coordinates, int width, int lane) {
+  const char *pair = (const char *)coordinates + (lane - lane % 2) * width;
+  const bool is_high = lane % 2 == (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+  uint32_t narrow;
+  int64_t wide;
+  if (width == 2) return __builtin_memcpy(&narrow, pair, 4), is_high ? narrow >> 16 : (uint16_t)narrow;
+  if (width == 4) return __builtin_memcpy(&wide, pair, 8), is_high ? wide >> 32 : (int32_t)wide;
+  return ((const int64_t *)coordinates)[lane];
+}
 
-SC_INLINE uint16_t sc_second_of_pair(const uint16_t *pair) { return sc_pair(pair) >> 16; }
+#define sc_lane(coordinates, lane) sc_lane_by_width(coordinates, sizeof *(coordinates), lane)
+
+// Lane by lane, since the processor's own gathers are mostly slower.
+SC_INLINE VECTOR_t sc_gather_by_width_VECTOR(const ELEMENT_t *values, const void *coordinates, int width) {
+  return (VECTOR_t){EACH_LANE(values[sc_lane_by_width(coordinates, width, LANE)])};
+}
+
+#define sc_gather_VECTOR(values, at) sc_gather_by_width_VECTOR(values, at, sizeof *(at))
 
 // A loop over lanes that is to become one instruction. GCC must not unroll it first, and Clang must.
 #ifdef __clang__

@@ -12,6 +12,8 @@ from sparsec.ir.algebra import Operator
 from sparsec.ir.dtypes import BOOL, INT8, INT32, DType
 from sparsec.ir.loops import visit
 
+_CHECKED_AT_ONCE = 4  # lanes; fewer do as well with a branch each
+
 # On masks, as on the bools that they stand for.
 _LOGICAL = {op: op for op in (algebra.AND, algebra.OR, algebra.INVERT, algebra.EQUAL, algebra.NOT_EQUAL)}
 _LOGICAL |= algebra.ON_BOOLS | {ir.BOTH: algebra.AND, ir.EITHER: algebra.OR}
@@ -49,6 +51,7 @@ class Widener:
         self.var, self.lanes, self.active = var, lanes, active
         self.inlined: dict[ir.Var, ir.Expr] = {}  # constants that differ between lanes
         self.scalars: dict[ir.Var, list[ir.Var]] = {}  # those that are loaded, which have a name in each lane
+        self.coordinates: dict[ir.Var, ir.Load] = {}  # and of those, the ones that lie side by side
         self.vectors: dict[ir.Expr, ir.Var] = {}  # variables that each lane has for itself
 
     def body(self, body: ir.Body) -> ir.Body:
@@ -74,7 +77,7 @@ class Widener:
             case ir.For(mode=ir.Mode.FOLD) if folded := self._fold_each(statement):
                 return [folded]
             case ir.Check(failed):  # any lane may give up for all
-                return [replace(statement, failed=ir.either(*self._each_lane(failed)))]
+                return [replace(statement, failed=self._in_any_lane(failed))]
             case ir.For(step=1) | ir.If() | ir.Comment() if not any(
                 map(self._varies, visit.expressions(statement))
             ):
@@ -88,8 +91,42 @@ class Widener:
             self.inlined[var] = value
             return []
         values = self._each_lane(value)
+        # Only an operand is sure to hold the same when it is read again.
+        if (first := self._coordinates(value)) and first.array.dtype == ir.Pointer(
+            first.dtype, is_const=True
+        ):
+            self.coordinates[var] = first
         self.scalars[var] = [ir.Var(f"{var.name}{lane}", var.dtype) for lane in range(self.lanes)]
         return list(map(ir.Let, self.scalars[var], values))
+
+    def _coordinates(self, node: ir.Expr) -> ir.Load | None:
+        """The load that `node` comes to, if the lanes have neighbouring elements of an array of indices."""
+        match node:
+            case ir.Var():
+                return self.coordinates.get(node)
+            case ir.Op(algebra.CAST, (value,), ir.INDEX):
+                return self._coordinates(value)
+            case ir.Load(dtype=DType.UINT16 | DType.INT32 | DType.INT64) if self._is_contiguous(node):
+                return node
+        return None
+
+    def _in_any_lane(self, test: ir.Expr) -> ir.Expr:
+        match test:
+            case ir.Call(_, (value, extent)) if test == ir.is_outside(value, extent):
+                first = self._coordinates(value) if self.lanes >= _CHECKED_AT_ONCE else None
+                if first and first.dtype is not DType.UINT16 and not self._varies(extent):
+                    return ir.is_outside(self._loaded(first), extent)
+        return ir.either(*self._each_lane(test))
+
+    def _gathered(self, node: ir.Load) -> ir.Expr | None:
+        """`x[crd[p + lane]]` as one call."""
+        moving = [(atom, scale) for atom, scale in ir.terms(node.offset).items() if self._varies(atom)]
+        match moving:
+            case [(atom, 1)] if (first := self._coordinates(atom)) and not self._varies(node.array):
+                origin, wide = node.offset - atom, self._type(node.dtype)
+                values = node.array if origin == ir.ZERO else ir.address(replace(node, offset=origin))
+                return ir.call("sc_gather", values, ir.address(first), dtype=wide, of=wide)
+        return None
 
     def _fold_each(self, loop: ir.For) -> ir.Stmt | None:
         """Four lanes that each add up a vector of their own share the shuffles."""
@@ -181,6 +218,8 @@ class Widener:
         match node:
             case ir.Load() if self._is_contiguous(node):
                 return self._loaded(node)
+            case ir.Load() if gathered := self._gathered(node):
+                return gathered
             case ir.Op(algebra.POWER, (base, ir.Const(2))):
                 return ir.apply(algebra.MULTIPLY, *[self.vector(base)] * 2)
             case ir.Op(algebra.POWER, (_, ir.Const(-1 | 0 | 0.5 | 1))):
@@ -263,7 +302,7 @@ class Widener:
         """
         if isinstance(node, ir.Load) and node.dtype is DType.UINT16 and self._is_contiguous(node):
             pair = ir.address(replace(node, offset=node.offset - lane % 2))
-            return ir.call("sc_second_of_pair" if lane % 2 else "sc_first_of_pair", pair, dtype=node.dtype)
+            return ir.call("sc_lane", pair, lane % 2, dtype=node.dtype)
         # Under a short-circuit, the other lane may have no element.
         return node if _is_lazy(node) else visit.map_operands(node, partial(self._in_pairs, lane=lane))
 
@@ -287,6 +326,9 @@ class PartialWidener(Widener):
 
     def _as_bytes(self, node: ir.Expr) -> None:
         """Bools are read one by one."""
+
+    def _coordinates(self, node: ir.Expr) -> None:
+        """So are indices."""
 
     def _iteration(self, lane: int) -> ir.Expr:
         return self.var + ir.minimum(ir.index(lane), self.count - 1) if lane else self.var

@@ -5,6 +5,7 @@ import pytest
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.dtypes import DType
 from sparsec.ir.loops import visit
+from sparsec.passes.dead_code import live
 from sparsec.passes.widen import NotVectorError, Widener, stride
 from support.listings import (
     NOUGHT,
@@ -145,6 +146,33 @@ def test_a_choice_that_guards_a_load_is_made_lane_by_lane():
 def test_what_lanes_cannot_do_in_step_is_refused(statement):
     with pytest.raises(NotVectorError):
         widen(module(statement))
+
+
+CRD = ir.Var("crd", ir.Pointer(DType.INT32, is_const=True))
+
+
+def test_an_operands_coordinates_are_checked_and_followed_as_one_vector():
+    check = ir.Check(ir.is_outside(j, n), ir.CORRUPT)
+    given = module(ir.Let(j, ir.index(CRD[k])), check, ir.Assign(y[k], times(x[j], t[i * 8 + j])))
+    assert_rewrites(
+        visit.on_bodies(lambda body: live(Widener(k, 4).body(body))),
+        given,
+        before="""
+            let j = crd[k]
+            check sc_outside(j, n), status=SC_CORRUPT
+            y[k] = x[j] * t[i * 8 + j]
+        """,
+        after="""
+            check sc_outside(crd[k:+4], n), status=SC_CORRUPT
+            y[k:+4] = sc_gather(x, address(crd[k])) * sc_gather(address(t[i * 8]), address(crd[k]))
+        """,
+    )
+
+
+def test_coordinates_that_the_body_may_change_are_not_read_again():
+    own = ir.Var("own", ir.Pointer(ir.INDEX))
+    body = widen(module(ir.Let(j, own[k]), ir.Assign(own[k], i), ir.Assign(y[k], x[j]))).entries[0].body
+    assert ir.is_op(body[-1].value, ir.AGGREGATE)
 
 
 def test_strides():

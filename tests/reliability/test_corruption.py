@@ -1,5 +1,6 @@
 """Index arrays that a user has edited are reported, by every way in and on every call."""
 
+import itertools
 import random
 
 import numpy as np
@@ -112,3 +113,20 @@ def test_a_repeat_is_found_at_any_place_of_a_long_operand(index_type):
         A = sp.csr_array((np.ones(len(columns)), repeated, starts), (1500, 40))
         A.indices, A.indptr = repeated, starts
         np.testing.assert_array_equal(kernel(A=A), (A.toarray() ** 2).sum(1))
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize(
+    ("dtype", "index_type"), [("float64", "int32"), ("float32", "int32"), ("float32", "int64")]
+)
+def test_a_bad_coordinate_is_found_in_any_lane_of_a_vector(dtype, index_type):
+    A, x = sp.csr_array(np.ones((3, 37), dtype)), np.ones(37, dtype)
+    A.indices, A.indptr = A.indices.astype(index_type), A.indptr.astype(index_type)
+    kernel, limits = sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=x), np.iinfo(index_type)
+    assert "sc_outside_int" in kernel.source or "x2" in kernel.source  # two lanes take a branch each
+    for place, bad in itertools.product(range(A.nnz), (37, -1, limits.min, limits.max, limits.max // 2 + 1)):
+        good, A.indices[place] = A.indices[place], bad
+        with pytest.raises(sparsec.OperandError, match=rf"indices\[{place}\]"):
+            kernel(A=A, x=x)
+        A.indices[place] = good
+    assert kernel(A=A, x=x).tolist() == [37] * 3

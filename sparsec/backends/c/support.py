@@ -129,8 +129,14 @@ def _instantiated(template: Snippet, placeholder: str, dtype: DType | ir.Vector)
         text = re.sub(rf"\b(u?){word}_t\b", rf"\g<1>{c_type(replacement)}", text)
         text = re.sub(rf"(\bsc_(?:\w+?_)??){word}\b", rf"\g<1>{replacement}", text)
     text = re.sub(r"\bLIBM\((\w+)\)", rf"__builtin_\1{libm_suffix(element)}", text)
-    text = re.sub(r"\bEACH_LANE\((\w+)\)", lambda found: ", ".join([found[1]] * lanes), text)
+    text = re.sub(r"\{EACH_LANE\((.*?)\)\}", lambda found: _in_each_lane(found[1], lanes), text)
     cases = r"(?s)#if LANES > 4\n(.*?)(?:#elif LANES == 4\n(.*?))?#else\n(.*?)#endif\n"
     text = re.sub(cases, lambda found: found[1] if lanes > 4 else (lanes == 4 and found[2]) or found[3], text)
     text = re.sub(r"\bLANES\b", str(lanes), re.sub(r"\bBYTES\b", str(lanes * element.itemsize), text))
     return replace(next(read_definitions(text)), group=template.group and (template.group[0], dtype))
+
+
+def _in_each_lane(element: str, lanes: int) -> str:
+    """An initialiser that has `element` once for each number `LANE`."""
+    gap = "\n      " if "LANE" in element else ""
+    return "{" + gap + f",{gap or ' '}".join(element.replace("LANE", str(n)) for n in range(lanes)) + "}"

@@ -299,7 +299,9 @@ def equal(a: Expr, b: Expr) -> Expr:
 
 
 def is_outside(coordinate: Expr, extent: Expr) -> Expr:
-    return TRUE if extent == ZERO else call("sc_outside", coordinate, extent, dtype=BOOL)
+    """Of a vector, whether any of its lanes is."""
+    lanes = coordinate.dtype if isinstance(coordinate.dtype, Vector) else None
+    return TRUE if extent == ZERO else call("sc_outside", coordinate, extent, dtype=BOOL, of=lanes)
 
 
 _OPPOSITE = {algebra.LESS: algebra.GREATER_EQUAL, algebra.GREATER_EQUAL: algebra.LESS}
