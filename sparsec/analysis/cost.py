@@ -45,6 +45,7 @@ class Estimator:
     def __init__(self, context: Context, variant: Variant, blocks: Iterable[Block]) -> None:
         self.context, self.sizes = context, dict(variant.sizes)
         self.operands = {operand.tensor: operand for operand in variant.operands}
+        self.given_formats = dict(variant.formats)
         self.writers = {block.writes: block for block in blocks if block.role != "init"}
         inputs = [context.tensors[name] for name in self.operands]
         self.operands |= {

@@ -107,6 +107,14 @@ class Cursor:
         scope.unit.merged.add(path.owner)
         return Cursor(traversal, scope.variable(name_of(path, "p"), start), end)
 
+    def until(self, scope: Scope, iteration: ir.Expr) -> "Cursor":
+        """With an end before the entries of `iteration`."""
+        traversal, path = self.traversal, self.traversal.path
+        if traversal.is_plain and iteration == scope.fields(path).extent:
+            return self
+        end = find(scope, path, self.position, self.end, lowest(scope, traversal, iteration))
+        return Cursor(traversal, self.position, scope.let(name_of(path, "p", "_stop"), end))
+
     @property
     def has_more(self) -> ir.Expr:
         return ir.less(self.position, self.end)

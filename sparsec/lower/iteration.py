@@ -20,6 +20,7 @@ from sparsec.lower.pairs import PairMerge, pair_of
 from sparsec.lower.parallel import lower_parallel
 from sparsec.lower.prefetch import prefetch
 from sparsec.lower.scope import Position, Scope
+from sparsec.lower.strides import sift, strided_of
 from sparsec.lower.writers import partials
 from sparsec.lower.writers.base import Writer
 from sparsec.lower.writers.dense import DenseWriter
@@ -125,6 +126,12 @@ class Iteration:
             paired = PairMerge(scope, pair, drivers.is_union, start, stop)
             with self._at_most(scope, paired.most_iterations):
                 scope.emit(*paired.loops(scope, self._enter))
+        elif (
+            (strided := strided_of(self.domain)) and set(self.followers) <= {strided} and not scope.unit.grid
+        ):
+            cursor = Cursor.open(scope, strided, start).until(scope, stop)
+            with self._at_most(scope, cursor.end - cursor.position):
+                scope.emit(sift(scope, self.axis.name, cursor, self._enter))
         else:
             merge = Merge(scope, self.axis.name, drivers, self.followers, start)
             with self._at_most(scope, merge.most_iterations):

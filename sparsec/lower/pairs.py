@@ -37,7 +37,7 @@ class PairMerge:
         self, scope: Scope, pair: list[Traversal], is_union: bool, start: ir.Expr, stop: ir.Expr
     ) -> None:
         self.is_union = is_union
-        self.cursors = [_until(scope, Cursor.open(scope, traversal, start), stop) for traversal in pair]
+        self.cursors = [Cursor.open(scope, traversal, start).until(scope, stop) for traversal in pair]
 
     @property
     def most_iterations(self) -> ir.Expr:
@@ -75,14 +75,6 @@ class PairMerge:
         enter(scope, iteration, arrive)
         scope.emit(*(ir.Assign(cursor.position, cursor.position + 1) for cursor in present))
         return scope.body
-
-
-def _until(scope: Scope, cursor: Cursor, stop: ir.Expr) -> Cursor:
-    traversal, path = cursor.traversal, cursor.traversal.path
-    if traversal.is_plain and stop == scope.fields(path).extent:
-        return cursor
-    end = cursors.find(scope, path, cursor.position, cursor.end, cursors.lowest(scope, traversal, stop))
-    return Cursor(traversal, cursor.position, scope.let(cursors.name_of(path, "p", "_stop"), end))
 
 
 def _head(scope: Scope, cursor: Cursor) -> ir.Expr:

@@ -39,9 +39,11 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
     if tensor.step is not None:  # the slices take each other's place, so they have one format
         return tensor
     present = context.support(block.value)
-    # A copy of a temporary is asked for to be rid of the entries that it skips.
+    is_intersection = not present.is_union and len(present.parts) != 1
+    # A copy of a temporary is asked for to be rid of the entries that it skips, even once that is inlined.
     original = context.tensors.get(tensor.original) if isinstance(tensor, Copy) else None
-    is_compact = original is not None and original.skips_entries
+    is_inlined = isinstance(tensor, Copy) and original is None and not context.is_literal
+    is_compact = original.skips_entries if original else is_inlined and is_intersection
     may_borrow = target.is_plain and not isinstance(tensor, Pinned) and not is_compact
     for source in _covering(present, context) if may_borrow else ():
         found = _borrowed(target, source, present, context)
@@ -49,7 +51,6 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
             not isinstance(tensor, Output) or _is_exact(found[1], present, target.dtype, context)
         )
         if found and is_fit and tensor.format in (None, found[0]):
-            is_intersection = not present.is_union and len(present.parts) != 1
             skips = context[source].skips_entries or is_intersection
             return replace(tensor, format=found[0], pattern=found[1], skips_entries=skips)
     if tensor.format is not None:

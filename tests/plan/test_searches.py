@@ -188,3 +188,30 @@ def test_values_that_are_loaded_both_with_and_without_a_test():
     operands = {"A": sp.bsr_array(np.ones((1, 4)), blocksize=(1, 2)), "B": sp.csr_array([[5.0, 6, 7, 8]])}
     result = sparsec.evaluate("R[i,j] = A[i,j] + B[i,j] * A[i,j] + 1", operands)
     assert_equal(result, np.array([[7.0, 8, 9, 10]]))
+
+
+@pytest.mark.parametrize("formats", [{}, {"T": "csc", "R": "csr"}])
+def test_a_sum_of_columns_is_transposed_once_and_not_each_of_its_terms(formats):
+    operands = {name: OPERANDS[name].tocsc() for name in "AB"}
+    kernel = sparsec.compile("T[i,j] = A[i,j] + B[i,j]; R[i,j] = 2 * T[i,j]", **operands, formats=formats)
+    assert kernel.explain().count("dealt into rows") == 1
+    assert "compute_at" not in str(kernel.schedule), "the merge would run twice"
+    assert_equal(kernel(**operands), 2 * (A + B))
+
+
+@pytest.mark.parametrize(("program", "form"), [("R[i,j]", "csc"), ("R[j,i]", "csr")])
+def test_an_intersection_across_the_rows_of_its_result_is_merged_once(program, form):
+    operands = {name: OPERANDS[name].asformat(form) for name in "AB"}
+    kernel = sparsec.compile(f"{program} = A[i,j] * B[i,j]", **operands)
+    assert "appended in order" in kernel.explain()
+    assert entry_point(kernel).count("head_A1 == head_B1") == 1
+    assert_equal(kernel(**operands), A * B if form == "csc" else (A * B).T)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "dcsr"])
+@pytest.mark.parametrize(("step", "start"), [(2, 0), (3, 7), (16, 1)])
+def test_a_short_stride_tests_each_entry(step, start, form):
+    program, sizes = f"R[i,j] = A[{step} * i + {start}, {step} * j + {start}]", {"i": 30, "j": 25}
+    kernel = sparsec.compile(program, A=(held := sparsec.tensor(MATRIX, form)), sizes=sizes)
+    assert "sc_seek" not in entry_point(kernel)
+    assert_equal(kernel(A=held), A[start::step, start::step][:30, :25])

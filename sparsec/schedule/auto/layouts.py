@@ -27,6 +27,7 @@ Orders = dict[str, tuple[str, ...]]  # the names of the sparse loops, by block
 
 _WORTH_TRANSPOSING = 16  # reads of each element
 _WORTH_COMPACTING = 8  # visits of each entry
+_WORTH_APPENDING = 6  # the cost of the loops, for each entry that they find
 _WIDE_BLOCK = 16  # elements
 _MOST_ROOM = 2  # elements of a dense array, for each entry of what is summed in it
 _CLEAR_GAIN = 0.2  # of the cost of a block
@@ -39,7 +40,7 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
     for name in [] if only_bound or draft.variant.device else [block.name for block in draft.plan.blocks]:
         if block := draft.plan.block(name):  # as the steps for earlier ones have left it
             summed = _in_rows(draft, block) or _in_blocks(draft, block) or _in_array(draft, block)
-            draft = summed or searches.rows_apart(draft, block)
+            draft = summed or _in_columns(draft, block) or searches.rows_apart(draft, block)
     draft = draft if only_bound or draft.variant.device else panels.transpose_factors(draft)
     for name in [block.name for block in draft.plan.blocks if _has_choices(block, draft)]:
         (ordering,), _ = draft.orderings([name])
@@ -125,6 +126,27 @@ def _in_array(draft: Draft, block: Block) -> Draft | None:
     is_direct = order[0].index in array.summed and not losers
     gain = draft.cost() - trial.cost()
     return trial if is_direct and gain > _CLEAR_GAIN * draft.cost([block.name]) else None
+
+
+def _in_columns(draft: Draft, block: Block) -> Draft | None:
+    """What loops across the rows of a sparse result sift out is appended as it comes, and then transposed.
+
+    To deal it into its rows at once, they would have to run twice.
+    """
+    context = draft.with_formats
+    tensor, kept = context[block.target], block.target.plain
+    is_matrix = block.target.is_plain and len(kept) == 2 and not (block.summed or block.sequences)
+    if not (is_matrix and isinstance(tensor, Output) and tensor.is_assembled) or tensor.layout.is_blocked:
+        return None
+    (ordering,), estimator = draft.orderings([block.name])
+    is_across = ordering.indices == tuple(kept[dimension] for dimension in reversed(tensor.layout.dimensions))
+    is_sifted = ordering.visits >= _WORTH_APPENDING * max(LARGE, estimator.entries(block.writes))
+    is_raw = any(context[access].is_raw for access in block.reads)
+    if not (is_across and is_sifted) or is_raw or any(map(context.is_huge, tensor.shape)):
+        return None
+    part = part_of(block, "columns", block.target.variables, block.value, context)
+    name, layout = part.target.tensor, formats.compressed(tensor.layout.dimensions[::-1], dense_rows=True)
+    return draft.after(precompute(part), convert(Read(name), layout), compute_inline(name))
 
 
 def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:

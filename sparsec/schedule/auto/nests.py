@@ -8,6 +8,7 @@ from sparsec.analysis.work import axis_length, iterations
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import is_movable
+from sparsec.ir.notation.nodes import Stored
 from sparsec.plan.nests import shared_loop
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.crossing import crossed_loop
@@ -56,10 +57,9 @@ def fuse_producers(draft: Draft) -> None:
         if buffer.tensor.is_assembled_in_blocks or _leave_idle_loops(draft, block.name, depth + 1):
             continue
         readers = [Nest(draft, reader) for reader in draft.analysis.readers(name)]
-        is_product = block.summed and buffer.is_assembled
-        if any(_writes_long_columns(own) or (is_product and _deals_all(own)) for own in readers):
+        if any(_writes_long_columns(own) or (buffer.is_assembled and _deals_all(own)) for own in readers):
             continue
-        if is_product and draft.style.looks_up:
+        if block.summed and buffer.is_assembled and draft.style.looks_up:
             look_up_rows_of(name, draft)
         join_readers(draft, block)
         site, deepest = shared_loop(draft.state.function, name), _depth_of_parts(draft, block)
@@ -134,7 +134,9 @@ def _writes_long_columns(nest: Nest) -> bool:
 
 def _deals_all(nest: Nest) -> bool:
     """Whether the block keeps every entry that it reads, and runs its loops twice to put them in order."""
-    is_whole = len(list(nest.draft.state.context.support(nest.block.value).atoms())) == 1
+    present = nest.draft.state.context.support(nest.block.value)
+    sifting = [a for a in present.required if not isinstance(a, Stored) or len(a.access.subscripts) > 1]
+    is_whole = len(sifting) <= 1 and all(isinstance(atom, Stored) for atom in sifting)
     return is_whole and strategy(nest.block.writes, nest.draft.analysis).kind is Assembly.DEAL
 
 

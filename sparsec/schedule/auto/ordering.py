@@ -165,11 +165,12 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     # A pattern that it borrows from an operand may not survive the copy.
     if target.is_assembled or (target.pattern and any(a.tensor == target.pattern.owner for a in copies)):
         levels = [block.target.plain[dimension] for dimension in target.layout.dimensions]
-        if not isinstance(target, Output | Pinned) and target.step is None:  # it takes the order of its loops
+        is_set = isinstance(target, Output | Pinned) or target.name in estimator.given_formats
+        if not is_set and target.step is None:  # it takes the order of its loops
             levels.sort(key=lambda name: every.index(name) if name else len(every))
             wanted = context.recall(_rows_wanted, (estimator,), partial(_rows_wanted, estimator))
             if block.writes in wanted and block.target.plain[wanted[block.writes]] is not levels[0]:
-                steps += SORT * estimator.entries(block.writes)
+                steps += _copying(target, estimator)
         lists = (context[access] for access in iterated if context[access].layout.repeats(0))
         if any(tensor.is_raw for tensor in lists):  # no loop order puts their entries in order
             steps += points * SORT
