@@ -5,17 +5,61 @@
 // Whether marking is faster, if the recent rows had `usual` entries. They then pay for scanning all marks.
 SC_INLINE bool sc_marks_pay(int64_t usual, int64_t extent) { return usual > 10 + extent / 2048; }
 
-#define SC_MOST_RANKED 32 // coordinates that are sorted by counting ranks; so many are read, however few there are
+#define SC_MOST_RANKED 32 // coordinates whose ranks are counted at once; so many are read, however few there are
 
-// Each coordinate's rank is counted without a branch, in `most` lanes of which `count` matter.
-SC_INLINE void sc_sort_by_rank(const sc_index *restrict touched, int64_t count, int most, sc_index *restrict sorted) {
+// For `most` coordinates from `first` on, how many in `list` are smaller. That takes no branch.
+SC_INLINE void sc_rank(const sc_index *restrict list, int64_t count, int64_t first, int most, sc_index *restrict ranks) {
   typedef sc_index lanes __attribute__((vector_size(32), aligned(sizeof(sc_index))));
+  static const sc_index numbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
   const int width = 32 / sizeof(sc_index);
-  union { lanes vector[sizeof(sc_index)]; sc_index of[SC_MOST_RANKED]; } rank = {{{0}}};
+  lanes keys[sizeof(sc_index)] = {{0}}, rank[sizeof(sc_index)] = {{0}};
+  // A vector of what has just been stored one by one has to wait for the cache, which a few would not repay.
+  if (most == 8)
+    for (int64_t n = 0; n < count; n++)
+      SC_UNROLL(2)
+      for (int v = 0; v < most / width; v++) keys[v] |= (*(const lanes *)&numbers[v * width] == (sc_index)n) & list[n];
+  else
+    SC_UNROLL(8)
+    for (int v = 0; v < most / width; v++) keys[v] = *(const lanes *)&list[first + v * width];
   for (int64_t n = 0; n < count; n++)
     SC_UNROLL(8)
-    for (int v = 0; v < most / width; v++) rank.vector[v] -= touched[n] < *(const lanes *)&touched[v * width];
-  for (int64_t n = 0; n < count; n++) sorted[rank.of[n]] = touched[n];
+    for (int v = 0; v < most / width; v++) rank[v] -= list[n] < keys[v];
+  SC_UNROLL(8)
+  for (int v = 0; v < most / width; v++) *(lanes *)&ranks[first + v * width] = rank[v];
+}
+
+// The rank of each coordinate. Both arrays have room for a multiple of SC_MOST_RANKED.
+SC_INLINE void sc_rank_all(const sc_index *restrict list, int64_t count, sc_index *restrict ranks) {
+  if (count <= 8) sc_rank(list, count, 0, 8, ranks);
+  else if (count <= 16) sc_rank(list, count, 0, 16, ranks);
+  else for (int64_t n = 0; n < count; n += SC_MOST_RANKED) sc_rank(list, count, n, SC_MOST_RANKED, ranks);
+}
+
+#define SC_SHORT_ROW 64 // entries that are ranked sooner than they pass through a dense row
+
+// Copies `count` entries in order, perhaps onto themselves. Fails, and writes nothing, if a coordinate repeats or
+// there are many out of order.
+static bool sc_sort_distinct_SCALAR(const sc_index *crd, const SCALAR_t *values, int64_t count, sc_index *to_crd, SCALAR_t *to_values) {
+  if (count > SC_SHORT_ROW) {
+    for (int64_t n = 1; n < count; n++)
+      if (crd[n] <= crd[n - 1]) return false;
+    if (to_crd != crd) __builtin_memcpy(to_crd, crd, count * sizeof *crd), __builtin_memcpy(to_values, values, count * sizeof *values);
+    return true;
+  }
+  sc_index list[SC_SHORT_ROW], ranks[SC_SHORT_ROW], total = 0;
+  SCALAR_t kept[SC_SHORT_ROW];
+  for (int64_t n = 0; n < count; n++) {
+    sc_keep_scalar();
+    list[n] = crd[n], kept[n] = values[n];
+  }
+  sc_rank_all(list, count, ranks);
+  for (int64_t n = 0; n < count; n++) {
+    sc_keep_scalar();
+    total += ranks[n];
+  }
+  if (2 * total != count * (count - 1)) return false; // equal coordinates share the lower rank
+  for (int64_t n = 0; n < count; n++) to_crd[ranks[n]] = list[n], to_values[ranks[n]] = kept[n];
+  return true;
 }
 
 // Sorts coordinates from `low` to `high`, least significant byte first. Returns the one of `list` and `spare` that has them.
@@ -46,8 +90,8 @@ static sc_index *sc_sort_touched(sc_index *touched, int64_t count, bool *seen, u
   for (int64_t n = 0; n < count; n++) seen[touched[n]] = false;
   if (count <= 1) return touched;
   if (count > SC_MOST_RANKED) return sc_sort_long_list(touched, crd + start, count, marks);
-  if (count <= 8) sc_sort_by_rank(touched, count, 8, crd + start);
-  else if (count <= 16) sc_sort_by_rank(touched, count, 16, crd + start);
-  else sc_sort_by_rank(touched, count, SC_MOST_RANKED, crd + start);
+  sc_index ranks[SC_MOST_RANKED];
+  sc_rank_all(touched, count, ranks);
+  for (int64_t n = 0; n < count; n++) crd[start + ranks[n]] = touched[n];
   return crd + start;
 }

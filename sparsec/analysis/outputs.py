@@ -13,6 +13,7 @@ from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, written
 from sparsec.ir.blocks.plan import Block
+from sparsec.ir.blocks.tensors import Ranked
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored, Subscript
@@ -26,6 +27,7 @@ class Assembly(Enum):
     APPEND = "appended in order"
     COUNT = "counted, and filled in place"
     WORKSPACE = "through a row workspace"
+    SORT = "appended, and sorted row by row"
     BLOCK_APPEND = "appended in order, block by block"
     BLOCK_DEAL = "counted, and dealt into rows of blocks"
     BLOCK_WORKSPACE = "through a workspace for a row of blocks"
@@ -54,7 +56,7 @@ class Strategy:
     @property
     def sorts_entries(self) -> bool:
         """Whether it puts single entries in order, which a known pattern would spare."""
-        return self.kind in (Assembly.WORKSPACE, Assembly.DEAL_AND_MERGE, Assembly.COLLECT)
+        return self.kind in (Assembly.WORKSPACE, Assembly.SORT, Assembly.DEAL_AND_MERGE, Assembly.COLLECT)
 
     def __str__(self) -> str:
         return self.kind.value
@@ -90,6 +92,8 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
         return Strategy(kind, row if whole_rows else None, depths[-1], regular and whole_rows)
     has_workspace = not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension])
     if whole_rows and has_workspace:
+        if row == len(site.above) - 1 and _is_one_segment(site, analysis):
+            return Strategy(Assembly.SORT, row, len(site.above), regular)
         return Strategy(Assembly.WORKSPACE, row, None, regular)
     is_matrix = len(slots) == 2 and not analysis.context.is_huge(buffer.tensor.shape[slots[0].dimension])
     # Dealing takes a tally for every row, which a temporary that holds a few at a time would not repay.
@@ -161,6 +165,13 @@ def _depth_of_blocks(site: Site, analysis: Analysis) -> int | None:
         if all(isinstance(path, AccessPath) and path.known(site.bindings(depth)) == path for path in paths):
             return depth
     return None
+
+
+def _is_one_segment(site: Site, analysis: Analysis) -> bool:
+    """Whether the innermost loop runs through stored entries, so that a list of its terms is no longer."""
+    last = site.ancestor(len(site.above) - 1)
+    is_ranked = isinstance(analysis.target(site.block).tensor, Ranked)
+    return isinstance(last.node, Loop) and analysis.domain(last).kind == "segment" and not is_ranked
 
 
 def _copies_segments(site: Site, analysis: Analysis) -> bool:

@@ -29,12 +29,14 @@ from sparsec.lower.writers.partials import PartialsWriter
 from sparsec.lower.writers.ranked import RankedWorkspaceWriter, RankedWriter
 from sparsec.lower.writers.refill import RefillWriter
 from sparsec.lower.writers.sorted import SortedWriter
+from sparsec.lower.writers.sorting import SortingWriter
 from sparsec.lower.writers.workspace import WorkspaceWriter
 
 _ASSEMBLERS = {
     Assembly.APPEND: AppendWriter,
     Assembly.COUNT: CountedWriter,
     Assembly.WORKSPACE: WorkspaceWriter,
+    Assembly.SORT: SortingWriter,
     Assembly.BLOCK_APPEND: BlockAppendWriter,
     Assembly.BLOCK_DEAL: BlockDealWriter,
     Assembly.BLOCK_WORKSPACE: BlockWorkspaceWriter,

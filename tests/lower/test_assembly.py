@@ -270,3 +270,33 @@ def test_scattered_rows_are_merged_if_they_collide(collides):
     rows[2000] = rows[2000 - collides]
     result = sparsec.evaluate("C[r[i],j] = A[i,j]", A=A, r=rows, shapes={"C": A.shape}, threads=3)
     assert_same_entries(result, sp.csr_array((np.ones(3000), (rows, np.arange(3000)))) @ A)
+
+
+@pytest.mark.shipped_flags
+@pytest.mark.parametrize(
+    ("held", "result", "dtype", "index_type"),
+    [
+        ("csr", "csr", "float64", "int32"),
+        ("csr", "coo", "complex64", "int64"),
+        ("coo", "csr", "int8", "int64"),
+    ],
+)
+def test_unsorted_rows_of_every_length_with_and_without_repeats(held, result, dtype, index_type):
+    rng, width = np.random.default_rng(0), 300
+    rows = [rng.choice(width, n, replace=repeats) for n in range(70) for repeats in (False, False, True)]
+    rows += [np.arange(200), np.arange(200), np.r_[np.arange(200), 199], np.arange(200)]
+    pos, crd = np.cumsum([0, *map(len, rows)]), np.concatenate(rows)
+    A = sp.csr_array((rng.integers(1, 9, len(crd)).astype(dtype), crd, pos), (len(rows), width))
+    A.indices, A.indptr = A.indices.astype(index_type), A.indptr.astype(index_type)
+    for threads in (1, 3):
+        found = sparsec.evaluate(
+            "C[i,j] = A[i,j]", A=A.asformat(held), formats={"C": result}, threads=threads
+        )
+        assert_same_entries(found, sp.csr_array(A.toarray()))
+
+
+def test_a_scatter_within_rows_is_sorted_row_by_row():
+    A, g = sp.csr_array([[1, 3, 5], [2, 4, 0]]), np.array([2, 0, 2])
+    kernel = sparsec.compile("C[i,g[j]] = A[i,j]", A=A, g=g, formats={"C": "csr"}, shapes={"C": (2, 3)})
+    assert "sorted row by row" in section(kernel, "Output strategy")
+    assert_same_entries(kernel(A=A, g=g), sp.csr_array([[3, 0, 6], [4, 0, 2]]))

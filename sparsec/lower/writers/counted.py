@@ -16,7 +16,7 @@ from sparsec.lower.partition import ROW_COST, Workload
 from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import Around, Parts, ThreadPart, present_value
-from sparsec.lower.writers.workspace import WorkspaceWriter
+from sparsec.lower.writers.sorting import SortingWriter
 from sparsec.plan.widening import is_narrow_sum
 
 
@@ -190,7 +190,7 @@ class MergingDealWriter(DealWriter):
         merger.free(scope)
 
 
-class _RowMerger(WorkspaceWriter):
+class _RowMerger(SortingWriter):
     def __init__(self, buffer: Buffer, analysis: Analysis) -> None:
         super().__init__(buffer, analysis)
         self.name, self.is_parallel = f"{self.name}_merged", True
@@ -206,9 +206,9 @@ class _RowMerger(WorkspaceWriter):
 
     def merged(self, scope: Scope, row: ir.Expr, pos: ir.Expr, crd: ir.Expr, values: ir.Expr) -> ir.Body:
         """The statements that append one dealt row."""
-        self.number, at = row, ir.Var("p")
-        with self.row(scope):
-            entry = scope.child()
-            self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as), keeps_sign=True)
-            scope.emit(ir.For(at, ir.index(pos[row]), scope.let("end", ir.index(pos[row + 1])), entry.body))
+        self.number = row
+        with AppendWriter.row(self, scope):
+            start, end = (scope.let(name, ir.index(pos[row + n])) for n, name in enumerate(("start", "end")))
+            self.make_room(scope, end - start)
+            self.append_in_order(scope, crd, values, start, end, keeps_sign=True)
         return scope.body

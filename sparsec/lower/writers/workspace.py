@@ -45,13 +45,18 @@ class WorkspaceWriter(AppendWriter):
 
     @contextmanager
     def row(self, scope: Scope) -> Iterator[None]:
-        with super().row(scope):
-            self.length = scope.variable(f"{self.name}_length", ir.ZERO)
-            self.is_marking = scope.let(f"{self.name}_is_marking", self.marks_pay())
+        with super().row(scope), self.summing(scope):
             yield
-            scope.emit(*ir.when(self.is_marking, self.list_marks()))
-            scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
-            self.drain(scope)
+
+    @contextmanager
+    def summing(self, scope: Scope) -> Iterator[None]:
+        """Around the updates of one row."""
+        self.length = scope.variable(f"{self.name}_length", ir.ZERO)
+        self.is_marking = scope.let(f"{self.name}_is_marking", self.marks_pay())
+        yield
+        scope.emit(*ir.when(self.is_marking, self.list_marks()))
+        scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
+        self.drain(scope)
 
     def write(self, scope: Scope, site: Site) -> None:
         if (

@@ -1,0 +1,50 @@
+"""Builds a sparse tensor whose rows come in order, each as one list of terms that seldom repeat."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sparsec.ir import loops as ir
+from sparsec.ir.blocks.nodes import Site
+from sparsec.ir.dtypes import BOOL
+from sparsec.ir.notation.nodes import Access
+from sparsec.lower.scope import Scope
+from sparsec.lower.writers.append import AppendWriter
+from sparsec.lower.writers.workspace import WorkspaceWriter
+
+
+class SortingWriter(WorkspaceWriter):
+    """A row is appended as it comes, and sorted where it lies. Long ones and repeats take the workspace."""
+
+    @contextmanager
+    def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
+        with super().appending(scope, part):
+            self.was_distinct = scope.variable(f"{self.name}_was_distinct", ir.TRUE)  # the last row
+            yield
+
+    @contextmanager
+    def row(self, scope: Scope) -> Iterator[None]:
+        with AppendWriter.row(self, scope):
+            yield
+            end = ir.Var(f"{self.name}_row_end")
+            scope.emit(ir.Let(end, self.count), ir.Assign(self.count, self.row_start))
+            row = self.crd[self.listed[-1]], self.values, self.row_start, end
+            self.append_in_order(scope, *row, keeps_sign=isinstance(self.site.block.value, Access))
+
+    def write(self, scope: Scope, site: Site) -> None:
+        AppendWriter.write(self, scope, site)
+
+    def append_in_order(
+        self, scope: Scope, crd: ir.Expr, values: ir.Expr, start: ir.Expr, end: ir.Expr, keeps_sign: bool
+    ) -> None:
+        """Append the terms from `start` to `end` as a row. There is room for them all."""
+        at, stop, summed, entry = ir.Var("p"), self.count + end - start, scope.child(), scope.child()
+        given = ir.address(crd[start]), ir.address(values[start]), end - start
+        places = (ir.address(array[self.count]) for array in (self.crd[self.listed[-1]], self.values))
+        is_sorted = ir.call("sc_sort_distinct", *given, *places, dtype=BOOL, of=self.dtype)
+        outer = self.coordinates(scope, at, self.listed[:-1])
+        taken = *([ir.For(at, self.count, stop, outer)] if outer else ()), ir.Assign(self.count, stop)
+        with self.summing(summed):
+            self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as), keeps_sign)
+            summed.emit(ir.For(at, start, end, entry.body))
+        summed.emit(ir.Assign(self.was_distinct, ir.equal(self.length, end - start)))
+        scope.emit(ir.If(ir.both(self.was_distinct, is_sorted), taken, summed.body))
