@@ -63,6 +63,10 @@ static void sc_interleave_INTEGER(int64_t seat, int64_t team, const INTEGER_t *p
       __builtin_memset(columns + first * height * column_width, 0, steps * height * column_width);
       for (int64_t lane = 0; lane < height; lane++) {
         if (rows[slice * height + lane] < 0) continue;
+        if (slice + 1 < stop && rows[(slice + 1) * height + lane] >= 0) { // rows of one length lie far apart
+          const int64_t ahead = (int64_t)pos[rows[(slice + 1) * height + lane]] + step_crd[first];
+          sc_prefetch(crd, ahead), sc_prefetch((const char *)values, ahead * width), sc_prefetch((const char *)values, ahead * width + 64);
+        }
         const int64_t row = rows[slice * height + lane], start = (int64_t)pos[row] + step_crd[first];
         const int64_t end = start + steps < pos[row + 1] ? start + steps : pos[row + 1];
         for (int64_t p = start, slot = first * height + lane; p < end; p++, slot += height) {

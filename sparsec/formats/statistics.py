@@ -9,6 +9,7 @@ from sparsec.formats.sweeps import Sweeps, in_segments
 from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices
 from sparsec.ir.target import PAST_CACHES
+from sparsec.ir.variant import Locality
 
 _DIAGONAL_ROOM = 1.4  # places for each entry, up to which dense diagonals take less memory than rows do
 _SAMPLE = 256  # entries
@@ -17,18 +18,20 @@ _ROW_FOR_EACH = 8  # entries of a row, for each thread
 _MIRRORED = 0.9  # of the entries; boundary conditions and rounding may spoil the others
 
 
-@frozen(slots=True)
+@frozen
 class Statistics:
     longest: tuple[int, ...]  # the most entries in a row and in a column
     full: tuple[int, ...]  # the dimensions in which no coordinate lacks an entry
     diagonals: int  # that have entries, if those are few and mostly filled; else 0
     blocks: tuple[int, ...]  # the sides of the full blocks that it is made of, if it is
     is_symmetric: bool  # by a sample, and if it would gain from being stored so
+    localities: tuple[Locality, ...]
 
 
 def statistics(matrix: Storage, sweeps: Sweeps, threads: int) -> Statistics:
     """Of checked storage. It takes no more memory than the entries do, however large the extents."""
     shape, diagonals, blocks, is_symmetric = matrix.shape, 0, tuple[int, ...](), False
+    sampled = localities(matrix)
     if matrix.format.is_blocked or _is_huge(max(shape), matrix.values.size):
         counts = list(map(_counts, unpack(matrix).coordinates, shape))
     else:
@@ -41,10 +44,11 @@ def statistics(matrix: Storage, sweeps: Sweeps, threads: int) -> Statistics:
         if may_be_few and (count := len(sweeps.used_diagonals(matrix))) <= most:
             diagonals = count
         blocks = full_blocks(matrix)
-        is_symmetric = _would_gain_by_halves(matrix, threads) and _seems_symmetric(matrix)
+        is_local = bool(sampled) and sampled[-1] != "scattered"  # so that sums are scattered in the cache
+        is_symmetric = is_local and _would_gain_by_halves(matrix, threads) and _seems_symmetric(matrix)
     longest = tuple(int(along.max(initial=0)) for along in counts)
     full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == shape[d])
-    return Statistics(longest, full, diagonals, blocks, is_symmetric)
+    return Statistics(longest, full, diagonals, blocks, is_symmetric, sampled)
 
 
 def _sampled_diagonals(matrix: Storage) -> int:
@@ -60,10 +64,10 @@ def _sample(matrix: Storage) -> tuple[Indices, Indices, Indices]:
 
 
 def _would_gain_by_halves(matrix: Storage, threads: int) -> bool:
-    """Whether memory takes its time, and each thread's sums would be few and be scattered to in the cache."""
+    """Whether memory takes its time, and each thread's sums would be few."""
     (rows, columns), values = matrix.shape, matrix.values
     is_large = values.nbytes >= PAST_CACHES and values.size >= _ROW_FOR_EACH * threads * rows
-    return rows == columns and is_large and bool(localities(matrix))
+    return rows == columns and is_large
 
 
 def _seems_symmetric(matrix: Storage) -> bool:

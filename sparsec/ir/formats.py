@@ -146,7 +146,9 @@ def running_total(parents: Indices, parent_count: int) -> Indices:
 
 def positions_of(lengths: Indices | list[int], index_type: str) -> Indices:
     """Of segments that have these `lengths`."""
-    return np.cumsum(np.r_[0, lengths], dtype=index_type)
+    positions = np.zeros(len(lengths) + 1, index_type)
+    np.add.accumulate(lengths, dtype=index_type, out=positions[1:])
+    return positions
 
 
 _Coordinate = TypeVar("_Coordinate", int, Indices)

@@ -3,7 +3,7 @@
 import copyreg
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -209,10 +209,11 @@ def conversion(value: Value, asked: Choice | None) -> Format | None:
 
 def prepared(value: Value, has_compiler: bool = False) -> Value:
     """A canonical private copy as a bound operand, with the statistics that the scheduler wants of it."""
-    is_matrix = value.storage.format.is_sparse and len(value.storage.shape) == 2
-    sweeps = sweeps_for(value.storage, has_compiler=has_compiler)
-    found = asdict(statistics(value.storage, sweeps, threads.resolve(None))) if is_matrix else {}
-    return replace(value, prepared=True, localities=localities(value.storage), **found)
+    held = value.storage
+    if not held.format.is_sparse or len(held.shape) != 2:
+        return replace(value, prepared=True, localities=localities(held))
+    found = statistics(held, sweeps_for(held, has_compiler=has_compiler), threads.resolve(None))
+    return replace(value, prepared=True, **vars(found))
 
 
 def make_tensor(operand: Any, format: str | None) -> Tensor:

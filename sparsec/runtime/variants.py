@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.c.launch import CpuBackend
@@ -140,25 +140,23 @@ class Family:
 
     def describe(self, name: str, value: Value) -> Description:
         """The operand `name` as the scheduler sees it: its types, format and statistics."""
-        held, counts = value.storage, position_counts(value.storage)
-        kind = self.program.inputs[name], value.dtype, held.format, held.index_type
+        held, counts, tensor = value.storage, position_counts(value.storage), self.program.inputs[name]
+        kind = tensor, value.dtype, held.format, held.index_type
         flags = held.checked, value.prepared, value.heritable, value.raw
         sampled = value.localities if value.prepared else localities(held)
-        operand = Operand(*kind, *flags, counts, localities=sampled, are_counts=value.are_counts)
-        operand = replace(operand, crowded=self.crowding(operand.tensor, value))
+        traits: dict[str, Any] = {"crowded": self.crowding(tensor, value), "are_counts": value.are_counts}
         if value.prepared and held.format.is_sparse and max(*counts, *held.shape) <= storage.NARROW_LIMIT:
             short = tuple(dimension for dimension, size in enumerate(held.shape) if size <= 2**16)
-            longest = tuple(map(_coarse, value.longest))
-            operand = replace(operand, short=short, longest=longest, full=value.full, blocks=value.blocks)
-            operand = replace(operand, is_symmetric=value.is_symmetric)
+            traits.update(short=short, longest=tuple(map(_coarse, value.longest)), full=value.full)
+            traits.update(blocks=value.blocks, is_symmetric=value.is_symmetric)
         elif not self.backend.on_host and held.format in (formats.CSR, formats.CSC):
-            operand = replace(operand, longest=tuple(map(_coarse, longest_segments(held))))
+            traits.update(longest=tuple(map(_coarse, longest_segments(held))))
         if value.prepared or held.format.fills_diagonals:
-            operand = replace(operand, diagonals=_coarse(value.diagonals), is_diagonal=value.is_diagonal)
-        if held.shape:
-            return Description(operand, held.shape)
-        shift = shift_of(name, value) if operand.tensor in self.extents.shifts else None
-        return Description(replace(operand, interval=interval_of(held.values)), (), shift)
+            traits.update(diagonals=_coarse(value.diagonals), is_diagonal=value.is_diagonal)
+        if not held.shape:
+            traits.update(interval=interval_of(held.values))
+        shift = shift_of(name, value) if not held.shape and tensor in self.extents.shifts else None
+        return Description(Operand(*kind, *flags, counts, localities=sampled, **traits), held.shape, shift)
 
     def crowding(self, tensor: str, value: Value) -> tuple[int, ...]:
         """The dimensions of an operand in which so many terms may meet that single precision would drift."""
