@@ -215,3 +215,13 @@ def test_a_short_stride_tests_each_entry(step, start, form):
     kernel = sparsec.compile(program, A=(held := sparsec.tensor(MATRIX, form)), sizes=sizes)
     assert "sc_seek" not in entry_point(kernel)
     assert_equal(kernel(A=held), A[start::step, start::step][:30, :25])
+
+
+@pytest.mark.parametrize("shuffles", [False, True])
+@pytest.mark.parametrize("count", [3, N])
+def test_a_list_gets_dense_rows_if_subscripts_pick_many(count, shuffles):
+    L, order = OPERANDS["L"], np.random.default_rng(0).permutation(MATRIX.nnz) if shuffles else slice(None)
+    operands = {"L": sp.coo_array((L.data[order], (L.row[order], L.col[order])), L.shape), "p": p[:count]}
+    kernel = sparsec.compile("R[e,j] = L[p[e],j]", operands)
+    assert ('convert(L, "csr")' in str(kernel.schedule)) == (count == N)
+    assert_equal(kernel(operands), A[p[:count]])

@@ -7,7 +7,7 @@ from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Current, Input
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Access, Stored
+from sparsec.ir.notation.nodes import Access, Gather, Stored
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.plan.conversions import in_loop_order
 from sparsec.plan.precompute import factors_of
@@ -18,6 +18,7 @@ from sparsec.schedule.references import find_part
 from sparsec.schedule.steps.blocks import precompute
 
 _GALLOP = 8  # look-ups that cost as much as one search
+_LOCATE = 32  # entries that are copied in the time of one search through all of them
 _COPIED = 2  # entries that are copied in the time of one search
 
 
@@ -90,18 +91,24 @@ def searched(access: Access, block: Block, ordering: Ordering, draft: Draft) -> 
 
 
 def rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout with dense rows for a matrix that lists its rows, if another operand's entries pick those."""
+    """A layout with dense rows for a matrix that lists its rows, if subscripts or entries pick those."""
     context, estimator = draft.plan.context, draft.plan_estimator()
     tensor = context.input(access.tensor)
     if not tensor or len(tensor.layout.slots) != 2 or tensor.layout.slots[0].level.is_dense:
         return None
     dimensions = tensor.layout.dimensions
     row, rows = access.plain[dimensions[0]], tensor.shape[dimensions[0]]
-    others = [a for a in stored_accesses(context.support(block.value)) if a != access and row in a.plain]
-    if row not in ordering.indices[1:] or context.is_huge(rows) or tensor.layout.pads or not others:
+    if context.is_huge(rows) or tensor.layout.pads:
         return None
-    searches = min(estimator.entries(other.tensor) for other in others)
-    is_repaid = _GALLOP * searches >= estimator.entries(tensor.name) + estimator.size(rows)
+    others = [a for a in stored_accesses(context.support(block.value)) if a != access and row in a.plain]
+    picked = access.subscripts[dimensions[0]]
+    if isinstance(picked, Gather) and estimator.entries(tensor.name) >= LARGE:
+        steps = _LOCATE * estimator.volume(nodes.variables_of(picked))
+    elif row in ordering.indices[1:] and others:
+        steps = _GALLOP * min(estimator.entries(other.tensor) for other in others)
+    else:
+        return None
+    is_repaid = steps >= estimator.entries(tensor.name) + estimator.size(rows)
     return formats.compressed(dimensions, dense_rows=True) if is_repaid else None
 
 
