@@ -68,15 +68,19 @@ def _ambiguous(node: Apply | Reduce, argument: Expr, index: Variable) -> Notatio
 
 
 def _factors(node: Expr, indices: Collection[Variable] = ()) -> list[_Factor]:
-    """A quotient stays whole if a sum over `indices` would part it, which could change its type."""
+    """To part a group could change its type.
+
+    So a quotient stays whole if a sum over `indices` would part it, and a group if no such sum enters it.
+    """
     if not isinstance(node, Apply) or node.operator not in _PRODUCTS:
         return [_Factor(algebra.MULTIPLY, node)]
     left, right = node.arguments
     above, below = (any(name in indices for name in free_indices(side)) for side in (left, right))
     if node.operator is algebra.DIVIDE and below and not above:
         return [_Factor(algebra.MULTIPLY, node)]
-    multiplies = node.operator is algebra.MULTIPLY
-    others = _factors(right, indices) if multiplies else [_Factor(node.operator, right)]
+    is_group = indices and not below and is_call(right, algebra.MULTIPLY)
+    is_parted = node.operator is algebra.MULTIPLY and not is_group
+    others = _factors(right, indices) if is_parted else [_Factor(node.operator, right)]
     return _factors(left, indices) + others
 
 
@@ -96,7 +100,7 @@ def _place_in_product(node: Expr, indices: list[Variable]) -> Expr:
     lone = [name for name, cover in _covers(_factors(node), indices).items() if len(cover) == 1]
     node, shared = _descend(node, lone), [name for name in indices if name not in lone]
     factors = _factors(node, shared)
-    covers = _nested(_covers(factors, shared))
+    covers = _nested({name: _with_value(cover, factors) for name, cover in _covers(factors, shared).items()})
     if all(len(cover) == len(factors) for cover in covers.values()):
         return _sum(list(covers), node)
     groups = {frozenset([n]): factor for n, factor in enumerate(factors)}
@@ -111,6 +115,13 @@ def _covers(factors: list[_Factor], indices: list[Variable]) -> dict[Variable, f
     """The numbers of the factors that use each index."""
     uses = [free_indices(factor.value) for factor in factors]
     return {name: frozenset(n for n, used in enumerate(uses) if name in used) for name in indices}
+
+
+def _with_value(cover: frozenset[int], factors: list[_Factor]) -> frozenset[int]:
+    """Masks alone would be summed to a count, whose type is not that of the factor that they mask."""
+    if any(factors[n].role is not algebra.WHERE for n in cover):
+        return cover
+    return cover | {max(n for n in range(min(cover)) if factors[n].role is algebra.MULTIPLY)}
 
 
 def _nested(covers: dict[Variable, frozenset[int]]) -> dict[Variable, frozenset[int]]:

@@ -198,3 +198,18 @@ def test_a_sum_does_not_part_a_quotient_from_its_type():
 def test_only_a_where_that_is_written_as_the_whole_body_leaves_points_out(body, expected):
     v, c = np.array([1.0, 2, 3]), np.array([True, False, True])
     assert sparsec.evaluate(f"s = min(i, {body})", v=v, c=c) == expected
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("float32", 4), ("int8", 4), ("bool", True)])
+def test_a_sum_over_masks_alone_keeps_the_type_of_what_they_mask(dtype, expected):
+    ones = np.ones((1, 2, 2))
+    F = sparsec.evaluate(
+        "F[i] = (C[i,k] where B[i,j,k]) where D[i,j,k]", C=ones[:, 0].astype(dtype), B=ones, D=ones
+    )
+    np.testing.assert_array_equal(F, np.array([expected], dtype), strict=True)
+
+
+def test_a_group_of_factors_beside_a_sum_keeps_its_type():
+    A, g = np.ones((2, 2), np.float32), np.array([1, 3], np.int8)
+    y = sparsec.evaluate("y[i] = A[i,j] * x[j] * (g[i] * 0.5)", A=A, x=A[0], g=g)
+    np.testing.assert_array_equal(y, A @ A[0] * (g * 0.5), strict=True)
