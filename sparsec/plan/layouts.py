@@ -40,18 +40,15 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
         return tensor
     present = context.support(block.value)
     is_intersection = not present.is_union and len(present.parts) != 1
-    # A copy of a temporary is asked for to be rid of the entries that it skips, even once that is inlined.
-    original = context.tensors.get(tensor.original) if isinstance(tensor, Copy) else None
-    is_inlined = isinstance(tensor, Copy) and original is None and not context.is_literal
-    is_compact = original.skips_entries if original else is_inlined and is_intersection
-    may_borrow = target.is_plain and not isinstance(tensor, Pinned) and not is_compact
-    for source in _covering(present, context) if may_borrow else ():
+    for source in _covering(present, context) if target.is_plain and not isinstance(tensor, Pinned) else ():
+        skips = context[source].skips_entries or is_intersection
+        if skips and isinstance(tensor, Copy) and not context.is_literal:
+            continue  # it is asked for to be rid of the entries that would be skipped
         found = _borrowed(target, source, present, context)
         is_fit = found and (
             not isinstance(tensor, Output) or _is_exact(found[1], present, target.dtype, context)
         )
         if found and is_fit and tensor.format in (None, found[0]):
-            skips = context[source].skips_entries or is_intersection
             return replace(tensor, format=found[0], pattern=found[1], skips_entries=skips)
     if tensor.format is not None:
         return tensor

@@ -300,3 +300,12 @@ def test_a_scatter_within_rows_is_sorted_row_by_row():
     kernel = sparsec.compile("C[i,g[j]] = A[i,j]", A=A, g=g, formats={"C": "csr"}, shapes={"C": (2, 3)})
     assert "sorted row by row" in section(kernel, "Output strategy")
     assert_same_entries(kernel(A=A, g=g), sp.csr_array([[3, 0, 6], [4, 0, 2]]))
+
+
+@pytest.mark.parametrize("length", [64, 65])
+def test_a_zero_keeps_its_sign_in_a_row_of_any_length(length):
+    A, g = sp.csr_array(np.ones((1, length))), np.arange(length)[::-1]
+    options = {"shapes": {"C": A.shape}, "formats": {"C": "csr"}}
+    assert np.signbit(
+        sparsec.evaluate("C[i,g[j]] = A[i,j] * x[j]", A=A, g=g, x=-0.0 * g, **options).data
+    ).all()

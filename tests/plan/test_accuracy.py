@@ -43,6 +43,18 @@ def test_a_long_sum_does_not_drift(program, operands):
     assert abs(result.max() - TOTAL) < 1e-5 * TOTAL
 
 
+def test_duplicates_within_a_row_do_not_drift():
+    A = sp.csr_array((TERMS, ZEROS, [0, N]), shape=(1, 5))
+    assert abs(sparsec.evaluate("B[i,j] = A[i,j]", A=A).sum() - TOTAL) < 1e-5 * TOTAL
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (1, 4 * N)])
+def test_a_scatter_within_a_sparse_row_does_not_drift(shape):
+    options = {"shapes": {"B": shape}, "formats": {"B": "csr"}}
+    B = sparsec.evaluate("B[i,g[j]] = A[i,j]", A=sp.csr_array(TERMS[None]), g=ZEROS, **options)
+    assert abs(B.sum() - TOTAL) < 1e-5 * TOTAL
+
+
 def test_short_sums_stay_in_single_precision():
     A = sp.eye_array(N, format="csr", dtype=np.float32)
     assert "widen" not in str(sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=TERMS).schedule)

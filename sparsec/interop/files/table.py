@@ -136,7 +136,7 @@ def read_table(dialect: Dialect, fields: tuple[str, ...] = ()) -> Table:
 
 
 def _parsed(dialect: Dialect, is_complex: bool) -> NDArray[Any] | None:
-    """The rows as NumPy reads them, which takes all that SciPy's parser must not get; None at a fault."""
+    """The rows as NumPy reads them, in more spellings than are plain; None at a fault."""
     body, delimiter = dialect.text.body.translate(E_EXPONENTS), dialect.delimiter
     if delimiter:  # Spreadsheets pad rows, and whole empty ones, with separators.
         body = b"\n".join(line.rstrip(b" \t" + delimiter) for line in body.split(b"\n"))

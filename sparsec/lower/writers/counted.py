@@ -8,16 +8,15 @@ from contextlib import contextmanager, nullcontext
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.storage import Buffer
-from sparsec.ir import algebra, dtypes, loops as ir
+from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import Site
-from sparsec.ir.dtypes import BOOL, FLOAT64
+from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.lower.partition import ROW_COST, Workload
 from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import Around, Parts, ThreadPart, present_value
 from sparsec.lower.writers.sorting import SortingWriter
-from sparsec.plan.widening import is_narrow_sum
 
 
 class CountedWriter(AppendWriter):
@@ -194,8 +193,6 @@ class _RowMerger(SortingWriter):
     def __init__(self, buffer: Buffer, analysis: Analysis) -> None:
         super().__init__(buffer, analysis)
         self.name, self.is_parallel = f"{self.name}_merged", True
-        if is_narrow_sum(self.site.block):  # no estimate tells how long a run of duplicates is
-            self.summed_as = dtypes.promote(self.dtype, FLOAT64)
 
     def row_number(self, scope: Scope) -> ir.Expr:
         return self.number
@@ -210,5 +207,5 @@ class _RowMerger(SortingWriter):
         with AppendWriter.row(self, scope):
             start, end = (scope.let(name, ir.index(pos[row + n])) for n, name in enumerate(("start", "end")))
             self.make_room(scope, end - start)
-            self.append_in_order(scope, crd, values, start, end, keeps_sign=True)
+            self.append_in_order(scope, crd, values, start, end)
         return scope.body

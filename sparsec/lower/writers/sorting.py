@@ -3,17 +3,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sparsec.ir import loops as ir
+from sparsec.analysis.domains import Analysis
+from sparsec.analysis.storage import Buffer
+from sparsec.ir import dtypes, loops as ir
 from sparsec.ir.blocks.nodes import Site
-from sparsec.ir.dtypes import BOOL
-from sparsec.ir.notation.nodes import Access
-from sparsec.lower.scope import Scope
+from sparsec.ir.dtypes import BOOL, FLOAT64
+from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.workspace import WorkspaceWriter
+from sparsec.plan.widening import is_narrow_sum
 
 
 class SortingWriter(WorkspaceWriter):
     """A row is appended as it comes, and sorted where it lies. Long ones and repeats take the workspace."""
+
+    def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
+        super().__init__(buffer, analysis, result)
+        if is_narrow_sum(self.site.block):  # no estimate tells how long a run of duplicates is
+            self.summed_as = dtypes.promote(self.dtype, FLOAT64)
 
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
@@ -27,14 +34,13 @@ class SortingWriter(WorkspaceWriter):
             yield
             end = ir.Var(f"{self.name}_row_end")
             scope.emit(ir.Let(end, self.count), ir.Assign(self.count, self.row_start))
-            row = self.crd[self.listed[-1]], self.values, self.row_start, end
-            self.append_in_order(scope, *row, keeps_sign=isinstance(self.site.block.value, Access))
+            self.append_in_order(scope, self.crd[self.listed[-1]], self.values, self.row_start, end)
 
     def write(self, scope: Scope, site: Site) -> None:
         AppendWriter.write(self, scope, site)
 
     def append_in_order(
-        self, scope: Scope, crd: ir.Expr, values: ir.Expr, start: ir.Expr, end: ir.Expr, keeps_sign: bool
+        self, scope: Scope, crd: ir.Expr, values: ir.Expr, start: ir.Expr, end: ir.Expr
     ) -> None:
         """Append the terms from `start` to `end` as a row. There is room for them all."""
         at, stop, summed, entry = ir.Var("p"), self.count + end - start, scope.child(), scope.child()
@@ -44,7 +50,7 @@ class SortingWriter(WorkspaceWriter):
         outer = self.coordinates(scope, at, self.listed[:-1])
         taken = *([ir.For(at, self.count, stop, outer)] if outer else ()), ir.Assign(self.count, stop)
         with self.summing(summed):
-            self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as), keeps_sign)
+            self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as), keeps_sign=True)
             summed.emit(ir.For(at, start, end, entry.body))
         summed.emit(ir.Assign(self.was_distinct, ir.equal(self.length, end - start)))
         scope.emit(ir.If(ir.both(self.was_distinct, is_sorted), taken, summed.body))

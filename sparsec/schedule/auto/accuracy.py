@@ -1,5 +1,6 @@
 """Gives a wider accumulator to the single-precision sums that are long enough to drift."""
 
+import math
 from collections.abc import Iterator
 
 from sparsec.analysis.cost import Estimator
@@ -21,10 +22,23 @@ Crowding = dict[str, tuple[int, ...]]  # for each tensor, the dimensions in whic
 def widen_long_sums(draft: Draft) -> Draft:
     estimator, crowding = draft.plan_estimator(), _crowding(draft.plan)
     for block in draft.plan.blocks if draft.variant.sizes and not draft.variant.device else ():
-        is_collected = draft.plan.context[block.target].has_gaps and not block.target.is_plain  # in double
-        if is_narrow_sum(block) and not is_collected and _is_long(block, estimator, crowding):
+        if (
+            is_narrow_sum(block)
+            and not _is_collected(block, estimator)
+            and _is_long(block, estimator, crowding)
+        ):
             draft = draft.after(widen(block.name)) or draft
     return draft
+
+
+def _is_collected(block: Block, estimator: Estimator) -> bool:
+    """Whether it scatters into a sparse tensor, whose writer sums in double precision.
+
+    One with fewer elements than terms may instead get dense partial results.
+    """
+    tensor = estimator.context[block.target]
+    is_wide = math.prod(map(estimator.size, tensor.shape)) > estimator.points(block.value, block.indices)
+    return tensor.has_gaps and not block.target.is_plain and is_wide
 
 
 def _is_long(block: Block, estimator: Estimator, crowding: Crowding) -> bool:

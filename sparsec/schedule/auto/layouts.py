@@ -129,9 +129,9 @@ def _in_array(draft: Draft, block: Block) -> Draft | None:
 
 
 def _in_columns(draft: Draft, block: Block) -> Draft | None:
-    """What loops across the rows of a sparse result sift out is appended as it comes, and then transposed.
+    """An intersection that is computed by columns is stored by columns, and then copied to a result's rows.
 
-    To deal it into its rows at once, they would have to run twice.
+    To deal its entries straight into those, the costly merge would have to run twice.
     """
     context = draft.with_formats
     tensor, kept = context[block.target], block.target.plain

@@ -133,10 +133,15 @@ def _writes_long_columns(nest: Nest) -> bool:
 
 
 def _deals_all(nest: Nest) -> bool:
-    """Whether the block keeps every entry that it reads, and runs its loops twice to put them in order."""
-    present = nest.draft.state.context.support(nest.block.value)
-    sifting = [a for a in present.required if not isinstance(a, Stored) or len(a.access.subscripts) > 1]
-    is_whole = len(sifting) <= 1 and all(isinstance(atom, Stored) for atom in sifting)
+    """Whether the block keeps every entry that it reads, and runs its loops twice to put them in order.
+
+    A vector that the program has computed, such as the sums of the rows, is taken to drop none.
+    """
+    context = nest.draft.state.context
+    present = context.support(nest.block.value)
+    read = [part.access for part in present.parts if isinstance(part, Stored)]
+    sifting = [a for a in read if len(a.subscripts) > 1 or context.input(a.tensor)]
+    is_whole = len(read) == len(present.parts) and (present.is_union or len(sifting) <= 1)
     return is_whole and strategy(nest.block.writes, nest.draft.analysis).kind is Assembly.DEAL
 
 

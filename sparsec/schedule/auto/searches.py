@@ -17,8 +17,8 @@ from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.references import find_part
 from sparsec.schedule.steps.blocks import precompute
 
-_GALLOP = 8  # look-ups that cost as much as one search
-_LOCATE = 32  # entries that are copied in the time of one search through all of them
+_GALLOP = 8  # look-ups, or entries copied in their order, that cost as much as one search
+_LOCATE = 32  # the same for a search through a whole list, from no known place
 _COPIED = 2  # entries that are copied in the time of one search
 
 
@@ -103,12 +103,12 @@ def rows_located(access: Access, block: Block, ordering: Ordering, draft: Draft)
     others = [a for a in stored_accesses(context.support(block.value)) if a != access and row in a.plain]
     picked = access.subscripts[dimensions[0]]
     if isinstance(picked, Gather) and estimator.entries(tensor.name) >= LARGE:
-        steps = _LOCATE * estimator.volume(nodes.variables_of(picked))
+        saved = _LOCATE * estimator.volume(nodes.variables_of(picked))
     elif row in ordering.indices[1:] and others:
-        steps = _GALLOP * min(estimator.entries(other.tensor) for other in others)
+        saved = _GALLOP * min(estimator.entries(other.tensor) for other in others)
     else:
         return None
-    is_repaid = steps >= estimator.entries(tensor.name) + estimator.size(rows)
+    is_repaid = saved >= estimator.entries(tensor.name) + estimator.size(rows)
     return formats.compressed(dimensions, dense_rows=True) if is_repaid else None
 
 
