@@ -98,7 +98,8 @@ def find_part(wanted: Expr, block: Block, context: Context) -> Expr | None:
     A node may be wanted only under masks that the block implies.
     """
     if product := _among(wanted, factors_of(block, context)):
-        return product.expression(block.value.dtype)
+        # The whole keeps its parentheses, which decide how it rounds.
+        return _first_like(wanted, [block.value]) or product.expression(block.value.dtype)
     if node := _first_like(wanted, nodes.walk(block.value)):
         return node
     body, conditions = nodes.split_where(wanted)

@@ -225,3 +225,10 @@ def test_a_list_gets_dense_rows_if_subscripts_pick_many(count, shuffles):
     kernel = sparsec.compile("R[e,j] = L[p[e],j]", operands)
     assert ('convert(L, "csr")' in str(kernel.schedule)) == (count == N)
     assert_equal(kernel(operands), A[p[:count]])
+
+
+def test_a_whole_value_that_is_precomputed_replays_with_its_parentheses():
+    operands = {"A": MATRIX.tocsc(), "B": OPERANDS["B"].tocsc(), "x": x}
+    kernel = sparsec.compile(program := "R[i,j] = A[i,j] * (x[i] * B[i,j])", operands)
+    assert "precompute" in str(kernel.schedule)
+    assert sparsec.compile(program, operands, schedule=str(kernel.schedule)).source == kernel.source
