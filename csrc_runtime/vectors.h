@@ -86,11 +86,7 @@ SC_INLINE int64_t sc_lane_by_width(const void *coordinates, int width, int lane)
 #define sc_lane(coordinates, lane) sc_lane_by_width(coordinates, sizeof *(coordinates), lane)
 
 // Lane by lane, since the processor's own gathers are mostly slower.
-SC_INLINE VECTOR_t sc_gather_by_width_VECTOR(const ELEMENT_t *values, const void *coordinates, int width) {
-  return (VECTOR_t){EACH_LANE(values[sc_lane_by_width(coordinates, width, LANE)])};
-}
-
-#define sc_gather_VECTOR(values, at) sc_gather_by_width_VECTOR(values, at, sizeof *(at))
+#define sc_gather_VECTOR(values, at) ((VECTOR_t){EACH_LANE((values)[sc_lane(at, LANE)])})
 
 // A loop over lanes that is to become one instruction. GCC must not unroll it first, and Clang must.
 #ifdef __clang__
