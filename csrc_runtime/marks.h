@@ -8,13 +8,28 @@ static inline int64_t sc_mark_room(int64_t extent) { return (extent / SC_MARKS_A
 // Marks lie in bytes, since the updates of a longer word would wait for each other more often.
 SC_INLINE void sc_set_mark(uint8_t *marks, int64_t coordinate) { marks[coordinate >> 3] |= 1u << (coordinate & 7); }
 
-SC_INLINE bool sc_has_mark(const uint8_t *marks, int64_t coordinate) { return marks[coordinate >> 3] >> (coordinate & 7) & 1; }
-
 // Eight bytes, with the first in the lowest bits.
 SC_INLINE uint64_t sc_word_at(const uint8_t *marks) {
   uint64_t word;
   __builtin_memcpy(&word, marks, sizeof word);
   return __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? __builtin_bswap64(word) : word;
+}
+
+SC_INLINE void sc_set_word(uint8_t *marks, uint64_t word) {
+  word = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? __builtin_bswap64(word) : word;
+  __builtin_memcpy(marks, &word, sizeof word);
+}
+
+// One bit for each of 64 bools.
+SC_INLINE uint64_t sc_bits(const bool *marks) {
+  uint64_t bits = 0;
+#ifdef __AVX2__
+  typedef char bytes __attribute__((vector_size(32), aligned(1)));
+  for (int n = 0; n < 64; n += 32) bits |= (uint64_t)(uint32_t)__builtin_ia32_pmovmskb256((bytes)(*(const bytes *)(marks + n) > 0)) << n;
+#else
+  for (int n = 0; n < 64; n += 8) bits |= sc_word_at((const uint8_t *)marks + n) * 0x0102040810204080 >> 56 << n;
+#endif
+  return bits;
 }
 
 // One bit for each of 64 words, set if the word has a mark.

@@ -3,18 +3,6 @@
 // NaN is the largest value.
 SC_INLINE bool sc_outranks_SCALAR(SCALAR_t a, SCALAR_t b) { return !(a <= b) & !sc_isnan_SCALAR(b); }
 
-// One bit for each of 64 bools.
-SC_INLINE uint64_t sc_bits(const bool *marks) {
-  uint64_t bits = 0;
-#ifdef __AVX2__
-  typedef char bytes __attribute__((vector_size(32), aligned(1)));
-  for (int n = 0; n < 64; n += 32) bits |= (uint64_t)(uint32_t)__builtin_ia32_pmovmskb256((bytes)(*(const bytes *)(marks + n) > 0)) << n;
-#else
-  for (int n = 0; n < 64; n += 8) bits |= sc_word_at((const uint8_t *)marks + n) * 0x0102040810204080 >> 56 << n;
-#endif
-  return bits;
-}
-
 // A bit for each of up to 64 values that lies on this `side` of `pivot`: 1 for above, and -1 for below. Reads 64.
 SC_INLINE uint64_t sc_sift_SCALAR(const SCALAR_t *values, int64_t size, SCALAR_t pivot, int side) {
   bool marks[64];

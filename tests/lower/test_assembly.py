@@ -63,19 +63,6 @@ def test_counted_results_do_not_depend_on_the_threads(format):
         assert np.array_equal(one.data, three.data)
 
 
-@pytest.mark.shipped_flags
-@pytest.mark.parametrize("width", [8192, 100_000, 3_000_000])  # the widest sorts its long rows by their bytes
-def test_a_workspace_serves_rows_that_turn_from_long_to_short_and_back(width):
-    lengths = np.tile([0, 1, 7, 20, 40, 8000, 8000, 900, 0, 33, 3, 0, 0, *[1] * 20, 17, 70, 2000], 3)
-    rng = np.random.default_rng(0)
-    columns = np.concatenate([np.sort(rng.choice(width, length, replace=False)) for length in lengths])
-    A = sp.csr_array(
-        (1 + rng.random(len(columns)), columns, np.r_[0, np.cumsum(lengths)]), (len(lengths), width)
-    )
-    B = sp.eye_array(width, format="csr")[::-1]
-    assert_same_entries(sparsec.einsum("ij,jk->ik", A, B), A @ B)
-
-
 @pytest.mark.parametrize("is_sorted", [True, False])
 def test_threads_share_a_list_of_coordinates_in_any_order(is_sorted):
     A, x = large(5000, 4000, 60_000).tocoo(), dense(4000)

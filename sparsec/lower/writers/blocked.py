@@ -86,19 +86,18 @@ class BlockWorkspaceWriter(BlockAppendWriter, WorkspaceWriter):
     workspace holds their numbers, and they are put in order when the row is through.
     """
 
+    lists_repeats, group = False, 1
+
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)
         self.summed_as = self.index_type
-
-    def marks_pay(self) -> ir.Expr:
-        return ir.FALSE
 
     def opened(self, scope: Scope) -> ir.Expr:
         column, new = scope.let("column", cursors.wanted(scope, self.path.prefix(2))), scope.child()
         self.make_room(new, self.length + 1)
         self.clear(new, self.count + self.length)
         new.emit(ir.Assign(self.dense[column], ir.cast(self.length, self.index_type)))
-        new.emit(ir.Assign(self.seen[column], ir.TRUE), *self.listing(column, ir.ONE))
+        new.emit(ir.Assign(self.seen[column], ir.TRUE), *self.listing(column))
         scope.emit(ir.If(ir.negate(self.seen[column]), new.body))
         return self.count + self.dense[column]
 

@@ -48,6 +48,25 @@ class RankedWriter(AppendWriter):
 class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
     """For entries that are summed in a dense row. Only a shortlist of them is put in order."""
 
+    lists_repeats = False
+
+    @contextmanager
+    def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
+        with super().appending(scope, part):
+            self.usual = scope.variable(f"{self.name}_usual_length", ir.ZERO)
+            yield
+
+    @contextmanager
+    def summing(self, scope: Scope) -> Iterator[None]:
+        """Each column is listed once: as it comes or, if the recent rows were full, by a scan at the end."""
+        width, column = self.extents[-1], ir.Var("column")
+        with super().summing(scope):
+            self.is_full = scope.let(f"{self.name}_is_full", ir.less(width, self.usual * _FULL))
+            yield
+            scan = ir.For(column, ir.ZERO, width, self.listing(column, self._cell(column).is_present))
+            scope.emit(*ir.when(self.is_full, (scan,)))
+            scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
+
     def _cell(self, column: ir.Expr) -> Cell:
         total = self.dense[column]
         return PlusZero(total) if self.dtype.is_float else Flagged(total, self.seen[column])
@@ -57,17 +76,8 @@ class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
         updated = values.combine(monoid, cell.value, value)
         if monoid and not monoid.ignores_zero(self.dtype):
             updated = ir.select(cell.is_present, updated, value)
-        scope.emit(ir.If(ir.negate(self.is_marking), self.listing(column, ir.negate(cell.is_present))))
+        scope.emit(ir.If(ir.negate(self.is_full), self.listing(column, ir.negate(cell.is_present))))
         scope.emit(*cell.store(updated, ir.TRUE))
-
-    def marks_pay(self) -> ir.Expr:
-        return ir.less(self.extents[-1], self.usual * _FULL)
-
-    def list_marks(self) -> ir.Body:
-        column = ir.Var("column")
-        return (
-            ir.For(column, ir.ZERO, self.extents[-1], self.listing(column, self._cell(column).is_present)),
-        )
 
     def offered(self) -> ir.Expr:
         return self.entries_in_row
@@ -79,9 +89,9 @@ class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
         total = (
             ir.apply(algebra.ADD, cell.value, zero) if self.dtype.is_float else cell.value
         )  # drops the mark
-        move = ir.Let(column, ir.index(self.touched[at])), ir.Assign(self.values[self.count + at], total)
+        move = ir.Let(column, ir.index(self.terms[at])), ir.Assign(self.values[self.count + at], total)
         row = self.values, self.count, self.count + self.length
-        shortlist = ir.call("sc_shortlist", *row, self.most, self.touched, self.dense, of=self.dtype)
+        shortlist = ir.call("sc_shortlist", *row, self.most, self.terms, self.dense, of=self.dtype)
         scope.emit(ir.For(at, ir.ZERO, self.length, (*move, *cell.store(zero, ir.FALSE))))
         scope.emit(ir.Let(self.entries_in_row, self.length), ir.Assign(self.length, shortlist))
         super().drain(scope)

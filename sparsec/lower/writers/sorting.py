@@ -49,7 +49,7 @@ class SortingWriter(WorkspaceWriter):
         is_sorted = ir.call("sc_sort_distinct", *given, *places, dtype=BOOL, of=self.dtype)
         outer = self.coordinates(scope, at, self.listed[:-1])
         taken = *([ir.For(at, self.count, stop, outer)] if outer else ()), ir.Assign(self.count, stop)
-        with self.summing(summed):
+        with self.summing(summed), self.expecting(summed, end - start):
             self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as), keeps_sign=True)
             summed.emit(ir.For(at, start, end, entry.body))
         summed.emit(ir.Assign(self.was_distinct, ir.equal(self.length, end - start)))

@@ -1,46 +1,50 @@
 """Builds a sparse tensor whose rows come in order, but not the entries within a row."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from sparsec.analysis.domains import Analysis
 from sparsec.analysis.storage import Buffer
 from sparsec.ir import algebra, loops as ir
 from sparsec.ir.blocks.nodes import Site
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.dtypes import BOOL, DType
+from sparsec.ir.dtypes import BOOL, INT32
 from sparsec.ir.notation.nodes import Access
 from sparsec.lower import cursors, values
 from sparsec.lower.scope import Memory, Scope
 from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import present_value
 
-_RANKED = ir.Named("SC_MOST_RANKED")  # coordinates that sorting may read, however few there are
-
 
 class WorkspaceWriter(AppendWriter):
     """Each row is summed in a dense one. All is zero between rows.
 
-    Short rows list the coordinates that they touch, and sort those. Long ones mark them, and scan the marks.
+    A row lists the columns of its terms until those are many, and then raises their flags. From both,
+    `csrc_runtime/workspace.h` makes the order of its entries.
     """
+
+    lists_repeats = True  # if not, the list has room for every row, and no flag is raised
+    # Entries that leave together. Clearing one holds up the load of the next column, unless that came first.
+    group = 4
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)
         self.summed_as = self.dtype
+        self.is_summing = False  # between the start of a row and its drain
+        self.is_expected = (
+            False  # whether the loop around an update has chosen between the list and the flags
+        )
 
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
-        width = self.extents[-1]
-
-        def zeros(role: str, dtype: DType, count: ir.Expr) -> ir.Expr:
-            return scope.allocate(f"{self.name}_{role}", dtype, count, zeroed=True)
-
+        name, width = self.name, self.extents[-1]
         with super().appending(scope, part):
-            self.dense = zeros("row", self.summed_as, width)
-            self.seen = zeros("seen", BOOL, width)
-            self.marks = zeros("marks", DType.UINT8, ir.call("sc_mark_room", width))
-            self.touched = zeros("touched", self.index_type, width + _RANKED)
-            self.usual = scope.variable(f"{self.name}_usual_length", ir.ZERO)
+            self.dense = scope.allocate(f"{name}_row", self.summed_as, width, zeroed=True)
+            self.seen = scope.allocate(f"{name}_seen", BOOL, width, zeroed=True)  # dead, unless it is read
+            self.terms = scope.allocate(f"{name}_terms", self.index_type, ir.call("sc_terms_room", width))
+            self.flags = scope.allocate(f"{name}_flags", INT32, ir.call("sc_flags_room", width), zeroed=True)
+            order = ir.call("sc_open_order", self.terms, self.flags, width, dtype=ir.Struct("sc_row_order"))
+            self.order = ir.address(scope.variable(f"{name}_order", order))
             yield
 
     @contextmanager
@@ -52,11 +56,26 @@ class WorkspaceWriter(AppendWriter):
     def summing(self, scope: Scope) -> Iterator[None]:
         """Around the updates of one row."""
         self.length = scope.variable(f"{self.name}_length", ir.ZERO)
-        self.is_marking = scope.let(f"{self.name}_is_marking", self.marks_pay())
+        self.lists_all = scope.variable(f"{self.name}_lists_all", ir.TRUE)
+        self.is_summing = True
         yield
-        scope.emit(*ir.when(self.is_marking, self.list_marks()))
-        scope.emit(ir.Assign(self.usual, ir.quotient(self.usual * 3 + self.length, 4)))
+        self.is_summing = False
         self.drain(scope)
+
+    @contextmanager
+    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
+        updates = self.is_summing and self.lists_repeats and len(site.address) == len(self.site.above)
+        with super().run(scope, site, most), self.expecting(scope, most) if updates else nullcontext():
+            yield
+
+    @contextmanager
+    def expecting(self, scope: Scope, most: ir.Expr) -> Iterator[None]:
+        """Around `most` updates, which are either all listed or all flagged."""
+        fits = ir.negate(ir.less(ir.call("sc_most_terms", self.extents[-1]), self.length + most))
+        scope.emit(ir.Assign(self.lists_all, ir.both(self.lists_all, fits)))
+        self.is_expected = True
+        yield
+        self.is_expected = False
 
     def write(self, scope: Scope, site: Site) -> None:
         if (
@@ -84,23 +103,15 @@ class WorkspaceWriter(AppendWriter):
         updated = values.combine(monoid, total, value)
         # Added to the zero that is there, a copied -0.0 would lose its sign.
         if monoid and (not monoid.ignores_zero(self.dtype) or keeps_sign):
-            is_marked = ir.call("sc_has_mark", self.marks, column, dtype=BOOL)
-            updated = ir.select(ir.select(self.is_marking, is_marked, is_seen), updated, value)
-        listing = *self.listing(column, ir.negate(is_seen)), ir.Assign(is_seen, ir.TRUE)
-        marking = ir.do("sc_set_mark", self.marks, column)
-        scope.emit(ir.Assign(total, updated), ir.If(self.is_marking, (marking,), listing))
+            updated = ir.select(is_seen, updated, value)
+        scope.emit(ir.Assign(total, updated), ir.Assign(is_seen, ir.TRUE))
+        with nullcontext() if self.is_expected else self.expecting(scope, ir.ONE):
+            flagging = ir.Assign(self.flags[column], ir.Const(1, INT32))
+            scope.emit(ir.If(self.lists_all, self.listing(column), (flagging,)))
 
-    def listing(self, column: ir.Expr, is_new: ir.Expr) -> ir.Body:
-        """The list is written every time and grows only for a new coordinate, which spares a branch."""
-        place = ir.Assign(self.touched[self.length], ir.cast(column, self.index_type))
+    def listing(self, column: ir.Expr, is_new: ir.Expr = ir.ONE) -> ir.Body:
+        place = ir.Assign(self.terms[self.length], ir.cast(column, self.index_type))
         return place, ir.Assign(self.length, self.length + is_new)
-
-    def marks_pay(self) -> ir.Expr:
-        return ir.call("sc_marks_pay", self.usual, self.extents[-1], dtype=BOOL)
-
-    def list_marks(self) -> ir.Body:
-        scan = ir.call("sc_scan_marks", self.marks, 0, self.extents[-1], self.touched)
-        return (ir.Assign(self.length, scan),)
 
     def moved(self, at: ir.Expr, column: ir.Expr) -> ir.Body:
         """Takes one entry from the workspace to the position `at`."""
@@ -109,17 +120,14 @@ class WorkspaceWriter(AppendWriter):
         return take, ir.Assign(total, ir.zero(self.summed_as))
 
     def drain(self, scope: Scope) -> None:
-        """Append the row, and leave the workspace zero."""
-        self.make_room(scope, self.length)
-        columns, end = self.crd[self.listed[-1]], self.count + self.length
-        listed = self.touched, self.length, self.seen, self.marks, columns, self.count
-        sort = ir.call("sc_sort_touched", *listed, dtype=self.indices)
-        ordered = scope.let(f"{self.name}_sorted", ir.select(self.is_marking, self.touched, sort))
-        at, column = ir.Var("p"), ir.Var("column")
-        move = (
-            ir.Let(column, ir.index(ordered[at - self.count])),
-            ir.Assign(columns[at], ir.cast(column, self.index_type)),
-            *self.coordinates(scope, at, self.listed[:-1]),
-            *self.moved(at, column),
-        )
-        scope.emit(ir.For(at, self.count, end, move), ir.Assign(self.count, end))
+        """Append the row, and leave the workspace zero. The last group may write past the row's end."""
+        scope.emit(ir.Assign(self.length, ir.call("sc_order_row", self.order, self.length, self.lists_all)))
+        self.make_room(scope, self.length + (self.group - 1))
+        at, end, group = ir.Var("p"), self.count + self.length, scope.child()
+        listed = (self.terms[at - self.count + n] for n in range(self.group))
+        columns = [group.let(f"column{n}", ir.index(column)) for n, column in enumerate(listed)]
+        for n, column in enumerate(columns):
+            group.emit(ir.Assign(self.crd[self.listed[-1]][at + n], ir.cast(column, self.index_type)))
+            group.emit(*self.coordinates(scope, at + n, self.listed[:-1]), *self.moved(at + n, column))
+            group.emit(ir.Assign(self.seen[column], ir.FALSE))
+        scope.emit(ir.For(at, self.count, end, group.body, step=self.group), ir.Assign(self.count, end))
