@@ -15,6 +15,7 @@
 #define MOST_WORKERS 1024
 #define SPINS_PER_YIELD 64 // a thread that waits hands its core to any other that has work
 #define YIELDS 160         // before it sleeps: some 200 microseconds, which span the gap between two calls
+#define USES_OF_CORES 32
 
 #if defined(__x86_64__) || defined(__i386__)
 #define PAUSE() __builtin_ia32_pause()
@@ -71,6 +72,7 @@ static worker workers[MOST_WORKERS];
 static int64_t usual;      // the threads of a call that asks for no number
 static bool follows_cores; // whether that is the number of cores, which may have fallen since
 static int64_t wanted;     // the most workers, which is lowered for a while when one cannot be started
+static struct { int64_t count, uses; } cores; // that were last allowed, and the calls that may still assume so
 
 static bool change(worker *w, int from, int to) {
   return LOAD(w->state) == from && __atomic_compare_exchange_n(&w->state, &from, to, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
@@ -128,6 +130,14 @@ static int64_t allowed_cores(void) {
   return usual;
 }
 
+// To ask takes a system call, so calls that find a worker still spinning from the last one mostly go by its answer.
+static int64_t recent_cores(void) {
+  const bool is_in_burst = LOAD(workers->state) == IDLE && !LOAD(workers->called.is_awaited);
+  if (!is_in_burst || __atomic_sub_fetch(&cores.uses, 1, __ATOMIC_RELAXED) < 0)
+    STORE(cores.count, allowed_cores()), STORE(cores.uses, USES_OF_CORES);
+  return LOAD(cores.count);
+}
+
 typedef struct {
   task *run;
   void *closure;
@@ -147,7 +157,7 @@ static void run_team(task *run, void *closure, int64_t team) {
     return lent->parallel(take_seats, &(job){run, closure, team}, 0, 0);
   worker *hired[MOST_WORKERS];
   int64_t count = 0;
-  const int64_t candidates = (team > usual ? team : allowed_cores()) - 1;
+  const int64_t candidates = (team > usual ? team : recent_cores()) - 1;
   for (worker *w = workers; count < team - 1 && w - workers < candidates && w - workers < LOAD(wanted); w++) {
     if (!hire(w)) continue;
     hired[count++] = w;
@@ -172,6 +182,6 @@ void *sparsec_open_team(const services *given, openmp *others) {
 
 int sparsec_size_team(int64_t threads, int64_t is_of_cores) {
   usual = threads, follows_cores = is_of_cores;
-  STORE(wanted, MOST_WORKERS);
+  STORE(wanted, MOST_WORKERS), STORE(cores.uses, 0);
   return 0;
 }
