@@ -62,9 +62,9 @@ SC_INLINE bool sc_any_negative_VECTOR(VECTOR_t x) {
   part any = {0};
   for (int n = 0; n < (int)(BYTES / sizeof(part)); n++) any |= cut.parts[n];
 #if BYTES == 16
-  return __builtin_ia32_movmskps((signs)any) & (sizeof(ELEMENT_t) == 4 ? 0xf : 0xa);
+  return __builtin_ia32_movmskps((signs)any) & (sizeof(ELEMENT_t) == 4 ? ~0 : 0xa);
 #else
-  return __builtin_ia32_movmskps256((signs)any) & (sizeof(ELEMENT_t) == 4 ? 0xff : 0xaa);
+  return __builtin_ia32_movmskps256((signs)any) & (sizeof(ELEMENT_t) == 4 ? ~0 : 0xaa);
 #endif
 #else
   for (int lane = 1; lane < LANES; lane++) x[0] |= x[lane];
@@ -72,21 +72,23 @@ SC_INLINE bool sc_any_negative_VECTOR(VECTOR_t x) {
 #endif
 }
 
-// Of an even number of uint16, int32 or int64. Neighbours share a load, since those bound a gather's speed.
-SC_INLINE int64_t sc_lane_by_width(const void *coordinates, int width, int lane) {
-  const char *pair = (const char *)coordinates + (lane - lane % 2) * width;
-  const bool is_high = lane % 2 == (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+// Of `lanes` uint16, int32 or int64, an even number. Neighbours share a load, since those bound a gather's speed.
+SC_INLINE int64_t sc_lane_by_width(const void *coordinates, int width, int lane, int lanes) {
+  const int shared = width == 2 && lanes > 2 ? 4 : 2, place = (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? ~lane : lane) & (shared - 1);
+  const char *first = (const char *)coordinates + (lane - lane % shared) * width;
   uint32_t narrow;
   int64_t wide;
-  if (width == 2) return __builtin_memcpy(&narrow, pair, 4), is_high ? narrow >> 16 : (uint16_t)narrow;
-  if (width == 4) return __builtin_memcpy(&wide, pair, 8), is_high ? wide >> 32 : (int32_t)wide;
-  return ((const int64_t *)coordinates)[lane];
+  if (width == 8) return ((const int64_t *)coordinates)[lane];
+  if (width == 4) return __builtin_memcpy(&wide, first, 8), place ? wide >> 32 : (int32_t)wide;
+  if (shared == 4) __builtin_memcpy(&wide, first, 8), narrow = place > 1 ? (uint64_t)wide >> 32 : (uint64_t)wide;
+  else __builtin_memcpy(&narrow, first, 4);
+  return place % 2 ? narrow >> 16 : (uint16_t)narrow;
 }
 
-#define sc_lane(coordinates, lane) sc_lane_by_width(coordinates, sizeof *(coordinates), lane)
+#define sc_lane(pair, lane) sc_lane_by_width(pair, sizeof *(pair), lane, 2)
 
 // Lane by lane, since the processor's own gathers are mostly slower.
-#define sc_gather_VECTOR(values, at) ((VECTOR_t){EACH_LANE((values)[sc_lane(at, LANE)])})
+#define sc_gather_VECTOR(values, at) ((VECTOR_t){EACH_LANE((values)[sc_lane_by_width(at, sizeof *(at), LANE, LANES)])})
 
 // A loop over lanes that is to become one instruction. GCC must not unroll it first, and Clang must.
 #ifdef __clang__

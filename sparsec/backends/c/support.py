@@ -139,4 +139,4 @@ def _instantiated(template: Snippet, placeholder: str, dtype: DType | ir.Vector)
 def _in_each_lane(element: str, lanes: int) -> str:
     """An initialiser that has `element` once for each number `LANE`. In a macro, that takes a line each."""
     gap = " \\\n    " if "LANE" in element else ""
-    return "{" + gap + f",{gap or ' '}".join(element.replace("LANE", str(n)) for n in range(lanes)) + "}"
+    return "{" + gap + f",{gap or ' '}".join(re.sub(r"\bLANE\b", str(n), element) for n in range(lanes)) + "}"
