@@ -9,6 +9,7 @@ from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Slot, positions_of
 
 _WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
+_LEAST_WINDOWS = 8  # or threads would share one, and write to the same cache lines
 _PADDING = 1.1  # slots for each entry, past which the window grows
 
 ROWS, WHOLE, RAGGED, HUBS = "rows", "sliced", "ragged", "hubs"
@@ -70,7 +71,8 @@ class SlicedEll:
 
 def _places(lengths: Indices, height: int) -> tuple[Indices, Indices, Indices]:
     """The row in each place, or -1 past the last; and the least and the greatest length in each slice."""
-    count, most, window = len(lengths), lengths.max(initial=0), _WINDOW + -_WINDOW % height
+    count, most = len(lengths), lengths.max(initial=0)
+    window = height * (min(_WINDOW, count // _LEAST_WINDOWS) // height + 1)
     keys = (most - lengths).astype(np.min_scalar_type(most))  # NumPy sorts narrow ones by counting
     rows = np.full(count + -count % height, -1)
     while True:
