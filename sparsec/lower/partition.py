@@ -1,6 +1,6 @@
 """Shares a loop among threads by the stored entries beneath it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from sparsec.analysis.domains import Analysis, Domain, Traversal
@@ -14,12 +14,13 @@ from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.loops import visit
 from sparsec.ir.notation import nodes
+from sparsec.ir.notation.nodes import Gather
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
 
 ROW_COST = ir.Named("SC_ROW_COST")
 _BLOCK_SIDE = 4  # a guess
-_ENTRY_COST = 8  # operations, as in sc_work
+_ENTRY_COST, _GATHER_COST = 8, 4  # operations, as in sc_work
 
 
 @frozen(slots=True)
@@ -128,8 +129,16 @@ def _grain(
         is_dense = index not in sparse or _is_range(block, index, scope.analysis, index in covered)
         return scope.least(extents[index]) if is_dense else ir.ONE
 
-    grains = (ir.product(factor(i, b) for i in b.indices if i not in inside.known) for b in blocks_in(loop))
-    return ir.maximum(*dict.fromkeys(grains))
+    def points(indices: Iterable[Variable], block: Block) -> ir.Expr:
+        return ir.product(factor(index, block) for index in indices if index not in inside.known)
+
+    def operations(block: Block) -> ir.Expr:
+        subscripts = (subscript for access in block.reads for subscript in access.subscripts)
+        gathers = (points(nodes.free_indices(s.index), block) for s in subscripts if isinstance(s, Gather))
+        repeated = [count for count in gathers if count != ir.ONE]  # one comes with the entry
+        return sum((count * _GATHER_COST for count in repeated[:1]), points(block.indices, block))
+
+    return ir.maximum(*dict.fromkeys(map(operations, blocks_in(loop))))
 
 
 def _is_range(block: Block, index: Variable, analysis: Analysis, is_counted: bool) -> bool:

@@ -122,6 +122,18 @@ def test_the_count_is_that_of_the_call_then_of_threadpoolctl_then_of_the_environ
 
 
 @on_linux
+def test_a_sliced_matrix_gets_the_threads_that_its_rows_would():
+    script = """
+        import scipy.sparse as sp
+        A, ones = sp.random_array((1000, 500), density=0.1, format="csr"), np.ones(500)
+        sliced = sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=ones).bind(A=A)
+        sliced(x=ones, threads=2)
+        print("slice_rows" in str(sliced.schedule), running() - others)
+    """
+    assert output_of(KERNEL, script) == "True 2"
+
+
+@on_linux
 def test_affinity_is_honoured_when_it_falls_and_when_it_rises():
     script = """
         allowed = os.sched_getaffinity(0)
