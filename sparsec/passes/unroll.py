@@ -13,23 +13,39 @@ from sparsec.ir import loops as ir
 from sparsec.ir.loops import visit
 
 _USUAL_COPIES = 4  # of a loop whose length is not known
-_LONGEST_FOLD = 16
+_LONGEST_FOLD, _MOST_FOLDED = 16, 64
 
 
 @visit.on_bodies
 def unroll_loops(body: ir.Body) -> ir.Body:
-    return visit.expand_each(body, ir.For, _unrolled)
+    return visit.expand_each(visit.expand_each(body, ir.For, _around_folds), ir.For, _unrolled)
+
+
+def _trips(loop: ir.For) -> int | None:
+    return ir.constant(loop.stop - loop.start)
+
+
+def _is_short_fold(loop: ir.For) -> bool:
+    return loop.mode is ir.Mode.FOLD and 0 < (_trips(loop) or 0) <= _LONGEST_FOLD
+
+
+def _around_folds(loop: ir.For) -> ir.Body | None:
+    """A loop that folds a tile's rows is unrolled too, since its counter would keep the tile in memory."""
+    inner = list(visit.each(loop.body, ir.For)) if loop.is_plain and _trips(loop) else []
+    if not inner or not all(map(_is_short_fold, inner)):
+        return None
+    folded = (_trips(loop) or 0) * sum(_trips(fold) or 0 for fold in inner)
+    return (replace(loop, mode=ir.Mode.UNROLL),) if folded <= _MOST_FOLDED else None
 
 
 def _unrolled(loop: ir.For) -> ir.Body | None:
-    trips = ir.constant(loop.stop - loop.start)
-    is_short_fold = loop.mode is ir.Mode.FOLD and trips and trips <= _LONGEST_FOLD
-    if loop.mode is not ir.Mode.UNROLL and not is_short_fold:
+    if loop.mode is not ir.Mode.UNROLL and not _is_short_fold(loop):
         return None
+    trips = _trips(loop)
     if trips is None and loop.most:
         leave = ir.when(ir.negate(ir.less(loop.var, loop.stop)), [ir.Break()])
         loop = replace(loop, stop=ir.Const(loop.most), body=leave + loop.body)
-        trips = ir.constant(loop.stop - loop.start)
+        trips = _trips(loop)
     # Nested unrolling multiplies, so the limit is shared with the loops inside.
     budget = max(1, 2 * limits.UNROLL // _most_copies(loop.body))
     copies = min(-(-trips // loop.step) if trips else _USUAL_COPIES, limits.UNROLL, budget)

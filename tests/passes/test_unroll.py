@@ -123,3 +123,9 @@ def test_a_serial_loop_stays():
               y[i] = x[i]
         """,
     )
+
+
+def test_a_few_folds_are_written_out_and_many_are_not():
+    fold = loop(j, 8, add_to(y[i], x[j]), mode=ir.Mode.FOLD)
+    copies = [unroll_loops(module(loop(i, rows, fold))).entries[0].body[0].copies for rows in (8, 9)]
+    assert copies == [8, None]
