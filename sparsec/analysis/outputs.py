@@ -32,7 +32,7 @@ class Assembly(Enum):
     BLOCK_DEAL = "counted, and dealt into rows of blocks"
     BLOCK_WORKSPACE = "through a workspace for a row of blocks"
     DEAL = "counted, and dealt into rows"
-    DEAL_AND_MERGE = "counted, dealt into rows, and put in order through a row workspace"
+    DEAL_AND_MERGE = "counted, dealt into rows, and sorted row by row"
     COLLECT = "collected and sorted"
 
 
@@ -92,7 +92,8 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
         return Strategy(kind, row if whole_rows else None, depths[-1], regular and whole_rows)
     has_workspace = not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension])
     if whole_rows and has_workspace:
-        if row == len(site.above) - 1 and _is_one_segment(site, analysis):
+        is_shortlisted = isinstance(buffer.tensor, Ranked)  # so most of a row is never put in order
+        if row == len(site.above) - 1 and _ends_in_segment(site, analysis) and not is_shortlisted:
             return Strategy(Assembly.SORT, row, len(site.above), regular)
         return Strategy(Assembly.WORKSPACE, row, None, regular)
     is_matrix = len(slots) == 2 and not analysis.context.is_huge(buffer.tensor.shape[slots[0].dimension])
@@ -167,11 +168,10 @@ def _depth_of_blocks(site: Site, analysis: Analysis) -> int | None:
     return None
 
 
-def _is_one_segment(site: Site, analysis: Analysis) -> bool:
+def _ends_in_segment(site: Site, analysis: Analysis) -> bool:
     """Whether the innermost loop runs through stored entries, so that a list of its terms is no longer."""
     last = site.ancestor(len(site.above) - 1)
-    is_ranked = isinstance(analysis.target(site.block).tensor, Ranked)
-    return isinstance(last.node, Loop) and analysis.domain(last).kind == "segment" and not is_ranked
+    return isinstance(last.node, Loop) and analysis.domain(last).kind == "segment"
 
 
 def _copies_segments(site: Site, analysis: Analysis) -> bool:
@@ -179,11 +179,9 @@ def _copies_segments(site: Site, analysis: Analysis) -> bool:
 
     A segment that is assembled on the way has no bounds until all the work is done.
     """
-    last, present = site.ancestor(len(site.above) - 1), analysis.context.support(site.block.value)
-    match list(analysis.presence(present).atoms()):
-        case [AccessPath(owner)] if not site.block.summed and isinstance(last.node, Loop):
-            is_ready = owner not in written(site.ancestor(analysis.depth(site.block)).node)
-            return is_ready and analysis.domain(last).kind == "segment"
+    match list(analysis.presence(analysis.context.support(site.block.value)).atoms()):
+        case [AccessPath(owner)] if not site.block.summed and _ends_in_segment(site, analysis):
+            return owner not in written(site.ancestor(analysis.depth(site.block)).node)
     return False
 
 

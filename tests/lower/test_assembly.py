@@ -14,7 +14,7 @@ STRATEGIES = {
     "appended in order": ("C[i,j] = A[i,j] - B[i,j]", lambda A, B: A - B),
     "through a row workspace": ("C[i,k] = A[i,j] * B[j,k]", lambda A, B: A @ B),
     "counted, and dealt into rows": ("C[j,i] = A[i,j] * B[i,j]", lambda A, B: (A * B).T),
-    "counted, dealt into rows, and put in order through a row workspace": (
+    "counted, dealt into rows, and sorted row by row": (
         "C[j,k] = A[i,j] * B[i,k]",
         lambda A, B: A.T @ B,
     ),

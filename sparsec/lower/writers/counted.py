@@ -207,5 +207,5 @@ class _RowMerger(SortingWriter):
         with AppendWriter.row(self, scope):
             start, end = (scope.let(name, ir.index(pos[row + n])) for n, name in enumerate(("start", "end")))
             self.make_room(scope, end - start)
-            self.append_in_order(scope, crd, values, start, end)
+            self.append_in_order(scope, crd, values, start, end, above=self.listed[:-1])
         return scope.body

@@ -16,21 +16,19 @@ from sparsec.lower.writers.append import AppendWriter
 from sparsec.lower.writers.base import present_value
 
 
-class WorkspaceWriter(AppendWriter):
-    """Each row is summed in a dense one. All is zero between rows.
+class DenseRowWriter(AppendWriter):
+    """It can sum a row in a dense one. All is zero between rows.
 
     A row lists the columns of its terms until those are many, and then raises their flags. From both,
     `csrc_runtime/workspace.h` makes the order of its entries.
     """
 
-    lists_repeats = True  # if not, the list has room for every row, and no flag is raised
     # Entries that leave together. Clearing one holds up the load of the next column, unless that came first.
     group = 4
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)
         self.summed_as = self.dtype
-        self.is_summing = False  # between the start of a row and its drain
         self.is_expected = (
             False  # whether the loop around an update has chosen between the list and the flags
         )
@@ -48,25 +46,12 @@ class WorkspaceWriter(AppendWriter):
             yield
 
     @contextmanager
-    def row(self, scope: Scope) -> Iterator[None]:
-        with super().row(scope), self.summing(scope):
-            yield
-
-    @contextmanager
     def summing(self, scope: Scope) -> Iterator[None]:
         """Around the updates of one row."""
         self.length = scope.variable(f"{self.name}_length", ir.ZERO)
         self.lists_all = scope.variable(f"{self.name}_lists_all", ir.TRUE)
-        self.is_summing = True
         yield
-        self.is_summing = False
         self.drain(scope)
-
-    @contextmanager
-    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
-        updates = self.is_summing and self.lists_repeats and len(site.address) == len(self.site.above)
-        with super().run(scope, site, most), self.expecting(scope, most) if updates else nullcontext():
-            yield
 
     @contextmanager
     def expecting(self, scope: Scope, most: ir.Expr) -> Iterator[None]:
@@ -76,26 +61,6 @@ class WorkspaceWriter(AppendWriter):
         self.is_expected = True
         yield
         self.is_expected = False
-
-    def write(self, scope: Scope, site: Site) -> None:
-        if (
-            site.block.monoid in (algebra.SUM, algebra.ANY)
-            and self.summed_as is BOOL
-            and site.block.target.is_plain
-        ):
-            self._skip_settled(scope, site.block)
-        value, is_copy = present_value(scope, site.block), isinstance(site.block.value, Access)
-        self.update(scope, cursors.wanted(scope, self.path), value, keeps_sign=is_copy)
-
-    def _skip_settled(self, scope: Scope, block: Block) -> None:
-        """A bool that is true stays so. One branch on that and the first test is seldom mispredicted."""
-        first = values.present(trial := scope.child(), scope.context.support(block.value))
-        while isinstance(first, ir.Op) and first.operator is ir.BOTH:
-            first = first.arguments[0]
-        if first != ir.TRUE and not trial.body:
-            is_settled = self.dense[cursors.wanted(scope, self.path)]
-            scope.guard(ir.less(ir.index(is_settled), ir.index(first)))  # compilers would branch twice on &
-            scope.assume(first)
 
     def update(self, scope: Scope, column: ir.Expr, value: ir.Expr, keeps_sign: bool) -> None:
         monoid, column = self.site.block.monoid, scope.let("column", column)
@@ -131,3 +96,41 @@ class WorkspaceWriter(AppendWriter):
             group.emit(*self.coordinates(scope, at + n, self.listed[:-1]), *self.moved(at + n, column))
             group.emit(ir.Assign(self.seen[column], ir.FALSE))
         scope.emit(ir.For(at, self.count, end, group.body, step=self.group), ir.Assign(self.count, end))
+
+
+class WorkspaceWriter(DenseRowWriter):
+    """Every row passes through the dense one."""
+
+    lists_repeats = True  # if not, the list has room for every row, and no flag is raised
+
+    @contextmanager
+    def row(self, scope: Scope) -> Iterator[None]:
+        with super().row(scope), self.summing(scope):
+            yield
+
+    @contextmanager
+    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
+        is_within_row = len(site.address) != self.strategy.row_depth
+        updates = self.lists_repeats and is_within_row and len(site.address) == len(self.site.above)
+        with super().run(scope, site, most), self.expecting(scope, most) if updates else nullcontext():
+            yield
+
+    def write(self, scope: Scope, site: Site) -> None:
+        if (
+            site.block.monoid in (algebra.SUM, algebra.ANY)
+            and self.summed_as is BOOL
+            and site.block.target.is_plain
+        ):
+            self._skip_settled(scope, site.block)
+        value, is_copy = present_value(scope, site.block), isinstance(site.block.value, Access)
+        self.update(scope, cursors.wanted(scope, self.path), value, keeps_sign=is_copy)
+
+    def _skip_settled(self, scope: Scope, block: Block) -> None:
+        """A bool that is true stays so. One branch on that and the first test is seldom mispredicted."""
+        first = values.present(trial := scope.child(), scope.context.support(block.value))
+        while isinstance(first, ir.Op) and first.operator is ir.BOTH:
+            first = first.arguments[0]
+        if first != ir.TRUE and not trial.body:
+            is_settled = self.dense[cursors.wanted(scope, self.path)]
+            scope.guard(ir.less(ir.index(is_settled), ir.index(first)))  # compilers would branch twice on &
+            scope.assume(first)
