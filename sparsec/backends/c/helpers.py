@@ -34,7 +34,7 @@ class Helpers:
 
 @cache
 def _function(helpers: Helpers, name: str, index_type: str) -> Callable[..., int]:
-    toolchain.in_background(threads.team)
+    toolchain.load_early(threads.team)
     source = remembered(("helpers", helpers.parameters, index_type), lambda: _source(helpers, index_type))
     kinds = ["pointer" if kind == "a" else "int64" for kind in f"n{dict(helpers.parameters)[name]}"]
     return threads.connected(source).pinned().function(f"sparsec_{name}", kinds)

@@ -4,7 +4,7 @@ import math
 import mmap
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -41,18 +41,12 @@ def _call_maker(count: int, arrays: tuple[int, ...]) -> Callable[..., Run]:
     return maker
 
 
-@cache
-def _load_early(*loaders: Callable[[], object]) -> None:
-    """One after another, so that they leave a core to the thread that goes on."""
-    toolchain.in_background(lambda: [load() for load in loaders])
-
-
 class CpuLaunch(Launch):
     def __init__(self, spec: LaunchSpec, inputs: Mapping[str, Storage]) -> None:
         artifact, parameters = spec.artifact, spec.artifact.parameters
         kinds = ["pointer" if parameter.is_pointer else "int64" for parameter in parameters]
         if artifact.allocates or any(_is_large(spec.shapes[o.tensor], o.dtype) for o in artifact.outputs):
-            _load_early(pool.shared)  # beside the kernel
+            toolchain.load_early(pool.shared)  # beside the kernel
         self.library = connected(artifact.code, artifact.support)
         super().__init__(spec, inputs)
         function = self.library.function(ENTRY_POINT, kinds)
@@ -113,7 +107,7 @@ def _is_mapped(array: Any) -> bool:
 
 class CpuBackend(Backend):
     def __init__(self) -> None:
-        _load_early(toolchain.target)  # while the program is parsed
+        toolchain.load_early(toolchain.target)  # while the program is parsed
         # A kernel that is bound anew in each step drops its launches, and would load their library again.
         self._recent: deque[Library] = deque(maxlen=4)
 
@@ -126,7 +120,7 @@ class CpuBackend(Backend):
         return launch
 
     def warm_up(self, variant: Variant) -> None:
-        _load_early(team, *([interrupts.handler] if variant.is_long else []))
+        toolchain.load_early(team, *([interrupts.handler] if variant.is_long else []))
 
     def begin_build(self, artifact: Artifact) -> bool:
         if is_missing := not loader.is_built(source := with_socket(artifact.code), artifact.support):

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import field
+from functools import lru_cache
 from pathlib import Path
 
 from sparsec import cache
@@ -96,6 +97,12 @@ def in_background(build: Callable[..., object], *arguments: object) -> Callable[
     except RuntimeError:  # the process is at its limit of threads
         return lambda: None
     return helper.join
+
+
+@lru_cache
+def load_early(*loaders: Callable[[], object]) -> None:
+    """Once in a process, and one after another, so that they leave a core to the thread that goes on."""
+    in_background(lambda: [load() for load in loaders])
 
 
 _known: dict[tuple[str | None, ...], Toolchain] = {}
