@@ -141,10 +141,12 @@ def _array(values: NDArray[Any], header: _Header, place: str) -> NDArray[Any]:
     return array
 
 
-def _check_one_triangle(text: Text, header: _Header, rows: NDArray[Any], columns: NDArray[Any]) -> None:
+def _is_two_sided(listed: Entries, header: _Header) -> bool:
+    return header.is_folded and not is_triangle(*listed.coordinates)
+
+
+def _refuse_twins(text: Text, header: _Header, rows: NDArray[Any], columns: NDArray[Any]) -> None:
     """An entry that is given on both sides might be meant once or twice, so it is refused."""
-    if is_triangle(rows, columns):
-        return
     low, high, is_upper = np.minimum(rows, columns), np.maximum(rows, columns), rows < columns
     order = np.lexsort((high, low))
     a, b = order[:-1], order[1:]
@@ -163,7 +165,6 @@ def _content(listed: Entries, body: Text, header: _Header) -> Content:
     if header.is_array:
         content = _array(listed.values, header, place)
     elif header.is_folded:
-        _check_one_triangle(body, header, *listed.coordinates)
         content = unfolded(listed, header.symmetry, place)
     note = find_note(body)
     return note.apply(content) if note else content
@@ -171,7 +172,10 @@ def _content(listed: Entries, body: Text, header: _Header) -> Content:
 
 def read(text: Text) -> Content:
     header, body = _header(text)
-    return _content(_listed(body, header), body, header)
+    listed = _listed(body, header)
+    if _is_two_sided(listed, header):
+        _refuse_twins(body, header, *listed.coordinates)
+    return _content(listed, body, header)
 
 
 def read_plain(path: str, file: IO[bytes]) -> Content | None:
@@ -182,7 +186,7 @@ def read_plain(path: str, file: IO[bytes]) -> Content | None:
     except OperandError:  # The header may go on beyond the first block.
         return None
     listed = _plain(chain([body.body], blocks), os.fstat(file.fileno()).st_size, header)
-    if listed is None or (header.is_folded and not is_triangle(*listed.coordinates)):
+    if listed is None or _is_two_sided(listed, header):
         return None
     return _content(listed, body, header)
 

@@ -17,6 +17,7 @@ from sparsec.backends.c.helpers import Helpers
 from sparsec.errors import ToolchainError
 from sparsec.formats.storage import index_type_for
 from sparsec.interop.files.text import Text
+from sparsec.ir.formats import positions_of
 
 E_EXPONENTS = bytes.maketrans(b"dD", b"ee")  # in place of Fortran's
 
@@ -97,7 +98,7 @@ class _Lines:
         values: NDArray[Any],
     ) -> bool:
         """Fill the arrays from the row `first` on, and say whether all lines were plain."""
-        places = first + self._counts.cumsum() - self._counts
+        places = first + positions_of(self._counts, "int64")[:-1]
         indices = len(shape), np.array(shape, np.int64), coordinates, len(values)
         numbers = values.shape[1], values.dtype.kind == "i", _powers_of_ten(), values
         self._run("read_rows", places, ord(delimiter or b"\0"), *indices, *numbers)
