@@ -91,6 +91,10 @@ class Estimator:
             length = self._lengths[index] = self.size(self.context.extents[index])
         return length
 
+    def elements(self, tensor: Declaration) -> float:
+        """How many it would have if it were dense."""
+        return _volume(map(self.size, tensor.shape))
+
     def entries(self, name: str) -> float:
         """How many elements a tensor stores."""
         if name not in self._entries:
@@ -108,7 +112,7 @@ class Estimator:
         return is_large and entries >= _USUAL_ROW * self.size(tensor.shape[rows])
 
     def _count(self, tensor: Declaration) -> float:
-        whole, writer = _volume(map(self.size, tensor.shape)), self.writers.get(tensor.name)
+        whole, writer = self.elements(tensor), self.writers.get(tensor.name)
         if tensor.has_gaps and (operand := self.operands.get(operand_behind(tensor) or tensor.name)):
             usual = min(whole, _USUAL_ROW * max(map(self.size, tensor.shape)))
             is_ragged = isinstance(tensor, Input) and tensor.source.component == sliced.RAGGED

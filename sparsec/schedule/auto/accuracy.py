@@ -1,6 +1,5 @@
 """Gives a wider accumulator to the single-precision sums that are long enough to drift."""
 
-import math
 from collections.abc import Iterator
 
 from sparsec.analysis.cost import Estimator
@@ -37,7 +36,7 @@ def _is_collected(block: Block, estimator: Estimator) -> bool:
     One with fewer elements than terms may instead get dense partial results.
     """
     tensor = estimator.context[block.target]
-    is_wide = math.prod(map(estimator.size, tensor.shape)) > estimator.points(block.value, block.indices)
+    is_wide = estimator.elements(tensor) > estimator.points(block.value, block.indices)
     return tensor.has_gaps and not block.target.is_plain and is_wide
 
 

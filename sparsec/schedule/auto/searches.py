@@ -1,6 +1,5 @@
 """Spares a sparse operand from being searched, or merged anew, for each entry or row of another."""
 
-import math
 
 from sparsec.formats import format as formats
 from sparsec.ir.blocks.plan import Block, Context
@@ -85,7 +84,7 @@ def searched(access: Access, block: Block, ordering: Ordering, draft: Draft) -> 
     if not ((access.gathers or is_listed or is_idle) if is_vector else (access.gathers and along)):
         return None
     searches = min((estimator.entries(a.tensor) for a in along), default=estimator.volume(access.variables))
-    is_repaid = _GALLOP * searches >= max(LARGE, math.prod(map(estimator.size, tensor.shape)))
+    is_repaid = _GALLOP * searches >= max(LARGE, estimator.elements(tensor))
     is_huge = any(map(context.is_huge, tensor.shape))
     return formats.dense(len(tensor.shape)) if is_repaid and not is_huge else None
 
