@@ -28,7 +28,7 @@ class DenseRowWriter(AppendWriter):
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)
-        self.summed_as = self.dtype
+        self.summed_as, self.holds_opposites = self.dtype, False
         self.is_expected = (
             False  # whether the loop around an update has chosen between the list and the flags
         )
@@ -66,8 +66,11 @@ class DenseRowWriter(AppendWriter):
         monoid, column = self.site.block.monoid, scope.let("column", column)
         total, is_seen = self.dense[column], self.seen[column]
         updated = values.combine(monoid, total, value)
-        # Added to the zero that is there, a copied -0.0 would lose its sign.
-        if monoid and (not monoid.ignores_zero(self.dtype) or keeps_sign):
+        # Added to +0.0, a copied -0.0 would lose its sign. To the sum's opposite, that zero is -0.0.
+        self.holds_opposites = keeps_sign and monoid is algebra.SUM and self.dtype.is_inexact
+        if self.holds_opposites:
+            updated = ir.apply(algebra.NEGATIVE, ir.apply(algebra.SUBTRACT, value, total))
+        elif monoid and not monoid.ignores_zero(self.dtype):
             updated = ir.select(is_seen, updated, value)
         scope.emit(ir.Assign(total, updated), ir.Assign(is_seen, ir.TRUE))
         with nullcontext() if self.is_expected else self.expecting(scope, ir.ONE):
@@ -81,8 +84,10 @@ class DenseRowWriter(AppendWriter):
     def moved(self, at: ir.Expr, column: ir.Expr) -> ir.Body:
         """Takes one entry from the workspace to the position `at`."""
         total = self.dense[column]
-        take = ir.Assign(self.values[at], ir.cast(total, self.dtype))
-        return take, ir.Assign(total, ir.zero(self.summed_as))
+        value = ir.apply(algebra.NEGATIVE, total) if self.holds_opposites else total
+        return ir.Assign(self.values[at], ir.cast(value, self.dtype)), ir.Assign(
+            total, ir.zero(self.summed_as)
+        )
 
     def drain(self, scope: Scope) -> None:
         """Append the row, and leave the workspace zero. The last group may write past the row's end."""

@@ -1,6 +1,5 @@
 """Spares a sparse operand from being searched, or merged anew, for each entry or row of another."""
 
-
 from sparsec.formats import format as formats
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Current, Input
