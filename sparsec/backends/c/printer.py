@@ -43,7 +43,7 @@ _LESS_EFFORT = """\
 #pragma GCC optimize("O1", "wrapv", "no-strict-aliasing")
 #endif
 """
-# A long function without loops only hands out work. Optimising it takes seconds, and gains nanoseconds.
+# A long function may only hand out work. Optimising it takes seconds, and gains nanoseconds.
 _LONG = 200  # statements
 _NO_EFFORT = """\
 #ifdef __clang__
@@ -98,7 +98,7 @@ def _units(
 ) -> tuple[list[str], list[Snippet]]:
     """One for the kernel and one for each share of its tasks; and what they leave to the linker."""
     (entry,) = module.entries
-    only_calls = _size(entry) > _LONG and not _depth(entry.body)
+    only_calls = _size(entry) > _LONG and _only_calls(module)
     codes = [(_NO_EFFORT if only_calls else "") + lay_out(Printer().function(entry, "", entry.parameters))]
     codes += (
         "\n\n".join(library.definitions[n].text.removeprefix("static ") for n in share) for share in shares
@@ -131,6 +131,13 @@ def _arranged(
 
 def _size(procedure: ir.Procedure) -> int:
     return len(visit.statements(procedure.body))
+
+
+def _only_calls(module: ir.Module) -> bool:
+    """Whether the kernel's only loops are `while` loops around its tasks."""
+    body, tasks = module.entries[0].body, {ir.Named(task.name) for task in module.tasks}
+    passes = (visit.all_nodes(loop.body) for loop in visit.each(body, ir.While))
+    return not visit.contains(body, ir.For) and not any(map(tasks.isdisjoint, passes))
 
 
 def _depth(body: ir.Body) -> int:
