@@ -25,6 +25,7 @@ SC_INLINE uint64_t sc_bits(const bool *marks) {
   uint64_t bits = 0;
 #ifdef __AVX2__
   typedef char bytes __attribute__((vector_size(32), aligned(1)));
+  (void)sc_word_at; // or Clang would warn that nothing uses it
   for (int n = 0; n < 64; n += 32) bits |= (uint64_t)(uint32_t)__builtin_ia32_pmovmskb256((bytes)(*(const bytes *)(marks + n) > 0)) << n;
 #else
   for (int n = 0; n < 64; n += 8) bits |= sc_word_at((const uint8_t *)marks + n) * 0x0102040810204080 >> 56 << n;

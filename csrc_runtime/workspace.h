@@ -81,7 +81,7 @@ typedef struct {
   sc_index *list;
   sc_raised *flags;
   uint8_t *marks;
-  // The last row that listed all its terms, and their distinct coordinates in order. Both count from its first term.
+  // The terms of a recent row, and their distinct coordinates in order. Both count from its first term.
   sc_index *earlier, *earlier_sorted;
   int64_t earlier_count, earlier_length;
 } sc_row_order;
@@ -148,7 +148,7 @@ SC_INLINE void sc_shift(sc_index *shifted, const sc_index *list, int64_t count, 
     *(sc_indices *)&shifted[n] = *(const sc_indices *)&list[n] + by;
 }
 
-// Whether a row has the terms of the one before, all moved by one distance, as most rows of a mesh do.
+// Whether a row has the terms of an earlier one, all moved by one distance, as most rows of a mesh do.
 SC_INLINE bool sc_is_shifted(const sc_index *list, const sc_index *earlier, int64_t count) {
   if (list[count - 1] - list[0] != earlier[count - 1]) return false;
   sc_index differs = 0;
@@ -156,7 +156,7 @@ SC_INLINE bool sc_is_shifted(const sc_index *list, const sc_index *earlier, int6
   return !differs;
 }
 
-// As the three above, for a row that listed all its terms.
+// Orders a row that listed all its terms, and returns its length.
 SC_INLINE int64_t sc_order_list(sc_row_order *order, int64_t count) {
   sc_index *list = order->list;
   if (count <= 1) return count;

@@ -8,8 +8,9 @@ from sparsec.formats.sweeps import IN_NUMPY, Sweeps
 from sparsec.frozen import frozen
 from sparsec.ir.formats import Format, Indices, Slot, positions_of
 
-_WINDOW = 2048  # rows that are sorted together, at least; sorting more would scatter the results
-_LEAST_WINDOWS = 8  # or threads would share one, and write to the same cache lines
+# Rows are sorted in windows, at first of no more than so many, since more would scatter the results.
+# A small matrix has several, since threads that shared one would write to the same cache lines.
+_WINDOW, _SEVERAL = 2048, 8
 _PADDING = 1.1  # slots for each entry, past which the window grows
 
 ROWS, WHOLE, RAGGED, HUBS = "rows", "sliced", "ragged", "hubs"
@@ -72,7 +73,7 @@ class SlicedEll:
 def _places(lengths: Indices, height: int) -> tuple[Indices, Indices, Indices]:
     """The row in each place, or -1 past the last; and the least and the greatest length in each slice."""
     count, most = len(lengths), lengths.max(initial=0)
-    window = height * (min(_WINDOW, count // _LEAST_WINDOWS) // height + 1)
+    window = height * max(1, min(_WINDOW, count // _SEVERAL) // height)
     keys = (most - lengths).astype(np.min_scalar_type(most))  # NumPy sorts narrow ones by counting
     rows = np.full(count + -count % height, -1)
     while True:

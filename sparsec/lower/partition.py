@@ -20,7 +20,8 @@ from sparsec.lower.scope import Scope
 
 ROW_COST = ir.Named("SC_ROW_COST")
 _BLOCK_SIDE = 4  # a guess
-_ENTRY_COST, _GATHER_COST = 8, 4  # operations, as in sc_work
+_ENTRY_COST = 8  # operations, as in sc_work
+_GATHER_COST = 4
 
 
 @frozen(slots=True)
@@ -135,8 +136,8 @@ def _grain(
     def operations(block: Block) -> ir.Expr:
         subscripts = (subscript for access in block.reads for subscript in access.subscripts)
         gathers = (points(nodes.free_indices(s.index), block) for s in subscripts if isinstance(s, Gather))
-        repeated = [count for count in gathers if count != ir.ONE]  # one comes with the entry
-        return sum((count * _GATHER_COST for count in repeated[:1]), points(block.indices, block))
+        repeated = (count for count in gathers if count != ir.ONE)  # a single one comes with the entry
+        return points(block.indices, block) + next(repeated, ir.ZERO) * _GATHER_COST  # the others overlap it
 
     return ir.maximum(*dict.fromkeys(map(operations, blocks_in(loop))))
 

@@ -1,5 +1,7 @@
 """Says how many copies of its body each unrolled loop gets. The C compiler makes them.
 
+Short folds count as unrolled, and so does a short loop around them.
+
 A constant bound with an early exit still unrolls, which keeps a short tile in registers:
 
     unroll for i in range(0, n) [most=4]:    ->    for i in range(0, 4) [copies=4]:
