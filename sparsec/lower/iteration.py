@@ -115,7 +115,8 @@ class Iteration:
         elif pipelined:
             self._pipeline(scope, pipelined, scope.let("start", start), stop)
         else:
-            with self._at_most(scope, stop - start if self.sole else None):
+            may_gallop = bool(self.sole and lookups.lookup_at(scope, self.site))
+            with self._at_most(scope, stop - start if self.sole else None, may_skip=may_gallop):
                 self._counted(scope, start, stop)
         outer.emit(*scope.body)
 
@@ -124,26 +125,28 @@ class Iteration:
         # The threads of a GPU would take the branches in turn.
         if pair and set(self.followers) <= set(pair) and not scope.unit.grid:
             paired = PairMerge(scope, pair, drivers.is_union, start, stop)
-            with self._at_most(scope, paired.most_iterations):
+            with self._at_most(scope, paired.most_iterations, may_skip=not drivers.is_union):
                 scope.emit(*paired.loops(scope, self._enter))
         elif (
             (strided := strided_of(self.domain)) and set(self.followers) <= {strided} and not scope.unit.grid
         ):
             cursor = Cursor.open(scope, strided, start).until(scope, stop)
-            with self._at_most(scope, cursor.end - cursor.position):
+            with self._at_most(scope, cursor.end - cursor.position, may_skip=False):
                 scope.emit(sift(scope, self.axis.name, cursor, self._enter))
         else:
             merge = Merge(scope, self.axis.name, drivers, self.followers, start)
-            with self._at_most(scope, merge.most_iterations):
+            with self._at_most(
+                scope, merge.most_iterations, may_skip=not (drivers.is_union and merge.is_stepping)
+            ):
                 scope.emit(merge.loop(scope, stop, self._enter))
 
     @contextmanager
-    def _at_most(self, scope: Scope, iterations: ir.Expr | None) -> Iterator[None]:
+    def _at_most(self, scope: Scope, iterations: ir.Expr | None, may_skip: bool) -> Iterator[None]:
         """Tell the writers, where stored entries bound the length of the loop."""
         with ExitStack() as around:
             if iterations is not None:
                 for writer in self.writers:
-                    around.enter_context(writer.run(scope, self.site, iterations))
+                    around.enter_context(writer.run(scope, self.site, iterations, may_skip))
             yield
 
     def _counted(self, scope: Scope, start: ir.Expr, stop: ir.Expr) -> None:

@@ -1,11 +1,13 @@
 """The orders that a row workspace finds: by ranks, marks, bytes, flags, or from the row before."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_same_entries
+from support.examples import assert_same_entries, large
 
 pytestmark = pytest.mark.shipped_flags
 
@@ -54,3 +56,11 @@ def test_only_a_row_with_all_the_terms_of_the_last_takes_its_order(count):
     rows = [stencil, stencil + 9, stencil - 40, moved, moved + 1, swapped, [5], swapped + 2, flagged, swapped]
     operands = factors(rows, 8192)
     assert_same_entries(sparsec.evaluate(PRODUCT, **operands), operands["A"] @ operands["B"])
+
+
+@pytest.mark.parametrize("mask", ["M[i,k]", "(M[i,k] + N[i,k])"])
+def test_a_loop_that_skips_through_a_hub_raises_flags_only_for_the_terms_it_finds(mask):
+    A, B, M = large(3000, 3000, 3000), large(3000, 100_000, 50_000), large(3000, 100_000, 9000, seed=1)
+    operands = {"A": A, "B": B, "M": M} | ({"N": M} if "N" in mask else {})
+    kernel = sparsec.compile(f"{PRODUCT} * {mask}", **operands)
+    assert set(re.findall(r"sc_most_terms\(n_k\) >= (.*);", kernel.source)) == {"C_length + 1"}

@@ -122,7 +122,7 @@ class AppendWriter(Writer):
         return row
 
     @contextmanager
-    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
+    def run(self, scope: Scope, site: Site, most: ir.Expr, may_skip: bool) -> Iterator[None]:
         """The loop that produces the entries makes room for them all at once."""
         is_innermost = len(site.address) == self.strategy.element_depth
         if is_innermost:

@@ -71,8 +71,11 @@ class Writer:
         """Around the node at the strategy's `row_depth`."""
         return nullcontext()
 
-    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Around:
-        """Around a run of the loop at `site`, if that has at `most` so many iterations."""
+    def run(self, scope: Scope, site: Site, most: ir.Expr, may_skip: bool) -> Around:
+        """Around a run of the loop at `site`, if that has at `most` so many iterations.
+
+        One that `may_skip` entries can have far fewer.
+        """
         return nullcontext()
 
     def entry(self, scope: Scope) -> Around:

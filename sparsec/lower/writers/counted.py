@@ -78,7 +78,7 @@ class CountedWriter(AppendWriter):
             yield
 
     @contextmanager
-    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
+    def run(self, scope: Scope, site: Site, most: ir.Expr, may_skip: bool) -> Iterator[None]:
         """No place is spare, so an entry that may be dropped must not be written."""
         yield
 

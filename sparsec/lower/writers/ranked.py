@@ -48,7 +48,7 @@ class RankedWriter(AppendWriter):
 class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
     """For entries that are summed in a dense row. Only a shortlist of them is put in order."""
 
-    lists_repeats = False
+    may_flag = holds_opposites = False
 
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
@@ -71,7 +71,7 @@ class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
         total = self.dense[column]
         return PlusZero(total) if self.dtype.is_float else Flagged(total, self.seen[column])
 
-    def update(self, scope: Scope, column: ir.Expr, value: ir.Expr, keeps_sign: bool) -> None:
+    def update(self, scope: Scope, column: ir.Expr, value: ir.Expr) -> None:
         monoid, cell = self.site.block.monoid, self._cell(column := scope.let("column", column))
         updated = values.combine(monoid, cell.value, value)
         if monoid and not monoid.ignores_zero(self.dtype):

@@ -20,6 +20,10 @@ class SortingWriter(DenseRowWriter):
         if is_narrow_sum(self.site.block):  # no estimate tells how long a run of duplicates is
             self.summed_as = dtypes.promote(self.dtype, FLOAT64)
 
+    @property
+    def copies(self) -> bool:
+        return True
+
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
         with super().appending(scope, part):
@@ -54,7 +58,7 @@ class SortingWriter(DenseRowWriter):
         outer = self.coordinates(scope, at, above)
         taken = *([ir.For(at, self.count, stop, outer)] if outer else ()), ir.Assign(self.count, stop)
         with self.summing(summed), self.expecting(summed, end - start):
-            self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as), keeps_sign=True)
+            self.update(entry, ir.index(crd[at]), ir.cast(values[at], self.summed_as))
             summed.emit(ir.For(at, start, end, entry.body))
         summed.emit(ir.Assign(self.was_distinct, ir.equal(self.length, end - start)))
         scope.emit(ir.If(ir.both(self.was_distinct, is_sorted), taken, summed.body))

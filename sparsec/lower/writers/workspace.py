@@ -24,14 +24,23 @@ class DenseRowWriter(AppendWriter):
     """
 
     # Entries that leave together. Clearing one holds up the load of the next column, unless that came first.
-    group = 4
+    group = 4  # for no more does sc_order_row pad the list
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)
-        self.summed_as, self.holds_opposites = self.dtype, False
-        self.is_expected = (
-            False  # whether the loop around an update has chosen between the list and the flags
-        )
+        self.summed_as = self.dtype
+        # Whether the loop around an update has chosen between the list and the flags.
+        self.is_expected = False
+
+    @property
+    def copies(self) -> bool:
+        """Whether the terms are copies of other entries, so that their zeros have to keep their signs."""
+        return False
+
+    @property
+    def holds_opposites(self) -> bool:
+        """If the row holds each sum negated, its +0.0 stands for -0.0, which leaves any addend unchanged."""
+        return self.copies and self.site.block.monoid is algebra.SUM and self.summed_as.is_inexact
 
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:
@@ -62,12 +71,10 @@ class DenseRowWriter(AppendWriter):
         yield
         self.is_expected = False
 
-    def update(self, scope: Scope, column: ir.Expr, value: ir.Expr, keeps_sign: bool) -> None:
+    def update(self, scope: Scope, column: ir.Expr, value: ir.Expr) -> None:
         monoid, column = self.site.block.monoid, scope.let("column", column)
         total, is_seen = self.dense[column], self.seen[column]
         updated = values.combine(monoid, total, value)
-        # Added to +0.0, a copied -0.0 would lose its sign. To the sum's opposite, that zero is -0.0.
-        self.holds_opposites = keeps_sign and monoid is algebra.SUM and self.dtype.is_inexact
         if self.holds_opposites:
             updated = ir.apply(algebra.NEGATIVE, ir.apply(algebra.SUBTRACT, value, total))
         elif monoid and not monoid.ignores_zero(self.dtype):
@@ -85,9 +92,8 @@ class DenseRowWriter(AppendWriter):
         """Takes one entry from the workspace to the position `at`."""
         total = self.dense[column]
         value = ir.apply(algebra.NEGATIVE, total) if self.holds_opposites else total
-        return ir.Assign(self.values[at], ir.cast(value, self.dtype)), ir.Assign(
-            total, ir.zero(self.summed_as)
-        )
+        take = ir.Assign(self.values[at], ir.cast(value, self.dtype))
+        return take, ir.Assign(total, ir.zero(self.summed_as))
 
     def drain(self, scope: Scope) -> None:
         """Append the row, and leave the workspace zero. The last group may write past the row's end."""
@@ -106,7 +112,11 @@ class DenseRowWriter(AppendWriter):
 class WorkspaceWriter(DenseRowWriter):
     """Every row passes through the dense one."""
 
-    lists_repeats = True  # if not, the list has room for every row, and no flag is raised
+    may_flag = True  # unless each column is listed only once, so that the list has room for all
+
+    @property
+    def copies(self) -> bool:
+        return isinstance(self.site.block.value, Access)
 
     @contextmanager
     def row(self, scope: Scope) -> Iterator[None]:
@@ -114,10 +124,14 @@ class WorkspaceWriter(DenseRowWriter):
             yield
 
     @contextmanager
-    def run(self, scope: Scope, site: Site, most: ir.Expr) -> Iterator[None]:
-        is_within_row = len(site.address) != self.strategy.row_depth
-        updates = self.lists_repeats and is_within_row and len(site.address) == len(self.site.above)
-        with super().run(scope, site, most), self.expecting(scope, most) if updates else nullcontext():
+    def run(self, scope: Scope, site: Site, most: ir.Expr, may_skip: bool) -> Iterator[None]:
+        """Flags cost a scan of the whole row, which only iterations that are sure to run can repay."""
+        is_innermost = self.strategy.row_depth != len(site.address) == len(self.site.above)
+        expects = self.may_flag and is_innermost and not may_skip
+        with (
+            super().run(scope, site, most, may_skip),
+            self.expecting(scope, most) if expects else nullcontext(),
+        ):
             yield
 
     def write(self, scope: Scope, site: Site) -> None:
@@ -127,8 +141,8 @@ class WorkspaceWriter(DenseRowWriter):
             and site.block.target.is_plain
         ):
             self._skip_settled(scope, site.block)
-        value, is_copy = present_value(scope, site.block), isinstance(site.block.value, Access)
-        self.update(scope, cursors.wanted(scope, self.path), value, keeps_sign=is_copy)
+        value = present_value(scope, site.block)
+        self.update(scope, cursors.wanted(scope, self.path), value)
 
     def _skip_settled(self, scope: Scope, block: Block) -> None:
         """A bool that is true stays so. One branch on that and the first test is seldom mispredicted."""
