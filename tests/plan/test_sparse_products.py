@@ -275,3 +275,11 @@ def test_a_batch_whose_rows_fill_up_still_goes_along_its_paths():
     kernel = sparsec.compile("V[e,l] = H[b[e],j] * H[j,k] * H[k,l]", H=H, b=batch)
     assert "convert" not in str(kernel.schedule)
     assert_equal(kernel(H=H, b=batch), (H[batch] @ H @ H).toarray())
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_the_empty_rows_of_an_outer_product_meet_no_columns(rank):
+    U = sp.random_array((100_000, rank), density=0.005 / rank, format="csr", rng=np.random.default_rng(0))
+    operands = {"U": U, "V": sp.csr_array(U.T)}
+    found = measure("C[i,k] = U[i,j] * V[j,k]", operands, Budget(points=10**6, bytes=10**8)).result
+    assert abs(found - U @ U.T).max() < 1e-12

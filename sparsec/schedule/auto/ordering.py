@@ -13,7 +13,7 @@ from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Declaration, Input, Output, Pinned
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import bounds, nodes
-from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored
+from sparsec.ir.notation.nodes import Access, Expr, Gather, Stored, Subscript
 from sparsec.ir.notation.products import product_of
 from sparsec.ir.notation.support import stored_accesses
 from sparsec.ir.target import CACHE_BYTES, FAR_BYTES
@@ -297,18 +297,25 @@ def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estim
     """The iterations of the innermost of the loops `bound`. An intersection pays for all that it skips."""
     context, last = estimator.context, bound[-1]
 
+    def sparse_subscripts(access: Access) -> list[Subscript]:
+        slots = copies.get(access, context[access].layout).slots
+        return [access.subscripts[slot.dimension] for slot in slots if not slot.level.is_dense]
+
     def is_usable(atom: Expr) -> bool:
-        """Whether the loop can skip by it. It has to try each value that goes through a gather."""
+        """Whether the loop can skip by it. It has to try each value that goes through a gather.
+
+        And a dense level does not tell that a row is empty, until a loop comes to its entries.
+        """
         if isinstance(atom, Stored):
-            return last not in nodes.free_indices(*nodes.children(atom.access))
+            each = [set(nodes.variables_of(subscript)) for subscript in sparse_subscripts(atom.access)]
+            is_reached = not each or any(own <= set(bound) or last in own for own in each)
+            return is_reached and last not in nodes.free_indices(*nodes.children(atom.access))
         return last not in nodes.free_indices(atom) or bool(bounds.band(last, atom))
 
     present = context.support(block.value).keep(is_usable)
 
     def is_driver(access: Access) -> bool:
-        slots = copies.get(access, context[access].layout).slots
-        sparse = (access.subscripts[slot.dimension] for slot in slots if not slot.level.is_dense)
-        return last in nodes.variables_of(*(s for s in sparse if isinstance(s, Affine)))
+        return last in nodes.variables_of(*(s for s in sparse_subscripts(access) if isinstance(s, Affine)))
 
     # Those on one pattern share a cursor.
     each = (access for access in stored_accesses(present) if is_driver(access))
