@@ -159,6 +159,19 @@ def test_blocks_are_turned_so_that_a_product_goes_by_rows(program, expected):
     np.testing.assert_array_equal(kernel(A=blocks).toarray(), expected)
 
 
+@pytest.mark.parametrize(
+    "program", ["C[a,b] = P[i,a] * A[i,j] * P[j,b]", "Q[i,b] = A[i,j] * P[j,b]; C[a,b] = P[i,a] * Q[i,b]"]
+)
+def test_blocks_are_turned_before_a_triple_product_is_factored(program):
+    nodes = np.arange(900)
+    mesh = sp.diags_array([1.0, 2, 1], offsets=[-30, 0, 1], shape=(900, 900))
+    A = sp.bsr_array(sp.kron(mesh, np.ones((3, 3))), blocksize=(3, 3))
+    P = sp.bsr_array((np.ones((900, 3, 2)), nodes // 9, np.arange(901)))
+    kernel = sparsec.compile(program, A=A, P=P)
+    assert "through a workspace for a row of blocks" in kernel.explain()
+    np.testing.assert_array_equal(kernel(A=A, P=P).toarray(), (P.T @ A @ P).toarray())
+
+
 @pytest.mark.parametrize("other", [MATRIX, MATRIX.tocoo(), MATRIX.tobsr((1, 4))], ids=["csr", "coo", "bsr"])
 @pytest.mark.parametrize(
     ("program", "expected"), [("C[i,k] = A[i,j] * B[k,j]", A @ A.T), ("C[j,k] = A[i,j] * B[i,k]", A.T @ A)]

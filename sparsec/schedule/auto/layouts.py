@@ -18,7 +18,7 @@ from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto import panels, searches
 from sparsec.schedule.auto.draft import LARGE, Draft
-from sparsec.schedule.auto.ordering import Ordering, fans_out, required_accesses
+from sparsec.schedule.auto.ordering import Ordering, fans_out, is_sparse_product, required_accesses
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import compute_inline, convert, precompute
@@ -92,13 +92,26 @@ def _in_blocks(draft: Draft, block: Block) -> Draft | None:
         return None
     if not block_sides(block, context):
         return None
-    layouts = {access: _blocks_transposed(access, block, draft) for access in block.reads}
-    turns = (convert(Read(a.tensor, a), layout, block.name) for a, layout in layouts.items() if layout)
-    turned = draft.after(*turns) or draft
+    turned = _turned(block, draft)
     block = turned.plan.block(block.name) or block
     part = part_of(block, "blocks", block.target.variables, block.value, turned.with_formats)
     trial = turned.after(precompute(part))
     return trial if trial and trial.with_formats[part.target].is_assembled_in_blocks else None
+
+
+def _turned(block: Block, draft: Draft) -> Draft:
+    layouts = {access: _blocks_transposed(access, block, draft) for access in block.reads}
+    turns = (convert(Read(a.tensor, a), layout, block.name) for a, layout in layouts.items() if layout)
+    return draft.after(*turns) or draft
+
+
+def turn_blocks(draft: Draft) -> Draft:
+    """Transpose the blocks that lie across a sparse product, before the ways to factor it are priced."""
+    for name in [] if draft.variant.device else [block.name for block in draft.plan.blocks]:
+        block = draft.plan.block(name)
+        if block and is_sparse_product(block, draft.plan.context) and block_sides(block, draft.with_formats):
+            draft = _turned(block, draft)
+    return draft
 
 
 def _in_array(draft: Draft, block: Block) -> Draft | None:
@@ -274,7 +287,7 @@ def _blocks_transposed(access: Access, block: Block, draft: Draft) -> Format | N
     sides = tuple(graph.blocking.get(index, 1) for index in access.variables)
     is_alike = len(sides) == 2 and tensor.layout == blocked(dimensions, sides)
     rows, columns = (access.plain[dimension] for dimension in (dimensions[0], dimensions[-1]))
-    is_product = len(required_accesses(block, context)) == 2 and fans_out(block, context)
+    is_product = len(required_accesses(block, context)) <= len(block.summed) + 1 and fans_out(block, context)
     merges = columns in block.summed and block.target.plain[1:] == (rows,)
     sorts = (
         rows in block.summed and block.target.plain[:-1] == (columns,) and context[block.target].is_assembled
