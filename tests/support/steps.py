@@ -14,7 +14,7 @@ WEIGHTS = {
     "distribute": 0.7, "bucket_rows": 1, "reverse_compute_at": 2.5, "storage_align": 1,
     "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7, "reuse": 0.2, "restrict": 1,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5, "accumulate": 0.2,
-    "by_symmetry": 0.7, "shortlist": 0.3, "presort": 0.2, "align": 0.5,
+    "by_symmetry": 0.7, "shortlist": 0.3, "presort": 0.2, "align": 0.5, "aggregate": 0.3,
 }  # fmt: skip
 _FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
 DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not in _FOR_A_CPU} | {
@@ -101,6 +101,9 @@ class Proposer:
 
     def group(self):
         return [f"group({self.block})"]
+
+    def aggregate(self):
+        return [f"aggregate({self.block}, {self.rng.choice([0, 0, 1])})"]
 
     def shortlist(self):
         return [f"shortlist({self.block})"]

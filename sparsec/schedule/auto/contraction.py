@@ -1,6 +1,7 @@
 """Puts each sum of products in its cheapest order, by eliminating one summed index after another."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Container, Iterator
 from itertools import chain
 
 from sparsec.frozen import frozen
@@ -11,6 +12,7 @@ from sparsec.ir.notation.background import assuming
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.accumulation import find_prefix
+from sparsec.plan.aggregation import aggregable
 from sparsec.plan.grouping import Join, joins
 from sparsec.plan.precompute import Subexpression
 from sparsec.plan.presorting import comparisons
@@ -18,11 +20,12 @@ from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.parts import masks_on, part_in_rows, part_of
 from sparsec.schedule.auto.tables import gathered_sums, tabulate
 from sparsec.schedule.step import Step
-from sparsec.schedule.steps.blocks import accumulate, group, precompute, presort
+from sparsec.schedule.steps.blocks import accumulate, aggregate, group, precompute, presort
 
 _EXHAUSTIVE = 4  # with more indices to sum over, they are eliminated greedily
 _WORTH_GROUPING, _WORTH_SORTING = 100, 128  # pairs for each key
 _WORTH_ACCUMULATING, _MANY_TERMS = 32, 2**16
+_WORTH_AGGREGATING = 2  # times; groups never have more terms than their members, so the risk is small
 _STORE = 0.3  # the cost of one element of a temporary
 
 
@@ -45,12 +48,37 @@ def contract(draft: Draft) -> Draft:
         draft = _presorted(block.name, draft) or draft
     for block in [block for block in draft.plan.blocks if _starts_anew(block, draft)]:
         draft = draft.after(accumulate(block.name)) or draft
-    for block in draft.plan.blocks:
+    for block in [] if draft.variant.device else [block for block in draft.plan.blocks if aggregable(block)]:
+        draft = draft.by_rule(_aggregation, block)
+    return tabulate(_in_cheapest_order(draft))
+
+
+def _in_cheapest_order(draft: Draft, others: Container[str] = ()) -> Draft:
+    """Of all blocks but the `others`."""
+    for block in [block for block in draft.plan.blocks if block.name not in others]:
         draft = _summed_first(block, draft) or draft
-    for block in draft.plan.blocks:
+    for block in [block for block in draft.plan.blocks if block.name not in others]:
         if block.monoid is algebra.SUM and next(_parts(block, draft), None):
             draft = draft.by_rule(_factoring, block)
-    return tabulate(draft)
+    return draft
+
+
+def _aggregation(block: Block, draft: Draft) -> tuple[Step, ...]:
+    """The steps that sum the groups of a scatter first, if that beats every other order."""
+    others = {other.name for other in draft.plan.blocks if other.name != block.name}
+
+    def cost(steps: tuple[Step, ...]) -> float:
+        if (trial := draft.after(*steps) if steps else draft) is None:
+            return math.inf
+        trial = _in_cheapest_order(trial, others)
+        return trial.cost({own.name for own in trial.plan.blocks} - others)
+
+    if draft.cost([block.name]) < _MANY_TERMS:
+        return ()
+    each = [aggregate(block.name, dimension) for dimension in aggregable(block)]
+    costs = {steps: cost(steps) for steps in (*((step,) for step in each), tuple(each))}
+    best = min(costs, key=costs.__getitem__)
+    return best if _WORTH_AGGREGATING * costs[best] < cost(()) else ()
 
 
 def _factoring(block: Block, draft: Draft) -> tuple[Step, ...]:

@@ -7,6 +7,7 @@ from sparsec.errors import ScheduleError
 from sparsec.ir.blocks.plan import Plan
 from sparsec.plan import (
     accumulation,
+    aggregation,
     buckets,
     conversions,
     demand,
@@ -67,6 +68,14 @@ def expand(plan: Plan, block: TensorArg, *through: TensorArg) -> Plan:
 def group(plan: Plan, block: TensorArg) -> Plan:
     """List one side of `label[i] == label[j]` by its key, so that only the pairs that match are visited."""
     return grouping.group(plan, block)
+
+
+@step()
+def aggregate(
+    plan: Plan, block: TensorArg, dimension: Annotated[int, Integer("the dimension", least=0)] = 0
+) -> Plan:
+    """Sum the groups of a scatter before multiplying, as those of A in `C[g[i],k] = A[i,j] * B[j,k]`."""
+    return aggregation.aggregate(plan, block, dimension)
 
 
 @step()
