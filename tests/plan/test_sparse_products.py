@@ -283,3 +283,13 @@ def test_the_empty_rows_of_an_outer_product_meet_no_columns(rank):
     operands = {"U": U, "V": sp.csr_array(U.T)}
     found = measure("C[i,k] = U[i,j] * V[j,k]", operands, Budget(points=10**6, bytes=10**8)).result
     assert abs(found - U @ U.T).max() < 1e-12
+
+
+def test_the_tests_of_a_count_are_made_once_for_each_entry():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((100, 4000), density=0.1, format="csr", rng=rng)
+    program, kept = "C[a,b] = sum(i, 1 where (X[i,a] > 0.95) & (X[i,b] > 0.95))", (X > 0.95).astype(np.int64)
+    found = measure(program, {"X": X}, Budget(points=300_000, bytes=10**7)).result
+    assert (found != kept.T @ kept).nnz == 0
+    kernel = sparsec.compile(program, X=X)
+    assert sparsec.compile(program, X=X, schedule=str(kernel.schedule)).source == kernel.source

@@ -18,7 +18,7 @@ from sparsec.ir.notation.products import Product, product_of
 from sparsec.ir.target import Target
 from sparsec.plan.precompute import Subexpression, factors_of, gathers_in, table_of
 from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.auto.ordering import Ordering, fans_out, searches_raw
+from sparsec.schedule.auto.ordering import Ordering, fans_out, is_sparse_product, searches_raw
 from sparsec.schedule.auto.parts import masks_on, part_in_rows
 from sparsec.schedule.references import find_part
 from sparsec.schedule.step import Step
@@ -146,7 +146,9 @@ def _masked(node: Expr, block: Block, context: Context) -> Expr:
 def _together(block: Block, draft: Draft) -> Iterator[Expr]:
     """The factors that vary alike with a summed index, if they read several tensors or a test thins them."""
     context, whole = draft.plan.context, factors_of(block, draft.plan.context)
-    for span in dict.fromkeys(frozenset(nodes.free_indices(factor)) for factor in whole.factors):
+    # A product that counts paths has tests, and no factors.
+    counted = whole.conditions if is_sparse_product(block, context) else ()
+    for span in dict.fromkeys(frozenset(nodes.free_indices(part)) for part in (*whole.factors, *counted)):
         if span >= set(block.indices) or span.isdisjoint(block.summed):
             continue
         # A reciprocal may overflow where the quotient does not, so denominators go only with a numerator.
@@ -154,10 +156,11 @@ def _together(block: Block, draft: Draft) -> Iterator[Expr]:
             tuple(part for part in parts if span == set(nodes.free_indices(part)))
             for parts in (whole.factors, whole.denominators)
         )
+        factors = factors or tuple(test for test in counted if _filters(test, span, block, draft))[:1]
         reads = {read for part in (*factors, *denominators) for read in _loaded(part) if read.subscripts}
         is_matrix = len(span) > 1 and any(r.tensor in context.inputs and context[r].has_gaps for r in reads)
         tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span, block, draft))
-        if (tests or len(reads) > 1) and all(read.is_plain for read in reads):
+        if factors and (tests or len(reads) > 1) and all(read.is_plain for read in reads):
             yield Product(factors, denominators, tests).expression(block.value.dtype)
 
 
@@ -171,13 +174,15 @@ def _loaded(node: Expr) -> Iterator[Access]:
 
 
 def _filters(test: Expr, span: frozenset[Variable], block: Block, draft: Draft) -> bool:
-    """Whether it is on a matrix over `span`, and would be made for each term, in the innermost loop."""
+    """Whether it is on a matrix over `span`, and is made for each term, or only after a transposition."""
     own = set(nodes.free_indices(test))
     is_plain = not isinstance(test, Stored) and all(access.is_plain for access in nodes.accesses(test))
     if not (is_plain and own <= span):
         return False
-    order = _paths(block, draft).indices if fans_out(block, draft.plan.context) else block.target.variables
-    return not own.isdisjoint(order[-1:])
+    if not fans_out(block, draft.plan.context):
+        return not own.isdisjoint(block.target.variables[-1:])
+    paths = _paths(block, draft)
+    return not own.isdisjoint(paths.indices[-1:]) or not paths.copies.keys().isdisjoint(nodes.accesses(test))
 
 
 def gathered_sums(block: Block, draft: Draft) -> Iterator[Subexpression]:
