@@ -21,6 +21,7 @@ PROGRAMS = {
     "shifted": ("y[i] = (A[i,j] + z[i]) * x[j]", "csr", {}),
     "distances": ("D[i,c] = sum(j, (A[i,j] - C[c,j]) ** 2)", "csr", {"c": 2}),
     "labels": ("y[i] = sum(j, x[j] where int32(A[0,i]) == int32(A[0,j]))", "dense", {}),
+    "groups": ("Y[i,k] = X[i,k]; Y[i // 4,k] += A[i,j] * X[j,k]", "csr", {"k": 8}),
     "prefix": ("y[i] = sum(j, A[0,j] where j <= i) + A[0,i]", "dense", {}),
     "ranks": ("y[i] = sum(j, A[0,j] < A[0,i])", "dense", {}),
     "best": ("y[i] = max(j, A[i,j] + x[j])", "csr", {}),
