@@ -293,3 +293,11 @@ def test_the_tests_of_a_count_are_made_once_for_each_entry():
     assert (found != kept.T @ kept).nnz == 0
     kernel = sparsec.compile(program, X=X)
     assert sparsec.compile(program, X=X, schedule=str(kernel.schedule)).source == kernel.source
+
+
+def test_cycles_of_four_are_counted_from_paths_of_two():
+    rng = np.random.default_rng(0)
+    A = sp.csr_array(sp.random_array((7000, 7000), density=0.002, rng=rng) > 0, dtype=float)
+    paths = np.diff(A.tocsc().indptr) @ np.diff(A.tocsc().indptr)
+    found = measure("s = A[i,j] * A[k,j] * A[k,l] * A[i,l]", {"A": A}, Budget(points=6 * paths, bytes=10**8))
+    assert found.result == ((A @ A.T).data ** 2).sum()

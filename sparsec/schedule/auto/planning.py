@@ -15,7 +15,7 @@ from sparsec.schedule.auto.expanding import expand_sums, may_expand, visits_all_
 from sparsec.schedule.auto.inlining import inline_large
 from sparsec.schedule.auto.layouts import Orders, order_loops, turn_blocks
 from sparsec.schedule.auto.occupancy import list_rows
-from sparsec.schedule.auto.ordering import searches_raw
+from sparsec.schedule.auto.ordering import is_sparse_product, searches_raw
 from sparsec.schedule.auto.repacking import (
     follow_diagonals,
     read_main_diagonals,
@@ -66,7 +66,10 @@ def _restricted(draft: Draft, is_early: bool = False) -> Draft:
         block = draft.plan.block(name)
         if block is None or (is_early and name not in sources and _can_wait(block, draft.plan)):
             continue
-        if _is_mostly_unread(block, draft) and (restricted := draft.after(restrict(name))):
+        restricted = draft.after(restrict(name)) if _is_mostly_unread(block, draft) else None
+        # Few terms of a sparse product may be left, and yet take longer to find than all did to compute.
+        is_priced = not is_early and is_sparse_product(block, draft.plan.context)
+        if restricted and not (is_priced and restricted.cost() > draft.cost()):
             draft, sources = restricted, sources | {read.tensor for read in block.reads}
     return draft
 
