@@ -35,7 +35,10 @@ def _reducing(state: State, loop: LoopName) -> list[Site]:
 def _redirected(site: Site, tensor: Temporary, subscripts: tuple[Subscript, ...], context: Context) -> Block:
     """The block at `site`, accumulating from its identity into the new temporary `tensor`."""
     block = site.block
-    context.tensors[tensor.name] = replace(tensor, has_gaps=not context.support(block.value).always)
+    may_miss = not block.target.is_plain and context[block.target].has_gaps  # a scatter, of any value
+    context.tensors[tensor.name] = replace(
+        tensor, has_gaps=may_miss or not context.support(block.value).always
+    )
     target = Access(tensor.name, subscripts, tensor.dtype)
     staged = replace(block, target=target, init=block.identity, inside=None, atomic=False)
     order = [variable for loop in site.loops() for variable in (*loop.axis.roots, loop.axis.variable)]
