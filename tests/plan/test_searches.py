@@ -172,6 +172,13 @@ def test_blocks_are_turned_before_a_triple_product_is_factored(program):
     np.testing.assert_array_equal(kernel(A=A, P=P).toarray(), (P.T @ A @ P).toarray())
 
 
+def test_so_is_a_factor_in_the_middle():
+    A, P = (sp.kron(large(900, width, 4000), np.ones((2, 2))).tobsr((2, 2)) for width in (900, 100))
+    kernel = sparsec.compile("C[a,b] = P[i,a] * A[j,i] * P[j,b]", A=A, P=P)
+    assert "merge" not in section(kernel, "Loops")
+    np.testing.assert_array_equal(kernel(A=A, P=P).toarray(), (P.T @ A.T @ P).toarray())
+
+
 @pytest.mark.parametrize("other", [MATRIX, MATRIX.tocoo(), MATRIX.tobsr((1, 4))], ids=["csr", "coo", "bsr"])
 @pytest.mark.parametrize(
     ("program", "expected"), [("C[i,k] = A[i,j] * B[k,j]", A @ A.T), ("C[j,k] = A[i,j] * B[i,k]", A.T @ A)]

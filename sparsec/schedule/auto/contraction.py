@@ -17,6 +17,7 @@ from sparsec.plan.grouping import Join, joins
 from sparsec.plan.precompute import Subexpression
 from sparsec.plan.presorting import comparisons
 from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.layouts import turn_blocks
 from sparsec.schedule.auto.parts import masks_on, part_in_rows, part_of
 from sparsec.schedule.auto.tables import gathered_sums, tabulate
 from sparsec.schedule.step import Step
@@ -42,6 +43,7 @@ class _Factoring:
 
 
 def contract(draft: Draft) -> Draft:
+    draft = turn_blocks(draft)
     for block in [block for block in draft.plan.blocks if _tests_all_pairs(block, draft)]:
         draft = draft.after(group(block.name)) or draft
     for block in [block for block in draft.plan.blocks if _compares_all_pairs(block, draft)]:

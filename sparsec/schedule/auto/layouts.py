@@ -7,7 +7,8 @@ from sparsec.analysis.graph import iteration_graph, sparse_indices
 from sparsec.formats import format as formats
 from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
-from sparsec.ir.blocks.plan import Block
+from sparsec.ir.affine import Variable
+from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Input, Output
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
@@ -107,7 +108,10 @@ def _turned(block: Block, draft: Draft) -> Draft:
 
 def turn_blocks(draft: Draft) -> Draft:
     """Transpose the blocks that lie across a sparse product, before the ways to factor it are priced."""
-    for name in [] if draft.variant.device else [block.name for block in draft.plan.blocks]:
+    has_blocks = any(tensor.layout.is_blocked for tensor in draft.plan.context.inputs.values())
+    for name in (
+        [block.name for block in draft.plan.blocks] if has_blocks and not draft.variant.device else []
+    ):
         block = draft.plan.block(name)
         if block and is_sparse_product(block, draft.plan.context) and block_sides(block, draft.with_formats):
             draft = _turned(block, draft)
@@ -287,13 +291,22 @@ def _blocks_transposed(access: Access, block: Block, draft: Draft) -> Format | N
     sides = tuple(graph.blocking.get(index, 1) for index in access.variables)
     is_alike = len(sides) == 2 and tensor.layout == blocked(dimensions, sides)
     rows, columns = (access.plain[dimension] for dimension in (dimensions[0], dimensions[-1]))
-    is_product = len(required_accesses(block, context)) <= len(block.summed) + 1 and fans_out(block, context)
-    merges = columns in block.summed and block.target.plain[1:] == (rows,)
-    sorts = (
-        rows in block.summed and block.target.plain[:-1] == (columns,) and context[block.target].is_assembled
-    )
-    is_across = access in graph.order[1] or (is_product and (merges or sorts))
+    path = _path(block, context)
+    leads_back = rows in path and columns in path and path.index(rows) > path.index(columns)
+    is_needed = leads_back and (columns is not path[0] or context[block.target].is_assembled)
+    is_across = access in graph.order[1] or is_needed
     return blocked(dimensions[::-1], sides) if is_alike and is_across else None
+
+
+def _path(block: Block, context: Context) -> list[Variable | None]:
+    """The indices from the rows of a product of matrices to its columns. Any other block has none."""
+    links = [access.plain for access in required_accesses(block, context) if len(access.plain) == 2]
+    if len(block.target.plain) != 2 or len(links) != len(block.summed) + 1 or not fans_out(block, context):
+        return []
+    path = [block.target.plain[0]]
+    while onward := [index for link in links if path[-1] in link for index in link if index not in path]:
+        path.append(onward[0])
+    return path if path[-1] is block.target.plain[1] else []
 
 
 def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:

@@ -13,7 +13,7 @@ from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import CLEAR_GAIN, LARGE, Draft
 from sparsec.schedule.auto.expanding import expand_sums, may_expand, visits_all_pairs
 from sparsec.schedule.auto.inlining import inline_large
-from sparsec.schedule.auto.layouts import Orders, order_loops, turn_blocks
+from sparsec.schedule.auto.layouts import Orders, order_loops
 from sparsec.schedule.auto.occupancy import list_rows
 from sparsec.schedule.auto.ordering import is_sparse_product, searches_raw
 from sparsec.schedule.auto.repacking import (
@@ -41,9 +41,7 @@ def plan_blocks(written: Draft) -> tuple[Draft, Orders]:
     # Repacking a bound operand is free, and temporaries inherit its order, so that comes first.
     if has_bound:
         written, _ = order_loops(written, only_bound=True)
-    planned = inline_large(
-        shortlisted(expand_sums(_restricted(turn_blocks(unblock(written)), is_early=True)))
-    )
+    planned = inline_large(shortlisted(expand_sums(_restricted(unblock(written), is_early=True))))
     # Inlining and contraction make new sums, and leave the dense ones a larger share of the cost.
     if (expanded := expand_sums(planned, visits_all_pairs)) is not planned:
         planned = contract(expanded)
