@@ -301,3 +301,13 @@ def test_cycles_of_four_are_counted_from_paths_of_two():
     paths = np.diff(A.tocsc().indptr) @ np.diff(A.tocsc().indptr)
     found = measure("s = A[i,j] * A[k,j] * A[k,l] * A[i,l]", {"A": A}, Budget(points=6 * paths, bytes=10**8))
     assert found.result == ((A @ A.T).data ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    "term", ["1 where (A[i,a] > 2) & (A[i,b] > 1) & (A[i,b] < 3)", "A[a,i] / A[i,b] where A[i,b] > 0"]
+)
+def test_the_tables_of_tested_factors_are_all_read_and_replay(term):
+    program, A = f"C[a,b] = sum(i, {term})", large(3000, 3000, 60_000)
+    kernel = sparsec.compile(program, A=A)
+    assert str(kernel.schedule).count("precompute") <= 2
+    assert sparsec.compile(program, A=A, schedule=str(kernel.schedule)).source == kernel.source

@@ -156,7 +156,9 @@ def _together(block: Block, draft: Draft) -> Iterator[Expr]:
             tuple(part for part in parts if span == set(nodes.free_indices(part)))
             for parts in (whole.factors, whole.denominators)
         )
-        factors = factors or tuple(test for test in counted if _filters(test, span, block, draft))[:1]
+        own = tuple(test for test in counted if _filters(test, span, block, draft))
+        if len(own) == 1 and not (factors or denominators):  # its table then takes the test's place
+            factors = own
         reads = {read for part in (*factors, *denominators) for read in _loaded(part) if read.subscripts}
         is_matrix = len(span) > 1 and any(r.tensor in context.inputs and context[r].has_gaps for r in reads)
         tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span, block, draft))
