@@ -18,33 +18,39 @@ from sparsec.ir.notation.products import Product, product_of
 from sparsec.plan.extraction import detached
 
 
-def _sides(block: Block, dimension: int) -> tuple[Gather, Product, Product] | None:
-    """The target's subscript from data in this dimension, the parts that use its indices, and the rest."""
+def _obstacle(block: Block, dimension: int) -> str | None:
     subscripts = block.target.subscripts
-    groups = subscripts[dimension] if dimension < len(subscripts) else None
-    if not isinstance(groups, Gather) or block.monoid is not algebra.SUM or block.sequences:
-        return None
-    members = nodes.variables_of(groups)
+    if dimension >= len(subscripts) or not isinstance(subscripts[dimension], Gather):
+        return f"its target has no subscript from data in dimension {dimension}"
+    if block.monoid is not algebra.SUM or block.sequences:
+        return "it is no sum outside scans and recurrences"
+    members = nodes.variables_of(subscripts[dimension])
     inner, outer = product_of(block.value).separated(members)
-    elsewhere = nodes.variables_of(*subscripts[:dimension], *subscripts[dimension + 1 :])
-    # A condition that stayed outside might be what keeps the subscript in range.
-    is_apart = set(members).isdisjoint(elsewhere) and not outer.conditions
-    return (groups, inner, outer) if is_apart and inner.factors and outer.factors else None
+    if not set(members).isdisjoint(nodes.variables_of(*subscripts[:dimension], *subscripts[dimension + 1 :])):
+        return "another subscript of its target has an index of that one"
+    if outer.conditions:  # which might be what keeps the subscript in range
+        return "one of its conditions has no index of that subscript"
+    return (
+        None
+        if inner.factors and outer.factors
+        else "some factors must use that subscript's indices, and some not"
+    )
 
 
 def aggregable(block: Block) -> list[int]:
     """The dimensions of its target that `aggregate` takes."""
-    return [dimension for dimension in range(len(block.target.subscripts)) if _sides(block, dimension)]
+    return [dimension for dimension in range(len(block.target.subscripts)) if not _obstacle(block, dimension)]
 
 
 def aggregate(plan: Plan, name: str, dimension: int) -> Plan:
     block, context = plan.block(name), plan.context.copy()
-    if block is None or (sides := _sides(block, dimension)) is None:
-        raise ScheduleError(
-            f"{name} is not a sum of products that is scattered along dimension {dimension}, outside scans, "
-            "by indices that all its conditions use, and that some factor and its other subscripts do not"
-        )
-    (groups, inner, outer), dtype = sides, block.value.dtype
+    if block is None:
+        raise ScheduleError(f"{name} is not a block; the blocks are {', '.join(b.name for b in plan.blocks)}")
+    if obstacle := _obstacle(block, dimension):
+        raise ScheduleError(f"{name} cannot be summed by group: {obstacle}")
+    groups, dtype = block.target.subscripts[dimension], block.value.dtype
+    assert isinstance(groups, Gather)
+    inner, outer = product_of(block.value).separated(nodes.variables_of(groups))
     group = context.distinct("c", groups.extent, [index.name for index in block.indices])
     subscripts = list(block.target.subscripts)
     subscripts[dimension] = Affine.of(group)

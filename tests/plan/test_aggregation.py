@@ -55,6 +55,13 @@ def test_a_group_without_members_meets_no_infinite_factor():
     assert_equal(densify(found), np.array([[np.inf, 2], [0, 0], [np.inf, 1]]))
 
 
+def test_nor_does_it_once_threads_share_the_scatter():
+    operands = {"X": np.ones((1000, 32)), "W": np.full((32, 32), np.inf), "g": np.arange(1000) % 10}
+    kernel = sparsec.compile("C[g[i],o] = X[i,f] * W[f,o]", shapes={"C": (12, 32)}, **operands)
+    assert "rfactor(C_grouped" in str(kernel.schedule)
+    assert kernel(**operands)[:, 0].tolist() == [np.inf] * 10 + [0, 0]
+
+
 def test_a_subscript_out_of_range_is_still_reported():
     with pytest.raises(sparsec.Error, match="20"):
         sparsec.evaluate("C[g[i],k] = A[i,j] * A[j,k]", A=A, g=g + 1, shapes={"C": (GROUPS, N)})
@@ -65,7 +72,7 @@ def test_a_subscript_out_of_range_is_still_reported():
     ["C[i,k] = A[i,j] * A[j,k]", "C[g[i],i] = A[i,j] * A[j,k]", "C[g[i],k] = A[i,j] * A[j,k] where k > 1"],
 )
 def test_other_blocks_are_refused(program):
-    with pytest.raises(sparsec.ScheduleError, match="not a sum of products that is scattered"):
+    with pytest.raises(sparsec.ScheduleError, match="cannot be summed by group"):
         sparsec.evaluate(
             program, used_by(program, {"A": A, "g": g}), schedule="aggregate(C)", shapes={"C": (N, N)}
         )
