@@ -55,6 +55,14 @@ def test_a_scatter_within_a_sparse_row_does_not_drift(shape):
     assert abs(B.sum() - TOTAL) < 1e-5 * TOTAL
 
 
+def test_a_hub_that_has_been_summed_crowds_no_later_sum():
+    A = sp.coo_array((TERMS, (EVERY * 4 // N, ZEROS, EVERY % (N // 4))), shape=(4, 1000, N // 4))
+    X, W = np.ones((N // 4, 4), np.float32), np.ones((4, 4, 4), np.float32)
+    kernel = sparsec.compile("T[r,i,f] = A[r,i,j] * X[j,f]; Y[i,o] = T[r,i,f] * W[r,f,o]", A=A, X=X, W=W)
+    assert [step for step in str(kernel.schedule).split() if "widen" in step] == ["widen(T)"]
+    assert abs(kernel(A=A, X=X, W=W).max() - 4 * TOTAL) < 4e-5 * TOTAL
+
+
 def test_short_sums_stay_in_single_precision():
     A = sp.eye_array(N, format="csr", dtype=np.float32)
     assert "widen" not in str(sparsec.compile("y[i] = A[i,j] * x[j]", A=A, x=TERMS).schedule)

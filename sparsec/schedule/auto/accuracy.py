@@ -53,8 +53,11 @@ def _is_long(block: Block, estimator: Estimator, crowding: Crowding) -> bool:
         return True
     if terms >= _CROWD and all(isinstance(subscript, Gather) for subscript in block.target.subscripts):
         return True  # a later call may crowd them all into one element, and to be ready costs little
-    reduces = bool(block.summed) or not block.target.is_plain
-    return reduces and any(_is_crowded(own, block, context, crowding) for own in block.target.subscripts)
+    # Unlike an operand, a sum has no duplicates, so the extents bound the terms of an element.
+    writers = [estimator.writers.get(access.tensor) for access in sparse]
+    is_short = estimator.volume(block.summed) < _LONG and all(writer and writer.summed for writer in writers)
+    may_crowd = not block.target.is_plain or (bool(block.summed) and not is_short)
+    return may_crowd and any(_is_crowded(own, block, context, crowding) for own in block.target.subscripts)
 
 
 def _has_dense_rows(access: Access, block: Block, estimator: Estimator) -> bool:
