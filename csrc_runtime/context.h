@@ -1,7 +1,8 @@
 // The status of a running kernel, and the memory that it owns.
 // Definitions are separated by blank lines. A kernel gets a copy of the inline ones that it uses, and links the others.
 
-#define SC_INLINE static inline __attribute__((always_inline))
+// One may serve only a branch for other processors, which Clang would warn of.
+#define SC_INLINE static inline __attribute__((always_inline, unused))
 
 
 

@@ -25,7 +25,6 @@ SC_INLINE uint64_t sc_bits(const bool *marks) {
   uint64_t bits = 0;
 #ifdef __AVX2__
   typedef char bytes __attribute__((vector_size(32), aligned(1)));
-  (void)sc_word_at; // or Clang would warn that nothing uses it
   for (int n = 0; n < 64; n += 32) bits |= (uint64_t)(uint32_t)__builtin_ia32_pmovmskb256((bytes)(*(const bytes *)(marks + n) > 0)) << n;
 #else
   for (int n = 0; n < 64; n += 8) bits |= sc_word_at((const uint8_t *)marks + n) * 0x0102040810204080 >> 56 << n;
@@ -176,7 +175,6 @@ SC_INLINE int64_t sc_scan_bytes(sc_line *restrict lines, int64_t low, int64_t hi
 // `sorted` has room for 15 more.
 static int64_t sc_scan_marks(uint8_t *restrict marks, int64_t low, int64_t high, sc_index *restrict sorted) {
 #if SC_COMPRESSES_BYTES
-  (void)sc_scan_words; // or Clang would warn that nothing uses it
   return sc_scan_bytes((sc_line *)marks, low, high, sorted);
 #else
   return sc_scan_words(marks, low, high, sorted);
