@@ -39,7 +39,7 @@ def _counter(loop: ir.For | ir.While) -> ir.Var | None:
 def _is_tempting(body: ir.Body) -> bool:
     """Whether it is straight scalar code once its loops are unrolled. No compiler tries any other."""
     for statement in visit.statements(body):
-        is_loop = isinstance(statement, ir.For) and ir.constant(statement.stop - statement.start) is None
+        is_loop = isinstance(statement, ir.For) and statement.trips is None
         if is_loop or isinstance(statement, _OBSTACLES):
             return False
     return not any(isinstance(node.dtype, ir.Vector) for node in visit.all_nodes(body))

@@ -40,7 +40,7 @@ def _polled(body: ir.Body, is_covered: bool = False) -> ir.Body:
 def _is_long(statement: ir.Stmt) -> bool:
     if not isinstance(statement, ir.For):
         return isinstance(statement, ir.While)
-    trips = statement.most or ir.constant(statement.stop - statement.start)
+    trips = statement.most or statement.trips
     return trips is None or trips > _SHORT
 
 

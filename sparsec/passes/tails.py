@@ -46,7 +46,7 @@ def _variability(body: ir.Body) -> int:
     """How many statements would gain from a constant: branches, and loops that are to be written out."""
     fixed = (loop for loop in visit.each(body, ir.For) if loop.mode in (ir.Mode.VECTOR, ir.Mode.UNROLL))
     branches = sum(isinstance(statement, ir.If) for statement in visit.statements(body))
-    return branches + sum(ir.constant(loop.stop - loop.start) is None for loop in fixed)
+    return branches + sum(loop.trips is None for loop in fixed)
 
 
 def _tiles(loop: ir.Tiles, budget: int) -> ir.Body:

@@ -23,31 +23,27 @@ def unroll_loops(body: ir.Body) -> ir.Body:
     return visit.expand_each(visit.expand_each(body, ir.For, _around_folds), ir.For, _unrolled)
 
 
-def _trips(loop: ir.For) -> int | None:
-    return ir.constant(loop.stop - loop.start)
-
-
 def _is_short_fold(loop: ir.For) -> bool:
-    return loop.mode is ir.Mode.FOLD and 0 < (_trips(loop) or 0) <= _LONGEST_FOLD
+    return loop.mode is ir.Mode.FOLD and 0 < (loop.trips or 0) <= _LONGEST_FOLD
 
 
 def _around_folds(loop: ir.For) -> ir.Body | None:
     """A loop that folds a tile's rows is unrolled too, since its counter would keep the tile in memory."""
-    inner = list(visit.each(loop.body, ir.For)) if loop.is_plain and _trips(loop) else []
+    inner = list(visit.each(loop.body, ir.For)) if loop.is_plain and loop.trips else []
     if not inner or not all(map(_is_short_fold, inner)):
         return None
-    folded = (_trips(loop) or 0) * sum(_trips(fold) or 0 for fold in inner)
+    folded = (loop.trips or 0) * sum(fold.trips or 0 for fold in inner)
     return (replace(loop, mode=ir.Mode.UNROLL),) if folded <= _MOST_FOLDED else None
 
 
 def _unrolled(loop: ir.For) -> ir.Body | None:
     if loop.mode is not ir.Mode.UNROLL and not _is_short_fold(loop):
         return None
-    trips = _trips(loop)
+    trips = loop.trips
     if trips is None and loop.most:
         leave = ir.when(ir.negate(ir.less(loop.var, loop.stop)), [ir.Break()])
         loop = replace(loop, stop=ir.Const(loop.most), body=leave + loop.body)
-        trips = _trips(loop)
+        trips = loop.trips
     # Nested unrolling multiplies, so the limit is shared with the loops inside.
     budget = max(1, 2 * limits.UNROLL // _most_copies(loop.body))
     copies = min(-(-trips // loop.step) if trips else _USUAL_COPIES, limits.UNROLL, budget)

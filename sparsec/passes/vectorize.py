@@ -55,7 +55,7 @@ def _lanes(loop: ir.For, target: Target) -> int:
 
 def _widen(loop: ir.For, target: Target) -> ir.Body:
     """Whole vectors first. A constant remainder takes narrower ones, and what is left runs as scalars."""
-    lanes, trips, start = _lanes(loop, target), ir.constant(loop.stop - loop.start), loop.start
+    lanes, trips, start = _lanes(loop, target), loop.trips, loop.start
     if trips is None and loop.reach is not None and loop.most in (2, 4, 8, 16) and loop.most <= lanes:
         return _masked(loop, start, loop.most)
     if trips is None and loop.most and loop.most < lanes:
@@ -115,7 +115,7 @@ def _remainder(loop: ir.For, start: ir.Expr, lanes: int, target: Target) -> ir.B
 
 def _fold(loop: ir.For, target: Target, in_vectors: set[ir.Expr]) -> ir.Body:
     """Combine partial results as a tree. They are read as they were written, as vectors or as scalars."""
-    trips = ir.constant(loop.stop - loop.start)
+    trips = loop.trips
     match loop.body:
         case (ir.Assign(total), ir.Assign(flag)) if flag.dtype is BOOL and total.dtype is not BOOL:
             each = (replace(loop, body=(statement,)) for statement in loop.body)

@@ -130,7 +130,7 @@ class Widener:
 
     def _fold_each(self, loop: ir.For) -> ir.Stmt | None:
         """Four lanes that each add up a vector of their own share the shuffles."""
-        trips = ir.constant(loop.stop - loop.start)
+        trips = loop.trips
         match [visit.map_expressions(s, partial(visit.substitute, values=self.inlined)) for s in loop.body]:
             case [ir.Assign(total, ir.Op(algebra.ADD, (old, ir.Load() as part)))] if total == old:
                 if self.lanes == 4 and trips in (2, 4, 8, 16) and stride(part.offset, loop.var) == 1:

@@ -21,6 +21,7 @@ from sparsec.ir.loops.expressions import (
     Type,
     Var,
     call,
+    constant,
     equal,
     less,
     negate,
@@ -99,6 +100,11 @@ class For(Stmt):
     reach: Expr | None = None
     copies: int | None = None  # of the body that the C compiler is to make
     is_scalar: bool = False  # the C compiler is not to put it in vectors
+
+    @property
+    def trips(self) -> int | None:
+        """From its start to its stop, if that is a constant."""
+        return constant(self.stop - self.start)
 
     @property
     def is_plain(self) -> bool:

@@ -197,7 +197,7 @@ def specialise(body: ir.Body, values: Mapping[ir.Var, ir.Expr], change: Rewrite 
 
 
 def _runs_at_most_once(loop: ir.For) -> bool:
-    trips = ir.constant(loop.stop - loop.start)
+    trips = loop.trips
     is_plain = not isinstance(loop, ir.Strided) and not _breaks(loop.body)
     return trips is not None and trips <= loop.step and is_plain
 
