@@ -14,7 +14,6 @@ from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
 from sparsec.ir.loops import visit
 from sparsec.ir.notation import nodes
-from sparsec.ir.notation.nodes import Gather
 from sparsec.lower import cursors, ranges
 from sparsec.lower.scope import Scope
 
@@ -134,8 +133,7 @@ def _grain(
         return ir.product(factor(index, block) for index in indices if index not in inside.known)
 
     def operations(block: Block) -> ir.Expr:
-        subscripts = (subscript for access in block.reads for subscript in access.subscripts)
-        gathers = (points(nodes.free_indices(s.index), block) for s in subscripts if isinstance(s, Gather))
+        gathers = (points(nodes.free_indices(index), block) for read in block.reads for index in read.gathers)
         repeated = (count for count in gathers if count != ir.ONE)  # a single one comes with the entry
         return points(block.indices, block) + next(repeated, ir.ZERO) * _GATHER_COST  # the others overlap it
 
