@@ -78,7 +78,8 @@ def _aggregation(block: Block, draft: Draft) -> tuple[Step, ...]:
     if draft.cost([block.name]) < _MANY_TERMS:
         return ()
     each = [aggregate(block.name, dimension) for dimension in aggregable(block)]
-    costs = {steps: cost(steps) for steps in (*((step,) for step in each), tuple(each))}
+    choices = dict.fromkeys([*((step,) for step in each), tuple(each)])
+    costs = {steps: cost(steps) for steps in choices}
     best = min(costs, key=costs.__getitem__)
     return best if _WORTH_AGGREGATING * costs[best] < cost(()) else ()
 

@@ -156,12 +156,12 @@ def _together(block: Block, draft: Draft) -> Iterator[Expr]:
             tuple(part for part in parts if span == set(nodes.free_indices(part)))
             for parts in (whole.factors, whole.denominators)
         )
-        own = tuple(test for test in counted if _filters(test, span, block, draft))
-        if len(own) == 1 and not (factors or denominators):  # its table then takes the test's place
-            factors = own
+        filters = tuple(test for test in whole.conditions if _filters(test, span, block, draft))
+        if counted and len(filters) == 1 and not (factors or denominators):
+            factors = filters  # so that its table takes the test's place
         reads = {read for part in (*factors, *denominators) for read in _loaded(part) if read.subscripts}
         is_matrix = len(span) > 1 and any(r.tensor in context.inputs and context[r].has_gaps for r in reads)
-        tests = tuple(test for test in whole.conditions if is_matrix and _filters(test, span, block, draft))
+        tests = filters if is_matrix else ()
         if factors and (tests or len(reads) > 1) and all(read.is_plain for read in reads):
             yield Product(factors, denominators, tests).expression(block.value.dtype)
 
