@@ -30,11 +30,9 @@ def _obstacle(block: Block, dimension: int) -> str | None:
         return "another subscript of its target has an index of that one"
     if outer.conditions:  # which might be what keeps the subscript in range
         return "one of its conditions has no index of that subscript"
-    return (
-        None
-        if inner.factors and outer.factors
-        else "some factors must use that subscript's indices, and some not"
-    )
+    if not (inner.factors and outer.factors):
+        return "some factors must use that subscript's indices, and some not"
+    return None
 
 
 def aggregable(block: Block) -> list[int]:

@@ -108,10 +108,9 @@ def _turned(block: Block, draft: Draft) -> Draft:
 
 def turn_blocks(draft: Draft) -> Draft:
     """Transpose the blocks that lie across a sparse product, before the ways to factor it are priced."""
-    has_blocks = any(tensor.layout.is_blocked for tensor in draft.plan.context.inputs.values())
-    for name in (
-        [block.name for block in draft.plan.blocks] if has_blocks and not draft.variant.device else []
-    ):
+    if draft.variant.device or not any(t.layout.is_blocked for t in draft.plan.context.inputs.values()):
+        return draft
+    for name in [block.name for block in draft.plan.blocks]:
         block = draft.plan.block(name)
         if block and is_sparse_product(block, draft.plan.context) and block_sides(block, draft.with_formats):
             draft = _turned(block, draft)
