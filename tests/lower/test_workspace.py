@@ -30,8 +30,8 @@ def with_repeats(width):
 
 
 @pytest.mark.parametrize(
-    ("width", "index_type"), [(8192, np.int32), (8191, np.int64), (3_000_000, np.int32)]
-)  # the narrow ones raise flags, and the wide one sorts by bytes
+    ("width", "index_type"), [(8192, np.int32), (8191, np.int64), (100_000, np.int32), (3_000_000, np.int32)]
+)  # the narrow ones raise flags, and the widest sorts by bytes
 def test_rows_turn_from_long_to_short_and_back(width, index_type):
     operands = factors(with_repeats(width), width, index_type)
     assert_same_entries(sparsec.evaluate(PRODUCT, **operands), operands["A"] @ operands["B"])
