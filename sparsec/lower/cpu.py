@@ -30,12 +30,12 @@ from sparsec.lower.writers.ranked import RankedWorkspaceWriter, RankedWriter
 from sparsec.lower.writers.refill import RefillWriter
 from sparsec.lower.writers.sorted import SortedWriter
 from sparsec.lower.writers.sorting import SortingWriter
-from sparsec.lower.writers.workspace import WorkspaceWriter
+from sparsec.lower.writers.workspace import TermsWriter
 
 _ASSEMBLERS = {
     Assembly.APPEND: AppendWriter,
     Assembly.COUNT: CountedWriter,
-    Assembly.WORKSPACE: WorkspaceWriter,
+    Assembly.WORKSPACE: TermsWriter,
     Assembly.SORT: SortingWriter,
     Assembly.BLOCK_APPEND: BlockAppendWriter,
     Assembly.BLOCK_DEAL: BlockDealWriter,

@@ -86,7 +86,7 @@ class BlockWorkspaceWriter(BlockAppendWriter, WorkspaceWriter):
     workspace holds their numbers, and they are put in order when the row is through.
     """
 
-    may_flag, group = False, 1
+    group = 1
 
     def __init__(self, buffer: Buffer, analysis: Analysis, result: Memory | None = None) -> None:
         super().__init__(buffer, analysis, result)

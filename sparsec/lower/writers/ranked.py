@@ -48,7 +48,7 @@ class RankedWriter(AppendWriter):
 class RankedWorkspaceWriter(WorkspaceWriter, RankedWriter):
     """For entries that are summed in a dense row. Only a shortlist of them is put in order."""
 
-    may_flag = holds_opposites = False
+    holds_opposites = False
 
     @contextmanager
     def appending(self, scope: Scope, part: ir.Expr) -> Iterator[None]:

@@ -112,8 +112,6 @@ class DenseRowWriter(AppendWriter):
 class WorkspaceWriter(DenseRowWriter):
     """Every row passes through the dense one."""
 
-    may_flag = True  # unless each column is listed only once, so that the list has room for all
-
     @property
     def copies(self) -> bool:
         return isinstance(self.site.block.value, Access)
@@ -121,17 +119,6 @@ class WorkspaceWriter(DenseRowWriter):
     @contextmanager
     def row(self, scope: Scope) -> Iterator[None]:
         with super().row(scope), self.summing(scope):
-            yield
-
-    @contextmanager
-    def run(self, scope: Scope, site: Site, most: ir.Expr, may_skip: bool) -> Iterator[None]:
-        """Flags cost a scan of the whole row, which only iterations that are sure to run can repay."""
-        is_innermost = self.strategy.row_depth != len(site.address) == len(self.site.above)
-        expects = self.may_flag and is_innermost and not may_skip
-        with (
-            super().run(scope, site, most, may_skip),
-            self.expecting(scope, most) if expects else nullcontext(),
-        ):
             yield
 
     def write(self, scope: Scope, site: Site) -> None:
@@ -153,3 +140,17 @@ class WorkspaceWriter(DenseRowWriter):
             is_settled = self.dense[cursors.wanted(scope, self.path)]
             scope.guard(ir.less(ir.index(is_settled), ir.index(first)))  # compilers would branch twice on &
             scope.assume(first)
+
+
+class TermsWriter(WorkspaceWriter):
+    """It notes repeated terms too, so each innermost loop chooses between the list and the flags."""
+
+    @contextmanager
+    def run(self, scope: Scope, site: Site, most: ir.Expr, may_skip: bool) -> Iterator[None]:
+        """Flags cost a scan of the whole row, which only iterations that are sure to run can repay."""
+        is_innermost = self.strategy.row_depth != len(site.address) == len(self.site.above)
+        with (
+            super().run(scope, site, most, may_skip),
+            self.expecting(scope, most) if is_innermost and not may_skip else nullcontext(),
+        ):
+            yield
