@@ -115,9 +115,9 @@ class Iteration:
         elif pipelined:
             self._pipeline(scope, pipelined, scope.let("start", start), stop)
         else:
-            may_gallop = bool(self.sole and lookups.lookup_at(scope, self.site))
-            with self._at_most(scope, stop - start if self.sole else None, may_skip=may_gallop):
-                self._counted(scope, start, stop)
+            lookup = lookups.lookup_at(scope, self.site)
+            with self._at_most(scope, stop - start if self.sole else None, may_skip=lookup is not None):
+                self._counted(scope, start, stop, lookup)
         outer.emit(*scope.body)
 
     def _merged(self, scope: Scope, start: ir.Expr, stop: ir.Expr) -> None:
@@ -149,7 +149,7 @@ class Iteration:
                     around.enter_context(writer.run(scope, self.site, iterations, may_skip))
             yield
 
-    def _counted(self, scope: Scope, start: ir.Expr, stop: ir.Expr) -> None:
+    def _counted(self, scope: Scope, start: ir.Expr, stop: ir.Expr, lookup: lookups.Lookup | None) -> None:
         loop, followers = self.loop, []
         if loop.mode != "vectorize":  # cursors and rows carry state from one iteration to the next
             followers = [Cursor.open(scope, traversal, ir.ZERO) for traversal in self.followers]
@@ -170,7 +170,7 @@ class Iteration:
             rest = self._for(scope, start + 1, stop, followers)
             visits = ir.Comment("The first visit overwrites."), *first, rest
             scope.emit(*ir.when(ir.less(start, stop), visits, empty.body))
-        elif not loop.mode and not followers and (lookup := lookups.lookup_at(scope, self.site)):
+        elif not loop.mode and not followers and lookup:
             is_skewed, galloping = lookups.gallop(scope, lookup, self._iteration)
             plain = self._for(scope, start, stop, [])
             scope.emit(ir.If(ir.apply(ir.UNLIKELY, is_skewed), galloping, (plain,)))
