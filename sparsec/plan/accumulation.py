@@ -73,8 +73,8 @@ def _prefixes(block: Block, every: list[Expr]) -> Iterator[Prefix]:
 
 
 def accumulate(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or (prefix := find_prefix(block, context)) is None:
+    block, context = plan.named(name), plan.context.copy()
+    if (prefix := find_prefix(block, context)) is None:
         raise ScheduleError(f"{name} is not a dense reduction up to a bound, as of x[j] where j <= i")
     dtype, extent, term = block.value.dtype, context.extents[prefix.index], prefix.halves.term
     start, stop = prefix.band.ends(extent)

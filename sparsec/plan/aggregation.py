@@ -41,9 +41,7 @@ def aggregable(block: Block) -> list[int]:
 
 
 def aggregate(plan: Plan, name: str, dimension: int) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None:
-        raise ScheduleError(f"{name} is not a block; the blocks are {', '.join(b.name for b in plan.blocks)}")
+    block, context = plan.named(name), plan.context.copy()
     if obstacle := _obstacle(block, dimension):
         raise ScheduleError(f"{name} cannot be summed by group: {obstacle}")
     groups, dtype = block.target.subscripts[dimension], block.value.dtype

@@ -46,12 +46,11 @@ def bucketable(block: Block, context: Context) -> tuple[Access, int] | None:
 
 
 def bucket_rows(plan: Plan, name: str, widths: Sequence[int]) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or (found := bucketable(block, context)) is None:
+    block, context = plan.named(name), plan.context.copy()
+    if (found := bucketable(block, context)) is None:
         raise ScheduleError(
             f"{name} is not a block that sums the rows of a sparse matrix operand with dense tensors, and "
-            "uses its column only as a whole subscript, with no window; "
-            f"the blocks are {', '.join(b.name for b in plan.blocks)}"
+            "uses its column only as a whole subscript, with no window"
         )
     kept, parts = [index for index in block.indices if index not in block.summed], list[Block]()
     for component, value in _parts(block.value, *found, tuple(sorted(set(widths))), context):

@@ -24,10 +24,10 @@ from sparsec.plan.reductions import with_fills
 
 
 def restrict(plan: Plan, name: str) -> Plan:
-    writer = plan.block(name)
-    if writer and (gathers := picks(writer, plan)):
+    writer = plan.named(name)
+    if gathers := picks(writer, plan):
         return _picked(writer, gathers, plan)
-    if writer is None or (wanted := demand(writer, plan)).always:
+    if (wanted := demand(writer, plan)).always:
         raise ScheduleError(f"{name} is not a temporary that is read only on patterns or rows known before")
     return _masked(writer, wanted, plan)
 

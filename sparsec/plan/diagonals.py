@@ -51,8 +51,8 @@ def banded(block: Block, context: Context) -> Access | None:
 
 
 def by_diagonals(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or (matrix := banded(block, context)) is None:
+    block, context = plan.named(name), plan.context.copy()
+    if (matrix := banded(block, context)) is None:
         raise ScheduleError(
             f"{name} is not a block that reduces one sparse operand, which is in DIA or holds floats, into a "
             "dense tensor; nor one that maps the entries of a DIA to CSR"
@@ -91,8 +91,8 @@ def on_main_diagonal(block: Block, context: Context) -> Access | None:
 
 
 def main_diagonal(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or (matrix := on_main_diagonal(block, context)) is None:
+    block, context = plan.named(name), plan.context.copy()
+    if (matrix := on_main_diagonal(block, context)) is None:
         raise ScheduleError(
             f"{name} is not a block that reads a DIA operand as A[i,i], or that sums over a factor A[i,j] "
             "which is square and stores only its main diagonal"

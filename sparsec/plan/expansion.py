@@ -56,8 +56,8 @@ class _Term:
 
 def expand(plan: Plan, name: str, through: Collection[str] = ()) -> Plan:
     """Sparse temporaries stay factors, but for those that it is to go `through`."""
-    written, context = plan.block(name), plan.context.copy()
-    if written is None or not is_expandable(written, context):
+    written, context = plan.named(name), plan.context.copy()
+    if not is_expandable(written, context):
         raise ScheduleError(f"{name} is not a block that sums numbers")
     block = _by_keys(written, context) if scatters_densely(written, context) else written
     taken = [*map(str, block.indices)]

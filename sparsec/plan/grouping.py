@@ -70,8 +70,8 @@ def _needs_table(present: Support, test: Expr) -> bool:
 
 
 def group(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or not (found := joins(block, context)):
+    block, context = plan.named(name), plan.context.copy()
+    if not (found := joins(block, context)):
         raise ScheduleError(f"{name} is not a block that only equal keys reach, as in label[i] == label[j]")
     tables = _Tables(context, name)
     value = (None if found[1:] else _by_totals(block, found[0], tables)) or _by_members(block, found, tables)

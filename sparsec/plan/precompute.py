@@ -52,8 +52,7 @@ def factors_of(block: Block, context: Context) -> Product:
 
 
 def precompute(plan: Plan, part: Subexpression) -> Plan:
-    context, block = plan.context.copy(), plan.block(part.block)
-    assert block is not None
+    context, block = plan.context.copy(), plan.named(part.block)
     keys = _keys(part, block, context)
     value, indices = keyed(part.value, keys), nodes.free_indices(keyed(part.target, keys))
     if loose := [i for i in nodes.variables_of(*keys) if i in nodes.free_indices(value) and i not in indices]:

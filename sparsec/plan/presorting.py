@@ -101,8 +101,8 @@ def _is_free(index: Variable, block: Block, context: Context) -> bool:
 
 
 def presort(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or not (found := comparisons(block, context)):
+    block, context = plan.named(name), plan.context.copy()
+    if not (found := comparisons(block, context)):
         raise ScheduleError(f"{name} is not a reduction under a comparison such as x[j] < t[i]")
     builder, index = BlockBuilder.beside(block, context), found[0].index
     keys = builder.held("keys", nodes.checked(found[0].key))

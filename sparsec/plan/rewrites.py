@@ -216,8 +216,8 @@ def distribute(plan: Plan, name: str) -> Plan:
 
     `y[i] += (A[i,j] + z[i]) * x[j]` becomes `y[i] = sum(j, A[i,j] * x[j]) + sum(j, z[i] * x[j])`.
     """
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or (factor := summed_factor(block)) is None:
+    block, context = plan.named(name), plan.context.copy()
+    if (factor := summed_factor(block)) is None:
         raise ScheduleError(f"{name} does not sum a product, one of whose factors is a sum or a negation")
     whole, dtype = product_of(block.value), block.value.dtype
     indices, place = tuple(block.summed), whole.factors.index(factor)

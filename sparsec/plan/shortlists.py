@@ -103,8 +103,8 @@ def _locators(block: Block, plan: Plan) -> Iterator[Block]:
 
 
 def shortlist(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or (contest := find_contest(block, replace(plan, context=context))) is None:
+    block, context = plan.named(name), plan.context.copy()
+    if (contest := find_contest(block, replace(plan, context=context))) is None:
         raise ScheduleError(
             f"{name} is not a maximum, a minimum or a topk whose absent points have one order"
         )

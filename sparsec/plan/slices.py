@@ -51,13 +51,11 @@ def sliceable(block: Block, context: Context) -> tuple[Access, int] | None:
 
 
 def slice_rows(plan: Plan, name: str, height: int, longest: int | None) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    found = sliceable(block, context) if block else None
-    if block is None or block.monoid is None or found is None:
+    block, context = plan.named(name), plan.context.copy()
+    if block.monoid is None or (found := sliceable(block, context)) is None:
         raise ScheduleError(
             f"{name} is not a block that reduces along the rows of one sparse matrix operand of floats "
-            "into a dense tensor, and uses its indices only as whole subscripts, with no window; "
-            f"the blocks are {', '.join(b.name for b in plan.blocks)}"
+            "into a dense tensor, and uses its indices only as whole subscripts, with no window"
         )
     matrix, dimension = found
     operand = context.inputs[str(operand_behind(context[matrix]))]

@@ -31,8 +31,8 @@ def mirrorable(block: Block, context: Context) -> tuple[Access, int] | None:
 
 
 def by_symmetry(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or (found := mirrorable(block, context)) is None:
+    block, context = plan.named(name), plan.context.copy()
+    if (found := mirrorable(block, context)) is None:
         raise ScheduleError(
             f"{name} is not a block outside scans that sums the rows of one sparse matrix operand of floats "
             "into a dense vector, and uses its indices only as whole subscripts, with no window"

@@ -15,8 +15,8 @@ def is_narrow_sum(block: Block) -> bool:
 
 
 def widen(plan: Plan, name: str) -> Plan:
-    block, context = plan.block(name), plan.context.copy()
-    if block is None or not is_narrow_sum(block):
+    block, context = plan.named(name), plan.context.copy()
+    if not is_narrow_sum(block):
         raise ScheduleError(f"{name} is not a block that sums in float32 or complex64")
     tensor, dtype = context[block.target], dtypes.promote(block.target.dtype, FLOAT64)
     is_scatter = not block.target.is_plain and not tensor.is_state

@@ -12,7 +12,7 @@ from sparsec.frozen import frozen
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks import nodes as tree
 from sparsec.ir.blocks.nodes import Body, Function, Loop, Node, Site, blocks_in, loop_sites, read
-from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.plan import Block, Context, no_such_block
 from sparsec.ir.blocks.tensors import Copy
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.references import original
@@ -50,8 +50,7 @@ class State:
 
     def block(self, name: str) -> Site:
         if (number := self._nests.get(name)) is None:
-            names = ", ".join(block.name for block in blocks_in(*self.body))
-            raise ScheduleError(f"there is no block {name}; the blocks are {names}")
+            raise no_such_block(name, blocks_in(*self.body))
         sites = self.function.contents(Site(self.body[number], (number,), ())).blocks
         return next(site for site in sites if site.block.name == name)
 

@@ -87,6 +87,8 @@ def test_under_a_given_schedule_operands_are_converted():
     [
         (SPMM, "parallel(q)", "no loop q; the loops are i, j, k"),
         (SPMM, "parallel(Q.i)", "no block Q"),
+        (LAYER, "expand(Q)", "no block Q; the blocks are T, Y"),
+        (LAYER, "restrict(X)", "no block X; the blocks are T, Y"),
         (SPMM, "prefetch(Q, j, 8)", "no tensor Q"),
         (LAYER, "parallel(i)", "T.i or Y.i"),
         (SPMM, "split(j, i, ji, 4)", "in use"),

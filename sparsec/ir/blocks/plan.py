@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
+from sparsec.errors import ScheduleError
 from sparsec.frozen import frozen
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
@@ -366,5 +367,15 @@ class Plan:
     def block(self, name: str) -> Block | None:
         return next((block for block in self.blocks if block.name == name), None)
 
+    def named(self, name: str) -> Block:
+        """As `block`, for one that must exist."""
+        if block := self.block(name):
+            return block
+        raise no_such_block(name, self.blocks)
+
     def replacing(self, changes: Mapping[Block, Iterable[Block]], context: Context) -> Plan:
         return Plan(context, tuple(new for block in self.blocks for new in changes.get(block, [block])))
+
+
+def no_such_block(name: str, blocks: Iterable[Block]) -> ScheduleError:
+    return ScheduleError(f"there is no block {name}; the blocks are {', '.join(b.name for b in blocks)}")

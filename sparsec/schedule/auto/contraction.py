@@ -145,8 +145,7 @@ def _summed_first(block: Block, draft: Draft) -> Draft | None:
 
 def _factored(current: _Factoring, name: str, is_greedy: bool) -> _Factoring:
     """The cheapest way to go on eliminating the summed indices of the block `name`."""
-    block = current.draft.plan.block(name)
-    assert block is not None
+    block = current.draft.plan.named(name)
     parts = dict.fromkeys(_parts(block, current.draft))
     candidates = list(filter(None, (_priced(precompute(part), current, name) for part in parts)))
     if is_greedy and len(block.summed) > 2:

@@ -48,8 +48,7 @@ def visits_all_pairs(block: Block, context: Context) -> bool:
 
 def _promoted(name: str, plan: Plan) -> set[str]:
     """The sparse products of integers that a block takes in a wider type. Only expansion opens those."""
-    block = plan.block(name)
-    assert block is not None
+    block = plan.named(name)
     casts = filter(is_promotion, product_of(unnarrowed(block.value)).factors)
     wanted, products = {access.tensor for access in nodes.accesses(*casts)}, set[str]()
     for writer in plan.blocks if wanted else ():  # and what is made of them
@@ -66,8 +65,7 @@ def _meeting(name: str, draft: Draft) -> set[str]:
 
     Their factors may meet in a far smaller one. Since a hub may also make that larger, they must be vast.
     """
-    block, entries, bases = draft.plan.block(name), draft.plan_estimator().entries, []
-    assert block is not None
+    block, entries, bases = draft.plan.named(name), draft.plan_estimator().entries, []
     for factor in product_of(unnarrowed(block.value)).factors:
         bases += [nodes.children(factor)[0]] * 2 if nodes.is_call(factor, algebra.POWER) else [factor]
     each = [{term.tensor for term in terms_of(base) if isinstance(term, Access)} for base in bases]

@@ -167,8 +167,7 @@ def _in_columns(draft: Draft, block: Block) -> Draft | None:
 
 def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree."""
-    plan, block, copies = draft.plan, draft.plan.block(name), dict(ordering.copies)
-    assert block is not None
+    plan, block, copies = draft.plan, draft.plan.named(name), dict(ordering.copies)
     rules = (
         *(_rows_contiguous, _columns_last),
         *(searches.merged_anew, searches.searched, searches.followed, searches.rows_located),

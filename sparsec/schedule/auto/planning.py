@@ -107,8 +107,7 @@ def _once_each(draft: Draft) -> Draft:
 
 
 def _is_worth_keeping(name: str, draft: Draft) -> bool:
-    block, context, estimator = draft.plan.block(name), draft.plan.context, draft.plan_estimator()
-    assert block is not None
+    block, context, estimator = draft.plan.named(name), draft.plan.context, draft.plan_estimator()
     is_small = block.summed and len(context.long_indices(block.target)) < 2
     least = max(LARGE, CLEAR_GAIN * estimator.volume(block.target.variables))
     is_costly = is_small and estimator.points(block.value, block.indices) >= least

@@ -23,8 +23,7 @@ _COPIED = 2  # entries that are copied in the time of one search
 def rows_apart(draft: Draft, block: Block) -> Draft:
     """One row, column or diagonal of a matrix becomes a vector, where another operand's entries meet it."""
     for row in [access for access in dict.fromkeys(block.reads) if _is_met_often(access, block, draft)]:
-        now = draft.plan.block(block.name)
-        assert now is not None
+        now = draft.plan.named(block.name)
         context = draft.plan.context
         part = part_of(now, "row", row.variables, find_part(row, now, context) or row, context)
         draft = draft.after(precompute(part)) or draft

@@ -50,8 +50,7 @@ def _tables(block: Block, draft: Draft) -> tuple[Step, ...]:
 
 
 def _with_table(name: str, draft: Draft) -> tuple[Step, Draft] | None:
-    block = draft.plan.block(name)
-    assert block is not None
+    block = draft.plan.named(name)
     candidates = list(_candidates(block, draft))
     if not candidates or _uses(block, draft) < _LEAST_USES:
         return None
