@@ -3,6 +3,7 @@
 from sparsec.frozen import frozen
 from sparsec.ir.dtypes import DType
 
+LEAST_LANES = 4  # a shorter row is not worth a vector
 CACHE_BYTES = 2**20  # about what a core has to itself
 FAR_BYTES = 4 * CACHE_BYTES  # of a tensor whose rows miss the shared cache too
 PAST_CACHES = 2**25  # bytes of values, from which a pass over a matrix takes the time of memory

@@ -11,6 +11,7 @@ from sparsec.ir.definitions import Intrinsic
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
+from sparsec.ir.target import LEAST_LANES
 from sparsec.lower import cursors, partition, ranges, values
 from sparsec.lower.scope import Scope
 
@@ -24,7 +25,20 @@ def _at(scope: Scope, site: Site, tile: Tile, moved: Axis | None = None) -> Scop
     return inner
 
 
-def _elastic(scope: Scope, tile: Tile, intrinsic: Intrinsic) -> dict[Axis, ir.Expr]:
+def _lanes(
+    scope: Scope, tile: Tile, intrinsic: Intrinsic, stride: Callable[[Access, Variable], ir.Expr]
+) -> int:
+    """Of a built-in's vectors. Rows whose columns lie side by side take the widest that they fill."""
+    lanes = scope.unit.target.lanes(tile.block.target.dtype)
+    for column in (index for index in pattern_of(intrinsic).target.variables[-1:] if index in tile.axes):
+        width = scope.context.extents[tile.axes[column].variable].value or 0
+        steps = {stride(theirs, column) for ours, theirs in tile.operands.items() if column in ours.plain}
+        while lanes > width >= LEAST_LANES and steps == {ir.ONE}:
+            lanes //= 2
+    return lanes
+
+
+def _elastic(scope: Scope, tile: Tile, intrinsic: Intrinsic, lanes: int) -> dict[Axis, ir.Expr]:
     """The loops that may be short in a call, with the least that they must run.
 
     A built-in sums any number of terms in the same registers, and takes any columns that fill a vector.
@@ -32,7 +46,6 @@ def _elastic(scope: Scope, tile: Tile, intrinsic: Intrinsic) -> dict[Axis, ir.Ex
     every = [loop.axis for loop in tile.loops] if intrinsic in BUILT_IN.values() else []
     alone = [axis for axis in every if sum(other.roots == axis.roots for other in every) == 1]
     least: dict[Axis, ir.Expr] = {axis: ir.ONE for axis in alone if not axis.moves(tile.block.target)}
-    lanes = scope.unit.target.lanes(tile.block.target.dtype)
     for axis in (tile.axes.get(index) for index in pattern_of(intrinsic).target.variables[-1:]):
         if axis in alone and (scope.context.extents[axis.variable].value or 0) > lanes:
             least[axis] = ir.Const(lanes)
@@ -68,7 +81,8 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
             return ir.ONE
         return ranges.stop(scope, axis) if axis in elastic else scope.least(extents[axis.variable])
 
-    elastic = _elastic(scope, tile, intrinsic)
+    lanes = _lanes(scope, tile, intrinsic, stride)
+    elastic = _elastic(scope, tile, intrinsic, lanes)
     arguments = {
         ir.Var(index.name): extent(tile.axes.get(index)) for index in nodes.free_indices(*tile.operands)
     }
@@ -78,8 +92,7 @@ def lower_tile(scope: Scope, site: Site, remainder: Callable[[Scope], None]) -> 
         arguments |= {ir.Var(f"{ours.tensor}_{i.name}"): stride(theirs, i) for i in nodes.free_indices(ours)}
     function = None
     if intrinsic in BUILT_IN.values():
-        vector = ir.Vector(dtype, scope.unit.target.lanes(dtype))
-        origin.emit(ir.do(f"sc_{intrinsic.name}", *arguments.values(), of=vector))
+        origin.emit(ir.do(f"sc_{intrinsic.name}", *arguments.values(), of=ir.Vector(dtype, lanes)))
     else:
         code = ir.Verbatim(getattr(intrinsic, phase))
         name = f"sc_user_{intrinsic.name}_{phase}_{dtype}"

@@ -126,3 +126,31 @@ def test_a_product_with_rows_that_may_be_absent_is_tiled():
     kernel = sparsec.compile("Y[i,l] = G[i,j] * S[j,k] * G[k,l]", S=S, G=G)
     assert re.search(r"cache_write\(Y(_rf)?,", str(kernel.schedule))
     assert_equal(kernel(S=S, G=G), G @ (S @ G))
+
+
+@pytest.mark.parametrize("width", [1, 3, 7])
+@pytest.mark.parametrize(
+    ("subscripts", "orders"),
+    [("ik,kl->il", "CC"), ("ik,kl->il", "FF"), ("ik,kl->li", "CC"), ("ki,kl->il", "CC"), ("ki,kl->li", "CF")],
+)
+def test_a_narrow_product_has_vectors_and_copies_nothing_large(subscripts, orders, width):
+    (large_one, narrow), result = (part.split(",") for part in subscripts.split("->"))
+    sizes = {"i": 601, "k": 131, "l": width}
+    L, R = (
+        dense(*map(sizes.get, indices)).astype(np.float32, order=order)
+        for indices, order in zip((large_one, narrow), orders, strict=True)
+    )
+    program = f"Y[{','.join(*result)}] = L[{','.join(large_one)}] * R[{','.join(narrow)}]"
+    kernel = sparsec.compile(program, L=L, R=R)
+    body = entry_point(kernel)
+    assert re.search(r"sc_gemm_float32x4|\*\s+\*\(sc_float32x\d+ \*\)&[LR]|&[LR]\w*\[[^\]]*\]\s+\*", body)
+    assert "L_copy" not in body
+    assert_equal(kernel(L=L, R=R), np.einsum(subscripts, L, R))
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(np.float32, 7), (np.int16, 11), (np.int8, 5)])
+def test_gemm_takes_the_widest_vector_that_a_row_fills(dtype, width):
+    L, R = dense(200, 70).astype(dtype), dense(70, width).astype(dtype)
+    kernel = sparsec.compile("Y[i,o] = L[i,f] * R[f,o]", L=L, R=R)
+    assert f"sc_gemm_{np.dtype(dtype)}x{1 << width.bit_length() - 1}(" in kernel.source
+    assert_equal(kernel(L=L, R=R), L @ R)

@@ -14,6 +14,7 @@ from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, loop_sites
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
+from sparsec.ir.target import LEAST_LANES
 from sparsec.schedule.arguments import LoopName
 from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.step import Step
@@ -126,12 +127,17 @@ class Nest:
         return any(self.draft.tensors[access.tensor].layout.repeats(0) for access in fused)
 
     def is_contiguous(self, loop: Loop, access: Access) -> bool:
-        slots = self.draft.tensors[access.tensor].layout.slots
+        tensor = self.draft.tensors[access.tensor]
+        slots = list(tensor.layout.slots)
+        while tensor.layout.is_dense and slots[1:] and tensor.shape[slots[-1].dimension].value == 1:
+            slots.pop()  # a single column lies as a vector does
         last = access.subscripts[slots[-1].dimension] if slots else None
         return isinstance(last, Affine) and any(last.coefficient(root) == 1 for root in loop.axis.roots)
 
     def suits_vectors(self, loop: Loop) -> bool:
-        if (loop.mode == "parallel" and len(self.own) > 1) or (self.extent(loop) or 4) < 4:
+        if (loop.mode == "parallel" and len(self.own) > 1) or (
+            self.extent(loop) or LEAST_LANES
+        ) < LEAST_LANES:
             return False
         moved = filter(loop.axis.moves, nodes.accesses(self.block.target, self.block.value))
         return self.is_dense(loop) and all(self.is_contiguous(loop, access) for access in moved)

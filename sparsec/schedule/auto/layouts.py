@@ -13,12 +13,13 @@ from sparsec.ir.blocks.tensors import Input, Output
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
-from sparsec.ir.target import FAR_BYTES
+from sparsec.ir.target import FAR_BYTES, LEAST_LANES
 from sparsec.plan.conversions import in_loop_order, is_read_of
 from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto import panels, searches
 from sparsec.schedule.auto.draft import LARGE, Draft
+from sparsec.schedule.auto.narrow import lay_out_narrow
 from sparsec.schedule.auto.ordering import Ordering, fans_out, is_sparse_product, required_accesses
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.step import Step
@@ -32,7 +33,6 @@ _WORTH_APPENDING = 6  # the cost of the loops, for each entry that they find
 _WIDE_BLOCK = 16  # elements
 _MOST_ROOM = 2  # elements of a dense array, for each entry of what is summed in it
 _CLEAR_GAIN = 0.2  # of the cost of a block
-_LEAST_ROW = 4  # elements; fewer fill no vector
 
 
 def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
@@ -41,7 +41,8 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
     for name in [] if only_bound or draft.variant.device else [block.name for block in draft.plan.blocks]:
         if block := draft.plan.block(name):  # as the steps for earlier ones have left it
             summed = _in_rows(draft, block) or _in_blocks(draft, block) or _in_array(draft, block)
-            draft = summed or _in_columns(draft, block) or searches.rows_apart(draft, block)
+            turned = summed or _in_columns(draft, block) or lay_out_narrow(draft, block)
+            draft = turned or searches.rows_apart(draft, block)
     draft = draft if only_bound or draft.variant.device else panels.transpose_factors(draft)
     for name in [block.name for block in draft.plan.blocks if _has_choices(block, draft)]:
         (ordering,), _ = draft.orderings([name])
@@ -76,7 +77,11 @@ def _in_rows(draft: Draft, block: Block) -> Draft | None:
     stored = [nodes.free_indices(block.target)[dimension] for dimension in tensor.layout.dimensions]
     picked, along = [i for i in stored if i in sparse], [i for i in stored if i not in sparse]
     estimator = draft.plan_estimator()
-    if not along or (stored[-1] in along and not tensor.is_assembled) or estimator.volume(along) < _LEAST_ROW:
+    if (
+        not along
+        or (stored[-1] in along and not tensor.is_assembled)
+        or estimator.volume(along) < LEAST_LANES
+    ):
         return None
     is_dense = estimator.points(block.value, block.indices) >= 2 * estimator.volume(stored)
     if not is_dense or not set(stored) <= set(nodes.free_indices(block.value)):

@@ -49,7 +49,8 @@ def register_tile(nest: Nest, column: Axis) -> None:
         steps, order = [in_strips], [*order, strips]
         if _runs_down_columns(nest, inside, vector):
             in_layers, layers, layer = nest.split(inside[0], _SHORT_ROWS if extent else _LONG_ROWS)
-            tiled = in_strips, in_layers, reorder(*order[:-1], layers, strips, layer, columns)
+            within = layer, *map(nest.ref, inside[1:]), columns
+            tiled = in_strips, in_layers, reorder(*order[:-1], layers, strips, *within)
             if nest.draft.attempt(*tiled, vectorize(columns), cache_write(nest.block.name, strips)):
                 return None
     order += map(nest.ref, sorted(inside, key=rows.__contains__))
@@ -65,7 +66,7 @@ def _runs_down_columns(nest: Nest, inside: list[Loop], vector: Loop) -> bool:
     """Whether each strip of the target would take a few lines from every row of a large dense tensor."""
     (depth, *others), estimator = inside, nest.draft.estimator
     crossed = [read for read in nest.block.reads if vector.axis.moves(read) and depth.axis.moves(read)]
-    if others or not crossed or not nest.is_dense(depth) or depth.mode:
+    if not all(map(nest.is_spatial, others)) or not crossed or not nest.is_dense(depth) or depth.mode:
         return False
     return (
         estimator.volume([*depth.axis.roots, *vector.axis.roots]) * crossed[0].dtype.itemsize >= _WORTH_LAYERS
@@ -194,7 +195,13 @@ def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
     width = min(nest.registers // 8 * nest.lanes, nest.extent(vector) or _UNBOUNDED)
     in_strips, strips, columns = nest.split(vector, width)
     tiled = *in_chunks, in_bands, in_strips, reorder(bands, strips, steps, rows, columns)
-    return nest.draft.attempt(*tiled, unroll(rows), vectorize(columns), cache_write(nest.block.name, strips))
+    local = vectorize(columns), cache_write(nest.block.name, strips)
+    # Plain loops would take a row of 7 in three pieces, and gemm takes it in two that overlap.
+    if (width % nest.lanes).bit_count() > 1 and nest.draft.attempt(
+        *tiled, *local, tensorize(steps, BUILT_IN["gemm"])
+    ):
+        return True
+    return nest.draft.attempt(*tiled, unroll(rows), *local)
 
 
 def transposes(nest: Nest) -> bool:
