@@ -117,6 +117,18 @@ SC_INLINE FLOAT32_VECTOR_t sc_power_FLOAT32_VECTOR(FLOAT32_VECTOR_t x, FLOAT32_V
   return result;
 }
 
+SC_INLINE FLOAT_VECTOR_t sc_root_FLOAT_VECTOR(FLOAT_VECTOR_t x) {
+  x = sc_blend_FLOAT_VECTOR((MASK_t)(x == -(ELEMENT_t)__builtin_inf()), -x, x + 0);
+  SC_BY_LANE for (int lane = 0; lane < LANES; lane++) x[lane] = LIBM(sqrt)(x[lane]);
+  return x;
+}
+
+// With one exponent for all lanes.
+SC_INLINE FLOAT_VECTOR_t sc_raise_FLOAT_VECTOR(FLOAT_VECTOR_t x, ELEMENT_t p) {
+  if (p == 0) return sc_splat_FLOAT_VECTOR(1);
+  return sc_power_or(x, p, sc_root_FLOAT_VECTOR(x), sc_power_FLOAT_VECTOR(x, sc_splat_FLOAT_VECTOR(p)));
+}
+
 // sin(x + turns pi/2). x = n pi/2 + r, with pi/2 in parts so short that their products with n are exact.
 // The few lanes in which n is too large for that go to the C library.
 SC_INLINE FLOAT_VECTOR_t sc_sine_FLOAT_VECTOR(FLOAT_VECTOR_t x, int turns) {

@@ -90,6 +90,16 @@ static inline INTEGER_t sc_power_INTEGER(INTEGER_t base, INTEGER_t exponent) {
   return result;
 }
 
+// For `x` of any width. The usual exponents take a few operations, given its square `root`.
+#define sc_power_or(x, p, root, general) \
+  (p == 2 ? x * x : p == 0.5 ? root : p == 3 ? x * x * x : p == 4 ? x * x * (x * x) : \
+   p == 1 ? x : p == -1 ? 1 / x : p == -0.5 ? 1 / root : general)
+
+// Unlike sqrt, a power gives -0.0 and -inf the roots of their opposites.
+SC_INLINE FLOAT_t sc_root_FLOAT(FLOAT_t x) { return LIBM(sqrt)(x == -(FLOAT_t)__builtin_inf() ? -x : x + 0); }
+
+SC_INLINE FLOAT_t sc_power_FLOAT(FLOAT_t x, FLOAT_t p) { return sc_power_or(x, p, sc_root_FLOAT(x), LIBM(pow)(x, p)); }
+
 SC_INLINE SCALAR_t sc_relu_SCALAR(SCALAR_t x) { return sc_maximum_SCALAR(x, 0); }
 
 SC_INLINE SCALAR_t sc_leaky_relu_SCALAR(SCALAR_t x, SCALAR_t slope) { return sc_maximum_SCALAR(x, 0) == x ? x : x * slope; }
@@ -201,8 +211,8 @@ SC_INLINE COMPLEX_t sc_divide_COMPLEX(COMPLEX_t a, COMPLEX_t b) {
   const ELEMENT_t x = __real__ a, y = __imag__ a, re = __real__ b, im = __imag__ b;
   if (re == 0 && im == 0) return sc_make_COMPLEX(x / LIBM(fabs)(re), y / LIBM(fabs)(re));
   const bool is_flat = LIBM(fabs)(re) >= LIBM(fabs)(im);
-  const ELEMENT_t ratio = is_flat ? im / re : re / im, size = is_flat ? re + im * ratio : im + re * ratio;
-  return is_flat ? sc_make_COMPLEX((x + y * ratio) / size, (y - x * ratio) / size) : sc_make_COMPLEX((x * ratio + y) / size, (y * ratio - x) / size);
+  const ELEMENT_t ratio = is_flat ? im / re : re / im, scale = 1 / (is_flat ? re + im * ratio : im + re * ratio);
+  return is_flat ? sc_make_COMPLEX((x + y * ratio) * scale, (y - x * ratio) * scale) : sc_make_COMPLEX((x * ratio + y) * scale, (y * ratio - x) * scale);
 }
 
 // Complex numbers are ordered by their real parts first.
@@ -233,7 +243,7 @@ static inline COMPLEX_t sc_expm1_COMPLEX(COMPLEX_t z) {
 }
 
 // Small integer powers are multiplied out, which keeps them exact.
-static inline COMPLEX_t sc_power_COMPLEX(COMPLEX_t base, COMPLEX_t exponent) {
+static inline COMPLEX_t sc_any_power_COMPLEX(COMPLEX_t base, COMPLEX_t exponent) {
   ELEMENT_t n = __real__ exponent;
   if (exponent == 0) return 1;
   if (base == 0) return n > 0 ? 0 : sc_make_COMPLEX(LIBM(nan)(""), LIBM(nan)(""));
@@ -242,4 +252,8 @@ static inline COMPLEX_t sc_power_COMPLEX(COMPLEX_t base, COMPLEX_t exponent) {
   for (int bits = n < 0 ? -n : n; bits; bits /= 2, base = sc_multiply_COMPLEX(base, base))
     if (bits & 1) result = result == 1 ? base : sc_multiply_COMPLEX(result, base);
   return n < 0 ? sc_divide_COMPLEX(1, result) : result;
+}
+
+SC_INLINE COMPLEX_t sc_power_COMPLEX(COMPLEX_t base, COMPLEX_t exponent) {
+  return exponent == 2 ? sc_multiply_COMPLEX(base, base) : sc_any_power_COMPLEX(base, exponent);
 }

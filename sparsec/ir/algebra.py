@@ -131,7 +131,7 @@ MULTIPLY = _monotone(
 DIVIDE = _monotone("divide", 2, np.divide, "/", annihilators=(0,), additive=(0,), vector_types=dtypes.FLOATS)
 FLOOR_DIVIDE = operator("floor_divide", 2, np.floor_divide, "//", annihilators=(0,))
 MODULO = operator("modulo", 2, np.remainder, "%", annihilators=(0,))
-POWER = _monotone("power", 2, np.power, "**", libm=(("pow", dtypes.FLOATS),), vector_types=dtypes.FLOATS)
+POWER = _monotone("power", 2, np.power, "**", vector_types=dtypes.FLOATS)
 NEGATIVE = _monotone("negative", 1, np.negative, "-", additive=(0,), vector_types=REAL_TYPES)
 LESS = _monotone("less", 2, np.less, "<")
 LESS_EQUAL = _monotone("less_equal", 2, np.less_equal, "<=")
@@ -180,6 +180,7 @@ UNWRITTEN = (CAST, FILLED, WITHIN, SELDOM)  # the compiler puts these around wha
 CONDITIONAL = (WHERE, WITHIN, SELECT)  # their second argument says whether the first is taken
 ON_BOOLS = {ADD: OR, MAXIMUM: OR, MULTIPLY: AND, MINIMUM: AND}  # what arithmetic on them comes to
 COMPARISONS = (LESS, LESS_EQUAL, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL)
+CHEAP_EXPONENTS = (-1, -0.5, 0, 0.5, 1, 2, 3, 4)  # as `sc_power_or` has them
 _ARITHMETIC = (ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, MODULO, POWER)
 BINARY = {op.symbol: op for op in (*_ARITHMETIC, AND, OR, *COMPARISONS)}
 UNARY = {op.symbol: op for op in (NEGATIVE, INVERT)}

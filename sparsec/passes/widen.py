@@ -222,8 +222,10 @@ class Widener:
                 return gathered
             case ir.Op(algebra.POWER, (base, ir.Const(2))):
                 return ir.apply(algebra.MULTIPLY, *[self.vector(base)] * 2)
-            case ir.Op(algebra.POWER, (_, ir.Const(-1 | 0 | 0.5 | 1))):
-                pass  # the C compiler knows these
+            case ir.Op(algebra.POWER, (base, exponent)) if wide.element.is_float and not self._varies(
+                exponent
+            ):
+                return ir.call("sc_raise", self.vector(base), exponent, dtype=wide, of=wide)
             case ir.Op(operator, arguments) if (
                 node.dtype in operator.vector_types and arguments[0].dtype is node.dtype
             ):

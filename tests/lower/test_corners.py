@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, csr, dense
+from support.examples import assert_equal, csr, dense, large
 
 DENSE = np.array([[0.0, 2, 0, 1], [3, 0, 0, 0], [0, 0, 0, 0], [4, 5, 0, 6]])
 A = sp.csr_array(DENSE)
@@ -89,9 +89,27 @@ def test_vector_powers_agree_with_numpy_and_are_exact_where_they_can_be(dtype):
 
 
 @pytest.mark.shipped_flags
-def test_a_literal_power_of_a_half_does_not_depend_on_the_length():
-    short, long = (sparsec.evaluate("y[i] = x[i] ** 0.5", x=np.tile([-np.inf, 4], n)) for n in (1, 40))
-    np.testing.assert_array_equal(long, np.tile(short, 40))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_one_exponent_for_all_gives_what_pow_does_in_vectors_and_after_them(dtype):
+    info = np.finfo(dtype)
+    x = np.tile([0, -0.0, np.inf, -np.inf, np.nan, info.tiny, info.max, -2, 0.1, 9, 1e-3], 9).astype(dtype)
+    exponents = [-1, -0.5, 0, 0.5, 1, 2, 3, 4, 1.5]
+    passed = sparsec.compile("y[i] = x[i] ** p", x=x, p=1.5, schedule="vectorize(i)")
+    written = "; ".join(f"y{n}[i] = x[i] ** {p}" for n, p in enumerate(exponents))
+    literal = sparsec.evaluate(written, x=x, outputs=[f"y{n}" for n in range(len(exponents))])
+    for p, result in zip(exponents, literal, strict=True):
+        with np.errstate(all="ignore"):
+            expected = x ** np.full_like(x, p)  # for a single exponent, NumPy's root of -inf is NaN
+        for got in (result, passed(x=x, p=float(p))):
+            np.testing.assert_allclose(got, expected, rtol=4 * info.eps, atol=info.tiny)
+            assert np.array_equal(np.signbit(got[:2]), np.signbit(expected[:2]))
+
+
+def test_a_small_whole_power_needs_no_table():
+    counts = large(300, 300, 20_000)
+    kernel = sparsec.compile("y[j] = sum(i, A[i,j] ** 3)", A=counts)
+    assert "precompute" not in str(kernel.schedule)
+    assert_equal(kernel(A=counts), counts.power(3).sum(0))
 
 
 @pytest.mark.parametrize("layout", ["dense", "csr", "ell", "dia", "bsr(3,3)"])

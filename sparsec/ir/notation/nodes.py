@@ -340,9 +340,8 @@ def is_costly(node: Expr) -> bool:
     """Whether the operation at its top takes tens of instructions."""
     if is_call(node, algebra.POWER):
         exponent = children(node)[1]
-        return node.dtype.is_float and not (
-            isinstance(exponent, Literal) and exponent.value in (-1, 0, 0.5, 1, 2)
-        )
+        is_cheap = isinstance(exponent, Literal) and exponent.value in algebra.CHEAP_EXPONENTS
+        return node.dtype.is_float and not is_cheap
     return isinstance(node, Apply) and node.operator.is_costly
 
 
