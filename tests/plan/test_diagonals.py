@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import sparsec
 from sparsec.formats.diagonals import Diagonals
-from support.examples import assert_equal, dense
+from support.examples import assert_equal, dense, used_by
 
 SPMV = "y[i] = A[i,j] * x[j]"
 
@@ -174,3 +174,19 @@ def test_short_diagonals_stay_diagonals_once_they_are_bound():
     kernel = sparsec.compile(SPMV, A=A, x=x).bind(A=A)
     assert "by_diagonals" in str(kernel.schedule)
     assert_equal(kernel(x=x), A @ x)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("s = sum(i, j, A[i,j] ** 2)", lambda A, x, z: A.power(2).sum()),
+        ("s = z[i] * A[i,j] * x[j]", lambda A, x, z: z @ (A @ x)),
+        ("s = min(i, j, A[i,j] where stored(A[i,j]))", lambda A, x, z: A.data.min()),
+    ],
+)
+def test_long_diagonals_are_reduced_in_vectors_that_keep_to_the_matrix(program, expected):
+    A, x, z = banded((9001, 8000), [-8998, -130, 0, 3, 7990]), dense(8000), dense(9001)
+    operands = used_by(program, {"A": A, "x": x, "z": z})
+    kernel = sparsec.compile(program, operands)
+    assert "vectorize(s_rf" in str(kernel.schedule)
+    assert_equal(kernel(operands), expected(A.tocsr(), x, z))

@@ -43,6 +43,8 @@ def _tune(nest: Nest) -> None:
     elif summed and (isinstance(summed[0].axis, Index) or _is_chunk(nest, summed[0])):
         sums.keep_rows(nest, summed[0])
         sums.vector_sums(nest.now, summed[0].axis)
+    elif sums.is_wide_band(nest):
+        sums.band(nest)
     elif nest.is_flat(last) or nest.is_list(last):
         sums.entries(nest)
     elif nest.kind(last) == "segment":

@@ -3,8 +3,9 @@
 import math
 from itertools import dropwhile
 
+from sparsec.analysis.domains import LONG_TILE
 from sparsec.ir import algebra
-from sparsec.ir.blocks.axes import Axis
+from sparsec.ir.blocks.axes import Axis, Index
 from sparsec.ir.blocks.nodes import Loop, written
 from sparsec.ir.blocks.tensors import Input, Scratch
 from sparsec.ir.notation import nodes
@@ -20,6 +21,7 @@ from sparsec.schedule.steps.stages import cache_read, compute_at
 
 _CHUNK = 4  # entries
 _STRAND, _RUN = 512, 6  # entries
+_BAND_TILE, _LEAST_TILES = 2 * LONG_TILE, 16
 _SHORT_SEGMENT = 3
 _LONG_SEGMENT = 12
 _CACHED_BLOCK = 4096  # partial results that stay in the innermost cache
@@ -68,6 +70,22 @@ def vector_sums(nest: Nest, axis: Axis) -> None:
         nest.draft.attempt(vectorize(lanes))
         _share_folds(nest.now, lanes.block)
     prefetch_rows(Nest.of(nest.draft, lanes.block) if lanes else nest)
+
+
+def is_wide_band(nest: Nest) -> bool:
+    """Whether the innermost loop reduces neighbouring elements, in a band that leaves few of them out."""
+    last, estimator = nest.own[-1], nest.draft.estimator
+    if not isinstance(last.axis, Index) or nest.kind(last) != "range" or nest.moves_target(last) or last.mode:
+        return False
+    band, moved = nest.domain(last).limits, filter(last.axis.moves, nodes.accesses(nest.block.value))
+    least = max(_BAND_TILE * _LEAST_TILES, estimator.volume(last.axis.roots) / 4)
+    return band.is_thin and estimator.width(band) >= least and all(nest.is_contiguous(last, a) for a in moved)
+
+
+def band(nest: Nest) -> None:
+    """Only a long tile takes the band's limits as its own, so there are that many partial results."""
+    if lanes := _partial_sums(nest, nest.own[-1], _BAND_TILE):
+        nest.draft.attempt(vectorize(lanes))
 
 
 def _share_folds(nest: Nest, partials: str) -> None:
