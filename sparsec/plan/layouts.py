@@ -87,7 +87,14 @@ def _has_thin_rows(target: Access, present: Support, context: Context) -> bool:
             return True
     tests = (test for test in present.required if {*nodes.free_indices(test)} <= {*target.plain})
     picks = (t for t in tests if context.long_indices(t) and (bounds.confined(t) or _is_picked(t)))
-    return any(all(size(context.extents[i]) > _FEW for i in nodes.free_indices(test)) for test in picks)
+    return any(all(size(context.extents[i]) > _FEW for i in _spread_along(test, context)) for test in picks)
+
+
+def _spread_along(test: Expr, context: Context) -> Sequence[Variable]:
+    """The indices that must be long for it to leave out much. Rows of a matrix are thin, however few."""
+    if isinstance(test, Stored) and (layout := context[test.access].format):
+        return nodes.variables_of(test.access.subscripts[layout.dimensions[-1]]) or test.access.variables
+    return nodes.free_indices(test)
 
 
 def _is_picked(atom: Expr) -> bool:

@@ -311,3 +311,17 @@ def test_the_tables_of_tested_factors_are_all_read_and_replay(term):
     kernel = sparsec.compile(program, A=A)
     assert str(kernel.schedule).count("precompute") <= 2
     assert sparsec.compile(program, A=A, schedule=str(kernel.schedule)).source == kernel.source
+
+
+def test_queries_against_all_rows_are_summed_before_they_are_transposed():
+    items = large(N, N, 40 * N)
+    kernel = sparsec.compile("R[e,k] = Q[e,j] * A[k,j]", Q=items[:30], A=items)
+    assert "R (csr): counted, and dealt into rows" in section(kernel, "Output strategy")
+    assert_equal(kernel(Q=items[:30], A=items), items[:30] @ items.T)
+
+
+def test_a_few_picked_rows_stay_sparse():
+    items, u = large(N, N, 40 * N), np.array([5, 7, 2000, 5, 11])
+    kernel = sparsec.compile("R[e,k] = A[u[e],j] * A[k,j]", A=items, u=u)
+    assert "R_picked (csr)" in section(kernel, "Output strategy")
+    assert_equal(kernel(A=items, u=u), items[u] @ items.T)

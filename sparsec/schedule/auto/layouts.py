@@ -150,22 +150,25 @@ def _in_array(draft: Draft, block: Block) -> Draft | None:
 
 
 def _in_columns(draft: Draft, block: Block) -> Draft | None:
-    """An intersection that is computed by columns is stored by columns, and then copied to a result's rows.
+    """What is intersected or summed by columns is stored by columns, and then copied to a result's rows.
 
-    To deal its entries straight into those, the costly merge would have to run twice.
+    To deal its entries straight into those, the costly merge would have to run twice, or each term be sorted.
     """
     context = draft.with_formats
     tensor, kept = context[block.target], block.target.plain
-    is_matrix = block.target.is_plain and len(kept) == 2 and not (block.summed or block.sequences)
+    is_matrix = block.target.is_plain and len(kept) == 2 and not block.sequences
     if not (is_matrix and isinstance(tensor, Output) and tensor.is_assembled) or tensor.layout.is_blocked:
         return None
     (ordering,), estimator = draft.orderings([block.name])
-    is_across = ordering.indices == tuple(kept[dimension] for dimension in reversed(tensor.layout.dimensions))
-    is_sifted = ordering.visits >= _WORTH_APPENDING * max(LARGE, estimator.entries(block.writes))
+    columns, rows = (kept[dimension] for dimension in reversed(tensor.layout.dimensions))
+    is_across = ordering.indices[:1] == (columns,) and rows in ordering.indices
+    least = LARGE if block.summed else _WORTH_APPENDING * max(LARGE, estimator.entries(block.writes))
     is_raw = any(context[access].is_raw for access in block.reads)
-    if not (is_across and is_sifted) or is_raw or any(map(context.is_huge, tensor.shape)):
+    if not is_across or ordering.visits < least or is_raw or any(map(context.is_huge, tensor.shape)):
         return None
     part = part_of(block, "columns", block.target.variables, block.value, context)
+    if block.summed:  # its temporary takes the order of the loops
+        return draft.after(precompute(part))
     name, layout = part.target.tensor, formats.compressed(tensor.layout.dimensions[::-1], dense_rows=True)
     return draft.after(precompute(part), convert(Read(name), layout), compute_inline(name))
 
