@@ -90,6 +90,8 @@ def strategy(tensor: str, analysis: Analysis) -> Strategy:
         is_counted = is_counted and _copies_segments(site, analysis)
         kind = Assembly.COUNT if is_counted and _can_rehearse(site, analysis) else Assembly.APPEND
         return Strategy(kind, row if whole_rows else None, depths[-1], regular and whole_rows)
+    if whole_rows and not unordered and _columns_ascend(site, analysis):
+        return Strategy(Assembly.APPEND, row, len(site.above), regular)
     has_workspace = not analysis.context.is_huge(buffer.tensor.shape[slots[-1].dimension])
     if whole_rows and has_workspace:
         is_shortlisted = isinstance(buffer.tensor, Ranked)  # so most of a row is never put in order

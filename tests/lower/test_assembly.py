@@ -176,6 +176,20 @@ def test_the_transpose_of_nothing_is_empty(shape):
     assert (B.shape, B.indptr.tolist()) == (shape[::-1], [0] * (shape[1] + 1))
 
 
+@pytest.mark.parametrize(
+    ("column", "strategy"),
+    [("3*j + k", "appended in order"), ("3*j + 2 - k", "workspace"), ("2*j + k", "workspace")],
+)
+def test_columns_that_are_the_digits_of_the_loops_come_in_order(column, strategy):
+    A, Z = large(300, 200, 20_000), large(300, 3, 2000).toarray()
+    options = {"shapes": {"R": (300, 600)}, "formats": {"R": "csr"}}
+    kernel = sparsec.compile(f"R[i, {column}] = A[i,j] * Z[i,k]", A=A, Z=Z, **options)
+    expected, (j, k) = np.zeros((300, 600)), np.ogrid[:200, :3]
+    np.add.at(expected.T, eval(column, {"j": j, "k": k}), np.einsum("ij,ik->jki", A.toarray(), Z))
+    assert strategy in section(kernel, "Output strategy")
+    assert_equal(kernel(A=A, Z=Z), expected)
+
+
 def blocked(seed, sides=(2, 3)):
     return sp.kron(large(300, 300, 1500, seed), np.arange(1.0, 7).reshape(sides), format="bsr")
 
