@@ -21,6 +21,13 @@ def test_a_repeated_sum_is_computed_once():
     assert sparsec.compile(TWICE, A=A, x=x, schedule=str(kernel.schedule)).source == kernel.source
 
 
+def test_two_sums_share_a_table():
+    program = "U[i,k] = A[i,j] * log(X[j,k]); V[j,k] = A[i,j] * log(X[i,k]); Y[i,k] = U[i,k] * V[i,k]"
+    kernel, logs = sparsec.compile(program, A=A, X=abs(X) + 1), np.log(abs(X) + 1)
+    assert section(kernel, "Plan").count("log(") == 1
+    np.testing.assert_allclose(kernel(A=A, X=abs(X) + 1), (A @ logs) * (A.T @ logs))
+
+
 @pytest.mark.parametrize(
     "other",
     [

@@ -96,10 +96,12 @@ def _is_mostly_unread(block: Block, draft: Draft) -> bool:
 
 
 def _once_each(draft: Draft) -> Draft:
-    """Of repeated copies, and of repeated reductions whose results are small enough to be held whole."""
+    """Of repeated copies; and of repeated reductions and tables that are small enough to be held whole."""
     while True:  # the readers of two equal temporaries may turn out to be equal too
         plan = draft.plan
-        among = (b for b in plan.blocks if b.summed or isinstance(plan.context[b.target], Copy))
+        among = (
+            b for b in plan.blocks if b.summed or _is_table(b) or isinstance(plan.context[b.target], Copy)
+        )
         for pair in [pair for pair in repeated(plan, among) if _is_worth_keeping(pair[0], draft)]:
             draft = draft.after(reuse(*pair)) or draft
         if draft.plan is plan:
@@ -111,4 +113,10 @@ def _is_worth_keeping(name: str, draft: Draft) -> bool:
     is_small = block.summed and len(context.long_indices(block.target)) < 2
     least = max(LARGE, CLEAR_GAIN * estimator.volume(block.target.variables))
     is_costly = is_small and estimator.points(block.value, block.indices) >= least
-    return bool(is_costly) or isinstance(context[block.target], Copy)
+    largest = max((estimator.entries(read.tensor) for read in block.reads), default=0)
+    is_table = _is_table(block) and LARGE <= estimator.entries(name) <= largest
+    return bool(is_costly) or is_table or isinstance(context[block.target], Copy)
+
+
+def _is_table(block: Block) -> bool:
+    return not block.summed and nodes.is_costly(block.value)
