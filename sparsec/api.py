@@ -94,7 +94,7 @@ def einsum(
             threads=threads,
         )
         return conventions.cast_into(out, wide)
-    result = _call(state, given, {"out": out, "threads": threads})
+    result = _call(state, given, {"threads": threads} if out is None else {"out": out, "threads": threads})
     if layout != "K" and out is None and type(result) is np.ndarray:
         return np.asarray(result, order=layout)
     return result

@@ -19,6 +19,8 @@ from sparsec.runtime.options import CALL_OPTIONS, Options, Sizes, shapes_of, siz
 from sparsec.runtime.pattern import Pattern, Structure, structure_of
 from sparsec.runtime.variants import Description, Family, shift_of
 
+_ONLY_THREADS = frozenset({"threads"})  # options that leave the request as it is
+
 
 class KernelState:
     def __init__(
@@ -56,10 +58,10 @@ class KernelState:
 
     def call(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         """Run the program. `options` may hold `out`, `threads`, `sizes` and `shapes`."""
-        count = options.get("threads")
-        return self.dispatcher.run(
-            *self._attempt(operands, options), self.threads if count is None else count
-        )
+        count = self.threads if (asked := options.get("threads")) is None else asked
+        if len(operands) == self.plain_count and options.keys() <= _ONLY_THREADS:
+            return self.dispatcher.run(operands, self.request, count)
+        return self.dispatcher.run(*self._attempt(operands, options), count)
 
     def foresee(self, operands: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         """Get ready for a `call` with the like of `operands`, as far as that needs no wait."""
