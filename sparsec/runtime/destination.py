@@ -1,6 +1,6 @@
 """The `out=` option: checked before anything is written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -26,9 +26,21 @@ class Destination:
     array: Array  # that takes the values
     sparse: Storage | None = None  # all of `given`, if it is sparse
 
+    @property
+    def kind(self) -> Hashable:
+        """Its part of a signature. A plain array's covers all that is checked of it."""
+        return self.shape, self.sparse and self.sparse.format, self.is_plain and self.array.dtype
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a NumPy array that is writeable, aligned and C-contiguous."""
+        return self.given is self.array and type(self.array) is np.ndarray and self.array.flags.carray
+
 
 def destinations(out: Any, count: int, backend: Backend) -> tuple[Destination | None, ...]:
     """What `out=` gives for each of `count` outputs."""
+    if type(out) is np.ndarray and count == 1 and backend.on_host:  # as a solver passes in every step
+        return (Destination(out, out.shape, out),)
     given = tuple(out) if isinstance(out, tuple | list) else (out,)
     if len(given) != count:
         raise OperandError(f"out= needs one array for each of the {count} outputs, not {len(given)}")
@@ -60,7 +72,8 @@ def add_outputs(launch: Launch, arrays: list[Array], outs: Mapping[str, Destinat
     for output, allocate in zip(launch.artifact.outputs, launch.allocators, strict=True):
         if out := outs[output.tensor]:
             _check(out, output)
-        arrays.append(out.array if out and _is_direct(out.array, output, launch, arrays) else allocate())
+        is_direct = out and is_like_result(out.array, output, launch) and is_safe(out.array, launch, arrays)
+        arrays.append(out.array if out and is_direct else allocate())
 
 
 def _check(out: Destination, output: Result) -> None:
@@ -87,14 +100,15 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _is_direct(array: Array, output: Result, launch: Launch, others: Sequence[Array]) -> bool:
-    return (
-        not launch.artifact.checks_late  # a call that finds an operand corrupt leaves `out` as it was
-        and is_plain_array(output)
-        and (array.shape, array.dtype) == (launch.spec.shapes[output.tensor], np.dtype(output.dtype))
-        and array.flags.c_contiguous
-        and launch.can_write(array, others)
-    )
+def is_like_result(array: Array, output: Result, launch: Launch) -> bool:
+    """Whether the kernel writes `output` as just such an array."""
+    is_alike = (array.shape, array.dtype) == (launch.spec.shapes[output.tensor], np.dtype(output.dtype))
+    return is_alike and is_plain_array(output) and array.flags.c_contiguous
+
+
+def is_safe(array: Array, launch: Launch, others: Sequence[Array]) -> bool:
+    """Whether the kernel may write to it. A call that finds an operand corrupt leaves `out` as it was."""
+    return not launch.artifact.checks_late and launch.can_write(array, others)
 
 
 def is_plain_array(output: Result) -> bool:

@@ -9,25 +9,24 @@ from typing import Any
 from sparsec.backends.artifact import Artifact
 from sparsec.backends.exchange import Array
 from sparsec.backends.interface import Launch, LaunchSpec
-from sparsec.errors import OperandError, ShapeError
-from sparsec.formats import format as formats
+from sparsec.errors import OperandError
 from sparsec.formats.storage import Storage
 from sparsec.ir.abi import Status
 from sparsec.ir.formats import Format
 from sparsec.ir.variant import Variant
 from sparsec.runtime import destination, failures, foresight, refills, unsorted
 from sparsec.runtime.budget import Budget, room_for_copy, warn
-from sparsec.runtime.calls import Attempt, PreparedCall, Request
+from sparsec.runtime.calls import Attempt, PreparedCall, Request, solve
 from sparsec.runtime.destination import Destination
 from sparsec.runtime.lending import FLEETING, Lenders
 from sparsec.runtime.operands import Value, Values, adapt, conversion, map_arrays, packed
-from sparsec.runtime.options import CALL_OPTIONS, Choices, Formats, Options, Sizes, split_keywords
+from sparsec.runtime.options import CALL_OPTIONS, Choices, Options, Sizes, split_keywords
 from sparsec.runtime.repacking import in_place, needs_repacking, packing_key, repacked
 from sparsec.runtime.results import ResultTypes, Shortcut, as_asked, as_result, unshared
 from sparsec.runtime.signature import PROBES, arrays_of, is_direct, probe_other, probes_diagonals, surely_fits
 from sparsec.runtime.unsorted import WORTH_COMPILING
 from sparsec.runtime.validation import check_fit, validate
-from sparsec.runtime.variants import Description, Family, shift_of
+from sparsec.runtime.variants import Description, Family
 
 SIGNATURES = 128  # that one kernel remembers
 
@@ -84,6 +83,9 @@ class Dispatcher:
             try:
                 if call.returns_array or call.shortcut:
                     arrays.append(launch.allocators[0]())
+                elif call.fills_array:
+                    out = request.outs[0].array  # type: ignore[union-attr]
+                    arrays.append(out if destination.is_safe(out, launch, arrays) else launch.allocators[0]())
                 else:
                     destination.add_outputs(launch, arrays, dict(self._outs(request)))
             except MemoryError:
@@ -97,7 +99,10 @@ class Dispatcher:
                 continue
             if call.returns_array:
                 return arrays[-1] if arrays[-1].ndim else arrays[-1][()]
-
+            if call.fills_array:
+                if arrays[-1] is not out:
+                    out[...] = arrays[-1]
+                return out
             if call.shortcut and (result := call.shortcut.result(launch, arrays, threads)) is not None:
                 return result
             results = launch.results(arrays)
@@ -164,7 +169,7 @@ class Dispatcher:
             self.check_names(operands)
         if not self._needs_conversion(values := self._values(operands)):
             return values
-        self._solve(values, request)  # a wrong shape is reported before anything is converted
+        solve(self.family, {**values, **self.bound}, request)  # so that a wrong shape is reported first
         for name, value in values.items():
             if layout := conversion(value, self.required.get(name)):
                 values[name] = replace(self._convert(name, value, layout, threads), heritable=True)
@@ -189,22 +194,9 @@ class Dispatcher:
         every = {**values, **self.bound}
         return [self.family.describe(name, every[name]) for name in self.tensors]
 
-    def _solve(self, values: Values, request: Request) -> tuple[Sizes, Formats]:
-        """The extents, and the formats that `out=` asks of results."""
-        program, shapes, asked = self.family.program, dict(request.shapes), {}
-        for tensor, out in zip(self.family.outputs, request.outs, strict=False):
-            if out is not None:
-                asked[tensor] = out.sparse.format if out.sparse else formats.dense(program.orders[tensor])
-                if (shape := shapes.setdefault(program.names[tensor], out.shape)) != out.shape:
-                    raise ShapeError(f"out= has shape {out.shape}, but shapes= asks for {shape}")
-        every, shifted = {**values, **self.bound}, self.family.extents.shifts
-        known = {tensor: every[name].storage.shape for name, tensor in self.tensors.items()}
-        shifts = {t: shift_of(name, every[name]) for name, t in self.tensors.items() if t in shifted}
-        return self.family.extents_of(known, request.sizes, shapes, shifts), asked
-
     def _variant(self, values: Values, request: Request) -> tuple[Variant, Sizes]:
         """With the extents. What all variants need is begun, so that it builds while this one is planned."""
-        extents, asked = self._solve(values, request)
+        extents, asked = solve(self.family, {**values, **self.bound}, request)
         variant = request.variant or self.family.variant(self._describe(values), extents, asked, request.wide)
         self.backend.warm_up(variant)
         return variant, extents
@@ -227,7 +219,8 @@ class Dispatcher:
         spec = LaunchSpec(artifact, fixed, extents, family.shapes_of_outputs(extents), variant.index_type)
         if self.serves_users:
             foresight.use_wait(self.backend, spec)
-        is_bare = self.serves_users and self.backend.on_host and not (request.outs or family.returns_tuple)
+        is_single = self.serves_users and self.backend.on_host and not family.returns_tuple
+        is_bare, out = is_single and not request.outs, request.outs[0] if is_single and request.outs else None
         repacks = any(
             probes_diagonals(operands[name]) or needs_repacking(self.tensors[name], value.storage, artifact)
             for name, value in values.items()
@@ -248,6 +241,9 @@ class Dispatcher:
             types,
             reads_values=repacks or not all(surely_fits(values[name], fits) for name, fits in ranged if fits),
             returns_array=is_bare and destination.is_plain_array(artifact.outputs[0]),
+            fills_array=bool(
+                out and out.is_plain and destination.is_like_result(out.array, artifact.outputs[0], launch)
+            ),
             shortcut=Shortcut.of(launch, types) if is_bare and patterns_key is None else None,
             fixes_patterns=fixes_patterns,
             patterns_key=patterns_key,

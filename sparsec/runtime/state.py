@@ -12,10 +12,10 @@ from sparsec.errors import Error, OperandError
 from sparsec.formats.parser import AnySparse
 from sparsec.ir.variant import Transform, Variant
 from sparsec.runtime.calls import Attempt, Request
-from sparsec.runtime.destination import destinations
+from sparsec.runtime.destination import Destination, destinations
 from sparsec.runtime.dispatch import Dispatcher, Filler
 from sparsec.runtime.operands import Value, adapt, conversion, packed, prepared
-from sparsec.runtime.options import CALL_OPTIONS, Options, Sizes, shapes_of, sizes_of
+from sparsec.runtime.options import CALL_OPTIONS, Options, Shapes, Sizes, shapes_of, sizes_of
 from sparsec.runtime.pattern import Pattern, Structure, structure_of
 from sparsec.runtime.variants import Description, Family, shift_of
 
@@ -48,7 +48,7 @@ class KernelState:
         on_host = family.backend.on_host
         sorters = {name: partial(own.in_order, may_compile=on_host) for name, own in self.patterns.items()}
         self.dispatcher = Dispatcher(family, self.bound, sorters, self.required)
-        self.names = self.dispatcher.names
+        self.names, self.named = self.dispatcher.names, frozenset(self.dispatcher.names)
         # So many keywords are either the operands with no option, or a mistake that the dispatcher reports.
         self.shifts = [name for name in self.names if family.program.inputs[name] in family.extents.shifts]
         self.plain_count = -1 if self.patterns or self.shifts or not on_host else len(self.names)
@@ -74,9 +74,12 @@ class KernelState:
         out, sizes, shapes = options.get("out"), options.get("sizes"), options.get("shapes")
         if (device := family.backend.device()) or out is not None or sizes is not None or shapes is not None:
             outs = () if out is None else destinations(out, len(family.outputs), family.backend)
-            filled = {family.program.names[t] for t, item in zip(family.outputs, outs, strict=False) if item}
-            kept = {name: shape for name, shape in request.shapes.items() if name not in filled}
-            request = Request({**request.sizes, **sizes_of(sizes)}, kept | shapes_of(shapes), outs, device)
+            request = Request(
+                request.sizes if sizes is None else {**request.sizes, **sizes_of(sizes)},
+                self._shapes(shapes, outs) if request.shapes or shapes is not None else request.shapes,
+                outs,
+                device,
+            )
         if self.shifts:
             self.dispatcher.check_names(operands)
             request = replace(
@@ -86,6 +89,12 @@ class KernelState:
             if name in operands:  # or else the dispatcher reports it
                 operands = {**operands, name: fill(self.patterns[name].data(name, operands[name]))}
         return operands, request
+
+    def _shapes(self, given: Any, outs: tuple[Destination | None, ...]) -> Shapes:
+        """The defaults, but for the results that have a destination; and then those that are `given`."""
+        family = self.family
+        filled = {family.program.names[t] for t, out in zip(family.outputs, outs, strict=False) if out}
+        return {n: shape for n, shape in self.request.shapes.items() if n not in filled} | shapes_of(given)
 
     @cached_property
     def _fillers(self) -> dict[str, Filler]:

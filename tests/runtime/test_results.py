@@ -201,3 +201,21 @@ def test_a_bool_result_keeps_the_entries_of_a_sparse_out(format):
     assert data.tolist() == [False, True, False]
     assert kernel(W=sparse([0.9, 0, 0, 0.9]), out=out) is out
     assert out.data.tolist() == out.toarray()[0].tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_an_out_of_another_kind_is_checked_anew_after_a_plain_one(is_bound):
+    matrix, vector = sp.csr_array(np.triu(np.ones((6, 6)))), np.arange(6.0)
+    kernel, given = sparsec.compile("y[i] = A[i,j] * x[j]", A=matrix, x=vector), {"A": matrix}
+    kernel, given = (kernel.bind(given), {}) if is_bound else (kernel, given)
+    frozen = np.zeros(6)
+    frozen.flags.writeable = False
+    for out in (np.zeros(6), np.zeros(12)[::2], np.zeros(6, complex), np.zeros(6, ">f8"), np.zeros(6)):
+        assert kernel(**given, x=vector, out=out) is out
+        np.testing.assert_array_equal(out, matrix @ vector)
+        for bad, cause in [(frozen, "read-only"), (np.zeros(6, np.float32), "cast"), (np.zeros(5), "5")]:
+            with pytest.raises(sparsec.Error, match=cause):
+                kernel(**given, x=vector, out=bad)
+    same = vector.copy()
+    np.testing.assert_array_equal(kernel(**given, x=same[::-1], out=same), matrix @ vector[::-1])
+    np.testing.assert_array_equal(kernel(**given, x=same, out=same), matrix @ (matrix @ vector[::-1]))
