@@ -43,3 +43,10 @@ def test_both_sides_are_computed_if_they_are_cheap(dtype):
 def test_a_costly_side_is_computed_only_where_it_is_taken():
     program = "C[i,j] = sin(A[i,j]) if A[i,j] > B[i,j] else B[i,j] - A[i,j]"
     assert "sc_pick" not in entry_point(sparsec.compile(program, A=stored(a), B=stored(b)))
+
+
+def test_a_term_that_gathers_is_computed_whatever_its_test_says():
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j] where A[i,j] > 0", A=stored(a), x=VALUES)
+    assert "sc_pick" in entry_point(kernel)
+    x = np.where(VALUES > 0, 2.0, np.nan)
+    assert_equal(kernel(A=stored(np.minimum(a, 5)), x=x), np.full(8, 17.0))

@@ -201,12 +201,14 @@ class Expressions:
 def _would_branch(test: ir.Expr, chosen: ir.Expr, otherwise: ir.Expr) -> bool:
     """Whether data decides between two cheap values, and C compilers would jump to the one that is needed.
 
-    They do if both take arithmetic, or if one is an infinity with which a maximum need not compare.
+    They do if both take arithmetic, if one takes a load that the test does not, or if one is an infinity
+    with which a maximum need not compare.
     """
     if not all(map(_is_cheap, visit.walk(chosen, otherwise))):
         return False
     is_idle = isinstance(otherwise, ir.Const) and math.isinf(otherwise.value.real)
-    is_forked = is_idle or (isinstance(chosen, ir.Op) and isinstance(otherwise, ir.Op))
+    loads = {part for part in visit.walk(chosen) if isinstance(part, ir.Load)}.difference(visit.walk(test))
+    is_forked = is_idle or (isinstance(chosen, ir.Op) and (isinstance(otherwise, ir.Op) or bool(loads)))
     comparisons = (part for part in visit.walk(test) if ir.is_op(part, *algebra.COMPARISONS))
     return is_forked and any(isinstance(part, ir.Load) for part in visit.walk(*comparisons))
 
