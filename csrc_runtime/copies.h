@@ -1,4 +1,4 @@
-// Copies of whole arrays.
+// Copies and comparisons of whole arrays.
 
 #define SC_LINE 64 // bytes
 
@@ -18,6 +18,24 @@ static void sc_copy_share(void *closure, int64_t seat) {
 static void sc_copy(char *copy, const char *data, int64_t bytes, int64_t threads) {
   sc_copying job = {copy, data, bytes, sc_team(threads, bytes / 16)};
   sc_run_team(sc_copy_share, &job, job.team);
+}
+
+typedef struct {
+  const char *first, *second;
+  int64_t bytes, team;
+  bool differs;
+} sc_comparing;
+
+static void sc_compare_share(void *closure, int64_t seat) {
+  sc_comparing *job = (sc_comparing *)closure;
+  const int64_t start = sc_share(job->bytes, seat, job->team), end = sc_share(job->bytes, seat + 1, job->team);
+  if (__builtin_memcmp(job->first + start, job->second + start, end - start)) __atomic_store_n(&job->differs, true, __ATOMIC_RELAXED);
+}
+
+static bool sc_differ(const char *first, const char *second, int64_t bytes, int64_t threads) {
+  sc_comparing job = {first, second, bytes, sc_team(threads, bytes / 16), false};
+  sc_run_team(sc_compare_share, &job, job.team);
+  return job.differs;
 }
 
 // Whether a copy would spare loads that straddle two cache lines. All rows must then begin alike.

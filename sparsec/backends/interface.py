@@ -101,6 +101,10 @@ class Launch(ABC):
     def copy(self, array: Array, dtype: str, threads: int | None) -> Array:
         """A copy of an input's array, in the memory in which results lie."""
 
+    def are_equal(self, given: Array, own: Array, threads: int | None) -> bool:
+        """Whether a user's index array holds what one of the launch's does."""
+        return np.array_equal(given, own)
+
     @abstractmethod
     def _allocator(self, output: Result, shape: tuple[int, ...]) -> Callable[[], Array]:
         """`shape` is that of the values of `output`, unless it is assembled."""
@@ -143,8 +147,16 @@ class Launch(ABC):
                 found[output.tensor] = self._assembled(output, written)
         return found
 
+    def known_pattern(self, output: Result, arrays: Sequence[Array]) -> Storage | None:
+        """Before a run on `arrays`: a checked input's pattern, if `output` has one value for each entry."""
+        if output.pattern is None or output.pattern not in self._checked:
+            return None
+        passed = dict(zip(self.passed, arrays, strict=False))
+        values = (self.constants | passed)[Parameter("values", output.pattern)]
+        return self._on_pattern(output, output.pattern, values, arrays)
+
     def _on_pattern(self, output: Result, owner: str, values: Array, arrays: Sequence[Array]) -> Storage:
-        arguments, levels = self.constants | dict(zip(self.passed, arrays, strict=True)), []
+        arguments, levels = self.constants | dict(zip(self.passed, arrays, strict=False)), []
         for number, slot in enumerate(output.layout.slots):
             fields = {f: arguments[Parameter("number", owner, number, f)] for f in slot.level.numbers}
             fields |= {f: arguments[Parameter("array", owner, number, f)] for f in slot.level.arrays}

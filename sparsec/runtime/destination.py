@@ -13,7 +13,7 @@ from sparsec.backends.interface import Backend, Launch
 from sparsec.errors import OperandError
 from sparsec.formats.storage import Entries, Storage, pack, unpack
 from sparsec.frozen import frozen
-from sparsec.runtime.operands import adapt, entries_of, is_sparse_as_stored, same_pattern
+from sparsec.runtime.operands import Equal, adapt, entries_of, is_sparse_as_stored, same_pattern
 from sparsec.runtime.tensor import as_scipy, dense_view
 
 
@@ -67,13 +67,25 @@ def _destination(out: Any, backend: Backend) -> Destination:
     return Destination(out, out.shape, out.data, adapt("out", out).storage)
 
 
-def add_outputs(launch: Launch, arrays: list[Array], outs: Mapping[str, Destination | None]) -> None:
+def add_outputs(
+    launch: Launch, arrays: list[Array], outs: Mapping[str, Destination | None], equal: Equal
+) -> None:
     """Append to `arrays` what the kernel is to write: each destination itself where that is safe."""
     for output, allocate in zip(launch.artifact.outputs, launch.allocators, strict=True):
         if out := outs[output.tensor]:
             _check(out, output)
-        is_direct = out and is_like_result(out.array, output, launch) and is_safe(out.array, launch, arrays)
+        is_direct = out and is_safe(out.array, launch, arrays) and _fits(out, output, launch, arrays, equal)
         arrays.append(out.array if out and is_direct else allocate())
+
+
+def _fits(out: Destination, output: Result, launch: Launch, arrays: Sequence[Array], equal: Equal) -> bool:
+    """Whether the kernel writes `output` as `out` holds it. A sparse one needs a pattern that is known."""
+    if out.sparse is None:
+        return is_like_result(out.array, output, launch)
+    known, values = launch.known_pattern(output, arrays), out.array
+    if known is None or (values.size, values.dtype) != (known.values.size, np.dtype(output.dtype)):
+        return False
+    return values.flags.c_contiguous and same_pattern(out.sparse, known, equal)
 
 
 def _check(out: Destination, output: Result) -> None:
@@ -117,9 +129,10 @@ def is_plain_array(output: Result) -> bool:
     return layout.is_dense and output.handed == layout and order == tuple(range(len(order)))
 
 
-def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend) -> None:
+def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend, equal: Equal) -> None:
     """Copy results to their destinations, unless they lie there. All are checked before any is written."""
-    for out, result, grows in [(out, *_fitted(result, out.sparse)) for out, result in pairs]:
+    apart = [(o, own) for o, own in pairs if not (o.sparse and np.may_share_memory(o.array, own.values))]
+    for out, result, grows in [(out, *_fitted(result, out.sparse, equal)) for out, result in apart]:
         if grows:  # into new arrays, since other matrices may share the old ones
             grown = as_scipy(replace(result, values=result.values.astype(out.array.dtype)))
             vars(out.given).update(vars(grown))
@@ -129,12 +142,12 @@ def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend) -> None
             backend.wrap(out.array, library, False)  # makes the library's stream wait for the kernel's
 
 
-def _fitted(result: Storage, held: Storage | None) -> tuple[Storage, bool]:
+def _fitted(result: Storage, held: Storage | None, equal: Equal) -> tuple[Storage, bool]:
     """`result` with all the entries of the sparse destination `held`, and whether it has more.
 
     A bool result stores only True, so an earlier one on the same patterns may have other entries.
     """
-    if held is None or same_pattern(result, held):
+    if held is None or same_pattern(held, result, equal):
         return result, False
     if result.values.dtype != bool or result.format != held.format:
         hint = "as an earlier result on the same patterns has"

@@ -87,7 +87,8 @@ class Dispatcher:
                     out = request.outs[0].array  # type: ignore[union-attr]
                     arrays.append(out if destination.is_safe(out, launch, arrays) else launch.allocators[0]())
                 else:
-                    destination.add_outputs(launch, arrays, dict(self._outs(request)))
+                    equal = partial(launch.are_equal, threads=threads)
+                    destination.add_outputs(launch, arrays, dict(self._outs(request)), equal)
             except MemoryError:
                 raise call.budget.no_room_for_results() from None
             try:
@@ -300,7 +301,8 @@ class Dispatcher:
             self._outs(request),
         )
         if request.outs:
-            destination.fill([(out, results[tensor]) for tensor, out in pairs if out], self.backend)
+            equal = partial(call.launch.are_equal, threads=threads)
+            destination.fill([(out, results[tensor]) for tensor, out in pairs if out], self.backend, equal)
         copy = partial(call.launch.copy, threads=threads)
         returned = tuple(
             out.given if out else as_result(results[tensor], outputs[tensor], call.types, copy, self.backend)

@@ -59,6 +59,7 @@ class Value:
         return is_one and not held.levels[1]["shift"].any()
 
 
+Equal = Callable[[Array, Array], bool]  # of index arrays
 Values = Mapping[str, Value]  # by the operand's name
 
 
@@ -163,9 +164,9 @@ def on_host(value: Value, backend: Backend) -> Storage:
     return map_arrays(value.storage, backend.download) if value.library else value.storage
 
 
-def same_pattern(first: Storage, second: Storage) -> bool:
+def same_pattern(first: Storage, second: Storage, equal: Equal = np.array_equal) -> bool:
     return (first.format, first.shape) == (second.format, second.shape) and all(
-        np.array_equal(ours[field], theirs[field])
+        equal(ours[field], theirs[field])
         for ours, theirs in zip(first.levels, second.levels, strict=True)
         for field in ours
     )

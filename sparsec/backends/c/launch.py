@@ -81,6 +81,12 @@ class CpuLaunch(Launch):
             return array.astype(dtype)
         return pool.shared().copy(array, resolve(threads), widens)
 
+    def are_equal(self, given: Array, own: Array, threads: int | None) -> bool:
+        if given.nbytes < pool.POOLED_BYTES or given.shape != own.shape or not given.flags.c_contiguous:
+            return super().are_equal(given, own, threads)
+        alike = own if own.dtype == given.dtype else self.copy(own, given.dtype.name, threads)
+        return not pool.differ(given, alike, resolve(threads))
+
     def _allocator(self, output: Result, shape: tuple[int, ...]) -> Callable[[], Array]:
         if output.is_assembled:  # into `pos` and `crd` for each level, and the values
             return partial(pool.shared().descriptors, 2 * len(output.layout.slots) + 1)

@@ -40,6 +40,10 @@ int sparsec_widen(void *to, void *from, int64_t bytes, int64_t threads) {
   return sc_widen(to, from, bytes, threads), 0;
 }
 
+int sparsec_differ(void *first, void *second, int64_t bytes, int64_t threads) {
+  return sc_differ(first, second, bytes, threads);
+}
+
 int sparsec_free(void *data) { return sc_pool_resize(&pool, data, 0), 0; }
 """
 
@@ -72,6 +76,12 @@ class Pool:
         function = _function(name, ("pointer", "pointer", "int64", "int64"))
         function(loader.pointer(copy), loader.pointer(array), array.nbytes, threads)
         return copy
+
+
+def differ(first: NDArray[Any], second: NDArray[Any], threads: int) -> bool:
+    """Whether the bytes of two contiguous arrays of one size do."""
+    function = _function("sparsec_differ", ("pointer", "pointer", "int64", "int64"))
+    return bool(function(loader.pointer(first), loader.pointer(second), first.nbytes, threads))
 
 
 class Descriptors(np.ndarray[Any, np.dtype[np.int64]]):
