@@ -73,7 +73,18 @@ def by_diagonals(plan: Plan, name: str) -> Plan:
     body, conditions = nodes.split_where(nodes.replaced(block.value, matrix, entry))
     value = nodes.where(body, *is_inside, *marks, *conditions)
     context.update(block.writes, format=layout, rows=context[block.target].rows or int(layout.is_sparse))
-    return plan.replacing({block: [replace(block, value=value).substitute({summed: place})]}, context)
+    along = replace(block, value=value).substitute({summed: place})
+    return plan.replacing({block: [replace(along, value=_cancelled(along.value))]}, context)
+
+
+def _cancelled(node: Expr) -> Expr:
+    """Without an index that both sides of a comparison or a difference have: `j < i` only picks diagonals."""
+    if isinstance(node, Apply) and node.operator in (*algebra.COMPARISONS, algebra.SUBTRACT):
+        left, right = map(nodes.as_affine, node.arguments)
+        if left and right and {*(left - right).variables} < {*left.variables, *right.variables}:
+            gap, zero = Coordinate(left - right), nodes.literal(0, INT64)
+            return gap if node.operator is algebra.SUBTRACT else nodes.apply(node.operator, gap, zero)
+    return node if isinstance(node, Access) else nodes.map_children(node, _cancelled)
 
 
 def on_main_diagonal(block: Block, context: Context) -> Access | None:

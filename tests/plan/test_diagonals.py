@@ -190,3 +190,21 @@ def test_long_diagonals_are_reduced_in_vectors_that_keep_to_the_matrix(program, 
     kernel = sparsec.compile(program, operands)
     assert "vectorize(s_rf" in str(kernel.schedule)
     assert_equal(kernel(operands), expected(A.tocsr(), x, z))
+
+
+@pytest.mark.parametrize(
+    ("test", "kept"),
+    [("j < i", lambda k: k < 0), ("j != i", lambda k: k != 0), ("abs(i - j) <= 1", lambda k: abs(k) <= 1)],
+)
+def test_a_test_of_the_distance_picks_whole_diagonals(test, kept):
+    A, x, offsets = banded((9000, 9000), [-90, -1, 0, 1, 90]), dense(9000), np.array([-90, -1, 0, 1, 90])
+    kernel = sparsec.compile(f"{SPMV} where {test}", A=A, x=x)
+    assert "vectorize(y.ii)" in str(kernel.schedule)
+    assert_equal(kernel(A=A, x=x), sp.dia_array((A.data[kept(offsets)], offsets[kept(offsets)]), A.shape) @ x)
+
+
+def test_a_bound_matrix_keeps_its_diagonals_for_a_single_column():
+    A, X = banded((9000, 9000), [-90, 0, 1]), dense(9000, 1)
+    kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X).bind(A=A)
+    assert "by_diagonals" in str(kernel.schedule)
+    assert_equal(kernel(X=X), A @ X)
