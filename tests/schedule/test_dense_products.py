@@ -154,3 +154,36 @@ def test_gemm_takes_the_widest_vector_that_a_row_fills(dtype, width):
     kernel = sparsec.compile("Y[i,o] = L[i,f] * R[f,o]", L=L, R=R)
     assert f"sc_gemm_{np.dtype(dtype)}x{1 << width.bit_length() - 1}(" in kernel.source
     assert_equal(kernel(L=L, R=R), L @ R)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "step"),
+    [
+        ("ie,ehf->ihf", "tensorize"),
+        ("ihe,hef->ihf", "tensorize"),
+        ("hie,hif->ef", r"vectorize\(out_rf.fi\)"),
+        ("hie,hef->hif", r"parallel\(out.i\)"),
+        ("ie,hef,if->ih", r"out_part\[i,h,f\]"),
+    ],
+)
+def test_a_few_heads_do_not_keep_a_product_from_its_tiles(subscripts, step):
+    sizes, (terms, result) = {"i": 2000, "e": 32, "h": 3, "f": 16}, subscripts.split("->")
+    operands = {f"T{n}": dense(*map(sizes.get, term), seed=n) for n, term in enumerate(terms.split(","))}
+    factors = (f"{name}[{','.join(term)}]" for name, term in zip(operands, terms.split(","), strict=True))
+    kernel = sparsec.compile(f"out[{','.join(result)}] = {' * '.join(factors)}", operands)
+    assert re.search(step, str(kernel.schedule))
+    assert_equal(kernel(operands), np.einsum(subscripts, *operands.values()))
+
+
+def test_a_complex_product_keeps_a_tile():
+    L, R = X + 1j * X[::-1], W - 1j * V
+    kernel = sparsec.compile("Y[i,o] = conj(L[i,f]) * R[f,o]", L=L, R=R)
+    assert "cache_write" in str(kernel.schedule)
+    assert_equal(kernel(L=L, R=R), L.conj() @ R)
+
+
+def test_a_wide_matrix_is_not_transposed_for_one_column():
+    wide, column = large(2000, 2**20, 300_000), dense(2000, 1)
+    kernel = sparsec.compile("Y[j,k] = A[i,j] * X[i,k]", A=wide, X=column)
+    assert "convert" not in str(kernel.schedule)
+    assert_equal(kernel(A=wide, X=column), wide.T @ column)

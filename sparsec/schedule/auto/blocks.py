@@ -18,10 +18,16 @@ def tune_blocks(draft: Draft) -> None:
             sums.beside_scatter(nest, loop)
         if not nest.own or block.reassociates or block.role == "clear":
             continue
-        if block.target.dtype.is_real:
+        if block.target.dtype.is_real or _is_dense_complex_sum(nest):
             _tune(nest)
         elif block.target.dtype is BOOL and block.summed and _is_row(nest, nest.own[-1]):
             tiles.register_tile(nest, nest.own[-1].axis)
+
+
+def _is_dense_complex_sum(nest: Nest) -> bool:
+    """Its tiles have no explicit vectors, but the C compiler finds them."""
+    block = nest.block
+    return block.target.dtype.is_complex and bool(block.summed) and not nest.draft.analysis.paths(block)
 
 
 def _tune(nest: Nest) -> None:

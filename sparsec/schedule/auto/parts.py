@@ -6,6 +6,7 @@ from sparsec.ir.affine import Variable, numbered
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Expr, Stored
+from sparsec.ir.target import LEAST_LANES
 from sparsec.plan.precompute import Subexpression
 
 
@@ -25,7 +26,17 @@ def part_in_rows(
     summed = (index for index in nodes.free_indices(value) if index not in block.target.variables)
     long = (index for index in block.indices if context.extents[index].value is None)
     order = *nodes.free_indices(*sparse), *long, *summed, *block.target.variables
-    return part_of(block, role, sorted(indices, key=order.index), value, context)
+    ordered = sorted(indices, key=order.index)
+    if ordered[1:] and _is_better_row(ordered[-2], ordered[-1], value, context):
+        ordered[-2:] = ordered[-1], ordered[-2]
+    return part_of(block, role, ordered, value, context)
+
+
+def _is_better_row(index: Variable, last: Variable, value: Expr, context: Context) -> bool:
+    """Whether `last` would leave vectors empty, and picks rows of a factor along which `index` runs."""
+    length, short = (context.extents[own].value or 0 for own in (index, last))
+    picks_rows = any(last in read.plain and read.plain[-1] is index for read in nodes.accesses(value))
+    return 0 < short < min(length, 2 * LEAST_LANES) and picks_rows
 
 
 def masks_on(indices: Collection[Variable], value: Expr, context: Context) -> tuple[Stored, ...]:

@@ -1,5 +1,7 @@
 """Rules that order a nest's dense loops around its entries, so that what they sweep stays in the cache."""
 
+from itertools import takewhile
+
 from sparsec.analysis.cost import Estimator
 from sparsec.analysis.domains import LONG_TILE
 from sparsec.ir.blocks.plan import Block
@@ -38,10 +40,12 @@ def _stream_dense_operand(nest: Nest) -> None:
     ):
         return
     largest = max(reads, key=lambda access: entries(access.tensor))
-    first, *_, last = (largest.plain[d] for d in draft.tensors[largest.tensor].layout.dimensions)
+    *above, last = (largest.plain[d] for d in draft.tensors[largest.tensor].layout.dimensions)
+    rows = [index for index in takewhile(lambda index: index not in kept, above) if index]
     is_small = entries(block.writes) <= min(_CACHED_ELEMENTS, entries(largest.tensor) / 8)
-    if first and first not in kept and last in kept and (len(kept) == 1 or is_small):
-        order = sorted(block.indices, key=lambda index: (index != first, index == kept[-1]))
+    is_vector = len(kept) == 1 or entries(block.writes) == draft.estimator.volume(filter(None, [last]))
+    if rows and last in kept and (is_vector or is_small):
+        order = dict.fromkeys([*rows, *sorted(block.indices, key=lambda index: index == kept[-1])])
         apart = [compute_root(block.writes)] if block.inside else []
         draft.attempt(*apart, draft.in_order(nest.site, order))
 

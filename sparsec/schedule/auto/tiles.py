@@ -105,14 +105,17 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     outer = [loop for loop in nest.site.loops() if loop is not vector and loop not in reductions]
     if not outer or len(reductions) > 1 or not nest.is_dense(depth) or block.monoid is not algebra.SUM:
         return False
-    row, shared = outer[-1], list(filter(vector.axis.moves, nodes.accesses(block.value)))
+    shared, heads = list(filter(vector.axis.moves, nodes.accesses(block.value))), list[LoopName]()
+    while outer[1:] and _is_head(nest, outer[-1], shared):
+        heads.insert(0, nest.ref(outer.pop()))
+    row = outer[-1]
     is_shared = shared and not row.axis.moves(*shared)
     if not is_shared or not nest.is_spatial(row) or nest.kind(row) == "merge" or nest.length(row) < 8:
         return False
     along = nest.domain(row).sole
     if along and not along.path.last.part and isinstance(row.axis, Part) and not row.axis.entries:
         return False  # each step of the reduction would search for the entries of that stretch again
-    if _in_panels(nest, row, depth, vector, shared):
+    if not heads and _in_panels(nest, row, depth, vector, shared):
         return True
     width = nest.extent(vector) or _UNBOUNDED
     vectors = min(2 if row in nest.own else nest.registers // 8, -(-width // nest.lanes))
@@ -120,14 +123,20 @@ def _share_across_rows(nest: Nest, vector: Loop, reductions: list[Loop]) -> bool
     if nest.kind(row) == "range":
         in_strips, strips, columns = nest.split(vector, _strip(width, vectors * nest.lanes, nest.lanes))
         in_layers, layers, steps = nest.split(depth, min(_DEPTH_OF_TILE, nest.extent(depth) or _UNBOUNDED))
-        tiled = *in_chunks, in_strips, in_layers, reorder(strips, layers, steps, rows, columns)
+        tiled = *in_chunks, in_strips, in_layers, reorder(*heads, strips, layers, steps, rows, columns)
         local = vectorize(columns), cache_write(block.name, strips)
         if nest.draft.attempt(*tiled, *local, tensorize(steps, BUILT_IN["gemm"])):
             return True
     in_strips, strips, columns = nest.split(vector, min(vectors * nest.lanes, width))
-    order = reorder(strips, nest.ref(depth), rows, columns)
+    order = reorder(*heads, strips, nest.ref(depth), rows, columns)
     local = vectorize(columns), cache_write(block.name, strips)
     return nest.draft.attempt(*in_chunks, in_strips, order, unroll(rows), *local)
+
+
+def _is_head(nest: Nest, loop: Loop, shared: list[Access]) -> bool:
+    """Whether it picks one of a few dense matrices, each of which a chunk of rows can meet in turn."""
+    is_picking = loop in nest.own and not loop.mode and loop.axis.moves(*shared)
+    return is_picking and nest.is_dense(loop) and nest.is_spatial(loop) and nest.extent(loop) is not None
 
 
 def _strip(width: int, usual: int, lanes: int) -> int:
