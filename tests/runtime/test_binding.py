@@ -291,3 +291,41 @@ def test_a_large_result_gets_the_narrowed_coordinates_back():
     result = sparsec.compile("S[i,j] = A[i,j] * z[j]").bind(A=B)(z=z, threads=2)
     assert result.indices.dtype == np.int32
     np.testing.assert_array_equal(result.indices, B.indices)
+
+
+@pytest.mark.parametrize("program", ["R[i,j] = 2 * A[i,j]", "R[i,k] = A[i,j] * A[j,k]", "R[j,i] = A[i,j]"])
+def test_a_large_out_is_refilled_only_if_it_has_the_whole_pattern(program):
+    A = large(30_000, 30_000, 90_000)
+    plain = sparsec.compile(program, A=A)
+    kernel = plain.bind(A=sparsec.pattern(A))
+    out, expected = kernel(A=A.data), plain(A=3 * A)
+    assert kernel(A=3 * A.data, out=out) is out
+    np.testing.assert_array_equal(out.data, expected.data)
+    out.indices[-1] ^= 1
+    with pytest.raises(sparsec.OperandError, match="the result's pattern"):
+        kernel(A=A.data, out=out)
+    np.testing.assert_array_equal(out.data, expected.data)
+
+
+def test_values_may_be_refilled_from_themselves():
+    A = large(300, 300, 9000)
+    kernel = sparsec.compile("R[i,j] = A[i,j] / sum(k, A[k,j] ** 2)", A=A)
+    out = kernel.bind(A=sparsec.pattern(A))(A=(out := A.copy()).data, out=out)
+    np.testing.assert_allclose(out.data, kernel(A=A).data)
+
+
+@pytest.mark.parametrize(
+    ("program", "layout"),
+    [
+        ("y[i] = A[i,j] * x[j] where q[i]", "csr"),
+        ("y[j] = A[i,j] * x[i] where q[i]", "csr"),
+        ("y[i] = A[i,j] * x[j] where x[j] > 3", "csc"),
+    ],
+)
+def test_a_matrix_whose_rows_are_tested_stays_in_them(program, layout):
+    A = large(3000, 3000, 90_000).asformat(layout)
+    given = used_by(program, {"x": dense(3000), "q": np.arange(3000) % 50 == 0})
+    plain = sparsec.compile(program, given, A=A)
+    kernel = plain.bind(A=A)
+    assert not re.search("slice_rows|convert", str(kernel.schedule))
+    np.testing.assert_array_equal(kernel(given), plain(given, A=A))

@@ -90,7 +90,6 @@ def dense(result):
         ("Y[i,k] = A[i,j] * X[j,k]", "csr"),
         ("Y[k,j] = X[i,k] * A[i,j]", "csc"),
         ("y[i] = relu(sum(j, A[i,j] * x[j]) - x[i])", "csr"),
-        ("y[i] = sum(j, A[i,j] * x[j] where x[i] > 0.5)", "csr"),
         ("d[i] = A[i,j] * x[j]; Y[i,k] = 2 * A[i,j] * X[j,k] / d[i]", "csr"),
     ],
 )
@@ -102,6 +101,14 @@ def test_blocks_give_the_plain_result_and_their_schedule_replays(program, layout
     np.testing.assert_allclose(kernel(**given), sparsec.evaluate(program, A=A, **given, schedule=""))
     again = sparsec.compile(program, A=A, **given, schedule=str(kernel.schedule)).bind(A=A)
     assert again.source == kernel.source
+
+
+def test_a_test_of_the_rows_keeps_them_but_may_be_given_blocks():
+    A, program = of_blocks((3, 3), "csr"), "y[i] = sum(j, A[i,j] * x[j] where x[i] > 0.5)"
+    x = operands(program, A)["x"]
+    assert not has_blocks(sparsec.compile(program, A=A, x=x).bind(A=A))
+    kernel = sparsec.compile(program, A=A, x=x, schedule='convert(A, "bsr(3,3)")').bind(A=A)
+    np.testing.assert_allclose(kernel(x=x), np.where(x > 0.5, A @ x, 0))
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.auto.layouts import Orders
 from sparsec.schedule.auto.lookups import look_up_rows_of
+from sparsec.schedule.auto.ordering import TERMS_PER_PARTIAL
 from sparsec.schedule.auto.siblings import join_readers
 from sparsec.schedule.auto.strips import STRIP
 from sparsec.schedule.auto.tables import has_vector_function, wastes_vectors
@@ -27,9 +28,9 @@ from sparsec.schedule.steps.stages import compute_at, compute_root, double_buffe
 _SERIAL_SHARE = 4
 WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
+_FEW_ROWS = 16
 _CACHED_LINES = 256
 _FILLED_AT_ONCE = 8  # elements that an init stores in the time of an update
-_TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
 
 
 def follow_orders(draft: Draft, orders: Orders) -> None:
@@ -237,7 +238,7 @@ def share_among_threads(draft: Draft) -> None:
         nest = Nest.of(draft, name)
         site = nest.site.ancestor(nest.site.depth_of(loop.axis))
         work = loop_work(site, draft)
-        if work < least or _share_entries(nest, loop, work):
+        if work < least or _share_entries(nest, loop, work) or _share_each_row(nest, loop, work):
             continue
         needs_order = nest.is_list(loop) and nest.block.monoid  # to be shared by rows
         if not needs_order and draft.attempt(parallel(nest.ref(loop))):
@@ -249,7 +250,7 @@ def share_among_threads(draft: Draft) -> None:
         )
         reducing = [other for other in shared if other.block.monoid and not other.is_spatial(loop)] or [nest]
         room = sum(draft.estimator.entries(other.block.writes) for other in reducing)
-        if all(other.buffer.layout is None for other in reducing) and _TERMS_PER_PARTIAL * room < work:
+        if all(other.buffer.layout is None for other in reducing) and TERMS_PER_PARTIAL * room < work:
             _reduce_in_parts(reducing, loop)
 
 
@@ -258,7 +259,7 @@ def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
     draft, inner = nest.draft, loop.body[0]
     if loop.axis.entries:
         return False
-    has_few_rows = draft.estimator.volume([loop.axis.variable]) <= 16 and work >= 16 * WORTH_THREADS
+    has_few_rows = draft.estimator.volume([loop.axis.variable]) <= _FEW_ROWS and work >= 16 * WORTH_THREADS
     is_matrix_by_row = len(nest.block.target.subscripts) > 2  # which gains more from register tiles
     if not has_few_rows or is_matrix_by_row or not isinstance(inner, Loop):
         return False
@@ -270,6 +271,17 @@ def _share_entries(nest: Nest, loop: Loop, work: float) -> bool:
     chunk, entry = draft.halves(nest.site, inner)
     fused = fuse(nest.ref(loop), nest.ref(inner), "entries")
     return draft.attempt(fused, split(nest.ref("entries"), chunk, entry, 4096), parallel(nest.ref(chunk)))
+
+
+def _share_each_row(nest: Nest, loop: Loop, work: float) -> bool:
+    """Of a dense nest with too few rows to go round, each of which is work for all threads."""
+    if len(nest.own) < 2 or nest.own[0] is not loop or nest.draft.analysis.paths(nest.block):
+        return False
+    inner, rows = nest.own[1], nest.length(loop)
+    is_long = nest.length(inner) >= _FEW_ROWS * _LEAST_CHUNK and work >= rows * _FEW_ROWS * WORTH_THREADS
+    are_spatial = all(nest.is_dense(own) and nest.is_spatial(own) for own in (loop, inner))
+    is_free = are_spatial and not nest.is_contiguous(inner, nest.block.target)  # or vectors need it
+    return rows <= _FEW_ROWS and is_long and is_free and nest.draft.attempt(parallel(nest.ref(inner)))
 
 
 def _reduce_in_parts(nests: list[Nest], loop: Loop) -> None:

@@ -30,6 +30,7 @@ _DIVISION = 4
 _MARK, _DRAIN = 1, 2  # of each term in a row workspace, and of each entry that comes of those
 _VECTOR = 0.15
 _SERIAL = 1.4  # a reduction on the outside keeps threads from simply sharing the loop
+TERMS_PER_PARTIAL = 2  # with fewer, to combine the threads' partial results costs what they gain
 # Of clearing and adding up an element of the threads' partial results: in the shared cache, and beyond it.
 _PARTIAL, _FAR_PARTIAL = 1.25, 8
 _MISS, _NEAR_MISS = 4, 1  # of fetching a row that no cache holds, and one element from the shared cache
@@ -109,6 +110,16 @@ def searches_raw(access: Access, context: Context) -> bool:
     return isinstance(picked, Gather) and bool(nodes.variables_of(picked))
 
 
+def skips_rows(block: Block, access: Access, context: Context) -> bool:
+    """Whether a test of data passes over whole rows of a sparse tensor as it lies, and perhaps nearly all."""
+    layout = context[access].format
+    if layout is None or not layout.is_sparse or layout.fills_diagonals:
+        return False
+    rows = set(nodes.variables_of(access.subscripts[layout.dimensions[0]]))
+    tests = (atom for atom in context.support(block.value).required if not isinstance(atom, Stored))
+    return any(rows and set(nodes.free_indices(test)) == rows and nodes.accesses(test) for test in tests)
+
+
 def required_accesses(block: Block, context: Context) -> list[Access]:
     """The accesses that must all store an entry for `block` to have a term."""
     return [atom.access for atom in context.support(block.value).required if isinstance(atom, Stored)]
@@ -145,7 +156,8 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             # A bound operand is kept in one format, which its first reader chooses.
             readers = (other.writes for other in estimator.writers.values() if other.reads_of(access.tensor))
             is_first = next(readers, block.writes) == block.writes
-            is_free = is_bound and is_first and sum(a.tensor == access.tensor for a in iterated) == 1
+            is_once = sum(a.tensor == access.tensor for a in iterated) == 1
+            is_free = is_bound and is_first and is_once and not skips_rows(block, access, context)
             share = estimator.passes(access.tensor) / estimator.passes(
                 block.writes
             )  # one copy serves them all
@@ -158,7 +170,13 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     if order and block.searches(order[-1]):
         steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
     if _reduces_outermost(block, order):
-        steps = steps * _SERIAL + _partial_results(block, order, estimator)
+        elements, partials = (
+            estimator.volume(block.target.variables),
+            _partial_results(block, order, estimator),
+        )
+        if TERMS_PER_PARTIAL * elements >= points:  # one thread then clears the result, and takes all steps
+            partials = min(partials, _PARTIAL / 2 * elements + steps)
+        steps = steps * _SERIAL + partials
     target = context.tensors[block.writes]
     if _fills_columns(block, order, target):
         steps += estimator.volume(block.target.variables)

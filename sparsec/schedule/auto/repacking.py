@@ -18,6 +18,7 @@ from sparsec.plan.slices import sliceable
 from sparsec.plan.symmetry import mirrorable
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import Draft
+from sparsec.schedule.auto.ordering import required_accesses, skips_rows
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import by_diagonals, by_symmetry, convert, main_diagonal, slice_rows
 
@@ -34,8 +35,11 @@ _LEAST_TILES = 16
 _BEATS_SLICES, _BEATS_DIAGONALS = 4, 16  # elements of a block
 
 
-def _repackable(draft: Draft) -> tuple[Block, ...]:
-    return draft.plan.blocks if draft.variant.style.repacks and not draft.variant.device else ()
+def _repackable(draft: Draft) -> list[Block]:
+    """Only in its own rows can a test pass over part of a matrix."""
+    blocks = draft.plan.blocks if draft.variant.style.repacks and not draft.variant.device else ()
+    context = draft.plan.context
+    return [b for b in blocks if not any(skips_rows(b, a, context) for a in required_accesses(b, context))]
 
 
 def _partial_reads(block: Block, draft: Draft) -> set[Access]:
@@ -110,10 +114,19 @@ def follow_diagonals(draft: Draft) -> Draft:
     for block in _repackable(draft):
         matrix = banded(block, draft.plan.context)
         traits = draft.plan.context.inputs[matrix.tensor].traits if matrix else None
-        is_reduction = block.monoid and len(block.own_indices) == 2
-        if traits and traits.diagonals and (is_reduction or not traits.prepared):
+        if not (matrix and traits and traits.diagonals):
+            continue
+        # A count of the entries had better share the rows of the block that it serves.
+        served = [block] if block.role == "compute" else draft.plan.blocks
+        has_rows = any(_has_dense_rows(other, draft) for other in served if other.reads_of(matrix.tensor))
+        if not traits.prepared or (block.monoid and not has_rows):
             draft = draft.after(by_diagonals(block.name)) or draft
     return draft
+
+
+def _has_dense_rows(block: Block, draft: Draft) -> bool:
+    """Whether each entry of its matrix meets more than one element of a dense tensor."""
+    return sum(draft.plan.context.extents[index].value != 1 for index in block.own_indices) > 2
 
 
 def use_symmetry(draft: Draft) -> Draft:
@@ -133,12 +146,18 @@ def use_blocks(draft: Draft) -> Draft:
 
     A block takes one coordinate, and its rows share what they load. Being full, it adds no entry.
     """
-    for name, tensor in draft.plan.context.inputs.items() if _repackable(draft) else ():
+    free = _repackable(draft)
+    for name, tensor in draft.plan.context.inputs.items() if free else ():
         sides, readers = tensor.traits.blocks, [block for block in draft.plan.blocks if block.reads_of(name)]
         if not sides or tensor.layout.pads or draft.plan_estimator().entries(name) < _WORTH_REPACKING:
             continue
         kept, *others = {_kept_dimension(block, name, draft) for block in readers} or [None]
-        if kept is not None and not others and all(_gains(b, tensor.traits, kept) for b in readers):
+        if (
+            set(readers) <= set(free)
+            and kept is not None
+            and not others
+            and all(_gains(b, tensor.traits, kept) for b in readers)
+        ):
             draft = draft.after(convert(Read(name), blocked((kept, 1 - kept), sides))) or draft
     return draft
 
