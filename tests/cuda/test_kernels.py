@@ -117,6 +117,7 @@ EXAMPLES = {
         {"x": x},
         x // 0.5 + 2 * (x % 2) + x.round() + np.where(x > 0, x, np.expm1(x)) + erf(x).clip(0, 0.5) + (x > 0),
     ),
+    "powers": Example("y[i] = x[i] ** 3 + abs(x[i]) ** 0.5", {"x": x}, x**3 + abs(x) ** 0.5),
     "moments": Example(
         "y[i] = var(j, A[i,j]) * size(j) + softmax(i, mean(k, U[i,k]))",
         {"A": CSR, "U": U},

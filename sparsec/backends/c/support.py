@@ -68,8 +68,16 @@ class Library:
                     return _instantiated(template, placeholder, dtype)
         return self.definitions.get(name)
 
-    def needed(self, code: str, is_declared: Callable[[Snippet], bool] = lambda _: False) -> list[Snippet]:
-        """All that `code` uses, each after what it uses. One that `is_declared` counts without its body."""
+    def needed(
+        self,
+        code: str,
+        is_declared: Callable[[Snippet], bool] = lambda _: False,
+        spelled: Callable[[str], str] = str,
+    ) -> list[Snippet]:
+        """All that `code` uses, each after what it uses once it is `spelled` for its target.
+
+        One that `is_declared` counts without its body.
+        """
         chosen: dict[str, Snippet] = {}
         visited: set[str] = set()
 
@@ -77,7 +85,7 @@ class Library:
             for name in _names_in(text):
                 if name not in visited and (found := self.find(name)):
                     visited.add(name)
-                    visit(found.signature if is_declared(found) else found.text)
+                    visit(spelled(found.signature if is_declared(found) else found.text))
                     chosen.setdefault(found.text, found)
 
         visit(code)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import prod
 
 from sparsec.backends.c.names import comment
@@ -24,8 +23,8 @@ _SPELLINGS = (
 
 def print_cuda(module: ir.Module, title: Sequence[str]) -> Code:
     stages = [lay_out(map(_spelled, _stage(entry))) for entry in module.entries]
-    own = (replace(found, text=_spelled(found.text)) for found in own_definitions(module, _DevicePrinter))
-    needed = Library(own, "cuda.h").needed("\n".join(["SC_TYPES", *stages]))
+    library = Library(own_definitions(module, _DevicePrinter), "cuda.h")
+    needed = library.needed("\n".join(["SC_TYPES", *stages]), spelled=_spelled)
     definitions = (laid_out(_spelled(definition.text)) for definition in needed)
     source = "\n\n".join([lay_out(map(comment, title)), *definitions, *stages]) + "\n"
     return Code(source)
