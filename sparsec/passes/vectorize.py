@@ -68,14 +68,21 @@ def _widen(loop: ir.For, target: Target) -> ir.Body:
             return whole, vectors, *ir.when(ir.less(stop, loop.stop), _masked(loop, stop, lanes))
         return whole, vectors, *_remainder(loop, stop, lanes, target)
     result: list[ir.Stmt] = []
+    is_tail_of_sums = trips < (loop.most or 0) <= 2 * lanes and _updates_lanes(loop)
     while trips > 0:
         if count := trips // lanes:
             body = Widener(loop.var, lanes).body(loop.body) if lanes > 1 else loop.body
             mode = ir.Mode.UNROLL if count <= _UNROLLED else ir.Mode.SERIAL
             result.append(ir.For(loop.var, start, start + count * lanes, body, mode, lanes))
             start, trips = start + count * lanes, trips - count * lanes
-        lanes //= 2
+        lanes = 1 if is_tail_of_sums else lanes // 2
     return tuple(result)
+
+
+def _updates_lanes(loop: ir.For) -> bool:
+    """Whether it updates partial results. A narrower store to those would hold up the load of them all."""
+    targets = [s.target for s in visit.each(loop.body, ir.Assign) if s.target in visit.walk(s.value)]
+    return any(isinstance(target, ir.Load) and target.offset == loop.var for target in targets)
 
 
 def _masked(loop: ir.For, start: ir.Expr, lanes: int) -> ir.Body:

@@ -187,3 +187,11 @@ def test_a_wide_matrix_is_not_transposed_for_one_column():
     kernel = sparsec.compile("Y[j,k] = A[i,j] * X[i,k]", A=wide, X=column)
     assert "convert" not in str(kernel.schedule)
     assert_equal(kernel(A=wide, X=column), wide.T @ column)
+
+
+@pytest.mark.shipped_flags
+def test_the_last_terms_of_a_short_sum_are_added_to_single_lanes():
+    L, v = dense(500, 30).astype(np.float32), dense(30).astype(np.float32)
+    kernel = sparsec.compile("y[i] = L[i,k] * v[k]", L=L, v=v)
+    assert len(set(re.findall(r"sc_float32x(\d+) \*\)&L", entry_point(kernel)))) == 1
+    assert_equal(kernel(L=L, v=v), L @ v)

@@ -16,10 +16,13 @@ from sparsec.ir.target import LEAST_LANES
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.parts import part_of
+from sparsec.schedule.step import Step
 from sparsec.schedule.steps.blocks import convert, precompute
 
-_NARROW = 32  # columns; more repay a transposition of the large matrix
+_LEAST_ELEMENTS = 8 * LARGE  # of the large matrix
 _FAR_LONGER = 8  # times
+_NARROW = 32  # columns; more repay a transposition of the large matrix
+_SHORT_SUM = 16  # terms; the C compiler writes out fewer, and finds vectors across the rows
 
 
 def lay_out_narrow(draft: Draft, block: Block) -> Draft | None:
@@ -31,23 +34,27 @@ def lay_out_narrow(draft: Draft, block: Block) -> Draft | None:
     width, length, depth = (estimator.volume([index]) for index in (narrow, long, summed))
     large, small = ([a for a in block.reads if set(a.plain) == {index, summed}] for index in (long, narrow))
     is_narrow = width < LEAST_LANES or length >= _FAR_LONGER * width
-    if not (large and small and is_narrow) or length * depth < _FAR_LONGER * LARGE:
+    if not (large and small and is_narrow) or length * depth < _LEAST_ELEMENTS:
         return None
-    rows, lanes = _last(large[0], context), draft.variant.target.lanes(block.target.dtype)
+
+    contiguous, lanes = _last(large[0], context), draft.variant.target.lanes(block.target.dtype)
+    has_long_sums = contiguous is summed and (depth >= _SHORT_SUM or depth % (2 * LEAST_LANES) == 0)
     # Sums of whole vectors beat columns that fill half of one.
-    least = 2 * LEAST_LANES if rows is summed and lanes > LEAST_LANES else LEAST_LANES
-    along = narrow if width >= least else rows
-    across = (access for access in small if along in access.plain and _last(access, context) is not along)
-    layouts = {a: formats.dense(2, context[a].layout.dimensions[::-1]) for a in across if width > 1}
-    turns = [convert(Read(a.tensor, a), layout, block.name) for a, layout in layouts.items()]
-    order = [narrow, long] if along is long else [long, narrow]
-    if _last(block.target, context) is order[-1]:
-        return draft.after(*turns) if turns else None
-    if depth < _FAR_LONGER * width and (rows is long or width >= _NARROW):
-        return None  # to copy the result would cost more than it gains
-    part = part_of(block, "turned", order, block.value, context)
-    turns = [convert(Read(a.tensor, a), layout, part.target.tensor) for a, layout in layouts.items()]
-    return draft.after(precompute(part), *turns)
+    least = 2 * LEAST_LANES if has_long_sums and lanes > LEAST_LANES else LEAST_LANES
+    along = narrow if width >= least else contiguous
+    has_vectors = width > 1 and (along is narrow or has_long_sums)
+    across = [access for access in small if has_vectors and _last(access, context) is not along]
+
+    steps, reader, order = list[Step](), block.name, [narrow, long] if along is long else [long, narrow]
+    if _last(block.target, context) is not order[-1]:
+        if depth < _FAR_LONGER * width and (contiguous is long or width >= _NARROW):
+            return None  # to copy the result would cost more than it gains
+        part = part_of(block, "turned", order, block.value, context)
+        steps, reader = [precompute(part)], part.target.tensor
+    for access in across:
+        transposed = formats.dense(2, context[access].layout.dimensions[::-1])
+        steps.append(convert(Read(access.tensor, access), transposed, reader))
+    return draft.after(*steps) if steps else None
 
 
 def _is_dense_product(block: Block, context: Context) -> bool:
