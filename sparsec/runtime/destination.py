@@ -28,7 +28,7 @@ class Destination:
 
     @property
     def kind(self) -> Hashable:
-        """Its part of a signature. A plain array's covers all that is checked of it."""
+        """Its part of a signature. A plain array's covers all of `_check`, which later calls can so skip."""
         return self.shape, self.sparse and self.sparse.format, self.is_plain and self.array.dtype
 
     @property
@@ -70,12 +70,18 @@ def _destination(out: Any, backend: Backend) -> Destination:
 def add_outputs(
     launch: Launch, arrays: list[Array], outs: Mapping[str, Destination | None], equal: Equal
 ) -> None:
-    """Append to `arrays` what the kernel is to write: each destination itself where that is safe."""
+    """Append to `arrays` what the kernel is to write: each destination itself where that is safe.
+
+    None is, if a sparse one may yet be refused for its pattern.
+    """
+    given = [(out, output) for output in launch.artifact.outputs if (out := outs[output.tensor])]
+    for out, output in given:
+        _check(out, output)
+    fitting = {output.tensor for out, output in given if _fits(out, output, launch, arrays, equal)}
+    is_sure = all(output.tensor in fitting for out, output in given if out.sparse)
     for output, allocate in zip(launch.artifact.outputs, launch.allocators, strict=True):
-        if out := outs[output.tensor]:
-            _check(out, output)
-        is_direct = out and is_safe(out.array, launch, arrays) and _fits(out, output, launch, arrays, equal)
-        arrays.append(out.array if out and is_direct else allocate())
+        own = outs[output.tensor] if is_sure and output.tensor in fitting else None
+        arrays.append(own.array if own and is_safe(own.array, launch, arrays) else allocate())
 
 
 def _fits(out: Destination, output: Result, launch: Launch, arrays: Sequence[Array], equal: Equal) -> bool:
