@@ -10,6 +10,7 @@ Where only the main diagonal matters, it is read as the vector `A_diagonals[n_i 
 
 from dataclasses import replace
 
+from sparsec import limits
 from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
 from sparsec.formats.diagonals import DIAGONALS, FORMAT, Diagonals
@@ -81,10 +82,17 @@ def _cancelled(node: Expr) -> Expr:
     """Without an index that both sides of a comparison or a difference have: `j < i` only picks diagonals."""
     if isinstance(node, Apply) and node.operator in (*algebra.COMPARISONS, algebra.SUBTRACT):
         left, right = map(nodes.as_affine, node.arguments)
-        if left and right and {*(left - right).variables} < {*left.variables, *right.variables}:
+        if left and right and _share_index(left, right):
             gap, zero = Coordinate(left - right), nodes.literal(0, INT64)
             return gap if node.operator is algebra.SUBTRACT else nodes.apply(node.operator, gap, zero)
     return node if isinstance(node, Access) else nodes.map_children(node, _cancelled)
+
+
+def _share_index(left: Affine, right: Affine) -> bool:
+    """Whether one drops out of their difference, which is sure not to overflow."""
+    gap = left - right
+    is_small = all(abs(number) <= limits.CONSTANT for number in (gap.constant, *(n for _, n in gap.terms)))
+    return is_small and {*gap.variables} < {*left.variables, *right.variables}
 
 
 def on_main_diagonal(block: Block, context: Context) -> Access | None:

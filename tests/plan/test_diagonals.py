@@ -208,3 +208,8 @@ def test_a_bound_matrix_keeps_its_diagonals_for_a_single_column():
     kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X).bind(A=A)
     assert "by_diagonals" in str(kernel.schedule)
     assert_equal(kernel(X=X), A @ X)
+
+
+def test_sides_whose_difference_would_overflow_are_compared_as_they_stand():
+    A, x, far = banded((400, 407), [-3, 0, 5]), dense(407), 2**63 - 1000
+    assert_equal(sparsec.evaluate(f"{SPMV} where i + {far} > j - {far}", A=A, x=x), A @ x)

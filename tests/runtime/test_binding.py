@@ -329,3 +329,21 @@ def test_a_matrix_whose_rows_are_tested_stays_in_them(program, layout):
     kernel = plain.bind(A=A)
     assert not re.search("slice_rows|convert", str(kernel.schedule))
     np.testing.assert_array_equal(kernel(given), plain(given, A=A))
+
+
+def test_a_test_of_short_rows_leaves_a_matrix_its_diagonals():
+    A = sp.diags_array([1.0, 2, 3], offsets=[-1, 0, 1], shape=(9000, 9000), format="csr")
+    x, q = dense(9000), np.arange(9000) % 3 == 0
+    kernel = sparsec.compile("y[i] = A[i,j] * x[j] where q[i]", A=A, x=x, q=q).bind(A=A)
+    assert "by_diagonals" in str(kernel.schedule)
+    np.testing.assert_array_equal(kernel(x=x, q=q), (A @ x) * q)
+
+
+def test_no_out_is_written_if_one_lacks_its_pattern():
+    A, B, x = large(300, 300, 900), large(300, 300, 900, seed=1), dense(300)
+    program = "P[i,j] = A[i,j] * x[j]; y[i] = A[i,j] * x[j]; Q[i,j] = B[i,j] * x[i]"
+    kernel = sparsec.compile(program, A=A, B=B, x=x, outputs=["P", "y", "Q"]).bind(A=A, B=B)
+    P, y = A.copy(), np.zeros(300)
+    with pytest.raises(sparsec.OperandError, match="the result's pattern"):
+        kernel(x=x, out=(P, y, A.copy()))
+    assert np.array_equal(P.data, A.data) and not y.any()

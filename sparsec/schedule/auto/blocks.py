@@ -4,6 +4,7 @@ from sparsec.analysis import regions
 from sparsec.ir.blocks.axes import Index
 from sparsec.ir.blocks.nodes import Loop
 from sparsec.ir.dtypes import BOOL
+from sparsec.ir.notation import nodes
 from sparsec.schedule.auto import prefetching, sums, tiles
 from sparsec.schedule.auto.crossing import crossed_loop
 from sparsec.schedule.auto.draft import Draft
@@ -25,9 +26,11 @@ def tune_blocks(draft: Draft) -> None:
 
 
 def _is_dense_complex_sum(nest: Nest) -> bool:
-    """Its tiles have no explicit vectors, but the C compiler finds them."""
+    """Its tiles have no explicit vectors, but the C compiler finds them. A sweep over a vector needs none."""
     block = nest.block
-    return block.target.dtype.is_complex and bool(block.summed) and not nest.draft.analysis.paths(block)
+    is_sweep = nest.moves_target(nest.own[-1]) and len(nodes.free_indices(block.value)) < 3
+    is_sum = block.target.dtype.is_complex and bool(block.summed)
+    return is_sum and not is_sweep and not nest.draft.analysis.paths(block)
 
 
 def _tune(nest: Nest) -> None:

@@ -37,6 +37,7 @@ _MISS, _NEAR_MISS = 4, 1  # of fetching a row that no cache holds, and one eleme
 _SEARCH = 16  # until the first hit
 _FIND = _SEARCH + 3 * _MISS  # an entry of any row: its positions, coordinates and value
 _MOST_PERMUTED = 5
+_WORTH_SKIPPING = 8  # entries of a row
 
 
 _Order = tuple[Variable, ...]
@@ -110,14 +111,19 @@ def searches_raw(access: Access, context: Context) -> bool:
     return isinstance(picked, Gather) and bool(nodes.variables_of(picked))
 
 
-def skips_rows(block: Block, access: Access, context: Context) -> bool:
-    """Whether a test of data passes over whole rows of a sparse tensor as it lies, and perhaps nearly all."""
+def skips_rows(block: Block, access: Access, estimator: Estimator) -> bool:
+    """Whether a test of data passes over rows of a sparse tensor as it lies, which are long enough to matter.
+
+    It may pass over nearly all.
+    """
+    context = estimator.context
     layout = context[access].format
     if layout is None or not layout.is_sparse or layout.fills_diagonals:
         return False
     rows = set(nodes.variables_of(access.subscripts[layout.dimensions[0]]))
     tests = (atom for atom in context.support(block.value).required if not isinstance(atom, Stored))
-    return any(rows and set(nodes.free_indices(test)) == rows and nodes.accesses(test) for test in tests)
+    is_tested = any(rows and set(nodes.free_indices(test)) == rows and nodes.accesses(test) for test in tests)
+    return is_tested and estimator.entries(access.tensor) >= _WORTH_SKIPPING * estimator.volume(rows)
 
 
 def required_accesses(block: Block, context: Context) -> list[Access]:
@@ -157,7 +163,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             readers = (other.writes for other in estimator.writers.values() if other.reads_of(access.tensor))
             is_first = next(readers, block.writes) == block.writes
             is_once = sum(a.tensor == access.tensor for a in iterated) == 1
-            is_free = is_bound and is_first and is_once and not skips_rows(block, access, context)
+            is_free = is_bound and is_first and is_once and not skips_rows(block, access, estimator)
             share = estimator.passes(access.tensor) / estimator.passes(
                 block.writes
             )  # one copy serves them all

@@ -36,10 +36,14 @@ _BEATS_SLICES, _BEATS_DIAGONALS = 4, 16  # elements of a block
 
 
 def _repackable(draft: Draft) -> list[Block]:
-    """Only in its own rows can a test pass over part of a matrix."""
-    blocks = draft.plan.blocks if draft.variant.style.repacks and not draft.variant.device else ()
-    context = draft.plan.context
-    return [b for b in blocks if not any(skips_rows(b, a, context) for a in required_accesses(b, context))]
+    """The blocks whose matrices may be repacked. One whose rows a test passes over has to stay in those."""
+
+    def reads_all(block: Block) -> bool:
+        matrices = required_accesses(block, draft.plan.context)
+        return not any(skips_rows(block, matrix, draft.plan_estimator()) for matrix in matrices)
+
+    is_allowed = draft.variant.style.repacks and not draft.variant.device
+    return list(filter(reads_all, draft.plan.blocks)) if is_allowed else []
 
 
 def _partial_reads(block: Block, draft: Draft) -> set[Access]:
