@@ -27,11 +27,12 @@ def small_calls(turns: int) -> dict[str, float]:
     """Seconds for a 20 x 20 SpMV. SciPy's come first."""
     A, x = sp.random_array((20, 20), density=0.2, format="csr", rng=0), np.ones(20)
     kernel = sparsec.compile(SPMV, A=A, x=x)
-    bound = kernel.bind(A=A)
+    bound, y = kernel.bind(A=A), np.zeros(20)
     calls = {
         "A @ x": lambda: A @ x,
         "Kernel": lambda: kernel(A=A, x=x),
         "bound Kernel": lambda: bound(x=x),
+        "bound Kernel, out=": lambda: bound(x=x, out=y),
         "einsum": lambda: sparsec.einsum("ij,j->i", A, x),
     }
     for call in calls.values():
