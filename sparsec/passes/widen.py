@@ -222,10 +222,8 @@ class Widener:
                 return gathered
             case ir.Op(algebra.POWER, (base, ir.Const(2))):
                 return ir.apply(algebra.MULTIPLY, *[self.vector(base)] * 2)
-            case ir.Op(algebra.POWER, (base, exponent)) if wide.element.is_float and not self._varies(
-                exponent
-            ):
-                return ir.call("sc_raise", self.vector(base), exponent, dtype=wide, of=wide)
+            case ir.Op(algebra.POWER, (base, power)) if wide.element.is_float and not self._varies(power):
+                return ir.call("sc_raise", self.vector(base), power, dtype=wide, of=wide)
             case ir.Op(operator, arguments) if (
                 node.dtype in operator.vector_types and arguments[0].dtype is node.dtype
             ):

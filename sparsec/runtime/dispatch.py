@@ -235,16 +235,14 @@ class Dispatcher:
         except MemoryError:
             raise budget.no_room_for_results() from None
         ranged = ((name, artifact.ranges.get(self.tensors[name])) for name in values)
-        types = ResultTypes.of([*values.values(), *self.bound.values()])
+        types, first = ResultTypes.of([*values.values(), *self.bound.values()]), artifact.outputs[0]
         return PreparedCall(
             variant,
             launch,
             types,
             reads_values=repacks or not all(surely_fits(values[name], fits) for name, fits in ranged if fits),
-            returns_array=is_bare and destination.is_plain_array(artifact.outputs[0]),
-            fills_array=bool(
-                out and out.is_plain and destination.is_like_result(out.array, artifact.outputs[0], launch)
-            ),
+            returns_array=is_bare and destination.is_plain_array(first),
+            fills_array=bool(out and out.is_plain and destination.is_like_result(out.array, first, launch)),
             shortcut=Shortcut.of(launch, types) if is_bare and patterns_key is None else None,
             fixes_patterns=fixes_patterns,
             patterns_key=patterns_key,

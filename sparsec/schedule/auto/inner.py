@@ -135,9 +135,8 @@ class Nest:
         return isinstance(last, Affine) and any(last.coefficient(root) == 1 for root in loop.axis.roots)
 
     def suits_vectors(self, loop: Loop) -> bool:
-        if (loop.mode == "parallel" and len(self.own) > 1) or (
-            self.extent(loop) or LEAST_LANES
-        ) < LEAST_LANES:
+        is_short = (self.extent(loop) or LEAST_LANES) < LEAST_LANES
+        if is_short or (loop.mode == "parallel" and len(self.own) > 1):
             return False
         moved = filter(loop.axis.moves, nodes.accesses(self.block.target, self.block.value))
         return self.is_dense(loop) and all(self.is_contiguous(loop, access) for access in moved)

@@ -77,11 +77,7 @@ def _in_rows(draft: Draft, block: Block) -> Draft | None:
     stored = [nodes.free_indices(block.target)[dimension] for dimension in tensor.layout.dimensions]
     picked, along = [i for i in stored if i in sparse], [i for i in stored if i not in sparse]
     estimator = draft.plan_estimator()
-    if (
-        not along
-        or (stored[-1] in along and not tensor.is_assembled)
-        or estimator.volume(along) < LEAST_LANES
-    ):
+    if estimator.volume(along) < LEAST_LANES or (stored[-1] in along and not tensor.is_assembled):
         return None
     is_dense = estimator.points(block.value, block.indices) >= 2 * estimator.volume(stored)
     if not is_dense or not set(stored) <= set(nodes.free_indices(block.value)):

@@ -176,10 +176,8 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
     if order and block.searches(order[-1]):
         steps = min(steps, _SEARCH * estimator.points(value, block.target.variables))
     if _reduces_outermost(block, order):
-        elements, partials = (
-            estimator.volume(block.target.variables),
-            _partial_results(block, order, estimator),
-        )
+        elements = estimator.volume(block.target.variables)
+        partials = _partial_results(block, order, estimator)
         if TERMS_PER_PARTIAL * elements >= points:  # one thread then clears the result, and takes all steps
             partials = min(partials, _PARTIAL / 2 * elements + steps)
         steps = steps * _SERIAL + partials

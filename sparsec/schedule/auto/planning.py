@@ -99,9 +99,8 @@ def _once_each(draft: Draft) -> Draft:
     """Of repeated copies; and of repeated reductions and tables that are small enough to be held whole."""
     while True:  # the readers of two equal temporaries may turn out to be equal too
         plan = draft.plan
-        among = (
-            b for b in plan.blocks if b.summed or _is_table(b) or isinstance(plan.context[b.target], Copy)
-        )
+        copies = {name for name, tensor in plan.context.tensors.items() if isinstance(tensor, Copy)}
+        among = (block for block in plan.blocks if block.summed or _is_table(block) or block.writes in copies)
         for pair in [pair for pair in repeated(plan, among) if _is_worth_keeping(pair[0], draft)]:
             draft = draft.after(reuse(*pair)) or draft
         if draft.plan is plan:

@@ -156,12 +156,9 @@ def use_blocks(draft: Draft) -> Draft:
         if not sides or tensor.layout.pads or draft.plan_estimator().entries(name) < _WORTH_REPACKING:
             continue
         kept, *others = {_kept_dimension(block, name, draft) for block in readers} or [None]
-        if (
-            set(readers) <= set(free)
-            and kept is not None
-            and not others
-            and all(_gains(b, tensor.traits, kept) for b in readers)
-        ):
+        if kept is None or others:
+            continue
+        if all(b in free and _gains(b, tensor.traits, kept) for b in readers):
             draft = draft.after(convert(Read(name), blocked((kept, 1 - kept), sides))) or draft
     return draft
 

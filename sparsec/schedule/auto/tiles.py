@@ -206,9 +206,8 @@ def _sum_outer_products(nest: Nest, vector: Loop) -> bool:
     tiled = *in_chunks, in_bands, in_strips, reorder(bands, strips, steps, rows, columns)
     local = vectorize(columns), cache_write(nest.block.name, strips)
     # Plain loops would take a row of 7 in three pieces, and gemm takes it in two that overlap.
-    if (width % nest.lanes).bit_count() > 1 and nest.draft.attempt(
-        *tiled, *local, tensorize(steps, BUILT_IN["gemm"])
-    ):
+    is_ragged = (width % nest.lanes).bit_count() > 1
+    if is_ragged and nest.draft.attempt(*tiled, *local, tensorize(steps, BUILT_IN["gemm"])):
         return True
     return nest.draft.attempt(*tiled, unroll(rows), *local)
 
