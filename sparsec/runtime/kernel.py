@@ -17,8 +17,6 @@ from sparsec.runtime.variants import Family
 if TYPE_CHECKING:
     from sparsec.schedule.language import Schedule
 
-_CALL_OPTIONS = frozenset(CALL_OPTIONS)
-
 
 def _names(operands: Any, keywords: Mapping[str, Any]) -> list[Any]:
     return [*(operands if isinstance(operands, Mapping) else ()), *keywords]
@@ -35,8 +33,6 @@ class Kernel:
         state = self._state
         if operands is None and len(keywords) == state.plain_count:
             return state.dispatcher.run(keywords, state.request, state.threads)
-        if operands is None and keywords.keys() - _CALL_OPTIONS == state.named:
-            return state.call({name: keywords.pop(name) for name in state.names}, keywords)
         state = state.passing(_names(operands, keywords), is_call=True)
         return state.call(*split_keywords(operands, keywords, state.family.program.inputs, CALL_OPTIONS))
 

@@ -48,7 +48,7 @@ class KernelState:
         on_host = family.backend.on_host
         sorters = {name: partial(own.in_order, may_compile=on_host) for name, own in self.patterns.items()}
         self.dispatcher = Dispatcher(family, self.bound, sorters, self.required)
-        self.names, self.named = self.dispatcher.names, frozenset(self.dispatcher.names)
+        self.names = self.dispatcher.names
         # So many keywords are either the operands with no option, or a mistake that the dispatcher reports.
         self.shifts = [name for name in self.names if family.program.inputs[name] in family.extents.shifts]
         self.plain_count = -1 if self.patterns or self.shifts or not on_host else len(self.names)

@@ -347,3 +347,11 @@ def test_no_out_is_written_if_one_lacks_its_pattern():
     with pytest.raises(sparsec.OperandError, match="the result's pattern"):
         kernel(x=x, out=(P, y, A.copy()))
     assert np.array_equal(P.data, A.data) and not y.any()
+
+
+def test_a_bound_operand_that_is_called_out_does_not_become_the_option():
+    ones, again = np.ones(3), np.full(3, 5.0)
+    kernel = sparsec.compile("y[i] = out[i] * x[i]", out=ones, x=ones).bind(out=ones)
+    with pytest.raises(sparsec.OperandError, match="out is bound already"):
+        kernel(x=ones, out=again)
+    assert again.tolist() == [5, 5, 5]
