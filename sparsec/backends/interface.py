@@ -140,7 +140,8 @@ class Launch(ABC):
         for output, written in zip(outputs, arrays[-len(outputs) :], strict=True):
             shape = self.spec.shapes[output.tensor]
             if output.pattern is not None:
-                found[output.tensor] = self._on_pattern(output, output.pattern, written, arrays)
+                arguments = self.constants | dict(zip(self.passed, arrays, strict=True))
+                found[output.tensor] = self._on_pattern(output, output.pattern, written, arguments)
             elif output.layout.is_dense:
                 found[output.tensor] = Storage(output.layout, shape, ({},) * len(shape), written)
             else:
@@ -148,15 +149,18 @@ class Launch(ABC):
         return found
 
     def known_pattern(self, output: Result, arrays: Sequence[Array]) -> Storage | None:
-        """Before a run on `arrays`: a checked input's pattern, if `output` has one value for each entry."""
+        """The checked input on whose pattern `output` will lie, given the `arrays` of the inputs alone."""
         if output.pattern is None or output.pattern not in self._checked:
             return None
-        passed = dict(zip(self.passed, arrays, strict=False))
-        values = (self.constants | passed)[Parameter("values", output.pattern)]
-        return self._on_pattern(output, output.pattern, values, arrays)
+        inputs = self.passed[: -len(self.artifact.outputs)]
+        arguments = self.constants | dict(zip(inputs, arrays, strict=True))
+        values = arguments[Parameter("values", output.pattern)]
+        return self._on_pattern(output, output.pattern, values, arguments)
 
-    def _on_pattern(self, output: Result, owner: str, values: Array, arrays: Sequence[Array]) -> Storage:
-        arguments, levels = self.constants | dict(zip(self.passed, arrays, strict=False)), []
+    def _on_pattern(
+        self, output: Result, owner: str, values: Array, arguments: Mapping[Parameter, Any]
+    ) -> Storage:
+        levels = []
         for number, slot in enumerate(output.layout.slots):
             fields = {f: arguments[Parameter("number", owner, number, f)] for f in slot.level.numbers}
             fields |= {f: arguments[Parameter("array", owner, number, f)] for f in slot.level.arrays}
