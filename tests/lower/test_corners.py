@@ -89,6 +89,12 @@ def test_vector_powers_agree_with_numpy_and_are_exact_where_they_can_be(dtype):
 
 
 @pytest.mark.shipped_flags
+def test_a_literal_power_of_a_half_does_not_depend_on_the_length():
+    short, long = (sparsec.evaluate("y[i] = x[i] ** 0.5", x=np.tile([-np.inf, 4], n)) for n in (1, 40))
+    np.testing.assert_array_equal(long, np.tile(short, 40))
+
+
+@pytest.mark.shipped_flags
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_one_exponent_for_all_gives_what_pow_does_in_vectors_and_after_them(dtype):
     info = np.finfo(dtype)

@@ -106,7 +106,11 @@ def test_blocks_give_the_plain_result_and_their_schedule_replays(program, layout
 def test_a_test_of_the_rows_keeps_them_but_may_be_given_blocks():
     A, program = of_blocks((3, 3), "csr"), "y[i] = sum(j, A[i,j] * x[j] where x[i] > 0.5)"
     x = operands(program, A)["x"]
-    assert not has_blocks(sparsec.compile(program, A=A, x=x).bind(A=A))
+    in_rows = sparsec.compile(program, A=A, x=x).bind(A=A)
+    assert not has_blocks(in_rows)
+    np.testing.assert_allclose(in_rows(x=x), sparsec.evaluate(program, A=A, x=x, schedule=""))
+    again = sparsec.compile(program, A=A, x=x, schedule=str(in_rows.schedule)).bind(A=A)
+    assert again.source == in_rows.source
     kernel = sparsec.compile(program, A=A, x=x, schedule='convert(A, "bsr(3,3)")').bind(A=A)
     np.testing.assert_allclose(kernel(x=x), np.where(x > 0.5, A @ x, 0))
 
