@@ -30,10 +30,16 @@ def in_loop_order(access: Access, order: Sequence[Variable], context: Context) -
     return formats.compressed(dimensions, not context.is_huge(context[access].shape[dimensions[0]]))
 
 
+def _name_of_copy(name: str, context: Context) -> str:
+    """The same before and after `bind`, which spares some copies, so that one schedule serves both."""
+    spared = [alias for alias, original in context.aliases.items() if original == name]
+    return numbered(f"{[name, *spared][-1]}_copy", context.tensors)
+
+
 def copy_block(access: Access, layout: Format, writer: Block | None, context: Context) -> Block:
     """The block that copies the tensor of `access`, which `writer` computes, into `layout`."""
     source = context[access]
-    name, read = numbered(f"{source.name}_copy", context.tensors), context.whole(source.name, access)
+    name, read = _name_of_copy(source.name, context), context.whole(source.name, access)
     if source.step is not None:  # it holds one slice
         slices = enumerate(zip(access.subscripts, read.subscripts, strict=True))
         read = replace(read, subscripts=tuple(own if d == source.step else new for d, (own, new) in slices))
@@ -108,9 +114,8 @@ def is_read_of(name: str, like: Access | None, read: Access) -> bool:
 
 
 def _converted_ahead(tensor: Input, layout: Format, context: Context) -> Context:
-    """The copy's name stands for the operand, so that one schedule serves before and after `bind`."""
-    earlier = [alias for alias, name in context.aliases.items() if name == tensor.name]
-    alias = numbered(f"{[tensor.name, *earlier][-1]}_copy", context.tensors)
+    """The name that its copy would have had then stands for the operand."""
+    alias = _name_of_copy(tensor.name, context)
     traits, source = replace(tensor.traits, checked=True, localities=()), Source(tensor.name, layout)
     context.update(tensor.name, format=layout, source=source, traits=traits)
     context.aliases = {**context.aliases, alias: tensor.name}

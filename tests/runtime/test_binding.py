@@ -279,6 +279,15 @@ def test_a_schedule_that_converts_an_operand_serves_before_and_after_binding_it(
         np.testing.assert_allclose(S.toarray(), A.toarray() * (U @ V.T))
 
 
+def test_so_does_one_that_copies_a_converted_operand_again():
+    A = matrix(8, 8, 0.5).tobsr((1, 2))
+    schedule = """convert(A, "csr"); convert(A_copy[j,i], "csc"); parallel(A_copy_copy.j)
+                  reorder(A_copy.i_outer, A_copy.i_inner, A_copy.j_outer, A_copy.j_inner)"""
+    kernel = sparsec.compile("C[i,j] = A[i,j] + A[j,i]", A=A, schedule=schedule)
+    for C in (kernel(A=A), kernel.bind(A=A)()):
+        np.testing.assert_allclose(C.toarray(), (A + A.T).toarray())
+
+
 def test_the_duplicates_of_a_large_pattern_are_summed_as_accurately_as_any():
     count = 2**21
     A = sp.coo_array((np.full(count, 0.1, np.float32), (np.arange(count) % 2, np.zeros(count, int))))
