@@ -175,6 +175,9 @@ class Draft:
                     sizes[index] = self.extents[index]
         return sizes
 
+    def _subscripts(self):
+        return {inner.name for read in reads(self.statements) for inner in reads(read.subscripts)}
+
     def _convert_inputs(self, options):
         """Sometimes ask for another format or dtype; returns what the operands then mean."""
         meanings = dict(self.operands)
@@ -185,7 +188,7 @@ class Draft:
                 format = random_format(self.rng, order)
                 options["formats"][name] = format.text
                 meanings[name] = operands.converted(operand, format)
-        values = {name: operand.value for name, operand in meanings.items() if name not in self.index_arrays}
+        values = {name: operand.value for name, operand in meanings.items() if name not in self._subscripts()}
         dtype = self.rng.choice(["float32", "float64", "complex128"])
         # Duplicates of a bool could be cast before or after they are summed.
         castable = all(not value.weak and value.dtype.kind in "iuf" for value in values.values())

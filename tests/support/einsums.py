@@ -78,7 +78,7 @@ def _finish(rng, terms, output, inputs):
     if rng.random() < 0.12:
         options["dtype"] = np.result_type(*arrays, rng.choice(["int32", "float32", "complex128"])).name
     try:
-        data = np.array(np.einsum(text, *arrays, **options))
+        data = np.array(np.einsum(text, *arrays, **options), **options)  # NumPy's views ignore dtype=
     except ValueError as error:
         raise UnspecifiedError(str(error)) from error
     sparse = False if data.ndim < 2 or all(operand.sparse is False for operand in inputs) else None

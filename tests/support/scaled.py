@@ -132,10 +132,14 @@ class Scaled:
         import sparsec
 
         expected, call = _plain(sparsec.evaluate(self.text, self.operands, schedule="")), self._call()
+        exact = expected
+        if expected.dtype == np.float32:  # the plain nest adds in one long chain, and so is the less accurate
+            wide = {n: x.astype(float) if x.dtype == np.float32 else x for n, x in self.operands.items()}
+            exact = _plain(sparsec.evaluate(self.text, wide, schedule=""))
         for _ in range(3):  # A race may need several tries, and a later call may reuse what the first left.
             actual = _plain(call())
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-            error, scale = abs(actual - expected).max(), abs(expected).max()
+            error, scale = abs(actual - exact).max(), abs(exact).max()
             assert error <= self.tolerance * scale, f"it is {error} from the plain nest, of {scale}"
 
     def __str__(self):

@@ -97,9 +97,6 @@ class Script(Draft):
         )
         return "\n".join(map(spell, self.statements)).replace("\n", separator)
 
-    def _subscripts(self):
-        return {inner.name for read in reads(self.statements) for inner in reads(read.subscripts)}
-
     def _convert_inputs(self, options):
         meanings = super()._convert_inputs(options)
         if "dtype" in options and self._subscripts() & {s.target.name for s in assignments(self.statements)}:
