@@ -137,13 +137,14 @@ def is_plain_array(output: Result) -> bool:
 
 def fill(pairs: Sequence[tuple[Destination, Storage]], backend: Backend, equal: Equal) -> None:
     """Copy results to their destinations, unless they lie there. All are checked before any is written."""
-    apart = [(o, own) for o, own in pairs if not (o.sparse and np.may_share_memory(o.array, own.values))]
+    apart = [(o, own) for o, own in pairs if not backend.shares_memory(o.array, own.values)]
     for out, result, grows in [(out, *_fitted(result, out.sparse, equal)) for out, result in apart]:
         if grows:  # into new arrays, since other matrices may share the old ones
             grown = as_scipy(replace(result, values=result.values.astype(out.array.dtype)))
             vars(out.given).update(vars(grown))
-        elif result.values is not out.array:
+        else:
             out.array[...] = result.values.reshape(out.array.shape) if out.sparse else dense_view(result)
+    for out, _ in pairs:
         if library := backend.library_of(out.given):
             backend.wrap(out.array, library, False)  # makes the library's stream wait for the kernel's
 

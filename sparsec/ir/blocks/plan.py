@@ -265,6 +265,10 @@ class Context:
         chosen = dimensions or range(len(shape))
         return all((index := plain[d]) is not None and self.extents.get(index) == shape[d] for d in chosen)
 
+    def along_rows(self, access: Access) -> Variable | None:
+        """The index of the last level, along which the tensor lies in memory."""
+        return access.plain[self[access].layout.dimensions[-1]]
+
     def follows_frontier(self, value: Expr) -> bool:
         """Whether `value` is absent wherever the frontiers are."""
 

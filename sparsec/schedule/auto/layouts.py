@@ -6,7 +6,6 @@ from functools import partial
 from sparsec.analysis.graph import iteration_graph, sparse_indices
 from sparsec.formats import format as formats
 from sparsec.formats.blocks import blocked
-from sparsec.ir import algebra
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block, Context
 from sparsec.ir.blocks.tensors import Input, Output
@@ -19,7 +18,7 @@ from sparsec.plan.layouts import block_sides
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto import panels, searches
 from sparsec.schedule.auto.draft import LARGE, Draft
-from sparsec.schedule.auto.narrow import lay_out_narrow
+from sparsec.schedule.auto.narrow import columns_last, lay_out_narrow
 from sparsec.schedule.auto.ordering import Ordering, fans_out, is_sparse_product, required_accesses
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.step import Step
@@ -27,7 +26,6 @@ from sparsec.schedule.steps.blocks import compute_inline, convert, precompute
 
 Orders = dict[str, tuple[str, ...]]  # the names of the sparse loops, by block
 
-_WORTH_TRANSPOSING = 16  # reads of each element
 _WORTH_COMPACTING = 8  # visits of each entry
 _WORTH_APPENDING = 6  # the cost of the loops, for each entry that they find
 _WIDE_BLOCK = 16  # elements
@@ -173,7 +171,7 @@ def _conversions(draft: Draft, name: str, ordering: Ordering) -> Iterator[Step]:
     """The copies that `ordering` needs. A bound operand also trades a list of coordinates for a tree."""
     plan, block, copies = draft.plan, draft.plan.named(name), dict(ordering.copies)
     rules = (
-        *(_rows_contiguous, _columns_last),
+        *(_rows_contiguous, columns_last),
         *(searches.merged_anew, searches.searched, searches.followed, searches.rows_located),
         *(_along_dense, lambda access, block, _, draft: _blocks_transposed(access, block, draft), _compacted),
     )
@@ -233,7 +231,8 @@ def _rows_contiguous(access: Access, block: Block, ordering: Ordering, draft: Dr
     # Transposing takes one pass, so it pays only if each element is then read several times.
     # Rows that come in no order take a cache line for each element, where the cost counts vectors.
     # A sum along the rows would have no vectors at all.
-    estimator, is_in_order = draft.plan_estimator(), access.plain[dimensions[-1]] == ordering.indices[0]
+    estimator = draft.plan_estimator()
+    is_in_order = draft.with_formats.along_rows(access) is ordering.indices[0]
     has_vectors = is_in_order and all(access.plain[d] not in block.summed for d in inner)
     reads = ordering.cost if has_vectors else estimator.points(block.value, block.indices)
     is_bound = isinstance(tensor, Input) and tensor.traits.prepared
@@ -252,7 +251,7 @@ def _compacted(access: Access, block: Block, ordering: Ordering, draft: Draft) -
         return None
     _, estimator = draft.orderings([])
     layout, entries = tensor.layout, estimator.entries(tensor.pattern.owner)
-    is_iterated = ordering.indices[-1:] == (access.plain[layout.dimensions[-1]],)
+    is_iterated = ordering.indices[-1:] == (draft.with_formats.along_rows(access),)
     is_repeated = not set(ordering.indices) <= set(access.plain)
     is_whole = tensor.pattern.levels == len(layout.slots) and layout.assembles and not layout.is_blocked
     is_repaid = ordering.visits >= _WORTH_COMPACTING * max(LARGE, entries)
@@ -309,23 +308,3 @@ def _path(block: Block, context: Context) -> list[Variable | None]:
     while onward := [index for link in links if path[-1] in link for index in link if index not in path]:
         path.append(onward[0])
     return path if path[-1] is block.target.plain[1] else []
-
-
-def _columns_last(access: Access, block: Block, ordering: Ordering, draft: Draft) -> Format | None:
-    """A layout for a dense factor that many rows are multiplied by, which lets vectors run along the result.
-
-    Vectors along the reduction would have to be folded for each element.
-    """
-    tensor, kept = draft.plan.context[access], block.target.plain
-    is_product = block.monoid is algebra.SUM and len(kept) > 1
-    if tensor.has_gaps or not tensor.format or not access.is_plain or not is_product:
-        return None
-    dimensions, column, estimator = tensor.layout.dimensions, kept[-1], draft.plan_estimator()
-    if column is None or column in ordering.indices or column not in access.plain:
-        return None
-    reads = estimator.points(block.value, block.indices) / estimator.entries(tensor.name)
-    is_alone = sum(column in read.plain for read in block.reads) == 1
-    is_along_sum = access.plain[dimensions[-1]] not in (*kept, *ordering.indices)
-    if not (is_along_sum and reads >= _WORTH_TRANSPOSING and is_alone and estimator.volume([column]) >= 8):
-        return None
-    return formats.dense(len(dimensions), sorted(dimensions, key=lambda d: access.plain[d] == column))

@@ -56,7 +56,7 @@ def _repays_transposing(factor: Access, product: Block, draft: Draft) -> bool:
     operand, estimator = draft.plan.context.input(factor.tensor), draft.plan_estimator()
     if not operand or operand.traits.prepared or not factor.is_plain:
         return False
-    is_across = factor.plain[operand.layout.dimensions[-1]] is not product.target.plain[-1]
+    is_across = draft.plan.context.along_rows(factor) is not product.target.plain[-1]
     return is_across and 2 * estimator.points(product.value, product.indices) >= estimator.entries(
         operand.name
     )
