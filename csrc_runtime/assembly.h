@@ -109,8 +109,8 @@ static bool sc_grow(sc_context *context, const sc_assembly *assembly, sc_entries
 static void sc_move_part(sc_context *context, const sc_assembly *assembly, sc_entries *part) {
   int64_t size = assembly->value_size, start = part->start;
   for (int64_t level = assembly->first_level; part->count && level < assembly->levels; level++)
-    __builtin_memcpy(assembly->part[0].crd[level] + start, part->crd[level], part->count * sizeof(sc_index));
-  if (part->count) __builtin_memcpy((char *)assembly->part[0].values + start * size, part->values, part->count * size);
+    __builtin_memmove(assembly->part[0].crd[level] + start, part->crd[level], part->count * sizeof(sc_index));
+  if (part->count) __builtin_memmove((char *)assembly->part[0].values + start * size, part->values, part->count * size);
   sc_free_entries(context, assembly, part);
 }
 

@@ -11,7 +11,7 @@ typedef struct {
 static void sc_copy_share(void *closure, int64_t seat) {
   const sc_copying *job = (sc_copying *)closure;
   const int64_t first = sc_share(job->bytes, seat, job->team), last = sc_share(job->bytes, seat + 1, job->team);
-  __builtin_memcpy(job->copy + first, job->data + first, last - first);
+  __builtin_memmove(job->copy + first, job->data + first, last - first); // as the memcpy that a kernel gets may be an old, slow one
 }
 
 // Threads share the copying, as they share the kernel that reads `data`.

@@ -89,7 +89,7 @@ static void sc_is_canonical_INTEGER(int64_t seat, int64_t team, const INTEGER_t 
 static void sc_mirror_images_INTEGER(int64_t seat, int64_t team, const INTEGER_t *pos, const INTEGER_t *crd, const void *values, int64_t width,
                                      int64_t segments, INTEGER_t *cursors, int8_t *sides, INTEGER_t *counts) {
   const int64_t first = sc_first_segment_INTEGER(pos, segments, seat, team), last = sc_first_segment_INTEGER(pos, segments, seat + 1, team);
-  INTEGER_t *next = __builtin_memcpy(cursors + seat * segments, pos, last * sizeof *pos);
+  INTEGER_t *next = __builtin_memmove(cursors + seat * segments, pos, last * sizeof *pos);
   for (int64_t major = first; major < last; major++) {
     INTEGER_t count = 0;
     for (int64_t p = pos[major], end = pos[major + 1]; p < end && crd[p] < major; p++) {

@@ -43,7 +43,7 @@ static bool sc_sort_distinct_SCALAR(const sc_index *crd, const SCALAR_t *values,
   if (count > SC_SHORT_ROW) {
     for (int64_t n = 1; n < count; n++)
       if (crd[n] <= crd[n - 1]) return false;
-    if (to_crd != crd) __builtin_memcpy(to_crd, crd, count * sizeof *crd), __builtin_memcpy(to_values, values, count * sizeof *values);
+    if (to_crd != crd) __builtin_memmove(to_crd, crd, count * sizeof *crd), __builtin_memmove(to_values, values, count * sizeof *values);
     return true;
   }
   sc_index list[SC_SHORT_ROW], ranks[SC_SHORT_ROW], total = 0;

@@ -456,3 +456,17 @@ def test_backslashes_in_cc_are_kept_on_windows(monkeypatch):
     monkeypatch.setenv("CC", r'"C:\Program Files\zig.exe" cc -IC:\new')
     monkeypatch.setattr(sys, "platform", "win32")
     assert compiler.words("CC") == (r"C:\Program Files\zig.exe", "cc", r"-IC:\new")
+
+
+@not_on_windows("it has no realpath")
+def test_c_that_includes_a_header_gets_the_current_version_of_a_function():
+    # The oldest realpath of glibc refuses to allocate its result.
+    source = '#include <stdlib.h>\nint resolves(void) { return realpath("/", 0) != 0; }\n'
+    if toolchain.current().findings.compiler.is_zig:
+        pytest.skip("Zig links with no C library")
+    assert loader.load(source, "resolves", [])() == 1
+
+
+def test_c_without_headers_finds_the_c_library_of_the_process():
+    source = "int clears(char *text, long long n) { __builtin_memset(text, 1, n); return text[n - 1]; }\n"
+    assert loader.load(source, "clears", ["pointer", "int64"])(loader.pointer(np.zeros(99, np.int8)), 99) == 1

@@ -44,8 +44,9 @@ _APPLES_TOOLS = (
 # and must do without the checks that Zig adds by default, and the routines for C's own complex `*` and `/`.
 _ZIG_COMPILES: Flags = ("-g0", "-fno-sanitize=undefined", "-fno-stack-protector", "-fcx-fortran-rules")
 _ZIG_LINKS: Flags = ("-s", "-nostdlib", *(["-lucrtbase"] if sys.platform == "win32" else []))
-# With -nostdlib, Zig also hides its own copy of that library's headers. These two are the compiler's.
-_NEEDS_HEADERS = re.compile(rb"#\s*include\s*(?!\s|<stdbool\.h>|<stdint\.h>)")
+
+# Finds a header of the C library. These two are the compiler's.
+uses_libc = re.compile(r"#\s*include\s*(?!\s|<stdbool\.h>|<stdint\.h>)").search
 
 
 class RejectedError(Exception):
@@ -76,17 +77,16 @@ class Compiler:
         """Compile a C file to an object file beside it."""
         return self._run((*flags, "-c", str(source)), source.with_suffix(".o"))
 
-    def link(self, inputs: Sequence[Path]) -> Path:
+    def link(self, inputs: Sequence[Path], *flags: str) -> Path:
         """Build a shared library of C files and object files, beside the first. Unused code is dropped."""
         library, files = inputs[0].with_suffix(LIBRARY_SUFFIX), list(inputs)
         for number, file in enumerate(inputs):
-            if self.is_zig and file.suffix == ".c" and _NEEDS_HEADERS.search(file.read_bytes()):
-                files[number] = self.compile(file)
+            if self.is_zig and file.suffix == ".c" and uses_libc(file.read_text(encoding="utf-8")):
+                files[number] = self.compile(file)  # since -nostdlib also hides Zig's copy of the headers
         # The user's flags may name a language, which is not that of object files.
         named = (word for file in files for word in ("-x", "c" if file.suffix == ".c" else "none", str(file)))
-        return self._run(
-            ("-shared", _DROP_UNUSED, *named, *(_ZIG_LINKS if self.is_zig else ["-lm"])), library
-        )
+        libraries = _ZIG_LINKS if self.is_zig else ("-lm",)
+        return self._run((*flags, "-shared", _DROP_UNUSED, *named, *libraries), library)
 
     def _run(self, arguments: Flags, product: Path) -> Path:
         """Run the compiler so that it writes `product`. Raises `RejectedError` if it fails."""

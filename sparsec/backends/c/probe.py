@@ -56,10 +56,17 @@ _SOURCE = r"""
 #else
 #define OWN_FLAGS ""
 #endif
+// The linker spends half its time on the symbols of glibc, which the process has loaded anyway. A function
+// is then taken in its oldest version. Of those that kernels call, only memcpy differs, by being slower.
+#if __GNUC__ >= 9 && defined(__GLIBC__) && defined(__LP64__) && !defined(__INTEL_COMPILER)
+#define WITHOUT_LIBC "-nolibc"
+#else
+#define WITHOUT_LIBC ""
+#endif
 __attribute__((visibility("default"))) const char sparsec_facts[] =
-    "sparsec-facts|" VECTORS "|" OWN_FLAGS "|" __VERSION__;
+    "sparsec-facts|" VECTORS "|" OWN_FLAGS "|" WITHOUT_LIBC "|" __VERSION__;
 """
-_FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([^|]*)\|([^\0]*)\0")
+_FACTS = re.compile(rb"sparsec-facts\|(\d+)\|(\d+)\|([^|]*)\|([^|]*)\|([^\0]*)\0")
 # The start-up routines that unsafe flags link in, as the symbol table names them.
 _MODE_SETTERS = re.compile(rb"\0(set_fast_math|set_precision)\0")
 _CPU_FIELDS = ("vendor_id", "cpu", "model", "flags", "Features", "CPU implementer", "CPU part", "isa")
@@ -76,6 +83,7 @@ class Findings:
     version: str
     target: Target
     is_native: bool
+    without_libc: Flags  # for a quicker link of C that includes none of its headers
 
 
 def probe(compilers: Sequence[Compiler], extra: Flags, folder: Path) -> Findings:
@@ -98,9 +106,14 @@ def _attempt(compiler: Compiler, is_native: bool, folder: Path) -> Findings:
         raise RejectedError("Its output is not the library that was asked for.")
     if _MODE_SETTERS.search(library):
         raise RejectedError("Its flags would change the floating-point modes of the process. Remove them.")
-    version, target = facts[4].decode(errors="replace").strip(), Target(int(facts[1]), int(facts[2]))
-    compiler = replace(compiler, flags=(*facts[3].decode().split(), *compiler.flags))
-    return Findings(compiler, compiler.fingerprint(), version, target, is_native)
+    width, registers, own, without_libc, version = (fact.decode(errors="replace") for fact in facts.groups())
+    compiler, target = (
+        replace(compiler, flags=(*own.split(), *compiler.flags)),
+        Target(int(width), int(registers)),
+    )
+    return Findings(
+        compiler, compiler.fingerprint(), version.strip(), target, is_native, tuple(without_libc.split())
+    )
 
 
 def processor() -> str:

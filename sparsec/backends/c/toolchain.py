@@ -41,9 +41,10 @@ class Toolchain:
             _known.clear()  # the user may install one, and try again
             raise ToolchainError(self.absence)
         support = (*support, *self.findings.compiler.start_up)
+        flags = () if any(map(compiler.uses_libc, (source, *support))) else self.findings.without_libc
         with cache.workspace() as folder:
             try:
-                return self.findings.compiler.link(self._inputs(source, support, folder)).read_bytes()
+                return self.findings.compiler.link(self._inputs(source, support, folder), *flags).read_bytes()
             except RejectedError as error:
                 output = _with_function(str(error), source)
                 raise ToolchainError(f"{self.command[0]} could not build the kernel:\n{output}") from None
