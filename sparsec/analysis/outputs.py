@@ -9,6 +9,7 @@ from sparsec.analysis.domains import Analysis
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.storage import Buffer
 from sparsec.frozen import frozen
+from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks.axes import Axis, Bindings, Entries, Index, Part
 from sparsec.ir.blocks.nodes import Loop, Site, blocks_in, written
@@ -17,6 +18,8 @@ from sparsec.ir.blocks.tensors import Ranked
 from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored, Subscript
+
+_SELECTIONS = (*algebra.CONDITIONAL, *algebra.UNWRITTEN, algebra.MAXIMUM, algebra.MINIMUM, algebra.NEGATIVE)
 
 
 class Assembly(Enum):
@@ -188,10 +191,7 @@ def _copies_segments(site: Site, analysis: Analysis) -> bool:
 
 
 def _can_rehearse(site: Site, analysis: Analysis) -> bool:
-    """Whether the nest around `site` can run twice, and is sure to produce the same entries both times.
-
-    A test of rounded arithmetic is not, since the C compiler may contract its two copies differently.
-    """
+    """Whether the nest around `site` can run twice, and is sure to produce the same entries both times."""
     top = site.ancestor(analysis.depth(site.block))
     changing, blocks = written(top.node), blocks_in(top.node)
     tests = [atom for block in blocks for atom in analysis.context.support(block.value).atoms()]
@@ -199,14 +199,25 @@ def _can_rehearse(site: Site, analysis: Analysis) -> bool:
 
     def is_rounded(node: Expr) -> bool:
         if isinstance(node, Apply):
-            is_arithmetic = node.operator.arity > 1 or node.operator.is_costly
-            return bool(node.operator.code) or (node.dtype.is_inexact and is_arithmetic)
+            return _may_round_two_ways(node)
         return isinstance(node, Access) and node.dtype.is_inexact and node.tensor in changing
 
     deciding = nodes.walk(*(test for test in tests if not isinstance(test, Stored)), *subscripts)
     is_alone = all(analysis.is_private(name, top.address) for name in changing - {site.block.writes})
     is_once = not any(loop.is_sequential for loop in site.loops(len(top.above)))
     return is_alone and is_once and isinstance(top.node, Loop) and not any(map(is_rounded, deciding))
+
+
+def _may_round_two_ways(node: Apply) -> bool:
+    """Whether two copies of it may differ. The C compiler is free to contract a product with a sum."""
+    operator, sums = node.operator, (algebra.ADD, algebra.SUBTRACT)
+    if operator.code or not node.dtype.is_inexact or operator in _SELECTIONS:
+        return bool(operator.code)
+    if operator in sums:
+        parts = (part for part in nodes.walk(node) if isinstance(part, Apply) and part.dtype.is_inexact)
+        return any(part.operator not in (*sums, *_SELECTIONS) for part in parts)
+    is_one_instruction = operator in (algebra.MULTIPLY, algebra.DIVIDE) and node.dtype.is_real
+    return not is_one_instruction and (operator.arity > 1 or operator.is_costly)
 
 
 def _columns_ascend(site: Site, analysis: Analysis) -> bool:

@@ -44,6 +44,25 @@ def test_large_results_are_assembled_in_parallel(strategy):
         assert_same_entries(kernel(operands, threads=threads), expected(A, B))
 
 
+@pytest.mark.parametrize(
+    ("tested", "model", "is_counted"),
+    [
+        ("A[i,j] * x[j]", lambda a, x: a * x, True),
+        ("A[i,j] / x[j]", lambda a, x: a / x, True),
+        ("maximum(A[i,j] - x[j], -x[j]) + 1", lambda a, x: np.maximum(a - x, -x) + 1, True),
+        ("1 - maximum(A[i,j] * x[j], 0)", lambda a, x: 1 - np.maximum(a * x, 0), False),
+    ],
+)
+def test_entries_are_counted_first_only_if_their_test_has_one_way_to_round(tested, model, is_counted):
+    A, x = large(4000, 4000, 50_000).tocsc(), np.arange(4000) % 3 + 1.0
+    program = f"C[i,j] = A[i,j] where stored(A[i,j]) & ({tested} > 0.55)"
+    kernel, listed = sparsec.compile(program, A=A, x=x, formats={"C": "csr"}), A.tocoo()
+    assert ("counted" in section(kernel, "Output strategy")) == is_counted
+    kept = model(listed.data, x[listed.col]) > 0.55
+    expected = sp.csr_array((listed.data[kept], (listed.row[kept], listed.col[kept])), A.shape)
+    assert_same_entries(kernel(A=A, x=x), expected)
+
+
 @pytest.mark.parametrize("format", ["csr", "coo", "dcsr"])
 def test_counted_results_do_not_depend_on_the_threads(format):
     A, rng = large(9000, 7000, 60_000), np.random.default_rng(0)
