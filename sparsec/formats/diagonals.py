@@ -29,6 +29,8 @@ class Diagonals:
         return held
 
     def pack(self, storage: Storage, sweeps: Sweeps = IN_NUMPY) -> dict[str, Storage]:
+        if storage.format == formats.DIA and not self.marks_gaps:
+            return {DIAGONALS: _transposed(storage, sweeps)}
         matrix, (rows, columns) = in_segments(storage), storage.shape
         numbers, starts = sweeps.used_diagonals(matrix), np.zeros(max(0, rows + columns - 1), np.int64)
         starts[numbers] = np.arange(len(numbers)) * columns
@@ -36,6 +38,14 @@ class Diagonals:
         values.view(np.int8).fill(-1 if self.marks_gaps else 0)
         sweeps.spread(matrix, starts, values, self.marks_gaps)
         return {DIAGONALS: listed(numbers, values.reshape(len(numbers), columns), storage.shape)}
+
+
+def _transposed(matrix: Storage, sweeps: Sweeps) -> Storage:
+    """Of DIA, which has the same values column by column."""
+    (rows, columns), shifts = matrix.shape, matrix.levels[1]["shift"]
+    values = sweeps.empty(matrix.values.size, matrix.values.dtype).reshape(len(shifts), columns)
+    values[::-1] = matrix.values.reshape(columns, len(shifts)).T
+    return listed(rows - 1 - shifts[::-1].astype(np.int64), values, matrix.shape)
 
 
 def listed(numbers: Indices, values: NDArray[Any], shape: tuple[int, ...]) -> Storage:

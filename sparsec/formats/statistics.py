@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from sparsec.formats import format as formats
 from sparsec.formats.blocks import full_blocks
 from sparsec.formats.locality import localities
 from sparsec.formats.storage import Storage, unpack
 from sparsec.formats.sweeps import Sweeps, in_segments
 from sparsec.frozen import frozen
-from sparsec.ir.formats import Format, Indices
+from sparsec.ir.formats import Indices
 from sparsec.ir.target import PAST_CACHES
 from sparsec.ir.variant import Locality
 
@@ -32,11 +33,15 @@ def statistics(matrix: Storage, sweeps: Sweeps, threads: int) -> Statistics:
     """Of checked storage. It takes no more memory than the entries do, however large the extents."""
     shape, diagonals, blocks, is_symmetric = matrix.shape, 0, tuple[int, ...](), False
     sampled = localities(matrix)
-    if matrix.format.is_blocked or _is_huge(max(shape), matrix.values.size):
+    is_huge, held = _is_huge(max(shape), matrix.values.size), matrix.format
+    if not is_huge and held.fills_diagonals and not held.is_blocked:
+        counts, diagonals = _counts_of_diagonals(matrix), matrix.levels[1]["width"]
+    elif not is_huge and held == formats.bsr(*(slot.block for slot in held.slots[:2])):
+        counts = _counts_of_blocks(matrix)
+    elif is_huge or held.is_blocked:
         counts = list(map(_counts, unpack(matrix).coordinates, shape))
     else:
-        held, matrix = matrix.format, in_segments(matrix)
-        most = _most_diagonals(matrix, held)
+        most = _most_diagonals(matrix := in_segments(matrix))
         by_level = np.diff(matrix.levels[1]["pos"]), sweeps.minor_counts(matrix)
         counts = [by_level[level] for level in matrix.format.dimensions]
         # Each entry of a segment lies on a diagonal of its own. That or a sample rules out most matrices.
@@ -49,6 +54,26 @@ def statistics(matrix: Storage, sweeps: Sweeps, threads: int) -> Statistics:
     longest = tuple(int(along.max(initial=0)) for along in counts)
     full = tuple(d for d, along in enumerate(counts) if np.count_nonzero(along) == shape[d])
     return Statistics(longest, full, diagonals, blocks, is_symmetric, sampled)
+
+
+def _counts_of_diagonals(matrix: Storage) -> list[Indices]:
+    """Of the entries in each row and in each column. A diagonal has one in a stretch of either."""
+    shifts, (outer, inner) = matrix.levels[1]["shift"].astype(np.int64), matrix.extents
+
+    def covered(extent: int, starts: Indices, length: int) -> Indices:
+        ends = (np.bincount(np.clip(at, 0, extent), minlength=extent + 1) for at in (starts, starts + length))
+        return np.cumsum(np.subtract(*ends)[:-1])
+
+    by_level = covered(outer, -shifts, inner), covered(inner, shifts, outer)
+    return [by_level[level] for level in matrix.format.dimensions]
+
+
+def _counts_of_blocks(matrix: Storage) -> list[Indices]:
+    """The same for rows of dense blocks, with the padding at their edges."""
+    level, (_, across, height, width) = matrix.levels[1], matrix.extents
+    rows = np.repeat(np.diff(level["pos"]).astype(np.int64) * width, height)
+    columns = np.repeat(np.bincount(level["crd"], minlength=across) * height, width)
+    return [rows[: matrix.shape[0]], columns[: matrix.shape[1]]]
 
 
 def _sampled_diagonals(matrix: Storage) -> int:
@@ -80,9 +105,7 @@ def _seems_symmetric(matrix: Storage) -> bool:
     return bool(np.mean([*map(has_image, *_sample(matrix))]) >= _MIRRORED)
 
 
-def _most_diagonals(matrix: Storage, held: Format) -> int:
-    if held.fills_diagonals:  # however short they are, they take no more room than they did
-        return sum(matrix.shape)
+def _most_diagonals(matrix: Storage) -> int:
     most = int(_DIAGONAL_ROOM * matrix.values.size / max(1, *matrix.shape))
     return min(most, _STREAMS) if matrix.values.itemsize >= 8 else most  # past those, slices are faster
 

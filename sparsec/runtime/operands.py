@@ -189,6 +189,8 @@ def canonical(name: str, storage: Storage, layout: Format) -> Storage:
             return Storage(layout, storage.shape, storage.levels, values)
         if layout != storage.format:
             return pack(entries_of(name, storage), layout, storage.index_type)
+        if storage.checked:
+            return map_arrays(storage, np.copy)
         validate(name, storage)
         return in_order(storage)
 

@@ -9,6 +9,7 @@ from sparsec.backends.c import sweeps as compiled
 from sparsec.formats.diagonals import Diagonals
 from sparsec.formats.sliced import SlicedEll
 from sparsec.formats.statistics import statistics
+from sparsec.formats.storage import unpack
 from sparsec.formats.sweeps import IN_NUMPY
 from sparsec.formats.symmetric import Symmetric
 from sparsec.runtime.operands import adapt, canonical
@@ -72,6 +73,20 @@ def test_statistics_do_not_depend_on_the_format(layout, sweeps):
     ).storage
     found = statistics(canonical("A", storage, storage.format), sweeps, threads=1)
     assert (found.longest, found.full, found.diagonals) == ((3, 3), (0,), 3)
+
+
+@pytest.mark.parametrize("layout", ["dia", "(i, j) -> (i: dense, j: diagonal)", "bsr(2,3)", "bsr(1,1)"])
+@pytest.mark.parametrize("shape", [(12, 12), (12, 18), (18, 12)])
+@pytest.mark.parametrize("offsets", [[0], [4], [-7, 1, 2], [-9, 6]])
+def test_diagonals_and_blocks_are_counted_as_their_entries_would_be(layout, shape, offsets):
+    A = sp.diags_array([1.0] * len(offsets), offsets=offsets, shape=shape, format="csr")
+    storage = adapt("A", sparsec.tensor(A, layout)).storage
+    counts = [
+        np.bincount(own, minlength=n) for own, n in zip(unpack(storage).coordinates, shape, strict=True)
+    ]
+    found = statistics(storage, IN_NUMPY, threads=1)
+    assert found.longest == tuple(own.max() for own in counts)
+    assert found.full == tuple(dimension for dimension in (0, 1) if counts[dimension].all())
 
 
 @pytest.mark.parametrize(
