@@ -97,10 +97,24 @@ def test_a_chain_tracks_absence_only_if_a_row_is_empty(empty):
 )
 def test_a_hub_is_not_padded_into_its_neighbours(program):
     A = sp.vstack([large(1500, 3000, 4000), np.ones((2, 3000)), large(1498, 3000, 4000)], "csr")
-    operands = used_by(program, {"x": np.linspace(1, 2, 3000), "X": dense(3000, 4)})
+    operands = used_by(program, {"x": np.linspace(1, 2, 3000), "X": dense(3000, 1)})
     kernel = sparsec.compile(program, A=A, **operands).bind(A=A)
     assert re.search(r"slice_rows\(\w+, \d+, longest=\d+\)", str(kernel.schedule))
     np.testing.assert_allclose(kernel(**operands), sparsec.evaluate(program, A=A, **operands, schedule=""))
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(4, "float32"), (8, "float32"), (4, "float64")])
+def test_uneven_rows_are_sliced_for_dense_rows_of_half_a_vector(width, dtype):
+    A = sp.vstack([large(1500, 3000, 4000), np.ones((2, 3000)), large(1498, 3000, 4000)], "csr", dtype)
+    X = dense(3000, width, dtype=dtype)
+    kernel = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X).bind(A=A)
+    is_narrow = 2 * width <= state_of(kernel).variant().target.lanes(dtype)
+    assert ("slice_rows" in str(kernel.schedule)) == is_narrow
+    sliced = sparsec.compile("Y[i,k] = A[i,j] * X[j,k]", A=A, schedule="slice_rows(Y, 4, longest=64)").bind(
+        A=A
+    )
+    for own in (kernel, sliced):
+        np.testing.assert_array_equal(own(X=X), A @ X)
 
 
 def test_a_tall_matrix_keeps_scattering_into_a_short_vector():
@@ -329,11 +343,15 @@ def test_values_may_be_refilled_from_themselves():
         ("y[i] = A[i,j] * x[j] where q[i]", "csr"),
         ("y[j] = A[i,j] * x[i] where q[i]", "csr"),
         ("y[i] = A[i,j] * x[j] where x[j] > 3", "csc"),
+        ("y[j] = A[i + 100,j] * w[i]", "csr"),
+        ("y[j] = A[10*i,j] * w[i]", "csr"),
+        ("y[i] = A[i,j + 100] * w[j]", "csc"),
     ],
 )
-def test_a_matrix_whose_rows_are_tested_stays_in_them(program, layout):
-    A = large(3000, 3000, 90_000).asformat(layout)
-    given = used_by(program, {"x": dense(3000), "q": np.arange(3000) % 50 == 0})
+@pytest.mark.parametrize("entries", [9000, 90_000])
+def test_a_matrix_whose_rows_are_passed_over_stays_in_them(program, layout, entries):
+    A = large(3000, 3000, entries).asformat(layout)
+    given = used_by(program, {"x": dense(3000), "w": dense(300), "q": np.arange(3000) % 50 == 0})
     plain = sparsec.compile(program, given, A=A)
     kernel = plain.bind(A=A)
     assert not re.search("slice_rows|convert", str(kernel.schedule))
@@ -346,6 +364,31 @@ def test_a_test_of_short_rows_leaves_a_matrix_its_diagonals():
     kernel = sparsec.compile("y[i] = A[i,j] * x[j] where q[i]", A=A, x=x, q=q).bind(A=A)
     assert "by_diagonals" in str(kernel.schedule)
     np.testing.assert_array_equal(kernel(x=x, q=q), (A @ x) * q)
+
+
+def test_a_sum_by_group_keeps_to_the_rows_of_its_result():
+    A, g = large(600, 1024, 200_000), np.arange(600) % 20
+    options = {"shapes": {"R": (20, 1024)}, "formats": {"R": "dense"}}
+    kernel = sparsec.compile("R[g[i],j] = A[i,j]", A=A, g=g, **options).bind(A=A)
+    assert "convert" not in str(kernel.schedule)
+    np.testing.assert_array_equal(kernel(g=g), A.toarray().reshape(30, 20, 1024).sum(0))
+
+
+@pytest.mark.parametrize("shape", [(9000, 9000), (9000, 7000), (7000, 9000)])
+def test_a_matrix_that_came_in_diagonals_keeps_them_for_a_few_vectors(shape):
+    A, X = sp.dia_array((dense(4, shape[1]), [70, -1, 0, -300]), shape), dense(2, shape[0])
+    kernel = sparsec.compile("R[k,j] = X[k,i] * A[i,j]", A=A, X=X).bind(A=A)
+    expected = X @ A
+    A.data[:] = 0
+    assert "by_diagonals" in str(kernel.schedule)
+    np.testing.assert_array_equal(kernel(X=X), expected)
+
+
+def test_a_few_long_rows_are_not_made_one_row_of_blocks():
+    A, X = sp.csr_array(dense(8000, 8)), dense(8000, 64)
+    kernel = sparsec.compile("R[j,k] = A[i,j] * X[i,k]", A=A, X=X).bind(A=A)
+    assert "//" not in str(kernel.schedule)
+    np.testing.assert_array_equal(kernel(X=X), A.T @ X)
 
 
 def test_no_out_is_written_if_one_lacks_its_pattern():

@@ -37,7 +37,6 @@ _MISS, _NEAR_MISS = 4, 1  # of fetching a row that no cache holds, and one eleme
 _SEARCH = 16  # until the first hit
 _FIND = _SEARCH + 3 * _MISS  # an entry of any row: its positions, coordinates and value
 _MOST_PERMUTED = 5
-_WORTH_SKIPPING = 8  # entries of a row
 
 
 _Order = tuple[Variable, ...]
@@ -111,19 +110,15 @@ def searches_raw(access: Access, context: Context) -> bool:
     return isinstance(picked, Gather) and bool(nodes.variables_of(picked))
 
 
-def skips_rows(block: Block, access: Access, estimator: Estimator) -> bool:
-    """Whether a test of data passes over rows of a sparse tensor as it lies, which are long enough to matter.
-
-    It may pass over nearly all.
-    """
-    context = estimator.context
+def skips_rows(block: Block, access: Access, context: Context) -> bool:
+    """Whether a slice or a test of data passes over rows of a sparse tensor as it lies, maybe nearly all."""
     layout = context[access].format
     if layout is None or not layout.is_sparse or layout.fills_diagonals:
         return False
     rows = set(nodes.variables_of(access.subscripts[layout.dimensions[0]]))
     tests = (atom for atom in context.support(block.value).required if not isinstance(atom, Stored))
-    is_tested = any(rows and set(nodes.free_indices(test)) == rows and nodes.accesses(test) for test in tests)
-    return is_tested and estimator.entries(access.tensor) >= _WORTH_SKIPPING * estimator.volume(rows)
+    is_tested = any(set(nodes.free_indices(test)) == rows and nodes.accesses(test) for test in tests)
+    return bool(rows) and (is_tested or not context.spans(access, layout.dimensions[0]))
 
 
 def required_accesses(block: Block, context: Context) -> list[Access]:
@@ -163,7 +158,7 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             readers = (other.writes for other in estimator.writers.values() if other.reads_of(access.tensor))
             is_first = next(readers, block.writes) == block.writes
             is_once = sum(a.tensor == access.tensor for a in iterated) == 1
-            is_free = is_bound and is_first and is_once and not skips_rows(block, access, estimator)
+            is_free = is_bound and is_first and is_once and not skips_rows(block, access, context)
             share = estimator.passes(access.tensor) / estimator.passes(
                 block.writes
             )  # one copy serves them all
@@ -182,8 +177,9 @@ def _priced(block: Block, order: _Order, iterated: Sequence[Access], estimator: 
             partials = min(partials, _PARTIAL / 2 * elements + steps)
         steps = steps * _SERIAL + partials
     target = context.tensors[block.writes]
-    if _fills_columns(block, order, target):
-        steps += estimator.volume(block.target.variables)
+    if _writes_across(block, order, context):  # the absent points too, unless they are cleared beforehand
+        is_filled = block.init is not None and not block.monoid
+        steps += estimator.volume(block.target.variables) if is_filled else _NEAR_MISS * points
     # A pattern that it borrows from an operand may not survive the copy.
     if target.is_assembled or (target.pattern and any(a.tensor == target.pattern.owner for a in copies)):
         levels = [block.target.plain[dimension] for dimension in target.layout.dimensions]
@@ -225,10 +221,12 @@ def _rows_wanted(estimator: Estimator) -> dict[str, int]:
     return found
 
 
-def _fills_columns(block: Block, order: _Order, target: Declaration) -> bool:
-    """Whether the absent points of a dense result would be written across its rows."""
-    is_stored = block.init is not None and not block.monoid and target.layout.is_dense
-    return is_stored and len(order) > 1 and block.target.plain[target.layout.dimensions[-1]] is order[0]
+def _writes_across(block: Block, order: _Order, context: Context) -> bool:
+    """Whether the inner loops go down the columns of a dense result, whose rows then evict each other."""
+    if not context[block.target].layout.is_dense or not (order[1:] and block.target.subscripts[1:]):
+        return False
+    is_kept = not block.monoid or order[-1] in nodes.free_indices(block.target)
+    return is_kept and context.along_rows(block.target) is order[0]
 
 
 def _reduces_outermost(block: Block, order: _Order) -> bool:

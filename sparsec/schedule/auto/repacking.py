@@ -11,7 +11,7 @@ from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access
 from sparsec.ir.notation.products import product_of
-from sparsec.ir.target import CACHE_BYTES
+from sparsec.ir.target import CACHE_BYTES, LEAST_LANES
 from sparsec.ir.variant import Operand
 from sparsec.plan.diagonals import banded, on_main_diagonal
 from sparsec.plan.slices import sliceable
@@ -27,20 +27,27 @@ _SLICE_HEIGHT = 8
 # All entries over those of the longest row: from which its slice's padding is bearable, and is negligible.
 _BEARS_HUB, _HIDES_HUB = 4 * _SLICE_HEIGHT, 16 * _SLICE_HEIGHT
 _MANY_ROWS, _SOME_LENGTH = 2048, 4
-_NARROW_BYTES, _SHORT_ROW, _UNEVEN = 32, 32, 16  # of a dense row; entries; the longest row over the usual
+_SHORT_ROW, _UNEVEN = 32, 16  # entries; the longest row over the usual
 _FAR_APART = 16  # times as many columns as rows
 _WORTH_SHARING = 128  # elements of a dense matrix that each entry applies
 _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's entries add to them
 _LEAST_TILES = 16
+_THIN_BAND = 4  # diagonals, which take less time to read whole than rows do to be tested
+_FEW_ROWS = 32  # whose blocks would leave threads nothing to share
 _BEATS_SLICES, _BEATS_DIAGONALS = 4, 16  # elements of a block
 
 
 def _repackable(draft: Draft) -> list[Block]:
-    """The blocks whose matrices may be repacked. One whose rows a test passes over has to stay in those."""
+    """The blocks whose matrices may be repacked. One whose rows are passed over has to stay in those."""
+    context = draft.plan.context
+
+    def must_stay(matrix: Access, block: Block) -> bool:
+        tensor = context.input(matrix.tensor)
+        is_thin = tensor is not None and 0 < tensor.traits.diagonals <= _THIN_BAND
+        return skips_rows(block, matrix, context) and not is_thin
 
     def reads_all(block: Block) -> bool:
-        matrices = required_accesses(block, draft.plan.context)
-        return not any(skips_rows(block, matrix, draft.plan_estimator()) for matrix in matrices)
+        return not any(must_stay(matrix, block) for matrix in required_accesses(block, context))
 
     is_allowed = draft.variant.style.repacks and not draft.variant.device
     return list(filter(reads_all, draft.plan.blocks)) if is_allowed else []
@@ -92,10 +99,12 @@ def _has_narrow_uneven_rows(block: Block, matrix: Access, along: int, operand: O
     """With rows of a dense operand in the vectors, slices only spare the branch that ends a short row."""
     (column,) = set(block.own_indices) - set(matrix.plain)
     width = draft.plan.context.extents[column].value or 0
-    is_one_load = width in (1, 4, 8) and width * block.target.dtype.itemsize <= _NARROW_BYTES
+    is_narrow = width == 1 or (
+        width in (4, 8) and 2 * width <= draft.variant.target.lanes(block.target.dtype)
+    )
     usual = operand.counts[-1] / draft.plan_estimator().volume([matrix.variables[along]])
-    is_uneven = usual <= _SHORT_ROW and operand.longest[along] >= _UNEVEN * usual
-    return column in block.target.plain and is_one_load and is_uneven
+    is_uneven = 1 <= usual <= _SHORT_ROW and operand.longest[along] >= _UNEVEN * usual
+    return column in block.target.plain and is_narrow and is_uneven
 
 
 def read_main_diagonals(draft: Draft) -> Draft:
@@ -113,24 +122,25 @@ def read_main_diagonals(draft: Draft) -> Draft:
 def follow_diagonals(draft: Draft) -> Draft:
     """Run along the diagonals of each matrix that has few.
 
-    A row of a dense operand fills vectors anyway, so with those, a bound matrix stays in rows.
+    A row of a dense operand fills vectors anyway, so with those, a bound matrix is read in rows. One that
+    came in diagonals leaves them only for rows that are sure to.
     """
     for block in _repackable(draft):
         matrix = banded(block, draft.plan.context)
-        traits = draft.plan.context.inputs[matrix.tensor].traits if matrix else None
-        if not (matrix and traits and traits.diagonals):
+        if not matrix or not (tensor := draft.plan.context.inputs[matrix.tensor]).traits.diagonals:
             continue
         # A count of the entries had better share the rows of the block that it serves.
         served = [block] if block.role == "compute" else draft.plan.blocks
-        has_rows = any(_has_dense_rows(other, draft) for other in served if other.reads_of(matrix.tensor))
-        if not traits.prepared or (block.monoid and not has_rows):
+        most = LEAST_LANES if tensor.layout.fills_diagonals else 1
+        has_rows = any(_has_dense_rows(other, most, draft) for other in served if other.reads_of(tensor.name))
+        if not tensor.traits.prepared or (block.monoid and not has_rows):
             draft = draft.after(by_diagonals(block.name)) or draft
     return draft
 
 
-def _has_dense_rows(block: Block, draft: Draft) -> bool:
-    """Whether each entry of its matrix meets more than one element of a dense tensor."""
-    return sum(draft.plan.context.extents[index].value != 1 for index in block.own_indices) > 2
+def _has_dense_rows(block: Block, most: int, draft: Draft) -> bool:
+    """Whether each entry of its matrix meets more than `most` elements of a dense tensor."""
+    return sum(draft.plan_estimator().volume([index]) > most for index in block.own_indices) > 2
 
 
 def use_symmetry(draft: Draft) -> Draft:
@@ -156,7 +166,7 @@ def use_blocks(draft: Draft) -> Draft:
         if not sides or tensor.layout.pads or draft.plan_estimator().entries(name) < _WORTH_REPACKING:
             continue
         kept, *others = {_kept_dimension(block, name, draft) for block in readers} or [None]
-        if kept is None or others:
+        if kept is None or others or draft.plan_estimator().size(tensor.shape[kept]) < _FEW_ROWS:
             continue
         if all(b in free and _gains(b, tensor.traits, kept) for b in readers):
             draft = draft.after(convert(Read(name), blocked((kept, 1 - kept), sides))) or draft
