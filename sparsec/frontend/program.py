@@ -12,7 +12,7 @@ from sparsec.frontend.guards import mark_guarded
 from sparsec.frontend.parser import Syntax, parse
 from sparsec.frontend.resolve import Resolver, Vocabulary, walk
 from sparsec.frontend.scans import mark_scans
-from sparsec.frontend.sums import make_explicit
+from sparsec.frontend.sums import make_explicit, unexpected_sum
 from sparsec.frontend.updates import desugar
 from sparsec.ir.affine import numbered
 from sparsec.ir.definitions import Definition
@@ -42,7 +42,10 @@ def read_program(text: str, passed: Collection[str], definitions: Collection[Def
     items = list(_resolved(syntax, vocabulary, fresh))
     _check_orders(flattened(items))
     last = [node for node in every if node.kind == "statement"][-1].parts[0].text
-    return single_assignment(_simplified(items, fresh), passed, last)
+    program = single_assignment(_simplified(items, fresh), passed, last)
+    return replace(
+        program, warnings=(*program.warnings, *filter(None, map(unexpected_sum, flattened(items))))
+    )
 
 
 def _scopes(syntax: Iterable[Syntax]) -> Iterator[Syntax]:

@@ -14,12 +14,15 @@ from sparsec.ir.notation.nodes import (
     Expr,
     Literal,
     Reduce,
+    accesses,
     children,
     free_indices,
     is_call,
     map_children,
+    walk,
 )
 from sparsec.ir.notation.printer import show
+from sparsec.ir.notation.program import Statement
 
 _PRODUCTS = (algebra.MULTIPLY, algebra.DIVIDE, algebra.WHERE)
 
@@ -33,6 +36,23 @@ class _Factor:
 def make_explicit(value: Expr, kept: Collection[Variable]) -> Expr:
     """`value`, with a sum placed for each free index that is not in `kept`."""
     return _place(value, [name for name in free_indices(value) if name not in kept])
+
+
+def unexpected_sum(statement: Statement) -> str | None:
+    """A warning for `d[i] min= A[i,j] + d[j]`, which looks like a minimum over j, and is a sum."""
+    combiner, kept = statement.combiner, free_indices(statement.target)
+    if combiner is None or not combiner.idempotent:
+        return None
+    sums = (n for n in walk(make_explicit(statement.value, kept)) if isinstance(n, Reduce) and n.implicit)
+    for node in sums:
+        for index in node.indices:
+            if sum(index in free_indices(access) for access in accesses(node.body)) == 1:  # no contraction
+                message = (
+                    f"{combiner.name}= meets only the old value, so {index} is summed over; "
+                    f"write {combiner.name}({index}, ...) on the right, or sum({index}, ...) if that is meant"
+                )
+                return pointing(message, statement.target.span)
+    return None
 
 
 def _sum(indices: list[Variable], body: Expr) -> Expr:

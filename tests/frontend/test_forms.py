@@ -131,6 +131,21 @@ def test_an_assignment_that_nothing_reads_earns_a_warning():
     assert_equal(B, np.diag(x))
 
 
+@pytest.mark.parametrize("update", ["min= A[i,j] + y[j]", "max= A[i,j]"])
+def test_so_does_an_extreme_that_sums_over_an_index(update):
+    with pytest.warns(UserWarning, match=rf"so j is summed over; write {update[:3]}\(j, "):
+        y = evaluate(f"y[i] {update}", A=sp.csr_array([[1.0, 2], [0, -4]]), y=np.zeros(2))
+    assert y.tolist() == ([0, -4] if "min" in update else [3, 0])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "update", ["max= A[i,j] * y[j]", "max= max(j, A[i,j])", "max= sum(j, A[i,j])", "+= A[i,j]"]
+)
+def test_but_not_a_contraction_or_a_sum_that_is_written(update):
+    assert evaluate(f"y[i] {update}", A=sp.csr_array([[1.0]]), y=np.zeros(1))[0] == ("*" not in update)
+
+
 @pytest.mark.parametrize(
     ("program", "advice"),
     [
