@@ -2,7 +2,7 @@
 
 import copyreg
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -96,7 +96,7 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
                 f"{name} is {operand}, which does not fit in int64; pass a float or a NumPy scalar"
             )
         return Value(read_dense(name, np.array(operand, dtypes.strong(dtype))), str(dtype))
-    if isinstance(operand, list | tuple) and any(map(_is_sparse_or_lazy, operand)):
+    if isinstance(operand, list | tuple) and _holds_matrices(operand):
         return _stacked(name, operand, has_compiler=backend is not None and backend.on_host)
     if is_pydata(operand):
         return _sparse(name, scipy_fields(name, operand)) if operand.ndim else adapt(name, operand.todense())
@@ -114,8 +114,12 @@ def adapt(name: str, operand: Any, backend: Backend | None = None) -> Value:
     return Value(storage, dtypes.name_of(storage.values.dtype))
 
 
-def _is_sparse_or_lazy(item: Any) -> bool:
-    return sp.issparse(item) or isinstance(item, Tensor) or is_pydata(item) or is_lazy(item)
+def _holds_matrices(items: Sequence[Any]) -> bool:
+    """Whether any is sparse or lazy. One of each type tells, which spares a long list of numbers."""
+    samples = dict(zip(map(type, items), items, strict=True)).values()
+    return any(
+        sp.issparse(item) or isinstance(item, Tensor) or is_pydata(item) or is_lazy(item) for item in samples
+    )
 
 
 def _sparse(name: str, matrix: Any) -> Value:
