@@ -275,3 +275,10 @@ def test_a_sum_over_an_index_that_equals_another_is_its_one_term():
     kernel = sparsec.compile(program, x=np.array([-1.0, 2.0]))
     assert kernel(x=np.array([-1.0, 2.0])) == 0
     assert "for k" not in kernel.explain()
+
+
+@pytest.mark.parametrize("value", ["s if A[i,j] > s else A[i,j]", "A[i,j] if A[i,j] < s else s"])
+def test_a_cap_keeps_the_pattern_of_its_operand(value):
+    kernel = sparsec.compile(f"R[i,j] = {value}", A=A, s=1.5, formats={"R": "sparse"})
+    assert section(kernel, "Output strategy").endswith("on an operand's pattern")
+    np.testing.assert_array_equal(kernel(A=A, s=1.5).toarray(), np.minimum(D, 1.5))

@@ -76,7 +76,10 @@ def _reduced(node: Reduce, body: Interval) -> Interval | None:
 def _applied(node: Apply, parts: list[Interval]) -> Interval | None:
     operator, types = node.operator, tuple(argument.dtype.part for argument in node.arguments)
     if operator is algebra.SELECT:
-        return Interval.around(parts[0].corners + parts[2].corners)
+        test = None if parts[1].has_nan else parts[1].sole
+        return (
+            Interval.around(parts[0].corners + parts[2].corners) if test is None else parts[0 if test else 2]
+        )
     if operator is algebra.POWER and parts[1].sole is None and parts[0].low < 0:
         return None
     if not operator.is_monotone and not all(dtype is BOOL for dtype in types):
