@@ -31,6 +31,8 @@ def inline(plan: Plan, name: str) -> Plan:
     for block in (block for block in plan.blocks if block.reads_of(name)):
         if writer.target.is_plain:
             changes[block] = _inline_into(block, writer, replace(plan, context=context))
+        elif is_diagonal(writer.target, context) and _takes_diagonal(block, name, context):
+            changes[block] = [_along_diagonal(block, writer, context)]
         else:
             changes[block] = _scatter_through(block, writer, context)
     del context.tensors[name]
@@ -190,14 +192,40 @@ def _scatter_through(block: Block, scatter: Block, context: Context) -> list[Blo
             f"{scatter.writes} is scattered, and {block.name} needs the sums of its colliding terms: "
             f"it is no dense sum of {show(read)} times dense factors"
         )
+    return [_with_terms(block, read, scatter, context)]
+
+
+def _with_terms(block: Block, read: Access, scatter: Block, context: Context) -> Block:
     taken = [index.name for index in block.indices if index not in read.plain]
     fresh = [context.distinct(index.name, context.extents[index], taken) for index in scatter.indices]
     scatter = scatter.substitute(nodes.renaming(scatter.indices, fresh))
     local = block.substitute(dict(zip(read.variables, scatter.target.subscripts, strict=True)))
     summed = (index for index in scatter.indices if index not in nodes.free_indices(local.target))
-    return [
-        replace(local, value=mentioning(summed, nodes.replaced(local.value, scatter.target, scatter.value)))
-    ]
+    return replace(
+        local, value=mentioning(summed, nodes.replaced(local.value, scatter.target, scatter.value))
+    )
+
+
+def is_diagonal(target: Access, context: Context) -> bool:
+    return len(target.plain) > len(set(target.plain)) == 1 and context.spans(target)
+
+
+def _takes_diagonal(block: Block, name: str, context: Context) -> bool:
+    """Whether each read of `name` is a factor that ties an index of its own to one that is summed."""
+    reads = block.reads_of(name)
+    indices = [index for read in reads for index in read.plain]
+    are_apart = len(set(indices)) == len(indices) and all(context.spans(read) for read in reads)
+    are_factors = all(is_linear(block.value, read, context) for read in reads)
+    are_summed = all(sum(index not in block.summed for index in read.plain) < 2 for read in reads)
+    return block.is_plain_sum and not block.sequences and are_apart and are_factors and are_summed
+
+
+def _along_diagonal(block: Block, scatter: Block, context: Context) -> Block:
+    """With `D[i,i] += d[i]`, `C[i,k] += D[i,j] * A[j,k]` becomes `C[i,k] = d[i] * A[i,k]`."""
+    _check_steady(scatter, context)
+    for read in block.reads_of(scatter.writes):
+        block = _with_terms(block, read, scatter, context)
+    return block if block.summed else replace(block, monoid=None)
 
 
 def _takes_terms(block: Block, read: Access, context: Context) -> bool:

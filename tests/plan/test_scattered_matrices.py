@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
-from support.examples import assert_equal, dense, first, used_by
+from support.examples import assert_equal, dense, first, large, section, used_by
 from support.meter import Budget, measure
 
 N, GROUPS, EDGES = 6000, 400, 30_000
@@ -85,3 +85,29 @@ def test_the_chunks_of_an_assembled_matrix_are_counted_by_its_entries():
     program, vast = "A[s[e],d[e]] = w[e]; y = sum(i, j, A[i,j] ** 2)", {"A": (80 * N, 80 * N)}
     cost = measure(program, used_by(program, OPERANDS), Budget(bytes=2 * 10**7), shapes=vast)
     assert cost.result == (A.tocsr().data ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    ("program", "model"),
+    [
+        ("D[i,i] = x[i]; R[i,k] = D[i,j] * A[j,k]", lambda A, D: D @ A),
+        ("D[i,i] = x[i]; R[i,l] = D[i,j] * A[j,k] * D[k,l]", lambda A, D: D @ A @ D),
+        ("D[i,i] = x[i]; T[i,k] = A[i,j] * D[k,j]; R[i,k] = D[j,i] * T[j,k]", lambda A, D: D @ A @ D),
+        ("D[i,i] = x[i] where x[i] > 0; R[i,k] = A[i,j] * D[j,k]", lambda A, D: A @ D.maximum(0)),
+        ("D[i,i] = A[i,j]; R[i,k] = D[i,j] * A[j,k]", lambda A, D: sp.diags_array(A.sum(1)) @ A),
+    ],
+)
+def test_a_diagonal_temporary_scales_and_is_no_factor_of_a_product(program, model):
+    A, x = large(900, 900, 20_000), dense(900)
+    kernel = sparsec.compile(program, operands := used_by(program, {"A": A, "x": x}))
+    assert "compute_inline(D)" in str(kernel.schedule)
+    assert "workspace" not in section(kernel, "Output strategy")
+    np.testing.assert_array_equal(kernel(operands).toarray(), model(A, sp.diags_array(x).tocsr()).toarray())
+
+
+@pytest.mark.parametrize(
+    "reader", ["D[i,j] * A[i,j]", "sum(k, (D[i,k] + 1) * A[k,j])", "D[i,k] ** 2 * A[k,j]"]
+)
+def test_a_diagonal_is_not_inlined_where_it_ties_no_sum(reader):
+    with pytest.raises(sparsec.ScheduleError, match="D is scattered"):
+        sparsec.compile(f"D[i,i] = x[i]; R[i,j] = {reader}", A=large(9, 9, 20), schedule="compute_inline(D)")

@@ -13,7 +13,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.products import product_of, terms_of
 from sparsec.plan.expansion import is_expandable
-from sparsec.plan.rewrites import summed_factor
+from sparsec.plan.rewrites import is_diagonal, summed_factor
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.expanding import expand_sums
@@ -22,7 +22,7 @@ from sparsec.schedule.auto.ordering import is_sparse_product
 from sparsec.schedule.steps.blocks import compute_inline, distribute
 
 _WORTH_INLINING = 3  # for less of a gain, the statements stay as the user wrote them
-_WORTH_UNASSEMBLING = 1.25  # a sparse product has the larger risk
+_WORTH_UNASSEMBLING = 1.25  # a sparse product has the larger risk, and a diagonal makes its readers such
 _LONGEST_CHAIN = 8  # of temporaries that are inlined together; each may double an expression
 _NEGLIGIBLE = 1 / 32  # of the largest temporary; what is smaller waits for its turn
 _MOST_INLINED = 5  # each try plans the whole program again
@@ -48,7 +48,8 @@ def _inlined(block: Block, exact: set[str], written: Draft, cost: float) -> tupl
     """The first plan without what `block` writes that costs far less, before and after contraction."""
     name, is_product = block.writes, is_sparse_product(block, written.plan.context)
     own = written.share(cost, [name, *(other.name for other in written.plan.blocks if other.reads_of(name))])
-    most = cost - own * (1 - 1 / (_WORTH_UNASSEMBLING if is_product else _WORTH_INLINING))
+    is_bold = is_product or is_diagonal(block.target, written.plan.context)
+    most = cost - own * (1 - 1 / (_WORTH_UNASSEMBLING if is_bold else _WORTH_INLINING))
     is_new = partial(_is_new, written.plan)
     for inlined in filter(None, _without(block, written, exact)):
         if is_product and sum(is_new(b, inlined.plan.context) for b in inlined.plan.blocks) > _MOST_NEW:
@@ -93,6 +94,10 @@ def _large(among: list[Block], draft: Draft) -> Iterator[Block]:
     sources, futile = _largest_sources(among, draft), knotted(draft)
 
     def is_large(block: Block) -> bool:
+        if is_diagonal(block.target, plan.context):
+            return any(
+                estimator.points(own.value, own.indices) >= LARGE for own in readers.get(block.writes, ())
+            )
         if not block.target.is_plain or _scatters_in(block, plan):  # its terms would have to be sorted
             return plan.context[block.target].has_gaps and estimator.entries(block.writes) >= LARGE
         needed = min(sources[block.writes], picked(block.writes))
