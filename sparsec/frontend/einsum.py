@@ -34,10 +34,11 @@ def _sublist(labels: Any) -> str:
     return "".join("..." if number is None else _LETTERS[number] for number in numbers)
 
 
-def translate(subscripts: str, units: Sequence[Sequence[bool]]) -> str:
+def translate(subscripts: str, units: Sequence[Sequence[bool]], firsts: Sequence[int] = ()) -> str:
     """The statement that computes `out` from `in0`, `in1`, ...
 
-    `units` tells, for each dimension of each operand, whether its extent is 1 and can broadcast.
+    `units` tells, for each dimension of each operand, whether its extent is 1 and can broadcast. `firsts` may
+    give, for each operand, the first that is the same object. That is then read in its place.
     """
     tree = grammars.parse("einsum", subscripts, NotationError, "einsum subscript string")
     terms = [term.children for term in tree.children[0].children]
@@ -62,7 +63,9 @@ def translate(subscripts: str, units: Sequence[Sequence[bool]]) -> str:
     for number, (labels, unit) in enumerate(zip(inputs, units, strict=True)):
         # A repeated label takes a diagonal, and NumPy does not broadcast within one.
         own = {name for name, one in zip(labels, unit, strict=True) if not one}
-        factors.append(_access(f"in{number}", ["0" if name in wide - own else name for name in labels]))
+        # A result would take the format of a lone operand with its labels.
+        source = firsts[number] if firsts and labels != output else number
+        factors.append(_access(f"in{source}", ["0" if name in wide - own else name for name in labels]))
     return f"{_access('out', output)} = {' * '.join(factors)}"
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from sparsec.cache import remembered
 from sparsec.errors import NotationError, OperandError
@@ -101,7 +102,16 @@ def read_einsum(
         dtype = _widened_by(getattr(out, "dtype", None), {own for _, own in kinds})
     if dtype is not None or format is not None or schedule is not None:
         options = compile_options({"formats": {"out": format}, "schedule": schedule, "dtype": dtype})
-    return _einsum_state(subscripts, tuple(kinds), options), named
+    if schedule is not None or len(set(map(id, operands))) == len(operands):
+        return _einsum_state(subscripts, tuple(kinds), options), named
+    state = _einsum_state(subscripts, tuple(kinds), options, _firsts(operands))
+    return state, {name: named[name] for name in state.names}
+
+
+def _firsts(operands: Sequence[Any]) -> tuple[int, ...]:
+    """Where each was first passed, if it is sparse. Under two names, a matrix would be merged with itself."""
+    ids = list(map(id, operands))
+    return tuple(ids.index(id(own)) if sp.issparse(own) else n for n, own in enumerate(operands))
 
 
 def _widened_by(out: Any, operands: set[Any]) -> str | None:
@@ -111,16 +121,18 @@ def _widened_by(out: Any, operands: set[Any]) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _einsum_state(subscripts: str, kinds: tuple[ShapeAndType, ...], given: Options | None) -> KernelState:
+def _einsum_state(
+    subscripts: str, kinds: tuple[ShapeAndType, ...], given: Options | None, firsts: tuple[int, ...] = ()
+) -> KernelState:
     units = tuple(tuple(size == 1 for size in shape) for shape, _ in kinds)
 
     def translated() -> str:
         from sparsec.frontend.einsum import translate
 
-        return translate(subscripts, units)
+        return translate(subscripts, units, firsts)
 
     # As in NumPy, all operands take one type before anything is multiplied.
     types = (np.float32 if own == np.float16 else own for _, own in kinds)
     options = given or Options()
     options = replace(options, dtype=options.dtype or np.result_type(*types).name)
-    return cached_state(remembered(("einsum", subscripts, units), translated), (), options)
+    return cached_state(remembered(("einsum", subscripts, units, firsts), translated), (), options)

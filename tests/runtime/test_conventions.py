@@ -1,4 +1,4 @@
-"""The `casting=` and `order=` of `einsum`, against NumPy's."""
+"""The `casting=` and `order=` of `einsum`, against NumPy's, and an operand that it gets twice."""
 
 import warnings
 from itertools import product
@@ -8,6 +8,8 @@ import pytest
 import scipy.sparse as sp
 
 import sparsec
+from sparsec.runtime.arguments import read_einsum
+from support.examples import assert_equal, large
 
 A, x = np.array([[1.5, 0, 2], [0, 3.25, 0]]), np.array([2.0, 4, 1])
 
@@ -54,3 +56,23 @@ def test_order_leaves_a_sparse_result_alone():
 def test_other_values_are_refused(option, value):
     with pytest.raises(sparsec.OperandError, match=f"{option}= takes"):
         sparsec.einsum("ij,j", A, x, **{option: value})
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+@pytest.mark.parametrize(
+    "subscripts", ["ij,ij->i", "ij,ij", "ij,ij->ij", "ij,ji->ij", "ij,kj->ik", "ij,ij,ij->ji"]
+)
+def test_a_matrix_that_einsum_gets_twice_gives_what_two_copies_would(subscripts, layout):
+    A, count = large(30, 30, 200).asformat(layout), subscripts.count(",") + 1
+    once, apart = (
+        sparsec.einsum(subscripts, *[A] * count),
+        sparsec.einsum(subscripts, *(A.copy() for _ in range(count))),
+    )
+    assert type(once) is type(apart)
+    assert_equal(once, np.einsum(subscripts, *[A.toarray()] * count))
+
+
+def test_and_is_not_merged_with_itself():
+    A = large(30, 30, 200)
+    state, given = read_einsum("ij,ij->i", (A, A), None, None, None, lambda name, operand: None)
+    assert (state.family.text, list(given)) == ("out[i] = in0[i,j] * in0[i,j]", ["in0"])
