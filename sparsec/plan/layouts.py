@@ -58,7 +58,10 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
     sized = zip(target.subscripts, tensor.shape, strict=True)
     long = (s for s, extent in sized if extent.value is None or extent.value > least)
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in long)
-    is_thin = spread > 1 or (_has_thin_rows(target, present, context) and not context.is_literal)
+    if _keeps_picked_columns(target, present, driven, context):
+        tensor = replace(tensor, is_picked=True)
+    has_thin_rows = tensor.is_picked or _has_thin_rows(target, present, context)
+    is_thin = spread > 1 or (has_thin_rows and not context.is_literal)
     if is_thin or tensor.name in context.frontiers or any(map(context.is_huge, tensor.shape)):
         layout = in_loop_order(target, order, context)
         is_by_rows = layout.has_dense_rows and set(order[:1]) & set(target.plain) and not context.is_literal
@@ -88,6 +91,15 @@ def _has_thin_rows(target: Access, present: Support, context: Context) -> bool:
     tests = (test for test in present.required if {*nodes.free_indices(test)} <= {*target.plain})
     picks = (t for t in tests if context.long_indices(t) and (bounds.confined(t) or _is_picked(t)))
     return any(all(size(context.extents[i]) > _FEW for i in _spread_along(test, context)) for test in picks)
+
+
+def _keeps_picked_columns(target: Access, present: Support, driven: set[Variable], context: Context) -> bool:
+    """Whether it has the few columns of such a factor, and only entries lead to its rows."""
+    factors = (atom.access for atom in present.required if isinstance(atom, Stored))
+    few = {i for a in factors if context[a].is_picked for i in {*a.variables} - context.long_indices(a)}
+    return (
+        target.is_plain and not few.isdisjoint(target.plain) and set() < {*target.variables} - few <= driven
+    )
 
 
 def _spread_along(test: Expr, context: Context) -> Sequence[Variable]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, in_sequence, numbered
+from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
@@ -96,15 +96,36 @@ def _possible_levels(access: Access, context: Context) -> _Levels:
     """Of a temporary, which gets its format later: any long dimension may lie beneath all the others.
 
     But the first that is gathered along indices of its own can be made the outermost, so that only the
-    picked rows are computed.
+    picked rows are computed; unless its sources would then be searched.
     """
-    long = {d: s for d, s in enumerate(access.subscripts) if context.long_indices(nodes.subscript_value(s))}
+    tensor, pairs = context[access], enumerate(access.subscripts)
+    long = {d: s for d, s in pairs if d in tensor.inner or context.long_indices(nodes.subscript_value(s))}
     levels = [(dimension, [s for d, s in long.items() if d != dimension]) for dimension in long]
     for dimension, above in levels:
         is_apart = set(nodes.variables_of(long[dimension])).isdisjoint(nodes.variables_of(*above))
-        if is_apart and isinstance(long[dimension], Gather):
+        if is_apart and isinstance(long[dimension], Gather) and dimension not in tensor.inner:
             return [level for level in levels if level[0] != dimension]
     return levels
+
+
+def inner_dimensions(target: Access, value: Expr, context: Context) -> frozenset[int]:
+    """Those of `target` that its sources store in sparse rows, if it has no more entries than they do.
+
+    Any other temporary may be far too large to compute whole, and then to pick from.
+    """
+    reads = [read for read in nodes.accesses(value) if context[read].has_gaps]
+    are_whole = all(context.long_indices(target) <= set(read.variables) for read in reads)
+    are_small = all(context.input(read.tensor) or context[read].inner for read in reads)
+    if nodes.has_reduction(value) or not (are_whole and are_small):
+        return frozenset()
+    indices = set[Variable]()
+    for read in reads:
+        levels = _sparse_levels(read, context) if context[read].format else []
+        beneath = context[read].inner.union(d for d, above in levels if nodes.variables_of(*above))
+        indices.update(nodes.variables_of(*(read.subscripts[d] for d in beneath)))
+    return frozenset(
+        d for d, index in enumerate(target.plain) if index in indices & context.long_indices(target)
+    )
 
 
 def _runs_backwards(subscript: Affine, context: Context) -> bool:
@@ -119,6 +140,7 @@ def _selected(read: Expr, access: Access, context: Context, fill: Fill, guards: 
     (dimension, gather), taken = found, [variable.name for variable in context.extents]
     column, picking = context.variable(numbered("c", taken), gather.extent), nodes.variables_of(gather)
     selection = context.temporary(f"{access.tensor}_selection", (column, *picking), BOOL, has_gaps=True)
+    context.update(selection.tensor, is_picked=True)
     fill(selection.at_row(gather), access.tensor, guards)
 
     def at_column(other: Access) -> Access:

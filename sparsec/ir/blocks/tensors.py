@@ -42,11 +42,13 @@ class Declaration:
     label: str = ""  # the user's name, which differs for an overwritten value
     is_guarded: bool = False  # each read tests the operand whose pattern it has, so its own gaps never show
     is_broad: bool = False  # in spite of its gaps, whole rows and columns are present
+    is_picked: bool = False  # its columns were picked from a matrix, and are mostly empty however few
     is_state: bool = False  # a sequential loop carries it from one iteration to the next
     double_buffered: bool = False
     padding: Padding | None = None
     step: int | None = None  # of a sparse state: the dimension of its slices, of which it holds only one
     recurrence: tuple[Variable, ...] = ()  # the sequential loops in each of whose iterations it changes
+    inner: frozenset[int] = frozenset()  # the dimensions that its sources store in sparse rows
     rows: int = 0  # the leading dimensions whose loops stay outermost, so that one row is held at a time
 
     @property

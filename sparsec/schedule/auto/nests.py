@@ -55,6 +55,8 @@ def fuse_producers(draft: Draft) -> None:
             continue
         if buffer.scope and _leave_row_loop(draft, block.name, depth):
             continue
+        if buffer.tensor.is_picked and buffer.is_assembled:  # a row of it would be dense, though mostly empty
+            continue
         if buffer.tensor.is_assembled_in_blocks or _leave_idle_loops(draft, block.name, depth + 1):
             continue
         readers = [Nest(draft, reader) for reader in draft.analysis.readers(name)]

@@ -26,6 +26,7 @@ _LONE_SORT = 3 * SORT  # of the terms of a reduction on the outside, which one t
 _DEAL = 12  # of a matrix into the other order, which takes no comparisons
 _REORDER = 3  # of diagonals, which are in order along both rows and columns
 _MERGE = 4
+_ENTER = 8  # the least that an intersection costs, however short its segments
 _DIVISION = 4
 _MARK, _DRAIN = 1, 2  # of each term in a row workspace, and of each entry that comes of those
 _VECTOR = 0.15
@@ -358,7 +359,8 @@ def _loop_steps(block: Block, bound: _Order, copies: dict[Access, Format], estim
     shares = (estimator.fraction(access, bound) / estimator.fraction(access, bound[:-1]) for access in moving)
     joined = required_accesses(block, context)
     hubs = estimator.skew(joined, bound) / estimator.skew(joined, bound[:-1])
-    return outer * hubs * sum(shares) * (_MERGE if len(moving) > 1 else 1)
+    steps = outer * hubs * sum(shares) * (_MERGE if len(moving) > 1 else 1)
+    return max(steps, _ENTER * outer / estimator.volume([last]))
 
 
 def _may_hold_target(access: Access, block: Block, context: Context) -> bool:
