@@ -13,7 +13,7 @@ import scipy.sparse
 
 import sparsec
 from sparsec import cache
-from sparsec.backends.c import compiler, loader, pool, probe, toolchain
+from sparsec.backends.c import compiler, cores, loader, pool, probe, toolchain
 from sparsec.errors import ToolchainError
 from sparsec.ir.target import Target
 from support.examples import assert_equal, dense, large
@@ -168,7 +168,16 @@ def test_support_code_is_compiled_beside_the_kernel(wrap_compiler, tmp_path, mon
     wait = f'touch "{met}/$$"; until [ $(ls "{met}" | wc -l) -ge 3 ]; do sleep 0.01; done'
     wrap_compiler(f'case "$*" in *" -c "*) {wait};; esac')
     monkeypatch.setattr(compiler, "TIME_LIMIT_SECONDS", 30)
+    monkeypatch.setattr(cores, "available", lambda: 3)
     assert times_six(3) == 18
+
+
+def test_but_by_no_more_compilers_than_there_are_cores(wrap_compiler, tmp_path, monkeypatch):
+    alone = f'mkdir "{tmp_path}/busy" || touch "{tmp_path}/met"; sleep 0.1; rmdir "{tmp_path}/busy"'
+    wrap_compiler(f'case "$*" in *" -c "*) {alone};; esac')
+    monkeypatch.setattr(cores, "available", lambda: 1)
+    assert times_six(3) == 18
+    assert not (tmp_path / "met").exists()
 
 
 def test_bad_support_code_shows_the_compilers_message():

@@ -4,14 +4,14 @@ import os
 import pickle
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import field
 from functools import lru_cache
 from pathlib import Path
 
 from sparsec import cache
-from sparsec.backends.c import compiler, probe
+from sparsec.backends.c import compiler, cores, probe
 from sparsec.backends.c.compiler import Flags, RejectedError, write
 from sparsec.errors import ToolchainError
 from sparsec.forks import after_fork
@@ -53,14 +53,21 @@ class Toolchain:
         """The files to link. If a support unit has to be compiled, so is the kernel, side by side with it."""
         kernel, cached = write(folder / "kernel.c", source), [cache.fetch(self._key(u)) for u in support]
         missing = [unit for unit, code in zip(support, cached, strict=True) if code is None]
-        waits = [in_background(self._support_object, unit) for unit in missing]
+        # With more compilers than cores, the longest unit would wait for the others.
+        pending = iter(sorted(missing, key=len, reverse=True))
+        waits = [in_background(self._compile_all, pending) for _ in missing[: cores.available() - 1]]
         inputs = [self.findings.compiler.compile(kernel) if missing else kernel]
+        self._compile_all(pending)
         for wait in waits:
             wait()
         for number, (unit, code) in enumerate(zip(support, cached, strict=True)):
             inputs.append(folder / f"support{number}.o")
             inputs[-1].write_bytes(code or self._support_object(unit))
         return inputs
+
+    def _compile_all(self, units: Iterator[str]) -> None:
+        for unit in units:
+            self._support_object(unit)
 
     def _key(self, unit: str) -> str:
         return repr(("object", self, _SUPPORT, unit))
