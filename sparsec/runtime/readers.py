@@ -32,7 +32,10 @@ def _refuse_masks(name: str, given: Any, depth: int = 0) -> None:
             f"{name} {'holds' if depth else 'is'} a masked array; fill it first, or pass the mask as an "
             "operand and use `where`"
         )
-    if isinstance(given, list | tuple) and depth < limits.ORDER and not set(map(type, given)) <= {int, float}:
+    kinds = set(map(type, given)) if isinstance(given, list | tuple) and depth < limits.ORDER else set()
+    if not depth and kinds == {list}:  # the rows of a table are looked through at once
+        _refuse_masks(name, list(chain.from_iterable(given)), depth + 1)
+    elif any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds):
         for item in given:
             _refuse_masks(name, item, depth + 1)
 

@@ -66,6 +66,7 @@ def test_a_broadcast_array_gives_the_clean_result():
     [
         (np.ma.masked_less(dense(6, 4), 0), "masked"),
         (list(np.ma.masked_less(dense(6, 4), 0)), "masked"),
+        ([list(row) for row in np.ma.masked_less(dense(6, 4), 0)], "masked"),
         (dense(6, 4).astype(object), "object"),
         (dense(6, 4).astype(str), "string"),
         (dense(6, 4).astype(bytes), "string"),
