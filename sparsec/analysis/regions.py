@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparsec.ir.affine import Affine, Variable
-from sparsec.ir.blocks.axes import Axis, Bindings, Index
+from sparsec.ir.blocks.axes import Axis, Bindings, Fused, Index, unfused
 from sparsec.ir.blocks.nodes import Loop, Mode, Site
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.notation import nodes
@@ -68,6 +68,14 @@ def opened(target: Access, bindings: Bindings, context: Context) -> Access:
     return replace(target, subscripts=tuple(kept))
 
 
+def _rest_of(axis: Axis, bindings: Bindings, fixed: set[Variable]) -> list[Axis]:
+    """The axes that still have to run for it, also in a split of its fusion with others that are `fixed`."""
+    begun = (split.parent for split in bindings.splits.values() if isinstance(split.parent, Fused))
+    whole = next((fused for fused in begun if axis in unfused(fused) and fused.is_determined(fixed)), axis)
+    parts = bindings.remaining(whole.variable)
+    return [rest for part in parts for rest in _rest_of(part, bindings, fixed)] or [axis]
+
+
 def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loop]:
     """Loops that visit each element of `target` once, beneath `bindings`. They follow `loops` where they can.
 
@@ -102,7 +110,11 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
 
     def add_plain(name: Variable, mode: Mode) -> None:
         missing.remove(name)
-        result.extend(Loop(axis, (), mode) for axis in bindings.remaining(name) or [Index(name)])
+        for axis in _rest_of(Index(name), bindings, fixed):
+            if all(
+                loop.axis != axis for loop in result
+            ):  # fused indices have the rest of their loop in common
+                result.append(Loop(axis, (), mode))
 
     for loop in loops:
         if loop in kept:

@@ -206,3 +206,19 @@ def test_a_tile_of_scattered_rows_keeps_its_init():
         "Y[row[p],o] = H[p,f] * V[f,o]", row=row, H=H, V=V, shapes={"Y": (7, 4)}, schedule=schedule
     )
     assert_equal(result, expected)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "fuse(i, k, f); split(f, p, q, 2); fuse(q, j, g)",
+        "fuse(i, k, f); split(f, p, q, 4); split(q, r, s, 3); fuse(p, r, g); fuse(s, j, h)",
+        "split(i, io, ii, 2); fuse(ii, k, f); split(f, p, q, 5); fuse(q, j, g); split(g, r, s, 3)",
+        "fuse(k, j, f); split(f, p, q, 4); cache_write(Y, p)",
+    ],
+)
+def test_an_init_under_half_of_a_fused_loop_clears_only_what_that_half_writes(steps):
+    A, X = dense(7, 5), dense(5, 6)
+    np.testing.assert_array_equal(
+        sparsec.evaluate("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X, schedule=steps), A @ X
+    )

@@ -156,6 +156,10 @@ def numbers_threads(axis: Axis) -> bool:
     return isinstance(axis, Part) and axis.is_outer and axis.split.factor is None
 
 
+def unfused(axis: Axis) -> tuple[Axis, ...]:
+    return (*unfused(axis.outer), *unfused(axis.inner)) if isinstance(axis, Fused) else (axis,)
+
+
 def substitute(axis: Axis, values: Mapping[Variable, Subscript]) -> Axis:
     """Rename the variables of an axis, and replace those in the subscripts of its drivers."""
 

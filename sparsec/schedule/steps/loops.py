@@ -9,7 +9,7 @@ from sparsec.errors import ScheduleError
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
 from sparsec.ir.blocks import nodes as tree
-from sparsec.ir.blocks.axes import Axis, Entries, Fused, Index, Part, Split
+from sparsec.ir.blocks.axes import Axis, Entries, Fused, Index, Part, Split, unfused
 from sparsec.ir.blocks.nodes import GRID_AXES, Loop, Mode, Site, blocks_in
 from sparsec.ir.dtypes import BOOL
 from sparsec.ir.notation import nodes
@@ -119,7 +119,7 @@ def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...
         above = state.analysis.path(axis.access)
         return axis.axes if above and above.prefix(axis.level + 1) == path.prefix(entries.level) else ()
     # Levels that repeat their coordinates cannot be counted, so fusing them waits for the last one.
-    leading, bindings = _unfused(axis), site.bindings()
+    leading, bindings = unfused(axis), site.bindings()
     for depth, own in enumerate(leading, entries.level - len(leading) + 1):
         traversal = state.analysis.traversal(path, own, bindings)
         is_outer = isinstance(own, Part) and own.is_outer and own.split.inner not in bindings.known
@@ -130,10 +130,6 @@ def _leading_axes(state: State, site: Site, entries: Entries) -> tuple[Axis, ...
             return ()
         bindings = bindings.bind(own)
     return leading
-
-
-def _unfused(axis: Axis) -> tuple[Axis, ...]:
-    return (*_unfused(axis.outer), *_unfused(axis.inner)) if isinstance(axis, Fused) else (axis,)
 
 
 @step(moves_loops=True)
