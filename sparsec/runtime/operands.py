@@ -53,10 +53,10 @@ class Value:
 
     @property
     def is_diagonal(self) -> bool:
-        """Whether it is a square DIA of SciPy's with no diagonal but the main one."""
+        """Whether it is a square DIA with no diagonal but the main one."""
         held = self.storage
-        is_one = self.diagonals == 1 and held.format.fills_diagonals and held.shape[0] == held.shape[1]
-        return is_one and not held.levels[1]["shift"].any()
+        is_square = held.format == formats.DIA and held.shape[0] == held.shape[1]
+        return is_square and held.levels[1]["shift"].tolist() == [0]
 
 
 Equal = Callable[[Array, Array], bool]  # of index arrays
