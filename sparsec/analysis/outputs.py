@@ -19,7 +19,13 @@ from sparsec.ir.formats import Format
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Apply, Expr, Stored, Subscript
 
-_SELECTIONS = (*algebra.CONDITIONAL, *algebra.UNWRITTEN, algebra.MAXIMUM, algebra.MINIMUM, algebra.NEGATIVE)
+_NO_ARITHMETIC = (
+    *algebra.CONDITIONAL,
+    *algebra.UNWRITTEN,
+    algebra.MAXIMUM,
+    algebra.MINIMUM,
+    algebra.NEGATIVE,
+)
 
 
 class Assembly(Enum):
@@ -211,11 +217,11 @@ def _can_rehearse(site: Site, analysis: Analysis) -> bool:
 def _may_round_two_ways(node: Apply) -> bool:
     """Whether two copies of it may differ. The C compiler is free to contract a product with a sum."""
     operator, sums = node.operator, (algebra.ADD, algebra.SUBTRACT)
-    if operator.code or not node.dtype.is_inexact or operator in _SELECTIONS:
+    if operator.code or not node.dtype.is_inexact or operator in _NO_ARITHMETIC:
         return bool(operator.code)
     if operator in sums:
         parts = (part for part in nodes.walk(node) if isinstance(part, Apply) and part.dtype.is_inexact)
-        return any(part.operator not in (*sums, *_SELECTIONS) for part in parts)
+        return any(part.operator not in (*sums, *_NO_ARITHMETIC) for part in parts)
     is_one_instruction = operator in (algebra.MULTIPLY, algebra.DIVIDE) and node.dtype.is_real
     return not is_one_instruction and (operator.arity > 1 or operator.is_costly)
 

@@ -14,7 +14,6 @@ from sparsec.ir.notation.nodes import (
     Expr,
     Literal,
     Reduce,
-    accesses,
     children,
     free_indices,
     is_call,
@@ -45,8 +44,9 @@ def unexpected_sum(statement: Statement) -> str | None:
         return None
     sums = (n for n in walk(make_explicit(statement.value, kept)) if isinstance(n, Reduce) and n.implicit)
     for node in sums:
+        factors = [factor.value for factor in _factors(node.body) if factor.role is not algebra.WHERE]
         for index in node.indices:
-            if sum(index in free_indices(access) for access in accesses(node.body)) == 1:  # no contraction
+            if sum(index in free_indices(factor) for factor in factors) == 1:  # so it is no contraction
                 message = (
                     f"{combiner.name}= meets only the old value, so {index} is summed over; "
                     f"write {combiner.name}({index}, ...) on the right, or sum({index}, ...) if that is meant"

@@ -31,7 +31,7 @@ def inline(plan: Plan, name: str) -> Plan:
     for block in (block for block in plan.blocks if block.reads_of(name)):
         if writer.target.is_plain:
             changes[block] = _inline_into(block, writer, replace(plan, context=context))
-        elif is_diagonal(writer.target, context) and _takes_diagonal(block, name, context):
+        elif writes_diagonal(writer.target, context) and _takes_diagonal(block, name, context):
             changes[block] = [_along_diagonal(block, writer, context)]
         else:
             changes[block] = _scatter_through(block, writer, context)
@@ -206,7 +206,7 @@ def _with_terms(block: Block, read: Access, scatter: Block, context: Context) ->
     )
 
 
-def is_diagonal(target: Access, context: Context) -> bool:
+def writes_diagonal(target: Access, context: Context) -> bool:
     return len(target.plain) > len(set(target.plain)) == 1 and context.spans(target)
 
 

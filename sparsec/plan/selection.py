@@ -4,11 +4,12 @@
 `P[p[j], j]` stored, it is `sum(c, A[i,c] where stored(P[c,j]))`, which costs the entries.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from sparsec.ir import algebra
-from sparsec.ir.affine import Affine, Variable, in_sequence, numbered
+from sparsec.ir.affine import Affine, in_sequence, numbered
 from sparsec.ir.blocks.plan import Context
 from sparsec.ir.dtypes import BOOL, INT64
 from sparsec.ir.notation import bounds, nodes
@@ -25,6 +26,8 @@ from sparsec.ir.notation.nodes import (
 )
 from sparsec.ir.notation.support import traversable, truth
 from sparsec.plan.gathers import guarded_children
+
+_FEW_SEARCHES = 16  # in each row, which cost less than to go through it
 
 # Adds the block that fills a selection matrix, given its target, the tensor that it selects from, and the
 # conditions under which that is read.
@@ -96,36 +99,46 @@ def _possible_levels(access: Access, context: Context) -> _Levels:
     """Of a temporary, which gets its format later: any long dimension may lie beneath all the others.
 
     But the first that is gathered along indices of its own can be made the outermost, so that only the
-    picked rows are computed; unless its sources would then be searched.
+    picked rows are computed; unless each row of its sources would then be searched for many columns.
     """
-    tensor, pairs = context[access], enumerate(access.subscripts)
-    long = {d: s for d, s in pairs if d in tensor.inner or context.long_indices(nodes.subscript_value(s))}
+
+    def is_many(subscript: Subscript) -> bool:
+        extents = [context.extents[index].value for index in nodes.variables_of(subscript)]
+        return None in extents or math.prod(filter(None, extents)) > _FEW_SEARCHES
+
+    searched, pairs = (
+        {d for d in context[access].columns if is_many(access.subscripts[d])},
+        enumerate(access.subscripts),
+    )
+    long = {d: s for d, s in pairs if d in searched or context.long_indices(nodes.subscript_value(s))}
     levels = [(dimension, [s for d, s in long.items() if d != dimension]) for dimension in long]
     for dimension, above in levels:
         is_apart = set(nodes.variables_of(long[dimension])).isdisjoint(nodes.variables_of(*above))
-        if is_apart and isinstance(long[dimension], Gather) and dimension not in tensor.inner:
+        if is_apart and isinstance(long[dimension], Gather) and dimension not in searched:
             return [level for level in levels if level[0] != dimension]
     return levels
 
 
-def inner_dimensions(target: Access, value: Expr, context: Context) -> frozenset[int]:
-    """Those of `target` that its sources store in sparse rows, if it has no more entries than they do.
+def column_dimensions(target: Access, value: Expr, context: Context) -> frozenset[int]:
+    """Those of `target` that all its sources store in sparse rows, if it has no more entries than they do.
 
     Any other temporary may be far too large to compute whole, and then to pick from.
     """
-    reads = [read for read in nodes.accesses(value) if context[read].has_gaps]
-    are_whole = all(context.long_indices(target) <= set(read.variables) for read in reads)
-    are_small = all(context.input(read.tensor) or context[read].inner for read in reads)
-    if nodes.has_reduction(value) or not (are_whole and are_small):
-        return frozenset()
-    indices = set[Variable]()
-    for read in reads:
-        levels = _sparse_levels(read, context) if context[read].format else []
-        beneath = context[read].inner.union(d for d, above in levels if nodes.variables_of(*above))
-        indices.update(nodes.variables_of(*(read.subscripts[d] for d in beneath)))
-    return frozenset(
-        d for d, index in enumerate(target.plain) if index in indices & context.long_indices(target)
+    reads, long = (
+        [read for read in nodes.accesses(value) if context[read].has_gaps],
+        context.long_indices(target),
     )
+    is_sparse = not context.support(value).keep(lambda atom: isinstance(atom, Stored)).always
+    if not is_sparse or nodes.has_reduction(value) or not all(long <= set(read.variables) for read in reads):
+        return frozenset()
+    for read in reads:
+        operand, dimensions = context.input(read.tensor), context[read].columns
+        if operand and not operand.traits.prepared:  # a bound one is converted for nothing
+            dimensions = frozenset(
+                d for d, above in _sparse_levels(read, context) if nodes.variables_of(*above)
+            )
+        long &= set(nodes.variables_of(*(read.subscripts[d] for d in dimensions)))
+    return frozenset(d for d, index in enumerate(target.plain) if index in long)
 
 
 def _runs_backwards(subscript: Affine, context: Context) -> bool:

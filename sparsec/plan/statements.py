@@ -30,7 +30,7 @@ from sparsec.plan.extraction import BlockBuilder
 from sparsec.plan.gathers import in_range, unread
 from sparsec.plan.layouts import ties
 from sparsec.plan.results import Storing
-from sparsec.plan.selection import inner_dimensions, with_selections, with_sweeps
+from sparsec.plan.selection import column_dimensions, with_selections, with_sweeps
 
 
 class StatementBuilder(BlockBuilder):
@@ -50,7 +50,7 @@ class StatementBuilder(BlockBuilder):
         swept = with_sweeps(value, context)
         self._check_each(unread(value, swept))
         if context[statement.target].format is None:
-            context.update(self.name, inner=inner_dimensions(statement.target, swept, context))
+            context.update(self.name, columns=column_dimensions(statement.target, swept, context))
         value = with_selections(swept, context, self._fill_selection)
         self.assign(replace(statement, value=value))
         return self.blocks

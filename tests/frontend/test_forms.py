@@ -131,7 +131,9 @@ def test_an_assignment_that_nothing_reads_earns_a_warning():
     assert_equal(B, np.diag(x))
 
 
-@pytest.mark.parametrize("update", ["min= A[i,j] + y[j]", "max= A[i,j]"])
+@pytest.mark.parametrize(
+    "update", ["min= A[i,j] + y[j]", "min= A[i,j] + y[j] where stored(A[i,j])", "max= A[i,j]"]
+)
 def test_so_does_an_extreme_that_sums_over_an_index(update):
     with pytest.warns(UserWarning, match=rf"so j is summed over; write {update[:3]}\(j, "):
         y = evaluate(f"y[i] {update}", A=sp.csr_array([[1.0, 2], [0, -4]]), y=np.zeros(2))

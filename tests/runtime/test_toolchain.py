@@ -476,6 +476,10 @@ def test_c_that_includes_a_header_gets_the_current_version_of_a_function():
     assert loader.load(source, "resolves", [])() == 1
 
 
-def test_c_without_headers_finds_the_c_library_of_the_process():
+@pytest.mark.parametrize("flags", ["", "-Wl,--no-undefined"])
+def test_c_without_headers_finds_the_c_library(flags, monkeypatch):
+    if flags and (sys.platform != "linux" or toolchain.current().findings.compiler.is_zig):
+        pytest.skip("the flag is for GNU's linker")
+    monkeypatch.setenv("SPARSEC_CFLAGS", flags)
     source = "int clears(char *text, long long n) { __builtin_memset(text, 1, n); return text[n - 1]; }\n"
     assert loader.load(source, "clears", ["pointer", "int64"])(loader.pointer(np.zeros(99, np.int8)), 99) == 1

@@ -57,7 +57,7 @@ _SOURCE = r"""
 #define OWN_FLAGS ""
 #endif
 // The linker spends half its time on the symbols of glibc, which the process has loaded anyway. A function
-// is then taken in its oldest version. Of those that kernels call, only memcpy differs, by being slower.
+// may then be taken in an old version. Of those that kernels call, only memcpy differs, by being slower.
 #if __GNUC__ >= 9 && defined(__GLIBC__) && defined(__LP64__) && !defined(__INTEL_COMPILER)
 #define WITHOUT_LIBC "-nolibc"
 #else
@@ -111,6 +111,8 @@ def _attempt(compiler: Compiler, is_native: bool, folder: Path) -> Findings:
         replace(compiler, flags=(*own.split(), *compiler.flags)),
         Target(int(width), int(registers)),
     )
+    if any(word.startswith(("-Wl", "-Xlinker", "-z")) for word in (*compiler.command, *compiler.flags)):
+        without_libc = ""  # the user's linker may insist on finding every symbol
     return Findings(
         compiler, compiler.fingerprint(), version.strip(), target, is_native, tuple(without_libc.split())
     )

@@ -48,7 +48,7 @@ class Declaration:
     padding: Padding | None = None
     step: int | None = None  # of a sparse state: the dimension of its slices, of which it holds only one
     recurrence: tuple[Variable, ...] = ()  # the sequential loops in each of whose iterations it changes
-    inner: frozenset[int] = frozenset()  # the dimensions that its sources store in sparse rows
+    columns: frozenset[int] = frozenset()  # the dimensions that its sources store in sparse rows
     rows: int = 0  # the leading dimensions whose loops stay outermost, so that one row is held at a time
 
     @property

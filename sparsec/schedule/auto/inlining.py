@@ -13,7 +13,7 @@ from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Access, Expr, Stored
 from sparsec.ir.notation.products import product_of, terms_of
 from sparsec.plan.expansion import is_expandable
-from sparsec.plan.rewrites import is_diagonal, summed_factor
+from sparsec.plan.rewrites import summed_factor, writes_diagonal
 from sparsec.schedule.auto.contraction import contract
 from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.expanding import expand_sums
@@ -48,7 +48,7 @@ def _inlined(block: Block, exact: set[str], written: Draft, cost: float) -> tupl
     """The first plan without what `block` writes that costs far less, before and after contraction."""
     name, is_product = block.writes, is_sparse_product(block, written.plan.context)
     own = written.share(cost, [name, *(other.name for other in written.plan.blocks if other.reads_of(name))])
-    is_bold = is_product or is_diagonal(block.target, written.plan.context)
+    is_bold = is_product or writes_diagonal(block.target, written.plan.context)
     most = cost - own * (1 - 1 / (_WORTH_UNASSEMBLING if is_bold else _WORTH_INLINING))
     is_new = partial(_is_new, written.plan)
     for inlined in filter(None, _without(block, written, exact)):
@@ -94,7 +94,7 @@ def _large(among: list[Block], draft: Draft) -> Iterator[Block]:
     sources, futile = _largest_sources(among, draft), knotted(draft)
 
     def is_large(block: Block) -> bool:
-        if is_diagonal(block.target, plan.context):
+        if writes_diagonal(block.target, plan.context):
             return any(
                 estimator.points(own.value, own.indices) >= LARGE for own in readers.get(block.writes, ())
             )

@@ -307,7 +307,7 @@ def _misses(block: Block, order: _Order, estimator: Estimator) -> float:
         """Whether the innermost loop jumps about all of it: the outermost fixes no row of it."""
         if not layout.is_dense or order[-1] not in access.plain:
             return False
-        return order[0] not in access.plain or access.plain[layout.dimensions[-1]] is order[0]
+        return order[0] not in access.plain or estimator.context.along_rows(access) is order[0]
 
     return sum(
         miss(a) for a in set(block.accesses) if order[1:] and is_picked(a, estimator.context[a].layout)

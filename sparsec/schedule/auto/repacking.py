@@ -32,8 +32,7 @@ _FAR_APART = 16  # times as many columns as rows
 _WORTH_SHARING = 128  # elements of a dense matrix that each entry applies
 _TILE_ELEMENTS = 2**15  # of the result, which stay in the cache while a tile's entries add to them
 _LEAST_TILES = 16
-_THIN_BAND = 4  # diagonals, which take less time to read whole than rows do to be tested
-_FEW_ROWS = 32  # whose blocks would leave threads nothing to share
+_THIN_BAND = 4  # diagonals, to a power of two; they are read whole sooner than rows are tested
 _BEATS_SLICES, _BEATS_DIAGONALS = 4, 16  # elements of a block
 
 
@@ -166,8 +165,11 @@ def use_blocks(draft: Draft) -> Draft:
         if not sides or tensor.layout.pads or draft.plan_estimator().entries(name) < _WORTH_REPACKING:
             continue
         kept, *others = {_kept_dimension(block, name, draft) for block in readers} or [None]
-        if kept is None or others or draft.plan_estimator().size(tensor.shape[kept]) < _FEW_ROWS:
+        if kept is None or others:
             continue
+        is_one_row = draft.plan_estimator().size(tensor.shape[kept]) <= sides[kept]
+        if is_one_row and any(_has_dense_rows(block, 1, draft) for block in readers):
+            continue  # each strip of those would take a pass over all the blocks, on one thread
         if all(b in free and _gains(b, tensor.traits, kept) for b in readers):
             draft = draft.after(convert(Read(name), blocked((kept, 1 - kept), sides))) or draft
     return draft
