@@ -8,12 +8,13 @@ from functools import partial
 from itertools import permutations
 
 from sparsec.analysis.graph import sparse_indices
+from sparsec.errors import ScheduleError
 from sparsec.formats import format as formats
 from sparsec.formats.blocks import blocked
 from sparsec.ir import algebra
 from sparsec.ir.affine import Affine, Variable
-from sparsec.ir.blocks.plan import Block, Context
-from sparsec.ir.blocks.tensors import BorrowedLevels, Copy, Declaration, Input, Output, Pinned
+from sparsec.ir.blocks.plan import Block, Context, Plan
+from sparsec.ir.blocks.tensors import BorrowedLevels, Copy, Declaration, Input, Output, Pinned, Temporary
 from sparsec.ir.dtypes import BOOL, DType
 from sparsec.ir.formats import Format, Slot
 from sparsec.ir.notation import bounds, nodes
@@ -58,9 +59,7 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
     sized = zip(target.subscripts, tensor.shape, strict=True)
     long = (s for s, extent in sized if extent.value is None or extent.value > least)
     spread = sum(not target.is_plain or not driven.isdisjoint(nodes.variables_of(s)) for s in long)
-    if _keeps_picked_columns(target, present, driven, context):
-        tensor = replace(tensor, is_picked=True)
-    has_thin_rows = tensor.is_picked or _has_thin_rows(target, present, context)
+    has_thin_rows = tensor.is_thin or _has_thin_rows(target, present, context)
     is_thin = spread > 1 or (has_thin_rows and not context.is_literal)
     if is_thin or tensor.name in context.frontiers or any(map(context.is_huge, tensor.shape)):
         layout = in_loop_order(target, order, context)
@@ -68,6 +67,17 @@ def _with_layout(block: Block, order: Sequence[Variable], context: Context) -> D
         sides = block_sides(block, context) if is_by_rows else None
         return replace(tensor, format=blocked(layout.dimensions, sides) if sides else layout)
     return replace(tensor, format=formats.dense(len(tensor.shape)))
+
+
+def compress(plan: Plan, name: str) -> Plan:
+    """Have the temporary `name` assembled, where a small extent would have left it dense."""
+    context = plan.context.copy()
+    tensor = context.tensors[name]
+    is_open = tensor.format is None and not (tensor.is_pinned or tensor.is_guarded)
+    if not (type(tensor) is Temporary and is_open and tensor.has_gaps and tensor.shape):
+        raise ScheduleError(f"{name} is not a temporary with absent elements, or has a format already")
+    context.update(name, is_thin=True)
+    return Plan(context, plan.blocks)
 
 
 def ties(target: Access) -> list[tuple[int, int]]:
@@ -91,15 +101,6 @@ def _has_thin_rows(target: Access, present: Support, context: Context) -> bool:
     tests = (test for test in present.required if {*nodes.free_indices(test)} <= {*target.plain})
     picks = (t for t in tests if context.long_indices(t) and (bounds.confined(t) or _is_picked(t)))
     return any(all(size(context.extents[i]) > _FEW for i in _spread_along(test, context)) for test in picks)
-
-
-def _keeps_picked_columns(target: Access, present: Support, driven: set[Variable], context: Context) -> bool:
-    """Whether it has the few columns of such a factor, and only entries lead to its rows."""
-    factors = (atom.access for atom in present.required if isinstance(atom, Stored))
-    few = {i for a in factors if context[a].is_picked for i in {*a.variables} - context.long_indices(a)}
-    return (
-        target.is_plain and not few.isdisjoint(target.plain) and set() < {*target.variables} - few <= driven
-    )
 
 
 def _spread_along(test: Expr, context: Context) -> Sequence[Variable]:

@@ -153,7 +153,7 @@ def _selected(read: Expr, access: Access, context: Context, fill: Fill, guards: 
     (dimension, gather), taken = found, [variable.name for variable in context.extents]
     column, picking = context.variable(numbered("c", taken), gather.extent), nodes.variables_of(gather)
     selection = context.temporary(f"{access.tensor}_selection", (column, *picking), BOOL, has_gaps=True)
-    context.update(selection.tensor, is_picked=True)
+    context.update(selection.tensor, is_thin=True)
     fill(selection.at_row(gather), access.tensor, guards)
 
     def at_column(other: Access) -> Access:

@@ -30,6 +30,7 @@ PROGRAMS = {
     "moments": ("s[i] = A[i,j]; q[i] = A[i,j] * A[i,j]; y[i] = q[i] - s[i]", "csr", {}),
     "twice": ("u[i] = A[i,j]; v[k] = A[k,l]; y[i] = u[i] * v[i]", "csr", {}),
     "scores": ("S[i,j] = x[i] * z[j]; m[i] = max(j, S[i,j] where stored(A[i,j]))", "csr", {}),
+    "binned": ("T[i,j % 4] = A[i,j]; y[i] = sum(c, T[i,c] ** 2)", "csr", {"c": 4}),
     "device_scatter": ("y[j] = A[i,j] * x[i]", "csr", {}),
     "power": ("X[0,i] = x[i]; X[t+1,i] = A[i,j] * X[t,j]; y[i] = X[-1,i]", "csr", {"t": 5}),
 }

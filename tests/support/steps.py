@@ -15,6 +15,7 @@ WEIGHTS = {
     "main_diagonal": 0.3, "expand": 1, "group": 0.2, "widen": 0.7, "reuse": 0.2, "restrict": 1,
     "lanes": 1.5, "threaded_reduction": 1, "entry_chunks": 1, "tile": 1.5, "accumulate": 0.2,
     "by_symmetry": 0.7, "shortlist": 0.3, "presort": 0.2, "align": 0.5, "aggregate": 0.3,
+    "compress": 1,
 }  # fmt: skip
 _FOR_A_CPU = ("parallel", "tensorize", "threaded_reduction", "entry_chunks")
 DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not in _FOR_A_CPU} | {
@@ -23,7 +24,7 @@ DEVICE_WEIGHTS = {form: weight for form, weight in WEIGHTS.items() if form not i
 AXES = [f"{kind}Idx.{axis}" for kind in ("block", "thread") for axis in "xxxyyz"]
 NEED_SEVERAL_BLOCKS = (
     "compute_at", "compute_inline", "compute_root", "compute_with", "double_buffer", "reverse_compute_at",
-    "storage_align", "reuse", "restrict",
+    "storage_align", "reuse", "restrict", "compress",
 )  # fmt: skip
 
 
@@ -254,6 +255,9 @@ class Proposer:
 
     def restrict(self):
         return [f"restrict({self._producer()})"]
+
+    def compress(self):
+        return [f"compress({self._producer()})"]
 
     def compute_root(self):
         return [f"compute_root({self._producer()})"]

@@ -42,7 +42,7 @@ class Declaration:
     label: str = ""  # the user's name, which differs for an overwritten value
     is_guarded: bool = False  # each read tests the operand whose pattern it has, so its own gaps never show
     is_broad: bool = False  # in spite of its gaps, whole rows and columns are present
-    is_picked: bool = False  # its columns were picked from a matrix, and are mostly empty however few
+    is_thin: bool = False  # it is known to be mostly absent, even along the extents that are small
     is_state: bool = False  # a sequential loop carries it from one iteration to the next
     double_buffered: bool = False
     padding: Padding | None = None

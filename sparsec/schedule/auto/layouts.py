@@ -19,6 +19,7 @@ from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto import panels, searches
 from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.narrow import columns_last, lay_out_narrow
+from sparsec.schedule.auto.occupancy import compress_if_empty
 from sparsec.schedule.auto.ordering import Ordering, fans_out, is_sparse_product, required_accesses
 from sparsec.schedule.auto.parts import part_of
 from sparsec.schedule.step import Step
@@ -38,6 +39,7 @@ def order_loops(draft: Draft, only_bound: bool = False) -> tuple[Draft, Orders]:
     orders = {}
     for name in [] if only_bound or draft.variant.device else [block.name for block in draft.plan.blocks]:
         if block := draft.plan.block(name):  # as the steps for earlier ones have left it
+            draft = compress_if_empty(draft, block)
             summed = _in_rows(draft, block) or _in_blocks(draft, block) or _in_array(draft, block)
             turned = summed or _in_columns(draft, block) or lay_out_narrow(draft, block)
             draft = turned or searches.rows_apart(draft, block)

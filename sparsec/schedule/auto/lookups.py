@@ -1,5 +1,7 @@
 """Rules that scatter a segment into a dense row, so that a loop looks coordinates up and needs no cursor."""
 
+import math
+
 from sparsec.analysis.domains import LONG_TILE, Analysis, Traversal, Whenever
 from sparsec.analysis.paths import AccessPath
 from sparsec.analysis.work import axis_length
@@ -9,6 +11,7 @@ from sparsec.ir.notation.nodes import Access, variables_of
 from sparsec.schedule.arguments import LoopName, Read
 from sparsec.schedule.auto.draft import LARGE, Draft
 from sparsec.schedule.auto.inner import Nest
+from sparsec.schedule.auto.ordering import required_accesses
 from sparsec.schedule.auto.strips import STRIP
 from sparsec.schedule.step import Step
 from sparsec.schedule.steps.stages import cache_read
@@ -32,8 +35,16 @@ def _look_up(site: Site, draft: Draft, only: str | None = None) -> None:
     depths = (d for d, node in enumerate(site.above) if isinstance(node, Loop) and d >= 2)
     if found := next(filter(None, (_steady_access(site, d, draft.analysis) for d in depths)), None):
         access, loop = found
-        if only in (None, access.tensor):
+        if only in (None, access.tensor) and _is_repaid(access, site, draft):
             draft.attempt(_scatter(access, draft.ref(site, loop)))
+
+
+def _is_repaid(access: Access, site: Site, draft: Draft) -> bool:
+    """Whether its entries, which all have to be scattered, are not far more than those that are looked up."""
+    estimator, indices = draft.estimator, site.block.indices
+    others = (other for other in required_accesses(site.block, estimator.context) if other != access)
+    lookups = max((estimator.points(other, indices) for other in others), default=math.inf)
+    return estimator.entries(access.tensor) <= _MOST_UNREAD * lookups
 
 
 def look_up_instead_of_following(draft: Draft) -> None:

@@ -7,7 +7,7 @@ from sparsec.analysis.streaming import can_stream
 from sparsec.analysis.work import axis_length, iterations
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import is_movable
+from sparsec.ir.blocks.tensors import Declaration, is_movable
 from sparsec.ir.notation.nodes import Stored
 from sparsec.plan.nests import shared_loop
 from sparsec.schedule.arguments import LoopName
@@ -29,6 +29,8 @@ _SERIAL_SHARE = 4
 WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _FEW_ROWS = 16
+_WORTH_A_ROW = 8  # entries
+_SWEPT_AT_ONCE = 8  # elements, in the time that one entry is assembled
 _CACHED_LINES = 256
 _FILLED_AT_ONCE = 8  # elements that an init stores in the time of an update
 
@@ -43,6 +45,15 @@ def follow_orders(draft: Draft, orders: Orders) -> None:
                 draft.attempt(*(compute_root(block.writes) for block in fused), draft.in_order(site, order))
 
 
+def _has_few_in_a_row(tensor: Declaration, draft: Draft) -> bool:
+    """Whether to begin each row anew, or to sweep a short dense one, would cost more than its entries."""
+    if not tensor.is_assembled or len(tensor.shape) != 2:
+        return False
+    rows, columns = (tensor.shape[dimension] for dimension in tensor.layout.dimensions)
+    least = _WORTH_A_ROW if columns.value is None else columns.value / _SWEPT_AT_ONCE
+    return draft.estimator.entries(tensor.name) < least * draft.estimator.size(rows)
+
+
 def fuse_producers(draft: Draft) -> None:
     """Compute each temporary under the innermost loop in which it runs in step with all its readers."""
     for block in reversed(draft.blocks):
@@ -53,9 +64,11 @@ def fuse_producers(draft: Draft) -> None:
             continue
         if buffer.tensor.pattern and not buffer.scope and _would_lose_vectors(block, draft):
             continue
-        if buffer.scope and _leave_row_loop(draft, block.name, depth):
+        if _has_few_in_a_row(buffer.tensor, draft) and (
+            not buffer.scope or draft.attempt(compute_root(name))
+        ):
             continue
-        if buffer.tensor.is_picked and buffer.is_assembled:  # a row of it would be dense, though mostly empty
+        if buffer.scope and _leave_row_loop(draft, block.name, depth):
             continue
         if buffer.tensor.is_assembled_in_blocks or _leave_idle_loops(draft, block.name, depth + 1):
             continue

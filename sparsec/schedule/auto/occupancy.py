@@ -1,18 +1,33 @@
-"""Keeps dense work away from the empty rows of a matrix, which are most of a sampled graph's."""
+"""Keeps dense work away from what is mostly empty: the rows of a sampled graph, or a narrow temporary."""
 
 from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
 from sparsec.ir.affine import Variable
 from sparsec.ir.blocks.plan import Block
 from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Stored
 from sparsec.schedule.arguments import Read
-from sparsec.schedule.auto.draft import Draft
-from sparsec.schedule.steps.blocks import convert
+from sparsec.schedule.auto.draft import LARGE, Draft
+from sparsec.schedule.steps.blocks import compress, convert
 
 # In dense operations: to enter a row, and to be spared for each entry that is copied.
 _ROW, _WORTH_LISTING = 1024, 4096
 _FEW_ENTRIES = 4096  # which take less time than it takes to begin a copy
+_WORTH_COMPRESSING = 4  # elements for each entry
+
+
+def compress_if_empty(draft: Draft, block: Block) -> Draft:
+    """A temporary with a small extent is dense by default, and its readers sweep it however empty it is."""
+    context, estimator, target = draft.with_formats, draft.plan_estimator(), block.target
+    tensor = context[target]
+    is_repeated = block.sequences or estimator.passes(tensor.name) > 1  # no estimate knows how it fills up
+    if not (tensor.has_gaps and tensor.layout.is_dense and tensor.shape[1:]) or is_repeated:
+        return draft
+    driven = sparse_indices(context.support(block.value), context)
+    has_dense_rows = set(filter(None, target.plain)) - driven - {*nodes.free_indices(*nodes.children(target))}
+    is_empty = estimator.elements(tensor) >= max(LARGE, _WORTH_COMPRESSING * estimator.entries(tensor.name))
+    return (draft.after(compress(tensor.name)) if is_empty and not has_dense_rows else None) or draft
 
 
 def list_rows(draft: Draft) -> Draft:

@@ -14,6 +14,7 @@ from sparsec.plan import (
     diagonals,
     expansion,
     grouping,
+    layouts,
     precompute as precomputing,
     presorting,
     rewrites,
@@ -50,6 +51,12 @@ def reuse(plan: Plan, tensor: TensorArg, earlier: TensorArg) -> Plan:
 def restrict(plan: Plan, tensor: TensorArg) -> Plan:
     """Compute a temporary only on the patterns under which it is read, or in the rows that are picked."""
     return demand.restrict(plan, tensor)
+
+
+@step()
+def compress(plan: Plan, tensor: TensorArg) -> Plan:
+    """Store only the entries of a temporary that a small extent would leave dense."""
+    return layouts.compress(plan, tensor)
 
 
 @step()
