@@ -49,6 +49,13 @@ def test_an_operand_is_followed_or_looked_up(program, expected):
     assert_equal(kernel(operands), expected)
 
 
+def test_so_is_the_diagonal_of_a_temporary():
+    kernel = sparsec.compile("G[i,k] = A[i,j] * A[k,j]; R[i,k] = G[i,k] / G[k,k]", A=MATRIX)
+    assert "R_row[k] = G[k,k]" in section(kernel, "Plan")
+    G = A @ A.T
+    np.testing.assert_allclose(kernel(A=MATRIX).toarray(), G / np.maximum(G.diagonal(), 1))
+
+
 def test_two_lists_of_coordinates_are_merged():
     operands = {"A": OPERANDS["L"], "B": OPERANDS["B"].tocoo()}
     kernel = sparsec.compile("s = sum(i, j, A[i,j] * (1 + B[i,j]))", operands)

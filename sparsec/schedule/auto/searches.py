@@ -33,8 +33,9 @@ def rows_apart(draft: Draft, block: Block) -> Draft:
 def _is_met_often(row: Access, block: Block, draft: Draft) -> bool:
     context, estimator = draft.plan.context, draft.plan_estimator()
     is_line = len(row.variables) == 1 < len(row.subscripts) and row.variables[0] in row.plain
-    tensor = context.input(row.tensor)
-    if not (is_line and tensor and tensor.layout.is_sparse) or tensor.source.component or block.sequence:
+    if not is_line or block.sequence or not (tensor := draft.with_formats[row]).layout.is_sparse:
+        return False
+    if tensor.source.component if isinstance(tensor, Input) else tensor.is_pinned:
         return False
     is_partial = block.reads.count(row) > 1 and row in factors_of(block, context).parts  # others would stay
     is_observed = context.observes_storage and Stored(row) in nodes.walk(block.value)
@@ -43,7 +44,7 @@ def _is_met_often(row: Access, block: Block, draft: Draft) -> bool:
     (index,), required = row.variables, required_accesses(block, context)
     others = [access for access in required if index in access.plain and len(access.variables) > 1]
     if row not in required or row.plain.count(index) > 1:  # then one search for each row costs no more
-        others = [access for access in others if not _is_by_rows(access, row, context)]
+        others = [access for access in others if not _is_by_rows(access, row, draft.with_formats)]
     return any(estimator.entries(other.tensor) >= max(LARGE, estimator.volume([index])) for other in others)
 
 
