@@ -95,7 +95,10 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
         return [ancestor.variable for ancestor in axis.lineage if ancestor.variable in names]
 
     def can_follow(axis: Axis) -> bool:
-        return is_complete(axis) or (is_under_way(axis) and axis.variable not in names)
+        numbering = (own for own in axis.lineage if own is axis or not isinstance(own, Index))
+        return is_complete(axis) or (
+            is_under_way(axis) and all(own.variable not in names for own in numbering)
+        )
 
     kept = [loop for loop in loops if concerns(loop.axis) and loop.axis.is_determined(fixed)]
     kept = [loop for loop in kept if can_follow(loop.axis)]

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import sparsec
 from sparsec import Schedule
@@ -222,3 +223,10 @@ def test_an_init_under_half_of_a_fused_loop_clears_only_what_that_half_writes(st
     np.testing.assert_array_equal(
         sparsec.evaluate("Y[i,k] = A[i,j] * X[j,k]", A=A, X=X, schedule=steps), A @ X
     )
+
+
+def test_partial_results_that_a_fused_loop_numbers_are_cleared_in_every_row():
+    steps = "fuse(i, j, f); split(f, p, q, 3); rfactor(p, axis=1); rfactor(y_rf.q, axis=0)"
+    steps += "; split(y_rf2.q, r, s, 4)"
+    A = sp.csr_array(np.arange(28.0).reshape(4, 7) % 3)
+    assert sparsec.evaluate("y[i] = A[i,j + 2]", A=A, schedule=steps).tolist() == [5, 4, 6, 5]
