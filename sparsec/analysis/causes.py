@@ -210,7 +210,8 @@ class Causes:
         return [*self.statements.values()][-1]
 
     def _label(self, tensor: str) -> str:
-        return self.planned.tensors[tensor].label or tensor
+        declared = self.planned.tensors.get(tensor)  # it is not, if only a reduction over no point reads it
+        return (declared and declared.label) or tensor
 
     def _shown(self, node: Expr) -> str:
         return show(nodes.map_accesses(node, lambda a: replace(a, tensor=self._label(a.tensor))), casts=False)

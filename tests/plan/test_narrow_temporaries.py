@@ -46,7 +46,7 @@ def test_one_that_fills_up_or_has_dense_rows_stays_dense(program):
     assert "compress" not in section(kernel, "Schedule")
 
 
-@pytest.mark.parametrize("name", ["A", "T", "z"])
+@pytest.mark.parametrize("name", ["A", "T", "z", "U"])
 def test_only_a_temporary_with_gaps_can_be_compressed(name):
-    with pytest.raises(sparsec.ScheduleError, match=f"{name} is not a temporary with absent elements"):
+    with pytest.raises(sparsec.ScheduleError, match=f"{name} is not a temporary with|no tensor {name}"):
         sparsec.compile("T[i,j] = y[i] * y[j]; z[i] = T[i,j] * A[i,j]", A=A, schedule=f"compress({name})")

@@ -282,3 +282,15 @@ def test_a_cap_keeps_the_pattern_of_its_operand(value):
     kernel = sparsec.compile(f"R[i,j] = {value}", A=A, s=1.5, formats={"R": "sparse"})
     assert section(kernel, "Output strategy").endswith("on an operand's pattern")
     np.testing.assert_array_equal(kernel(A=A, s=1.5).toarray(), np.minimum(D, 1.5))
+
+
+def test_a_sample_that_an_unsigned_operand_cannot_hold_is_no_fault():
+    counts, program = sp.csr_array(abs(D).astype(np.uint32)), "C[i,j] = minimum(1, A[i,j]) ** abs(b)"
+    result = sparsec.evaluate(program, A=counts, b=np.uint32(2), formats={"C": "csr"})
+    np.testing.assert_array_equal(result.toarray(), D != 0)
+
+
+def test_a_temporary_that_only_an_empty_reduction_reads_can_still_be_named():
+    program = "C[i,j] = A[i,j] * B[i,j]; e[i] = min(j, D[i,j] + abs(C[i,j]))"
+    empty = sp.csr_array((3, 0))
+    assert sparsec.evaluate(program, A=np.zeros((3, 0)), B=empty, D=empty).tolist() == [np.inf] * 3

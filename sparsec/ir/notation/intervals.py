@@ -108,7 +108,11 @@ def _extremes(
     if not dtype.is_integer:
         return found
     whole = Interval.of_type(dtype)
-    fits = not found.has_nan and all(corner in whole and abs(corner) < _EXACT for corner in found.corners)
+    fits = (
+        values
+        and not found.has_nan
+        and all(corner in whole and abs(corner) < _EXACT for corner in found.corners)
+    )
     return Interval(math.floor(found.low), math.ceil(found.high)) if fits else None
 
 

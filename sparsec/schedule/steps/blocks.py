@@ -56,7 +56,7 @@ def restrict(plan: Plan, tensor: TensorArg) -> Plan:
 @step()
 def compress(plan: Plan, tensor: TensorArg) -> Plan:
     """Store only the entries of a temporary that a small extent would leave dense."""
-    return layouts.compress(plan, tensor)
+    return layouts.compress(plan, check_tensor(tensor, plan.context))
 
 
 @step()
