@@ -50,3 +50,23 @@ def test_one_that_fills_up_or_has_dense_rows_stays_dense(program):
 def test_only_a_temporary_with_gaps_can_be_compressed(name):
     with pytest.raises(sparsec.ScheduleError, match=f"{name} is not a temporary with|no tensor {name}"):
         sparsec.compile("T[i,j] = y[i] * y[j]; z[i] = T[i,j] * A[i,j]", A=A, schedule=f"compress({name})")
+
+
+def test_one_that_is_gathered_from_often_stays_dense():
+    program, g = "T[g[i],j] = A[i,j]; R[i,j] = A[i,j] / T[g[i],j]", np.arange(N) % 30
+    assert "compress" not in section(sparsec.compile(program, A=A, g=g, shapes={"T": (30, N)}), "Schedule")
+
+
+@pytest.mark.parametrize("between", ["", "S[i,k] = T[i,k] where T[i,k] > 0.5"])
+def test_a_product_that_a_hub_fills_is_still_held_a_row_at_a_time(between):
+    n = 2000
+    hubs = sp.csr_array((np.ones(n), (np.arange(n), np.arange(n) % 4)), (n, n))
+    program = f"T[i,k] = A[i,j] * A[k,j]\n{between}\ny[i] = sum(k, {between[:1] or 'T'}[i,k] ** 2)"
+    assert measure(program, {"A": hubs}, Budget(bytes=500 * n)).result.tolist() == [n / 4] * n
+
+
+def test_a_long_row_is_not_scattered_for_a_few_look_ups():
+    rows, u = large(500, N, 200_000), np.arange(3) * 7
+    kernel = sparsec.compile("R[q,r] = A[i,u[q]] * A[i,u[r]]", A=rows, u=u)
+    assert "cache_read(A[" not in section(kernel, "Schedule")
+    np.testing.assert_array_equal(kernel(A=rows, u=u).toarray(), (rows[:, u].T @ rows[:, u]).toarray())

@@ -7,7 +7,7 @@ from sparsec.analysis.streaming import can_stream
 from sparsec.analysis.work import axis_length, iterations
 from sparsec.ir.blocks.nodes import Loop, Node, Site, blocks_in, loop_sites, read
 from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Declaration, is_movable
+from sparsec.ir.blocks.tensors import is_movable
 from sparsec.ir.notation.nodes import Stored
 from sparsec.plan.nests import shared_loop
 from sparsec.schedule.arguments import LoopName
@@ -16,6 +16,7 @@ from sparsec.schedule.auto.draft import Draft
 from sparsec.schedule.auto.inner import Nest, is_tiled
 from sparsec.schedule.auto.layouts import Orders
 from sparsec.schedule.auto.lookups import look_up_rows_of
+from sparsec.schedule.auto.occupancy import best_held_whole
 from sparsec.schedule.auto.ordering import TERMS_PER_PARTIAL
 from sparsec.schedule.auto.siblings import join_readers
 from sparsec.schedule.auto.strips import STRIP
@@ -29,8 +30,6 @@ _SERIAL_SHARE = 4
 WORTH_THREADS = 12_000  # steps; the kernel still counts its entries before it wakes any
 _LEAST_CHUNK, _LEAST_ENTRIES = 32, 1024
 _FEW_ROWS = 16
-_WORTH_A_ROW = 8  # entries
-_SWEPT_AT_ONCE = 8  # elements, in the time that one entry is assembled
 _CACHED_LINES = 256
 _FILLED_AT_ONCE = 8  # elements that an init stores in the time of an update
 
@@ -45,17 +44,9 @@ def follow_orders(draft: Draft, orders: Orders) -> None:
                 draft.attempt(*(compute_root(block.writes) for block in fused), draft.in_order(site, order))
 
 
-def _has_few_in_a_row(tensor: Declaration, draft: Draft) -> bool:
-    """Whether to begin each row anew, or to sweep a short dense one, would cost more than its entries."""
-    if not tensor.is_assembled or len(tensor.shape) != 2:
-        return False
-    rows, columns = (tensor.shape[dimension] for dimension in tensor.layout.dimensions)
-    least = _WORTH_A_ROW if columns.value is None else columns.value / _SWEPT_AT_ONCE
-    return draft.estimator.entries(tensor.name) < least * draft.estimator.size(rows)
-
-
 def fuse_producers(draft: Draft) -> None:
     """Compute each temporary under the innermost loop in which it runs in step with all its readers."""
+    whole = best_held_whole(draft)
     for block in reversed(draft.blocks):
         name, buffer = block.writes, draft.analysis.target(block)
         depth = len(buffer.scope) - 1
@@ -64,9 +55,7 @@ def fuse_producers(draft: Draft) -> None:
             continue
         if buffer.tensor.pattern and not buffer.scope and _would_lose_vectors(block, draft):
             continue
-        if _has_few_in_a_row(buffer.tensor, draft) and (
-            not buffer.scope or draft.attempt(compute_root(name))
-        ):
+        if name in whole and (not buffer.scope or draft.attempt(compute_root(name))):
             continue
         if buffer.scope and _leave_row_loop(draft, block.name, depth):
             continue

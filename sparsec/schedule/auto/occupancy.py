@@ -3,18 +3,24 @@
 from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
 from sparsec.ir.affine import Variable
-from sparsec.ir.blocks.plan import Block
-from sparsec.ir.blocks.tensors import Input
+from sparsec.ir.blocks.nodes import blocks_in
+from sparsec.ir.blocks.plan import Block, Context
+from sparsec.ir.blocks.tensors import Declaration, Input, Output
 from sparsec.ir.notation import nodes
 from sparsec.ir.notation.nodes import Stored
+from sparsec.plan.layouts import ties
 from sparsec.schedule.arguments import Read
 from sparsec.schedule.auto.draft import LARGE, Draft
+from sparsec.schedule.auto.ordering import required_accesses
 from sparsec.schedule.steps.blocks import compress, convert
 
 # In dense operations: to enter a row, and to be spared for each entry that is copied.
 _ROW, _WORTH_LISTING = 1024, 4096
 _FEW_ENTRIES = 4096  # which take less time than it takes to begin a copy
 _WORTH_COMPRESSING = 4  # elements for each entry
+_WORTH_A_ROW = 8  # entries
+_SWEPT_AT_ONCE = 8  # elements, in the time that one entry is assembled
+_SEARCH = 4  # entries that are assembled in the time that a gather then takes to find one
 
 
 def compress_if_empty(draft: Draft, block: Block) -> Draft:
@@ -26,8 +32,52 @@ def compress_if_empty(draft: Draft, block: Block) -> Draft:
         return draft
     driven = sparse_indices(context.support(block.value), context)
     has_dense_rows = set(filter(None, target.plain)) - driven - {*nodes.free_indices(*nodes.children(target))}
-    is_empty = estimator.elements(tensor) >= max(LARGE, _WORTH_COMPRESSING * estimator.entries(tensor.name))
+    gathering = (b for b in draft.plan.blocks if any(map(nodes.children, b.reads_of(tensor.name))))
+    work = estimator.entries(tensor.name) + _SEARCH * sum(
+        estimator.points(b.value, b.indices) for b in gathering
+    )
+    is_empty = estimator.elements(tensor) >= max(LARGE, _WORTH_COMPRESSING * work)
     return (draft.after(compress(tensor.name)) if is_empty and not has_dense_rows else None) or draft
+
+
+def best_held_whole(draft: Draft) -> set[str]:
+    """The sparse temporaries with so few entries in a row that to begin each row anew would cost more.
+
+    But one hub can fill a product, and what is made of it. Only a result that is as large is as great a risk.
+    """
+    context, unbounded, found = draft.state.context, set[str](), set[str]()
+    blocks = blocks_in(*draft.state.body)
+    selections = {block.writes for block in blocks if ties(block.target)}
+    for block in blocks:
+        factors = {a for a in required_accesses(block, context) if a.tensor not in selections}
+        is_product = len({frozenset(a.variables) for a in factors if a.variables[1:]}) > 1
+        if is_product or unbounded.intersection(read.tensor for read in block.reads):
+            unbounded.add(block.writes)
+        if _has_few_in_a_row(context[block.target], draft):
+            readers = (site.block for site in draft.analysis.readers(block.writes))
+            if block.writes not in unbounded or any(
+                _returns_all(own, block.writes, context) for own in readers
+            ):
+                found.add(block.writes)
+    return found
+
+
+def _has_few_in_a_row(tensor: Declaration, draft: Draft) -> bool:
+    """A row of constant length would be dense, and be swept."""
+    if not tensor.is_assembled or len(tensor.shape) != 2:
+        return False
+    rows, columns = (tensor.shape[dimension] for dimension in tensor.layout.dimensions)
+    least = _WORTH_A_ROW if columns.value is None else columns.value / _SWEPT_AT_ONCE
+    return draft.estimator.entries(tensor.name) < least * draft.estimator.size(rows)
+
+
+def _returns_all(reader: Block, name: str, context: Context) -> bool:
+    """Whether it writes a result that has an entry for each of the temporary's."""
+    atoms = context.support(reader.value).atoms()
+    is_alone = all(isinstance(atom, Stored) and atom.access.tensor == name for atom in atoms)
+    return (
+        is_alone and type(context[reader.target]) is Output and reader.target.is_plain and not reader.summed
+    )
 
 
 def list_rows(draft: Draft) -> Draft:
