@@ -55,8 +55,8 @@ class Value:
     def is_diagonal(self) -> bool:
         """Whether it is a square DIA with no diagonal but the main one."""
         held = self.storage
-        is_square = held.format == formats.DIA and held.shape[0] == held.shape[1]
-        return is_square and held.levels[1]["shift"].tolist() == [0]
+        shifts = held.levels[1].get("shift") if len(held.levels) == 2 else None
+        return shifts is not None and held.shape[0] == held.shape[1] and shifts.tolist() == [0]
 
 
 Equal = Callable[[Array, Array], bool]  # of index arrays

@@ -215,8 +215,9 @@ def test_sides_whose_difference_would_overflow_are_compared_as_they_stand():
     assert_equal(sparsec.evaluate(f"{SPMV} where i + {far} > j - {far}", A=A, x=x), A @ x)
 
 
-def test_the_schedule_of_a_bound_diagonal_tensor_applies_before_it_is_bound():
-    D, x = sparsec.tensor(sp.diags_array([1.0, 2, 3]), "dia"), np.array([4.0, 5, 6])
+@pytest.mark.parametrize("layout", ["dia", "(i, j) -> (i: dense, j: diagonal)"])
+def test_the_schedule_of_a_bound_diagonal_tensor_applies_before_it_is_bound(layout):
+    D, x = sparsec.tensor(sp.diags_array([1.0, 2, 3]), layout), np.array([4.0, 5, 6])
     schedule = sparsec.compile("y[i] = D[i,j] * x[j]", D=D, x=x).bind(D=D).schedule
     assert "main_diagonal" in str(schedule)
     assert sparsec.evaluate("y[i] = D[i,j] * x[j]", D=D, x=x, schedule=schedule).tolist() == [4, 10, 18]
