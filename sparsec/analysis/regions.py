@@ -96,9 +96,8 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
 
     def can_follow(axis: Axis) -> bool:
         numbering = (own for own in axis.lineage if own is axis or not isinstance(own, Index))
-        return is_complete(axis) or (
-            is_under_way(axis) and all(own.variable not in names for own in numbering)
-        )
+        numbers_dimension = any(own.variable in names for own in numbering)
+        return is_complete(axis) or (is_under_way(axis) and not numbers_dimension)
 
     kept = [loop for loop in loops if concerns(loop.axis) and loop.axis.is_determined(fixed)]
     kept = [loop for loop in kept if can_follow(loop.axis)]
@@ -113,11 +112,9 @@ def cover(target: Access, loops: Sequence[Loop], bindings: Bindings) -> list[Loo
 
     def add_plain(name: Variable, mode: Mode) -> None:
         missing.remove(name)
-        for axis in _rest_of(Index(name), bindings, fixed):
-            if all(
-                loop.axis != axis for loop in result
-            ):  # fused indices have the rest of their loop in common
-                result.append(Loop(axis, (), mode))
+        taken = [loop.axis for loop in result]  # fused indices have the rest of their loop in common
+        rest = _rest_of(Index(name), bindings, fixed)
+        result.extend(Loop(axis, (), mode) for axis in dict.fromkeys(rest) if axis not in taken)
 
     for loop in loops:
         if loop in kept:

@@ -24,7 +24,7 @@ from sparsec.ir.notation.nodes import (
     Subscript,
     is_stepped,
 )
-from sparsec.ir.notation.support import traversable, truth
+from sparsec.ir.notation.support import structure, traversable, truth
 from sparsec.plan.gathers import guarded_children
 
 _FEW_SEARCHES = 16  # in each row, which cost less than to go through it
@@ -106,10 +106,8 @@ def _possible_levels(access: Access, context: Context) -> _Levels:
         extents = [context.extents[index].value for index in nodes.variables_of(subscript)]
         return None in extents or math.prod(filter(None, extents)) > _FEW_SEARCHES
 
-    searched, pairs = (
-        {d for d in context[access].columns if is_many(access.subscripts[d])},
-        enumerate(access.subscripts),
-    )
+    searched = {d for d in context[access].columns if is_many(access.subscripts[d])}
+    pairs = enumerate(access.subscripts)
     long = {d: s for d, s in pairs if d in searched or context.long_indices(nodes.subscript_value(s))}
     levels = [(dimension, [s for d, s in long.items() if d != dimension]) for dimension in long]
     for dimension, above in levels:
@@ -124,19 +122,17 @@ def column_dimensions(target: Access, value: Expr, context: Context) -> frozense
 
     Any other temporary may be far too large to compute whole, and then to pick from.
     """
-    reads, long = (
-        [read for read in nodes.accesses(value) if context[read].has_gaps],
-        context.long_indices(target),
-    )
-    is_sparse = not context.support(value).keep(lambda atom: isinstance(atom, Stored)).always
-    if not is_sparse or nodes.has_reduction(value) or not all(long <= set(read.variables) for read in reads):
+    if structure(context.support(value)).always or nodes.has_reduction(value):
+        return frozenset()
+    reads = [read for read in nodes.accesses(value) if context[read].has_gaps]
+    long = context.long_indices(target)
+    if not all(long <= set(read.variables) for read in reads):
         return frozenset()
     for read in reads:
         operand, dimensions = context.input(read.tensor), context[read].columns
         if operand and not operand.traits.prepared:  # a bound one is converted for nothing
-            dimensions = frozenset(
-                d for d, above in _sparse_levels(read, context) if nodes.variables_of(*above)
-            )
+            levels = _sparse_levels(read, context)
+            dimensions = frozenset(d for d, above in levels if nodes.variables_of(*above))
         long &= set(nodes.variables_of(*(read.subscripts[d] for d in dimensions)))
     return frozenset(d for d, index in enumerate(target.plain) if index in long)
 

@@ -165,7 +165,7 @@ class StatementBuilder(BlockBuilder):
         if found.varying.never or isinstance(found.value, Literal) or set(used) >= set(indices) or not layout:
             return EVERYWHERE
         test: Expr = nodes.apply(algebra.SELDOM, nodes.cast(found.value, BOOL))
-        last = target.plain[layout.dimensions[-1]]
+        last = context.along_rows(target)
         if used == (last,):  # the columns that are full become a pattern
             test = Stored(columns := self.stored("columns", nodes.where(nodes.literal(True, BOOL), test)))
             context.update(columns.tensor, format=formats.compressed([0], False))

@@ -1,5 +1,7 @@
 """Keeps dense work away from what is mostly empty: the rows of a sampled graph, or a narrow temporary."""
 
+from collections.abc import Sequence
+
 from sparsec.analysis.graph import sparse_indices
 from sparsec.formats import format as formats
 from sparsec.ir.affine import Variable
@@ -31,13 +33,15 @@ def compress_if_empty(draft: Draft, block: Block) -> Draft:
     if not (tensor.has_gaps and tensor.layout.is_dense and tensor.shape[1:]) or is_repeated:
         return draft
     driven = sparse_indices(context.support(block.value), context)
-    has_dense_rows = set(filter(None, target.plain)) - driven - {*nodes.free_indices(*nodes.children(target))}
+    driven.update(nodes.free_indices(*nodes.children(target)))
+    if not driven.issuperset(filter(None, target.plain)):  # it has dense rows, which take vectors
+        return draft
     gathering = (b for b in draft.plan.blocks if any(map(nodes.children, b.reads_of(tensor.name))))
-    work = estimator.entries(tensor.name) + _SEARCH * sum(
-        estimator.points(b.value, b.indices) for b in gathering
-    )
-    is_empty = estimator.elements(tensor) >= max(LARGE, _WORTH_COMPRESSING * work)
-    return (draft.after(compress(tensor.name)) if is_empty and not has_dense_rows else None) or draft
+    searches = sum(estimator.points(reader.value, reader.indices) for reader in gathering)
+    work = estimator.entries(tensor.name) + _SEARCH * searches
+    if estimator.elements(tensor) < max(LARGE, _WORTH_COMPRESSING * work):
+        return draft
+    return draft.after(compress(tensor.name)) or draft
 
 
 def best_held_whole(draft: Draft) -> set[str]:
@@ -45,20 +49,24 @@ def best_held_whole(draft: Draft) -> set[str]:
 
     But one hub can fill a product, and what is made of it. Only a result that is as large is as great a risk.
     """
-    context, unbounded, found = draft.state.context, set[str](), set[str]()
-    blocks = blocks_in(*draft.state.body)
-    selections = {block.writes for block in blocks if ties(block.target)}
+    context, blocks = draft.state.context, blocks_in(*draft.state.body)
+    unbounded = _made_of_products(blocks, context)
+
+    def is_safe(name: str) -> bool:
+        readers = (site.block for site in draft.analysis.readers(name))
+        return name not in unbounded or any(_returns_all(reader, name, context) for reader in readers)
+
+    return {b.writes for b in blocks if _has_few_in_a_row(context[b.target], draft) and is_safe(b.writes)}
+
+
+def _made_of_products(blocks: Sequence[Block], context: Context) -> set[str]:
+    """Unlike `fans_out`, it counts a factor with a constant extent, but none with one entry in a row."""
+    selections, found = {block.writes for block in blocks if ties(block.target)}, set[str]()
     for block in blocks:
         factors = {a for a in required_accesses(block, context) if a.tensor not in selections}
         is_product = len({frozenset(a.variables) for a in factors if a.variables[1:]}) > 1
-        if is_product or unbounded.intersection(read.tensor for read in block.reads):
-            unbounded.add(block.writes)
-        if _has_few_in_a_row(context[block.target], draft):
-            readers = (site.block for site in draft.analysis.readers(block.writes))
-            if block.writes not in unbounded or any(
-                _returns_all(own, block.writes, context) for own in readers
-            ):
-                found.add(block.writes)
+        if is_product or found.intersection(read.tensor for read in block.reads):
+            found.add(block.writes)
     return found
 
 
